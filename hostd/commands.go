@@ -1,0 +1,158 @@
+package hostd
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Create makes a machine for an app, and with launch also starts it. The name
+// may be empty. If only the launch fails, it returns the machine and ErrLaunch.
+func (h *Host) Create(app, name string, config machine.Config, launch bool) (machine.Status, error) {
+	id, now := machine.NewID(), time.Now().UTC()
+	spec := &machine.Spec{
+		ID: id, Name: cmp.Or(name, id), App: app, Version: machine.NewVersion(),
+		Region: h.opts.Region, Config: config, CreatedAt: now, UpdatedAt: now,
+	}
+	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.accept(&config)); err != nil {
+		return machine.Status{}, err
+	}
+	m := h.newManaged(spec, progress{State: machine.Creating, Since: now})
+	return m.command(h.ctx, func() error {
+		if err := h.add(m); err != nil {
+			return err
+		}
+		err := m.perform(intent{Operation: opCreate, Source: machine.SourceUser, Run: runIf(launch)})
+		if m.loggedSpec == nil {
+			h.remove(m)
+			m.State = machine.Destroyed // for callers that found it meanwhile
+		}
+		return err
+	})
+}
+
+// Update replaces a machine's config, ending its run, and with launch starts
+// the new version. If version is set, the machine must be at that version.
+func (h *Host) Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error) {
+	if err := h.accept(&config); err != nil {
+		return machine.Status{}, err
+	}
+	return h.command(ctx, id, func(m *managed) error {
+		if version != "" && version != m.spec.Version {
+			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, version)
+		}
+		// A rollback may need the old bundle when no machine uses it any more.
+		_ = h.bundles.Claim(m.spec.Config.Image)
+		next := *m.spec
+		next.Version, next.Config, next.UpdatedAt = machine.NewVersion(), config, time.Now().UTC()
+		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Run: runIf(launch)})
+	})
+}
+
+// Start runs a machine, unless it runs already. It does not wait for readiness.
+func (h *Host) Start(ctx context.Context, id string, source machine.Source) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if m.State == machine.Started {
+			return nil
+		}
+		return m.perform(intent{Operation: opStart, Source: source, Run: machine.NewVersion()})
+	})
+	return err
+}
+
+// Suspend freezes a started machine, which keeps its memory.
+func (h *Host) Suspend(ctx context.Context, id string) error {
+	_, err := h.command(ctx, id, func(m *managed) error { return m.suspendFor(machine.SourceUser) })
+	return err
+}
+
+// Stop ends a machine's run. What how leaves unset comes from its config.
+func (h *Host) Stop(ctx context.Context, id string, how machine.Stop) error {
+	_, err := h.command(ctx, id, func(m *managed) error { return m.stopFor(machine.SourceUser, how) })
+	return err
+}
+
+// Sleep stops or suspends a machine for the gate, unless the machine has changed
+// state since epoch, when the gate found it idle.
+func (h *Host) Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if status, _ := m.snapshot(); status.Epoch != epoch {
+			return nil
+		}
+		if how == machine.AutostopSuspend {
+			return m.suspendFor(machine.SourceProxy)
+		}
+		return m.stopFor(machine.SourceProxy, machine.Stop{})
+	})
+	return err
+}
+
+// Restart ends a machine's run, if it has one, and starts a new one.
+func (h *Host) Restart(ctx context.Context, id string, how machine.Stop) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		return m.perform(intent{Operation: opRestart, Source: machine.SourceUser, Stop: how, Run: machine.NewVersion()})
+	})
+	return err
+}
+
+// Destroy removes a machine with its files, logs and history. One that is
+// started is destroyed only with force.
+func (h *Host) Destroy(ctx context.Context, id string, force bool) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if m.State == machine.Started && !force {
+			return machine.Errorf(machine.ErrPrecondition, "machine %s is started: stop it first, or use force", id)
+		}
+		return m.perform(intent{Operation: opDestroy, Source: machine.SourceUser})
+	})
+	return err
+}
+
+func (m *managed) suspendFor(source machine.Source) error {
+	if m.State == machine.Suspended {
+		return nil
+	}
+	if m.State != machine.Started {
+		return machine.Errorf(machine.ErrPrecondition, "machine %s is %s: only a started machine can be suspended", m.spec.ID, m.State)
+	}
+	return m.perform(intent{Operation: opSuspend, Source: source})
+}
+
+func (m *managed) stopFor(source machine.Source, how machine.Stop) error {
+	if !hasRun(m) && m.State != machine.Restarting {
+		return nil
+	}
+	return m.perform(intent{Operation: opStop, Source: source, Stop: how})
+}
+
+// command calls act in the machine's turn, and returns the status it left.
+func (h *Host) command(ctx context.Context, id string, act func(*managed) error) (machine.Status, error) {
+	m, err := h.find(id)
+	if err != nil {
+		return machine.Status{}, err
+	}
+	return m.command(ctx, func() error { return act(m) })
+}
+
+func (m *managed) command(ctx context.Context, act func() error) (status machine.Status, err error) {
+	err = m.withTurn(ctx, func() error {
+		defer func() { status, _ = m.snapshot() }()
+		return act()
+	})
+	return status, err
+}
+
+func (h *Host) accept(config *machine.Config) error {
+	if err := config.Validate(); err != nil {
+		return err
+	}
+	return h.driver.Accept(config)
+}
+
+func runIf(launch bool) string {
+	if launch {
+		return machine.NewVersion()
+	}
+	return ""
+}

@@ -1,0 +1,146 @@
+package hostd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"rouse/hostd/internal/journal"
+	"rouse/internal/machine"
+)
+
+// abandoned ends an operation whose step has failed and cleaned up after
+// itself. After any other error the operation stays in the log, and is retried.
+type abandoned struct{ error }
+
+func abandon(err error) error     { return abandoned{err} }
+func (a abandoned) Unwrap() error { return a.error }
+
+// perform records the intent and then carries it out. If the intent cannot be
+// recorded, nothing has happened.
+func (m *managed) perform(in intent) error {
+	m.Intent = in
+	if err := m.commit(); err != nil {
+		m.Intent = intent{}
+		m.host.metrics.operations.WithLabelValues(string(in.Operation), "error").Inc()
+		return fmt.Errorf("%s machine %s: %w", in.Operation, m.spec.ID, err)
+	}
+	return m.proceed()
+}
+
+// proceed runs the steps that are left of the intent, recording each.
+func (m *managed) proceed() error {
+	op, _ := m.Intent.Operation.definition()
+	for s, more := m.nextStep(op); more; {
+		if err := m.runStep(s); errors.As(err, &abandoned{}) {
+			return cmp.Or(m.finish("", err), err)
+		} else if err != nil {
+			return m.stalled(err)
+		}
+		m.Intent.Done = s.name
+		if s, more = m.nextStep(op); more { // the last step is recorded by finish
+			if err := m.commit(); err != nil {
+				return m.stalled(err)
+			}
+		}
+	}
+	return m.finish(op.rest, nil)
+}
+
+func (m *managed) nextStep(op operation) (step, bool) {
+	done := slices.IndexFunc(op.steps, func(s step) bool { return s.name == m.Intent.Done })
+	for _, s := range op.steps[done+1:] {
+		if m.State != machine.Destroyed && (s.when == nil || s.when(m)) {
+			return s, true
+		}
+	}
+	return step{}, false
+}
+
+func (m *managed) runStep(s step) error {
+	point := string(m.Intent.Operation) + "/" + s.name
+	if err := cmp.Or(m.host.ctx.Err(), m.fault("before "+point)); err != nil {
+		return err
+	}
+	if s.during != "" {
+		if err := m.become(s.during); err != nil {
+			return err
+		}
+	}
+	if err := s.do(m); err != nil {
+		return err
+	}
+	return m.fault("after " + point)
+}
+
+// finish records the end of the intent, which failure cut short if it is set.
+func (m *managed) finish(rest machine.State, failure error) error {
+	if rest != "" && !hasRun(m) && m.State != machine.Destroyed {
+		if err := m.become(rest); err != nil {
+			return m.stalled(err)
+		}
+	}
+	in, earlier := m.Intent, m.unlogged
+	if m.State == machine.Destroyed {
+		if err := m.write(journal.Forget(m.spec.ID)); err != nil {
+			return m.stalled(err)
+		}
+		m.host.remove(m)
+	} else {
+		m.addEventFor(in, failure)
+		m.Intent = intent{}
+		if err := m.commit(); err != nil {
+			m.Intent, m.unlogged = in, earlier
+			if failure != nil {
+				m.Intent = intent{Operation: opExit} // nothing is left but to record it
+			}
+			return m.stalled(err)
+		}
+	}
+	m.Intent, m.stalls = intent{}, 0
+	m.logFinished(in, failure)
+	return nil
+}
+
+func (m *managed) addEventFor(in intent, failure error) {
+	if in.Operation == opExit {
+		return // endRun has added it
+	}
+	event := machine.Event{Type: string(in.Operation), Status: m.State, Source: in.Source, Timestamp: time.Now().UnixMilli()}
+	if in.Operation == opCreate {
+		event.Type = "launch" // Fly's word
+	}
+	if failure != nil {
+		event.Error = failure.Error()
+	}
+	m.unlogged = append(m.unlogged, event)
+}
+
+func (m *managed) logFinished(in intent, failure error) {
+	result, log := "ok", m.log().With("operation", in.Operation, "source", in.Source, "state", m.State)
+	switch {
+	case failure != nil:
+		result = "error"
+		log.Warn("operation failed", "error", failure)
+	case in.Operation == opExit && m.LastExit != nil:
+		log.Info("machine exited", "exit", m.LastExit.String(), "failures", m.Failures)
+	default:
+		log.Info("operation finished")
+	}
+	m.host.metrics.operations.WithLabelValues(string(in.Operation), result).Inc()
+}
+
+// stalled fails the operation for its caller. The intent stays, and tend goes
+// on with it.
+func (m *managed) stalled(err error) error {
+	m.stalls++
+	m.host.metrics.operations.WithLabelValues(string(m.Intent.Operation), "stalled").Inc()
+	return fmt.Errorf("%s machine %s is unfinished, and will be retried: %w", m.Intent.Operation, m.spec.ID, err)
+}
+
+func (m *managed) log() *slog.Logger {
+	return m.host.opts.Logger.With("app", m.spec.App, "machine", m.spec.ID)
+}

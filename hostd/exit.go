@@ -1,0 +1,96 @@
+package hostd
+
+import (
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	firstBackOff   = 100 * time.Millisecond
+	longestBackOff = 10 * time.Second
+	// A run that was ready and lasted stableAfter clears the earlier failures.
+	stableAfter = 10 * time.Second
+)
+
+// backOff returns the pause after the nth failure in a row.
+func backOff(n int) time.Duration {
+	return min(firstBackOff<<min(max(n, 1)-1, 16), longestBackOff)
+}
+
+// ending is what the restart policy needs to know of a run that ended unasked.
+type ending struct {
+	code      int
+	lasted    time.Duration
+	booted    bool
+	suspended bool
+	// failures counts those before this run.
+	failures int
+}
+
+// afterExit applies the restart policy, and returns the new count of failures.
+func afterExit(policy machine.Restart, e ending) (next machine.State, failures int) {
+	if e.suspended {
+		return machine.Stopped, 0 // nobody needs it until the next request
+	}
+	always := policy.Policy == machine.RestartAlways
+	if e.booted && e.lasted >= stableAfter {
+		e.failures = 0
+	}
+	// An app may exit cleanly when it has nothing to do, but not before it is
+	// ready, and a restart loop has to slow down whatever the exit code.
+	if e.code != 0 || !e.booted || always {
+		failures = e.failures + 1
+	}
+	switch {
+	case always, e.code != 0 && policy.Policy != machine.RestartNo && failures <= policy.Retries():
+		return machine.Restarting, failures
+	case failures > 0:
+		return machine.Failed, failures
+	}
+	return machine.Stopped, 0
+}
+
+func (m *managed) exited() bool {
+	if m.instance == nil {
+		return false
+	}
+	select {
+	case <-m.instance.Exited():
+		return true
+	default:
+		return false
+	}
+}
+
+// applyExit handles a run that ended unasked, or that never began.
+func (m *managed) applyExit(exit machine.Exit) error {
+	status, _ := m.snapshot()
+	var next machine.State
+	next, m.Failures = afterExit(m.spec.Config.Restart, ending{
+		code:   exit.Code,
+		lasted: exit.ExitedAt.Sub(m.RunSince),
+		// Whether a run was ready is not known if it ended while the daemon was down.
+		booted:    hasRun(m) && (status.Booted || exit.ExitedAt.Before(m.host.openedAt)),
+		suspended: m.State == machine.Suspended,
+		failures:  m.Failures,
+	})
+	exit.Restarting = next == machine.Restarting
+	m.endRun(exit, next)
+	if m.Failures > 0 {
+		m.RetryAt = time.Now().UTC().Add(backOff(m.Failures))
+	}
+	return m.become(next)
+}
+
+// endRun forgets the run, and adds its exit to the history.
+func (m *managed) endRun(exit machine.Exit, next machine.State) {
+	m.instance, m.Run, m.RunSince, m.RetryAt, m.LastExit = nil, "", time.Time{}, time.Time{}, &exit
+	m.unlogged = append(m.unlogged, machine.Event{
+		Type:      "exit",
+		Status:    next,
+		Source:    machine.SourceHost,
+		Timestamp: exit.ExitedAt.UnixMilli(),
+		Request:   &machine.EventRequest{RestartCount: m.Failures, Exit: &exit},
+	})
+}

@@ -1,0 +1,131 @@
+// Package hostd runs one host's machines, and is the only source of truth for
+// them. Every operation is a list of named steps. Its intent is in the log
+// before the first step runs, so an operation that was accepted finishes, if
+// need be after a crash. Machines keep running while the daemon is down.
+package hostd
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/hostd/internal/bundles"
+	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/health"
+	"rouse/hostd/internal/journal"
+	"rouse/internal/machine"
+)
+
+// Gate is what stands between requests and the host's machines.
+type Gate interface {
+	// Observe is told of every change to a machine, in order. It must not block
+	// or call the host.
+	Observe(status machine.Status)
+	// Drain returns when the machine has no request in flight, or ctx ends.
+	Drain(ctx context.Context, app, id string)
+}
+
+// Options configures a Host.
+type Options struct {
+	// Dir holds the log, the bundles and the machines' files.
+	Dir          string
+	Name, Region string
+	Driver       string
+	// Tethered machines end with the daemon, for nodes that are thrown away.
+	Tethered bool
+	Gate     Gate
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+
+	// fault, in tests, is called on both sides of each step and before each
+	// commit, and can fail it or crash.
+	fault func(point string) error
+}
+
+// Host is safe for concurrent use. Operations on one machine take turns.
+type Host struct {
+	opts    Options
+	journal *journal.Journal
+	bundles *bundles.Store
+	driver  driver.Driver
+	health  health.Watcher
+	metrics *metrics
+
+	openedAt time.Time
+
+	// ctx bounds every step. A caller's context bounds only its wait for a turn.
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	mu       sync.RWMutex // guards the maps, and orders additions to work against Close
+	machines map[string]*managed
+	apps     map[string]map[string]*managed // by app, then by machine name
+}
+
+// Open loads the log and returns a Host that does nothing until Recover.
+func Open(opts Options) (*Host, error) {
+	var err error
+	if opts.Dir, err = filepath.Abs(opts.Dir); err != nil {
+		return nil, err
+	}
+	h := &Host{opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{}}
+	if h.bundles, err = bundles.Open(filepath.Join(opts.Dir, "bundles")); err != nil {
+		return nil, err
+	}
+	if err := h.load(); err != nil {
+		return nil, err
+	}
+	if h.driver, err = newDriver(opts, h.bundles); err != nil {
+		h.journal.Close()
+		return nil, err
+	}
+	h.ctx, h.cancel = context.WithCancel(context.Background())
+	h.metrics = newMetrics(h, opts.Metrics)
+	return h, nil
+}
+
+// Close stops work and leaves machines as they are. An operation that it cuts
+// short goes on after the next Recover.
+func (h *Host) Close() error {
+	h.mu.Lock()
+	h.cancel()
+	h.mu.Unlock()
+	h.work.Wait()
+	for _, m := range h.all() {
+		m.stopTimer()
+		if m.instance != nil {
+			m.instance.Release()
+		}
+	}
+	h.driver.Close()
+	return h.journal.Close()
+}
+
+var errClosing = fmt.Errorf("the node is shutting down: %w", context.Canceled)
+
+// enter counts the caller as work that Close waits for, until h.work.Done.
+func (h *Host) enter() error {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	if h.ctx.Err() != nil {
+		return errClosing
+	}
+	h.work.Add(1)
+	return nil
+}
+
+// spawn runs task in a goroutine that Close waits for, unless Close has begun.
+func (h *Host) spawn(task func()) {
+	if h.enter() == nil {
+		go func() {
+			defer h.work.Done()
+			task()
+		}()
+	}
+}

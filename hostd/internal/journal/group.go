@@ -1,0 +1,39 @@
+package journal
+
+import "sync"
+
+// commitGroup lets the commits that arrive during a sync share the next one.
+// Unlike bbolt's Batch, it never makes a lone caller wait for company. A
+// machine has one commit under way at most, which bounds a batch.
+type commitGroup struct {
+	mu   sync.Mutex // guards next
+	next *batch
+
+	writing sync.Mutex // held while a batch is written; guards every batch's done and err
+}
+
+type batch struct {
+	changes []Change
+	done    bool
+	err     error
+}
+
+func (g *commitGroup) commit(changes []Change, write func([]Change) error) error {
+	g.mu.Lock()
+	if g.next == nil {
+		g.next = &batch{}
+	}
+	mine := g.next
+	mine.changes = append(mine.changes, changes...)
+	g.mu.Unlock()
+
+	g.writing.Lock()
+	defer g.writing.Unlock()
+	if !mine.done {
+		g.mu.Lock()
+		g.next = nil
+		g.mu.Unlock()
+		mine.err, mine.done = write(mine.changes), true
+	}
+	return mine.err
+}

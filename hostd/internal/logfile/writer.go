@@ -1,0 +1,138 @@
+// Package logfile keeps a machine's output in numbered segments, of which only
+// the newest few stay. A line is "1 UNIXNANO STREAM TEXT", where 1 is the
+// format's version. One process writes; any number read.
+package logfile
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	lineVersion  = "1"
+	segmentBytes = 4 << 20
+	keptSegments = 3
+	// maxText is the length at which a line is split.
+	maxText = 16 << 10
+)
+
+// Writer appends lines. It drops those it cannot write: a full disk must not
+// block or kill the program that prints them.
+type Writer struct {
+	dir string
+
+	mu   sync.Mutex // guards the rest
+	file *os.File
+	size int64
+}
+
+// NewWriter returns a Writer that opens dir at its first line.
+func NewWriter(dir string) *Writer { return &Writer{dir: dir} }
+
+// Copy logs everything in r under the stream's name, until r ends.
+func (w *Writer) Copy(stream string, r io.Reader) {
+	lines := bufio.NewReaderSize(r, maxText)
+	var batch []byte
+	for {
+		text, err := lines.ReadSlice('\n')
+		if len(text) > 0 {
+			batch = appendLine(batch, stream, bytes.TrimRight(text, "\r\n"))
+		}
+		ahead, _ := lines.Peek(lines.Buffered())
+		if !bytes.Contains(ahead, []byte{'\n'}) { // the next read may block
+			w.write(batch)
+			batch = batch[:0]
+		}
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return
+		}
+	}
+}
+
+// Note logs a line of the supervisor's own.
+func (w *Writer) Note(text string) {
+	w.write(appendLine(nil, "rouse", []byte(strings.ReplaceAll(text, "\n", " "))))
+}
+
+// Close closes the open segment.
+func (w *Writer) Close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closeLocked()
+}
+
+func appendLine(dst []byte, stream string, text []byte) []byte {
+	return fmt.Appendf(dst, "%s %d %s %s\n", lineVersion, time.Now().UnixNano(), stream, text)
+}
+
+func (w *Writer) write(lines []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(lines) == 0 || w.file == nil && w.openLocked() != nil {
+		return
+	}
+	if _, err := w.file.Write(lines); err != nil {
+		_ = w.file.Truncate(w.size) // or half a line would join the next one
+		return
+	}
+	if w.size += int64(len(lines)); w.size >= segmentBytes {
+		w.closeLocked()
+	}
+}
+
+func (w *Writer) closeLocked() {
+	if w.file != nil {
+		_ = w.file.Close()
+		w.file = nil
+	}
+}
+
+// openLocked opens the newest segment, or begins the next if that is full.
+func (w *Writer) openLocked() error {
+	if err := os.MkdirAll(w.dir, 0o700); err != nil {
+		return err
+	}
+	numbers := segments(w.dir)
+	current := 1
+	w.size = 0
+	if len(numbers) > 0 {
+		current = numbers[len(numbers)-1]
+		if info, err := os.Stat(segmentPath(w.dir, current)); err == nil && info.Size() < segmentBytes {
+			w.size = info.Size()
+		} else {
+			current++
+		}
+	}
+	for _, n := range numbers {
+		if n <= current-keptSegments {
+			_ = os.Remove(segmentPath(w.dir, n)) // tried again at the next rotation
+		}
+	}
+	var err error
+	w.file, err = os.OpenFile(segmentPath(w.dir, current), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	return err
+}
+
+func segmentPath(dir string, number int) string {
+	return filepath.Join(dir, fmt.Sprintf("%012d.log", number))
+}
+
+// segments returns the numbers of the segments in dir, oldest first.
+func segments(dir string) (numbers []int) {
+	entries, _ := os.ReadDir(dir) // a machine that never ran has no directory
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".log")); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}

@@ -1,0 +1,128 @@
+// Package proctree freezes, thaws and kills whole process trees with signals
+// alone, so it needs neither root nor a cgroup. The root of a tree must be a
+// subreaper, or a process that daemonises would leave the tree.
+package proctree
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	// stopWait bounds the wait for a process in uninterruptible sleep, which
+	// will stop before it next runs any code of its own.
+	stopWait     = 100 * time.Millisecond
+	freezeRounds = 50
+)
+
+type process struct {
+	pid, parent, session int
+	state                byte
+}
+
+// Freeze stops every descendant of root and returns them, parents first.
+func Freeze(root int) ([]int, error) {
+	var frozen []int
+	stopped := map[int]bool{}
+	// A process can fork until its last thread has stopped, so the tree is
+	// frozen only when a scan after that finds nobody new.
+	for range freezeRounds {
+		fresh := slices.DeleteFunc(Descendants(root), func(pid int) bool { return stopped[pid] })
+		if len(fresh) == 0 {
+			return frozen, nil
+		}
+		signalAll(fresh, syscall.SIGSTOP)
+		deadline := time.Now().Add(stopWait)
+		for _, pid := range fresh {
+			stopped[pid] = true
+			for !allThreadsStopped(pid) && time.Now().Before(deadline) {
+				time.Sleep(time.Millisecond)
+			}
+		}
+		frozen = append(frozen, fresh...)
+	}
+	Thaw(frozen)
+	return nil, errors.New("processes are forking faster than they can be stopped")
+}
+
+// Thaw continues what Freeze stopped. Children go first, so that no parent
+// finds a child stopped.
+func Thaw(frozen []int) {
+	for _, pid := range slices.Backward(frozen) {
+		_ = syscall.Kill(pid, syscall.SIGCONT) // it may have been killed meanwhile
+	}
+}
+
+// Kill kills the descendants that root has now.
+func Kill(root int) { signalAll(Descendants(root), syscall.SIGKILL) }
+
+// KillSession kills what is left of a session whose leader has died, with all
+// its descendants.
+func KillSession(leader int) {
+	all := scan()
+	if slices.ContainsFunc(all, func(p process) bool { return p.pid == leader && p.state != 'Z' }) {
+		return // the number is another process's now
+	}
+	for _, p := range all {
+		if p.session == leader {
+			signalAll(append(descendantsAmong(all, p.pid), p.pid), syscall.SIGKILL)
+		}
+	}
+}
+
+// Descendants returns the descendants of root, parents first.
+func Descendants(root int) []int { return descendantsAmong(scan(), root) }
+
+func descendantsAmong(all []process, root int) []int {
+	children := map[int][]int{}
+	for _, p := range all {
+		children[p.parent] = append(children[p.parent], p.pid)
+	}
+	tree := []int{root}
+	for i := 0; i < len(tree); i++ {
+		parent := tree[i]
+		tree = append(tree, children[parent]...)
+		delete(children, parent) // a scan is not atomic, so it could hold a cycle
+	}
+	return tree[1:]
+}
+
+func signalAll(pids []int, signal syscall.Signal) {
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, signal) // it may have exited since the scan
+	}
+}
+
+func allThreadsStopped(pid int) bool {
+	return !slices.ContainsFunc(scanDir("/proc/"+strconv.Itoa(pid)+"/task"), func(thread process) bool {
+		return !bytes.ContainsRune([]byte("TtZX"), rune(thread.state))
+	})
+}
+
+func scan() []process { return scanDir("/proc") }
+
+// scanDir skips what it cannot read: processes exit while it runs.
+func scanDir(dir string) (found []process) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		stat, _ := os.ReadFile(dir + "/" + entry.Name() + "/stat")
+		// The command's name comes first, and may hold spaces and brackets.
+		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+		if len(fields) < 4 {
+			continue
+		}
+		parent, _ := strconv.Atoi(string(fields[1]))
+		session, _ := strconv.Atoi(string(fields[3]))
+		found = append(found, process{pid, parent, session, fields[0][0]})
+	}
+	return found
+}

@@ -1,0 +1,144 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os/exec"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/hostd/internal/proctree"
+	"rouse/internal/machine"
+)
+
+// Handle is the daemon's side of one run, and implements driver.Instance.
+type Handle struct {
+	link    *link
+	addr    string
+	lastID  atomic.Uint64
+	answers chan report
+	reading sync.WaitGroup
+
+	exited chan struct{} // closed by read, once exit is set
+	exit   machine.Exit
+}
+
+// newHandle takes over l. cmd is nil unless the supervisor is our child.
+func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
+	h := &Handle{
+		link:    l,
+		addr:    net.JoinHostPort("127.0.0.1", strconv.Itoa(greeting.Port)),
+		answers: make(chan report, 1),
+		exited:  make(chan struct{}),
+	}
+	h.reading.Go(func() {
+		if h.read(dir, greeting.Run) && cmd != nil {
+			_ = cmd.Wait() // only reaps: the status that matters is the program's
+		}
+	})
+	return h
+}
+
+func exitedHandle(exit machine.Exit) *Handle {
+	h := &Handle{exited: make(chan struct{}), exit: exit}
+	close(h.exited)
+	return h
+}
+
+// read receives reports, and returns whether the supervisor has finished.
+func (h *Handle) read(dir, run string) bool {
+	defer h.link.conn.Close()
+	for {
+		var r report
+		switch err := h.link.decoder.Decode(&r); {
+		case errors.Is(err, net.ErrClosed):
+			return false
+		case err != nil:
+			h.exit = endOf(dir, run)
+		case r.Exit != nil:
+			h.exit = *r.Exit
+		default:
+			select { // only the newest command has a caller
+			case <-h.answers:
+			default:
+			}
+			h.answers <- r
+			continue
+		}
+		close(h.exited)
+		return true
+	}
+}
+
+// endOf tells how a run whose supervisor is gone ended. If the supervisor was
+// killed, the main process died with it, and the others are killed here.
+func endOf(dir, run string) machine.Exit {
+	if stored, ok := readRecord(dir, exitName, run); ok {
+		return stored.Exit
+	}
+	exit := machine.Exit{Code: -1, ExitedAt: time.Now().UTC(), Error: "its server restarted"}
+	if owner, ok := readRecord(dir, runName, run); ok && owner.BootID == bootID() {
+		proctree.KillSession(owner.PID)
+		exit.Error = "its supervisor was killed"
+	}
+	return exit
+}
+
+// Addr returns the loopback address with the program's PORT.
+func (h *Handle) Addr() string { return h.addr }
+
+// Exited is closed when the run has ended.
+func (h *Handle) Exited() <-chan struct{} { return h.exited }
+
+// Exit returns how the run ended.
+func (h *Handle) Exit() machine.Exit { return h.exit }
+
+// Suspend freezes the process tree.
+func (h *Handle) Suspend(ctx context.Context) error { return h.call(ctx, command{Verb: verbFreeze}) }
+
+// Resume thaws the process tree.
+func (h *Handle) Resume(ctx context.Context) error { return h.call(ctx, command{Verb: verbThaw}) }
+
+// Signal thaws the process tree and signals the main process.
+func (h *Handle) Signal(ctx context.Context, signal machine.Signal) error {
+	return h.call(ctx, command{Verb: verbSignal, Signal: signal})
+}
+
+// Kill kills the process tree.
+func (h *Handle) Kill(ctx context.Context) error { return h.call(ctx, command{Verb: verbKill}) }
+
+// Release disconnects from the supervisor.
+func (h *Handle) Release() {
+	if h.link != nil {
+		h.link.conn.Close()
+		h.reading.Wait()
+	}
+}
+
+func (h *Handle) call(ctx context.Context, c command) error {
+	if h.link == nil {
+		return nil
+	}
+	c.ID = h.lastID.Add(1)
+	sendErr := h.link.command(c) // fails when the supervisor has gone, which read reports
+	for {
+		select {
+		case <-h.exited:
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("%s: the supervisor did not answer: %w", c.Verb, errors.Join(sendErr, ctx.Err()))
+		case answer := <-h.answers:
+			if answer.ID != c.ID {
+				continue
+			}
+			if answer.Error != "" {
+				return fmt.Errorf("%s: %s", c.Verb, answer.Error)
+			}
+			return nil
+		}
+	}
+}

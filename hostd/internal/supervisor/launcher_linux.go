@@ -1,0 +1,195 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	spares = 2
+	// refillDelay keeps a new spare's start-up from competing for a core with
+	// the program that took the last one.
+	refillDelay = 20 * time.Millisecond
+)
+
+// Launcher starts programs under supervisors. It keeps a few supervisors
+// waiting, so that a launch costs one exec and not two.
+type Launcher struct {
+	idle    chan *spare
+	used    chan struct{}
+	stop    chan struct{}
+	filling sync.WaitGroup
+}
+
+type spare struct {
+	link *link
+	cmd  *exec.Cmd
+}
+
+// NewLauncher returns a Launcher, which the caller must close.
+func NewLauncher() *Launcher {
+	l := &Launcher{idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
+	l.filling.Go(l.refill)
+	return l
+}
+
+// Close ends the spare supervisors.
+func (l *Launcher) Close() {
+	close(l.stop)
+	l.filling.Wait()
+	for len(l.idle) > 0 {
+		(<-l.idle).discard()
+	}
+}
+
+// Launch begins p's run, or finds it if it has begun before.
+func (l *Launcher) Launch(ctx context.Context, p Program) (*Handle, error) {
+	s, err := l.send(p)
+	if err != nil {
+		return nil, fmt.Errorf("start a supervisor: %w", err)
+	}
+	greeting, err := s.link.greeting(ctx)
+	if err == nil && greeting.Kind == reportRunning {
+		return newHandle(s.link, s.cmd, p.Dir, greeting), nil
+	}
+	s.discard()
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the supervisor did not answer: %w", err)
+	case greeting.Kind == reportTaken:
+		return Attach(ctx, p.Dir, p.Run)
+	}
+	return nil, errors.New(greeting.Error)
+}
+
+// send gives p to a spare, or to a new supervisor if no spare is alive.
+func (l *Launcher) send(p Program) (*spare, error) {
+	select {
+	case l.used <- struct{}{}:
+	default:
+	}
+	launch := command{Verb: verbLaunch, Program: &p}
+	select {
+	case s := <-l.idle:
+		if s.link.command(launch) == nil {
+			return s, nil
+		}
+		s.discard()
+	default:
+	}
+	s, err := startSpare()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.link.command(launch); err != nil {
+		s.discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (l *Launcher) refill() {
+	for {
+		for len(l.idle) < spares {
+			s, err := startSpare()
+			if err != nil {
+				break // the next launch meets the same error, and reports it
+			}
+			l.idle <- s
+		}
+		select {
+		case <-l.stop:
+			return
+		case <-l.used:
+			time.Sleep(refillDelay)
+		}
+	}
+}
+
+func startSpare() (*spare, error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	theirs := os.NewFile(uintptr(fds[1]), "daemon")
+	defer theirs.Close()
+	ours, err := linkFromFile(os.NewFile(uintptr(fds[0]), "supervisor"))
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", // still this release, even once the file is replaced
+		Args: []string{processName},
+		// None of the daemon's environment, which the program could read here.
+		Env:         []string{"GOMAXPROCS=2"},
+		Dir:         "/",
+		ExtraFiles:  []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		ours.conn.Close()
+		return nil, err
+	}
+	return &spare{ours, cmd}, nil
+}
+
+func (s *spare) discard() {
+	s.link.conn.Close()
+	_ = s.cmd.Process.Kill() // it may have exited
+	_ = s.cmd.Wait()
+}
+
+// Attach finds a run that some daemon launched in dir.
+func Attach(ctx context.Context, dir, run string) (*Handle, error) {
+	for {
+		lock, err := lockRun(dir)
+		if err == nil {
+			defer unlockRun(lock)
+			return exitedHandle(endOf(dir, run)), nil
+		} else if !errors.Is(err, errLocked) {
+			return nil, err
+		}
+		// A supervisor that is starting or finishing has the lock but no socket.
+		handle, err := dial(ctx, dir)
+		if err == nil {
+			return handle, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("the supervisor in %s does not answer: %w", dir, err)
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+func dial(ctx context.Context, dir string) (handle *Handle, err error) {
+	err = withSocketPath(dir, func(path string) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if err != nil {
+			return err
+		}
+		l := newLink(conn)
+		greeting, err := l.greeting(ctx)
+		if err != nil {
+			conn.Close()
+			return err
+		}
+		handle = newHandle(l, nil, dir, greeting)
+		return nil
+	})
+	return handle, err
+}
+
+// greeting reads a supervisor's first report, by ctx's deadline.
+func (l *link) greeting(ctx context.Context) (r report, err error) {
+	deadline, _ := ctx.Deadline()
+	err = errors.Join(l.conn.SetReadDeadline(deadline), l.decoder.Decode(&r), l.conn.SetReadDeadline(time.Time{}))
+	return r, err
+}

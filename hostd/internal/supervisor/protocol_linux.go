@@ -1,0 +1,146 @@
+// Package supervisor runs a program under a small process of its own, which
+// outlives the daemon. The supervisor is the program's parent and subreaper: it
+// keeps the logs, freezes and kills the tree, and stores the exit status. It is
+// the daemon's own binary under another name.
+//
+// A machine's directory holds:
+//
+//	run.lock      locked for as long as a supervisor has a run
+//	run.json      who that supervisor is, to clean up if it is killed
+//	control.sock  how a later daemon reaches it
+//	exit.json     how the last run ended, written before the lock is let go
+package supervisor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// version covers the messages and both files. A supervisor keeps running
+	// across an upgrade, so a daemon must speak every earlier version.
+	version = 1
+
+	processName = "rouse-supervisor"
+	lockName    = "run.lock"
+	runName     = "run.json"
+	socketName  = "control.sock"
+	exitName    = "exit.json"
+)
+
+// Program is what a supervisor runs.
+type Program struct {
+	// Dir is the machine's directory, and Run the name of this run.
+	Dir     string   `json:"dir"`
+	Run     string   `json:"run"`
+	LogDir  string   `json:"log_dir"`
+	WorkDir string   `json:"work_dir"`
+	Args    []string `json:"args"`
+	// Env is the whole environment, but for PORT, which the supervisor adds.
+	Env []string `json:"env"`
+	// Tethered ends the program when the daemon that launched it goes away.
+	Tethered bool `json:"tethered"`
+}
+
+type verb string
+
+const (
+	verbLaunch verb = "launch"
+	verbFreeze verb = "freeze"
+	verbThaw   verb = "thaw"
+	verbSignal verb = "signal"
+	verbKill   verb = "kill"
+)
+
+// command goes from the daemon to a supervisor, as a line of JSON.
+type command struct {
+	Version int            `json:"version"`
+	ID      uint64         `json:"id"`
+	Verb    verb           `json:"verb"`
+	Program *Program       `json:"program,omitempty"`
+	Signal  machine.Signal `json:"signal,omitempty"`
+}
+
+type reportKind string
+
+const (
+	reportRunning reportKind = "running" // opens every connection to a run
+	reportTaken   reportKind = "taken"   // the run is, or was, another supervisor's
+	reportRefused reportKind = "refused" // the program could not be started
+	reportDone    reportKind = "done"    // answers the command with the same ID
+	reportExited  reportKind = "exited"  // closes every connection to a run
+)
+
+// report goes from a supervisor to the daemon, as a line of JSON.
+type report struct {
+	Version int           `json:"version"`
+	Kind    reportKind    `json:"kind"`
+	ID      uint64        `json:"id,omitempty"`
+	Run     string        `json:"run,omitempty"`
+	Port    int           `json:"port,omitempty"`
+	Error   string        `json:"error,omitempty"`
+	Exit    *machine.Exit `json:"exit,omitempty"`
+}
+
+// record is the content of run.json and of exit.json.
+type record struct {
+	Version int          `json:"version"`
+	Run     string       `json:"run"`
+	PID     int          `json:"pid,omitempty"`
+	BootID  string       `json:"boot_id,omitempty"`
+	Exit    machine.Exit `json:"exit,omitzero"`
+}
+
+// readRecord returns the named file's record if it is about the given run.
+func readRecord(dir, name, run string) (r record, ok bool) {
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	ok = err == nil && json.Unmarshal(data, &r) == nil && r.Run == run
+	return r, ok
+}
+
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id)
+}
+
+var errLocked = errors.New("a supervisor holds the machine")
+
+// lockRun takes a machine's run lock, until the returned file is closed.
+func lockRun(dir string) (*os.File, error) {
+	file, err := os.OpenFile(filepath.Join(dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		file.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, errLocked
+		}
+		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
+	}
+	return file, nil
+}
+
+// unlockRun unlocks before it closes, since a child between fork and exec
+// shares the descriptor and would keep the lock.
+func unlockRun(lock *os.File) {
+	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
+	lock.Close()
+}
+
+// withSocketPath calls use with a path to dir's control socket that fits in a
+// socket address, however long dir is.
+func withSocketPath(dir string, use func(path string) error) error {
+	handle, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), socketName))
+}

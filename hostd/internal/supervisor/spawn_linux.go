@@ -1,0 +1,93 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// spawn starts the program, and returns the read ends of its output.
+func spawn(p Program, port port) (pid int, stdout, stderr *os.File, err error) {
+	path, err := findExecutable(p)
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	stdout, stdoutWriter, err := os.Pipe()
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	defer stdoutWriter.Close()
+	stderr, stderrWriter, err := os.Pipe()
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	defer stderrWriter.Close()
+
+	attr := &syscall.ProcAttr{
+		Dir:   p.WorkDir,
+		Env:   append(p.Env, "PORT="+strconv.Itoa(int(port))),
+		Files: []uintptr{os.Stdin.Fd(), stdoutWriter.Fd(), stderrWriter.Fd()},
+		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+	}
+	pid, err = syscall.ForkExec(path, p.Args, attr)
+	// A file that was just unpacked stays open for a moment in any child that
+	// the daemon forked meanwhile.
+	for tries := 0; errors.Is(err, syscall.ETXTBSY) && tries < 100; tries++ {
+		time.Sleep(5 * time.Millisecond)
+		pid, err = syscall.ForkExec(path, p.Args, attr)
+	}
+	if err != nil {
+		return 0, nil, nil, explainExec(p.Args[0], path, err)
+	}
+	return pid, stdout, stderr, nil
+}
+
+// findExecutable resolves the command as a shell in the program's own
+// directory and environment would.
+func findExecutable(p Program) (string, error) {
+	name := p.Args[0]
+	inWorkDir := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(p.WorkDir, path)
+	}
+	if strings.Contains(name, "/") {
+		return inWorkDir(name), nil
+	}
+	var searched string
+	for _, variable := range p.Env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			searched = value
+		}
+	}
+	for _, dir := range filepath.SplitList(searched) {
+		path := inWorkDir(filepath.Join(dir, name))
+		if info, err := os.Stat(path); err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%q is not in the host's PATH: install it there, or write ./%s for a file of the app", name, name)
+}
+
+func explainExec(name, path string, err error) error {
+	_, missing := os.Stat(path)
+	switch {
+	case missing != nil && errors.Is(err, syscall.ENOENT):
+		return fmt.Errorf("%s does not exist: build it before deploying, or correct the command", name)
+	case errors.Is(err, syscall.ENOENT):
+		return fmt.Errorf("%s needs an interpreter or loader that the host lacks: check its #! line and its line endings", name)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%s may not be run: make it executable with chmod +x", name)
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%s is not a program for this host: build it for the host's system, or give it a #! line", name)
+	}
+	return fmt.Errorf("run %s: %w", name, err)
+}

@@ -1,0 +1,125 @@
+package hostd
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+// Get returns a machine's status.
+func (h *Host) Get(id string) (machine.Status, error) {
+	m, err := h.find(id)
+	if err != nil {
+		return machine.Status{}, err
+	}
+	status, _ := m.snapshot()
+	return status, nil
+}
+
+// List returns an app's machines, oldest first.
+func (h *Host) List(app string) []machine.Status {
+	h.mu.RLock()
+	machines := slices.Collect(maps.Values(h.apps[app]))
+	h.mu.RUnlock()
+	statuses := statusesOf(machines)
+	slices.SortFunc(statuses, func(a, b machine.Status) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
+	return statuses
+}
+
+// Wait returns the first status of a machine that satisfies reached. If the
+// wait ends otherwise, it returns the latest status with the error.
+func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status) bool) (machine.Status, error) {
+	m, err := h.find(id)
+	if err != nil {
+		return machine.Status{}, err
+	}
+	for {
+		status, changed := m.snapshot()
+		if reached(status) {
+			return status, nil
+		}
+		if status.State == machine.Destroyed {
+			return status, errNoMachine(id)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return status, ctx.Err()
+		}
+	}
+}
+
+// Events returns up to limit of a machine's events, newest first.
+func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
+	return eventStream.Newest(h.journal, id, limit)
+}
+
+// AddBundle stores an uploaded directory and returns its image reference. It
+// also removes old bundles that no machine uses.
+func (h *Host) AddBundle(ctx context.Context, r io.Reader) (string, error) {
+	var inUse []string
+	for _, status := range statusesOf(h.all()) {
+		inUse = append(inUse, status.Config.Image)
+	}
+	if err := h.bundles.Collect(inUse); err != nil {
+		h.opts.Logger.Warn("old bundles were not removed", "error", err)
+	}
+	return h.bundles.Add(ctx, r)
+}
+
+func statusesOf(machines []*managed) []machine.Status {
+	statuses := make([]machine.Status, len(machines))
+	for i, m := range machines {
+		statuses[i], _ = m.snapshot()
+	}
+	return statuses
+}
+
+func errNoMachine(id string) error {
+	return machine.Errorf(machine.ErrNotFound, "machine not found: %q", id)
+}
+
+func (h *Host) find(id string) (*managed, error) {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	if m := h.machines[id]; m != nil {
+		return m, nil
+	}
+	return nil, errNoMachine(id)
+}
+
+func (h *Host) all() []*managed {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return slices.Collect(maps.Values(h.machines))
+}
+
+func (h *Host) add(m *managed) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	app, name := m.spec.App, m.spec.Name
+	if h.apps[app][name] != nil {
+		return machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
+	}
+	if h.apps[app] == nil {
+		h.apps[app] = map[string]*managed{}
+	}
+	h.machines[m.spec.ID], h.apps[app][name] = m, m
+	return nil
+}
+
+func (h *Host) remove(m *managed) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.machines, m.spec.ID)
+	delete(h.apps[m.spec.App], m.spec.Name)
+	if len(h.apps[m.spec.App]) == 0 {
+		delete(h.apps, m.spec.App)
+	}
+}

@@ -1,0 +1,150 @@
+package hostd
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/health"
+	"rouse/internal/machine"
+)
+
+// managed is a machine as its host holds it.
+type managed struct {
+	host *Host
+
+	// turn has room for one token. Its holder alone uses the fields below.
+	turn chan struct{}
+	progress
+	spec       *machine.Spec
+	loggedSpec *machine.Spec
+	unlogged   []machine.Event
+	instance   driver.Instance // nil without a run, and until the run is adopted
+	stopChecks context.CancelFunc
+	timer      *time.Timer // calls tend when there will be work
+	stalls     int         // tries in a row that did not finish the intent
+
+	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
+	status  machine.Status
+	changed chan struct{} // closed and replaced when status changes
+}
+
+func (h *Host) newManaged(spec *machine.Spec, p progress) *managed {
+	m := &managed{host: h, turn: make(chan struct{}, 1), progress: p, spec: spec, changed: make(chan struct{})}
+	m.status.Host = h.opts.Name
+	m.copyToStatusLocked()
+	return m
+}
+
+// onDisk returns a version of the machine as the driver sees it.
+func (m *managed) onDisk(spec *machine.Spec) driver.Machine {
+	return driver.Machine{Spec: spec, Dir: filepath.Join(m.host.machinesDir(), spec.ID)}
+}
+
+func (h *Host) machinesDir() string { return filepath.Join(h.opts.Dir, "machines") }
+
+// become is the only way in which a machine's state changes.
+func (m *managed) become(next machine.State) error {
+	if !m.State.CanBecome(next) {
+		return fmt.Errorf("machine %s cannot go from %s to %s", m.spec.ID, m.State, next)
+	}
+	if next != m.State {
+		m.State, m.Since = next, time.Now().UTC()
+	}
+	m.publish()
+	return nil
+}
+
+// publish shows the turn holder's changes to everyone else. Checks run while
+// the machine is started, and never against a sleeping one.
+func (m *managed) publish() {
+	checking := m.State == machine.Started && m.instance != nil
+	if !checking && m.stopChecks != nil {
+		m.stopChecks()
+		m.stopChecks = nil
+	}
+	m.mu.Lock()
+	m.copyToStatusLocked()
+	results := m.status.Checks
+	m.notifyLocked()
+	m.mu.Unlock()
+	if checking && m.stopChecks == nil {
+		m.startChecks(results)
+	}
+}
+
+func (m *managed) copyToStatusLocked() {
+	s := &m.status
+	if s.State != m.State {
+		s.Epoch++
+	}
+	if s.Spec != m.spec {
+		s.Booted, s.Checks = false, nil
+	}
+	s.Spec, s.State, s.Since = m.spec, m.State, m.Since
+	s.Failures, s.RetryAt, s.LastExit = m.Failures, m.RetryAt, m.LastExit
+	s.Addr = ""
+	if m.instance != nil {
+		s.Addr = m.instance.Addr()
+	}
+}
+
+func (m *managed) notifyLocked() {
+	close(m.changed)
+	m.changed = make(chan struct{})
+	m.host.opts.Gate.Observe(m.status)
+}
+
+// snapshot returns the status, and a channel that closes when it is out of date.
+func (m *managed) snapshot() (machine.Status, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status, m.changed
+}
+
+// attach makes instance the machine's run, which has yet to prove itself ready.
+func (m *managed) attach(instance driver.Instance) {
+	m.instance = instance
+	checks := health.Checks(m.spec.Config.Service())
+	m.mu.Lock()
+	m.copyToStatusLocked()
+	m.status.Booted, m.status.Checks = len(checks) == 0, health.Pending(checks)
+	m.mu.Unlock()
+	m.host.spawn(func() {
+		select {
+		case <-instance.Exited():
+			m.tend()
+			instance.Release()
+		case <-m.host.ctx.Done():
+		}
+	})
+}
+
+func (m *managed) startChecks(results []machine.CheckResult) {
+	ctx, cancel := context.WithCancel(m.host.ctx)
+	m.stopChecks = cancel
+	addr := m.instance.Addr()
+	for i, check := range health.Checks(m.spec.Config.Service()) {
+		m.host.spawn(func() {
+			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
+				m.setCheck(ctx, i, result)
+			})
+		})
+	}
+}
+
+func (m *managed) setCheck(ctx context.Context, i int, result machine.CheckResult) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if ctx.Err() != nil {
+		return // the machine has moved on since the probe
+	}
+	m.status.Checks = slices.Clone(m.status.Checks) // earlier snapshots share the old slice
+	m.status.Checks[i] = result
+	m.status.Booted = m.status.Booted || m.status.FailingCheck() == nil
+	m.notifyLocked()
+}

@@ -1,0 +1,45 @@
+package hostd
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"rouse/internal/machine"
+)
+
+type metrics struct {
+	operations *prometheus.CounterVec
+	commits    prometheus.Histogram
+}
+
+func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
+	registry.MustRegister(census{h})
+	return &metrics{
+		operations: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+			Name: "rouse_host_operations_total",
+			Help: "Operations on machines, by result: ok, error, or stalled and to be retried.",
+		}, []string{"operation", "result"}),
+		commits: promauto.With(registry).NewHistogram(prometheus.HistogramOpts{
+			Name:    "rouse_host_commit_seconds",
+			Help:    "Time taken by durable commits to the machine log.",
+			Buckets: prometheus.ExponentialBuckets(0.000125, 2, 14),
+		}),
+	}
+}
+
+var machinesDesc = prometheus.NewDesc("rouse_host_machines", "Machines on this host.", []string{"state"}, nil)
+
+// census counts the machines when it is scraped.
+type census struct{ host *Host }
+
+func (census) Describe(descs chan<- *prometheus.Desc) { descs <- machinesDesc }
+
+func (c census) Collect(out chan<- prometheus.Metric) {
+	counts := map[machine.State]float64{machine.Started: 0, machine.Suspended: 0, machine.Stopped: 0, machine.Failed: 0}
+	for _, status := range statusesOf(c.host.all()) {
+		counts[status.State]++
+	}
+	for state, count := range counts {
+		out <- prometheus.MustNewConstMetric(machinesDesc, prometheus.GaugeValue, count, string(state))
+	}
+}

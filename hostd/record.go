@@ -1,0 +1,79 @@
+package hostd
+
+import (
+	"time"
+
+	"rouse/hostd/internal/journal"
+	"rouse/internal/machine"
+)
+
+// What the log holds for each machine. The newest spec and the newest progress
+// are all that a restart needs.
+var (
+	specStream     = journal.Stream[*machine.Spec]{Tag: 's', Keep: 1}
+	progressStream = journal.Stream[progress]{Tag: 'p', Keep: 4}
+	eventStream    = journal.Stream[machine.Event]{Tag: 'e', Keep: 50}
+)
+
+// progress is appended when an operation begins and after each of its steps.
+type progress struct {
+	State machine.State `json:"state"`
+	Since time.Time     `json:"since"`
+	// Run names the machine's processes, and is empty when it has none.
+	Run      string        `json:"run,omitempty"`
+	RunSince time.Time     `json:"run_since,omitzero"`
+	Failures int           `json:"failures,omitempty"`
+	RetryAt  time.Time     `json:"retry_at,omitzero"`
+	LastExit *machine.Exit `json:"last_exit,omitempty"`
+	// Intent is the unfinished operation, if there is one.
+	Intent intent `json:"intent,omitzero"`
+}
+
+// intent is an operation with all it needs to go on after a crash.
+type intent struct {
+	Operation operationName  `json:"operation"`
+	Source    machine.Source `json:"source"`
+	// Done is the last step that has finished.
+	Done string `json:"done,omitempty"`
+	// Run is the name for a run that the operation may launch, or empty if it
+	// must not. Fixing it beforehand is what makes a repeated launch harmless.
+	Run  string        `json:"run,omitempty"`
+	Stop machine.Stop  `json:"stop,omitzero"`
+	Next *machine.Spec `json:"next,omitempty"`
+}
+
+func (p *progress) busy() bool { return p.Intent.Operation != "" }
+
+// commit appends the machine's progress, and whatever else the log lacks.
+func (m *managed) commit() error {
+	id := m.spec.ID
+	changes := []journal.Change{progressStream.Append(id, m.progress)}
+	if m.spec != m.loggedSpec {
+		changes = append(changes, specStream.Append(id, m.spec))
+	}
+	for _, event := range m.unlogged {
+		changes = append(changes, eventStream.Append(id, event))
+	}
+	if err := m.write(changes...); err != nil {
+		return err
+	}
+	m.loggedSpec, m.unlogged = m.spec, nil
+	return nil
+}
+
+func (m *managed) write(changes ...journal.Change) error {
+	if err := m.fault("commit"); err != nil {
+		return err
+	}
+	began := time.Now()
+	err := m.host.journal.Commit(changes...)
+	m.host.metrics.commits.Observe(time.Since(began).Seconds())
+	return err
+}
+
+func (m *managed) fault(point string) error {
+	if m.host.opts.fault == nil {
+		return nil
+	}
+	return m.host.opts.fault(point)
+}

@@ -1,0 +1,69 @@
+package hostd
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"rouse/hostd/internal/journal"
+)
+
+// load opens the log and reads each machine's newest entries.
+func (h *Host) load() (err error) {
+	path := filepath.Join(h.opts.Dir, "machines.db")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		// A new log would orphan these machines, which may be running.
+		if left, _ := os.ReadDir(h.machinesDir()); len(left) > 0 {
+			return fmt.Errorf("%s is missing, but %s holds machines: restore the log from a backup", path, h.machinesDir())
+		}
+	}
+	if h.journal, err = journal.Open(path); err != nil {
+		return err
+	}
+	ids, err := h.journal.Machines()
+	for _, id := range ids {
+		err = errors.Join(err, h.loadMachine(id))
+	}
+	if err != nil {
+		h.journal.Close()
+		return fmt.Errorf("%s cannot be read, and was left untouched: %w", path, err)
+	}
+	return nil
+}
+
+func (h *Host) loadMachine(id string) error {
+	specs, specErr := specStream.Newest(h.journal, id, 1)
+	latest, progressErr := progressStream.Newest(h.journal, id, 1)
+	if err := errors.Join(specErr, progressErr); err != nil {
+		return err
+	}
+	if len(specs) == 0 || len(latest) == 0 {
+		return fmt.Errorf("the entries of machine %s are incomplete", id)
+	}
+	m := h.newManaged(specs[0], latest[0])
+	m.loggedSpec = m.spec
+	if _, known := m.Intent.Operation.definition(); m.busy() && !known {
+		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
+	}
+	return h.add(m)
+}
+
+// Recover tells the gate of every machine. Then, in the background, it adopts
+// those that still run, learns how the others ended, and resumes unfinished
+// operations. An operation on a machine waits for that machine's recovery.
+func (h *Host) Recover() {
+	var unsettled []*managed
+	for _, m := range h.all() {
+		m.turn <- struct{}{}
+		m.publish()
+		if hasRun(m) || m.busy() || !m.State.Settled() {
+			unsettled = append(unsettled, m)
+		}
+		<-m.turn
+	}
+	for _, m := range unsettled {
+		h.spawn(m.tend)
+	}
+}

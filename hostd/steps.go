@@ -1,0 +1,160 @@
+package hostd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	prepareTimeout = 15 * time.Minute
+	// driverTimeout bounds every other call to the driver.
+	driverTimeout = 15 * time.Second
+)
+
+// within calls act with a context that also ends when the host closes.
+func (m *managed) within(timeout time.Duration, act func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(m.host.ctx, timeout)
+	defer cancel()
+	return act(ctx)
+}
+
+func (m *managed) prepare(spec *machine.Spec) error {
+	return m.within(prepareTimeout, func(ctx context.Context) error { return m.host.driver.Prepare(ctx, m.onDisk(spec)) })
+}
+
+// prepareFirst leaves no machine behind if it fails.
+func (m *managed) prepareFirst() error {
+	err := m.prepare(m.spec)
+	if err == nil || m.host.ctx.Err() != nil {
+		return err
+	}
+	if err := errors.Join(m.removeFiles(), m.become(machine.Destroyed)); err != nil {
+		return err
+	}
+	return abandon(err)
+}
+
+// prepareNext leaves the machine as it was if it fails.
+func (m *managed) prepareNext() error {
+	err := m.prepare(m.Intent.Next)
+	if err == nil || m.host.ctx.Err() != nil {
+		return err
+	}
+	return abandon(errors.Join(err, m.prune()))
+}
+
+func (m *managed) launch() error {
+	return m.within(driverTimeout, func(ctx context.Context) error {
+		instance, err := m.host.driver.Launch(ctx, m.onDisk(m.spec), m.Intent.Run)
+		if err != nil && m.host.ctx.Err() != nil {
+			return err
+		}
+		m.RunSince = time.Now().UTC()
+		if err != nil {
+			if err := m.applyExit(machine.Exit{Code: -1, Error: err.Error(), ExitedAt: m.RunSince}); err != nil {
+				return err
+			}
+			return abandon(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
+		}
+		m.Run, m.RetryAt = m.Intent.Run, time.Time{}
+		m.attach(instance)
+		// Requests need not wait for the commit that follows: the intent has it.
+		return m.become(machine.Started)
+	})
+}
+
+// resume ends a run that will not resume, so that launch boots a new one.
+func (m *managed) resume() error {
+	err := m.within(driverTimeout, m.instance.Resume)
+	if err == nil && !m.exited() {
+		return m.become(machine.Started)
+	}
+	if m.host.ctx.Err() != nil {
+		return errClosing
+	}
+	return m.kill()
+}
+
+func (m *managed) suspend() error {
+	err := m.within(driverTimeout, m.instance.Suspend)
+	if err == nil {
+		return m.become(machine.Suspended)
+	}
+	if err := m.within(driverTimeout, m.instance.Resume); err != nil {
+		return err
+	}
+	if err := m.become(machine.Started); err != nil {
+		return err
+	}
+	return abandon(err)
+}
+
+func (m *managed) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spec.Config.Stop) }
+
+// drain gives requests in flight as long to finish as the program gets to exit.
+// The gate admits no new ones, since the machine is no longer started.
+func (m *managed) drain() error {
+	return m.within(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
+		m.host.opts.Gate.Drain(ctx, m.spec.App, m.spec.ID)
+		return m.host.ctx.Err()
+	})
+}
+
+func (m *managed) signal() error {
+	return m.within(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, m.stopConfig().Signal) })
+}
+
+// reap waits for the signalled run to end, and kills it at the timeout.
+func (m *managed) reap() error {
+	if m.within(m.stopConfig().Timeout.Std(), m.awaitExit) != nil && m.host.ctx.Err() != nil {
+		return errClosing
+	}
+	return m.kill()
+}
+
+// kill ends the run if it has not ended, and records that it was meant to.
+func (m *managed) kill() error {
+	if !m.exited() {
+		if err := errors.Join(m.within(driverTimeout, m.instance.Kill), m.within(driverTimeout, m.awaitExit)); err != nil {
+			return fmt.Errorf("kill the machine's processes: %w", err)
+		}
+	}
+	exit := m.instance.Exit()
+	exit.RequestedStop = true
+	if status, _ := m.snapshot(); status.Booted {
+		m.Failures = 0
+	}
+	m.endRun(exit, machine.Stopped)
+	return nil
+}
+
+func (m *managed) awaitExit(ctx context.Context) error {
+	select {
+	case <-m.instance.Exited():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// switchVersion also forgives the old version's failures.
+func (m *managed) switchVersion() error {
+	m.spec = m.Intent.Next
+	m.Failures, m.RetryAt, m.LastExit = 0, time.Time{}, nil
+	m.publish()
+	return nil
+}
+
+// prune never holds an operation up: the next update or the destroy tries again.
+func (m *managed) prune() error {
+	if err := m.host.driver.Prune(m.onDisk(m.spec)); err != nil {
+		m.log().Warn("an old version's files were not removed", "error", err)
+	}
+	return nil
+}
+
+func (m *managed) removeFiles() error { return m.host.driver.Remove(m.onDisk(m.spec)) }

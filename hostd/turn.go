@@ -1,0 +1,109 @@
+package hostd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// withTurn calls act when the machine's earlier operations have finished and
+// its record has caught up with what happened to it.
+func (m *managed) withTurn(ctx context.Context, act func() error) error {
+	if err := m.host.enter(); err != nil {
+		return err
+	}
+	defer m.host.work.Done()
+	select {
+	case m.turn <- struct{}{}:
+	case <-m.host.ctx.Done():
+		return errClosing
+	case <-ctx.Done():
+		return fmt.Errorf("the machine is busy with another operation: %w", ctx.Err())
+	}
+	defer m.endTurn()
+	if err := m.catchUp(); err != nil {
+		return err
+	}
+	if m.State == machine.Destroyed {
+		return errNoMachine(m.spec.ID)
+	}
+	return act()
+}
+
+// catchUp adopts a run that this daemon has not met, finishes an unfinished
+// operation, and records an exit that nobody asked for.
+func (m *managed) catchUp() error {
+	if err := m.adopt(); err != nil {
+		m.stalls++
+		return err
+	}
+	if m.busy() {
+		// An operation that ends in failure is in the history, and is over.
+		if err := m.proceed(); m.busy() {
+			return err
+		}
+	}
+	if m.exited() {
+		m.Intent = intent{Operation: opExit, Source: machine.SourceHost}
+		if err := m.applyExit(m.instance.Exit()); err != nil {
+			return m.stalled(err)
+		}
+		return m.proceed()
+	}
+	return nil
+}
+
+func (m *managed) adopt() error {
+	if !hasRun(m) || m.instance != nil {
+		return nil
+	}
+	return m.within(driverTimeout, func(ctx context.Context) error {
+		instance, err := m.host.driver.Adopt(ctx, m.onDisk(m.spec), m.Run)
+		if err != nil {
+			return fmt.Errorf("adopt machine %s: %w", m.spec.ID, err)
+		}
+		m.stalls = 0
+		m.attach(instance)
+		m.publish()
+		return nil
+	})
+}
+
+// tend does what is due without anybody asking: catching up, and restarts.
+func (m *managed) tend() {
+	err := m.withTurn(m.host.ctx, func() error {
+		if m.State != machine.Restarting || time.Now().Before(m.RetryAt) {
+			return nil
+		}
+		// This keeps the timer from spinning if not even the intent can be recorded.
+		m.RetryAt = time.Now().Add(backOff(m.Failures))
+		return m.perform(intent{Operation: opStart, Source: machine.SourceHost, Run: machine.NewVersion()})
+	})
+	// An abandoned operation was logged as it ended.
+	if err != nil && m.host.ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) && !errors.As(err, &abandoned{}) {
+		m.host.opts.Logger.Error("a machine's upkeep failed, and will be retried", "error", err)
+	}
+}
+
+// endTurn arranges the next call of tend, if there will be work for it.
+func (m *managed) endTurn() {
+	m.stopTimer()
+	if m.stalls > 0 || m.State == machine.Restarting {
+		delay := time.Until(m.RetryAt)
+		if m.stalls > 0 {
+			delay = backOff(m.stalls)
+		}
+		m.timer = time.AfterFunc(delay, m.tend)
+	}
+	<-m.turn
+}
+
+func (m *managed) stopTimer() {
+	if m.timer != nil {
+		m.timer.Stop()
+		m.timer = nil
+	}
+}

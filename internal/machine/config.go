@@ -1,0 +1,110 @@
+package machine
+
+import (
+	"cmp"
+	"time"
+)
+
+// Config describes what a machine runs and when it sleeps. A zero field means
+// its default; read such fields through the methods, which apply the defaults.
+type Config struct {
+	Image    string            `json:"image"`
+	Env      map[string]string `json:"env,omitempty"`
+	Init     Init              `json:"init"`
+	Guest    Guest             `json:"guest,omitzero"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Services []Service         `json:"services,omitempty"`
+	Restart  Restart           `json:"restart,omitzero"`
+	Stop     Stop              `json:"stop_config,omitzero"`
+	Wake     Wake              `json:"wake,omitzero"`
+}
+
+// The environment and metadata keys that deploys write.
+const (
+	EnvPrimaryRegion     = "PRIMARY_REGION"
+	EnvProcessGroup      = "FLY_PROCESS_GROUP"
+	MetadataProcessGroup = "fly_process_group"
+)
+
+// Service returns the machine's HTTP service, or nil if it takes no requests.
+func (c *Config) Service() *Service {
+	if len(c.Services) == 0 {
+		return nil
+	}
+	return &c.Services[0]
+}
+
+// Init is the command of a machine.
+type Init struct {
+	Exec       []string `json:"exec,omitempty"`
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
+}
+
+// Command returns exec, or else the entrypoint followed by cmd.
+func (i Init) Command() []string {
+	if len(i.Exec) > 0 {
+		return i.Exec
+	}
+	return append(append([]string(nil), i.Entrypoint...), i.Cmd...)
+}
+
+// Guest is the size of a machine.
+type Guest struct {
+	CPUKind  string `json:"cpu_kind,omitempty"`
+	CPUs     int    `json:"cpus,omitempty"`
+	MemoryMB int    `json:"memory_mb,omitempty"`
+}
+
+// Memory returns the machine's memory in MB.
+func (g Guest) Memory() int { return cmp.Or(g.MemoryMB, 256) }
+
+// RestartPolicy says which exits are followed by a restart.
+type RestartPolicy string
+
+// The restart policies. The default is RestartOnFailure.
+const (
+	RestartNo        RestartPolicy = "no"
+	RestartAlways    RestartPolicy = "always"
+	RestartOnFailure RestartPolicy = "on-failure"
+)
+
+// Restart is what a host does when a machine exits unasked.
+type Restart struct {
+	Policy     RestartPolicy `json:"policy,omitempty"`
+	MaxRetries int           `json:"max_retries,omitempty"`
+}
+
+// Retries returns how many failures in a row on-failure restarts.
+func (r Restart) Retries() int { return cmp.Or(r.MaxRetries, 10) }
+
+// Stop is how a machine is asked to exit.
+type Stop struct {
+	Signal  Signal   `json:"signal,omitempty"`
+	Timeout Duration `json:"timeout,omitempty"`
+}
+
+// Or fills what s leaves unset from fallback, and then from the defaults.
+func (s Stop) Or(fallback Stop) Stop {
+	return Stop{
+		Signal:  cmp.Or(s.Signal, fallback.Signal, "SIGINT"),
+		Timeout: cmp.Or(s.Timeout, fallback.Timeout, Duration(5*time.Second)),
+	}
+}
+
+// Wake is the [wake] table: how long machines stay up and requests are held.
+type Wake struct {
+	Idle Duration `json:"idle,omitempty"`
+	// StopAfter is zero for a suspended machine that is never stopped.
+	StopAfter Duration `json:"stop_after,omitempty"`
+	Budget    Duration `json:"budget,omitempty"`
+	MaxHeld   int      `json:"max_held,omitempty"`
+}
+
+// WithDefaults returns w with every unset field at its default.
+func (w Wake) WithDefaults() Wake {
+	w.Idle = cmp.Or(w.Idle, Duration(5*time.Minute))
+	w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))
+	w.MaxHeld = cmp.Or(w.MaxHeld, 1000)
+	return w
+}

@@ -1,0 +1,27 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of error that callers branch on, with errors.Is.
+var (
+	ErrNotFound     = errors.New("not found")
+	ErrInvalid      = errors.New("invalid input")
+	ErrNameTaken    = errors.New("name taken")
+	ErrPrecondition = errors.New("wrong state")
+	// ErrLaunch means that a machine's program could not be run.
+	ErrLaunch = errors.New("launch failed")
+)
+
+type kindError struct{ kind, cause error }
+
+func (e *kindError) Error() string   { return e.cause.Error() }
+func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
+
+// Errorf is fmt.Errorf for an error of the given kind. The kind's own text is
+// left out of the message.
+func Errorf(kind error, format string, args ...any) error {
+	return &kindError{kind, fmt.Errorf(format, args...)}
+}

@@ -1,0 +1,58 @@
+package machine
+
+import (
+	"fmt"
+	"time"
+)
+
+// Source says who asked for a change.
+type Source string
+
+// The sources of events.
+const (
+	SourceUser  Source = "user"  // the API
+	SourceProxy Source = "proxy" // a request, or the lack of one
+	SourceHost  Source = "host"  // the restart policy
+)
+
+// Event is one entry in a machine's history.
+type Event struct {
+	// Type is launch, start, suspend, stop, restart, update or exit.
+	Type   string `json:"type"`
+	Status State  `json:"status"`
+	Source Source `json:"source"`
+	// Timestamp is in Unix milliseconds.
+	Timestamp int64         `json:"timestamp"`
+	Error     string        `json:"error,omitempty"`
+	Request   *EventRequest `json:"request,omitempty"`
+}
+
+// EventRequest holds the details of an event that ended a run.
+type EventRequest struct {
+	RestartCount int   `json:"restart_count"`
+	Exit         *Exit `json:"exit_event"`
+}
+
+// Exit is how a run ended.
+type Exit struct {
+	// Code is 128 plus the signal's number after a signal, and -1 if unknown.
+	Code          int       `json:"exit_code"`
+	Signal        int       `json:"signal"`
+	RequestedStop bool      `json:"requested_stop"`
+	Restarting    bool      `json:"restarting"`
+	ExitedAt      time.Time `json:"exited_at"`
+	// Error is set when the program never ran, or its status was lost.
+	Error string `json:"error,omitempty"`
+}
+
+// String completes the sentence "the machine ...".
+func (e *Exit) String() string {
+	switch {
+	case e.Error != "":
+		return "failed: " + e.Error
+	case e.Signal != 0:
+		return fmt.Sprintf("was ended by signal %d", e.Signal)
+	default:
+		return fmt.Sprintf("exited with code %d", e.Code)
+	}
+}

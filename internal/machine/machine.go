@@ -1,0 +1,90 @@
+// Package machine is the vocabulary that every other package shares: what a
+// machine is, how it is configured and which states it passes through. It does
+// no I/O. JSON names follow Fly's Machines API and are also the stored format.
+package machine
+
+import (
+	"slices"
+	"time"
+)
+
+// Spec is what a machine is meant to be. An update replaces it whole, so a Spec
+// and everything it points to is never modified once a host has it.
+type Spec struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	App  string `json:"app"`
+	// Version is new with every update. The API calls it instance_id.
+	Version   string    `json:"version"`
+	Region    string    `json:"region"`
+	Config    Config    `json:"config"`
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Status is a host's account of one machine at one moment.
+type Status struct {
+	*Spec
+	Host  string
+	State State
+	// Since is when the machine entered State.
+	Since time.Time
+	// Epoch grows with every change of State, so that a decision taken on one
+	// Status can be refused once the machine has moved on.
+	Epoch uint64
+
+	// Addr is where the machine's service listens, while it has a process.
+	Addr string
+	// Booted is true once the current run has passed all its checks together.
+	Booted bool
+	// Checks holds the latest results. They are kept while the machine sleeps.
+	Checks []CheckResult
+
+	// Failures counts the runs in a row that ended early and unasked.
+	Failures int
+	// RetryAt is the end of the back-off that follows a failure.
+	RetryAt time.Time
+	// LastExit is how the previous run ended.
+	LastExit *Exit
+}
+
+// Ready reports whether the machine can take a request now.
+func (s *Status) Ready() bool {
+	return s.State == Started && s.Booted && s.FailingCheck() == nil
+}
+
+// FailingCheck returns the first check that does not pass, or nil.
+func (s *Status) FailingCheck() *CheckResult {
+	i := slices.IndexFunc(s.Checks, func(c CheckResult) bool { return c.Status != CheckPassing })
+	if i < 0 {
+		return nil
+	}
+	return &s.Checks[i]
+}
+
+// CheckStatus is the verdict of a check.
+type CheckStatus string
+
+// A check warns until it first passes, and is critical when it fails later.
+const (
+	CheckPassing  CheckStatus = "passing"
+	CheckWarning  CheckStatus = "warning"
+	CheckCritical CheckStatus = "critical"
+)
+
+// CheckResult is the latest outcome of one check.
+type CheckResult struct {
+	Name      string      `json:"name"`
+	Status    CheckStatus `json:"status"`
+	Output    string      `json:"output"`
+	UpdatedAt time.Time   `json:"updated_at"`
+}
+
+// LogLine is one line of a machine's output.
+type LogLine struct {
+	Time    time.Time `json:"time"`
+	Machine string    `json:"machine"`
+	// Stream is "stdout", "stderr", or "rouse" for the supervisor's own notes.
+	Stream string `json:"stream"`
+	Text   string `json:"text"`
+}

@@ -1,0 +1,124 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	maxStopTimeout   = 5 * time.Minute
+	minCheckInterval = 10 * time.Millisecond
+	maxChecks        = 16
+	maxLimit         = 1_000_000
+)
+
+// Validate refuses, as ErrInvalid, a config that no host could run as written.
+func (c *Config) Validate() error {
+	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateService(),
+		checkRange("max_held", c.Wake.MaxHeld, maxLimit), checkRange("memory_mb", c.Guest.MemoryMB, 1<<24))
+	if err != nil {
+		return Errorf(ErrInvalid, "%w", err)
+	}
+	return nil
+}
+
+func (c *Config) validateProgram() error {
+	for name, value := range c.Env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+			return fmt.Errorf("environment variable %q is not valid: a name is not empty and has no '=', and nothing holds a NUL", name)
+		}
+	}
+	if slices.ContainsFunc(c.Init.Command(), func(arg string) bool { return strings.Contains(arg, "\x00") }) {
+		return errors.New("the command holds a NUL")
+	}
+	return nil
+}
+
+func (r Restart) validate() error {
+	if !slices.Contains([]RestartPolicy{"", RestartNo, RestartAlways, RestartOnFailure}, r.Policy) {
+		return fmt.Errorf(`restart policy %q is unknown: use "on-failure", "always" or "no"`, r.Policy)
+	}
+	return checkRange("the number of restart retries", r.MaxRetries, maxLimit)
+}
+
+// Validate refuses a timeout that would hold the machine's requests too long.
+func (s Stop) Validate() error {
+	if s.Timeout.Std() > maxStopTimeout {
+		return Errorf(ErrInvalid, "the kill timeout is %s: the most is %s", s.Timeout, maxStopTimeout)
+	}
+	return nil
+}
+
+func (c *Config) validateService() error {
+	s := c.Service()
+	switch {
+	case s == nil:
+		return nil
+	case len(c.Services) > 1:
+		return fmt.Errorf("the machine has %d services: only one is supported", len(c.Services))
+	case s.Protocol != "" && s.Protocol != "tcp":
+		return fmt.Errorf(`service protocol %q is not supported: use "tcp"`, s.Protocol)
+	case len(s.Checks) > maxChecks:
+		return fmt.Errorf("the service has %d checks: the most is %d", len(s.Checks), maxChecks)
+	}
+	errs := []error{
+		checkRange("internal_port", s.InternalPort, 65535),
+		checkRange("min_machines_running", s.MinMachinesRunning, 1000),
+		s.Concurrency.validate(),
+	}
+	for _, p := range s.Ports {
+		if !slices.Contains(p.Handlers, "http") {
+			errs = append(errs, fmt.Errorf(`port %d has no "http" handler: only HTTP services are supported`, p.Port))
+		}
+		errs = append(errs, checkRange("idle_timeout", p.HTTPOptions.IdleTimeout, maxLimit))
+	}
+	for _, check := range s.Checks {
+		errs = append(errs, check.WithDefaults().validate())
+	}
+	return errors.Join(errs...)
+}
+
+func (c Concurrency) validate() error {
+	if c.Type != "" && c.Type != "requests" && c.Type != "connections" {
+		return fmt.Errorf(`concurrency type %q is unknown: use "requests" or "connections"`, c.Type)
+	}
+	if c.HardLimit > 0 && c.SoftLimit > c.HardLimit {
+		return fmt.Errorf("soft_limit (%d) is above hard_limit (%d)", c.SoftLimit, c.HardLimit)
+	}
+	return errors.Join(checkRange("soft_limit", c.SoftLimit, maxLimit), checkRange("hard_limit", c.HardLimit, maxLimit))
+}
+
+func (c Check) validate() error {
+	if c.Type != "http" && c.Type != "tcp" {
+		return fmt.Errorf(`check type %q is unknown: use "http" or "tcp"`, c.Type)
+	}
+	if c.Interval.Std() < minCheckInterval {
+		return fmt.Errorf("check interval %s is too short: the least is %s", c.Interval, minCheckInterval)
+	}
+	if _, err := url.ParseRequestURI(c.Path); err != nil || !strings.HasPrefix(c.Path, "/") {
+		return fmt.Errorf("check path %q is not valid: write it like /health", c.Path)
+	}
+	if !httpguts.ValidHeaderFieldName(c.Method) || strings.EqualFold(c.Method, http.MethodConnect) {
+		return fmt.Errorf("check method %q is not valid", c.Method)
+	}
+	for _, h := range c.Headers {
+		if !httpguts.ValidHeaderFieldName(h.Name) || !httpguts.ValidHeaderFieldValue(strings.Join(h.Values, ",")) {
+			return fmt.Errorf("check header %q is not valid", h.Name)
+		}
+	}
+	return nil
+}
+
+func checkRange(name string, value, most int) error {
+	if value < 0 || value > most {
+		return fmt.Errorf("%s is %d: it must be from 0 to %d", name, value, most)
+	}
+	return nil
+}

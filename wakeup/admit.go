@@ -1,0 +1,163 @@
+package wakeup
+
+import (
+	"container/list"
+	"context"
+	"math"
+	"time"
+)
+
+// NoBudget is the Ticket.Budget of a request that accepts its app's own.
+const NoBudget = time.Duration(math.MaxInt64)
+
+// Ticket is a request's claim to be held.
+type Ticket struct {
+	Arrived time.Time
+	// Budget can only lower the app's.
+	Budget time.Duration
+	// Again marks a request that was admitted before and could not be
+	// delivered. It keeps its place in line, even in a full one.
+	Again bool
+}
+
+type waiter struct {
+	arrived  time.Time
+	budget   time.Duration
+	place    *list.Element // nil once it is answered
+	answered chan struct{}
+	pass     Pass
+	refusal  *Refusal
+}
+
+// TryAdmit admits a request if it need not wait.
+func (g *Gate) TryAdmit() (Pass, bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.tryAdmitLocked()
+}
+
+// Admit holds a request until a machine has room for it, waking one if need be.
+// It fails with a *Refusal, or with ctx's error if the client has left.
+func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
+	w := g.hold(t)
+	budget := time.NewTimer(time.Until(t.Arrived.Add(w.budget)))
+	defer budget.Stop()
+	select {
+	case <-w.answered:
+	case <-budget.C:
+		g.withdraw(w)
+	case <-ctx.Done():
+		g.withdraw(w)
+	}
+	switch {
+	case ctx.Err() != nil && w.refusal == nil:
+		w.pass.Release()
+		return Pass{}, ctx.Err()
+	case ctx.Err() != nil:
+		return Pass{}, ctx.Err()
+	case w.refusal != nil:
+		return Pass{}, w.refusal
+	}
+	return w.pass, nil
+}
+
+// hold answers a ticket at once, or puts it in line.
+func (g *Gate) hold(t Ticket) *waiter {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), answered: make(chan struct{})}
+	now := time.Now()
+	if t.Again && now.Sub(t.Arrived) >= w.budget {
+		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
+	} else if pass, ok := g.tryAdmitLocked(); ok {
+		g.answerLocked(w, pass, nil)
+	} else if refusal := g.hopelessLocked(w); refusal != nil {
+		g.answerLocked(w, Pass{}, refusal)
+	} else if g.queue.Len() >= g.limits.MaxHeld && !t.Again {
+		g.answerLocked(w, Pass{}, g.tooManyHeldLocked())
+	} else {
+		g.enqueueLocked(w)
+		g.wakeLocked(now)
+	}
+	return w
+}
+
+func (g *Gate) enqueueLocked(w *waiter) {
+	for e := g.queue.Back(); e != nil; e = e.Prev() {
+		if !waiterAt(e).arrived.After(w.arrived) {
+			w.place = g.queue.InsertAfter(w, e)
+			return
+		}
+	}
+	w.place = g.queue.PushFront(w)
+}
+
+func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }
+
+// withdraw refuses w, unless it has just been answered.
+func (g *Gate) withdraw(w *waiter) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if w.place == nil {
+		return
+	}
+	g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
+	if g.queue.Len() == 0 {
+		g.reconsiderLocked() // no machine sleeps while requests wait
+	}
+}
+
+func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
+	if w.place != nil {
+		g.queue.Remove(w.place)
+	}
+	w.place, w.pass, w.refusal = nil, pass, refusal
+	close(w.answered)
+}
+
+func (g *Gate) tryAdmitLocked() (Pass, bool) {
+	s := g.pickLocked()
+	if s == nil || g.queue.Len() > 0 {
+		return Pass{}, false
+	}
+	pass := g.issueLocked(s)
+	if s.inFlight > s.soft && len(g.slots) > 1 {
+		g.wakeLocked(time.Now())
+	}
+	return pass, true
+}
+
+func (g *Gate) admitWaitersLocked() {
+	for g.queue.Len() > 0 {
+		s := g.pickLocked()
+		if s == nil {
+			return
+		}
+		w, pass := waiterAt(g.queue.Front()), g.issueLocked(s)
+		pass.From = FromBusy
+		if s.from != "" && !s.openedAt.Before(w.arrived) {
+			pass.From = string(s.from)
+		}
+		g.answerLocked(w, pass, nil)
+	}
+}
+
+// pickLocked returns the least loaded machine with room, preferring those under
+// their soft limit. Ties go to the oldest, so light traffic lets the rest sleep.
+func (g *Gate) pickLocked() (best *slot) {
+	for _, s := range g.slots {
+		if !s.hasRoom() {
+			continue
+		}
+		if best == nil {
+			best = s
+		} else if under := s.inFlight < s.soft; under != (best.inFlight < best.soft) {
+			if under {
+				best = s
+			}
+		} else if s.inFlight < best.inFlight {
+			best = s
+		}
+	}
+	return best
+}

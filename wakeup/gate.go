@@ -1,0 +1,109 @@
+package wakeup
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Gate admits one app's requests to its machines on this host.
+type Gate struct {
+	gates *Gates
+	app   string
+	timer *time.Timer // calls reconsider when time alone changes the answer
+
+	mu    sync.Mutex // guards the rest, and everything in the slots and waiters
+	slots []*slot    // oldest machine first
+	queue list.List  // of *waiter, in order of arrival
+	// limits comes from the machine with the newest config.
+	limits machine.Wake
+}
+
+func newGate(gs *Gates, app string) *Gate {
+	g := &Gate{gates: gs, app: app}
+	g.timer = time.AfterFunc(time.Hour, g.reconsider)
+	g.timer.Stop()
+	return g
+}
+
+func (g *Gate) reconsider() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.reconsiderLocked()
+}
+
+// reconsiderLocked acts on a change in the machines, or in the time.
+func (g *Gate) reconsiderLocked() {
+	now := time.Now()
+	for _, s := range g.slots {
+		s.avoided = now.Before(s.avoidUntil)
+	}
+	g.admitWaitersLocked()
+	g.refuseHopelessLocked()
+	g.wakeLocked(now)
+	g.sleepLocked(now)
+	g.armTimerLocked(now)
+}
+
+func (g *Gate) armTimerLocked(now time.Time) {
+	var next time.Time
+	for _, s := range g.slots {
+		bedtime, _ := s.bedtime(now)
+		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime} {
+			if t.After(now) && (next.IsZero() || t.Before(next)) {
+				next = t
+			}
+		}
+	}
+	if next.IsZero() || g.gates.ctx.Err() != nil {
+		g.timer.Stop()
+	} else {
+		g.timer.Reset(next.Sub(now))
+	}
+}
+
+func (g *Gate) findLocked(id string) *slot {
+	if i := slices.IndexFunc(g.slots, func(s *slot) bool { return s.status.ID == id }); i >= 0 {
+		return g.slots[i]
+	}
+	return nil
+}
+
+func (g *Gate) updateLocked(status machine.Status) {
+	s := g.findLocked(status.ID)
+	if s == nil {
+		s = &slot{status: machine.Status{Spec: status.Spec}}
+		g.slots = append(g.slots, s)
+		slices.SortStableFunc(g.slots, func(a, b *slot) int { return a.status.CreatedAt.Compare(b.status.CreatedAt) })
+	}
+	if wake, woke := s.update(status, time.Now()); woke {
+		g.gates.report(wake)
+	}
+	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
+	g.limits = newest.wake
+}
+
+func (g *Gate) removeLocked(id string) {
+	if s := g.findLocked(id); s != nil {
+		s.closeEndpoint()
+		g.slots = slices.DeleteFunc(g.slots, func(other *slot) bool { return other == s })
+	}
+}
+
+// drained returns a channel that closes when the machine has no request in
+// flight, or nil if it has none now.
+func (g *Gate) drained(id string) <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.findLocked(id)
+	if s == nil || s.inFlight == 0 {
+		return nil
+	}
+	if s.drained == nil {
+		s.drained = make(chan struct{})
+	}
+	return s.drained
+}

@@ -1,0 +1,139 @@
+// Package wakeup decides when requests may reach machines, and when machines
+// wake and sleep. Every request passes its app's Gate, which counts it exactly,
+// so the gate alone enforces limits, starts a machine once for all who wait,
+// and settles the race between a request and a stop. It knows nothing of HTTP.
+package wakeup
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/internal/machine"
+)
+
+// Host runs the machines. It reports what comes of a call through Observe. The
+// context bounds only the wait for the machine's earlier operations.
+type Host interface {
+	Start(ctx context.Context, id string, source machine.Source) error
+	// Sleep does nothing if the machine has changed state since epoch.
+	Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error
+}
+
+// Wake is a machine that became ready because requests needed it.
+type Wake struct {
+	App, Machine string
+	From         machine.State
+	Took         time.Duration
+}
+
+// Options configures Gates.
+type Options struct {
+	// OnGate is told when an app gains its gate, and with nil when it loses it.
+	// It must not block.
+	OnGate func(app string, gate *Gate)
+	// OnWake may be nil.
+	OnWake  func(Wake)
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Gates holds a Gate for each app that has a machine with a service here.
+type Gates struct {
+	opts  Options
+	host  Host
+	wakes *prometheus.HistogramVec
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	closing sync.Mutex // orders additions to calls against Close
+	calls   sync.WaitGroup
+
+	mu    sync.Mutex // guards byApp; taken before a gate's lock
+	byApp map[string]*Gate
+}
+
+// NewGates returns Gates that need SetHost before their first Observe.
+func NewGates(opts Options) *Gates {
+	gs := &Gates{opts: opts, byApp: map[string]*Gate{}}
+	gs.ctx, gs.cancel = context.WithCancel(context.Background())
+	gs.registerMetrics()
+	return gs
+}
+
+// SetHost completes the wiring: the host and the gates need each other.
+func (gs *Gates) SetHost(host Host) { gs.host = host }
+
+// Close stops waking and sleeping machines, and waits for calls to the host.
+func (gs *Gates) Close() {
+	gs.closing.Lock()
+	gs.cancel()
+	gs.closing.Unlock()
+	gs.calls.Wait()
+	for _, g := range gs.all() {
+		g.timer.Stop()
+	}
+}
+
+// Observe takes a machine's newest status. It never blocks or calls the host.
+func (gs *Gates) Observe(status machine.Status) {
+	serves := status.Config.Service() != nil && status.State != machine.Destroyed
+	gs.mu.Lock()
+	g := gs.byApp[status.App]
+	if g == nil && !serves {
+		gs.mu.Unlock()
+		return
+	}
+	if g == nil {
+		g = newGate(gs, status.App)
+		gs.byApp[status.App] = g
+		gs.opts.OnGate(status.App, g)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if serves {
+		g.updateLocked(status)
+	} else if g.removeLocked(status.ID); len(g.slots) == 0 {
+		delete(gs.byApp, status.App)
+		gs.opts.OnGate(status.App, nil)
+	}
+	gs.mu.Unlock()
+	g.reconsiderLocked()
+}
+
+// Drain returns when a machine has no request in flight, or ctx ends.
+func (gs *Gates) Drain(ctx context.Context, app, id string) {
+	gs.mu.Lock()
+	g := gs.byApp[app]
+	gs.mu.Unlock()
+	if g == nil {
+		return
+	}
+	if drained := g.drained(id); drained != nil {
+		select {
+		case <-drained:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (gs *Gates) all() (gates []*Gate) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	for _, g := range gs.byApp {
+		gates = append(gates, g)
+	}
+	return gates
+}
+
+// spawn runs task in a goroutine that Close waits for, unless Close has begun.
+func (gs *Gates) spawn(task func()) {
+	gs.closing.Lock()
+	defer gs.closing.Unlock()
+	if gs.ctx.Err() == nil {
+		gs.calls.Go(task)
+	}
+}

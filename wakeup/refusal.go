@@ -1,0 +1,142 @@
+package wakeup
+
+import (
+	"fmt"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Code names a reason for a refusal. Codes reach visitors, and never change.
+type Code string
+
+// The reasons for which a gate refuses a request.
+const (
+	CodeAppBusy      Code = "app_busy"
+	CodeAppCrashed   Code = "app_crashed"
+	CodeAppNotReady  Code = "app_not_ready"
+	CodeAutostartOff Code = "autostart_off"
+	CodeNoMachine    Code = "no_machine"
+	CodeTooManyHeld  Code = "too_many_held"
+	CodeWakeFailed   Code = "wake_failed"
+	CodeWakeTimeout  Code = "wake_timeout"
+)
+
+// patientFailures is how many failures in a row a held request sits through.
+// An app that crashes once often starts the next time; after that, an answer
+// now is worth more than one at the budget.
+const patientFailures = 3
+
+// Refusal is a request that no app has seen, so it is safe to try elsewhere.
+type Refusal struct {
+	Code Code
+	// Message tells the app's owner what to do. It is fit for visitors to read.
+	Message string
+	// RetryAt, if set, is when trying again could first help.
+	RetryAt time.Time
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+func refuse(code Code, format string, args ...any) *Refusal {
+	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (g *Gate) refuseHopelessLocked() {
+	for e := g.queue.Front(); e != nil; {
+		w := waiterAt(e)
+		e = e.Next()
+		if refusal := g.hopelessLocked(w); refusal != nil {
+			g.answerLocked(w, Pass{}, refusal)
+		}
+	}
+}
+
+// hopelessLocked refuses a request if no machine is worth its wait.
+func (g *Gate) hopelessLocked(w *waiter) *Refusal {
+	var refusal *Refusal
+	for _, s := range g.slots {
+		if s.status.State == machine.Destroying {
+			continue
+		}
+		if refusal = s.hopeless(w); refusal == nil {
+			return nil
+		}
+	}
+	if refusal == nil {
+		return refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", g.app)
+	}
+	return refusal
+}
+
+func (s *slot) hopeless(w *waiter) *Refusal {
+	status := &s.status
+	sleeps := status.State.Asleep() || s.call == sleepCall || status.State == machine.Stopping || status.State == machine.Suspending
+	switch {
+	case s.coming():
+		return nil
+	case s.crashed() && (status.RetryAt.After(w.arrived.Add(w.budget)) ||
+		status.Failures >= patientFailures && status.LastExit.ExitedAt.After(w.arrived)):
+		return s.crashRefusal()
+	case sleeps && !s.service.Autostarts():
+		return refuse(CodeAutostartOff,
+			"%s is not running, and auto_start_machines is false: run `rouse machine start %s`", status.App, status.ID)
+	case status.State.Asleep() && !s.wakeFailedAt.Before(w.arrived):
+		return refuse(CodeWakeFailed, "the host could not start %s: the node's log has the cause", status.App)
+	}
+	return nil
+}
+
+// crashed reports whether the machine is down because its last run failed.
+func (s *slot) crashed() bool {
+	state := s.status.State
+	return (state == machine.Restarting || state == machine.Failed) && s.status.Failures > 0 && s.status.LastExit != nil
+}
+
+func (s *slot) crashRefusal() *Refusal {
+	refusal := refuse(CodeAppCrashed, "%s %s (failure %d in a row): see `rouse logs --app %[1]s`",
+		s.status.App, s.status.LastExit, s.status.Failures)
+	refusal.RetryAt = s.status.RetryAt
+	return refusal
+}
+
+func (g *Gate) tooManyHeldLocked() *Refusal {
+	return refuse(CodeTooManyHeld,
+		"%d requests are already waiting for %s: add machines, or raise max_held in [wake]", g.limits.MaxHeld, g.app)
+}
+
+// overBudgetLocked says why no machine had room in time, from the state of the
+// one that came closest.
+func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
+	closeness := func(s *slot) int {
+		switch {
+		case s.endpoint != nil:
+			return 3
+		case s.status.State == machine.Started:
+			return 2
+		case s.crashed():
+			return 1
+		}
+		return 0
+	}
+	if len(g.slots) == 0 {
+		return g.hopelessLocked(w)
+	}
+	s := g.slots[0]
+	for _, other := range g.slots {
+		if closeness(other) > closeness(s) {
+			s = other
+		}
+	}
+	switch failing := s.status.FailingCheck(); {
+	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:
+		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
+	case s.endpoint != nil:
+		return refuse(CodeAppBusy, "every machine of %s stayed at its hard_limit for %s: add machines, or raise the limit", g.app, w.budget)
+	case s.status.State == machine.Started && failing != nil:
+		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.Output)
+	case s.crashed():
+		return s.crashRefusal()
+	}
+	return refuse(CodeWakeTimeout, "%s was still %s after %s: try again, or allow a larger budget", g.app, s.status.State, w.budget)
+}

@@ -1,0 +1,121 @@
+package wakeup
+
+import (
+	"context"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Endpoint is where a machine takes requests, for one spell of readiness.
+type Endpoint struct {
+	Machine string
+	Addr    string
+	// Silence is how long an exchange may carry no byte; zero if the app has
+	// no limit of its own.
+	Silence time.Duration
+
+	spell context.Context
+	end   context.CancelFunc
+}
+
+// OnClose has f called when the spell is over. Connections kept for reuse are
+// worthless from then on.
+func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.spell, f) }
+
+// call is a request to the host that has not returned.
+type call int
+
+const (
+	noCall call = iota
+	wakeCall
+	sleepCall
+)
+
+// slot is a gate's view of one machine.
+type slot struct {
+	status     machine.Status
+	service    *machine.Service
+	wake       machine.Wake
+	soft, hard int
+
+	// endpoint is set while the machine is ready and not being put to sleep.
+	endpoint   *Endpoint
+	inFlight   int
+	drained    chan struct{} // closed when inFlight falls to zero
+	quietSince time.Time
+
+	call         call
+	wakeFailedAt time.Time
+	sleepAfter   time.Time
+	// A machine that refused a connection is avoided for a moment.
+	avoided    bool
+	avoidUntil time.Time
+	dialError  error
+
+	from     machine.State // the state in which it last slept
+	wokenAt  time.Time     // set from the gate's wake call until readiness
+	openedAt time.Time     // when endpoint was made
+}
+
+// update takes a new status, and reports whether it completes a wake.
+func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke bool) {
+	before := s.status
+	s.status, s.service, s.wake = status, status.Config.Service(), status.Config.Wake.WithDefaults()
+	s.soft, s.hard = s.service.Concurrency.Soft(), s.service.Concurrency.Hard()
+
+	if status.State != before.State || status.Booted != before.Booted {
+		s.quietSince = now
+	}
+	switch status.State {
+	case machine.Suspended:
+		s.from = machine.Suspended
+	case machine.Starting, machine.Started, machine.Suspending:
+	default:
+		s.from = machine.Stopped
+	}
+	if status.State.Asleep() && s.call != wakeCall {
+		s.wokenAt = time.Time{}
+	}
+	s.syncEndpoint(now)
+	if s.endpoint == nil || s.wokenAt.IsZero() {
+		return Wake{}, false
+	}
+	wake = Wake{App: status.App, Machine: status.ID, From: s.from, Took: now.Sub(s.wokenAt)}
+	s.wokenAt = time.Time{}
+	return wake, true
+}
+
+func (s *slot) syncEndpoint(now time.Time) {
+	if !s.status.Ready() || s.call == sleepCall {
+		s.closeEndpoint()
+	} else if s.endpoint == nil {
+		s.endpoint = &Endpoint{Machine: s.status.ID, Addr: s.status.Addr, Silence: s.service.Silence()}
+		s.endpoint.spell, s.endpoint.end = context.WithCancel(context.Background())
+		s.openedAt, s.avoidUntil, s.dialError = now, time.Time{}, nil
+	}
+}
+
+func (s *slot) closeEndpoint() {
+	if s.endpoint == nil {
+		return
+	}
+	s.endpoint.end()
+	s.endpoint = nil
+	if s.status.State == machine.Started && s.call == noCall {
+		s.from = "" // it fails a check; whoever waits for it does not wait for a wake
+	}
+}
+
+func (s *slot) hasRoom() bool { return s.endpoint != nil && !s.avoided && s.inFlight < s.hard }
+
+// coming reports whether the machine takes requests, or is on its way to.
+func (s *slot) coming() bool {
+	switch {
+	case s.call == sleepCall:
+		return false
+	case s.status.State == machine.Started:
+		return (s.endpoint != nil || !s.status.Booted) && !s.avoided
+	}
+	return s.status.State == machine.Starting || s.call == wakeCall
+}

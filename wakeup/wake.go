@@ -1,0 +1,96 @@
+package wakeup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// wakeTurnTimeout lets a wake wait out a long stop or update.
+	wakeTurnTimeout = 20 * time.Minute
+	// wakeRetry is the pause after the host itself failed to start a machine.
+	wakeRetry = 250 * time.Millisecond
+)
+
+// wakeLocked wakes sleepers until the soft limits of the machines that are up,
+// or on their way, cover the requests in flight and in line.
+func (g *Gate) wakeLocked(now time.Time) {
+	unmet := g.queue.Len()
+	for _, s := range g.slots {
+		if s.coming() {
+			unmet += s.inFlight - s.soft
+		}
+	}
+	for unmet > 0 {
+		s := g.bestSleeperLocked(now)
+		if s == nil {
+			return
+		}
+		unmet -= s.soft
+		s.call, s.wokenAt = wakeCall, now
+		id := s.status.ID
+		g.gates.spawn(func() { g.start(s, id) })
+	}
+}
+
+// bestSleeperLocked prefers a machine that has not been failing, and then one
+// that only needs resuming.
+func (g *Gate) bestSleeperLocked(now time.Time) (best *slot) {
+	rank := func(s *slot) int {
+		if s.status.State == machine.Suspended {
+			return -1
+		}
+		return s.status.Failures
+	}
+	for _, s := range g.slots {
+		wakeable := s.status.State.Asleep() && s.call == noCall && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
+		if wakeable && (best == nil || rank(s) < rank(best)) {
+			best = s
+		}
+	}
+	return best
+}
+
+// wakeAllowedAt is the end of the back-off, which requests do not shorten.
+func (s *slot) wakeAllowedAt() time.Time {
+	return later(s.status.RetryAt, s.wakeFailedAt.Add(wakeRetry))
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func (g *Gate) start(s *slot, id string) {
+	ctx, cancel := context.WithTimeout(g.gates.ctx, wakeTurnTimeout)
+	defer cancel()
+	err := g.gates.host.Start(ctx, id, machine.SourceProxy)
+	// The status tells of a program that would not run and a machine that has gone.
+	hostFailed := err != nil && !errors.Is(err, machine.ErrLaunch) && !errors.Is(err, machine.ErrNotFound)
+	if hostFailed && g.gates.ctx.Err() == nil {
+		g.gates.opts.Logger.Error("wake failed", "app", g.app, "machine", id, "error", err)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s.call = noCall
+	if hostFailed {
+		s.wakeFailedAt = time.Now()
+	}
+	g.reconsiderLocked()
+}
+
+// report tells of a wake without holding up the requests that waited for it.
+func (gs *Gates) report(wake Wake) {
+	gs.spawn(func() {
+		gs.wakes.WithLabelValues(string(wake.From)).Observe(wake.Took.Seconds())
+		gs.opts.Logger.Info("machine woke", "app", wake.App, "machine", wake.Machine, "from", wake.From, "took", wake.Took.String())
+		if gs.opts.OnWake != nil {
+			gs.opts.OnWake(wake)
+		}
+	})
+}
