@@ -1,0 +1,145 @@
+package proxy
+
+import (
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"rouse/proxy/internal/upstream"
+	"rouse/proxy/internal/wire"
+	"rouse/wakeup"
+)
+
+// lingerTime is how long a client that is still sending gets to read its answer.
+const lingerTime = 2 * time.Second
+
+// closedPhase is a client.phase that no request can begin from.
+const closedPhase = math.MaxUint64
+
+// client is one HTTP/1.1 connection. Its requests are served one at a time.
+type client struct {
+	proxy *Proxy
+	conn  *wire.Conn
+	dog   wire.Watchdog
+	ip    string
+
+	req  wire.Request
+	resp wire.Response
+	state
+
+	// phase counts up: it is even between requests and odd during one.
+	phase     atomic.Uint64
+	drainSeen uint64 // one more than the phase that the shutdown last saw
+	upstream  atomic.Pointer[upstream.Conn]
+}
+
+// state is what a client knows of its current request.
+type state struct {
+	arrived wire.Instant
+	// waited and from are set if the request was held.
+	waited time.Duration
+	from   string
+	// inline is set if the whole body is in the connection's buffer, where it
+	// stays until the request is over, so that it can be sent again.
+	inline bool
+	// unread is set while part of the request has yet to be read.
+	unread bool
+	// status is that of the final response, once its head is queued.
+	status    int
+	keepAlive bool
+}
+
+func newClient(p *Proxy, socket net.Conn) *client {
+	c := &client{proxy: p, conn: wire.NewConn(socket)}
+	c.ip, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	c.conn.Watch(&c.dog, nil)
+	return c
+}
+
+func (c *client) serve() {
+	for idleLimit := c.proxy.opts.HeadTimeout; ; idleLimit = c.proxy.opts.SilenceTimeout {
+		c.dog.Start(idleLimit)
+		idle := c.phase.Load()
+		if idle == closedPhase || wire.AwaitRequest(c.conn) != nil || !c.phase.CompareAndSwap(idle, idle+1) {
+			return
+		}
+		c.serveRequest()
+		if !c.keepAlive {
+			if c.unread || len(c.conn.Buffered()) > 0 {
+				c.conn.Linger(lingerTime)
+			}
+			return
+		}
+		c.conn.Trim()
+		c.req.Trim()
+		c.resp.Trim()
+		c.phase.Add(1)
+	}
+}
+
+// serveRequest is the request path: read, route, dispatch, answer, count.
+func (c *client) serveRequest() {
+	c.state = state{unread: true}
+	if err := c.req.Read(c.conn, c.proxy.opts.HeadTimeout); err != nil {
+		c.fail(nil, badHead(err))
+		return
+	}
+	c.arrived = c.dog.Moved()
+	c.inline = c.req.Length >= 0 && c.req.Length <= int64(len(c.conn.Buffered()))
+	c.unread, c.keepAlive = !c.inline, !c.req.Close
+
+	r, ticket, refused := c.route()
+	if refused != nil {
+		c.fail(nil, refused)
+	} else {
+		if err := c.proxy.dispatch(r, c, ticket); err != nil {
+			c.fail(r, failureOf(err))
+		}
+		r.metrics.count(c.status, c.dog.Moved().Sub(c.arrived))
+	}
+	if c.inline && c.keepAlive {
+		c.conn.Discard(int(c.req.Length))
+	}
+}
+
+func (c *client) route() (*route, wakeup.Ticket, *failure) {
+	ticket := wakeup.Ticket{Arrived: c.arrived.Time()}
+	if string(c.req.Method) == "CONNECT" {
+		return nil, ticket, noConnect
+	}
+	r, refused := c.proxy.findRoute(c.req.Host)
+	if refused == nil {
+		ticket.Budget, refused = requestedBudget(c.req.Fields)
+	}
+	return r, ticket, refused
+}
+
+func (c *client) repeatable() bool { return c.inline && c.req.Safe() }
+
+func (c *client) watch(gone func()) (stop func()) {
+	stopWatching := c.conn.OnHangUp(gone)
+	return func() {
+		stopWatching()
+		if c.conn.HungUp() {
+			gone()
+		}
+	}
+}
+
+// closeIfStillIdle closes a connection that has had no request since the last
+// call. Only Shutdown calls it.
+func (c *client) closeIfStillIdle() {
+	phase := c.phase.Load()
+	if phase%2 == 0 && phase+1 == c.drainSeen && c.phase.CompareAndSwap(phase, closedPhase) {
+		c.conn.Close()
+	}
+	c.drainSeen = phase + 1
+}
+
+func (c *client) cutOff() {
+	c.conn.Reset()
+	if conn := c.upstream.Load(); conn != nil {
+		conn.Close()
+	}
+}

@@ -1,0 +1,119 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+
+	"rouse/proxy/internal/upstream"
+	"rouse/proxy/internal/wire"
+	"rouse/wakeup"
+)
+
+// exchange is one request, or one raw connection, as the forwarding core sees
+// it. The core admits, dials and retries; the protocol does the rest.
+type exchange interface {
+	// watch calls gone if the visitor leaves before stop is called.
+	watch(gone func()) (stop func())
+	// repeatable reports whether an app may be sent the exchange twice.
+	repeatable() bool
+	// forward carries the exchange over conn, and reports whether conn is fit
+	// for another. It fails with errNoAnswer if the app hung up without a byte.
+	forward(conn *upstream.Conn, pass wakeup.Pass) (reusable bool, err error)
+}
+
+var (
+	errNoAnswer = errors.New("the app closed the connection without answering")
+	// errUndelivered means that no app has seen a byte of the exchange.
+	errUndelivered = errors.New("the machine took no connection")
+)
+
+// maxRepeats is low because the request itself may be what kills the app.
+const maxRepeats = 2
+
+// dispatch takes an exchange to one of its app's machines. What no app has seen
+// is tried again until the budget ends; what one may have, only if repeatable.
+func (p *Proxy) dispatch(r *route, x exchange, ticket wakeup.Ticket) error {
+	for repeats := 0; ; ticket.Again = true {
+		pass, err := p.admit(r, x, ticket)
+		if err != nil {
+			return err
+		}
+		err = p.deliver(r.pool(pass.Endpoint), x, pass)
+		if errors.Is(err, errNoAnswer) && x.repeatable() && repeats < maxRepeats {
+			repeats++
+		} else if !errors.Is(err, errUndelivered) {
+			return err
+		}
+		p.metrics.retries.Inc()
+	}
+}
+
+// admit gets a pass, watching the visitor only if it has to wait for one.
+func (p *Proxy) admit(r *route, x exchange, ticket wakeup.Ticket) (wakeup.Pass, error) {
+	if !ticket.Again {
+		if pass, ok := r.gate.TryAdmit(); ok {
+			return pass, nil
+		}
+	}
+	ctx, cancel := context.WithCancelCause(p.ctx)
+	defer cancel(nil)
+	stop := x.watch(func() { cancel(wire.ErrHungUp) })
+	pass, err := r.gate.Admit(ctx, ticket)
+	stop() // looks once more, so that no app gets an abandoned request
+	if ctx.Err() == nil {
+		return pass, err
+	}
+	if err == nil {
+		pass.Release()
+	}
+	return wakeup.Pass{}, context.Cause(ctx)
+}
+
+// deliver forwards an exchange on a pass, and gives the pass back.
+func (p *Proxy) deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
+	var unreachable error
+	defer func() {
+		if unreachable != nil {
+			pass.Unreachable(unreachable)
+		} else {
+			pass.Release()
+		}
+	}()
+	conn, err := pool.Get(wire.Now(), x.repeatable())
+	for err == nil {
+		reused := conn.Reused
+		if err := use(pool, conn, x, pass); !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
+			return err
+		}
+		conn, err = pool.Dial() // most likely the app had closed the idle connection
+	}
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return overloaded(err)
+	}
+	unreachable = explainDial(pass.Endpoint.Addr, err)
+	return errUndelivered
+}
+
+func use(pool *upstream.Pool, conn *upstream.Conn, x exchange, pass wakeup.Pass) (err error) {
+	reusable := false
+	defer func() {
+		if reusable {
+			pool.Put(conn, wire.Now())
+		} else {
+			conn.Close()
+		}
+	}()
+	reusable, err = x.forward(conn, pass)
+	return err
+}
+
+func explainDial(addr string, err error) error {
+	_, port, _ := net.SplitHostPort(addr)
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("nothing listens on port %s any more", port)
+	}
+	return fmt.Errorf("port %s is not accepting connections: set a hard_limit that the app can keep up with", port)
+}

@@ -1,0 +1,227 @@
+// Package wire reads and writes HTTP/1.1 for a proxy. fasthttp's parsers judge
+// each head and its framing. The fields are then passed on from the original
+// bytes, in their order and spelling, which fasthttp's own types do not keep.
+package wire
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// MaxHead is the size limit on a head, and on a block of trailers.
+	MaxHead = 64 << 10
+
+	smallBuffer = 4 << 10
+	largeBuffer = MaxHead + smallBuffer
+)
+
+// A connection borrows large buffers only while it moves a lot.
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// ErrInterrupted is returned by reads between Interrupt and Resume.
+var ErrInterrupted = errors.New("interrupted")
+
+// Conn is a buffered connection whose every wait is bounded by a Watchdog. One
+// goroutine may read while another writes.
+type Conn struct {
+	socket net.Conn
+	raw    syscall.RawConn // nil if the socket has no descriptor
+	dog    *Watchdog
+	// client, if set, is watched for a hang-up while this connection waits.
+	client *Conn
+
+	small       [smallBuffer]byte
+	in          []byte // small, or a large buffer; in[start:end] is unread
+	start, end  int
+	lastRead    int
+	readBy      Instant // if not zero, a deadline that progress does not extend
+	readArmed   Instant
+	interrupted atomic.Bool
+
+	out        []byte
+	outLarge   *[largeBuffer]byte
+	writeArmed Instant
+}
+
+// NewConn wraps socket. It needs Watch before it is used.
+func NewConn(socket net.Conn) *Conn {
+	c := &Conn{socket: socket}
+	c.in = c.small[:]
+	if sc, ok := socket.(syscall.Conn); ok {
+		c.raw, _ = sc.SyscallConn() // without it, hang-ups are seen only by reading
+	}
+	return c
+}
+
+// Watch puts the connection under dog. If client is not nil, a wait also ends,
+// with ErrHungUp, when the client hangs up.
+func (c *Conn) Watch(dog *Watchdog, client *Conn) { c.dog, c.client = dog, client }
+
+// Close closes the socket. Any goroutine may call it.
+func (c *Conn) Close() { _ = c.socket.Close() }
+
+// Reset closes the socket so that the peer sees an error and not an end.
+func (c *Conn) Reset() {
+	if tcp, ok := c.socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	c.Close()
+}
+
+// CloseWrite tells the peer that nothing more will be sent.
+func (c *Conn) CloseWrite() {
+	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+}
+
+// Linger closes once the peer has, or after limit. Closing with unread input
+// resets the connection, and the peer could lose the answer just sent.
+func (c *Conn) Linger(limit time.Duration) {
+	c.CloseWrite()
+	if c.socket.SetReadDeadline(time.Now().Add(limit)) == nil {
+		_, _ = io.Copy(io.Discard, c.socket)
+	}
+	c.Close()
+}
+
+// Interrupt ends a read in another goroutine, and fails reads until Resume.
+func (c *Conn) Interrupt() {
+	c.interrupted.Store(true)
+	_ = c.socket.SetReadDeadline(longAgo)
+}
+
+// Resume undoes Interrupt. No read may be under way.
+func (c *Conn) Resume() {
+	c.interrupted.Store(false)
+	c.readArmed = 0
+}
+
+// Buffered returns the bytes that were received and not consumed. They are
+// valid until the next Fill or Trim.
+func (c *Conn) Buffered() []byte { return c.in[c.start:c.end] }
+
+// Discard consumes n buffered bytes.
+func (c *Conn) Discard(n int) { c.start += n }
+
+// Fill waits for more bytes.
+func (c *Conn) Fill() error {
+	unread := c.end - c.start
+	switch {
+	case c.end == len(c.in) && len(c.in) == smallBuffer:
+		c.moveInput(largeBuffers.Get().(*[largeBuffer]byte)[:])
+	case unread == 0 && c.lastRead < smallBuffer:
+		c.moveInput(c.small[:])
+	default:
+		c.moveInput(c.in)
+	}
+	for due := c.firstCheck(); ; due = c.nextCheck() {
+		if c.readBy != 0 {
+			due = min(due, c.readBy)
+		}
+		if err := arm(&c.readArmed, due, c.socket.SetReadDeadline); err != nil {
+			return err
+		}
+		if c.interrupted.Load() { // after arming, which could undo an Interrupt
+			return ErrInterrupted
+		}
+		n, err := c.socket.Read(c.in[c.end:])
+		if n > 0 {
+			c.end, c.lastRead = c.end+n, n
+			c.dog.touch()
+			return nil
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		c.readArmed = 0
+		if c.readBy != 0 && Now() >= c.readBy {
+			return ErrSilent
+		}
+		if err := c.check(); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Conn) moveInput(to []byte) {
+	from := c.in
+	if c.start > 0 || len(to) != len(from) {
+		c.end, c.start, c.in = copy(to, c.Buffered()), 0, to
+	}
+	if len(from) > len(to) {
+		largeBuffers.Put((*[largeBuffer]byte)(from))
+	}
+}
+
+// Trim gives large buffers back. Nothing may be reading or writing.
+func (c *Conn) Trim() {
+	if len(c.in) > smallBuffer && len(c.Buffered()) < smallBuffer {
+		c.moveInput(c.small[:])
+	}
+	if c.outLarge != nil {
+		largeBuffers.Put(c.outLarge)
+	}
+	if c.out, c.outLarge = c.out[:0], nil; cap(c.out) > smallBuffer {
+		c.out = nil
+	}
+}
+
+// Queue adds a small piece of a message, to be sent by the next Flush.
+func (c *Conn) Queue(p []byte) { c.out = append(c.out, p...) }
+
+// QueueString is Queue for a string.
+func (c *Conn) QueueString(s string) { c.out = append(c.out, s...) }
+
+// QueueField adds a header line.
+func (c *Conn) QueueField(f Field) {
+	c.out = append(append(append(append(c.out, f.Name...), ": "...), f.Value...), "\r\n"...)
+}
+
+// reserve makes room to queue n bytes without allocating.
+func (c *Conn) reserve(n int) error {
+	if len(c.out)+n > largeBuffer {
+		if err := c.Flush(); err != nil {
+			return err
+		}
+	}
+	if need := len(c.out) + n; need > smallBuffer && c.outLarge == nil {
+		c.outLarge = largeBuffers.Get().(*[largeBuffer]byte)
+		c.out = append(c.outLarge[:0], c.out...)
+	}
+	return nil
+}
+
+// Flush sends what is queued.
+func (c *Conn) Flush() error {
+	queued := c.out
+	c.out = c.out[:0]
+	return c.send(queued)
+}
+
+func (c *Conn) send(p []byte) error {
+	for due := c.firstCheck(); len(p) > 0; due = c.nextCheck() {
+		if err := arm(&c.writeArmed, due, c.socket.SetWriteDeadline); err != nil {
+			return err
+		}
+		n, err := c.socket.Write(p)
+		if p = p[n:]; n > 0 {
+			c.dog.touch()
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		c.writeArmed = 0
+		if err := c.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package wire
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// HungUp reports whether the peer has closed its side, without reading.
+func (c *Conn) HungUp() bool { return c.poll(pollHangUp) }
+
+// Spoiled reports whether an idle connection has been closed or sent anything,
+// either of which makes it unfit for another request.
+func (c *Conn) Spoiled() bool { return c.poll(pollHangUp | unix.POLLIN) }
+
+func (c *Conn) poll(events int16) (happened bool) {
+	if c.raw == nil {
+		return false
+	}
+	err := c.raw.Control(func(fd uintptr) { happened = pollNow(fd, events) })
+	return happened || err != nil
+}
+
+func pollNow(fd uintptr, events int16) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
+	return err == nil && n > 0
+}
+
+// OnHangUp calls f if the peer hangs up before stop is called. Nothing may read
+// the connection until stop has returned.
+func (c *Conn) OnHangUp(f func()) (stop func()) {
+	if c.raw == nil || c.socket.SetReadDeadline(time.Time{}) != nil {
+		return func() {}
+	}
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		if c.raw.Read(func(fd uintptr) bool { return pollNow(fd, pollHangUp) }) == nil {
+			f()
+		}
+	})
+	return func() {
+		_ = c.socket.SetReadDeadline(longAgo)
+		watching.Wait()
+		c.readArmed = 0
+	}
+}

@@ -1,0 +1,114 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"time"
+)
+
+const (
+	acceptRetry = 20 * time.Millisecond
+	// drainTick is how long an idle client is given to send another request
+	// during a shutdown, and so to be told that the connection will close.
+	drainTick = 100 * time.Millisecond
+)
+
+// Serve accepts HTTP/1.1 clients in the background, until Shutdown.
+func (p *Proxy) Serve(listener net.Listener) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listeners = append(p.listeners, listener)
+	p.serving.Go(func() { p.accept(listener) })
+}
+
+func (p *Proxy) accept(listener net.Listener) {
+	var complained time.Time
+	for {
+		select {
+		case p.seats <- struct{}{}:
+		case <-p.drain:
+			return
+		}
+		socket, err := listener.Accept()
+		if err == nil {
+			p.welcome(socket)
+			continue
+		}
+		<-p.seats
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		// Descriptors or memory have run out. The clients wait in the kernel.
+		if time.Since(complained) > 10*time.Second {
+			complained = time.Now()
+			p.opts.Logger.Error("connections cannot be accepted for now", "error", err)
+		}
+		time.Sleep(acceptRetry)
+	}
+}
+
+func (p *Proxy) welcome(socket net.Conn) {
+	c := newClient(p, socket)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clients[c] = struct{}{}
+	p.serving.Go(func() {
+		defer p.dismiss(c)
+		defer p.survive()
+		c.serve()
+	})
+}
+
+func (p *Proxy) dismiss(c *client) {
+	c.conn.Close()
+	p.mu.Lock()
+	delete(p.clients, c)
+	p.mu.Unlock()
+	<-p.seats
+}
+
+func (p *Proxy) allClients() []*client {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.clients))
+}
+
+// Shutdown stops accepting, and lets requests finish, held ones too, until ctx
+// ends. Then it refuses those still held and cuts the rest off. It returns when
+// every connection is closed, and reports whether all of them finished.
+func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
+	p.mu.Lock()
+	p.draining.Store(true)
+	close(p.drain)
+	for _, listener := range p.listeners {
+		listener.Close()
+	}
+	p.mu.Unlock()
+
+	for len(p.allClients()) > 0 && ctx.Err() == nil {
+		for _, c := range p.allClients() {
+			c.closeIfStillIdle()
+		}
+		p.awaitNoClients(drainTick)
+	}
+	clean = len(p.allClients()) == 0
+	p.cancel()
+	p.awaitNoClients(drainTick) // for the refusals to be written
+	for _, c := range p.allClients() {
+		c.cutOff()
+	}
+	p.serving.Wait()
+	for _, r := range *p.routes.Load() {
+		r.closePools()
+	}
+	return clean
+}
+
+func (p *Proxy) awaitNoClients(limit time.Duration) {
+	for deadline := time.Now().Add(limit); len(p.seats) > 0 && time.Now().Before(deadline); {
+		time.Sleep(limit / 20)
+	}
+}

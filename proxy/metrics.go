@@ -1,0 +1,71 @@
+package proxy
+
+import (
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	requests  *prometheus.CounterVec
+	durations *prometheus.HistogramVec
+	errors    *prometheus.CounterVec
+	retries   prometheus.Counter
+	panics    prometheus.Counter
+}
+
+func newMetrics(registry prometheus.Registerer, clients func() int) *metrics {
+	with := promauto.With(registry)
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open client connections."},
+		func() float64 { return float64(clients()) })
+	return &metrics{
+		requests: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "rouse_proxy_requests_total",
+			Help: "Finished requests, by class of status. A client that left counts as 4xx.",
+		}, []string{"app", "status"}),
+		durations: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "rouse_proxy_request_seconds",
+			Help:    "Time from a request's head to the last byte of its response.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 4, 10),
+		}, []string{"app"}),
+		errors: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "rouse_proxy_errors_total", Help: "Requests that the proxy refused or could not finish.",
+		}, []string{"code"}),
+		retries: with.NewCounter(prometheus.CounterOpts{
+			Name: "rouse_proxy_retries_total", Help: "Times that a request went back to the gate for another try.",
+		}),
+		panics: with.NewCounter(prometheus.CounterOpts{
+			Name: "rouse_proxy_panics_total", Help: "Connections dropped because of a bug.",
+		}),
+	}
+}
+
+// appMetrics saves requests the look-up of labels. An app has no series until
+// its first request, so thousands of sleeping ones add nothing to a scrape.
+type appMetrics struct {
+	byClass  [5]func() prometheus.Counter
+	duration func() prometheus.Observer
+}
+
+func (m *metrics) forApp(app string) *appMetrics {
+	a := &appMetrics{duration: sync.OnceValue(func() prometheus.Observer { return m.durations.WithLabelValues(app) })}
+	for i := range a.byClass {
+		a.byClass[i] = sync.OnceValue(func() prometheus.Counter {
+			return m.requests.WithLabelValues(app, strconv.Itoa(i+1)+"xx")
+		})
+	}
+	return a
+}
+
+func (m *metrics) forget(app string) {
+	m.requests.DeletePartialMatch(prometheus.Labels{"app": app})
+	m.durations.DeleteLabelValues(app)
+}
+
+func (a *appMetrics) count(status int, took time.Duration) {
+	a.byClass[min(status/100, len(a.byClass))-1]().Inc()
+	a.duration().Observe(took.Seconds())
+}

@@ -1,0 +1,80 @@
+// Package proxy carries visitors' requests to machines. A request is routed by
+// its host, admitted by its app's gate, which may hold it through a wake, given
+// a connection, and forwarded. Apart from hop-by-hop and forwarding fields, the
+// app sees what the client sent, and the client what the app sent. Only this
+// package turns errors into HTTP statuses for visitors.
+package proxy
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Options configures a Proxy.
+type Options struct {
+	// Domain is the suffix under which apps answer: APP.Domain.
+	Domain string
+	// HeadTimeout is how long a client may take over a request's head.
+	HeadTimeout time.Duration
+	// SilenceTimeout is how long a connection may carry no byte either way,
+	// unless its app sets a limit of its own.
+	SilenceTimeout time.Duration
+	// MaxConnections caps the clients. Those beyond it wait to be accepted.
+	MaxConnections int
+	Logger         *slog.Logger
+	Metrics        prometheus.Registerer
+}
+
+// Proxy is safe for concurrent use.
+type Proxy struct {
+	opts    Options
+	suffix  string // "." and the domain
+	metrics *metrics
+
+	routing sync.Mutex // orders changes to routes; requests never take it
+	routes  atomic.Pointer[routeTable]
+
+	seats    chan struct{} // one token for each client
+	draining atomic.Bool
+	drain    chan struct{} // closed with draining set
+	// ctx ends when a shutdown runs out of patience.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	serving sync.WaitGroup
+
+	mu        sync.Mutex // guards the rest, and orders additions to serving against Shutdown
+	listeners []net.Listener
+	clients   map[*client]struct{}
+}
+
+// New returns a Proxy with no routes.
+func New(opts Options) *Proxy {
+	p := &Proxy{
+		opts:    opts,
+		suffix:  "." + strings.ToLower(opts.Domain),
+		seats:   make(chan struct{}, opts.MaxConnections),
+		drain:   make(chan struct{}),
+		clients: map[*client]struct{}{},
+	}
+	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) })
+	p.routes.Store(&routeTable{})
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// survive is deferred by every goroutine that handles a client's bytes, so that
+// a bug costs one connection and not the process.
+func (p *Proxy) survive() {
+	if r := recover(); r != nil {
+		p.metrics.panics.Inc()
+		p.opts.Logger.Error("a connection was dropped after a panic", "panic", r, "stack", string(debug.Stack()))
+	}
+}
