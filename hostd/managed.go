@@ -145,6 +145,6 @@ func (m *managed) setCheck(ctx context.Context, i int, result machine.CheckResul
 	}
 	m.status.Checks = slices.Clone(m.status.Checks) // earlier snapshots share the old slice
 	m.status.Checks[i] = result
-	m.status.Booted = m.status.Booted || m.status.FailingCheck() == nil
+	m.status.Booted = m.status.Booted || machine.FailingCheck(m.status.Checks) == nil
 	m.notifyLocked()
 }

@@ -128,7 +128,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 			s = other
 		}
 	}
-	switch failing := s.status.FailingCheck(); {
+	switch failing := machine.FailingCheck(s.status.Checks); {
 	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:
 		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
 	case s.endpoint != nil:

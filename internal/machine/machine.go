@@ -50,16 +50,15 @@ type Status struct {
 
 // Ready reports whether the machine can take a request now.
 func (s *Status) Ready() bool {
-	return s.State == Started && s.Booted && s.FailingCheck() == nil
+	return s.State == Started && s.Booted && FailingCheck(s.Checks) == nil
 }
 
-// FailingCheck returns the first check that does not pass, or nil.
-func (s *Status) FailingCheck() *CheckResult {
-	i := slices.IndexFunc(s.Checks, func(c CheckResult) bool { return c.Status != CheckPassing })
-	if i < 0 {
-		return nil
+// FailingCheck returns the first result that does not pass, or nil.
+func FailingCheck(results []CheckResult) *CheckResult {
+	if i := slices.IndexFunc(results, func(c CheckResult) bool { return c.Status != CheckPassing }); i >= 0 {
+		return &results[i]
 	}
-	return &s.Checks[i]
+	return nil
 }
 
 // CheckStatus is the verdict of a check.
@@ -80,11 +79,14 @@ type CheckResult struct {
 	UpdatedAt time.Time   `json:"updated_at"`
 }
 
+// StreamRouse is the LogLine.Stream of notes on how runs began and ended.
+const StreamRouse = "rouse"
+
 // LogLine is one line of a machine's output.
 type LogLine struct {
 	Time    time.Time `json:"time"`
 	Machine string    `json:"machine"`
-	// Stream is "stdout", "stderr", or "rouse" for the supervisor's own notes.
+	// Stream is "stdout", "stderr", or StreamRouse.
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
 }

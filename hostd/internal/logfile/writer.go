@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"rouse/internal/machine"
 )
 
 const (
@@ -60,7 +62,7 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 
 // Note logs a line of the supervisor's own.
 func (w *Writer) Note(text string) {
-	w.write(appendLine(nil, "rouse", []byte(strings.ReplaceAll(text, "\n", " "))))
+	w.write(appendLine(nil, machine.StreamRouse, []byte(strings.ReplaceAll(text, "\n", " "))))
 }
 
 // Close closes the open segment.

@@ -1,0 +1,32 @@
+PREFIX ?= /usr/local
+GO ?= go
+# Extra flags for go test, such as -race.
+TESTFLAGS ?=
+
+.PHONY: build demo test lint bench install clean
+
+build:
+	$(GO) build -trimpath -o bin/rouse ./cmd/rouse
+
+demo: build
+	bin/rouse dev --demo
+
+test:
+	$(GO) test -timeout 12m $(TESTFLAGS) ./...
+
+lint:
+	$(GO) vet ./...
+	GOOS=darwin $(GO) vet ./cmd/...
+	golangci-lint run
+
+bench: build
+	bin/rouse loadtest warm
+	@echo
+	bin/rouse loadtest wake
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 bin/rouse "$(DESTDIR)$(PREFIX)/bin/rouse"
+
+clean:
+	rm -rf bin

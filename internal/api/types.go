@@ -1,0 +1,96 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// App is an app as the API shows it.
+type App struct {
+	ID           string `json:"id"`
+	Name         string `json:"name"`
+	Status       string `json:"status"`
+	MachineCount int    `json:"machine_count"`
+	// CreatedAt is in Unix milliseconds.
+	CreatedAt int64 `json:"created_at"`
+	// URL is where the app's service answers.
+	URL string `json:"url"`
+}
+
+// AppList answers GET /v1/apps.
+type AppList struct {
+	Total int   `json:"total_apps"`
+	Apps  []App `json:"apps"`
+}
+
+// AppRequest creates an app. Fly's clients use either name for the field.
+type AppRequest struct {
+	AppName string `json:"app_name,omitempty"`
+	Name    string `json:"name,omitempty"`
+}
+
+// Machine is a machine as the API shows it.
+type Machine struct {
+	ID         string                `json:"id"`
+	Name       string                `json:"name"`
+	State      machine.State         `json:"state"`
+	Region     string                `json:"region"`
+	Host       string                `json:"host"`
+	HostStatus string                `json:"host_status"`
+	Version    string                `json:"instance_id"`
+	Config     machine.Config        `json:"config"`
+	CreatedAt  time.Time             `json:"created_at"`
+	UpdatedAt  time.Time             `json:"updated_at"`
+	Checks     []machine.CheckResult `json:"checks"`
+	// LastExit is how this version's previous run ended.
+	LastExit *machine.Exit `json:"last_exit,omitempty"`
+	// Events holds the latest few, newest first.
+	Events []machine.Event `json:"events"`
+}
+
+// MachineRequest creates or updates a machine.
+type MachineRequest struct {
+	Name           string         `json:"name,omitempty"`
+	Region         string         `json:"region,omitempty"`
+	Config         *RequestConfig `json:"config"`
+	SkipLaunch     bool           `json:"skip_launch,omitempty"`
+	CurrentVersion string         `json:"current_version,omitempty"`
+}
+
+// RequestConfig is a config, with the fields of Fly's that are refused because
+// ignoring them would lose data or change what runs.
+type RequestConfig struct {
+	machine.Config
+	Mounts      []json.RawMessage `json:"mounts,omitempty"`
+	Files       []json.RawMessage `json:"files,omitempty"`
+	Standbys    []string          `json:"standbys,omitempty"`
+	Schedule    string            `json:"schedule,omitempty"`
+	AutoDestroy bool              `json:"auto_destroy,omitempty"`
+}
+
+// Started answers a start.
+type Started struct {
+	PreviousState machine.State `json:"previous_state"`
+}
+
+// Bundle answers an upload.
+type Bundle struct {
+	Image string `json:"image"`
+}
+
+// OK answers a request that has nothing else to say.
+type OK struct {
+	OK bool `json:"ok"`
+}
+
+// Error is the body of every error.
+type Error struct {
+	Message string `json:"error"`
+	Code    string `json:"status,omitempty"`
+	// HTTPStatus is the response's status.
+	HTTPStatus int `json:"-"`
+}
+
+func (e *Error) Error() string { return e.Message }

@@ -1,0 +1,63 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	maxWaitSeconds = 60
+	// settled stands for any state in which a machine stays by itself.
+	settled = "settled"
+)
+
+var waitTargets = []string{"started", "stopped", "suspended", "failed", "destroyed", settled}
+
+func (s *Server) waitForMachine(w http.ResponseWriter, r *http.Request) {
+	if err := s.wait(r); err != nil {
+		s.writeError(w, r, err)
+		return
+	}
+	writeJSON(w, http.StatusOK, OK{true})
+}
+
+func (s *Server) wait(r *http.Request) error {
+	query := r.URL.Query()
+	targets := strings.Split(cmp.Or(strings.Join(query["state"], ","), "started"), ",")
+	for _, target := range targets {
+		if !slices.Contains(waitTargets, target) {
+			return machine.Errorf(machine.ErrInvalid, "state is %q: use one of %s", target, strings.Join(waitTargets, ", "))
+		}
+	}
+	seconds, err := queryInt(r, "timeout", maxWaitSeconds, maxWaitSeconds)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(seconds)*time.Second)
+	defer cancel()
+
+	version := cmp.Or(query.Get("version"), query.Get("instance_id"))
+	status, err := s.findMachine(r)
+	if err == nil {
+		status, err = s.Host.Wait(ctx, status.ID, func(status machine.Status) bool {
+			return (version == "" || version == status.Version) &&
+				(slices.Contains(targets, string(status.State)) || slices.Contains(targets, settled) && status.State.Settled())
+		})
+	}
+	switch {
+	case errors.Is(err, machine.ErrNotFound) && slices.Contains(targets, string(machine.Destroyed)):
+		return nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return &Error{HTTPStatus: http.StatusRequestTimeout, Message: fmt.Sprintf(
+			"machine failed to reach desired state, %s, currently %s", strings.Join(targets, " or "), status.State)}
+	}
+	return err
+}

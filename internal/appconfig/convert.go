@@ -1,0 +1,148 @@
+package appconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/shlex"
+
+	"rouse/internal/machine"
+)
+
+func (f *file) toApp(overrides Overrides) (*App, error) {
+	app := &App{Name: cmp.Or(overrides.Name, f.App), Region: cmp.Or(overrides.Region, f.PrimaryRegion)}
+	if app.Name == "" {
+		return nil, errors.New(`the app has no name: add app = "NAME" at the top, or pass --app`)
+	}
+	if err := cmp.Or(machine.CheckName("app name", app.Name), f.check()); err != nil {
+		return nil, err
+	}
+	for _, name := range f.groups() {
+		config, err := f.machineConfig(name, app.Region)
+		if err == nil {
+			err = config.Validate()
+		}
+		if err != nil {
+			return nil, err
+		}
+		app.Groups = append(app.Groups, Group{name, config})
+	}
+	return app, nil
+}
+
+func (f *file) groups() []string { return slices.Sorted(maps.Keys(f.Processes)) }
+
+// check finds what is wrong with the file as a whole.
+func (f *file) check() error {
+	if len(f.Processes) == 0 {
+		return errors.New(`nothing says what to run: add [processes] with a line such as app = "./server"`)
+	}
+	if f.Wake.MaxHeld != nil && *f.Wake.MaxHeld < 1 {
+		return errors.New("max_held must be 1 or more, since a wake holds a request")
+	}
+	var named []string
+	if f.HTTPService != nil {
+		named = slices.Clone(f.HTTPService.Processes)
+	}
+	for _, r := range f.Restart {
+		if r.Retries != nil && *r.Retries < 1 {
+			return errors.New(`retries must be 1 or more: for no restarts, set policy = "never"`)
+		}
+		named = append(named, r.Processes...)
+	}
+	for _, name := range named {
+		if _, ok := f.Processes[name]; !ok {
+			return fmt.Errorf("process group %q is not in [processes], which has %s", name, strings.Join(f.groups(), ", "))
+		}
+	}
+	return nil
+}
+
+// covers reports whether a section's list of processes includes a group. An
+// empty list means the default group: "app", or else the first by name.
+func (f *file) covers(processes []string, group string) bool {
+	if len(processes) > 0 {
+		return slices.Contains(processes, group)
+	}
+	if _, ok := f.Processes["app"]; ok {
+		return group == "app"
+	}
+	return group == f.groups()[0]
+}
+
+func (f *file) machineConfig(group, region string) (machine.Config, error) {
+	command, err := splitCommand(f.Processes[group])
+	if err != nil {
+		return machine.Config{}, fmt.Errorf("the command of process group %q %w", group, err)
+	}
+	config := machine.Config{
+		Init:     machine.Init{Cmd: command},
+		Env:      map[string]string{},
+		Metadata: map[string]string{machine.MetadataProcessGroup: group},
+		Stop:     machine.Stop{Signal: f.KillSignal.Signal, Timeout: f.KillTimeout.value},
+		Wake: machine.Wake{
+			Idle: f.Wake.Idle.value, StopAfter: f.Wake.StopAfter.value, Budget: f.Wake.Budget.value, MaxHeld: orZero(f.Wake.MaxHeld),
+		},
+	}
+	for name, value := range f.Env {
+		config.Env[name] = value.text
+	}
+	config.Env[machine.EnvProcessGroup] = group
+	if region != "" {
+		config.Env[machine.EnvPrimaryRegion] = region
+	}
+	if s := f.HTTPService; s != nil && f.covers(s.Processes, group) {
+		config.Services = []machine.Service{s.service()}
+	}
+	for _, r := range f.Restart {
+		if f.covers(r.Processes, group) {
+			config.Restart = machine.Restart{Policy: machine.RestartPolicy(r.Policy), MaxRetries: orZero(r.Retries)}
+			if r.Policy == "never" { // the file's word for the API's "no"
+				config.Restart.Policy = machine.RestartNo
+			}
+		}
+	}
+	return config, nil
+}
+
+func splitCommand(line string) ([]string, error) {
+	words, err := shlex.Split(line)
+	if err != nil {
+		return nil, errors.New("has a quote that is not closed")
+	}
+	if len(words) == 0 {
+		return nil, errors.New("is empty")
+	}
+	return words, nil
+}
+
+func (s *httpService) service() machine.Service {
+	service := machine.Service{
+		Protocol:           "tcp",
+		InternalPort:       cmp.Or(s.InternalPort, 8080),
+		Autostop:           s.AutoStop.Autostop,
+		Autostart:          s.AutoStart,
+		MinMachinesRunning: s.MinMachinesRunning,
+		Concurrency:        machine.Concurrency(s.Concurrency),
+		Ports:              []machine.Port{{Port: 80, Handlers: []string{"http"}, HTTPOptions: machine.HTTPOptions(s.HTTPOptions)}},
+	}
+	for _, c := range s.Checks {
+		converted := machine.Check{Type: "http", Interval: c.Interval.value, Timeout: c.Timeout.value, Method: c.Method, Path: c.Path}
+		for _, name := range slices.Sorted(maps.Keys(c.Headers)) {
+			converted.Headers = append(converted.Headers, machine.CheckHeader{Name: name, Values: []string{c.Headers[name]}})
+		}
+		service.Checks = append(service.Checks, converted)
+	}
+	return service
+}
+
+func orZero(n *int) int {
+	if n == nil {
+		return 0
+	}
+	return *n
+}

@@ -1,0 +1,114 @@
+// Package appconfig reads rouse.toml, which is fly.toml with a [wake] table,
+// and turns it into the config of a machine for each process group.
+package appconfig
+
+import (
+	"errors"
+	"strings"
+
+	"rouse/internal/machine"
+)
+
+// file is the TOML. A pointer tells a zero that was written from a missing key.
+type file struct {
+	App           string            `toml:"app"`
+	PrimaryRegion string            `toml:"primary_region"`
+	KillSignal    signal            `toml:"kill_signal"`
+	KillTimeout   seconds           `toml:"kill_timeout"`
+	Env           map[string]scalar `toml:"env"`
+	Processes     map[string]string `toml:"processes"`
+	HTTPService   *httpService      `toml:"http_service"`
+	Restart       []restart         `toml:"restart"`
+	Wake          wake              `toml:"wake"`
+}
+
+type httpService struct {
+	InternalPort       int      `toml:"internal_port"`
+	AutoStop           autostop `toml:"auto_stop_machines"`
+	AutoStart          *bool    `toml:"auto_start_machines"`
+	MinMachinesRunning int      `toml:"min_machines_running"`
+	Processes          []string `toml:"processes"`
+	Concurrency        struct {
+		Type      string `toml:"type"`
+		SoftLimit int    `toml:"soft_limit"`
+		HardLimit int    `toml:"hard_limit"`
+	} `toml:"concurrency"`
+	HTTPOptions struct {
+		IdleTimeout int `toml:"idle_timeout"`
+	} `toml:"http_options"`
+	Checks []check `toml:"checks"`
+}
+
+type check struct {
+	Interval duration          `toml:"interval"`
+	Timeout  duration          `toml:"timeout"`
+	Method   string            `toml:"method"`
+	Path     string            `toml:"path"`
+	Headers  map[string]string `toml:"headers"`
+	// GracePeriod is accepted and not needed: a check does no harm before it
+	// first passes.
+	GracePeriod scalar `toml:"grace_period"`
+}
+
+type restart struct {
+	Policy    string   `toml:"policy"`
+	Retries   *int     `toml:"retries"`
+	Processes []string `toml:"processes"`
+}
+
+type wake struct {
+	Idle      duration      `toml:"idle"`
+	StopAfter durationOrOff `toml:"stop_after"`
+	Budget    duration      `toml:"budget"`
+	MaxHeld   *int          `toml:"max_held"`
+}
+
+// The types below are structs because the decoder fills a plain string or
+// integer type directly, without asking its UnmarshalText.
+
+// scalar is a string, number or boolean, as text.
+type scalar struct{ text string }
+
+func (s *scalar) UnmarshalText(text []byte) error {
+	s.text = string(text)
+	return nil
+}
+
+type signal struct{ machine.Signal }
+
+type autostop struct{ machine.Autostop }
+
+// duration has a unit, and is not zero, which would read as the default.
+type duration struct{ value machine.Duration }
+
+func (d *duration) UnmarshalText(text []byte) error {
+	if err := d.value.UnmarshalText(text); err != nil {
+		return err
+	}
+	if d.value == 0 {
+		return errors.New(`the duration must be above zero, such as "1ms"`)
+	}
+	return nil
+}
+
+// seconds is a duration, or a bare number of seconds.
+type seconds struct{ duration }
+
+func (s *seconds) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return nil
+	}
+	if strings.Trim(string(text), "0123456789") == "" {
+		text = []byte(string(text) + "s")
+	}
+	return s.duration.UnmarshalText(text)
+}
+
+type durationOrOff struct{ duration }
+
+func (d *durationOrOff) UnmarshalText(text []byte) error {
+	if string(text) == "off" || string(text) == "false" {
+		return nil
+	}
+	return d.duration.UnmarshalText(text)
+}

@@ -1,0 +1,93 @@
+package appconfig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"rouse/internal/machine"
+	"rouse/internal/tomlfile"
+)
+
+// FileNames are the names under which a config is found, the preferred first.
+var FileNames = []string{"rouse.toml", "fly.toml"}
+
+// ErrNoFile means that a directory has no config.
+var ErrNoFile = errors.New("no rouse.toml or fly.toml")
+
+// App is a config that has been read and checked.
+type App struct {
+	Name   string
+	Region string
+	// Groups is sorted by name.
+	Groups []Group
+	// Warnings has a line for each key that was ignored.
+	Warnings []string
+}
+
+// Group is a process group. Its Config lacks only the image.
+type Group struct {
+	Name   string
+	Config machine.Config
+}
+
+// Overrides replace what a file says, where they are set.
+type Overrides struct{ Name, Region string }
+
+// Find returns the path of the config in dir.
+func Find(dir string) (string, error) {
+	for _, name := range FileNames {
+		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
+			return filepath.Join(dir, name), nil
+		}
+	}
+	return "", fmt.Errorf("%w in %s: write one with `rouse init`", ErrNoFile, dir)
+}
+
+// Name returns the app's name from a config, whatever else is wrong with it.
+func Name(path string) (string, error) {
+	f, _, err := tomlfile.Read[struct {
+		App string `toml:"app"`
+	}](path)
+	return f.App, err
+}
+
+// Load reads and checks the config at path.
+func Load(path string, overrides Overrides) (*App, error) {
+	f, unused, err := tomlfile.Read[file](path)
+	if err != nil {
+		return nil, err
+	}
+	var warnings []string
+	for _, key := range unused {
+		if reason, refused := unsupported[key.Path[0]]; refused {
+			return nil, fmt.Errorf("%s:%d: [%s] is not supported: %s", path, key.Line, key.Path[0], reason)
+		}
+		reason := "it is unknown or not supported"
+		if slices.Contains(clusterKeys, key.String()) {
+			reason = "it has no effect on a single node"
+		}
+		warnings = append(warnings, fmt.Sprintf("%s:%d: %s is ignored: %s", path, key.Line, key, reason))
+	}
+	app, err := f.toApp(overrides)
+	if err != nil {
+		for _, warning := range warnings { // a misspelt key may be the cause
+			err = fmt.Errorf("%w\n%s", err, warning)
+		}
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	app.Warnings = warnings
+	return app, nil
+}
+
+// An app would lose data, or not be reached, if these were ignored.
+var unsupported = map[string]string{
+	"mounts":   "machines have no volumes",
+	"mount":    "machines have no volumes",
+	"files":    "put the files in the app's directory",
+	"services": "use [http_service]",
+}
+
+var clusterKeys = []string{"wake.patience", "wake.regions", "wake.max_machines", "wake.standby"}

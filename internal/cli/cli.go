@@ -1,0 +1,102 @@
+// Package cli is the rouse command line. Results go to standard output, and
+// warnings, errors and a node's log to standard error.
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/example"
+)
+
+// The exit codes.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// Main runs a command, and returns the exit code.
+func Main(args []string, stdout, stderr io.Writer) int {
+	if len(args) == 1 && args[0] == example.Command {
+		// Before any signal is caught: the default actions are its shutdown.
+		fmt.Fprintln(stderr, example.Serve())
+		return exitFailure
+	}
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	understood := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { understood = true }
+
+	// The first signal asks the command to finish; a second ends it.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case !understood || errors.Is(err, errUsage):
+		fmt.Fprintf(stderr, "rouse: %v\nRun `%s --help` for usage.\n", err, cmd.CommandPath())
+		return exitUsage
+	}
+	fmt.Fprintf(stderr, "rouse: %v\n", err)
+	return exitFailure
+}
+
+var errUsage = errors.New("unknown command")
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "rouse",
+		Short: "A self-hosted edge that lets apps sleep",
+		Long: `Rouse holds a request, wakes the app's machine and forwards the request.
+
+Try it with "rouse dev". The other commands find a running "rouse dev" by
+themselves, and any other node through ROUSE_API and ROUSE_TOKEN.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), initCommand(), deployCommand(),
+		statusCommand(), logsCommand(), machineCommand(), loadtestCommand())
+	return root
+}
+
+// group makes cmd a holder of subcommands, which refuses one that it lacks.
+func group(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%w %q for %q", errUsage, args[0], cmd.CommandPath())
+		}
+		return cmd.Help()
+	}
+	cmd.AddCommand(subcommands...)
+	return cmd
+}
+
+func keygenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "keygen",
+		Short:   "Print a new cluster key",
+		Long:    "Print a new cluster key: 32 random bytes in base64. A single node needs none.",
+		Example: `  export ROUSE_CLUSTER_KEY="$(rouse keygen)"`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var key [32]byte
+			rand.Read(key[:])
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), base64.StdEncoding.EncodeToString(key[:]))
+			return err
+		},
+	}
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/appconfig"
+	"rouse/internal/deploy"
+	"rouse/internal/plaintext"
+)
+
+func deployCommand() *cobra.Command {
+	var d deploy.Deploy
+	var configPath string
+	var overrides appconfig.Overrides
+	cmd := &cobra.Command{
+		Use:   "deploy [DIR]",
+		Short: "Send a directory to the node and run it as an app",
+		Long: `Send a directory to the node and run it as an app, as its rouse.toml or fly.toml
+says. Each machine is booted and checked, even if it was asleep. If one fails,
+the previous version is put back. List files to leave out in .rouseignore.`,
+		Example: "  rouse deploy\n  rouse deploy ./site --app staging",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			d.Dir, d.Progress = dirArgument(args), cmd.OutOrStdout()
+			if d.App, err = loadApp(d.Dir, configPath, overrides); err != nil {
+				return err
+			}
+			for _, warning := range d.App.Warnings {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", plaintext.Escape(warning))
+			}
+			if d.Client, err = connect(); err != nil {
+				return err
+			}
+			defer d.Client.Close()
+			app, err := d.Run(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return g.Config.Service() != nil }) {
+				fmt.Fprintf(d.Progress, "Deployed %s at %s\n", app.Name, app.URL)
+			} else {
+				fmt.Fprintf(d.Progress, "Deployed %s. It has no [http_service], so it takes no requests.\n", app.Name)
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&configPath, "config", "c", "", "the config file (default: rouse.toml or fly.toml in DIR)")
+	flags.StringVarP(&overrides.Name, "app", "a", "", "the app's name, in place of the file's")
+	flags.StringVar(&overrides.Region, "region", "", "the primary region, in place of the file's")
+	flags.DurationVar(&d.Timeout, "wait-timeout", deploy.DefaultTimeout, "how long each machine gets to become ready")
+	flags.BoolVar(&d.Detach, "detach", false, "do not wait for machines to become ready, or roll back")
+	return cmd
+}
+
+func loadApp(dir, configPath string, overrides appconfig.Overrides) (*appconfig.App, error) {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir() {
+		return nil, fmt.Errorf("%s is not a directory: name the app's directory, and a config file with --config", dir)
+	}
+	if configPath == "" {
+		if configPath, err = appconfig.Find(dir); err != nil {
+			return nil, err
+		}
+	}
+	return appconfig.Load(configPath, overrides)
+}

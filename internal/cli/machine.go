@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+)
+
+func machineCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "machine", Aliases: []string{"machines"}, Short: "List, inspect and control machines"}
+	addAppFlag(cmd)
+	return group(cmd, machineListCommand(), machineStatusCommand(), machineCloneCommand(), machineDestroyCommand(),
+		machineActionCommand(client.Start, "Start or resume machines"),
+		machineActionCommand(client.Stop, "Stop machines, after their requests have finished"),
+		machineActionCommand(client.Suspend, "Freeze machines, which keep their memory"),
+		machineActionCommand(client.Restart, "Stop machines and start them again"))
+}
+
+// target is a machine that the user named, and the way to it.
+type target struct {
+	api.Machine
+	app    string
+	client *client.Client
+}
+
+// onMachines makes a RunE that finds every machine in args, and then acts on each.
+// Ids are unique across apps, so only --app narrows the search.
+func onMachines(act func(ctx context.Context, cmd *cobra.Command, m target) error) func(*cobra.Command, []string) error {
+	return withClient(func(cmd *cobra.Command, c *client.Client, ids []string) error {
+		statuses, err := fetchStatuses(cmd.Context(), c, cmd.Flag("app").Value.String())
+		if err != nil {
+			return err
+		}
+		known := map[string]target{}
+		for _, status := range statuses {
+			for _, m := range status.Machines {
+				known[m.ID] = target{m, status.Name, c}
+			}
+		}
+		for _, id := range ids {
+			if _, ok := known[id]; !ok {
+				return fmt.Errorf("there is no machine %q: see `rouse machine list`", id)
+			}
+		}
+		for _, id := range ids {
+			if err := act(cmd.Context(), cmd, known[id]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func machineListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list [APP]",
+		Aliases: []string{"ls"},
+		Short:   "List an app's machines, or every machine",
+		Example: "  rouse machine list hello --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			statuses, err := chosenStatuses(cmd, c, args)
+			if err != nil {
+				return err
+			}
+			machines := []api.Machine{}
+			for _, status := range statuses {
+				machines = append(machines, status.Machines...)
+			}
+			return show(cmd, machines, func(w io.Writer) { writeMachines(w, statuses, true) })
+		}),
+	}
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func machineStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status ID",
+		Short:   "Show a machine and its history",
+		Example: "  rouse machine status 3d8d9015b12e89",
+		Args:    cobra.ExactArgs(1),
+		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) (err error) {
+			if m.Events, err = m.client.Events(ctx, m.app, m.ID); err != nil {
+				return err
+			}
+			return show(cmd, m.Machine, func(w io.Writer) {
+				writeTable(w, [][]string{
+					{"Machine", m.ID}, {"App", m.app}, {"State", string(m.State)}, {"Health", health(m.Machine)},
+					{"Host", m.Host + " in " + m.Region}, {"Version", m.Version}, {"Image", m.Config.Image},
+					{"Command", strings.Join(m.Config.Init.Command(), " ")},
+				})
+				fmt.Fprintln(w)
+				writeEvents(w, m.Events)
+			})
+		}),
+	}
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func writeEvents(w io.Writer, newestFirst []machine.Event) {
+	rows := [][]string{{"TIME", "EVENT", "STATE", "SOURCE", "DETAIL"}}
+	for _, event := range slices.Backward(newestFirst) {
+		detail := event.Error
+		if event.Request != nil {
+			detail = event.Request.Exit.String()
+		}
+		rows = append(rows, []string{
+			time.UnixMilli(event.Timestamp).Format(timeLayout), event.Type, string(event.Status), string(event.Source), detail,
+		})
+	}
+	writeTable(w, rows)
+}
+
+func machineActionCommand(action client.Action, short string) *cobra.Command {
+	return &cobra.Command{
+		Use:     string(action) + " ID...",
+		Short:   short,
+		Example: fmt.Sprintf("  rouse machine %s 3d8d9015b12e89", action),
+		Args:    cobra.MinimumNArgs(1),
+		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
+			if err := m.client.Act(ctx, m.app, m.ID, action); err != nil {
+				return err
+			}
+			after, err := m.client.Machine(ctx, m.app, m.ID)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s\n", m.ID, after.State)
+			}
+			return err
+		}),
+	}
+}
+
+func machineCloneCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "clone ID",
+		Short:   "Create and start another machine with the same config",
+		Example: "  rouse machine clone 3d8d9015b12e89",
+		Args:    cobra.ExactArgs(1),
+		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
+			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{Config: &api.RequestConfig{Config: m.Config}})
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s\n", clone.ID, clone.State)
+			}
+			return err
+		}),
+	}
+}
+
+func machineDestroyCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:     "destroy ID...",
+		Short:   "Remove machines with their files and logs",
+		Example: "  rouse machine destroy 3d8d9015b12e89 --force",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
+			err := m.client.DestroyMachine(ctx, m.app, m.ID, force)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is destroyed\n", m.ID)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "also destroy a machine that is started")
+	return cmd
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+)
+
+// appStatus is an app with its machines.
+type appStatus struct {
+	api.App
+	Machines []api.Machine `json:"machines"`
+}
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status [APP]",
+		Short:   "Show an app and its machines, or every app",
+		Example: "  rouse status hello\n  rouse status --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			statuses, err := chosenStatuses(cmd, c, args)
+			if err != nil {
+				return err
+			}
+			return show(cmd, statuses, func(w io.Writer) {
+				if len(statuses) == 0 {
+					fmt.Fprintln(w, "There are no apps. Deploy one with `rouse deploy`.")
+				}
+				for i, status := range statuses {
+					if i > 0 {
+						fmt.Fprintln(w)
+					}
+					fmt.Fprintf(w, "%s  %s\n", status.Name, status.URL)
+					writeMachines(w, []appStatus{status}, false)
+				}
+			})
+		}),
+	}
+	addAppFlag(cmd)
+	addJSONFlag(cmd)
+	return cmd
+}
+
+// chosenStatuses returns the chosen app, or every app if none is chosen.
+func chosenStatuses(cmd *cobra.Command, c *client.Client, args []string) ([]appStatus, error) {
+	name, err := chosenApp(cmd, args)
+	if err != nil {
+		return nil, err
+	}
+	return fetchStatuses(cmd.Context(), c, name)
+}
+
+func fetchStatuses(ctx context.Context, c *client.Client, name string) (statuses []appStatus, err error) {
+	apps := make([]api.App, 1)
+	if name == "" {
+		apps, err = c.Apps(ctx)
+	} else {
+		apps[0], err = c.App(ctx, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	statuses = make([]appStatus, len(apps))
+	for i, app := range apps {
+		statuses[i].App = app
+		if statuses[i].Machines, err = c.Machines(ctx, app.Name); err != nil {
+			return nil, err
+		}
+	}
+	return statuses, nil
+}
+
+func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
+	first := 1
+	if withApp {
+		first = 0
+	}
+	rows := [][]string{[]string{"APP", "MACHINE", "PROCESS", "REGION", "HOST", "STATE", "FOR", "HEALTH"}[first:]}
+	for _, status := range statuses {
+		for _, m := range status.Machines {
+			rows = append(rows, []string{
+				status.Name, m.ID, cmp.Or(m.Config.Metadata[machine.MetadataProcessGroup], "-"), m.Region, m.Host,
+				string(m.State), time.Since(m.UpdatedAt).Round(time.Second).String(), health(m),
+			}[first:])
+		}
+	}
+	if len(rows) == 1 {
+		fmt.Fprintln(w, "There are no machines.")
+		return
+	}
+	writeTable(w, rows)
+}
+
+// health says in a few words whether a machine will answer, and if not, why.
+func health(m api.Machine) string {
+	service := m.Config.Service()
+	switch {
+	case m.State == machine.Failed || m.State == machine.Restarting:
+		if m.LastExit != nil {
+			return m.LastExit.String()
+		}
+	case service == nil:
+	case m.State.Asleep() && service.Autostarts():
+		return "sleeping: a request wakes it"
+	case m.State.Asleep():
+		return "off: auto_start_machines is false"
+	case m.State == machine.Started:
+		if failing := machine.FailingCheck(m.Checks); failing != nil {
+			return failing.Output
+		}
+		return "ready"
+	}
+	return "-"
+}

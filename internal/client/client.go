@@ -1,0 +1,96 @@
+// Package client calls a node's API. An error from the API is an *api.Error.
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"rouse/internal/api"
+)
+
+// answerTimeout covers the slowest operation: a drain, a stop and an unpack.
+const answerTimeout = 30 * time.Minute
+
+// Client is safe for concurrent use.
+type Client struct {
+	url, token string
+	http       *http.Client
+}
+
+// New returns a Client for the API at the base URL.
+func New(baseURL, token string) *Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.ResponseHeaderTimeout = answerTimeout
+	return &Client{strings.TrimSuffix(baseURL, "/"), token, &http.Client{Transport: transport}}
+}
+
+// Close closes idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// HasStatus reports whether err is an answer from the API with that status.
+func HasStatus(err error, status int) bool {
+	e, ok := errors.AsType[*api.Error](err)
+	return ok && e.HTTPStatus == status
+}
+
+// open returns the body of a successful answer, which the caller closes.
+func (c *Client) open(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization", "Bearer "+c.token)
+	resp, err := c.http.Do(req)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return nil, fmt.Errorf("no answer from the API at %s: %w", c.url, failed.Err)
+	} else if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode < 300 {
+		return resp.Body, nil
+	}
+	defer resp.Body.Close()
+	failure := &api.Error{HTTPStatus: resp.StatusCode}
+	if json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(failure) != nil || failure.Message == "" {
+		return nil, fmt.Errorf("%s answered %s, and is not a node's API: check ROUSE_API", c.url, resp.Status)
+	}
+	return nil, failure
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string, body io.Reader) (value T, err error) {
+	answer, err := c.open(ctx, method, path, body)
+	if err != nil {
+		return value, err
+	}
+	defer answer.Close()
+	if err := json.NewDecoder(answer).Decode(&value); err != nil {
+		return value, fmt.Errorf("%s gave an answer that is not the API's: %w", c.url, err)
+	}
+	return value, nil
+}
+
+func post[T, R any](ctx context.Context, c *Client, path string, request R) (value T, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return value, err
+	}
+	return call[T](ctx, c, http.MethodPost, path, bytes.NewReader(body))
+}
+
+func (c *Client) do(ctx context.Context, method, path string) error {
+	answer, err := c.open(ctx, method, path, nil)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, answer)
+	return cmp.Or(err, answer.Close())
+}

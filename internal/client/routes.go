@@ -1,0 +1,122 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"rouse/internal/api"
+	"rouse/internal/machine"
+)
+
+func appPath(app string) string { return "/v1/apps/" + url.PathEscape(app) }
+
+func machinePath(app, id string) string { return appPath(app) + "/machines/" + url.PathEscape(id) }
+
+// Apps lists the apps.
+func (c *Client) Apps(ctx context.Context) ([]api.App, error) {
+	list, err := call[api.AppList](ctx, c, http.MethodGet, "/v1/apps", nil)
+	return list.Apps, err
+}
+
+// App returns one app.
+func (c *Client) App(ctx context.Context, name string) (api.App, error) {
+	return call[api.App](ctx, c, http.MethodGet, appPath(name), nil)
+}
+
+// CreateApp creates an app with no machines.
+func (c *Client) CreateApp(ctx context.Context, name string) (api.App, error) {
+	return post[api.App](ctx, c, "/v1/apps", api.AppRequest{AppName: name})
+}
+
+// DeleteApp destroys an app's machines, and the app.
+func (c *Client) DeleteApp(ctx context.Context, name string) error {
+	return c.do(ctx, http.MethodDelete, appPath(name))
+}
+
+// Upload sends a bundle, and returns its image reference.
+func (c *Client) Upload(ctx context.Context, bundle io.Reader) (string, error) {
+	stored, err := call[api.Bundle](ctx, c, http.MethodPost, "/v1/bundles", bundle)
+	return stored.Image, err
+}
+
+// Machines lists an app's machines, oldest first.
+func (c *Client) Machines(ctx context.Context, app string) ([]api.Machine, error) {
+	return call[[]api.Machine](ctx, c, http.MethodGet, appPath(app)+"/machines", nil)
+}
+
+// Machine returns one machine.
+func (c *Client) Machine(ctx context.Context, app, id string) (api.Machine, error) {
+	return call[api.Machine](ctx, c, http.MethodGet, machinePath(app, id), nil)
+}
+
+// CreateMachine creates a machine.
+func (c *Client) CreateMachine(ctx context.Context, app string, req api.MachineRequest) (api.Machine, error) {
+	return post[api.Machine](ctx, c, appPath(app)+"/machines", req)
+}
+
+// UpdateMachine replaces a machine's config.
+func (c *Client) UpdateMachine(ctx context.Context, app, id string, req api.MachineRequest) (api.Machine, error) {
+	return post[api.Machine](ctx, c, machinePath(app, id), req)
+}
+
+// DestroyMachine destroys a machine; one that is started, only with force.
+func (c *Client) DestroyMachine(ctx context.Context, app, id string, force bool) error {
+	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?force="+strconv.FormatBool(force))
+}
+
+// Action is something that a machine can be told to do.
+type Action string
+
+// The actions. Each has finished when Act returns.
+const (
+	Start   Action = "start"
+	Stop    Action = "stop"
+	Suspend Action = "suspend"
+	Restart Action = "restart"
+)
+
+// Act tells a machine to do something.
+func (c *Client) Act(ctx context.Context, app, id string, action Action) error {
+	return c.do(ctx, http.MethodPost, machinePath(app, id)+"/"+string(action))
+}
+
+// Wait returns when a machine is in the given state, or fails after a minute.
+func (c *Client) Wait(ctx context.Context, app, id string, state machine.State) error {
+	return c.do(ctx, http.MethodGet, machinePath(app, id)+"/wait?state="+string(state))
+}
+
+// Events returns a machine's whole history, newest first.
+func (c *Client) Events(ctx context.Context, app, id string) ([]machine.Event, error) {
+	return call[[]machine.Event](ctx, c, http.MethodGet, machinePath(app, id)+"/events?limit=50", nil)
+}
+
+// LogQuery selects an app's output.
+type LogQuery struct {
+	Machine string
+	Lines   int
+	Follow  bool
+}
+
+// Logs calls each with the lines that the query selects.
+func (c *Client) Logs(ctx context.Context, app string, q LogQuery, each func(machine.LogLine)) error {
+	query := url.Values{"machine": {q.Machine}, "lines": {strconv.Itoa(q.Lines)}, "follow": {strconv.FormatBool(q.Follow)}}
+	stream, err := c.open(ctx, http.MethodGet, appPath(app)+"/logs?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for decoder := json.NewDecoder(stream); ; {
+		var line machine.LogLine
+		if err := decoder.Decode(&line); err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken stream
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("the log stream broke off: %w", err)
+		}
+		each(line)
+	}
+}

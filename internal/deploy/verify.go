@@ -1,0 +1,92 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+	"rouse/internal/plaintext"
+)
+
+const (
+	pollInterval = 20 * time.Millisecond
+	// steadyAfter is how long a machine with no service must stay up.
+	steadyAfter = time.Second
+	// hintAfter is when to say what a slow machine is waiting for.
+	hintAfter  = 3 * time.Second
+	shownLines = 15
+)
+
+// verify waits until a machine that was just launched has shown that it works.
+func (d *Deploy) verify(ctx context.Context, m api.Machine) (err error) {
+	if d.Detach {
+		return nil
+	}
+	began, hinted := time.Now(), false
+	for {
+		elapsed := time.Since(began)
+		waitingFor, failure := judge(m, elapsed)
+		if failure == nil && waitingFor != "" && elapsed >= d.Timeout {
+			failure = fmt.Errorf("was not ready within %s: %s", d.Timeout, waitingFor)
+		}
+		switch {
+		case failure != nil:
+			return fmt.Errorf("machine %s %w%s", m.ID, failure, d.lastOutput(ctx, m))
+		case waitingFor == "":
+			d.say("Machine %s is ready", m.ID)
+			return nil
+		case elapsed >= hintAfter && !hinted:
+			hinted = true
+			d.say("Waiting up to %s for machine %s: %s", d.Timeout, m.ID, waitingFor)
+		}
+		time.Sleep(pollInterval)
+		if m, err = d.Client.Machine(ctx, d.App.Name, m.ID); err != nil {
+			return err
+		}
+	}
+}
+
+// judge returns what the machine has yet to do, or how it failed. Results of
+// checks outlast a sleep, so a machine that has already gone idle passes.
+func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
+	if m.State == machine.Failed || m.State == machine.Restarting {
+		if m.LastExit != nil && !m.LastExit.RequestedStop {
+			return "", errors.New(m.LastExit.String())
+		}
+		return "it is " + string(m.State), nil
+	}
+	if m.Config.Service() == nil {
+		if m.State == machine.Started && elapsed < steadyAfter {
+			return "it has only just started", nil
+		}
+		return "", nil
+	}
+	if failing := machine.FailingCheck(m.Checks); failing != nil && m.State == machine.Stopped {
+		return "", fmt.Errorf("was stopped before it was ready: %s", failing.Output)
+	} else if failing != nil {
+		return failing.Output, nil
+	}
+	if len(m.Checks) == 0 {
+		return "it is " + string(m.State), nil
+	}
+	return "", nil
+}
+
+// lastOutput returns what the machine's latest run printed, as an addendum.
+func (d *Deploy) lastOutput(ctx context.Context, m api.Machine) string {
+	var lines []string
+	// The failure itself is what matters, so a failure to read this is not added.
+	_ = d.Client.Logs(ctx, d.App.Name, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
+		if line.Stream != machine.StreamRouse {
+			lines = append(lines, "\n  | "+plaintext.Escape(line.Text))
+		} else if strings.HasPrefix(line.Text, "started") || strings.HasPrefix(line.Text, "could not start") {
+			lines = nil
+		}
+	})
+	return strings.Join(lines, "")
+}

@@ -1,0 +1,77 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/wakeup"
+)
+
+// DefaultAPI is where a node's API listens unless told otherwise.
+const DefaultAPI = "127.0.0.1:4280"
+
+// Config is how a node is set up.
+type Config struct {
+	Dir, Name, Region, Driver string
+	HTTP, API, Domain         string
+	HeadTimeout               time.Duration
+	SilenceTimeout            time.Duration
+	Logger                    *slog.Logger
+
+	// Tethered machines end with the node, for nodes that are thrown away.
+	Tethered bool
+	// OnWake and OnChange may be nil. OnChange must not block.
+	OnWake   func(wakeup.Wake)
+	OnChange func(machine.Status)
+}
+
+// DefaultConfig returns the defaults of everything but the logger.
+func DefaultConfig() Config {
+	return Config{
+		Dir: defaultDir(), Name: defaultName(), Region: "local", Driver: "process",
+		HTTP: ":8080", API: DefaultAPI, Domain: "localhost",
+		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
+	}
+}
+
+func defaultDir() string {
+	if state := os.Getenv("XDG_STATE_HOME"); state != "" {
+		return filepath.Join(state, "rouse")
+	}
+	if home, err := os.UserHomeDir(); err == nil && os.Geteuid() != 0 {
+		return filepath.Join(home, ".local", "state", "rouse")
+	}
+	return "/var/lib/rouse"
+}
+
+func defaultName() string {
+	hostname, _ := os.Hostname()
+	name, _, _ := strings.Cut(strings.ToLower(hostname), ".")
+	if machine.CheckName("", name) != nil {
+		return "node"
+	}
+	return name
+}
+
+func (c *Config) validate() error {
+	errs := []error{machine.CheckName("--name", c.Name), machine.CheckName("--region", c.Region)}
+	for label := range strings.SplitSeq(strings.ToLower(c.Domain), ".") {
+		if machine.CheckName("", label) != nil {
+			errs = append(errs, fmt.Errorf("--domain %q is not a domain name: write it like apps.example.com", c.Domain))
+			break
+		}
+	}
+	if c.Dir == "" || c.HTTP == "" || c.API == "" {
+		errs = append(errs, errors.New("--dir, --http and --api cannot be empty"))
+	}
+	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
+		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,25 @@
+// Package plaintext makes other people's text safe to show on a terminal.
+package plaintext
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+var colours = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+
+// Escape drops colour codes and spells out every other control character but
+// the tab, so that the text cannot move the cursor or begin a new line.
+func Escape(text string) string {
+	var out strings.Builder
+	for _, r := range colours.ReplaceAllString(text, "") {
+		if unicode.IsControl(r) && r != '\t' {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}

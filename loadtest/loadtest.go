@@ -1,0 +1,88 @@
+// Package loadtest measures Rouse beside its peers and its floors, in one run.
+// It starts a node of its own on loopback, drives it only as a user could, and
+// always ends by itself.
+package loadtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"rouse/internal/example"
+	"rouse/internal/localnode"
+)
+
+// Options sizes a scenario. Every field must be set.
+type Options struct {
+	// Rounds is how often each contender is measured, in turn with the others.
+	Rounds int
+	// Duration and Connections describe one round of the warm scenario.
+	Duration    time.Duration
+	Connections int
+	// Progress gets a line now and then.
+	Progress io.Writer
+}
+
+// Report is a scenario's result. It also marshals as JSON.
+type Report interface {
+	WriteText(w io.Writer)
+}
+
+const (
+	appName = "bench"
+	appHost = appName + ".localhost"
+)
+
+// bench is a scratch directory with a node in it that runs the example app.
+type bench struct {
+	dir     string
+	node    *localnode.Node
+	machine string
+}
+
+// withBench calls run on a new bench, whose node is started through launch, and
+// removes all of it afterwards.
+func withBench(ctx context.Context, launch func(start func() error) error, run func(*bench) error) (err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	b := &bench{}
+	if b.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+	b.node = &localnode.Node{Command: []string{self}, Dir: b.dir}
+	if err := launch(b.node.Start); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.node.Close()) }()
+
+	app := filepath.Join(b.dir, "app")
+	if err := example.WriteApp(app, appName, `auto_stop_machines = "suspend"`); err != nil {
+		return err
+	}
+	if err := b.node.Deploy(ctx, app); err != nil {
+		return err
+	}
+	machines, err := b.node.Client.Machines(ctx, appName)
+	if err != nil {
+		return err
+	}
+	b.machine = machines[0].ID
+	return run(b)
+}
+
+func (o Options) validate() error {
+	if o.Rounds < 1 || o.Rounds > 100_000 || o.Connections < 1 || o.Connections > 4096 || o.Duration <= 0 || o.Duration > time.Hour {
+		return fmt.Errorf("a run has 1 to 100000 rounds, 1 to 4096 connections and up to 1h a round, not %d, %d and %s",
+			o.Rounds, o.Connections, o.Duration)
+	}
+	return nil
+}
+
+func milliseconds(microseconds int64) float64 { return float64(microseconds) / 1000 }
