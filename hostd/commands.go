@@ -24,7 +24,7 @@ func (h *Host) Create(app, name string, config machine.Config, launch bool) (mac
 		if err := h.add(m); err != nil {
 			return err
 		}
-		err := m.perform(intent{Operation: opCreate, Source: machine.SourceUser, Run: runIf(launch)})
+		err := m.perform(intent{Operation: opCreate, Source: machine.SourceUser, Launch: launch})
 		if m.loggedSpec == nil {
 			h.remove(m)
 			m.State = machine.Destroyed // for callers that found it meanwhile
@@ -47,20 +47,36 @@ func (h *Host) Update(ctx context.Context, id, version string, config machine.Co
 		_ = h.bundles.Claim(m.spec.Config.Image)
 		next := *m.spec
 		next.Version, next.Config, next.UpdatedAt = machine.NewVersion(), config, time.Now().UTC()
-		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Run: runIf(launch)})
+		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Launch: launch})
 	})
 }
 
 // Start runs a machine, unless it runs already. It does not wait for readiness.
-func (h *Host) Start(ctx context.Context, id string, source machine.Source) error {
+func (h *Host) Start(ctx context.Context, id string) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
 		if m.State == machine.Started {
 			return nil
 		}
-		return m.perform(intent{Operation: opStart, Source: source, Run: machine.NewVersion()})
+		return m.perform(intent{Operation: opStart, Source: machine.SourceUser, Launch: true})
 	})
 	return err
 }
+
+// Wake is Start for a request that is waiting, so it is recorded afterwards. A
+// sleeping machine's last entry stands for the intent: after a crash, the host
+// asks the driver whether the machine woke, and finishes the start if it did.
+func (h *Host) Wake(ctx context.Context, id string) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if !m.State.Asleep() {
+			return nil
+		}
+		m.Intent = wakeIntent
+		return m.proceed()
+	})
+	return err
+}
+
+var wakeIntent = intent{Operation: opStart, Source: machine.SourceProxy, Launch: true}
 
 // Suspend freezes a started machine, which keeps its memory.
 func (h *Host) Suspend(ctx context.Context, id string) error {
@@ -92,7 +108,7 @@ func (h *Host) Sleep(ctx context.Context, id string, epoch uint64, how machine.A
 // Restart ends a machine's run, if it has one, and starts a new one.
 func (h *Host) Restart(ctx context.Context, id string, how machine.Stop) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
-		return m.perform(intent{Operation: opRestart, Source: machine.SourceUser, Stop: how, Run: machine.NewVersion()})
+		return m.perform(intent{Operation: opRestart, Source: machine.SourceUser, Stop: how, Launch: true})
 	})
 	return err
 }
@@ -148,11 +164,4 @@ func (h *Host) accept(config *machine.Config) error {
 		return err
 	}
 	return h.driver.Accept(config)
-}
-
-func runIf(launch bool) string {
-	if launch {
-		return machine.NewVersion()
-	}
-	return ""
 }

@@ -1,7 +1,7 @@
 // Package hostd runs one host's machines, and is the only source of truth for
-// them. Every operation is a list of named steps. Its intent is in the log
-// before the first step runs, so an operation that was accepted finishes, if
-// need be after a crash. Machines keep running while the daemon is down.
+// them. Every operation is a list of named steps. The log says enough before
+// the first step runs for the operation to finish, if need be after a crash.
+// Machines keep running while the daemon is down.
 package hostd
 
 import (

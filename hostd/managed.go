@@ -24,6 +24,7 @@ type managed struct {
 	loggedSpec *machine.Spec
 	unlogged   []machine.Event
 	instance   driver.Instance // nil without a run, and until the run is adopted
+	inherited  bool            // from an earlier daemon, and not yet adopted
 	stopChecks context.CancelFunc
 	timer      *time.Timer // calls tend when there will be work
 	stalls     int         // tries in a row that did not finish the intent

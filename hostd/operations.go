@@ -80,5 +80,5 @@ func (name operationName) definition() (op operation, known bool) {
 	return op, true
 }
 
-func hasRun(m *managed) bool   { return m.Run != "" }
-func needsRun(m *managed) bool { return m.Run == "" && m.Intent.Run != "" }
+func hasRun(m *managed) bool   { return m.Live }
+func needsRun(m *managed) bool { return !m.Live && m.Intent.Launch }

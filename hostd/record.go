@@ -19,8 +19,11 @@ var (
 type progress struct {
 	State machine.State `json:"state"`
 	Since time.Time     `json:"since"`
-	// Run names the machine's processes, and is empty when it has none.
-	Run      string        `json:"run,omitempty"`
+	// Run numbers the machine's latest run, and Live says that it has not ended.
+	// The next run's number is thus on disk before it begins, which is what
+	// makes a repeated launch harmless and an unrecorded one possible to find.
+	Run      uint64        `json:"run,omitempty"`
+	Live     bool          `json:"live,omitempty"`
 	RunSince time.Time     `json:"run_since,omitzero"`
 	Failures int           `json:"failures,omitempty"`
 	RetryAt  time.Time     `json:"retry_at,omitzero"`
@@ -35,11 +38,10 @@ type intent struct {
 	Source    machine.Source `json:"source"`
 	// Done is the last step that has finished.
 	Done string `json:"done,omitempty"`
-	// Run is the name for a run that the operation may launch, or empty if it
-	// must not. Fixing it beforehand is what makes a repeated launch harmless.
-	Run  string        `json:"run,omitempty"`
-	Stop machine.Stop  `json:"stop,omitzero"`
-	Next *machine.Spec `json:"next,omitempty"`
+	// Launch lets the operation begin a new run.
+	Launch bool          `json:"launch,omitempty"`
+	Stop   machine.Stop  `json:"stop,omitzero"`
+	Next   *machine.Spec `json:"next,omitempty"`
 }
 
 func (p *progress) busy() bool { return p.Intent.Operation != "" }

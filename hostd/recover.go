@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,7 +44,7 @@ func (h *Host) loadMachine(id string) error {
 		return fmt.Errorf("the entries of machine %s are incomplete", id)
 	}
 	m := h.newManaged(specs[0], latest[0])
-	m.loggedSpec = m.spec
+	m.loggedSpec, m.inherited = m.spec, true
 	if _, known := m.Intent.Operation.definition(); m.busy() && !known {
 		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
 	}
@@ -54,16 +55,45 @@ func (h *Host) loadMachine(id string) error {
 // those that still run, learns how the others ended, and resumes unfinished
 // operations. An operation on a machine waits for that machine's recovery.
 func (h *Host) Recover() {
-	var unsettled []*managed
+	var active, atRest []*managed
 	for _, m := range h.all() {
 		m.turn <- struct{}{}
 		m.publish()
 		if hasRun(m) || m.busy() || !m.State.Settled() {
-			unsettled = append(unsettled, m)
+			active = append(active, m)
+		} else {
+			atRest = append(atRest, m)
 		}
 		<-m.turn
 	}
-	for _, m := range unsettled {
+	for _, m := range active {
 		h.spawn(m.tend)
 	}
+	h.spawn(func() {
+		for _, m := range atRest { // there may be thousands, and each is quick
+			m.tend()
+		}
+	})
+}
+
+// adopt takes over what an earlier daemon left of the machine, including a wake
+// that it had no time to record.
+func (m *managed) adopt(ctx context.Context) (err error) {
+	var woke bool
+	if hasRun(m) {
+		instance, err := m.host.driver.Adopt(ctx, m.onDisk(m.spec), m.Run)
+		if err != nil {
+			return err
+		}
+		m.attach(instance)
+		m.publish()
+		woke = !m.exited() && !instance.FoundSuspended()
+	} else if woke, err = m.host.driver.Launched(m.onDisk(m.spec), m.Run+1); err != nil {
+		return err
+	}
+	if woke && m.State.Asleep() && !m.busy() {
+		m.Intent = wakeIntent
+	}
+	m.inherited, m.stalls = false, 0
+	return nil
 }

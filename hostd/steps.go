@@ -49,21 +49,20 @@ func (m *managed) prepareNext() error {
 
 func (m *managed) launch() error {
 	return m.within(driverTimeout, func(ctx context.Context) error {
-		instance, err := m.host.driver.Launch(ctx, m.onDisk(m.spec), m.Intent.Run)
+		instance, err := m.host.driver.Launch(ctx, m.onDisk(m.spec), m.Run+1)
 		if err != nil && m.host.ctx.Err() != nil {
 			return err
 		}
-		m.RunSince = time.Now().UTC()
+		m.Run, m.RunSince = m.Run+1, time.Now().UTC()
 		if err != nil {
 			if err := m.applyExit(machine.Exit{Code: -1, Error: err.Error(), ExitedAt: m.RunSince}); err != nil {
 				return err
 			}
 			return abandon(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
 		}
-		m.Run, m.RetryAt = m.Intent.Run, time.Time{}
+		m.Live, m.RetryAt = true, time.Time{}
 		m.attach(instance)
-		// Requests need not wait for the commit that follows: the intent has it.
-		return m.become(machine.Started)
+		return m.become(machine.Started) // requests need not wait for the commit that follows
 	})
 }
 

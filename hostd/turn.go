@@ -33,12 +33,14 @@ func (m *managed) withTurn(ctx context.Context, act func() error) error {
 	return act()
 }
 
-// catchUp adopts a run that this daemon has not met, finishes an unfinished
+// catchUp adopts what an earlier daemon left running, finishes an unfinished
 // operation, and records an exit that nobody asked for.
 func (m *managed) catchUp() error {
-	if err := m.adopt(); err != nil {
-		m.stalls++
-		return err
+	if m.inherited {
+		if err := m.within(driverTimeout, m.adopt); err != nil {
+			m.stalls++
+			return fmt.Errorf("adopt machine %s: %w", m.spec.ID, err)
+		}
 	}
 	if m.busy() {
 		// An operation that ends in failure is in the history, and is over.
@@ -56,22 +58,6 @@ func (m *managed) catchUp() error {
 	return nil
 }
 
-func (m *managed) adopt() error {
-	if !hasRun(m) || m.instance != nil {
-		return nil
-	}
-	return m.within(driverTimeout, func(ctx context.Context) error {
-		instance, err := m.host.driver.Adopt(ctx, m.onDisk(m.spec), m.Run)
-		if err != nil {
-			return fmt.Errorf("adopt machine %s: %w", m.spec.ID, err)
-		}
-		m.stalls = 0
-		m.attach(instance)
-		m.publish()
-		return nil
-	})
-}
-
 // tend does what is due without anybody asking: catching up, and restarts.
 func (m *managed) tend() {
 	err := m.withTurn(m.host.ctx, func() error {
@@ -80,7 +66,7 @@ func (m *managed) tend() {
 		}
 		// This keeps the timer from spinning if not even the intent can be recorded.
 		m.RetryAt = time.Now().Add(backOff(m.Failures))
-		return m.perform(intent{Operation: opStart, Source: machine.SourceHost, Run: machine.NewVersion()})
+		return m.perform(intent{Operation: opStart, Source: machine.SourceHost, Launch: true})
 	})
 	// An abandoned operation was logged as it ended.
 	if err != nil && m.host.ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) && !errors.As(err, &abandoned{}) {

@@ -169,5 +169,5 @@ func (r *wakeReport) WriteText(w io.Writer) {
 	_ = table.Flush()
 	fmt.Fprintf(w, "\nAt the median, stopped is %+.2f ms on a direct exec, and suspended %+.2f ms on running.\n",
 		r.Stopped.P50-r.DirectExec.P50, r.Suspended.P50-r.Warm.P50)
-	fmt.Fprintf(w, "Each includes one durable commit, which took %.2f ms on average.\n", r.Commit)
+	fmt.Fprintf(w, "A durable commit, which no wake waits for, took %.2f ms on average.\n", r.Commit)
 }

@@ -18,7 +18,7 @@ import (
 // Host runs the machines. It reports what comes of a call through Observe. The
 // context bounds only the wait for the machine's earlier operations.
 type Host interface {
-	Start(ctx context.Context, id string, source machine.Source) error
+	Wake(ctx context.Context, id string) error
 	// Sleep does nothing if the machine has changed state since epoch.
 	Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error
 }

@@ -69,7 +69,7 @@ func later(a, b time.Time) time.Time {
 func (g *Gate) start(s *slot, id string) {
 	ctx, cancel := context.WithTimeout(g.gates.ctx, wakeTurnTimeout)
 	defer cancel()
-	err := g.gates.host.Start(ctx, id, machine.SourceProxy)
+	err := g.gates.host.Wake(ctx, id)
 	// The status tells of a program that would not run and a machine that has gone.
 	hostFailed := err != nil && !errors.Is(err, machine.ErrLaunch) && !errors.Is(err, machine.ErrNotFound)
 	if hostFailed && g.gates.ctx.Err() == nil {

@@ -156,7 +156,7 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, err
 }
 
 func (s *Server) startMachine(r *http.Request, status machine.Status) (Started, error) {
-	return Started{PreviousState: status.State}, s.Host.Start(r.Context(), status.ID, machine.SourceUser)
+	return Started{PreviousState: status.State}, s.Host.Start(r.Context(), status.ID)
 }
 
 func (s *Server) suspendMachine(r *http.Request, status machine.Status) (OK, error) {

@@ -17,7 +17,7 @@ func loadtestCommand() *cobra.Command {
 	return group(&cobra.Command{
 		Use:   "loadtest SCENARIO",
 		Short: "Measure a node that the test starts on loopback",
-		Long:  "Measure a node that the test starts on loopback. Its state is under $TMPDIR,\nso that file system's sync time is part of every wake.",
+		Long:  "Measure a node that the test starts on loopback. Its state is under $TMPDIR.",
 	}, warm, wake)
 }
 

@@ -26,12 +26,15 @@ type Driver interface {
 	Accept(config *machine.Config) error
 	// Prepare does all the slow work for a version, and disturbs no other.
 	Prepare(ctx context.Context, m Machine) error
-	// Launch begins the run with the given name. A name runs once: if it has
-	// begun already, Launch returns that instance, which may have exited.
-	Launch(ctx context.Context, m Machine, run string) (Instance, error)
+	// Launch begins the run with the given number. If it has begun already,
+	// Launch returns that instance, which may have exited.
+	Launch(ctx context.Context, m Machine, run uint64) (Instance, error)
+	// Launched reports whether an earlier daemon began the run. If it did not,
+	// nothing that daemon set in motion will.
+	Launched(m Machine, run uint64) (bool, error)
 	// Adopt finds a run that an earlier daemon launched. One that has ended,
 	// even without a trace, is returned as an instance that has exited.
-	Adopt(ctx context.Context, m Machine, run string) (Instance, error)
+	Adopt(ctx context.Context, m Machine, run uint64) (Instance, error)
 	// Prune removes what was prepared for every version but this one.
 	Prune(m Machine) error
 	// Remove removes all that the machine has, its directory included.
@@ -44,6 +47,8 @@ type Driver interface {
 type Instance interface {
 	// Addr is where the host reaches the machine's service.
 	Addr() string
+	// FoundSuspended reports whether Adopt found the instance suspended.
+	FoundSuspended() bool
 	Suspend(ctx context.Context) error
 	Resume(ctx context.Context) error
 	// Signal resumes the instance if need be, and signals its main process.

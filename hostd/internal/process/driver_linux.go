@@ -73,7 +73,7 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 }
 
 // Launch implements driver.Driver.
-func (d *Driver) Launch(ctx context.Context, m driver.Machine, run string) (driver.Instance, error) {
+func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	return instance(d.launcher.Launch(ctx, supervisor.Program{
 		Dir:      m.Dir,
 		Run:      run,
@@ -85,8 +85,13 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run string) (driv
 	}))
 }
 
+// Launched implements driver.Driver.
+func (d *Driver) Launched(m driver.Machine, run uint64) (bool, error) {
+	return supervisor.Launched(m.Dir, run)
+}
+
 // Adopt implements driver.Driver.
-func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run string) (driver.Instance, error) {
+func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	if err := os.MkdirAll(m.Dir, 0o700); err != nil { // so that one removed by hand can be destroyed
 		return nil, err
 	}

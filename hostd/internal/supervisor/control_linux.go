@@ -51,7 +51,7 @@ func (r *run) attach(l *link, tethered bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.links[l] = struct{}{}
-	_ = l.report(report{Kind: reportRunning, Run: r.program.Run, Port: int(r.port)}) // the read below fails too
+	_ = l.report(report{Kind: reportRunning, Run: r.program.Run, Port: int(r.port), Frozen: r.frozen != nil}) // the read below fails too
 	go func() {
 		for c := (command{}); l.decoder.Decode(&c) == nil; c = (command{}) {
 			done := report{Kind: reportDone, ID: c.ID}

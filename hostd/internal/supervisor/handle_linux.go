@@ -19,6 +19,7 @@ import (
 type Handle struct {
 	link    *link
 	addr    string
+	frozen  bool
 	lastID  atomic.Uint64
 	answers chan report
 	reading sync.WaitGroup
@@ -32,6 +33,7 @@ func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
 	h := &Handle{
 		link:    l,
 		addr:    net.JoinHostPort("127.0.0.1", strconv.Itoa(greeting.Port)),
+		frozen:  greeting.Frozen,
 		answers: make(chan report, 1),
 		exited:  make(chan struct{}),
 	}
@@ -50,7 +52,7 @@ func exitedHandle(exit machine.Exit) *Handle {
 }
 
 // read receives reports, and returns whether the supervisor has finished.
-func (h *Handle) read(dir, run string) bool {
+func (h *Handle) read(dir string, run uint64) bool {
 	defer h.link.conn.Close()
 	for {
 		var r report
@@ -76,7 +78,7 @@ func (h *Handle) read(dir, run string) bool {
 
 // endOf tells how a run whose supervisor is gone ended. If the supervisor was
 // killed, the main process died with it, and the others are killed here.
-func endOf(dir, run string) machine.Exit {
+func endOf(dir string, run uint64) machine.Exit {
 	if stored, ok := readRecord(dir, exitName, run); ok {
 		return stored.Exit
 	}
@@ -90,6 +92,9 @@ func endOf(dir, run string) machine.Exit {
 
 // Addr returns the loopback address with the program's PORT.
 func (h *Handle) Addr() string { return h.addr }
+
+// FoundSuspended reports whether the tree was frozen when the daemon connected.
+func (h *Handle) FoundSuspended() bool { return h.frozen }
 
 // Exited is closed when the run has ended.
 func (h *Handle) Exited() <-chan struct{} { return h.exited }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -144,52 +143,4 @@ func (s *spare) discard() {
 	s.link.conn.Close()
 	_ = s.cmd.Process.Kill() // it may have exited
 	_ = s.cmd.Wait()
-}
-
-// Attach finds a run that some daemon launched in dir.
-func Attach(ctx context.Context, dir, run string) (*Handle, error) {
-	for {
-		lock, err := lockRun(dir)
-		if err == nil {
-			defer unlockRun(lock)
-			return exitedHandle(endOf(dir, run)), nil
-		} else if !errors.Is(err, errLocked) {
-			return nil, err
-		}
-		// A supervisor that is starting or finishing has the lock but no socket.
-		handle, err := dial(ctx, dir)
-		if err == nil {
-			return handle, nil
-		}
-		select {
-		case <-ctx.Done():
-			return nil, fmt.Errorf("the supervisor in %s does not answer: %w", dir, err)
-		case <-time.After(2 * time.Millisecond):
-		}
-	}
-}
-
-func dial(ctx context.Context, dir string) (handle *Handle, err error) {
-	err = withSocketPath(dir, func(path string) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
-		if err != nil {
-			return err
-		}
-		l := newLink(conn)
-		greeting, err := l.greeting(ctx)
-		if err != nil {
-			conn.Close()
-			return err
-		}
-		handle = newHandle(l, nil, dir, greeting)
-		return nil
-	})
-	return handle, err
-}
-
-// greeting reads a supervisor's first report, by ctx's deadline.
-func (l *link) greeting(ctx context.Context) (r report, err error) {
-	deadline, _ := ctx.Deadline()
-	err = errors.Join(l.conn.SetReadDeadline(deadline), l.decoder.Decode(&r), l.conn.SetReadDeadline(time.Time{}))
-	return r, err
 }

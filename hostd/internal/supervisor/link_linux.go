@@ -5,6 +5,8 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const sendTimeout = 5 * time.Second
@@ -26,6 +28,18 @@ func linkFromFile(file *os.File) (*link, error) {
 		return nil, err
 	}
 	return newLink(conn), nil
+}
+
+// hungUp reports whether the other end has closed.
+func (l *link) hungUp() (gone bool) {
+	raw, err := l.conn.(*net.UnixConn).SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) {
+			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+			gone = n > 0
+		})
+	}
+	return gone || err != nil
 }
 
 func (l *link) command(c command) error {

@@ -57,7 +57,7 @@ func supervise() error {
 	}
 	r := &run{program: *launch.Program, port: port, logs: logfile.NewWriter(launch.Program.LogDir)}
 	if err = portErr; err == nil {
-		err = r.start()
+		err = r.start(daemon)
 	}
 	switch {
 	case errors.Is(err, errLocked):

@@ -36,9 +36,9 @@ const (
 
 // Program is what a supervisor runs.
 type Program struct {
-	// Dir is the machine's directory, and Run the name of this run.
+	// Dir is the machine's directory, and Run the number of this run.
 	Dir     string   `json:"dir"`
-	Run     string   `json:"run"`
+	Run     uint64   `json:"run"`
 	LogDir  string   `json:"log_dir"`
 	WorkDir string   `json:"work_dir"`
 	Args    []string `json:"args"`
@@ -82,7 +82,8 @@ type report struct {
 	Version int           `json:"version"`
 	Kind    reportKind    `json:"kind"`
 	ID      uint64        `json:"id,omitempty"`
-	Run     string        `json:"run,omitempty"`
+	Run     uint64        `json:"run,omitempty"`
+	Frozen  bool          `json:"frozen,omitempty"`
 	Port    int           `json:"port,omitempty"`
 	Error   string        `json:"error,omitempty"`
 	Exit    *machine.Exit `json:"exit,omitempty"`
@@ -91,14 +92,14 @@ type report struct {
 // record is the content of run.json and of exit.json.
 type record struct {
 	Version int          `json:"version"`
-	Run     string       `json:"run"`
+	Run     uint64       `json:"run"`
 	PID     int          `json:"pid,omitempty"`
 	BootID  string       `json:"boot_id,omitempty"`
 	Exit    machine.Exit `json:"exit,omitzero"`
 }
 
 // readRecord returns the named file's record if it is about the given run.
-func readRecord(dir, name, run string) (r record, ok bool) {
+func readRecord(dir, name string, run uint64) (r record, ok bool) {
 	data, err := os.ReadFile(filepath.Join(dir, name))
 	ok = err == nil && json.Unmarshal(data, &r) == nil && r.Run == run
 	return r, ok

@@ -40,12 +40,15 @@ type run struct {
 }
 
 // start launches the program, unless the run has been launched before.
-func (r *run) start() (err error) {
+func (r *run) start(daemon *link) (err error) {
 	if r.lock, err = lockRun(r.program.Dir); err != nil {
 		return err
 	}
 	if _, ended := readRecord(r.program.Dir, exitName, r.program.Run); ended {
 		err = errLocked
+	} else if daemon.hungUp() {
+		// The next daemon may have looked before the lock was taken.
+		err = errors.New("the node stopped during the launch")
 	} else {
 		r.pid, r.stdout, r.stderr, err = spawn(r.program, r.port)
 	}
