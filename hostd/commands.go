@@ -76,7 +76,7 @@ func (h *Host) Wake(ctx context.Context, id string) error {
 	return err
 }
 
-var wakeIntent = intent{Operation: opStart, Source: machine.SourceProxy, Launch: true}
+var wakeIntent = intent{Operation: opWake, Source: machine.SourceProxy, Launch: true}
 
 // Suspend freezes a started machine, which keeps its memory.
 func (h *Host) Suspend(ctx context.Context, id string) error {

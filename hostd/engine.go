@@ -36,7 +36,7 @@ func (m *managed) proceed() error {
 	op, _ := m.Intent.Operation.definition()
 	for s, more := m.nextStep(op); more; {
 		if err := m.runStep(s); errors.As(err, &abandoned{}) {
-			return cmp.Or(m.finish("", err), err)
+			return cmp.Or(m.finish(operation{event: op.event}, err), err)
 		} else if err != nil {
 			return m.stalled(err)
 		}
@@ -47,7 +47,7 @@ func (m *managed) proceed() error {
 			}
 		}
 	}
-	return m.finish(op.rest, nil)
+	return m.finish(op, nil)
 }
 
 func (m *managed) nextStep(op operation) (step, bool) {
@@ -77,9 +77,9 @@ func (m *managed) runStep(s step) error {
 }
 
 // finish records the end of the intent, which failure cut short if it is set.
-func (m *managed) finish(rest machine.State, failure error) error {
-	if rest != "" && !hasRun(m) && m.State != machine.Destroyed {
-		if err := m.become(rest); err != nil {
+func (m *managed) finish(op operation, failure error) error {
+	if op.rest != "" && !hasRun(m) && m.State != machine.Destroyed {
+		if err := m.become(op.rest); err != nil {
 			return m.stalled(err)
 		}
 	}
@@ -90,7 +90,8 @@ func (m *managed) finish(rest machine.State, failure error) error {
 		}
 		m.host.remove(m)
 	} else {
-		m.addEventFor(in, failure)
+		m.addEventFor(in, op, failure)
+		time.Sleep(op.recordAfter)
 		m.Intent = intent{}
 		if err := m.commit(); err != nil {
 			m.Intent, m.unlogged = in, earlier
@@ -105,13 +106,12 @@ func (m *managed) finish(rest machine.State, failure error) error {
 	return nil
 }
 
-func (m *managed) addEventFor(in intent, failure error) {
+func (m *managed) addEventFor(in intent, op operation, failure error) {
 	if in.Operation == opExit {
 		return // endRun has added it
 	}
-	event := machine.Event{Type: string(in.Operation), Status: m.State, Source: in.Source, Timestamp: time.Now().UnixMilli()}
-	if in.Operation == opCreate {
-		event.Type = "launch" // Fly's word
+	event := machine.Event{
+		Type: cmp.Or(op.event, string(in.Operation)), Status: m.State, Source: in.Source, Timestamp: time.Now().UnixMilli(),
 	}
 	if failure != nil {
 		event.Error = failure.Error()

@@ -1,6 +1,10 @@
 package hostd
 
-import "rouse/internal/machine"
+import (
+	"time"
+
+	"rouse/internal/machine"
+)
 
 // operationName and the steps' names are stored in the log, so they never change.
 type operationName string
@@ -8,6 +12,7 @@ type operationName string
 const (
 	opCreate  operationName = "create"
 	opStart   operationName = "start"
+	opWake    operationName = "wake"
 	opSuspend operationName = "suspend"
 	opStop    operationName = "stop"
 	opRestart operationName = "restart"
@@ -20,6 +25,11 @@ type operation struct {
 	steps []step
 	// rest is the state in which the operation leaves a machine that has no run.
 	rest machine.State
+	// event is the type of its entry in the history, if that is not its name.
+	event string
+	// recordAfter puts off the final commit, which would compete for the CPU
+	// with the very request that the operation was for.
+	recordAfter time.Duration
 }
 
 // step is one repeatable action.
@@ -37,19 +47,19 @@ func (name operationName) definition() (op operation, known bool) {
 	var (
 		signal = step{"signal", hasRun, "", (*managed).signal}
 		reap   = step{"reap", hasRun, "", (*managed).reap}
+		resume = step{"resume", hasRun, machine.Starting, (*managed).resume}
 		launch = step{"launch", needsRun, machine.Starting, (*managed).launch}
 	)
 	switch name {
 	case opCreate:
-		op = operation{rest: machine.Created, steps: []step{
+		op = operation{rest: machine.Created, event: "launch", steps: []step{
 			{"prepare", nil, "", (*managed).prepareFirst},
 			launch,
 		}}
 	case opStart:
-		op = operation{steps: []step{
-			{"resume", hasRun, machine.Starting, (*managed).resume},
-			launch,
-		}}
+		op = operation{steps: []step{resume, launch}}
+	case opWake:
+		op = operation{steps: []step{resume, launch}, event: "start", recordAfter: 25 * time.Millisecond}
 	case opSuspend:
 		op = operation{steps: []step{
 			drain(machine.Suspending),

@@ -23,7 +23,7 @@ import (
 
 const (
 	// quiet comes before every sample, so that all begin on an idle server.
-	quiet = 50 * time.Millisecond
+	quiet = 100 * time.Millisecond
 	// floorPoll is shorter than the host's own pause between readiness probes.
 	floorPoll = 50 * time.Microsecond
 )

@@ -22,9 +22,8 @@ func Launched(dir string, run uint64) (bool, error) {
 		return false, err
 	}
 	defer unlockRun(lock)
-	_, began := readRecord(dir, runName, run)
-	_, ended := readRecord(dir, exitName, run)
-	return began || ended, nil
+	_, begun := readRecord(dir, runName, run)
+	return begun, nil
 }
 
 // Attach finds a run that some daemon launched in dir.

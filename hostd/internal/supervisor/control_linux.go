@@ -1,11 +1,9 @@
 package supervisor
 
 import (
-	"encoding/json"
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -15,16 +13,8 @@ import (
 	"rouse/internal/machine"
 )
 
-// listen makes the run known and reachable to later daemons.
+// listen makes the run reachable to later daemons.
 func (r *run) listen() error {
-	// Not synced: after a power cut there is nothing left to clean up.
-	data, err := json.Marshal(record{Version: version, Run: r.program.Run, PID: os.Getpid(), BootID: bootID()})
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(r.program.Dir, runName), data, 0o600); err != nil {
-		return err
-	}
 	return withSocketPath(r.program.Dir, func(path string) error {
 		_ = os.Remove(path) // left by a supervisor that was killed
 		listener, err := net.Listen("unix", path)

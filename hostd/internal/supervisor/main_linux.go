@@ -72,8 +72,12 @@ func supervise() error {
 
 // warmCodecs has encoding/json build its reflection caches.
 func warmCodecs() {
-	data, _ := json.Marshal(command{Program: &Program{}})
-	_ = json.Unmarshal(data, &command{})
-	_ = json.Unmarshal([]byte("{}"), &record{})
-	_, _ = json.Marshal(report{})
+	warm(command{Program: &Program{}})
+	warm(report{})
+	warm(record{BootID: bootID()})
+}
+
+func warm[T command | report | record](message T) {
+	data, _ := json.Marshal(message)
+	_ = json.Unmarshal(data, &message)
 }

@@ -5,18 +5,19 @@
 //
 // A machine's directory holds:
 //
-//	run.lock      locked for as long as a supervisor has a run
-//	run.json      who that supervisor is, to clean up if it is killed
-//	control.sock  how a later daemon reaches it
+//	run.json      the latest run and its supervisor, which keeps the file locked
+//	control.sock  how a later daemon reaches that supervisor
 //	exit.json     how the last run ended, written before the lock is let go
 package supervisor
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"rouse/internal/machine"
@@ -28,7 +29,6 @@ const (
 	version = 1
 
 	processName = "rouse-supervisor"
-	lockName    = "run.lock"
 	runName     = "run.json"
 	socketName  = "control.sock"
 	exitName    = "exit.json"
@@ -101,20 +101,21 @@ type record struct {
 // readRecord returns the named file's record if it is about the given run.
 func readRecord(dir, name string, run uint64) (r record, ok bool) {
 	data, err := os.ReadFile(filepath.Join(dir, name))
-	ok = err == nil && json.Unmarshal(data, &r) == nil && r.Run == run
+	// run.json is written over in place, so an older record's tail may follow.
+	ok = err == nil && json.NewDecoder(bytes.NewReader(data)).Decode(&r) == nil && r.Run == run
 	return r, ok
 }
 
-func bootID() string {
+var bootID = sync.OnceValue(func() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return string(id)
-}
+})
 
 var errLocked = errors.New("a supervisor holds the machine")
 
 // lockRun takes a machine's run lock, until the returned file is closed.
 func lockRun(dir string) (*os.File, error) {
-	file, err := os.OpenFile(filepath.Join(dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, runName), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,9 @@ import (
 )
 
 const (
+	// headStart keeps the supervisor's own set-up from competing with a program
+	// that boots quickly. Its output waits in the pipes meanwhile.
+	headStart = 20 * time.Millisecond
 	// sweepTimeout bounds the wait for killed processes to go.
 	sweepTimeout = 10 * time.Second
 	// flushTimeout bounds the wait for a pipe that was passed out of the tree.
@@ -44,16 +47,30 @@ func (r *run) start(daemon *link) (err error) {
 	if r.lock, err = lockRun(r.program.Dir); err != nil {
 		return err
 	}
-	if _, ended := readRecord(r.program.Dir, exitName, r.program.Run); ended {
-		err = errLocked
-	} else if daemon.hungUp() {
-		// The next daemon may have looked before the lock was taken.
-		err = errors.New("the node stopped during the launch")
-	} else {
+	if err = r.claim(daemon); err == nil {
 		r.pid, r.stdout, r.stderr, err = spawn(r.program, r.port)
 	}
 	if err != nil {
+		if !errors.Is(err, errLocked) {
+			_ = r.lock.Truncate(0) // the run has not begun after all
+		}
 		unlockRun(r.lock)
+	}
+	return err
+}
+
+// claim records that the run has begun. It does not sync: a power cut ends the
+// run too, and so leaves nothing to clean up or to launch twice.
+func (r *run) claim(daemon *link) error {
+	if _, begun := readRecord(r.program.Dir, runName, r.program.Run); begun {
+		return errLocked
+	}
+	if daemon.hungUp() { // the next daemon may have looked before the lock was taken
+		return errors.New("the node stopped during the launch")
+	}
+	data, err := json.Marshal(record{Version: version, Run: r.program.Run, PID: os.Getpid(), BootID: bootID()})
+	if err == nil {
+		_, err = r.lock.WriteAt(data, 0)
 	}
 	return err
 }
@@ -62,6 +79,7 @@ func (r *run) start(daemon *link) (err error) {
 func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 	r.links = map[*link]struct{}{}
 	r.attach(daemon, r.program.Tethered)
+	time.Sleep(headStart)
 	if err := r.listen(); err != nil {
 		// No later daemon could reach the program, so it may not stay.
 		r.logs.Note("could not supervise: " + err.Error())
