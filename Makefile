@@ -1,5 +1,6 @@
 PREFIX ?= /usr/local
 GO ?= go
+GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
 
@@ -17,7 +18,7 @@ test:
 lint:
 	$(GO) vet ./...
 	GOOS=darwin $(GO) vet ./cmd/...
-	golangci-lint run
+	$(GOLANGCI_LINT) run
 
 bench: build
 	bin/rouse loadtest warm

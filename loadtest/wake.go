@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os/exec"
 	"strings"
-	"text/tabwriter"
 	"time"
 
-	"github.com/HdrHistogram/hdrhistogram-go"
 	"golang.org/x/sys/unix"
 
+	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/example"
 	"rouse/internal/localnode"
@@ -26,6 +24,8 @@ const (
 	quiet = 100 * time.Millisecond
 	// floorPoll is shorter than the host's own pause between readiness probes.
 	floorPoll = 50 * time.Microsecond
+
+	slowBootRounds = 5
 )
 
 // Wake measures the first request to a stopped and to a suspended machine, each
@@ -56,6 +56,13 @@ func Wake(ctx context.Context, opts Options) (Report, error) {
 				}
 				kind.row.record(took)
 			}
+		}
+		for _, boot := range []time.Duration{50 * time.Millisecond, 300 * time.Millisecond, 1100 * time.Millisecond} {
+			late, err := b.worstLateness(ctx, boot, min(opts.Rounds, slowBootRounds))
+			if err != nil {
+				return err
+			}
+			report.SlowBoots = append(report.SlowBoots, slowBoot{milliseconds(boot.Microseconds()), milliseconds(late.Microseconds())})
 		}
 		metrics, err := b.node.Client.Metrics(ctx)
 		report.Commit = 1000 * metrics["rouse_host_commit_seconds_sum"] / metrics["rouse_host_commit_seconds_count"]
@@ -88,6 +95,32 @@ func ping(ctx context.Context, addr string) (visitor.Answer, error) {
 		err = fmt.Errorf("the answer was %.200q", answer.Body)
 	}
 	return answer, err
+}
+
+// worstLateness makes the app slow to boot, and returns the longest time from
+// its listening to the arrival of the request that woke it.
+func (b *bench) worstLateness(ctx context.Context, boot time.Duration, rounds int) (worst time.Duration, err error) {
+	m, err := b.node.Client.Machine(ctx, appName, b.machine)
+	if err != nil {
+		return 0, err
+	}
+	m.Config.Env[example.BootDelay] = boot.String()
+	for range rounds {
+		stopped := api.MachineRequest{Config: &api.RequestConfig{Config: m.Config}, SkipLaunch: true}
+		if _, err := b.node.Client.UpdateMachine(ctx, appName, b.machine, stopped); err != nil {
+			return 0, err
+		}
+		answer, err := visitor.Get(ctx, b.node.HTTP, appHost, example.AgePath)
+		if err != nil {
+			return 0, err
+		}
+		late, err := time.ParseDuration(answer.Body)
+		if err != nil {
+			return 0, err
+		}
+		worst = max(worst, late)
+	}
+	return worst, nil
 }
 
 // execDirectly times the example app from its exec to its first answer.
@@ -127,47 +160,4 @@ func (b *bench) execDirectly(ctx context.Context) (time.Duration, error) {
 		pause := unix.NsecToTimeval(floorPoll.Nanoseconds()) // time.Sleep would take a millisecond
 		_, _ = unix.Select(0, nil, nil, nil, &pause)
 	}
-}
-
-type wakeReport struct {
-	Scenario   string  `json:"scenario"`
-	Rounds     int     `json:"rounds"`
-	DirectExec wakeRow `json:"direct_exec"`
-	Stopped    wakeRow `json:"stopped"`
-	Warm       wakeRow `json:"warm"`
-	Suspended  wakeRow `json:"suspended"`
-	Commit     float64 `json:"mean_commit_ms"`
-}
-
-type wakeRow struct {
-	P50     float64 `json:"p50_ms"`
-	P90     float64 `json:"p90_ms"`
-	P99     float64 `json:"p99_ms"`
-	samples *hdrhistogram.Histogram
-}
-
-func (r *wakeRow) record(took time.Duration) {
-	if r.samples == nil {
-		r.samples = generator.NewHistogram()
-	}
-	_ = r.samples.RecordValue(took.Microseconds()) // timeouts keep it in range
-	at := func(percentile float64) float64 { return milliseconds(r.samples.ValueAtQuantile(percentile)) }
-	r.P50, r.P90, r.P99 = at(50), at(90), at(99)
-}
-
-func (r *wakeReport) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "wake: %d rounds, from a new connection to the whole answer\n\n", r.Rounds)
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "FIRST REQUEST\tP50\tP90\tP99")
-	row := func(name string, r wakeRow) {
-		fmt.Fprintf(table, "%s\t%.2f ms\t%.2f ms\t%.2f ms\n", name, r.P50, r.P90, r.P99)
-	}
-	row("direct exec, no proxy", r.DirectExec)
-	row("to a stopped machine", r.Stopped)
-	row("to a running machine", r.Warm)
-	row("to a suspended machine", r.Suspended)
-	_ = table.Flush()
-	fmt.Fprintf(w, "\nAt the median, stopped is %+.2f ms on a direct exec, and suspended %+.2f ms on running.\n",
-		r.Stopped.P50-r.DirectExec.P50, r.Suspended.P50-r.Warm.P50)
-	fmt.Fprintf(w, "A durable commit, which no wake waits for, took %.2f ms on average.\n", r.Commit)
 }

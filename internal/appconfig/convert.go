@@ -89,6 +89,9 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 		},
 	}
 	for name, value := range f.Env {
+		if !value.set {
+			return config, fmt.Errorf("env.%s is a table: a variable's value is text, and a name with dots needs quotes", name)
+		}
 		config.Env[name] = value.text
 	}
 	config.Env[machine.EnvProcessGroup] = group

@@ -66,11 +66,14 @@ type wake struct {
 // The types below are structs because the decoder fills a plain string or
 // integer type directly, without asking its UnmarshalText.
 
-// scalar is a string, number or boolean, as text.
-type scalar struct{ text string }
+// scalar is a string, number or boolean, as text. A table leaves it unset.
+type scalar struct {
+	text string
+	set  bool
+}
 
 func (s *scalar) UnmarshalText(text []byte) error {
-	s.text = string(text)
+	s.text, s.set = string(text), true
 	return nil
 }
 

@@ -26,7 +26,12 @@ const (
 	Pong     = "pong\n"
 	// AboutPath answers with the process's id and port.
 	AboutPath = "/about"
+	// AgePath answers with how long the app has been listening.
+	AgePath = "/age"
 )
+
+// BootDelay names a variable that makes the app wait before it listens.
+const BootDelay = "BOOT_DELAY"
 
 // Serve answers on PORT until the process is ended.
 func Serve() error {
@@ -34,10 +39,14 @@ func Serve() error {
 	if port == "" {
 		return errors.New("PORT is not set: this app is meant to be run as a machine")
 	}
+	if delay, err := time.ParseDuration(os.Getenv(BootDelay)); err == nil {
+		time.Sleep(delay)
+	}
 	listener, err := net.Listen("tcp4", "127.0.0.1:"+port)
 	if err != nil {
 		return err
 	}
+	listening := time.Now()
 	fmt.Println("listening on port", port)
 	var visits atomic.Int64
 	server := &fasthttp.Server{IdleTimeout: time.Minute, Handler: func(ctx *fasthttp.RequestCtx) {
@@ -46,6 +55,8 @@ func Serve() error {
 			ctx.SetBodyString(Pong)
 		case AboutPath:
 			fmt.Fprintln(ctx, os.Getpid(), port)
+		case AgePath:
+			fmt.Fprint(ctx, time.Since(listening))
 		case "/":
 			n := visits.Add(1)
 			fmt.Println("visit", n)

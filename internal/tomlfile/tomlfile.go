@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"sort"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -41,19 +42,26 @@ func Read[T any](path string) (value T, unused []Key, err error) {
 		}
 		return value, unused, nil
 	}
-	if wrong, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := wrong.Position()
-		return value, nil, fmt.Errorf("%s:%d: %s\n    %s", path, line, reword(wrong), lineAt(data, line))
-	}
 	if err != nil {
-		return value, nil, fmt.Errorf("%s: %s", path, reword(err))
+		lines := bytes.Split(data, []byte{'\n'})
+		line := lineOf[T](err, lines)
+		return value, nil, fmt.Errorf("%s:%d: %s\n    %.200s", path, line, reword(err), bytes.TrimSpace(lines[line-1]))
 	}
 	return value, nil, nil
 }
 
-func lineAt(data []byte, number int) []byte {
-	lines := bytes.Split(data, []byte{'\n'})
-	return bytes.TrimSpace(lines[min(max(number, 1), len(lines))-1])
+// lineOf finds where decoding failed. The decoder gives no position when a
+// number or a boolean is refused, but it fails the same way on every prefix of
+// the file that holds that line.
+func lineOf[T any](err error, lines [][]byte) int {
+	if wrong, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := wrong.Position()
+		return min(max(line, 1), len(lines))
+	}
+	return 1 + sort.Search(len(lines)-1, func(last int) bool {
+		again := toml.Unmarshal(append(bytes.Join(lines[:last+1], []byte{'\n'}), '\n'), new(T))
+		return again != nil && again.Error() == err.Error()
+	})
 }
 
 var wrongType = regexp.MustCompile(`cannot (?:decode TOML|store an?) (.+?) (?:into|in an?) (?:.* of type )?\*?(\S+)$`)

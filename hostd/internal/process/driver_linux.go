@@ -81,6 +81,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 		WorkDir:  appDir(m),
 		Args:     m.Config.Init.Command(),
 		Env:      environment(m),
+		Marker:   "FLY_MACHINE_VERSION=" + m.Version,
 		Tethered: d.tethered,
 	}))
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -61,18 +62,22 @@ func Thaw(frozen []int) {
 // Kill kills the descendants that root has now.
 func Kill(root int) { signalAll(Descendants(root), syscall.SIGKILL) }
 
-// KillSession kills what is left of a session whose leader has died, with all
-// its descendants.
-func KillSession(leader int) {
+// KillOrphans kills what is left of a tree whose root, a session leader, has
+// died: the processes in its session, those that left it but still have the
+// variable marker (NAME=VALUE) in their environment, and their descendants.
+func KillOrphans(root int, marker string) {
 	all := scan()
-	if slices.ContainsFunc(all, func(p process) bool { return p.pid == leader && p.state != 'Z' }) {
-		return // the number is another process's now
-	}
+	reused := slices.ContainsFunc(all, func(p process) bool { return p.pid == root && p.state != 'Z' })
 	for _, p := range all {
-		if p.session == leader {
+		if p.session == root && !reused || hasVariable(p.pid, marker) {
 			signalAll(append(descendantsAmong(all, p.pid), p.pid), syscall.SIGKILL)
 		}
 	}
+}
+
+func hasVariable(pid int, variable string) bool {
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
+	return variable != "" && slices.Contains(strings.Split(string(environment), "\x00"), variable)
 }
 
 // Descendants returns the descendants of root, parents first.

@@ -84,7 +84,7 @@ func endOf(dir string, run uint64) machine.Exit {
 	}
 	exit := machine.Exit{Code: -1, ExitedAt: time.Now().UTC(), Error: "its server restarted"}
 	if owner, ok := readRecord(dir, runName, run); ok && owner.BootID == bootID() {
-		proctree.KillSession(owner.PID)
+		proctree.KillOrphans(owner.PID, owner.Marker)
 		exit.Error = "its supervisor was killed"
 	}
 	return exit

@@ -44,6 +44,9 @@ type Program struct {
 	Args    []string `json:"args"`
 	// Env is the whole environment, but for PORT, which the supervisor adds.
 	Env []string `json:"env"`
+	// Marker is an entry of Env that no other program has. It identifies the
+	// processes that outlive a supervisor that was killed.
+	Marker string `json:"marker"`
 	// Tethered ends the program when the daemon that launched it goes away.
 	Tethered bool `json:"tethered"`
 }
@@ -94,6 +97,7 @@ type record struct {
 	Version int          `json:"version"`
 	Run     uint64       `json:"run"`
 	PID     int          `json:"pid,omitempty"`
+	Marker  string       `json:"marker,omitempty"`
 	BootID  string       `json:"boot_id,omitempty"`
 	Exit    machine.Exit `json:"exit,omitzero"`
 }

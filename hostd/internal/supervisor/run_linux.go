@@ -68,7 +68,7 @@ func (r *run) claim(daemon *link) error {
 	if daemon.hungUp() { // the next daemon may have looked before the lock was taken
 		return errors.New("the node stopped during the launch")
 	}
-	data, err := json.Marshal(record{Version: version, Run: r.program.Run, PID: os.Getpid(), BootID: bootID()})
+	data, err := json.Marshal(record{Version: version, Run: r.program.Run, PID: os.Getpid(), Marker: r.program.Marker, BootID: bootID()})
 	if err == nil {
 		_, err = r.lock.WriteAt(data, 0)
 	}

@@ -121,7 +121,7 @@ func (b *Body) readChunkSize() error {
 		}
 		return errStarved
 	}
-	line, rest, err := cutLine(buffered, false)
+	line, rest, err := cutLine(buffered)
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (b *Body) readTrailers() error {
 		return errStarved
 	}
 	_, block, _ := bytes.Cut(buffered[:size], []byte{'\n'})
-	trailers, err := splitFields(nil, block, false)
+	trailers, err := splitFields(nil, block)
 	if err != nil {
 		return Malformed("its trailers are not valid")
 	}

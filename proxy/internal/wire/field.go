@@ -98,25 +98,23 @@ func trim(b []byte) []byte {
 // maxFields keeps a head of tiny lines from costing many times its size.
 const maxFields = 1000
 
-// cutLine returns the first line of b, which must hold a line feed. Unless
-// lenient, the line must end in CRLF: parsers disagree on a bare line feed.
-func cutLine(b []byte, lenient bool) (line, rest []byte, err error) {
+// Parsers disagree on whether a bare line feed ends a line.
+const errBareLineFeed = Malformed("a line ends in a bare line feed")
+
+// cutLine returns the first line of b, which must hold a line feed.
+func cutLine(b []byte) (line, rest []byte, err error) {
 	end := bytes.IndexByte(b, '\n')
-	line, rest = b[:end], b[end+1:]
-	if end > 0 && line[end-1] == '\r' {
-		return line[:end-1], rest, nil
+	if end == 0 || b[end-1] != '\r' {
+		return nil, nil, errBareLineFeed
 	}
-	if !lenient {
-		return nil, nil, Malformed("a line ends in a bare line feed")
-	}
-	return line, rest, nil
+	return b[:end-1], b[end+1:], nil
 }
 
 // splitFields appends the fields of a block that ends in an empty line. It
 // refuses the forms that fasthttp accepts and other parsers read differently.
-func splitFields(fields []Field, block []byte, lenient bool) ([]Field, error) {
+func splitFields(fields []Field, block []byte) ([]Field, error) {
 	for {
-		line, rest, err := cutLine(block, lenient)
+		line, rest, err := cutLine(block)
 		if err != nil || len(line) == 0 {
 			return fields, err
 		}

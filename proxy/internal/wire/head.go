@@ -37,7 +37,7 @@ type head struct {
 }
 
 // read takes the next head off c, and returns its first line.
-func (h *head) read(c *Conn, lenient bool) (firstLine []byte, err error) {
+func (h *head) read(c *Conn) (firstLine []byte, err error) {
 	size := blockSize(c.Buffered(), 0)
 	for size == 0 {
 		searched := len(c.Buffered())
@@ -56,9 +56,13 @@ func (h *head) read(c *Conn, lenient bool) (firstLine []byte, err error) {
 	}
 	h.bytes = append(h.bytes[:0], c.Buffered()[:size]...)
 	c.Discard(size)
-	firstLine, block, err := cutLine(h.bytes, lenient)
+	return h.split()
+}
+
+func (h *head) split() (firstLine []byte, err error) {
+	firstLine, block, err := cutLine(h.bytes)
 	if err == nil {
-		h.Fields, err = splitFields(h.Fields[:0], block, lenient)
+		h.Fields, err = splitFields(h.Fields[:0], block)
 	}
 	return firstLine, err
 }

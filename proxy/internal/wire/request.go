@@ -28,7 +28,7 @@ func (r *Request) Read(c *Conn, timeout time.Duration) error {
 	if !isToken(c.Buffered()[:1]) { // such as TLS, which would never reach an empty line
 		return Malformed("it is not plain HTTP")
 	}
-	line, err := r.read(c, false)
+	line, err := r.read(c)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"errors"
 	"net/http"
 )
 
@@ -16,7 +17,12 @@ type Response struct {
 // Read reads the next response head, interim or final. It returns io.EOF if the
 // connection ends before the first byte.
 func (r *Response) Read(c *Conn, forHead bool) error {
-	line, err := r.read(c, true)
+	line, err := r.read(c)
+	if err != nil && errors.Is(err, errBareLineFeed) {
+		// Small hand-written servers do this, and the client gets proper lines.
+		r.bytes = bytes.ReplaceAll(bytes.ReplaceAll(r.bytes, []byte("\r\n"), []byte("\n")), []byte("\n"), []byte("\r\n"))
+		line, err = r.split()
+	}
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,69 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - exhaustive
+    - gocritic
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    depguard:
+      rules:
+        # The top-level packages meet only in internal/node, except that proxy
+        # imports wakeup, and loadtest starts the binary.
+        hostd:
+          files: ["**/hostd/**"]
+          deny: [{pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+        wakeup:
+          files: ["**/wakeup/**"]
+          deny: [{pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
+        proxy:
+          files: ["**/proxy/**"]
+          deny: [{pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+        loadtest:
+          files: ["**/loadtest/**"]
+          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/internal/node}]
+        product:
+          files: ["!$test"]
+          deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}]
+    errcheck:
+      # Closing what was only read, and printing. Written files check Close.
+      exclude-functions:
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (net.Conn).Close
+        - (net.Listener).Close
+        - (*net.conn).Close
+        - (*net.TCPListener).Close
+        - (*os.File).Close
+        - syscall.Close
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    exhaustive:
+      default-signifies-exhaustive: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: dot-imports
+          arguments: [{allowedPackages: [rouse/internal/testenv]}]
+    staticcheck:
+      dot-import-whitelist: [rouse/internal/testenv]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

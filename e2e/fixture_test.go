@@ -1,0 +1,270 @@
+//go:build linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/localnode"
+	"rouse/internal/machine"
+	"rouse/internal/testapp"
+	. "rouse/internal/testenv"
+)
+
+// binary is rouse, built with the race detector if the tests were.
+var binary string
+
+func TestMain(m *testing.M) {
+	testapp.Main()
+	dir, err := os.MkdirTemp("", "rouse-e2e-*")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	binary = filepath.Join(dir, "rouse")
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
+		panic(string(output))
+	}
+	// The tests must not find, or disturb, a `rouse dev` or a node of the user's.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ROUSE_") && name != "ROUSE_TEST_STRICT" {
+			os.Unsetenv(name)
+		}
+	}
+	os.Setenv("XDG_CACHE_HOME", dir)
+	os.Setenv("GORACE", "atexit_sleep_ms=0")
+	m.Run()
+}
+
+// node is a running `rouse node`.
+type node struct {
+	*localnode.Node
+	t *testing.T
+	// web reaches the node whatever host a URL names.
+	web *http.Client
+}
+
+func newNode(t *testing.T, flags ...string) *node {
+	t.Helper()
+	return newNodeWith(t, []string{binary}, flags...)
+}
+
+func newNodeWith(t *testing.T, command []string, flags ...string) *node {
+	t.Helper()
+	t.Parallel()
+	n := &node{Node: &localnode.Node{Command: command, Dir: TempDir(t), Flags: flags}, t: t}
+	n.web = &http.Client{Timeout: 2 * Patience, Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", n.HTTP)
+		},
+		ExpectContinueTimeout: Patience,
+	}}
+	Check(t, n.Start())
+	t.Cleanup(func() {
+		n.web.CloseIdleConnections()
+		err := n.Close()
+		if err != nil || strings.Contains(n.Log(), "after a panic") {
+			t.Errorf("the node did not end well: %v", err)
+		}
+		if log := n.Log(); t.Failed() {
+			t.Logf("the end of the node's log:\n%s", log[max(0, len(log)-4000):])
+		}
+	})
+	return n
+}
+
+// rouse runs a command that has to succeed, and returns what it printed.
+func (n *node) rouse(args ...string) string {
+	n.t.Helper()
+	output, err := n.Rouse(n.t.Context(), args...).CombinedOutput()
+	if err != nil {
+		n.t.Fatalf("rouse %s: %v: %s", strings.Join(args, " "), err, output)
+	}
+	return string(output)
+}
+
+func (n *node) metric(series string) float64 {
+	n.t.Helper()
+	samples, err := n.Client.Metrics(n.t.Context())
+	Check(n.t, err)
+	return samples[series]
+}
+
+// app is a deployed app.
+type app struct {
+	*node
+	name, dir string
+	diary     testapp.Diary
+}
+
+// settings are lines for the tables of the test app's config.
+type settings struct{ top, env, service, wake string }
+
+// newApp writes the test app's directory.
+func (n *node) newApp(name string, s settings) *app {
+	n.t.Helper()
+	a := &app{node: n, name: name, dir: n.t.TempDir(), diary: testapp.Diary(filepath.Join(n.Dir, name+".diary"))}
+	Check(n.t, testapp.Link(a.dir))
+	a.configure(s)
+	return a
+}
+
+func (a *app) configure(s settings) {
+	a.t.Helper()
+	WriteFiles(a.t, a.dir, map[string]string{"rouse.toml": fmt.Sprintf(
+		"app = %q\n%s\n[processes]\napp = %q\n[env]\nDIARY = %q\nHOLD_FILE = %q\nCRASH_FILE = %q\nSICK_FILE = %q\n%s\n[wake]\n%s\n[http_service]\n%s\n",
+		a.name, s.top, strings.Join(testapp.Command, " "), a.diary, a.path("hold"), a.path("crash"), a.path("sick"), s.env, s.wake, s.service)})
+}
+
+func (n *node) deploy(name string, s settings) *app {
+	n.t.Helper()
+	a := n.newApp(name, s)
+	n.rouse("deploy", a.dir)
+	return a
+}
+
+const (
+	stops    = "auto_stop_machines = 'stop'\n"
+	suspends = "auto_stop_machines = 'suspend'\n"
+)
+
+func (a *app) path(name string) string { return filepath.Join(a.Dir, a.name+"."+name) }
+
+// raise creates one of the files that the test app looks for, until lower.
+func (a *app) raise(name string) (lower func()) {
+	a.t.Helper()
+	Check(a.t, os.WriteFile(a.path(name), nil, 0o600))
+	return func() { Check(a.t, os.Remove(a.path(name))) }
+}
+
+func (a *app) machines() []api.Machine {
+	a.t.Helper()
+	machines, err := a.Client.Machines(a.t.Context(), a.name)
+	Check(a.t, err)
+	return machines
+}
+
+func (a *app) machine() api.Machine {
+	a.t.Helper()
+	return a.machines()[0]
+}
+
+func (a *app) act(action client.Action) {
+	a.t.Helper()
+	Check(a.t, a.Client.Act(a.t.Context(), a.name, a.machine().ID, action))
+}
+
+func (a *app) await(state machine.State) {
+	a.t.Helper()
+	Check(a.t, a.Client.Wait(a.t.Context(), a.name, a.machine().ID, state))
+}
+
+func (a *app) awaitGate(gauge string, want int) {
+	a.t.Helper()
+	series := fmt.Sprintf(`rouse_gate_%s_requests{app=%q}`, gauge, a.name)
+	Eventually(a.t, fmt.Sprint(series, " is ", want), func() bool { return a.metric(series) == float64(want) })
+}
+
+// events returns the first machine's events of one type, newest first.
+func (a *app) events(kind string) []machine.Event {
+	a.t.Helper()
+	events, err := a.Client.Events(a.t.Context(), a.name, a.machine().ID)
+	Check(a.t, err)
+	return slices.DeleteFunc(events, func(e machine.Event) bool { return e.Type != kind })
+}
+
+func (a *app) url(path string) string { return "http://" + a.name + ".localhost" + path }
+
+// answer is a response. One that never came has status 0, and the error as body.
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// request may be called from any goroutine. fields alternates names and values.
+func (a *app) request(method, path string, body io.Reader, fields ...string) answer {
+	req, err := http.NewRequestWithContext(a.t.Context(), method, a.url(path), body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	for field := range slices.Chunk(fields, 2) {
+		req.Header.Set(field[0], field[1])
+	}
+	return read(a.web.Do(req))
+}
+
+func read(resp *http.Response, err error) answer {
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	return answer{resp.StatusCode, resp.Header, string(text)}
+}
+
+func (a *app) ok(got answer) answer {
+	a.t.Helper()
+	if got.status != http.StatusOK {
+		a.t.Errorf("got %d %.300q, want 200", got.status, got.body)
+	}
+	return got
+}
+
+func (a *app) get(path string) answer {
+	a.t.Helper()
+	return a.ok(a.request(http.MethodGet, path, nil))
+}
+
+func (a *app) post(id int) answer {
+	return a.request(http.MethodPost, fmt.Sprint("/sum?id=", id), strings.NewReader("body"))
+}
+
+func (a *app) refused(got answer, code string, text ...string) {
+	a.t.Helper()
+	if got.status != http.StatusServiceUnavailable || got.header.Get("Rouse-Error") != code || got.header.Get("Retry-After") == "" {
+		a.t.Errorf("got %d %v %q, want 503 with %s and Retry-After", got.status, got.header, got.body, code)
+	}
+	Contains(a.t, got.body, text...)
+}
+
+// wokeFrom returns the desc of the response's Server-Timing.
+func (got answer) wokeFrom() string {
+	_, from, _ := strings.Cut(got.header.Get("Server-Timing"), ";desc=")
+	return from
+}
+
+// wantPosts checks that the app saw the POSTs 0 to n-1 once each, in order.
+func (a *app) wantPosts(n int) {
+	a.t.Helper()
+	want := make([]string, n)
+	for i := range want {
+		want[i] = fmt.Sprint(i)
+	}
+	Equal(a.t, "the POSTs that the app saw", strings.Join(a.diary.Entries("POST"), " "), strings.Join(want, " "))
+}
+
+// background runs a request, and returns the wait for its answer.
+func background(request func() answer) func() answer {
+	result := make(chan answer, 1)
+	go func() { result <- request() }()
+	return func() answer { return <-result }
+}

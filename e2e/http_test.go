@@ -1,0 +1,72 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"rouse/internal/client"
+	. "rouse/internal/testenv"
+)
+
+// Package proxy tests what each side sees byte by byte. These need a real app.
+
+func TestEscapedPathsArriveUnchanged(t *testing.T) {
+	const target = "/a%2Fb//c?x=%20;y"
+	a := newNode(t).deploy("paths", settings{})
+	a.act(client.Stop)
+	Equal(t, "cold", a.get(target).body, target)
+	Equal(t, "warm", a.get(target).body, target)
+}
+
+func TestConnectionsThatTheAppClosesFailNoRequest(t *testing.T) {
+	a := newNode(t).deploy("hasty", settings{env: "KEEP_ALIVE = '100ms'"})
+	sweep(30, 90*time.Millisecond, 110*time.Millisecond, func(int) { a.get("/") })
+	sweep(30, 90*time.Millisecond, 110*time.Millisecond, func(i int) { a.ok(a.post(i)) })
+	for i := 30; i < 40; i++ {
+		a.get("/")
+		a.act([]client.Action{client.Suspend, client.Stop}[i%2])
+		a.ok(a.post(i))
+	}
+	a.wantPosts(40)
+}
+
+func TestEchoesAreNeverCutShort(t *testing.T) {
+	a := newNode(t).deploy("echo", settings{})
+	var senders sync.WaitGroup
+	for sender := range 2 {
+		body := make([]byte, 1<<20)
+		_, _ = rand.NewChaCha8([32]byte{byte(sender)}).Read(body)
+		senders.Go(func() {
+			for i := range 1000 {
+				if got := a.request(http.MethodPut, "/echo", bytes.NewReader(body)); got.body != string(body) {
+					t.Errorf("echo %d: got %d with %d bytes: %.80q", i, got.status, len(got.body), got.body)
+					return
+				}
+			}
+		})
+	}
+	senders.Wait()
+}
+
+func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
+	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=48:48", binary}).deploy("crowded", settings{})
+	var conns []net.Conn
+	for range 100 {
+		conn, err := net.Dial("tcp", a.HTTP)
+		Check(t, err)
+		conns = append(conns, conn)
+	}
+	Eventually(t, "descriptors run out", func() bool { return strings.Contains(a.Log(), "too many open files") })
+	for _, conn := range conns {
+		conn.Close()
+	}
+	Eventually(t, "requests are served again", func() bool { return a.request(http.MethodGet, "/", nil).status == http.StatusOK })
+}

@@ -1,0 +1,208 @@
+//go:build linux
+
+package hostd
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+
+	"rouse/internal/bundle"
+	"rouse/internal/machine"
+	"rouse/internal/testapp"
+	. "rouse/internal/testenv"
+	"rouse/internal/visitor"
+)
+
+func TestMain(m *testing.M) {
+	Main()
+	testapp.Main()
+	crashingDaemonMain()
+	goleak.VerifyTestMain(m)
+}
+
+// openGate is a gate with no requests. The real one meets the host in e2e.
+type openGate struct{}
+
+func (openGate) Observe(machine.Status)                {}
+func (openGate) Drain(context.Context, string, string) {}
+
+func openHost(dir string, fault func(string) error) (*Host, error) {
+	h, err := Open(Options{
+		Dir: dir, Name: "host-1", Region: "ams", Driver: "process", Gate: openGate{},
+		Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(), fault: fault,
+	})
+	if err == nil {
+		h.Recover()
+	}
+	return h, err
+}
+
+// fixture is a host with the real process driver and the test app's bundle.
+type fixture struct {
+	*Host
+	t     *testing.T
+	dir   string
+	image string
+	diary testapp.Diary
+	fault atomic.Pointer[func(point string) error]
+}
+
+func newFixture(t *testing.T) *fixture {
+	t.Helper()
+	t.Parallel()
+	root := TempDir(t)
+	f := &fixture{t: t, dir: filepath.Join(root, "host"), diary: testapp.Diary(filepath.Join(root, "diary"))}
+	f.open()
+	t.Cleanup(func() {
+		f.fault.Store(nil)
+		if f.Host == nil {
+			f.open()
+		}
+		for _, status := range f.List("app") {
+			Check(t, f.Destroy(context.Background(), status.ID, true))
+		}
+		f.close()
+	})
+	f.image = f.upload(map[string]string{"greeting": "hello"})
+	return f
+}
+
+func (f *fixture) open() {
+	f.t.Helper()
+	var err error
+	f.Host, err = openHost(f.dir, func(point string) error {
+		if fault := f.fault.Load(); fault != nil {
+			return (*fault)(point)
+		}
+		return nil
+	})
+	Check(f.t, err)
+}
+
+func (f *fixture) close() {
+	f.t.Helper()
+	Check(f.t, f.Close())
+	f.Host = nil
+}
+
+func (f *fixture) upload(files map[string]string) string {
+	f.t.Helper()
+	dir := f.t.TempDir()
+	WriteFiles(f.t, dir, files)
+	Check(f.t, testapp.Link(dir))
+	var packed bytes.Buffer
+	_, err := bundle.Pack(&packed, dir)
+	Check(f.t, err)
+	image, err := f.AddBundle(f.t.Context(), &packed)
+	Check(f.t, err)
+	return image
+}
+
+func (f *fixture) config(env map[string]string) machine.Config {
+	config := machine.Config{
+		Image: f.image, Init: machine.Init{Cmd: testapp.Command},
+		Env: map[string]string{"DIARY": string(f.diary)}, Services: []machine.Service{{}},
+	}
+	maps.Copy(config.Env, env)
+	return config
+}
+
+// launch creates a machine and waits until it is ready.
+func (f *fixture) launch(config machine.Config) string {
+	f.t.Helper()
+	status, err := f.Create("app", "", config, true)
+	Check(f.t, err)
+	f.awaitReady(status.ID)
+	return status.ID
+}
+
+func (f *fixture) await(id, what string, reached func(machine.Status) bool) machine.Status {
+	f.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	status, err := f.Wait(ctx, id, reached)
+	if err != nil {
+		f.t.Fatalf("the machine is %s (last exit: %+v), and never became %s: %v", status.State, status.LastExit, what, err)
+	}
+	return status
+}
+
+func (f *fixture) awaitReady(id string) machine.Status {
+	f.t.Helper()
+	return f.await(id, "ready", func(s machine.Status) bool { return s.Ready() })
+}
+
+func (f *fixture) awaitState(id string, state machine.State) machine.Status {
+	f.t.Helper()
+	return f.await(id, string(state), func(s machine.Status) bool { return s.State == state })
+}
+
+// settled returns the status once recovery and every operation have finished.
+func (f *fixture) settled(id string) (machine.Status, error) {
+	return f.command(context.Background(), id, func(*managed) error { return nil })
+}
+
+func (f *fixture) get(id, path string) string {
+	f.t.Helper()
+	answer, err := visitor.Get(context.Background(), f.awaitReady(id).Addr, "app", path)
+	Check(f.t, err)
+	return answer.Body
+}
+
+func (f *fixture) pid(id string) int {
+	f.t.Helper()
+	pid, err := strconv.Atoi(f.get(id, "/pid"))
+	Check(f.t, err)
+	return pid
+}
+
+// exitWith makes the app at addr exit.
+func exitWith(addr string, code int) {
+	_, _ = visitor.Get(context.Background(), addr, "app", "/exit?code="+strconv.Itoa(code))
+}
+
+// history returns the types of a machine's events, oldest first.
+func (f *fixture) history(id string) string {
+	f.t.Helper()
+	_, err := f.settled(id)
+	Check(f.t, err)
+	events, err := f.Events(id, 50)
+	Check(f.t, err)
+	var types []string
+	for _, event := range slices.Backward(events) {
+		types = append(types, event.Type)
+	}
+	return strings.Join(types, " ")
+}
+
+func (f *fixture) output(id string) (lines []string) {
+	f.t.Helper()
+	Check(f.t, f.Logs(context.Background(), LogQuery{App: "app", Machine: id, Lines: 10_000}, func(batch []machine.LogLine) error {
+		for _, line := range batch {
+			lines = append(lines, line.Text)
+		}
+		return nil
+	}))
+	return lines
+}
+
+func (f *fixture) files(id string) []string {
+	entries, _ := os.ReadDir(filepath.Join(f.dir, "machines", id))
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}

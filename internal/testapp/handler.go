@@ -1,0 +1,85 @@
+package testapp
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+func handler() http.Handler {
+	booted := time.Now()
+	var count atomic.Int64
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if exists("SICK_FILE") || time.Since(booted) < duration("UNREADY_FOR") {
+			http.Error(w, "not ready", http.StatusBadGateway)
+			return
+		}
+		if r.Method == http.MethodPost {
+			note("POST %s", r.URL.Query().Get("id"))
+		}
+		w.Header().Set("Machine", os.Getenv("FLY_MACHINE_ID"))
+		wait, _ := time.ParseDuration(r.URL.Query().Get("for"))
+		switch r.URL.Path {
+		case "/health":
+			note("check ok")
+		case "/count": // shows whether memory survived
+			fmt.Fprint(w, count.Add(1))
+		case "/pid":
+			fmt.Fprint(w, os.Getpid())
+		case "/env":
+			fmt.Fprint(w, strings.Join(os.Environ(), "\n"))
+		case "/sum":
+			sum := sha256.New()
+			_, _ = io.Copy(sum, r.Body)
+			fmt.Fprintf(w, "%x", sum.Sum(nil))
+		case "/echo":
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			_, _ = io.Copy(w, r.Body)
+		case "/silent":
+			time.Sleep(wait)
+			fmt.Fprint(w, "done")
+		case "/drip":
+			for range 10 {
+				fmt.Fprint(w, ".")
+				_ = http.NewResponseController(w).Flush()
+				time.Sleep(wait / 10)
+			}
+		case "/until": // answers when the file appears
+			note("waiting %s", os.Getenv("FLY_MACHINE_ID"))
+			for _, err := os.Stat(r.URL.Query().Get("file")); err != nil; _, err = os.Stat(r.URL.Query().Get("file")) {
+				time.Sleep(5 * time.Millisecond)
+			}
+			fmt.Fprint(w, "done")
+		case "/ws":
+			echoMessages(w, r)
+		case "/exit":
+			code, _ := strconv.Atoi(r.URL.Query().Get("code"))
+			syscall.Exit(code)
+		default:
+			fmt.Fprint(w, r.RequestURI)
+		}
+	})
+}
+
+func echoMessages(w http.ResponseWriter, r *http.Request) {
+	conn, err := websocket.Accept(w, r, nil)
+	for err == nil {
+		var kind websocket.MessageType
+		var message []byte
+		if kind, message, err = conn.Read(r.Context()); err == nil {
+			err = conn.Write(r.Context(), kind, message)
+		}
+	}
+	if conn != nil {
+		_ = conn.CloseNow()
+	}
+}

@@ -1,0 +1,215 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+	"rouse/wakeup"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// stillHost leaves machines as the test sets them. The real host is in e2e.
+type stillHost struct{}
+
+func (stillHost) Wake(ctx context.Context, _ string) error                      { <-ctx.Done(); return nil }
+func (stillHost) Sleep(context.Context, string, uint64, machine.Autostop) error { return nil }
+
+// fixture is a proxy with a real gate, for one app, "app.test", whose side of
+// each connection the test plays byte by byte.
+type fixture struct {
+	t        *testing.T
+	proxy    *Proxy
+	gates    *wakeup.Gates
+	registry *prometheus.Registry
+	addr     string
+	backend  *net.TCPListener
+	spec     *machine.Spec
+	shutdown func(context.Context) bool
+}
+
+func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
+	t.Helper()
+	t.Parallel()
+	f := &fixture{t: t, registry: prometheus.NewRegistry(), backend: listenOnLoopback(t)}
+	logger := slog.New(slog.DiscardHandler)
+	opts := Options{Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000, Logger: logger, Metrics: f.registry}
+	for _, change := range changes {
+		change(&opts)
+	}
+	f.proxy = New(opts)
+	f.gates = wakeup.NewGates(wakeup.Options{OnGate: f.proxy.SetRoute, Logger: logger, Metrics: f.registry})
+	f.gates.SetHost(stillHost{})
+	f.spec = &machine.Spec{ID: "m", App: "app", Config: machine.Config{Services: []machine.Service{{}}}}
+	f.setState(machine.Started)
+	front := listenOnLoopback(t)
+	f.addr = front.Addr().String()
+	f.proxy.Serve(front)
+
+	var once sync.Once
+	f.shutdown = func(ctx context.Context) (clean bool) {
+		once.Do(func() { clean = f.proxy.Shutdown(ctx) })
+		return clean
+	}
+	t.Cleanup(func() {
+		f.shutdown(t.Context())
+		f.gates.Close()
+		Equal(t, "passes that were never given back", f.metric("rouse_gate_in_flight_requests"), 0)
+	})
+	return f
+}
+
+func listenOnLoopback(t *testing.T) *net.TCPListener {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	Check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+func (f *fixture) setState(state machine.State) {
+	f.gates.Observe(machine.Status{Spec: f.spec, State: state, Booted: true, Addr: f.backend.Addr().String()})
+}
+
+// metric sums a gauge or a counter over its labels.
+func (f *fixture) metric(name string) (sum float64) {
+	families, err := f.registry.Gather()
+	Check(f.t, err)
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			if family.GetName() == name {
+				sum += m.GetGauge().GetValue() + m.GetCounter().GetValue()
+			}
+		}
+	}
+	return sum
+}
+
+func (f *fixture) awaitMetric(name string, want float64) {
+	f.t.Helper()
+	Eventually(f.t, name+" has its value", func() bool { return f.metric(name) == want })
+}
+
+// serveApp has net/http play the app.
+func (f *fixture) serveApp(handler http.HandlerFunc) {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: Patience}
+	go func() { _ = server.Serve(f.backend) }()
+	f.t.Cleanup(func() { server.Close() })
+}
+
+// peer is one end of a connection. In its text, "\n" stands for CRLF and "¶"
+// for a bare line feed.
+type peer struct {
+	t    *testing.T
+	conn *net.TCPConn
+	in   *bufio.Reader
+}
+
+var toWire = strings.NewReplacer("\n", "\r\n", "¶", "\n")
+
+func (f *fixture) newPeer(conn net.Conn, err error) *peer {
+	f.t.Helper()
+	Check(f.t, err)
+	Check(f.t, conn.SetDeadline(time.Now().Add(Patience)))
+	f.t.Cleanup(func() { conn.Close() })
+	return &peer{f.t, conn.(*net.TCPConn), bufio.NewReader(conn)}
+}
+
+// visit connects to the proxy and sends text.
+func (f *fixture) visit(text string) *peer {
+	f.t.Helper()
+	return f.newPeer(net.Dial("tcp", f.addr)).send(text)
+}
+
+// accept takes the proxy's next connection to the app.
+func (f *fixture) accept() *peer {
+	f.t.Helper()
+	Check(f.t, f.backend.SetDeadline(time.Now().Add(Patience)))
+	return f.newPeer(f.backend.Accept())
+}
+
+// wantNoMoreConnections makes a connection of its own, which has to be the next.
+func (f *fixture) wantNoMoreConnections() {
+	f.t.Helper()
+	own := f.newPeer(net.Dial("tcp", f.backend.Addr().String()))
+	Equal(f.t, "the app's next connection", f.accept().conn.RemoteAddr().String(), own.conn.LocalAddr().String())
+}
+
+func (p *peer) send(text string) *peer {
+	p.t.Helper()
+	_, err := io.WriteString(p.conn, toWire.Replace(text))
+	Check(p.t, err)
+	return p
+}
+
+func (p *peer) expect(text string) *peer {
+	p.t.Helper()
+	want := toWire.Replace(text)
+	for i := range len(want) {
+		if c, err := p.in.ReadByte(); err != nil || c != want[i] {
+			rest, _ := p.in.Peek(p.in.Buffered())
+			p.t.Fatalf("got  %.2000q (%v)\nwant %.2000q", want[:i]+string(c)+string(rest), err, want)
+		}
+	}
+	return p
+}
+
+// head reads a head, whatever it says.
+func (p *peer) head() (text string) {
+	p.t.Helper()
+	for !strings.HasSuffix(text, "\r\n\r\n") {
+		line, err := p.in.ReadString('\n')
+		Check(p.t, err)
+		text += line
+	}
+	return strings.ReplaceAll(text, "\r\n", "\n")
+}
+
+func (p *peer) skipHead() *peer {
+	p.t.Helper()
+	p.head()
+	return p
+}
+
+func (p *peer) expectEnd() {
+	p.t.Helper()
+	if rest, err := io.ReadAll(p.in); len(rest) > 0 || err != nil && !strings.Contains(err.Error(), "reset") {
+		p.t.Fatalf("got %.200q and %v, want the connection to end", rest, err)
+	}
+}
+
+// expectFailure reads one of the proxy's own errors, and returns its text.
+func (p *peer) expectFailure(status int, code string) string {
+	p.t.Helper()
+	resp, err := http.ReadResponse(p.in, nil)
+	Check(p.t, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	Check(p.t, err)
+	if resp.StatusCode != status || resp.Header.Get("Rouse-Error") != code {
+		p.t.Fatalf("got %s with %q, want %d with %s", resp.Status, body, status, code)
+	}
+	Equal(p.t, "has Retry-After", resp.Header.Get("Retry-After") != "", status == http.StatusServiceUnavailable)
+	return string(body)
+}
+
+const (
+	get       = "GET / HTTP/1.1\nHost: app.test\n\n"
+	post      = "POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n\nhi"
+	ok        = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok"
+	forwarded = "X-Forwarded-For: 127.0.0.1\nX-Forwarded-Proto: http\nX-Forwarded-Host: app.test\n\n"
+	chunked   = "HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
+)
