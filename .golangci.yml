@@ -38,7 +38,8 @@ linters:
           files: ["!$test"]
           deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}]
     errcheck:
-      # Closing what was only read, and printing. Written files check Close.
+      # Closing what was only read, removing temporary files, and printing.
+      # Code that writes a file checks its Close.
       exclude-functions:
         - (io.Closer).Close
         - (io.ReadCloser).Close
@@ -47,7 +48,10 @@ linters:
         - (*net.conn).Close
         - (*net.TCPListener).Close
         - (*os.File).Close
+        - (io/fs.File).Close
+        - (*os.Root).Close
         - syscall.Close
+        - os.Remove
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln

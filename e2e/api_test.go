@@ -22,7 +22,7 @@ func (n *node) callAs(authorization, method, path, body string) answer {
 	}
 	req.Close = true
 	req.Header.Set("Authorization", authorization)
-	return read(http.DefaultClient.Do(req)) //nolint:bodyclose // read closes it
+	return read(http.DefaultClient.Do(req))
 }
 
 func (n *node) call(method, path, body string) answer {

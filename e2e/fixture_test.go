@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	binary = filepath.Join(dir, "rouse")
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
@@ -43,11 +43,11 @@ func TestMain(m *testing.M) {
 	// The tests must not find, or disturb, a `rouse dev` or a node of the user's.
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ROUSE_") && name != "ROUSE_TEST_STRICT" {
-			os.Unsetenv(name)
+			_ = os.Unsetenv(name)
 		}
 	}
-	os.Setenv("XDG_CACHE_HOME", dir)
-	os.Setenv("GORACE", "atexit_sleep_ms=0")
+	_ = os.Setenv("XDG_CACHE_HOME", dir)
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 	m.Run()
 }
 

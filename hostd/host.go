@@ -6,6 +6,7 @@ package hostd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -82,8 +83,7 @@ func Open(opts Options) (*Host, error) {
 		return nil, err
 	}
 	if h.driver, err = newDriver(opts, h.bundles); err != nil {
-		h.journal.Close()
-		return nil, err
+		return nil, errors.Join(err, h.journal.Close())
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.metrics = newMetrics(h, opts.Metrics)

@@ -142,6 +142,7 @@ func TestWakeWaitsForNoCommit(t *testing.T) {
 					select {
 					case <-served:
 					case <-t.Context().Done():
+						return t.Context().Err()
 					}
 				}
 				return nil

@@ -28,8 +28,7 @@ func (h *Host) load() (err error) {
 		err = errors.Join(err, h.loadMachine(id))
 	}
 	if err != nil {
-		h.journal.Close()
-		return fmt.Errorf("%s cannot be read, and was left untouched: %w", path, err)
+		return fmt.Errorf("%s cannot be read, and was left untouched: %w", path, errors.Join(err, h.journal.Close()))
 	}
 	return nil
 }

@@ -107,7 +107,7 @@ func (f *fixture) awaitMetric(name string, want float64) {
 func (f *fixture) serveApp(handler http.HandlerFunc) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: Patience}
 	go func() { _ = server.Serve(f.backend) }()
-	f.t.Cleanup(func() { server.Close() })
+	f.t.Cleanup(func() { _ = server.Close() })
 }
 
 // peer is one end of a connection. In its text, "\n" stands for CRLF and "¶"

@@ -32,7 +32,7 @@ func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, e
 		_ = app.Flush() // an app that stopped reading may have answered; the read tells
 	} else {
 		body = c.startUpload(app.Conn)
-		defer body.abort()
+		defer func() { _ = body.abort() }() // every return below has its own error
 	}
 
 	if err := c.readFinalHead(app.Conn); err != nil {

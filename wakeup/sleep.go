@@ -18,8 +18,8 @@ const (
 
 // bedtime returns when and how the machine would next be put to sleep if no
 // more requests came, or the zero time if it would not.
-func (s *slot) bedtime(now time.Time) (time.Time, machine.Autostop) {
-	at, how := time.Time{}, s.service.Autostop
+func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
+	how = s.service.Autostop
 	switch state := s.status.State; {
 	case state == machine.Suspended && s.wake.StopAfter > 0:
 		at, how = s.status.Since.Add(s.wake.StopAfter.Std()), machine.AutostopStop

@@ -97,10 +97,10 @@ func TestIgnoredKeysAreNamed(t *testing.T) {
 
 func TestMistakesAreExplained(t *testing.T) {
 	for text, want := range map[string][]string{
-		"":                    {"has no name"},
-		`app = "My_App"`:      {`"My_App"`, "lower-case"},
-		"app = 'a'\n[proces]": {"add [processes]", "proces is ignored"},
-		"app = hello":         {"fly.toml:1:", "app = hello"},
+		"":                   {"has no name"},
+		`app = "My_App"`:     {`"My_App"`, "lower-case"},
+		"app = 'a'\n[procs]": {"add [processes]", "procs is ignored"},
+		"app = hello":        {"fly.toml:1:", "app = hello"},
 		"app = 'a'\nprocesses.app = \"sh -c 'x\"":                     {"quote that is not closed"},
 		"kill_signal = 'SIGFOO'\n" + minimal:                          {"fly.toml:1:", "SIGTERM"},
 		minimal + "[wake]\nidle = \"5\"":                              {"fly.toml:5:", "a number and a unit"},

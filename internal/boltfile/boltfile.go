@@ -102,7 +102,7 @@ func verify(path string, format Format) (err error) {
 	if err != nil {
 		return err
 	}
-	defer db.Close()
+	defer func() { err = errors.Join(err, db.Close()) }()
 	return db.View(func(tx *bolt.Tx) error {
 		if tx.Size() > info.Size() {
 			return errors.New("the file is cut short")

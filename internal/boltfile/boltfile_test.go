@@ -66,7 +66,7 @@ func TestANewerOrBusyFileIsRefused(t *testing.T) {
 
 	db, err := Open(path, newer)
 	Check(t, err)
-	defer db.Close()
 	_, err = Open(path, newer)
 	ErrorContains(t, err, "in use")
+	Check(t, db.Close())
 }

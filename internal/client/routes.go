@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -112,7 +113,7 @@ func (c *Client) Logs(ctx context.Context, app string, q LogQuery, each func(mac
 	defer stream.Close()
 	for decoder := json.NewDecoder(stream); ; {
 		var line machine.LogLine
-		if err := decoder.Decode(&line); err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken stream
+		if err := decoder.Decode(&line); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("the log stream broke off: %w", err)

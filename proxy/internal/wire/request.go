@@ -114,14 +114,14 @@ func AwaitRequest(c *Conn) error {
 	c.readBy = c.dog.Moved().Add(c.dog.limit)
 	defer func() { c.readBy = 0 }()
 	for {
-		buffered := c.Buffered()
-		if len(buffered) == 0 {
+		switch buffered := c.Buffered(); {
+		case len(buffered) == 0:
 			if err := c.Fill(); err != nil {
 				return err
 			}
-		} else if buffered[0] == '\r' || buffered[0] == '\n' {
+		case buffered[0] == '\r' || buffered[0] == '\n':
 			c.Discard(1)
-		} else {
+		default:
 			return nil
 		}
 	}
