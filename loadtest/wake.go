@@ -2,29 +2,21 @@ package loadtest
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"os/exec"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/example"
 	"rouse/internal/localnode"
 	"rouse/internal/visitor"
-	"rouse/loadtest/internal/generator"
 )
 
 const (
 	// quiet comes before every sample, so that all begin on an idle server.
-	quiet = 100 * time.Millisecond
-	// floorPoll is shorter than the host's own pause between readiness probes.
-	floorPoll = 50 * time.Microsecond
-
+	quiet          = 100 * time.Millisecond
 	slowBootRounds = 5
 )
 
@@ -123,20 +115,21 @@ func (b *bench) worstLateness(ctx context.Context, boot time.Duration, rounds in
 	return worst, nil
 }
 
-// execDirectly times the example app from its exec to its first answer.
+// execDirectly times the example app from its exec to its first answer. It
+// learns that the app listens from its output, so no polling slows the floor.
 func (b *bench) execDirectly(ctx context.Context) (time.Duration, error) {
 	port, err := localnode.FreePort()
 	if err != nil {
 		return 0, err
 	}
-	// Dialling from another address keeps the kernel from connecting a socket to
-	// itself, as it may while nothing listens on an ephemeral port.
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
-	addr := "127.0.0.1:" + port
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	app := exec.CommandContext(ctx, b.node.Command[0], example.Command)
 	app.Env = []string{"PORT=" + port}
+	output, err := app.StdoutPipe()
+	if err != nil {
+		return 0, err
+	}
 	time.Sleep(quiet)
 
 	began := time.Now()
@@ -147,17 +140,9 @@ func (b *bench) execDirectly(ctx context.Context) (time.Duration, error) {
 		cancel()
 		_ = app.Wait() // it was killed
 	}()
-	for {
-		conn, err := dialer.DialContext(ctx, "tcp", addr)
-		if err == nil {
-			defer conn.Close()
-			err = generator.Once(conn, appHost, example.PingPath, example.Pong)
-			return time.Since(began), err
-		}
-		if ctx.Err() != nil {
-			return 0, errors.Join(errors.New("the example app did not listen"), err)
-		}
-		pause := unix.NsecToTimeval(floorPoll.Nanoseconds()) // time.Sleep would take a millisecond
-		_, _ = unix.Select(0, nil, nil, nil, &pause)
+	if _, err := output.Read(make([]byte, 1)); err != nil {
+		return 0, fmt.Errorf("the example app did not listen: %w", err)
 	}
+	_, err = ping(ctx, "127.0.0.1:"+port)
+	return time.Since(began), err
 }

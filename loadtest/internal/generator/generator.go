@@ -78,14 +78,6 @@ func (l Load) send(ctx context.Context, end time.Time, record func(time.Duration
 	return nil
 }
 
-// Once sends one request on conn, and checks that its answer is want.
-func Once(conn net.Conn, host, path, want string) error {
-	if err := conn.SetDeadline(time.Now().Add(grace)); err != nil {
-		return err
-	}
-	return newCaller(conn, host, path, want).call()
-}
-
 type caller struct {
 	conn    net.Conn
 	request []byte
