@@ -120,6 +120,9 @@ func splitCommand(line string) ([]string, error) {
 	if len(words) == 0 {
 		return nil, errors.New("is empty")
 	}
+	if strings.ContainsRune(words[0], '\u00a0') { // as text copied from a web page has
+		return nil, errors.New("has a no-break space where a plain one belongs")
+	}
 	return words, nil
 }
 

@@ -91,8 +91,8 @@ func guessCommand(dir string) string {
 		{"server", "./server"},
 		{"server.js", "node server.js"},
 		{"package.json", "npm start"},
-		{"app.py", "python3 app.py"},
-		{"index.html", `sh -c "exec python3 -m http.server --bind 127.0.0.1 $PORT"`},
+		{"app.py", "python3 -u app.py"},
+		{"index.html", `sh -c "exec python3 -u -m http.server --bind 127.0.0.1 $PORT"`},
 	} {
 		if info, err := os.Stat(filepath.Join(dir, guess.file)); err == nil && !info.IsDir() {
 			return guess.command

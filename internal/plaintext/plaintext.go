@@ -11,11 +11,12 @@ import (
 var colours = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 
 // Escape drops colour codes and spells out every other control character but
-// the tab, so that the text cannot move the cursor or begin a new line.
+// the tab, so that the text cannot move the cursor or begin a new line. It
+// spells out no-break spaces too, which look like plain ones.
 func Escape(text string) string {
 	var out strings.Builder
 	for _, r := range colours.ReplaceAllString(text, "") {
-		if unicode.IsControl(r) && r != '\t' {
+		if (unicode.IsControl(r) || r == '\u00a0') && r != '\t' {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {
 			out.WriteRune(r)

@@ -14,6 +14,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"rouse/internal/plaintext"
 )
 
 // Key is a key that the file has and the target type lacks.
@@ -45,7 +47,7 @@ func Read[T any](path string) (value T, unused []Key, err error) {
 	if err != nil {
 		lines := bytes.Split(data, []byte{'\n'})
 		line := lineOf[T](err, lines)
-		return value, nil, fmt.Errorf("%s:%d: %s\n    %.200s", path, line, reword(err), bytes.TrimSpace(lines[line-1]))
+		return value, nil, fmt.Errorf("%s:%d: %s\n    %.200s", path, line, reword(err), plaintext.Escape(string(bytes.TrimSpace(lines[line-1]))))
 	}
 	return value, nil, nil
 }
