@@ -91,8 +91,12 @@ func TestAnAppThatExitsOnBootIsReportedUntilItIsFixed(t *testing.T) {
 	if boots := len(a.diary.Entries("boot")) - before; boots > 1+int(time.Since(began)/(400*time.Millisecond)) {
 		t.Errorf("%d boots in %s", boots, time.Since(began))
 	}
-	a.act(client.Stop) // so that no boot has already seen the fault
 	fix()
+	// A boot that has already seen the fault has to be over first.
+	Eventually(t, "no boot is under way", func() bool {
+		m := a.machine()
+		return m.State == machine.Restarting || len(m.Checks) > 0 && m.Checks[0].Status == machine.CheckPassing
+	})
 	a.get("/")
 }
 

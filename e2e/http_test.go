@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"rouse/internal/client"
 	. "rouse/internal/testenv"
 )
@@ -56,17 +58,35 @@ func TestEchoesAreNeverCutShort(t *testing.T) {
 	senders.Wait()
 }
 
-func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
-	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=48:48", binary}).deploy("crowded", settings{})
+// crowd opens idle connections until the returned function is called.
+func (a *app) crowd() (disperse func()) {
 	var conns []net.Conn
 	for range 100 {
 		conn, err := net.Dial("tcp", a.HTTP)
-		Check(t, err)
+		Check(a.t, err)
 		conns = append(conns, conn)
 	}
-	Eventually(t, "descriptors run out", func() bool { return strings.Contains(a.Log(), "too many open files") })
-	for _, conn := range conns {
-		conn.Close()
+	return func() {
+		for _, conn := range conns {
+			conn.Close()
+		}
 	}
+}
+
+func TestACrowdLeavesDescriptorsForTheHost(t *testing.T) {
+	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=96:96", binary}).deploy("crowded", settings{})
+	disperse := a.crowd()
+	Eventually(t, "the clients have their share", func() bool { return a.metric("rouse_proxy_connections") == 96*3/8 })
+	a.act(client.Restart)
+	disperse()
+	a.get("/")
+}
+
+func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
+	a := newNode(t).deploy("crowded", settings{})
+	Check(t, unix.Prlimit(a.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 48, Max: 48}, nil))
+	disperse := a.crowd()
+	Eventually(t, "descriptors run out", func() bool { return strings.Contains(a.Log(), "too many open files") })
+	disperse()
 	Eventually(t, "requests are served again", func() bool { return a.request(http.MethodGet, "/", nil).status == http.StatusOK })
 }

@@ -75,7 +75,14 @@ func TestNoSleepUnderAResponseOrAStream(t *testing.T) {
 	const idle = 200 * time.Millisecond
 	a := newNode(t).deploy("busy", settings{service: stops, wake: "idle = '200ms'"})
 	for path, want := range map[string]string{"/drip?for=1s": "..........", "/silent?for=1s": "done"} {
-		Equal(t, path, a.get(path).body, want)
+		a.await(machine.Stopped)
+		response := background(func() answer { return a.get(path) })
+		a.awaitGate("in_flight", 1)
+		time.Sleep(2 * idle)
+		if state := a.machine().State; state != machine.Started && a.metric(`rouse_gate_in_flight_requests{app="busy"}`) == 1 {
+			t.Errorf("the machine is %s under %s", state, path)
+		}
+		Equal(t, path, response().body, want)
 	}
 	a.await(machine.Stopped)
 	socket, upgrade := a.openSocket(a.web, "/ws")

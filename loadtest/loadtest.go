@@ -63,7 +63,8 @@ func withBench(ctx context.Context, launch func(start func() error) error, run f
 	defer func() { err = errors.Join(err, b.node.Close()) }()
 
 	app := filepath.Join(b.dir, "app")
-	if err := example.WriteApp(app, appName, `auto_stop_machines = "suspend"`); err != nil {
+	// Auto-stop is off: scenarios choose when it sleeps, and nginx bypasses the gate.
+	if err := example.WriteApp(app, appName, ""); err != nil {
 		return err
 	}
 	if err := b.node.Deploy(ctx, app); err != nil {

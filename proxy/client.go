@@ -118,7 +118,11 @@ func (c *client) route() (*route, wakeup.Ticket, *failure) {
 func (c *client) repeatable() bool { return c.inline && c.req.Safe() }
 
 func (c *client) watch(gone func()) (stop func()) {
-	stopWatching := c.conn.OnHangUp(gone)
+	var allowance *wire.Allowance
+	if c.unread {
+		allowance = c.proxy.heldBodies
+	}
+	stopWatching := c.conn.OnHangUp(allowance, gone)
 	return func() {
 		stopWatching()
 		if c.conn.HungUp() {

@@ -26,25 +26,19 @@ type exchange interface {
 
 var (
 	errNoAnswer = errors.New("the app closed the connection without answering")
-	// errUndelivered means that no app has seen a byte of the exchange.
+	// errUndelivered means that the exchange may safely go back to the gate.
 	errUndelivered = errors.New("the machine took no connection")
 )
 
-// maxRepeats is low because the request itself may be what kills the app.
-const maxRepeats = 2
-
-// dispatch takes an exchange to one of its app's machines. What no app has seen
-// is tried again until the budget ends; what one may have, only if repeatable.
+// dispatch takes an exchange to one of its app's machines, and goes back to the
+// gate, until the budget ends, whenever a machine takes no connection.
 func (p *Proxy) dispatch(r *route, x exchange, ticket wakeup.Ticket) error {
-	for repeats := 0; ; ticket.Again = true {
+	for ; ; ticket.Again = true {
 		pass, err := p.admit(r, x, ticket)
 		if err != nil {
 			return err
 		}
-		err = p.deliver(r.pool(pass.Endpoint), x, pass)
-		if errors.Is(err, errNoAnswer) && x.repeatable() && repeats < maxRepeats {
-			repeats++
-		} else if !errors.Is(err, errUndelivered) {
+		if err := deliver(r.pool(pass.Endpoint), x, pass); !errors.Is(err, errUndelivered) {
 			return err
 		}
 		p.metrics.retries.Inc()
@@ -72,8 +66,10 @@ func (p *Proxy) admit(r *route, x exchange, ticket wakeup.Ticket) (wakeup.Pass, 
 	return wakeup.Pass{}, context.Cause(ctx)
 }
 
-// deliver forwards an exchange on a pass, and gives the pass back.
-func (p *Proxy) deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
+// deliver forwards an exchange on a pass, and gives the pass back. It is sent
+// again only if it is repeatable and a reused connection dropped it. When a new
+// one does, the request itself may be what kills the app.
+func deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
 	var unreachable error
 	defer func() {
 		if unreachable != nil {
@@ -82,7 +78,7 @@ func (p *Proxy) deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error
 			pass.Release()
 		}
 	}()
-	conn, err := pool.Get(wire.Now(), x.repeatable())
+	conn, err := pool.Get(x.repeatable())
 	for err == nil {
 		reused := conn.Reused
 		if err := use(pool, conn, x, pass); !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
@@ -101,7 +97,7 @@ func use(pool *upstream.Pool, conn *upstream.Conn, x exchange, pass wakeup.Pass)
 	reusable := false
 	defer func() {
 		if reusable {
-			pool.Put(conn, wire.Now())
+			pool.Put(conn)
 		} else {
 			conn.Close()
 		}

@@ -1,7 +1,11 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"strings"
@@ -58,10 +62,39 @@ func TestAClientThatLeavesIsNoticed(t *testing.T) {
 	}
 }
 
+func TestAHangUpBehindALargeBodyIsNoticed(t *testing.T) {
+	f := newFixture(t)
+	f.setState(machine.Stopped)
+	for range 30 { // more in all than the node's allowance, which has to come back
+		client := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 9000000\n\n")
+		_, err := client.conn.Write(make([]byte, 9_000_000))
+		Check(t, err)
+		f.awaitMetric(held, 1)
+		client.conn.Close()
+		f.awaitMetric(held, 0)
+	}
+	f.setState(machine.Started)
+	f.wantNoMoreConnections()
+}
+
+func TestABodyTooLargeToReadAheadStillArrivesWhole(t *testing.T) {
+	f := newFixture(t)
+	f.setState(machine.Stopped)
+	body := make([]byte, 30<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
+	client := f.visit(fmt.Sprintf("POST / HTTP/1.1\nHost: app.test\nContent-Length: %d\n\n", len(body)))
+	_, err := client.conn.Write(body[:10<<20])
+	Check(t, err)
+	go func() { _, _ = client.conn.Write(body[10<<20:]) }()
+	f.setState(machine.Started)
+	got, err := io.ReadAll(io.LimitReader(f.accept().skipHead().in, int64(len(body))))
+	Check(t, err)
+	Equal(t, "the body is whole", bytes.Equal(got, body), true)
+}
+
 func TestOnlySafeRequestsAreSentAgain(t *testing.T) {
 	f := newFixture(t)
 	client := f.visit(get)
-	f.accept().skipHead().conn.Close()
 	pooled := f.accept().skipHead().send(ok)
 	client.expect(ok).send(get)
 	pooled.skipHead().conn.Close() // as if its keep-alive ran out just then
@@ -69,20 +102,24 @@ func TestOnlySafeRequestsAreSentAgain(t *testing.T) {
 	client.expect(ok)
 
 	for _, method := range []string{"POST", "PUT", "DELETE", "PATCH"} {
-		client.send(strings.Replace(post, "POST", method, 1))
-		f.accept().skipHead().expect("hi").conn.Close()
+		// Pipelined, so that it follows on the GET's connection at once.
+		client.send(get + strings.Replace(post, "POST", method, 1))
+		app := f.accept().skipHead().send(ok)
+		client.expect(ok)
+		if _, err := app.in.Peek(1); err != nil { // the proxy was slow, and chose a new one
+			app = f.accept()
+		}
+		app.skipHead().expect("hi").conn.Close()
 		client.expectFailure(502, "app_no_answer")
 		f.wantNoMoreConnections()
 	}
 	client.send(get)
-	for range 1 + maxRepeats {
-		f.accept().skipHead().conn.Close()
-	}
+	f.accept().skipHead().conn.Close() // a new connection, so not an idle one's end
 	client.expectFailure(502, "app_no_answer")
 	f.wantNoMoreConnections()
 }
 
-func TestAPostIsNotSentOnASpoiledConnection(t *testing.T) {
+func TestNoRequestIsSentOnASpoiledConnection(t *testing.T) {
 	for name, spoil := range map[string]func(*fixture, *peer){
 		"closed":      func(_ *fixture, app *peer) { app.conn.Close() },
 		"stray bytes": func(_ *fixture, app *peer) { app.send("HTTP/1.1 408 Timeout\n\n") },
@@ -98,6 +135,10 @@ func TestAPostIsNotSentOnASpoiledConnection(t *testing.T) {
 			app := f.accept().skipHead().send(ok)
 			client.expect(ok)
 			spoil(f, app)
+			client.send(get)
+			app = f.accept().skipHead().send(ok)
+			client.expect(ok)
+			spoil(f, app)
 			client.send(post)
 			f.accept().skipHead().expect("hi").send(ok)
 			client.expect(ok)
@@ -105,19 +146,33 @@ func TestAPostIsNotSentOnASpoiledConnection(t *testing.T) {
 	}
 }
 
+// moveToBareSocket makes the app a socket that is bound and not listening: it
+// refuses, and no other test can take its port.
+func (f *fixture) moveToBareSocket() (socket int, addr string) {
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	Check(f.t, err)
+	f.t.Cleanup(func() { syscall.Close(socket) })
+	Check(f.t, syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := syscall.Getsockname(socket)
+	Check(f.t, err)
+	addr = fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
+	f.setState(machine.Stopped)
+	f.gates.Observe(machine.Status{Spec: f.spec, State: machine.Started, Booted: true, Addr: addr})
+	return socket, addr
+}
+
+func TestAFullAcceptQueueIsExplained(t *testing.T) {
+	f := newFixture(t)
+	socket, addr := f.moveToBareSocket()
+	Check(t, syscall.Listen(socket, 0))
+	f.newPeer(net.Dial("tcp", addr)) // takes the queue's only place
+	client := f.visit("GET / HTTP/1.1\nHost: app.test\nRouse-Budget: 200ms\n\n")
+	Contains(t, client.expectFailure(503, "app_not_ready"), "is not accepting connections", "hard_limit")
+}
+
 func TestARefusedDialIsHeldUntilTheBudget(t *testing.T) {
 	f := newFixture(t)
-	// Bound and not listening: it refuses, and no other test can take the port.
-	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
-	Check(t, err)
-	defer syscall.Close(socket)
-	Check(t, syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	bound, err := syscall.Getsockname(socket)
-	Check(t, err)
-	addr := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: bound.(*syscall.SockaddrInet4).Port}
-	f.setState(machine.Stopped)
-	f.gates.Observe(machine.Status{Spec: f.spec, State: machine.Started, Booted: true, Addr: addr.String()})
-
+	f.moveToBareSocket()
 	Contains(t, f.visit("GET / HTTP/1.1\nHost: app.test\nRouse-Budget: 50ms\n\n").expectFailure(503, "app_not_ready"), "nothing listens on port")
 	before := f.metric("rouse_proxy_retries_total")
 	client := f.visit(post)

@@ -89,7 +89,7 @@ func TestHostsAreMatchedLoosely(t *testing.T) {
 	Contains(t, app.head(), "\nHost: APP.Test.:8080\n")
 	app.send(ok)
 	client.expect(ok)
-	for _, host := range []string{"test", "app", "x.app.test", "app.test.evil", "[::1]:80"} {
+	for _, host := range []string{"test", "app", "x.app.test", "app.test.evil", "[::1]:80", "app.test:80,evil.test"} {
 		Contains(t, client.send("GET / HTTP/1.1\nHost: "+host+"\n\n").expectFailure(404, "unknown_host"), host, "APP.test")
 	}
 }

@@ -75,8 +75,9 @@ func (c *client) readFinalHead(app *wire.Conn) error {
 
 func (c *client) relayResponse(app *wire.Conn) error {
 	unsized := c.resp.Length < 0
-	if unsized && c.req.HTTP10 {
-		c.keepAlive = false // closing is the only way to end the body
+	if unsized {
+		c.conn.RequireAcks()
+		c.keepAlive = c.keepAlive && !c.req.HTTP10 // for which only a close ends the body
 	}
 	c.queueResponseFields()
 	if c.resp.Length == wire.UntilClose && !c.req.HTTP10 {
@@ -111,6 +112,7 @@ func (c *client) switchProtocols(app *wire.Conn, body *upload) error {
 	c.conn.QueueString("\r\n")
 	c.status, c.keepAlive = c.resp.Status, false
 	app.Watch(&c.dog, nil) // a half-close is part of the new protocol
+	c.conn.RequireAcks()
 	c.proxy.tunnel(c.conn, app)
 	return nil
 }

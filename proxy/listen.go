@@ -64,6 +64,7 @@ func (p *Proxy) welcome(socket net.Conn) {
 
 func (p *Proxy) dismiss(c *client) {
 	c.conn.Close()
+	c.conn.DropReadAhead()
 	p.mu.Lock()
 	delete(p.clients, c)
 	p.mu.Unlock()

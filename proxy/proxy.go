@@ -16,7 +16,12 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/proxy/internal/wire"
 )
+
+// maxHeldBodyBytes caps the memory for the bodies of all held requests.
+const maxHeldBodyBytes = 256 << 20
 
 // Options configures a Proxy.
 type Options struct {
@@ -35,9 +40,10 @@ type Options struct {
 
 // Proxy is safe for concurrent use.
 type Proxy struct {
-	opts    Options
-	suffix  string // "." and the domain
-	metrics *metrics
+	opts       Options
+	suffix     string // "." and the domain
+	metrics    *metrics
+	heldBodies *wire.Allowance
 
 	routing sync.Mutex // orders changes to routes; requests never take it
 	routes  atomic.Pointer[routeTable]
@@ -58,11 +64,12 @@ type Proxy struct {
 // New returns a Proxy with no routes.
 func New(opts Options) *Proxy {
 	p := &Proxy{
-		opts:    opts,
-		suffix:  "." + strings.ToLower(opts.Domain),
-		seats:   make(chan struct{}, opts.MaxConnections),
-		drain:   make(chan struct{}),
-		clients: map[*client]struct{}{},
+		opts:       opts,
+		suffix:     "." + strings.ToLower(opts.Domain),
+		heldBodies: wire.NewAllowance(maxHeldBodyBytes),
+		seats:      make(chan struct{}, opts.MaxConnections),
+		drain:      make(chan struct{}),
+		clients:    map[*client]struct{}{},
 	}
 	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) })
 	p.routes.Store(&routeTable{})

@@ -37,7 +37,10 @@ func (p *Proxy) SetRoute(app string, gate *wakeup.Gate) {
 
 // findRoute accepts a host with a port, a final dot or capitals.
 func (p *Proxy) findRoute(host []byte) (*route, *failure) {
-	name, _, _ := bytes.Cut(host, []byte{':'})
+	name, port, _ := bytes.Cut(host, []byte{':'})
+	if len(bytes.TrimLeft(port, "0123456789")) > 0 { // the app is told this host, and trusts it
+		return nil, unknownHost(host, p.suffix)
+	}
 	name = bytes.TrimSuffix(name, []byte{'.'})
 	table := *p.routes.Load()
 	if r := table[string(name)]; r != nil {

@@ -102,6 +102,11 @@ func (g *Gate) withdraw(w *waiter) {
 		return
 	}
 	g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
+	for _, s := range g.slots {
+		if !s.status.Booted {
+			s.quietSince = time.Now() // a boot that is wanted goes on
+		}
+	}
 	if g.queue.Len() == 0 {
 		g.reconsiderLocked() // no machine sleeps while requests wait
 	}

@@ -149,10 +149,12 @@ func TestAMachineSleepsWhoeverStartedIt(t *testing.T) {
 	})
 }
 
-func TestAMachineThatNeverBootsIsStoppedAfterTheBudget(t *testing.T) {
+func TestAMachineThatNeverBootsIsStoppedOnceNobodyWaits(t *testing.T) {
 	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostop = machine.AutostopSuspend }, func(h *fakeHost) {
 		h.set("a", machine.Started, nil)
-		pause(30*time.Second - 1)
+		pause(bootAllowance / 2)
+		h.send().wantRefusal(CodeWakeTimeout, 30*time.Second, "")
+		pause(bootAllowance - 1)
 		h.wantCalls("")
 		pause(1)
 		h.wantCalls("stop a")

@@ -14,6 +14,8 @@ const (
 	// and one that is busy with an update may be serving well.
 	sleepTurnTimeout = 50 * time.Millisecond
 	sleepRetry       = time.Second
+	// bootAllowance keeps a short idle time from ending a slow boot.
+	bootAllowance = 2 * time.Minute
 )
 
 // bedtime returns when and how the machine would next be put to sleep if no
@@ -28,8 +30,7 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 	case s.inFlight > 0:
 		at = now.Add(s.wake.Idle.Std())
 	case !s.status.Booted:
-		// A boot gets as long as a request would wait for it.
-		at, how = s.quietSince.Add(max(s.wake.Idle, s.wake.Budget).Std()), machine.AutostopStop
+		at, how = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance)), machine.AutostopStop
 	case !s.status.Ready():
 		// A resume would bring back whatever ails it.
 		at, how = s.quietSince.Add(s.wake.Idle.Std()), machine.AutostopStop

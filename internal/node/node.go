@@ -120,12 +120,12 @@ func listen(flag, addr string) (net.Listener, error) {
 	return listener, nil
 }
 
-// maxConnections keeps a quarter of the descriptors from clients, so that a
-// flood of them leaves some for machines, the log and the API.
+// maxConnections counts two descriptors for a client, and leaves a quarter of
+// them all for supervisors, the log and the API.
 func maxConnections() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	return int(min(limit.Cur, 1<<20) * 3 / 4)
+	return int(min(limit.Cur, 1<<20) * 3 / 8)
 }
 
 func (n *Node) serveAPI(registry *prometheus.Registry) {

@@ -2,7 +2,6 @@
 package upstream
 
 import (
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -11,10 +10,6 @@ import (
 )
 
 const (
-	// dialTimeout is short because a machine is on this host: if it has not
-	// answered, its accept queue is full, and the kernel would wait a second
-	// before it tried again.
-	dialTimeout = 50 * time.Millisecond
 	// trustedIdle is shorter than any app's keep-alive timeout. A connection
 	// idle for longer could be closed just as a request is sent.
 	trustedIdle = 50 * time.Millisecond
@@ -46,26 +41,16 @@ func NewPool(addr string) *Pool { return &Pool{addr: addr} }
 
 // Get returns an idle connection or a new one. A request that cannot be sent
 // twice gets only a connection that is all but certain to be open.
-func (p *Pool) Get(now wire.Instant, repeatable bool) (*Conn, error) {
+func (p *Pool) Get(repeatable bool) (*Conn, error) {
 	for c := p.pop(); c != nil; c = p.pop() {
-		recent := now.Sub(c.idleSince) < trustedIdle
-		if recent && repeatable || (recent || repeatable) && !c.Spoiled() {
+		// Stray bytes from the app would be taken for this request's response.
+		if (repeatable || wire.Now().Sub(c.idleSince) < trustedIdle) && !c.Spoiled() {
 			return c, nil
 		}
 		// Not kept: an app that serves one connection at a time would wait on it.
 		c.Close()
 	}
 	return p.Dial()
-}
-
-// Dial returns a new connection.
-func (p *Pool) Dial() (*Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	socket, err := dialer.Dial("tcp", p.addr)
-	if err != nil {
-		return nil, err
-	}
-	return &Conn{Conn: wire.NewConn(socket)}, nil
 }
 
 func (p *Pool) pop() *Conn {
@@ -80,11 +65,11 @@ func (p *Pool) pop() *Conn {
 	return c
 }
 
-// Put takes back a connection whose last exchange ended cleanly at since.
-func (p *Pool) Put(c *Conn, since wire.Instant) {
+// Put takes back a connection whose last exchange ended cleanly.
+func (p *Pool) Put(c *Conn) {
 	c.Trim()
 	c.Watch(nil, nil)
-	c.Reused, c.idleSince = true, since
+	c.Reused, c.idleSince = true, wire.Now()
 	p.mu.Lock()
 	keep := !p.closed && len(p.idle) < maxIdle
 	if keep {

@@ -41,6 +41,7 @@ type Conn struct {
 	in          []byte // small, or a large buffer; in[start:end] is unread
 	start, end  int
 	lastRead    int
+	ahead       readAhead
 	readBy      Instant // if not zero, a deadline that progress does not extend
 	readArmed   Instant
 	interrupted atomic.Bool
@@ -48,6 +49,7 @@ type Conn struct {
 	out        []byte
 	outLarge   *[largeBuffer]byte
 	writeArmed Instant
+	ackLimit   time.Duration
 }
 
 // NewConn wraps socket. It needs Watch before it is used.
@@ -132,7 +134,7 @@ func (c *Conn) Fill() error {
 		if c.interrupted.Load() { // after arming, which could undo an Interrupt
 			return ErrInterrupted
 		}
-		n, err := c.socket.Read(c.in[c.end:])
+		n, err := c.receive(c.in[c.end:])
 		if n > 0 {
 			c.end, c.lastRead = c.end+n, n
 			c.dog.touch()

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -13,6 +15,16 @@ func (c *Conn) HungUp() bool { return c.poll(pollHangUp) }
 // Spoiled reports whether an idle connection has been closed or sent anything,
 // either of which makes it unfit for another request.
 func (c *Conn) Spoiled() bool { return c.poll(pollHangUp | unix.POLLIN) }
+
+// RequireAcks ends the connection if the peer leaves data unacknowledged for the
+// watchdog's limit. Without it, an app's heartbeats to a client that has
+// vanished count as traffic until the kernel gives up, many minutes later.
+func (c *Conn) RequireAcks() {
+	if c.raw != nil && c.ackLimit != c.dog.limit {
+		c.ackLimit = c.dog.limit
+		_ = c.raw.Control(func(fd uintptr) { setAckTimeout(fd, c.ackLimit) })
+	}
+}
 
 func (c *Conn) poll(events int16) (happened bool) {
 	if c.raw == nil {
@@ -28,14 +40,22 @@ func pollNow(fd uintptr, events int16) bool {
 }
 
 // OnHangUp calls f if the peer hangs up before stop is called. Nothing may read
-// the connection until stop has returned.
-func (c *Conn) OnHangUp(f func()) (stop func()) {
+// the connection until stop has returned. A hang-up queues behind a body that
+// does not fit the socket's buffers, so with an allowance it reads ahead.
+func (c *Conn) OnHangUp(allowance *Allowance, f func()) (stop func()) {
 	if c.raw == nil || c.socket.SetReadDeadline(time.Time{}) != nil {
 		return func() {}
 	}
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		if c.raw.Read(func(fd uintptr) bool { return pollNow(fd, pollHangUp) }) == nil {
+		var err error
+		if allowance != nil {
+			err = c.readAhead(allowance)
+		}
+		if err == nil {
+			err = c.raw.Read(func(fd uintptr) bool { return pollNow(fd, pollHangUp) })
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			f()
 		}
 	})

@@ -2,6 +2,12 @@
 
 package wire
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 const pollHangUp = unix.POLLHUP
+
+func setAckTimeout(uintptr, time.Duration) {}

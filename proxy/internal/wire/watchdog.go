@@ -89,11 +89,13 @@ func (c *Conn) nextCheck() Instant {
 	return min(moved.Add(c.dog.limit), now.Add(min(max(now.Sub(moved), firstHangUpCheck), slowestHangUpCheck)))
 }
 
+// check may be called early, by a deadline left from an earlier wait. A client
+// that has only closed its sending side is served as long as bytes flow.
 func (c *Conn) check() error {
-	if Now().Sub(c.dog.Moved()) >= c.dog.limit {
+	switch silence := Now().Sub(c.dog.Moved()); {
+	case silence >= c.dog.limit:
 		return ErrSilent
-	}
-	if c.client != nil && c.client.HungUp() {
+	case silence >= firstHangUpCheck && c.client != nil && c.client.HungUp():
 		return ErrHungUp
 	}
 	return nil

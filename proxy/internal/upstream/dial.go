@@ -1,0 +1,53 @@
+package upstream
+
+import (
+	"context"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rouse/proxy/internal/wire"
+)
+
+const (
+	// handshakeLimit is short because a machine is on this host: if it has not
+	// answered, its accept queue is full, and the kernel would wait a second
+	// before it tried again.
+	handshakeLimit = 50 * time.Millisecond
+	dialTimeout    = 5 * time.Second
+)
+
+// Dial returns a new connection.
+func (p *Pool) Dial() (*Conn, error) {
+	ctx, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	var check *time.Timer
+	// The limit is not a deadline, which on a busy node would also end dials
+	// that had succeeded and were only waiting for a core.
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1, Control: func(_, _ string, socket syscall.RawConn) error {
+		check = time.AfterFunc(handshakeLimit, func() {
+			if unanswered(socket) {
+				giveUp()
+			}
+		})
+		return nil
+	}}
+	socket, err := dialer.DialContext(ctx, "tcp", p.addr)
+	if check != nil {
+		check.Stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{Conn: wire.NewConn(socket)}, nil
+}
+
+func unanswered(socket syscall.RawConn) (waiting bool) {
+	_ = socket.Control(func(fd uintptr) { // fails once the dial has
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
+		waiting = n == 0 && err == nil
+	})
+	return waiting
+}
