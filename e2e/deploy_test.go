@@ -53,6 +53,40 @@ func TestABrokenDeployFailsAtOnceAndIsRolledBack(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedDeployIsRolledBack(t *testing.T) {
+	a := newNode(t).deploy("paint", settings{env: "COLOUR = 'red'\nEXIT_DELAY = '1s'"})
+	a.configure(settings{env: "COLOUR = 'blue'\nBIND_DELAY = '1h'"})
+	deploy := start(t, a.Rouse(t.Context(), "deploy", a.dir))
+	Eventually(t, "the update is under way", func() bool { return len(a.diary.Entries("signal")) == 1 })
+	Check(t, deploy.Process.Signal(os.Interrupt))
+	deploy.await("the deploy was interrupted")
+	Contains(t, a.get("/env").body, "COLOUR=red")
+}
+
+func TestADeployThatIsOvertakenSaysSo(t *testing.T) {
+	a := newNode(t).deploy("paint", settings{})
+	a.configure(settings{env: "BIND_DELAY = '1h'"})
+	slow := start(t, a.Rouse(t.Context(), "deploy", a.dir))
+	Eventually(t, "the slow version has booted", func() bool { return len(a.diary.Entries("boot")) == 2 })
+	a.configure(settings{env: "COLOUR = 'blue'"})
+	a.rouse("deploy", a.dir)
+	slow.await("another deploy has replaced this one")
+	Contains(t, a.get("/env").body, "COLOUR=blue")
+}
+
+func TestFirstDeploysAtOnceMakeOneMachine(t *testing.T) {
+	a := newNode(t).newApp("raced", settings{})
+	_, err := a.Client.CreateApp(t.Context(), a.name)
+	Check(t, err)
+	var deploys sync.WaitGroup
+	for range 4 {
+		deploys.Go(func() { _ = a.Deploy(t.Context(), a.dir) }) // the losers say so
+	}
+	deploys.Wait()
+	Equal(t, "machines", len(a.machines()), 1)
+	a.get("/")
+}
+
 // steadily sends GETs and POSTs until the returned function is called.
 func (a *app) steadily(check func(answer)) (stop func()) {
 	var stopping atomic.Bool
@@ -113,6 +147,7 @@ func TestProcessGroupsComeAndGo(t *testing.T) {
 	Equal(t, "the second group", jobs.Config.Metadata[machine.MetadataProcessGroup], "jobs")
 	Equal(t, "it takes requests", jobs.Config.Service() != nil, false)
 	Contains(t, a.get("/env").body, "FLY_PROCESS_GROUP=app", "PRIMARY_REGION=ams")
+	ErrorContains(t, a.Deploy(t.Context(), a.dir, "--region", "syd"), "runs in region ams")
 	Check(t, deploy(""))
 	Equal(t, "machines", len(a.machines()), 1)
 }

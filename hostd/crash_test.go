@@ -126,6 +126,13 @@ func testCrash(t *testing.T, c crashCase, point string) {
 	if c.from == "" {
 		id = f.List("app")[0].ID
 	}
+	// settled would finish the operation itself, so first the host has to, unasked.
+	Eventually(t, "recovery has finished the operation", func() bool {
+		events, err := f.Events(id, 50)
+		Check(t, err)
+		return c.want == machine.Destroyed && len(events) == 0 ||
+			c.want != machine.Destroyed && len(events) == len(strings.Fields(earlier+" "+c.history))
+	})
 	status, err := f.settled(id)
 	if c.want == machine.Destroyed {
 		if !errors.Is(err, machine.ErrNotFound) || len(f.files(id)) > 0 {

@@ -24,6 +24,8 @@ type ending struct {
 	lasted    time.Duration
 	booted    bool
 	suspended bool
+	// interrupted is set if the server ended the run, not the app or its owner.
+	interrupted bool
 	// failures counts those before this run.
 	failures int
 }
@@ -32,6 +34,9 @@ type ending struct {
 func afterExit(policy machine.Restart, e ending) (next machine.State, failures int) {
 	if e.suspended {
 		return machine.Stopped, 0 // nobody needs it until the next request
+	}
+	if e.interrupted && policy.Policy != machine.RestartNo {
+		return machine.Restarting, e.failures
 	}
 	always := policy.Policy == machine.RestartAlways
 	if e.booted && e.lasted >= stableAfter {
@@ -71,9 +76,10 @@ func (m *managed) applyExit(exit machine.Exit) error {
 		code:   exit.Code,
 		lasted: exit.ExitedAt.Sub(m.RunSince),
 		// Whether a run was ready is not known if it ended while the daemon was down.
-		booted:    hasRun(m) && (status.Booted || exit.ExitedAt.Before(m.host.openedAt)),
-		suspended: m.State == machine.Suspended,
-		failures:  m.Failures,
+		booted:      hasRun(m) && (status.Booted || exit.ExitedAt.Before(m.host.openedAt)),
+		suspended:   m.State == machine.Suspended,
+		interrupted: exit.Interrupted,
+		failures:    m.Failures,
 	})
 	exit.Restarting = next == machine.Restarting
 	m.endRun(exit, next)

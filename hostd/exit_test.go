@@ -88,15 +88,47 @@ func TestStopEndsARestartLoop(t *testing.T) {
 	Equal(t, "state", status.State, machine.Stopped)
 }
 
+func TestAMachineEndedByAShutdownComesBack(t *testing.T) {
+	f := newFixture(t)
+	id := f.launch(f.config(nil))
+	supervisor := f.supervisorOf(id, f.pid(id))
+	f.close()
+	Check(t, syscall.Kill(supervisor, syscall.SIGTERM))
+	Eventually(t, "the machine has ended", func() bool { return len(ProcessesUsing(f.dir)) == 0 })
+	f.open()
+	Equal(t, "exit code before the restart", f.awaitReady(id).LastExit.Code, 0)
+}
+
+func TestAMachineThatDiesWhileCommitsFailLeavesService(t *testing.T) {
+	f := newFixture(t)
+	id := f.machineIn(machine.Stopped)
+	f.fault.Store(new(func(point string) error {
+		if point == "commit" {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
+	ErrorContains(t, f.Wake(t.Context(), id), "no space left")
+	exitWith(f.awaitReady(id).Addr, 1)
+	f.await(id, "not ready", func(s machine.Status) bool { return !s.Ready() })
+	f.fault.Store(nil)
+	f.awaitState(id, machine.Failed)
+}
+
+// supervisorOf returns the one user of a machine's directory that is not the app.
+func (f *fixture) supervisorOf(id string, app ...int) int {
+	f.t.Helper()
+	users := slices.DeleteFunc(ProcessesUsing(filepath.Join(f.dir, "machines", id)), func(pid int) bool { return slices.Contains(app, pid) })
+	if len(users) != 1 {
+		f.t.Fatalf("got supervisors %v, want one", users)
+	}
+	return users[0]
+}
+
 func TestAKilledSupervisorLeavesNoOrphanAndIsReplaced(t *testing.T) {
 	f := newFixture(t)
 	id, pids := f.launchTree()
-	users := ProcessesUsing(filepath.Join(f.dir, "machines", id))
-	users = slices.DeleteFunc(users, func(pid int) bool { return slices.Contains(pids, pid) })
-	if len(users) != 1 {
-		t.Fatalf("got supervisors %v, want one", users)
-	}
-	Check(t, syscall.Kill(users[0], syscall.SIGKILL))
+	Check(t, syscall.Kill(f.supervisorOf(id, pids...), syscall.SIGKILL))
 	restarted := f.await(id, "restarted", func(s machine.Status) bool { return s.LastExit != nil && s.Ready() })
 	Contains(t, restarted.LastExit.String(), "supervisor was killed")
 	for _, pid := range pids {

@@ -20,6 +20,13 @@ func (h *Host) Get(id string) (machine.Status, error) {
 	return status, nil
 }
 
+// Apps returns the names of the apps that have machines here.
+func (h *Host) Apps() []string {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return slices.Sorted(maps.Keys(h.apps))
+}
+
 // List returns an app's machines, oldest first.
 func (h *Host) List(app string) []machine.Status {
 	h.mu.RLock()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -123,29 +122,4 @@ func (m *managed) attach(instance driver.Instance) {
 		case <-m.host.ctx.Done():
 		}
 	})
-}
-
-func (m *managed) startChecks(results []machine.CheckResult) {
-	ctx, cancel := context.WithCancel(m.host.ctx)
-	m.stopChecks = cancel
-	addr := m.instance.Addr()
-	for i, check := range health.Checks(m.spec.Config.Service()) {
-		m.host.spawn(func() {
-			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
-				m.setCheck(ctx, i, result)
-			})
-		})
-	}
-}
-
-func (m *managed) setCheck(ctx context.Context, i int, result machine.CheckResult) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if ctx.Err() != nil {
-		return // the machine has moved on since the probe
-	}
-	m.status.Checks = slices.Clone(m.status.Checks) // earlier snapshots share the old slice
-	m.status.Checks[i] = result
-	m.status.Booted = m.status.Booted || machine.FailingCheck(m.status.Checks) == nil
-	m.notifyLocked()
 }

@@ -96,13 +96,9 @@ func TestMachinesGetNoneOfTheNodesEnvironment(t *testing.T) {
 		}
 	}
 	pid := f.pid(id)
-	for _, user := range ProcessesUsing(filepath.Join(f.dir, "machines", id)) {
-		if user != pid {
-			supervisorEnv, err := os.ReadFile("/proc/" + strconv.Itoa(user) + "/environ")
-			Check(t, err)
-			Equal(t, "the supervisor's environment", string(supervisorEnv), "GOMAXPROCS=2\x00")
-		}
-	}
+	supervisorEnv, err := os.ReadFile("/proc/" + strconv.Itoa(f.supervisorOf(id, pid)) + "/environ")
+	Check(t, err)
+	Equal(t, "the supervisor's environment", string(supervisorEnv), "GOMAXPROCS=2\x00")
 	open, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
 	for _, fd := range open {
 		if target, _ := os.Readlink(fd); strings.HasPrefix(target, f.dir) {

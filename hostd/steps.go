@@ -99,6 +99,9 @@ func (m *managed) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spec.Con
 func (m *managed) drain() error {
 	return m.within(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
 		m.host.opts.Gate.Drain(ctx, m.spec.App, m.spec.ID)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			m.log().Warn("requests outlasted kill_timeout, and may be cut off", "operation", m.Intent.Operation)
+		}
 		return m.host.ctx.Err()
 	})
 }

@@ -45,6 +45,9 @@ func (m *managed) catchUp() error {
 	if m.busy() {
 		// An operation that ends in failure is in the history, and is over.
 		if err := m.proceed(); m.busy() {
+			if m.exited() {
+				m.failChecks("the app has exited, and its host is stuck: see the node's log")
+			}
 			return err
 		}
 	}

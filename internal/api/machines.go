@@ -142,6 +142,7 @@ func readMachineRequest(r *http.Request) (MachineRequest, error) {
 	}
 	for name, used := range map[string]bool{
 		"mounts": len(c.Mounts) > 0, "files": len(c.Files) > 0, "standbys": len(c.Standbys) > 0,
+		"processes": len(c.Processes) > 0, "containers": len(c.Containers) > 0,
 		"schedule": c.Schedule != "", "auto_destroy": c.AutoDestroy,
 	} {
 		if used {

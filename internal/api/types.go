@@ -65,6 +65,8 @@ type RequestConfig struct {
 	machine.Config
 	Mounts      []json.RawMessage `json:"mounts,omitempty"`
 	Files       []json.RawMessage `json:"files,omitempty"`
+	Processes   []json.RawMessage `json:"processes,omitempty"`
+	Containers  []json.RawMessage `json:"containers,omitempty"`
 	Standbys    []string          `json:"standbys,omitempty"`
 	Schedule    string            `json:"schedule,omitempty"`
 	AutoDestroy bool              `json:"auto_destroy,omitempty"`

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/shlex"
+	"github.com/kballard/go-shellquote"
 
 	"rouse/internal/machine"
 )
@@ -113,9 +113,9 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 }
 
 func splitCommand(line string) ([]string, error) {
-	words, err := shlex.Split(line)
+	words, err := shellquote.Split(line)
 	if err != nil {
-		return nil, errors.New("has a quote that is not closed")
+		return nil, errors.New("has a quote that is not closed, or ends in a backslash")
 	}
 	if len(words) == 0 {
 		return nil, errors.New("is empty")

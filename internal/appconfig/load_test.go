@@ -88,6 +88,12 @@ max_held = 10
 	}
 }
 
+func TestCommandsAreSplitAsAShellQuotesThem(t *testing.T) {
+	words, err := splitCommand(`sh -c "printf 'a\n' \"b\"" --color #fff ''`)
+	Check(t, err)
+	Equal(t, "words", strings.Join(words, "|"), `sh|-c|printf 'a\n' "b"|--color|#fff|`)
+}
+
 func TestIgnoredKeysAreNamed(t *testing.T) {
 	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstandby = true\n[[vm]]\nmemory = \"1gb\"\n")
 	Check(t, err)
@@ -115,7 +121,8 @@ func TestMistakesAreExplained(t *testing.T) {
 		minimal + "[http_service]\nprocesses = ['web']":               {`"web" is not in [processes]`},
 		minimal + "[http_service]\nconcurrency = { hard_limit = -1 }": {"hard_limit is -1"},
 		minimal + "[mounts]\nsource = 'data'":                         {"fly.toml:4:", "no volumes"},
-		minimal + "[env]\nA = ['b']":                                  {"fly.toml:5:"},
+		minimal + "[env]\nA = 2020-01-01":                             {"fly.toml:5:", "in quotes"},
+		minimal + "[env]\nA = ['b']":                                  {"fly.toml:5:", "in quotes"},
 		minimal + "[env.production]\nA = 'b'":                         {"env.production is a table"},
 	} {
 		t.Logf("%q", text)

@@ -98,7 +98,8 @@ func verify(path string, format Format) (err error) {
 	if info.Size() == 0 {
 		return errors.New("the file is empty")
 	}
-	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	// Check would load the freelist in a goroutine where a fault is fatal.
+	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, PreLoadFreelist: true, Timeout: time.Second})
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
@@ -35,11 +36,19 @@ func filled(t *testing.T, format Format) (path string) {
 func TestADamagedFileIsRefusedAndLeftAlone(t *testing.T) {
 	pages := 2 * os.Getpagesize()
 	for name, damage := range map[string]func([]byte) []byte{
-		"emptied":       func([]byte) []byte { return nil },
-		"cut short":     func(b []byte) []byte { return b[:2*pages] },
-		"not bbolt":     func(b []byte) []byte { return bytes.Repeat([]byte("x"), len(b)) },
-		"a value":       func(b []byte) []byte { return bytes.Replace(b, []byte("value-250"), []byte("value-251"), 1) },
-		"a key":         func(b []byte) []byte { return bytes.Replace(b, []byte("key-499"), []byte("key-49:"), 1) },
+		"emptied":   func([]byte) []byte { return nil },
+		"cut short": func(b []byte) []byte { return b[:2*pages] },
+		"not bbolt": func(b []byte) []byte { return bytes.Repeat([]byte("x"), len(b)) },
+		"a value":   func(b []byte) []byte { return bytes.Replace(b, []byte("value-250"), []byte("value-251"), 1) },
+		"a key":     func(b []byte) []byte { return bytes.Replace(b, []byte("key-499"), []byte("key-49:"), 1) },
+		"the freelist": func(b []byte) []byte {
+			for page := range slices.Chunk(b[pages:], os.Getpagesize()) {
+				if page[8] == 0x10 { // its flags, and then its count
+					page[10], page[11] = 0xf0, 0xff
+				}
+			}
+			return b
+		},
 		"zeroed pages":  func(b []byte) []byte { clear(b[pages:]); return b },
 		"garbage pages": func(b []byte) []byte { return append(b[:pages], bytes.Repeat([]byte{0xfe}, len(b)-pages)...) },
 	} {

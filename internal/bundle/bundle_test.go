@@ -28,6 +28,9 @@ func TestADirectoryArrivesAsItLeft(t *testing.T) {
 	files, err := Pack(&packed, from)
 	testenv.Check(t, err)
 	testenv.Equal(t, "files", files, 5)
+	corrupt := bytes.Clone(packed.Bytes())
+	corrupt[len(corrupt)-6]++
+	testenv.ErrorContains(t, Check(t.Context(), bytes.NewReader(corrupt)), "checksum")
 	testenv.Check(t, Unpack(t.Context(), &packed, to))
 
 	var names []string

@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 )
+
+const maxPadding = 4 << 20
 
 // Check reads a whole bundle, and refuses one that Unpack would not accept.
 func Check(ctx context.Context, r io.Reader) error {
@@ -41,8 +44,13 @@ func walk(ctx context.Context, r io.Reader, visit func(*tar.Header, io.Reader) e
 	for entries := 0; ctx.Err() == nil; entries++ {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+			// gzip checks its checksum at its own end, after the archive's padding.
+			if _, err = io.CopyN(io.Discard, unzipped, maxPadding); errors.Is(err, io.EOF) {
+				return nil
+			}
+			err = cmp.Or(err, errors.New("data follows its end"))
+		}
+		if err != nil {
 			return fmt.Errorf("not a whole gzipped tar archive: %w", err)
 		}
 		size += min(header.Size, MaxUnpackedBytes+1)

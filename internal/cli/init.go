@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
@@ -82,8 +80,7 @@ func writeConfig(dir, name, command string) (string, error) {
 
 func nameAfter(dir string) string {
 	absolute, _ := filepath.Abs(dir)
-	name := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(filepath.Base(absolute)), "-")
-	return cmp.Or(strings.Trim(name[:min(len(name), 63)], "-"), "app")
+	return machine.NameFrom(filepath.Base(absolute))
 }
 
 func guessCommand(dir string) string {

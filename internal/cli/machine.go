@@ -20,7 +20,7 @@ func machineCommand() *cobra.Command {
 	addAppFlag(cmd)
 	return group(cmd, machineListCommand(), machineStatusCommand(), machineCloneCommand(), machineDestroyCommand(),
 		machineActionCommand(client.Start, "Start or resume machines"),
-		machineActionCommand(client.Stop, "Stop machines, after their requests have finished"),
+		machineActionCommand(client.Stop, "Stop machines, giving their requests up to kill_timeout to finish"),
 		machineActionCommand(client.Suspend, "Freeze machines, which keep their memory"),
 		machineActionCommand(client.Restart, "Stop machines and start them again"))
 }

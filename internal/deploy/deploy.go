@@ -23,6 +23,8 @@ import (
 // DefaultTimeout is how long a machine gets to become ready.
 const DefaultTimeout = 2 * time.Minute
 
+const regionAdvice = "change primary_region, or pass --region"
+
 // Deploy is one deploy.
 type Deploy struct {
 	Client *client.Client
@@ -57,6 +59,9 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	existing, err := d.Client.Machines(ctx, app.Name)
 	if err != nil {
 		return app, err
+	}
+	if region := d.App.Region; region != "" && len(existing) > 0 && existing[0].Region != region {
+		return app, fmt.Errorf("%s runs in region %s, not %q: %s", app.Name, existing[0].Region, region, regionAdvice)
 	}
 	for _, group := range d.App.Groups {
 		group.Config.Image = image
@@ -98,44 +103,65 @@ func groupOf(m api.Machine) string { return m.Config.Metadata[machine.MetadataPr
 
 // deployGroup updates a group's machines, and adds any that it lacks.
 func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
-	request := api.MachineRequest{Config: &api.RequestConfig{Config: group.Config}}
-	missing := 1
+	config, missing := &api.RequestConfig{Config: group.Config}, 1
 	if service := group.Config.Service(); service != nil {
 		missing = max(missing, service.MinMachinesRunning)
 	}
 	for _, old := range existing {
-		if groupOf(old) != group.Name {
-			continue
-		}
-		missing--
-		d.say("Updating machine %s (%s)", old.ID, group.Name)
-		update := request
-		update.CurrentVersion = old.Version
-		updated, err := d.Client.UpdateMachine(ctx, d.App.Name, old.ID, update)
-		if err != nil {
-			return err
-		}
-		old.Version = updated.Version
-		d.replaced = append(d.replaced, old)
-		if err := d.verify(ctx, updated); err != nil {
-			return err
+		if groupOf(old) == group.Name {
+			missing--
+			if err := d.update(ctx, old, config); err != nil {
+				return err
+			}
 		}
 	}
-	request.Region = d.App.Region
 	for ; missing > 0; missing-- {
-		created, err := d.Client.CreateMachine(ctx, d.App.Name, request)
-		if failure, ok := errors.AsType[*api.Error](err); ok && failure.Code == "insufficient_capacity" {
-			return fmt.Errorf("%w: change primary_region, or pass --region", err)
-		} else if err != nil {
-			return err
-		}
-		d.say("Created machine %s (%s) in %s", created.ID, group.Name, created.Region)
-		d.created = append(d.created, created)
-		if err := d.verify(ctx, created); err != nil {
+		if err := d.create(ctx, freeName(group.Name, slices.Concat(existing, d.created)), config); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// update and create sit out an interrupt: the host would finish the operation
+// anyway, and the rollback has to know of it.
+func (d *Deploy) update(ctx context.Context, old api.Machine, config *api.RequestConfig) error {
+	d.say("Updating machine %s (%s)", old.ID, groupOf(old))
+	updated, err := d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, old.ID,
+		api.MachineRequest{Config: config, CurrentVersion: old.Version})
+	if err != nil {
+		return err
+	}
+	old.Version = updated.Version
+	d.replaced = append(d.replaced, old)
+	return d.verify(ctx, updated)
+}
+
+func (d *Deploy) create(ctx context.Context, name string, config *api.RequestConfig) error {
+	created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name,
+		api.MachineRequest{Name: name, Region: d.App.Region, Config: config})
+	switch failure, _ := errors.AsType[*api.Error](err); {
+	case failure != nil && failure.Code == "insufficient_capacity":
+		return fmt.Errorf("%w: %s", err, regionAdvice)
+	case failure != nil && failure.Code == "name_taken":
+		return fmt.Errorf("another deploy is under way: %w", err)
+	case err != nil:
+		return err
+	}
+	d.say("Created machine %s (%s) in %s", created.ID, groupOf(created), created.Region)
+	d.created = append(d.created, created)
+	return d.verify(ctx, created)
+}
+
+// freeName gives two deploys at once the same name, so that the host refuses
+// the second and the group gets no extra machine.
+func freeName(group string, taken []api.Machine) string {
+	for n := 1; ; n++ {
+		name := fmt.Sprint(machine.NameFrom(group), "-", n)
+		if !slices.ContainsFunc(taken, func(m api.Machine) bool { return m.Name == name }) {
+			return name
+		}
+	}
 }
 
 // rollBack also runs after an interrupt, so it has a deadline of its own.
@@ -147,7 +173,9 @@ func (d *Deploy) rollBack(ctx context.Context) (err error) {
 		_, failed := d.Client.UpdateMachine(ctx, d.App.Name, old.ID, api.MachineRequest{
 			Config: &api.RequestConfig{Config: old.Config}, CurrentVersion: old.Version, SkipLaunch: old.State.Asleep(),
 		})
-		err = errors.Join(err, failed)
+		if !client.HasStatus(failed, http.StatusPreconditionFailed) { // or a later deploy's version stays
+			err = errors.Join(err, failed)
+		}
 	}
 	for _, m := range d.created {
 		d.say("Destroying the new machine %s", m.ID)

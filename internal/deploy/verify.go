@@ -24,11 +24,16 @@ const (
 
 // verify waits until a machine that was just launched has shown that it works.
 func (d *Deploy) verify(ctx context.Context, m api.Machine) (err error) {
-	if d.Detach {
-		return nil
-	}
-	began, hinted := time.Now(), false
+	version, began, hinted := m.Version, time.Now(), false
 	for {
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("the deploy was interrupted")
+		case d.Detach:
+			return nil
+		case m.Version != version:
+			return fmt.Errorf("another deploy has replaced this one on machine %s", m.ID)
+		}
 		elapsed := time.Since(began)
 		waitingFor, failure := judge(m, elapsed)
 		if failure == nil && waitingFor != "" && elapsed >= d.Timeout {
@@ -45,7 +50,7 @@ func (d *Deploy) verify(ctx context.Context, m api.Machine) (err error) {
 			d.say("Waiting up to %s for machine %s: %s", d.Timeout, m.ID, waitingFor)
 		}
 		time.Sleep(pollInterval)
-		if m, err = d.Client.Machine(ctx, d.App.Name, m.ID); err != nil {
+		if m, err = d.Client.Machine(context.WithoutCancel(ctx), d.App.Name, m.ID); err != nil {
 			return err
 		}
 	}
@@ -54,10 +59,12 @@ func (d *Deploy) verify(ctx context.Context, m api.Machine) (err error) {
 // judge returns what the machine has yet to do, or how it failed. Results of
 // checks outlast a sleep, so a machine that has already gone idle passes.
 func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
-	if m.State == machine.Failed || m.State == machine.Restarting {
-		if m.LastExit != nil && !m.LastExit.RequestedStop {
-			return "", errors.New(m.LastExit.String())
-		}
+	down := m.State == machine.Failed || m.State == machine.Restarting
+	// A crash counts even if the restart came between two polls.
+	if exit := m.LastExit; exit != nil && !exit.RequestedStop && (down || exit.Code != 0) {
+		return "", errors.New(exit.String())
+	}
+	if down {
 		return "it is " + string(m.State), nil
 	}
 	if m.Config.Service() == nil {

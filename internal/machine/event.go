@@ -41,6 +41,8 @@ type Exit struct {
 	RequestedStop bool      `json:"requested_stop"`
 	Restarting    bool      `json:"restarting"`
 	ExitedAt      time.Time `json:"exited_at"`
+	// Interrupted is set if the supervisor was signalled, as at a server's shutdown.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// Error is set when the program never ran, or its status was lost.
 	Error string `json:"error,omitempty"`
 }

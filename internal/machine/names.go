@@ -1,9 +1,11 @@
 package machine
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"regexp"
+	"strings"
 )
 
 var namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
@@ -15,6 +17,14 @@ func CheckName(what, name string) error {
 			"%s %q is not valid: use 1 to 63 lower-case letters, digits and inner hyphens", what, name)
 	}
 	return nil
+}
+
+// NameFrom makes a valid name of any text, with room for a short suffix.
+func NameFrom(text string) string {
+	name := strings.Join(strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	}), "-")
+	return cmp.Or(strings.TrimRight(name[:min(len(name), 55)], "-"), "app")
 }
 
 // NewID returns a machine id: 14 hex digits.

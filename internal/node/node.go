@@ -96,6 +96,21 @@ func (n *Node) open(registry *prometheus.Registry) (err error) {
 		return err
 	}
 	n.gates.SetHost(n.host)
+	return n.restoreApps()
+}
+
+// restoreApps keeps a lost apps.db from hiding machines, which may be running.
+func (n *Node) restoreApps() error {
+	for _, name := range n.host.Apps() {
+		_, err := n.apps.Get(name)
+		if errors.Is(err, machine.ErrNotFound) {
+			n.config.Logger.Warn("an app with machines was missing from apps.db, and is restored", "app", name)
+			_, err = n.apps.Create(name)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -75,7 +75,7 @@ func reword(err error) string {
 	if match == nil {
 		return message
 	}
-	want := "a table"
+	var want string
 	switch goType := match[2]; {
 	case goType == "int":
 		want = "a whole number without quotes"
@@ -85,6 +85,8 @@ func reword(err error) string {
 		want = "text in quotes"
 	case goType == "slice" || strings.HasPrefix(goType, "[]"):
 		want = "a list, or a table in [[double brackets]]"
+	default:
+		return fmt.Sprintf("this key cannot take a TOML %s: if the value is text, put it in quotes", match[1])
 	}
 	return fmt.Sprintf("expected %s, but found a TOML %s", want, match[1])
 }

@@ -21,7 +21,10 @@ import (
 	"rouse/internal/machine"
 )
 
-const versionPrefix = "version-"
+const (
+	versionPrefix = "version-"
+	tmpPrefix     = "t-"
+)
 
 // Driver implements driver.Driver.
 type Driver struct {
@@ -110,7 +113,8 @@ func instance(handle *supervisor.Handle, err error) (driver.Instance, error) {
 func (d *Driver) Prune(m driver.Machine) error {
 	entries, err := os.ReadDir(m.Dir)
 	for _, entry := range entries {
-		if path := filepath.Join(m.Dir, entry.Name()); strings.HasPrefix(entry.Name(), versionPrefix) && path != versionDir(m) {
+		name, path := entry.Name(), filepath.Join(m.Dir, entry.Name())
+		if strings.HasPrefix(name, versionPrefix) && path != versionDir(m) || strings.HasPrefix(name, tmpPrefix) && path != tmpDir(m) {
 			err = errors.Join(err, removeTree(path))
 		}
 	}
@@ -123,7 +127,9 @@ func (d *Driver) Remove(m driver.Machine) error { return removeTree(m.Dir) }
 func versionDir(m driver.Machine) string { return filepath.Join(m.Dir, versionPrefix+m.Version) }
 func appDir(m driver.Machine) string     { return filepath.Join(versionDir(m), "app") }
 func homeDir(m driver.Machine) string    { return filepath.Join(versionDir(m), "home") }
-func tmpDir(m driver.Machine) string     { return filepath.Join(versionDir(m), "tmp") }
+
+// tmpDir is short, since the path of a Unix socket in it has to fit 107 bytes.
+func tmpDir(m driver.Machine) string { return filepath.Join(m.Dir, tmpPrefix+m.Version[:6]) }
 
 // removeTree also removes the read-only directories that some programs make.
 func removeTree(root string) error {

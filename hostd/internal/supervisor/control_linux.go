@@ -63,6 +63,7 @@ func (r *run) attach(l *link, tethered bool) {
 // relay passes signals sent to the supervisor on to the program.
 func (r *run) relay(signals <-chan os.Signal) {
 	for s := range signals {
+		r.interrupted.Store(true)
 		if number, ok := s.(syscall.Signal); ok {
 			_ = r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))})
 		}

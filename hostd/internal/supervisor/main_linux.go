@@ -52,6 +52,9 @@ func supervise() error {
 	if err := daemon.decoder.Decode(&launch); err != nil || launch.Program == nil {
 		return err // a spare that the daemon never needed
 	}
+	for len(signals) > 0 {
+		<-signals // they were meant for a spare, not for this program
+	}
 	if portErr == nil && !port.free() {
 		port, portErr = reservePort()
 	}

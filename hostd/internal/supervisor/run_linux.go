@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -35,6 +36,8 @@ type run struct {
 	lock           *os.File
 	pid            int
 	stdout, stderr *os.File
+
+	interrupted atomic.Bool
 
 	mu     sync.Mutex // guards the rest, and orders commands
 	links  map[*link]struct{}
@@ -96,6 +99,7 @@ func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 	_ = r.stdout.SetReadDeadline(time.Now().Add(flushTimeout))
 	_ = r.stderr.SetReadDeadline(time.Now().Add(flushTimeout))
 	copying.Wait()
+	exit.Interrupted = r.interrupted.Load()
 	r.finish(exit)
 }
 
