@@ -41,7 +41,7 @@ func Freeze(root int) ([]int, error) {
 		deadline := time.Now().Add(stopWait)
 		for _, pid := range fresh {
 			stopped[pid] = true
-			for !allThreadsStopped(pid) && time.Now().Before(deadline) {
+			for !Stopped(pid) && time.Now().Before(deadline) {
 				time.Sleep(time.Millisecond)
 			}
 		}
@@ -103,7 +103,8 @@ func signalAll(pids []int, signal syscall.Signal) {
 	}
 }
 
-func allThreadsStopped(pid int) bool {
+// Stopped reports whether no thread of a process can run.
+func Stopped(pid int) bool {
 	return !slices.ContainsFunc(scanDir("/proc/"+strconv.Itoa(pid)+"/task"), func(thread process) bool {
 		return !bytes.ContainsRune([]byte("TtZX"), rune(thread.state))
 	})

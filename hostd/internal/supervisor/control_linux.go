@@ -36,22 +36,23 @@ func (r *run) accept(listener net.Listener) {
 	}
 }
 
-// attach greets a daemon and obeys it until it goes away.
-func (r *run) attach(l *link, tethered bool) {
+// attach greets a daemon and obeys it until it goes away. launcher is set for
+// the daemon that began the run.
+func (r *run) attach(l *link, launcher bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.links[l] = struct{}{}
-	_ = l.report(report{Kind: reportRunning, Run: r.program.Run, Port: int(r.port), Frozen: r.frozen != nil}) // the read below fails too
+	greeting := report{Kind: reportRunning, Run: r.program.Run, Port: int(r.port)}
+	if !launcher {
+		greeting.Frozen = r.frozen()
+	}
+	_ = l.report(greeting) // the read below fails too
 	go func() {
 		for c := (command{}); l.decoder.Decode(&c) == nil; c = (command{}) {
-			done := report{Kind: reportDone, ID: c.ID}
-			if err := r.obey(c); err != nil {
-				done.Error = err.Error()
-			}
-			_ = l.report(done)
+			_ = l.report(r.obey(c))
 		}
-		if tethered {
-			_ = r.obey(command{Verb: verbKill})
+		if launcher && r.program.Tethered {
+			r.obey(command{Verb: verbKill})
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -65,34 +66,43 @@ func (r *run) relay(signals <-chan os.Signal) {
 	for s := range signals {
 		r.interrupted.Store(true)
 		if number, ok := s.(syscall.Signal); ok {
-			_ = r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))})
+			r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))})
 		}
 	}
 }
 
-func (r *run) obey(c command) (err error) {
+func (r *run) obey(c command) (done report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	done = report{Kind: reportDone, ID: c.ID}
 	if r.ended {
-		return nil
+		return done
 	}
+	var err error
 	switch c.Verb {
 	case verbFreeze:
-		r.frozen, err = proctree.Freeze(os.Getpid())
+		done.Frozen, err = proctree.Freeze(os.Getpid())
 	case verbThaw:
-		r.thawLocked()
+		proctree.Thaw(proctree.Descendants(os.Getpid()))
 	case verbSignal:
-		r.thawLocked()
+		proctree.Thaw(r.frozen())
 		_ = syscall.Kill(r.pid, unix.SignalNum(string(c.Signal))) // it may just have exited
 	case verbKill:
 		proctree.Kill(os.Getpid())
 	default:
 		err = fmt.Errorf("a version %d supervisor cannot %s", version, c.Verb)
 	}
-	return err
+	if err != nil {
+		done.Error = err.Error()
+	}
+	return done
 }
 
-func (r *run) thawLocked() {
-	proctree.Thaw(r.frozen)
-	r.frozen = nil
+// frozen returns the tree if it is frozen. It asks the kernel, since the daemon
+// thaws a tree without telling its supervisor. The main process thaws last.
+func (r *run) frozen() []int {
+	if !proctree.Stopped(r.pid) {
+		return nil
+	}
+	return proctree.Descendants(os.Getpid())
 }

@@ -19,10 +19,12 @@ import (
 type Handle struct {
 	link    *link
 	addr    string
-	frozen  bool
 	lastID  atomic.Uint64
 	answers chan report
 	reading sync.WaitGroup
+
+	// frozen is the tree while it is frozen. Commands never overlap.
+	frozen []int
 
 	exited chan struct{} // closed by read, once exit is set
 	exit   machine.Exit
@@ -94,7 +96,7 @@ func endOf(dir string, run uint64) machine.Exit {
 func (h *Handle) Addr() string { return h.addr }
 
 // FoundSuspended reports whether the tree was frozen when the daemon connected.
-func (h *Handle) FoundSuspended() bool { return h.frozen }
+func (h *Handle) FoundSuspended() bool { return len(h.frozen) > 0 }
 
 // Exited is closed when the run has ended.
 func (h *Handle) Exited() <-chan struct{} { return h.exited }
@@ -105,8 +107,21 @@ func (h *Handle) Exit() machine.Exit { return h.exit }
 // Suspend freezes the process tree.
 func (h *Handle) Suspend(ctx context.Context) error { return h.call(ctx, command{Verb: verbFreeze}) }
 
-// Resume thaws the process tree.
-func (h *Handle) Resume(ctx context.Context) error { return h.call(ctx, command{Verb: verbThaw}) }
+// Resume thaws the process tree, by itself if it can: waking the supervisor
+// takes as long as waking the program. A frozen parent reaps nothing, so the
+// numbers are still the tree's.
+func (h *Handle) Resume(ctx context.Context) error {
+	if h.frozen == nil {
+		return h.call(ctx, command{Verb: verbThaw})
+	}
+	select {
+	case <-h.exited:
+	default:
+		proctree.Thaw(h.frozen)
+	}
+	h.frozen = nil
+	return nil
+}
 
 // Signal thaws the process tree and signals the main process.
 func (h *Handle) Signal(ctx context.Context, signal machine.Signal) error {
@@ -140,7 +155,7 @@ func (h *Handle) call(ctx context.Context, c command) error {
 			if answer.ID != c.ID {
 				continue
 			}
-			if answer.Error != "" {
+			if h.frozen = answer.Frozen; answer.Error != "" {
 				return fmt.Errorf("%s: %s", c.Verb, answer.Error)
 			}
 			return nil

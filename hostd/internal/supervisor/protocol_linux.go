@@ -82,14 +82,15 @@ const (
 
 // report goes from a supervisor to the daemon, as a line of JSON.
 type report struct {
-	Version int           `json:"version"`
-	Kind    reportKind    `json:"kind"`
-	ID      uint64        `json:"id,omitempty"`
-	Run     uint64        `json:"run,omitempty"`
-	Frozen  bool          `json:"frozen,omitempty"`
-	Port    int           `json:"port,omitempty"`
-	Error   string        `json:"error,omitempty"`
-	Exit    *machine.Exit `json:"exit,omitempty"`
+	Version int        `json:"version"`
+	Kind    reportKind `json:"kind"`
+	ID      uint64     `json:"id,omitempty"`
+	Run     uint64     `json:"run,omitempty"`
+	// Frozen lists the processes of a frozen tree, parents first.
+	Frozen []int         `json:"frozen,omitempty"`
+	Port   int           `json:"port,omitempty"`
+	Error  string        `json:"error,omitempty"`
+	Exit   *machine.Exit `json:"exit,omitempty"`
 }
 
 // record is the content of run.json and of exit.json.

@@ -39,10 +39,9 @@ type run struct {
 
 	interrupted atomic.Bool
 
-	mu     sync.Mutex // guards the rest, and orders commands
-	links  map[*link]struct{}
-	frozen []int
-	ended  bool
+	mu    sync.Mutex // guards the rest, and orders commands
+	links map[*link]struct{}
+	ended bool
 }
 
 // start launches the program, unless the run has been launched before.
@@ -81,7 +80,7 @@ func (r *run) claim(daemon *link) error {
 // serve supervises the program until nothing is left of it.
 func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 	r.links = map[*link]struct{}{}
-	r.attach(daemon, r.program.Tethered)
+	r.attach(daemon, true)
 	time.Sleep(headStart)
 	if err := r.listen(); err != nil {
 		// No later daemon could reach the program, so it may not stay.
