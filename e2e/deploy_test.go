@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
 	. "rouse/internal/testenv"
@@ -72,6 +73,19 @@ func TestADeployThatIsOvertakenSaysSo(t *testing.T) {
 	a.rouse("deploy", a.dir)
 	slow.await("another deploy has replaced this one")
 	Contains(t, a.get("/env").body, "COLOUR=blue")
+}
+
+func TestAnOvertakenDeployLeavesItsNewMachineToTheNext(t *testing.T) {
+	a := newNode(t).deploy("paint", settings{})
+	WriteFiles(t, a.dir, map[string]string{"rouse.toml": "app = 'paint'\n[http_service]\nprocesses = ['app', 'extra']\n" +
+		"[processes]\napp = './testapp testapp'\nextra = 'sleep 1000'"})
+	slow := start(t, a.Rouse(t.Context(), "deploy", a.dir))
+	slow.await("Created machine")
+	extra := a.machines()[1]
+	_, err := a.Client.UpdateMachine(t.Context(), a.name, extra.ID, api.MachineRequest{Config: &api.RequestConfig{Config: extra.Config}})
+	Check(t, err)
+	slow.await("another deploy has replaced this one")
+	Equal(t, "machines", len(a.machines()), 2)
 }
 
 func TestFirstDeploysAtOnceMakeOneMachine(t *testing.T) {

@@ -84,7 +84,10 @@ func deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
 		if err := use(pool, conn, x, pass); !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
 			return err
 		}
-		conn, err = pool.Dial() // most likely the app had closed the idle connection
+		// Most likely the app had closed the idle connection.
+		if conn, err = pool.Dial(); errors.Is(err, syscall.ECONNREFUSED) {
+			return errNoAnswer // no, it died, and this must not go on to the next machine
+		}
 	}
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL) {
 		return overloaded(err)

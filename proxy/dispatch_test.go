@@ -119,6 +119,18 @@ func TestOnlySafeRequestsAreSentAgain(t *testing.T) {
 	f.wantNoMoreConnections()
 }
 
+func TestAGetThatKillsTheAppGoesNoFurther(t *testing.T) {
+	f := newFixture(t)
+	client := f.visit(get)
+	pooled := f.accept().skipHead().send(ok)
+	client.expect(ok).send(get)
+	pooled.skipHead()
+	f.backend.Close()
+	pooled.conn.Close()
+	client.expectFailure(502, "app_no_answer")
+	Equal(t, "returns to the gate", f.metric("rouse_proxy_retries_total"), 0)
+}
+
 func TestNoRequestIsSentOnASpoiledConnection(t *testing.T) {
 	for name, spoil := range map[string]func(*fixture, *peer){
 		"closed":      func(_ *fixture, app *peer) { app.conn.Close() },

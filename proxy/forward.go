@@ -17,6 +17,7 @@ func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, e
 	c.upstream.Store(app)
 	defer c.upstream.Store(nil)
 	c.dog.Start(cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout))
+	c.conn.RelaxAcks() // the connection's last request may have been for another app
 	app.Watch(&c.dog, c.conn)
 	if pass.From != "" {
 		c.waited = c.dog.Moved().Sub(c.arrived)

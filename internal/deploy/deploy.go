@@ -164,29 +164,6 @@ func freeName(group string, taken []api.Machine) string {
 	}
 }
 
-// rollBack also runs after an interrupt, so it has a deadline of its own.
-func (d *Deploy) rollBack(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(d.Timeout, DefaultTimeout))
-	defer cancel()
-	for _, old := range d.replaced {
-		d.say("Putting the previous version back on machine %s", old.ID)
-		_, failed := d.Client.UpdateMachine(ctx, d.App.Name, old.ID, api.MachineRequest{
-			Config: &api.RequestConfig{Config: old.Config}, CurrentVersion: old.Version, SkipLaunch: old.State.Asleep(),
-		})
-		if !client.HasStatus(failed, http.StatusPreconditionFailed) { // or a later deploy's version stays
-			err = errors.Join(err, failed)
-		}
-	}
-	for _, m := range d.created {
-		d.say("Destroying the new machine %s", m.ID)
-		err = errors.Join(err, d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true))
-	}
-	if err != nil {
-		return fmt.Errorf("the rollback failed too: %w", err)
-	}
-	return nil
-}
-
 // destroyDroppedGroups leaves machines that no deploy made alone.
 func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {
 	for _, m := range existing {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -64,7 +65,9 @@ func (r *run) attach(l *link, launcher bool) {
 // relay passes signals sent to the supervisor on to the program.
 func (r *run) relay(signals <-chan os.Signal) {
 	for s := range signals {
-		r.interrupted.Store(true)
+		if s != syscall.SIGHUP { // which asks for a reload
+			r.interruptedAt.Store(new(time.Now()))
+		}
 		if number, ok := s.(syscall.Signal); ok {
 			r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))})
 		}
@@ -82,10 +85,11 @@ func (r *run) obey(c command) (done report) {
 	switch c.Verb {
 	case verbFreeze:
 		done.Frozen, err = proctree.Freeze(os.Getpid())
+		r.putMainFirst(done.Frozen)
 	case verbThaw:
-		proctree.Thaw(proctree.Descendants(os.Getpid()))
+		proctree.Thaw(r.tree())
 	case verbSignal:
-		proctree.Thaw(r.frozen())
+		proctree.Thaw(r.tree())
 		_ = syscall.Kill(r.pid, unix.SignalNum(string(c.Signal))) // it may just have exited
 	case verbKill:
 		proctree.Kill(os.Getpid())
@@ -99,10 +103,24 @@ func (r *run) obey(c command) (done report) {
 }
 
 // frozen returns the tree if it is frozen. It asks the kernel, since the daemon
-// thaws a tree without telling its supervisor. The main process thaws last.
+// thaws a tree without telling its supervisor.
 func (r *run) frozen() []int {
 	if !proctree.Stopped(r.pid) {
 		return nil
 	}
-	return proctree.Descendants(os.Getpid())
+	return r.tree()
+}
+
+func (r *run) tree() []int {
+	tree := proctree.Descendants(os.Getpid())
+	r.putMainFirst(tree)
+	return tree
+}
+
+// putMainFirst makes the main process the last to thaw, so that a tree which a
+// crash left half thawed still reads as frozen. Only its siblings precede it.
+func (r *run) putMainFirst(tree []int) {
+	if i := slices.Index(tree, r.pid); i > 0 {
+		tree[0], tree[i] = tree[i], tree[0]
+	}
 }

@@ -108,8 +108,8 @@ func (h *Handle) Exit() machine.Exit { return h.exit }
 func (h *Handle) Suspend(ctx context.Context) error { return h.call(ctx, command{Verb: verbFreeze}) }
 
 // Resume thaws the process tree, by itself if it can: waking the supervisor
-// takes as long as waking the program. A frozen parent reaps nothing, so the
-// numbers are still the tree's.
+// takes as long as waking the program. At worst, a number that was freed
+// meanwhile gives a stray SIGCONT to a process of the same user.
 func (h *Handle) Resume(ctx context.Context) error {
 	if h.frozen == nil {
 		return h.call(ctx, command{Verb: verbThaw})

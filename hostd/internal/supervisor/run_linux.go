@@ -23,6 +23,8 @@ const (
 	headStart = 20 * time.Millisecond
 	// sweepTimeout bounds the wait for killed processes to go.
 	sweepTimeout = 10 * time.Second
+	// An exit later than interruptWindow after a signal is not put down to it.
+	interruptWindow = 2 * time.Minute
 	// flushTimeout bounds the wait for a pipe that was passed out of the tree.
 	flushTimeout = time.Second
 )
@@ -37,7 +39,7 @@ type run struct {
 	pid            int
 	stdout, stderr *os.File
 
-	interrupted atomic.Bool
+	interruptedAt atomic.Pointer[time.Time]
 
 	mu    sync.Mutex // guards the rest, and orders commands
 	links map[*link]struct{}
@@ -98,7 +100,9 @@ func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 	_ = r.stdout.SetReadDeadline(time.Now().Add(flushTimeout))
 	_ = r.stderr.SetReadDeadline(time.Now().Add(flushTimeout))
 	copying.Wait()
-	exit.Interrupted = r.interrupted.Load()
+	if at := r.interruptedAt.Load(); at != nil {
+		exit.Interrupted = time.Since(*at) < interruptWindow
+	}
 	r.finish(exit)
 }
 

@@ -23,25 +23,30 @@ const (
 func (p *Pool) Dial() (*Conn, error) {
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
-	var check *time.Timer
 	// The limit is not a deadline, which on a busy node would also end dials
 	// that had succeeded and were only waiting for a core.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1, Control: func(_, _ string, socket syscall.RawConn) error {
-		check = time.AfterFunc(handshakeLimit, func() {
-			if unanswered(socket) {
-				giveUp()
-			}
-		})
+		watchHandshake(ctx, socket, giveUp)
 		return nil
 	}}
 	socket, err := dialer.DialContext(ctx, "tcp", p.addr)
-	if check != nil {
-		check.Stop()
-	}
 	if err != nil {
 		return nil, err
 	}
 	return &Conn{Conn: wire.NewConn(socket)}, nil
+}
+
+// watchHandshake looks at each handshakeLimit, until the dial's context ends.
+func watchHandshake(dial context.Context, socket syscall.RawConn, giveUp func()) {
+	time.AfterFunc(handshakeLimit, func() {
+		switch {
+		case dial.Err() != nil:
+		case unanswered(socket):
+			giveUp()
+		default:
+			watchHandshake(dial, socket, giveUp)
+		}
+	})
 }
 
 func unanswered(socket syscall.RawConn) (waiting bool) {

@@ -26,6 +26,14 @@ func (c *Conn) RequireAcks() {
 	}
 }
 
+// RelaxAcks undoes RequireAcks if the watchdog now has another limit.
+func (c *Conn) RelaxAcks() {
+	if c.ackLimit != 0 && c.ackLimit != c.dog.limit {
+		c.ackLimit = 0
+		_ = c.raw.Control(func(fd uintptr) { setAckTimeout(fd, 0) })
+	}
+}
+
 func (c *Conn) poll(events int16) (happened bool) {
 	if c.raw == nil {
 		return false
