@@ -33,6 +33,16 @@ func TestOneStartServesAllWaiters(t *testing.T) {
 	})
 }
 
+func TestAFirstBootCountsAsAWakeFromStopped(t *testing.T) {
+	inBubble(t, "a", nil, func(h *fakeHost) {
+		h.set("a", machine.Destroyed, nil) // so that the gate meets it anew
+		h.set("a", machine.Starting, nil)
+		r := h.send()
+		h.boot("a")
+		Equal(t, "woke from", r.admitted().From, "stopped")
+	})
+}
+
 func TestWaitersAreReleasedInOrderWithinTheHardLimit(t *testing.T) {
 	inBubble(t, "a", limits(2, 2), func(h *fakeHost) {
 		var line []*request

@@ -1,6 +1,7 @@
 package wakeup
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -70,7 +71,9 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	switch status.State {
 	case machine.Suspended:
 		s.from = machine.Suspended
-	case machine.Starting, machine.Started, machine.Suspending:
+	case machine.Starting:
+		s.from = cmp.Or(s.from, machine.Stopped) // a new machine is first seen here
+	case machine.Started, machine.Suspending:
 	default:
 		s.from = machine.Stopped
 	}
