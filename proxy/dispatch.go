@@ -24,11 +24,8 @@ type exchange interface {
 	forward(conn *upstream.Conn, pass wakeup.Pass) (reusable bool, err error)
 }
 
-var (
-	errNoAnswer = errors.New("the app closed the connection without answering")
-	// errUndelivered means that the exchange may safely go back to the gate.
-	errUndelivered = errors.New("the machine took no connection")
-)
+// errUndelivered means that the exchange may safely go back to the gate.
+var errUndelivered = errors.New("the machine took no connection")
 
 // dispatch takes an exchange to one of its app's machines, and goes back to the
 // gate, until the budget ends, whenever a machine takes no connection.

@@ -36,7 +36,7 @@ var (
 	noConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
 	badBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
 	shuttingDown = newFailure(http.StatusServiceUnavailable, "shutting_down", "the node is shutting down: try again")
-	noAnswer     = newFailure(http.StatusBadGateway, "app_no_answer",
+	errNoAnswer  = newFailure(http.StatusBadGateway, "app_no_answer",
 		"the app closed the connection without answering: it may have crashed, so see `rouse logs`")
 )
 
@@ -119,10 +119,7 @@ func failureOf(err error) *failure {
 	if refusal, ok := errors.AsType[*wakeup.Refusal](err); ok {
 		return &failure{http.StatusServiceUnavailable, string(refusal.Code), refusal.Message, refusal.RetryAt}
 	}
-	switch {
-	case errors.Is(err, errNoAnswer):
-		return noAnswer
-	case errors.Is(err, context.Canceled):
+	if errors.Is(err, context.Canceled) {
 		return shuttingDown
 	}
 	return clientLeft

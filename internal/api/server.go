@@ -66,7 +66,7 @@ func (s *Server) Handler() http.Handler {
 		"POST " + m + "/suspend": onMachine(s, s.suspendMachine),
 		"POST " + m + "/restart": onMachine(s, s.restartMachine),
 		"GET " + m + "/events":   onMachine(s, s.listEvents),
-		"GET " + m + "/wait":     http.HandlerFunc(s.waitForMachine),
+		"GET " + m + "/wait":     answer(s, http.StatusOK, s.waitForMachine),
 
 		"/": answer(s, http.StatusNotFound, noRoute),
 	} {

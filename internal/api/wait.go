@@ -21,13 +21,7 @@ const (
 
 var waitTargets = []string{"started", "stopped", "suspended", "failed", "destroyed", settled}
 
-func (s *Server) waitForMachine(w http.ResponseWriter, r *http.Request) {
-	if err := s.wait(r); err != nil {
-		s.writeError(w, r, err)
-		return
-	}
-	writeJSON(w, http.StatusOK, OK{true})
-}
+func (s *Server) waitForMachine(r *http.Request) (OK, error) { return OK{true}, s.wait(r) }
 
 func (s *Server) wait(r *http.Request) error {
 	query := r.URL.Query()

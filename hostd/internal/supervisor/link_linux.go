@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"rouse/internal/fdpoll"
 )
 
 const sendTimeout = 5 * time.Second
@@ -31,15 +33,9 @@ func linkFromFile(file *os.File) (*link, error) {
 }
 
 // hungUp reports whether the other end has closed.
-func (l *link) hungUp() (gone bool) {
+func (l *link) hungUp() bool {
 	raw, err := l.conn.(*net.UnixConn).SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
-			gone = n > 0
-		})
-	}
-	return gone || err != nil
+	return err != nil || fdpoll.Socket(raw, unix.POLLRDHUP)
 }
 
 func (l *link) command(c command) error {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"rouse/internal/fdpoll"
 )
 
 // HungUp reports whether the peer has closed its side, without reading.
@@ -34,18 +36,7 @@ func (c *Conn) RelaxAcks() {
 	}
 }
 
-func (c *Conn) poll(events int16) (happened bool) {
-	if c.raw == nil {
-		return false
-	}
-	err := c.raw.Control(func(fd uintptr) { happened = pollNow(fd, events) })
-	return happened || err != nil
-}
-
-func pollNow(fd uintptr, events int16) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
-	return err == nil && n > 0
-}
+func (c *Conn) poll(events int16) bool { return c.raw != nil && fdpoll.Socket(c.raw, events) }
 
 // OnHangUp calls f if the peer hangs up before stop is called. Nothing may read
 // the connection until stop has returned. A hang-up queues behind a body that
@@ -61,7 +52,7 @@ func (c *Conn) OnHangUp(allowance *Allowance, f func()) (stop func()) {
 			err = c.readAhead(allowance)
 		}
 		if err == nil {
-			err = c.raw.Read(func(fd uintptr) bool { return pollNow(fd, pollHangUp) })
+			err = c.raw.Read(func(fd uintptr) bool { return fdpoll.Now(fd, pollHangUp) })
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			f()
