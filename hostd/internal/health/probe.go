@@ -55,7 +55,7 @@ func unreachable(addr string, err error) error {
 }
 
 func request(conn net.Conn, addr string, check machine.Check) (status int, err error) {
-	req, err := http.NewRequest(strings.ToUpper(check.Method), "http://"+addr+check.Path, nil) //nolint:noctx // conn has the deadline
+	req, err := http.NewRequest(strings.ToUpper(check.Method), "http://"+addr+check.Path, nil) // conn has the deadline
 	if err != nil {
 		return 0, err
 	}
