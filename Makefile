@@ -24,6 +24,12 @@ bench: build
 	bin/rouse loadtest warm
 	@echo
 	bin/rouse loadtest wake
+	@echo
+	bin/rouse loadtest regions
+	@echo
+	bin/rouse loadtest gossip
+	@echo
+	bin/rouse loadtest placement
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

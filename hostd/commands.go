@@ -1,47 +1,24 @@
 package hostd
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"rouse/internal/machine"
 )
 
-// Create makes a machine for an app, and with launch also starts it. The name
-// may be empty. If only the launch fails, it returns the machine and ErrLaunch.
-func (h *Host) Create(app, name string, config machine.Config, launch bool) (machine.Status, error) {
-	id, now := machine.NewID(), time.Now().UTC()
-	spec := &machine.Spec{
-		ID: id, Name: cmp.Or(name, id), App: app, Version: machine.NewVersion(),
-		Region: h.opts.Region, Config: config, CreatedAt: now, UpdatedAt: now,
-	}
-	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.accept(&config)); err != nil {
-		return machine.Status{}, err
-	}
-	m := h.newManaged(spec, progress{State: machine.Creating, Since: now})
-	return m.command(h.ctx, func() error {
-		if err := h.add(m); err != nil {
-			return err
-		}
-		err := m.perform(intent{Operation: opCreate, Source: machine.SourceUser, Launch: launch})
-		if m.loggedSpec == nil {
-			h.remove(m)
-			m.State = machine.Destroyed // for callers that found it meanwhile
-		}
-		return err
-	})
-}
-
 // Update replaces a machine's config, ending its run, and with launch starts
 // the new version. If version is set, the machine must be at that version.
 func (h *Host) Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error) {
-	if err := h.accept(&config); err != nil {
+	if err := h.check(&config); err != nil {
 		return machine.Status{}, err
 	}
 	return h.command(ctx, id, func(m *managed) error {
 		if version != "" && version != m.spec.Version {
 			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, version)
+		}
+		if err := m.provide(&config, launch); err != nil {
+			return err
 		}
 		// A rollback may need the old bundle when no machine uses it any more.
 		_ = h.bundles.Claim(m.spec.Config.Image)
@@ -57,7 +34,7 @@ func (h *Host) Start(ctx context.Context, id string) error {
 		if m.State == machine.Started {
 			return nil
 		}
-		return m.perform(intent{Operation: opStart, Source: machine.SourceUser, Launch: true})
+		return m.launchFor(intent{Operation: opStart, Source: machine.SourceUser, Launch: true})
 	})
 	return err
 }
@@ -69,6 +46,9 @@ func (h *Host) Wake(ctx context.Context, id string) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
 		if !m.State.Asleep() {
 			return nil
+		}
+		if err := m.claim(m.spec.Config.Guest); err != nil {
+			return err
 		}
 		m.Intent = wakeIntent
 		return m.proceed()
@@ -108,7 +88,7 @@ func (h *Host) Sleep(ctx context.Context, id string, epoch uint64, how machine.A
 // Restart ends a machine's run, if it has one, and starts a new one.
 func (h *Host) Restart(ctx context.Context, id string, how machine.Stop) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
-		return m.perform(intent{Operation: opRestart, Source: machine.SourceUser, Stop: how, Launch: true})
+		return m.launchFor(intent{Operation: opRestart, Source: machine.SourceUser, Stop: how, Launch: true})
 	})
 	return err
 }
@@ -123,6 +103,25 @@ func (h *Host) Destroy(ctx context.Context, id string, force bool) error {
 		return m.perform(intent{Operation: opDestroy, Source: machine.SourceUser})
 	})
 	return err
+}
+
+// Expire destroys a sleeping machine that a request placed, unless it has
+// changed state since epoch, when the gate found it disused.
+func (h *Host) Expire(ctx context.Context, id string, epoch uint64) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if status, _ := m.snapshot(); status.Epoch != epoch || !m.spec.OnDemand || !m.State.Asleep() {
+			return nil
+		}
+		return m.perform(intent{Operation: opDestroy, Source: machine.SourceProxy})
+	})
+	return err
+}
+
+func (m *managed) launchFor(in intent) error {
+	if err := m.claim(m.spec.Config.Guest); err != nil {
+		return err
+	}
+	return m.perform(in)
 }
 
 func (m *managed) suspendFor(source machine.Source) error {
@@ -157,11 +156,4 @@ func (m *managed) command(ctx context.Context, act func() error) (status machine
 		return act()
 	})
 	return status, err
-}
-
-func (h *Host) accept(config *machine.Config) error {
-	if err := config.Validate(); err != nil {
-		return err
-	}
-	return h.driver.Accept(config)
 }

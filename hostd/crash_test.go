@@ -41,7 +41,7 @@ func crashingDaemonMain() {
 	if ctx := context.Background(); err == nil {
 		switch plan.Operation {
 		case opCreate:
-			_, err = h.Create("app", "", plan.Config, true)
+			_, err = h.Create(machine.Order{App: "app", Config: plan.Config, Launch: true})
 		case opStart:
 			err = h.Start(ctx, plan.ID)
 		case opWake:

@@ -14,8 +14,8 @@ import (
 func Main() { supervisor.Main() }
 
 func newDriver(opts Options, store *bundles.Store) (driver.Driver, error) {
-	if opts.Driver != "process" {
-		return nil, fmt.Errorf(`there is no driver %q: use "process"`, opts.Driver)
+	if opts.Node.Driver != "process" {
+		return nil, fmt.Errorf(`there is no driver %q: use "process"`, opts.Node.Driver)
 	}
 	return process.New(store, opts.Tethered), nil
 }

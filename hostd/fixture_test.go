@@ -35,12 +35,19 @@ func TestMain(m *testing.M) {
 // openGate is a gate with no requests. The real one meets the host in e2e.
 type openGate struct{}
 
-func (openGate) Observe(machine.Status)                {}
-func (openGate) Drain(context.Context, string, string) {}
+func (openGate) Observe(machine.Status)                                   {}
+func (openGate) Drain(context.Context, string, string)                    {}
+func (openGate) Reclaimable() machine.Resources                           { return machine.Resources{} }
+func (openGate) MakeRoom(context.Context, machine.Resources, string) bool { return false }
+
+// testNode has room for sixteen machines of the default size.
+var testNode = machine.Node{
+	Name: "host-1", Region: "ams", Host: true, Driver: "process", Capacity: machine.Cores(2, 4096), Labels: map[string]string{"disk": "ssd"},
+}
 
 func openHost(dir string, fault func(string) error) (*Host, error) {
 	h, err := Open(Options{
-		Dir: dir, Name: "host-1", Region: "ams", Driver: "process", Gate: openGate{},
+		Dir: dir, Node: testNode, Gate: openGate{},
 		Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(), fault: fault,
 	})
 	if err == nil {
@@ -122,7 +129,7 @@ func (f *fixture) config(env map[string]string) machine.Config {
 // launch creates a machine and waits until it is ready.
 func (f *fixture) launch(config machine.Config) string {
 	f.t.Helper()
-	status, err := f.Create("app", "", config, true)
+	status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
 	Check(f.t, err)
 	f.awaitReady(status.ID)
 	return status.ID

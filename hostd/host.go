@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 
 	"rouse/hostd/internal/bundles"
 	"rouse/hostd/internal/driver"
@@ -29,14 +30,21 @@ type Gate interface {
 	Observe(status machine.Status)
 	// Drain returns when the machine has no request in flight, or ctx ends.
 	Drain(ctx context.Context, app, id string)
+	// Reclaimable returns what idle machines hold that MakeRoom could free.
+	Reclaimable() machine.Resources
+	// MakeRoom stops idle machines, other than the one with the given id, to free
+	// what is short. It stops none, and returns false, if they would not suffice.
+	MakeRoom(ctx context.Context, short machine.Resources, id string) bool
 }
 
 // Options configures a Host.
 type Options struct {
 	// Dir holds the log, the bundles and the machines' files.
-	Dir          string
-	Name, Region string
-	Driver       string
+	Dir string
+	// Node names the host, its driver, its capacity and its labels.
+	Node machine.Node
+	// Fetcher may be nil.
+	Fetcher Fetcher
 	// Tethered machines end with the daemon, for nodes that are thrown away.
 	Tethered bool
 	Gate     Gate
@@ -56,6 +64,8 @@ type Host struct {
 	driver  driver.Driver
 	health  health.Watcher
 	metrics *metrics
+	ledger  ledger
+	fetches singleflight.Group
 
 	openedAt time.Time
 
@@ -64,9 +74,10 @@ type Host struct {
 	cancel context.CancelFunc
 	work   sync.WaitGroup
 
-	mu       sync.RWMutex // guards the maps, and orders additions to work against Close
+	mu       sync.RWMutex // guards the rest, and orders additions to work against Close
 	machines map[string]*managed
 	apps     map[string]map[string]*managed // by app, then by machine name
+	taken    uint64                         // orders, since Open
 }
 
 // Open loads the log and returns a Host that does nothing until Recover.
@@ -76,6 +87,7 @@ func Open(opts Options) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{}}
+	h.ledger.capacity, h.ledger.evicting = opts.Node.Capacity, make(chan struct{}, 1)
 	if h.bundles, err = bundles.Open(filepath.Join(opts.Dir, "bundles")); err != nil {
 		return nil, err
 	}

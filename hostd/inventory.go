@@ -1,9 +1,7 @@
 package hostd
 
 import (
-	"cmp"
 	"context"
-	"io"
 	"maps"
 	"slices"
 
@@ -33,9 +31,7 @@ func (h *Host) List(app string) []machine.Status {
 	machines := slices.Collect(maps.Values(h.apps[app]))
 	h.mu.RUnlock()
 	statuses := statusesOf(machines)
-	slices.SortFunc(statuses, func(a, b machine.Status) int {
-		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
-	})
+	slices.SortFunc(statuses, func(a, b machine.Status) int { return machine.ByAge(a.Spec, b.Spec) })
 	return statuses
 }
 
@@ -67,19 +63,6 @@ func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
 	return eventStream.Newest(h.journal, id, limit)
 }
 
-// AddBundle stores an uploaded directory and returns its image reference. It
-// also removes old bundles that no machine uses.
-func (h *Host) AddBundle(ctx context.Context, r io.Reader) (string, error) {
-	var inUse []string
-	for _, status := range statusesOf(h.all()) {
-		inUse = append(inUse, status.Config.Image)
-	}
-	if err := h.bundles.Collect(inUse); err != nil {
-		h.opts.Logger.Warn("old bundles were not removed", "error", err)
-	}
-	return h.bundles.Add(ctx, r)
-}
-
 func statusesOf(machines []*managed) []machine.Status {
 	statuses := make([]machine.Status, len(machines))
 	for i, m := range machines {
@@ -107,9 +90,7 @@ func (h *Host) all() []*managed {
 	return slices.Collect(maps.Values(h.machines))
 }
 
-func (h *Host) add(m *managed) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (h *Host) addLocked(m *managed) error {
 	app, name := m.spec.App, m.spec.Name
 	if h.apps[app][name] != nil {
 		return machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
@@ -124,6 +105,9 @@ func (h *Host) add(m *managed) error {
 func (h *Host) remove(m *managed) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.machines[m.spec.ID] == nil {
+		return // it was never added, and its name may be another's
+	}
 	delete(h.machines, m.spec.ID)
 	delete(h.apps[m.spec.App], m.spec.Name)
 	if len(h.apps[m.spec.App]) == 0 {

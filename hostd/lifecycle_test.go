@@ -97,7 +97,7 @@ func (f *fixture) machineIn(state machine.State) string {
 	config := f.config(nil)
 	config.Restart.Policy = machine.RestartNo
 	if state == machine.Created {
-		status, err := f.Create("app", "", config, false)
+		status, err := f.Create(machine.Order{App: "app", Config: config})
 		Check(f.t, err)
 		return status.ID
 	}
@@ -262,7 +262,7 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 	_, err := f.Update(t.Context(), id, "", broken, true)
 	ErrorContains(t, err, "unpack")
 	Equal(t, "the process after a failed update", f.pid(id), pid)
-	_, err = f.Create("app", "", broken, true)
+	_, err = f.Create(machine.Order{App: "app", Config: broken, Launch: true})
 	ErrorContains(t, err, "unpack")
 	f.close()
 	f.open()
@@ -272,7 +272,7 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 
 func TestBadMachinesAreRefusedByName(t *testing.T) {
 	f := newFixture(t)
-	_, err := f.Create("app", "web", f.config(nil), false)
+	_, err := f.Create(machine.Order{App: "app", Name: "web", Config: f.config(nil)})
 	Check(t, err)
 	for want, change := range map[string]func(c *machine.Config) (name string){
 		"already has a machine named web": func(*machine.Config) string { return "web" },
@@ -283,7 +283,7 @@ func TestBadMachinesAreRefusedByName(t *testing.T) {
 	} {
 		config := f.config(nil)
 		name := change(&config)
-		_, err := f.Create("app", name, config, true)
+		_, err := f.Create(machine.Order{App: "app", Name: name, Config: config, Launch: true})
 		ErrorContains(t, err, want)
 	}
 	Equal(t, "machines", len(f.List("app")), 1)
@@ -298,7 +298,7 @@ func TestAProgramThatCannotRunIsExplained(t *testing.T) {
 	} {
 		config := f.config(nil)
 		config.Image, config.Init.Cmd, config.Restart.Policy = image, []string{command}, machine.RestartNo
-		status, err := f.Create("app", "", config, true)
+		status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
 		if !errors.Is(err, machine.ErrLaunch) {
 			t.Fatalf("%s: got %v", command, err)
 		}
@@ -325,7 +325,7 @@ func TestFailedCommitFailsTheOperation(t *testing.T) {
 	failFrom(1)
 	ErrorContains(t, f.Stop(t.Context(), id, machine.Stop{}), "no space left")
 	Equal(t, "the process, when not even the intent was recorded", f.pid(id), pid)
-	_, err := f.Create("app", "", f.config(nil), true)
+	_, err := f.Create(machine.Order{App: "app", Config: f.config(nil), Launch: true})
 	ErrorContains(t, err, "no space left")
 	Equal(t, "machines", len(f.List("app")), 1)
 

@@ -27,15 +27,20 @@ type managed struct {
 	stopChecks context.CancelFunc
 	timer      *time.Timer // calls tend when there will be work
 	stalls     int         // tries in a row that did not finish the intent
+	share      share
+	claimed    machine.Resources // for this turn, whatever the state
 
 	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
 	status  machine.Status
 	changed chan struct{} // closed and replaced when status changes
+	// timing is the figure that the next readiness sets, measured from startedAt.
+	timing    *machine.Duration
+	startedAt time.Time
 }
 
 func (h *Host) newManaged(spec *machine.Spec, p progress) *managed {
 	m := &managed{host: h, turn: make(chan struct{}, 1), progress: p, spec: spec, changed: make(chan struct{})}
-	m.status.Host = h.opts.Name
+	m.status.Host = h.opts.Node.Name
 	m.copyToStatusLocked()
 	return m
 }
@@ -67,6 +72,7 @@ func (m *managed) publish() {
 		m.stopChecks()
 		m.stopChecks = nil
 	}
+	m.settle()
 	m.mu.Lock()
 	m.copyToStatusLocked()
 	results := m.status.Checks
@@ -81,6 +87,7 @@ func (m *managed) copyToStatusLocked() {
 	s := &m.status
 	if s.State != m.State {
 		s.Epoch++
+		m.startTimingLocked()
 	}
 	if s.Spec != m.spec {
 		s.Booted, s.Checks = false, nil
@@ -93,7 +100,26 @@ func (m *managed) copyToStatusLocked() {
 	}
 }
 
+// startTimingLocked is called while the status still has the previous state.
+func (m *managed) startTimingLocked() {
+	s := &m.status
+	if s.State == machine.Creating {
+		s.Timings.Create = machine.Duration(time.Since(s.Since))
+	}
+	switch {
+	case m.State == machine.Starting && s.State == machine.Suspended:
+		m.timing, m.startedAt = &s.Timings.Resume, time.Now()
+	case m.State == machine.Starting:
+		m.timing, m.startedAt = &s.Timings.Boot, time.Now()
+	case m.State != machine.Started:
+		m.timing = nil
+	}
+}
+
 func (m *managed) notifyLocked() {
+	if m.timing != nil && m.status.Ready() {
+		*m.timing, m.timing = machine.Duration(time.Since(m.startedAt)), nil
+	}
 	close(m.changed)
 	m.changed = make(chan struct{})
 	m.host.opts.Gate.Observe(m.status)

@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 
 	"rouse/hostd/internal/journal"
 )
+
+var errNotAHost = errors.New("this node has machines, so it needs the host role (--roles) until they are destroyed")
 
 // load opens the log and reads each machine's newest entries.
 func (h *Host) load() (err error) {
@@ -27,7 +30,9 @@ func (h *Host) load() (err error) {
 	for _, id := range ids {
 		err = errors.Join(err, h.loadMachine(id))
 	}
-	if err != nil {
+	if errors.Is(err, errNotAHost) {
+		return errors.Join(errNotAHost, h.journal.Close())
+	} else if err != nil {
 		return fmt.Errorf("%s cannot be read, and was left untouched: %w", path, errors.Join(err, h.journal.Close()))
 	}
 	return nil
@@ -47,7 +52,11 @@ func (h *Host) loadMachine(id string) error {
 	if _, known := m.Intent.Operation.definition(); m.busy() && !known {
 		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
 	}
-	return h.add(m)
+	if !h.opts.Node.Host {
+		return errNotAHost
+	}
+	m.settle()
+	return h.addLocked(m) // nothing else has the host yet
 }
 
 // Recover tells the gate of every machine. Then, in the background, it adopts
@@ -92,6 +101,10 @@ func (m *managed) adopt(ctx context.Context) (err error) {
 	}
 	if woke && m.State.Asleep() && !m.busy() {
 		m.Intent = wakeIntent
+	}
+	if m.Intent.Launch { // it was claimed of the earlier daemon
+		m.claimed = cmp.Or(m.Intent.Next, m.spec).Config.Guest.Needs()
+		m.settle()
 	}
 	m.inherited, m.stalls = false, 0
 	return nil

@@ -79,6 +79,10 @@ func (m *managed) tend() {
 
 // endTurn arranges the next call of tend, if there will be work for it.
 func (m *managed) endTurn() {
+	if !m.busy() { // an unfinished operation may yet launch
+		m.claimed = machine.Resources{}
+	}
+	m.settle()
 	m.stopTimer()
 	if m.stalls > 0 || m.State == machine.Restarting {
 		delay := time.Until(m.RetryAt)

@@ -1,5 +1,5 @@
 // Package loadtest measures Rouse beside its peers and its floors, in one run.
-// It starts a node of its own on loopback, drives it only as a user could, and
+// It starts nodes of its own on loopback, drives them only as a user could, and
 // always ends by itself.
 package loadtest
 
@@ -18,11 +18,17 @@ import (
 
 // Options sizes a scenario. Every field must be set.
 type Options struct {
-	// Rounds is how often each contender is measured, in turn with the others.
+	// Rounds is how often each contender is measured, in turn with the others, or
+	// how many machines are started.
 	Rounds int
-	// Duration and Connections describe one round of the warm scenario.
-	Duration    time.Duration
+	// Duration is that of a round of Warm.
+	Duration time.Duration
+	// Connections is the number of clients at once.
 	Connections int
+	// Nodes is the size of the cluster in Gossip and Placement, and RoundTrip the
+	// distance in Regions.
+	Nodes     int
+	RoundTrip time.Duration
 	// Progress gets a line now and then.
 	Progress io.Writer
 }
@@ -61,7 +67,13 @@ func withBench(ctx context.Context, launch func(start func() error) error, run f
 		return err
 	}
 	defer func() { err = errors.Join(err, b.node.Close()) }()
+	if err := b.deploy(ctx); err != nil {
+		return err
+	}
+	return run(b)
+}
 
+func (b *bench) deploy(ctx context.Context) error {
 	app := filepath.Join(b.dir, "app")
 	// Auto-stop is off: scenarios choose when it sleeps, and nginx bypasses the gate.
 	if err := example.WriteApp(app, appName, ""); err != nil {
@@ -75,13 +87,16 @@ func withBench(ctx context.Context, launch func(start func() error) error, run f
 		return err
 	}
 	b.machine = machines[0].ID
-	return run(b)
+	return nil
 }
 
 func (o Options) validate() error {
 	if o.Rounds < 1 || o.Rounds > 100_000 || o.Connections < 1 || o.Connections > 4096 || o.Duration <= 0 || o.Duration > time.Hour {
 		return fmt.Errorf("a run has 1 to 100000 rounds, 1 to 4096 connections and up to 1h a round, not %d, %d and %s",
 			o.Rounds, o.Connections, o.Duration)
+	}
+	if o.Nodes < 2 || o.Nodes > 200 || o.RoundTrip < 0 || o.RoundTrip > time.Second {
+		return fmt.Errorf("a cluster has 2 to 200 nodes and a round trip of up to 1s, not %d and %s", o.Nodes, o.RoundTrip)
 	}
 	return nil
 }

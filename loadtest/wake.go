@@ -28,26 +28,14 @@ func Wake(ctx context.Context, opts Options) (Report, error) {
 	}
 	report := &wakeReport{Scenario: "wake", Rounds: opts.Rounds}
 	err := withBench(ctx, func(start func() error) error { return start() }, func(b *bench) error {
-		kinds := []struct {
-			row    *wakeRow
-			sample func() (time.Duration, error)
-		}{
+		edge := b.node.HTTP
+		if err := sampleInTurn(opts, []sampler{
 			{&report.DirectExec, func() (time.Duration, error) { return b.execDirectly(ctx) }},
-			{&report.Stopped, func() (time.Duration, error) { return b.wakeAfter(ctx, client.Stop, "desc=stopped") }},
-			{&report.Warm, func() (time.Duration, error) { return b.request(ctx, "") }},
-			{&report.Suspended, func() (time.Duration, error) { return b.wakeAfter(ctx, client.Suspend, "desc=suspended") }},
-		}
-		for round := range opts.Rounds {
-			if round%50 == 0 {
-				fmt.Fprintf(opts.Progress, "round %d of %d\n", round+1, opts.Rounds)
-			}
-			for _, kind := range kinds {
-				took, err := kind.sample()
-				if err != nil {
-					return err
-				}
-				kind.row.record(took)
-			}
+			{&report.Stopped, func() (time.Duration, error) { return b.wakeAfter(ctx, edge, client.Stop, "desc=stopped") }},
+			{&report.Warm, func() (time.Duration, error) { return request(ctx, edge, "") }},
+			{&report.Suspended, func() (time.Duration, error) { return b.wakeAfter(ctx, edge, client.Suspend, "desc=suspended") }},
+		}); err != nil {
+			return err
 		}
 		for _, boot := range []time.Duration{50 * time.Millisecond, 300 * time.Millisecond, 1100 * time.Millisecond} {
 			late, err := b.worstLateness(ctx, boot, min(opts.Rounds, slowBootRounds))
@@ -63,18 +51,18 @@ func Wake(ctx context.Context, opts Options) (Report, error) {
 	return report, err
 }
 
-func (b *bench) wakeAfter(ctx context.Context, sleep client.Action, timing string) (time.Duration, error) {
+func (b *bench) wakeAfter(ctx context.Context, edge string, sleep client.Action, timing string) (time.Duration, error) {
 	if err := b.node.Client.Act(ctx, appName, b.machine, sleep); err != nil {
 		return 0, err
 	}
-	return b.request(ctx, timing)
+	return request(ctx, edge, timing)
 }
 
 // request times one request on a new connection, and checks that the proxy
 // reports the kind of wake that is being measured.
-func (b *bench) request(ctx context.Context, timing string) (time.Duration, error) {
+func request(ctx context.Context, edge, timing string) (time.Duration, error) {
 	time.Sleep(quiet)
-	answer, err := ping(ctx, b.node.HTTP)
+	answer, err := ping(ctx, edge)
 	if err == nil && (!strings.HasSuffix(answer.Timing, timing) || timing == "" && answer.Timing != "") {
 		err = fmt.Errorf("Server-Timing was %q, and should have ended in %q", answer.Timing, timing)
 	}

@@ -23,6 +23,8 @@ type client struct {
 	conn  *wire.Conn
 	dog   wire.Watchdog
 	ip    string
+	// edge is set if the other end is a node, and not a visitor.
+	edge bool
 
 	req  wire.Request
 	resp wire.Response
@@ -45,13 +47,16 @@ type state struct {
 	inline bool
 	// unread is set while part of the request has yet to be read.
 	unread bool
+	// relaying is set while the request goes to another host, and edgeRecords if
+	// it came from an edge that waits to hear hopAdmitted.
+	relaying, edgeRecords bool
 	// status is that of the final response, once its head is queued.
 	status    int
 	keepAlive bool
 }
 
-func newClient(p *Proxy, socket net.Conn) *client {
-	c := &client{proxy: p, conn: wire.NewConn(socket)}
+func newClient(p *Proxy, socket net.Conn, edge bool) *client {
+	c := &client{proxy: p, edge: edge, conn: wire.NewConn(socket)}
 	c.ip, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
 	c.conn.Watch(&c.dog, nil)
 	return c
@@ -59,6 +64,9 @@ func newClient(p *Proxy, socket net.Conn) *client {
 
 func (c *client) serve() {
 	for idleLimit := c.proxy.opts.HeadTimeout; ; idleLimit = c.proxy.opts.SilenceTimeout {
+		if c.edge {
+			idleLimit = linkTimeout
+		}
 		c.dog.Start(idleLimit)
 		idle := c.phase.Load()
 		if idle == closedPhase || wire.AwaitRequest(c.conn) != nil || !c.phase.CompareAndSwap(idle, idle+1) {
@@ -89,8 +97,9 @@ func (c *client) serveRequest() {
 	c.inline = c.req.Length >= 0 && c.req.Length <= int64(len(c.conn.Buffered()))
 	c.unread, c.keepAlive = !c.inline, !c.req.Close
 
-	r, ticket, refused := c.route()
-	if refused != nil {
+	if c.edge {
+		c.serveHop()
+	} else if r, ticket, refused := c.route(); refused != nil {
 		c.fail(nil, refused)
 	} else {
 		if err := c.proxy.dispatch(r, c, ticket); err != nil {
@@ -117,10 +126,20 @@ func (c *client) route() (*route, wakeup.Ticket, *failure) {
 
 func (c *client) repeatable() bool { return c.inline && c.req.Safe() }
 
+// waitedFor keeps the most telling of the reasons for which the request was held.
+func (c *client) waitedFor(from string) {
+	if c.from == "" || c.from != wakeup.FromPlaced && from != "" && from != wakeup.FromBusy {
+		c.from = from
+	}
+}
+
 func (c *client) watch(gone func()) (stop func()) {
+	if c.edge {
+		c.tellEdge(hopHeld)
+	}
 	var allowance *wire.Allowance
 	if c.unread {
-		allowance = c.proxy.heldBodies
+		allowance = c.proxy.bodies
 	}
 	stopWatching := c.conn.OnHangUp(allowance, gone)
 	return func() {
@@ -136,7 +155,11 @@ func (c *client) watch(gone func()) (stop func()) {
 func (c *client) closeIfStillIdle() {
 	phase := c.phase.Load()
 	if phase%2 == 0 && phase+1 == c.drainSeen && c.phase.CompareAndSwap(phase, closedPhase) {
-		c.conn.Close()
+		if c.edge && phase > 0 {
+			c.conn.CloseAfter(farewell)
+		} else {
+			c.conn.Close()
+		}
 	}
 	c.drainSeen = phase + 1
 }

@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"syscall"
+	"time"
 
 	"rouse/proxy/internal/upstream"
 	"rouse/proxy/internal/wire"
@@ -19,54 +21,103 @@ type exchange interface {
 	watch(gone func()) (stop func())
 	// repeatable reports whether an app may be sent the exchange twice.
 	repeatable() bool
+	// waitedFor is told why the exchange was held, or nothing.
+	waitedFor(from string)
 	// forward carries the exchange over conn, and reports whether conn is fit
 	// for another. It fails with errNoAnswer if the app hung up without a byte.
 	forward(conn *upstream.Conn, pass wakeup.Pass) (reusable bool, err error)
+	// relay is forward to another host's gate, which may refuse the exchange.
+	relay(link *upstream.Conn, app string, step wakeup.Step) (reusable bool, err error)
 }
+
+// machineLifetimes are below the keep-alive timeouts of any app, and of most.
+var machineLifetimes = upstream.Lifetimes{Trusted: 50 * time.Millisecond, Idle: 4 * time.Second}
 
 // errUndelivered means that the exchange may safely go back to the gate.
 var errUndelivered = errors.New("the machine took no connection")
 
-// dispatch takes an exchange to one of its app's machines, and goes back to the
-// gate, until the budget ends, whenever a machine takes no connection.
+// dispatch takes an exchange from gate to gate, until one admits it or its
+// journey ends.
 func (p *Proxy) dispatch(r *route, x exchange, ticket wakeup.Ticket) error {
-	for ; ; ticket.Again = true {
-		pass, err := p.admit(r, x, ticket)
+	if pass, ok := r.TryAdmit(); ok {
+		if err := deliver(r, x, pass); !errors.Is(err, errUndelivered) {
+			return err
+		}
+		p.metrics.retries.Inc()
+		ticket.Again = true
+	}
+	journey, losses := r.Begin(ticket), 0
+	defer journey.End()
+	for {
+		step, err := journey.Next()
 		if err != nil {
 			return err
 		}
-		if err := deliver(r.pool(pass.Endpoint), x, pass); !errors.Is(err, errUndelivered) {
+		switch x.waitedFor(step.From); {
+		case step.Gate != nil:
+			err = p.throughGate(r, step.Gate, x, step.Ticket)
+		case step.Peer != nil:
+			err = p.throughHost(r, x, step, &losses)
+		default:
+			err = p.hold(x, journey.Wait)
+		}
+		if !journey.Continue(err) {
+			return err
+		}
+	}
+}
+
+// throughGate takes an exchange to one of a gate's machines, and goes back to the
+// gate whenever a machine takes no connection.
+func (p *Proxy) throughGate(r *route, gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) error {
+	for ; ; ticket.Again = true {
+		pass, err := p.admit(gate, x, ticket)
+		if err != nil {
+			return err
+		}
+		if err := deliver(r, x, pass); !errors.Is(err, errUndelivered) {
 			return err
 		}
 		p.metrics.retries.Inc()
 	}
 }
 
-// admit gets a pass, watching the visitor only if it has to wait for one.
-func (p *Proxy) admit(r *route, x exchange, ticket wakeup.Ticket) (wakeup.Pass, error) {
+// admit gets a pass, watching the visitor only if it may have to wait for one.
+func (p *Proxy) admit(gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
 	if !ticket.Again {
-		if pass, ok := r.gate.TryAdmit(); ok {
+		if pass, ok := gate.TryAdmit(ticket.Need); ok {
 			return pass, nil
 		}
 	}
+	if !ticket.Need.Waits() {
+		return gate.Admit(p.ctx, ticket)
+	}
+	admitted := false
+	err = p.hold(x, func(ctx context.Context) (err error) {
+		pass, err = gate.Admit(ctx, ticket)
+		admitted = err == nil
+		return err
+	})
+	if admitted && err != nil {
+		pass.Release()
+	}
+	return pass, err
+}
+
+// hold calls wait with a context that ends if the visitor leaves.
+func (p *Proxy) hold(x exchange, wait func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(p.ctx)
 	defer cancel(nil)
 	stop := x.watch(func() { cancel(wire.ErrHungUp) })
-	pass, err := r.gate.Admit(ctx, ticket)
+	err := wait(ctx)
 	stop() // looks once more, so that no app gets an abandoned request
-	if ctx.Err() == nil {
-		return pass, err
-	}
-	if err == nil {
-		pass.Release()
-	}
-	return wakeup.Pass{}, context.Cause(ctx)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // deliver forwards an exchange on a pass, and gives the pass back. It is sent
 // again only if it is repeatable and a reused connection dropped it. When a new
 // one does, the request itself may be what kills the app.
-func deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
+func deliver(r *route, x exchange, pass wakeup.Pass) error {
 	var unreachable error
 	defer func() {
 		if unreachable != nil {
@@ -75,25 +126,36 @@ func deliver(pool *upstream.Pool, x exchange, pass wakeup.Pass) error {
 			pass.Release()
 		}
 	}()
-	conn, err := pool.Get(x.repeatable())
+	var err error
+	pool := r.pools.of(pass.Endpoint, machineLifetimes)
+	conn := pool.Get(x.repeatable())
+	if conn == nil {
+		conn, err = upstream.Dial(pass.Endpoint.Addr)
+	}
 	for err == nil {
 		reused := conn.Reused
-		if err := use(pool, conn, x, pass); !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
+		err = use(pool, conn, func() (bool, error) { return x.forward(conn, pass) })
+		if !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
 			return err
 		}
 		// Most likely the app had closed the idle connection.
-		if conn, err = pool.Dial(); errors.Is(err, syscall.ECONNREFUSED) {
+		if conn, err = upstream.Dial(pass.Endpoint.Addr); errors.Is(err, syscall.ECONNREFUSED) {
 			return errNoAnswer // no, it died, and this must not go on to the next machine
 		}
 	}
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+	if outOfSockets(err) {
 		return overloaded(err)
 	}
 	unreachable = explainDial(pass.Endpoint.Addr, err)
 	return errUndelivered
 }
 
-func use(pool *upstream.Pool, conn *upstream.Conn, x exchange, pass wakeup.Pass) (err error) {
+func outOfSockets(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+}
+
+// use has carry use conn, and then keeps it or closes it.
+func use(pool *upstream.Pool, conn *upstream.Conn, carry func() (reusable bool, err error)) (err error) {
 	reusable := false
 	defer func() {
 		if reusable {
@@ -102,7 +164,7 @@ func use(pool *upstream.Pool, conn *upstream.Conn, x exchange, pass wakeup.Pass)
 			conn.Close()
 		}
 	}()
-	reusable, err = x.forward(conn, pass)
+	reusable, err = carry()
 	return err
 }
 

@@ -132,10 +132,10 @@ func TestAGetThatKillsTheAppGoesNoFurther(t *testing.T) {
 }
 
 func TestNoRequestIsSentOnASpoiledConnection(t *testing.T) {
-	for name, spoil := range map[string]func(*fixture, *peer){
-		"closed":      func(_ *fixture, app *peer) { app.conn.Close() },
-		"stray bytes": func(_ *fixture, app *peer) { app.send("HTTP/1.1 408 Timeout\n\n") },
-		"slept": func(f *fixture, app *peer) {
+	for name, spoil := range map[string]func(*fixture, *side){
+		"closed":      func(_ *fixture, app *side) { app.conn.Close() },
+		"stray bytes": func(_ *fixture, app *side) { app.send("HTTP/1.1 408 Timeout\n\n") },
+		"slept": func(f *fixture, app *side) {
 			f.setState(machine.Suspended)
 			app.expectEnd()
 			f.setState(machine.Started)
@@ -177,7 +177,7 @@ func TestAFullAcceptQueueIsExplained(t *testing.T) {
 	f := newFixture(t)
 	socket, addr := f.moveToBareSocket()
 	Check(t, syscall.Listen(socket, 0))
-	f.newPeer(net.Dial("tcp", addr)) // takes the queue's only place
+	f.newSide(net.Dial("tcp", addr)) // takes the queue's only place
 	client := f.visit("GET / HTTP/1.1\nHost: app.test\nRouse-Budget: 200ms\n\n")
 	Contains(t, client.expectFailure(503, "app_not_ready"), "is not accepting connections", "hard_limit")
 }

@@ -36,7 +36,9 @@ var (
 	noConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
 	badBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
 	shuttingDown = newFailure(http.StatusServiceUnavailable, "shutting_down", "the node is shutting down: try again")
-	errNoAnswer  = newFailure(http.StatusBadGateway, "app_no_answer",
+	hostLost     = newFailure(http.StatusBadGateway, "host_lost",
+		"the app's host was lost before it answered, and the app may have had the request: see `rouse hosts`")
+	errNoAnswer = newFailure(http.StatusBadGateway, "app_no_answer",
 		"the app closed the connection without answering: it may have crashed, so see `rouse logs`")
 )
 
@@ -49,7 +51,7 @@ func overloaded(err error) *failure {
 	var errno syscall.Errno
 	errors.As(err, &errno)
 	return newFailure(http.StatusServiceUnavailable, "node_overloaded",
-		fmt.Sprintf("the node cannot open a connection to the app (%s): raise its limit on open files", errno))
+		fmt.Sprintf("the node cannot open a connection (%s): raise its limit on open files", errno))
 }
 
 func badRequest(cause error) *failure {
@@ -83,6 +85,8 @@ func badHead(err error) *failure {
 func (c *client) explainNoResponse(err, uploadErr error) error {
 	waitedForClient := uploadErr != nil && !errors.As(uploadErr, new(wire.WriteError))
 	switch {
+	case errors.As(err, new(*wakeup.Refusal)):
+		return err
 	case !waitedForClient:
 	case errors.As(uploadErr, new(wire.Malformed)):
 		return badRequest(uploadErr)

@@ -64,6 +64,7 @@ func requestedBudget(fields []wire.Field) (time.Duration, *failure) {
 	return budget, nil
 }
 
+// queueRequestHead queues all but the head's empty line.
 func (c *client) queueRequestHead(app *wire.Conn) {
 	req := &c.req
 	app.Queue(req.Method)
@@ -74,7 +75,8 @@ func (c *client) queueRequestHead(app *wire.Conn) {
 	for _, f := range req.Fields {
 		switch f.Role {
 		case wire.EndToEnd:
-			if !passesToApp(f) {
+			// An edge has removed the visitor's reserved fields, and added its own.
+			if !passesToApp(f) && (!c.edge || wire.Is(f.Name, hopField)) {
 				continue
 			}
 		case wire.Host:
@@ -100,11 +102,14 @@ func (c *client) queueRequestHead(app *wire.Conn) {
 	if req.Upgrade {
 		app.QueueString("Connection: Upgrade\r\n")
 	}
+	if c.edge {
+		return
+	}
 	app.QueueString("X-Forwarded-For: ")
 	app.QueueString(c.ip)
 	app.QueueString("\r\nX-Forwarded-Proto: http\r\nX-Forwarded-Host: ")
 	app.Queue(req.Host)
-	app.QueueString("\r\n\r\n")
+	app.QueueString("\r\n")
 }
 
 // queueResponseFields queues the status line and the app's fields.
@@ -120,7 +125,7 @@ func (c *client) queueResponseFields() {
 		var pass bool
 		switch f.Role {
 		case wire.EndToEnd, wire.Host, wire.ContentLength:
-			pass = passesToClient(f)
+			pass = passesToClient(f) || c.relaying // a host has removed the app's, and may add its error
 		case wire.TransferEncoding:
 			pass = !c.req.HTTP10
 		case wire.Upgrade:
@@ -147,7 +152,7 @@ func (c *client) finishHead(status int) {
 }
 
 func (c *client) queueServerTiming() {
-	if c.from != "" {
+	if c.from != "" && !c.relaying { // the gate's host reports the whole wait
 		c.conn.QueueString(fmt.Sprintf("Server-Timing: wake;dur=%.1f;desc=%s\r\n", c.waited.Seconds()*1000, c.from))
 	}
 }

@@ -28,6 +28,8 @@ type stillHost struct{}
 func (stillHost) Wake(ctx context.Context, _ string) error                      { <-ctx.Done(); return nil }
 func (stillHost) Sleep(context.Context, string, uint64, machine.Autostop) error { return nil }
 
+func (stillHost) Expire(context.Context, string, uint64) error { return nil }
+
 // fixture is a proxy with a real gate, for one app, "app.test", whose side of
 // each connection the test plays byte by byte.
 type fixture struct {
@@ -51,7 +53,8 @@ func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
 		change(&opts)
 	}
 	f.proxy = New(opts)
-	f.gates = wakeup.NewGates(wakeup.Options{OnGate: f.proxy.SetRoute, Logger: logger, Metrics: f.registry})
+	router := wakeup.NewRouter(wakeup.RouterOptions{OnRoute: f.proxy.SetRoute, Logger: logger})
+	f.gates = wakeup.NewGates(wakeup.Options{OnGate: router.SetGate, Logger: logger, Metrics: f.registry})
 	f.gates.SetHost(stillHost{})
 	f.spec = &machine.Spec{ID: "m", App: "app", Config: machine.Config{Services: []machine.Service{{}}}}
 	f.setState(machine.Started)
@@ -110,9 +113,9 @@ func (f *fixture) serveApp(handler http.HandlerFunc) {
 	f.t.Cleanup(func() { _ = server.Close() })
 }
 
-// peer is one end of a connection. In its text, "\n" stands for CRLF and "¶"
+// side is one end of a connection. In its text, "\n" stands for CRLF and "¶"
 // for a bare line feed.
-type peer struct {
+type side struct {
 	t    *testing.T
 	conn *net.TCPConn
 	in   *bufio.Reader
@@ -120,42 +123,42 @@ type peer struct {
 
 var toWire = strings.NewReplacer("\n", "\r\n", "¶", "\n")
 
-func (f *fixture) newPeer(conn net.Conn, err error) *peer {
+func (f *fixture) newSide(conn net.Conn, err error) *side {
 	f.t.Helper()
 	Check(f.t, err)
 	Check(f.t, conn.SetDeadline(time.Now().Add(Patience)))
 	f.t.Cleanup(func() { conn.Close() })
-	return &peer{f.t, conn.(*net.TCPConn), bufio.NewReader(conn)}
+	return &side{f.t, conn.(*net.TCPConn), bufio.NewReader(conn)}
 }
 
 // visit connects to the proxy and sends text.
-func (f *fixture) visit(text string) *peer {
+func (f *fixture) visit(text string) *side {
 	f.t.Helper()
-	return f.newPeer(net.Dial("tcp", f.addr)).send(text)
+	return f.newSide(net.Dial("tcp", f.addr)).send(text)
 }
 
 // accept takes the proxy's next connection to the app.
-func (f *fixture) accept() *peer {
+func (f *fixture) accept() *side {
 	f.t.Helper()
 	Check(f.t, f.backend.SetDeadline(time.Now().Add(Patience)))
-	return f.newPeer(f.backend.Accept())
+	return f.newSide(f.backend.Accept())
 }
 
 // wantNoMoreConnections makes a connection of its own, which has to be the next.
 func (f *fixture) wantNoMoreConnections() {
 	f.t.Helper()
-	own := f.newPeer(net.Dial("tcp", f.backend.Addr().String()))
+	own := f.newSide(net.Dial("tcp", f.backend.Addr().String()))
 	Equal(f.t, "the app's next connection", f.accept().conn.RemoteAddr().String(), own.conn.LocalAddr().String())
 }
 
-func (p *peer) send(text string) *peer {
+func (p *side) send(text string) *side {
 	p.t.Helper()
 	_, err := io.WriteString(p.conn, toWire.Replace(text))
 	Check(p.t, err)
 	return p
 }
 
-func (p *peer) expect(text string) *peer {
+func (p *side) expect(text string) *side {
 	p.t.Helper()
 	want := toWire.Replace(text)
 	for i := range len(want) {
@@ -168,7 +171,7 @@ func (p *peer) expect(text string) *peer {
 }
 
 // head reads a head, whatever it says.
-func (p *peer) head() (text string) {
+func (p *side) head() (text string) {
 	p.t.Helper()
 	for !strings.HasSuffix(text, "\r\n\r\n") {
 		line, err := p.in.ReadString('\n')
@@ -178,13 +181,13 @@ func (p *peer) head() (text string) {
 	return strings.ReplaceAll(text, "\r\n", "\n")
 }
 
-func (p *peer) skipHead() *peer {
+func (p *side) skipHead() *side {
 	p.t.Helper()
 	p.head()
 	return p
 }
 
-func (p *peer) expectEnd() {
+func (p *side) expectEnd() {
 	p.t.Helper()
 	if rest, err := io.ReadAll(p.in); len(rest) > 0 || err != nil && !strings.Contains(err.Error(), "reset") {
 		p.t.Fatalf("got %.200q and %v, want the connection to end", rest, err)
@@ -192,7 +195,7 @@ func (p *peer) expectEnd() {
 }
 
 // expectFailure reads one of the proxy's own errors, and returns its text.
-func (p *peer) expectFailure(status int, code string) string {
+func (p *side) expectFailure(status int, code string) string {
 	p.t.Helper()
 	resp, err := http.ReadResponse(p.in, nil)
 	Check(p.t, err)

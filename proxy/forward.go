@@ -11,23 +11,30 @@ import (
 	"rouse/wakeup"
 )
 
-// forward sends the request to the app and the response back. A body that is
-// still arriving goes up in its own goroutine while the response comes down.
+// forward sends the request to the app and the response back.
 func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, err error) {
+	c.dog.Start(cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout))
+	if c.waitedFor(pass.From); c.from != "" {
+		c.waited = c.dog.Moved().Sub(c.arrived)
+	}
+	if c.edgeRecords {
+		c.tellEdge(hopAdmitted)
+	}
+	c.queueRequestHead(app.Conn)
+	return c.converse(app)
+}
+
+// converse ends the head that is queued on app, which may be a link to the app's
+// host, and carries the rest of the exchange. A body that is still arriving goes
+// up in its own goroutine while the response comes down.
+func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	c.upstream.Store(app)
 	defer c.upstream.Store(nil)
-	c.dog.Start(cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout))
 	c.conn.RelaxAcks() // the connection's last request may have been for another app
 	app.Watch(&c.dog, c.conn)
-	if pass.From != "" {
-		c.waited = c.dog.Moved().Sub(c.arrived)
-		if c.from == "" || pass.From != wakeup.FromBusy {
-			c.from = pass.From
-		}
-	}
 
 	var body *upload
-	c.queueRequestHead(app.Conn)
+	app.QueueString("\r\n")
 	if c.inline {
 		app.Queue(c.conn.Buffered()[:c.req.Length])
 		_ = app.Flush() // an app that stopped reading may have answered; the read tells
@@ -36,7 +43,7 @@ func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, e
 		defer func() { _ = body.abort() }() // every return below has its own error
 	}
 
-	if err := c.readFinalHead(app.Conn); err != nil {
+	if err := c.readFinalHead(app.Conn, body); err != nil {
 		return false, c.explainNoResponse(err, body.abort())
 	}
 	if c.resp.Status == http.StatusSwitchingProtocols {
@@ -54,9 +61,14 @@ func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, e
 }
 
 // readFinalHead relays interim responses, and stops at any other.
-func (c *client) readFinalHead(app *wire.Conn) error {
+func (c *client) readFinalHead(app *wire.Conn, body *upload) error {
 	for first := true; ; first = false {
-		err := c.resp.Read(app, c.req.IsHead())
+		var err error
+		if c.relaying {
+			err = c.readHostHead(app, body)
+		} else {
+			err = c.resp.Read(app, c.req.IsHead())
+		}
 		if err != nil && first && len(app.Buffered()) == 0 && isConnectionLost(err) {
 			return errNoAnswer
 		}

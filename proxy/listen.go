@@ -17,14 +17,16 @@ const (
 )
 
 // Serve accepts HTTP/1.1 clients in the background, until Shutdown.
-func (p *Proxy) Serve(listener net.Listener) {
+func (p *Proxy) Serve(listener net.Listener) { p.serve(listener, false) }
+
+func (p *Proxy) serve(listener net.Listener, edges bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listeners = append(p.listeners, listener)
-	p.serving.Go(func() { p.accept(listener) })
+	p.serving.Go(func() { p.accept(listener, edges) })
 }
 
-func (p *Proxy) accept(listener net.Listener) {
+func (p *Proxy) accept(listener net.Listener, edges bool) {
 	var complained time.Time
 	for {
 		select {
@@ -34,7 +36,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		}
 		socket, err := listener.Accept()
 		if err == nil {
-			p.welcome(socket)
+			p.welcome(socket, edges)
 			continue
 		}
 		<-p.seats
@@ -50,21 +52,23 @@ func (p *Proxy) accept(listener net.Listener) {
 	}
 }
 
-func (p *Proxy) welcome(socket net.Conn) {
-	c := newClient(p, socket)
+func (p *Proxy) welcome(socket net.Conn, edge bool) {
+	c := newClient(p, socket, edge)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clients[c] = struct{}{}
 	p.serving.Go(func() {
 		defer p.dismiss(c)
 		defer p.survive()
-		c.serve()
+		if !edge || c.welcomeEdge(socket) {
+			c.serve()
+		}
 	})
 }
 
 func (p *Proxy) dismiss(c *client) {
 	c.conn.Close()
-	c.conn.DropReadAhead()
+	c.conn.DropTape()
 	p.mu.Lock()
 	delete(p.clients, c)
 	p.mu.Unlock()
@@ -96,15 +100,18 @@ func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
 		p.awaitNoClients(drainTick)
 	}
 	clean = len(p.allClients()) == 0
+	p.mu.Lock()
 	p.cancel()
+	p.mu.Unlock()
 	p.awaitNoClients(drainTick) // for the refusals to be written
 	for _, c := range p.allClients() {
 		c.cutOff()
 	}
 	p.serving.Wait()
 	for _, r := range *p.routes.Load() {
-		r.closePools()
+		r.pools.close()
 	}
+	p.links.close()
 	return clean
 }
 

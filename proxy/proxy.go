@@ -1,6 +1,8 @@
 // Package proxy carries visitors' requests to machines. A request is routed by
-// its host, admitted by its app's gate, which may hold it through a wake, given
-// a connection, and forwarded. Apart from hop-by-hop and forwarding fields, the
+// its host name, taken to a gate on this node or another, admitted by that gate,
+// which may hold it through a wake, given a connection, and forwarded.
+//
+// Apart from hop-by-hop and forwarding fields, the
 // app sees what the client sent, and the client what the app sent. Only this
 // package turns errors into HTTP statuses for visitors.
 package proxy
@@ -9,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"net/netip"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -17,11 +20,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/internal/peer"
 	"rouse/proxy/internal/wire"
 )
 
-// maxHeldBodyBytes caps the memory for the bodies of all held requests.
-const maxHeldBodyBytes = 256 << 20
+// maxBodyBytes caps the memory for the bodies of all requests that are held, or
+// that a host may yet refuse.
+const maxBodyBytes = 256 << 20
 
 // Options configures a Proxy.
 type Options struct {
@@ -34,16 +39,22 @@ type Options struct {
 	SilenceTimeout time.Duration
 	// MaxConnections caps the clients. Those beyond it wait to be accepted.
 	MaxConnections int
-	Logger         *slog.Logger
-	Metrics        prometheus.Registerer
+	// Name, Bind and Key are the node's in its cluster, if it has one.
+	Name string
+	Bind netip.AddrPort
+	Key  *peer.Key
+
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Proxy is safe for concurrent use.
 type Proxy struct {
-	opts       Options
-	suffix     string // "." and the domain
-	metrics    *metrics
-	heldBodies *wire.Allowance
+	opts    Options
+	suffix  string // "." and the domain
+	metrics *metrics
+	bodies  *wire.Allowance
+	links   pools
 
 	routing sync.Mutex // orders changes to routes; requests never take it
 	routes  atomic.Pointer[routeTable]
@@ -64,12 +75,12 @@ type Proxy struct {
 // New returns a Proxy with no routes.
 func New(opts Options) *Proxy {
 	p := &Proxy{
-		opts:       opts,
-		suffix:     "." + strings.ToLower(opts.Domain),
-		heldBodies: wire.NewAllowance(maxHeldBodyBytes),
-		seats:      make(chan struct{}, opts.MaxConnections),
-		drain:      make(chan struct{}),
-		clients:    map[*client]struct{}{},
+		opts:    opts,
+		suffix:  "." + strings.ToLower(opts.Domain),
+		bodies:  wire.NewAllowance(maxBodyBytes),
+		seats:   make(chan struct{}, opts.MaxConnections),
+		drain:   make(chan struct{}),
+		clients: map[*client]struct{}{},
 	}
 	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) })
 	p.routes.Store(&routeTable{})

@@ -3,34 +3,32 @@ package proxy
 import (
 	"bytes"
 	"maps"
-	"sync"
 
-	"rouse/proxy/internal/upstream"
 	"rouse/wakeup"
 )
 
-// routeTable maps a lower-case host name to its app. It is never modified once
+// routeTable maps an app's name to its route. It is never modified once
 // requests can see it.
 type routeTable map[string]*route
 
 // route is all that a request needs of its app.
 type route struct {
-	app     string
-	gate    *wakeup.Gate
+	app string
+	*wakeup.Route
 	metrics *appMetrics
-	pools   sync.Map // *wakeup.Endpoint to *upstream.Pool
+	pools   pools // to its machines on this host
 }
 
-// SetRoute sends an app's requests to gate, or with nil to nowhere.
-func (p *Proxy) SetRoute(app string, gate *wakeup.Gate) {
+// SetRoute sends an app's requests along a route, or with nil to nowhere.
+func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 	p.routing.Lock()
 	defer p.routing.Unlock()
 	table := maps.Clone(*p.routes.Load())
-	if gate == nil {
-		delete(table, app+p.suffix)
+	if to == nil {
+		delete(table, app)
 		p.metrics.forget(app)
 	} else {
-		table[app+p.suffix] = &route{app: app, gate: gate, metrics: p.metrics.forApp(app)}
+		table[app] = &route{app: app, Route: to, metrics: p.metrics.forApp(app)}
 	}
 	p.routes.Store(&table)
 }
@@ -43,33 +41,27 @@ func (p *Proxy) findRoute(host []byte) (*route, *failure) {
 	}
 	name = bytes.TrimSuffix(name, []byte{'.'})
 	table := *p.routes.Load()
-	if r := table[string(name)]; r != nil {
+	if r := table.find(name, p.suffix); r != nil {
 		return r, nil
 	}
-	if r := table[string(bytes.ToLower(name))]; r != nil {
+	if r := table.find(bytes.ToLower(name), p.suffix); r != nil {
 		return r, nil
 	}
 	return nil, unknownHost(host, p.suffix)
 }
 
-// pool returns the connections to an endpoint, which last as long as it does.
-func (r *route) pool(endpoint *wakeup.Endpoint) *upstream.Pool {
-	if pool, ok := r.pools.Load(endpoint); ok {
-		return pool.(*upstream.Pool)
+func (t routeTable) find(host []byte, suffix string) *route {
+	if end := len(host) - len(suffix); end > 0 && string(host[end:]) == suffix {
+		return t[string(host[:end])]
 	}
-	fresh := upstream.NewPool(endpoint.Addr)
-	if pool, raced := r.pools.LoadOrStore(endpoint, fresh); raced {
-		return pool.(*upstream.Pool)
-	}
-	endpoint.OnClose(func() {
-		r.pools.Delete(endpoint)
-		fresh.Close()
-	})
-	return fresh
+	return nil
 }
 
-func (r *route) closePools() {
-	for _, pool := range r.pools.Range {
-		pool.(*upstream.Pool).Close()
+// findGate returns an app's gate on this node, or nil.
+func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
+	r := (*p.routes.Load())[string(app)]
+	if r == nil {
+		return nil, nil
 	}
+	return r, r.Gate()
 }

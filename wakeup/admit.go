@@ -15,14 +15,18 @@ type Ticket struct {
 	Arrived time.Time
 	// Budget can only lower the app's.
 	Budget time.Duration
-	// Again marks a request that was admitted before and could not be
-	// delivered. It keeps its place in line, even in a full one.
+	Need   Need
+	// Until, if set, ends this hold before the budget does.
+	Until time.Time
+	// Again marks a request that has been in a line before, or was admitted and
+	// could not be delivered. It keeps its place in line, even in a full one.
 	Again bool
 }
 
 type waiter struct {
 	arrived  time.Time
 	budget   time.Duration
+	need     Need
 	place    *list.Element // nil once it is answered
 	answered chan struct{}
 	pass     Pass
@@ -30,17 +34,21 @@ type waiter struct {
 }
 
 // TryAdmit admits a request if it need not wait.
-func (g *Gate) TryAdmit() (Pass, bool) {
+func (g *Gate) TryAdmit(need Need) (Pass, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.tryAdmitLocked()
+	return g.tryAdmitLocked(need)
 }
 
 // Admit holds a request until a machine has room for it, waking one if need be.
 // It fails with a *Refusal, or with ctx's error if the client has left.
 func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 	w := g.hold(t)
-	budget := time.NewTimer(time.Until(t.Arrived.Add(w.budget)))
+	until := t.Arrived.Add(w.budget)
+	if !t.Until.IsZero() && t.Until.Before(until) {
+		until = t.Until
+	}
+	budget := time.NewTimer(time.Until(until))
 	defer budget.Stop()
 	select {
 	case <-w.answered:
@@ -65,16 +73,18 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), answered: make(chan struct{})}
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, answered: make(chan struct{})}
 	now := time.Now()
-	if t.Again && now.Sub(t.Arrived) >= w.budget {
+	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
-	} else if pass, ok := g.tryAdmitLocked(); ok {
+	} else if pass, ok := g.tryAdmitLocked(t.Need); ok {
 		g.answerLocked(w, pass, nil)
 	} else if refusal := g.hopelessLocked(w); refusal != nil {
 		g.answerLocked(w, Pass{}, refusal)
+	} else if !t.Need.Waits() || t.Need == NeedWake && g.standingLocked(now)&wakeable == 0 {
+		g.answerLocked(w, Pass{}, declined(g.app))
 	} else if g.queue.Len() >= g.limits.MaxHeld && !t.Again {
-		g.answerLocked(w, Pass{}, g.tooManyHeldLocked())
+		g.answerLocked(w, Pass{}, tooManyHeld(g.limits.MaxHeld, g.app))
 	} else {
 		g.enqueueLocked(w)
 		g.wakeLocked(now)
@@ -116,17 +126,26 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	if w.place != nil {
 		g.queue.Remove(w.place)
 	}
+	if refusal != nil {
+		refusal = g.withStandingLocked(w, refusal)
+	}
 	w.place, w.pass, w.refusal = nil, pass, refusal
 	close(w.answered)
 }
 
-func (g *Gate) tryAdmitLocked() (Pass, bool) {
+func (g *Gate) tryAdmitLocked(need Need) (Pass, bool) {
 	s := g.pickLocked()
 	if s == nil || g.queue.Len() > 0 {
 		return Pass{}, false
 	}
+	if s.inFlight < s.soft || need == NeedRoom {
+		return g.issueLocked(s), true
+	}
+	if need == NeedSpare || need == NeedWake && g.standingLocked(time.Now())&wakeable == 0 {
+		return Pass{}, false
+	}
 	pass := g.issueLocked(s)
-	if s.inFlight > s.soft && len(g.slots) > 1 {
+	if len(g.slots) > 1 {
 		g.wakeLocked(time.Now())
 	}
 	return pass, true

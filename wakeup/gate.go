@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rouse/internal/machine"
@@ -14,16 +15,21 @@ type Gate struct {
 	gates *Gates
 	app   string
 	timer *time.Timer // calls reconsider when time alone changes the answer
+	// neighbours is the app's serving machines on other live hosts, oldest first.
+	neighbours atomic.Pointer[[]machine.Listing]
 
 	mu    sync.Mutex // guards the rest, and everything in the slots and waiters
 	slots []*slot    // oldest machine first
 	queue list.List  // of *waiter, in order of arrival
 	// limits comes from the machine with the newest config.
 	limits machine.Wake
+	// reviewedAt is when the machines' peaks began, while several run in the region.
+	reviewedAt time.Time
 }
 
 func newGate(gs *Gates, app string) *Gate {
 	g := &Gate{gates: gs, app: app}
+	g.neighbours.Store(new([]machine.Listing))
 	g.timer = time.AfterFunc(time.Hour, g.reconsider)
 	g.timer.Stop()
 	return g
@@ -44,15 +50,17 @@ func (g *Gate) reconsiderLocked() {
 	g.admitWaitersLocked()
 	g.refuseHopelessLocked()
 	g.wakeLocked(now)
+	g.reviewLocked(now)
 	g.sleepLocked(now)
+	g.publishLoadsLocked()
 	g.armTimerLocked(now)
 }
 
 func (g *Gate) armTimerLocked(now time.Time) {
-	var next time.Time
+	next := g.nextReviewLocked()
 	for _, s := range g.slots {
 		bedtime, _ := s.bedtime(now)
-		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime} {
+		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.expiry()} {
 			if t.After(now) && (next.IsZero() || t.Before(next)) {
 				next = t
 			}
@@ -77,7 +85,7 @@ func (g *Gate) updateLocked(status machine.Status) {
 	if s == nil {
 		s = &slot{status: machine.Status{Spec: status.Spec}}
 		g.slots = append(g.slots, s)
-		slices.SortStableFunc(g.slots, func(a, b *slot) int { return a.status.CreatedAt.Compare(b.status.CreatedAt) })
+		slices.SortStableFunc(g.slots, func(a, b *slot) int { return machine.ByAge(a.status.Spec, b.status.Spec) })
 	}
 	if wake, woke := s.update(status, time.Now()); woke {
 		g.gates.report(wake)

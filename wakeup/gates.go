@@ -1,7 +1,11 @@
 // Package wakeup decides when requests may reach machines, and when machines
-// wake and sleep. Every request passes its app's Gate, which counts it exactly,
-// so the gate alone enforces limits, starts a machine once for all who wait,
-// and settles the race between a request and a stop. It knows nothing of HTTP.
+// wake, sleep and are placed. It knows nothing of HTTP.
+//
+// On a host, every request passes its app's Gate, which counts it exactly, so the
+// gate alone enforces limits, starts a machine once for all who wait, and settles
+// the race between a request and a stop. On an edge, a Journey takes the request
+// from gate to gate until one admits it, within its budget. Where no machine can
+// be woken, the Market places one.
 package wakeup
 
 import (
@@ -21,6 +25,8 @@ type Host interface {
 	Wake(ctx context.Context, id string) error
 	// Sleep does nothing if the machine has changed state since epoch.
 	Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error
+	// Expire destroys a machine that a request placed, on the same condition.
+	Expire(ctx context.Context, id string, epoch uint64) error
 }
 
 // Wake is a machine that became ready because requests needed it.
@@ -36,7 +42,10 @@ type Options struct {
 	// It must not block.
 	OnGate func(app string, gate *Gate)
 	// OnWake may be nil.
-	OnWake  func(Wake)
+	OnWake func(Wake)
+	// OnLoad is told of what other hosts need to know of a machine's load. It may
+	// be nil, and must not block.
+	OnLoad  func(id string, load machine.Load)
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -47,10 +56,7 @@ type Gates struct {
 	host  Host
 	wakes *prometheus.HistogramVec
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	closing sync.Mutex // orders additions to calls against Close
-	calls   sync.WaitGroup
+	tasks
 
 	mu    sync.Mutex // guards byApp; taken before a gate's lock
 	byApp map[string]*Gate
@@ -59,7 +65,7 @@ type Gates struct {
 // NewGates returns Gates that need SetHost before their first Observe.
 func NewGates(opts Options) *Gates {
 	gs := &Gates{opts: opts, byApp: map[string]*Gate{}}
-	gs.ctx, gs.cancel = context.WithCancel(context.Background())
+	gs.tasks.init()
 	gs.registerMetrics()
 	return gs
 }
@@ -69,10 +75,7 @@ func (gs *Gates) SetHost(host Host) { gs.host = host }
 
 // Close stops waking and sleeping machines, and waits for calls to the host.
 func (gs *Gates) Close() {
-	gs.closing.Lock()
-	gs.cancel()
-	gs.closing.Unlock()
-	gs.calls.Wait()
+	gs.tasks.close()
 	for _, g := range gs.all() {
 		g.timer.Stop()
 	}
@@ -127,13 +130,4 @@ func (gs *Gates) all() (gates []*Gate) {
 		gates = append(gates, g)
 	}
 	return gates
-}
-
-// spawn runs task in a goroutine that Close waits for, unless Close has begun.
-func (gs *Gates) spawn(task func()) {
-	gs.closing.Lock()
-	defer gs.closing.Unlock()
-	if gs.ctx.Err() == nil {
-		gs.calls.Go(task)
-	}
 }

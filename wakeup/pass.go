@@ -23,6 +23,7 @@ type Pass struct {
 
 func (g *Gate) issueLocked(s *slot) Pass {
 	s.inFlight++
+	s.peak = max(s.peak, s.inFlight)
 	return Pass{Endpoint: s.endpoint, gate: g, slot: s}
 }
 
@@ -36,6 +37,8 @@ func (p Pass) Release() {
 		if p.gate.queue.Len() == 0 {
 			p.gate.reconsiderLocked() // no machine sleeps while requests wait
 		}
+	} else if p.slot.load.Excess && p.slot.inFlight == 0 {
+		p.gate.reconsiderLocked()
 	}
 }
 
@@ -59,6 +62,7 @@ func (p Pass) releaseLocked() {
 		return
 	}
 	s.quietSince = time.Now()
+	s.usedAt = s.quietSince
 	if s.drained != nil {
 		close(s.drained)
 		s.drained = nil

@@ -10,16 +10,18 @@ import (
 // Code names a reason for a refusal. Codes reach visitors, and never change.
 type Code string
 
-// The reasons for which a gate refuses a request.
+// The reasons for which a request is refused.
 const (
-	CodeAppBusy      Code = "app_busy"
-	CodeAppCrashed   Code = "app_crashed"
-	CodeAppNotReady  Code = "app_not_ready"
-	CodeAutostartOff Code = "autostart_off"
-	CodeNoMachine    Code = "no_machine"
-	CodeTooManyHeld  Code = "too_many_held"
-	CodeWakeFailed   Code = "wake_failed"
-	CodeWakeTimeout  Code = "wake_timeout"
+	CodeAppBusy         Code = "app_busy"
+	CodeAppCrashed      Code = "app_crashed"
+	CodeAppNotReady     Code = "app_not_ready"
+	CodeAutostartOff    Code = "autostart_off"
+	CodeHostUnreachable Code = "host_unreachable"
+	CodeNoCapacity      Code = "no_capacity"
+	CodeNoMachine       Code = "no_machine"
+	CodeTooManyHeld     Code = "too_many_held"
+	CodeWakeFailed      Code = "wake_failed"
+	CodeWakeTimeout     Code = "wake_timeout"
 )
 
 // patientFailures is how many failures in a row a held request sits through.
@@ -29,17 +31,51 @@ const patientFailures = 3
 
 // Refusal is a request that no app has seen, so it is safe to try elsewhere.
 type Refusal struct {
-	Code Code
+	Code Code `json:"code"`
 	// Message tells the app's owner what to do. It is fit for visitors to read.
-	Message string
+	Message string `json:"message"`
 	// RetryAt, if set, is when trying again could first help.
-	RetryAt time.Time
+	RetryAt  time.Time `json:"retry_at,omitzero"`
+	Standing Standing  `json:"standing"`
 }
 
 func (r *Refusal) Error() string { return r.Message }
 
 func refuse(code Code, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// NoMachine is the refusal of a host that has no machine of the app.
+func NoMachine(app string) *Refusal {
+	refusal := refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", app)
+	refusal.Standing = gone
+	return refusal
+}
+
+// Unreachable is the refusal that stands for a host that cannot be asked.
+func Unreachable(app string) *Refusal {
+	return refuse(CodeHostUnreachable, "the host of %s cannot be reached: see `rouse hosts`", app)
+}
+
+// declined is the refusal of a need that a gate cannot meet at once.
+func declined(app string) *Refusal {
+	return refuse(CodeAppBusy, "no machine of %s had room in time: add machines, or allow a larger budget", app)
+}
+
+func tooManyHeld(limit int, app string) *Refusal {
+	return refuse(CodeTooManyHeld, "%d requests are already waiting for %s: add machines, or raise max_held in [wake]", limit, app)
+}
+
+// weight decides which of a journey's refusals the visitor is told: the latest
+// of the heaviest.
+func (r *Refusal) weight() int {
+	switch {
+	case r == nil || r.Code == CodeNoMachine:
+		return 0
+	case r.Code == CodeAppBusy:
+		return 1
+	}
+	return 2
 }
 
 func (g *Gate) refuseHopelessLocked() {
@@ -64,7 +100,7 @@ func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 		}
 	}
 	if refusal == nil {
-		return refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", g.app)
+		return NoMachine(g.app)
 	}
 	return refusal
 }
@@ -81,7 +117,9 @@ func (s *slot) hopeless(w *waiter) *Refusal {
 	case sleeps && !s.service.Autostarts():
 		return refuse(CodeAutostartOff,
 			"%s is not running, and auto_start_machines is false: run `rouse machine start %s`", status.App, status.ID)
-	case status.State.Asleep() && !s.wakeFailedAt.Before(w.arrived):
+	case s.stranded(time.Now()):
+		return refuse(CodeNoCapacity, "the host of %s has no room to wake it: see `rouse why %[1]s`", status.App)
+	case status.State.Asleep() && !s.noRoom && !s.wakeFailedAt.Before(w.arrived):
 		return refuse(CodeWakeFailed, "the host could not start %s: the node's log has the cause", status.App)
 	}
 	return nil
@@ -98,11 +136,6 @@ func (s *slot) crashRefusal() *Refusal {
 		s.status.App, s.status.LastExit, s.status.Failures)
 	refusal.RetryAt = s.status.RetryAt
 	return refusal
-}
-
-func (g *Gate) tooManyHeldLocked() *Refusal {
-	return refuse(CodeTooManyHeld,
-		"%d requests are already waiting for %s: add machines, or raise max_held in [wake]", g.limits.MaxHeld, g.app)
 }
 
 // overBudgetLocked says why no machine had room in time, from the state of the

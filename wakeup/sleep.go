@@ -29,6 +29,8 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 		return time.Time{}, how
 	case s.inFlight > 0:
 		at = now.Add(s.wake.Idle.Std())
+	case s.load.Excess:
+		at = s.quietSince
 	case !s.status.Booted:
 		at, how = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance)), machine.AutostopStop
 	case !s.status.Ready():
@@ -49,41 +51,54 @@ func (g *Gate) sleepLocked(now time.Time) {
 	}
 	for _, s := range slices.Backward(g.slots) {
 		at, how := s.bedtime(now)
-		if at.IsZero() || at.After(now) || s.call != noCall {
-			continue
+		switch {
+		case s.call != noCall:
+		case due(s.expiry(), now) && s.status.ID != g.oldestLocked().ID: // the last machine holds the app's config
+			g.gates.spawn(g.beginCallLocked(s, "expire", g.gates.host.Expire))
+		case !due(at, now):
+		case s.status.State == machine.Started && g.keptByMinimumLocked(s.status.Spec):
+			s.load.Excess = false
+		default:
+			g.gates.spawn(g.beginSleepLocked(s, how))
 		}
-		if g.keptByMinimumLocked(s) {
-			continue
-		}
-		s.call = sleepCall
-		s.closeEndpoint()
-		id, epoch := s.status.ID, s.status.Epoch
-		g.gates.spawn(func() { g.sleep(s, id, epoch, how) })
 	}
 }
 
-// keptByMinimumLocked applies min_machines_running, which holds in the primary
-// region only.
-func (g *Gate) keptByMinimumLocked(s *slot) bool {
-	primary := s.status.Config.Env[machine.EnvPrimaryRegion]
-	if s.status.State != machine.Started || primary != "" && primary != s.status.Region {
-		return false
+func due(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }
+
+// expiry returns when a sleeping machine that a request placed is destroyed, or
+// the zero time.
+func (s *slot) expiry() time.Time {
+	if !s.status.OnDemand || !s.status.State.Asleep() {
+		return time.Time{}
 	}
-	others := 0
-	for _, other := range g.slots {
-		if other != s && other.endpoint != nil {
-			others++
-		}
-	}
-	return others < s.service.MinMachinesRunning
+	return later(s.status.Since.Add(s.wake.DestroyAfter.Std()), s.sleepAfter)
 }
 
-func (g *Gate) sleep(s *slot, id string, epoch uint64, how machine.Autostop) {
+func (g *Gate) beginSleepLocked(s *slot, how machine.Autostop) (finish func()) {
+	return g.beginCallLocked(s, "sleep", func(ctx context.Context, id string, epoch uint64) error {
+		return g.gates.host.Sleep(ctx, id, epoch, how)
+	})
+}
+
+// hostCall takes a machine out of use, unless it has changed state since epoch.
+type hostCall func(ctx context.Context, id string, epoch uint64) error
+
+// beginCallLocked closes a machine to requests. The caller then calls finish
+// without the lock.
+func (g *Gate) beginCallLocked(s *slot, what string, call hostCall) (finish func()) {
+	s.call = sleepCall
+	s.closeEndpoint()
+	id, epoch := s.status.ID, s.status.Epoch
+	return func() { g.finishCall(s, id, epoch, what, call) }
+}
+
+func (g *Gate) finishCall(s *slot, id string, epoch uint64, what string, call hostCall) {
 	ctx, cancel := context.WithTimeout(g.gates.ctx, sleepTurnTimeout)
 	defer cancel()
-	err := g.gates.host.Sleep(ctx, id, epoch, how)
+	err := call(ctx, id, epoch)
 	if err != nil && !errors.Is(err, ctx.Err()) && !errors.Is(err, machine.ErrNotFound) {
-		g.gates.opts.Logger.Warn("sleep failed", "app", g.app, "machine", id, "error", err)
+		g.gates.opts.Logger.Warn(what+" failed", "app", g.app, "machine", id, "error", err)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -45,9 +45,15 @@ type slot struct {
 	inFlight   int
 	drained    chan struct{} // closed when inFlight falls to zero
 	quietSince time.Time
+	usedAt     time.Time // when it last became ready, or finished its requests
+
+	// peak is the most requests at once since the gate's last review.
+	peak                int
+	load, publishedLoad machine.Load
 
 	call         call
 	wakeFailedAt time.Time
+	noRoom       bool // is why the wake failed
 	sleepAfter   time.Time
 	// A machine that refused a connection is avoided for a moment.
 	avoided    bool
@@ -95,7 +101,7 @@ func (s *slot) syncEndpoint(now time.Time) {
 	} else if s.endpoint == nil {
 		s.endpoint = &Endpoint{Machine: s.status.ID, Addr: s.status.Addr, Silence: s.service.Silence()}
 		s.endpoint.spell, s.endpoint.end = context.WithCancel(context.Background())
-		s.openedAt, s.avoidUntil, s.dialError = now, time.Time{}, nil
+		s.openedAt, s.usedAt, s.avoidUntil, s.dialError = now, now, time.Time{}, nil
 	}
 }
 
@@ -104,18 +110,20 @@ func (s *slot) closeEndpoint() {
 		return
 	}
 	s.endpoint.end()
-	s.endpoint = nil
+	s.endpoint, s.load = nil, machine.Load{}
 	if s.status.State == machine.Started && s.call == noCall {
 		s.from = "" // it fails a check; whoever waits for it does not wait for a wake
 	}
 }
 
-func (s *slot) hasRoom() bool { return s.endpoint != nil && !s.avoided && s.inFlight < s.hard }
+func (s *slot) hasRoom() bool {
+	return s.endpoint != nil && !s.avoided && !s.load.Excess && s.inFlight < s.hard
+}
 
 // coming reports whether the machine takes requests, or is on its way to.
 func (s *slot) coming() bool {
 	switch {
-	case s.call == sleepCall:
+	case s.call == sleepCall, s.load.Excess:
 		return false
 	case s.status.State == machine.Started:
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided

@@ -25,6 +25,11 @@ func (g *Gate) wakeLocked(now time.Time) {
 		}
 	}
 	for unmet > 0 {
+		if g.reprieveLocked() {
+			g.admitWaitersLocked()
+			g.wakeLocked(now)
+			return
+		}
 		s := g.bestSleeperLocked(now)
 		if s == nil {
 			return
@@ -46,12 +51,20 @@ func (g *Gate) bestSleeperLocked(now time.Time) (best *slot) {
 		return s.status.Failures
 	}
 	for _, s := range g.slots {
-		wakeable := s.status.State.Asleep() && s.call == noCall && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
-		if wakeable && (best == nil || rank(s) < rank(best)) {
+		if s.wakeable(now) && (best == nil || rank(s) < rank(best)) {
 			best = s
 		}
 	}
 	return best
+}
+
+func (s *slot) wakeable(now time.Time) bool {
+	return s.status.State.Asleep() && s.call == noCall && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
+}
+
+// stranded reports whether the host has just had no room to wake the machine.
+func (s *slot) stranded(now time.Time) bool {
+	return s.noRoom && s.status.State.Asleep() && s.call == noCall && now.Before(s.wakeAllowedAt())
 }
 
 // wakeAllowedAt is the end of the back-off, which requests do not shorten.
@@ -72,14 +85,17 @@ func (g *Gate) start(s *slot, id string) {
 	err := g.gates.host.Wake(ctx, id)
 	// The status tells of a program that would not run and a machine that has gone.
 	hostFailed := err != nil && !errors.Is(err, machine.ErrLaunch) && !errors.Is(err, machine.ErrNotFound)
-	if hostFailed && g.gates.ctx.Err() == nil {
+	noRoom := errors.Is(err, machine.ErrNoRoom)
+	if noRoom {
+		g.gates.opts.Logger.Warn("no room to wake a machine", "app", g.app, "machine", id, "error", err)
+	} else if hostFailed && g.gates.ctx.Err() == nil {
 		g.gates.opts.Logger.Error("wake failed", "app", g.app, "machine", id, "error", err)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s.call = noCall
 	if hostFailed {
-		s.wakeFailedAt = time.Now()
+		s.wakeFailedAt, s.noRoom = time.Now(), noRoom
 	}
 	g.reconsiderLocked()
 }

@@ -4,15 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
+	"sync/atomic"
 
-	"rouse/internal/apps"
+	"rouse/internal/fleet"
 	"rouse/internal/machine"
 )
 
-func (s *Server) showApp(app apps.App) App {
+func (s *Server) showApp(app machine.App) App {
 	shown := App{
-		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Host.List(app.Name)),
+		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Fleet.Machines(app.Name)),
 		CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
 	}
 	if shown.MachineCount > 0 {
@@ -22,12 +25,12 @@ func (s *Server) showApp(app apps.App) App {
 }
 
 func (s *Server) listApps(*http.Request) (AppList, error) {
-	all, err := s.Apps.List()
+	all := s.Fleet.Apps()
 	list := AppList{Total: len(all), Apps: []App{}}
 	for _, app := range all {
 		list.Apps = append(list.Apps, s.showApp(app))
 	}
-	return list, err
+	return list, nil
 }
 
 func (s *Server) createApp(r *http.Request) (App, error) {
@@ -35,25 +38,26 @@ func (s *Server) createApp(r *http.Request) (App, error) {
 	if err != nil {
 		return App{}, err
 	}
-	app, err := s.Apps.Create(cmp.Or(req.AppName, req.Name))
+	app, err := s.Fleet.CreateApp(r.Context(), cmp.Or(req.AppName, req.Name))
 	return s.showApp(app), err
 }
 
 func (s *Server) getApp(r *http.Request) (App, error) {
-	app, err := s.Apps.Get(r.PathValue("app"))
+	app, err := s.Fleet.App(r.PathValue("app"))
 	return s.showApp(app), err
 }
 
 // deleteApp destroys the machines first, so that a crash leaves an app that can
-// be deleted again. It then looks once more for one created meanwhile.
+// be deleted again.
 func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
-	name := r.PathValue("app")
-	_, err := s.Apps.Get(name)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+	defer cancel()
+	app, err := s.Fleet.App(r.PathValue("app"))
 	if err == nil {
-		err = s.destroyMachinesOf(r.Context(), name)
+		err = s.destroyMachinesOf(ctx, app.Name)
 	}
 	if err == nil {
-		err = cmp.Or(s.Apps.Delete(name), s.destroyMachinesOf(r.Context(), name))
+		err = s.Fleet.DeleteApp(ctx, app.Name)
 	}
 	if err != nil {
 		s.writeError(w, r, err)
@@ -62,18 +66,54 @@ func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusAccepted)
 }
 
+// destroyMachinesOf goes to every live host, and again while any had machines:
+// the view may lag, and a request may place one meanwhile. It destroys nothing
+// while a host with some is known to be down, since those would outlive the app.
 func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), turnTimeout)
-	defer cancel()
-	for _, status := range s.Host.List(app) {
-		if err := s.Host.Destroy(ctx, status.ID, true); err != nil && !errors.Is(err, machine.ErrNotFound) {
+	const rounds = 5
+	for range rounds {
+		listed := hostsOf(s.Fleet.Machines(app))
+		for _, host := range listed {
+			if _, err := s.Fleet.Reach(host); err != nil {
+				return fmt.Errorf("%s has machines on a host that is down: %w", app, err)
+			}
+		}
+		var destroyed atomic.Int64
+		err := errors.Join(fleet.Each(s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host }), func(host machine.Peer) error {
+			count, err := s.destroyMachinesOn(ctx, host.Name, app)
+			if isListed := slices.Contains(listed, host.Name); isSilence(err) && !isListed {
+				return nil
+			} else if count > 0 || isListed {
+				s.Fleet.Refresh(ctx, host.Name)
+			}
+			destroyed.Add(int64(count))
+			return err
+		})...)
+		if err != nil || destroyed.Load() == 0 {
 			return err
 		}
 	}
-	return nil
+	return machine.Errorf(machine.ErrPrecondition, "machines of %s are being created as fast as they are destroyed", app)
+}
+
+func (s *Server) destroyMachinesOn(ctx context.Context, host, app string) (int, error) {
+	if host == s.Fleet.Self {
+		return s.destroyMachinesHere(ctx, app)
+	}
+	return askNode[int](ctx, s, host, http.MethodDelete, "/v1/apps/"+app+"/machines", nil)
+}
+
+func (s *Server) destroyMachinesHere(ctx context.Context, app string) (count int, err error) {
+	machines := s.Fleet.Host.List(app)
+	return len(machines), errors.Join(fleet.Each(machines, func(status machine.Status) error {
+		if err := s.Fleet.Host.Destroy(ctx, status.ID, true); !errors.Is(err, machine.ErrNotFound) {
+			return err
+		}
+		return nil
+	})...)
 }
 
 func (s *Server) addBundle(r *http.Request) (Bundle, error) {
-	ref, err := s.Host.AddBundle(r.Context(), r.Body)
+	ref, err := s.Fleet.Host.AddBundle(r.Context(), r.Body)
 	return Bundle{Image: ref}, err
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"time"
@@ -14,16 +15,39 @@ const (
 	maxLogLines     = 10_000
 )
 
-// streamLogs writes one JSON object per line.
+type logSource func(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error
+
 func (s *Server) streamLogs(w http.ResponseWriter, r *http.Request) {
-	query, err := s.readLogQuery(r)
-	if err != nil {
+	app, id := r.PathValue("app"), r.URL.Query().Get("machine")
+	_, err := s.Fleet.App(app)
+	if m, found := s.Fleet.Machine(id); err == nil && id != "" && (!found || m.App != app) {
+		err = errNoMachine(id)
+	}
+	switch {
+	case err != nil:
+		s.writeError(w, r, err)
+	case s.Fleet.Control == nil:
+		s.streamLogsHere(w, r)
+	default:
+		s.writeLogs(w, r, s.mergeLogs)
+	}
+}
+
+func (s *Server) streamLogsHere(w http.ResponseWriter, r *http.Request) {
+	s.writeLogs(w, r, s.Fleet.Host.Logs)
+}
+
+// writeLogs writes one JSON object per line.
+func (s *Server) writeLogs(w http.ResponseWriter, r *http.Request, source logSource) {
+	query := hostd.LogQuery{App: r.PathValue("app"), Machine: r.URL.Query().Get("machine"), Follow: queryBool(r, "follow")}
+	var err error
+	if query.Lines, err = queryInt(r, "lines", defaultLogLines, maxLogLines); err != nil {
 		s.writeError(w, r, err)
 		return
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	control, encoder := http.NewResponseController(w), json.NewEncoder(w)
-	err = s.Host.Logs(r.Context(), query, func(lines []machine.LogLine) error {
+	err = source(r.Context(), query, func(lines []machine.LogLine) error {
 		_ = control.SetWriteDeadline(time.Now().Add(transferTimeout))
 		for _, line := range lines {
 			if err := encoder.Encode(line); err != nil {
@@ -36,19 +60,4 @@ func (s *Server) streamLogs(w http.ResponseWriter, r *http.Request) {
 		s.Logger.Debug("a log stream broke off", "app", query.App, "error", err)
 		panic(http.ErrAbortHandler) // the one way to tell the client that it is not whole
 	}
-}
-
-func (s *Server) readLogQuery(r *http.Request) (query hostd.LogQuery, err error) {
-	query = hostd.LogQuery{App: r.PathValue("app"), Machine: r.URL.Query().Get("machine"), Follow: queryBool(r, "follow")}
-	if _, err := s.Apps.Get(query.App); err != nil {
-		return query, err
-	}
-	if query.Machine != "" {
-		r.SetPathValue("id", query.Machine)
-		if _, err := s.findMachine(r); err != nil {
-			return query, err
-		}
-	}
-	query.Lines, err = queryInt(r, "lines", defaultLogLines, maxLogLines)
-	return query, err
 }

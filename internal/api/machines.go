@@ -3,9 +3,7 @@ package api
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"rouse/internal/machine"
@@ -17,11 +15,15 @@ const (
 	maxEvents     = 50
 )
 
+func errNoMachine(id string) error {
+	return machine.Errorf(machine.ErrNotFound, "machine not found: %q", id)
+}
+
 // findMachine returns the machine in the path, if it is the app's.
 func (s *Server) findMachine(r *http.Request) (machine.Status, error) {
-	status, err := s.Host.Get(r.PathValue("id"))
+	status, err := s.Fleet.Host.Get(r.PathValue("id"))
 	if err == nil && status.App != r.PathValue("app") {
-		err = machine.Errorf(machine.ErrNotFound, "machine not found: %q", status.ID)
+		err = errNoMachine(status.ID)
 	}
 	return status, err
 }
@@ -35,83 +37,14 @@ func onMachine[T any](s *Server, handle func(*http.Request, machine.Status) (T, 
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
 		defer cancel()
+		if r.Method != http.MethodGet {
+			defer s.Fleet.Refresh(ctx, s.Fleet.Self)
+		}
 		return handle(r.WithContext(ctx), status)
 	})
 }
 
-func (s *Server) showMachine(status machine.Status) (Machine, error) {
-	events, err := s.Host.Events(status.ID, inlineEvents)
-	updated := status.UpdatedAt
-	if status.Since.After(updated) {
-		updated = status.Since
-	}
-	return Machine{
-		ID: status.ID, Name: status.Name, State: status.State, Region: status.Region, Host: status.Host, HostStatus: "ok",
-		Version: status.Version, Config: status.Config, CreatedAt: status.CreatedAt, UpdatedAt: updated, LastExit: status.LastExit,
-		Checks: append([]machine.CheckResult{}, status.Checks...), Events: append([]machine.Event{}, events...),
-	}, err
-}
-
 func (s *Server) getMachine(_ *http.Request, status machine.Status) (Machine, error) {
-	return s.showMachine(status)
-}
-
-func (s *Server) listMachines(r *http.Request) ([]Machine, error) {
-	app, err := s.Apps.Get(r.PathValue("app"))
-	if err != nil {
-		return nil, err
-	}
-	machines := []Machine{}
-	for _, status := range s.Host.List(app.Name) {
-		if !selects(r, status) {
-			continue
-		}
-		shown, err := s.showMachine(status)
-		if err != nil {
-			return nil, err
-		}
-		machines = append(machines, shown)
-	}
-	return machines, nil
-}
-
-// selects applies the query's filters: region, state and metadata.KEY.
-func selects(r *http.Request, status machine.Status) bool {
-	for name, values := range r.URL.Query() {
-		key, isMetadata := strings.CutPrefix(name, "metadata.")
-		switch want := values[0]; {
-		case want == "":
-		case name == "region" && want != status.Region,
-			name == "state" && !slices.Contains(strings.Split(want, ","), string(status.State)),
-			isMetadata && status.Config.Metadata[key] != want:
-			return false
-		}
-	}
-	return true
-}
-
-func (s *Server) createMachine(r *http.Request) (Machine, error) {
-	app, err := s.Apps.Get(r.PathValue("app"))
-	if err != nil {
-		return Machine{}, err
-	}
-	req, err := readMachineRequest(r)
-	if err != nil {
-		return Machine{}, err
-	}
-	if req.Region != "" && !slices.Contains(strings.Split(req.Region, ","), s.Region) {
-		return Machine{}, &Error{
-			Message: fmt.Sprintf("no host is in region %q: the only region is %s", req.Region, s.Region),
-			Code:    "insufficient_capacity", HTTPStatus: http.StatusUnprocessableEntity,
-		}
-	}
-	status, err := s.Host.Create(app.Name, req.Name, req.Config.Config, !req.SkipLaunch)
-	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
-		return Machine{}, err
-	}
-	if _, err := s.Apps.Get(app.Name); errors.Is(err, machine.ErrNotFound) { // deleted meanwhile
-		return Machine{}, errors.Join(err, s.destroyMachinesOf(r.Context(), app.Name))
-	}
 	return s.showMachine(status)
 }
 
@@ -124,8 +57,8 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine
 		return Machine{}, machine.Errorf(machine.ErrInvalid,
 			"machine %s is named %s and is in region %s, and neither can change", current.ID, current.Name, current.Region)
 	}
-	status, err := s.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, !req.SkipLaunch)
-	if err != nil && !errors.Is(err, machine.ErrLaunch) {
+	status, err := s.Fleet.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, !req.SkipLaunch)
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
 		return Machine{}, err
 	}
 	return s.showMachine(status)
@@ -153,15 +86,15 @@ func readMachineRequest(r *http.Request) (MachineRequest, error) {
 }
 
 func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, error) {
-	return OK{true}, s.Host.Destroy(r.Context(), status.ID, queryBool(r, "force") || queryBool(r, "kill"))
+	return OK{true}, s.Fleet.Host.Destroy(r.Context(), status.ID, queryBool(r, "force") || queryBool(r, "kill"))
 }
 
 func (s *Server) startMachine(r *http.Request, status machine.Status) (Started, error) {
-	return Started{PreviousState: status.State}, s.Host.Start(r.Context(), status.ID)
+	return Started{PreviousState: status.State}, s.Fleet.Host.Start(r.Context(), status.ID)
 }
 
 func (s *Server) suspendMachine(r *http.Request, status machine.Status) (OK, error) {
-	return OK{true}, s.Host.Suspend(r.Context(), status.ID)
+	return OK{true}, s.Fleet.Host.Suspend(r.Context(), status.ID)
 }
 
 func (s *Server) stopMachine(r *http.Request, status machine.Status) (OK, error) {
@@ -169,7 +102,7 @@ func (s *Server) stopMachine(r *http.Request, status machine.Status) (OK, error)
 	if err = errors.Join(err, how.Validate()); err != nil {
 		return OK{}, err
 	}
-	return OK{true}, s.Host.Stop(r.Context(), status.ID, how)
+	return OK{true}, s.Fleet.Host.Stop(r.Context(), status.ID, how)
 }
 
 func (s *Server) restartMachine(r *http.Request, status machine.Status) (OK, error) {
@@ -184,7 +117,7 @@ func (s *Server) restartMachine(r *http.Request, status machine.Status) (OK, err
 	if err != nil {
 		return OK{}, machine.Errorf(machine.ErrInvalid, "%w", err)
 	}
-	return OK{true}, s.Host.Restart(r.Context(), status.ID, how)
+	return OK{true}, s.Fleet.Host.Restart(r.Context(), status.ID, how)
 }
 
 func (s *Server) listEvents(r *http.Request, status machine.Status) ([]machine.Event, error) {
@@ -192,6 +125,6 @@ func (s *Server) listEvents(r *http.Request, status machine.Status) ([]machine.E
 	if err != nil {
 		return nil, err
 	}
-	events, err := s.Host.Events(status.ID, limit)
+	events, err := s.Fleet.Host.Events(status.ID, limit)
 	return append([]machine.Event{}, events...), err
 }

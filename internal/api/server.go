@@ -1,23 +1,20 @@
 // Package api serves the core of Fly's Machines API, with routes of our own for
-// uploads, logs, health and metrics. All but /healthz need the admin token.
+// uploads, logs, the cluster, health and metrics. All but /healthz need the admin
+// token. Every node serves all of it, and passes on to a machine's host what only
+// that can answer.
 package api
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"rouse/hostd"
-	"rouse/internal/apps"
+	"rouse/internal/fleet"
 	"rouse/internal/machine"
 )
 
@@ -27,37 +24,76 @@ const (
 	transferTimeout = 30 * time.Second
 	uploadTimeout   = 30 * time.Minute
 	// turnTimeout bounds the wait for a machine's earlier operations.
-	turnTimeout = 10 * time.Minute
+	turnTimeout   = 10 * time.Minute
+	createTimeout = 30 * time.Minute
 )
 
 // Server holds what the API's handlers need.
 type Server struct {
-	Token  string
-	Region string
-	Host   *hostd.Host
-	Apps   *apps.Store
+	Fleet *fleet.Fleet
 	// AppURL returns where an app answers.
 	AppURL  func(app string) string
 	Metrics http.Handler
 	Logger  *slog.Logger
+
+	naming sync.Map // APP/NAME of each named machine that is being created
 }
+
+const (
+	appPath     = "/v1/apps/{app}"
+	machinePath = appPath + "/machines/{id}"
+)
 
 // Handler returns the API's routes.
 func (s *Server) Handler() http.Handler {
-	const app, m = "/v1/apps/{app}", "/v1/apps/{app}/machines/{id}"
-	mux := http.NewServeMux()
-	for pattern, handler := range map[string]http.Handler{
+	routes := map[string]http.Handler{
 		"GET /metrics":     s.Metrics,
+		"GET /v1/hosts":    answer(s, http.StatusOK, s.listHosts),
+		"POST /v1/sql":     answer(s, http.StatusOK, s.query),
 		"POST /v1/bundles": answer(s, http.StatusCreated, s.addBundle),
 		"GET /v1/apps":     answer(s, http.StatusOK, s.listApps),
 		"POST /v1/apps":    answer(s, http.StatusCreated, s.createApp),
 
-		"GET " + app:                answer(s, http.StatusOK, s.getApp),
-		"DELETE " + app:             http.HandlerFunc(s.deleteApp),
-		"GET " + app + "/logs":      http.HandlerFunc(s.streamLogs),
-		"GET " + app + "/machines":  answer(s, http.StatusOK, s.listMachines),
-		"POST " + app + "/machines": answer(s, http.StatusOK, s.createMachine),
+		"GET " + appPath:                answer(s, http.StatusOK, s.getApp),
+		"DELETE " + appPath:             http.HandlerFunc(s.deleteApp),
+		"GET " + appPath + "/logs":      http.HandlerFunc(s.streamLogs),
+		"GET " + appPath + "/why":       answer(s, http.StatusOK, s.why),
+		"GET " + appPath + "/machines":  answer(s, http.StatusOK, s.listMachines),
+		"POST " + appPath + "/machines": answer(s, http.StatusOK, s.createMachine),
 
+		"/": answer(s, http.StatusNotFound, noRoute),
+	}
+	for pattern, handler := range s.machineRoutes() {
+		routes[pattern] = s.atHost(handler)
+	}
+	mux := http.NewServeMux()
+	for pattern, handler := range routes {
+		mux.Handle(pattern, s.authenticated(handler))
+	}
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, OK{true}) })
+	return mux
+}
+
+// PeerHandler returns the routes for other nodes, which have proved the cluster
+// key. They answer for this node's machines alone, and pass nothing on.
+func (s *Server) PeerHandler() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handler := range s.machineRoutes() {
+		mux.Handle(pattern, handler)
+	}
+	mux.HandleFunc("GET "+appPath+"/logs", s.streamLogsHere)
+	mux.Handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))
+	mux.Handle("GET "+appPath+"/machines", answer(s, http.StatusOK, s.listMachinesHere))
+	mux.Handle("DELETE "+appPath+"/machines", answer(s, http.StatusOK, func(r *http.Request) (int, error) {
+		return s.destroyMachinesHere(r.Context(), r.PathValue("app"))
+	}))
+	return mux
+}
+
+// machineRoutes are those that a machine's host answers.
+func (s *Server) machineRoutes() map[string]http.Handler {
+	const m = machinePath
+	return map[string]http.Handler{
 		"GET " + m:               onMachine(s, s.getMachine),
 		"POST " + m:              onMachine(s, s.updateMachine),
 		"DELETE " + m:            onMachine(s, s.destroyMachine),
@@ -67,13 +103,7 @@ func (s *Server) Handler() http.Handler {
 		"POST " + m + "/restart": onMachine(s, s.restartMachine),
 		"GET " + m + "/events":   onMachine(s, s.listEvents),
 		"GET " + m + "/wait":     answer(s, http.StatusOK, s.waitForMachine),
-
-		"/": answer(s, http.StatusNotFound, noRoute),
-	} {
-		mux.Handle(pattern, s.authenticated(handler))
 	}
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, OK{true}) })
-	return mux
 }
 
 func noRoute(r *http.Request) (OK, error) {
@@ -81,15 +111,13 @@ func noRoute(r *http.Request) (OK, error) {
 }
 
 func (s *Server) authenticated(next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(s.Token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Fly's clients put one or more schemes before the token.
 		header := r.Header.Get("Authorization")
-		got := sha256.Sum256([]byte(header[strings.LastIndexByte(header, ' ')+1:]))
-		if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		if !s.Fleet.IsAdminToken(header[strings.LastIndexByte(header, ' ')+1:]) {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			w.Header().Set("Connection", "close")
-			writeJSON(w, http.StatusUnauthorized, Error{Message: "the token is missing or wrong: it is in the node's admin.token"})
+			writeJSON(w, http.StatusUnauthorized, Error{Message: "the token is missing or wrong: it is in the first node's admin.token"})
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -137,6 +165,12 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "name_taken"
 	case errors.Is(err, machine.ErrLaunch):
 		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "launch_failed"
+	case errors.Is(err, machine.ErrNoRoom):
+		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, CodeNoRoom
+	case errors.Is(err, machine.ErrUnreachable):
+		e.HTTPStatus, e.Code = http.StatusServiceUnavailable, "host_unreachable"
+	case errors.Is(err, machine.ErrNoAnswer): // not 503, which clients repeat
+		e.HTTPStatus, e.Code = http.StatusGatewayTimeout, "host_unreachable"
 	case errors.Is(err, context.DeadlineExceeded):
 		e.HTTPStatus = http.StatusRequestTimeout
 	case errors.Is(err, context.Canceled):
@@ -145,39 +179,4 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 		s.Logger.Error("API request failed", "route", r.Pattern, "error", err)
 	}
 	writeJSON(w, e.HTTPStatus, e)
-}
-
-// readJSON takes an empty body for the zero value.
-func readJSON[T any](r *http.Request) (value T, err error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxRequestBytes+1))
-	if len(body) > maxRequestBytes {
-		return value, &Error{Message: "the request's body is over 1 MiB", HTTPStatus: http.StatusRequestEntityTooLarge}
-	}
-	if err == nil && len(body) > 0 {
-		err = json.Unmarshal(body, &value)
-	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%q cannot be a JSON %s", strings.ReplaceAll(wrong.Field, "Config.", ""), wrong.Value)
-	}
-	if err != nil {
-		return value, machine.Errorf(machine.ErrInvalid, "the request's JSON is not valid: %w", err)
-	}
-	return value, nil
-}
-
-func queryInt(r *http.Request, name string, fallback, most int) (int, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return fallback, nil
-	}
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 {
-		return 0, machine.Errorf(machine.ErrInvalid, "%s is %q: it must be a whole number", name, text)
-	}
-	return min(n, most), nil
-}
-
-func queryBool(r *http.Request, name string) bool {
-	value, _ := strconv.ParseBool(r.URL.Query().Get(name))
-	return value
 }

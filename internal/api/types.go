@@ -33,21 +33,67 @@ type AppRequest struct {
 
 // Machine is a machine as the API shows it.
 type Machine struct {
-	ID         string                `json:"id"`
-	Name       string                `json:"name"`
-	State      machine.State         `json:"state"`
-	Region     string                `json:"region"`
-	Host       string                `json:"host"`
-	HostStatus string                `json:"host_status"`
-	Version    string                `json:"instance_id"`
-	Config     machine.Config        `json:"config"`
-	CreatedAt  time.Time             `json:"created_at"`
-	UpdatedAt  time.Time             `json:"updated_at"`
-	Checks     []machine.CheckResult `json:"checks"`
+	ID         string        `json:"id"`
+	Name       string        `json:"name"`
+	State      machine.State `json:"state"`
+	Region     string        `json:"region"`
+	Host       string        `json:"host"`
+	HostStatus HostStatus    `json:"host_status"`
+	// OnDemand marks a machine that a request placed.
+	OnDemand  bool                  `json:"on_demand,omitempty"`
+	Version   string                `json:"instance_id"`
+	Config    machine.Config        `json:"config"`
+	CreatedAt time.Time             `json:"created_at"`
+	UpdatedAt time.Time             `json:"updated_at"`
+	Checks    []machine.CheckResult `json:"checks"`
 	// LastExit is how this version's previous run ended.
 	LastExit *machine.Exit `json:"last_exit,omitempty"`
 	// Events holds the latest few, newest first.
 	Events []machine.Event `json:"events"`
+}
+
+// HostStatus says whether a host answers. If it does not, its machines are shown
+// as they were last heard of.
+type HostStatus string
+
+// The values of HostStatus.
+const (
+	HostOK          HostStatus = "ok"
+	HostUnreachable HostStatus = "unreachable"
+)
+
+// Host is a node, of either role, as the node that answers sees it.
+type Host struct {
+	machine.Node
+	Status HostStatus `json:"status"`
+	// RoundTrip is missing until it has been measured.
+	RoundTrip *machine.Duration `json:"round_trip,omitempty"`
+	Used      machine.Resources `json:"used"`
+	Machines  int               `json:"machines"`
+	Running   int               `json:"running"`
+}
+
+// Why is how one node would serve an app's next request, and where the app's next
+// machine would go.
+type Why struct {
+	App        string            `json:"app"`
+	Node       string            `json:"node"`
+	Region     string            `json:"region"`
+	Wake       machine.Wake      `json:"wake"`
+	Needs      machine.Resources `json:"needs"`
+	Ways       []machine.Way     `json:"candidates"`
+	Placements []Placement       `json:"placements"`
+}
+
+// Placement is a region's offers, best first.
+type Placement struct {
+	Region string        `json:"region"`
+	Bids   []machine.Bid `json:"offers"`
+}
+
+// Query asks the view.
+type Query struct {
+	SQL string `json:"sql"`
 }
 
 // MachineRequest creates or updates a machine.
@@ -86,6 +132,9 @@ type Bundle struct {
 type OK struct {
 	OK bool `json:"ok"`
 }
+
+// CodeNoRoom is the Error.Code of a machine that no host could take or start.
+const CodeNoRoom = "insufficient_capacity"
 
 // Error is the body of every error.
 type Error struct {

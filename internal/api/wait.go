@@ -41,7 +41,7 @@ func (s *Server) wait(r *http.Request) error {
 	version := cmp.Or(query.Get("version"), query.Get("instance_id"))
 	status, err := s.findMachine(r)
 	if err == nil {
-		status, err = s.Host.Wait(ctx, status.ID, func(status machine.Status) bool {
+		status, err = s.Fleet.Host.Wait(ctx, status.ID, func(status machine.Status) bool {
 			return (version == "" || version == status.Version) &&
 				(slices.Contains(targets, string(status.State)) || slices.Contains(targets, settled) && status.State.Settled())
 		})

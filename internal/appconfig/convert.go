@@ -44,6 +44,12 @@ func (f *file) check() error {
 	if f.Wake.MaxHeld != nil && *f.Wake.MaxHeld < 1 {
 		return errors.New("max_held must be 1 or more, since a wake holds a request")
 	}
+	if f.Wake.MaxMachines != nil && *f.Wake.MaxMachines < 1 {
+		return errors.New("max_machines must be 1 or more: to keep requests from placing machines, leave it and regions out")
+	}
+	if f.Wake.Regions != nil && len(f.Wake.Regions) == 0 {
+		return errors.New("regions is empty: name a region, or leave it out for the primary region alone")
+	}
 	var named []string
 	if f.HTTPService != nil {
 		named = slices.Clone(f.HTTPService.Processes)
@@ -53,6 +59,9 @@ func (f *file) check() error {
 			return errors.New(`retries must be 1 or more: for no restarts, set policy = "never"`)
 		}
 		named = append(named, r.Processes...)
+	}
+	for _, v := range f.VM {
+		named = append(named, v.Processes...)
 	}
 	for _, name := range named {
 		if _, ok := f.Processes[name]; !ok {
@@ -86,7 +95,12 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 		Stop:     machine.Stop{Signal: f.KillSignal.Signal, Timeout: f.KillTimeout.value},
 		Wake: machine.Wake{
 			Idle: f.Wake.Idle.value, StopAfter: f.Wake.StopAfter.value, Budget: f.Wake.Budget.value, MaxHeld: orZero(f.Wake.MaxHeld),
+			Patience: f.Wake.Patience.value, Regions: f.Wake.Regions, MaxMachines: orZero(f.Wake.MaxMachines),
+			DestroyAfter: f.Wake.DestroyAfter.value, HostLabels: f.Wake.HostLabels,
 		},
+	}
+	if config.Guest, err = f.guestFor(group); err != nil {
+		return config, err
 	}
 	for name, value := range f.Env {
 		if !value.set {

@@ -19,6 +19,7 @@ type file struct {
 	Processes     map[string]string `toml:"processes"`
 	HTTPService   *httpService      `toml:"http_service"`
 	Restart       []restart         `toml:"restart"`
+	VM            []vm              `toml:"vm"`
 	Wake          wake              `toml:"wake"`
 }
 
@@ -57,10 +58,15 @@ type restart struct {
 }
 
 type wake struct {
-	Idle      duration      `toml:"idle"`
-	StopAfter durationOrOff `toml:"stop_after"`
-	Budget    duration      `toml:"budget"`
-	MaxHeld   *int          `toml:"max_held"`
+	Idle         duration          `toml:"idle"`
+	StopAfter    durationOrOff     `toml:"stop_after"`
+	Budget       duration          `toml:"budget"`
+	MaxHeld      *int              `toml:"max_held"`
+	Patience     duration          `toml:"patience"`
+	Regions      []string          `toml:"regions"`
+	MaxMachines  *int              `toml:"max_machines"`
+	DestroyAfter duration          `toml:"destroy_after"`
+	HostLabels   map[string]string `toml:"host_labels"`
 }
 
 // The types below are structs because the decoder fills a plain string or

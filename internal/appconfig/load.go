@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"rouse/internal/machine"
 	"rouse/internal/tomlfile"
@@ -65,11 +64,7 @@ func Load(path string, overrides Overrides) (*App, error) {
 		if reason, refused := unsupported[key.Path[0]]; refused {
 			return nil, fmt.Errorf("%s:%d: [%s] is not supported: %s", path, key.Line, key.Path[0], reason)
 		}
-		reason := "it is unknown or not supported"
-		if slices.Contains(clusterKeys, key.String()) {
-			reason = "it has no effect on a single node"
-		}
-		warnings = append(warnings, fmt.Sprintf("%s:%d: %s is ignored: %s", path, key.Line, key, reason))
+		warnings = append(warnings, fmt.Sprintf("%s:%d: %s is ignored: it is unknown or not supported", path, key.Line, key))
 	}
 	app, err := f.toApp(overrides)
 	if err != nil {
@@ -89,5 +84,3 @@ var unsupported = map[string]string{
 	"files":    "put the files in the app's directory",
 	"services": "use [http_service]",
 }
-
-var clusterKeys = []string{"wake.patience", "wake.regions", "wake.max_machines", "wake.standby"}

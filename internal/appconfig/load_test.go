@@ -95,10 +95,10 @@ func TestCommandsAreSplitAsAShellQuotesThem(t *testing.T) {
 }
 
 func TestIgnoredKeysAreNamed(t *testing.T) {
-	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstandby = true\n[[vm]]\nmemory = \"1gb\"\n")
+	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstandby = true\n[[statics]]\nguest_path = \"/\"\n")
 	Check(t, err)
 	Equal(t, "warnings", len(app.Warnings), 3)
-	Contains(t, strings.Join(app.Warnings, "\n"), "fly.toml:5: wake.idel is ignored", "no effect on a single node", "fly.toml:7: vm")
+	Contains(t, strings.Join(app.Warnings, "\n"), "fly.toml:5: wake.idel is ignored", "wake.standby", "fly.toml:7: statics")
 }
 
 func TestMistakesAreExplained(t *testing.T) {

@@ -4,8 +4,6 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/example"
+	"rouse/internal/peer"
 )
 
 // The exit codes.
@@ -69,7 +68,7 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), initCommand(), deployCommand(),
-		statusCommand(), logsCommand(), machineCommand(), loadtestCommand())
+		statusCommand(), logsCommand(), machineCommand(), scaleCommand(), hostsCommand(), whyCommand(), sqlCommand(), loadtestCommand())
 	return root
 }
 
@@ -89,13 +88,11 @@ func keygenCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "keygen",
 		Short:   "Print a new cluster key",
-		Long:    "Print a new cluster key: 32 random bytes in base64. A single node needs none.",
+		Long:    "Print a new cluster key: 32 random bytes in base64. Every node of a cluster\nneeds the same one, and a node that stands alone needs none.",
 		Example: `  export ROUSE_CLUSTER_KEY="$(rouse keygen)"`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var key [32]byte
-			rand.Read(key[:])
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), base64.StdEncoding.EncodeToString(key[:]))
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), peer.NewKey().Text())
 			return err
 		},
 	}

@@ -65,7 +65,7 @@ func connect() (*client.Client, error) {
 		return nil, errors.New("no node to talk to: run `rouse dev`, or set ROUSE_TOKEN to a node's admin.token and ROUSE_API to its URL")
 	}
 	if token == "" {
-		return nil, errors.New("ROUSE_TOKEN is not set: the token is in admin.token, in the node's directory")
+		return nil, errors.New("ROUSE_TOKEN is not set: the token is in admin.token, in the first node's directory")
 	}
 	base = cmp.Or(base, "http://"+node.DefaultAPI)
 	if u, err := url.Parse(base); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -104,4 +104,13 @@ func chosenApp(cmd *cobra.Command, args []string) (string, error) {
 		return "", nil
 	}
 	return appconfig.Name(path)
+}
+
+// requiredApp is chosenApp for a command that is about one app.
+func requiredApp(cmd *cobra.Command, args []string) (string, error) {
+	app, err := chosenApp(cmd, args)
+	if app == "" && err == nil {
+		err = errors.New("name the app with --app, or run this in its directory")
+	}
+	return app, err
 }

@@ -18,10 +18,10 @@ func deployCommand() *cobra.Command {
 	var overrides appconfig.Overrides
 	cmd := &cobra.Command{
 		Use:   "deploy [DIR]",
-		Short: "Send a directory to the node and run it as an app",
-		Long: `Send a directory to the node and run it as an app, as its rouse.toml or fly.toml
-says. Each machine is booted and checked, even if it was asleep. If one fails,
-the previous version is put back. List files to leave out in .rouseignore.`,
+		Short: "Send a directory to the cluster and run it as an app",
+		Long: `Send a directory to the cluster and run it as an app, as its rouse.toml or
+fly.toml says. Each machine is booted and checked, even if it was asleep. If one
+fails, the previous version is put back. List files to leave out in .rouseignore.`,
 		Example: "  rouse deploy\n  rouse deploy ./site --app staging",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {

@@ -10,21 +10,39 @@ import (
 )
 
 func loadtestCommand() *cobra.Command {
-	warm, warmOptions := scenarioCommand("warm", "Measure the proxy's CPU per request, beside nginx", 7, loadtest.Warm)
-	warm.Flags().DurationVar(&warmOptions.Duration, "duration", warmOptions.Duration, "the length of a round")
-	warm.Flags().IntVar(&warmOptions.Connections, "connections", warmOptions.Connections, "the number of client connections")
-	wake, _ := scenarioCommand("wake", "Measure the first request to a sleeping machine, beside its floor", 200, loadtest.Wake)
+	const rounds = "how often each contender is measured"
+	warm, options := scenarioCommand("warm", "Measure the proxy's CPU per request, beside nginx", loadtest.Warm)
+	warm.Flags().IntVar(&options.Rounds, "rounds", 7, rounds)
+	warm.Flags().DurationVar(&options.Duration, "duration", options.Duration, "the length of a round")
+	warm.Flags().IntVar(&options.Connections, "connections", 64, "the number of client connections")
+
+	wake, options := scenarioCommand("wake", "Measure the first request to a sleeping machine, beside its floor", loadtest.Wake)
+	wake.Flags().IntVar(&options.Rounds, "rounds", 200, rounds)
+
+	regions, options := scenarioCommand("regions", "Measure a wake through a far edge, beside a local one", loadtest.Regions)
+	regions.Flags().IntVar(&options.Rounds, "rounds", 100, rounds)
+	regions.Flags().DurationVar(&options.RoundTrip, "round-trip", 40*time.Millisecond, "the simulated distance from the edge to the host")
+
+	gossip, options := scenarioCommand("gossip", "Measure how soon a change is visible on every node", loadtest.Gossip)
+	gossip.Flags().IntVar(&options.Rounds, "changes", 300, "the number of machines to start")
+	gossip.Flags().IntVar(&options.Nodes, "nodes", 50, "the number of nodes")
+
+	placement, options := scenarioCommand("placement", "Measure how evenly concurrent orders fill equal hosts", loadtest.Placement)
+	placement.Flags().IntVar(&options.Rounds, "machines", 1000, "the number of machines, each a real process")
+	placement.Flags().IntVar(&options.Nodes, "hosts", 10, "the number of hosts")
+	placement.Flags().IntVar(&options.Connections, "at-once", 32, "the number of orders at once")
+
 	return group(&cobra.Command{
 		Use:   "loadtest SCENARIO",
-		Short: "Measure a node that the test starts on loopback",
-		Long:  "Measure a node that the test starts on loopback. Its state is under $TMPDIR.",
-	}, warm, wake)
+		Short: "Measure nodes that the test starts on loopback",
+		Long:  "Measure nodes that the test starts on loopback. Their state is under $TMPDIR.",
+	}, warm, wake, regions, gossip, placement)
 }
 
 type scenario func(context.Context, loadtest.Options) (loadtest.Report, error)
 
-func scenarioCommand(name, short string, rounds int, run scenario) (*cobra.Command, *loadtest.Options) {
-	options := &loadtest.Options{Duration: 3 * time.Second, Connections: 64}
+func scenarioCommand(name, short string, run scenario) (*cobra.Command, *loadtest.Options) {
+	options := &loadtest.Options{Duration: 3 * time.Second, Connections: 1, Nodes: 2}
 	cmd := &cobra.Command{
 		Use:     name,
 		Short:   short,
@@ -39,7 +57,6 @@ func scenarioCommand(name, short string, rounds int, run scenario) (*cobra.Comma
 			return show(cmd, report, report.WriteText)
 		},
 	}
-	cmd.Flags().IntVar(&options.Rounds, "rounds", rounds, "how often each contender is measured")
 	addJSONFlag(cmd)
 	return cmd, options
 }

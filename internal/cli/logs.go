@@ -22,12 +22,9 @@ func logsCommand() *cobra.Command {
 		Example: "  rouse logs hello -f",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			app, err := chosenApp(cmd, args)
+			app, err := requiredApp(cmd, args)
 			if err != nil {
 				return err
-			}
-			if app == "" {
-				return errors.New("name the app, as in `rouse logs APP`, or run this in its directory")
 			}
 			out := cmd.OutOrStdout()
 			err = c.Logs(cmd.Context(), app, query, func(line machine.LogLine) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -142,19 +143,24 @@ func machineActionCommand(action client.Action, short string) *cobra.Command {
 }
 
 func machineCloneCommand() *cobra.Command {
-	return &cobra.Command{
+	var region string
+	cmd := &cobra.Command{
 		Use:     "clone ID",
 		Short:   "Create and start another machine with the same config",
-		Example: "  rouse machine clone 3d8d9015b12e89",
+		Example: "  rouse machine clone 3d8d9015b12e89 --region iad",
 		Args:    cobra.ExactArgs(1),
 		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
-			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{Config: &api.RequestConfig{Config: m.Config}})
+			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{
+				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config},
+			})
 			if err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s\n", clone.ID, clone.State)
+				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s\n", clone.ID, clone.State, clone.Host)
 			}
 			return err
 		}),
 	}
+	cmd.Flags().StringVarP(&region, "region", "r", "", "the new machine's region (default: the same)")
+	return cmd
 }
 
 func machineDestroyCommand() *cobra.Command {

@@ -2,24 +2,24 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
+	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"rouse/internal/node"
-	"rouse/internal/tomlfile"
+	"rouse/internal/peer"
 )
 
 func nodeCommand() *cobra.Command {
 	config := node.DefaultConfig()
+	var cluster clusterFlags
 	var logLevel, logFormat string
 	var shutdownTimeout time.Duration
 	cmd := &cobra.Command{
@@ -29,13 +29,20 @@ func nodeCommand() *cobra.Command {
 
 Machines keep running when the node stops, and it adopts them when it starts.
 
+Without --bind the node stands alone. With it, the node is in a cluster whose
+nodes share ROUSE_CLUSTER_KEY. It needs --join only the first time.
+
 Each flag is also an environment variable (--head-timeout is
 ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 (head_timeout). A flag beats the environment, which beats the file.`,
-		Example: "  rouse node --dir /var/lib/rouse --region ams --http :80 --domain apps.example.com",
-		Args:    cobra.NoArgs,
+		Example: `  rouse node --dir /var/lib/rouse --region ams --http :80 --domain apps.example.com
+  rouse node --region iad --bind 10.0.1.1:7946 --join 10.0.0.1:7946 --label disk=ssd`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := fillUnsetFlags(cmd.Flags()); err != nil {
+				return err
+			}
+			if err := cluster.applyTo(&config); err != nil {
 				return err
 			}
 			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
@@ -50,6 +57,13 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&config.Name, "name", config.Name, "the node's name")
 	flags.StringVar(&config.Region, "region", config.Region, "the node's region")
 	flags.StringVar(&config.Driver, "driver", config.Driver, "what runs machines: process, which is for trusted code only")
+	flags.StringSliceVar(&config.Roles, "roles", config.Roles, "edge takes visitors' requests, and host runs machines")
+	flags.IntVar(&config.MemoryMB, "memory-mb", config.MemoryMB, "the memory that this host's machines may hold")
+	flags.IntVar(&config.CPUs, "cpus", config.CPUs, "the cores that they may hold; 16 shared CPUs fit on one")
+	flags.StringSliceVar(&cluster.labels, "label", nil, "a KEY=VALUE that apps can ask for with host_labels (repeatable)")
+	flags.StringVar(&cluster.bind, "bind", "", "the IP:PORT for other nodes, which also takes the next three ports")
+	flags.StringVar(&cluster.advertise, "advertise", "", "the IP:PORT at which other nodes reach --bind, if that differs")
+	flags.StringSliceVar(&cluster.join, "join", nil, "the IP:PORT of a node in the cluster (repeatable)")
 	flags.StringVar(&config.HTTP, "http", config.HTTP, "the address for visitors")
 	flags.StringVar(&config.API, "api", config.API, "the address for the API and metrics")
 	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
@@ -61,8 +75,42 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	return cmd
 }
 
+// clusterFlags are those that have to be parsed.
+type clusterFlags struct {
+	bind, advertise string
+	join, labels    []string
+}
+
+func (f *clusterFlags) applyTo(config *node.Config) error {
+	var errs []error
+	parse := func(flag, text string) netip.AddrPort {
+		addr, err := netip.ParseAddrPort(strings.TrimSpace(text))
+		if err != nil && (text != "" || flag == "--join") {
+			errs = append(errs, fmt.Errorf("%s is %q: write an IP address and a port, such as 10.0.0.1:7946", flag, text))
+		}
+		return addr
+	}
+	config.Bind, config.Advertise = parse("--bind", f.bind), parse("--advertise", f.advertise)
+	for _, text := range f.join {
+		config.Join = append(config.Join, parse("--join", text))
+	}
+	config.Labels = map[string]string{}
+	for _, label := range f.labels {
+		key, value, ok := strings.Cut(label, "=")
+		if _, twice := config.Labels[key]; !ok || twice {
+			errs = append(errs, fmt.Errorf("--label is %q: write KEY=VALUE, and each key once", label))
+		}
+		config.Labels[key] = value
+	}
+	if text := os.Getenv(peer.KeyVariable); text != "" {
+		key, err := peer.ParseKey(text)
+		config.Key, errs = key, append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
 func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Duration) error {
-	n, err := node.Start(config)
+	n, err := node.Start(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -85,38 +133,4 @@ func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {
 		return slog.New(slog.NewJSONHandler(w, options)), nil
 	}
 	return nil, fmt.Errorf("--log-format is %q: use text or json", format)
-}
-
-// fillUnsetFlags takes what the command line leaves out from the environment,
-// and then from the config file.
-func fillUnsetFlags(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "ROUSE_NODE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(variable); value != "" && !flag.Changed && err == nil {
-			if err = flags.Set(flag.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", variable, err)
-			}
-		}
-	})
-	path := flags.Lookup("config").Value.String()
-	if err != nil || path == "" {
-		return err
-	}
-	settings, _, err := tomlfile.Read[map[string]string](path)
-	if err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		flag := flags.Lookup(strings.ReplaceAll(key, "_", "-"))
-		if flag == nil || key == "config" || key == "help" {
-			return fmt.Errorf("%s: there is no setting %q: see `rouse node --help`", path, key)
-		}
-		if flag.Changed {
-			continue
-		}
-		if err := flags.Set(flag.Name, settings[key]); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-	}
-	return nil
 }

@@ -104,6 +104,8 @@ func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
 func health(m api.Machine) string {
 	service := m.Config.Service()
 	switch {
+	case m.HostStatus != api.HostOK:
+		return "unknown: its host cannot be reached"
 	case m.State == machine.Failed || m.State == machine.Restarting:
 		if m.LastExit != nil {
 			return m.LastExit.String()

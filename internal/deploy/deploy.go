@@ -1,4 +1,4 @@
-// Package deploy puts a directory on a node as an app. It is all policy, run by
+// Package deploy puts a directory on a cluster as an app. It is all policy, run by
 // the client through the public API: upload, replace the machines one at a
 // time, see each become ready, and put the old version back if one does not.
 package deploy
@@ -17,13 +17,10 @@ import (
 	"rouse/internal/appconfig"
 	"rouse/internal/bundle"
 	"rouse/internal/client"
-	"rouse/internal/machine"
 )
 
 // DefaultTimeout is how long a machine gets to become ready.
 const DefaultTimeout = 2 * time.Minute
-
-const regionAdvice = "change primary_region, or pass --region"
 
 // Deploy is one deploy.
 type Deploy struct {
@@ -45,6 +42,9 @@ type Deploy struct {
 
 // Run deploys, and returns the app.
 func (d *Deploy) Run(ctx context.Context) (api.App, error) {
+	if err := d.checkRegions(ctx); err != nil {
+		return api.App{}, err
+	}
 	image, err := d.upload(ctx)
 	if err != nil {
 		return api.App{}, err
@@ -60,8 +60,9 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	if err != nil {
 		return app, err
 	}
-	if region := d.App.Region; region != "" && len(existing) > 0 && existing[0].Region != region {
-		return app, fmt.Errorf("%s runs in region %s, not %q: %s", app.Name, existing[0].Region, region, regionAdvice)
+	if i := slices.IndexFunc(existing, func(m api.Machine) bool { return m.HostStatus != api.HostOK }); i >= 0 {
+		return app, fmt.Errorf("nothing was changed: machine %s would keep the old version, since its host %s cannot be reached",
+			existing[i].ID, existing[i].Host)
 	}
 	for _, group := range d.App.Groups {
 		group.Config.Image = image
@@ -69,10 +70,22 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 			if len(existing) == 0 {
 				return app, err // the machine stays, for its logs
 			}
-			return app, errors.Join(err, d.rollBack(ctx))
+			return app, errors.Join(err, d.rollBack(ctx, existing))
 		}
 	}
 	return app, d.destroyDroppedGroups(ctx, existing)
+}
+
+// checkRegions warns of an allowed region that has no host: it may be a typo, or
+// a region that is yet to come.
+func (d *Deploy) checkRegions(ctx context.Context) error {
+	hosts, err := d.Client.Hosts(ctx)
+	for _, region := range d.App.Groups[0].Config.Wake.Regions {
+		if err == nil && !slices.ContainsFunc(hosts, func(h api.Host) bool { return h.Host && h.Region == region }) {
+			d.say("Warning: [wake] regions has %q, where there is no host: see `rouse hosts`", region)
+		}
+	}
+	return err
 }
 
 func (d *Deploy) say(format string, args ...any) { fmt.Fprintf(d.Progress, format+"\n", args...) }
@@ -99,71 +112,6 @@ func (d *Deploy) upload(ctx context.Context) (image string, err error) {
 	return d.Client.Upload(ctx, io.NewSectionReader(packed, 0, size))
 }
 
-func groupOf(m api.Machine) string { return m.Config.Metadata[machine.MetadataProcessGroup] }
-
-// deployGroup updates a group's machines, and adds any that it lacks.
-func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
-	config, missing := &api.RequestConfig{Config: group.Config}, 1
-	if service := group.Config.Service(); service != nil {
-		missing = max(missing, service.MinMachinesRunning)
-	}
-	for _, old := range existing {
-		if groupOf(old) == group.Name {
-			missing--
-			if err := d.update(ctx, old, config); err != nil {
-				return err
-			}
-		}
-	}
-	for ; missing > 0; missing-- {
-		if err := d.create(ctx, freeName(group.Name, slices.Concat(existing, d.created)), config); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// update and create sit out an interrupt: the host would finish the operation
-// anyway, and the rollback has to know of it.
-func (d *Deploy) update(ctx context.Context, old api.Machine, config *api.RequestConfig) error {
-	d.say("Updating machine %s (%s)", old.ID, groupOf(old))
-	updated, err := d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, old.ID,
-		api.MachineRequest{Config: config, CurrentVersion: old.Version})
-	if err != nil {
-		return err
-	}
-	old.Version = updated.Version
-	d.replaced = append(d.replaced, old)
-	return d.verify(ctx, updated)
-}
-
-func (d *Deploy) create(ctx context.Context, name string, config *api.RequestConfig) error {
-	created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name,
-		api.MachineRequest{Name: name, Region: d.App.Region, Config: config})
-	switch failure, _ := errors.AsType[*api.Error](err); {
-	case failure != nil && failure.Code == "insufficient_capacity":
-		return fmt.Errorf("%w: %s", err, regionAdvice)
-	case failure != nil && failure.Code == "name_taken":
-		return fmt.Errorf("another deploy is under way: %w", err)
-	case err != nil:
-		return err
-	}
-	d.say("Created machine %s (%s) in %s", created.ID, groupOf(created), created.Region)
-	d.created = append(d.created, created)
-	return d.verify(ctx, created)
-}
-
-// freeName gives two deploys at once the same name, so that the host refuses
-// the second and the group gets no extra machine.
-func freeName(group string, taken []api.Machine) string {
-	for n := 1; ; n++ {
-		name := fmt.Sprint(machine.NameFrom(group), "-", n)
-		if !slices.ContainsFunc(taken, func(m api.Machine) bool { return m.Name == name }) {
-			return name
-		}
-	}
-}
-
 // destroyDroppedGroups leaves machines that no deploy made alone.
 func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {
 	for _, m := range existing {
@@ -172,7 +120,7 @@ func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machin
 			continue
 		}
 		d.say("Destroying machine %s: process group %s is no longer in the config", m.ID, name)
-		if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); err != nil {
+		if err := d.destroy(ctx, m); err != nil {
 			return err
 		}
 	}

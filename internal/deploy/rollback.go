@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"rouse/internal/api"
 	"rouse/internal/client"
 )
 
 // rollBack also runs after an interrupt, so it has a deadline of its own.
-func (d *Deploy) rollBack(ctx context.Context) (err error) {
+func (d *Deploy) rollBack(ctx context.Context, existing []api.Machine) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(d.Timeout, DefaultTimeout))
 	defer cancel()
 	for _, old := range d.replaced {
@@ -27,13 +28,26 @@ func (d *Deploy) rollBack(ctx context.Context) (err error) {
 	for _, m := range d.created {
 		if !d.overtaken(ctx, m) {
 			d.say("Destroying the new machine %s", m.ID)
-			err = errors.Join(err, d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true))
+			err = errors.Join(err, d.destroy(ctx, m))
 		}
 	}
+	err = errors.Join(err, d.destroyPlacedSince(ctx, existing))
 	if err != nil {
 		return fmt.Errorf("the rollback failed too: %w", err)
 	}
 	return nil
+}
+
+// destroyPlacedSince removes what requests placed with this deploy's config.
+func (d *Deploy) destroyPlacedSince(ctx context.Context, existing []api.Machine) error {
+	machines, err := d.Client.Machines(ctx, d.App.Name)
+	for _, m := range machines {
+		if m.OnDemand && !slices.ContainsFunc(existing, func(old api.Machine) bool { return old.ID == m.ID || sameConfig(old.Config, m.Config) }) {
+			d.say("Destroying machine %s, which a request placed meanwhile", m.ID)
+			err = errors.Join(err, d.destroy(ctx, m))
+		}
+	}
+	return err
 }
 
 // overtaken reports whether somebody else has since updated or destroyed a

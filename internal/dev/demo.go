@@ -4,54 +4,80 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
+	"rouse/internal/client"
 	"rouse/internal/machine"
 	"rouse/internal/visitor"
+	"rouse/wakeup"
 )
 
-// Demo lets the example fall asleep in both ways, and wakes it with a real
-// request each time. It fails if a response does not show the wake.
+// scene is a request, once so many machines have reached a state.
+type scene struct {
+	story    string
+	machines int
+	state    machine.State
+	// from and servedIn are regions, by their position.
+	from, servedIn int
+	// wake is what the response has to say that it waited for.
+	wake string
+}
+
+// Demo lets the example fall asleep in both ways, and wakes and places it with
+// real requests. It fails if a response does not show what the story says.
 func Demo(ctx context.Context, opts Options) (err error) {
-	s, err := open(ctx, opts, 500*time.Millisecond, 2*time.Second)
+	allowed := opts.Regions[:min(len(opts.Regions), 2)]
+	s, err := open(ctx, opts, exampleSettings(500*time.Millisecond, 2*time.Second, allowed))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close(ctx)) }()
-	machines, err := s.client.Machines(ctx, appName)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(opts.Out, "Deployed the example app at %s\n", s.node.AppURL(appName))
-	for _, scene := range []struct {
-		state machine.State
-		story string
-	}{
-		{machine.Suspended, "With no traffic, its machine is suspended. A request thaws it:"},
-		{machine.Suspended, "It sleeps again, and keeps its memory:"},
-		{machine.Stopped, "Left longer, it is stopped and has no process. A request boots it:"},
+	s.describeRegions()
+	home, second, third := opts.Regions[0], opts.Regions[1], opts.Regions[2]
+	fmt.Fprintf(opts.Out, "\nThe example app is deployed in %s, and may also run in %s.\n", home, second)
+	for _, scene := range []scene{
+		{"With no traffic, its machine is suspended. A request thaws it:", 1, machine.Suspended, 0, 0, "suspended"},
+		{"It sleeps again, and keeps its memory:", 1, machine.Suspended, 0, 0, "suspended"},
+		{"Left longer, it is stopped and has no process. A request boots it:", 1, machine.Stopped, 0, 0, "stopped"},
+		{fmt.Sprintf("A request arrives in %s, which has no machine. It is held while one is placed there:", second),
+			1, machine.Stopped, 1, 1, wakeup.FromPlaced},
+		{fmt.Sprintf("The app may not run in %s, so a request there wakes the nearest sleeper, %d ms away:", third, roundTrips[2][1].Milliseconds()),
+			2, machine.Stopped, 2, 1, "stopped"},
 	} {
-		if err := s.client.Wait(ctx, appName, machines[0].ID, scene.state); err != nil {
-			return err
-		}
-		fmt.Fprintf(opts.Out, "\n%s\n", scene.story)
-		if err := s.visit(ctx, opts.Out, scene.state); err != nil {
+		if err := s.play(ctx, scene); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *sandbox) visit(ctx context.Context, out io.Writer, asleep machine.State) error {
-	answer, err := visitor.Get(ctx, s.node.HTTPAddr(), appName+".localhost", "/")
+func (s *sandbox) play(ctx context.Context, scene scene) error {
+	if err := s.awaitState(ctx, scene); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.opts.Out, "\n%s\n", scene.story)
+	answer, err := visitor.Get(ctx, s.edge(scene.from).HTTPAddr(), appName+".localhost", "/")
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "  200 OK in %s  Server-Timing: %s\n  %s", milliseconds(answer.Took), answer.Timing, answer.Body)
-	if !strings.HasSuffix(answer.Timing, "desc="+string(asleep)) {
-		return fmt.Errorf("the machine was %s, but the response does not say that it woke from that", asleep)
+	fmt.Fprintf(s.opts.Out, "  200 OK in %s  Server-Timing: %s\n  %s", milliseconds(answer.Took), answer.Timing, answer.Body)
+	if region := s.opts.Regions[scene.servedIn]; !strings.HasSuffix(answer.Timing, "desc="+scene.wake) || !strings.Contains(answer.Body, " in "+region+".") {
+		return fmt.Errorf("the response should have come from %s, with desc=%s", region, scene.wake)
 	}
 	return nil
+}
+
+// awaitState waits until the scene's edge has heard of the state.
+func (s *sandbox) awaitState(ctx context.Context, scene scene) error {
+	ctx, cancel := context.WithTimeout(ctx, formTimeout)
+	defer cancel()
+	edge := client.New(s.edge(scene.from).APIURL(), s.edge(0).Token)
+	defer edge.Close()
+	query := fmt.Sprintf("SELECT count(*) = %d FROM machines WHERE state = '%s'", scene.machines, scene.state)
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		if table, err := edge.Query(ctx, query); err != nil || string(table.Rows[0][0]) == "1" {
+			return err
+		}
+	}
 }

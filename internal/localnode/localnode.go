@@ -4,6 +4,7 @@ package localnode
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,6 +20,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/node"
+	"rouse/internal/wan"
 )
 
 const timeout = time.Minute
@@ -28,8 +30,13 @@ type Node struct {
 	// Command is the rouse binary, after any wrapper such as prlimit.
 	Command []string
 	// Dir gets the node's directory and its log.
-	Dir   string
-	Flags []string
+	Dir        string
+	Name       string
+	Flags, Env []string
+	// Site is set for a member of a cluster, and Seed if it did not found that. It
+	// is told to join Seed only while its directory is empty.
+	Site *wan.Site
+	Seed *Node
 
 	// Start sets these, and they change with each start.
 	HTTP, API, Token string
@@ -63,9 +70,8 @@ func (n *Node) Start() error {
 		return err
 	}
 	defer log.Close()
-	cmd := n.command(context.Background(), append([]string{"node", "--dir", n.StateDir(), "--name", "local",
-		"--http", "127.0.0.1:0", "--api", "127.0.0.1:0", "--log-format", "json"}, n.Flags...)...)
-	cmd.Stderr = log
+	cmd := n.command(context.Background(), n.arguments()...)
+	cmd.Stderr, cmd.Env = log, append(os.Environ(), n.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it up to be cleaned
 	if err := cmd.Start(); err != nil {
 		return err
@@ -84,10 +90,28 @@ func (n *Node) Start() error {
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
-	token, err := os.ReadFile(filepath.Join(n.StateDir(), "admin.token"))
-	n.Token = strings.TrimSpace(string(token))
+	if n.Seed != nil {
+		n.Token = n.Seed.Token
+	} else {
+		var token []byte
+		token, err = os.ReadFile(filepath.Join(n.StateDir(), "admin.token"))
+		n.Token = strings.TrimSpace(string(token))
+	}
 	n.Client = client.New(n.API, n.Token)
 	return err
+}
+
+func (n *Node) arguments() []string {
+	args := []string{
+		"node", "--dir", n.StateDir(), "--name", cmp.Or(n.Name, "local"), "--http", "127.0.0.1:0", "--api", "127.0.0.1:0", "--log-format", "json",
+	}
+	if n.Site != nil {
+		args = append(args, "--bind", n.Site.Bind.String(), "--advertise", n.Site.Advertise.String())
+	}
+	if _, err := os.Stat(n.StateDir()); err != nil && n.Seed != nil {
+		args = append(args, "--join", n.Seed.Site.Advertise.String())
+	}
+	return append(args, n.Flags...)
 }
 
 func (n *Node) readAddresses() bool {
@@ -149,13 +173,17 @@ func (n *Node) Close() error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	return errors.Join(n.destroyApps(), n.Stop())
+}
+
+func (n *Node) destroyApps() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*timeout)
 	defer cancel()
 	apps, err := n.Client.Apps(ctx)
 	for _, app := range apps {
 		err = errors.Join(err, n.Client.DeleteApp(ctx, app.Name))
 	}
-	return errors.Join(err, n.Stop())
+	return err
 }
 
 // FreePort returns a loopback port for a program that cannot pick its own.

@@ -92,13 +92,24 @@ func (s Stop) Or(fallback Stop) Stop {
 	}
 }
 
-// Wake is the [wake] table: how long machines stay up and requests are held.
+// Wake is the [wake] table: how long machines stay up and requests are held, and
+// where machines may be placed.
 type Wake struct {
 	Idle Duration `json:"idle,omitempty"`
 	// StopAfter is zero for a suspended machine that is never stopped.
 	StopAfter Duration `json:"stop_after,omitempty"`
 	Budget    Duration `json:"budget,omitempty"`
 	MaxHeld   int      `json:"max_held,omitempty"`
+	// Patience is the extra wait accepted to stay in the nearest region.
+	Patience Duration `json:"patience,omitempty"`
+	// Regions is where requests may place machines, up to MaxMachines in each.
+	// Empty means the primary region.
+	Regions     []string `json:"regions,omitempty"`
+	MaxMachines int      `json:"max_machines,omitempty"`
+	// DestroyAfter is how long a machine that a request placed may sleep.
+	DestroyAfter Duration `json:"destroy_after,omitempty"`
+	// HostLabels are those that a host needs to take the machine.
+	HostLabels map[string]string `json:"host_labels,omitempty"`
 }
 
 // WithDefaults returns w with every unset field at its default.
@@ -106,5 +117,8 @@ func (w Wake) WithDefaults() Wake {
 	w.Idle = cmp.Or(w.Idle, Duration(5*time.Minute))
 	w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))
 	w.MaxHeld = cmp.Or(w.MaxHeld, 1000)
+	w.Patience = cmp.Or(w.Patience, Duration(250*time.Millisecond))
+	w.MaxMachines = cmp.Or(w.MaxMachines, 1)
+	w.DestroyAfter = cmp.Or(w.DestroyAfter, Duration(24*time.Hour))
 	return w
 }

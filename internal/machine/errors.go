@@ -13,6 +13,14 @@ var (
 	ErrPrecondition = errors.New("wrong state")
 	// ErrLaunch means that a machine's program could not be run.
 	ErrLaunch = errors.New("launch failed")
+	// ErrNoRoom means that no host could take or start a machine.
+	ErrNoRoom = errors.New("insufficient capacity")
+	// ErrOutbid means that a host reached an order's limit before the order came.
+	ErrOutbid = errors.New("outbid")
+	// ErrUnreachable means that another node was not asked, since it could not be
+	// reached, and ErrNoAnswer that it may have been.
+	ErrUnreachable = errors.New("unreachable")
+	ErrNoAnswer    = errors.New("no answer")
 )
 
 type kindError struct{ kind, cause error }

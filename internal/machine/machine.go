@@ -20,6 +20,8 @@ type Spec struct {
 	Config    Config    `json:"config"`
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
+	// OnDemand marks a machine that a request placed. Long disuse destroys it.
+	OnDemand bool `json:"on_demand,omitempty"`
 }
 
 // Status is a host's account of one machine at one moment.
@@ -46,6 +48,8 @@ type Status struct {
 	RetryAt time.Time
 	// LastExit is how the previous run ended.
 	LastExit *Exit
+
+	Timings Timings
 }
 
 // Ready reports whether the machine can take a request now.

@@ -19,6 +19,18 @@ func CheckName(what, name string) error {
 	return nil
 }
 
+var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
+
+// CheckLabels refuses a host's labels if a key or a value is not a plain word.
+func CheckLabels(labels map[string]string) error {
+	for key, value := range labels {
+		if !labelPattern.MatchString(key) || !labelPattern.MatchString(value) {
+			return Errorf(ErrInvalid, "label %q is not valid: a key and a value each have 1 to 63 letters, digits and . _ / -", key+"="+value)
+		}
+	}
+	return nil
+}
+
 // NameFrom makes a valid name of any text, with room for a short suffix.
 func NameFrom(text string) string {
 	name := strings.Join(strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {

@@ -16,13 +16,14 @@ const (
 	maxStopTimeout   = 5 * time.Minute
 	minCheckInterval = 10 * time.Millisecond
 	maxChecks        = 16
+	maxMachines      = 1000
 	maxLimit         = 1_000_000
 )
 
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
 	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateService(),
-		checkRange("max_held", c.Wake.MaxHeld, maxLimit), checkRange("memory_mb", c.Guest.MemoryMB, 1<<24))
+		c.Wake.validate(), c.Guest.validate())
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
 	}
@@ -39,6 +40,23 @@ func (c *Config) validateProgram() error {
 		return errors.New("the command holds a NUL")
 	}
 	return nil
+}
+
+func (w Wake) validate() error {
+	errs := []error{
+		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
+	}
+	for _, region := range w.Regions {
+		errs = append(errs, CheckName("region", region))
+	}
+	return errors.Join(errs...)
+}
+
+func (g Guest) validate() error {
+	if g.CPUKind != "" && g.CPUKind != "shared" && g.CPUKind != "performance" {
+		return fmt.Errorf(`cpu_kind %q is unknown: use "shared" or "performance"`, g.CPUKind)
+	}
+	return errors.Join(checkRange("memory_mb", g.MemoryMB, 1<<24), checkRange("cpus", g.CPUs, 1024))
 }
 
 func (r Restart) validate() error {
@@ -70,7 +88,7 @@ func (c *Config) validateService() error {
 	}
 	errs := []error{
 		checkRange("internal_port", s.InternalPort, 65535),
-		checkRange("min_machines_running", s.MinMachinesRunning, 1000),
+		checkRange("min_machines_running", s.MinMachinesRunning, maxMachines),
 		s.Concurrency.validate(),
 	}
 	for _, p := range s.Ports {

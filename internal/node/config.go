@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/peer"
 	"rouse/wakeup"
 )
 
@@ -24,6 +27,17 @@ type Config struct {
 	SilenceTimeout            time.Duration
 	Logger                    *slog.Logger
 
+	Roles []string
+	// MemoryMB and CPUs are what a host's machines may take.
+	MemoryMB, CPUs int
+	Labels         map[string]string
+
+	// A node without Bind stands alone. Advertise is where others reach it, if
+	// that is not Bind.
+	Bind, Advertise netip.AddrPort
+	Join            []netip.AddrPort
+	Key             *peer.Key
+
 	// Tethered machines end with the node, for nodes that are thrown away.
 	Tethered bool
 	// OnWake and OnChange may be nil. OnChange must not block.
@@ -37,6 +51,7 @@ func DefaultConfig() Config {
 		Dir: defaultDir(), Name: defaultName(), Region: "local", Driver: "process",
 		HTTP: ":8080", API: DefaultAPI, Domain: "localhost",
 		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
+		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),
 	}
 }
 

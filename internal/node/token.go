@@ -20,19 +20,25 @@ const (
 
 func tokenPath(dir string) string { return filepath.Join(dir, "admin.token") }
 
-// loadToken reads the admin token, and makes one if there is none.
-func loadToken(dir string) (string, error) {
-	path := tokenPath(dir)
+// loadToken makes the token in the node's directory valid on every node. If there
+// is none, a node that founds a cluster, or once did, makes one.
+func (n *Node) loadToken() error {
+	path := tokenPath(n.config.Dir)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		token := tokenPrefix + rand.Text()
-		return token, durable.WriteFile(path, []byte(token+"\n"))
-	} else if err != nil {
-		return "", err
+		if !n.fleet.Founded() && (n.config.joinsOthers() || n.fleet.Joined()) {
+			return nil
+		}
+		data = []byte(tokenPrefix + rand.Text() + "\n")
+		err = durable.WriteFile(path, data)
+	}
+	if err != nil {
+		return err
 	}
 	words := strings.Fields(string(data))
 	if len(words) != 1 || len(words[0]) < minTokenLength {
-		return "", fmt.Errorf("%s does not hold a token of %d characters or more: delete it to get a new one", path, minTokenLength)
+		return fmt.Errorf("%s does not hold a token of %d characters or more: delete it to get a new one", path, minTokenLength)
 	}
-	return words[0], nil
+	n.Token = words[0]
+	return n.fleet.SetAdminToken(n.Token)
 }

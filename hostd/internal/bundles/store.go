@@ -26,8 +26,9 @@ type Store struct{ dir string }
 // Open creates dir if need be.
 func Open(dir string) (*Store, error) { return &Store{dir}, os.MkdirAll(dir, 0o700) }
 
-// Add checks and stores the bundle in r, and returns its image reference.
-func (s *Store) Add(ctx context.Context, r io.Reader) (string, error) {
+// Add checks and stores the bundle in r, and returns its image reference, which
+// has to be want if that is set.
+func (s *Store) Add(ctx context.Context, r io.Reader, want string) (string, error) {
 	file, err := os.CreateTemp(s.dir, "upload-*")
 	if err != nil {
 		return "", err
@@ -43,14 +44,32 @@ func (s *Store) Add(ctx context.Context, r io.Reader) (string, error) {
 		return "", machine.Errorf(machine.ErrInvalid,
 			"the bundle is over %d GiB: leave files out with %s", bundle.MaxPackedBytes>>30, bundle.IgnoreFile)
 	}
+	ref := bundle.Ref(hash.Sum(nil))
+	if want != "" && s.path(ref) != s.path(want) {
+		return "", errors.New("the copy does not match its digest")
+	}
 	if err := bundle.Check(ctx, io.NewSectionReader(file, 0, size)); err != nil {
 		return "", machine.Errorf(machine.ErrInvalid, "the bundle is not valid: %w", err)
 	}
 	if err := file.Sync(); err != nil {
 		return "", err
 	}
-	ref := bundle.Ref(hash.Sum(nil))
 	return ref, durable.Rename(file.Name(), s.path(ref))
+}
+
+// Has reports whether a bundle is in the store.
+func (s *Store) Has(ref string) bool {
+	_, err := os.Stat(s.path(ref))
+	return err == nil
+}
+
+// Open returns a bundle's file, or ErrNotFound.
+func (s *Store) Open(ref string) (*os.File, error) {
+	file, err := os.Open(s.path(ref))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, machine.Errorf(machine.ErrNotFound, "image %s is not on this node", ref)
+	}
+	return file, err
 }
 
 // Claim refuses a reference that is not in the store, and keeps Collect from
@@ -65,7 +84,7 @@ func (s *Store) Claim(ref string) error {
 
 // Unpack writes a bundle's files into dir.
 func (s *Store) Unpack(ctx context.Context, ref, dir string) error {
-	file, err := os.Open(s.path(ref))
+	file, err := s.Open(ref)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func TestOnlyOldUnusedBundlesAreCollected(t *testing.T) {
 		var packed bytes.Buffer
 		_, err := bundle.Pack(&packed, dir)
 		Check(t, err)
-		ref, err := store.Add(t.Context(), &packed)
+		ref, err := store.Add(t.Context(), &packed, "")
 		Check(t, err)
 		Check(t, os.Chtimes(store.path(ref), time.Time{}, time.Now().Add(-age)))
 		return ref
@@ -33,7 +33,7 @@ func TestOnlyOldUnusedBundlesAreCollected(t *testing.T) {
 	}
 	ErrorContains(t, store.Claim(unused), "not on this host")
 
-	_, err = store.Add(t.Context(), strings.NewReader("plain text, and no archive"))
+	_, err = store.Add(t.Context(), strings.NewReader("plain text, and no archive"), "")
 	ErrorContains(t, err, "not a gzipped tar")
 	left, err := os.ReadDir(store.dir)
 	Check(t, err)

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"rouse/proxy/internal/wire"
 )
 
 const (
@@ -19,8 +17,8 @@ const (
 	dialTimeout    = 5 * time.Second
 )
 
-// Dial returns a new connection.
-func (p *Pool) Dial() (*Conn, error) {
+// Dial returns a new connection to a machine on this host.
+func Dial(addr string) (*Conn, error) {
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	// The limit is not a deadline, which on a busy node would also end dials
@@ -29,11 +27,11 @@ func (p *Pool) Dial() (*Conn, error) {
 		watchHandshake(ctx, socket, giveUp)
 		return nil
 	}}
-	socket, err := dialer.DialContext(ctx, "tcp", p.addr)
+	socket, err := dialer.DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{Conn: wire.NewConn(socket)}, nil
+	return NewConn(socket), nil
 }
 
 // watchHandshake looks at each handshakeLimit, until the dial's context ends.

@@ -1,7 +1,8 @@
-// Package upstream keeps connections to one machine for reuse.
+// Package upstream keeps connections to a machine, or to a host, for reuse.
 package upstream
 
 import (
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -9,16 +10,17 @@ import (
 	"rouse/proxy/internal/wire"
 )
 
-const (
-	// trustedIdle is shorter than any app's keep-alive timeout. A connection
-	// idle for longer could be closed just as a request is sent.
-	trustedIdle = 50 * time.Millisecond
-	// maxIdleTime is below the keep-alive timeouts of most servers.
-	maxIdleTime = 4 * time.Second
-	maxIdle     = 1024
-)
+const maxIdle = 1024
 
-// Conn is a connection to a machine.
+// Lifetimes says how long idle connections are good for.
+type Lifetimes struct {
+	// A connection that is idle for longer than Trusted could be closed by the
+	// other end just as a request is sent.
+	Trusted time.Duration
+	Idle    time.Duration
+}
+
+// Conn is a connection that a Pool can keep.
 type Conn struct {
 	*wire.Conn
 	// Reused is set if the connection has carried an earlier request.
@@ -26,9 +28,12 @@ type Conn struct {
 	idleSince wire.Instant
 }
 
+// NewConn wraps socket.
+func NewConn(socket net.Conn) *Conn { return &Conn{Conn: wire.NewConn(socket)} }
+
 // Pool is safe for concurrent use.
 type Pool struct {
-	addr string
+	lifetimes Lifetimes
 
 	mu     sync.Mutex // guards the rest
 	idle   []*Conn    // oldest first
@@ -36,21 +41,21 @@ type Pool struct {
 	closed bool
 }
 
-// NewPool returns an empty pool of connections to addr.
-func NewPool(addr string) *Pool { return &Pool{addr: addr} }
+// NewPool returns an empty pool.
+func NewPool(lifetimes Lifetimes) *Pool { return &Pool{lifetimes: lifetimes} }
 
-// Get returns an idle connection or a new one. A request that cannot be sent
+// Get returns an idle connection, or nil. A request that cannot be sent
 // twice gets only a connection that is all but certain to be open.
-func (p *Pool) Get(repeatable bool) (*Conn, error) {
+func (p *Pool) Get(repeatable bool) *Conn {
 	for c := p.pop(); c != nil; c = p.pop() {
 		// Stray bytes from the app would be taken for this request's response.
-		if (repeatable || wire.Now().Sub(c.idleSince) < trustedIdle) && !c.Spoiled() {
-			return c, nil
+		if (repeatable || wire.Now().Sub(c.idleSince) < p.lifetimes.Trusted) && !c.Spoiled() {
+			return c
 		}
 		// Not kept: an app that serves one connection at a time would wait on it.
 		c.Close()
 	}
-	return p.Dial()
+	return nil
 }
 
 func (p *Pool) pop() *Conn {
@@ -75,7 +80,7 @@ func (p *Pool) Put(c *Conn) {
 	if keep {
 		p.idle = append(p.idle, c)
 		if p.expiry == nil {
-			p.expiry = time.AfterFunc(maxIdleTime/4, p.expire)
+			p.expiry = time.AfterFunc(p.lifetimes.Idle/4, p.expire)
 		}
 	}
 	p.mu.Unlock()
@@ -85,7 +90,7 @@ func (p *Pool) Put(c *Conn) {
 }
 
 func (p *Pool) expire() {
-	oldest := wire.Now().Add(-maxIdleTime * 3 / 4)
+	oldest := wire.Now().Add(-p.lifetimes.Idle * 3 / 4)
 	var expired []*Conn
 	p.mu.Lock()
 	p.idle = slices.DeleteFunc(p.idle, func(c *Conn) bool {
@@ -95,7 +100,7 @@ func (p *Pool) expire() {
 		return c.idleSince < oldest
 	})
 	if len(p.idle) > 0 {
-		p.expiry.Reset(maxIdleTime / 4)
+		p.expiry.Reset(p.lifetimes.Idle / 4)
 	} else {
 		p.expiry = nil
 	}

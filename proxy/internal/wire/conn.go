@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -41,8 +42,10 @@ type Conn struct {
 	in          []byte // small, or a large buffer; in[start:end] is unread
 	start, end  int
 	lastRead    int
-	ahead       readAhead
-	readBy      Instant // if not zero, a deadline that progress does not extend
+	tape        tape
+	recording   atomic.Bool
+	proceed     chan struct{} // wakes a read that waits on a full tape
+	readBy      Instant       // if not zero, a deadline that progress does not extend
 	readArmed   Instant
 	interrupted atomic.Bool
 
@@ -68,6 +71,14 @@ func (c *Conn) Watch(dog *Watchdog, client *Conn) { c.dog, c.client = dog, clien
 
 // Close closes the socket. Any goroutine may call it.
 func (c *Conn) Close() { _ = c.socket.Close() }
+
+// CloseAfter sends a few last bytes, and closes. Nothing else may be writing.
+func (c *Conn) CloseAfter(last string) {
+	if c.socket.SetWriteDeadline(time.Now().Add(100*time.Millisecond)) == nil {
+		_, _ = io.WriteString(c.socket, last)
+	}
+	c.Close()
+}
 
 // Reset closes the socket so that the peer sees an error and not an end.
 func (c *Conn) Reset() {
@@ -98,6 +109,7 @@ func (c *Conn) Linger(limit time.Duration) {
 func (c *Conn) Interrupt() {
 	c.interrupted.Store(true)
 	_ = c.socket.SetReadDeadline(longAgo)
+	c.nudgeReader()
 }
 
 // Resume undoes Interrupt. No read may be under way.
@@ -165,6 +177,9 @@ func (c *Conn) moveInput(to []byte) {
 
 // Trim gives large buffers back. Nothing may be reading or writing.
 func (c *Conn) Trim() {
+	if len(c.tape.unplayed()) == 0 {
+		c.DropTape()
+	}
 	if len(c.in) > smallBuffer && len(c.Buffered()) < smallBuffer {
 		c.moveInput(c.small[:])
 	}
@@ -181,6 +196,9 @@ func (c *Conn) Queue(p []byte) { c.out = append(c.out, p...) }
 
 // QueueString is Queue for a string.
 func (c *Conn) QueueString(s string) { c.out = append(c.out, s...) }
+
+// QueueInt is Queue for a decimal number.
+func (c *Conn) QueueInt(n int64) { c.out = strconv.AppendInt(c.out, n, 10) }
 
 // QueueField adds a header line.
 func (c *Conn) QueueField(f Field) {

@@ -1,0 +1,201 @@
+// Package gossip gives every node a view of the cluster, with no leader and no
+// agreement. A node publishes records about itself and its machines, passes on
+// the news that it hears, and asks a peer for whatever it finds it has missed.
+// Records that no node owns, such as apps, are kept on every node's disk, and
+// their last writer wins. The view is a hint: a host's answer is the fact.
+package gossip
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/shared"
+	"rouse/gossip/internal/store"
+	"rouse/gossip/internal/view"
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+// Observer is told of changes to the view, one call at a time. It must not block.
+type Observer interface {
+	SetPeers(peers []machine.Peer)
+	SetRoundTrip(node string, roundTrip time.Duration)
+	// SetMachines gets all of an app's machines, oldest first.
+	SetMachines(app string, machines []machine.Listing)
+}
+
+// Options configures a Cluster.
+type Options struct {
+	// Dir holds cluster.db and view.db.
+	Dir     string
+	Name    string
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Network is how a node meets others.
+type Network struct {
+	Bind    netip.AddrPort
+	Key     *peer.Key
+	Control *peer.Control
+	// Seeds are nodes to join, besides those that are remembered.
+	Seeds []netip.AddrPort
+}
+
+// Cluster is one node's part in a cluster. It is safe for concurrent use.
+type Cluster struct {
+	opts      Options
+	self      member.Member
+	store     *store.Store
+	directory *directory.Directory
+	view      *view.View
+	metrics   *metrics
+
+	// Start sets these. A node that stands alone has no network and no members.
+	observer Observer
+	network  *Network
+	members  *member.List
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	closing sync.Mutex // orders additions to work against Close
+	work    sync.WaitGroup
+
+	pending    pending
+	outbox     outbox
+	repairs    repairs
+	roundTrips roundTrips
+	rivalSeen  sync.Once
+
+	remembering sync.Mutex // guards membership
+	membership  store.Membership
+
+	sharing   sync.Mutex // held from planning a shared change until it is committed; taken before mu
+	notifying sync.Mutex // orders the calls to the observer
+
+	mu     sync.Mutex // guards the rest
+	logs   *hostlog.Replica
+	shared *shared.Set
+	sums   recentSums
+}
+
+// Open reads what the node knew of its cluster. Records may be published at
+// once, and nobody hears of them until Start.
+func Open(opts Options) (*Cluster, error) {
+	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, Boot: rand.Text()[:10]}, shared: shared.NewSet()}
+	var records shared.Change
+	var err error
+	if c.store, records, c.membership, err = store.Open(filepath.Join(opts.Dir, "cluster.db")); err != nil {
+		return nil, err
+	}
+	if err := c.claimDirectory(); err != nil {
+		_ = c.store.Close() // nothing is unwritten
+		return nil, err
+	}
+	c.directory = directory.New(opts.Logger)
+	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
+	c.shared.Commit(records, c.putShared)
+	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.directory.Put)
+	c.pending.init()
+	c.outbox.init()
+	c.repairs.init()
+	c.metrics = newMetrics(c, opts.Metrics)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// claimDirectory refuses a new name for a member, whose machines would be listed
+// twice: the old name's records have nobody left to withdraw them.
+func (c *Cluster) claimDirectory() error {
+	m := c.membership
+	if m.Name == c.opts.Name {
+		return nil
+	}
+	if len(m.Peers) > 0 {
+		return fmt.Errorf("the cluster knows the node in %s as %s, and not %s: pass --name %[2]s", c.opts.Dir, m.Name, c.opts.Name)
+	}
+	if c.membership.Name = c.opts.Name; m.Disk == "" {
+		c.membership.Disk = rand.Text()
+	}
+	return c.store.Remember(c.membership)
+}
+
+// Start announces the node, which must have published all its machines, and
+// learns the cluster if it can. network is nil for a node that stands alone.
+func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observer, network *Network) (err error) {
+	c.observer, c.network, c.self.Addr = observer, network, node.Addr
+	if network != nil {
+		if c.members, err = member.Listen(c.self, network.Bind, network.Key, c.opts.Logger); err != nil {
+			return fmt.Errorf("%w: choose another address with --bind", err)
+		}
+	}
+	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot}))
+	c.flush()
+	c.spawn(c.publishLoop)
+	c.spawn(c.upkeepLoop)
+	if network == nil {
+		return nil
+	}
+	c.serveCalls()
+	network.Control.Serve()
+	c.spawn(c.receiveLoop)
+	c.spawn(c.spreadLoop)
+	c.spawn(c.measureLoop)
+	if err := c.join(ctx); err != nil {
+		return err
+	}
+	c.spawn(c.rejoinLoop)
+	return c.rememberPeers()
+}
+
+// Leave tells the other nodes to send nothing more to this one.
+func (c *Cluster) Leave() {
+	if c.members != nil {
+		c.flush()
+		c.spread()
+		c.members.Leave()
+	}
+}
+
+// Close stops all work.
+func (c *Cluster) Close() error {
+	c.closing.Lock()
+	c.cancel()
+	c.closing.Unlock()
+	if c.members != nil {
+		c.members.Close()
+	}
+	c.work.Wait()
+	c.view.Close()
+	return c.store.Close()
+}
+
+// spawn runs task in a goroutine that Close waits for, unless Close has begun.
+func (c *Cluster) spawn(task func()) {
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.ctx.Err() == nil {
+		c.work.Go(task)
+	}
+}
+
+// pause waits for d, and reports false if the cluster is closing.
+func (c *Cluster) pause(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-c.ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,166 @@
+// Package directory is what the replicated records mean: the cluster's nodes,
+// apps and machines, in memory. Each record is read by itself, so one that is
+// bad or unknown costs only what it describes.
+package directory
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Ref names a record, or a machine by its id. Shared records have no Host.
+type Ref struct{ Host, Name string }
+
+// parts is a machine's records. It is listed once it has a spec and a condition.
+type parts struct {
+	spec      *machine.Spec
+	condition *machine.Condition
+	load      *machine.Load
+	heardAt   time.Time
+}
+
+// Changes says what to read again.
+type Changes struct {
+	Machines map[Ref]bool
+	// Apps holds the apps whose machines have changed.
+	Apps map[string]bool
+	// Nodes and Shared are set if any such record has changed.
+	Nodes, Shared bool
+}
+
+// Directory is safe for concurrent use.
+type Directory struct {
+	logger *slog.Logger
+
+	mu       sync.RWMutex // guards the rest
+	nodes    map[string]*NodeRecord
+	apps     map[string]*machine.App
+	tokens   map[string]*TokenRecord
+	machines map[Ref]parts
+	byApp    map[string]map[Ref]bool
+	hostOf   map[string]string
+	problems map[Ref]string
+	changes  Changes
+}
+
+// New returns an empty Directory.
+func New(logger *slog.Logger) *Directory {
+	d := &Directory{
+		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, tokens: map[string]*TokenRecord{},
+		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
+	}
+	d.TakeChanges()
+	return d
+}
+
+// Put takes a record's newest value, which is nil if it has gone. host is empty
+// for a shared record.
+func (d *Directory) Put(host, key string, value []byte) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	kind, name, _ := strings.Cut(key, "/")
+	var err error
+	if host == "" {
+		err = d.putSharedLocked(kind, name, value)
+	} else {
+		err = d.putOwnedLocked(Ref{host, name}, kind, value)
+	}
+	ref := Ref{host, key}
+	if err == nil || value == nil {
+		delete(d.problems, ref)
+		return
+	}
+	if d.problems[ref] == "" {
+		d.logger.Warn("a record cannot be read, and is left out of the view", "host", host, "key", key, "error", err)
+	}
+	d.problems[ref] = err.Error()
+}
+
+var errUnknownKind = errors.New("this release does not know its kind")
+
+func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
+	d.changes.Shared = true
+	switch kind {
+	case KindApp:
+		return putIn(d.apps, name, value, func(app *machine.App) error { return checkNamed(name, app.Name) })
+	case KindToken:
+		return putIn(d.tokens, name, value, nil)
+	}
+	return errUnknownKind
+}
+
+func putIn[T any](records map[string]*T, name string, value []byte, check func(*T) error) error {
+	decoded, err := decode(value, check)
+	if records[name] = decoded; decoded == nil {
+		delete(records, name)
+	}
+	return err
+}
+
+func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err error) {
+	p := d.machines[ref]
+	switch kind {
+	case KindNode:
+		d.changes.Nodes = true
+		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error { return checkNamed(ref.Host, node.Name) })
+	case KindSpec:
+		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })
+	case KindCondition:
+		p.condition, err = decode[machine.Condition](value, nil)
+	case KindLoad:
+		p.load, err = decode[machine.Load](value, nil)
+	default:
+		return errUnknownKind
+	}
+	if kind != KindLoad {
+		p.heardAt = time.Now()
+	}
+	d.unlistLocked(ref)
+	d.listLocked(ref, p)
+	return err
+}
+
+func (d *Directory) unlistLocked(ref Ref) {
+	old := d.machines[ref]
+	delete(d.machines, ref)
+	if old.spec == nil {
+		return
+	}
+	app := old.spec.App
+	d.changes.Apps[app], d.changes.Machines[ref] = true, true
+	if delete(d.byApp[app], ref); len(d.byApp[app]) == 0 {
+		delete(d.byApp, app)
+	}
+	if d.hostOf[ref.Name] == ref.Host {
+		delete(d.hostOf, ref.Name)
+	}
+}
+
+func (d *Directory) listLocked(ref Ref, p parts) {
+	if p.spec != nil || p.condition != nil || p.load != nil {
+		d.machines[ref] = p
+	}
+	if p.spec == nil || p.condition == nil {
+		return
+	}
+	app := p.spec.App
+	d.changes.Apps[app], d.changes.Machines[ref] = true, true
+	if d.byApp[app] == nil {
+		d.byApp[app] = map[Ref]bool{}
+	}
+	d.byApp[app][ref], d.hostOf[ref.Name] = true, ref.Host
+}
+
+// TakeChanges returns what has changed since the last call.
+func (d *Directory) TakeChanges() Changes {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	changes := d.changes
+	d.changes = Changes{Machines: map[Ref]bool{}, Apps: map[string]bool{}}
+	return changes
+}

@@ -1,0 +1,120 @@
+package directory
+
+import (
+	"cmp"
+	"crypto/subtle"
+	"maps"
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+// Nodes returns every node that was ever heard of, sorted by name.
+func (d *Directory) Nodes() []*NodeRecord {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(d.nodes), func(a, b *NodeRecord) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Node returns a node's record, or nil.
+func (d *Directory) Node(name string) *NodeRecord {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.nodes[name]
+}
+
+// App returns an app. One that has machines exists even without a record, so
+// that a lost record or a race with a deletion cannot hide machines that run.
+func (d *Directory) App(name string) (machine.App, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.appLocked(name)
+}
+
+func (d *Directory) appLocked(name string) (machine.App, bool) {
+	if app := d.apps[name]; app != nil {
+		return *app, true
+	}
+	if listings := d.listingsLocked(name); len(listings) > 0 {
+		return machine.App{ID: listings[0].ID, Name: name, CreatedAt: listings[0].CreatedAt}, true
+	}
+	return machine.App{}, false
+}
+
+// Apps returns every app, sorted by name.
+func (d *Directory) Apps() (apps []machine.App) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(d.apps)), maps.Keys(d.byApp))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		app, _ := d.appLocked(name)
+		apps = append(apps, app)
+	}
+	return apps
+}
+
+// Machines returns an app's machines, oldest first.
+func (d *Directory) Machines(app string) []machine.Listing {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.listingsLocked(app)
+}
+
+func (d *Directory) listingsLocked(app string) []machine.Listing {
+	listings := make([]machine.Listing, 0, len(d.byApp[app]))
+	for ref := range d.byApp[app] {
+		listing, _ := d.listingLocked(ref)
+		listings = append(listings, listing)
+	}
+	slices.SortFunc(listings, func(a, b machine.Listing) int { return machine.ByAge(a.Spec, b.Spec) })
+	return listings
+}
+
+// Machine returns one machine. If ref has no host, it may be on any.
+func (d *Directory) Machine(ref Ref) (machine.Listing, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.listingLocked(Ref{cmp.Or(ref.Host, d.hostOf[ref.Name]), ref.Name})
+}
+
+// AllMachines returns every machine, in no order.
+func (d *Directory) AllMachines() (listings []machine.Listing) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for ref := range d.machines {
+		if listing, ok := d.listingLocked(ref); ok {
+			listings = append(listings, listing)
+		}
+	}
+	return listings
+}
+
+func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
+	p := d.machines[ref]
+	if p.spec == nil || p.condition == nil {
+		return machine.Listing{}, false
+	}
+	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
+	if p.load != nil {
+		listing.Load = *p.load
+	}
+	return listing, true
+}
+
+// HasToken reports whether a token with the given SHA-256 is valid.
+func (d *Directory) HasToken(sum []byte) (found bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, token := range d.tokens {
+		found = subtle.ConstantTimeCompare(token.SHA256, sum) == 1 || found
+	}
+	return found
+}
+
+// Problems returns what is wrong with each record that cannot be read.
+func (d *Directory) Problems() map[Ref]string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return maps.Clone(d.problems)
+}

@@ -1,0 +1,77 @@
+package directory
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"rouse/internal/machine"
+)
+
+// A record's key is its kind, a slash and a name. Its value is a version byte
+// and JSON. A node passes on records that it cannot read, and does not use them.
+const valueVersion = 1
+
+// The kinds of record. Apps and tokens are shared, and the rest have a host.
+const (
+	KindNode      = "node"
+	KindSpec      = "spec"
+	KindCondition = "state"
+	KindLoad      = "load"
+	KindApp       = "app"
+	KindToken     = "token"
+)
+
+// NodeRecord is the record of a node, for one start of it.
+type NodeRecord struct {
+	machine.Node
+	Boot string `json:"boot"`
+}
+
+// TokenRecord stands for an admin token.
+type TokenRecord struct {
+	SHA256 []byte `json:"sha256"`
+}
+
+// Key returns the key of a record.
+func Key(kind, name string) string { return kind + "/" + name }
+
+// Encode returns the value of a record.
+func Encode[T any](value T) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return []byte{valueVersion} // every node will report it as a bad record
+	}
+	return append([]byte{valueVersion}, data...)
+}
+
+// decode returns nil for a deletion, and for a value that it refuses.
+func decode[T any](value []byte, check func(*T) error) (*T, error) {
+	if len(value) == 0 {
+		return nil, nil
+	}
+	if value[0] != valueVersion {
+		return nil, fmt.Errorf("it has format %d, and this release reads %d", value[0], valueVersion)
+	}
+	decoded := new(T)
+	err := json.Unmarshal(value[1:], decoded)
+	if err == nil && check != nil {
+		err = check(decoded)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decoded, nil
+}
+
+func checkNamed(key, name string) error {
+	if name != key {
+		return errors.New("its key and its value have different names")
+	}
+	return machine.CheckName("the name", name)
+}
+
+func checkSpec(id string, spec *machine.Spec) error {
+	return cmp.Or(checkNamed(id, spec.ID), machine.CheckName("the app's name", spec.App))
+}

@@ -1,0 +1,166 @@
+// Package hostlog replicates the records that each node keeps about itself. It
+// does no I/O and no locking.
+//
+// A node numbers its changes 1, 2, 3 within a generation, and begins a new
+// generation at each start. A replica knows through which number it has every
+// change of a node. Single changes (rumours) may come in any order, twice or
+// never; a digest and its delta repair that. A change at or below the known
+// number is ignored, so a deletion can be forgotten without the record coming
+// back: a replica that missed a forgotten deletion is sent the whole log.
+package hostlog
+
+import (
+	"bytes"
+	"maps"
+	"time"
+)
+
+// maxAhead caps the changes beyond a gap. A delta brings whatever is dropped.
+const maxAhead = 4096
+
+// Record is the newest change to one key. No value means a deletion.
+type Record struct {
+	Key   string `codec:"k"`
+	Seq   uint64 `codec:"s"`
+	Value []byte `codec:"v,omitempty"`
+}
+
+func (r Record) deleted() bool { return len(r.Value) == 0 }
+
+// Mark is a point in a node's log.
+type Mark struct {
+	Origin     string `codec:"o" json:"origin"`
+	Generation uint64 `codec:"g" json:"generation"`
+	Seq        uint64 `codec:"s" json:"seq"`
+}
+
+// Rumour is one change, passed from node to node.
+type Rumour struct {
+	Origin     string `codec:"o"`
+	Generation uint64 `codec:"g"`
+	Record     Record `codec:"r"`
+}
+
+// Mark returns the point in its log that the rumour stands at.
+func (r Rumour) Mark() Mark { return Mark{r.Origin, r.Generation, r.Record.Seq} }
+
+// log is a replica's copy of one node's records.
+type log struct {
+	generation uint64
+	// Every change up to through, and those in ahead, are reflected in records.
+	through uint64
+	ahead   map[uint64]struct{}
+	// forgotten is the number of the newest deletion that was collected.
+	forgotten uint64
+	records   map[string]Record
+	deletedAt map[string]time.Time
+}
+
+func newLog(generation uint64) *log {
+	return &log{generation: generation, ahead: map[uint64]struct{}{}, records: map[string]Record{}, deletedAt: map[string]time.Time{}}
+}
+
+func (l *log) has(seq uint64) bool {
+	_, ahead := l.ahead[seq]
+	return seq <= l.through || ahead
+}
+
+// advance moves through to at least seq, and on over what had come early.
+func (l *log) advance(seq uint64) {
+	if seq > l.through {
+		l.through = seq
+		maps.DeleteFunc(l.ahead, func(early uint64, _ struct{}) bool { return early <= seq })
+	}
+	for l.has(l.through + 1) {
+		l.through++
+		delete(l.ahead, l.through)
+	}
+}
+
+// Replica holds every node's log, its own included.
+type Replica struct {
+	self     string
+	logs     map[string]*log
+	onChange func(origin, key string, value []byte)
+}
+
+// New returns a Replica for the node named self. onChange is told of each new
+// value, and with nil of each record that goes.
+func New(self string, generation uint64, onChange func(origin, key string, value []byte)) *Replica {
+	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange}
+}
+
+// Write changes one of the node's own records; a nil value deletes it. It
+// reports false if the record was so already.
+func (r *Replica) Write(key string, value []byte, now time.Time) (Rumour, bool) {
+	l := r.logs[r.self]
+	if bytes.Equal(l.records[key].Value, value) {
+		return Rumour{}, false
+	}
+	l.through++
+	record := Record{key, l.through, value}
+	r.put(r.self, l, record, now)
+	return Rumour{r.self, l.generation, record}, true
+}
+
+// Own returns the end of the node's own log.
+func (r *Replica) Own() Mark { return r.mark(r.self) }
+
+func (r *Replica) mark(origin string) Mark {
+	return Mark{origin, r.logs[origin].generation, r.logs[origin].through}
+}
+
+// Outdo moves the node's own log to a generation after the given one. A node
+// whose clock went back needs this to be heard again.
+func (r *Replica) Outdo(generation uint64) {
+	own := r.logs[r.self]
+	own.generation = max(own.generation, generation+1)
+}
+
+// Hear applies a rumour, and reports whether it was news. A new generation is
+// taken only whole, from a delta, so a restarting node's machines never vanish.
+func (r *Replica) Hear(rumour Rumour, now time.Time) bool {
+	l := r.logs[rumour.Origin]
+	if l == nil || rumour.Origin == r.self || rumour.Generation != l.generation || l.has(rumour.Record.Seq) || len(l.ahead) >= maxAhead {
+		return false
+	}
+	r.put(rumour.Origin, l, rumour.Record, now)
+	l.ahead[rumour.Record.Seq] = struct{}{}
+	l.advance(l.through)
+	return true
+}
+
+// Has reports whether the replica has every change up to a mark.
+func (r *Replica) Has(m Mark) bool {
+	l := r.logs[m.Origin]
+	return l != nil && (l.generation > m.Generation || l.generation == m.Generation && l.through >= m.Seq)
+}
+
+// put keeps record unless the key has a newer one.
+func (r *Replica) put(origin string, l *log, record Record, now time.Time) {
+	old := l.records[record.Key]
+	if old.Seq >= record.Seq {
+		return
+	}
+	l.records[record.Key] = record
+	delete(l.deletedAt, record.Key)
+	if record.deleted() {
+		record.Value, l.deletedAt[record.Key] = nil, now
+	}
+	if !bytes.Equal(old.Value, record.Value) {
+		r.onChange(origin, record.Key, record.Value)
+	}
+}
+
+// Collect forgets the deletions that arrived before a time.
+func (r *Replica) Collect(before time.Time) {
+	for _, l := range r.logs {
+		for key, at := range l.deletedAt {
+			if seq := l.records[key].Seq; at.Before(before) && seq <= l.through {
+				l.forgotten = max(l.forgotten, seq)
+				delete(l.records, key)
+				delete(l.deletedAt, key)
+			}
+		}
+	}
+}

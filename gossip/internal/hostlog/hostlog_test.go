@@ -1,0 +1,213 @@
+package hostlog
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// simNode is a replica, with the view that its changes have built.
+type simNode struct {
+	*Replica
+	name string
+	view map[string]string // by origin/key
+	// truth is what the node has written. Each value is a number from one counter.
+	truth map[string]string
+	// highest is the newest value that the view has ever shown, and dropped the
+	// one that it showed last before the record went.
+	highest, dropped map[string]int
+}
+
+// message is a rumour, or the deltas for an earlier digest, on its way.
+type message struct {
+	to     *simNode
+	run    *Replica // a delta does not outlive the process that asked for it
+	rumour *Rumour
+	deltas []Delta
+}
+
+type simulation struct {
+	t       *testing.T
+	rand    *rand.Rand
+	now     time.Time
+	counter int
+	nodes   []*simNode
+	side    map[*simNode]int
+	network []message
+}
+
+func (s *simulation) start(n *simNode, generation uint64) {
+	n.view, n.highest, n.dropped = map[string]string{}, map[string]int{}, map[string]int{}
+	n.Replica = New(n.name, generation, func(origin, key string, value []byte) {
+		key = origin + "/" + key
+		if value == nil {
+			n.dropped[key] = n.highest[key]
+			delete(n.view, key)
+			return
+		}
+		number, _ := strconv.Atoi(string(value))
+		if number < n.highest[key] || number == n.dropped[key] {
+			s.t.Fatalf("on %s, %s came back as %d after %d", n.name, key, number, n.highest[key])
+		}
+		n.view[key], n.highest[key] = string(value), number
+	})
+	for key, value := range n.truth {
+		n.Write(key, []byte(value), s.now)
+	}
+}
+
+func (s *simulation) pick() *simNode { return s.nodes[s.rand.IntN(len(s.nodes))] }
+
+func (s *simulation) spread(from *simNode, rumour Rumour) {
+	for range 2 {
+		if to := s.pick(); s.side[to] == s.side[from] {
+			s.network = append(s.network, message{to: to, rumour: &rumour})
+		}
+	}
+}
+
+func (s *simulation) write(n *simNode) {
+	key := fmt.Sprint("k", s.rand.IntN(4))
+	var value []byte
+	if delete(n.truth, key); s.rand.IntN(3) > 0 {
+		s.counter++
+		n.truth[key] = strconv.Itoa(s.counter)
+		value = []byte(n.truth[key])
+	}
+	if rumour, changed := n.Write(key, value, s.now); changed {
+		s.spread(n, rumour)
+	}
+}
+
+// deliver takes any message, so they are reordered, and loses or repeats some.
+func (s *simulation) deliver() {
+	if len(s.network) == 0 {
+		return
+	}
+	i := s.rand.IntN(len(s.network))
+	m, fate := s.network[i], s.rand.IntN(10)
+	if fate > 1 {
+		s.network = append(s.network[:i], s.network[i+1:]...)
+	}
+	if fate > 7 {
+		return
+	}
+	if m.rumour != nil && m.to.Hear(*m.rumour, s.now) {
+		s.spread(m.to, *m.rumour)
+	}
+	for _, delta := range m.deltas {
+		if m.run == m.to.Replica {
+			m.to.Apply(delta, s.now)
+		}
+	}
+}
+
+func (s *simulation) step() {
+	s.now = s.now.Add(time.Second)
+	switch n, roll := s.pick(), s.rand.IntN(100); {
+	case roll < 30:
+		s.write(n)
+	case roll < 75:
+		s.deliver()
+	case roll < 88:
+		if from := s.pick(); s.side[from] == s.side[n] {
+			s.network = append(s.network, message{to: n, run: n.Replica, deltas: from.Deltas(n.Digest())})
+		}
+	case roll < 95:
+		n.Collect(s.now.Add(-time.Duration(s.rand.IntN(5)) * time.Second))
+	case roll < 98:
+		s.side[n] = s.rand.IntN(2)
+	default:
+		if s.rand.IntN(2) == 0 {
+			clear(n.truth) // it has lost its disk
+		}
+		s.start(n, n.Own().Generation+1)
+	}
+}
+
+func (s *simulation) repair(nodes []*simNode) {
+	for range 2 {
+		for _, to := range nodes {
+			for _, from := range nodes {
+				if to.Sum() == from.Sum() {
+					continue
+				}
+				for _, delta := range from.Deltas(to.Digest()) {
+					to.Apply(delta, s.now)
+				}
+			}
+		}
+	}
+}
+
+func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
+	for seed := range uint64(400) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := &simulation{t: t, rand: rand.New(rand.NewPCG(seed, 1)), side: map[*simNode]int{}}
+			for i := range 2 + s.rand.IntN(4) {
+				s.nodes = append(s.nodes, &simNode{name: fmt.Sprint("n", i), truth: map[string]string{}})
+				s.start(s.nodes[i], 1)
+			}
+			for range 600 {
+				s.step()
+			}
+			// The others agree even on a node that is never heard from again.
+			survivors := s.nodes[1:]
+			s.repair(survivors)
+			for _, n := range survivors {
+				if !maps.Equal(n.view, survivors[0].view) || n.Sum() != survivors[0].Sum() {
+					t.Fatalf("%s has %v, and %s has %v", n.name, n.view, survivors[0].name, survivors[0].view)
+				}
+			}
+			s.repair(s.nodes)
+			for len(s.network) > 0 {
+				s.deliver() // what was still on its way changes nothing
+			}
+			want := map[string]string{}
+			for _, n := range s.nodes {
+				for key, value := range n.truth {
+					want[n.name+"/"+key] = value
+				}
+			}
+			for _, n := range s.nodes {
+				if n.Collect(s.now.Add(time.Hour)); !maps.Equal(n.view, want) {
+					t.Fatalf("%s has %v, want %v", n.name, n.view, want)
+				}
+				for origin, l := range n.logs {
+					if len(l.deletedAt) > 0 || len(l.ahead) > 0 {
+						t.Fatalf("%s keeps deletions %v and early changes %v of %s", n.name, l.deletedAt, l.ahead, origin)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestANewGenerationIsTakenOnlyWhole(t *testing.T) {
+	var now time.Time
+	var changes []string
+	ignore := func(string, string, []byte) {}
+	edge := New("edge", 1, func(_, key string, value []byte) { changes = append(changes, key+"="+string(value)) })
+	publish := func(generation uint64, keys ...string) (*Replica, Rumour) {
+		host, last := New("host", generation, ignore), Rumour{}
+		for _, key := range keys {
+			last, _ = host.Write(key, []byte("v"), now)
+		}
+		return host, last
+	}
+	host, _ := publish(1, "kept", "lost")
+	edge.Apply(host.Deltas(edge.Digest())[0], now)
+
+	changes = nil
+	host, rumour := publish(2, "kept")
+	if edge.Hear(rumour, now) || edge.Has(rumour.Mark()) {
+		t.Error("a rumour began a generation")
+	}
+	edge.Apply(host.Deltas(edge.Digest())[0], now)
+	if fmt.Sprint(changes) != "[lost=]" {
+		t.Errorf("got changes %v, want only the lost record to go", changes)
+	}
+}

@@ -1,0 +1,152 @@
+// Package member knows which nodes are alive, and carries encrypted datagrams
+// between them. It wraps memberlist.
+package member
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"rouse/internal/peer"
+)
+
+const (
+	// MaxDatagram is what fits one packet, also inside a tunnel.
+	MaxDatagram  = 1300
+	inboxSize    = 1024
+	leaveTimeout = time.Second
+)
+
+// Member is one start of a node. Each start joins under a name of its own, so a
+// node that returns at another address never conflicts with its former self.
+type Member struct {
+	Name, Boot string
+	Addr       netip.AddrPort
+}
+
+func (m Member) id() string { return m.Name + "/" + m.Boot }
+
+// Target returns the way to the member's control port.
+func (m Member) Target() peer.Target { return peer.Target{Name: m.Name, Addr: m.Addr} }
+
+// List is the live members. It is safe for concurrent use.
+type List struct {
+	// Inbox gets the datagrams. Those that do not fit are dropped.
+	Inbox chan []byte
+	// Changed gets a token when a member comes or goes.
+	Changed chan struct{}
+
+	self   Member
+	list   *memberlist.Memberlist
+	cancel context.CancelFunc
+
+	mu     sync.RWMutex // guards others
+	others map[string]Member
+}
+
+// Listen opens the gossip port. The list has only self until a Join by either side.
+func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger) (*List, error) {
+	l := &List{Inbox: make(chan []byte, inboxSize), Changed: make(chan struct{}, 1), self: self, others: map[string]Member{}}
+	config := memberlist.DefaultLANConfig()
+	config.Name, config.SecretKey, config.Label = self.id(), key.Derive("gossip"), "rouse1"
+	config.AdvertiseAddr, config.AdvertisePort = self.Addr.Addr().String(), int(self.Addr.Port())
+	config.Delegate, config.Events = delegate{l}, delegate{l}
+	config.Logger = slog.NewLogLogger(logger.Handler(), slog.LevelDebug)
+	// A probe has to cross the world and back, and an isolated node to notice.
+	config.ProbeTimeout, config.TCPTimeout = 700*time.Millisecond, 5*time.Second
+	config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 3
+	config.GossipInterval, config.UDPBufferSize, config.EnableCompression = 100*time.Millisecond, 1350, false
+
+	sockets, err := memberlist.NewNetTransport(&memberlist.NetTransportConfig{
+		BindAddrs: []string{bind.Addr().String()}, BindPort: int(bind.Port()), Logger: config.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{NetTransport: sockets, bind: bind}
+	t.ctx, l.cancel = context.WithCancel(context.Background())
+	config.Transport = t
+	if l.list, err = memberlist.Create(config); err != nil {
+		l.cancel()
+		_ = sockets.Shutdown() // it reports nothing
+		return nil, err
+	}
+	return l, nil
+}
+
+// Join exchanges members with the node at addr.
+func (l *List) Join(addr netip.AddrPort) error {
+	_, err := l.list.Join([]string{addr.String()})
+	return err
+}
+
+// Leave tells the others that this member is going.
+func (l *List) Leave() { _ = l.list.Leave(leaveTimeout) } // those who miss it find out by probing
+
+// Close ends all traffic, a Join's too. Leave may not follow it.
+func (l *List) Close() {
+	l.cancel()
+	_ = l.list.Shutdown() // it reports nothing
+}
+
+// Others returns the live members but this one, in no order.
+func (l *List) Others() []Member {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return slices.Collect(maps.Values(l.others))
+}
+
+// Alive reports whether a start of another node is a live member.
+func (l *List) Alive(name, boot string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, alive := l.others[Member{Name: name, Boot: boot}.id()]
+	return alive
+}
+
+// Send sends a datagram, which may be lost.
+func (l *List) Send(to netip.AddrPort, datagram []byte) {
+	_ = l.list.SendToAddress(memberlist.Address{Addr: to.String()}, datagram)
+}
+
+// delegate runs on memberlist's goroutines, some under its lock, so it never
+// blocks or calls back.
+type delegate struct{ list *List }
+
+func (d delegate) NotifyMsg(datagram []byte) {
+	select {
+	case d.list.Inbox <- slices.Clone(datagram):
+	default:
+	}
+}
+
+func (d delegate) NotifyJoin(node *memberlist.Node)  { d.list.set(node, true) }
+func (d delegate) NotifyLeave(node *memberlist.Node) { d.list.set(node, false) }
+
+func (delegate) NotifyUpdate(*memberlist.Node)   {}
+func (delegate) NodeMeta(int) []byte             { return nil }
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
+
+func (l *List) set(node *memberlist.Node, alive bool) {
+	ip, _ := netip.AddrFromSlice(node.Addr)
+	m := Member{Addr: netip.AddrPortFrom(ip.Unmap(), node.Port)}
+	m.Name, m.Boot, _ = strings.Cut(node.Name, "/")
+	l.mu.Lock()
+	if delete(l.others, node.Name); alive && node.Name != l.self.id() {
+		l.others[node.Name] = m
+	}
+	l.mu.Unlock()
+	select {
+	case l.Changed <- struct{}{}:
+	default:
+	}
+}

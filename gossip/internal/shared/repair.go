@@ -1,0 +1,75 @@
+package shared
+
+import "maps"
+
+// Digest says what a set has.
+type Digest struct {
+	Seen Clock  `json:"seen"`
+	Sum  uint64 `json:"sum"`
+}
+
+// Delta is what one set has and another lacks.
+type Delta struct {
+	Progress Progress `codec:"p"`
+	// Whole is set if Records is the whole set.
+	Whole   bool     `codec:"w,omitempty"`
+	Records []Record `codec:"r"`
+}
+
+// Digest returns the set's digest.
+func (s *Set) Digest() Digest { return Digest{s.progress.Seen, s.sum} }
+
+// Sum is equal on two sets that have nothing to tell each other.
+func (s *Set) Sum() uint64 {
+	sum := s.sum
+	for _, stamp := range s.progress.Seen {
+		sum += stamp
+	}
+	return sum
+}
+
+// Delta returns what the set with the given digest lacks. That is everything if
+// it missed a forgotten deletion, or has seen the same writes and still differs,
+// as after an old write met a set that had forgotten the deletion that beats it.
+func (s *Set) Delta(theirs Digest) Delta {
+	d := Delta{Progress: s.progress}
+	d.Whole = !theirs.Seen.Covers(s.progress.Forgotten) || maps.Equal(theirs.Seen, s.progress.Seen) && theirs.Sum != s.sum
+	if !d.Whole && theirs.Seen.Covers(s.progress.Seen) {
+		return d
+	}
+	for _, record := range s.records {
+		if d.Whole || record.Stamp > theirs.Seen[record.Writer] {
+			d.Records = append(d.Records, record)
+		}
+	}
+	return d
+}
+
+// PlanMerge plans to take a delta that was made for an earlier digest of the set.
+func (s *Set) PlanMerge(d Delta) (c Change, needed bool) {
+	theirs := make(map[string]Record, len(d.Records))
+	for _, record := range d.Records {
+		theirs[record.Key] = record
+	}
+	gone := map[string]bool{}
+	c.Progress = Progress{s.progress.Seen.merged(d.Progress.Seen), s.progress.Forgotten}
+	if d.Whole {
+		c.Progress.Forgotten = s.progress.Forgotten.merged(d.Progress.Forgotten)
+		for key, ours := range s.records {
+			other := theirs[key]
+			if !ours.Deleted() && ours.Stamp <= d.Progress.Seen[ours.Writer] && (other.Stamp != ours.Stamp || other.Writer != ours.Writer) {
+				gone[key] = true
+			}
+		}
+	}
+	for key, record := range theirs {
+		if record.Stamp > s.progress.Seen[record.Writer] && (gone[key] || record.newerThan(s.records[key])) {
+			c.Put = append(c.Put, record)
+			delete(gone, key)
+		}
+	}
+	for key := range gone {
+		c.Drop = append(c.Drop, key)
+	}
+	return c, len(c.Put) > 0 || len(c.Drop) > 0 || !s.progress.Seen.Covers(d.Progress.Seen)
+}

@@ -1,0 +1,138 @@
+// Package shared replicates the records that no node owns, such as apps. The
+// last writer wins, by a hybrid logical clock.
+//
+// A set knows, for each writer, up to which stamp it has seen every write.
+// Writes travel only in deltas, which keep that true. So a deletion can be
+// forgotten without the record coming back: a record that another set has seen
+// and lacks was deleted there.
+package shared
+
+import (
+	"cmp"
+	"encoding/binary"
+	"hash/fnv"
+	"maps"
+	"time"
+)
+
+// Record is the newest write to one key. No value means a deletion.
+type Record struct {
+	Key string `codec:"k" json:"key"`
+	// Stamp is in Unix nanoseconds, or later if the writer had seen a later one.
+	Stamp  uint64 `codec:"s" json:"stamp"`
+	Writer string `codec:"w" json:"writer"`
+	Value  []byte `codec:"v,omitempty" json:"value,omitempty"`
+}
+
+// Deleted reports whether the record stands for a deletion.
+func (r Record) Deleted() bool { return len(r.Value) == 0 }
+
+func (r Record) newerThan(other Record) bool {
+	return cmp.Or(cmp.Compare(r.Stamp, other.Stamp), cmp.Compare(r.Writer, other.Writer)) > 0
+}
+
+func (r Record) hash() uint64 {
+	if r.Deleted() {
+		return 0 // sets forget deletions at different times
+	}
+	hash := fnv.New64a()
+	hash.Write(append(binary.BigEndian.AppendUint64(nil, r.Stamp), r.Writer...))
+	return hash.Sum64()
+}
+
+// Clock holds a stamp for each writer.
+type Clock map[string]uint64
+
+// Covers reports whether c is at least other, for every writer.
+func (c Clock) Covers(other Clock) bool {
+	for writer, stamp := range other {
+		if c[writer] < stamp {
+			return false
+		}
+	}
+	return true
+}
+
+func (c Clock) merged(other Clock) Clock {
+	merged := Clock{}
+	maps.Copy(merged, c)
+	for writer, stamp := range other {
+		merged[writer] = max(merged[writer], stamp)
+	}
+	return merged
+}
+
+// Progress is what a set has seen and forgotten. Its clocks are never modified.
+type Progress struct {
+	Seen      Clock `codec:"s" json:"seen"`
+	Forgotten Clock `codec:"f" json:"forgotten"`
+}
+
+// Change is a step from one state of a set to the next. It is stored first, and
+// then committed.
+type Change struct {
+	Put      []Record
+	Drop     []string
+	Progress Progress
+}
+
+// Set holds the records. It does no I/O and no locking.
+type Set struct {
+	records  map[string]Record
+	progress Progress
+	sum      uint64
+}
+
+// NewSet returns an empty Set.
+func NewSet() *Set { return &Set{records: map[string]Record{}} }
+
+// Commit applies a change, which must be the last one that was planned. onChange
+// is told of each new value, and with nil of each record that goes.
+func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
+	for _, key := range c.Drop {
+		old := s.records[key]
+		delete(s.records, key)
+		if s.sum -= old.hash(); !old.Deleted() {
+			onChange(key, nil)
+		}
+	}
+	for _, record := range c.Put {
+		old := s.records[record.Key]
+		s.records[record.Key] = record
+		if s.sum += record.hash() - old.hash(); !record.Deleted() {
+			onChange(record.Key, record.Value)
+		} else if !old.Deleted() {
+			onChange(record.Key, nil)
+		}
+	}
+	s.progress = c.Progress
+}
+
+// Value returns a key's value, or nil.
+func (s *Set) Value(key string) []byte { return s.records[key].Value }
+
+// PlanWrite plans a write that follows all that the set has seen. A writer's
+// name must be new with each start, so that a restored backup cannot claim to
+// have seen the writes that it lost.
+func (s *Set) PlanWrite(writer, key string, value []byte, now time.Time) Change {
+	stamp := uint64(max(now.UnixNano(), 1))
+	for _, seen := range s.progress.Seen {
+		stamp = max(stamp, seen+1)
+	}
+	return Change{
+		Put:      []Record{{key, stamp, writer, value}},
+		Progress: Progress{s.progress.Seen.merged(Clock{writer: stamp}), s.progress.Forgotten},
+	}
+}
+
+// PlanCollect plans to forget the deletions that were made before a time.
+func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
+	forgotten := Clock{}
+	for key, record := range s.records {
+		if record.Deleted() && record.Stamp < uint64(max(before.UnixNano(), 0)) {
+			c.Drop, forgotten[record.Writer] = append(c.Drop, key), max(forgotten[record.Writer], record.Stamp)
+		}
+	}
+	c.Progress = Progress{s.progress.Seen, s.progress.Forgotten.merged(forgotten)}
+	return c, len(c.Drop) > 0
+}

@@ -1,0 +1,114 @@
+// Package view folds the directory into SQLite, for people to query. Nothing
+// depends on the file: it is built afresh at each start, and whenever it is found
+// missing or damaged.
+package view
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"sync"
+
+	"github.com/mattn/go-sqlite3"
+
+	"rouse/gossip/internal/directory"
+	"rouse/internal/machine"
+)
+
+// View is safe for concurrent use.
+type View struct {
+	path      string
+	directory *directory.Directory
+	peers     func() []machine.Peer
+
+	writing sync.Mutex // guards db and file
+	db      *sql.DB    // nil until the file has been built
+	file    fs.FileInfo
+
+	mu      sync.Mutex // guards the rest
+	stale   map[directory.Ref]bool
+	appsOld bool
+	touched bool
+}
+
+// New returns a View, whose file is written by the first Refresh.
+func New(path string, d *directory.Directory, peers func() []machine.Peer) *View {
+	return &View{path: path, directory: d, peers: peers, stale: map[directory.Ref]bool{}}
+}
+
+// Note takes changes for the next Refresh.
+func (v *View) Note(changes directory.Changes) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	maps.Copy(v.stale, changes.Machines)
+	v.appsOld, v.touched = v.appsOld || changes.Shared, true
+}
+
+// Refresh brings the file up to date, if anything has changed.
+func (v *View) Refresh(ctx context.Context) error {
+	v.writing.Lock()
+	defer v.writing.Unlock()
+	v.mu.Lock()
+	stale, appsOld, touched := v.stale, v.appsOld, v.touched
+	v.stale, v.appsOld, v.touched = map[directory.Ref]bool{}, false, false
+	v.mu.Unlock()
+
+	if file, err := os.Stat(v.path); err == nil && v.db != nil && os.SameFile(file, v.file) {
+		if !touched || v.write(ctx, func(w *writer) { w.update(stale, appsOld) }) == nil {
+			return nil
+		}
+	}
+	return v.rebuildLocked(ctx)
+}
+
+func (v *View) rebuildLocked(ctx context.Context) (err error) {
+	v.closeLocked()
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		if err := os.Remove(v.path + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	v.db = open(v.path, "_journal_mode=WAL&_synchronous=OFF&_txlock=immediate", nil)
+	if err = v.write(ctx, (*writer).build); err == nil {
+		v.file, err = os.Stat(v.path)
+	}
+	if err != nil {
+		v.closeLocked()
+		return fmt.Errorf("build %s: %w", v.path, err)
+	}
+	return nil
+}
+
+// Close releases the file.
+func (v *View) Close() {
+	v.writing.Lock()
+	defer v.writing.Unlock()
+	v.closeLocked()
+}
+
+func (v *View) closeLocked() {
+	if v.db != nil {
+		_ = v.db.Close() // the file is never trusted again
+		v.db = nil
+	}
+}
+
+func open(path, settings string, prepare func(*sqlite3.SQLiteConn) error) *sql.DB {
+	db := sql.OpenDB(connector{&sqlite3.SQLiteDriver{ConnectHook: prepare}, "file:" + (&url.URL{Path: path}).EscapedPath() + "?" + settings})
+	db.SetMaxOpenConns(1)
+	return db
+}
+
+type connector struct {
+	driver *sqlite3.SQLiteDriver
+	dsn    string
+}
+
+func (c connector) Connect(context.Context) (driver.Conn, error) { return c.driver.Open(c.dsn) }
+func (c connector) Driver() driver.Driver                        { return c.driver }

@@ -1,0 +1,75 @@
+package gossip
+
+import (
+	"context"
+
+	"rouse/gossip/internal/directory"
+	"rouse/internal/machine"
+)
+
+// Peers returns every node that the cluster has had, this one too, by name.
+func (c *Cluster) Peers() (peers []machine.Peer) {
+	for _, node := range c.directory.Nodes() {
+		peers = append(peers, c.peerOf(node))
+	}
+	return peers
+}
+
+// Peer returns one node.
+func (c *Cluster) Peer(name string) (machine.Peer, bool) {
+	node := c.directory.Node(name)
+	if node == nil {
+		return machine.Peer{}, false
+	}
+	return c.peerOf(node), true
+}
+
+func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Peer {
+	if node.Name == c.self.Name {
+		return machine.Peer{Node: node.Node, Alive: true}
+	}
+	return machine.Peer{Node: node.Node, Alive: c.members.Alive(node.Name, node.Boot), RoundTrip: c.roundTrips.to(node.Name)}
+}
+
+// App returns an app.
+func (c *Cluster) App(name string) (machine.App, error) {
+	app, ok := c.directory.App(name)
+	if !ok {
+		return app, machine.Errorf(machine.ErrNotFound, "Could not find App %q", name)
+	}
+	return app, nil
+}
+
+// Apps returns every app, sorted by name.
+func (c *Cluster) Apps() []machine.App { return c.directory.Apps() }
+
+// Machines returns an app's machines, oldest first.
+func (c *Cluster) Machines(app string) []machine.Listing { return c.directory.Machines(app) }
+
+// AllMachines returns every machine, in no order.
+func (c *Cluster) AllMachines() []machine.Listing { return c.directory.AllMachines() }
+
+// Machine returns the machine with the given id.
+func (c *Cluster) Machine(id string) (machine.Listing, bool) {
+	return c.directory.Machine(directory.Ref{Name: id})
+}
+
+// Query runs read-only SQL on the view.
+func (c *Cluster) Query(ctx context.Context, query string) (machine.Table, error) {
+	c.flush()
+	return c.view.Query(ctx, query)
+}
+
+// notify returns once the observer has been told of every change so far.
+func (c *Cluster) notify(membersChanged bool) {
+	c.notifying.Lock()
+	defer c.notifying.Unlock()
+	changes := c.directory.TakeChanges()
+	c.view.Note(changes)
+	if changes.Nodes || membersChanged {
+		c.observer.SetPeers(c.Peers())
+	}
+	for app := range changes.Apps {
+		c.observer.SetMachines(app, c.directory.Machines(app))
+	}
+}

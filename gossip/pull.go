@@ -1,0 +1,119 @@
+package gossip
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/shared"
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+const pullTimeout = 5 * time.Minute
+
+// digest says what a node has. The answer is a stream, of any length: a
+// deltaHead, and then that many deltas of logs.
+type digest struct {
+	Marks  []hostlog.Mark `json:"marks"`
+	Shared shared.Digest  `json:"shared"`
+	// Only, if set, is the one log that is wanted.
+	Only string `json:"only,omitempty"`
+}
+
+type deltaHead struct {
+	Shared shared.Delta `codec:"s"`
+	Logs   int          `codec:"n"`
+}
+
+const callPull = peer.Stream[digest]("/v1/gossip/pull")
+
+func (c *Cluster) serveCalls() {
+	callPull.Serve(c.network.Control, c.servePull)
+	callHello.Serve(c.network.Control, c.serveHello)
+	callKeep.Serve(c.network.Control, c.serveKeep)
+}
+
+// CatchUp returns once the view has all that a node had published when it was
+// called, so that what the caller has just done there shows here.
+func (c *Cluster) CatchUp(ctx context.Context, name string) error {
+	if name == c.self.Name {
+		c.flush()
+		return nil
+	}
+	node := c.directory.Node(name)
+	if node == nil {
+		return machine.Errorf(machine.ErrUnreachable, "node %s is not known here", name)
+	}
+	return c.pull(ctx, peer.TargetOf(&node.Node), name)
+}
+
+func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {
+	c.flush()
+	c.mu.Lock()
+	head, deltas := deltaHead{Shared: c.shared.Delta(theirs.Shared)}, c.logs.Deltas(theirs.Marks)
+	c.mu.Unlock()
+	if theirs.Only != "" {
+		deltas = slices.DeleteFunc(deltas, func(d hostlog.Delta) bool { return d.Mark.Origin != theirs.Only })
+	}
+	head.Logs = len(deltas)
+	buffered := bufio.NewWriter(w)
+	encoder, err := newStreamEncoder(buffered)
+	if err == nil {
+		err = encoder.Encode(&head)
+	}
+	for i := 0; i < len(deltas) && err == nil; i++ {
+		err = encoder.Encode(&deltas[i])
+	}
+	if err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// pull gets what a peer has and this node lacks.
+func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err error) {
+	defer func() { c.metrics.countPull(err) }()
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	c.mu.Lock()
+	ours := digest{Marks: c.logs.Digest(), Shared: c.shared.Digest(), Only: only}
+	c.mu.Unlock()
+	stream, err := callPull.Open(ctx, c.network.Control, from, ours)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	defer c.notify(false)
+
+	var head deltaHead
+	decoder, err := newStreamDecoder(bufio.NewReader(stream))
+	if err == nil {
+		err = decoder.Decode(&head)
+	}
+	for i := 0; i < head.Logs && err == nil; i++ {
+		var delta hostlog.Delta
+		if err = decoder.Decode(&delta); err == nil {
+			c.applyDelta(delta)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("read the records of %s: %w", from, err)
+	}
+	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanMerge(head.Shared) })
+}
+
+func (c *Cluster) applyDelta(delta hostlog.Delta) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delta.Mark.Origin == c.self.Name && delta.Mark.Generation > c.logs.Own().Generation {
+		c.spawn(func() { c.reclaimName(delta.Mark.Generation) })
+	} else if c.logs.Apply(delta, time.Now()) {
+		c.noteSumLocked()
+		c.outbox.addMark(delta.Mark)
+	}
+}

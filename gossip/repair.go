@@ -1,0 +1,80 @@
+package gossip
+
+import (
+	"sync"
+	"time"
+
+	"rouse/internal/peer"
+)
+
+const (
+	// gapGrace lets a rumour that was only overtaken arrive.
+	gapGrace = 10 * time.Millisecond
+	maxPulls = 4
+)
+
+// need is a reason to pull from a peer.
+type need struct {
+	// topic keeps a node from asking many peers for the same thing.
+	topic string
+	from  peer.Target
+	after time.Duration
+	// metLocked is called with Cluster.mu held.
+	metLocked func() bool
+}
+
+// repairs runs one goroutine for each topic that has a need. There is a topic
+// for each node, and two more.
+type repairs struct {
+	slots chan struct{} // one token for each pull under way
+
+	mu   sync.Mutex
+	next map[string]*need // an entry for each goroutine, with its next need or nil
+}
+
+func (r *repairs) init() { r.slots, r.next = make(chan struct{}, maxPulls), map[string]*need{} }
+
+func (r *repairs) take(topic string) *need {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := r.next[topic]
+	if r.next[topic] = nil; n == nil {
+		delete(r.next, topic)
+	}
+	return n
+}
+
+// repair sees to a need in the background. A later one of its topic replaces it.
+func (c *Cluster) repair(n need) {
+	if c.met(&n) {
+		return
+	}
+	c.repairs.mu.Lock()
+	defer c.repairs.mu.Unlock()
+	_, running := c.repairs.next[n.topic]
+	if c.repairs.next[n.topic] = &n; running {
+		return
+	}
+	c.spawn(func() {
+		for next := c.repairs.take(n.topic); next != nil && c.pause(next.after); next = c.repairs.take(n.topic) {
+			c.meet(next)
+		}
+	})
+}
+
+func (c *Cluster) met(n *need) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return n.metLocked()
+}
+
+func (c *Cluster) meet(n *need) {
+	c.repairs.slots <- struct{}{} // every pull has a deadline, and ends with c.ctx
+	defer func() { <-c.repairs.slots }()
+	if c.met(n) {
+		return
+	}
+	if err := c.pull(c.ctx, n.from, ""); err != nil {
+		c.opts.Logger.Debug("a repair failed, and a later ping will bring another", "error", err)
+	}
+}

@@ -1,0 +1,138 @@
+package gossip
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"slices"
+	"time"
+
+	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/shared"
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+const (
+	keepTimeout = 3 * time.Second
+	keepTries   = 3
+)
+
+// callKeep has a node pull from the caller, and answer once that is on its disk.
+const callKeep = peer.Method[peer.Target, struct{}]("/v1/gossip/keep")
+
+func (c *Cluster) serveKeep(ctx context.Context, caller peer.Target) (struct{}, error) {
+	return struct{}{}, c.pull(ctx, caller, caller.Name)
+}
+
+// CreateApp adds an app, unless the name is invalid or known to be taken.
+func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, error) {
+	if err := machine.CheckName("app name", name); err != nil {
+		return machine.App{}, err
+	}
+	app, taken := machine.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}, false
+	err := c.changeShared(func() (shared.Change, bool) {
+		_, taken = c.directory.App(name)
+		return c.planWrite(directory.Key(directory.KindApp, name), directory.Encode(app)), !taken
+	})
+	if taken {
+		return machine.App{}, machine.Errorf(machine.ErrNameTaken, "an app named %s already exists", name)
+	} else if err != nil {
+		return machine.App{}, err
+	}
+	return app, c.secureCopy(ctx)
+}
+
+// DeleteApp removes an app's record.
+func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
+	err := c.changeShared(func() (shared.Change, bool) { return c.planWrite(directory.Key(directory.KindApp, name), nil), true })
+	if err != nil {
+		return err
+	}
+	return c.secureCopy(ctx)
+}
+
+// Founded reports whether this node's directory has issued an admin token.
+func (c *Cluster) Founded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.shared.Value(c.tokenKey()) != nil
+}
+
+// Joined reports whether the node has ever met another.
+func (c *Cluster) Joined() bool {
+	c.remembering.Lock()
+	defer c.remembering.Unlock()
+	return len(c.membership.Peers) > 0
+}
+
+func (c *Cluster) tokenKey() string { return directory.Key(directory.KindToken, c.membership.Disk) }
+
+// SetAdminToken makes a token valid on every node, in place of the one that this
+// node issued before. Only its hash is kept.
+func (c *Cluster) SetAdminToken(token string) error {
+	sum := sha256.Sum256([]byte(token))
+	value := directory.Encode(directory.TokenRecord{SHA256: sum[:]})
+	return c.changeShared(func() (shared.Change, bool) {
+		return c.planWrite(c.tokenKey(), value), !slices.Equal(c.shared.Value(c.tokenKey()), value)
+	})
+}
+
+// IsAdminToken reports whether any node has issued the token.
+func (c *Cluster) IsAdminToken(token string) bool {
+	sum := sha256.Sum256([]byte(token))
+	return c.directory.HasToken(sum[:])
+}
+
+func (c *Cluster) planWrite(key string, value []byte) shared.Change {
+	return c.shared.PlanWrite(c.self.Boot, key, value, time.Now())
+}
+
+func (c *Cluster) putShared(key string, value []byte) { c.directory.Put("", key, value) }
+
+// changeShared stores a change, and only then shows it. plan may read c.shared,
+// which nothing else changes meanwhile.
+func (c *Cluster) changeShared(plan func() (change shared.Change, needed bool)) error {
+	c.sharing.Lock()
+	defer c.sharing.Unlock()
+	change, needed := plan()
+	if !needed {
+		return nil
+	}
+	if err := c.store.Commit(change); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shared.Commit(change, c.putShared)
+	c.noteSumLocked()
+	c.outbox.addShared(change)
+	return nil
+}
+
+// secureCopy returns once a second node has this one's shared records on disk,
+// or at once if no other is alive.
+func (c *Cluster) secureCopy(ctx context.Context) error {
+	if c.members == nil {
+		return nil
+	}
+	others := c.members.Others()
+	slices.SortFunc(others, func(a, b member.Member) int { return cmp.Compare(c.roundTrips.to(a.Name), c.roundTrips.to(b.Name)) })
+	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name })
+	var failures []error
+	for _, m := range others[:min(len(others), keepTries)] {
+		ctx, cancel := context.WithTimeout(ctx, keepTimeout+4*c.roundTrips.to(m.Name))
+		_, err := callKeep.Call(ctx, c.network.Control, m.Target(), c.self.Target())
+		if cancel(); err == nil {
+			return nil
+		}
+		failures = append(failures, err)
+	}
+	if len(failures) == 0 {
+		return nil
+	}
+	return machine.Errorf(machine.ErrNoAnswer,
+		"the change is stored on this node and will spread, but no second node confirmed it: %s", errors.Join(failures...).Error())
+}

@@ -1,0 +1,177 @@
+package gossip
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/shared"
+)
+
+const (
+	// spreadGap is the least time between two rounds, so that a burst is batched.
+	spreadGap = 5 * time.Millisecond
+	// maxRoundBytes caps the rumours of a round. The rest go as marks.
+	maxRoundBytes = 16 << 10
+	// packetRoom leaves space for the sender, and itemOverhead covers the field
+	// names and numbers of a rumour or a mark.
+	packetRoom   = member.MaxDatagram - 128
+	itemOverhead = 48
+)
+
+// outbox is the news for the next round. Each piece is passed on once.
+type outbox struct {
+	due chan struct{}
+
+	mu      sync.Mutex // guards the rest
+	rumours []hostlog.Rumour
+	bytes   int
+	marks   map[string]hostlog.Mark
+	shared  shared.Clock
+}
+
+func (o *outbox) init() { o.due, o.marks = make(chan struct{}, 1), map[string]hostlog.Mark{} }
+
+func sizeOf(r hostlog.Rumour) int {
+	return len(r.Origin) + len(r.Record.Key) + len(r.Record.Value) + itemOverhead
+}
+
+func (o *outbox) addRumour(r hostlog.Rumour) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if size := sizeOf(r); size <= packetRoom && o.bytes+size <= maxRoundBytes {
+		o.rumours, o.bytes = append(o.rumours, r), o.bytes+size
+	} else {
+		o.marks[r.Origin] = r.Mark()
+	}
+	signal(o.due)
+}
+
+func (o *outbox) addMark(m hostlog.Mark) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.marks[m.Origin] = m
+	signal(o.due)
+}
+
+// addShared announces a change by its newest write, which is enough to make a
+// node that lacks it ask for all of it.
+func (o *outbox) addShared(c shared.Change) {
+	if len(c.Put) == 0 {
+		return
+	}
+	newest := slices.MaxFunc(c.Put, func(a, b shared.Record) int { return cmp.Compare(a.Stamp, b.Stamp) })
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.shared = shared.Clock{newest.Writer: newest.Stamp}
+	signal(o.due)
+}
+
+// take empties the outbox into packets.
+func (o *outbox) take() (packets []packet) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	room := 0
+	withRoom := func(size int) *packet {
+		if size > room {
+			packets, room = append(packets, packet{}), packetRoom
+		}
+		room -= size
+		return &packets[len(packets)-1]
+	}
+	for _, r := range o.rumours {
+		p := withRoom(sizeOf(r))
+		p.Rumours = append(p.Rumours, r)
+	}
+	for m := range maps.Values(o.marks) {
+		p := withRoom(len(m.Origin) + itemOverhead)
+		p.Marks = append(p.Marks, m)
+	}
+	if o.shared != nil {
+		withRoom(2 * itemOverhead).Shared = o.shared
+	}
+	o.rumours, o.bytes, o.marks, o.shared = nil, 0, map[string]hostlog.Mark{}, nil
+	return packets
+}
+
+func (c *Cluster) spreadLoop() {
+	for {
+		select {
+		case <-c.outbox.due:
+			c.spread()
+		case <-c.ctx.Done():
+		}
+		if !c.pause(spreadGap) {
+			return
+		}
+	}
+}
+
+// spread sends the outbox to a few members at once, where memberlist's own
+// broadcasts would wait for a tick at every hop.
+func (c *Cluster) spread() {
+	packets, others := c.outbox.take(), c.members.Others()
+	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+	for _, p := range packets {
+		datagram := c.encode(p)
+		for _, to := range others[:fanout(len(others))] {
+			c.members.Send(to.Addr, datagram)
+		}
+	}
+}
+
+// fanout is such that a rumour reaches every node about 99 times in 100.
+func fanout(others int) int { return min(others, int(math.Log(float64(others+1)))+6) }
+
+func (c *Cluster) receiveLoop() {
+	for {
+		select {
+		case datagram := <-c.members.Inbox:
+			if p, err := decodePacket(datagram); err != nil {
+				c.opts.Logger.Debug("a gossip packet was dropped", "error", err)
+			} else {
+				c.receive(&p)
+			}
+		case <-c.members.Changed:
+			c.notify(true)
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *Cluster) receive(p *packet) {
+	if p.Ping != 0 || p.Pong != 0 {
+		c.receiveProbe(p)
+		return
+	}
+	news, now := false, time.Now()
+	c.mu.Lock()
+	for _, rumour := range p.Rumours {
+		if c.logs.Hear(rumour, now) {
+			news = true
+			c.outbox.addRumour(rumour)
+		}
+		p.Marks = append(p.Marks, rumour.Mark())
+	}
+	if news {
+		c.noteSumLocked()
+	}
+	missed := slices.DeleteFunc(p.Marks, c.logs.Has)
+	c.mu.Unlock()
+	if news {
+		c.notify(false)
+	}
+	for _, m := range missed {
+		c.repair(need{topic: "log/" + m.Origin, from: p.sender(), after: gapGrace, metLocked: func() bool { return c.logs.Has(m) }})
+	}
+	if p.Shared != nil {
+		c.repair(need{topic: "shared", from: p.sender(), metLocked: func() bool { return c.shared.Digest().Seen.Covers(p.Shared) }})
+	}
+}

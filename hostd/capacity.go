@@ -1,0 +1,111 @@
+package hostd
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// roomTimeout bounds the wait for idle machines to stop.
+	roomTimeout = time.Minute
+	// roomTries allows for others taking the room that was just made.
+	roomTries = 3
+)
+
+// ledger is the account of the host's resources. Only a claim can be refused:
+// machines that already run count even if the capacity has since been lowered.
+type ledger struct {
+	capacity machine.Resources
+	// evicting has room for one token, so that two claims do not stop two
+	// machines where one would do.
+	evicting chan struct{}
+
+	mu     sync.Mutex // guards the rest
+	used   machine.Resources
+	parked int
+}
+
+// share is one machine's entry in the ledger.
+type share struct {
+	held machine.Resources
+	// parked is the memory that it would need, if it holds none.
+	parked int
+}
+
+// grow raises a share to cover need, or returns what is short.
+func (l *ledger) grow(s *share, need machine.Resources) (short machine.Resources) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	extra := need.Beyond(s.held)
+	if short = extra.Beyond(l.capacity.Beyond(l.used)); short == (machine.Resources{}) {
+		l.setLocked(s, share{held: s.held.Plus(extra)})
+	}
+	return short
+}
+
+func (l *ledger) set(s *share, to share) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.setLocked(s, to)
+}
+
+func (l *ledger) setLocked(s *share, to share) {
+	l.used = l.used.Beyond(s.held).Plus(to.held)
+	l.parked += to.parked - s.parked
+	*s = to
+}
+
+func (l *ledger) totals() (used machine.Resources, parked int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.used, l.parked
+}
+
+// claim reserves what a run of the given size needs until the turn ends, by when
+// the machine holds it through its state. It stops idle machines if it has to.
+func (m *managed) claim(size machine.Guest) error {
+	h, need := m.host, size.Needs()
+	short := h.ledger.grow(&m.share, need)
+	if short != (machine.Resources{}) {
+		short = m.claimByEvicting(need)
+	}
+	if short != (machine.Resources{}) {
+		return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s lacks %s", h.opts.Node.Name, short)
+	}
+	m.claimed = need
+	return nil
+}
+
+func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {
+	h := m.host
+	ctx, cancel := context.WithTimeout(h.ctx, roomTimeout)
+	defer cancel()
+	select {
+	case h.ledger.evicting <- struct{}{}:
+		defer func() { <-h.ledger.evicting }()
+	case <-ctx.Done():
+	}
+	for try := 0; ; try++ {
+		short = h.ledger.grow(&m.share, need)
+		if short == (machine.Resources{}) || try == roomTries || ctx.Err() != nil || !h.opts.Gate.MakeRoom(ctx, short, m.spec.ID) {
+			return short
+		}
+	}
+}
+
+// settle brings the machine's share in line with its state and its claim.
+func (m *managed) settle() {
+	size := m.spec.Config.Guest
+	held := size.Holds(m.State)
+	if !m.inherited { // only a claim takes more: a sleeper passes through busy states without one
+		held = held.Beyond(held.Beyond(m.share.held))
+	}
+	to := share{held: held.Plus(m.claimed.Beyond(held))}
+	if to.held.MemoryMB == 0 && m.State != machine.Destroyed {
+		to.parked = size.Memory()
+	}
+	m.host.ledger.set(&m.share, to)
+}

@@ -1,0 +1,132 @@
+package hostd
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Offer says what the host could do for an order.
+func (h *Host) Offer(order machine.Order) machine.Offer {
+	offer := machine.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.bundles.Has(order.Config.Image)}
+	h.mu.RLock()
+	offer.Taken = h.taken
+	h.mu.RUnlock()
+	offer.Used, offer.Parked = h.ledger.totals()
+	short := func(need machine.Resources) (lacking machine.Resources, evicts bool) {
+		if lacking = need.Beyond(offer.Capacity.Beyond(offer.Used)); lacking == (machine.Resources{}) {
+			return lacking, false
+		}
+		return lacking.Beyond(h.opts.Gate.Reclaimable()), true
+	}
+
+	for _, status := range h.List(order.App) {
+		offer.Siblings++
+		offer.NameTaken = offer.NameTaken || status.Name == order.Name
+		if size := status.Config.Guest; status.Config.Service() != nil && status.State != machine.Destroying {
+			offer.Serving++
+			if status.State.Asleep() {
+				if lacking, _ := short(size.Needs().Beyond(size.Holds(status.State))); lacking != (machine.Resources{}) {
+					offer.Stranded++
+				}
+			}
+		}
+	}
+	if offer.Lacks = h.unsuited(&order.Config); offer.Lacks == "" && order.Launch {
+		var lacking machine.Resources
+		if lacking, offer.Evicts = short(order.Config.Guest.Needs()); lacking != (machine.Resources{}) {
+			offer.Lacks = "lacks " + lacking.String()
+		}
+	}
+	return offer
+}
+
+// unsuited says why the host could never run a config, however idle it were.
+func (h *Host) unsuited(config *machine.Config) string {
+	node := &h.opts.Node
+	if !node.Host {
+		return "does not have the host role"
+	}
+	if missing := node.MissingLabels(config.Wake.HostLabels); len(missing) > 0 {
+		return "lacks the label " + strings.Join(missing, " and ")
+	}
+	if need := config.Guest.Needs(); !node.Capacity.Covers(need) {
+		return fmt.Sprintf("has only %s in all, and the machine needs %s", node.Capacity, need)
+	}
+	return ""
+}
+
+// Create fills an order: it reserves what the machine needs, or refuses with
+// ErrNoRoom or ErrOutbid. If only the launch fails, it returns the machine and
+// ErrLaunch.
+func (h *Host) Create(order machine.Order) (machine.Status, error) {
+	id, now := machine.NewID(), time.Now().UTC()
+	spec := &machine.Spec{
+		ID: id, Name: cmp.Or(order.Name, id), App: order.App, Version: machine.NewVersion(), OnDemand: order.OnDemand,
+		Region: h.opts.Node.Region, Config: order.Config, CreatedAt: now, UpdatedAt: now,
+	}
+	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.check(&spec.Config)); err != nil {
+		return machine.Status{}, err
+	}
+	m := h.newManaged(spec, progress{State: machine.Creating, Since: now})
+	return m.command(h.ctx, func() error {
+		defer func() {
+			if m.loggedSpec == nil {
+				h.remove(m)
+				m.State = machine.Destroyed // for callers that found it meanwhile
+			}
+		}()
+		if err := h.take(m, order.Limit); err != nil {
+			return err
+		}
+		if err := m.provide(&spec.Config, order.Launch); err != nil {
+			return err
+		}
+		return m.perform(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
+	})
+}
+
+func sourceOf(order machine.Order) machine.Source {
+	if order.OnDemand {
+		return machine.SourceProxy
+	}
+	return machine.SourceUser
+}
+
+// take adds a new machine, unless the host has moved past the order's limit.
+func (h *Host) take(m *managed, limit uint64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if limit != 0 && h.taken >= limit {
+		return machine.Errorf(machine.ErrOutbid, "host %s has taken other orders since its offer", h.opts.Node.Name)
+	}
+	h.taken++
+	return h.addLocked(m)
+}
+
+// check refuses a config that is not valid, or not for this host.
+func (h *Host) check(config *machine.Config) error {
+	if err := config.Validate(); err != nil {
+		return err
+	}
+	if reason := h.unsuited(config); reason != "" {
+		return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s %s", h.opts.Node.Name, reason)
+	}
+	return nil
+}
+
+// provide gets what a config needs of the host: room to launch, and the image.
+func (m *managed) provide(config *machine.Config, launch bool) error {
+	if launch {
+		if err := m.claim(config.Guest); err != nil {
+			return err
+		}
+	}
+	if err := m.host.fetchBundle(config.Image); err != nil {
+		return err
+	}
+	return m.host.driver.Accept(config)
+}

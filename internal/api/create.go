@@ -1,0 +1,80 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"rouse/internal/machine"
+)
+
+func (s *Server) createMachine(r *http.Request) (Machine, error) {
+	app := r.PathValue("app")
+	var err error
+	if !s.soon(r.Context(), func() bool { _, err = s.Fleet.App(app); return err == nil }) {
+		return Machine{}, err
+	}
+	req, err := readMachineRequest(r)
+	if err != nil {
+		return Machine{}, err
+	}
+	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: !req.SkipLaunch}
+	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
+		return Machine{}, err
+	}
+	if req.Name != "" {
+		// Hosts that are asked for offers also say whether they have the name.
+		_, busy := s.naming.LoadOrStore(app+"/"+req.Name, nil)
+		if !busy {
+			defer s.naming.Delete(app + "/" + req.Name)
+		}
+		if busy || slices.ContainsFunc(s.Fleet.Machines(app), func(m machine.Listing) bool { return m.Name == req.Name }) {
+			return Machine{}, machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, req.Name)
+		}
+	}
+	// A host finishes an order that it has begun, so the caller has to hear of it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), createTimeout)
+	defer cancel()
+	host, id, err := s.place(ctx, cmp.Or(req.Region, s.nearestRegion()), order)
+	if err != nil {
+		return Machine{}, err
+	}
+	s.Fleet.Refresh(ctx, host)
+	return s.fetchMachine(ctx, host, app, id)
+}
+
+// place tries a comma-separated list of regions in turn.
+func (s *Server) place(ctx context.Context, regions string, order machine.Order) (host, id string, err error) {
+	var refusals []string
+	for region := range strings.SplitSeq(regions, ",") {
+		if host, id, err = s.Fleet.Market.Place(ctx, strings.TrimSpace(region), order); !errors.Is(err, machine.ErrNoRoom) {
+			return host, id, err
+		}
+		refusals = append(refusals, err.Error())
+	}
+	return "", "", machine.Errorf(machine.ErrNoRoom, "%s", strings.Join(refusals, "\n"))
+}
+
+// nearestRegion is the node's own, unless that has no host.
+func (s *Server) nearestRegion() string {
+	self, _ := s.Fleet.Peer(s.Fleet.Self)
+	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p machine.Peer) bool { return p.Region == self.Region }) {
+		return self.Region
+	}
+	return hosts[0].Region
+}
+
+func (s *Server) fetchMachine(ctx context.Context, host, app, id string) (Machine, error) {
+	if host != s.Fleet.Self {
+		return askNode[Machine](ctx, s, host, http.MethodGet, "/v1/apps/"+app+"/machines/"+id, nil)
+	}
+	status, err := s.Fleet.Host.Get(id)
+	if err != nil {
+		return Machine{}, err
+	}
+	return s.showMachine(status)
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+	"rouse/internal/node"
+)
+
+func hostsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "hosts",
+		Short: "List the cluster's nodes",
+		Long: `List the cluster's nodes, as the node that answers sees them. Round trips are
+measured from that node. MEMORY and CPUS show what machines hold, of the whole.`,
+		Example: "  rouse hosts\n  rouse hosts --json",
+		Args:    cobra.NoArgs,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			hosts, err := c.Hosts(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return show(cmd, hosts, func(w io.Writer) {
+				rows := [][]string{{"NAME", "REGION", "ROLES", "STATUS", "ROUND TRIP", "RUNNING", "MEMORY", "CPUS", "ADDRESS", "LABELS"}}
+				for _, host := range hosts {
+					rows = append(rows, hostRow(host))
+				}
+				writeTable(w, rows)
+			})
+		}),
+	}
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func hostRow(h api.Host) []string {
+	var roles []string
+	roundTrip, running, memory, cpus, addr := "-", "-", "-", "-", "-"
+	if h.Edge {
+		roles = append(roles, node.RoleEdge)
+	}
+	if h.Host {
+		roles, running = append(roles, node.RoleHost), fmt.Sprintf("%d/%d", h.Running, h.Machines)
+		memory = fmt.Sprintf("%d/%d MB", h.Used.MemoryMB, h.Capacity.MemoryMB)
+		cpus = fmt.Sprintf("%.2f/%d", float64(h.Used.MilliCPUs)/1000, h.Capacity.MilliCPUs/1000)
+	}
+	if h.RoundTrip != nil {
+		roundTrip = milliseconds(h.RoundTrip.Std())
+	}
+	if h.Addr.IsValid() {
+		addr = h.Addr.String()
+	}
+	labels := new(machine.Node).MissingLabels(h.Labels) // all of them, sorted
+	return []string{
+		h.Name, h.Region, strings.Join(roles, ","), string(h.Status), roundTrip, running, memory, cpus, addr, cmp.Or(strings.Join(labels, ","), "-"),
+	}
+}

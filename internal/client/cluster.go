@@ -1,0 +1,47 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"rouse/internal/api"
+	"rouse/internal/machine"
+)
+
+// Hosts lists the nodes, by region and name.
+func (c *Client) Hosts(ctx context.Context) ([]api.Host, error) {
+	return call[[]api.Host](ctx, c, http.MethodGet, "/v1/hosts", nil)
+}
+
+// AwaitHosts returns once the node sees count nodes alive, and has measured them.
+func (c *Client) AwaitHosts(ctx context.Context, count int) error {
+	for seen := 0; ; time.Sleep(50 * time.Millisecond) {
+		hosts, err := c.Hosts(ctx)
+		if err != nil {
+			return fmt.Errorf("the cluster has formed with %d of %d nodes: %w", seen, count, err)
+		}
+		seen = 0
+		for _, host := range hosts {
+			if host.RoundTrip != nil {
+				seen++
+			}
+		}
+		if seen == count {
+			return nil
+		}
+	}
+}
+
+// Why explains an app's next request and next placement. from, if set, is the
+// name or region of the edge to ask.
+func (c *Client) Why(ctx context.Context, app, from string) (api.Why, error) {
+	return call[api.Why](ctx, c, http.MethodGet, appPath(app)+"/why?from="+url.QueryEscape(from), nil)
+}
+
+// Query runs read-only SQL on the node's view.
+func (c *Client) Query(ctx context.Context, sql string) (machine.Table, error) {
+	return post[machine.Table](ctx, c, "/v1/sql", api.Query{SQL: sql})
+}

@@ -1,0 +1,143 @@
+package deploy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"rouse/internal/api"
+	"rouse/internal/appconfig"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+)
+
+func groupOf(m api.Machine) string { return m.Config.Metadata[machine.MetadataProcessGroup] }
+
+// deployGroup updates a group's machines in every region, and adds any that the
+// primary region lacks. Those that requests placed come last: until the owner's
+// have passed, requests have the old version to fall back on.
+func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
+	machines := slices.DeleteFunc(slices.Clone(existing), func(m api.Machine) bool { return groupOf(m) != group.Name || m.OnDemand })
+	region, missing := d.App.Region, 1
+	if region == "" && len(machines) > 0 {
+		region = machines[0].Region
+	}
+	if service := group.Config.Service(); service != nil {
+		missing = max(missing, service.MinMachinesRunning)
+	}
+	for _, old := range machines {
+		if old.Region == region {
+			missing--
+		}
+		if err := d.update(ctx, old, group.Config); err != nil {
+			return err
+		}
+	}
+	for ; missing > 0; missing-- {
+		if err := d.create(ctx, group.Name, region, group.Config, existing); hasCode(err, api.CodeNoRoom) {
+			return fmt.Errorf("%w\nSee `rouse hosts`. For another region, change primary_region or pass --region", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return d.alignPlaced(ctx, group.Name, group.Config)
+}
+
+// alignPlaced gives a config to the group's machines that requests placed, also
+// during this deploy. One that sleeps, or that may no longer be where it is, is
+// destroyed instead: a request will place another if it needs one.
+func (d *Deploy) alignPlaced(ctx context.Context, group string, config machine.Config) error {
+	machines, err := d.Client.Machines(ctx, d.App.Name)
+	for _, m := range machines {
+		switch {
+		case !m.OnDemand || groupOf(m) != group || sameConfig(m.Config, config):
+		case m.State == machine.Started && mayStay(m, config):
+			if err = d.update(ctx, m, config); client.HasStatus(err, http.StatusNotFound) {
+				err = nil
+			}
+		default:
+			d.say("Destroying machine %s, which a request placed in %s", m.ID, m.Region)
+			err = d.destroy(ctx, m)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return err
+}
+
+func sameConfig(a, b machine.Config) bool {
+	first, _ := json.Marshal(a)
+	second, _ := json.Marshal(b)
+	return string(first) == string(second)
+}
+
+func mayStay(m api.Machine, config machine.Config) bool {
+	regions := config.Wake.Regions
+	if primary := config.Env[machine.EnvPrimaryRegion]; len(regions) == 0 && primary != "" {
+		regions = []string{primary}
+	}
+	return config.Service() != nil && slices.Contains(regions, m.Region) && maps.Equal(config.Wake.HostLabels, m.Config.Wake.HostLabels)
+}
+
+func hasCode(err error, code string) bool {
+	failure, ok := errors.AsType[*api.Error](err)
+	return ok && failure.Code == code
+}
+
+// update and create sit out an interrupt: the host would finish the operation
+// anyway, and the rollback has to know of it.
+func (d *Deploy) update(ctx context.Context, old api.Machine, config machine.Config) error {
+	d.say("Updating machine %s (%s) on %s", old.ID, groupOf(old), old.Host)
+	req := api.MachineRequest{Config: &api.RequestConfig{Config: config}, CurrentVersion: old.Version}
+	updated, err := d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, old.ID, req)
+	if req.SkipLaunch = hasCode(err, api.CodeNoRoom) && old.State.Asleep(); req.SkipLaunch {
+		updated, err = d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, old.ID, req)
+	}
+	if err != nil {
+		return err
+	}
+	old.Version = updated.Version
+	d.replaced = append(d.replaced, old)
+	if req.SkipLaunch {
+		d.say("Machine %s is updated, but not checked: its host has no room to boot it", old.ID)
+		return nil
+	}
+	return d.verify(ctx, updated)
+}
+
+func (d *Deploy) create(ctx context.Context, group, region string, config machine.Config, existing []api.Machine) error {
+	created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
+		Name: freeName(group, slices.Concat(existing, d.created)), Region: region, Config: &api.RequestConfig{Config: config},
+	})
+	if hasCode(err, "name_taken") {
+		return fmt.Errorf("another deploy is under way: %w", err)
+	} else if err != nil {
+		return err
+	}
+	d.say("Created machine %s (%s) on %s in %s", created.ID, groupOf(created), created.Host, created.Region)
+	d.created = append(d.created, created)
+	return d.verify(ctx, created)
+}
+
+func (d *Deploy) destroy(ctx context.Context, m api.Machine) error {
+	if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); !client.HasStatus(err, http.StatusNotFound) {
+		return err
+	}
+	return nil
+}
+
+// freeName gives two deploys at once the same name, so that the second is
+// refused and the group gets no extra machine.
+func freeName(group string, taken []api.Machine) string {
+	for n := 1; ; n++ {
+		name := fmt.Sprint(machine.NameFrom(group), "-", n)
+		if !slices.ContainsFunc(taken, func(m api.Machine) bool { return m.Name == name }) {
+			return name
+		}
+	}
+}

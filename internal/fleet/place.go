@@ -1,0 +1,92 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"slices"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	"rouse/wakeup"
+)
+
+const (
+	callOffer = peer.Method[machine.Order, machine.Offer]("/v1/fleet/offer")
+	callTake  = peer.Method[machine.Order, string]("/v1/fleet/take")
+	callWake  = peer.Method[string, *wakeup.Refusal]("/v1/fleet/wake")
+	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
+)
+
+// Offer implements wakeup.Hosts.
+func (f *Fleet) Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error) {
+	ctx, cancel := f.Briefly(ctx, host)
+	defer cancel()
+	return ask(ctx, f, host, callOffer, f.offerHere, order)
+}
+
+func (f *Fleet) offerHere(_ context.Context, order machine.Order) (machine.Offer, error) {
+	return f.Host.Offer(order), nil
+}
+
+// Take implements wakeup.Hosts. The host's own deadlines bound it.
+func (f *Fleet) Take(ctx context.Context, host string, order machine.Order) (string, error) {
+	return ask(ctx, f, host, callTake, f.takeHere, order)
+}
+
+func (f *Fleet) takeHere(_ context.Context, order machine.Order) (string, error) {
+	status, err := f.Host.Create(order)
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+		return "", err
+	}
+	return status.ID, nil
+}
+
+// Wake implements wakeup.Cluster.
+func (f *Fleet) Wake(ctx context.Context, host, app string) (*wakeup.Refusal, error) {
+	return ask(ctx, f, host, callWake, f.wakeHere, app)
+}
+
+func (f *Fleet) wakeHere(ctx context.Context, app string) (*wakeup.Refusal, error) {
+	if route := f.Router.Route(app); route != nil {
+		return route.Wake(ctx), nil
+	}
+	return wakeup.NoMachine(app), nil
+}
+
+type growth struct {
+	App    string `json:"app"`
+	Region string `json:"region"`
+	Known  int    `json:"known"`
+}
+
+// Grow implements wakeup.Cluster.
+func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
+	err := machine.Errorf(machine.ErrNoRoom, "no host in %s answers", region)
+	for _, broker := range f.brokers(app, region) {
+		var hosts []string
+		hosts, err = ask(ctx, f, broker.Name, callGrow, f.growHere, growth{app, region, known})
+		if !errors.Is(err, machine.ErrUnreachable) {
+			f.Refresh(ctx, hosts...)
+			break
+		}
+	}
+	return err
+}
+
+func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
+	return f.Market.Grow(ctx, g.App, g.Region, g.Known)
+}
+
+// brokers orders a region's live hosts by a hash, so that every edge turns to the
+// same one for an app without asking, and apps are spread over all of them.
+func (f *Fleet) brokers(app, region string) []machine.Peer {
+	hosts := f.Nearest(func(p machine.Peer) bool { return p.Host && p.Region == region })
+	lot := func(p machine.Peer) []byte {
+		sum := sha256.Sum256([]byte(app + "/" + p.Name))
+		return sum[:]
+	}
+	slices.SortFunc(hosts, func(a, b machine.Peer) int { return bytes.Compare(lot(a), lot(b)) })
+	return hosts
+}

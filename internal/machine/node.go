@@ -1,0 +1,60 @@
+package machine
+
+import (
+	"encoding/json"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Node is what a node tells the cluster of itself.
+type Node struct {
+	Name   string `json:"name"`
+	Region string `json:"region"`
+	// An edge takes visitors' requests, and a host runs machines.
+	Edge     bool              `json:"edge"`
+	Host     bool              `json:"host"`
+	Driver   string            `json:"driver,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Capacity Resources         `json:"capacity"`
+	// Addr is where its cluster ports begin. A node that stands alone has none.
+	Addr netip.AddrPort `json:"addr,omitzero"`
+	// HTTP is where an edge listens for visitors.
+	HTTP string `json:"http,omitempty"`
+}
+
+// MissingLabels returns the wanted labels that the node lacks, as KEY=VALUE.
+func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
+	for _, key := range slices.Sorted(maps.Keys(wanted)) {
+		if value, ok := n.Labels[key]; !ok || value != wanted[key] {
+			missing = append(missing, key+"="+wanted[key])
+		}
+	}
+	return missing
+}
+
+// Peer is a node as one node sees it, which may be itself.
+type Peer struct {
+	Node
+	Alive bool
+	// RoundTrip is zero for the node itself, and Unmeasured at first for others.
+	RoundTrip time.Duration
+}
+
+// Unmeasured is longer than any real round trip, so such a node counts as far.
+const Unmeasured = 2 * time.Second
+
+// App is an app's record. An app is only a name that machines belong to:
+// everything about running it is in their configs.
+type App struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// Table is the result of a query of the view. Each value is JSON.
+type Table struct {
+	Columns []string            `json:"columns"`
+	Rows    [][]json.RawMessage `json:"rows"`
+}

@@ -1,0 +1,37 @@
+package machine
+
+// Order asks a host for a new machine. It is filled at once or refused.
+type Order struct {
+	App string `json:"app"`
+	// Name may be empty.
+	Name   string `json:"name,omitempty"`
+	Config Config `json:"config"`
+	// Launch also starts the machine.
+	Launch   bool `json:"launch,omitempty"`
+	OnDemand bool `json:"on_demand,omitempty"`
+	// Limit, if set, cancels the order once the host's Offer.Taken has reached it.
+	Limit uint64 `json:"limit,omitempty"`
+}
+
+// Offer is what a host could do for an order at one moment. It reserves nothing.
+type Offer struct {
+	Host string `json:"host"`
+	// Lacks says why the host cannot take the order, if it cannot.
+	Lacks    string    `json:"lacks,omitempty"`
+	Capacity Resources `json:"capacity"`
+	Used     Resources `json:"used"`
+	// Evicts is set if idle machines would have to be stopped early.
+	Evicts bool `json:"evicts,omitempty"`
+	// Parked is the memory, in MB, that its stopped machines would need.
+	Parked int `json:"parked_mb"`
+	// Cached is set if the host has the image.
+	Cached bool `json:"cached,omitempty"`
+	// Siblings counts the app's machines there. Serving counts those with a
+	// service, and Stranded those of them that there is no room to wake.
+	Siblings  int  `json:"siblings"`
+	Serving   int  `json:"serving"`
+	Stranded  int  `json:"stranded"`
+	NameTaken bool `json:"name_taken,omitempty"`
+	// Taken counts the orders that the host has taken since it started.
+	Taken uint64 `json:"taken"`
+}

@@ -1,0 +1,57 @@
+package machine
+
+// Action is what a Way would do for a request.
+type Action string
+
+// The actions.
+const (
+	ActionServe Action = "serve"
+	ActionWake  Action = "wake"
+	ActionPlace Action = "place"
+	// ActionRetry wakes a machine that has been failing.
+	ActionRetry Action = "retry"
+	// ActionWait waits for machines that are busy, unready or switched off.
+	ActionWait        Action = "wait"
+	ActionNoRoom      Action = "no_room"
+	ActionUnreachable Action = "unreachable"
+)
+
+// Way is one way in which an edge could serve a request.
+type Way struct {
+	Region string `json:"region"`
+	// Host is empty for a placement.
+	Host      string   `json:"host,omitempty"`
+	Action    Action   `json:"action"`
+	RoundTrip Duration `json:"round_trip"`
+	Wake      Duration `json:"wake"`
+	Expected  Duration `json:"expected"`
+	// InFlight counts this edge's requests there.
+	InFlight int `json:"in_flight"`
+	// Chosen marks the way that is taken, and Meanwhile one that is woken or placed
+	// for later requests.
+	Chosen    bool `json:"chosen"`
+	Meanwhile bool `json:"meanwhile"`
+}
+
+// Bid is an offer as it was ranked. One that lacks something has no scores.
+type Bid struct {
+	Offer
+	Scores Scores `json:"scores"`
+	// Total is the weighted mean of the scores.
+	Total float64 `json:"total"`
+}
+
+// Scores run from 0, the worst, to 1.
+type Scores struct {
+	// Spread falls with the number of the app's machines on the host.
+	Spread float64 `json:"spread"`
+	// Memory and CPU fall with their use, counting the new machine.
+	Memory float64 `json:"memory"`
+	CPU    float64 `json:"cpu"`
+	// Balance falls as one of the two would run out before the other.
+	Balance float64 `json:"balance"`
+	// Sleepers falls with the memory that stopped machines would need.
+	Sleepers float64 `json:"sleepers"`
+	// Image is 1 if the host has the image.
+	Image float64 `json:"image"`
+}

@@ -1,0 +1,70 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+// The roles of a node.
+const (
+	RoleEdge = "edge"
+	RoleHost = "host"
+)
+
+// describe checks the config, and returns what the node tells its cluster.
+func (c *Config) describe() (machine.Node, error) {
+	self := machine.Node{
+		Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
+		Driver: c.Driver, Labels: c.Labels, Addr: c.Bind,
+	}
+	if self.Host {
+		self.Capacity = machine.Cores(c.CPUs, c.MemoryMB)
+	}
+	if c.Advertise.IsValid() {
+		self.Addr = c.Advertise
+	}
+	return self, errors.Join(c.validate(), c.validateRoles(), c.validateCluster(self.Addr))
+}
+
+func (c *Config) validateRoles() error {
+	if len(c.Roles) == 0 || slices.ContainsFunc(c.Roles, func(role string) bool { return role != RoleEdge && role != RoleHost }) {
+		return fmt.Errorf("--roles is %q: use edge, host, or edge,host", c.Roles)
+	}
+	if c.MemoryMB < 1 || c.CPUs < 1 || c.CPUs > 1<<20 {
+		return errors.New("--memory-mb and --cpus must be 1 or more, and --cpus at most 1048576")
+	}
+	return machine.CheckLabels(c.Labels)
+}
+
+func (c *Config) validateCluster(advertised netip.AddrPort) error {
+	switch {
+	case !c.Bind.IsValid() && (len(c.Join) > 0 || c.Advertise.IsValid()):
+		return errors.New("--join and --advertise need --bind IP:PORT, where this node listens for the others")
+	case !c.Bind.IsValid() && !(slices.Contains(c.Roles, RoleEdge) && slices.Contains(c.Roles, RoleHost)):
+		return errors.New("a node with one role needs --bind IP:PORT, to meet nodes with the other")
+	case !c.Bind.IsValid():
+		return nil
+	case c.Key == nil:
+		return errors.New("--bind needs " + peer.KeyVariable + ", the same on every node: make one with `rouse keygen`")
+	case advertised.Addr().IsUnspecified():
+		return fmt.Errorf("other nodes cannot reach %s: give --bind one of this server's addresses, or add --advertise", advertised.Addr())
+	}
+	for _, addr := range append([]netip.AddrPort{c.Bind, advertised}, c.Join...) {
+		if addr.Port() == 0 || addr.Port() > math.MaxUint16-peer.Ports+1 {
+			return fmt.Errorf("the port of %s is not from 1 to %d: a node takes %d ports in a row", addr, math.MaxUint16-peer.Ports+1, peer.Ports)
+		}
+	}
+	return nil
+}
+
+// joinsOthers is false for a node that is only told to join itself, as the first
+// is when all have the same settings.
+func (c *Config) joinsOthers() bool {
+	return slices.ContainsFunc(c.Join, func(addr netip.AddrPort) bool { return addr != c.Bind && addr != c.Advertise })
+}

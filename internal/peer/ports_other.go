@@ -1,0 +1,7 @@
+//go:build !linux
+
+package peer
+
+import "syscall"
+
+func sharePorts(string, string, syscall.RawConn) error { return nil }

@@ -1,0 +1,131 @@
+package wan
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/internal/peer"
+)
+
+const (
+	chunkSize = 32 << 10
+	// window is how many chunks or datagrams may be on their way in one direction.
+	window = 256
+)
+
+// relayDatagrams sends each on from its sender's advertised address, so that an
+// answer comes back through a relay too.
+func (n *Network) relayDatagrams(to *Site) {
+	buffer, onTheirWay := make([]byte, 64<<10), make(chan struct{}, window)
+	for {
+		size, source, err := to.datagrams.ReadFromUDPAddrPort(buffer)
+		if err != nil {
+			return
+		}
+		from := cmp.Or(n.siteAt(source), to)
+		delay, cut := n.state(pair{from, to}, peer.GossipPort)
+		if cut != nil || len(onTheirWay) == window {
+			continue
+		}
+		onTheirWay <- struct{}{}
+		datagram := slices.Clone(buffer[:size])
+		n.work.Go(func() {
+			if n.sleep(delay) {
+				_, _ = from.datagrams.WriteToUDPAddrPort(datagram, to.Bind)
+			}
+			<-onTheirWay
+		})
+	}
+}
+
+func (n *Network) relayConnections(listener *net.TCPListener, to *Site, port peer.Port) {
+	for {
+		caller, err := listener.AcceptTCP()
+		if err != nil {
+			return
+		}
+		n.own(caller, func() { n.relayConnection(caller, to, port) })
+	}
+}
+
+func (n *Network) relayConnection(caller *net.TCPConn, to *Site, port peer.Port) {
+	way := pair{n.siteAt(caller.RemoteAddr().(*net.TCPAddr).AddrPort()), to}
+	delay, _ := n.state(way, port)
+	if !n.sleep(2*delay) || !n.awaitOpen(way, port) { // a real handshake takes a round trip
+		return
+	}
+	conn, err := new(net.Dialer).DialContext(n.ctx, "tcp", port.Of(to.Bind).String())
+	if err != nil {
+		return
+	}
+	callee := conn.(*net.TCPConn)
+	var back sync.WaitGroup
+	back.Add(1)
+	sent := make(chan struct{})
+	n.own(callee, func() {
+		defer back.Done()
+		n.pump(caller, callee, way, port)
+		<-sent
+	})
+	n.pump(callee, caller, way, port)
+	close(sent)
+	back.Wait()
+}
+
+type chunk struct {
+	data []byte // empty at the end
+	due  time.Time
+}
+
+// pump carries one direction of a connection, and then its end.
+func (n *Network) pump(to, from *net.TCPConn, way pair, port peer.Port) {
+	chunks := make(chan chunk, window)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	reading.Go(func() {
+		defer close(chunks)
+		for buffer := make([]byte, chunkSize); ; {
+			size, _ := from.Read(buffer)
+			delay, _ := n.state(way, port)
+			if chunks <- (chunk{slices.Clone(buffer[:size]), time.Now().Add(delay)}); size == 0 {
+				return
+			}
+		}
+	})
+	delivering := true
+	for c := range chunks {
+		if delivering = delivering && n.sleep(time.Until(c.due)) && n.awaitOpen(way, port); !delivering {
+			continue
+		}
+		if len(c.data) == 0 {
+			_ = to.CloseWrite()
+		} else if _, err := to.Write(c.data); err != nil {
+			delivering = false
+			_ = from.CloseRead()
+		}
+	}
+}
+
+func (n *Network) sleep(d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-n.ctx.Done():
+		}
+	}
+	return n.ctx.Err() == nil
+}
+
+func (n *Network) awaitOpen(way pair, port peer.Port) bool {
+	for _, cut := n.state(way, port); cut != nil; _, cut = n.state(way, port) {
+		select {
+		case <-cut:
+		case <-n.ctx.Done():
+			return false
+		}
+	}
+	return true
+}

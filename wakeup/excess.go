@@ -1,0 +1,84 @@
+package wakeup
+
+import (
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// reviewLocked finds machines that traffic keeps awake and does not need. While
+// several run in the region, each one's peak is taken over an idle time, and
+// published. If the rest could have carried all the peaks within their soft
+// limits, the least busy is excess: it takes no more requests, and then sleeps.
+func (g *Gate) reviewLocked(now time.Time) {
+	if len(g.slots) == 0 || len(g.slots) == 1 && len(*g.neighbours.Load()) == 0 && g.reviewedAt.IsZero() {
+		return
+	}
+	region := g.slots[0].status.Region
+	several := len(g.runningInLocked(region)) > 1
+	if several && !g.reviewedAt.IsZero() && now.Before(g.nextReviewLocked()) {
+		return
+	}
+	for _, s := range g.slots {
+		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
+		if s.load = (machine.Load{Excess: s.load.Excess}); measured {
+			s.load.Measured, s.load.Peak = true, s.peak
+		}
+		s.peak = s.inFlight
+	}
+	if g.reviewedAt = now; !several {
+		g.reviewedAt = time.Time{}
+	} else if s := g.excessLocked(g.runningInLocked(region)); s != nil {
+		s.load.Excess = true
+	}
+}
+
+func (g *Gate) nextReviewLocked() time.Time {
+	if g.reviewedAt.IsZero() {
+		return time.Time{}
+	}
+	return g.reviewedAt.Add(g.limits.Idle.Std())
+}
+
+// excessLocked returns the region's excess machine, if it is one of this host's.
+// Ties go to the newest. One that is not yet measured counts as full.
+func (g *Gate) excessLocked(region []running) *slot {
+	var least *running
+	unused := 0
+	for i, m := range region {
+		if !m.load.Measured {
+			continue
+		}
+		service := m.Config.Service()
+		unused += service.Concurrency.Soft() - m.load.Peak
+		if service.Autostop != machine.AutostopOff && (least == nil || m.load.Peak <= least.load.Peak) && !g.keptByMinimumLocked(m.Spec) {
+			least = &region[i]
+		}
+	}
+	if least == nil || unused < least.Config.Service().Concurrency.Soft() {
+		return nil
+	}
+	return least.slot
+}
+
+// reprieveLocked puts an excess machine back to work, and reports whether there
+// was one.
+func (g *Gate) reprieveLocked() bool {
+	for _, s := range g.slots {
+		if s.load.Excess {
+			s.load = machine.Load{}
+			g.publishLoadsLocked()
+			return true
+		}
+	}
+	return false
+}
+
+func (g *Gate) publishLoadsLocked() {
+	for _, s := range g.slots {
+		if s.load != s.publishedLoad && g.gates.opts.OnLoad != nil {
+			s.publishedLoad = s.load
+			g.gates.opts.OnLoad(s.status.ID, s.load)
+		}
+	}
+}

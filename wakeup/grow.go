@@ -1,0 +1,141 @@
+package wakeup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// growTimeout covers fetching and unpacking a large image.
+	growTimeout = 15 * time.Minute
+	// growRetry is the pause after a placement that placed nothing.
+	growRetry = 500 * time.Millisecond
+	nudgeGap  = 100 * time.Millisecond
+)
+
+// growth is one call for a placement. All of an edge's requests share it, and it
+// goes on when they have stopped waiting.
+type growth struct {
+	done chan struct{} // closed once the rest is set
+	// refusal is nil if the region has gained a machine.
+	refusal *Refusal
+	retryAt time.Time
+}
+
+func (g *growth) underWay() bool {
+	select {
+	case <-g.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// growthIn returns the placement that is under way or has just failed, or nil.
+func (r *Route) growthIn(region *region, now time.Time) *growth {
+	r.growing.Lock()
+	defer r.growing.Unlock()
+	return r.growthInLocked(region, now)
+}
+
+func (r *Route) growthInLocked(region *region, now time.Time) *growth {
+	if g := r.growths[region.name]; g != nil && (g.underWay() || now.Before(g.retryAt)) {
+		return g
+	}
+	return nil
+}
+
+// grow asks for a machine in a region, unless growthIn has an answer.
+func (r *Route) grow(region *region, known int) *growth {
+	r.growing.Lock()
+	defer r.growing.Unlock()
+	if g := r.growthInLocked(region, time.Now()); g != nil {
+		return g
+	}
+	g := &growth{done: make(chan struct{})}
+	if r.growths == nil {
+		r.growths = map[string]*growth{}
+	}
+	r.growths[region.name] = g
+	r.router.spawn(func() {
+		defer close(g.done)
+		ctx, cancel := context.WithTimeout(r.router.ctx, growTimeout)
+		defer cancel()
+		if err := r.router.opts.Cluster.Grow(ctx, r.app, region.name, known); err != nil {
+			g.refusal, g.retryAt = r.explainGrowth(region.name, err), time.Now().Add(growRetry)
+		}
+	})
+	return g
+}
+
+// explainGrowth logs what visitors are not told, such as the hosts' names.
+func (r *Route) explainGrowth(region string, err error) *Refusal {
+	if errors.Is(err, machine.ErrPrecondition) {
+		return declined(r.app)
+	}
+	if r.router.ctx.Err() == nil {
+		r.router.opts.Logger.Warn("a machine was not placed", "app", r.app, "region", region, "error", err)
+	}
+	if errors.Is(err, machine.ErrNoRoom) {
+		return refuse(CodeNoCapacity, "no host in %s has room for a machine of %s: see `rouse why %[2]s`", region, r.app)
+	}
+	return refuse(CodeWakeFailed, "a machine of %s could not be placed in %s: the node's log has the cause", r.app, region)
+}
+
+// nudge has a host wake a machine, or a region place one, for requests that are
+// served elsewhere meanwhile.
+func (r *Route) nudge(p prospect) {
+	t, region := p.target, p.region
+	if t == nil {
+		r.grow(region, p.known)
+		return
+	}
+	if !t.nudging.CompareAndSwap(false, true) {
+		return
+	}
+	r.router.spawn(func() {
+		defer t.nudging.Store(false)
+		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
+		defer cancel()
+		if refusal := r.wakeOn(ctx, t); refusal != nil {
+			t.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
+			for _, s := range r.plan.Load().sites {
+				if s.region == region && refusal.Standing&stranded != 0 {
+					r.grow(region, s.machines)
+				}
+			}
+		}
+		select {
+		case <-time.After(nudgeGap):
+		case <-ctx.Done():
+		}
+	})
+}
+
+func (r *Route) wakeOn(ctx context.Context, t *target) *Refusal {
+	if t.peer == nil {
+		return r.Wake(ctx)
+	}
+	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, r.app)
+	if errors.Is(err, machine.ErrUnreachable) {
+		t.peer.downUntil.Store(time.Now().Add(downTime).UnixNano())
+	}
+	return refusal
+}
+
+// Wake is this node's side of Cluster.Wake.
+func (r *Route) Wake(ctx context.Context) *Refusal {
+	gate := r.Gate()
+	if gate == nil {
+		return NoMachine(r.app)
+	}
+	pass, err := gate.Admit(ctx, Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake})
+	if err == nil {
+		pass.Release()
+	}
+	refusal, _ := errors.AsType[*Refusal](err)
+	return refusal
+}

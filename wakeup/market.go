@@ -1,0 +1,177 @@
+package wakeup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+
+	"rouse/internal/machine"
+)
+
+const (
+	maxOffersAtOnce = 32
+	// An order holds while its host has taken fewer than orderSlack others since
+	// its offer. After limitedRounds of being outbid, it has no limit.
+	orderSlack    = 2
+	limitedRounds = 4
+)
+
+// Hosts is the cluster, as a market sees it.
+type Hosts interface {
+	Peers() []machine.Peer
+	// Machines returns an app's machines from the view, oldest first.
+	Machines(app string) []machine.Listing
+	Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error)
+	// Take has a host fill an order, and returns the machine's id.
+	Take(ctx context.Context, host string, order machine.Order) (string, error)
+}
+
+// Market places machines. An order is filled at once or cancelled: nothing is
+// ever pending.
+type Market struct {
+	hosts   Hosts
+	growing singleflight.Group
+}
+
+// NewMarket returns a Market, which is safe for concurrent use.
+func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
+
+const noAnswer = "does not answer"
+
+// Bids asks a region's hosts for offers, and ranks them.
+func (m *Market) Bids(ctx context.Context, region string, order machine.Order) []machine.Bid {
+	hosts := slices.DeleteFunc(m.hosts.Peers(), func(p machine.Peer) bool { return !p.Host || p.Region != region })
+	offers := make([]machine.Offer, len(hosts))
+	var asking errgroup.Group
+	asking.SetLimit(maxOffersAtOnce)
+	for i, host := range hosts {
+		if offers[i] = (machine.Offer{Host: host.Name, Lacks: noAnswer}); host.Alive {
+			asking.Go(func() error {
+				if offer, err := m.hosts.Offer(ctx, host.Name, order); err == nil {
+					offers[i] = offer
+				}
+				return nil
+			})
+		}
+	}
+	_ = asking.Wait() // a failure shows in its offer
+	return rank(offers, &order)
+}
+
+// Place fills an order in a region, and returns the host and the machine's id.
+// It fails with ErrNoRoom, and what each host lacked, if none takes it.
+func (m *Market) Place(ctx context.Context, region string, order machine.Order) (host, id string, err error) {
+	return m.place(ctx, region, order, m.Bids(ctx, region, order))
+}
+
+func (m *Market) place(ctx context.Context, region string, order machine.Order, bids []machine.Bid) (host, id string, err error) {
+	for round := 1; ; round++ {
+		if slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.NameTaken }) {
+			return "", "", machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", order.App, order.Name)
+		}
+		host, id, err = m.takeBest(ctx, region, order, bids, round <= limitedRounds)
+		if !errors.Is(err, machine.ErrOutbid) {
+			return host, id, err
+		}
+		bids = m.Bids(ctx, region, order)
+	}
+}
+
+// takeBest goes down the bids for as long as hosts certainly did not take the
+// order. With limited, a host whose offer is out of date ends the round.
+func (m *Market) takeBest(ctx context.Context, region string, order machine.Order, bids []machine.Bid, limited bool) (host, id string, err error) {
+	lacked := make([]string, len(bids))
+	for i, bid := range bids {
+		if lacked[i] = bid.Host + " " + bid.Lacks; bid.Lacks != "" {
+			continue
+		}
+		if limited && len(bids) > 1 {
+			order.Limit = bid.Taken + orderSlack
+		}
+		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
+		case errors.Is(err, machine.ErrNoRoom):
+			_, lacked[i], _ = strings.Cut(err.Error(), ": host ")
+		case errors.Is(err, machine.ErrUnreachable):
+			lacked[i] = bid.Host + " " + noAnswer
+		default:
+			return bid.Host, id, err
+		}
+	}
+	if len(bids) == 0 {
+		return "", "", m.unknownRegion(region)
+	}
+	slices.Sort(lacked)
+	return "", "", machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine in %s, which needs %s: %s",
+		region, order.Config.Guest.Needs(), strings.Join(lacked, "; "))
+}
+
+func (m *Market) unknownRegion(region string) error {
+	regions := map[string]bool{}
+	for _, p := range m.hosts.Peers() {
+		if p.Host {
+			regions[p.Region] = true
+		}
+	}
+	if len(regions) == 0 {
+		return machine.Errorf(machine.ErrNoRoom, "no host is in region %q: no node has the host role", region)
+	}
+	return machine.Errorf(machine.ErrNoRoom, "no host is in region %q: the hosts are in %s", region, strings.Join(slices.Sorted(maps.Keys(regions)), ", "))
+}
+
+// OrderFor returns the order that a request would place for an app, and the
+// regions where it may. There are none for an app that takes no requests.
+func (m *Market) OrderFor(app string) (machine.Order, []string) {
+	machines := serving(m.hosts.Machines(app))
+	if len(machines) == 0 {
+		return machine.Order{}, nil
+	}
+	return machine.Order{App: app, Config: modelOf(machines).Config, Launch: true, OnDemand: true}, allowedRegions(machines)
+}
+
+// Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
+// app's machines in the region. Every edge asks the same broker, which places one
+// machine at a time and counts by the hosts' own word, so many edges that miss
+// the same machine get one.
+func (m *Market) Grow(ctx context.Context, app, region string, known int) ([]string, error) {
+	hosts, err, _ := m.growing.Do(app+"/"+region, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), growTimeout) // others share it
+		defer cancel()
+		return m.grow(ctx, app, region, known)
+	})
+	return hosts.([]string), err
+}
+
+func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts []string, err error) {
+	order, allowed := m.OrderFor(app)
+	if !slices.Contains(allowed, region) {
+		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
+	}
+	bids, all, stranded := m.Bids(ctx, region, order), 0, 0
+	for _, bid := range bids {
+		if all, stranded = all+bid.Serving, stranded+bid.Stranded; bid.Serving > 0 {
+			hosts = append(hosts, bid.Host)
+		}
+	}
+	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
+		if slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Lacks == noAnswer }) {
+			all++
+		}
+	}
+	if all > known {
+		return hosts, nil
+	}
+	if limit := order.Config.Wake.WithDefaults().MaxMachines; all-stranded >= limit {
+		return nil, machine.Errorf(machine.ErrPrecondition, "%s has its max_machines (%d) in %s", app, limit, region)
+	}
+	host, _, err := m.place(ctx, region, order, bids)
+	if err != nil {
+		return nil, fmt.Errorf("place %s: %w", app, err)
+	}
+	return []string{host}, nil
+}

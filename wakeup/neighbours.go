@@ -1,0 +1,68 @@
+package wakeup
+
+import (
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+// setNeighbours tells the gate of the app's serving machines on other live
+// hosts, oldest first. It does not wait for the gate's lock.
+func (g *Gate) setNeighbours(neighbours []machine.Listing) {
+	if old := g.neighbours.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
+		g.gates.spawn(g.reconsider)
+	}
+}
+
+// running is a machine that takes requests, here or on another host.
+type running struct {
+	*machine.Spec
+	load machine.Load
+	slot *slot // nil on another host
+}
+
+// runningInLocked returns those of a region, oldest first.
+func (g *Gate) runningInLocked(region string) (all []running) {
+	for _, s := range g.slots {
+		if s.endpoint != nil && !s.load.Excess {
+			all = append(all, running{s.status.Spec, s.load, s})
+		}
+	}
+	for _, n := range *g.neighbours.Load() {
+		if n.Ready && !n.Load.Excess && n.Region == region {
+			all = append(all, running{n.Spec, n.Load, nil})
+		}
+	}
+	slices.SortFunc(all, func(a, b running) int { return machine.ByAge(a.Spec, b.Spec) })
+	return all
+}
+
+// oldestLocked returns the app's oldest serving machine.
+func (g *Gate) oldestLocked() *machine.Spec {
+	oldest := g.slots[0].status.Spec
+	if neighbours := *g.neighbours.Load(); len(neighbours) > 0 && machine.ByAge(neighbours[0].Spec, oldest) < 0 {
+		return neighbours[0].Spec
+	}
+	return oldest
+}
+
+// primaryRegion is the one that the config names, or else that of the app's
+// oldest machine.
+func primaryRegion(config *machine.Config, oldest *machine.Spec) string {
+	if primary := config.Env[machine.EnvPrimaryRegion]; primary != "" {
+		return primary
+	}
+	return oldest.Region
+}
+
+// keptByMinimumLocked applies min_machines_running, which holds in the primary
+// region only. A machine may sleep once enough older ones run. Two hosts thus
+// never each count on the other's machine, however stale their views.
+func (g *Gate) keptByMinimumLocked(m *machine.Spec) bool {
+	minimum := m.Config.Service().MinMachinesRunning
+	if minimum == 0 || m.Region != primaryRegion(&m.Config, g.oldestLocked()) {
+		return false
+	}
+	others := g.runningInLocked(m.Region)
+	return len(others) < minimum || machine.ByAge(others[minimum-1].Spec, m) >= 0
+}

@@ -1,0 +1,90 @@
+package wakeup
+
+import (
+	"slices"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// prospects appends what the plan, other requests' refusals and the journey's
+// own say of each host and each site.
+func (j *Journey) prospects(all []prospect, p *plan, now time.Time) []prospect {
+	for _, t := range p.targets {
+		all = append(all, j.prospectOf(t, p, now))
+	}
+	for _, s := range p.sites {
+		if !j.mayGrow(s, p, all) {
+			continue
+		}
+		if growth := j.route.growthIn(s.region, now); growth == nil || growth.underWay() {
+			distance := time.Duration(s.region.distance.Load())
+			all = append(all, prospect{
+				region: s.region, known: s.machines, distance: distance, roundTrip: measured(distance), wake: p.placeTime + 2*measured(distance),
+				standing: wakeable, underWay: growth != nil,
+			})
+		}
+	}
+	if j.spent {
+		for i := range all {
+			all[i].standing &= spare | room
+		}
+	}
+	return all
+}
+
+func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
+	inFlight := int(t.inFlight.Load())
+	pr := prospect{
+		target: t, region: t.region, distance: time.Duration(t.region.distance.Load()), wake: t.wakeTime,
+		standing: t.standing, load: float64(inFlight) / float64(max(t.soft, 1)),
+	}
+	if !t.dueAt.IsZero() {
+		// A boot that is overdue is expected to take as long again.
+		pr.wake, pr.underWay = min(pr.wake, t.dueAt.Sub(now).Abs()), true
+	}
+	if t.peer == nil {
+		pr.standing = p.gate.standing(now) | waitable
+		pr.underWay = pr.standing&booting != 0
+	} else {
+		pr.roundTrip = measured(time.Duration(t.peer.roundTrip.Load()))
+		pr.down = !t.peer.alive || now.UnixNano() < t.peer.downUntil.Load()
+		if inFlight >= t.soft {
+			pr.standing &^= spare
+		}
+		if c := t.correction.Load(); pr.down {
+			pr.standing = waitable
+		} else if c != nil && now.Before(c.until) {
+			pr.doubted, pr.standing = pr.standing&^c.standing&spare != 0, c.standing|waitable
+		}
+	}
+	if said := j.saidBy(t); said != nil {
+		pr.standing, pr.doubted, pr.underWay = said.standing&^said.asked, false, said.standing&booting != 0
+	}
+	return pr
+}
+
+// mayGrow reports whether a site is under max_machines. Machines that have gone,
+// or that their host has no room to wake, do not count.
+func (j *Journey) mayGrow(s site, p *plan, hosts []prospect) bool {
+	usable := s.machines
+	for _, host := range hosts {
+		switch {
+		case host.region != s.region || host.target == nil:
+		case host.standing&gone != 0:
+			usable -= host.target.machines
+		case host.standing&stranded != 0:
+			usable -= host.target.sleepers
+		}
+	}
+	return usable < p.limits.MaxMachines && s.region.hosts.Load() > 0 && !slices.Contains(j.grown, s.region)
+}
+
+// measured returns a round trip as a cost. One that is not known yet costs
+// nothing, or it would use up a short budget.
+func measured(roundTrip time.Duration) time.Duration {
+	if roundTrip < 0 || roundTrip == machine.Unmeasured {
+		return 0
+	}
+	return roundTrip
+}

@@ -1,0 +1,192 @@
+package wakeup
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Cluster is what an edge asks of other nodes, apart from taking requests.
+type Cluster interface {
+	// Wake has a host's gate wake a machine as if a request had come, and returns
+	// when that request would have been admitted, or the refusal.
+	Wake(ctx context.Context, host, app string) (*Refusal, error)
+	// Grow has a machine placed in a region, unless that has more than the known
+	// number by now. Either way, the view shows the region's machines when it
+	// returns nil. It fails with ErrPrecondition at max_machines.
+	Grow(ctx context.Context, app, region string, known int) error
+}
+
+// RouterOptions configures a Router.
+type RouterOptions struct {
+	// Name and Region are this node's.
+	Name, Region string
+	// OnRoute is told when an app gains its route, and with nil when it loses it.
+	OnRoute func(app string, route *Route)
+	// OnPeer is told once of each live peer that requests may go to. Neither of
+	// the two may block.
+	OnPeer  func(*Peer)
+	Cluster Cluster
+	Logger  *slog.Logger
+}
+
+// Router keeps a Route for each app with a serving machine anywhere. It is fed
+// by the view and by this node's gates, and requests never wait for it.
+type Router struct {
+	opts RouterOptions
+	tasks
+
+	mu      sync.Mutex // guards the rest, and the routes' inputs
+	peers   map[string]*Peer
+	regions map[string]*region
+	routes  map[string]*Route
+}
+
+// Peer is a host at one address. It is replaced when it moves, dies or returns.
+type Peer struct {
+	Name string
+	Addr netip.AddrPort
+
+	region    *region
+	alive     bool
+	announced bool
+	roundTrip atomic.Int64
+	// downUntil, in Unix nanoseconds, follows a failed connection.
+	downUntil atomic.Int64
+
+	spell context.Context
+	end   context.CancelFunc
+}
+
+// OnClose has f called when the peer is replaced.
+func (p *Peer) OnClose(f func()) { context.AfterFunc(p.spell, f) }
+
+type region struct {
+	name string
+	// distance is the shortest round trip to a live host there. It is negative
+	// for the node's own region, which is always the nearest.
+	distance atomic.Int64
+	hosts    atomic.Int32
+}
+
+// NewRouter returns a Router that knows only its own node.
+func NewRouter(opts RouterOptions) *Router {
+	r := &Router{opts: opts, peers: map[string]*Peer{}, regions: map[string]*region{}, routes: map[string]*Route{}}
+	r.tasks.init()
+	r.regionLocked(opts.Region).distance.Store(-1)
+	return r
+}
+
+// Close ends the wakes and placements that go on in the background.
+func (r *Router) Close() { r.tasks.close() }
+
+// Route returns an app's route, or nil.
+func (r *Router) Route(app string) *Route {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.routes[app]
+}
+
+// SetGate takes this node's gate for an app, or nil when that goes.
+func (r *Router) SetGate(app string, gate *Gate) {
+	r.change(app, func(route *Route) { route.gate = gate })
+}
+
+// SetMachines takes all of an app's machines, oldest first.
+func (r *Router) SetMachines(app string, machines []machine.Listing) {
+	r.change(app, func(route *Route) { route.machines = serving(machines) })
+}
+
+func serving(machines []machine.Listing) []machine.Listing {
+	return slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool {
+		return m.Config.Service() == nil || m.State == machine.Destroying
+	})
+}
+
+func (r *Router) change(app string, change func(*Route)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	route, known := r.routes[app]
+	if !known {
+		route = &Route{router: r, app: app}
+	}
+	change(route)
+	route.replanLocked()
+	switch needed := route.gate != nil || len(route.machines) > 0; {
+	case needed && !known:
+		r.routes[app] = route
+		r.opts.OnRoute(app, route)
+	case known && !needed:
+		delete(r.routes, app)
+		r.opts.OnRoute(app, nil)
+	}
+}
+
+// SetPeers takes every node of the cluster.
+func (r *Router) SetPeers(nodes []machine.Peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old, changed := r.peers, false
+	r.peers = make(map[string]*Peer, len(nodes))
+	for _, node := range nodes {
+		p := old[node.Name]
+		switch {
+		case !node.Host:
+			continue
+		case p != nil && p.Addr == node.Addr && p.alive == node.Alive && p.region.name == node.Region:
+			delete(old, node.Name)
+		default:
+			p, changed = &Peer{Name: node.Name, Addr: node.Addr, region: r.regionLocked(node.Region), alive: node.Alive}, true
+			p.spell, p.end = context.WithCancel(context.Background())
+		}
+		p.roundTrip.Store(int64(node.RoundTrip))
+		r.peers[node.Name] = p
+	}
+	for _, region := range r.regions {
+		r.measureLocked(region)
+	}
+	if changed || len(old) > 0 {
+		for _, route := range r.routes {
+			route.replanLocked()
+		}
+	}
+	for _, p := range old {
+		p.end()
+	}
+}
+
+// SetRoundTrip takes a new measurement.
+func (r *Router) SetRoundTrip(node string, roundTrip time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.peers[node]; p != nil {
+		p.roundTrip.Store(int64(roundTrip))
+		r.measureLocked(p.region)
+	}
+}
+
+func (r *Router) regionLocked(name string) *region {
+	if r.regions[name] == nil {
+		r.regions[name] = &region{name: name}
+		r.regions[name].distance.Store(int64(machine.Unmeasured))
+	}
+	return r.regions[name]
+}
+
+func (r *Router) measureLocked(region *region) {
+	distance, hosts := int64(machine.Unmeasured), int32(0)
+	for _, p := range r.peers {
+		if p.region == region && p.alive {
+			distance, hosts = min(distance, p.roundTrip.Load()), hosts+1
+		}
+	}
+	if region.hosts.Store(hosts); region.name != r.opts.Region {
+		region.distance.Store(distance)
+	}
+}

@@ -1,0 +1,107 @@
+package wakeup
+
+import (
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Need is what an edge asks of a gate. Its values travel between nodes.
+type Need uint8
+
+// A gate refuses at once a need that it cannot meet, so the edge can go elsewhere.
+const (
+	// NeedAny waits for whatever the gate can do.
+	NeedAny Need = iota
+	// NeedWake waits only for a machine that will be under its soft limit.
+	NeedWake
+	// NeedRoom takes a running machine that is under its hard limit.
+	NeedRoom
+	// NeedSpare takes a running machine that is under its soft limit.
+	NeedSpare
+)
+
+// Waits reports whether a request with this need may be held.
+func (n Need) Waits() bool { return n == NeedAny || n == NeedWake }
+
+// Standing is what a gate could do for a request. Every refusal carries it, and
+// so corrects the edge's view. Its bits travel between nodes.
+type Standing uint8
+
+const (
+	spare    Standing = 1 << iota // a running machine is under its soft limit
+	room                          // a running machine is under its hard limit
+	wakeable                      // a machine could be woken, or is on its way with its soft limit unclaimed
+	booting                       // a machine is on its way, with its hard limit unclaimed
+	waitable                      // a wait might end in an answer
+	stranded                      // the host has no room to wake its sleepers
+	gone                          // the host has no machine of the app
+)
+
+// asks returns the standing that a need depends on.
+func (n Need) asks() Standing {
+	switch n {
+	case NeedSpare:
+		return spare
+	case NeedRoom:
+		return spare | room
+	case NeedWake:
+		return spare | wakeable
+	default:
+		return spare | room | wakeable | booting | waitable
+	}
+}
+
+// inTransit reports whether a machine in this state is about to run or to sleep.
+func inTransit(state machine.State) bool {
+	return state == machine.Stopping || state == machine.Suspending || state == machine.Replacing
+}
+
+func (g *Gate) standing(now time.Time) Standing {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.standingLocked(now)
+}
+
+// standingLocked leaves out waitable, which depends on the request.
+func (g *Gate) standingLocked(now time.Time) Standing {
+	standing, softLeft, hardLeft := gone, -g.queue.Len(), -g.queue.Len()
+	for _, s := range g.slots {
+		if s.status.State == machine.Destroying {
+			continue
+		}
+		standing &^= gone
+		switch {
+		case s.hasRoom() && s.inFlight < s.soft:
+			standing |= spare | room
+		case s.hasRoom():
+			standing |= room
+		case s.load.Excess, s.wakeable(now):
+			standing |= wakeable
+		case s.stranded(now):
+			standing |= stranded
+		case s.endpoint != nil:
+		case s.coming(), (s.call == sleepCall || inTransit(s.status.State)) && s.service.Autostarts():
+			softLeft, hardLeft = softLeft+s.soft, hardLeft+min(s.hard, g.limits.MaxHeld+1)
+		}
+	}
+	if softLeft > 0 {
+		standing |= wakeable
+	}
+	if hardLeft > 0 {
+		standing |= booting
+	}
+	return standing
+}
+
+// withStandingLocked completes a refusal of w.
+func (g *Gate) withStandingLocked(w *waiter, refusal *Refusal) *Refusal {
+	now := time.Now()
+	refusal.Standing = g.standingLocked(now)
+	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.hopelessLocked(w) != nil {
+		refusal.Standing &^= wakeable | booting
+	} else {
+		refusal.Standing |= waitable
+	}
+	return refusal
+}
