@@ -175,6 +175,8 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 			Contains(t, got.Body, "Hello from machine")
 			dev.await(`woke from suspended in [\d.]+ ms`)
 			Contains(t, run(t, 0, command(t, env, "status")), "hello")
+			Contains(t, run(t, 0, command(t, env, "dev", "visit", "syd")), "200 OK", "Hello from machine")
+			dev.await(`on syd-\d\) was placed for a request`)
 
 			if signal == syscall.SIGKILL {
 				Check(t, dev.Process.Kill())
@@ -191,5 +193,5 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	Contains(t, run(t, 0, command(t, []string{"TMPDIR=" + TempDir(t)}, "dev", "--demo")), "desc=suspended", "visit 2", "desc=stopped")
+	Contains(t, run(t, 0, command(t, []string{"TMPDIR=" + TempDir(t)}, "dev", "--demo")), "desc=suspended", "visit 2", "desc=stopped", "desc=placed", " in iad.")
 }

@@ -161,7 +161,8 @@ func TestProcessGroupsComeAndGo(t *testing.T) {
 	Equal(t, "the second group", jobs.Config.Metadata[machine.MetadataProcessGroup], "jobs")
 	Equal(t, "it takes requests", jobs.Config.Service() != nil, false)
 	Contains(t, a.get("/env").body, "FLY_PROCESS_GROUP=app", "PRIMARY_REGION=ams")
-	ErrorContains(t, a.Deploy(t.Context(), a.dir, "--region", "syd"), "runs in region ams")
+	ErrorContains(t, a.Deploy(t.Context(), a.dir, "--region", "syd"), `no host is in region "syd"`)
+	Equal(t, "updates by a deploy that was refused", len(a.events("update")), 0)
 	Check(t, deploy(""))
 	Equal(t, "machines", len(a.machines()), 1)
 }

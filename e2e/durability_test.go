@@ -114,7 +114,7 @@ func TestADamagedLogIsRefusedByName(t *testing.T) {
 	Equal(t, "untouched", bytes.Equal(after, damaged), true)
 
 	Check(t, os.WriteFile(path, good, 0o600))
-	Check(t, os.Remove(filepath.Join(a.StateDir(), "apps.db"))) // which can be rebuilt
+	Check(t, os.Remove(filepath.Join(a.StateDir(), "cluster.db"))) // which can be rebuilt
 	Check(t, a.Start())
 	Equal(t, "machines", len(a.machines()), 1)
 	a.get("/")

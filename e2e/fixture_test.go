@@ -67,25 +67,41 @@ func newNode(t *testing.T, flags ...string) *node {
 func newNodeWith(t *testing.T, command []string, flags ...string) *node {
 	t.Helper()
 	t.Parallel()
-	n := &node{Node: &localnode.Node{Command: command, Dir: TempDir(t), Flags: flags}, t: t}
+	n := wrapNode(t, &localnode.Node{Command: command, Dir: TempDir(t), Flags: flags})
+	Check(t, n.Start())
+	t.Cleanup(func() {
+		n.web.CloseIdleConnections()
+		if err := n.Close(); err != nil {
+			t.Errorf("the node did not end well: %v", err)
+		}
+		if n.checkLog(); t.Failed() {
+			n.showLog()
+		}
+	})
+	return n
+}
+
+func wrapNode(t *testing.T, process *localnode.Node) *node {
+	n := &node{Node: process, t: t}
 	n.web = &http.Client{Timeout: 2 * Patience, Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", n.HTTP)
 		},
 		ExpectContinueTimeout: Patience,
 	}}
-	Check(t, n.Start())
-	t.Cleanup(func() {
-		n.web.CloseIdleConnections()
-		err := n.Close()
-		if err != nil || strings.Contains(n.Log(), "after a panic") {
-			t.Errorf("the node did not end well: %v", err)
-		}
-		if log := n.Log(); t.Failed() {
-			t.Logf("the end of the node's log:\n%s", log[max(0, len(log)-4000):])
-		}
-	})
+	t.Cleanup(n.web.CloseIdleConnections)
 	return n
+}
+
+func (n *node) checkLog() {
+	if log := n.Log(); strings.Contains(log, "after a panic") || strings.Contains(log, "DATA RACE") {
+		n.t.Errorf("node %s met a bug:\n%s", n.Name, log)
+	}
+}
+
+func (n *node) showLog() {
+	log := n.Log()
+	n.t.Logf("the end of the log of node %s:\n%s", n.Name, log[max(0, len(log)-4000):])
 }
 
 // rouse runs a command that has to succeed, and returns what it printed.

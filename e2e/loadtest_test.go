@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	. "rouse/internal/testenv"
@@ -13,7 +14,7 @@ import (
 func loadtest[Report any](t *testing.T, scenario string, flags ...string) (report Report) {
 	t.Helper()
 	var problems bytes.Buffer
-	cmd := command(t, []string{"TMPDIR=" + TempDir(t)}, append([]string{"loadtest", scenario, "--json", "--rounds", "2"}, flags...)...)
+	cmd := command(t, []string{"TMPDIR=" + TempDir(t)}, append([]string{"loadtest", scenario, "--json"}, flags...)...)
 	cmd.Stderr = &problems
 	output, err := cmd.Output()
 	if err != nil {
@@ -23,15 +24,16 @@ func loadtest[Report any](t *testing.T, scenario string, flags ...string) (repor
 	return report
 }
 
+type latencies struct {
+	P50 float64 `json:"p50_ms"`
+}
+
 func TestTheWakeLoadTestMeasuresEachKind(t *testing.T) {
 	t.Parallel()
-	type row struct {
-		P50 float64 `json:"p50_ms"`
-	}
 	report := loadtest[struct {
-		Direct                   row `json:"direct_exec"`
-		Stopped, Warm, Suspended row
-	}](t, "wake")
+		Direct                   latencies `json:"direct_exec"`
+		Stopped, Warm, Suspended latencies
+	}](t, "wake", "--rounds", "2")
 	if min(report.Direct.P50, report.Stopped.P50, report.Warm.P50, report.Suspended.P50) <= 0 {
 		t.Errorf("a kind was not measured: %+v", report)
 	}
@@ -43,8 +45,36 @@ func TestTheWarmLoadTestMeasuresBothProxies(t *testing.T) {
 	report := loadtest[struct {
 		Proxies []struct{ Requests int }
 		Ratio   struct{ Median float64 } `json:"ratio_to_nginx"`
-	}](t, "warm", "--duration", "300ms", "--connections", "4")
+	}](t, "warm", "--rounds", "2", "--duration", "300ms", "--connections", "4")
 	if len(report.Proxies) != 2 || report.Proxies[0].Requests == 0 || report.Proxies[1].Requests == 0 || report.Ratio.Median <= 0 {
 		t.Errorf("a proxy was not measured: %+v", report)
 	}
+}
+
+func TestTheRegionsLoadTestMeasuresBothEdges(t *testing.T) {
+	t.Parallel()
+	type edge struct{ Warm, Suspended, Stopped latencies }
+	report := loadtest[struct{ Local, Remote edge }](t, "regions", "--rounds", "2", "--round-trip", "30ms")
+	if report.Local.Stopped.P50 <= 0 || min(report.Remote.Warm.P50, report.Remote.Suspended.P50, report.Remote.Stopped.P50) < 30 {
+		t.Errorf("a kind was not measured, or did not cross the distance: %+v", report)
+	}
+}
+
+func TestTheGossipLoadTestHearsEveryChange(t *testing.T) {
+	t.Parallel()
+	report := loadtest[struct {
+		AllNodes latencies `json:"all_nodes"`
+	}](t, "gossip", "--nodes", "4", "--changes", "5")
+	if report.AllNodes.P50 <= 0 {
+		t.Errorf("no lag was measured: %+v", report)
+	}
+}
+
+func TestThePlacementLoadTestFillsHostsExactly(t *testing.T) {
+	t.Parallel()
+	report := loadtest[struct {
+		AtLast  []int `json:"per_host_at_last"`
+		Refused int   `json:"extra_refused"`
+	}](t, "placement", "--hosts", "3", "--machines", "15", "--at-once", "8")
+	Equal(t, "machines per host, and refusals", fmt.Sprint(report.AtLast, report.Refused), "[6 6 6] 3")
 }

@@ -93,12 +93,17 @@ func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer h
 	if c.isRival(ctx, answer.Namesake) {
 		return fmt.Errorf("a node named %s is already running at %s: choose another --name", c.self.Name, answer.Namesake)
 	}
-	err := c.pull(ctx, peer.Target{Addr: addr}, "")
+	// Both sides pull, so that the other can route here by the time this serves.
+	other := peer.Target{Name: answer.Name, Addr: addr}
+	err := c.pull(ctx, other, "")
 	if err == nil {
 		err = c.members.Join(addr)
 	}
+	if err == nil {
+		err = c.askToPull(ctx, other, pullTimeout)
+	}
 	if err != nil && newcomer {
-		return fmt.Errorf("join the cluster: %w", err)
+		return fmt.Errorf("join the cluster, whose nodes must also reach this one at %s: %w", c.self.Addr, err)
 	} else if err != nil {
 		c.opts.Logger.Warn("the cluster was not rejoined: serving alone, and trying again", "error", err)
 		return nil

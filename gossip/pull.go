@@ -30,12 +30,17 @@ type deltaHead struct {
 	Logs   int          `codec:"n"`
 }
 
-const callPull = peer.Stream[digest]("/v1/gossip/pull")
+const (
+	callPull     = peer.Stream[digest]("/v1/gossip/pull")
+	callPullFrom = peer.Method[peer.Target, struct{}]("/v1/gossip/pull-from")
+)
 
 func (c *Cluster) serveCalls() {
 	callPull.Serve(c.network.Control, c.servePull)
 	callHello.Serve(c.network.Control, c.serveHello)
-	callKeep.Serve(c.network.Control, c.serveKeep)
+	callPullFrom.Serve(c.network.Control, func(ctx context.Context, caller peer.Target) (struct{}, error) {
+		return struct{}{}, c.pull(ctx, caller, caller.Name)
+	})
 }
 
 // CatchUp returns once the view has all that a node had published when it was
@@ -50,6 +55,15 @@ func (c *Cluster) CatchUp(ctx context.Context, name string) error {
 		return machine.Errorf(machine.ErrUnreachable, "node %s is not known here", name)
 	}
 	return c.pull(ctx, peer.TargetOf(&node.Node), name)
+}
+
+// askToPull returns once another node has this one's log, and has its shared
+// records on disk.
+func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_, err := callPullFrom.Call(ctx, c.network.Control, other, c.self.Target())
+	return err
 }
 
 func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {

@@ -12,20 +12,12 @@ import (
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/machine"
-	"rouse/internal/peer"
 )
 
 const (
 	keepTimeout = 3 * time.Second
 	keepTries   = 3
 )
-
-// callKeep has a node pull from the caller, and answer once that is on its disk.
-const callKeep = peer.Method[peer.Target, struct{}]("/v1/gossip/keep")
-
-func (c *Cluster) serveKeep(ctx context.Context, caller peer.Target) (struct{}, error) {
-	return struct{}{}, c.pull(ctx, caller, caller.Name)
-}
 
 // CreateApp adds an app, unless the name is invalid or known to be taken.
 func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, error) {
@@ -123,9 +115,8 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name })
 	var failures []error
 	for _, m := range others[:min(len(others), keepTries)] {
-		ctx, cancel := context.WithTimeout(ctx, keepTimeout+4*c.roundTrips.to(m.Name))
-		_, err := callKeep.Call(ctx, c.network.Control, m.Target(), c.self.Target())
-		if cancel(); err == nil {
+		err := c.askToPull(ctx, m.Target(), keepTimeout+4*c.roundTrips.to(m.Name))
+		if err == nil {
 			return nil
 		}
 		failures = append(failures, err)

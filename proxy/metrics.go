@@ -7,6 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"rouse/proxy/internal/wire"
 )
 
 type metrics struct {
@@ -14,13 +16,16 @@ type metrics struct {
 	durations *prometheus.HistogramVec
 	errors    *prometheus.CounterVec
 	retries   prometheus.Counter
+	refusals  prometheus.Counter
 	panics    prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, clients func() int) *metrics {
+func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire.Allowance) *metrics {
 	with := promauto.With(registry)
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open client connections."},
 		func() float64 { return float64(clients()) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_body_bytes", Help: "Memory for bodies that are held, or may be sent again."},
+		func() float64 { return float64(maxBodyBytes - bodies.Left()) })
 	return &metrics{
 		requests: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_proxy_requests_total",
@@ -36,6 +41,9 @@ func newMetrics(registry prometheus.Registerer, clients func() int) *metrics {
 		}, []string{"code"}),
 		retries: with.NewCounter(prometheus.CounterOpts{
 			Name: "rouse_proxy_retries_total", Help: "Times that a request went back to the gate for another try.",
+		}),
+		refusals: with.NewCounter(prometheus.CounterOpts{
+			Name: "rouse_proxy_refusals_total", Help: "Times that another host refused a request, which could then go elsewhere.",
 		}),
 		panics: with.NewCounter(prometheus.CounterOpts{
 			Name: "rouse_proxy_panics_total", Help: "Connections dropped because of a bug.",

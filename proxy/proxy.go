@@ -82,7 +82,7 @@ func New(opts Options) *Proxy {
 		drain:   make(chan struct{}),
 		clients: map[*client]struct{}{},
 	}
-	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) })
+	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) }, p.bodies)
 	p.routes.Store(&routeTable{})
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p

@@ -32,6 +32,9 @@ func (c *client) relay(link *upstream.Conn, app string, step wakeup.Step) (reusa
 	c.relaying = false
 
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
+	if refused {
+		c.proxy.metrics.refusals.Inc()
+	}
 	if !refused || c.inline {
 		return refused && !c.resp.Close || reusable, err
 	}

@@ -13,7 +13,8 @@ const (
 	growTimeout = 15 * time.Minute
 	// growRetry is the pause after a placement that placed nothing.
 	growRetry = 500 * time.Millisecond
-	nudgeGap  = 100 * time.Millisecond
+	// nudgeGap is the least time from one nudge of a host to the next.
+	nudgeGap = 100 * time.Millisecond
 )
 
 // growth is one call for a placement. All of an edge's requests share it, and it
@@ -100,6 +101,7 @@ func (r *Route) nudge(p prospect) {
 		defer t.nudging.Store(false)
 		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
 		defer cancel()
+		gap := time.After(nudgeGap)
 		if refusal := r.wakeOn(ctx, t); refusal != nil {
 			t.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
 			for _, s := range r.plan.Load().sites {
@@ -109,7 +111,7 @@ func (r *Route) nudge(p prospect) {
 			}
 		}
 		select {
-		case <-time.After(nudgeGap):
+		case <-gap:
 		case <-ctx.Done():
 		}
 	})

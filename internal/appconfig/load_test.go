@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"rouse/internal/machine"
 	. "rouse/internal/testenv"
 )
 
@@ -94,6 +95,20 @@ func TestCommandsAreSplitAsAShellQuotesThem(t *testing.T) {
 	Equal(t, "words", strings.Join(words, "|"), `sh|-c|printf 'a\n' "b"|--color|#fff|`)
 }
 
+func TestSizes(t *testing.T) {
+	for text, want := range map[string]machine.Guest{
+		"[[vm]]\nmemory = '1GB'\ncpus = 2":                                {CPUs: 2, MemoryMB: 1024},
+		"[vm]\nmemory = 512":                                              {MemoryMB: 512},
+		"[[vm]]\nsize = 'performance-2x'":                                 {CPUKind: "performance", CPUs: 2, MemoryMB: 4096},
+		"[[vm]]\nsize = 'shared-cpu-2x'\nmemory = '1gb'\nmemory_mb = 768": {CPUKind: "shared", CPUs: 2, MemoryMB: 768},
+		"[[vm]]\ncpus = 4\n[[vm]]\nmemory = '512mb'\nprocesses = ['app']": {MemoryMB: 512},
+	} {
+		app, err := load(t, minimal+text)
+		Check(t, err)
+		Equal(t, text, app.Groups[0].Config.Guest, want)
+	}
+}
+
 func TestIgnoredKeysAreNamed(t *testing.T) {
 	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstandby = true\n[[statics]]\nguest_path = \"/\"\n")
 	Check(t, err)
@@ -120,6 +135,14 @@ func TestMistakesAreExplained(t *testing.T) {
 		minimal + "[http_service]\nauto_start_machines = 'yes'":       {"fly.toml:5:", "true or false"},
 		minimal + "[http_service]\nprocesses = ['web']":               {`"web" is not in [processes]`},
 		minimal + "[http_service]\nconcurrency = { hard_limit = -1 }": {"hard_limit is -1"},
+		minimal + "[wake]\nmax_machines = 0":                          {"max_machines must be 1"},
+		minimal + "[wake]\nregions = []":                              {"regions is empty"},
+		minimal + "[wake]\nregions = ['AMS']":                         {`region "AMS" is not valid`},
+		minimal + "[wake]\nregions = 'ams'":                           {"fly.toml:5:", "a list"},
+		minimal + "[wake]\nhost_labels = { disk = 'a b' }":            {`"disk=a b" is not valid`},
+		minimal + "[[vm]]\nmemory = 'lots'":                           {"fly.toml:5:", `"512mb"`},
+		minimal + "[[vm]]\nsize = 'large'":                            {"shared-cpu-1x"},
+		minimal + "[[vm]]\ncpu_kind = 'fast'":                         {`"performance"`},
 		minimal + "[mounts]\nsource = 'data'":                         {"fly.toml:4:", "no volumes"},
 		minimal + "[env]\nA = 2020-01-01":                             {"fly.toml:5:", "in quotes"},
 		minimal + "[env]\nA = ['b']":                                  {"fly.toml:5:", "in quotes"},

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"rouse/internal/api"
@@ -76,16 +77,28 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	return app, d.destroyDroppedGroups(ctx, existing)
 }
 
-// checkRegions warns of an allowed region that has no host: it may be a typo, or
-// a region that is yet to come.
+// checkRegions only warns of an allowed region that has no host: it may be a
+// typo, or a region that is yet to come.
 func (d *Deploy) checkRegions(ctx context.Context) error {
 	hosts, err := d.Client.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	var regions []string
+	for _, host := range hosts {
+		if host.Host && !slices.Contains(regions, host.Region) {
+			regions = append(regions, host.Region)
+		}
+	}
+	if primary := d.App.Region; primary != "" && len(regions) > 0 && !slices.Contains(regions, primary) {
+		return fmt.Errorf("no host is in region %q, only in %s: change primary_region, or pass --region", primary, strings.Join(regions, ", "))
+	}
 	for _, region := range d.App.Groups[0].Config.Wake.Regions {
-		if err == nil && !slices.ContainsFunc(hosts, func(h api.Host) bool { return h.Host && h.Region == region }) {
+		if !slices.Contains(regions, region) {
 			d.say("Warning: [wake] regions has %q, where there is no host: see `rouse hosts`", region)
 		}
 	}
-	return err
+	return nil
 }
 
 func (d *Deploy) say(format string, args ...any) { fmt.Fprintf(d.Progress, format+"\n", args...) }

@@ -38,9 +38,7 @@ func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existin
 		}
 	}
 	for ; missing > 0; missing-- {
-		if err := d.create(ctx, group.Name, region, group.Config, existing); hasCode(err, api.CodeNoRoom) {
-			return fmt.Errorf("%w\nSee `rouse hosts`. For another region, change primary_region or pass --region", err)
-		} else if err != nil {
+		if err := d.create(ctx, group.Name, region, group.Config, existing); err != nil {
 			return err
 		}
 	}

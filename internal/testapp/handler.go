@@ -55,10 +55,14 @@ func handler() http.Handler {
 			}
 		case "/until": // answers when the file appears
 			note("waiting %s", os.Getenv("FLY_MACHINE_ID"))
-			for _, err := os.Stat(r.URL.Query().Get("file")); err != nil; _, err = os.Stat(r.URL.Query().Get("file")) {
-				time.Sleep(5 * time.Millisecond)
-			}
+			awaitFile(r.URL.Query().Get("file"))
 			fmt.Fprint(w, "done")
+		case "/events": // sends the second when the file appears
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprint(w, "data: 1\n\n")
+			_ = http.NewResponseController(w).Flush()
+			awaitFile(r.URL.Query().Get("file"))
+			fmt.Fprint(w, "data: 2\n\n")
 		case "/ws":
 			echoMessages(w, r)
 		case "/exit":
@@ -68,6 +72,12 @@ func handler() http.Handler {
 			fmt.Fprint(w, r.RequestURI)
 		}
 	})
+}
+
+func awaitFile(path string) {
+	for _, err := os.Stat(path); err != nil; _, err = os.Stat(path) {
+		time.Sleep(5 * time.Millisecond)
+	}
 }
 
 func echoMessages(w http.ResponseWriter, r *http.Request) {

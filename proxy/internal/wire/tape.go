@@ -18,6 +18,9 @@ func NewAllowance(bytes int64) *Allowance {
 	return a
 }
 
+// Left returns how many bytes are not in use.
+func (a *Allowance) Left() int64 { return a.left.Load() }
+
 func (a *Allowance) take(n int) bool {
 	if a.left.Add(-int64(n)) >= 0 {
 		return true

@@ -1,0 +1,204 @@
+//go:build linux
+
+package gossip
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+
+	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/shared"
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	. "rouse/internal/testenv"
+	"rouse/internal/wan"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type nobody struct{}
+
+func (nobody) SetPeers([]machine.Peer)               {}
+func (nobody) SetRoundTrip(string, time.Duration)    {}
+func (nobody) SetMachines(string, []machine.Listing) {}
+
+// testCluster is real nodes in this process, with a relay between them.
+type testCluster struct {
+	*wan.Network
+	t    *testing.T
+	key  *peer.Key
+	seed []netip.AddrPort
+}
+
+type testNode struct {
+	*Cluster
+	site *wan.Site
+	dir  string
+	stop func()
+}
+
+func newTestCluster(t *testing.T) *testCluster {
+	t.Parallel()
+	c := &testCluster{Network: wan.New(), t: t, key: peer.NewKey()}
+	t.Cleanup(c.Close)
+	return c
+}
+
+// start calls prepare between Open and Start.
+func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
+	c.t.Helper()
+	logger, n := slog.New(slog.DiscardHandler), &testNode{dir: c.t.TempDir()}
+	var err error
+	n.site, err = c.Add()
+	Check(c.t, err)
+	control, err := peer.Listen(c.key, name, n.site.Bind, logger)
+	Check(c.t, err)
+	n.Cluster, err = Open(Options{Dir: n.dir, Name: name, Logger: logger, Metrics: prometheus.NewRegistry()})
+	Check(c.t, err)
+	n.stop = sync.OnceFunc(func() {
+		control.Close()
+		Check(c.t, n.Close())
+	})
+	c.t.Cleanup(n.stop)
+	for _, change := range prepare {
+		change(n.Cluster)
+	}
+	Check(c.t, n.Start(c.t.Context(), machine.Node{Name: name, Addr: n.site.Advertise}, nobody{},
+		&Network{Bind: n.site.Bind, Key: c.key, Control: control, Seeds: c.seed}))
+	if c.seed == nil {
+		c.seed = []netip.AddrPort{n.site.Advertise}
+	}
+	return n
+}
+
+func status(app, id string, envBytes int) machine.Status {
+	config := machine.Config{Env: map[string]string{"PAD": strings.Repeat("x", envBytes)}}
+	return machine.Status{Spec: &machine.Spec{ID: id, App: app, Config: config}, State: machine.Stopped}
+}
+
+func (c *testCluster) awaitMachines(n *testNode, app string, count int) {
+	c.t.Helper()
+	Eventually(c.t, fmt.Sprintf("%s has %d machines of %s", n.self.Name, count, app), func() bool { return len(n.Machines(app)) == count })
+}
+
+func TestStateBeyondMemberlistsLimitsArrives(t *testing.T) {
+	c := newTestCluster(t)
+	big := c.start("big", func(n *Cluster) {
+		for i := range 45 {
+			n.Publish(status("app", fmt.Sprint(i), 500<<10))
+		}
+	})
+	late := c.start("late")
+	Equal(t, "machines when the start returns", len(late.Machines("app")), 45)
+	big.Publish(status("app", "too-large-for-a-datagram", 4<<10))
+	c.awaitMachines(late, "app", 46)
+}
+
+func TestChangesAreRelayedAroundACutLink(t *testing.T) {
+	c := newTestCluster(t)
+	c.start("middle")
+	left, right := c.start("left"), c.start("right")
+	c.Cut(left.site, right.site)
+	small, large := status("app", "small", 1), status("app", "large", 4<<10)
+	left.Publish(small)
+	left.Publish(large)
+	c.awaitMachines(right, "app", 2)
+	small.State = machine.Destroyed
+	left.Publish(small)
+	c.awaitMachines(right, "app", 1)
+}
+
+func TestLostRumoursAreRepaired(t *testing.T) {
+	c := newTestCluster(t)
+	host, edge := c.start("host"), c.start("edge")
+	host.mu.Lock() // it writes its log, and tells nobody
+	host.logs.Write(directory.Key(directory.KindSpec, "m"), directory.Encode(status("app", "m", 1).Spec), time.Now())
+	host.logs.Write(directory.Key(directory.KindCondition, "m"), directory.Encode(machine.Condition{}), time.Now())
+	host.noteSumLocked()
+	host.mu.Unlock()
+	c.awaitMachines(edge, "app", 1)
+}
+
+func TestABadOrUnknownRecordHarmsNothingElse(t *testing.T) {
+	c := newTestCluster(t)
+	newer, middle := c.start("newer"), c.start("middle")
+	for _, app := range []string{"good", "garbled", "future"} {
+		newer.Publish(status(app, app, 1))
+	}
+	c.awaitMachines(middle, "future", 1)
+	for key, value := range map[string]string{"spec/garbled": "\x01{", "state/future": "\x02{}", "volume/v1": "\x01{}", "spec/liar": `{"id":"good"}`} {
+		newer.pending.set(key, []byte(value))
+	}
+	Check(t, newer.changeShared(func() (shared.Change, bool) { return newer.planWrite("domain/example", []byte("\x01{}")), true }))
+	Check(t, middle.CatchUp(t.Context(), "newer"))
+	newer.stop()
+
+	c.seed = []netip.AddrPort{middle.site.Advertise}
+	last := c.start("last") // it has them from a node that could not read them
+	Equal(t, "machines", len(last.AllMachines()), 1)
+	Equal(t, "the one that is left", len(last.Machines("good")), 1)
+	table, err := last.Query(t.Context(), "SELECT group_concat(key, ' ') FROM (SELECT key FROM bad_records ORDER BY 1)")
+	Check(t, err)
+	Equal(t, "bad records", string(table.Rows[0][0]), `"domain/example spec/garbled spec/liar state/future volume/v1"`)
+}
+
+func TestANodeWhoseClockWentBackIsHeardAgain(t *testing.T) {
+	c := newTestCluster(t)
+	witness := c.start("witness")
+	before := c.start("host", func(n *Cluster) {
+		n.logs.Outdo(uint64(time.Now().Add(24 * time.Hour).UnixNano()))
+		n.Publish(status("old", "m1", 1))
+	})
+	c.awaitMachines(witness, "old", 1)
+	before.stop()
+	c.start("host", func(n *Cluster) { n.Publish(status("new", "m2", 1)) })
+	c.awaitMachines(witness, "new", 1)
+	c.awaitMachines(witness, "old", 0)
+}
+
+func TestASharedWriteIsAcknowledgedOnceASecondNodeHasIt(t *testing.T) {
+	c := newTestCluster(t)
+	first := c.start("first")
+	_, err := first.CreateApp(t.Context(), "alone")
+	Check(t, err)
+	second := c.start("second")
+	_, err = second.CreateApp(t.Context(), "copied")
+	Check(t, err)
+	first.stop()
+	reopened, err := Open(Options{Dir: first.dir, Name: "first", Logger: first.opts.Logger, Metrics: prometheus.NewRegistry()})
+	Check(t, err)
+	Equal(t, "apps on the other node's disk", len(reopened.Apps()), 2)
+	Check(t, reopened.Close())
+
+	_, err = second.CreateApp(t.Context(), "unconfirmed") // the first has not yet been declared dead
+	ErrorContains(t, err, "no second node confirmed it")
+}
+
+func TestEveryPacketFitsADatagram(t *testing.T) {
+	name := strings.Repeat("n", 63)
+	c := &Cluster{self: member.Member{Name: name, Addr: netip.MustParseAddrPort("[2001:db8::1]:65000")}}
+	c.outbox.init()
+	for size := range 1400 {
+		for i := range 1 + size%7 {
+			record := hostlog.Record{Key: "spec/0123456789abcd", Seq: 1 << 62, Value: make([]byte, size)}
+			c.outbox.addRumour(hostlog.Rumour{Origin: fmt.Sprint(name[i*9:], i), Generation: 1 << 62, Record: record})
+		}
+		for _, p := range c.outbox.take() {
+			datagram := c.encode(p)
+			decoded, err := decodePacket(datagram)
+			if len(datagram) > member.MaxDatagram || err != nil || len(decoded.Rumours) != len(p.Rumours) || decoded.Addr != c.self.Addr {
+				t.Fatalf("with values of %d bytes, a datagram has %d: %v", size, len(datagram), err)
+			}
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package proxy
+
+import (
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	. "rouse/internal/testenv"
+	"rouse/proxy/internal/wire"
+	"rouse/wakeup"
+)
+
+var clusterKey = peer.NewKey()
+
+func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
+
+// behindEdge puts an edge before a host that listens on links, and has visit go
+// there. If links is nil, the fixture's proxy is that host.
+func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
+	if links == nil {
+		links = listenOnLoopback(f.t)
+		f.proxy.ServeEdges(links)
+	}
+	logger := slog.New(slog.DiscardHandler)
+	edge := New(Options{
+		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
+		Name: "edge", Key: clusterKey, Logger: logger, Metrics: prometheus.NewRegistry(),
+	})
+	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: func(*wakeup.Peer) {}, Logger: logger})
+	addr := links.Addr().(*net.TCPAddr).AddrPort()
+	base := netip.AddrPortFrom(addr.Addr(), addr.Port()-uint16(peer.RequestPort))
+	router.SetPeers([]machine.Peer{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
+	router.SetMachines("app", []machine.Listing{{Spec: f.spec, Host: "host", Condition: machine.Condition{State: machine.Started, Ready: true}}})
+	front := listenOnLoopback(f.t)
+	edge.Serve(front)
+	f.addr = front.Addr().String()
+	f.t.Cleanup(func() {
+		edge.Shutdown(f.t.Context())
+		router.Close()
+	})
+	return edge
+}
+
+// acceptLink plays the host.
+func (f *fixture) acceptLink(links *net.TCPListener) *side {
+	f.t.Helper()
+	link := f.newSide(links.Accept())
+	Check(f.t, clusterKey.Welcome(link.conn, "host"))
+	return link
+}
+
+func TestNeitherAVisitorNorAnAppCanPoseAsANode(t *testing.T) {
+	f := newFixture(t, asHost)
+	f.behindEdge(nil)
+	visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nRouse-Hop: other 0 0 0 0 0\nX-Forwarded-For: 10.0.0.1\nContent-Length: 2\n\nhi")
+	app := f.accept().expect("POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n" + forwarded + "hi")
+	app.send("HTTP/1.1 199 Hop\nRouse-Hop: held\n\n")
+	app.send("HTTP/1.1 503 Refused\nRouse-Hop: refused code=app_busy&standing=31\nRouse-Error: app_busy\nContent-Length: 2\n\nno")
+	visitor.expect("HTTP/1.1 199 Hop\n\nHTTP/1.1 503 Refused\nContent-Length: 2\n\nno")
+
+	// The link and the app's connection both serve again, and the POST is not resent.
+	visitor.send(get)
+	app.expect("GET / HTTP/1.1\nHost: app.test\n" + forwarded).send(ok)
+	visitor.expect(ok)
+	Equal(t, "links", f.metric("rouse_proxy_connections"), 1)
+}
+
+func TestAHostServesOnlyThoseWhoProveTheKey(t *testing.T) {
+	f := newFixture(t, asHost)
+	links := listenOnLoopback(t)
+	f.proxy.ServeEdges(links)
+	const request = "GET / HTTP/1.1\nHost: app.test\nRouse-Hop: app 0 0 1000000000 1000000000 0\n\n"
+	f.newSide(net.Dial("tcp", links.Addr().String())).send(request).expectEnd()
+
+	stranger := f.newSide(net.Dial("tcp", links.Addr().String()))
+	ErrorContains(t, peer.NewKey().Greet(stranger.conn, "host"), "another cluster key")
+	stranger.send(request).expectEnd()
+	f.wantNoMoreConnections()
+}
+
+func TestAfterALostHostOnlySafeRequestsAreSentAgain(t *testing.T) {
+	f, links := newFixture(t), listenOnLoopback(t)
+	f.behindEdge(links)
+	visitor := f.visit(post)
+	f.acceptLink(links).skipHead().expect("hi").conn.Close()
+	visitor.expectFailure(http.StatusBadGateway, "host_lost")
+
+	visitor.send(get)
+	f.acceptLink(links).skipHead().send("HTTP/1.1 199 Hop\nRouse-Hop: held\n\n").conn.Close()
+	f.acceptLink(links).skipHead().send(ok)
+	visitor.expect(ok)
+}
+
+func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
+	for name, allowance := range map[string]int64{"plenty": maxBodyBytes, "none": 0} {
+		t.Run(name, func(t *testing.T) {
+			f, links := newFixture(t), listenOnLoopback(t)
+			edge := f.behindEdge(links)
+			edge.mu.Lock() // orders this before the visitor's goroutine
+			edge.bodies = wire.NewAllowance(allowance)
+			edge.mu.Unlock()
+			body := strings.Repeat("0123456789", 5000)
+			visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 50000\n\n" + body + get)
+			first := f.acceptLink(links).skipHead().expect(body[:1000])
+			if allowance > 0 {
+				first.expect(body[1000:]) // it does not wait to be admitted
+			}
+			_, err := io.WriteString(first.conn, farewell)
+			Check(t, err)
+
+			second := f.acceptLink(links).skipHead().send("HTTP/1.1 199 Hop\nRouse-Hop: admitted\n\n").expect(body).send(ok)
+			visitor.expect(ok)
+			second.expect("GET /").skipHead().send(ok)
+			visitor.expect(ok)
+			Equal(t, "the allowance afterwards", edge.bodies.Left(), allowance)
+		})
+	}
+}
+
+func TestAShutdownRefusesWhatCrossesItsClose(t *testing.T) {
+	f := newFixture(t, asHost)
+	links := listenOnLoopback(t)
+	f.proxy.ServeEdges(links)
+	link := f.newSide(net.Dial("tcp", links.Addr().String()))
+	Check(t, clusterKey.Greet(link.conn, "host"))
+	Contains(t, link.send("GET / HTTP/1.1\nHost: x\nRouse-Hop: gone 0 0 1 1 0\n\n").head(), "refused code=no_machine")
+	Equal(t, "the shutdown is clean", f.shutdown(t.Context()), true)
+	Contains(t, link.head(), "refused code=host_unreachable")
+}

@@ -1,0 +1,144 @@
+package wakeup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+// fakeCluster refuses every call. The real one is in e2e.
+type fakeCluster struct{}
+
+func (fakeCluster) Wake(context.Context, string, string) (*Refusal, error) {
+	return nil, machine.ErrUnreachable
+}
+func (fakeCluster) Grow(context.Context, string, string, int) error { return machine.ErrNoRoom }
+
+// newRoute is an edge's route to a machine on each of some hosts, in these states.
+func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
+	router := NewRouter(RouterOptions{
+		Name: "edge", Region: "r0", OnRoute: func(string, *Route) {}, OnPeer: func(*Peer) {},
+		Cluster: fakeCluster{}, Logger: slog.New(slog.DiscardHandler),
+	})
+	t.Cleanup(router.Close)
+	var peers []machine.Peer
+	var machines []machine.Listing
+	for i, state := range states {
+		node := machine.Node{Name: fmt.Sprint("h", i), Region: fmt.Sprint("r", i/2), Host: true}
+		peers = append(peers, machine.Peer{Node: node, Alive: true, RoundTrip: time.Duration(1+i/2*50) * ms})
+		spec := &machine.Spec{ID: node.Name, App: "app", Region: node.Region, Config: machine.Config{Services: []machine.Service{{}}, Wake: wake}}
+		machines = append(machines, machine.Listing{Spec: spec, Host: node.Name, Condition: machine.Condition{State: state, Ready: state == machine.Started}})
+	}
+	router.SetPeers(peers)
+	router.SetMachines("app", machines)
+	return router.Route("app")
+}
+
+// travel plays a journey against gates that answer, and returns the hosts asked.
+func travel(t *testing.T, r *Route, budget time.Duration, answer func(Step) error) (asked []string, err error) {
+	j := r.Begin(Ticket{Arrived: time.Now(), Budget: budget})
+	defer j.End()
+	for range 2000 {
+		step, err := j.Next()
+		if err != nil {
+			return asked, err
+		}
+		if step.Peer == nil {
+			err = j.Wait(t.Context())
+		} else {
+			asked = append(asked, step.Peer.Name)
+			time.Sleep(time.Duration(step.Peer.roundTrip.Load()))
+			err = answer(step)
+		}
+		if !j.Continue(err) {
+			return asked, err
+		}
+	}
+	t.Fatalf("the journey does not end: %v", asked)
+	return nil, nil
+}
+
+func TestARefusalCorrectsTheViewForAMoment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started)
+		visit := func() string {
+			asked, err := travel(t, r, NoBudget, func(step Step) error {
+				if step.Peer.Name == "h0" {
+					return NoMachine("app")
+				}
+				return nil
+			})
+			Check(t, err)
+			return strings.Join(asked, " ")
+		}
+		Equal(t, "the first request", visit(), "h0 h1")
+		Equal(t, "the second", visit(), "h1")
+		time.Sleep(correctionTime)
+		Equal(t, "a later one", visit(), "h0 h1")
+	})
+}
+
+func TestAWakeOnTheOnlyHostIsOneQuestion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, believed := range []machine.State{machine.Started, machine.Stopped} {
+			asked, err := travel(t, newRoute(t, machine.Wake{}, believed), NoBudget, func(step Step) error {
+				Equal(t, "the need", step.Ticket.Need, NeedAny)
+				return nil
+			})
+			Check(t, err)
+			Equal(t, "questions", len(asked), 1)
+		}
+	})
+}
+
+func TestAnUnreachableHostIsTriedUntilTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		asked, err := travel(t, newRoute(t, machine.Wake{}, machine.Started), time.Second, func(Step) error { return Unreachable("app") })
+		ErrorContains(t, err, "cannot be reached")
+		if took := time.Since(began); len(asked) < 10 || took < 900*ms || took > 1010*ms {
+			t.Errorf("it was asked %d times in %s", len(asked), took)
+		}
+	})
+}
+
+// Whatever gates answer, a journey ends, close to its budget, and counts out.
+func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
+	for seed := range uint64(500) {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 3))
+			states := make([]machine.State, 1+random.IntN(4))
+			for i := range states {
+				states[i] = []machine.State{machine.Started, machine.Stopped, machine.Starting, machine.Stopping}[random.IntN(4)]
+			}
+			r := newRoute(t, machine.Wake{MaxMachines: 1 + random.IntN(3), Regions: []string{"r0", "r1"}}, states...)
+			began, budget := time.Now(), time.Duration(random.IntN(3000))*ms
+			_, err := travel(t, r, budget, func(step Step) error {
+				if random.IntN(8) == 0 {
+					return Unreachable("app")
+				}
+				if step.Ticket.Need == NeedAny || step.Ticket.Need == NeedWake && random.IntN(2) == 0 {
+					time.Sleep(time.Until(step.Ticket.Until) + time.Duration(step.Peer.roundTrip.Load()))
+				}
+				return &Refusal{Code: CodeAppBusy, Standing: Standing(random.IntN(128))}
+			})
+			// After the budget, each host can still be asked for a running machine.
+			const lastQuestions = 3 * (1 + 1 + 51 + 51) * ms
+			if took := time.Since(began); !errors.As(err, new(*Refusal)) || took > budget+lastQuestions {
+				t.Errorf("seed %d: got %v after %s, with a budget of %s", seed, err, took, budget)
+			}
+			for _, target := range r.plan.Load().targets {
+				Equal(t, "requests counted at a host", target.inFlight.Load(), 0)
+			}
+		})
+	}
+}

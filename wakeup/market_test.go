@@ -1,0 +1,148 @@
+package wakeup
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+func TestRanking(t *testing.T) {
+	use := func(memoryMB, milliCPUs int) func(*machine.Offer) {
+		return func(o *machine.Offer) { o.Used = machine.Resources{MemoryMB: memoryMB, MilliCPUs: milliCPUs} }
+	}
+	type changes []func(*machine.Offer)
+	cached, sibling := func(o *machine.Offer) { o.Cached = true }, func(o *machine.Offer) { o.Siblings = 1 }
+	for name, c := range map[string]struct{ better, worse changes }{
+		"less memory in use":           {changes{use(1000, 1000)}, changes{use(1300, 1000)}},
+		"less CPU in use":              {changes{use(1000, 1000)}, changes{use(1000, 1300)}},
+		"nothing stranded":             {changes{use(2000, 2000)}, changes{use(3500, 500)}},
+		"a cached image":               {changes{use(1200, 1200), cached}, changes{use(1000, 1000)}},
+		"load beats an image":          {changes{use(1000, 1000)}, changes{use(2000, 2000), cached}},
+		"spreading beats all the rest": {changes{use(9500, 9500)}, changes{sibling, cached}},
+		"fewer sleepers":               {nil, changes{func(o *machine.Offer) { o.Parked = 5000 }}},
+		"no eviction":                  {changes{use(9000, 9000), sibling}, changes{func(o *machine.Offer) { o.Evicts = true }}},
+		"lacking nothing":              {changes{func(o *machine.Offer) { o.Evicts = true }}, changes{func(o *machine.Offer) { o.Lacks = "x" }}},
+	} {
+		offers := []machine.Offer{{Host: "worse"}, {Host: "better"}}
+		for i, all := range []changes{c.worse, c.better} {
+			offers[i].Capacity = machine.Cores(10, 10_000)
+			for _, change := range all {
+				change(&offers[i])
+			}
+		}
+		for range 20 { // a tie would fall either way
+			Equal(t, name, rank(offers, &machine.Order{})[0].Host, "better")
+		}
+	}
+}
+
+// fakeHosts answer after a random delay, in virtual time. Real ones meet the
+// market in e2e and in the placement load test.
+type fakeHosts struct {
+	room  int
+	model machine.Listing
+
+	mu     sync.Mutex
+	random *rand.Rand
+	taken  []int
+}
+
+func (f *fakeHosts) Peers() (peers []machine.Peer) {
+	for i := range f.taken {
+		peers = append(peers, machine.Peer{Node: machine.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
+	}
+	return peers
+}
+
+func (f *fakeHosts) Machines(string) []machine.Listing { return []machine.Listing{f.model} }
+
+func (f *fakeHosts) arrive(host string) (taken *int, leave func()) {
+	f.mu.Lock()
+	delay := time.Duration(f.random.IntN(5000)) * time.Microsecond
+	f.mu.Unlock()
+	time.Sleep(delay)
+	f.mu.Lock()
+	return &f.taken[host[0]-'0'], f.mu.Unlock
+}
+
+func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (machine.Offer, error) {
+	taken, leave := f.arrive(host)
+	defer leave()
+	offer := machine.Offer{
+		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, Taken: uint64(*taken),
+	}
+	if order.OnDemand {
+		offer.Serving = *taken
+	}
+	return offer, nil
+}
+
+func (f *fakeHosts) Take(_ context.Context, host string, order machine.Order) (string, error) {
+	taken, leave := f.arrive(host)
+	defer leave()
+	if order.Limit != 0 && uint64(*taken) >= order.Limit {
+		return "", machine.ErrOutbid
+	}
+	if *taken == f.room {
+		return "", machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s lacks memory", host)
+	}
+	*taken++
+	return "id", nil
+}
+
+func TestConcurrentOrdersFillHostsEvenly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hosts := &fakeHosts{room: 110, random: rand.New(rand.NewPCG(1, 4)), taken: make([]int, 10)}
+		market := NewMarket(hosts)
+		order := func(callers, each int) {
+			var orders sync.WaitGroup
+			for range callers {
+				orders.Go(func() {
+					for range each {
+						if _, _, err := market.Place(t.Context(), "ams", machine.Order{}); err != nil {
+							t.Error(err)
+						}
+					}
+				})
+			}
+			orders.Wait()
+		}
+		if order(50, 20); slices.Max(hosts.taken)-slices.Min(hosts.taken) > 10 {
+			t.Errorf("the hosts have %v machines", hosts.taken)
+		}
+		order(100, 1)
+		_, _, err := market.Place(t.Context(), "ams", machine.Order{})
+		ErrorContains(t, err, "in ams", "0 lacks memory; 1 lacks memory")
+		_, _, err = market.Place(t.Context(), "syd", machine.Order{})
+		ErrorContains(t, err, `no host is in region "syd"`, "ams")
+	})
+}
+
+func TestEdgesThatMissTheSameMachineGetOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := machine.Config{Services: []machine.Service{{}}, Wake: machine.Wake{Regions: []string{"ams"}, MaxMachines: 2}}
+		hosts := &fakeHosts{room: 9, random: rand.New(rand.NewPCG(1, 5)), taken: make([]int, 3), model: machine.Listing{Spec: &machine.Spec{Config: config}}}
+		market := NewMarket(hosts)
+		for known, want := range []int{1, 2, 2} {
+			var edges sync.WaitGroup
+			for i := range 30 {
+				edges.Go(func() {
+					time.Sleep(time.Duration(i) * ms) // some ask during the placement, and some after it
+					_, _ = market.Grow(t.Context(), "app", "ams", known)
+				})
+			}
+			edges.Wait()
+			Equal(t, "machines", hosts.taken[0]+hosts.taken[1]+hosts.taken[2], want)
+		}
+		_, err := market.Grow(t.Context(), "app", "syd", 0)
+		ErrorContains(t, err, "may not place app in syd")
+	})
+}

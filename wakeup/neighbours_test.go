@@ -1,0 +1,149 @@
+package wakeup
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+// neighbour is a running machine on another host, with the config of the gate's.
+func (h *fakeHost) neighbour(age time.Duration, load machine.Load) machine.Listing {
+	spec := *h.status("a").Spec
+	spec.ID, spec.CreatedAt = "other", spec.CreatedAt.Add(-age)
+	return machine.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
+}
+
+func (h *fakeHost) tellOf(neighbours ...machine.Listing) {
+	h.gate.setNeighbours(neighbours)
+	pause(0)
+}
+
+// trickle sends so many requests at once, every tenth of an idle time.
+func (h *fakeHost) trickle(atOnce int, d time.Duration) {
+	for end := time.Now().Add(d); time.Now().Before(end); pause(idle / 10) {
+		var passes []Pass
+		for range atOnce {
+			if pass, ok := h.gate.TryAdmit(NeedRoom); ok {
+				passes = append(passes, pass)
+			}
+		}
+		for _, pass := range passes {
+			pass.Release()
+		}
+	}
+}
+
+func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
+	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 1 }, func(h *fakeHost) {
+		h.boot("a")
+		h.tellOf(h.neighbour(-time.Hour, machine.Load{}))
+		pause(5 * idle)
+		h.wantCalls("")
+		h.tellOf(h.neighbour(time.Hour, machine.Load{}))
+		h.wantCalls("stop a")
+	})
+}
+
+func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
+	for name, c := range map[string]struct {
+		here  int
+		other machine.Load
+		want  string
+	}{
+		"it is the least busy":        {3, machine.Load{Measured: true, Peak: 4}, "stop a"},
+		"the other is less busy":      {5, machine.Load{Measured: true, Peak: 4}, ""},
+		"one could not carry both":    {10, machine.Load{Measured: true, Peak: 11}, ""},
+		"the other is not measured":   {3, machine.Load{}, ""},
+		"the other is already excess": {3, machine.Load{Measured: true, Peak: 4, Excess: true}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, "a", nil, func(h *fakeHost) {
+				h.boot("a")
+				pause(bootTime)
+				h.tellOf(h.neighbour(time.Hour, c.other))
+				h.trickle(c.here, 3*idle)
+				h.wantCalls(c.want)
+			})
+		})
+	}
+}
+
+func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
+	inBubble(t, "a", nil, func(h *fakeHost) {
+		stream := h.send().admitted()
+		h.tellOf(h.neighbour(time.Hour, machine.Load{Measured: true, Peak: 4}))
+		pause(2 * idle)
+		_, ok := h.gate.TryAdmit(NeedRoom)
+		Equal(t, "it takes new requests", ok, false)
+		h.send().admitted().Release()
+		pause(3 * idle)
+		h.wantCalls("wake a")
+		stream.Release()
+		h.wantCalls("wake a, stop a")
+	})
+}
+
+func TestDisuseDestroysAPlacedMachineButNeverTheOldest(t *testing.T) {
+	inBubble(t, "a", func(_ *machine.Service, w *machine.Wake) { w.DestroyAfter = machine.Duration(time.Hour) }, func(h *fakeHost) {
+		h.set("a", machine.Stopped, func(s *machine.Status) { s.OnDemand = true })
+		pause(2 * time.Hour)
+		h.wantCalls("")
+		h.send().admitted().Release()
+		h.tellOf(h.neighbour(time.Hour, machine.Load{}))
+		pause(time.Hour)
+		h.wantCalls("wake a, stop a")
+		pause(2 * idle)
+		h.wantCalls("wake a, stop a, expire a")
+	})
+}
+
+func TestRoomIsMadeOnlyIfItSuffices(t *testing.T) {
+	inBubble(t, "abc", func(_ *machine.Service, w *machine.Wake) { w.Idle = machine.Duration(time.Hour) }, func(h *fakeHost) {
+		for _, id := range []string{"c", "b", "a"} {
+			h.boot(id)
+			pause(bootTime)
+		}
+		inUse := h.send().admitted()
+		Equal(t, "reclaimable at once", h.gates.Reclaimable().MemoryMB, 0)
+		pause(settleTime)
+		Equal(t, "reclaimable once settled", h.gates.Reclaimable().MemoryMB, 512)
+		Equal(t, "room for too much", h.gates.MakeRoom(h.t.Context(), machine.Resources{MemoryMB: 513}, ""), false)
+		h.wantCalls("")
+		Equal(t, "room for one", h.gates.MakeRoom(h.t.Context(), machine.Resources{MemoryMB: 200}, ""), true)
+		h.wantCalls("stop c")
+		inUse.Release()
+	})
+}
+
+func TestNeedsThatCannotBeMetAreRefusedAtOnceWithTheStanding(t *testing.T) {
+	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) {
+		s.Concurrency = machine.Concurrency{SoftLimit: 1, HardLimit: 2}
+	}, func(h *fakeHost) {
+		refused := func(need Need, want Standing) {
+			t.Helper()
+			began := time.Now()
+			_, err := h.gate.Admit(h.t.Context(), Ticket{Arrived: began, Budget: NoBudget, Need: need})
+			if refusal, ok := errors.AsType[*Refusal](err); !ok || refusal.Standing != want || time.Since(began) > 0 {
+				t.Errorf("need %d: got %+v after %s, want standing %07b at once", need, refusal, time.Since(began), want)
+			}
+		}
+		refused(NeedRoom, wakeable|waitable)
+		h.wantCalls("")
+
+		h.wakeErr = machine.ErrNoRoom
+		refused(NeedWake, stranded)
+		h.wakeErr = nil
+		pause(wakeRetry)
+
+		first := h.send()
+		refused(NeedWake, booting|waitable)
+		defer first.admitted().Release()
+		refused(NeedSpare, room|waitable)
+		refused(NeedWake, room|waitable)
+		defer h.send().admitted().Release()
+		refused(NeedRoom, waitable)
+	})
+}
