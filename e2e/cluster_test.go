@@ -62,7 +62,7 @@ func (c *cluster) add(line string) *node {
 // on is a line of [wake] that lets only one host take the app.
 func on(host string) string { return fmt.Sprintf("host_labels = { name = %q }\n", host) }
 
-func primary(region string) string { return fmt.Sprintf("primary_region = %q\n", region) }
+const inAms = "primary_region = 'ams'\n"
 
 func limits(soft, hard int) string {
 	return fmt.Sprintf("concurrency = { soft_limit = %d, hard_limit = %d }\n", soft, hard)

@@ -109,7 +109,7 @@ func TestAPartitionHealsAndNothingDeletedReturns(t *testing.T) {
 
 func TestTheViewIsReadOnlyAndRebuildsFromNothing(t *testing.T) {
 	c := newCluster(t, "first ams", "second iad")
-	a := c.nodes["second"].deploy("seen", settings{top: primary("ams")})
+	a := c.nodes["second"].deploy("seen", settings{top: inAms})
 	const query, want = "SELECT app, host, json_extract(config, '$.env.PRIMARY_REGION') FROM machines", "seen,first,ams"
 	Contains(t, a.rouse("sql", query+";"), "seen  first  ams")
 

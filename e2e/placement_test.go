@@ -20,7 +20,7 @@ func TestManyEdgesPlaceOneMachine(t *testing.T) {
 	c := newCluster(t, "home ams", "h1 iad", "h2 iad", "h3 iad", "out syd")
 	c.Network.SetRoundTrip(c.nodes["out"].Site, c.nodes["home"].Site, 100*time.Millisecond)
 	a := c.nodes["home"].deploy("spreading", settings{
-		top: primary("ams"), service: stops + limits(1000, 1000), wake: "regions = ['ams', 'iad']\nmax_machines = 3\nidle = '3s'\ndestroy_after = '300ms'",
+		top: inAms, service: stops + limits(1000, 1000), wake: "regions = ['ams', 'iad']\nmax_machines = 3\nidle = '3s'\ndestroy_after = '300ms'",
 	})
 	a.act(client.Stop)
 	var edges []*app
@@ -75,7 +75,7 @@ func TestLoadAboveTheSoftLimitPlacesUpToMaxMachines(t *testing.T) {
 
 func TestADeployReachesTheMachinesThatRequestsPlaced(t *testing.T) {
 	c := newCluster(t, "home ams", "away iad")
-	s := settings{top: primary("ams"), env: "COLOUR = 'red'", wake: "regions = ['ams', 'iad']\npatience = '20s'"}
+	s := settings{top: inAms, env: "COLOUR = 'red'", wake: "regions = ['ams', 'iad']\npatience = '20s'"}
 	a := c.nodes["home"].deploy("paint", s)
 	away := a.via(c.nodes["away"])
 	Contains(t, away.get("/env").body, "FLY_REGION=iad", "COLOUR=red")
@@ -93,7 +93,7 @@ func TestADeployReachesTheMachinesThatRequestsPlaced(t *testing.T) {
 
 func TestAnAppThatFailsIsNotMoved(t *testing.T) {
 	c := newCluster(t, "h1 ams", "h2 ams", "h3 iad")
-	a := c.nodes["h1"].deploy("broken", settings{top: primary("ams"), wake: "max_machines = 3\nregions = ['ams', 'iad']"})
+	a := c.nodes["h1"].deploy("broken", settings{top: inAms, wake: "max_machines = 3\nregions = ['ams', 'iad']"})
 	a.raise("crash")
 	a.act(client.Restart)
 	Eventually(t, "it has crashed", func() bool { return a.machine().LastExit.Code == 3 })

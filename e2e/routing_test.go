@@ -74,7 +74,7 @@ func TestAnEdgeThatHearsNothingRoutesAroundAKilledHost(t *testing.T) {
 
 func TestARefusedPostGoesElsewhereWhole(t *testing.T) {
 	c := newCluster(t, "near ams", "edge ams --roles edge", "far iad")
-	near := c.nodes["near"].deploy("moved", settings{top: primary("ams"), service: "auto_start_machines = false"})
+	near := c.nodes["near"].deploy("moved", settings{top: inAms, service: "auto_start_machines = false"})
 	near.scale(1, "--region", "iad")
 	near.awaitStates("started started")
 	a, survivor := near.via(c.nodes["edge"]), near.machineOn("far")
@@ -102,14 +102,14 @@ func TestTheNearestRegionServesUnlessItsWakeIsTooSlow(t *testing.T) {
 	c := newCluster(t, "near ams", "mid iad", "far syd")
 	c.Network.SetRoundTrip(c.nodes["near"].Site, c.nodes["mid"].Site, 40*time.Millisecond)
 	c.Network.SetRoundTrip(c.nodes["near"].Site, c.nodes["far"].Site, 160*time.Millisecond)
-	a := c.nodes["near"].deploy("slow", settings{top: primary("ams"), wake: "patience = '20s'"})
+	a := c.nodes["near"].deploy("slow", settings{top: inAms, wake: "patience = '20s'"})
 	a.scale(1, "--region", "iad,syd")
 	a.awaitSQL("SELECT name FROM hosts WHERE round_trip_ms > 30 ORDER BY round_trip_ms", "mid far")
 	near, mid := a.machineOn("near"), a.machineOn("mid")
 	a.actOn(near, client.Stop)
 	Equal(t, "with patience, the machine", a.get("/").machine(), near.ID)
 
-	a.configure(settings{top: primary("ams"), wake: "patience = '100ms'"})
+	a.configure(settings{top: inAms, wake: "patience = '100ms'"})
 	a.rouse("deploy", a.dir)
 	a.actOn(near, client.Stop)
 	a.awaitStates("stopped started started")
@@ -165,7 +165,7 @@ func TestAMachineThatTrafficDoesNotNeedSleeps(t *testing.T) {
 
 func TestTheMinimumHoldsAcrossHosts(t *testing.T) {
 	c := newCluster(t, "h1 ams", "h2 ams", "h3 ams", "h4 iad")
-	a := c.nodes["h1"].deploy("kept", settings{top: primary("ams"), service: stops + "min_machines_running = 2", wake: "idle = '200ms'"})
+	a := c.nodes["h1"].deploy("kept", settings{top: inAms, service: stops + "min_machines_running = 2", wake: "idle = '200ms'"})
 	Equal(t, "machines after a deploy", len(a.machines()), 2)
 	a.scale(3)
 	a.scale(1, "--region", "iad")

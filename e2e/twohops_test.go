@@ -55,9 +55,10 @@ func TestTwoHopsAreAsTransparentAsOne(t *testing.T) {
 		body, sum := randomBody(size)
 		var reader io.Reader = bytes.NewReader(body)
 		var fields []string
-		if i == 1 {
+		switch i {
+		case 1:
 			reader = io.MultiReader(reader) // of unknown length, so chunked
-		} else if i == 2 {
+		case 2:
 			fields = []string{"Expect", "100-continue"}
 		}
 		a.act(client.Stop)

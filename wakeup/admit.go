@@ -79,17 +79,25 @@ func (g *Gate) hold(t Ticket) *waiter {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
 	} else if pass, ok := g.tryAdmitLocked(t.Need); ok {
 		g.answerLocked(w, pass, nil)
-	} else if refusal := g.hopelessLocked(w); refusal != nil {
+	} else if refusal := g.refusalToHoldLocked(w, t.Again, now); refusal != nil {
 		g.answerLocked(w, Pass{}, refusal)
-	} else if !t.Need.Waits() || t.Need == NeedWake && g.standingLocked(now)&wakeable == 0 {
-		g.answerLocked(w, Pass{}, declined(g.app))
-	} else if g.queue.Len() >= g.limits.MaxHeld && !t.Again {
-		g.answerLocked(w, Pass{}, tooManyHeld(g.limits.MaxHeld, g.app))
 	} else {
 		g.enqueueLocked(w)
 		g.wakeLocked(now)
 	}
 	return w
+}
+
+func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusal {
+	switch hopeless := g.hopelessLocked(w); {
+	case hopeless != nil:
+		return hopeless
+	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(now)&wakeable == 0:
+		return declined(g.app)
+	case g.queue.Len() >= g.limits.MaxHeld && !again:
+		return tooManyHeld(g.limits.MaxHeld, g.app)
+	}
+	return nil
 }
 
 func (g *Gate) enqueueLocked(w *waiter) {

@@ -65,7 +65,7 @@ type Gates struct {
 // NewGates returns Gates that need SetHost before their first Observe.
 func NewGates(opts Options) *Gates {
 	gs := &Gates{opts: opts, byApp: map[string]*Gate{}}
-	gs.tasks.init()
+	gs.openTasks()
 	gs.registerMetrics()
 	return gs
 }
@@ -75,7 +75,7 @@ func (gs *Gates) SetHost(host Host) { gs.host = host }
 
 // Close stops waking and sleeping machines, and waits for calls to the host.
 func (gs *Gates) Close() {
-	gs.tasks.close()
+	gs.endTasks()
 	for _, g := range gs.all() {
 		g.timer.Stop()
 	}

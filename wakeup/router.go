@@ -78,13 +78,13 @@ type region struct {
 // NewRouter returns a Router that knows only its own node.
 func NewRouter(opts RouterOptions) *Router {
 	r := &Router{opts: opts, peers: map[string]*Peer{}, regions: map[string]*region{}, routes: map[string]*Route{}}
-	r.tasks.init()
+	r.openTasks()
 	r.regionLocked(opts.Region).distance.Store(-1)
 	return r
 }
 
 // Close ends the wakes and placements that go on in the background.
-func (r *Router) Close() { r.tasks.close() }
+func (r *Router) Close() { r.endTasks() }
 
 // Route returns an app's route, or nil.
 func (r *Router) Route(app string) *Route {

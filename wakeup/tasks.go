@@ -9,13 +9,13 @@ import (
 type tasks struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
-	closing sync.Mutex // orders additions to running against close
+	closing sync.Mutex // orders additions to running against endTasks
 	running sync.WaitGroup
 }
 
-func (t *tasks) init() { t.ctx, t.cancel = context.WithCancel(context.Background()) }
+func (t *tasks) openTasks() { t.ctx, t.cancel = context.WithCancel(context.Background()) }
 
-// spawn runs task in a goroutine that close waits for, unless close has begun.
+// spawn runs task in a goroutine that endTasks waits for, unless that has begun.
 func (t *tasks) spawn(task func()) {
 	t.closing.Lock()
 	defer t.closing.Unlock()
@@ -24,7 +24,7 @@ func (t *tasks) spawn(task func()) {
 	}
 }
 
-func (t *tasks) close() {
+func (t *tasks) endTasks() {
 	t.closing.Lock()
 	t.cancel()
 	t.closing.Unlock()

@@ -29,7 +29,7 @@ func (c *Config) describe() (machine.Node, error) {
 	if c.Advertise.IsValid() {
 		self.Addr = c.Advertise
 	}
-	return self, errors.Join(c.validate(), c.validateRoles(), c.validateCluster(self.Addr))
+	return self, errors.Join(c.validate(), c.validateRoles(), c.validateCluster(self))
 }
 
 func (c *Config) validateRoles() error {
@@ -42,11 +42,12 @@ func (c *Config) validateRoles() error {
 	return machine.CheckLabels(c.Labels)
 }
 
-func (c *Config) validateCluster(advertised netip.AddrPort) error {
+func (c *Config) validateCluster(self machine.Node) error {
+	advertised := self.Addr
 	switch {
 	case !c.Bind.IsValid() && (len(c.Join) > 0 || c.Advertise.IsValid()):
 		return errors.New("--join and --advertise need --bind IP:PORT, where this node listens for the others")
-	case !c.Bind.IsValid() && !(slices.Contains(c.Roles, RoleEdge) && slices.Contains(c.Roles, RoleHost)):
+	case !c.Bind.IsValid() && self.Edge != self.Host:
 		return errors.New("a node with one role needs --bind IP:PORT, to meet nodes with the other")
 	case !c.Bind.IsValid():
 		return nil

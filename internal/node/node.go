@@ -192,7 +192,7 @@ func (n *Node) release() (err error) {
 		f.Router.Close()
 	}
 	if f.Cluster != nil {
-		err = errors.Join(err, f.Cluster.Close())
+		err = errors.Join(err, f.Close())
 	}
 	return err
 }
