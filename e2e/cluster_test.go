@@ -46,7 +46,9 @@ func newCluster(t *testing.T, lines ...string) *cluster {
 	for _, line := range lines {
 		c.add(line)
 	}
-	Check(t, c.Start(t.Context()))
+	if len(lines) > 0 {
+		Check(t, c.Start(t.Context()))
+	}
 	return c
 }
 

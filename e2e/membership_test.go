@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,6 +67,7 @@ func TestNodesComeBackWithoutJoin(t *testing.T) {
 	for _, n := range []*node{third, second, first} {
 		Check(t, n.Start())
 	}
+	a.awaitStates("started")
 	Equal(t, "the process", a.via(third).get("/pid").body, pid)
 
 	t.Log("a host moves to another address")
@@ -86,6 +88,61 @@ func TestNodesComeBackWithoutJoin(t *testing.T) {
 	}
 	a.rouse("deploy", a.dir)
 	a.get("/")
+}
+
+func TestARestartedNodeRemembersAHostThatIsDown(t *testing.T) {
+	c := newCluster(t, "edge ams --roles edge", "host ams")
+	host := c.nodes["host"]
+	a := c.nodes["edge"].deploy("waiting", settings{})
+	Check(t, host.Stop())
+	Check(t, a.Stop())
+	Check(t, a.Start())
+	Contains(t, a.rouse("hosts"), "unreachable")
+	a.refused(a.request(http.MethodGet, "/", nil, "Rouse-Budget", "100ms"), "host_unreachable")
+	ErrorContains(t, a.Deploy(t.Context(), a.dir), "nothing was changed")
+	ErrorContains(t, a.Client.DeleteApp(t.Context(), a.name), "a host that is down")
+
+	flags := host.Flags
+	host.Flags = nil
+	ErrorContains(t, host.Start(), "needs --region ams")
+	host.Flags = flags
+	Check(t, host.Start())
+	a.get("/")
+}
+
+func TestTokensOutlastADiskUntilTheyAreReplaced(t *testing.T) {
+	c := newCluster(t, "first ams", "second ams")
+	first, second := c.nodes["first"], c.nodes["second"]
+	valid := func(token string) bool {
+		other := client.New(second.API, token)
+		defer other.Close()
+		_, err := other.Hosts(t.Context())
+		return err == nil
+	}
+	restart := func(without string) (token string) {
+		first.Kill()
+		Check(t, os.RemoveAll(without))
+		Check(t, first.Start())
+		Eventually(t, "the new token is valid", func() bool { return valid(first.Token) })
+		return first.Token
+	}
+	original := first.Token
+	first.Flags = append(first.Flags, "--join", second.Site.Advertise.String())
+	afterLoss := restart(first.StateDir())
+	Equal(t, "the original is still valid", afterLoss != original && valid(original), true)
+	restart(filepath.Join(first.StateDir(), "admin.token"))
+	Equal(t, "an earlier one is valid", valid(original) || valid(afterLoss), false)
+	Check(t, second.Stop()) // for its client to get the new token
+}
+
+func TestNodesCanAllHaveTheSameJoinList(t *testing.T) {
+	c := newCluster(t)
+	first, second := c.add("first ams"), c.add("second ams")
+	for _, n := range c.nodes {
+		n.Flags = append(n.Flags, "--join", first.Site.Advertise.String()+","+second.Site.Advertise.String())
+	}
+	Check(t, c.Start(t.Context()))
+	second.awaitSQL(liveHosts, "first second")
 }
 
 func TestAPartitionHealsAndNothingDeletedReturns(t *testing.T) {
@@ -111,12 +168,12 @@ func TestTheViewIsReadOnlyAndRebuildsFromNothing(t *testing.T) {
 	c := newCluster(t, "first ams", "second iad")
 	a := c.nodes["second"].deploy("seen", settings{top: inAms})
 	const query, want = "SELECT app, host, json_extract(config, '$.env.PRIMARY_REGION') FROM machines", "seen,first,ams"
-	Contains(t, a.rouse("sql", query+";"), "seen  first  ams")
+	Contains(t, a.rouse("sql", query+" WHERE app != ';'; -- done"), "seen  first  ams")
 
 	outside := filepath.Join(t.TempDir(), "written.db")
 	for statement, reason := range map[string]string{
 		"DELETE FROM machines":            "read-only",
-		"SELECT 1; DROP TABLE machines":   "read-only",
+		"SELECT 1; DROP TABLE machines":   "several statements",
 		"PRAGMA query_only = off":         "read-only",
 		"ATTACH '" + outside + "' AS new": "read-only",
 		"VACUUM INTO '" + outside + "'":   "query failed",
@@ -132,6 +189,11 @@ func TestTheViewIsReadOnlyAndRebuildsFromNothing(t *testing.T) {
 	}
 
 	path := filepath.Join(a.StateDir(), "view.db")
+	for _, file := range []string{path, path + "-wal", filepath.Join(a.StateDir(), "cluster.db")} {
+		info, err := os.Stat(file)
+		Check(t, err)
+		Equal(t, "the mode of "+file, info.Mode().Perm(), 0o600)
+	}
 	Check(t, os.Remove(path))
 	Equal(t, "after the file is deleted", a.sql(query), want)
 	for _, suffix := range []string{"", "-wal"} {
@@ -140,6 +202,7 @@ func TestTheViewIsReadOnlyAndRebuildsFromNothing(t *testing.T) {
 	Equal(t, "after it is damaged", a.sql(query), want)
 	a.Kill()
 	Check(t, os.WriteFile(path, []byte("damage"), 0o600))
+	WriteFiles(t, a.StateDir(), map[string]string{"heard/first": "damage"})
 	Check(t, a.Start())
 	Equal(t, "after a restart", a.sql(query), want)
 }

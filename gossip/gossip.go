@@ -8,6 +8,7 @@ package gossip
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -37,7 +38,7 @@ type Observer interface {
 
 // Options configures a Cluster.
 type Options struct {
-	// Dir holds cluster.db and view.db.
+	// Dir holds cluster.db, view.db and heard/.
 	Dir     string
 	Name    string
 	Logger  *slog.Logger
@@ -51,6 +52,8 @@ type Network struct {
 	Control *peer.Control
 	// Seeds are nodes to join, besides those that are remembered.
 	Seeds []netip.AddrPort
+	// Founder lets a new node start although none of its seeds answers.
+	Founder bool
 }
 
 // Cluster is one node's part in a cluster. It is safe for concurrent use.
@@ -78,8 +81,9 @@ type Cluster struct {
 	roundTrips roundTrips
 	rivalSeen  sync.Once
 
-	remembering sync.Mutex // guards membership
-	membership  store.Membership
+	peersChanged chan struct{}
+	remembering  sync.Mutex // guards membership.Peers; the rest of it never changes
+	membership   store.Membership
 
 	sharing   sync.Mutex // held from planning a shared change until it is committed; taken before mu
 	notifying sync.Mutex // orders the calls to the observer
@@ -88,6 +92,8 @@ type Cluster struct {
 	logs   *hostlog.Replica
 	shared *shared.Set
 	sums   recentSums
+	// uncached holds the nodes whose copy on disk is out of date.
+	uncached map[string]bool
 }
 
 // Open reads what the node knew of its cluster. Records may be published at
@@ -106,7 +112,8 @@ func Open(opts Options) (*Cluster, error) {
 	c.directory = directory.New(opts.Logger)
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	c.shared.Commit(records, c.putShared)
-	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.directory.Put)
+	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.putOwnedLocked)
+	c.uncached, c.peersChanged = map[string]bool{}, make(chan struct{}, 1)
 	c.pending.init()
 	c.outbox.init()
 	c.repairs.init()
@@ -139,6 +146,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 		if c.members, err = member.Listen(c.self, network.Bind, network.Key, c.opts.Logger); err != nil {
 			return fmt.Errorf("%w: choose another address with --bind", err)
 		}
+		c.loadCache()
 	}
 	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot}))
 	c.flush()
@@ -152,6 +160,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	c.spawn(c.receiveLoop)
 	c.spawn(c.spreadLoop)
 	c.spawn(c.measureLoop)
+	c.spawn(c.rememberLoop)
 	if err := c.join(ctx); err != nil {
 		return err
 	}
@@ -178,7 +187,7 @@ func (c *Cluster) Close() error {
 	}
 	c.work.Wait()
 	c.view.Close()
-	return c.store.Close()
+	return errors.Join(c.saveCache(), c.store.Close())
 }
 
 // spawn runs task in a goroutine that Close waits for, unless Close has begun.

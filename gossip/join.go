@@ -55,7 +55,7 @@ func (c *Cluster) join(ctx context.Context) error {
 		switch {
 		case err == nil:
 			return c.joinThrough(ctx, addr, answer, newcomer)
-		case !newcomer:
+		case !newcomer, c.network.Founder && !errors.Is(err, peer.ErrStranger):
 			c.opts.Logger.Warn("no other node answers: serving alone, and trying again", "error", err)
 			return nil
 		case errors.Is(err, peer.ErrStranger):
@@ -91,7 +91,14 @@ func (c *Cluster) firstHello(ctx context.Context, addrs []netip.AddrPort) (first
 
 func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer hello, newcomer bool) error {
 	if c.isRival(ctx, answer.Namesake) {
-		return fmt.Errorf("a node named %s is already running at %s: choose another --name", c.self.Name, answer.Namesake)
+		advice := "choose another --name"
+		if !newcomer {
+			advice = "stop that one, since this directory has been a member under the name"
+		}
+		return fmt.Errorf("a node named %s is already running at %s: %s", c.self.Name, answer.Namesake, advice)
+	}
+	if newcomer && answer.Namesake.IsValid() {
+		c.opts.Logger.Warn("this node replaces a stopped one of its name, whose machines leave the view", "was_at", answer.Namesake.String())
 	}
 	// Both sides pull, so that the other can route here by the time this serves.
 	other := peer.Target{Name: answer.Name, Addr: addr}

@@ -69,6 +69,9 @@ func (c *Cluster) notify(membersChanged bool) {
 	if changes.Nodes || membersChanged {
 		c.observer.SetPeers(c.Peers())
 	}
+	if changes.Nodes {
+		signal(c.peersChanged)
+	}
 	for app := range changes.Apps {
 		c.observer.SetMachines(app, c.directory.Machines(app))
 	}

@@ -3,7 +3,6 @@ package gossip
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"slices"
 	"time"
@@ -44,38 +43,6 @@ func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
 		return err
 	}
 	return c.secureCopy(ctx)
-}
-
-// Founded reports whether this node's directory has issued an admin token.
-func (c *Cluster) Founded() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.shared.Value(c.tokenKey()) != nil
-}
-
-// Joined reports whether the node has ever met another.
-func (c *Cluster) Joined() bool {
-	c.remembering.Lock()
-	defer c.remembering.Unlock()
-	return len(c.membership.Peers) > 0
-}
-
-func (c *Cluster) tokenKey() string { return directory.Key(directory.KindToken, c.membership.Disk) }
-
-// SetAdminToken makes a token valid on every node, in place of the one that this
-// node issued before. Only its hash is kept.
-func (c *Cluster) SetAdminToken(token string) error {
-	sum := sha256.Sum256([]byte(token))
-	value := directory.Encode(directory.TokenRecord{SHA256: sum[:]})
-	return c.changeShared(func() (shared.Change, bool) {
-		return c.planWrite(c.tokenKey(), value), !slices.Equal(c.shared.Value(c.tokenKey()), value)
-	})
-}
-
-// IsAdminToken reports whether any node has issued the token.
-func (c *Cluster) IsAdminToken(token string) bool {
-	sum := sha256.Sum256([]byte(token))
-	return c.directory.HasToken(sum[:])
 }
 
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {

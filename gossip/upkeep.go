@@ -10,7 +10,10 @@ import (
 )
 
 const (
+	// Upkeep comes at this interval, or less often if it would take over one part
+	// in upkeepShare of the time.
 	upkeepInterval = time.Second
+	upkeepShare    = 50
 	// Deletions are kept so that a node that lags needs a delta and not everything.
 	// For shared records they also beat older writes from across a partition.
 	keepDeletions       = 10 * time.Minute
@@ -20,8 +23,10 @@ const (
 
 func (c *Cluster) upkeepLoop() {
 	collected, failing := time.Now(), false
-	for c.pause(upkeepInterval) {
-		err := cmp.Or(c.rememberPeers(), c.view.Refresh(c.ctx))
+	for wait := upkeepInterval; c.pause(wait); {
+		began := time.Now()
+		err := cmp.Or(c.rememberPeers(), c.saveCache(), c.view.Refresh(c.ctx))
+		wait = max(upkeepInterval, upkeepShare*time.Since(began))
 		if time.Since(collected) >= collectInterval {
 			collected, err = time.Now(), cmp.Or(err, c.collect())
 		}
@@ -32,11 +37,31 @@ func (c *Cluster) upkeepLoop() {
 	}
 }
 
+// rememberLoop does not wait for upkeep, since a node may be killed as soon as it
+// has joined. Upkeep reports a failure, and tries again.
+func (c *Cluster) rememberLoop() {
+	for {
+		select {
+		case <-c.peersChanged:
+			_ = c.rememberPeers()
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
 func (c *Cluster) collect() error {
 	c.mu.Lock()
 	c.logs.Collect(time.Now().Add(-keepDeletions))
 	c.mu.Unlock()
 	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-keepSharedDeletions)) })
+}
+
+// Joined reports whether the node has ever met another.
+func (c *Cluster) Joined() bool {
+	c.remembering.Lock()
+	defer c.remembering.Unlock()
+	return len(c.membership.Peers) > 0
 }
 
 // rememberPeers stores where the other nodes are, so that a restart needs no --join.

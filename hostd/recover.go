@@ -12,7 +12,10 @@ import (
 	"rouse/hostd/internal/journal"
 )
 
-var errNotAHost = errors.New("this node has machines, so it needs the host role (--roles) until they are destroyed")
+// misfit is a setting that does not suit the machines in the log.
+type misfit string
+
+func (m misfit) Error() string { return string(m) }
 
 // load opens the log and reads each machine's newest entries.
 func (h *Host) load() (err error) {
@@ -30,8 +33,8 @@ func (h *Host) load() (err error) {
 	for _, id := range ids {
 		err = errors.Join(err, h.loadMachine(id))
 	}
-	if errors.Is(err, errNotAHost) {
-		return errors.Join(errNotAHost, h.journal.Close())
+	if wrong, ok := errors.AsType[misfit](err); ok {
+		return errors.Join(wrong, h.journal.Close())
 	} else if err != nil {
 		return fmt.Errorf("%s cannot be read, and was left untouched: %w", path, errors.Join(err, h.journal.Close()))
 	}
@@ -53,7 +56,10 @@ func (h *Host) loadMachine(id string) error {
 		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
 	}
 	if !h.opts.Node.Host {
-		return errNotAHost
+		return misfit("this node has machines, so it needs the host role (--roles) until they are destroyed")
+	}
+	if region := m.spec.Region; region != h.opts.Node.Region {
+		return misfit(fmt.Sprintf("this node has machines in region %s, so it needs --region %[1]s until they are destroyed", region))
 	}
 	m.settle()
 	return h.addLocked(m) // nothing else has the host yet

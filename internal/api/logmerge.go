@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -132,18 +130,16 @@ func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery
 		})
 	}
 	values := url.Values{"machine": {query.Machine}, "lines": {strconv.Itoa(query.Lines)}, "follow": {strconv.FormatBool(query.Follow)}}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	briefly, answered := s.Fleet.Briefly(ctx, host) // for the stream to begin
+	defer answered()
+	keep := context.AfterFunc(briefly, cancel)
 	stream, err := s.openNode(ctx, host, http.MethodGet, "/v1/apps/"+query.App+"/logs?"+values.Encode(), nil)
+	keep()
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	for decoder := json.NewDecoder(stream); ; {
-		var line machine.LogLine
-		if err := decoder.Decode(&line); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		each(line)
-	}
+	return ReadLogLines(stream, each)
 }

@@ -3,6 +3,9 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -59,5 +62,18 @@ func (s *Server) writeLogs(w http.ResponseWriter, r *http.Request, source logSou
 	if err != nil {
 		s.Logger.Debug("a log stream broke off", "app", query.App, "error", err)
 		panic(http.ErrAbortHandler) // the one way to tell the client that it is not whole
+	}
+}
+
+// ReadLogLines reads what writeLogs wrote.
+func ReadLogLines(stream io.Reader, each func(machine.LogLine)) error {
+	for decoder := json.NewDecoder(stream); ; {
+		var line machine.LogLine
+		if err := decoder.Decode(&line); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("the log stream broke off: %w", err)
+		}
+		each(line)
 	}
 }

@@ -2,9 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -111,13 +108,5 @@ func (c *Client) Logs(ctx context.Context, app string, q LogQuery, each func(mac
 		return err
 	}
 	defer stream.Close()
-	for decoder := json.NewDecoder(stream); ; {
-		var line machine.LogLine
-		if err := decoder.Decode(&line); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("the log stream broke off: %w", err)
-		}
-		each(line)
-	}
+	return api.ReadLogLines(stream, each)
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/client"
 	"rouse/internal/machine"
 	"rouse/internal/visitor"
 	"rouse/wakeup"
@@ -53,7 +52,8 @@ func Demo(ctx context.Context, opts Options) (err error) {
 }
 
 func (s *sandbox) play(ctx context.Context, scene scene) error {
-	if err := s.awaitState(ctx, scene); err != nil {
+	asleep := fmt.Sprintf("SELECT count(*) = %d FROM machines WHERE state = '%s'", scene.machines, scene.state)
+	if err := s.awaitView(ctx, scene.from, asleep); err != nil {
 		return err
 	}
 	fmt.Fprintf(s.opts.Out, "\n%s\n", scene.story)
@@ -66,18 +66,4 @@ func (s *sandbox) play(ctx context.Context, scene scene) error {
 		return fmt.Errorf("the response should have come from %s, with desc=%s", region, scene.wake)
 	}
 	return nil
-}
-
-// awaitState waits until the scene's edge has heard of the state.
-func (s *sandbox) awaitState(ctx context.Context, scene scene) error {
-	ctx, cancel := context.WithTimeout(ctx, formTimeout)
-	defer cancel()
-	edge := client.New(s.edge(scene.from).APIURL(), s.edge(0).Token)
-	defer edge.Close()
-	query := fmt.Sprintf("SELECT count(*) = %d FROM machines WHERE state = '%s'", scene.machines, scene.state)
-	for ; ; time.Sleep(20 * time.Millisecond) {
-		if table, err := edge.Query(ctx, query); err != nil || string(table.Rows[0][0]) == "1" {
-			return err
-		}
-	}
 }

@@ -152,7 +152,23 @@ func (s *sandbox) deployExample(ctx context.Context, settings string) error {
 		return err
 	}
 	_, err = (&deploy.Deploy{Client: s.client, App: app, Dir: dir, Timeout: deploy.DefaultTimeout, Progress: io.Discard}).Run(ctx)
+	for region := 0; region < len(s.opts.Regions) && err == nil; region++ {
+		err = s.awaitView(ctx, region, "SELECT count(*) > 0 FROM machines")
+	}
 	return err
+}
+
+// awaitView waits until a query is true of the view at a region's edge.
+func (s *sandbox) awaitView(ctx context.Context, region int, query string) error {
+	ctx, cancel := context.WithTimeout(ctx, formTimeout)
+	defer cancel()
+	edge := client.New(s.edge(region).APIURL(), s.edge(0).Token)
+	defer edge.Close()
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		if table, err := edge.Query(ctx, query); err != nil || string(table.Rows[0][0]) == "1" {
+			return err
+		}
+	}
 }
 
 // close gives machines their chance to exit cleanly before the tether ends them.

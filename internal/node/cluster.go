@@ -64,8 +64,8 @@ func (c *Config) validateCluster(self machine.Node) error {
 	return nil
 }
 
-// joinsOthers is false for a node that is only told to join itself, as the first
-// is when all have the same settings.
-func (c *Config) joinsOthers() bool {
-	return slices.ContainsFunc(c.Join, func(addr netip.AddrPort) bool { return addr != c.Bind && addr != c.Advertise })
+// isFirst reports whether the node is told to join none, or is itself the first
+// in the list, as one is when all have the same settings.
+func (c *Config) isFirst() bool {
+	return len(c.Join) == 0 || c.Join[0] == c.Bind || c.Join[0] == c.Advertise
 }

@@ -83,7 +83,7 @@ func (n *Node) openCluster() (err error) {
 	if n.fleet.Joined() && !c.Bind.IsValid() {
 		c.Logger.Warn("this node has been in a cluster, and without --bind it stands alone")
 	}
-	return n.loadToken()
+	return nil
 }
 
 func (n *Node) openParts() (err error) {
@@ -132,12 +132,23 @@ func (n *Node) serve(ctx context.Context) error {
 	f.Host.Recover()
 	var network *gossip.Network
 	if f.Control != nil {
-		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join}
+		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join, Founder: c.isFirst()}
 		f.Serve()
 		f.Control.Handle("/v1/apps/", routes.PeerHandler())
 		n.proxy.ServeEdges(n.edges)
 	}
+	// A founder's token is there before anyone can join. Another node learns only
+	// from the cluster that it issued one on a disk that it has lost.
+	founds := c.isFirst() && !f.Joined()
+	if founds {
+		if err := n.loadToken(true); err != nil {
+			return err
+		}
+	}
 	if err := f.Start(ctx, n.self, f.Router, network); err != nil {
+		return err
+	}
+	if err := n.loadToken(founds); err != nil {
 		return err
 	}
 	if n.visitors != nil {

@@ -22,11 +22,15 @@ func tokenPath(dir string) string { return filepath.Join(dir, "admin.token") }
 
 // loadToken makes the token in the node's directory valid on every node. If there
 // is none, a node that founds a cluster, or once did, makes one.
-func (n *Node) loadToken() error {
+func (n *Node) loadToken(founds bool) error {
 	path := tokenPath(n.config.Dir)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if !n.fleet.Founded() && (n.config.joinsOthers() || n.fleet.Joined()) {
+		exists, fromNode, fromDirectory := n.fleet.AdminTokens()
+		if !founds && !fromNode && !fromDirectory {
+			if !exists {
+				n.config.Logger.Warn("no node has issued an admin token yet: start one without --join, or write a token of your own and restart", "token_file", path)
+			}
 			return nil
 		}
 		data = []byte(tokenPrefix + rand.Text() + "\n")

@@ -102,6 +102,13 @@ func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
 	return listing, true
 }
 
+// Tokens returns the admin tokens, by the disk that issued each.
+func (d *Directory) Tokens() map[string]*TokenRecord {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return maps.Clone(d.tokens)
+}
+
 // HasToken reports whether a token with the given SHA-256 is valid.
 func (d *Directory) HasToken(sum []byte) (found bool) {
 	d.mu.RLock()

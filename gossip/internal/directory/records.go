@@ -32,6 +32,8 @@ type NodeRecord struct {
 // TokenRecord stands for an admin token.
 type TokenRecord struct {
 	SHA256 []byte `json:"sha256"`
+	// Node is the name of the node that issued it.
+	Node string `json:"node"`
 }
 
 // Key returns the key of a record.

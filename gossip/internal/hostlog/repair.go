@@ -57,15 +57,23 @@ func (r *Replica) Deltas(digest []Mark) (deltas []Delta) {
 		if known.Generation > l.generation || !whole && known.Seq >= l.through && len(l.ahead) == 0 {
 			continue
 		}
-		delta := Delta{Mark: r.mark(origin), Ahead: slices.Collect(maps.Keys(l.ahead)), Whole: whole, Forgotten: l.forgotten}
-		for _, record := range l.records {
-			if whole || record.Seq > known.Seq {
-				delta.Records = append(delta.Records, record)
-			}
-		}
-		deltas = append(deltas, delta)
+		deltas = append(deltas, r.delta(origin, whole, known.Seq))
 	}
 	return deltas
+}
+
+// Whole returns a delta with all of a log that the replica has.
+func (r *Replica) Whole(origin string) Delta { return r.delta(origin, true, 0) }
+
+func (r *Replica) delta(origin string, whole bool, after uint64) Delta {
+	l := r.logs[origin]
+	delta := Delta{Mark: r.mark(origin), Ahead: slices.Collect(maps.Keys(l.ahead)), Whole: whole, Forgotten: l.forgotten}
+	for _, record := range l.records {
+		if whole || record.Seq > after {
+			delta.Records = append(delta.Records, record)
+		}
+	}
+	return delta
 }
 
 // Apply merges a delta that was made for an earlier digest of this replica, and

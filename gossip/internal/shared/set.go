@@ -108,9 +108,6 @@ func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 	s.progress = c.Progress
 }
 
-// Value returns a key's value, or nil.
-func (s *Set) Value(key string) []byte { return s.records[key].Value }
-
 // PlanWrite plans a write that follows all that the set has seen. A writer's
 // name must be new with each start, so that a restored backup cannot claim to
 // have seen the writes that it lost.

@@ -59,6 +59,7 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 		sets[i].skew = time.Duration(random.IntN(40)-20) * time.Second
 	}
 	now, newest, side := time.Unix(1e9, 0), map[string]Record{}, map[*simSet]int{}
+	written, overwritten := map[string]Record{}, map[string]bool{} // by value
 	for step := range 300 {
 		now = now.Add(time.Second)
 		switch s, roll := sets[random.IntN(len(sets))], random.IntN(100); {
@@ -68,6 +69,12 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 				value = fmt.Append(nil, step)
 			}
 			c := s.PlanWrite(s.name, fmt.Sprint("k", random.IntN(5)), value, now.Add(s.skew))
+			for earlier, record := range written {
+				if record.Key == c.Put[0].Key && record.Stamp <= s.progress.Seen[record.Writer] {
+					overwritten[earlier] = true
+				}
+			}
+			written[string(value)] = c.Put[0]
 			if s.commit(c, true); c.Put[0].newerThan(newest[c.Put[0].Key]) {
 				newest[c.Put[0].Key] = c.Put[0]
 			}
@@ -101,6 +108,11 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 	for _, s := range sets {
 		if !maps.Equal(s.view, sets[0].view) || s.Sum() != sets[0].Sum() {
 			t.Fatalf("%s has %v, and %s has %v", s.name, s.view, sets[0].name, sets[0].view)
+		}
+		for key, value := range s.view {
+			if overwritten[value] {
+				t.Fatalf("%s has %s=%s, which a later writer had seen", s.name, key, value)
+			}
 		}
 		// Once a deletion is forgotten, an older write that it never met may stand.
 		for key, last := range newest {

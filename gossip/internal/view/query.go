@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 	"time"
 
@@ -18,8 +19,10 @@ import (
 
 // The limits on one query.
 const (
-	queryTimeout   = 10 * time.Second
-	maxValueBytes  = 4 << 20
+	queryTimeout = 10 * time.Second
+	// A row is in memory whole before it can be counted.
+	maxColumns     = 64
+	maxValueBytes  = 2 << 20
 	maxResultBytes = 32 << 20
 )
 
@@ -32,6 +35,10 @@ const (
 
 // Query runs a statement that only reads, on an up-to-date view.
 func (v *View) Query(ctx context.Context, query string) (machine.Table, error) {
+	query, err := oneStatement(query)
+	if err != nil {
+		return machine.Table{}, err
+	}
 	v.Note(directory.Changes{}) // round trips change without notice
 	if err := v.Refresh(context.WithoutCancel(ctx)); err != nil {
 		return machine.Table{}, err
@@ -52,9 +59,27 @@ func (v *View) Query(ctx context.Context, query string) (machine.Table, error) {
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("it took over %s", queryTimeout)
 	case isDenial(err):
-		err = errors.New("the view is read-only, so only SELECT is allowed")
+		err = errors.New("the view is read-only, so only a SELECT with no pragma is allowed: the columns are in sqlite_schema")
 	}
 	return table, machine.Errorf(machine.ErrInvalid, "the query failed: %w", err)
+}
+
+// tokens matches comments, quoted text and names, and any other character.
+var tokens = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'|"[^"]*"|\[[^]]*]|\x60[^\x60]*\x60|\S`)
+
+// oneStatement cuts a query at its semicolon. Of several statements, the driver
+// would silently run the last.
+func oneStatement(query string) (string, error) {
+	end := len(query)
+	for _, at := range tokens.FindAllStringIndex(query, -1) {
+		switch token := query[at[0]:at[1]]; {
+		case token == ";":
+			end = min(end, at[0])
+		case at[0] > end && !strings.HasPrefix(token, "--") && !strings.HasPrefix(token, "/*"):
+			return "", machine.Errorf(machine.ErrInvalid, "the query has several statements: write one SELECT")
+		}
+	}
+	return query[:end], nil
 }
 
 // read has a connection of its own, so that nothing outlasts the query.
@@ -72,8 +97,7 @@ func (v *View) read(ctx context.Context, query string) (table machine.Table, err
 	defer func() { err = errors.Join(err, db.Close()) }()
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	// The driver runs only the last statement, so a final comment would be the query.
-	rows, err := db.QueryContext(ctx, strings.TrimRight(query, "; \t\r\n"))
+	rows, err := db.QueryContext(ctx, query)
 	if err != nil {
 		return table, err
 	}
@@ -89,33 +113,37 @@ func (v *View) read(ctx context.Context, query string) (table machine.Table, err
 }
 
 func readRows(rows *sql.Rows, columns int) ([][]json.RawMessage, error) {
-	all, size := [][]json.RawMessage{}, 0
+	all, room := [][]json.RawMessage{}, maxResultBytes
 	for rows.Next() {
 		row, cells := make([]json.RawMessage, columns), make([]any, columns)
 		for i := range cells {
-			cells[i] = (*cell)(&row[i])
+			cells[i] = cell{&row[i], &room}
 		}
-		if err := rows.Scan(cells...); err != nil {
+		if err := rows.Scan(cells...); room < 0 {
+			return nil, errTooLarge
+		} else if err != nil {
 			return nil, err
-		}
-		for _, value := range row {
-			size += len(value) + 32 // and what it takes to keep it
-		}
-		if size > maxResultBytes {
-			return nil, fmt.Errorf("its result is over %d MiB: add a LIMIT", maxResultBytes>>20)
 		}
 		all = append(all, row)
 	}
 	return all, rows.Err()
 }
 
-// cell reads any SQLite value as JSON.
-type cell json.RawMessage
+var errTooLarge = fmt.Errorf("its result is over %d MiB: add a LIMIT", maxResultBytes>>20)
 
-func (c *cell) Scan(value any) (err error) {
+// cell reads any SQLite value as JSON, and takes its size from the room left.
+type cell struct {
+	json *json.RawMessage
+	room *int
+}
+
+func (c cell) Scan(value any) (err error) {
 	if number, ok := value.(float64); ok && math.IsInf(number, 0) {
 		value = fmt.Sprint(number)
 	}
-	*c, err = json.Marshal(value)
+	*c.json, err = json.Marshal(value)
+	if *c.room -= len(*c.json) + 32; *c.room < 0 { // with what it takes to keep it
+		return errTooLarge
+	}
 	return err
 }

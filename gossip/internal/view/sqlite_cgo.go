@@ -8,7 +8,10 @@ import (
 	"github.com/mattn/go-sqlite3"
 )
 
-func limitValues(conn *sqlite3.SQLiteConn) { conn.SetLimit(sqlite3.SQLITE_LIMIT_LENGTH, maxValueBytes) }
+func limitValues(conn *sqlite3.SQLiteConn) {
+	conn.SetLimit(sqlite3.SQLITE_LIMIT_LENGTH, maxValueBytes)
+	conn.SetLimit(sqlite3.SQLITE_LIMIT_COLUMN, maxColumns)
+}
 
 func isDamage(err error) bool {
 	e, _ := errors.AsType[sqlite3.Error](err)

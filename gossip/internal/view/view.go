@@ -74,6 +74,10 @@ func (v *View) rebuildLocked(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	// It holds apps' variables. SQLite gives its other files the same mode.
+	if err := os.WriteFile(v.path, nil, 0o600); err != nil {
+		return err
+	}
 	v.db = open(v.path, "_journal_mode=WAL&_synchronous=OFF&_txlock=immediate", nil)
 	if err = v.write(ctx, (*writer).build); err == nil {
 		v.file, err = os.Stat(v.path)
