@@ -72,6 +72,21 @@ func TestAnEdgeThatHearsNothingRoutesAroundAKilledHost(t *testing.T) {
 	ErrorContains(t, a.Client.DeleteApp(t.Context(), a.name), "a host that is down", victim.Host)
 }
 
+func TestRequestsOnASilentHostAreGivenUp(t *testing.T) {
+	c := newCluster(t, "edge ams --roles edge --silence-timeout 10m", "near ams", "far iad")
+	a := c.nodes["edge"].deploy("silent", settings{top: inAms})
+	a.scale(1, "--region", "iad")
+	survivor := a.machineOn("far")
+	_, finish := a.occupy(1)
+	a.get("/") // with the first request's link in use, this leaves one open
+	defer c.isolate("near")()
+	lost := a.post(0)
+	Equal(t, "the POST's error", lost.header.Get("Rouse-Error"), "host_lost")
+	Eventually(t, "the GET has gone elsewhere", func() bool { return len(a.diary.Entries("waiting")) == 2 })
+	Equal(t, "its machine", a.diary.Entries("waiting")[1], survivor.ID)
+	finish()
+}
+
 func TestARefusedPostGoesElsewhereWhole(t *testing.T) {
 	c := newCluster(t, "near ams", "edge ams --roles edge", "far iad")
 	near := c.nodes["near"].deploy("moved", settings{top: inAms, service: "auto_start_machines = false"})

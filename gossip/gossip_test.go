@@ -24,7 +24,10 @@ import (
 	"rouse/internal/wan"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// memberlist does not wait for a probe at shutdown. It ends by its own timeout.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
+}
 
 type nobody struct{}
 

@@ -73,10 +73,15 @@ func (m *managed) claim(size machine.Guest) error {
 		short = m.claimByEvicting(need)
 	}
 	if short != (machine.Resources{}) {
-		return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s lacks %s", h.opts.Node.Name, short)
+		return h.errNoRoom("lacks " + short.String())
 	}
 	m.claimed = need
 	return nil
+}
+
+// errNoRoom begins with the words that Fly's clients look for.
+func (h *Host) errNoRoom(reason string) error {
+	return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s %s", h.opts.Node.Name, reason)
 }
 
 func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {

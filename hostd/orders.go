@@ -113,20 +113,25 @@ func (h *Host) check(config *machine.Config) error {
 		return err
 	}
 	if reason := h.unsuited(config); reason != "" {
-		return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s %s", h.opts.Node.Name, reason)
+		return h.errNoRoom(reason)
 	}
 	return nil
 }
 
 // provide gets what a config needs of the host: room to launch, and the image.
+// Idle machines are stopped last, so never for a config that is then refused.
 func (m *managed) provide(config *machine.Config, launch bool) error {
+	h := m.host
 	if launch {
-		if err := m.claim(config.Guest); err != nil {
-			return err
+		if short := h.ledger.grow(&m.share, config.Guest.Needs()); short != (machine.Resources{}) && !h.opts.Gate.Reclaimable().Covers(short) {
+			return h.errNoRoom("lacks " + short.String())
 		}
 	}
-	if err := m.host.fetchBundle(config.Image); err != nil {
+	if err := h.fetchBundle(config.Image); err != nil {
 		return err
 	}
-	return m.host.driver.Accept(config)
+	if err := h.driver.Accept(config); err != nil || !launch {
+		return err
+	}
+	return m.claim(config.Guest)
 }

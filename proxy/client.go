@@ -42,6 +42,8 @@ type state struct {
 	// waited and from are set if the request was held.
 	waited time.Duration
 	from   string
+	// silence is how long the exchange may carry no byte.
+	silence time.Duration
 	// inline is set if the whole body is in the connection's buffer, where it
 	// stays until the request is over, so that it can be sent again.
 	inline bool

@@ -13,7 +13,8 @@ import (
 
 // forward sends the request to the app and the response back.
 func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, err error) {
-	c.dog.Start(cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout))
+	c.silence = cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout)
+	c.dog.Start(c.silence)
 	if c.waitedFor(pass.From); c.from != "" {
 		c.waited = c.dog.Moved().Sub(c.arrived)
 	}
@@ -30,7 +31,7 @@ func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, e
 func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	c.upstream.Store(app)
 	defer c.upstream.Store(nil)
-	c.conn.RelaxAcks() // the connection's last request may have been for another app
+	c.conn.RelaxAcks(c.silence) // the connection's last request may have been for another app
 	app.Watch(&c.dog, c.conn)
 
 	var body *upload
@@ -89,7 +90,7 @@ func (c *client) readFinalHead(app *wire.Conn, body *upload) error {
 func (c *client) relayResponse(app *wire.Conn) error {
 	unsized := c.resp.Length < 0
 	if unsized {
-		c.conn.RequireAcks()
+		c.conn.RequireAcks(c.silence)
 		c.keepAlive = c.keepAlive && !c.req.HTTP10 // for which only a close ends the body
 	}
 	c.queueResponseFields()
@@ -125,7 +126,7 @@ func (c *client) switchProtocols(app *wire.Conn, body *upload) error {
 	c.conn.QueueString("\r\n")
 	c.status, c.keepAlive = c.resp.Status, false
 	app.Watch(&c.dog, nil) // a half-close is part of the new protocol
-	c.conn.RequireAcks()
+	c.conn.RequireAcks(c.silence)
 	c.proxy.tunnel(c.conn, app)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"syscall"
 	"time"
 
 	"rouse/internal/peer"
@@ -20,6 +21,7 @@ const (
 	linkTimeout  = 5 * time.Minute
 	// spareDialLimit is for the links that no request waits for.
 	spareDialLimit = 5 * time.Second
+	silentAfter    = 2 * time.Second
 	// maxLosses is how often a safe request is sent again after losing its host.
 	maxLosses = 2
 )
@@ -31,8 +33,26 @@ func (p *Proxy) KeepLinks(host *wakeup.Peer) {
 	defer p.mu.Unlock()
 	if p.ctx.Err() == nil {
 		p.serving.Go(func() {
-			pool.KeepSpares(p.ctx, spareLinks, func() (*upstream.Conn, error) { return p.dialLink(host, spareDialLimit) })
+			ctx, replaced := context.WithCancel(p.ctx)
+			host.OnClose(replaced)
+			pool.KeepSpares(ctx, spareLinks, func() (*upstream.Conn, error) { return p.dialLink(ctx, host, pool, spareDialLimit) })
+			p.cutIfSilent(host, pool)
 		})
+	}
+}
+
+// cutIfSilent ends the requests on a host that gossip has given up, if it does not
+// answer here either. One that refuses a connection may be finishing its requests.
+func (p *Proxy) cutIfSilent(host *wakeup.Peer, pool *upstream.Pool) {
+	link, err := p.dialLink(p.ctx, host, pool, silentAfter)
+	if err == nil {
+		link.Close()
+	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.EHOSTUNREACH) {
+		for _, c := range p.allClients() {
+			if link := c.upstream.Load(); link != nil && link.Pool == pool {
+				link.CloseRead()
+			}
+		}
 	}
 }
 
@@ -40,19 +60,21 @@ func (p *Proxy) linksTo(host *wakeup.Peer) *upstream.Pool {
 	return p.links.of(host, upstream.Lifetimes{Trusted: linkIdleTime, Idle: linkIdleTime})
 }
 
-func (p *Proxy) dialLink(host *wakeup.Peer, limit time.Duration) (*upstream.Conn, error) {
-	ctx, cancel := context.WithTimeout(p.ctx, limit)
+func (p *Proxy) dialLink(ctx context.Context, host *wakeup.Peer, pool *upstream.Pool, limit time.Duration) (*upstream.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	socket, err := peer.Dialer(p.opts.Bind).DialContext(ctx, "tcp", peer.RequestPort.Of(host.Addr).String())
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, ctx.Err())
 	}
 	keep := context.AfterFunc(ctx, func() { socket.Close() })
 	if err := p.opts.Key.Greet(socket, host.Name); !keep() || err != nil {
 		socket.Close()
 		return nil, errors.Join(err, ctx.Err())
 	}
-	return upstream.NewConn(socket), nil
+	link := upstream.NewConn(socket)
+	link.Pool = pool
+	return link, nil
 }
 
 // throughHost takes an exchange to another host's gate. A host that may have
@@ -61,7 +83,7 @@ func (p *Proxy) throughHost(r *route, x exchange, step wakeup.Step, losses *int)
 	pool := p.linksTo(step.Peer)
 	for link := pool.Get(true); ; link = nil {
 		if link == nil {
-			if link, err = p.dialLink(step.Peer, step.DialLimit); err != nil {
+			if link, err = p.dialLink(p.ctx, step.Peer, pool, step.DialLimit); err != nil {
 				return p.explainLink(r, step.Peer, err)
 			}
 		}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -19,7 +20,8 @@ const hostGrace = 2 * time.Second
 // relay is forward for a request whose gate is on another host. It fails with a
 // *wakeup.Refusal if the request is as it was, and may go elsewhere.
 func (c *client) relay(link *upstream.Conn, app string, step wakeup.Step) (reusable bool, err error) {
-	c.dog.Start(max(step.Silence, c.proxy.opts.SilenceTimeout) + max(time.Until(step.Ticket.Until), 0) + hostGrace)
+	c.silence = cmp.Or(step.Silence, c.proxy.opts.SilenceTimeout)
+	c.dog.Start(c.silence + max(time.Until(step.Ticket.Until), 0) + hostGrace)
 	keepAlive := c.keepAlive
 	if !c.inline {
 		c.conn.Record(c.proxy.bodies)

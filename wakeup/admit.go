@@ -21,12 +21,15 @@ type Ticket struct {
 	// Again marks a request that has been in a line before, or was admitted and
 	// could not be delivered. It keeps its place in line, even in a full one.
 	Again bool
+	// nudge marks a ticket that only stands for requests to come.
+	nudge bool
 }
 
 type waiter struct {
 	arrived  time.Time
 	budget   time.Duration
 	need     Need
+	nudge    bool
 	place    *list.Element // nil once it is answered
 	answered chan struct{}
 	pass     Pass
@@ -73,7 +76,7 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, answered: make(chan struct{})}
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, nudge: t.nudge, answered: make(chan struct{})}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
@@ -101,6 +104,9 @@ func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusa
 }
 
 func (g *Gate) enqueueLocked(w *waiter) {
+	if w.nudge {
+		g.nudges++
+	}
 	for e := g.queue.Back(); e != nil; e = e.Prev() {
 		if !waiterAt(e).arrived.After(w.arrived) {
 			w.place = g.queue.InsertAfter(w, e)
@@ -132,7 +138,9 @@ func (g *Gate) withdraw(w *waiter) {
 
 func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	if w.place != nil {
-		g.queue.Remove(w.place)
+		if g.queue.Remove(w.place); w.nudge {
+			g.nudges--
+		}
 	}
 	if refusal != nil {
 		refusal = g.withStandingLocked(w, refusal)

@@ -11,6 +11,8 @@ const (
 	// loaded, and so does each hopDistance of its round trip.
 	hopLoad     = 0.25
 	hopDistance = 5 * time.Millisecond
+
+	shortestTurn, longestTurn = 50 * time.Millisecond, time.Second
 )
 
 // prospect is what one host, or a placement in one region, could do for a request.
@@ -26,7 +28,8 @@ type prospect struct {
 	standing Standing
 	// load is the edge's requests there, as a share of the soft limits.
 	load float64
-	// doubted is set if only another request's refusal says that it is not spare.
+	// doubted is set if it is only thought not to be spare: by another request's
+	// refusal, or by the edge's count, which includes requests on their way.
 	doubted bool
 	// underWay is set if a machine is booting, or being placed.
 	underWay bool
@@ -122,6 +125,20 @@ func weigh(near choice, further []prospect, left, patience time.Duration) choice
 		return choice{to: quickest, need: NeedWake, nudge: meanwhile}
 	}
 	return near
+}
+
+// turn returns how long a request waits at its choice before it looks at the others
+// again, which costs a round trip. That is soon if a machine elsewhere could come
+// free, and otherwise only once the wake is well overdue.
+func (c choice) turn(all []prospect, waited time.Duration) time.Duration {
+	turn := min(max(waited/4, shortestTurn), longestTurn) + 2*c.to.roundTrip
+	busy := best(all, func(p *prospect) bool {
+		return p != c.to && p.target != nil && !p.down && p.standing&room == 0 && (p.target.soft > 0 || p.underWay)
+	}, lighter)
+	if c.need == NeedWake && busy == nil {
+		return turn + longestTurn + 2*c.to.wake
+	}
+	return turn
 }
 
 func has(standing Standing) func(*prospect) bool {

@@ -10,6 +10,9 @@ import (
 // several run in the region, each one's peak is taken over an idle time, and
 // published. If the rest could have carried all the peaks within their soft
 // limits, the least busy is excess: it takes no more requests, and then sleeps.
+//
+// That is judged half an idle time after the peaks are taken. Hosts that judge at
+// once then have the same figures, and do not each find their own the least busy.
 func (g *Gate) reviewLocked(now time.Time) {
 	if len(g.slots) == 0 || len(g.slots) == 1 && len(*g.neighbours.Load()) == 0 && g.reviewedAt.IsZero() {
 		return
@@ -19,6 +22,14 @@ func (g *Gate) reviewLocked(now time.Time) {
 	if several && !g.reviewedAt.IsZero() && now.Before(g.nextReviewLocked()) {
 		return
 	}
+	if several && g.unjudged {
+		if s := g.excessLocked(g.runningInLocked(region)); s != nil {
+			s.load.Excess = true
+		}
+		g.unjudged = false
+		return
+	}
+	g.unjudged = several
 	for _, s := range g.slots {
 		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
 		if s.load = (machine.Load{Excess: s.load.Excess}); measured {
@@ -28,14 +39,15 @@ func (g *Gate) reviewLocked(now time.Time) {
 	}
 	if g.reviewedAt = now; !several {
 		g.reviewedAt = time.Time{}
-	} else if s := g.excessLocked(g.runningInLocked(region)); s != nil {
-		s.load.Excess = true
 	}
 }
 
 func (g *Gate) nextReviewLocked() time.Time {
-	if g.reviewedAt.IsZero() {
+	switch {
+	case g.reviewedAt.IsZero():
 		return time.Time{}
+	case g.unjudged:
+		return g.reviewedAt.Add(g.limits.Idle.Std() / 2)
 	}
 	return g.reviewedAt.Add(g.limits.Idle.Std())
 }

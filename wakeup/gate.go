@@ -18,13 +18,15 @@ type Gate struct {
 	// neighbours is the app's serving machines on other live hosts, oldest first.
 	neighbours atomic.Pointer[[]machine.Listing]
 
-	mu    sync.Mutex // guards the rest, and everything in the slots and waiters
-	slots []*slot    // oldest machine first
-	queue list.List  // of *waiter, in order of arrival
+	mu     sync.Mutex // guards the rest, and everything in the slots and waiters
+	slots  []*slot    // oldest machine first
+	queue  list.List  // of *waiter, in order of arrival
+	nudges int        // in the queue; they claim no share of a machine
 	// limits comes from the machine with the newest config.
 	limits machine.Wake
 	// reviewedAt is when the machines' peaks began, while several run in the region.
 	reviewedAt time.Time
+	unjudged   bool // the last peaks have yet to be judged
 }
 
 func newGate(gs *Gates, app string) *Gate {

@@ -134,7 +134,7 @@ func (r *Route) Wake(ctx context.Context) *Refusal {
 	if gate == nil {
 		return NoMachine(r.app)
 	}
-	pass, err := gate.Admit(ctx, Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake})
+	pass, err := gate.Admit(ctx, Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake, nudge: true})
 	if err == nil {
 		pass.Release()
 	}

@@ -15,9 +15,6 @@ const (
 	// retryPause how long a request waits before it tries such hosts again.
 	downTime   = time.Second
 	retryPause = 50 * time.Millisecond
-	// A request in one host's line looks at the others after a turn, which grows
-	// with its wait.
-	shortestTurn, longestTurn = 50 * time.Millisecond, time.Second
 )
 
 // FromPlaced is the Step.From of a request that waited for a machine to be placed.
@@ -85,19 +82,19 @@ func (j *Journey) Next() (Step, error) {
 		return Step{}, j.finalRefusal()
 	}
 	j.to = *c.to
-	hold := left - j.to.roundTrip
+	hold, dial := left-j.to.roundTrip, left
 	if c.limit > 0 {
 		hold = min(hold, c.limit)
 	}
-	if len(prospects) == 1 && !j.spent && j.to.target != nil {
+	if len(prospects) > 1 {
+		hold, dial = min(hold, c.turn(prospects, waited)), left/2
+	} else if !j.spent && j.to.target != nil {
 		c.need = NeedAny // with nowhere else to go, one round trip settles it
-	} else if c.need == NeedAny {
-		hold = min(hold, min(max(waited/4, shortestTurn), longestTurn)+2*j.to.roundTrip)
 	}
 	j.step.Ticket.Need, j.step.Ticket.Until = c.need, now.Add(max(hold, 0))
 	if t := j.to.target; t != nil {
 		t.inFlight.Add(1)
-		j.step.DialLimit = min(j.to.dialLimit(), max(left, 3*j.to.roundTrip+retryPause))
+		j.step.DialLimit = min(j.to.dialLimit(), max(dial, 3*j.to.roundTrip+retryPause))
 		if j.step.Peer = t.peer; t.peer == nil {
 			j.step.Gate = p.gate
 		}
@@ -137,11 +134,9 @@ func (j *Journey) Wait(ctx context.Context) error {
 		return g.refusal
 	case <-timer.C:
 	}
-	if g == nil {
-		j.newRound()
+	if j.newRound(); g == nil {
 		return errLookAgain
 	}
-	j.again = true
 	return refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.to.region.name)
 }
 
@@ -160,20 +155,24 @@ func (j *Journey) Continue(outcome error) bool {
 	if refusal.weight() >= j.refusal.weight() {
 		j.refusal = refusal
 	}
-	budget := min(j.ticket.Budget, j.route.plan.Load().limits.Budget.Std())
-	j.spent = j.spent || need.Waits() && now.Sub(j.ticket.Arrived)+j.to.roundTrip >= budget
-	if need.Waits() && !now.Before(j.step.Ticket.Until) {
+	appBudget, held := j.route.plan.Load().limits.Budget.Std(), need.Waits() && !now.Before(j.step.Ticket.Until)
+	if held {
 		j.from = cmp.Or(j.from, FromBusy)
+	}
+	if !j.spent && need.Waits() && now.Sub(j.ticket.Arrived)+j.to.roundTrip >= min(j.ticket.Budget, appBudget) {
+		j.spent = true
+		j.newRound() // machines that were busy get a last question
 	}
 	switch {
 	case t == nil:
 	case refusal.Code == CodeHostUnreachable:
-		if t.peer != nil && j.step.DialLimit == j.to.dialLimit() {
+		// One visitor's haste must not turn the others away from a host.
+		if t.peer != nil && (j.ticket.Budget >= appBudget || j.step.DialLimit == j.to.dialLimit()) {
 			t.peer.downUntil.Store(now.Add(downTime).UnixNano())
 		}
 		j.again = true
 		j.note(t, 0, NeedAny)
-	case need == NeedAny && refusal.Standing&waitable != 0:
+	case !j.spent && refusal.Standing&waitable != 0 && (held || need == NeedAny):
 		j.ticket.Again = true // its turn in that line is over, and it keeps its place
 		j.newRound()
 	default:

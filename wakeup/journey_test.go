@@ -111,6 +111,56 @@ func TestAnUnreachableHostIsTriedUntilTheBudget(t *testing.T) {
 	})
 }
 
+func TestAWaitForABootLooksAtMachinesThatWereBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		asked, err := travel(t, newRoute(t, machine.Wake{}, machine.Started, machine.Stopped), NoBudget, func(step Step) error {
+			if step.Peer.Name == "h1" { // its boot hangs
+				time.Sleep(time.Until(step.Ticket.Until))
+				return &Refusal{Code: CodeAppNotReady, Standing: wakeable | booting | waitable}
+			} else if time.Since(began) < 200*ms {
+				return &Refusal{Code: CodeAppBusy, Standing: waitable}
+			}
+			return nil
+		})
+		if took := time.Since(began); err != nil || took > 300*ms {
+			t.Errorf("got %v after %s, from %v", err, took, asked)
+		}
+	})
+}
+
+func TestRequestsOnTheirWayPlaceNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoute(t, machine.Wake{MaxMachines: 3}, machine.Started)
+		for range 50 { // far more than the soft limit, and the gate has refused none
+			j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget})
+			step, err := j.Next()
+			Check(t, err)
+			Equal(t, "the need", step.Ticket.Need, NeedSpare)
+		}
+		Equal(t, "placements", len(r.growths), 0)
+	})
+}
+
+func TestASilentHostCostsOneRequestItsDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoute(t, machine.Wake{Budget: machine.Duration(time.Second)}, machine.Started, machine.Started)
+		for _, want := range []string{"h0 h1", "h1"} {
+			began := time.Now()
+			asked, err := travel(t, r, NoBudget, func(step Step) error {
+				if step.Peer.Name == "h0" {
+					time.Sleep(step.DialLimit)
+					return Unreachable("app")
+				}
+				return nil
+			})
+			Check(t, err)
+			Equal(t, "hosts", strings.Join(asked, " "), want)
+			Equal(t, "within the budget", time.Since(began) < time.Second, true)
+		}
+	})
+}
+
 // Whatever gates answer, a journey ends, close to its budget, and counts out.
 func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
 	for seed := range uint64(500) {

@@ -71,6 +71,37 @@ func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 	}
 }
 
+func TestTwoHostsNeverBothFindTheirMachineExcess(t *testing.T) {
+	inBubble(t, "a", nil, func(h *fakeHost) {
+		h.boot("a")
+		pause(bootTime)
+		// The load of both falls, and the news of the other's comes late.
+		h.tellOf(h.neighbour(-time.Hour, machine.Load{Measured: true, Peak: 15}))
+		h.trickle(15, idle*9/10)
+		pause(idle / 5)
+		h.trickle(1, idle)
+		h.tellOf(h.neighbour(-time.Hour, machine.Load{Measured: true, Peak: 1}))
+		h.trickle(1, 2*idle)
+		h.wantCalls("")
+	})
+}
+
+func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
+	inBubble(t, "ab", func(s *machine.Service, _ *machine.Wake) { s.Concurrency.SoftLimit = 1 }, func(h *fakeHost) {
+		for range 3 {
+			go func() {
+				if pass, err := h.gate.Admit(h.t.Context(), Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake, nudge: true}); err == nil {
+					pass.Release()
+				}
+			}()
+		}
+		pause(bootTime / 2)
+		first := h.send()
+		h.wantCalls("wake a")
+		first.admitted().Release()
+	})
+}
+
 func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
 	inBubble(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted()

@@ -14,13 +14,14 @@ func (j *Journey) prospects(all []prospect, p *plan, now time.Time) []prospect {
 		all = append(all, j.prospectOf(t, p, now))
 	}
 	for _, s := range p.sites {
-		if !j.mayGrow(s, p, all) {
+		known, usable := s.count(all)
+		if usable >= p.limits.MaxMachines || s.region.hosts.Load() == 0 || slices.Contains(j.grown, s.region) {
 			continue
 		}
 		if growth := j.route.growthIn(s.region, now); growth == nil || growth.underWay() {
 			distance := time.Duration(s.region.distance.Load())
 			all = append(all, prospect{
-				region: s.region, known: s.machines, distance: distance, roundTrip: measured(distance), wake: p.placeTime + 2*measured(distance),
+				region: s.region, known: known, distance: distance, roundTrip: measured(distance), wake: p.placeTime + 2*measured(distance),
 				standing: wakeable, underWay: growth != nil,
 			})
 		}
@@ -55,8 +56,9 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 		if c := t.correction.Load(); pr.down {
 			pr.standing = waitable
 		} else if c != nil && now.Before(c.until) {
-			pr.doubted, pr.standing = pr.standing&^c.standing&spare != 0, c.standing|waitable
+			pr.standing = c.standing | waitable
 		}
+		pr.doubted = !pr.down && t.standing&^pr.standing&spare != 0
 	}
 	if said := j.saidBy(t); said != nil {
 		pr.standing, pr.doubted, pr.underWay = said.standing&^said.asked, false, said.standing&booting != 0
@@ -64,20 +66,20 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 	return pr
 }
 
-// mayGrow reports whether a site is under max_machines. Machines that have gone,
-// or that their host has no room to wake, do not count.
-func (j *Journey) mayGrow(s site, p *plan, hosts []prospect) bool {
-	usable := s.machines
+// count returns how many machines a site has, less those that gates say have gone,
+// and how many of them are usable, which a sleeper with no room to wake is not.
+func (s site) count(hosts []prospect) (known, usable int) {
+	known, usable = s.machines, s.machines
 	for _, host := range hosts {
 		switch {
 		case host.region != s.region || host.target == nil:
 		case host.standing&gone != 0:
-			usable -= host.target.machines
+			known, usable = known-host.target.machines, usable-host.target.machines
 		case host.standing&stranded != 0:
 			usable -= host.target.sleepers
 		}
 	}
-	return usable < p.limits.MaxMachines && s.region.hosts.Load() > 0 && !slices.Contains(j.grown, s.region)
+	return known, usable
 }
 
 // measured returns a round trip as a cost. One that is not known yet costs

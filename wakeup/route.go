@@ -170,7 +170,7 @@ func (t *target) add(m *machine.Listing) {
 	case m.Ready:
 		t.standing, t.soft = t.standing|spare|room, t.soft+service.Concurrency.Soft()
 		t.wakeTime = min(t.wakeTime, wakeTime) // in case it has just gone to sleep
-	case m.State == machine.Starting, m.State == machine.Started && !m.Ailing:
+	case m.State == machine.Creating, m.State == machine.Starting, m.State == machine.Started && !m.Ailing:
 		t.standing, t.dueAt = t.standing|wakeable|booting, m.HeardAt.Add(wakeTime) // by this clock, not its host's
 	case m.State.Asleep() && service.Autostarts():
 		t.standing, t.sleepers, t.wakeTime = t.standing|wakeable, t.sleepers+1, min(t.wakeTime, wakeTime)

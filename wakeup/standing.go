@@ -65,7 +65,7 @@ func (g *Gate) standing(now time.Time) Standing {
 
 // standingLocked leaves out waitable, which depends on the request.
 func (g *Gate) standingLocked(now time.Time) Standing {
-	standing, softLeft, hardLeft := gone, -g.queue.Len(), -g.queue.Len()
+	standing, softLeft, hardLeft := gone, g.nudges-g.queue.Len(), g.nudges-g.queue.Len()
 	for _, s := range g.slots {
 		if s.status.State == machine.Destroying {
 			continue

@@ -18,7 +18,7 @@ const (
 // wakeLocked wakes sleepers until the soft limits of the machines that are up,
 // or on their way, cover the requests in flight and in line.
 func (g *Gate) wakeLocked(now time.Time) {
-	unmet := g.queue.Len()
+	unmet := max(g.queue.Len()-g.nudges, min(g.nudges, 1))
 	for _, s := range g.slots {
 		if s.coming() {
 			unmet += s.inFlight - s.soft

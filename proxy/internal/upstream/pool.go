@@ -24,7 +24,9 @@ type Lifetimes struct {
 type Conn struct {
 	*wire.Conn
 	// Reused is set if the connection has carried an earlier request.
-	Reused    bool
+	Reused bool
+	// Pool is set for a link, so that a host's links can be found while in use.
+	Pool      *Pool
 	idleSince wire.Instant
 }
 

@@ -95,6 +95,13 @@ func (c *Conn) CloseWrite() {
 	}
 }
 
+// CloseRead ends reads as if the peer had closed. Any goroutine may call it.
+func (c *Conn) CloseRead() {
+	if tcp, ok := c.socket.(*net.TCPConn); ok {
+		_ = tcp.CloseRead()
+	}
+}
+
 // Linger closes once the peer has, or after limit. Closing with unread input
 // resets the connection, and the peer could lose the answer just sent.
 func (c *Conn) Linger(limit time.Duration) {

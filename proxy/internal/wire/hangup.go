@@ -18,21 +18,20 @@ func (c *Conn) HungUp() bool { return c.poll(pollHangUp) }
 // either of which makes it unfit for another request.
 func (c *Conn) Spoiled() bool { return c.poll(pollHangUp | unix.POLLIN) }
 
-// RequireAcks ends the connection if the peer leaves data unacknowledged for the
-// watchdog's limit. Without it, an app's heartbeats to a client that has
-// vanished count as traffic until the kernel gives up, many minutes later.
-func (c *Conn) RequireAcks() {
-	if c.raw != nil && c.ackLimit != c.dog.limit {
-		c.ackLimit = c.dog.limit
-		_ = c.raw.Control(func(fd uintptr) { setAckTimeout(fd, c.ackLimit) })
+// RequireAcks ends the connection if the peer leaves data unacknowledged for
+// limit. Without it, an app's heartbeats to a client that has vanished count as
+// traffic until the kernel gives up, many minutes later.
+func (c *Conn) RequireAcks(limit time.Duration) {
+	if c.raw != nil && c.ackLimit != limit {
+		c.ackLimit = limit
+		_ = c.raw.Control(func(fd uintptr) { setAckTimeout(fd, limit) })
 	}
 }
 
-// RelaxAcks undoes RequireAcks if the watchdog now has another limit.
-func (c *Conn) RelaxAcks() {
-	if c.ackLimit != 0 && c.ackLimit != c.dog.limit {
-		c.ackLimit = 0
-		_ = c.raw.Control(func(fd uintptr) { setAckTimeout(fd, 0) })
+// RelaxAcks undoes a RequireAcks with another limit.
+func (c *Conn) RelaxAcks(limit time.Duration) {
+	if c.ackLimit != 0 && c.ackLimit != limit {
+		c.RequireAcks(0)
 	}
 }
 
