@@ -3,6 +3,8 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
+# SQLite compiles three times as fast as with -O2, and no request waits for it.
+export CGO_CFLAGS ?= -O1
 
 .PHONY: build demo test lint bench install clean
 

@@ -27,6 +27,7 @@ min_machines_running = 0
 [wake]
 idle = "5m"    # quiet time before sleep
 budget = "30s" # the longest that a request is held
+# regions = ["ams", "iad"] # where requests may place machines
 `
 
 func initCommand() *cobra.Command {
