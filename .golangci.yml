@@ -24,19 +24,22 @@ linters:
         # imports wakeup, and loadtest starts the binary.
         hostd:
           files: ["**/hostd/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
         gossip:
           files: ["**/gossip/**"]
-          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
         wakeup:
           files: ["**/wakeup/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
         proxy:
           files: ["**/proxy/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
         loadtest:
           files: ["**/loadtest/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
+        standby:
+          files: ["**/standby/**"]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
         product:
           files: ["!$test"]
           deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}]

@@ -32,6 +32,8 @@ bench: build
 	bin/rouse loadtest gossip
 	@echo
 	bin/rouse loadtest placement
+	@echo
+	bin/rouse loadtest failover
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

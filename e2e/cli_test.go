@@ -193,5 +193,5 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	Contains(t, run(t, 0, command(t, []string{"TMPDIR=" + TempDir(t)}, "dev", "--demo")), "desc=suspended", "visit 2", "desc=stopped", "desc=placed", " in iad.")
+	Contains(t, run(t, 0, command(t, []string{"TMPDIR=" + TempDir(t)}, "dev", "--demo")), "desc=suspended", "visit 2", "desc=stopped", "desc=placed", " in iad.", "The standby on ams-1 serves")
 }

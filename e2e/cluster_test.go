@@ -29,7 +29,12 @@ type cluster struct {
 func newCluster(t *testing.T, lines ...string) *cluster {
 	t.Helper()
 	t.Parallel()
-	c := &cluster{&localnode.Cluster{Command: []string{binary}, Dir: TempDir(t), Network: wan.New()}, t, map[string]*node{}}
+	return newClusterOn(t, wan.New(), lines...)
+}
+
+func newClusterOn(t *testing.T, network *wan.Network, lines ...string) *cluster {
+	t.Helper()
+	c := &cluster{&localnode.Cluster{Command: []string{binary}, Dir: TempDir(t), Network: network}, t, map[string]*node{}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, n := range c.nodes {

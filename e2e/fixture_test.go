@@ -27,8 +27,14 @@ import (
 // binary is rouse, built with the race detector if the tests were.
 var binary string
 
+const binaryVariable = "E2E_BINARY"
+
 func TestMain(m *testing.M) {
 	testapp.Main()
+	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
+		m.Run()
+		return
+	}
 	dir, err := os.MkdirTemp("", "rouse-e2e-*")
 	if err != nil {
 		panic(err)
@@ -99,6 +105,8 @@ func (n *node) checkLog() {
 	}
 }
 
+func (n *node) logged(text string) bool { return strings.Contains(n.Log(), text) }
+
 func (n *node) showLog() {
 	log := n.Log()
 	n.t.Logf("the end of the log of node %s:\n%s", n.Name, log[max(0, len(log)-4000):])
@@ -128,8 +136,12 @@ type app struct {
 	diary     testapp.Diary
 }
 
-// settings are lines for the tables of the test app's config.
-type settings struct{ top, env, service, wake string }
+// settings are lines for the tables of the test app's config. It has a standby, or
+// takes no requests, only if they say so.
+type settings struct {
+	top, env, service, wake string
+	standby, worker         bool
+}
 
 // newApp writes the test app's directory.
 func (n *node) newApp(name string, s settings) *app {
@@ -142,8 +154,14 @@ func (n *node) newApp(name string, s settings) *app {
 
 func (a *app) configure(s settings) {
 	a.t.Helper()
+	if !s.standby {
+		s.wake += "\nstandby = false"
+	}
+	if !s.worker {
+		s.wake += "\n[http_service]"
+	}
 	WriteFiles(a.t, a.dir, map[string]string{"rouse.toml": fmt.Sprintf(
-		"app = %q\n%s\n[processes]\napp = %q\n[env]\nDIARY = %q\nHOLD_FILE = %q\nCRASH_FILE = %q\nSICK_FILE = %q\n%s\n[wake]\n%s\n[http_service]\n%s\n",
+		"app = %q\n%s\n[processes]\napp = %q\n[env]\nDIARY = %q\nHOLD_FILE = %q\nCRASH_FILE = %q\nSICK_FILE = %q\n%s\n[wake]\n%s\n%s\n",
 		a.name, s.top, strings.Join(testapp.Command, " "), a.diary, a.path("hold"), a.path("crash"), a.path("sick"), s.env, s.wake, s.service)})
 }
 

@@ -78,3 +78,23 @@ func TestThePlacementLoadTestFillsHostsExactly(t *testing.T) {
 	}](t, "placement", "--hosts", "3", "--machines", "15", "--at-once", "8")
 	Equal(t, "machines per host, and refusals", fmt.Sprint(report.AtLast, report.Refused), "[6 6 6] 3")
 }
+
+func TestTheFailoverLoadTestLosesNoGetAndRepeatsNoPost(t *testing.T) {
+	t.Parallel()
+	report := loadtest[struct {
+		Killed, Silent latencies
+		Gets           int
+		Failed         int `json:"failed_gets"`
+		Twice          int `json:"posts_delivered_twice"`
+	}](t, "failover", "--rounds", "1")
+	if report.Killed.P50 <= 0 || report.Silent.P50 <= 0 || report.Gets == 0 || report.Failed+report.Twice > 0 {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestTheStormLoadTestSendsItsLoad(t *testing.T) {
+	inNamespace(t, func() { // which also shows whether there can be one
+		report := loadtest[struct{ Gets, Posts int }](t, "storm", "--duration", "1s")
+		Equal(t, "requests were sent", report.Gets > 0 && report.Posts > 0, true)
+	})
+}

@@ -99,7 +99,7 @@ func TestARestartedNodeRemembersAHostThatIsDown(t *testing.T) {
 	Check(t, a.Start())
 	Contains(t, a.rouse("hosts"), "unreachable")
 	a.refused(a.request(http.MethodGet, "/", nil, "Rouse-Budget", "100ms"), "host_unreachable")
-	ErrorContains(t, a.Deploy(t.Context(), a.dir), "nothing was changed")
+	ErrorContains(t, a.Deploy(t.Context(), a.dir), "host does not answer")
 	ErrorContains(t, a.Client.DeleteApp(t.Context(), a.name), "a host that is down")
 
 	flags := host.Flags

@@ -68,7 +68,6 @@ func TestAnEdgeThatHearsNothingRoutesAroundAKilledHost(t *testing.T) {
 	a.awaitSQL("SELECT state FROM machines WHERE id = '"+survivor.ID+"'", "suspended")
 	a.awaitSQL("SELECT name FROM hosts WHERE NOT alive", victim.Host)
 	Contains(t, a.rouse("status"), "its host cannot be reached")
-	ErrorContains(t, a.Deploy(t.Context(), a.dir), "nothing was changed", victim.Host)
 	ErrorContains(t, a.Client.DeleteApp(t.Context(), a.name), "a host that is down", victim.Host)
 }
 

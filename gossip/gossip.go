@@ -66,6 +66,7 @@ type Cluster struct {
 	metrics   *metrics
 
 	// Start sets these. A node that stands alone has no network and no members.
+	node     machine.Node
 	observer Observer
 	network  *Network
 	members  *member.List
@@ -148,8 +149,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 		}
 		c.loadCache()
 	}
-	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot}))
-	c.flush()
+	c.publishNode(node)
 	c.spawn(c.publishLoop)
 	c.spawn(c.upkeepLoop)
 	if network == nil {
@@ -168,10 +168,18 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	return c.rememberPeers()
 }
 
-// Leave tells the other nodes to send nothing more to this one.
+func (c *Cluster) publishNode(node machine.Node) {
+	c.node = node
+	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot, Disk: c.membership.Disk}))
+	c.flush()
+}
+
+// Leave tells the other nodes to send nothing more to this one, and to expect it back.
 func (c *Cluster) Leave() {
 	if c.members != nil {
-		c.flush()
+		leaving := c.node
+		leaving.Leaving = true
+		c.publishNode(leaving)
 		c.spread()
 		c.members.Leave()
 	}

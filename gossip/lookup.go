@@ -25,10 +25,11 @@ func (c *Cluster) Peer(name string) (machine.Peer, bool) {
 }
 
 func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Peer {
-	if node.Name == c.self.Name {
-		return machine.Peer{Node: node.Node, Alive: true}
+	p := machine.Peer{Node: node.Node, Alive: true, Cordoned: c.directory.Ruling(node.Name).Cordoned}
+	if node.Name != c.self.Name {
+		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.Boot), c.roundTrips.to(node.Name)
 	}
-	return machine.Peer{Node: node.Node, Alive: c.members.Alive(node.Name, node.Boot), RoundTrip: c.roundTrips.to(node.Name)}
+	return p
 }
 
 // App returns an app.

@@ -76,6 +76,7 @@ func (c *Cluster) rememberPeers() error {
 			next.Peers[node.Name] = node.Addr
 		}
 	}
+	maps.DeleteFunc(next.Peers, func(name string, _ netip.AddrPort) bool { return c.directory.IsRemoved(name) })
 	if maps.Equal(next.Peers, c.membership.Peers) {
 		return nil
 	}

@@ -26,7 +26,7 @@ func (h *Host) Offer(order machine.Order) machine.Offer {
 	for _, status := range h.List(order.App) {
 		offer.Siblings++
 		offer.NameTaken = offer.NameTaken || status.Name == order.Name
-		if size := status.Config.Guest; status.Config.Service() != nil && status.State != machine.Destroying {
+		if size := status.Config.Guest; status.Config.Service() != nil && !status.Config.IsStandby() && status.State != machine.Destroying {
 			offer.Serving++
 			if status.State.Asleep() {
 				if lacking, _ := short(size.Needs().Beyond(size.Holds(status.State))); lacking != (machine.Resources{}) {

@@ -21,7 +21,7 @@ type Options struct {
 	// Rounds is how often each contender is measured, in turn with the others, or
 	// how many machines are started.
 	Rounds int
-	// Duration is that of a round of Warm.
+	// Duration is that of a round of Warm, or of a Storm.
 	Duration time.Duration
 	// Connections is the number of clients at once.
 	Connections int
@@ -29,6 +29,8 @@ type Options struct {
 	// distance in Regions.
 	Nodes     int
 	RoundTrip time.Duration
+	// LossPercent is the share of packets that Storm drops.
+	LossPercent int
 	// Progress gets a line now and then.
 	Progress io.Writer
 }

@@ -34,6 +34,8 @@ type client struct {
 	phase     atomic.Uint64
 	drainSeen uint64 // one more than the phase that the shutdown last saw
 	upstream  atomic.Pointer[upstream.Conn]
+	// resendable is set while the request waits on a link, and could go elsewhere.
+	resendable atomic.Bool
 }
 
 // state is what a client knows of its current request.

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"net"
 	"syscall"
-	"time"
 
+	"rouse/internal/peer"
 	"rouse/proxy/internal/upstream"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
@@ -29,9 +29,6 @@ type exchange interface {
 	// relay is forward to another host's gate, which may refuse the exchange.
 	relay(link *upstream.Conn, app string, step wakeup.Step) (reusable bool, err error)
 }
-
-// machineLifetimes are below the keep-alive timeouts of any app, and of most.
-var machineLifetimes = upstream.Lifetimes{Trusted: 50 * time.Millisecond, Idle: 4 * time.Second}
 
 // errUndelivered means that the exchange may safely go back to the gate.
 var errUndelivered = errors.New("the machine took no connection")
@@ -127,7 +124,7 @@ func deliver(r *route, x exchange, pass wakeup.Pass) error {
 		}
 	}()
 	var err error
-	pool := r.pools.of(pass.Endpoint, machineLifetimes)
+	pool := r.pools.of(pass.Endpoint)
 	conn := pool.Get(x.repeatable())
 	if conn == nil {
 		conn, err = upstream.Dial(pass.Endpoint.Addr)
@@ -143,15 +140,11 @@ func deliver(r *route, x exchange, pass wakeup.Pass) error {
 			return errNoAnswer // no, it died, and this must not go on to the next machine
 		}
 	}
-	if outOfSockets(err) {
+	if peer.OutOfSockets(err) {
 		return overloaded(err)
 	}
 	unreachable = explainDial(pass.Endpoint.Addr, err)
 	return errUndelivered
-}
-
-func outOfSockets(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL)
 }
 
 // use has carry use conn, and then keeps it or closes it.

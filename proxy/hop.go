@@ -29,6 +29,7 @@ const (
 const (
 	flagAgain = 1 << iota
 	flagRecording
+	flagFailover
 )
 
 func hopValue(fields []wire.Field) []byte {
@@ -53,6 +54,9 @@ func queueHop(to *wire.Conn, app string, step *wakeup.Step, recording bool) {
 	now, ticket, flags := time.Now(), &step.Ticket, int64(0)
 	if ticket.Again {
 		flags |= flagAgain
+	}
+	if ticket.Failover {
+		flags |= flagFailover
 	}
 	if recording {
 		flags |= flagRecording
@@ -85,7 +89,8 @@ func parseHop(value []byte, arrived time.Time) (h hop, ok bool) {
 	need, age, budget, hold, flags := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
 	h.ticket = wakeup.Ticket{
 		Arrived: arrived.Add(-time.Duration(age)), Budget: time.Duration(budget),
-		Need: wakeup.Need(need), Until: arrived.Add(time.Duration(hold)), Again: flags&flagAgain != 0,
+		Need: wakeup.Need(need), Until: arrived.Add(time.Duration(hold)),
+		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
 	}
 	h.recording, h.from = flags&flagRecording != 0, string(next())
 	return h, true

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"io"
 	"log/slog"
 	"net"
@@ -20,6 +21,10 @@ import (
 
 var clusterKey = peer.NewKey()
 
+func noWitness(context.Context, string) (machine.Reach, peer.Target) {
+	return machine.NotTried, peer.Target{}
+}
+
 func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
 
 // behindEdge puts an edge before a host that listens on links, and has visit go
@@ -32,7 +37,7 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	logger := slog.New(slog.DiscardHandler)
 	edge := New(Options{
 		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
-		Name: "edge", Key: clusterKey, Logger: logger, Metrics: prometheus.NewRegistry(),
+		Name: "edge", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
 	})
 	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: func(*wakeup.Peer) {}, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()

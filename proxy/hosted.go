@@ -31,6 +31,10 @@ func (c *client) welcomeEdge(socket net.Conn) bool {
 // serveHop is the host's half of the request path. The edge has routed the
 // request and counts it, and it goes no further than this node's gate.
 func (c *client) serveHop() {
+	if string(c.req.Method) == http.MethodConnect {
+		c.serveDetour()
+		return
+	}
 	h, ok := parseHop(hopValue(c.req.Fields), c.arrived.Time())
 	if !ok {
 		c.fail(nil, badRequest(wire.Malformed("its Rouse-Hop is missing or not valid")))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
-	"syscall"
+	"os"
 	"time"
 
 	"rouse/internal/peer"
@@ -21,95 +21,87 @@ const (
 	linkTimeout  = 5 * time.Minute
 	// spareDialLimit is for the links that no request waits for.
 	spareDialLimit = 5 * time.Second
-	silentAfter    = 2 * time.Second
 	// maxLosses is how often a safe request is sent again after losing its host.
 	maxLosses = 2
 )
 
 // KeepLinks opens links to a host ahead of its requests, until it is replaced.
 func (p *Proxy) KeepLinks(host *wakeup.Peer) {
-	pool := p.linksTo(host)
+	s := p.sentryOf(host)
+	p.spawn(func() {
+		s.pool.KeepSpares(p.ctx, spareLinks, func() (*upstream.Conn, error) { return s.dial(spareDialLimit) })
+	})
+}
+
+// spawn runs task in a goroutine that Shutdown waits for, unless that is ending.
+func (p *Proxy) spawn(task func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() == nil {
-		p.serving.Go(func() {
-			ctx, replaced := context.WithCancel(p.ctx)
-			host.OnClose(replaced)
-			pool.KeepSpares(ctx, spareLinks, func() (*upstream.Conn, error) { return p.dialLink(ctx, host, pool, spareDialLimit) })
-			p.cutIfSilent(host, pool)
-		})
+		p.serving.Go(task)
 	}
 }
 
-// cutIfSilent ends the requests on a host that gossip has given up, if it does not
-// answer here either. One that refuses a connection may be finishing its requests.
-func (p *Proxy) cutIfSilent(host *wakeup.Peer, pool *upstream.Pool) {
-	link, err := p.dialLink(p.ctx, host, pool, silentAfter)
-	if err == nil {
-		link.Close()
-	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.EHOSTUNREACH) {
-		for _, c := range p.allClients() {
-			if link := c.upstream.Load(); link != nil && link.Pool == pool {
-				link.CloseRead()
-			}
-		}
-	}
-}
-
-func (p *Proxy) linksTo(host *wakeup.Peer) *upstream.Pool {
-	return p.links.of(host, upstream.Lifetimes{Trusted: linkIdleTime, Idle: linkIdleTime})
-}
-
-func (p *Proxy) dialLink(ctx context.Context, host *wakeup.Peer, pool *upstream.Pool, limit time.Duration) (*upstream.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// dial gives up early if the host is found lost meanwhile.
+func (s *sentry) dial(limit time.Duration) (*upstream.Conn, error) {
+	p, via := s.proxy, s.via.Load()
+	ctx, cancel := context.WithTimeout(s.dials.Load(), limit)
 	defer cancel()
-	socket, err := peer.Dialer(p.opts.Bind).DialContext(ctx, "tcp", peer.RequestPort.Of(host.Addr).String())
-	if err != nil {
-		return nil, errors.Join(err, ctx.Err())
+	var socket net.Conn
+	var err error
+	if via != nil {
+		socket, err = p.dialDetour(ctx, *via, s.target())
+	} else {
+		socket, err = p.opts.Key.DialLink(ctx, p.opts.Bind, s.target())
 	}
-	keep := context.AfterFunc(ctx, func() { socket.Close() })
-	if err := p.opts.Key.Greet(socket, host.Name); !keep() || err != nil {
-		socket.Close()
-		return nil, errors.Join(err, ctx.Err())
+	if err != nil {
+		return nil, err
 	}
 	link := upstream.NewConn(socket)
-	link.Pool = pool
+	link.Pool, link.Detour = s.pool, via != nil
 	return link, nil
 }
 
 // throughHost takes an exchange to another host's gate. A host that may have
 // passed it on and then is lost counts as a refusal only if it is repeatable.
 func (p *Proxy) throughHost(r *route, x exchange, step wakeup.Step, losses *int) (err error) {
-	pool := p.linksTo(step.Peer)
-	for link := pool.Get(true); ; link = nil {
+	s := p.sentryOf(step.Peer)
+	s.enter()
+	defer s.leave()
+	for link := s.pool.Get(true); ; link = nil {
 		if link == nil {
-			if link, err = p.dialLink(p.ctx, step.Peer, pool, step.DialLimit); err != nil {
-				return p.explainLink(r, step.Peer, err)
+			if link, err = s.dial(step.DialLimit); err != nil {
+				return s.explainDial(r.app, step, err)
 			}
 		}
 		reused := link.Reused
-		err = use(pool, link, func() (bool, error) { return x.relay(link, r.app, step) })
+		err = use(s.pool, link, func() (bool, error) { return x.relay(link, r.app, step) })
 		if !errors.Is(err, errNoAnswer) {
 			return err
 		}
 		if *losses++; !x.repeatable() || *losses > maxLosses {
 			return hostLost
 		}
-		if !reused { // an old link may have died by itself
+		if !reused || step.Peer.Lost() { // otherwise an old link may have died by itself
 			return wakeup.Unreachable(r.app)
 		}
 	}
 }
 
-func (p *Proxy) explainLink(r *route, host *wakeup.Peer, err error) error {
+func (s *sentry) explainDial(app string, step wakeup.Step, err error) error {
+	p := s.proxy
 	if p.ctx.Err() != nil {
 		return p.ctx.Err()
 	}
-	if outOfSockets(err) {
+	if peer.OutOfSockets(err) {
 		return overloaded(err)
 	}
-	p.opts.Logger.Debug("a host took no connection", "app", r.app, "host", host.Name, "error", err)
-	return wakeup.Unreachable(r.app)
+	p.opts.Logger.Debug("a host took no connection", "app", app, "host", s.host.Name, "error", err)
+	// One visitor's haste must not turn the others away from a host.
+	if timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded); !errors.Is(err, context.Canceled) && (!step.Hasty || !timedOut) {
+		notify(s.alarm)
+	}
+	return wakeup.Unreachable(app)
 }
 
 // ServeEdges accepts other nodes' links in the background, until Shutdown.

@@ -111,7 +111,6 @@ func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
 	for _, r := range *p.routes.Load() {
 		r.pools.close()
 	}
-	p.links.close()
 	return clean
 }
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/internal/machine"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/wire"
 )
@@ -43,6 +44,10 @@ type Options struct {
 	Name string
 	Bind netip.AddrPort
 	Key  *peer.Key
+	// Witnesses asks other nodes to reach a host, and names one that did. Locate says
+	// where a node is.
+	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
+	Locate    func(name string) (peer.Target, bool)
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -50,11 +55,11 @@ type Options struct {
 
 // Proxy is safe for concurrent use.
 type Proxy struct {
-	opts    Options
-	suffix  string // "." and the domain
-	metrics *metrics
-	bodies  *wire.Allowance
-	links   pools
+	opts     Options
+	suffix   string // "." and the domain
+	metrics  *metrics
+	bodies   *wire.Allowance
+	sentries sync.Map // *wakeup.Peer to *sentry
 
 	routing sync.Mutex // orders changes to routes; requests never take it
 	routes  atomic.Pointer[routeTable]

@@ -30,8 +30,10 @@ func (c *client) relay(link *upstream.Conn, app string, step wakeup.Step) (reusa
 	c.queueRequestHead(link.Conn)
 	queueHop(link.Conn, app, &step, !c.inline)
 	c.relaying = true
+	c.resendable.Store(c.repeatable())
 	reusable, err = c.converse(link)
 	c.relaying = false
+	c.resendable.Store(false)
 
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
 	if refused {
@@ -60,6 +62,7 @@ func (c *client) readHostHead(link *wire.Conn, body *upload) error {
 		}
 		switch word := hopValue(c.resp.Fields); {
 		case word == nil:
+			c.resendable.Store(false)
 			c.conn.StopRecording()
 			return nil
 		case bytes.HasPrefix(word, []byte(hopRefused)):

@@ -21,6 +21,8 @@ type Ticket struct {
 	// Again marks a request that has been in a line before, or was admitted and
 	// could not be delivered. It keeps its place in line, even in a full one.
 	Again bool
+	// Failover marks a request whose edge has lost a machine that a standby here watches.
+	Failover bool
 	// nudge marks a ticket that only stands for requests to come.
 	nudge bool
 }
@@ -46,6 +48,11 @@ func (g *Gate) TryAdmit(need Need) (Pass, bool) {
 // Admit holds a request until a machine has room for it, waking one if need be.
 // It fails with a *Refusal, or with ctx's error if the client has left.
 func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
+	if failover := g.gates.opts.Failover; t.Failover && failover != nil {
+		checking, cancel := context.WithDeadline(ctx, t.Until)
+		failover(checking, g.app)
+		cancel()
+	}
 	w := g.hold(t)
 	until := t.Arrived.Add(w.budget)
 	if !t.Until.IsZero() && t.Until.Before(until) {

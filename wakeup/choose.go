@@ -34,6 +34,8 @@ type prospect struct {
 	// underWay is set if a machine is booting, or being placed.
 	underWay bool
 	down     bool
+	// failover is set if it has a standby for a machine whose host is down.
+	failover bool
 }
 
 func (p *prospect) expected() time.Duration { return p.roundTrip + p.wake }

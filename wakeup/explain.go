@@ -39,6 +39,8 @@ func (p *prospect) action() machine.Action {
 		return machine.ActionUnreachable
 	case p.standing&room != 0:
 		return machine.ActionServe
+	case p.failover:
+		return machine.ActionFailover
 	case p.standing&wakeable != 0 && p.wake >= ailingWake/2:
 		return machine.ActionRetry
 	case p.standing&wakeable != 0:

@@ -43,6 +43,9 @@ type Options struct {
 	OnGate func(app string, gate *Gate)
 	// OnWake may be nil.
 	OnWake func(Wake)
+	// Failover is called for a request whose edge has lost the app's machines, before
+	// it meets the gate. It may call Bench, and may be nil.
+	Failover func(ctx context.Context, app string)
 	// OnLoad is told of what other hosts need to know of a machine's load. It may
 	// be nil, and must not block.
 	OnLoad  func(id string, load machine.Load)
@@ -107,11 +110,30 @@ func (gs *Gates) Observe(status machine.Status) {
 	g.reconsiderLocked()
 }
 
+// Bench keeps new requests from a machine, or with false lets them reach and wake
+// it. A standby begins benched.
+func (gs *Gates) Bench(app, id string, benched bool) {
+	g := gs.gate(app)
+	if g == nil {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s := g.findLocked(id); s != nil && s.benched != benched {
+		s.benched, s.load = benched, machine.Load{}
+		g.reconsiderLocked()
+	}
+}
+
+func (gs *Gates) gate(app string) *Gate {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	return gs.byApp[app]
+}
+
 // Drain returns when a machine has no request in flight, or ctx ends.
 func (gs *Gates) Drain(ctx context.Context, app, id string) {
-	gs.mu.Lock()
-	g := gs.byApp[app]
-	gs.mu.Unlock()
+	g := gs.gate(app)
 	if g == nil {
 		return
 	}

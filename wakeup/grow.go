@@ -102,7 +102,7 @@ func (r *Route) nudge(p prospect) {
 		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
 		defer cancel()
 		gap := time.After(nudgeGap)
-		if refusal := r.wakeOn(ctx, t); refusal != nil {
+		if refusal := r.wakeOn(ctx, t, p.failover); refusal != nil {
 			t.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
 			for _, s := range r.plan.Load().sites {
 				if s.region == region && refusal.Standing&stranded != 0 {
@@ -117,11 +117,11 @@ func (r *Route) nudge(p prospect) {
 	})
 }
 
-func (r *Route) wakeOn(ctx context.Context, t *target) *Refusal {
+func (r *Route) wakeOn(ctx context.Context, t *target, failover bool) *Refusal {
 	if t.peer == nil {
-		return r.Wake(ctx)
+		return r.Wake(ctx, failover)
 	}
-	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, r.app)
+	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, r.app, failover)
 	if errors.Is(err, machine.ErrUnreachable) {
 		t.peer.downUntil.Store(time.Now().Add(downTime).UnixNano())
 	}
@@ -129,12 +129,13 @@ func (r *Route) wakeOn(ctx context.Context, t *target) *Refusal {
 }
 
 // Wake is this node's side of Cluster.Wake.
-func (r *Route) Wake(ctx context.Context) *Refusal {
+func (r *Route) Wake(ctx context.Context, failover bool) *Refusal {
 	gate := r.Gate()
 	if gate == nil {
 		return NoMachine(r.app)
 	}
-	pass, err := gate.Admit(ctx, Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake, nudge: true})
+	now := time.Now()
+	pass, err := gate.Admit(ctx, Ticket{Arrived: now, Budget: NoBudget, Until: now.Add(wakeTurnTimeout), Need: NeedWake, Failover: failover, nudge: true})
 	if err == nil {
 		pass.Release()
 	}

@@ -52,6 +52,8 @@ type Step struct {
 	Ticket Ticket
 	// DialLimit is how long a connection to Peer may take.
 	DialLimit time.Duration
+	// Hasty is set if the visitor's own budget has shortened that.
+	Hasty bool
 	// Silence is the app's limit on it, or zero.
 	Silence time.Duration
 	// From is set if the request has been held already, and says for what.
@@ -95,6 +97,8 @@ func (j *Journey) Next() (Step, error) {
 	if t := j.to.target; t != nil {
 		t.inFlight.Add(1)
 		j.step.DialLimit = min(j.to.dialLimit(), max(dial, 3*j.to.roundTrip+retryPause))
+		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.to.dialLimit()
+		j.step.Ticket.Failover = j.to.failover && c.need.Waits()
 		if j.step.Peer = t.peer; t.peer == nil {
 			j.step.Gate = p.gate
 		}
@@ -163,11 +167,11 @@ func (j *Journey) Continue(outcome error) bool {
 		j.spent = true
 		j.newRound() // machines that were busy get a last question
 	}
+	j.again = j.again || j.step.Ticket.Failover && refusal.Standing&gone != 0 // its host may yet agree
 	switch {
 	case t == nil:
 	case refusal.Code == CodeHostUnreachable:
-		// One visitor's haste must not turn the others away from a host.
-		if t.peer != nil && (j.ticket.Budget >= appBudget || j.step.DialLimit == j.to.dialLimit()) {
+		if t.peer != nil && !j.step.Hasty {
 			t.peer.downUntil.Store(now.Add(downTime).UnixNano())
 		}
 		j.again = true

@@ -61,6 +61,15 @@ func (m *Market) Bids(ctx context.Context, region string, order machine.Order) [
 		}
 	}
 	_ = asking.Wait() // a failure shows in its offer
+	for i, host := range hosts {
+		switch {
+		case offers[i].Lacks == noAnswer:
+		case host.Cordoned:
+			offers[i].Lacks = "is cordoned"
+		case slices.Contains(order.Apart, host.Name):
+			offers[i].Lacks = "has a machine that the standby is to watch"
+		}
+	}
 	return rank(offers, &order)
 }
 
@@ -131,7 +140,7 @@ func (m *Market) OrderFor(app string) (machine.Order, []string) {
 	if len(machines) == 0 {
 		return machine.Order{}, nil
 	}
-	return machine.Order{App: app, Config: modelOf(machines).Config, Launch: true, OnDemand: true}, allowedRegions(machines)
+	return machine.Order{App: app, Config: modelOf(machines).Config.Plain(), Launch: true, OnDemand: true}, allowedRegions(machines)
 }
 
 // Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
@@ -158,8 +167,10 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 			hosts = append(hosts, bid.Host)
 		}
 	}
-	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
-		if slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Lacks == noAnswer }) {
+	listings := m.hosts.Machines(app)
+	for _, listing := range serving(listings) { // a silent host's machines may well be running
+		if !listing.Config.IsStandby() && machine.Successor(listing.Spec, listings, func(string) bool { return true }) == nil &&
+			slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Lacks == noAnswer }) {
 			all++
 		}
 	}

@@ -24,7 +24,7 @@ type running struct {
 // runningInLocked returns those of a region, oldest first.
 func (g *Gate) runningInLocked(region string) (all []running) {
 	for _, s := range g.slots {
-		if s.endpoint != nil && !s.load.Excess {
+		if s.endpoint != nil && !s.benched && !s.load.Excess {
 			all = append(all, running{s.status.Spec, s.load, s})
 		}
 	}
@@ -60,6 +60,9 @@ func primaryRegion(config *machine.Config, oldest *machine.Spec) string {
 // never each count on the other's machine, however stale their views.
 func (g *Gate) keptByMinimumLocked(m *machine.Spec) bool {
 	minimum := m.Config.Service().MinMachinesRunning
+	if m.Config.IsStandby() { // it runs in place of one that may have been kept
+		return minimum > 0
+	}
 	if minimum == 0 || m.Region != primaryRegion(&m.Config, g.oldestLocked()) {
 		return false
 	}

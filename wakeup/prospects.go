@@ -11,7 +11,10 @@ import (
 // own say of each host and each site.
 func (j *Journey) prospects(all []prospect, p *plan, now time.Time) []prospect {
 	for _, t := range p.targets {
-		all = append(all, j.prospectOf(t, p, now))
+		// A standby that is not needed is no choice, or one machine would look like two.
+		if pr := j.prospectOf(t, p, now); t.machines > 0 || len(t.covers) == 0 || pr.failover || pr.standing&(room|wakeable|booting) != 0 {
+			all = append(all, pr)
+		}
 	}
 	for _, s := range p.sites {
 		known, usable := s.count(all)
@@ -49,7 +52,7 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 		pr.underWay = pr.standing&booting != 0
 	} else {
 		pr.roundTrip = measured(time.Duration(t.peer.roundTrip.Load()))
-		pr.down = !t.peer.alive || now.UnixNano() < t.peer.downUntil.Load()
+		pr.down = t.peer.down(now)
 		if inFlight >= t.soft {
 			pr.standing &^= spare
 		}
@@ -60,8 +63,13 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 		}
 		pr.doubted = !pr.down && t.standing&^pr.standing&spare != 0
 	}
-	if said := j.saidBy(t); said != nil {
+	said := j.saidBy(t)
+	if said != nil {
 		pr.standing, pr.doubted, pr.underWay = said.standing&^said.asked, false, said.standing&booting != 0
+	}
+	pr.failover = !pr.down && slices.ContainsFunc(t.covers, func(host *Peer) bool { return host == nil || host.down(now) })
+	if pr.failover && pr.standing&(room|booting) == 0 && (said == nil || said.asked&wakeable == 0) {
+		pr.standing |= wakeable
 	}
 	return pr
 }

@@ -92,7 +92,7 @@ func (g *Gate) refuseHopelessLocked() {
 func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 	var refusal *Refusal
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying {
+		if s.status.State == machine.Destroying || s.benched {
 			continue
 		}
 		if refusal = s.hopeless(w); refusal == nil {

@@ -23,7 +23,9 @@ type Route struct {
 	waiting atomic.Int64
 
 	// The plan's inputs, guarded by the router's lock.
-	gate     *Gate
+	gate   *Gate
+	listed []machine.Listing
+	// machines is those of them that serve, and are not replaced.
 	machines []machine.Listing
 
 	growing sync.Mutex         // guards growths
@@ -50,6 +52,9 @@ type target struct {
 	*usage
 	standing           Standing
 	machines, sleepers int
+	// covers has the hosts of the machines that its standbys watch, with nil for a
+	// standby whose machines have all gone. Standbys are not counted above.
+	covers []*Peer
 	// soft is the sum of its ready machines' soft limits.
 	soft int
 	// wakeTime is for its quickest sleeper, and dueAt for a machine on its way.
@@ -92,6 +97,9 @@ func (r *Route) replanLocked() {
 	if r.gate != nil {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
+	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
+		return machine.Successor(m.Spec, r.listed, r.router.aliveLocked) != nil
+	})
 	var neighbours []machine.Listing
 	usualBoot := r.usualTimingsLocked().Boot
 	for _, m := range r.machines {
@@ -100,20 +108,41 @@ func (r *Route) replanLocked() {
 		if t == nil {
 			continue
 		}
-		t.add(&m)
-		if t.peer != nil && t.peer.alive {
+		if t.add(&m); m.Config.IsStandby() {
+			t.covers = append(t.covers, r.coveredByLocked(&m)...)
+		} else if t.peer != nil && t.peer.alive {
 			neighbours = append(neighbours, m)
 		}
 	}
 	if len(r.machines) > 0 {
 		r.addSitesLocked(p)
 	}
-	p.local = r.gate != nil && len(p.targets) == 1 &&
+	// Standbys elsewhere are no choice: they watch this node, or wait for a refusal here.
+	p.local = r.gate != nil && !slices.ContainsFunc(p.targets[1:], func(t *target) bool { return t.machines > 0 || t.standing != waitable }) &&
 		!slices.ContainsFunc(p.sites, func(s site) bool { return s.machines < p.limits.MaxMachines && s.region.hosts.Load() > 0 })
 	r.plan.Store(p)
 	if r.gate != nil {
 		r.gate.setNeighbours(neighbours)
 	}
+}
+
+func (r *Router) aliveLocked(host string) bool {
+	return host == r.opts.Name || r.peers[host] != nil && r.peers[host].alive
+}
+
+func (r *Route) coveredByLocked(standby *machine.Listing) (hosts []*Peer) {
+	watches := false
+	for _, m := range r.listed {
+		if slices.Contains(standby.Config.Standbys, m.ID) {
+			if watches = true; m.Host != r.router.opts.Name && r.router.peers[m.Host] != nil {
+				hosts = append(hosts, r.router.peers[m.Host])
+			}
+		}
+	}
+	if !watches {
+		return []*Peer{nil}
+	}
+	return hosts
 }
 
 // usualTimingsLocked stands in for a machine's own until those are measured.
@@ -163,8 +192,12 @@ func (t *target) add(m *machine.Listing) {
 	if m.Ailing {
 		wakeTime = ailingWake
 	}
-	t.machines++
+	if !m.Config.IsStandby() {
+		t.machines++
+	}
 	switch {
+	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:
+		t.wakeTime = min(t.wakeTime, wakeTime)
 	case m.Ready && m.Load.Excess:
 		t.standing, t.wakeTime = t.standing|wakeable, 0
 	case m.Ready:
@@ -192,7 +225,7 @@ func (r *Route) addSitesLocked(p *plan) {
 	for _, name := range allowedRegions(r.machines) {
 		s, ailing := site{region: r.router.regionLocked(name)}, false
 		for _, m := range r.machines {
-			if m.Region == name {
+			if m.Region == name && !m.Config.IsStandby() {
 				s.machines, ailing = s.machines+1, ailing || m.Ailing
 			}
 		}
@@ -205,13 +238,12 @@ func (r *Route) addSitesLocked(p *plan) {
 // modelOf returns the machine whose config a placed one copies: the owner's most
 // recently updated. A placed machine is newer than its config.
 func modelOf(machines []machine.Listing) *machine.Spec {
-	model := machines[0].Spec
-	for _, m := range machines {
-		if model.OnDemand && !m.OnDemand || model.OnDemand == m.OnDemand && m.UpdatedAt.After(model.UpdatedAt) {
-			model = m.Spec
-		}
+	rank := func(m machine.Listing) int {
+		return slices.Index([]bool{m.OnDemand, m.Config.IsStandby(), true}, true)
 	}
-	return model
+	return slices.MaxFunc(machines, func(a, b machine.Listing) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.UpdatedAt.Compare(b.UpdatedAt))
+	}).Spec
 }
 
 // allowedRegions returns where requests may place more of an app's machines.

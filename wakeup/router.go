@@ -16,7 +16,7 @@ import (
 type Cluster interface {
 	// Wake has a host's gate wake a machine as if a request had come, and returns
 	// when that request would have been admitted, or the refusal.
-	Wake(ctx context.Context, host, app string) (*Refusal, error)
+	Wake(ctx context.Context, host, app string, failover bool) (*Refusal, error)
 	// Grow has a machine placed in a region, unless that has more than the known
 	// number by now. Either way, the view shows the region's machines when it
 	// returns nil. It fails with ErrPrecondition at max_machines.
@@ -59,6 +59,7 @@ type Peer struct {
 	roundTrip atomic.Int64
 	// downUntil, in Unix nanoseconds, follows a failed connection.
 	downUntil atomic.Int64
+	lost      atomic.Bool
 
 	spell context.Context
 	end   context.CancelFunc
@@ -66,6 +67,23 @@ type Peer struct {
 
 // OnClose has f called when the peer is replaced.
 func (p *Peer) OnClose(f func()) { context.AfterFunc(p.spell, f) }
+
+// RoundTrip returns the latest measurement, or a generous guess.
+func (p *Peer) RoundTrip() time.Duration { return min(time.Duration(p.roundTrip.Load()), time.Second) }
+
+// SetLost takes the proxy's word on whether it can get a request to the peer.
+func (p *Peer) SetLost(lost bool) {
+	if p.lost.Store(lost); !lost {
+		p.downUntil.Store(0)
+	}
+}
+
+// Lost returns what SetLost was last told.
+func (p *Peer) Lost() bool { return p.lost.Load() }
+
+func (p *Peer) down(now time.Time) bool {
+	return !p.alive || p.lost.Load() || now.UnixNano() < p.downUntil.Load()
+}
 
 type region struct {
 	name string
@@ -100,7 +118,7 @@ func (r *Router) SetGate(app string, gate *Gate) {
 
 // SetMachines takes all of an app's machines, oldest first.
 func (r *Router) SetMachines(app string, machines []machine.Listing) {
-	r.change(app, func(route *Route) { route.machines = serving(machines) })
+	r.change(app, func(route *Route) { route.listed = machines })
 }
 
 func serving(machines []machine.Listing) []machine.Listing {
@@ -118,7 +136,7 @@ func (r *Router) change(app string, change func(*Route)) {
 	}
 	change(route)
 	route.replanLocked()
-	switch needed := route.gate != nil || len(route.machines) > 0; {
+	switch needed := route.gate != nil || len(serving(route.listed)) > 0; {
 	case needed && !known:
 		r.routes[app] = route
 		r.opts.OnRoute(app, route)

@@ -47,6 +47,10 @@ type slot struct {
 	quietSince time.Time
 	usedAt     time.Time // when it last became ready, or finished its requests
 
+	// benched is set for a standby that is not on duty, and a machine that is
+	// replaced. It finishes its requests, and gets no more.
+	benched bool
+
 	// peak is the most requests at once since the gate's last review.
 	peak                int
 	load, publishedLoad machine.Load
@@ -69,6 +73,9 @@ type slot struct {
 func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke bool) {
 	before := s.status
 	s.status, s.service, s.wake = status, status.Config.Service(), status.Config.Wake.WithDefaults()
+	if standby := status.Config.IsStandby(); s.soft == 0 || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
+		s.benched = standby // it is new here, or has a new part
+	}
 	s.soft, s.hard = s.service.Concurrency.Soft(), s.service.Concurrency.Hard()
 
 	if status.State != before.State || status.Booted != before.Booted {
@@ -117,13 +124,13 @@ func (s *slot) closeEndpoint() {
 }
 
 func (s *slot) hasRoom() bool {
-	return s.endpoint != nil && !s.avoided && !s.load.Excess && s.inFlight < s.hard
+	return s.endpoint != nil && !s.avoided && !s.benched && !s.load.Excess && s.inFlight < s.hard
 }
 
 // coming reports whether the machine takes requests, or is on its way to.
 func (s *slot) coming() bool {
 	switch {
-	case s.call == sleepCall, s.load.Excess:
+	case s.call == sleepCall, s.load.Excess, s.benched:
 		return false
 	case s.status.State == machine.Started:
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided

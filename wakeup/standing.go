@@ -67,7 +67,7 @@ func (g *Gate) standing(now time.Time) Standing {
 func (g *Gate) standingLocked(now time.Time) Standing {
 	standing, softLeft, hardLeft := gone, g.nudges-g.queue.Len(), g.nudges-g.queue.Len()
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying {
+		if s.status.State == machine.Destroying || s.benched {
 			continue
 		}
 		standing &^= gone

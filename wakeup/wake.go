@@ -59,7 +59,7 @@ func (g *Gate) bestSleeperLocked(now time.Time) (best *slot) {
 }
 
 func (s *slot) wakeable(now time.Time) bool {
-	return s.status.State.Asleep() && s.call == noCall && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
+	return s.status.State.Asleep() && s.call == noCall && !s.benched && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
 }
 
 // stranded reports whether the host has just had no room to wake the machine.

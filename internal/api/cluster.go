@@ -15,7 +15,7 @@ func (s *Server) listHosts(*http.Request) ([]Host, error) {
 	}
 	var hosts []Host
 	for _, p := range s.Fleet.Peers() {
-		host := Host{Node: p.Node, Status: HostUnreachable, Machines: len(byHost[p.Name])}
+		host := Host{Node: p.Node, Status: HostUnreachable, Cordoned: p.Cordoned, Machines: len(byHost[p.Name])}
 		if p.Alive {
 			host.Status = HostOK
 		}
@@ -71,7 +71,7 @@ func (s *Server) whyHere(r *http.Request) (Why, error) {
 	machines := s.Fleet.Machines(app.Name)
 	order, regions := s.Fleet.Market.OrderFor(app.Name)
 	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
-		order, regions = machine.Order{App: app.Name, Config: machines[0].Config, Launch: true}, []string{machines[0].Region}
+		order, regions = machine.Order{App: app.Name, Config: machines[0].Config.Plain(), Launch: true}, []string{machines[0].Region}
 	}
 	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
 	for _, region := range regions {

@@ -21,7 +21,10 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 	if err != nil {
 		return Machine{}, err
 	}
-	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: !req.SkipLaunch}
+	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: req.launches()}
+	if order.Apart, err = s.hostsWatched(r.Context(), app, order.Config.Standbys); err != nil {
+		return Machine{}, err
+	}
 	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
 		return Machine{}, err
 	}
@@ -44,6 +47,21 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 	}
 	s.Fleet.Refresh(ctx, host)
 	return s.fetchMachine(ctx, host, app, id)
+}
+
+// launches is false for a standby, which only the loss of a host starts.
+func (r *MachineRequest) launches() bool { return !r.SkipLaunch && !r.Config.IsStandby() }
+
+// hostsWatched returns the hosts of the machines that a standby is to watch.
+func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (hosts []string, err error) {
+	for _, id := range ids {
+		var m machine.Listing
+		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(id); return found }) || m.App != app || m.Config.IsStandby() {
+			return nil, machine.Errorf(machine.ErrInvalid, "config.standbys has %q, which is not a machine of %s, or is a standby itself", id, app)
+		}
+		hosts = append(hosts, m.Host)
+	}
+	return hosts, nil
 }
 
 // place tries a comma-separated list of regions in turn.

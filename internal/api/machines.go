@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
+	"time"
 
 	"rouse/internal/machine"
 )
@@ -12,6 +14,7 @@ import (
 const (
 	inlineEvents  = 5
 	defaultEvents = 20
+	drainTimeout  = 5 * time.Minute
 	maxEvents     = 50
 )
 
@@ -57,7 +60,16 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine
 		return Machine{}, machine.Errorf(machine.ErrInvalid,
 			"machine %s is named %s and is in region %s, and neither can change", current.ID, current.Name, current.Region)
 	}
-	status, err := s.Fleet.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, !req.SkipLaunch)
+	if ids := req.Config.Standbys; !slices.Equal(ids, current.Config.Standbys) {
+		hosts, err := s.hostsWatched(r.Context(), current.App, ids)
+		if err == nil && slices.Contains(hosts, current.Host) {
+			err = machine.Errorf(machine.ErrInvalid, "machine %s cannot stand by for one on its own host, %s", current.ID, current.Host)
+		}
+		if err != nil {
+			return Machine{}, err
+		}
+	}
+	status, err := s.Fleet.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, req.launches())
 	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
 		return Machine{}, err
 	}
@@ -74,7 +86,7 @@ func readMachineRequest(r *http.Request) (MachineRequest, error) {
 		return req, machine.Errorf(machine.ErrInvalid, "the request has no config")
 	}
 	for name, used := range map[string]bool{
-		"mounts": len(c.Mounts) > 0, "files": len(c.Files) > 0, "standbys": len(c.Standbys) > 0,
+		"mounts": len(c.Mounts) > 0, "files": len(c.Files) > 0,
 		"processes": len(c.Processes) > 0, "containers": len(c.Containers) > 0,
 		"schedule": c.Schedule != "", "auto_destroy": c.AutoDestroy,
 	} {
@@ -85,11 +97,25 @@ func readMachineRequest(r *http.Request) (MachineRequest, error) {
 	return req, nil
 }
 
+// destroyMachine with drain lets the machine's requests finish first, however long
+// its kill_timeout is.
 func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, error) {
-	return OK{true}, s.Fleet.Host.Destroy(r.Context(), status.ID, queryBool(r, "force") || queryBool(r, "kill"))
+	drain := queryBool(r, "drain")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+	defer cancel()
+	if drain { // from here on it must not stay, benched
+		draining, done := context.WithTimeout(r.Context(), drainTimeout)
+		defer done()
+		s.Fleet.Gates.Bench(status.App, status.ID, true)
+		s.Fleet.Gates.Drain(draining, status.App, status.ID)
+	}
+	return OK{true}, s.Fleet.Host.Destroy(ctx, status.ID, drain || queryBool(r, "force") || queryBool(r, "kill"))
 }
 
 func (s *Server) startMachine(r *http.Request, status machine.Status) (Started, error) {
+	if status.Config.IsStandby() {
+		return Started{}, machine.Errorf(machine.ErrPrecondition, "machine %s is a standby, which starts only when a host is lost", status.ID)
+	}
 	return Started{PreviousState: status.State}, s.Fleet.Host.Start(r.Context(), status.ID)
 }
 
@@ -116,6 +142,9 @@ func (s *Server) restartMachine(r *http.Request, status machine.Status) (OK, err
 	}
 	if err != nil {
 		return OK{}, machine.Errorf(machine.ErrInvalid, "%w", err)
+	}
+	if status.Config.IsStandby() && status.State.Asleep() {
+		return OK{true}, nil // restarting all of an app's machines starts no standby
 	}
 	return OK{true}, s.Fleet.Host.Restart(r.Context(), status.ID, how)
 }

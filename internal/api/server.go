@@ -54,6 +54,10 @@ func (s *Server) Handler() http.Handler {
 		"GET /v1/apps":     answer(s, http.StatusOK, s.listApps),
 		"POST /v1/apps":    answer(s, http.StatusCreated, s.createApp),
 
+		"POST /v1/hosts/{name}/cordon":   answer(s, http.StatusOK, s.cordon(true)),
+		"POST /v1/hosts/{name}/uncordon": answer(s, http.StatusOK, s.cordon(false)),
+		"DELETE /v1/hosts/{name}":        answer(s, http.StatusOK, s.removeHost),
+
 		"GET " + appPath:                answer(s, http.StatusOK, s.getApp),
 		"DELETE " + appPath:             http.HandlerFunc(s.deleteApp),
 		"GET " + appPath + "/logs":      http.HandlerFunc(s.streamLogs),

@@ -65,7 +65,8 @@ const (
 // Host is a node, of either role, as the node that answers sees it.
 type Host struct {
 	machine.Node
-	Status HostStatus `json:"status"`
+	Status   HostStatus `json:"status"`
+	Cordoned bool       `json:"cordoned"`
 	// RoundTrip is missing until it has been measured.
 	RoundTrip *machine.Duration `json:"round_trip,omitempty"`
 	Used      machine.Resources `json:"used"`
@@ -113,7 +114,6 @@ type RequestConfig struct {
 	Files       []json.RawMessage `json:"files,omitempty"`
 	Processes   []json.RawMessage `json:"processes,omitempty"`
 	Containers  []json.RawMessage `json:"containers,omitempty"`
-	Standbys    []string          `json:"standbys,omitempty"`
 	Schedule    string            `json:"schedule,omitempty"`
 	AutoDestroy bool              `json:"auto_destroy,omitempty"`
 }

@@ -96,7 +96,7 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 		Wake: machine.Wake{
 			Idle: f.Wake.Idle.value, StopAfter: f.Wake.StopAfter.value, Budget: f.Wake.Budget.value, MaxHeld: orZero(f.Wake.MaxHeld),
 			Patience: f.Wake.Patience.value, Regions: f.Wake.Regions, MaxMachines: orZero(f.Wake.MaxMachines),
-			DestroyAfter: f.Wake.DestroyAfter.value, HostLabels: f.Wake.HostLabels,
+			DestroyAfter: f.Wake.DestroyAfter.value, HostLabels: f.Wake.HostLabels, Standby: f.Wake.Standby,
 		},
 	}
 	if config.Guest, err = f.guestFor(group); err != nil {

@@ -67,6 +67,7 @@ type wake struct {
 	MaxMachines  *int              `toml:"max_machines"`
 	DestroyAfter duration          `toml:"destroy_after"`
 	HostLabels   map[string]string `toml:"host_labels"`
+	Standby      *bool             `toml:"standby"`
 }
 
 // The types below are structs because the decoder fills a plain string or

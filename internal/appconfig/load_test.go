@@ -110,10 +110,10 @@ func TestSizes(t *testing.T) {
 }
 
 func TestIgnoredKeysAreNamed(t *testing.T) {
-	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstandby = true\n[[statics]]\nguest_path = \"/\"\n")
+	app, err := load(t, minimal+"[wake]\nidel = \"1s\"\nstand_by = true\n[[statics]]\nguest_path = \"/\"\n")
 	Check(t, err)
 	Equal(t, "warnings", len(app.Warnings), 3)
-	Contains(t, strings.Join(app.Warnings, "\n"), "fly.toml:5: wake.idel is ignored", "wake.standby", "fly.toml:7: statics")
+	Contains(t, strings.Join(app.Warnings, "\n"), "fly.toml:5: wake.idel is ignored", "wake.stand_by", "fly.toml:7: statics")
 }
 
 func TestMistakesAreExplained(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 func hostsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "hosts",
-		Short: "List the cluster's nodes",
+		Short: "List, cordon, drain and remove the cluster's nodes",
 		Long: `List the cluster's nodes, as the node that answers sees them. Round trips are
 measured from that node. MEMORY and CPUS show what machines hold, of the whole.`,
 		Example: "  rouse hosts\n  rouse hosts --json",
@@ -37,6 +37,7 @@ measured from that node. MEMORY and CPUS show what machines hold, of the whole.`
 		}),
 	}
 	addJSONFlag(cmd)
+	cmd.AddCommand(upkeepCommands()...)
 	return cmd
 }
 
@@ -57,8 +58,12 @@ func hostRow(h api.Host) []string {
 	if h.Addr.IsValid() {
 		addr = h.Addr.String()
 	}
+	status := string(h.Status)
+	if h.Cordoned {
+		status += ", cordoned"
+	}
 	labels := new(machine.Node).MissingLabels(h.Labels) // all of them, sorted
 	return []string{
-		h.Name, h.Region, strings.Join(roles, ","), string(h.Status), roundTrip, running, memory, cpus, addr, cmp.Or(strings.Join(labels, ","), "-"),
+		h.Name, h.Region, strings.Join(roles, ","), status, roundTrip, running, memory, cpus, addr, cmp.Or(strings.Join(labels, ","), "-"),
 	}
 }

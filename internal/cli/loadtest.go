@@ -2,10 +2,14 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"os/exec"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"rouse/internal/netns"
 	"rouse/loadtest"
 )
 
@@ -32,17 +36,43 @@ func loadtestCommand() *cobra.Command {
 	placement.Flags().IntVar(&options.Nodes, "hosts", 10, "the number of hosts")
 	placement.Flags().IntVar(&options.Connections, "at-once", 32, "the number of orders at once")
 
+	failover, options := scenarioCommand("failover", "Measure how soon a standby answers when its primary's host is lost", loadtest.Failover)
+	failover.Flags().IntVar(&options.Rounds, "rounds", 20, "how often a host is killed, and how often frozen")
+
+	storm, options := scenarioCommand("storm", "Count false failovers under busy cores and packet loss (needs nft)", loadtest.Storm)
+	storm.Flags().DurationVar(&options.Duration, "duration", 10*time.Minute, "how long it lasts")
+	storm.Flags().IntVar(&options.LossPercent, "loss", 2, "the percentage of packets between nodes that are dropped")
+	storm.RunE = inOwnNetwork(storm.RunE)
+
 	return group(&cobra.Command{
 		Use:   "loadtest SCENARIO",
 		Short: "Measure nodes that the test starts on loopback",
 		Long:  "Measure nodes that the test starts on loopback. Their state is under $TMPDIR.",
-	}, warm, wake, regions, gossip, placement)
+	}, warm, wake, regions, gossip, placement, failover, storm)
+}
+
+// inOwnNetwork runs a command again in a new network namespace.
+func inOwnNetwork(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if netns.Confined() {
+			return run(cmd, args)
+		}
+		again := exec.CommandContext(cmd.Context(), "/proc/self/exe", os.Args[1:]...)
+		again.Stdout, again.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+		// It gets one signal, from here alone, and cleans up.
+		again.Cancel = func() error { return again.Process.Signal(os.Interrupt) }
+		netns.Confine(again)
+		if err := again.Run(); err != nil {
+			return fmt.Errorf("the run in a network namespace of its own failed: %w", err)
+		}
+		return nil
+	}
 }
 
 type scenario func(context.Context, loadtest.Options) (loadtest.Report, error)
 
 func scenarioCommand(name, short string, run scenario) (*cobra.Command, *loadtest.Options) {
-	options := &loadtest.Options{Duration: 3 * time.Second, Connections: 1, Nodes: 2}
+	options := &loadtest.Options{Duration: 3 * time.Second, Rounds: 1, Connections: 1, Nodes: 2}
 	cmd := &cobra.Command{
 		Use:     name,
 		Short:   short,

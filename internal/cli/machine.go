@@ -151,7 +151,7 @@ func machineCloneCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
 			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{
-				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config},
+				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.Plain()},
 			})
 			if err == nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s\n", clone.ID, clone.State, clone.Host)

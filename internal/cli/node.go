@@ -114,11 +114,12 @@ func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Durat
 	if err != nil {
 		return err
 	}
-	<-ctx.Done()
-	config.Logger.Info("node is shutting down; machines keep running")
+	if err = n.Wait(ctx); err == nil {
+		config.Logger.Info("node is shutting down; machines keep running")
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	return n.Shutdown(ctx)
+	return errors.Join(err, n.Shutdown(ctx))
 }
 
 func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {

@@ -35,9 +35,9 @@ func scaleShowCommand() *cobra.Command {
 			}
 			counts := deploy.Count(machines)
 			return show(cmd, counts, func(w io.Writer) {
-				rows := [][]string{{"PROCESS", "REGION", "COUNT", "PLACED BY REQUESTS", "RUNNING"}}
+				rows := [][]string{{"PROCESS", "REGION", "COUNT", "STANDBYS", "PLACED BY REQUESTS", "RUNNING"}}
 				for _, n := range counts {
-					rows = append(rows, []string{cmp.Or(n.Group, "-"), n.Region, strconv.Itoa(n.Count), strconv.Itoa(n.OnDemand), strconv.Itoa(n.Running)})
+					rows = append(rows, []string{cmp.Or(n.Group, "-"), n.Region, strconv.Itoa(n.Count), strconv.Itoa(n.Standbys), strconv.Itoa(n.OnDemand), strconv.Itoa(n.Running)})
 				}
 				writeTable(w, rows)
 			})

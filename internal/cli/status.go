@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -106,6 +107,10 @@ func health(m api.Machine) string {
 	switch {
 	case m.HostStatus != api.HostOK:
 		return "unknown: its host cannot be reached"
+	case m.Config.IsStandby() && m.State.Asleep():
+		return "standby for " + strings.Join(m.Config.Standbys, ", ")
+	case m.Config.IsStandby():
+		return "standby, in place of " + strings.Join(m.Config.Standbys, ", ")
 	case m.State == machine.Failed || m.State == machine.Restarting:
 		if m.LastExit != nil {
 			return m.LastExit.String()

@@ -45,3 +45,18 @@ func (c *Client) Why(ctx context.Context, app, from string) (api.Why, error) {
 func (c *Client) Query(ctx context.Context, sql string) (machine.Table, error) {
 	return post[machine.Table](ctx, c, "/v1/sql", api.Query{SQL: sql})
 }
+
+// Cordon keeps new machines off a host, or with false lets it take them again.
+func (c *Client) Cordon(ctx context.Context, host string, cordoned bool) error {
+	return c.do(ctx, http.MethodPost, "/v1/hosts/"+url.PathEscape(host)+map[bool]string{true: "/cordon", false: "/uncordon"}[cordoned])
+}
+
+// RemoveHost drops a node that is down from every view, with its machines.
+func (c *Client) RemoveHost(ctx context.Context, host string) error {
+	return c.do(ctx, http.MethodDelete, "/v1/hosts/"+url.PathEscape(host))
+}
+
+// RetireMachine destroys a machine once its requests have finished.
+func (c *Client) RetireMachine(ctx context.Context, app, id string) error {
+	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?drain=true")
+}

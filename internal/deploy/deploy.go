@@ -61,10 +61,6 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	if err != nil {
 		return app, err
 	}
-	if i := slices.IndexFunc(existing, func(m api.Machine) bool { return m.HostStatus != api.HostOK }); i >= 0 {
-		return app, fmt.Errorf("nothing was changed: machine %s would keep the old version, since its host %s cannot be reached",
-			existing[i].ID, existing[i].Host)
-	}
 	for _, group := range d.App.Groups {
 		group.Config.Image = image
 		if err := d.deployGroup(ctx, group, existing); err != nil {
@@ -72,6 +68,12 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 				return app, err // the machine stays, for its logs
 			}
 			return app, errors.Join(err, d.rollBack(ctx, existing))
+		}
+	}
+	// Standbys come last, so they never have a version that was not seen to work.
+	for _, group := range d.App.Groups {
+		if err := d.keepStandby(ctx, group.Name, ""); err != nil {
+			return app, fmt.Errorf("the new version serves, but its standby may not have it: %w", err)
 		}
 	}
 	return app, d.destroyDroppedGroups(ctx, existing)

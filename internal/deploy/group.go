@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,28 +22,59 @@ func groupOf(m api.Machine) string { return m.Config.Metadata[machine.MetadataPr
 // primary region lacks. Those that requests placed come last: until the owner's
 // have passed, requests have the old version to fall back on.
 func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
-	machines := slices.DeleteFunc(slices.Clone(existing), func(m api.Machine) bool { return groupOf(m) != group.Name || m.OnDemand })
-	region, missing := d.App.Region, 1
-	if region == "" && len(machines) > 0 {
-		region = machines[0].Region
+	r, config := rosterOf(existing, group.Name), group.Config
+	wanted := d.wantedIn(group, r, existing)
+	for _, m := range r.away {
+		d.say("Machine %s on %s is away, and retires when it hears of this version", m.ID, m.Host)
+		config.Replaces = append(config.Replaces, m.Version)
 	}
-	if service := group.Config.Service(); service != nil {
-		missing = max(missing, service.MinMachinesRunning)
-	}
-	for _, old := range machines {
-		if old.Region == region {
-			missing--
-		}
-		if err := d.update(ctx, old, group.Config); err != nil {
+	for _, old := range r.owned {
+		wanted[old.Region]--
+		if err := d.update(ctx, old, config); err != nil {
 			return err
 		}
 	}
-	for ; missing > 0; missing-- {
-		if err := d.create(ctx, group.Name, region, group.Config, existing); err != nil {
+	for _, standby := range r.standbys { // one that watches a machine that is away takes its place
+		i := slices.IndexFunc(r.away, func(m api.Machine) bool {
+			return slices.Contains(standby.Config.Standbys, m.ID) && wanted[m.Region] > 0
+		})
+		if i < 0 {
+			continue
+		}
+		wanted[r.away[i].Region]--
+		if err := d.update(ctx, standby, config); err != nil {
 			return err
+		}
+	}
+	for _, region := range slices.Sorted(maps.Keys(wanted)) {
+		for range wanted[region] {
+			err := d.create(ctx, group.Name, region, config, existing)
+			if hasCode(err, api.CodeNoRoom) && len(r.away) > 0 && len(d.replaced)+len(d.created) > 0 {
+				d.say("Warning: %s has fewer machines than before in %s: %v", d.App.Name, region, err)
+				break
+			} else if err != nil {
+				return err
+			}
 		}
 	}
 	return d.alignPlaced(ctx, group.Name, group.Config)
+}
+
+// wantedIn returns how many of the owner's machines each region should have: as many
+// as it has, counting those that are away, and enough in the primary region.
+func (d *Deploy) wantedIn(group appconfig.Group, r roster, existing []api.Machine) map[string]int {
+	wanted, primary, least := map[string]int{}, d.App.Region, 1
+	for _, m := range slices.Concat(r.owned, r.away) {
+		if isOwned(m) && !isReplaced(m, existing) {
+			wanted[m.Region]++
+			primary = cmp.Or(primary, m.Region)
+		}
+	}
+	if service := group.Config.Service(); service != nil {
+		least = max(least, service.MinMachinesRunning)
+	}
+	wanted[primary] = max(wanted[primary], least)
+	return wanted
 }
 
 // alignPlaced gives a config to the group's machines that requests placed, also
@@ -52,9 +84,9 @@ func (d *Deploy) alignPlaced(ctx context.Context, group string, config machine.C
 	machines, err := d.Client.Machines(ctx, d.App.Name)
 	for _, m := range machines {
 		switch {
-		case !m.OnDemand || groupOf(m) != group || sameConfig(m.Config, config):
+		case !m.OnDemand || m.HostStatus != api.HostOK || isReplaced(m, machines) || groupOf(m) != group || sameConfig(m.Config, config):
 		case m.State == machine.Started && mayStay(m, config):
-			if err = d.update(ctx, m, config); client.HasStatus(err, http.StatusNotFound) {
+			if err = d.update(ctx, m, config); isGone(err) {
 				err = nil
 			}
 		default:
@@ -69,8 +101,8 @@ func (d *Deploy) alignPlaced(ctx context.Context, group string, config machine.C
 }
 
 func sameConfig(a, b machine.Config) bool {
-	first, _ := json.Marshal(a)
-	second, _ := json.Marshal(b)
+	first, _ := json.Marshal(a.Plain())
+	second, _ := json.Marshal(b.Plain())
 	return string(first) == string(second)
 }
 
@@ -81,6 +113,8 @@ func mayStay(m api.Machine, config machine.Config) bool {
 	}
 	return config.Service() != nil && slices.Contains(regions, m.Region) && maps.Equal(config.Wake.HostLabels, m.Config.Wake.HostLabels)
 }
+
+func isGone(err error) bool { return client.HasStatus(err, http.StatusNotFound) }
 
 func hasCode(err error, code string) bool {
 	failure, ok := errors.AsType[*api.Error](err)
@@ -123,7 +157,7 @@ func (d *Deploy) create(ctx context.Context, group, region string, config machin
 }
 
 func (d *Deploy) destroy(ctx context.Context, m api.Machine) error {
-	if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); !client.HasStatus(err, http.StatusNotFound) {
+	if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); !isGone(err) {
 		return err
 	}
 	return nil

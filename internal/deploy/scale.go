@@ -51,7 +51,7 @@ func (s *Scale) Run(ctx context.Context) error {
 	for _, region := range regions {
 		missing, surplus := s.plan(group, region)
 		for range missing {
-			if err := d.create(ctx, cmp.Or(groupOf(model), "app"), region, model.Config, all); err != nil {
+			if err := d.create(ctx, cmp.Or(groupOf(model), "app"), region, model.Config.Plain(), all); err != nil {
 				return err // a machine that failed stays, for its logs
 			}
 		}
@@ -64,6 +64,9 @@ func (s *Scale) Run(ctx context.Context) error {
 		left += missing - len(surplus)
 		d.say("%s has %d in %s", s.App, s.Count, region)
 	}
+	if err := d.keepStandby(ctx, groupOf(model), ""); err != nil {
+		return err
+	}
 	if left == 0 {
 		d.say("No machine is left to copy or wake: `rouse deploy` brings it back")
 	}
@@ -72,12 +75,14 @@ func (s *Scale) Run(ctx context.Context) error {
 
 // chooseGroup returns the machines of the group to scale, oldest first.
 func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
-	if len(all) == 0 {
-		return nil, fmt.Errorf("%s has no machine to copy: run `rouse deploy`", s.App)
-	}
 	var names []string
 	for _, m := range all {
-		names = append(names, groupOf(m))
+		if !m.Config.IsStandby() && !isReplaced(m, all) {
+			names = append(names, groupOf(m))
+		}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%s has no machine to copy: run `rouse deploy`", s.App)
 	}
 	slices.Sort(names)
 	name := cmp.Or(s.Group, "app")
@@ -87,7 +92,7 @@ func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("%s has no process group %q: choose one of %s with --process-group", s.App, name, strings.Join(names, ", "))
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name }), nil
+	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || isReplaced(m, all) }), nil
 }
 
 // modelOf returns the owner's newest machine. Deploys keep all configs alike.
@@ -125,6 +130,7 @@ type Tally struct {
 	// Count is those that the owner made, and OnDemand those that requests placed.
 	Count    int `json:"count"`
 	OnDemand int `json:"on_demand"`
+	Standbys int `json:"standbys"`
 	Running  int `json:"running"`
 }
 
@@ -138,9 +144,12 @@ func Count(machines []api.Machine) []Tally {
 		if !found {
 			tallies = slices.Insert(tallies, i, Tally{Group: groupOf(m), Region: m.Region})
 		}
-		if m.OnDemand {
+		switch {
+		case m.OnDemand:
 			tallies[i].OnDemand++
-		} else {
+		case m.Config.IsStandby():
+			tallies[i].Standbys++
+		default:
 			tallies[i].Count++
 		}
 		if m.State == machine.Started {

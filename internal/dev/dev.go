@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -22,12 +23,15 @@ type Options struct {
 	Regions   []string
 	// Out gets what happens, and Log the nodes' warnings.
 	Out, Log io.Writer
+
+	logLevel slog.Level
 }
 
 // Run serves until ctx ends. It calls publish once other commands may connect,
 // and what publish returns when they no longer can.
 func Run(ctx context.Context, opts Options, publish func(api, token string) (withdraw func(), err error)) (err error) {
 	const idle, stopAfter = 3 * time.Second, 30 * time.Second
+	opts.logLevel = slog.LevelWarn
 	s, err := open(ctx, opts, exampleSettings(idle, stopAfter, opts.Regions))
 	if err != nil {
 		return err

@@ -51,6 +51,8 @@ type sandbox struct {
 	client  *client.Client
 	// news has a line for each sleep and wake. Lines that do not fit are dropped.
 	news chan string
+	// visitedAt is when the demo last sent a request.
+	visitedAt time.Time
 }
 
 type member struct {
@@ -85,7 +87,7 @@ func open(ctx context.Context, opts Options, settings string) (s *sandbox, err e
 
 func (s *sandbox) plan() error {
 	key := peer.NewKey()
-	logger := slog.New(slog.NewTextHandler(s.opts.Log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	logger := slog.New(slog.NewTextHandler(s.opts.Log, &slog.HandlerOptions{Level: s.opts.logLevel}))
 	for i := range len(s.opts.Regions) * hostsPerRegion {
 		site, err := s.network.Add()
 		if err != nil {
@@ -151,9 +153,12 @@ func (s *sandbox) deployExample(ctx context.Context, settings string) error {
 	if err != nil {
 		return err
 	}
-	_, err = (&deploy.Deploy{Client: s.client, App: app, Dir: dir, Timeout: deploy.DefaultTimeout, Progress: io.Discard}).Run(ctx)
+	// The host that has the files gets the machine. It is not the edge, so it can be lost.
+	host := client.New(s.members[1].node.APIURL(), s.edge(0).Token)
+	defer host.Close()
+	_, err = (&deploy.Deploy{Client: host, App: app, Dir: dir, Timeout: deploy.DefaultTimeout, Progress: io.Discard}).Run(ctx)
 	for region := 0; region < len(s.opts.Regions) && err == nil; region++ {
-		err = s.awaitView(ctx, region, "SELECT count(*) > 0 FROM machines")
+		err = s.awaitView(ctx, region, "SELECT count(*) = 2 FROM machines")
 	}
 	return err
 }
@@ -167,6 +172,17 @@ func (s *sandbox) awaitView(ctx context.Context, region int, query string) error
 	for ; ; time.Sleep(20 * time.Millisecond) {
 		if table, err := edge.Query(ctx, query); err != nil || string(table.Rows[0][0]) == "1" {
 			return err
+		}
+	}
+}
+
+// connect heals all of a member's links, or with false cuts them.
+func (s *sandbox) connect(m *member, connected bool) {
+	for _, other := range s.members {
+		if connected {
+			s.network.Heal(m.site, other.site)
+		} else {
+			s.network.Cut(m.site, other.site)
 		}
 	}
 }

@@ -28,6 +28,10 @@ const (
 	AboutPath = "/about"
 	// AgePath answers with how long the app has been listening.
 	AgePath = "/age"
+	// RecordPath answers with the machine's id. A POST also appends its query to the
+	// file that the variable RecordFile names.
+	RecordPath = "/record"
+	RecordFile = "RECORD_FILE"
 )
 
 // BootDelay names a variable that makes the app wait before it listens.
@@ -57,6 +61,8 @@ func Serve() error {
 			fmt.Fprintln(ctx, os.Getpid(), port)
 		case AgePath:
 			fmt.Fprint(ctx, time.Since(listening))
+		case RecordPath:
+			record(ctx)
 		case "/":
 			n := visits.Add(1)
 			fmt.Println("visit", n)
@@ -67,6 +73,21 @@ func Serve() error {
 		}
 	}}
 	return server.Serve(listener)
+}
+
+func record(ctx *fasthttp.RequestCtx) {
+	ctx.SetBodyString(os.Getenv("FLY_MACHINE_ID"))
+	if !ctx.IsPost() {
+		return
+	}
+	file, err := os.OpenFile(os.Getenv(RecordFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err == nil {
+		_, err = fmt.Fprintf(file, "%s\n", ctx.URI().QueryString())
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		ctx.Error(err.Error(), fasthttp.StatusInternalServerError)
+	}
 }
 
 // WriteApp fills dir with an app of the given name that runs the example from

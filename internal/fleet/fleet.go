@@ -5,6 +5,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -24,10 +25,13 @@ type Fleet struct {
 	// Self is the node's name.
 	Self   string
 	Host   *hostd.Host
+	Gates  *wakeup.Gates
 	Router *wakeup.Router
 	Market *wakeup.Market
 	// Control is nil on a node that stands alone.
 	Control *peer.Control
+	Key     *peer.Key
+	Bind    netip.AddrPort
 }
 
 // Serve has the node answer the others' calls.
@@ -35,6 +39,7 @@ func (f *Fleet) Serve() {
 	callOffer.Serve(f.Control, f.offerHere)
 	callTake.Serve(f.Control, f.takeHere)
 	callWake.Serve(f.Control, f.wakeHere)
+	callProbe.Serve(f.Control, f.probeHere)
 	callGrow.Serve(f.Control, f.growHere)
 	callHasBundle.Serve(f.Control, f.hasBundleHere)
 	callBundle.Serve(f.Control, f.sendBundle)

@@ -15,7 +15,7 @@ import (
 const (
 	callOffer = peer.Method[machine.Order, machine.Offer]("/v1/fleet/offer")
 	callTake  = peer.Method[machine.Order, string]("/v1/fleet/take")
-	callWake  = peer.Method[string, *wakeup.Refusal]("/v1/fleet/wake")
+	callWake  = peer.Method[nudge, *wakeup.Refusal]("/v1/fleet/wake")
 	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
 )
 
@@ -43,16 +43,21 @@ func (f *Fleet) takeHere(_ context.Context, order machine.Order) (string, error)
 	return status.ID, nil
 }
 
-// Wake implements wakeup.Cluster.
-func (f *Fleet) Wake(ctx context.Context, host, app string) (*wakeup.Refusal, error) {
-	return ask(ctx, f, host, callWake, f.wakeHere, app)
+type nudge struct {
+	App      string `json:"app"`
+	Failover bool   `json:"failover,omitempty"`
 }
 
-func (f *Fleet) wakeHere(ctx context.Context, app string) (*wakeup.Refusal, error) {
-	if route := f.Router.Route(app); route != nil {
-		return route.Wake(ctx), nil
+// Wake implements wakeup.Cluster.
+func (f *Fleet) Wake(ctx context.Context, host, app string, failover bool) (*wakeup.Refusal, error) {
+	return ask(ctx, f, host, callWake, f.wakeHere, nudge{app, failover})
+}
+
+func (f *Fleet) wakeHere(ctx context.Context, n nudge) (*wakeup.Refusal, error) {
+	if route := f.Router.Route(n.App); route != nil {
+		return route.Wake(ctx, n.Failover), nil
 	}
-	return wakeup.NoMachine(app), nil
+	return wakeup.NoMachine(n.App), nil
 }
 
 type growth struct {

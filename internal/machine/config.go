@@ -17,6 +17,11 @@ type Config struct {
 	Restart  Restart           `json:"restart,omitzero"`
 	Stop     Stop              `json:"stop_config,omitzero"`
 	Wake     Wake              `json:"wake,omitzero"`
+	// Standbys makes the machine a standby for those with these ids.
+	Standbys []string `json:"standbys,omitempty"`
+	// Replaces has the versions of machines whose place this one has taken while their
+	// hosts were away. They retire when they hear of it.
+	Replaces []string `json:"replaces,omitempty"`
 }
 
 // The environment and metadata keys that deploys write.
@@ -110,6 +115,8 @@ type Wake struct {
 	DestroyAfter Duration `json:"destroy_after,omitempty"`
 	// HostLabels are those that a host needs to take the machine.
 	HostLabels map[string]string `json:"host_labels,omitempty"`
+	// Standby is false if deploys are to keep none.
+	Standby *bool `json:"standby,omitempty"`
 }
 
 // WithDefaults returns w with every unset field at its default.

@@ -22,6 +22,8 @@ type Node struct {
 	Addr netip.AddrPort `json:"addr,omitzero"`
 	// HTTP is where an edge listens for visitors.
 	HTTP string `json:"http,omitempty"`
+	// Leaving is set by a node that shuts down, and is expected back.
+	Leaving bool `json:"leaving,omitempty"`
 }
 
 // MissingLabels returns the wanted labels that the node lacks, as KEY=VALUE.
@@ -38,6 +40,8 @@ func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
 type Peer struct {
 	Node
 	Alive bool
+	// Cordoned is set if it is to take no new machines.
+	Cordoned bool
 	// RoundTrip is zero for the node itself, and Unmeasured at first for others.
 	RoundTrip time.Duration
 }

@@ -9,6 +9,8 @@ type Order struct {
 	// Launch also starts the machine.
 	Launch   bool `json:"launch,omitempty"`
 	OnDemand bool `json:"on_demand,omitempty"`
+	// Apart lists hosts that may not take it, as those of a standby's primaries.
+	Apart []string `json:"apart,omitempty"`
 	// Limit, if set, cancels the order once the host's Offer.Taken has reached it.
 	Limit uint64 `json:"limit,omitempty"`
 }

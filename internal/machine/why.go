@@ -8,6 +8,8 @@ const (
 	ActionServe Action = "serve"
 	ActionWake  Action = "wake"
 	ActionPlace Action = "place"
+	// ActionFailover wakes a standby, if its host finds the primary lost too.
+	ActionFailover Action = "failover"
 	// ActionRetry wakes a machine that has been failing.
 	ActionRetry Action = "retry"
 	// ActionWait waits for machines that are busy, unready or switched off.

@@ -33,6 +33,9 @@ func (n *Node) listen() (err error) {
 		return nil
 	}
 	if n.edges, err = net.Listen("tcp", peer.RequestPort.Of(c.Bind).String()); err == nil {
+		n.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(peer.RequestPort.Of(c.Bind)))
+	}
+	if err == nil {
 		n.fleet.Control, err = peer.Listen(c.Key, c.Name, c.Bind, c.Logger)
 	}
 	if err != nil {

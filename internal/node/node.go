@@ -19,6 +19,7 @@ import (
 	"rouse/internal/fleet"
 	"rouse/internal/machine"
 	"rouse/proxy"
+	"rouse/standby"
 	"rouse/wakeup"
 )
 
@@ -34,11 +35,16 @@ type Node struct {
 	self     machine.Node
 	registry *prometheus.Registry
 	fleet    fleet.Fleet
-	gates    *wakeup.Gates
+	watcher  *standby.Watcher
 	proxy    *proxy.Proxy
 
 	// Only an edge has visitors, and only a member of a cluster has edges.
 	visitors, edges, apiListener net.Listener
+	beats                        *net.UDPConn
+	beating                      sync.WaitGroup
+	// removed is closed if the node hears that it has been removed.
+	removed chan struct{}
+	removal sync.Once
 
 	api            *http.Server
 	endAPIRequests context.CancelFunc
@@ -52,7 +58,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, self: self, registry: prometheus.NewRegistry()}
+	n := &Node{config: config, self: self, registry: prometheus.NewRegistry(), removed: make(chan struct{})}
 	n.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, step := range []func() error{n.openCluster, n.listen, n.openParts, func() error { return n.serve(ctx) }} {
 		if err := step(); err != nil {
@@ -76,7 +82,7 @@ func (n *Node) openCluster() (err error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return fmt.Errorf("create the node's directory (--dir): %w", err)
 	}
-	n.fleet.Self = c.Name
+	n.fleet.Self, n.fleet.Key, n.fleet.Bind = c.Name, c.Key, c.Bind
 	if n.fleet.Cluster, err = gossip.Open(gossip.Options{Dir: c.Dir, Name: c.Name, Logger: c.Logger, Metrics: n.registry}); err != nil {
 		return err
 	}
@@ -90,7 +96,7 @@ func (n *Node) openParts() (err error) {
 	c, f := n.config, &n.fleet
 	n.proxy = proxy.New(proxy.Options{
 		Domain: c.Domain, HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: maxConnections(),
-		Name: c.Name, Bind: c.Bind, Key: c.Key, Logger: c.Logger, Metrics: n.registry,
+		Name: c.Name, Bind: c.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
 	})
 	keepLinks := n.proxy.KeepLinks
 	if !n.self.Edge {
@@ -100,30 +106,18 @@ func (n *Node) openParts() (err error) {
 	f.Router = wakeup.NewRouter(wakeup.RouterOptions{
 		Name: c.Name, Region: c.Region, OnRoute: n.proxy.SetRoute, OnPeer: keepLinks, Cluster: f, Logger: c.Logger,
 	})
-	n.gates = wakeup.NewGates(wakeup.Options{
+	f.Gates = wakeup.NewGates(wakeup.Options{
 		OnGate: f.Router.SetGate, OnWake: c.OnWake, OnLoad: f.PublishLoad, Logger: c.Logger, Metrics: n.registry,
+		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
 	f.Host, err = hostd.Open(hostd.Options{
-		Dir: c.Dir, Node: n.self, Tethered: c.Tethered, Gate: publishingGates{n.gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
+		Dir: c.Dir, Node: n.self, Tethered: c.Tethered, Gate: publishingGates{f.Gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
 	})
 	if err == nil {
-		n.gates.SetHost(f.Host)
+		f.Gates.SetHost(f.Host)
+		n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Logger: c.Logger})
 	}
 	return err
-}
-
-// publishingGates also shows the host's changes to the cluster.
-type publishingGates struct {
-	*wakeup.Gates
-	node *Node
-}
-
-func (g publishingGates) Observe(status machine.Status) {
-	g.Gates.Observe(status)
-	g.node.fleet.Publish(status)
-	if onChange := g.node.config.OnChange; onChange != nil {
-		onChange(status)
-	}
 }
 
 // serve takes visitors last, when the node knows where their apps are.
@@ -136,6 +130,7 @@ func (n *Node) serve(ctx context.Context) error {
 		f.Serve()
 		f.Control.Handle("/v1/apps/", routes.PeerHandler())
 		n.proxy.ServeEdges(n.edges)
+		n.beating.Go(func() { c.Key.AnswerBeats(n.beats, c.Name) })
 	}
 	// A founder's token is there before anyone can join. Another node learns only
 	// from the cluster that it issued one on a disk that it has lost.
@@ -145,12 +140,16 @@ func (n *Node) serve(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := f.Start(ctx, n.self, f.Router, network); err != nil {
+	if err := f.Start(ctx, n.self, observer{f.Router, n}, network); err != nil {
 		return err
 	}
 	if err := n.loadToken(founds); err != nil {
 		return err
 	}
+	if f.Removed() {
+		return n.retire()
+	}
+	n.watcher.Start()
 	if n.visitors != nil {
 		n.proxy.Serve(n.visitors)
 	}
@@ -192,14 +191,19 @@ func (n *Node) release() (err error) {
 			_ = listener.Close() // a server that ran has closed it
 		}
 	}
+	if n.beats != nil {
+		_ = n.beats.Close()
+		n.beating.Wait()
+	}
 	if f.Control != nil {
 		f.Control.Close()
 	}
 	if f.Host != nil {
 		err = f.Host.Close() // it ends the calls that the gates and the router wait for
+		n.watcher.Close()
 	}
-	if n.gates != nil {
-		n.gates.Close()
+	if f.Gates != nil {
+		f.Gates.Close()
 		f.Router.Close()
 	}
 	if f.Cluster != nil {

@@ -41,6 +41,38 @@ func (n *Network) relayDatagrams(to *Site) {
 	}
 }
 
+// relayBeats carries each heartbeat and its answer on a socket of their own.
+func (n *Network) relayBeats(to *Site) {
+	onTheirWay := make(chan struct{}, window)
+	for {
+		beat := make([]byte, 256)
+		size, source, err := to.beats.ReadFromUDPAddrPort(beat)
+		if err != nil {
+			return
+		}
+		way := pair{n.siteAt(source), to}
+		delay, cut := n.state(way, peer.RequestPort)
+		if cut != nil || len(onTheirWay) == window {
+			continue
+		}
+		onward, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(peer.RequestPort.Of(to.Bind)))
+		if err != nil {
+			continue
+		}
+		onTheirWay <- struct{}{}
+		n.own(onward, func() {
+			defer func() { <-onTheirWay }()
+			if !n.sleep(delay) || onward.SetDeadline(time.Now().Add(time.Second)) != nil {
+				return
+			}
+			_, _ = onward.Write(beat[:size])
+			if size, err := onward.Read(beat); err == nil && n.sleep(delay) {
+				_, _ = to.beats.WriteToUDPAddrPort(beat[:size], source)
+			}
+		})
+	}
+}
+
 func (n *Network) relayConnections(listener *net.TCPListener, to *Site, port peer.Port) {
 	for {
 		caller, err := listener.AcceptTCP()

@@ -28,8 +28,8 @@ func LoopbackAddr() netip.AddrPort {
 
 // Site is a node's place on a Network.
 type Site struct {
-	Bind, Advertise netip.AddrPort
-	datagrams       *net.UDPConn
+	Bind, Advertise  netip.AddrPort
+	datagrams, beats *net.UDPConn
 }
 
 type pair struct{ from, to *Site }
@@ -72,6 +72,10 @@ func (n *Network) Add() (site *Site, err error) {
 		return nil, fmt.Errorf("simulate a network, which needs all of 127.0.0.0/8 as on Linux: %w", err)
 	}
 	n.own(site.datagrams, func() { n.relayDatagrams(site) })
+	if site.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(peer.RequestPort.Of(site.Advertise))); err != nil {
+		return nil, err
+	}
+	n.own(site.beats, func() { n.relayBeats(site) })
 	for _, port := range allPorts {
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.Of(site.Advertise)))
 		if err != nil {

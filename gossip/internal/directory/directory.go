@@ -6,6 +6,7 @@ package directory
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -41,6 +42,7 @@ type Directory struct {
 	nodes    map[string]*NodeRecord
 	apps     map[string]*machine.App
 	tokens   map[string]*TokenRecord
+	rulings  map[string]*Ruling
 	machines map[Ref]parts
 	byApp    map[string]map[Ref]bool
 	hostOf   map[string]string
@@ -52,6 +54,7 @@ type Directory struct {
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, tokens: map[string]*TokenRecord{},
+		rulings:  map[string]*Ruling{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
 	d.TakeChanges()
@@ -88,10 +91,31 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	switch kind {
 	case KindApp:
 		return putIn(d.apps, name, value, func(app *machine.App) error { return checkNamed(name, app.Name) })
+	case KindRuling:
+		defer d.noteHostLocked(name, d.removedLocked(name))
+		return putIn(d.rulings, name, value, nil)
 	case KindToken:
 		return putIn(d.tokens, name, value, nil)
 	}
 	return errUnknownKind
+}
+
+// noteHostLocked follows a change that may have hidden a node's machines, or shown them.
+func (d *Directory) noteHostLocked(name string, wasRemoved bool) {
+	if d.changes.Nodes = true; wasRemoved == d.removedLocked(name) {
+		return
+	}
+	d.changes.Shared = true
+	for ref, p := range d.machines {
+		if ref.Host == name && p.spec != nil {
+			d.changes.Apps[p.spec.App], d.changes.Machines[ref] = true, true
+		}
+	}
+}
+
+func (d *Directory) removedLocked(name string) bool {
+	node, ruling := d.nodes[name], d.rulings[name]
+	return node != nil && ruling != nil && slices.Contains(ruling.RemovedDisks, node.Disk)
 }
 
 func putIn[T any](records map[string]*T, name string, value []byte, check func(*T) error) error {
@@ -106,7 +130,7 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 	p := d.machines[ref]
 	switch kind {
 	case KindNode:
-		d.changes.Nodes = true
+		defer d.noteHostLocked(ref.Host, d.removedLocked(ref.Host))
 		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error { return checkNamed(ref.Host, node.Name) })
 	case KindSpec:
 		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })

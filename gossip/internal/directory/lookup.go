@@ -9,18 +9,36 @@ import (
 	"rouse/internal/machine"
 )
 
-// Nodes returns every node that was ever heard of, sorted by name.
+// Nodes returns every node that was ever heard of and not removed, sorted by name.
 func (d *Directory) Nodes() []*NodeRecord {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(d.nodes), func(a, b *NodeRecord) int { return cmp.Compare(a.Name, b.Name) })
+	nodes := slices.SortedFunc(maps.Values(d.nodes), func(a, b *NodeRecord) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(nodes, func(n *NodeRecord) bool { return d.removedLocked(n.Name) })
 }
 
 // Node returns a node's record, or nil.
 func (d *Directory) Node(name string) *NodeRecord {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
+	if d.removedLocked(name) {
+		return nil
+	}
 	return d.nodes[name]
+}
+
+// Ruling returns what has been decided about a node.
+func (d *Directory) Ruling(name string) Ruling {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return *cmp.Or(d.rulings[name], &Ruling{})
+}
+
+// IsRemoved reports whether the node of that name has been removed.
+func (d *Directory) IsRemoved(name string) bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.removedLocked(name)
 }
 
 // App returns an app. One that has machines exists even without a record, so
@@ -48,8 +66,9 @@ func (d *Directory) Apps() (apps []machine.App) {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(d.apps)), maps.Keys(d.byApp))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		app, _ := d.appLocked(name)
-		apps = append(apps, app)
+		if app, ok := d.appLocked(name); ok {
+			apps = append(apps, app)
+		}
 	}
 	return apps
 }
@@ -64,8 +83,9 @@ func (d *Directory) Machines(app string) []machine.Listing {
 func (d *Directory) listingsLocked(app string) []machine.Listing {
 	listings := make([]machine.Listing, 0, len(d.byApp[app]))
 	for ref := range d.byApp[app] {
-		listing, _ := d.listingLocked(ref)
-		listings = append(listings, listing)
+		if listing, ok := d.listingLocked(ref); ok {
+			listings = append(listings, listing)
+		}
 	}
 	slices.SortFunc(listings, func(a, b machine.Listing) int { return machine.ByAge(a.Spec, b.Spec) })
 	return listings
@@ -92,7 +112,7 @@ func (d *Directory) AllMachines() (listings []machine.Listing) {
 
 func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
 	p := d.machines[ref]
-	if p.spec == nil || p.condition == nil {
+	if p.spec == nil || p.condition == nil || d.removedLocked(ref.Host) {
 		return machine.Listing{}, false
 	}
 	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}

@@ -13,13 +13,14 @@ import (
 // and JSON. A node passes on records that it cannot read, and does not use them.
 const valueVersion = 1
 
-// The kinds of record. Apps and tokens are shared, and the rest have a host.
+// The kinds of record. Apps, tokens and rulings are shared, and the rest have a host.
 const (
 	KindNode      = "node"
 	KindSpec      = "spec"
 	KindCondition = "state"
 	KindLoad      = "load"
 	KindApp       = "app"
+	KindRuling    = "ruling"
 	KindToken     = "token"
 )
 
@@ -27,6 +28,14 @@ const (
 type NodeRecord struct {
 	machine.Node
 	Boot string `json:"boot"`
+	Disk string `json:"disk"`
+}
+
+// Ruling is what operators have decided about the node of some name.
+type Ruling struct {
+	Cordoned bool `json:"cordoned,omitempty"`
+	// A node on one of RemovedDisks is left out of the view, with its machines.
+	RemovedDisks []string `json:"removed_disks,omitempty"`
 }
 
 // TokenRecord stands for an admin token.

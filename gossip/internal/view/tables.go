@@ -14,11 +14,11 @@ import (
 const schema = `
 PRAGMA user_version = 1;
 CREATE TABLE hosts (
-	name TEXT PRIMARY KEY, region TEXT, edge INTEGER, host INTEGER, alive INTEGER, addr TEXT,
+	name TEXT PRIMARY KEY, region TEXT, edge INTEGER, host INTEGER, alive INTEGER, cordoned INTEGER, addr TEXT,
 	round_trip_ms REAL, memory_mb INTEGER, milli_cpus INTEGER, driver TEXT, labels TEXT);
 CREATE TABLE apps (name TEXT PRIMARY KEY, id TEXT, created_at TEXT);
 CREATE TABLE machines (
-	id TEXT, app TEXT, name TEXT, host TEXT, region TEXT, state TEXT, since TEXT, heard_at TEXT, ready INTEGER, on_demand INTEGER,
+	id TEXT, app TEXT, name TEXT, host TEXT, region TEXT, state TEXT, since TEXT, heard_at TEXT, ready INTEGER, on_demand INTEGER, standby INTEGER,
 	memory_mb INTEGER, milli_cpus INTEGER, peak_requests INTEGER, image TEXT, version TEXT, created_at TEXT, config TEXT,
 	PRIMARY KEY (id, host));
 CREATE INDEX machines_by_app ON machines (app);
@@ -89,15 +89,15 @@ func (w *writer) update(machines map[directory.Ref]bool, apps bool) {
 
 func (w *writer) putHost(p machine.Peer) {
 	roundTrip := sql.NullFloat64{Float64: float64(p.RoundTrip.Microseconds()) / 1000, Valid: p.RoundTrip != machine.Unmeasured}
-	w.exec(`INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		p.Name, p.Region, p.Edge, p.Host, p.Alive, sql.NullString{String: p.Addr.String(), Valid: p.Addr.IsValid()},
+	w.exec(`INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		p.Name, p.Region, p.Edge, p.Host, p.Alive, p.Cordoned, sql.NullString{String: p.Addr.String(), Valid: p.Addr.IsValid()},
 		roundTrip, p.Capacity.MemoryMB, p.Capacity.MilliCPUs, p.Driver, jsonText(p.Labels))
 }
 
 func (w *writer) putMachine(m machine.Listing) {
 	need := m.Config.Guest.Needs()
-	w.exec(`INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		m.ID, m.App, m.Name, m.Host, m.Region, string(m.State), timeText(m.Since), timeText(m.HeardAt), m.Ready, m.OnDemand,
+	w.exec(`INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		m.ID, m.App, m.Name, m.Host, m.Region, string(m.State), timeText(m.Since), timeText(m.HeardAt), m.Ready, m.OnDemand, m.Config.IsStandby(),
 		need.MemoryMB, need.MilliCPUs, sql.NullInt64{Int64: int64(m.Load.Peak), Valid: m.Load.Measured},
 		m.Config.Image, m.Version, timeText(m.CreatedAt), jsonText(m.Config))
 }

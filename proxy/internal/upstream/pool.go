@@ -26,7 +26,9 @@ type Conn struct {
 	// Reused is set if the connection has carried an earlier request.
 	Reused bool
 	// Pool is set for a link, so that a host's links can be found while in use.
-	Pool      *Pool
+	Pool *Pool
+	// Detour is set for a link that passes through another node.
+	Detour    bool
 	idleSince wire.Instant
 }
 
@@ -108,6 +110,15 @@ func (p *Pool) expire() {
 	}
 	p.mu.Unlock()
 	closeAll(expired)
+}
+
+// Flush closes the idle connections.
+func (p *Pool) Flush() {
+	p.mu.Lock()
+	idle := p.idle
+	p.idle = nil
+	p.mu.Unlock()
+	closeAll(idle)
 }
 
 // Close closes the idle connections, and from now on those that are put back.

@@ -1,0 +1,41 @@
+package gossip
+
+import (
+	"context"
+
+	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/shared"
+	"rouse/internal/machine"
+)
+
+// Cordon keeps new machines off a host, or with false lets it take them again.
+func (c *Cluster) Cordon(ctx context.Context, name string, cordoned bool) error {
+	return c.ruleOn(ctx, name, func(_ *directory.NodeRecord, r *directory.Ruling) { r.Cordoned = cordoned })
+}
+
+// Remove drops a node and its machines from every view for good. Its name can be
+// used again by a node with a new directory.
+func (c *Cluster) Remove(ctx context.Context, name string) error {
+	return c.ruleOn(ctx, name, func(node *directory.NodeRecord, r *directory.Ruling) {
+		r.Cordoned, r.RemovedDisks = false, append(r.RemovedDisks[:len(r.RemovedDisks):len(r.RemovedDisks)], node.Disk)
+	})
+}
+
+// Removed reports whether this node has been removed.
+func (c *Cluster) Removed() bool { return c.directory.IsRemoved(c.self.Name) }
+
+func (c *Cluster) ruleOn(ctx context.Context, name string, change func(*directory.NodeRecord, *directory.Ruling)) error {
+	node := c.directory.Node(name)
+	if node == nil {
+		return machine.Errorf(machine.ErrNotFound, "there is no node %q: see `rouse hosts`", name)
+	}
+	err := c.changeShared(func() (shared.Change, bool) {
+		ruling := c.directory.Ruling(name)
+		change(node, &ruling)
+		return c.planWrite(directory.Key(directory.KindRuling, name), directory.Encode(ruling)), true
+	})
+	if c.notify(false); err != nil {
+		return err
+	}
+	return c.secureCopy(ctx)
+}

@@ -1,0 +1,125 @@
+package deploy
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"rouse/internal/api"
+	"rouse/internal/machine"
+)
+
+// roster sorts a process group's machines by what a deploy does with them.
+type roster struct {
+	// owned and standbys can be reached. Each is oldest first.
+	owned, standbys []api.Machine
+	// away is every machine whose host cannot be reached, or that is already replaced.
+	away []api.Machine
+}
+
+func rosterOf(machines []api.Machine, group string) (r roster) {
+	for _, m := range machines {
+		switch {
+		case groupOf(m) != group:
+		case m.HostStatus != api.HostOK, isReplaced(m, machines):
+			r.away = append(r.away, m)
+		case m.Config.IsStandby():
+			r.standbys = append(r.standbys, m)
+		case !m.OnDemand:
+			r.owned = append(r.owned, m)
+		}
+	}
+	return r
+}
+
+func isReplaced(m api.Machine, machines []api.Machine) bool {
+	return slices.ContainsFunc(machines, func(other api.Machine) bool {
+		return other.HostStatus == api.HostOK && slices.Contains(other.Config.Replaces, m.Version)
+	})
+}
+
+func isOwned(m api.Machine) bool { return !m.OnDemand && !m.Config.IsStandby() }
+
+// keepStandby leaves a group with one standby, if it wants one, that has the config
+// of its owner's machines and watches those in the primary region. It is never started.
+func (d *Deploy) keepStandby(ctx context.Context, group string, avoid string) error {
+	machines, err := d.Client.Machines(ctx, d.App.Name)
+	if err != nil || group == "" { // a machine in no group is not a deploy's
+		return err
+	}
+	r := rosterOf(machines, group)
+	for _, m := range r.away {
+		if isOwned(m) && !isReplaced(m, machines) {
+			return nil // the standby may be all that serves
+		}
+	}
+	var kept api.Machine
+	if len(r.owned) > 0 && r.owned[0].Config.WantsStandby() {
+		if kept, err = d.provideStandby(ctx, r, machines, avoid); err != nil {
+			return err
+		}
+	}
+	for _, m := range r.standbys {
+		if m.ID != kept.ID {
+			d.say("Destroying the standby %s on %s", m.ID, m.Host)
+			if err := d.destroy(ctx, m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Machine, avoid string) (api.Machine, error) {
+	config := modelOf(r.owned).Config.Plain()
+	region := r.owned[0].Region
+	if primary := config.Env[machine.EnvPrimaryRegion]; slices.ContainsFunc(r.owned, func(m api.Machine) bool { return m.Region == primary }) {
+		region = primary
+	}
+	watched := slices.DeleteFunc(slices.Clone(r.owned), func(m api.Machine) bool { return m.Region != region })
+	regions := slices.Compact(append([]string{region}, slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(r string) bool { return r == region })...))
+	for _, m := range r.standbys {
+		config.Standbys = idsOff(m.Host, watched)
+		if m.Host == avoid || m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
+			continue
+		}
+		if kept, err := d.refresh(ctx, m, config); !hasCode(err, api.CodeNoRoom) {
+			return kept, err
+		}
+	}
+	// A host with none of them is best, and one without the oldest will do.
+	for _, apart := range [][]api.Machine{watched, watched[:1]} {
+		config.Standbys = idsOff("", apart)
+		created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
+			Name: freeName(groupOf(watched[0])+"-standby", machines), Region: strings.Join(regions, ","), Config: &api.RequestConfig{Config: config},
+		})
+		if err == nil {
+			d.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
+			config.Standbys = idsOff(created.Host, watched)
+			return d.refresh(ctx, created, config)
+		} else if !hasCode(err, api.CodeNoRoom) {
+			return api.Machine{}, err
+		}
+	}
+	if hosts, _ := d.Client.Hosts(ctx); len(hosts) > 1 {
+		d.say("%s has no standby: no other host in %s can take one", d.App.Name, strings.Join(regions, ", "))
+	}
+	return api.Machine{}, nil
+}
+
+func idsOff(host string, machines []api.Machine) (ids []string) {
+	for _, m := range machines {
+		if m.Host != host {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+func (d *Deploy) refresh(ctx context.Context, standby api.Machine, config machine.Config) (api.Machine, error) {
+	if sameConfig(standby.Config, config) && slices.Equal(standby.Config.Standbys, config.Standbys) {
+		return standby, nil
+	}
+	d.say("Updating the standby %s on %s", standby.ID, standby.Host)
+	return d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, standby.ID, api.MachineRequest{Config: &api.RequestConfig{Config: config}})
+}

@@ -1,0 +1,21 @@
+//go:build !linux
+
+// Package netns runs a program in a network namespace of its own, on Linux only.
+package netns
+
+import (
+	"errors"
+	"os/exec"
+)
+
+// Confine makes cmd fail to start.
+func Confine(cmd *exec.Cmd) { cmd.Err = errors.ErrUnsupported }
+
+// Confined is always false.
+func Confined() bool { return false }
+
+// Open always fails.
+func Open() error { return errors.ErrUnsupported }
+
+// Drop always fails.
+func Drop(...string) error { return errors.ErrUnsupported }

@@ -1,0 +1,46 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"syscall"
+)
+
+// DialLink connects to a node's request port, and exchanges proofs of the key.
+func (k *Key) DialLink(ctx context.Context, bind netip.AddrPort, to Target) (net.Conn, error) {
+	socket, err := Dialer(bind).DialContext(ctx, "tcp", RequestPort.Of(to.Addr).String())
+	if err != nil {
+		return nil, err
+	}
+	if err := Within(ctx, socket, func() error { return k.Greet(socket, to.Name) }); err != nil {
+		return nil, err
+	}
+	return socket, nil
+}
+
+// Within calls talk, and closes socket if that fails or ctx ends first.
+func Within(ctx context.Context, socket net.Conn, talk func() error) error {
+	keep := context.AfterFunc(ctx, func() { socket.Close() })
+	err := talk()
+	if !keep() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		socket.Close()
+	}
+	return err
+}
+
+// isRefusal reports whether something answered at a node's address, and was not
+// the node.
+func isRefusal(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF) || errors.Is(err, ErrStranger)
+}
+
+// OutOfSockets reports whether a dial failed for want of descriptors or ports.
+func OutOfSockets(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+}

@@ -1,0 +1,179 @@
+package peer
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// A heartbeat is a datagram to a host's request port, which sends it back. It is a
+// version byte, a nonce, and a proof of the key that covers the host's name and the
+// direction. Datagrams do not wait for each other, as a stream's do after a loss.
+const (
+	beatVersion = 1
+	beatSize    = 1 + nonceSize + 16
+
+	// BeatInterval is the time between two heartbeats.
+	BeatInterval = 50 * time.Millisecond
+	probeBeats   = 3
+)
+
+type beatSigner struct {
+	key  []byte
+	host string
+}
+
+func (k *Key) beatSigner(host string) beatSigner { return beatSigner{k.Derive("heartbeats"), host} }
+
+func (s beatSigner) sign(direction string, nonce []byte) []byte {
+	mac := hmac.New(sha256.New, s.key)
+	mac.Write([]byte(direction + s.host))
+	mac.Write(nonce)
+	return mac.Sum(append([]byte{beatVersion}, nonce...))[:beatSize]
+}
+
+func (s beatSigner) check(direction string, beat []byte) (nonce []byte, ok bool) {
+	if len(beat) != beatSize {
+		return nil, false
+	}
+	nonce = beat[1 : 1+nonceSize]
+	return nonce, hmac.Equal(beat, s.sign(direction, nonce))
+}
+
+// AnswerBeats answers heartbeats until the socket is closed. It touches nothing
+// else of the node, so a slow app or a slow disk never looks like a dead host.
+func (k *Key) AnswerBeats(socket *net.UDPConn, host string) {
+	signer, buffer := k.beatSigner(host), make([]byte, 2*beatSize)
+	for {
+		n, from, err := socket.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if nonce, ok := signer.check("?", buffer[:n]); ok {
+			_, _ = socket.WriteToUDPAddrPort(signer.sign("!", nonce), from)
+		}
+	}
+}
+
+// Pulse sends heartbeats to one host.
+type Pulse struct {
+	// Answered gets a token with each answer.
+	Answered chan struct{}
+
+	socket  *net.UDPConn
+	signer  beatSigner
+	nonce   [nonceSize]byte
+	missed  atomic.Int64
+	reading sync.WaitGroup
+}
+
+// NewPulse returns a Pulse, which the caller closes.
+func (k *Key) NewPulse(bind netip.AddrPort, to Target) (*Pulse, error) {
+	var from *net.UDPAddr
+	if bind.IsValid() && !bind.Addr().IsUnspecified() {
+		from = &net.UDPAddr{IP: bind.Addr().AsSlice()}
+	}
+	socket, err := net.DialUDP("udp", from, net.UDPAddrFromAddrPort(RequestPort.Of(to.Addr)))
+	if err != nil {
+		return nil, err
+	}
+	p := &Pulse{Answered: make(chan struct{}, 1), socket: socket, signer: k.beatSigner(to.Name)}
+	rand.Read(p.nonce[:])
+	p.reading.Go(p.read)
+	return p, nil
+}
+
+func (p *Pulse) read() {
+	for buffer := make([]byte, 2*beatSize); ; {
+		n, err := p.socket.Read(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if nonce, ok := p.signer.check("!", buffer[:n]); ok && hmac.Equal(nonce, p.nonce[:]) {
+			p.missed.Store(0)
+			select {
+			case p.Answered <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// Beat sends a heartbeat, and returns how many have been sent before it since the
+// last answer. Counting beats, and not time, keeps a sender that was itself stalled
+// from blaming the host.
+func (p *Pulse) Beat() (missed int) {
+	missed = int(p.missed.Add(1)) - 1
+	_, _ = p.socket.Write(p.signer.sign("?", p.nonce[:])) // a failure is a missed beat
+	return missed
+}
+
+// Missed returns how many heartbeats have been sent since the last answer.
+func (p *Pulse) Missed() int { return int(p.missed.Load()) }
+
+// Forget clears the count of missed beats.
+func (p *Pulse) Forget() { p.missed.Store(0) }
+
+// Close releases the socket.
+func (p *Pulse) Close() {
+	_ = p.socket.Close()
+	p.reading.Wait()
+}
+
+// BeatsIn returns how many heartbeats are on their way during a round trip, with
+// a margin for its variation.
+func BeatsIn(roundTrip time.Duration) int {
+	return int(min(roundTrip, time.Second) * 3 / 2 / BeatInterval)
+}
+
+// Probe tries to reach a host now, by heartbeats and by a connection at once.
+// Either will do. It returns NotTried if the fault may be this node's own.
+func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration) machine.Reach {
+	pulse, err := k.NewPulse(bind, to)
+	if err != nil && OutOfSockets(err) {
+		return machine.NotTried
+	} else if err != nil {
+		return machine.Silent // there is no route
+	}
+	defer pulse.Close()
+	var dialing sync.WaitGroup
+	defer dialing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	dialed := make(chan error, 1)
+	dialing.Go(func() {
+		conn, err := k.DialLink(ctx, bind, to)
+		if dialed <- err; err == nil {
+			conn.Close()
+		}
+	})
+	ticker := time.NewTicker(BeatInterval)
+	defer ticker.Stop()
+	for pulse.Beat(); ; {
+		select {
+		case <-pulse.Answered:
+			return machine.Reached
+		case err := <-dialed:
+			if err == nil {
+				return machine.Reached
+			} else if isRefusal(err) {
+				return machine.Refused
+			}
+		case <-ticker.C:
+			if pulse.Beat() >= probeBeats+BeatsIn(roundTrip) {
+				return machine.Silent
+			}
+		case <-ctx.Done():
+			return machine.NotTried
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package standby
+
+import (
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// An announced restart is waited out for this long: briefly by requests, which
+	// are held meanwhile, and longer by machines that take none.
+	restartGraceForRequests = 5 * time.Second
+	restartGrace            = 2 * time.Minute
+	// A primary has to be back for firstSteadyTime before its standby steps back. That
+	// doubles with each takeover that comes within forgetAfter of the last step back.
+	firstSteadyTime   = 3 * time.Second
+	longestSteadyTime = 5 * time.Minute
+	forgetAfter       = 10 * time.Minute
+)
+
+// Times are readings of this host's monotonic clock. No other host's clock is used,
+// so skew between them cannot matter.
+
+// sighting is what a standby's host has found of one primary's host.
+type sighting struct {
+	// direct is this host's own probe, and witness the best of other nodes'.
+	direct, witness machine.Reach
+	// alive is gossip's word, and announced is set if the node said that it was leaving.
+	alive, announced bool
+}
+
+func (s sighting) reached() bool { return s.direct == machine.Reached || s.witness == machine.Reached }
+
+// history is how long a host has been lost, or back.
+type history struct {
+	sighting
+	since, at time.Duration
+}
+
+// maxGap is the longest time without a look over which a history carries on.
+const maxGap = 5 * time.Second
+
+func (h history) with(s sighting, now time.Duration) history {
+	if s.reached() != h.reached() || s.alive != h.alive || h.at == 0 || now-h.at > maxGap {
+		h.since = now
+	}
+	return history{s, h.since, now}
+}
+
+// primary is a machine that a standby watches.
+type primary struct {
+	host history
+	// mustRun is set if it was running, and no request would bring it back.
+	mustRun bool
+	ailing  bool
+}
+
+// duty is a standby's state.
+type duty struct {
+	on      bool
+	changed time.Duration
+	// flaps counts takeovers in quick succession.
+	flaps int
+}
+
+// decide returns a standby's next state. requested is set if a request is waiting
+// for it. primaries is empty if all that it watches have ceased to exist.
+func decide(d duty, primaries []primary, requested bool, now time.Duration) duty {
+	if !d.on && needed(primaries, requested, now) {
+		if d.flaps++; d.changed == 0 || now-d.changed > forgetAfter {
+			d.flaps = 0
+		}
+		return duty{true, now, d.flaps}
+	}
+	if d.on && relieved(primaries, min(firstSteadyTime<<min(d.flaps, 16), longestSteadyTime), now) {
+		return duty{false, now, d.flaps}
+	}
+	return d
+}
+
+func needed(primaries []primary, requested bool, now time.Duration) bool {
+	for _, p := range primaries {
+		h, lostFor := p.host, now-p.host.since
+		switch {
+		case h.reached(), h.direct == machine.NotTried:
+		case requested && (!h.announced || lostFor >= restartGraceForRequests):
+			// A request has got here, so this host is of use even if no witness answers.
+			return true
+		case !p.mustRun, h.alive, h.announced && lostFor < restartGrace:
+		case h.witness != machine.NotTried, h.direct == machine.Refused:
+			// Otherwise this host may be the one that is cut off.
+			return true
+		}
+	}
+	return requested && len(primaries) == 0
+}
+
+func relieved(primaries []primary, steadyTime, now time.Duration) bool {
+	for _, p := range primaries {
+		if !p.host.reached() || !p.host.alive || p.ailing || now-p.host.since < steadyTime {
+			return false
+		}
+	}
+	return len(primaries) > 0
+}

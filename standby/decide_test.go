@@ -1,0 +1,166 @@
+package standby
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+const (
+	none    = machine.NotTried
+	reached = machine.Reached
+	refused = machine.Refused
+	silent  = machine.Silent
+)
+
+func TestWhenAStandbyTakesOver(t *testing.T) {
+	const now = time.Hour
+	for name, c := range map[string]struct {
+		sighting
+		lostFor            time.Duration
+		mustRun, requested bool
+		want               bool
+	}{
+		"a request, and both have lost it":      {sighting{silent, silent, true, false}, 0, false, true, true},
+		"a request, and no witness answers":     {sighting{silent, none, true, false}, 0, false, true, true},
+		"a request, and a witness reaches it":   {sighting{silent, reached, false, false}, 0, true, true, false},
+		"a request, and this host reaches it":   {sighting{reached, silent, false, false}, 0, true, true, false},
+		"a request, and no look was possible":   {sighting{none, silent, false, false}, 0, true, true, false},
+		"a request during a restart":            {sighting{refused, refused, false, true}, 4 * time.Second, true, true, false},
+		"a request, and the restart is overdue": {sighting{refused, refused, false, true}, 5 * time.Second, false, true, true},
+		"no request, and it must run":           {sighting{silent, silent, false, false}, 0, true, false, true},
+		"no request, and it may sleep":          {sighting{silent, silent, false, false}, time.Minute, false, false, false},
+		"no request, and gossip has it alive":   {sighting{silent, silent, true, false}, time.Minute, true, false, false},
+		"no request, and this host is cut off":  {sighting{silent, none, false, false}, time.Minute, true, false, false},
+		"no witness, but its server refuses":    {sighting{refused, none, false, false}, 0, true, false, true},
+		"no request during a restart":           {sighting{refused, refused, false, true}, time.Minute, true, false, false},
+		"no request, and it never came back":    {sighting{silent, silent, false, true}, 2 * time.Minute, true, false, true},
+	} {
+		primaries := []primary{{host: history{c.sighting, now - c.lostFor, now}, mustRun: c.mustRun}}
+		Equal(t, name, decide(duty{}, primaries, c.requested, now).on, c.want)
+	}
+	Equal(t, "a request, and the primary no longer exists", decide(duty{}, nil, true, now).on, true)
+	Equal(t, "no request, and none is known", decide(duty{}, nil, false, now).on, false)
+}
+
+// world is a primary on node 0, a standby on node 1, and other nodes. It plays the
+// probes, gossip and the watcher's loop around the real history and decision. The
+// real watcher meets real faults in e2e.
+type world struct {
+	random *rand.Rand
+	nodes  int
+	down   []bool
+	cut    map[[2]int]bool // packets from the first to the second are lost
+	// The standby's host has a clock of its own, with an offset and a rate.
+	real, offset time.Duration
+	rate         float64
+	heardAt      time.Duration
+
+	history   history
+	duty      duty
+	takeovers int
+}
+
+func (w *world) passes(a, b int) bool {
+	return !w.down[a] && !w.down[b] && !w.cut[[2]int{a, b}] && !w.cut[[2]int{b, a}]
+}
+
+// step takes one tick, and reports whether any node that answers the standby's host
+// reaches the primary, and whether any answers it at all.
+func (w *world) step(mustRun, requested bool) (reachable, connected bool) {
+	const gossipDelay = 6 * time.Second
+	w.real += tickInterval
+	s := sighting{direct: silent}
+	if w.passes(1, 0) {
+		s.direct = reached
+	}
+	for witness := 2; witness < w.nodes; witness++ {
+		if w.passes(1, witness) && s.witness != reached {
+			if s.witness = silent; w.passes(witness, 0) {
+				s.witness = reached
+			}
+		}
+	}
+	if s.reached() {
+		w.heardAt = w.real
+	}
+	s.alive = w.real-w.heardAt < gossipDelay
+	now := w.offset + time.Duration(float64(w.real)*w.rate)
+	w.history = w.history.with(s, now)
+	before := w.duty
+	if w.duty = decide(before, []primary{{host: w.history, mustRun: mustRun}}, requested, now); w.duty.on && !before.on {
+		w.takeovers++
+	}
+	return s.reached(), s.direct == reached || s.witness != none
+}
+
+func newWorld(seed uint64) *world {
+	random := rand.New(rand.NewPCG(seed, 7))
+	w := &world{random: random, nodes: 2 + random.IntN(4), cut: map[[2]int]bool{}}
+	w.down, w.offset, w.rate = make([]bool, w.nodes), time.Duration(1+random.IntN(1e6))*time.Second, 0.8+0.4*random.Float64()
+	return w
+}
+
+func (w *world) disturb() {
+	switch a, b := w.random.IntN(w.nodes), w.random.IntN(w.nodes); w.random.IntN(60) {
+	case 0:
+		w.down[a] = a != 1 && !w.down[a]
+	case 1, 2:
+		w.cut[[2]int{a, b}] = a != b
+	case 3:
+		clear(w.cut)
+	}
+}
+
+func TestSeededCrashesPartitionsAndSkew(t *testing.T) {
+	takeovers := 0
+	for seed := range uint64(1000) {
+		w := newWorld(seed)
+		mustRun, lostSince := seed%2 == 0, time.Duration(0)
+		fail := func(what string) { t.Fatalf("seed %d, at %s: %s", seed, w.real, what) }
+		for range 1500 {
+			w.disturb()
+			before, requested := w.duty.on, w.random.IntN(40) == 0
+			reachable, connected := w.step(mustRun, requested)
+			if reachable || !connected {
+				lostSince = w.real
+			}
+			switch tookOver := w.duty.on && !before; {
+			case tookOver && reachable:
+				fail("it took over from a primary that could be reached")
+			case tookOver && !requested && (!connected || !mustRun):
+				fail("it took over unasked, while cut off or for a machine that may sleep")
+			case before && !w.duty.on && !reachable:
+				fail("it stepped back for a primary that is lost")
+			case !w.duty.on && !reachable && requested:
+				fail("a request went unserved")
+			case !w.duty.on && mustRun && w.real-lostSince > 7*time.Second:
+				fail("a machine that must run has not failed over")
+			}
+		}
+		clear(w.cut)
+		clear(w.down)
+		for range 2 * longestSteadyTime / tickInterval {
+			w.step(mustRun, true)
+		}
+		if takeovers += w.takeovers; w.duty.on {
+			fail("two copies remain after everything has healed")
+		}
+	}
+	Equal(t, "the faults caused takeovers", takeovers > 1000, true)
+}
+
+func TestAFlappingHostCausesFewTakeovers(t *testing.T) {
+	for _, period := range []time.Duration{2 * time.Second, 10 * time.Second, time.Minute} {
+		w := newWorld(1)
+		for w.real < time.Hour {
+			w.down[0] = w.real%period < period/2
+			w.step(true, true)
+		}
+		Equal(t, fmt.Sprintf("at most 6 of %d takeovers in an hour, flapping every %s", w.takeovers, period), w.takeovers <= 6, true)
+	}
+}

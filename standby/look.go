@@ -1,0 +1,87 @@
+package standby
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"rouse/internal/machine"
+)
+
+// freshFor is how long a look at a host stands. Requests that come together share it.
+const freshFor = 100 * time.Millisecond
+
+// hostsToCheckLocked returns the hosts of the primaries that an app's standbys here
+// watch, where wanted says so.
+func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, machine.Listing) bool) (hosts []string) {
+	machines := w.apps[app]
+	for _, m := range machines {
+		if m.Host != w.opts.Name || !m.Config.IsStandby() {
+			continue
+		}
+		for _, primary := range watchedBy(m, machines) {
+			if wanted(w.postLocked(m), primary) {
+				hosts = append(hosts, primary.Host)
+			}
+		}
+	}
+	return hosts
+}
+
+func watchedBy(standby machine.Listing, machines []machine.Listing) []machine.Listing {
+	return slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool { return !slices.Contains(standby.Config.Standbys, m.ID) })
+}
+
+// lookAt returns when the hosts' histories are fresh, or ctx ends.
+func (w *Watcher) lookAt(ctx context.Context, hosts []string) {
+	slices.Sort(hosts)
+	var looks []<-chan singleflight.Result
+	for _, host := range slices.Compact(hosts) {
+		looks = append(looks, w.looking.DoChan(host, func() (any, error) {
+			w.look(host)
+			return nil, nil
+		}))
+	}
+	for _, done := range looks {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// look probes a host directly and through witnesses at once, and stops at the first
+// that reaches it.
+func (w *Watcher) look(host string) {
+	w.mu.Lock()
+	skip := w.ctx.Err() != nil || w.now()-w.hosts[host].at < freshFor
+	if !skip {
+		w.work.Add(1)
+		defer w.work.Done()
+	}
+	w.mu.Unlock()
+	if skip {
+		return
+	}
+	ctx, cancel := context.WithCancel(w.ctx)
+	defer cancel()
+	var s sighting
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		if s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host); s.witness == machine.Reached {
+			cancel()
+		}
+	})
+	if s.direct = w.opts.Cluster.Probe(ctx, host); s.direct == machine.Reached {
+		cancel()
+	}
+	asking.Wait()
+	node, _ := w.opts.Cluster.Peer(host)
+	s.alive, s.announced = node.Alive, node.Leaving
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.hosts[host] = w.hosts[host].with(s, w.now())
+}

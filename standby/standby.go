@@ -1,0 +1,174 @@
+// Package standby decides when a host's standbys take over and step back, and
+// retires machines whose place another has taken. The decision is a pure function,
+// in decide.go. Failover favours availability: while a host is cut off, its machine
+// and the standby may both run. Once it is back, one remains.
+package standby
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+const tickInterval = 500 * time.Millisecond
+
+// Cluster is what the watcher learns of other hosts.
+type Cluster interface {
+	Peer(name string) (machine.Peer, bool)
+	// Probe tries to reach a host from this node, and AskWitnesses from others.
+	Probe(ctx context.Context, host string) machine.Reach
+	AskWitnesses(ctx context.Context, host string) (machine.Reach, peer.Target)
+}
+
+// Host runs this host's machines.
+type Host interface {
+	Start(ctx context.Context, id string) error
+	Stop(ctx context.Context, id string, how machine.Stop) error
+	Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error)
+	Destroy(ctx context.Context, id string, force bool) error
+}
+
+// Gates stand between requests and this host's machines.
+type Gates interface {
+	// Bench keeps new requests from a machine, or with false lets them reach and
+	// wake it. A standby begins benched.
+	Bench(app, id string, benched bool)
+	// Drain returns when the machine has no request in flight, or ctx ends.
+	Drain(ctx context.Context, app, id string)
+}
+
+// Options configures a Watcher.
+type Options struct {
+	// Name is this host's.
+	Name    string
+	Cluster Cluster
+	Host    Host
+	Gates   Gates
+	Logger  *slog.Logger
+}
+
+// Watcher does one host's standby duty. It is safe for concurrent use.
+type Watcher struct {
+	opts    Options
+	epoch   time.Time
+	ctx     context.Context
+	cancel  context.CancelFunc
+	work    sync.WaitGroup
+	looking singleflight.Group
+
+	mu sync.Mutex // guards the rest, and orders additions to work against Close
+	// apps holds those with a standby here, or with a machine here that is replaced.
+	apps  map[string][]machine.Listing
+	posts map[string]*post
+	hosts map[string]history
+}
+
+// post is the watcher's state for one of this host's machines.
+type post struct {
+	duty
+	// started is the version that was last started for the duty.
+	started string
+	// task, if set, cancels the operation that is under way.
+	task context.CancelFunc
+}
+
+// New returns a Watcher, which acts on requests at once, and by itself after Start.
+func New(opts Options) *Watcher {
+	w := &Watcher{
+		opts: opts, epoch: time.Now().Add(-time.Second),
+		apps: map[string][]machine.Listing{}, posts: map[string]*post{}, hosts: map[string]history{},
+	}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	return w
+}
+
+// Start begins the loop. The view should be as complete as it can be.
+func (w *Watcher) Start() {
+	w.work.Go(func() {
+		ticker := time.NewTicker(tickInterval)
+		defer ticker.Stop()
+		for {
+			w.tick()
+			select {
+			case <-ticker.C:
+			case <-w.ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+// Close ends the watcher's work, and leaves machines as they are.
+func (w *Watcher) Close() {
+	w.mu.Lock()
+	w.cancel()
+	w.mu.Unlock()
+	w.work.Wait()
+}
+
+func (w *Watcher) now() time.Duration { return time.Since(w.epoch) }
+
+// SetMachines takes all of an app's machines from the view. It does not block.
+func (w *Watcher) SetMachines(app string, machines []machine.Listing) {
+	anywhere := func(string) bool { return true }
+	concerns := slices.ContainsFunc(machines, func(m machine.Listing) bool {
+		return m.Host == w.opts.Name && (m.Config.IsStandby() || machine.Successor(m.Spec, machines, anywhere) != nil)
+	})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, old := range w.apps[app] {
+		if i := slices.IndexFunc(machines, func(m machine.Listing) bool { return m.ID == old.ID }); i < 0 {
+			w.dropPostLocked(old)
+		} else if !concerns {
+			w.dropPostLocked(machines[i])
+		}
+	}
+	if w.apps[app] = machines; !concerns {
+		delete(w.apps, app)
+	}
+}
+
+// Failover is called for a request whose edge has lost an app's machines. It
+// returns once this host has checked for itself, and put the app's standbys on duty
+// if they are needed. It boots nothing: the request will.
+func (w *Watcher) Failover(ctx context.Context, app string) {
+	w.mu.Lock()
+	hosts := w.hostsToCheckLocked(app, func(p *post, _ machine.Listing) bool { return !p.on })
+	w.mu.Unlock()
+	w.lookAt(ctx, hosts)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if ctx.Err() == nil {
+		w.reviewLocked(app, true)
+	}
+}
+
+// tick probes only where that could change something.
+func (w *Watcher) tick() {
+	var hosts []string
+	w.mu.Lock()
+	for app, machines := range w.apps {
+		hosts = append(hosts, w.hostsToCheckLocked(app, func(p *post, primary machine.Listing) bool {
+			return p.on || !w.alive(primary.Host) && w.mustRun(primary, machines)
+		})...)
+	}
+	w.mu.Unlock()
+	w.lookAt(w.ctx, hosts)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for app := range w.apps {
+		w.reviewLocked(app, false)
+	}
+}
+
+func (w *Watcher) alive(host string) bool {
+	p, _ := w.opts.Cluster.Peer(host)
+	return p.Alive
+}
