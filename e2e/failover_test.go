@@ -14,6 +14,7 @@ import (
 
 	"rouse/internal/api"
 	"rouse/internal/netns"
+	"rouse/internal/peer"
 	. "rouse/internal/testenv"
 	"rouse/internal/wan"
 )
@@ -147,7 +148,7 @@ func TestAnEdgeThatAloneHasLostAHostRelaysToIt(t *testing.T) {
 	inNamespace(t, func() {
 		c := newKernelCluster(t, edgeAndTwoHosts...)
 		a := c.nodes["edge"].deploy("relayed", settings{standby: true})
-		primary, _ := c.pair(a)
+		primary, standby := c.pair(a)
 		a.get("/")
 		c.drop([2]string{primary.Host, "edge"}) // one way only
 		Equal(t, "the machine", a.get("/").machine(), primary.ID)
@@ -156,13 +157,19 @@ func TestAnEdgeThatAloneHasLostAHostRelaysToIt(t *testing.T) {
 		}
 		socket, _ := a.openSocket(a.web, "/ws")
 		a.wantEcho(socket)
+		_, finish := a.occupy(1)
 		c.drop()
 		time.Sleep(time.Second)
+		finish()
 		a.wantEcho(socket)
 		a.get("/")
 		Equal(t, "it was relayed", a.logged("only through another node"), true)
 		Equal(t, "boots", a.boots(), 1)
 		a.wantPosts(5)
+
+		// No link of the detour is left to hide a real loss.
+		c.cutOff(primary.Host)
+		Equal(t, "the machine", a.get("/").machine(), standby.ID)
 	})
 }
 
@@ -243,4 +250,35 @@ func TestFailoverOverSlowLossyLinks(t *testing.T) {
 		defer c.isolate(primary.Host)()
 		Equal(t, "the machine", a.get("/").machine(), standby.ID)
 	})
+}
+
+func TestAHostWhoseHeartbeatsAloneAreLostGoesOnServing(t *testing.T) {
+	inNamespace(t, func() {
+		c := newKernelCluster(t, edgeAndTwoHosts...)
+		a := c.nodes["edge"].deploy("muffled", settings{standby: true})
+		primary, _ := c.pair(a)
+		a.get("/")
+		addr := peer.RequestPort.Of(c.nodes[primary.Host].Site.Bind)
+		Check(t, netns.Drop(fmt.Sprintf("ip daddr %s udp dport %d", addr.Addr(), addr.Port())))
+		Equal(t, "the machine", a.get("/silent?for=2s").machine(), primary.ID)
+		Equal(t, "boots", a.boots(), 1)
+	})
+}
+
+func TestAnAnnouncedShutdownIsWaitedOutOnceAndThenFailsOver(t *testing.T) {
+	c := newCluster(t, edgeAndTwoHosts...)
+	a := c.nodes["edge"].deploy("leaving", settings{standby: true, service: stops})
+	primary, standby := c.pair(a)
+	_, finish := a.occupy(1) // which keeps the host draining
+	stopped := make(chan error, 1)
+	began := time.Now()
+	go func() { stopped <- c.nodes[primary.Host].Stop() }()
+	Eventually(t, "a request is refused", func() bool {
+		got := a.request(http.MethodGet, "/", nil, "Rouse-Budget", "100ms")
+		return got.header.Get("Rouse-Error") == "host_unreachable"
+	})
+	Equal(t, "the machine", a.get("/").machine(), standby.ID)
+	Equal(t, "the grace had passed", time.Since(began) >= 5*time.Second, true)
+	finish()
+	Check(t, <-stopped)
 }

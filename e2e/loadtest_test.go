@@ -92,9 +92,12 @@ func TestTheFailoverLoadTestLosesNoGetAndRepeatsNoPost(t *testing.T) {
 	}
 }
 
-func TestTheStormLoadTestSendsItsLoad(t *testing.T) {
+func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
 	inNamespace(t, func() { // which also shows whether there can be one
-		report := loadtest[struct{ Gets, Posts int }](t, "storm", "--duration", "1s")
-		Equal(t, "requests were sent", report.Gets > 0 && report.Posts > 0, true)
+		report := loadtest[struct {
+			Gets, Posts int
+			Dropped     int `json:"packets_dropped"`
+		}](t, "storm", "--duration", "2s", "--loss", "5")
+		Equal(t, "requests were sent, and packets dropped", min(report.Gets, report.Posts, report.Dropped) > 0, true)
 	})
 }

@@ -141,3 +141,51 @@ func TestALostRegionsRequestsGoToTheNextAllowedOne(t *testing.T) {
 	c.nodes["a2"].Kill()
 	Contains(t, a.get("/env").body, "FLY_REGION=iad")
 }
+
+// lose kills a host, and waits until the app's node has given it up.
+func (c *cluster) lose(a *app, host string) {
+	c.t.Helper()
+	c.nodes[host].Kill()
+	a.awaitSQL("SELECT alive FROM hosts WHERE name = '"+host+"'", "0")
+}
+
+func TestUpkeepWhileAHostIsAwayLeavesOneCopyOfTheNewestVersion(t *testing.T) {
+	c := newCluster(t, "edge ams --roles edge", "h1 ams", "h2 ams", "h3 ams", "h4 ams")
+	a := c.nodes["edge"].deploy("paint", settings{standby: true, env: "COLOUR = 'red'"})
+	primary, standby := c.pair(a)
+	c.lose(a, primary.Host)
+
+	t.Log("a deploy that fails gives nothing up")
+	a.configure(settings{standby: true, env: "BIND_DELAY = '1h'"})
+	ErrorContains(t, a.Deploy(t.Context(), a.dir, "--wait-timeout", "300ms"), "was not ready")
+	Equal(t, "the lost machine is retired", a.machine().Retired, false)
+	Contains(t, a.get("/env").body, "COLOUR=red")
+
+	t.Log("a standby on duty is moved, and not just destroyed")
+	a.rouse("hosts", "drain", standby.Host)
+	Contains(t, a.get("/env").body, "COLOUR=red")
+	a.rouse("hosts", "uncordon", standby.Host)
+
+	t.Log("the machine that a deploy made is moved, and the old one stays retired")
+	a.configure(settings{standby: true, env: "COLOUR = 'blue'"})
+	a.rouse("deploy", a.dir)
+	Contains(t, a.rouse("status"), "retired")
+	a.rouse("hosts", "drain", a.machines()[1].Host)
+	Check(t, c.Start(t.Context()))
+	a.awaitOneCopy()
+	c.watchedPair(a)
+	for _, n := range c.nodes {
+		Contains(t, a.via(n).get("/env").body, "COLOUR=blue")
+	}
+}
+
+func TestMachinesGivenUpWhileTheirHostsAreAwayDoNotReturn(t *testing.T) {
+	c := newCluster(t, edgeAndTwoHosts...)
+	a := c.nodes["edge"].deploy("ended", settings{standby: true})
+	_, standby := c.pair(a)
+	Check(t, c.nodes[standby.Host].Stop())
+	a.scale(0)
+	Check(t, c.Start(t.Context()))
+	a.awaitSQL("SELECT count(*) FROM machines", "0")
+	Equal(t, "boots", a.boots(), 1)
+}

@@ -38,11 +38,14 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, erro
 
 // DeleteApp removes an app's record.
 func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
-	err := c.changeShared(func() (shared.Change, bool) { return c.planWrite(directory.Key(directory.KindApp, name), nil), true })
-	if err != nil {
+	if err := c.writeShared(directory.Key(directory.KindApp, name), nil); err != nil {
 		return err
 	}
 	return c.secureCopy(ctx)
+}
+
+func (c *Cluster) writeShared(key string, value []byte) error {
+	return c.changeShared(func() (shared.Change, bool) { return c.planWrite(key, value), true })
 }
 
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {

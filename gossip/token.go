@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"rouse/gossip/internal/directory"
-	"rouse/gossip/internal/shared"
 )
 
 // Each node's directory can issue one admin token, which is valid on every node.
@@ -29,19 +28,14 @@ func (c *Cluster) SetAdminToken(token string) error {
 	if old != nil && slices.Equal(old.SHA256, sum[:]) && old.Node == c.self.Name {
 		return nil
 	}
-	write := func(disk string, value []byte) error {
-		return c.changeShared(func() (shared.Change, bool) {
-			return c.planWrite(directory.Key(directory.KindToken, disk), value), true
-		})
-	}
 	for disk, other := range tokens {
 		if old != nil && disk != c.membership.Disk && other.Node == c.self.Name {
-			if err := write(disk, nil); err != nil {
+			if err := c.writeShared(directory.Key(directory.KindToken, disk), nil); err != nil {
 				return err
 			}
 		}
 	}
-	return write(c.membership.Disk, directory.Encode(directory.TokenRecord{SHA256: sum[:], Node: c.self.Name}))
+	return c.writeShared(directory.Key(directory.KindToken, c.membership.Disk), directory.Encode(directory.TokenRecord{SHA256: sum[:], Node: c.self.Name}))
 }
 
 // IsAdminToken reports whether any node has issued the token.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/shared"
 )
 
@@ -54,6 +55,11 @@ func (c *Cluster) collect() error {
 	c.mu.Lock()
 	c.logs.Collect(time.Now().Add(-keepDeletions))
 	c.mu.Unlock()
+	for _, version := range c.directory.SpentRetirements(c.self.Name) {
+		if err := c.writeShared(directory.Key(directory.KindRetired, version), nil); err != nil {
+			return err
+		}
+	}
 	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-keepSharedDeletions)) })
 }
 

@@ -13,6 +13,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/example"
 	"rouse/internal/localnode"
+	"rouse/internal/machine"
 )
 
 // outage is how long a host stays away after its standby has answered.
@@ -103,6 +104,10 @@ func (r *failoverReport) loseHost(
 	}
 	time.Sleep(outage)
 	if err := errors.Join(err, undo(), c.Start(ctx)); err != nil {
+		return 0, err
+	}
+	// The load goes on while the standby steps back.
+	if err := c.Nodes[0].Client.Wait(ctx, app, standby.ID, machine.Stopped); err != nil {
 		return 0, err
 	}
 	load.stop()

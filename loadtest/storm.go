@@ -18,6 +18,7 @@ type stormReport struct {
 	Scenario string  `json:"scenario"`
 	Seconds  float64 `json:"seconds"`
 	Loss     int     `json:"loss_percent"`
+	Dropped  int     `json:"packets_dropped"`
 	Spinners int     `json:"spinners"`
 	// FalseFailovers counts the standby's starts, and Suspicions the times that the
 	// edge missed a host's heartbeats.
@@ -76,11 +77,12 @@ func (r *stormReport) weather(ctx context.Context, c *localnode.Cluster, opts Op
 	load := startSteady(ctx, c.Nodes[0].HTTP, appName, &r.tally)
 	<-storm.Done()
 	load.stop()
-	return ctx.Err()
+	r.Dropped, err = netns.Dropped()
+	return errors.Join(err, ctx.Err())
 }
 
 func (r *stormReport) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "storm: %.0f s with %d%% of the nodes' packets lost, and %d busy loops\n\n", r.Seconds, r.Loss, r.Spinners)
+	fmt.Fprintf(w, "storm: %.0f s with %d%% of the nodes' packets lost (%d), and %d busy loops\n\n", r.Seconds, r.Loss, r.Dropped, r.Spinners)
 	fmt.Fprintf(w, "The standby started %d times. The edge suspected the host %d times.\n", r.FalseFailovers, r.Suspicions)
 	r.writeText(w)
 }

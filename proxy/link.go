@@ -44,22 +44,25 @@ func (p *Proxy) spawn(task func()) {
 
 // dial gives up early if the host is found lost meanwhile.
 func (s *sentry) dial(limit time.Duration) (*upstream.Conn, error) {
-	p, via := s.proxy, s.via.Load()
-	ctx, cancel := context.WithTimeout(s.dials.Load(), limit)
+	dials := s.dials.Load()
+	via := s.via.Load()
+	ctx, cancel := context.WithTimeout(dials, limit)
 	defer cancel()
-	var socket net.Conn
-	var err error
-	if via != nil {
-		socket, err = p.dialDetour(ctx, *via, s.target())
-	} else {
-		socket, err = p.opts.Key.DialLink(ctx, p.opts.Bind, s.target())
-	}
+	socket, err := s.connect(ctx, via)
 	if err != nil {
 		return nil, err
 	}
 	link := upstream.NewConn(socket)
-	link.Pool, link.Detour = s.pool, via != nil
+	link.Pool, link.Way, link.Detour = s.pool, dials.way, via != nil
 	return link, nil
+}
+
+func (s *sentry) idleLink() *upstream.Conn {
+	link := s.pool.Get(true)
+	for ; link != nil && link.Way != s.dials.Load().way; link = s.pool.Get(true) {
+		link.Close()
+	}
+	return link
 }
 
 // throughHost takes an exchange to another host's gate. A host that may have
@@ -68,14 +71,17 @@ func (p *Proxy) throughHost(r *route, x exchange, step wakeup.Step, losses *int)
 	s := p.sentryOf(step.Peer)
 	s.enter()
 	defer s.leave()
-	for link := s.pool.Get(true); ; link = nil {
+	for link := s.idleLink(); ; link = nil {
 		if link == nil {
 			if link, err = s.dial(step.DialLimit); err != nil {
 				return s.explainDial(r.app, step, err)
 			}
 		}
 		reused := link.Reused
-		err = use(s.pool, link, func() (bool, error) { return x.relay(link, r.app, step) })
+		err = use(s.pool, link, func() (bool, error) {
+			reusable, err := x.relay(link, r.app, step)
+			return reusable && link.Way == s.dials.Load().way, err
+		})
 		if !errors.Is(err, errNoAnswer) {
 			return err
 		}

@@ -2,11 +2,9 @@ package proxy
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/upstream"
 	"rouse/wakeup"
@@ -36,7 +34,8 @@ type sentry struct {
 	rouse    chan struct{} // gets a token with a request while resting
 	alarm    chan struct{} // gets a token with a failed dial
 	// via, if set, is a node that reaches the host when this one does not.
-	via atomic.Pointer[peer.Target]
+	via      atomic.Pointer[peer.Target]
+	replaced bool // is set once watch has looked into that
 	// dials bounds those under way, and ends whenever the way to the host changes.
 	dials atomic.Pointer[dials]
 }
@@ -44,11 +43,13 @@ type sentry struct {
 type dials struct {
 	context.Context
 	end context.CancelFunc
+	// way counts the changes. A link of an earlier way is not used again.
+	way uint64
 }
 
 // reroute drops the links and the dials that went the old way.
 func (s *sentry) reroute(via *peer.Target, lost bool) {
-	next := &dials{}
+	next := &dials{way: s.dials.Load().way + 1}
 	next.Context, next.end = context.WithCancel(s.proxy.ctx)
 	s.via.Store(via)
 	s.host.SetLost(lost)
@@ -64,7 +65,7 @@ func (p *Proxy) sentryOf(host *wakeup.Peer) *sentry {
 		proxy: p, host: host, pool: upstream.NewPool(upstream.Lifetimes{Trusted: linkIdleTime, Idle: linkIdleTime}),
 		rouse: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
 	}
-	fresh.dials.Store(&dials{p.ctx, func() {}})
+	fresh.dials.Store(&dials{Context: p.ctx, end: func() {}})
 	if s, raced := p.sentries.LoadOrStore(host, fresh); raced {
 		return s.(*sentry)
 	}
@@ -110,8 +111,7 @@ func (s *sentry) watch(current context.Context) {
 	}
 }
 
-// awaitTrouble reports false when the watch is over. Missed heartbeats count only
-// once one has been answered, since a firewall may drop them all.
+// awaitTrouble reports false when the watch is over.
 func (s *sentry) awaitTrouble(current context.Context, pulse *peer.Pulse) bool {
 	ticker := time.NewTicker(peer.BeatInterval)
 	defer ticker.Stop()
@@ -123,8 +123,11 @@ func (s *sentry) awaitTrouble(current context.Context, pulse *peer.Pulse) bool {
 			s.rest(current)
 			quiet = 0
 		}
-		// Nothing else takes from Answered, so it holds a token from the first answer on.
-		if pulse.Beat() >= suspectBeats+peer.BeatsIn(s.host.RoundTrip()) && len(pulse.Answered) > 0 {
+		if pulse.Beat() >= suspectBeats+peer.BeatsIn(s.host.RoundTrip()) && pulse.Heard() {
+			return true
+		}
+		if current.Err() != nil && !s.replaced { // gossip may have given it up
+			s.replaced = true
 			return true
 		}
 		select {
@@ -146,93 +149,5 @@ func (s *sentry) rest(current context.Context) {
 		case <-s.rouse:
 		case <-current.Done():
 		}
-	}
-}
-
-// handleLoss returns when the host takes a connection from this node again.
-func (s *sentry) handleLoss(current context.Context, pulse *peer.Pulse) {
-	p, lostAt, silent := s.proxy, time.Now(), pulse.Missed() >= suspectBeats
-	s.reroute(nil, true)
-	if silent {
-		p.opts.Logger.Warn("a host has missed its heartbeats", "host", s.host.Name)
-		s.cut(func(c *client) bool { return c.resendable.Load() }, false)
-	}
-	ctx, cancel := context.WithCancel(p.ctx)
-	var searching sync.WaitGroup
-	searching.Go(func() { s.searchDetour(ctx) })
-	for ; ctx.Err() == nil && (current.Err() == nil || s.requests.Load() > 0) && !s.answers(ctx); sleep(ctx, recheckInterval) {
-		// One that answers heartbeats and takes no connection is finishing its requests.
-		if pulse.Beat() < suspectBeats {
-			lostAt = time.Now()
-		} else if time.Since(lostAt) >= giveUpAfter {
-			s.cut(func(*client) bool { return true }, false)
-		}
-	}
-	cancel()
-	searching.Wait()
-	s.reroute(nil, false)
-	select {
-	case <-s.alarm: // from before its return
-	default:
-	}
-}
-
-func (s *sentry) answers(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, recheckInterval+3*s.host.RoundTrip())
-	defer cancel()
-	conn, err := s.proxy.opts.Key.DialLink(ctx, s.proxy.opts.Bind, s.target())
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
-}
-
-// searchDetour keeps via set while a witness reaches the host. It asks often only
-// while requests depend on the answer.
-func (s *sentry) searchDetour(ctx context.Context) {
-	for pause := recheckInterval; ctx.Err() == nil; sleep(ctx, pause) {
-		reach, witness := s.proxy.opts.Witnesses(ctx, s.host.Name)
-		switch old := s.via.Load(); {
-		case ctx.Err() != nil:
-		case reach == machine.Reached && (old == nil || *old != witness && !s.passes(ctx, *old)):
-			s.proxy.opts.Logger.Warn("a host is reached only through another node", "host", s.host.Name, "via", witness.Name)
-			pause = recheckInterval
-			s.reroute(&witness, false)
-		case reach == machine.Reached:
-		case old != nil && s.passes(ctx, *old):
-		case old != nil:
-			s.reroute(nil, true)
-			s.cut(func(*client) bool { return true }, true)
-		default:
-			pause = min(2*pause, 4*time.Second)
-		}
-	}
-}
-
-// passes reports whether a detour still works, whatever other witnesses say.
-func (s *sentry) passes(ctx context.Context, via peer.Target) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second+6*s.host.RoundTrip())
-	defer cancel()
-	conn, err := s.proxy.dialDetour(ctx, via, s.target())
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
-}
-
-// cut ends some of the requests on the host's direct links, or on its detours, as
-// if it had closed them.
-func (s *sentry) cut(which func(*client) bool, detours bool) {
-	for _, c := range s.proxy.allClients() {
-		if link := c.upstream.Load(); link != nil && link.Pool == s.pool && link.Detour == detours && which(c) {
-			link.CloseRead()
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }

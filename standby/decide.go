@@ -25,9 +25,15 @@ const (
 type sighting struct {
 	// direct is this host's own probe, and witness the best of other nodes'.
 	direct, witness machine.Reach
-	// alive is gossip's word, and announced is set if the node said that it was leaving.
-	alive, announced bool
+	// alive is gossip's word.
+	alive bool
+	// leftAgo is how long ago the node said that it was leaving, if it did.
+	leftAgo time.Duration
+	// pair is set if the cluster has no third node.
+	pair bool
 }
+
+func (s sighting) expectedBack(grace time.Duration) bool { return s.leftAgo > 0 && s.leftAgo < grace }
 
 func (s sighting) reached() bool { return s.direct == machine.Reached || s.witness == machine.Reached }
 
@@ -52,7 +58,8 @@ type primary struct {
 	host history
 	// mustRun is set if it was running, and no request would bring it back.
 	mustRun bool
-	ailing  bool
+	// unfit is set if it could not serve in the standby's place.
+	unfit bool
 }
 
 // duty is a standby's state.
@@ -66,7 +73,7 @@ type duty struct {
 // decide returns a standby's next state. requested is set if a request is waiting
 // for it. primaries is empty if all that it watches have ceased to exist.
 func decide(d duty, primaries []primary, requested bool, now time.Duration) duty {
-	if !d.on && needed(primaries, requested, now) {
+	if !d.on && needed(primaries, requested) {
 		if d.flaps++; d.changed == 0 || now-d.changed > forgetAfter {
 			d.flaps = 0
 		}
@@ -78,16 +85,15 @@ func decide(d duty, primaries []primary, requested bool, now time.Duration) duty
 	return d
 }
 
-func needed(primaries []primary, requested bool, now time.Duration) bool {
+func needed(primaries []primary, requested bool) bool {
 	for _, p := range primaries {
-		h, lostFor := p.host, now-p.host.since
-		switch {
+		switch h := p.host; {
 		case h.reached(), h.direct == machine.NotTried:
-		case requested && (!h.announced || lostFor >= restartGraceForRequests):
+		case requested && !h.expectedBack(restartGraceForRequests):
 			// A request has got here, so this host is of use even if no witness answers.
 			return true
-		case !p.mustRun, h.alive, h.announced && lostFor < restartGrace:
-		case h.witness != machine.NotTried, h.direct == machine.Refused:
+		case !p.mustRun, h.alive, h.expectedBack(restartGrace):
+		case h.witness != machine.NotTried, h.pair && h.direct == machine.Refused:
 			// Otherwise this host may be the one that is cut off.
 			return true
 		}
@@ -97,7 +103,7 @@ func needed(primaries []primary, requested bool, now time.Duration) bool {
 
 func relieved(primaries []primary, steadyTime, now time.Duration) bool {
 	for _, p := range primaries {
-		if !p.host.reached() || !p.host.alive || p.ailing || now-p.host.since < steadyTime {
+		if !p.host.reached() || !p.host.alive || p.unfit || now-p.host.since < steadyTime {
 			return false
 		}
 	}

@@ -21,26 +21,26 @@ func TestWhenAStandbyTakesOver(t *testing.T) {
 	const now = time.Hour
 	for name, c := range map[string]struct {
 		sighting
-		lostFor            time.Duration
 		mustRun, requested bool
 		want               bool
 	}{
-		"a request, and both have lost it":      {sighting{silent, silent, true, false}, 0, false, true, true},
-		"a request, and no witness answers":     {sighting{silent, none, true, false}, 0, false, true, true},
-		"a request, and a witness reaches it":   {sighting{silent, reached, false, false}, 0, true, true, false},
-		"a request, and this host reaches it":   {sighting{reached, silent, false, false}, 0, true, true, false},
-		"a request, and no look was possible":   {sighting{none, silent, false, false}, 0, true, true, false},
-		"a request during a restart":            {sighting{refused, refused, false, true}, 4 * time.Second, true, true, false},
-		"a request, and the restart is overdue": {sighting{refused, refused, false, true}, 5 * time.Second, false, true, true},
-		"no request, and it must run":           {sighting{silent, silent, false, false}, 0, true, false, true},
-		"no request, and it may sleep":          {sighting{silent, silent, false, false}, time.Minute, false, false, false},
-		"no request, and gossip has it alive":   {sighting{silent, silent, true, false}, time.Minute, true, false, false},
-		"no request, and this host is cut off":  {sighting{silent, none, false, false}, time.Minute, true, false, false},
-		"no witness, but its server refuses":    {sighting{refused, none, false, false}, 0, true, false, true},
-		"no request during a restart":           {sighting{refused, refused, false, true}, time.Minute, true, false, false},
-		"no request, and it never came back":    {sighting{silent, silent, false, true}, 2 * time.Minute, true, false, true},
+		"a request, and both have lost it":      {sighting{silent, silent, true, 0, true}, false, true, true},
+		"a request, and no witness answers":     {sighting{silent, none, true, 0, true}, false, true, true},
+		"a request, and a witness reaches it":   {sighting{silent, reached, false, 0, true}, true, true, false},
+		"a request, and this host reaches it":   {sighting{reached, silent, false, 0, true}, true, true, false},
+		"a request, and no look was possible":   {sighting{none, silent, false, 0, true}, true, true, false},
+		"a request during a restart":            {sighting{refused, refused, false, 4 * time.Second, true}, true, true, false},
+		"a request, and the restart is overdue": {sighting{refused, refused, false, 5 * time.Second, true}, false, true, true},
+		"no request, and it must run":           {sighting{silent, silent, false, 0, true}, true, false, true},
+		"no request, and it may sleep":          {sighting{silent, silent, false, 0, true}, false, false, false},
+		"no request, and gossip has it alive":   {sighting{silent, silent, true, 0, true}, true, false, false},
+		"no request, and this host is cut off":  {sighting{silent, none, false, 0, true}, true, false, false},
+		"no witness, but its server refuses":    {sighting{refused, none, false, 0, true}, true, false, true},
+		"no witness, and a firewall may refuse": {sighting{refused, none, false, 0, false}, true, false, false},
+		"no request during a restart":           {sighting{refused, refused, false, time.Minute, true}, true, false, false},
+		"no request, and it never came back":    {sighting{silent, silent, false, 2 * time.Minute, true}, true, false, true},
 	} {
-		primaries := []primary{{host: history{c.sighting, now - c.lostFor, now}, mustRun: c.mustRun}}
+		primaries := []primary{{host: history{c.sighting, now, now}, mustRun: c.mustRun}}
 		Equal(t, name, decide(duty{}, primaries, c.requested, now).on, c.want)
 	}
 	Equal(t, "a request, and the primary no longer exists", decide(duty{}, nil, true, now).on, true)
@@ -54,7 +54,9 @@ type world struct {
 	random *rand.Rand
 	nodes  int
 	down   []bool
-	cut    map[[2]int]bool // packets from the first to the second are lost
+	// rejects is set if lost packets are answered with a refusal.
+	rejects bool
+	cut     map[[2]int]bool // packets from the first to the second are lost
 	// The standby's host has a clock of its own, with an offset and a rate.
 	real, offset time.Duration
 	rate         float64
@@ -74,9 +76,11 @@ func (w *world) passes(a, b int) bool {
 func (w *world) step(mustRun, requested bool) (reachable, connected bool) {
 	const gossipDelay = 6 * time.Second
 	w.real += tickInterval
-	s := sighting{direct: silent}
+	s := sighting{direct: silent, pair: w.nodes == 2}
 	if w.passes(1, 0) {
 		s.direct = reached
+	} else if w.rejects {
+		s.direct = refused
 	}
 	for witness := 2; witness < w.nodes; witness++ {
 		if w.passes(1, witness) && s.witness != reached {
@@ -95,12 +99,13 @@ func (w *world) step(mustRun, requested bool) (reachable, connected bool) {
 	if w.duty = decide(before, []primary{{host: w.history, mustRun: mustRun}}, requested, now); w.duty.on && !before.on {
 		w.takeovers++
 	}
-	return s.reached(), s.direct == reached || s.witness != none
+	return s.reached(), s.direct == reached || s.witness != none || s.pair && w.rejects
 }
 
 func newWorld(seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 7))
 	w := &world{random: random, nodes: 2 + random.IntN(4), cut: map[[2]int]bool{}}
+	w.rejects = random.IntN(3) == 0
 	w.down, w.offset, w.rate = make([]bool, w.nodes), time.Duration(1+random.IntN(1e6))*time.Second, 0.8+0.4*random.Float64()
 	return w
 }

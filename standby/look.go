@@ -35,8 +35,8 @@ func watchedBy(standby machine.Listing, machines []machine.Listing) []machine.Li
 	return slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool { return !slices.Contains(standby.Config.Standbys, m.ID) })
 }
 
-// lookAt returns when the hosts' histories are fresh, or ctx ends.
-func (w *Watcher) lookAt(ctx context.Context, hosts []string) {
+// lookAt returns when the hosts' histories are fresh. Every probe has a deadline.
+func (w *Watcher) lookAt(hosts []string) {
 	slices.Sort(hosts)
 	var looks []<-chan singleflight.Result
 	for _, host := range slices.Compact(hosts) {
@@ -46,10 +46,7 @@ func (w *Watcher) lookAt(ctx context.Context, hosts []string) {
 		}))
 	}
 	for _, done := range looks {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
+		<-done
 	}
 }
 
@@ -80,7 +77,10 @@ func (w *Watcher) look(host string) {
 	}
 	asking.Wait()
 	node, _ := w.opts.Cluster.Peer(host)
-	s.alive, s.announced = node.Alive, node.Leaving
+	s.alive, s.pair = node.Alive, len(w.opts.Cluster.Peers()) == 2
+	if node.Leaving {
+		s.leftAgo = time.Since(node.HeardAt)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hosts[host] = w.hosts[host].with(s, w.now())

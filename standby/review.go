@@ -3,17 +3,8 @@ package standby
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
 
 	"rouse/internal/machine"
-)
-
-const (
-	// drainTimeout is how long a machine that is relieved may finish its requests.
-	drainTimeout = 5 * time.Minute
-	taskTimeout  = 30 * time.Minute
-	taskRetry    = time.Second
 )
 
 func (w *Watcher) postLocked(m machine.Listing) *post {
@@ -24,7 +15,7 @@ func (w *Watcher) postLocked(m machine.Listing) *post {
 	return w.posts[m.ID]
 }
 
-// dropPostLocked forgets a machine that has gone, or is no longer a standby or replaced.
+// dropPostLocked forgets a machine that has gone, or is no longer a standby or retired.
 func (w *Watcher) dropPostLocked(m machine.Listing) {
 	if p := w.posts[m.ID]; p != nil {
 		delete(w.posts, m.ID)
@@ -41,14 +32,15 @@ func running(state machine.State) bool {
 func (w *Watcher) reviewLocked(app string, requested bool) {
 	machines := w.apps[app]
 	for _, m := range machines {
-		if m.Host != w.opts.Name {
+		if m.Host != w.opts.Name || w.ctx.Err() != nil {
 			continue
 		}
-		if successor := machine.Successor(m.Spec, machines, w.alive); successor != nil {
-			w.retireLocked(m, successor, machines)
-		} else if m.Config.IsStandby() {
+		switch {
+		case m.Yields(machines, w.alive):
+			w.retireLocked(m, machines)
+		case m.Config.IsStandby():
 			w.reviewStandbyLocked(m, machines, requested)
-		} else {
+		default:
 			w.dropPostLocked(m)
 		}
 	}
@@ -57,13 +49,18 @@ func (w *Watcher) reviewLocked(app string, requested bool) {
 func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.Listing, requested bool) {
 	var primaries []primary
 	p, now, mustRun := w.postLocked(m), w.now(), false
+	p.retiredAt = 0
 	for _, other := range watchedBy(m, machines) {
-		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), ailing: other.Ailing}
+		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), unfit: unfit(other)}
 		if now-seen.host.at > maxGap {
 			seen.host = history{}
 		}
 		primaries = append(primaries, seen)
 		mustRun = mustRun || seen.mustRun && seen.host.direct != machine.NotTried && !seen.host.reached()
+	}
+	if len(primaries) == 0 && len(m.Heirs(machines)) > 0 {
+		// Its machines have made way for others, and a deploy is about to say so.
+		primaries = []primary{{host: history{sighting: sighting{direct: machine.Reached, alive: true}}}}
 	}
 	before := p.duty
 	if p.duty = decide(before, primaries, requested, now); p.on != before.on {
@@ -89,6 +86,11 @@ func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.List
 	}
 }
 
+func unfit(m machine.Listing) bool {
+	service := m.Config.Service()
+	return m.Ailing || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
+}
+
 // mustRun reports whether a machine was running, and its owner wants it to be
 // whether or not requests come.
 func (w *Watcher) mustRun(m machine.Listing, machines []machine.Listing) bool {
@@ -103,81 +105,4 @@ func (w *Watcher) mustRun(m machine.Listing, machines []machine.Listing) bool {
 		}
 	}
 	return others < service.MinMachinesRunning
-}
-
-// retireLocked ends a machine that a deploy replaced while its host was away. It
-// becomes its successor's standby if that has none, and is otherwise destroyed.
-func (w *Watcher) retireLocked(m machine.Listing, successor *machine.Listing, machines []machine.Listing) {
-	w.opts.Gates.Bench(m.App, m.ID, true)
-	p := w.postLocked(m)
-	p.duty = duty{}
-	w.runLocked(m, p, func(ctx context.Context) error {
-		return w.afterRequests(ctx, m, func() error {
-			w.opts.Logger.Info("a machine was replaced while its host was away", "app", m.App, "machine", m.ID, "by", successor.ID)
-			if !w.shouldStandBy(m, successor, machines) {
-				return w.opts.Host.Destroy(ctx, m.ID, true)
-			}
-			config := successor.Config.Plain()
-			config.Standbys = []string{successor.ID}
-			_, err := w.opts.Host.Update(ctx, m.ID, m.Version, config, false)
-			if errors.Is(err, machine.ErrNoRoom) { // the new config is not for this host
-				return w.opts.Host.Destroy(ctx, m.ID, true)
-			}
-			return err
-		})
-	})
-}
-
-func (w *Watcher) shouldStandBy(m machine.Listing, successor *machine.Listing, machines []machine.Listing) bool {
-	self, _ := w.opts.Cluster.Peer(w.opts.Name)
-	if m.OnDemand || self.Cordoned || successor.Host == m.Host || !successor.Config.WantsStandby() || successor.Config.IsStandby() {
-		return false
-	}
-	// Of several that come back, the first in the successor's list does.
-	rank := func(other machine.Listing) int { return slices.Index(successor.Config.Replaces, other.Version) }
-	return !slices.ContainsFunc(machines, func(other machine.Listing) bool {
-		if rank(other) < 0 {
-			return slices.Contains(other.Config.Standbys, successor.ID)
-		}
-		return rank(other) < rank(m) && !other.OnDemand && w.alive(other.Host)
-	})
-}
-
-// afterRequests calls act once a benched machine has finished its requests.
-func (w *Watcher) afterRequests(ctx context.Context, m machine.Listing, act func() error) error {
-	draining, cancel := context.WithTimeout(ctx, drainTimeout)
-	defer cancel()
-	if w.opts.Gates.Drain(draining, m.App, m.ID); ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return act()
-}
-
-// runLocked runs a machine's task in the background, unless it has one. A later
-// review tries again if the task fails.
-func (w *Watcher) runLocked(m machine.Listing, p *post, task func(context.Context) error) {
-	if p.task != nil || w.ctx.Err() != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(w.ctx, taskTimeout)
-	p.task = cancel
-	w.work.Go(func() {
-		defer cancel()
-		if err := task(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) {
-			w.opts.Logger.Error("standby duty failed, and will be retried", "app", m.App, "machine", m.ID, "error", err)
-		}
-		select { // which also lets the view show what was done
-		case <-time.After(taskRetry):
-		case <-ctx.Done():
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		p.task = nil
-	})
-}
-
-func (p *post) cancelTask() {
-	if p.task != nil {
-		p.task()
-	}
 }

@@ -1,5 +1,5 @@
 // Package standby decides when a host's standbys take over and step back, and
-// retires machines whose place another has taken. The decision is a pure function,
+// ends machines that were retired while it was away. The decision is a pure function,
 // in decide.go. Failover favours availability: while a host is cut off, its machine
 // and the standby may both run. Once it is back, one remains.
 package standby
@@ -22,6 +22,7 @@ const tickInterval = 500 * time.Millisecond
 // Cluster is what the watcher learns of other hosts.
 type Cluster interface {
 	Peer(name string) (machine.Peer, bool)
+	Peers() []machine.Peer
 	// Probe tries to reach a host from this node, and AskWitnesses from others.
 	Probe(ctx context.Context, host string) machine.Reach
 	AskWitnesses(ctx context.Context, host string) (machine.Reach, peer.Target)
@@ -64,7 +65,7 @@ type Watcher struct {
 	looking singleflight.Group
 
 	mu sync.Mutex // guards the rest, and orders additions to work against Close
-	// apps holds those with a standby here, or with a machine here that is replaced.
+	// apps holds those with a standby here, or with a machine here that is retired.
 	apps  map[string][]machine.Listing
 	posts map[string]*post
 	hosts map[string]history
@@ -75,6 +76,8 @@ type post struct {
 	duty
 	// started is the version that was last started for the duty.
 	started string
+	// retiredAt is when the watcher found it retired.
+	retiredAt time.Duration
 	// task, if set, cancels the operation that is under way.
 	task context.CancelFunc
 }
@@ -117,9 +120,8 @@ func (w *Watcher) now() time.Duration { return time.Since(w.epoch) }
 
 // SetMachines takes all of an app's machines from the view. It does not block.
 func (w *Watcher) SetMachines(app string, machines []machine.Listing) {
-	anywhere := func(string) bool { return true }
 	concerns := slices.ContainsFunc(machines, func(m machine.Listing) bool {
-		return m.Host == w.opts.Name && (m.Config.IsStandby() || machine.Successor(m.Spec, machines, anywhere) != nil)
+		return m.Host == w.opts.Name && (m.Config.IsStandby() || m.Retired)
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -137,16 +139,22 @@ func (w *Watcher) SetMachines(app string, machines []machine.Listing) {
 
 // Failover is called for a request whose edge has lost an app's machines. It
 // returns once this host has checked for itself, and put the app's standbys on duty
-// if they are needed. It boots nothing: the request will.
+// if they are needed. It boots nothing: the request will. The check goes on if ctx
+// ends, for the next request.
 func (w *Watcher) Failover(ctx context.Context, app string) {
-	w.mu.Lock()
-	hosts := w.hostsToCheckLocked(app, func(p *post, _ machine.Listing) bool { return !p.on })
-	w.mu.Unlock()
-	w.lookAt(ctx, hosts)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if ctx.Err() == nil {
+	checked := w.looking.DoChan("app/"+app, func() (any, error) {
+		w.mu.Lock()
+		hosts := w.hostsToCheckLocked(app, func(p *post, _ machine.Listing) bool { return !p.on })
+		w.mu.Unlock()
+		w.lookAt(hosts)
+		w.mu.Lock()
+		defer w.mu.Unlock()
 		w.reviewLocked(app, true)
+		return nil, nil
+	})
+	select {
+	case <-checked:
+	case <-ctx.Done():
 	}
 }
 
@@ -160,7 +168,7 @@ func (w *Watcher) tick() {
 		})...)
 	}
 	w.mu.Unlock()
-	w.lookAt(w.ctx, hosts)
+	w.lookAt(hosts)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for app := range w.apps {

@@ -167,7 +167,9 @@ func (j *Journey) Continue(outcome error) bool {
 		j.spent = true
 		j.newRound() // machines that were busy get a last question
 	}
-	j.again = j.again || j.step.Ticket.Failover && refusal.Standing&gone != 0 // its host may yet agree
+	if j.step.Ticket.Failover && refusal.Standing&gone != 0 { // the standby's host may yet agree
+		j.again, j.refusal = true, Unreachable(j.route.app)
+	}
 	switch {
 	case t == nil:
 	case refusal.Code == CodeHostUnreachable:

@@ -136,7 +136,7 @@ func (m *Market) unknownRegion(region string) error {
 // OrderFor returns the order that a request would place for an app, and the
 // regions where it may. There are none for an app that takes no requests.
 func (m *Market) OrderFor(app string) (machine.Order, []string) {
-	machines := serving(m.hosts.Machines(app))
+	machines := slices.DeleteFunc(serving(m.hosts.Machines(app)), func(m machine.Listing) bool { return m.Retired })
 	if len(machines) == 0 {
 		return machine.Order{}, nil
 	}
@@ -167,9 +167,8 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 			hosts = append(hosts, bid.Host)
 		}
 	}
-	listings := m.hosts.Machines(app)
-	for _, listing := range serving(listings) { // a silent host's machines may well be running
-		if !listing.Config.IsStandby() && machine.Successor(listing.Spec, listings, func(string) bool { return true }) == nil &&
+	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
+		if !listing.Config.IsStandby() && !listing.Retired &&
 			slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Lacks == noAnswer }) {
 			all++
 		}

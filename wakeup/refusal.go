@@ -152,14 +152,14 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 		}
 		return 0
 	}
-	if len(g.slots) == 0 {
-		return g.hopelessLocked(w)
-	}
-	s := g.slots[0]
+	var s *slot
 	for _, other := range g.slots {
-		if closeness(other) > closeness(s) {
+		if !other.benched && (s == nil || closeness(other) > closeness(s)) {
 			s = other
 		}
+	}
+	if s == nil {
+		return NoMachine(g.app)
 	}
 	switch failing := machine.FailingCheck(s.status.Checks); {
 	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:

@@ -25,7 +25,7 @@ type Route struct {
 	// The plan's inputs, guarded by the router's lock.
 	gate   *Gate
 	listed []machine.Listing
-	// machines is those of them that serve, and are not replaced.
+	// machines is those of them that serve, and are not retired.
 	machines []machine.Listing
 
 	growing sync.Mutex         // guards growths
@@ -53,7 +53,7 @@ type target struct {
 	standing           Standing
 	machines, sleepers int
 	// covers has the hosts of the machines that its standbys watch, with nil for a
-	// standby whose machines have all gone. Standbys are not counted above.
+	// standby that is all that is left. Standbys are not counted above.
 	covers []*Peer
 	// soft is the sum of its ready machines' soft limits.
 	soft int
@@ -98,7 +98,7 @@ func (r *Route) replanLocked() {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
 	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
-		return machine.Successor(m.Spec, r.listed, r.router.aliveLocked) != nil
+		return m.Yields(r.listed, r.router.aliveLocked)
 	})
 	var neighbours []machine.Listing
 	usualBoot := r.usualTimingsLocked().Boot
@@ -139,7 +139,7 @@ func (r *Route) coveredByLocked(standby *machine.Listing) (hosts []*Peer) {
 			}
 		}
 	}
-	if !watches {
+	if !watches && len(standby.Heirs(r.listed)) == 0 {
 		return []*Peer{nil}
 	}
 	return hosts

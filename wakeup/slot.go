@@ -48,7 +48,7 @@ type slot struct {
 	usedAt     time.Time // when it last became ready, or finished its requests
 
 	// benched is set for a standby that is not on duty, and a machine that is
-	// replaced. It finishes its requests, and gets no more.
+	// retired. It finishes its requests, and gets no more.
 	benched bool
 
 	// peak is the most requests at once since the gate's last review.

@@ -66,6 +66,8 @@ func (s *Server) forward(r *http.Request, to machine.Listing) (json.RawMessage, 
 	switch {
 	case isGet && isSilence(err):
 		return json.Marshal(showListing(to))
+	case r.Method == http.MethodDelete && queryBool(r, "drain") && isSilence(err):
+		return json.RawMessage(`{"ok":true}`), s.Fleet.Retire(ctx, to)
 	case r.Method != http.MethodGet && !isSilence(err):
 		s.Fleet.Refresh(ctx, to.Host)
 	}

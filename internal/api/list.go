@@ -82,6 +82,9 @@ func selects(r *http.Request, spec *machine.Spec, state machine.State) bool {
 
 func (s *Server) showMachine(status machine.Status) (Machine, error) {
 	shown := showListing(machine.Listing{Spec: status.Spec, Host: status.Host, Condition: status.Condition()})
+	if listing, ok := s.Fleet.Machine(status.ID); ok {
+		shown.Retired = listing.Retired && listing.Version == status.Version
+	}
 	events, err := s.Fleet.Host.Events(status.ID, inlineEvents)
 	shown.HostStatus, shown.LastExit = HostOK, status.LastExit
 	shown.Checks, shown.Events = append(shown.Checks, status.Checks...), append(shown.Events, events...)
@@ -94,7 +97,7 @@ func showListing(m machine.Listing) Machine {
 		updated = m.Since
 	}
 	return Machine{
-		ID: m.ID, Name: m.Name, State: m.State, Region: m.Region, Host: m.Host, HostStatus: HostUnreachable, OnDemand: m.OnDemand,
+		ID: m.ID, Name: m.Name, State: m.State, Region: m.Region, Host: m.Host, HostStatus: HostUnreachable, OnDemand: m.OnDemand, Retired: m.Retired,
 		Version: m.Version, Config: m.Config, CreatedAt: m.CreatedAt, UpdatedAt: updated,
 		Checks: []machine.CheckResult{}, Events: []machine.Event{},
 	}

@@ -104,7 +104,7 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, err
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
 	defer cancel()
 	if drain { // from here on it must not stay, benched
-		draining, done := context.WithTimeout(r.Context(), drainTimeout)
+		draining, done := context.WithTimeout(ctx, drainTimeout)
 		defer done()
 		s.Fleet.Gates.Bench(status.App, status.ID, true)
 		s.Fleet.Gates.Drain(draining, status.App, status.ID)

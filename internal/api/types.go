@@ -40,7 +40,9 @@ type Machine struct {
 	Host       string        `json:"host"`
 	HostStatus HostStatus    `json:"host_status"`
 	// OnDemand marks a machine that a request placed.
-	OnDemand  bool                  `json:"on_demand,omitempty"`
+	OnDemand bool `json:"on_demand,omitempty"`
+	// Retired marks one that was given up while its host was away.
+	Retired   bool                  `json:"retired,omitempty"`
 	Version   string                `json:"instance_id"`
 	Config    machine.Config        `json:"config"`
 	CreatedAt time.Time             `json:"created_at"`

@@ -37,7 +37,7 @@ func loadtestCommand() *cobra.Command {
 	placement.Flags().IntVar(&options.Connections, "at-once", 32, "the number of orders at once")
 
 	failover, options := scenarioCommand("failover", "Measure how soon a standby answers when its primary's host is lost", loadtest.Failover)
-	failover.Flags().IntVar(&options.Rounds, "rounds", 20, "how often a host is killed, and how often frozen")
+	failover.Flags().IntVar(&options.Rounds, "rounds", 15, "how often a host is killed, and how often frozen")
 
 	storm, options := scenarioCommand("storm", "Count false failovers under busy cores and packet loss (needs nft)", loadtest.Storm)
 	storm.Flags().DurationVar(&options.Duration, "duration", 10*time.Minute, "how long it lasts")

@@ -105,6 +105,8 @@ func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
 func health(m api.Machine) string {
 	service := m.Config.Service()
 	switch {
+	case m.Retired:
+		return "retired: it goes when its host hears of that"
 	case m.HostStatus != api.HostOK:
 		return "unknown: its host cannot be reached"
 	case m.Config.IsStandby() && m.State.Asleep():

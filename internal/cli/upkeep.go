@@ -46,9 +46,12 @@ func upkeepCommands() []*cobra.Command {
 			func(ctx context.Context, e *deploy.Evacuation, _ api.Host) (string, error) {
 				return "takes no new machines", e.Client.Cordon(ctx, e.Host, true)
 			}),
-		hostCommand("uncordon", "Let a host take new machines again", "No machine moves back.",
+		hostCommand("uncordon", "Let a host take new machines again", "No machine moves back, but apps that lack a standby get one.",
 			func(ctx context.Context, e *deploy.Evacuation, _ api.Host) (string, error) {
-				return "takes new machines", e.Client.Cordon(ctx, e.Host, false)
+				if err := e.Client.Cordon(ctx, e.Host, false); err != nil {
+					return "", err
+				}
+				return "takes new machines", e.RestoreStandbys(ctx)
 			}),
 		hostCommand("drain", "Cordon a host, and move its machines and standbys away",
 			"Each machine gets a successor in its region, and is destroyed once that is ready and\nits own requests have finished. What it wrote to its files does not move.",

@@ -56,7 +56,8 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 	return c.do(ctx, http.MethodDelete, "/v1/hosts/"+url.PathEscape(host))
 }
 
-// RetireMachine destroys a machine once its requests have finished.
+// RetireMachine destroys a machine once its requests have finished, or if its host is
+// away, once that is back.
 func (c *Client) RetireMachine(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?drain=true")
 }

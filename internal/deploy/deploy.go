@@ -70,9 +70,14 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 			return app, errors.Join(err, d.rollBack(ctx, existing))
 		}
 	}
-	// Standbys come last, so they never have a version that was not seen to work.
+	// What could stand in for the new version is given up only once that has worked.
 	for _, group := range d.App.Groups {
-		if err := d.keepStandby(ctx, group.Name, ""); err != nil {
+		for _, m := range rosterOf(existing, group.Name).away {
+			if err := d.retire(context.WithoutCancel(ctx), m); err != nil {
+				return app, fmt.Errorf("the new version serves, but machine %s may come back with the old one: %w", m.ID, err)
+			}
+		}
+		if err := d.keepStandby(ctx, group.Name); err != nil {
 			return app, fmt.Errorf("the new version serves, but its standby may not have it: %w", err)
 		}
 	}
@@ -131,7 +136,7 @@ func (d *Deploy) upload(ctx context.Context) (image string, err error) {
 func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {
 	for _, m := range existing {
 		name := groupOf(m)
-		if name == "" || slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return g.Name == name }) {
+		if name == "" || m.Retired || slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return g.Name == name }) {
 			continue
 		}
 		d.say("Destroying machine %s: process group %s is no longer in the config", m.ID, name)

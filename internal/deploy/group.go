@@ -16,18 +16,14 @@ import (
 	"rouse/internal/machine"
 )
 
-func groupOf(m api.Machine) string { return m.Config.Metadata[machine.MetadataProcessGroup] }
+func groupOf(m api.Machine) string { return m.Config.Group() }
 
 // deployGroup updates a group's machines in every region, and adds any that the
 // primary region lacks. Those that requests placed come last: until the owner's
 // have passed, requests have the old version to fall back on.
 func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
 	r, config := rosterOf(existing, group.Name), group.Config
-	wanted := d.wantedIn(group, r, existing)
-	for _, m := range r.away {
-		d.say("Machine %s on %s is away, and retires when it hears of this version", m.ID, m.Host)
-		config.Replaces = append(config.Replaces, m.Version)
-	}
+	wanted := d.wantedIn(group, r)
 	for _, old := range r.owned {
 		wanted[old.Region]--
 		if err := d.update(ctx, old, config); err != nil {
@@ -62,10 +58,10 @@ func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existin
 
 // wantedIn returns how many of the owner's machines each region should have: as many
 // as it has, counting those that are away, and enough in the primary region.
-func (d *Deploy) wantedIn(group appconfig.Group, r roster, existing []api.Machine) map[string]int {
+func (d *Deploy) wantedIn(group appconfig.Group, r roster) map[string]int {
 	wanted, primary, least := map[string]int{}, d.App.Region, 1
 	for _, m := range slices.Concat(r.owned, r.away) {
-		if isOwned(m) && !isReplaced(m, existing) {
+		if isOwned(m) {
 			wanted[m.Region]++
 			primary = cmp.Or(primary, m.Region)
 		}
@@ -84,7 +80,7 @@ func (d *Deploy) alignPlaced(ctx context.Context, group string, config machine.C
 	machines, err := d.Client.Machines(ctx, d.App.Name)
 	for _, m := range machines {
 		switch {
-		case !m.OnDemand || m.HostStatus != api.HostOK || isReplaced(m, machines) || groupOf(m) != group || sameConfig(m.Config, config):
+		case !m.OnDemand || m.HostStatus != api.HostOK || m.Retired || groupOf(m) != group || sameConfig(m.Config, config):
 		case m.State == machine.Started && mayStay(m, config):
 			if err = d.update(ctx, m, config); isGone(err) {
 				err = nil
@@ -157,7 +153,22 @@ func (d *Deploy) create(ctx context.Context, group, region string, config machin
 }
 
 func (d *Deploy) destroy(ctx context.Context, m api.Machine) error {
+	if m.HostStatus != api.HostOK {
+		return d.retire(ctx, m)
+	}
 	if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); !isGone(err) {
+		return err
+	}
+	return nil
+}
+
+// retire lets a machine finish its requests first. If its host is away, it goes
+// when that is back.
+func (d *Deploy) retire(ctx context.Context, m api.Machine) error {
+	if m.HostStatus != api.HostOK {
+		d.say("Machine %s is retired, and goes when its host %s is back", m.ID, m.Host)
+	}
+	if err := d.Client.RetireMachine(ctx, d.App.Name, m.ID); !isGone(err) {
 		return err
 	}
 	return nil

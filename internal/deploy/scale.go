@@ -64,7 +64,7 @@ func (s *Scale) Run(ctx context.Context) error {
 		left += missing - len(surplus)
 		d.say("%s has %d in %s", s.App, s.Count, region)
 	}
-	if err := d.keepStandby(ctx, groupOf(model), ""); err != nil {
+	if err := d.keepStandby(ctx, groupOf(model)); err != nil {
 		return err
 	}
 	if left == 0 {
@@ -77,7 +77,7 @@ func (s *Scale) Run(ctx context.Context) error {
 func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	var names []string
 	for _, m := range all {
-		if !m.Config.IsStandby() && !isReplaced(m, all) {
+		if !m.Config.IsStandby() && !m.Retired {
 			names = append(names, groupOf(m))
 		}
 	}
@@ -92,7 +92,7 @@ func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("%s has no process group %q: choose one of %s with --process-group", s.App, name, strings.Join(names, ", "))
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || isReplaced(m, all) }), nil
+	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || m.Retired }), nil
 }
 
 // modelOf returns the owner's newest machine. Deploys keep all configs alike.
@@ -138,6 +138,9 @@ type Tally struct {
 func Count(machines []api.Machine) []Tally {
 	tallies := []Tally{}
 	for _, m := range machines {
+		if m.Retired {
+			continue
+		}
 		i, found := slices.BinarySearchFunc(tallies, m, func(t Tally, m api.Machine) int {
 			return cmp.Or(cmp.Compare(t.Group, groupOf(m)), cmp.Compare(t.Region, m.Region))
 		})
@@ -152,7 +155,7 @@ func Count(machines []api.Machine) []Tally {
 		default:
 			tallies[i].Count++
 		}
-		if m.State == machine.Started {
+		if m.State == machine.Started && m.HostStatus == api.HostOK {
 			tallies[i].Running++
 		}
 	}

@@ -13,15 +13,15 @@ import (
 type roster struct {
 	// owned and standbys can be reached. Each is oldest first.
 	owned, standbys []api.Machine
-	// away is every machine whose host cannot be reached, or that is already replaced.
+	// away is every machine whose host cannot be reached, but for retired ones.
 	away []api.Machine
 }
 
 func rosterOf(machines []api.Machine, group string) (r roster) {
 	for _, m := range machines {
 		switch {
-		case groupOf(m) != group:
-		case m.HostStatus != api.HostOK, isReplaced(m, machines):
+		case groupOf(m) != group, m.Retired:
+		case m.HostStatus != api.HostOK:
 			r.away = append(r.away, m)
 		case m.Config.IsStandby():
 			r.standbys = append(r.standbys, m)
@@ -32,35 +32,27 @@ func rosterOf(machines []api.Machine, group string) (r roster) {
 	return r
 }
 
-func isReplaced(m api.Machine, machines []api.Machine) bool {
-	return slices.ContainsFunc(machines, func(other api.Machine) bool {
-		return other.HostStatus == api.HostOK && slices.Contains(other.Config.Replaces, m.Version)
-	})
-}
-
 func isOwned(m api.Machine) bool { return !m.OnDemand && !m.Config.IsStandby() }
 
 // keepStandby leaves a group with one standby, if it wants one, that has the config
 // of its owner's machines and watches those in the primary region. It is never started.
-func (d *Deploy) keepStandby(ctx context.Context, group string, avoid string) error {
+func (d *Deploy) keepStandby(ctx context.Context, group string) error {
 	machines, err := d.Client.Machines(ctx, d.App.Name)
 	if err != nil || group == "" { // a machine in no group is not a deploy's
 		return err
 	}
 	r := rosterOf(machines, group)
-	for _, m := range r.away {
-		if isOwned(m) && !isReplaced(m, machines) {
-			return nil // the standby may be all that serves
-		}
+	if slices.ContainsFunc(r.away, isOwned) {
+		return nil // the standby may be all that serves
 	}
 	var kept api.Machine
 	if len(r.owned) > 0 && r.owned[0].Config.WantsStandby() {
-		if kept, err = d.provideStandby(ctx, r, machines, avoid); err != nil {
+		if kept, err = d.provideStandby(ctx, r, machines); err != nil {
 			return err
 		}
 	}
-	for _, m := range r.standbys {
-		if m.ID != kept.ID {
+	for _, m := range slices.Concat(r.standbys, r.away) {
+		if m.Config.IsStandby() && m.ID != kept.ID {
 			d.say("Destroying the standby %s on %s", m.ID, m.Host)
 			if err := d.destroy(ctx, m); err != nil {
 				return err
@@ -70,7 +62,7 @@ func (d *Deploy) keepStandby(ctx context.Context, group string, avoid string) er
 	return nil
 }
 
-func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Machine, avoid string) (api.Machine, error) {
+func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Machine) (api.Machine, error) {
 	config := modelOf(r.owned).Config.Plain()
 	region := r.owned[0].Region
 	if primary := config.Env[machine.EnvPrimaryRegion]; slices.ContainsFunc(r.owned, func(m api.Machine) bool { return m.Region == primary }) {
@@ -80,7 +72,7 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 	regions := slices.Compact(append([]string{region}, slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(r string) bool { return r == region })...))
 	for _, m := range r.standbys {
 		config.Standbys = idsOff(m.Host, watched)
-		if m.Host == avoid || m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
+		if m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
 			continue
 		}
 		if kept, err := d.refresh(ctx, m, config); !hasCode(err, api.CodeNoRoom) {

@@ -13,7 +13,8 @@ const (
 	callProbe    = peer.Method[string, machine.Reach]("/v1/fleet/probe")
 	maxWitnesses = 3
 	// witnessTime covers a probe and a new connection, apart from their round trips.
-	witnessTime = 400 * time.Millisecond
+	witnessTime  = 400 * time.Millisecond
+	witnessGrace = 100 * time.Millisecond
 )
 
 // Probe tries to reach a host from this node.
@@ -24,7 +25,7 @@ func (f *Fleet) Probe(ctx context.Context, host string) machine.Reach {
 	} else if !known || f.Control == nil {
 		return machine.NotTried
 	}
-	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip))
+	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip), p.Leaving)
 }
 
 // lastKnown takes a host that was never measured to be across the world.
@@ -34,21 +35,28 @@ func (f *Fleet) probeHere(ctx context.Context, host string) (machine.Reach, erro
 	return f.Probe(ctx, host), nil
 }
 
-// AskWitnesses has the nearest few other nodes probe a host, and returns the word
-// of the first that answers, and the way to it. One that reaches the host answers long
-// before one that finds it silent.
+// AskWitnesses has the nearest few other nodes probe a host, and returns the way to
+// one that reaches it. Once one has found it silent, the rest get only a moment more.
 func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Reach, witness peer.Target) {
 	lost, _ := f.Peer(host)
 	witnesses := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && p.Name != host })
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var first sync.Once
+	var mu sync.Mutex
 	Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Peer) error {
 		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
 		defer done()
 		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)
-		if err == nil && got != machine.NotTried {
-			first.Do(func() { reach, witness = got, peer.TargetOf(&p.Node); cancel() })
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err != nil, got == machine.NotTried, reach == machine.Reached:
+		case got == machine.Silent:
+			reach = got
+			time.AfterFunc(witnessGrace, cancel)
+		default:
+			reach, witness = got, peer.TargetOf(&p.Node)
+			cancel()
 		}
 		return err
 	})

@@ -19,9 +19,6 @@ type Config struct {
 	Wake     Wake              `json:"wake,omitzero"`
 	// Standbys makes the machine a standby for those with these ids.
 	Standbys []string `json:"standbys,omitempty"`
-	// Replaces has the versions of machines whose place this one has taken while their
-	// hosts were away. They retire when they hear of it.
-	Replaces []string `json:"replaces,omitempty"`
 }
 
 // The environment and metadata keys that deploys write.

@@ -40,6 +40,8 @@ func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
 type Peer struct {
 	Node
 	Alive bool
+	// HeardAt is when this node got its record, and so when it heard of Leaving.
+	HeardAt time.Time
 	// Cordoned is set if it is to take no new machines.
 	Cordoned bool
 	// RoundTrip is zero for the node itself, and Unmeasured at first for others.

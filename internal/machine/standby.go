@@ -9,21 +9,30 @@ func (c *Config) IsStandby() bool { return len(c.Standbys) > 0 }
 // WantsStandby reports whether deploys keep a standby for the machine.
 func (c *Config) WantsStandby() bool { return c.Wake.Standby == nil || *c.Wake.Standby }
 
-// Plain returns the config without its ties to other machines.
+// Plain returns the config of a machine that is no standby.
 func (c Config) Plain() Config {
-	c.Standbys, c.Replaces = nil, nil
+	c.Standbys = nil
 	return c
 }
 
-// Successor returns the machine that has taken the place of m, or nil. Only one on
-// a live host counts.
-func Successor(m *Spec, all []Listing, alive func(host string) bool) *Listing {
-	for i := range all {
-		if other := &all[i]; !other.OnDemand && slices.Contains(other.Config.Replaces, m.Version) && alive(other.Host) {
-			return other
-		}
+// Group returns the machine's process group, if a deploy made it.
+func (c *Config) Group() string { return c.Metadata[MetadataProcessGroup] }
+
+// Heirs returns the owner's machines that carry on for a retired one, oldest first.
+func (m *Listing) Heirs(all []Listing) []Listing {
+	return slices.DeleteFunc(slices.Clone(all), func(other Listing) bool {
+		return other.Retired || other.OnDemand || other.Config.IsStandby() || other.Config.Group() != m.Config.Group()
+	})
+}
+
+// Yields reports whether a machine is retired, and is not needed after all because
+// the hosts of all its heirs are down.
+func (m *Listing) Yields(all []Listing, alive func(host string) bool) bool {
+	if !m.Retired {
+		return false
 	}
-	return nil
+	heirs := m.Heirs(all)
+	return len(heirs) == 0 || slices.ContainsFunc(heirs, func(heir Listing) bool { return alive(heir.Host) })
 }
 
 // Reach is what came of trying to reach a host.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -67,16 +69,34 @@ func Drop(matches ...string) error {
 	}
 	script := "flush ruleset\ntable ip faults {\nchain input {\ntype filter hook input priority 0\n"
 	for _, match := range matches {
-		script += match + " drop\n"
+		script += match + " counter drop\n"
 	}
+	_, err := nft(script+"}\n}\n", "-f", "-")
+	return err
+}
+
+var counter = regexp.MustCompile(`counter packets (\d+)`)
+
+// Dropped returns how many packets the last call of Drop has cost so far.
+func Dropped() (packets int, err error) {
+	rules, err := nft("", "list", "ruleset")
+	for _, match := range counter.FindAllStringSubmatch(rules, -1) {
+		n, _ := strconv.Atoi(match[1])
+		packets += n
+	}
+	return packets, err
+}
+
+func nft(input string, args ...string) (string, error) {
 	program, err := exec.LookPath("nft")
 	if err != nil {
 		program = "/usr/sbin/nft"
 	}
-	nft := exec.Command(program, "-f", "-")
-	nft.Stdin = strings.NewReader(script + "}\n}\n")
-	if output, err := nft.CombinedOutput(); err != nil {
-		return fmt.Errorf("drop packets with nft, from the nftables package: %w: %s", err, output)
+	cmd := exec.Command(program, args...)
+	cmd.Stdin = strings.NewReader(input)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("drop packets with nft, from the nftables package: %w: %s", err, output)
 	}
-	return nil
+	return string(output), nil
 }

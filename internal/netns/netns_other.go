@@ -19,3 +19,6 @@ func Open() error { return errors.ErrUnsupported }
 
 // Drop always fails.
 func Drop(...string) error { return errors.ErrUnsupported }
+
+// Dropped always fails.
+func Dropped() (int, error) { return 0, errors.ErrUnsupported }

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+
+	"rouse/internal/machine"
 )
 
 // DialLink connects to a node's request port, and exchanges proofs of the key.
@@ -34,10 +36,15 @@ func Within(ctx context.Context, socket net.Conn, talk func() error) error {
 	return err
 }
 
-// isRefusal reports whether something answered at a node's address, and was not
-// the node.
-func isRefusal(err error) bool {
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF) || errors.Is(err, ErrStranger)
+// ReachOf returns what the outcome of DialLink says of a node.
+func ReachOf(err error) machine.Reach {
+	switch {
+	case err == nil:
+		return machine.Reached
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF), errors.Is(err, ErrStranger):
+		return machine.Refused
+	}
+	return machine.Silent
 }
 
 // OutOfSockets reports whether a dial failed for want of descriptors or ports.

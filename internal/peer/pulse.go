@@ -66,14 +66,12 @@ func (k *Key) AnswerBeats(socket *net.UDPConn, host string) {
 
 // Pulse sends heartbeats to one host.
 type Pulse struct {
-	// Answered gets a token with each answer.
-	Answered chan struct{}
-
-	socket  *net.UDPConn
-	signer  beatSigner
-	nonce   [nonceSize]byte
-	missed  atomic.Int64
-	reading sync.WaitGroup
+	answered chan struct{} // holds a token from an answer on
+	socket   *net.UDPConn
+	signer   beatSigner
+	nonce    [nonceSize]byte
+	missed   atomic.Int64
+	reading  sync.WaitGroup
 }
 
 // NewPulse returns a Pulse, which the caller closes.
@@ -86,7 +84,7 @@ func (k *Key) NewPulse(bind netip.AddrPort, to Target) (*Pulse, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pulse{Answered: make(chan struct{}, 1), socket: socket, signer: k.beatSigner(to.Name)}
+	p := &Pulse{answered: make(chan struct{}, 1), socket: socket, signer: k.beatSigner(to.Name)}
 	rand.Read(p.nonce[:])
 	p.reading.Go(p.read)
 	return p, nil
@@ -101,7 +99,7 @@ func (p *Pulse) read() {
 		if nonce, ok := p.signer.check("!", buffer[:n]); ok && hmac.Equal(nonce, p.nonce[:]) {
 			p.missed.Store(0)
 			select {
-			case p.Answered <- struct{}{}:
+			case p.answered <- struct{}{}:
 			default:
 			}
 		}
@@ -120,8 +118,18 @@ func (p *Pulse) Beat() (missed int) {
 // Missed returns how many heartbeats have been sent since the last answer.
 func (p *Pulse) Missed() int { return int(p.missed.Load()) }
 
-// Forget clears the count of missed beats.
-func (p *Pulse) Forget() { p.missed.Store(0) }
+// Heard reports whether any heartbeat has been answered. Until then a missed one
+// means nothing, since a firewall may drop them all.
+func (p *Pulse) Heard() bool { return len(p.answered) > 0 }
+
+// Forget begins afresh.
+func (p *Pulse) Forget() {
+	p.missed.Store(0)
+	select {
+	case <-p.answered:
+	default:
+	}
+}
 
 // Close releases the socket.
 func (p *Pulse) Close() {
@@ -136,8 +144,10 @@ func BeatsIn(roundTrip time.Duration) int {
 }
 
 // Probe tries to reach a host now, by heartbeats and by a connection at once.
-// Either will do. It returns NotTried if the fault may be this node's own.
-func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration) machine.Reach {
+// Either will do, unless the host is leaving: it answers heartbeats while it finishes
+// its requests, and takes no more. It returns NotTried if the fault may be this
+// node's own.
+func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) machine.Reach {
 	pulse, err := k.NewPulse(bind, to)
 	if err != nil && OutOfSockets(err) {
 		return machine.NotTried
@@ -158,18 +168,21 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 	})
 	ticker := time.NewTicker(BeatInterval)
 	defer ticker.Stop()
-	for pulse.Beat(); ; {
+	answered := pulse.answered
+	if leaving {
+		answered = nil
+	}
+	for beats := 1; ; {
+		pulse.Beat()
 		select {
-		case <-pulse.Answered:
+		case <-answered:
 			return machine.Reached
 		case err := <-dialed:
-			if err == nil {
-				return machine.Reached
-			} else if isRefusal(err) {
-				return machine.Refused
+			if reach := ReachOf(err); reach != machine.Silent {
+				return reach
 			}
 		case <-ticker.C:
-			if pulse.Beat() >= probeBeats+BeatsIn(roundTrip) {
+			if beats++; beats > probeBeats+BeatsIn(roundTrip) {
 				return machine.Silent
 			}
 		case <-ctx.Done():

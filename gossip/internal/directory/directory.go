@@ -43,6 +43,7 @@ type Directory struct {
 	apps     map[string]*machine.App
 	tokens   map[string]*TokenRecord
 	rulings  map[string]*Ruling
+	retired  map[string]*Retirement
 	machines map[Ref]parts
 	byApp    map[string]map[Ref]bool
 	hostOf   map[string]string
@@ -54,7 +55,7 @@ type Directory struct {
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, tokens: map[string]*TokenRecord{},
-		rulings:  map[string]*Ruling{},
+		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
 	d.TakeChanges()
@@ -94,6 +95,12 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	case KindRuling:
 		defer d.noteHostLocked(name, d.removedLocked(name))
 		return putIn(d.rulings, name, value, nil)
+	case KindRetired:
+		err := putIn(d.retired, name, value, nil)
+		if r := d.retired[name]; r != nil {
+			d.listLocked(Ref{r.Host, r.Machine}, d.machines[Ref{r.Host, r.Machine}])
+		}
+		return err
 	case KindToken:
 		return putIn(d.tokens, name, value, nil)
 	}
@@ -131,7 +138,10 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 	switch kind {
 	case KindNode:
 		defer d.noteHostLocked(ref.Host, d.removedLocked(ref.Host))
-		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error { return checkNamed(ref.Host, node.Name) })
+		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error {
+			node.HeardAt = time.Now()
+			return checkNamed(ref.Host, node.Name)
+		})
 	case KindSpec:
 		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })
 	case KindCondition:

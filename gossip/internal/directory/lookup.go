@@ -34,6 +34,18 @@ func (d *Directory) Ruling(name string) Ruling {
 	return *cmp.Or(d.rulings[name], &Ruling{})
 }
 
+// SpentRetirements returns the versions of a host's machines that were to go, and have.
+func (d *Directory) SpentRetirements(host string) (versions []string) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for version, r := range d.retired {
+		if spec := d.machines[Ref{r.Host, r.Machine}].spec; r.Host == host && (spec == nil || spec.Version != version) {
+			versions = append(versions, version)
+		}
+	}
+	return versions
+}
+
 // IsRemoved reports whether the node of that name has been removed.
 func (d *Directory) IsRemoved(name string) bool {
 	d.mu.RLock()
@@ -115,7 +127,7 @@ func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
 	if p.spec == nil || p.condition == nil || d.removedLocked(ref.Host) {
 		return machine.Listing{}, false
 	}
-	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
+	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, Retired: d.retired[p.spec.Version] != nil, HeardAt: p.heardAt}
 	if p.load != nil {
 		listing.Load = *p.load
 	}

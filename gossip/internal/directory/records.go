@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"rouse/internal/machine"
 )
@@ -13,7 +14,7 @@ import (
 // and JSON. A node passes on records that it cannot read, and does not use them.
 const valueVersion = 1
 
-// The kinds of record. Apps, tokens and rulings are shared, and the rest have a host.
+// The kinds of record. The first four have a host, and the rest are shared.
 const (
 	KindNode      = "node"
 	KindSpec      = "spec"
@@ -21,14 +22,16 @@ const (
 	KindLoad      = "load"
 	KindApp       = "app"
 	KindRuling    = "ruling"
+	KindRetired   = "retired"
 	KindToken     = "token"
 )
 
 // NodeRecord is the record of a node, for one start of it.
 type NodeRecord struct {
 	machine.Node
-	Boot string `json:"boot"`
-	Disk string `json:"disk"`
+	Boot    string    `json:"boot"`
+	Disk    string    `json:"disk"`
+	HeardAt time.Time `json:"-"`
 }
 
 // Ruling is what operators have decided about the node of some name.
@@ -36,6 +39,13 @@ type Ruling struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// A node on one of RemovedDisks is left out of the view, with its machines.
 	RemovedDisks []string `json:"removed_disks,omitempty"`
+}
+
+// Retirement is the record of a machine that is to go when its host hears of it. Its
+// name is the machine's version, so an update ends it.
+type Retirement struct {
+	Host    string `json:"host"`
+	Machine string `json:"machine"`
 }
 
 // TokenRecord stands for an admin token.

@@ -27,7 +27,9 @@ type Conn struct {
 	Reused bool
 	// Pool is set for a link, so that a host's links can be found while in use.
 	Pool *Pool
-	// Detour is set for a link that passes through another node.
+	// Detour is set for a link that passes through another node, and Way tells links
+	// from before a change of route.
+	Way       uint64
 	Detour    bool
 	idleSince wire.Instant
 }

@@ -1,0 +1,55 @@
+package standby
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+const (
+	// drainTimeout is how long a machine that is relieved may finish its requests.
+	drainTimeout = 5 * time.Minute
+	taskTimeout  = 30 * time.Minute
+	taskRetry    = time.Second
+)
+
+// afterRequests calls act once a benched machine has finished its requests.
+func (w *Watcher) afterRequests(ctx context.Context, m machine.Listing, act func() error) error {
+	draining, cancel := context.WithTimeout(ctx, drainTimeout)
+	defer cancel()
+	if w.opts.Gates.Drain(draining, m.App, m.ID); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return act()
+}
+
+// runLocked runs a machine's task in the background, unless it has one. A later
+// review tries again if the task fails.
+func (w *Watcher) runLocked(m machine.Listing, p *post, task func(context.Context) error) {
+	if p.task != nil || w.ctx.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(w.ctx, taskTimeout)
+	p.task = cancel
+	w.work.Go(func() {
+		defer cancel()
+		if err := task(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) {
+			w.opts.Logger.Error("standby duty failed, and will be retried", "app", m.App, "machine", m.ID, "error", err)
+		}
+		select { // which also lets the view show what was done
+		case <-time.After(taskRetry):
+		case <-ctx.Done():
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		p.task = nil
+	})
+}
+
+func (p *post) cancelTask() {
+	if p.task != nil {
+		p.task()
+	}
+}
