@@ -69,8 +69,25 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 		region = primary
 	}
 	watched := slices.DeleteFunc(slices.Clone(r.owned), func(m api.Machine) bool { return m.Region != region })
-	regions := slices.Compact(append([]string{region}, slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(r string) bool { return r == region })...))
-	for _, m := range r.standbys {
+	elsewhere := slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(other string) bool { return other == region })
+	for _, regions := range [][]string{{region}, elsewhere} {
+		if standby, err := d.standbyIn(ctx, regions, config, watched, r.standbys, machines); err != nil || standby.ID != "" {
+			return standby, err
+		}
+	}
+	if hosts, _ := d.Client.Hosts(ctx); len(hosts) > 1 {
+		d.say("%s has no standby: no other host in %s can take one", d.App.Name, strings.Join(append([]string{region}, elsewhere...), ", "))
+	}
+	return api.Machine{}, nil
+}
+
+// standbyIn keeps one of the existing standbys, or else creates one. It returns no
+// machine if no host in the regions can have it.
+func (d *Deploy) standbyIn(ctx context.Context, regions []string, config machine.Config, watched, existing, all []api.Machine) (api.Machine, error) {
+	if len(regions) == 0 {
+		return api.Machine{}, nil
+	}
+	for _, m := range existing {
 		config.Standbys = idsOff(m.Host, watched)
 		if m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
 			continue
@@ -83,7 +100,7 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 	for _, apart := range [][]api.Machine{watched, watched[:1]} {
 		config.Standbys = idsOff("", apart)
 		created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
-			Name: freeName(groupOf(watched[0])+"-standby", machines), Region: strings.Join(regions, ","), Config: &api.RequestConfig{Config: config},
+			Name: freeName(groupOf(watched[0])+"-standby", all), Region: strings.Join(regions, ","), Config: &api.RequestConfig{Config: config},
 		})
 		if err == nil {
 			d.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
@@ -92,9 +109,6 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 		} else if !hasCode(err, api.CodeNoRoom) {
 			return api.Machine{}, err
 		}
-	}
-	if hosts, _ := d.Client.Hosts(ctx); len(hosts) > 1 {
-		d.say("%s has no standby: no other host in %s can take one", d.App.Name, strings.Join(regions, ", "))
 	}
 	return api.Machine{}, nil
 }

@@ -1,0 +1,60 @@
+package wakeup
+
+import (
+	"cmp"
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+// site is a region where requests may place an app's machines.
+type site struct {
+	region *region
+	// machines counts the app's there, on hosts that are down too.
+	machines int
+}
+
+// addSitesLocked also takes the app's limits. An app that fails is never moved:
+// it gets no machine in a region where one ails, and none at all if all do.
+func (r *Route) addSitesLocked(p *plan) {
+	model, usual := modelOf(r.machines), r.usualTimingsLocked()
+	p.limits, p.silence = model.Config.Wake.WithDefaults(), model.Config.Service().Silence()
+	p.placeTime = usual.Create.Std() + usual.Boot.Std()
+	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing }) {
+		return
+	}
+	for _, name := range allowedRegions(r.machines) {
+		s, ailing := site{region: r.router.regionLocked(name)}, false
+		for _, m := range r.machines {
+			if m.Region == name && !m.Config.IsStandby() {
+				s.machines, ailing = s.machines+1, ailing || m.Ailing
+			}
+		}
+		if !ailing {
+			p.sites = append(p.sites, s)
+		}
+	}
+}
+
+// modelOf returns the machine whose config a placed one copies: the owner's most
+// recently updated. A placed machine is newer than its config.
+func modelOf(machines []machine.Listing) *machine.Spec {
+	rank := func(m machine.Listing) int {
+		return slices.Index([]bool{m.OnDemand, m.Config.IsStandby(), true}, true)
+	}
+	return slices.MaxFunc(machines, func(a, b machine.Listing) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.UpdatedAt.Compare(b.UpdatedAt))
+	}).Spec
+}
+
+// allowedRegions returns where requests may place more of an app's machines.
+func allowedRegions(machines []machine.Listing) []string {
+	config := &modelOf(machines).Config
+	switch {
+	case !config.Service().Autostarts():
+		return nil
+	case len(config.Wake.Regions) > 0:
+		return slices.Compact(slices.Sorted(slices.Values(config.Wake.Regions)))
+	}
+	return []string{primaryRegion(config, machines[0].Spec)}
+}

@@ -1,0 +1,68 @@
+package wakeup
+
+import (
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// ailingWake is the expected wake of a machine that keeps failing: every other
+// choice is better, and it still gets its chance in the background.
+const ailingWake = time.Hour
+
+// target is a host with machines of the app, as the view shows it.
+type target struct {
+	peer   *Peer // nil for this node
+	region *region
+	*usage
+	standing           Standing
+	machines, sleepers int
+	// covers has the hosts of the machines that its standbys watch, with nil for a
+	// standby that is all that is left. Standbys are not counted above.
+	covers []*Peer
+	// soft is the sum of its ready machines' soft limits.
+	soft int
+	// wakeTime is for its quickest sleeper, and dueAt for a machine on its way.
+	wakeTime time.Duration
+	dueAt    time.Time
+}
+
+// usage is the edge's own knowledge of a target, which outlasts a plan.
+type usage struct {
+	inFlight   atomic.Int64
+	correction atomic.Pointer[correction]
+	nudging    atomic.Bool
+}
+
+// correction is a gate's word, which beats the view for a moment.
+type correction struct {
+	standing Standing
+	until    time.Time
+}
+
+func (t *target) add(m *machine.Listing) {
+	service, wakeTime := m.Config.Service(), m.WakeTime()
+	if m.Ailing {
+		wakeTime = ailingWake
+	}
+	if !m.Config.IsStandby() {
+		t.machines++
+	}
+	switch {
+	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:
+		t.wakeTime = min(t.wakeTime, wakeTime)
+	case m.Ready && m.Load.Excess:
+		t.standing, t.wakeTime = t.standing|wakeable, 0
+	case m.Ready:
+		t.standing, t.soft = t.standing|spare|room, t.soft+service.Concurrency.Soft()
+		t.wakeTime = min(t.wakeTime, wakeTime) // in case it has just gone to sleep
+	case m.State == machine.Creating, m.State == machine.Starting, m.State == machine.Started && !m.Ailing:
+		t.standing, t.dueAt = t.standing|wakeable|booting, m.HeardAt.Add(wakeTime) // by this clock, not its host's
+	case m.State.Asleep() && service.Autostarts():
+		t.standing, t.sleepers, t.wakeTime = t.standing|wakeable, t.sleepers+1, min(t.wakeTime, wakeTime)
+	case inTransit(m.State) && service.Autostarts():
+		const transitTime = 100 * time.Millisecond // so that a real sleeper goes first
+		t.standing, t.wakeTime = t.standing|wakeable, min(t.wakeTime, wakeTime+transitTime)
+	}
+}
