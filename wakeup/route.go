@@ -61,9 +61,9 @@ func (r *Route) replanLocked() {
 		return m.Yields(r.listed, r.router.aliveLocked)
 	})
 	var neighbours []machine.Listing
-	usualBoot := r.usualTimingsLocked().Boot
+	usual := r.usualTimingsLocked()
 	for _, m := range r.machines {
-		m.Timings.Boot = cmp.Or(m.Timings.Boot, usualBoot)
+		m.Timings.Boot = cmp.Or(m.Timings.Boot, usual.Boot)
 		t := r.targetForLocked(p, m.Host)
 		if t == nil {
 			continue
@@ -75,7 +75,7 @@ func (r *Route) replanLocked() {
 		}
 	}
 	if len(r.machines) > 0 {
-		r.addSitesLocked(p)
+		r.addSitesLocked(p, usual)
 	}
 	// Standbys elsewhere are no choice: they watch this node, or wait for a refusal here.
 	p.local = r.gate != nil && !slices.ContainsFunc(p.targets[1:], func(t *target) bool { return t.machines > 0 || t.standing != waitable }) &&

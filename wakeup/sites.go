@@ -16,8 +16,8 @@ type site struct {
 
 // addSitesLocked also takes the app's limits. An app that fails is never moved:
 // it gets no machine in a region where one ails, and none at all if all do.
-func (r *Route) addSitesLocked(p *plan) {
-	model, usual := modelOf(r.machines), r.usualTimingsLocked()
+func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
+	model := modelOf(r.machines)
 	p.limits, p.silence = model.Config.Wake.WithDefaults(), model.Config.Service().Silence()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
 	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing }) {

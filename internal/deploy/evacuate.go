@@ -126,7 +126,7 @@ func watchable(ids []string, machines []api.Machine) []string {
 
 // anyRegion lists a machine's region, and then the others that its app allows.
 func anyRegion(m api.Machine) string {
-	return strings.Join(append([]string{m.Region}, slices.DeleteFunc(slices.Clone(m.Config.Wake.Regions), func(r string) bool { return r == m.Region })...), ",")
+	return strings.Join(append([]string{m.Region}, otherRegions(m.Config, m.Region)...), ",")
 }
 
 // succeed puts another machine in the place of old: its standby if old is lost, and
@@ -159,7 +159,8 @@ func (d *Deploy) succeed(ctx context.Context, old api.Machine, machines []api.Ma
 	}
 	for _, standby := range watchers {
 		if config := standby.Config; standby.Host != next.Host && err == nil {
-			config.Standbys = append(watchable(config.Standbys, slices.DeleteFunc(slices.Clone(machines), sameID(old))), next.ID)
+			config.Standbys = slices.DeleteFunc(watchable(config.Standbys, machines), func(id string) bool { return id == old.ID })
+			config.Standbys = append(config.Standbys, next.ID)
 			_, err = d.refresh(ctx, standby, config)
 		}
 	}
@@ -170,8 +171,4 @@ func (d *Deploy) succeed(ctx context.Context, old api.Machine, machines []api.Ma
 		time.Sleep(spreadTime)
 	}
 	return nil
-}
-
-func sameID(m api.Machine) func(api.Machine) bool {
-	return func(other api.Machine) bool { return other.ID == m.ID }
 }

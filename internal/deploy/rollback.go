@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"rouse/internal/api"
-	"rouse/internal/client"
 )
 
 // rollBack also runs after an interrupt, so it has a deadline of its own.
@@ -54,5 +52,5 @@ func (d *Deploy) destroyPlacedSince(ctx context.Context, existing []api.Machine)
 // machine, which is then no longer this deploy's to undo.
 func (d *Deploy) overtaken(ctx context.Context, m api.Machine) bool {
 	now, err := d.Client.Machine(ctx, d.App.Name, m.ID)
-	return err == nil && now.Version != m.Version || client.HasStatus(err, http.StatusNotFound)
+	return err == nil && now.Version != m.Version || isGone(err)
 }

@@ -69,7 +69,7 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 		region = primary
 	}
 	watched := slices.DeleteFunc(slices.Clone(r.owned), func(m api.Machine) bool { return m.Region != region })
-	elsewhere := slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(other string) bool { return other == region })
+	elsewhere := otherRegions(config, region)
 	for _, regions := range [][]string{{region}, elsewhere} {
 		if standby, err := d.standbyIn(ctx, regions, config, watched, r.standbys, machines); err != nil || standby.ID != "" {
 			return standby, err
@@ -111,6 +111,11 @@ func (d *Deploy) standbyIn(ctx context.Context, regions []string, config machine
 		}
 	}
 	return api.Machine{}, nil
+}
+
+// otherRegions returns those that a config allows, apart from one.
+func otherRegions(config machine.Config, region string) []string {
+	return slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(other string) bool { return other == region })
 }
 
 func idsOff(host string, machines []api.Machine) (ids []string) {
