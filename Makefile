@@ -6,15 +6,19 @@ TESTFLAGS ?=
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
 
-.PHONY: build demo test lint bench install clean
+.PHONY: init build demo test lint bench install clean
 
-build:
+# Containers and VMs begin with this static program, which rouse embeds.
+init:
+	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o hostd/internal/sandbox/built/rouse-init ./hostd/internal/guest/rouse-init
+
+build: init
 	$(GO) build -trimpath -o bin/rouse ./cmd/rouse
 
 demo: build
 	bin/rouse dev --demo
 
-test:
+test: init
 	$(GO) test -timeout 12m $(TESTFLAGS) ./...
 
 lint:
@@ -40,4 +44,4 @@ install: build
 	install -m 755 bin/rouse "$(DESTDIR)$(PREFIX)/bin/rouse"
 
 clean:
-	rm -rf bin
+	rm -rf bin hostd/internal/sandbox/built/rouse-init

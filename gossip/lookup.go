@@ -47,6 +47,9 @@ func (c *Cluster) Apps() []machine.App { return c.directory.Apps() }
 // Machines returns an app's machines, oldest first.
 func (c *Cluster) Machines(app string) []machine.Listing { return c.directory.Machines(app) }
 
+// Volumes returns an app's volumes, oldest first.
+func (c *Cluster) Volumes(app string) []machine.Volume { return c.directory.Volumes(app) }
+
 // AllMachines returns every machine, in no order.
 func (c *Cluster) AllMachines() []machine.Listing { return c.directory.AllMachines() }
 

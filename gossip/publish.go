@@ -68,6 +68,15 @@ func (c *Cluster) PublishLoad(id string, load machine.Load) {
 	c.pending.set(directory.Key(directory.KindLoad, id), value)
 }
 
+// PublishVolume takes the newest state of one of the node's volumes. It never blocks.
+func (c *Cluster) PublishVolume(volume machine.Volume) {
+	var value []byte
+	if volume.State != machine.Destroyed {
+		value = directory.Encode(volume)
+	}
+	c.pending.set(directory.Key(directory.KindVolume, volume.ID), value)
+}
+
 func (c *Cluster) publishLoop() {
 	for {
 		select {

@@ -104,7 +104,7 @@ func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resourc
 // settle brings the machine's share in line with its state and its claim.
 func (m *managed) settle() {
 	size := m.spec.Config.Guest
-	held := size.Holds(m.State)
+	held := size.Holds(m.State, m.FreedMB)
 	if !m.inherited { // only a claim takes more: a sleeper passes through busy states without one
 		held = held.Beyond(held.Beyond(m.share.held))
 	}

@@ -2,6 +2,7 @@ package hostd
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"rouse/internal/machine"
@@ -10,6 +11,9 @@ import (
 // Update replaces a machine's config, ending its run, and with launch starts
 // the new version. If version is set, the machine must be at that version.
 func (h *Host) Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error) {
+	if now, err := h.Get(id); err == nil && now.Config.Mount().Volume != config.Mount().Volume {
+		return machine.Status{}, machine.Errorf(machine.ErrInvalid, "a machine cannot gain, lose or change its volume: create another in place of %s", id)
+	}
 	if err := h.check(&config); err != nil {
 		return machine.Status{}, err
 	}
@@ -17,13 +21,15 @@ func (h *Host) Update(ctx context.Context, id, version string, config machine.Co
 		if version != "" && version != m.spec.Version {
 			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, version)
 		}
-		if err := m.provide(&config, launch); err != nil {
-			return err
-		}
-		// A rollback may need the old bundle when no machine uses it any more.
-		_ = h.bundles.Claim(m.spec.Config.Image)
 		next := *m.spec
 		next.Version, next.Config, next.UpdatedAt = machine.NewVersion(), config, time.Now().UTC()
+		if err := m.place(&next); err != nil {
+			return err
+		}
+		if err := m.provide(&next, launch); err != nil {
+			return err
+		}
+		h.images.Keep(m.spec.Config.Image) // a rollback may need it when no machine uses it any more
 		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Launch: launch})
 	})
 }
@@ -58,7 +64,17 @@ func (h *Host) Wake(ctx context.Context, id string) error {
 
 var wakeIntent = intent{Operation: opWake, Source: machine.SourceProxy, Launch: true}
 
-// Suspend freezes a started machine, which keeps its memory.
+// CancelSuspend has a machine that is being suspended run on, if that is quicker than
+// finishing. It does not wait.
+func (h *Host) CancelSuspend(id string) {
+	if m, err := h.find(id); err == nil {
+		if cancel := m.cancelSuspend.Load(); cancel != nil {
+			(*cancel)()
+		}
+	}
+}
+
+// Suspend pauses a started machine, which keeps the contents of its memory.
 func (h *Host) Suspend(ctx context.Context, id string) error {
 	_, err := h.command(ctx, id, func(m *managed) error { return m.suspendFor(machine.SourceUser) })
 	return err
@@ -78,7 +94,10 @@ func (h *Host) Sleep(ctx context.Context, id string, epoch uint64, how machine.A
 			return nil
 		}
 		if how == machine.AutostopSuspend {
-			return m.suspendFor(machine.SourceProxy)
+			// One that cannot be suspended, as on a full disk, is stopped, unless it is in use again.
+			if err := m.suspendFor(machine.SourceProxy); !errors.As(err, &abandoned{}) || m.suspendWasCancelled() {
+				return err
+			}
 		}
 		return m.stopFor(machine.SourceProxy, machine.Stop{})
 	})

@@ -34,6 +34,9 @@ func (m *managed) perform(in intent) error {
 // proceed runs the steps that are left of the intent, recording each.
 func (m *managed) proceed() error {
 	op, _ := m.Intent.Operation.definition()
+	if m.Intent.Operation == opSuspend {
+		m.allowCancel()
+	}
 	for s, more := m.nextStep(op); more; {
 		if err := m.runStep(s); errors.As(err, &abandoned{}) {
 			return cmp.Or(m.finish(operation{event: op.event}, err), err)
@@ -62,7 +65,7 @@ func (m *managed) nextStep(op operation) (step, bool) {
 
 func (m *managed) runStep(s step) error {
 	point := string(m.Intent.Operation) + "/" + s.name
-	if err := cmp.Or(m.host.ctx.Err(), m.fault("before "+point)); err != nil {
+	if err := cmp.Or(m.host.ctx.Err(), m.host.fault("before "+point)); err != nil {
 		return err
 	}
 	if s.during != "" {
@@ -73,7 +76,7 @@ func (m *managed) runStep(s step) error {
 	if err := s.do(m); err != nil {
 		return err
 	}
-	return m.fault("after " + point)
+	return m.host.fault("after " + point)
 }
 
 // finish records the end of the intent, which failure cut short if it is set.
@@ -85,7 +88,7 @@ func (m *managed) finish(op operation, failure error) error {
 	}
 	in, earlier := m.Intent, m.unlogged
 	if m.State == machine.Destroyed {
-		if err := m.write(journal.Forget(m.spec.ID)); err != nil {
+		if err := m.host.write(journal.Forget(m.spec.ID)); err != nil {
 			return m.stalled(err)
 		}
 		m.host.remove(m)

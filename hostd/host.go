@@ -9,17 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/singleflight"
 
-	"rouse/hostd/internal/bundles"
-	"rouse/hostd/internal/driver"
 	"rouse/hostd/internal/health"
+	"rouse/hostd/internal/images"
 	"rouse/hostd/internal/journal"
+	"rouse/internal/durable"
 	"rouse/internal/machine"
 )
 
@@ -28,6 +28,8 @@ type Gate interface {
 	// Observe is told of every change to a machine, in order. It must not block
 	// or call the host.
 	Observe(status machine.Status)
+	// ObserveVolume is the same for a volume.
+	ObserveVolume(volume machine.Volume)
 	// Drain returns when the machine has no request in flight, or ctx ends.
 	Drain(ctx context.Context, app, id string)
 	// Reclaimable returns what idle machines hold that MakeRoom could free.
@@ -39,10 +41,11 @@ type Gate interface {
 
 // Options configures a Host.
 type Options struct {
-	// Dir holds the log, the bundles and the machines' files.
+	// Dir holds the log, the images, the volumes and the machines' files.
 	Dir string
-	// Node names the host, its driver, its capacity and its labels.
-	Node machine.Node
+	// Node names the host, its drivers, its capacity and its labels.
+	Node      machine.Node
+	Sandboxes Sandboxes
 	// Fetcher may be nil.
 	Fetcher Fetcher
 	// Tethered machines end with the daemon, for nodes that are thrown away.
@@ -60,12 +63,11 @@ type Options struct {
 type Host struct {
 	opts    Options
 	journal *journal.Journal
-	bundles *bundles.Store
-	driver  driver.Driver
+	images  *images.Store
+	drivers drivers
 	health  health.Watcher
 	metrics *metrics
 	ledger  ledger
-	fetches singleflight.Group
 
 	openedAt time.Time
 
@@ -74,10 +76,13 @@ type Host struct {
 	cancel context.CancelFunc
 	work   sync.WaitGroup
 
-	mu       sync.RWMutex // guards the rest, and orders additions to work against Close
-	machines map[string]*managed
-	apps     map[string]map[string]*managed // by app, then by machine name
-	taken    uint64                         // orders, since Open
+	mu          sync.RWMutex // guards the rest, and orders additions to work against Close
+	machines    map[string]*managed
+	apps        map[string]map[string]*managed // by app, then by machine name
+	volumes     map[string]*volume
+	addresses   map[netip.Addr]bool
+	lastAddress netip.Addr
+	taken       uint64 // orders, since Open
 }
 
 // Open loads the log and returns a Host that does nothing until Recover.
@@ -86,18 +91,24 @@ func Open(opts Options) (*Host, error) {
 	if opts.Dir, err = filepath.Abs(opts.Dir); err != nil {
 		return nil, err
 	}
-	h := &Host{opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{}}
+	h := &Host{
+		opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{},
+		volumes: map[string]*volume{}, addresses: map[netip.Addr]bool{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
+	}
 	h.ledger.capacity, h.ledger.evicting = opts.Node.Capacity, make(chan struct{}, 1)
-	if h.bundles, err = bundles.Open(filepath.Join(opts.Dir, "bundles")); err != nil {
+	if err := durable.Mkdir(opts.Dir); err != nil {
 		return nil, err
 	}
-	if err := h.load(); err != nil {
+	if err := h.load(); err != nil { // its lock keeps a second host out of the rest
 		return nil, err
-	}
-	if h.driver, err = newDriver(opts, h.bundles); err != nil {
-		return nil, errors.Join(err, h.journal.Close())
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
+	if h.images, err = images.Open(filepath.Join(opts.Dir, "images"), h.imagesInUse); err == nil {
+		err = h.openDrivers()
+	}
+	if err != nil {
+		return nil, errors.Join(err, h.Close())
+	}
 	h.metrics = newMetrics(h, opts.Metrics)
 	return h, nil
 }
@@ -115,8 +126,7 @@ func (h *Host) Close() error {
 			m.instance.Release()
 		}
 	}
-	h.driver.Close()
-	return h.journal.Close()
+	return errors.Join(h.drivers.close(len(h.addresses) > 0), h.journal.Close())
 }
 
 var errClosing = fmt.Errorf("the node is shutting down: %w", context.Canceled)

@@ -2,61 +2,78 @@ package hostd
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
+	"time"
 
-	"rouse/internal/bundle"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/images"
+	"rouse/internal/imageref"
 )
 
-// Fetcher gets bundles from other nodes.
+const collectInterval = time.Minute
+
+// Fetcher gets the blobs of images from other nodes.
 type Fetcher interface {
-	// FetchBundle calls store with each node's copy of a bundle until one is
-	// accepted. It fails with ErrNotFound if no node has a copy.
-	FetchBundle(ctx context.Context, image string, store func(io.Reader) error) error
+	// FetchBlob calls store with each node's copy of one of an image's blobs until
+	// one is accepted. It fails with ErrNotFound if no node has a copy.
+	FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error
 }
 
 // AddBundle stores an uploaded directory and returns its image reference.
 func (h *Host) AddBundle(ctx context.Context, r io.Reader) (string, error) {
-	h.collectBundles()
-	return h.bundles.Add(ctx, r, "")
+	return h.images.AddBundle(ctx, r)
 }
 
-// OpenBundle returns a stored bundle, which the caller closes, or ErrNotFound.
-func (h *Host) OpenBundle(image string) (*os.File, error) { return h.bundles.Open(image) }
-
-// fetchBundle makes sure that the host has a bundle if any node does. Machines
-// that need the same one share a transfer.
-func (h *Host) fetchBundle(image string) error {
-	if _, ok := bundle.Digest(image); !ok || h.opts.Fetcher == nil || h.bundles.Has(image) {
-		return nil
+// AddBlob stores part of an uploaded image, unless it does not have the digest.
+func (h *Host) AddBlob(digest string, size int64, r io.Reader) error {
+	if err := h.images.MakeRoom(size); err != nil {
+		return err
 	}
-	_, err, _ := h.fetches.Do(image, func() (any, error) {
-		ctx, cancel := context.WithTimeout(h.ctx, prepareTimeout)
-		defer cancel()
-		h.collectBundles()
-		return nil, h.opts.Fetcher.FetchBundle(ctx, image, func(r io.Reader) error {
-			_, err := h.bundles.Add(ctx, r, image)
-			return err
-		})
-	})
-	if errors.Is(err, machine.ErrNotFound) {
-		return machine.Errorf(machine.ErrInvalid, "image %s is on no node that answers: upload it with `rouse deploy`", image)
-	} else if err != nil {
-		return fmt.Errorf("fetch image %s: %w", image, err)
-	}
-	return nil
+	return h.images.Put(digest, r)
 }
 
-// collectBundles removes old bundles that no machine uses.
-func (h *Host) collectBundles() {
-	var inUse []string
+// OpenBlob returns a stored blob, which the caller closes, or ErrNotFound.
+func (h *Host) OpenBlob(digest string) (*os.File, error) { return h.images.Open(digest) }
+
+// PinImage returns the name under which every host gets the same image.
+func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
+	return h.transfer(image).Pin(ctx)
+}
+
+// PullImage is PinImage, and also stores the image for the hosts that will want it.
+// login, which may be empty, is used and not kept.
+func (h *Host) PullImage(ctx context.Context, image string, login imageref.Login, progress func(done, total int64)) (_ string, err error) {
+	t := h.transfer(image)
+	t.Login, t.Progress = login, progress
+	if t.Image, err = t.Pin(ctx); err != nil {
+		return "", err
+	}
+	return t.Image, t.Run(ctx)
+}
+
+func (h *Host) transfer(image string) *images.Transfer {
+	return &images.Transfer{Store: h.images, Image: image, Peers: h.opts.Fetcher}
+}
+
+func (h *Host) imagesInUse() (inUse []string) {
 	for _, status := range statusesOf(h.all()) {
 		inUse = append(inUse, status.Config.Image)
 	}
-	if err := h.bundles.Collect(inUse); err != nil {
-		h.opts.Logger.Warn("old bundles were not removed", "error", err)
+	return inUse
+}
+
+// collectImages also makes room for what machines write.
+func (h *Host) collectImages() {
+	ticker := time.NewTicker(collectInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-h.ctx.Done():
+			return
+		}
+		if err := h.images.MakeRoom(0); err != nil {
+			h.opts.Logger.Warn("unused images were not removed", "error", err)
+		}
 	}
 }

@@ -95,6 +95,9 @@ func (h *Host) addLocked(m *managed) error {
 	if h.apps[app][name] != nil {
 		return machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
 	}
+	if err := h.attachLocked(m.spec); err != nil {
+		return err
+	}
 	if h.apps[app] == nil {
 		h.apps[app] = map[string]*managed{}
 	}
@@ -105,8 +108,12 @@ func (h *Host) addLocked(m *managed) error {
 func (h *Host) remove(m *managed) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	delete(h.addresses, m.address)
 	if h.machines[m.spec.ID] == nil {
 		return // it was never added, and its name may be another's
+	}
+	if held := h.volumes[m.spec.Config.Mount().Volume]; held != nil {
+		held.machine = ""
 	}
 	delete(h.machines, m.spec.ID)
 	delete(h.apps[m.spec.App], m.spec.Name)

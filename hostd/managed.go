@@ -3,8 +3,10 @@ package hostd
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rouse/hostd/internal/driver"
@@ -16,19 +18,25 @@ import (
 type managed struct {
 	host *Host
 
+	// address is guarded by Host.mu, and is set once.
+	address netip.Addr
+	// cancelSuspend is set during a suspend.
+	cancelSuspend atomic.Pointer[context.CancelFunc]
+
 	// turn has room for one token. Its holder alone uses the fields below.
 	turn chan struct{}
 	progress
-	spec       *machine.Spec
-	loggedSpec *machine.Spec
-	unlogged   []machine.Event
-	instance   driver.Instance // nil without a run, and until the run is adopted
-	inherited  bool            // from an earlier daemon, and not yet adopted
-	stopChecks context.CancelFunc
-	timer      *time.Timer // calls tend when there will be work
-	stalls     int         // tries in a row that did not finish the intent
-	share      share
-	claimed    machine.Resources // for this turn, whatever the state
+	spec             *machine.Spec
+	loggedSpec       *machine.Spec
+	unlogged         []machine.Event
+	instance         driver.Instance // nil without a run, and until the run is adopted
+	inherited        bool            // from an earlier daemon, and not yet adopted
+	stopChecks       context.CancelFunc
+	timer            *time.Timer // calls tend when there will be work
+	stalls           int         // tries in a row that did not finish the intent
+	suspendCancelled <-chan struct{}
+	share            share
+	claimed          machine.Resources // for this turn, whatever the state
 
 	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
 	status  machine.Status
@@ -47,7 +55,7 @@ func (h *Host) newManaged(spec *machine.Spec, p progress) *managed {
 
 // onDisk returns a version of the machine as the driver sees it.
 func (m *managed) onDisk(spec *machine.Spec) driver.Machine {
-	return driver.Machine{Spec: spec, Dir: filepath.Join(m.host.machinesDir(), spec.ID)}
+	return driver.Machine{Spec: spec, Dir: filepath.Join(m.host.machinesDir(), spec.ID), Volume: m.host.volumeFile(spec.Config.Mount().Volume)}
 }
 
 func (h *Host) machinesDir() string { return filepath.Join(h.opts.Dir, "machines") }
@@ -59,6 +67,9 @@ func (m *managed) become(next machine.State) error {
 	}
 	if next != m.State {
 		m.State, m.Since = next, time.Now().UTC()
+	}
+	if next != machine.Suspended {
+		m.FreedMB = 0
 	}
 	m.publish()
 	return nil
@@ -92,7 +103,7 @@ func (m *managed) copyToStatusLocked() {
 	if s.Spec != m.spec {
 		s.Booted, s.Checks = false, nil
 	}
-	s.Spec, s.State, s.Since = m.spec, m.State, m.Since
+	s.Spec, s.State, s.Since, s.FreedMB = m.spec, m.State, m.Since, m.FreedMB
 	s.Failures, s.RetryAt, s.LastExit = m.Failures, m.RetryAt, m.LastExit
 	s.Addr = ""
 	if m.instance != nil {

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"rouse/hostd/internal/images"
 	"rouse/internal/machine"
 )
 
 // Offer says what the host could do for an order.
 func (h *Host) Offer(order machine.Order) machine.Offer {
-	offer := machine.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.bundles.Has(order.Config.Image)}
+	offer := machine.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.images.Has(order.Config.Image)}
 	h.mu.RLock()
 	offer.Taken = h.taken
 	h.mu.RUnlock()
@@ -29,13 +30,19 @@ func (h *Host) Offer(order machine.Order) machine.Offer {
 		if size := status.Config.Guest; status.Config.Service() != nil && !status.Config.IsStandby() && status.State != machine.Destroying {
 			offer.Serving++
 			if status.State.Asleep() {
-				if lacking, _ := short(size.Needs().Beyond(size.Holds(status.State))); lacking != (machine.Resources{}) {
+				if lacking, _ := short(size.Needs().Beyond(size.Holds(status.State, status.FreedMB))); lacking != (machine.Resources{}) {
 					offer.Stranded++
 				}
 			}
 		}
 	}
-	if offer.Lacks = h.unsuited(&order.Config); offer.Lacks == "" && order.Launch {
+	offer.Lacks = h.unsuited(&order.Config)
+	if offer.Lacks == "" && order.DiskGB > 0 {
+		if free, _, _ := images.Space(h.opts.Dir); free < int64(order.DiskGB)<<30 {
+			offer.Lacks = fmt.Sprintf("has only %d GB of disk free", free>>30)
+		}
+	}
+	if offer.Lacks == "" && order.Launch {
 		var lacking machine.Resources
 		if lacking, offer.Evicts = short(order.Config.Guest.Needs()); lacking != (machine.Resources{}) {
 			offer.Lacks = "lacks " + lacking.String()
@@ -49,6 +56,16 @@ func (h *Host) unsuited(config *machine.Config) string {
 	node := &h.opts.Node
 	if !node.Host {
 		return "does not have the host role"
+	}
+	if _, able := node.DriverFor(config); !able {
+		return fmt.Sprintf("has the driver %s, and the machine needs %s",
+			machine.JoinDrivers(node.Drivers), strings.ReplaceAll(machine.JoinDrivers(config.Drivers()), ",", " or "))
+	}
+	h.mu.RLock()
+	_, hasVolume := h.volumes[config.Mount().Volume]
+	h.mu.RUnlock()
+	if len(config.Mounts) > 0 && !hasVolume {
+		return "does not have the volume " + config.Mount().Volume
 	}
 	if missing := node.MissingLabels(config.Wake.HostLabels); len(missing) > 0 {
 		return "lacks the label " + strings.Join(missing, " and ")
@@ -72,6 +89,9 @@ func (h *Host) Create(order machine.Order) (machine.Status, error) {
 		return machine.Status{}, err
 	}
 	m := h.newManaged(spec, progress{State: machine.Creating, Since: now})
+	if err := m.place(spec); err != nil {
+		return machine.Status{}, err
+	}
 	return m.command(h.ctx, func() error {
 		defer func() {
 			if m.loggedSpec == nil {
@@ -82,7 +102,7 @@ func (h *Host) Create(order machine.Order) (machine.Status, error) {
 		if err := h.take(m, order.Limit); err != nil {
 			return err
 		}
-		if err := m.provide(&spec.Config, order.Launch); err != nil {
+		if err := m.provide(spec, order.Launch); err != nil {
 			return err
 		}
 		return m.perform(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
@@ -120,17 +140,17 @@ func (h *Host) check(config *machine.Config) error {
 
 // provide gets what a config needs of the host: room to launch, and the image.
 // Idle machines are stopped last, so never for a config that is then refused.
-func (m *managed) provide(config *machine.Config, launch bool) error {
-	h := m.host
+func (m *managed) provide(spec *machine.Spec, launch bool) error {
+	h, config := m.host, &spec.Config
 	if launch {
 		if short := h.ledger.grow(&m.share, config.Guest.Needs()); short != (machine.Resources{}) && !h.opts.Gate.Reclaimable().Covers(short) {
 			return h.errNoRoom("lacks " + short.String())
 		}
 	}
-	if err := h.fetchBundle(config.Image); err != nil {
+	if err := m.within(prepareTimeout, h.transfer(config.Image).Run); err != nil {
 		return err
 	}
-	if err := h.driver.Accept(config); err != nil || !launch {
+	if err := h.driverOf(spec).Accept(config); err != nil || !launch {
 		return err
 	}
 	return m.claim(config.Guest)

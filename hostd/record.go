@@ -22,9 +22,11 @@ type progress struct {
 	// Run numbers the machine's latest run, and Live says that it has not ended.
 	// The next run's number is thus on disk before it begins, which is what
 	// makes a repeated launch harmless and an unrecorded one possible to find.
-	Run      uint64        `json:"run,omitempty"`
-	Live     bool          `json:"live,omitempty"`
-	RunSince time.Time     `json:"run_since,omitzero"`
+	Run      uint64    `json:"run,omitempty"`
+	Live     bool      `json:"live,omitempty"`
+	RunSince time.Time `json:"run_since,omitzero"`
+	// FreedMB is set while the machine is suspended.
+	FreedMB  int           `json:"freed_mb,omitempty"`
 	Failures int           `json:"failures,omitempty"`
 	RetryAt  time.Time     `json:"retry_at,omitzero"`
 	LastExit *machine.Exit `json:"last_exit,omitempty"`
@@ -56,26 +58,26 @@ func (m *managed) commit() error {
 	for _, event := range m.unlogged {
 		changes = append(changes, eventStream.Append(id, event))
 	}
-	if err := m.write(changes...); err != nil {
+	if err := m.host.write(changes...); err != nil {
 		return err
 	}
 	m.loggedSpec, m.unlogged = m.spec, nil
 	return nil
 }
 
-func (m *managed) write(changes ...journal.Change) error {
-	if err := m.fault("commit"); err != nil {
+func (h *Host) write(changes ...journal.Change) error {
+	if err := h.fault("commit"); err != nil {
 		return err
 	}
 	began := time.Now()
-	err := m.host.journal.Commit(changes...)
-	m.host.metrics.commits.Observe(time.Since(began).Seconds())
+	err := h.journal.Commit(changes...)
+	h.metrics.commits.Observe(time.Since(began).Seconds())
 	return err
 }
 
-func (m *managed) fault(point string) error {
-	if m.host.opts.fault == nil {
+func (h *Host) fault(point string) error {
+	if h.opts.fault == nil {
 		return nil
 	}
-	return m.host.opts.fault(point)
+	return h.opts.fault(point)
 }

@@ -8,8 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"rouse/hostd/internal/journal"
+	"rouse/internal/machine"
 )
 
 // misfit is a setting that does not suit the machines in the log.
@@ -22,15 +25,23 @@ func (h *Host) load() (err error) {
 	path := filepath.Join(h.opts.Dir, "machines.db")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		// A new log would orphan these machines, which may be running.
-		if left, _ := os.ReadDir(h.machinesDir()); len(left) > 0 {
-			return fmt.Errorf("%s is missing, but %s holds machines: restore the log from a backup", path, h.machinesDir())
+		for _, dir := range []string{h.machinesDir(), h.volumesDir()} {
+			if left, _ := os.ReadDir(dir); len(left) > 0 {
+				return fmt.Errorf("%s is missing, but %s holds %s: restore the log from a backup", path, dir, filepath.Base(dir))
+			}
 		}
 	}
 	if h.journal, err = journal.Open(path); err != nil {
 		return err
 	}
 	ids, err := h.journal.Machines()
-	for _, id := range ids {
+	isVolume := func(id string) bool { return strings.HasPrefix(id, machine.VolumePrefix) }
+	for _, id := range ids { // first, since machines have them
+		if isVolume(id) {
+			err = errors.Join(err, h.loadVolume(id))
+		}
+	}
+	for _, id := range slices.DeleteFunc(ids, isVolume) {
 		err = errors.Join(err, h.loadMachine(id))
 	}
 	if wrong, ok := errors.AsType[misfit](err); ok {
@@ -61,14 +72,35 @@ func (h *Host) loadMachine(id string) error {
 	if region := m.spec.Region; region != h.opts.Node.Region {
 		return misfit(fmt.Sprintf("this node has machines in region %s, so it needs --region %[1]s until they are destroyed", region))
 	}
+	if err := cmp.Or(m.inherit(m.spec), m.inherit(cmp.Or(m.Intent.Next, m.spec))); err != nil {
+		return err
+	}
 	m.settle()
 	return h.addLocked(m) // nothing else has the host yet
+}
+
+// inherit keeps the driver and the address that an earlier daemon gave a version.
+func (m *managed) inherit(spec *machine.Spec) error {
+	h := m.host
+	if !slices.Contains(h.opts.Node.Drivers, spec.Driver) {
+		return misfit(fmt.Sprintf("this node has %s machines, so --driver must include %[1]s until they are destroyed", spec.Driver))
+	}
+	if !spec.IP.IsValid() {
+		return nil
+	}
+	if h.drivers.subnet = cmp.Or(h.drivers.subnet, spec.IP.Masked()); h.drivers.subnet != spec.IP.Masked() {
+		return misfit(fmt.Sprintf("this node has machines in %s, so --subnet must be that until they are destroyed", spec.IP.Masked()))
+	}
+	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), true
+	return nil
 }
 
 // Recover tells the gate of every machine. Then, in the background, it adopts
 // those that still run, learns how the others ended, and resumes unfinished
 // operations. An operation on a machine waits for that machine's recovery.
 func (h *Host) Recover() {
+	h.recoverVolumes()
+	h.spawn(h.collectImages)
 	var active, atRest []*managed
 	for _, m := range h.all() {
 		m.turn <- struct{}{}
@@ -95,14 +127,14 @@ func (h *Host) Recover() {
 func (m *managed) adopt(ctx context.Context) (err error) {
 	var woke bool
 	if hasRun(m) {
-		instance, err := m.host.driver.Adopt(ctx, m.onDisk(m.spec), m.Run)
+		instance, err := m.host.driverOf(m.spec).Adopt(ctx, m.onDisk(m.spec), m.Run)
 		if err != nil {
 			return err
 		}
 		m.attach(instance)
 		m.publish()
 		woke = !m.exited() && !instance.FoundSuspended()
-	} else if woke, err = m.host.driver.Launched(m.onDisk(m.spec), m.Run+1); err != nil {
+	} else if woke, err = m.host.driverOf(m.spec).Launched(m.onDisk(m.spec), m.Run+1); err != nil {
 		return err
 	}
 	if woke && m.State.Asleep() && !m.busy() {

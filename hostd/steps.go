@@ -6,13 +6,17 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/hostd/internal/driver"
 	"rouse/internal/machine"
 )
 
 const (
 	prepareTimeout = 15 * time.Minute
+	// A VM boots, and writes its snapshot, within these. Its driver gives up sooner.
+	launchTimeout  = 5 * time.Minute
+	suspendTimeout = 30 * time.Minute
 	// driverTimeout bounds every other call to the driver.
-	driverTimeout = 15 * time.Second
+	driverTimeout = 45 * time.Second
 )
 
 // within calls act with a context that also ends when the host closes.
@@ -23,7 +27,9 @@ func (m *managed) within(timeout time.Duration, act func(context.Context) error)
 }
 
 func (m *managed) prepare(spec *machine.Spec) error {
-	return m.within(prepareTimeout, func(ctx context.Context) error { return m.host.driver.Prepare(ctx, m.onDisk(spec)) })
+	return m.within(prepareTimeout, func(ctx context.Context) error {
+		return m.host.driverOf(spec).Prepare(ctx, m.onDisk(spec))
+	})
 }
 
 // prepareFirst leaves no machine behind if it fails.
@@ -48,8 +54,8 @@ func (m *managed) prepareNext() error {
 }
 
 func (m *managed) launch() error {
-	return m.within(driverTimeout, func(ctx context.Context) error {
-		instance, err := m.host.driver.Launch(ctx, m.onDisk(m.spec), m.Run+1)
+	return m.within(launchTimeout, func(ctx context.Context) error {
+		instance, err := m.host.driverOf(m.spec).Launch(ctx, m.onDisk(m.spec), m.Run+1)
 		if err != nil && m.host.ctx.Err() != nil {
 			return err
 		}
@@ -68,22 +74,44 @@ func (m *managed) launch() error {
 
 // resume ends a run that will not resume, so that launch boots a new one.
 func (m *managed) resume() error {
-	err := m.within(driverTimeout, m.instance.Resume)
+	err := m.within(launchTimeout, m.instance.Resume)
 	if err == nil && !m.exited() {
 		return m.become(machine.Started)
 	}
 	if m.host.ctx.Err() != nil {
 		return errClosing
 	}
+	if err != nil {
+		m.log().Warn("a machine did not resume, and is booted afresh", "error", err)
+	}
 	return m.kill()
 }
 
-func (m *managed) suspend() error {
-	err := m.within(driverTimeout, m.instance.Suspend)
-	if err == nil {
-		return m.become(machine.Suspended)
+// allowCancel lets a request call the coming suspend off, until the turn ends.
+func (m *managed) allowCancel() {
+	ctx, cancel := context.WithCancel(context.Background())
+	m.suspendCancelled = ctx.Done()
+	m.cancelSuspend.Store(&cancel)
+}
+
+func (m *managed) suspendWasCancelled() bool {
+	select {
+	case <-m.suspendCancelled:
+		return true
+	default:
+		return false
 	}
-	if err := m.within(driverTimeout, m.instance.Resume); err != nil {
+}
+
+func (m *managed) suspend() error {
+	err := m.within(suspendTimeout, func(ctx context.Context) error { return m.instance.Suspend(ctx, m.suspendCancelled) })
+	if err == nil {
+		m.FreedMB = m.instance.FreedMB()
+		return m.become(machine.Suspended)
+	} else if errors.Is(err, driver.ErrCancelled) {
+		return m.become(machine.Started)
+	}
+	if err := m.within(launchTimeout, m.instance.Resume); err != nil {
 		return err
 	}
 	if err := m.become(machine.Started); err != nil {
@@ -145,6 +173,9 @@ func (m *managed) awaitExit(ctx context.Context) error {
 
 // switchVersion also forgives the old version's failures.
 func (m *managed) switchVersion() error {
+	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil {
+		return err
+	}
 	m.spec = m.Intent.Next
 	m.Failures, m.RetryAt, m.LastExit = 0, time.Time{}, nil
 	m.publish()
@@ -153,10 +184,15 @@ func (m *managed) switchVersion() error {
 
 // prune never holds an operation up: the next update or the destroy tries again.
 func (m *managed) prune() error {
-	if err := m.host.driver.Prune(m.onDisk(m.spec)); err != nil {
+	if err := m.onDisk(m.spec).Prune(); err != nil {
 		m.log().Warn("an old version's files were not removed", "error", err)
 	}
 	return nil
 }
 
-func (m *managed) removeFiles() error { return m.host.driver.Remove(m.onDisk(m.spec)) }
+func (m *managed) removeFiles() error {
+	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil {
+		return err
+	}
+	return driver.RemoveTree(m.onDisk(m.spec).Dir)
+}

@@ -83,6 +83,10 @@ func (m *managed) endTurn() {
 		m.claimed = machine.Resources{}
 	}
 	m.settle()
+	m.cancelSuspend.Store(nil)
+	if (m.State == machine.Stopped || m.State == machine.Created) && !m.busy() && !m.inherited {
+		m.host.driverOf(m.spec).Expect(m.onDisk(m.spec), m.Run+1, m.Since)
+	}
 	m.stopTimer()
 	if m.stalls > 0 || m.State == machine.Restarting {
 		delay := time.Until(m.RetryAt)

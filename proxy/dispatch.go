@@ -127,7 +127,7 @@ func deliver(r *route, x exchange, pass wakeup.Pass) error {
 	pool := r.pools.of(pass.Endpoint)
 	conn := pool.Get(x.repeatable())
 	if conn == nil {
-		conn, err = upstream.Dial(pass.Endpoint.Addr)
+		conn, err = upstream.Dial(pass.Endpoint.Addr, pass.Endpoint.VM)
 	}
 	for err == nil {
 		reused := conn.Reused
@@ -136,7 +136,7 @@ func deliver(r *route, x exchange, pass wakeup.Pass) error {
 			return err
 		}
 		// Most likely the app had closed the idle connection.
-		if conn, err = upstream.Dial(pass.Endpoint.Addr); errors.Is(err, syscall.ECONNREFUSED) {
+		if conn, err = upstream.Dial(pass.Endpoint.Addr, pass.Endpoint.VM); errors.Is(err, syscall.ECONNREFUSED) {
 			return errNoAnswer // no, it died, and this must not go on to the next machine
 		}
 	}

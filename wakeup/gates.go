@@ -23,6 +23,8 @@ import (
 // context bounds only the wait for the machine's earlier operations.
 type Host interface {
 	Wake(ctx context.Context, id string) error
+	// CancelSuspend asks that a suspend under way be called off, and does not wait.
+	CancelSuspend(id string)
 	// Sleep does nothing if the machine has changed state since epoch.
 	Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error
 	// Expire destroys a machine that a request placed, on the same condition.

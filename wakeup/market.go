@@ -1,6 +1,7 @@
 package wakeup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -105,7 +106,8 @@ func (m *Market) takeBest(ctx context.Context, region string, order machine.Orde
 		}
 		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
 		case errors.Is(err, machine.ErrNoRoom):
-			_, lacked[i], _ = strings.Cut(err.Error(), ": host ")
+			_, reason, _ := strings.Cut(err.Error(), ": host ")
+			lacked[i] = cmp.Or(reason, bid.Host+": "+err.Error())
 		case errors.Is(err, machine.ErrUnreachable):
 			lacked[i] = bid.Host + " " + noAnswer
 		default:

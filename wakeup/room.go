@@ -57,7 +57,7 @@ func (gs *Gates) idlers(except string) (idlers []idler) {
 		g.mu.Lock()
 		for _, s := range g.slots {
 			if s.status.ID != except && g.evictableLocked(s, now) {
-				idlers = append(idlers, idler{g, s, s.usedAt, s.status.Config.Guest.Holds(s.status.State)})
+				idlers = append(idlers, idler{g, s, s.usedAt, s.status.Config.Guest.Holds(s.status.State, s.status.FreedMB)})
 			}
 		}
 		g.mu.Unlock()

@@ -51,7 +51,7 @@ func modelOf(machines []machine.Listing) *machine.Spec {
 func allowedRegions(machines []machine.Listing) []string {
 	config := &modelOf(machines).Config
 	switch {
-	case !config.Service().Autostarts():
+	case !config.Service().Autostarts(), len(config.Mounts) > 0: // a new machine would have none of the data
 		return nil
 	case len(config.Wake.Regions) > 0:
 		return slices.Compact(slices.Sorted(slices.Values(config.Wake.Regions)))

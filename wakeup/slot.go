@@ -12,6 +12,8 @@ import (
 type Endpoint struct {
 	Machine string
 	Addr    string
+	// VM is set if the machine's own kernel answers a dial, which can take a while.
+	VM bool
 	// Silence is how long an exchange may carry no byte; zero if the app has
 	// no limit of its own.
 	Silence time.Duration
@@ -56,6 +58,7 @@ type slot struct {
 	load, publishedLoad machine.Load
 
 	call         call
+	recalled     bool // from a suspend that is under way
 	wakeFailedAt time.Time
 	noRoom       bool // is why the wake failed
 	sleepAfter   time.Time
@@ -81,6 +84,7 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	if status.State != before.State || status.Booted != before.Booted {
 		s.quietSince = now
 	}
+	s.recalled = s.recalled && status.State == machine.Suspending
 	switch status.State {
 	case machine.Suspended:
 		s.from = machine.Suspended
@@ -106,7 +110,7 @@ func (s *slot) syncEndpoint(now time.Time) {
 	if !s.status.Ready() || s.call == sleepCall {
 		s.closeEndpoint()
 	} else if s.endpoint == nil {
-		s.endpoint = &Endpoint{Machine: s.status.ID, Addr: s.status.Addr, Silence: s.service.Silence()}
+		s.endpoint = &Endpoint{Machine: s.status.ID, Addr: s.status.Addr, VM: s.status.Driver.IsVM(), Silence: s.service.Silence()}
 		s.endpoint.spell, s.endpoint.end = context.WithCancel(context.Background())
 		s.openedAt, s.usedAt, s.avoidUntil, s.dialError = now, now, time.Time{}, nil
 	}
@@ -130,6 +134,8 @@ func (s *slot) hasRoom() bool {
 // coming reports whether the machine takes requests, or is on its way to.
 func (s *slot) coming() bool {
 	switch {
+	case s.recalled:
+		return true
 	case s.call == sleepCall, s.load.Excess, s.benched:
 		return false
 	case s.status.State == machine.Started:

@@ -30,6 +30,10 @@ func (g *Gate) wakeLocked(now time.Time) {
 			g.wakeLocked(now)
 			return
 		}
+		if s := g.cancelSuspendLocked(); s != nil {
+			unmet -= s.soft
+			continue
+		}
 		s := g.bestSleeperLocked(now)
 		if s == nil {
 			return
@@ -39,6 +43,20 @@ func (g *Gate) wakeLocked(now time.Time) {
 		id := s.status.ID
 		g.gates.spawn(func() { g.start(s, id) })
 	}
+}
+
+// cancelSuspendLocked calls back a machine that is writing its snapshot, which is
+// quicker than any wake.
+func (g *Gate) cancelSuspendLocked() *slot {
+	for _, s := range g.slots {
+		if s.status.State == machine.Suspending && !s.recalled && !s.benched && s.service.Autostarts() {
+			s.recalled = true
+			id := s.status.ID
+			g.gates.spawn(func() { g.gates.host.CancelSuspend(id) })
+			return s
+		}
+	}
+	return nil
 }
 
 // bestSleeperLocked prefers a machine that has not been failing, and then one

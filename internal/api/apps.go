@@ -16,7 +16,7 @@ import (
 func (s *Server) showApp(app machine.App) App {
 	shown := App{
 		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Fleet.Machines(app.Name)),
-		CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
+		VolumeCount: len(s.Fleet.Volumes(app.Name)), CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
 	}
 	if shown.MachineCount > 0 {
 		shown.Status = "deployed"
@@ -47,14 +47,20 @@ func (s *Server) getApp(r *http.Request) (App, error) {
 	return s.showApp(app), err
 }
 
-// deleteApp destroys the machines first, so that a crash leaves an app that can
+// deleteApp destroys the machines and volumes first, so that a crash leaves an app that can
 // be deleted again.
 func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
 	defer cancel()
 	app, err := s.Fleet.App(r.PathValue("app"))
 	if err == nil {
+		err = s.reachVolumesOf(app.Name)
+	}
+	if err == nil {
 		err = s.destroyMachinesOf(ctx, app.Name)
+	}
+	if err == nil {
+		err = s.destroyVolumesOf(ctx, app.Name)
 	}
 	if err == nil {
 		err = s.Fleet.DeleteApp(ctx, app.Name)
@@ -111,9 +117,4 @@ func (s *Server) destroyMachinesHere(ctx context.Context, app string) (count int
 		}
 		return nil
 	})...)
-}
-
-func (s *Server) addBundle(r *http.Request) (Bundle, error) {
-	ref, err := s.Fleet.Host.AddBundle(r.Context(), r.Body)
-	return Bundle{Image: ref}, err
 }

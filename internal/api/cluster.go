@@ -23,7 +23,7 @@ func (s *Server) listHosts(*http.Request) ([]Host, error) {
 			host.RoundTrip = new(machine.Duration(p.RoundTrip))
 		}
 		for _, m := range byHost[p.Name] {
-			if host.Used = host.Used.Plus(m.Config.Guest.Holds(m.State)); m.State == machine.Started {
+			if host.Used = host.Used.Plus(m.Config.Guest.Holds(m.State, m.FreedMB)); m.State == machine.Started {
 				host.Running++
 			}
 		}

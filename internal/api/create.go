@@ -13,8 +13,7 @@ import (
 
 func (s *Server) createMachine(r *http.Request) (Machine, error) {
 	app := r.PathValue("app")
-	var err error
-	if !s.soon(r.Context(), func() bool { _, err = s.Fleet.App(app); return err == nil }) {
+	if err := s.awaitApp(r.Context(), app); err != nil {
 		return Machine{}, err
 	}
 	req, err := readMachineRequest(r)
@@ -26,6 +25,9 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 		return Machine{}, err
 	}
 	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
+		return Machine{}, err
+	}
+	if err := s.complete(r.Context(), app, &order.Config, ""); err != nil {
 		return Machine{}, err
 	}
 	if req.Name != "" {
@@ -41,12 +43,37 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 	// A host finishes an order that it has begun, so the caller has to hear of it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), createTimeout)
 	defer cancel()
-	host, id, err := s.place(ctx, cmp.Or(req.Region, s.nearestRegion()), order)
+	host, id, err := s.place(ctx, cmp.Or(req.Region, s.regionOfVolume(app, order.Config.Mount().Volume), s.nearestRegion()), order)
 	if err != nil {
 		return Machine{}, err
 	}
 	s.Fleet.Refresh(ctx, host)
 	return s.fetchMachine(ctx, host, app, id)
+}
+
+func (s *Server) awaitApp(ctx context.Context, app string) (err error) {
+	s.soon(ctx, func() bool { _, err = s.Fleet.App(app); return err == nil })
+	return err
+}
+
+// complete pins a config's image, unless that is the one in use, and names its volume.
+func (s *Server) complete(ctx context.Context, app string, config *machine.Config, imageInUse string) (err error) {
+	if config.Image == "" {
+		return machine.Errorf(machine.ErrInvalid, "the config has no image")
+	}
+	if len(config.Mounts) > 0 {
+		volume, err := s.findVolume(ctx, app, config.Mount().Volume)
+		if err != nil {
+			return machine.Errorf(machine.ErrInvalid, "config.mounts has %q, which is not the id of a volume of %s", config.Mount().Volume, app)
+		}
+		config.Mounts[0].Name = volume.Name
+	}
+	if config.Image != imageInUse {
+		ctx, cancel := context.WithTimeout(ctx, pinTimeout)
+		defer cancel()
+		config.Image, err = s.Fleet.Host.PinImage(ctx, config.Image)
+	}
+	return err
 }
 
 // launches is false for a standby, which only the loss of a host starts.

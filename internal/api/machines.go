@@ -69,6 +69,9 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine
 			return Machine{}, err
 		}
 	}
+	if err := s.complete(r.Context(), current.App, &req.Config.Config, current.Config.Image); err != nil {
+		return Machine{}, err
+	}
 	status, err := s.Fleet.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, req.launches())
 	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
 		return Machine{}, err
@@ -86,8 +89,7 @@ func readMachineRequest(r *http.Request) (MachineRequest, error) {
 		return req, machine.Errorf(machine.ErrInvalid, "the request has no config")
 	}
 	for name, used := range map[string]bool{
-		"mounts": len(c.Mounts) > 0, "files": len(c.Files) > 0,
-		"processes": len(c.Processes) > 0, "containers": len(c.Containers) > 0,
+		"files": len(c.Files) > 0, "processes": len(c.Processes) > 0, "containers": len(c.Containers) > 0,
 		"schedule": c.Schedule != "", "auto_destroy": c.AutoDestroy,
 	} {
 		if used {

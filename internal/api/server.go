@@ -47,12 +47,16 @@ const (
 // Handler returns the API's routes.
 func (s *Server) Handler() http.Handler {
 	routes := map[string]http.Handler{
-		"GET /metrics":     s.Metrics,
-		"GET /v1/hosts":    answer(s, http.StatusOK, s.listHosts),
-		"POST /v1/sql":     answer(s, http.StatusOK, s.query),
-		"POST /v1/bundles": answer(s, http.StatusCreated, s.addBundle),
-		"GET /v1/apps":     answer(s, http.StatusOK, s.listApps),
-		"POST /v1/apps":    answer(s, http.StatusCreated, s.createApp),
+		"GET /metrics":  s.Metrics,
+		"GET /v1/hosts": answer(s, http.StatusOK, s.listHosts),
+		"POST /v1/sql":  answer(s, http.StatusOK, s.query),
+		"GET /v1/apps":  answer(s, http.StatusOK, s.listApps),
+		"POST /v1/apps": answer(s, http.StatusCreated, s.createApp),
+
+		"POST /v1/bundles":       answerWithin(s, uploadTimeout, http.StatusCreated, s.addBundle),
+		"PUT /v1/blobs/{digest}": answerWithin(s, uploadTimeout, http.StatusCreated, s.addBlob),
+		"GET /v1/blobs/{digest}": answer(s, http.StatusOK, s.getBlob),
+		"POST /v1/images/pull":   http.HandlerFunc(s.pullImage),
 
 		"POST /v1/hosts/{name}/cordon":   answer(s, http.StatusOK, s.cordon(true)),
 		"POST /v1/hosts/{name}/uncordon": answer(s, http.StatusOK, s.cordon(false)),
@@ -64,6 +68,11 @@ func (s *Server) Handler() http.Handler {
 		"GET " + appPath + "/why":       answer(s, http.StatusOK, s.why),
 		"GET " + appPath + "/machines":  answer(s, http.StatusOK, s.listMachines),
 		"POST " + appPath + "/machines": answer(s, http.StatusOK, s.createMachine),
+
+		"GET " + appPath + "/volumes":         answer(s, http.StatusOK, s.listVolumes),
+		"POST " + appPath + "/volumes":        answer(s, http.StatusOK, s.createVolume),
+		"GET " + appPath + "/volumes/{id}":    answer(s, http.StatusOK, s.getVolume),
+		"DELETE " + appPath + "/volumes/{id}": answer(s, http.StatusOK, s.destroyVolume),
 
 		"/": answer(s, http.StatusNotFound, noRoute),
 	}
@@ -130,12 +139,13 @@ func (s *Server) authenticated(next http.Handler) http.Handler {
 
 // answer makes a handler of a function that returns a value or an error.
 func answer[T any](s *Server, status int, handle func(*http.Request) (T, error)) http.Handler {
+	return answerWithin(s, transferTimeout, status, handle)
+}
+
+// answerWithin is answer with a time for the request's body.
+func answerWithin[T any](s *Server, timeout time.Duration, status int, handle func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
-			timeout := transferTimeout
-			if r.URL.Path == "/v1/bundles" {
-				timeout = uploadTimeout
-			}
 			// net/http lifts this deadline once the body has been read.
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout))
 		}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 
 	"rouse/internal/machine"
@@ -13,6 +14,7 @@ type App struct {
 	Name         string `json:"name"`
 	Status       string `json:"status"`
 	MachineCount int    `json:"machine_count"`
+	VolumeCount  int    `json:"volume_count"`
 	// CreatedAt is in Unix milliseconds.
 	CreatedAt int64 `json:"created_at"`
 	// URL is where the app's service answers.
@@ -33,12 +35,15 @@ type AppRequest struct {
 
 // Machine is a machine as the API shows it.
 type Machine struct {
-	ID         string        `json:"id"`
-	Name       string        `json:"name"`
-	State      machine.State `json:"state"`
-	Region     string        `json:"region"`
-	Host       string        `json:"host"`
-	HostStatus HostStatus    `json:"host_status"`
+	ID         string         `json:"id"`
+	Name       string         `json:"name"`
+	State      machine.State  `json:"state"`
+	Region     string         `json:"region"`
+	Host       string         `json:"host"`
+	HostStatus HostStatus     `json:"host_status"`
+	Driver     machine.Driver `json:"driver"`
+	// PrivateIP is its address on its host, unless it runs as a process.
+	PrivateIP netip.Addr `json:"private_ip,omitzero"`
 	// OnDemand marks a machine that a request placed.
 	OnDemand bool `json:"on_demand,omitempty"`
 	// Retired marks one that was given up while its host was away.
@@ -112,7 +117,6 @@ type MachineRequest struct {
 // ignoring them would lose data or change what runs.
 type RequestConfig struct {
 	machine.Config
-	Mounts      []json.RawMessage `json:"mounts,omitempty"`
 	Files       []json.RawMessage `json:"files,omitempty"`
 	Processes   []json.RawMessage `json:"processes,omitempty"`
 	Containers  []json.RawMessage `json:"containers,omitempty"`
@@ -123,11 +127,6 @@ type RequestConfig struct {
 // Started answers a start.
 type Started struct {
 	PreviousState machine.State `json:"previous_state"`
-}
-
-// Bundle answers an upload.
-type Bundle struct {
-	Image string `json:"image"`
 }
 
 // OK answers a request that has nothing else to say.

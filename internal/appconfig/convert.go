@@ -21,6 +21,10 @@ func (f *file) toApp(overrides Overrides) (*App, error) {
 	if err := cmp.Or(machine.CheckName("app name", app.Name), f.check()); err != nil {
 		return nil, err
 	}
+	app.Build = Build{Image: f.Build.Image, Dockerfile: f.Build.Dockerfile, Target: cmp.Or(f.Build.Target, f.Build.TargetAlias), Args: map[string]string{}}
+	for name, value := range f.Build.Args {
+		app.Build.Args[name] = value.text
+	}
 	for _, name := range f.groups() {
 		config, err := f.machineConfig(name, app.Region)
 		if err == nil {
@@ -34,13 +38,16 @@ func (f *file) toApp(overrides Overrides) (*App, error) {
 	return app, nil
 }
 
-func (f *file) groups() []string { return slices.Sorted(maps.Keys(f.Processes)) }
+// groups is "app" alone for a file without [processes], which runs its image's command.
+func (f *file) groups() []string {
+	if len(f.Processes) == 0 {
+		return []string{"app"}
+	}
+	return slices.Sorted(maps.Keys(f.Processes))
+}
 
 // check finds what is wrong with the file as a whole.
 func (f *file) check() error {
-	if len(f.Processes) == 0 {
-		return errors.New(`nothing says what to run: add [processes] with a line such as app = "./server"`)
-	}
 	if f.Wake.MaxHeld != nil && *f.Wake.MaxHeld < 1 {
 		return errors.New("max_held must be 1 or more, since a wake holds a request")
 	}
@@ -63,8 +70,11 @@ func (f *file) check() error {
 	for _, v := range f.VM {
 		named = append(named, v.Processes...)
 	}
+	for _, m := range f.mounts {
+		named = append(named, m.Processes...)
+	}
 	for _, name := range named {
-		if _, ok := f.Processes[name]; !ok {
+		if !slices.Contains(f.groups(), name) {
 			return fmt.Errorf("process group %q is not in [processes], which has %s", name, strings.Join(f.groups(), ", "))
 		}
 	}
@@ -85,7 +95,7 @@ func (f *file) covers(processes []string, group string) bool {
 
 func (f *file) machineConfig(group, region string) (machine.Config, error) {
 	command, err := splitCommand(f.Processes[group])
-	if err != nil {
+	if err != nil && len(f.Processes) > 0 {
 		return machine.Config{}, fmt.Errorf("the command of process group %q %w", group, err)
 	}
 	config := machine.Config{
@@ -97,9 +107,13 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 			Idle: f.Wake.Idle.value, StopAfter: f.Wake.StopAfter.value, Budget: f.Wake.Budget.value, MaxHeld: orZero(f.Wake.MaxHeld),
 			Patience: f.Wake.Patience.value, Regions: f.Wake.Regions, MaxMachines: orZero(f.Wake.MaxMachines),
 			DestroyAfter: f.Wake.DestroyAfter.value, HostLabels: f.Wake.HostLabels, Standby: f.Wake.Standby,
+			Isolation: machine.Isolation(f.Wake.Isolation),
 		},
 	}
 	if config.Guest, err = f.guestFor(group); err != nil {
+		return config, err
+	}
+	if config.Mounts, err = f.mountsFor(group); err != nil {
 		return config, err
 	}
 	for name, value := range f.Env {

@@ -16,11 +16,22 @@ type file struct {
 	KillSignal    signal            `toml:"kill_signal"`
 	KillTimeout   seconds           `toml:"kill_timeout"`
 	Env           map[string]scalar `toml:"env"`
+	Build         build             `toml:"build"`
 	Processes     map[string]string `toml:"processes"`
 	HTTPService   *httpService      `toml:"http_service"`
 	Restart       []restart         `toml:"restart"`
 	VM            []vm              `toml:"vm"`
 	Wake          wake              `toml:"wake"`
+	// mounts is read apart: see readMounts.
+	mounts []mount
+}
+
+type build struct {
+	Image       string            `toml:"image"`
+	Dockerfile  string            `toml:"dockerfile"`
+	Target      string            `toml:"build-target"`
+	TargetAlias string            `toml:"build_target"`
+	Args        map[string]scalar `toml:"args"`
 }
 
 type httpService struct {
@@ -67,6 +78,7 @@ type wake struct {
 	MaxMachines  *int              `toml:"max_machines"`
 	DestroyAfter duration          `toml:"destroy_after"`
 	HostLabels   map[string]string `toml:"host_labels"`
+	Isolation    string            `toml:"isolation"`
 	Standby      *bool             `toml:"standby"`
 }
 

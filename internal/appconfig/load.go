@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"rouse/internal/machine"
 	"rouse/internal/tomlfile"
@@ -20,13 +21,21 @@ var ErrNoFile = errors.New("no rouse.toml or fly.toml")
 type App struct {
 	Name   string
 	Region string
+	Build  Build
 	// Groups is sorted by name.
 	Groups []Group
 	// Warnings has a line for each key that was ignored.
 	Warnings []string
 }
 
-// Group is a process group. Its Config lacks only the image.
+// Build says where the app's image comes from. With neither of the first two, it is
+// the Dockerfile in the app's directory, or else the directory itself.
+type Build struct {
+	Image, Dockerfile, Target string
+	Args                      map[string]string
+}
+
+// Group is a process group. Its Config lacks only the image and the volume's id.
 type Group struct {
 	Name   string
 	Config machine.Config
@@ -59,8 +68,12 @@ func Load(path string, overrides Overrides) (*App, error) {
 	if err != nil {
 		return nil, err
 	}
+	var unusedInMounts []tomlfile.Key
+	if f.mounts, unusedInMounts, err = readMounts(path); err != nil {
+		return nil, err
+	}
 	var warnings []string
-	for _, key := range unused {
+	for _, key := range append(slices.DeleteFunc(unused, isMountKey), unusedInMounts...) {
 		if reason, refused := unsupported[key.Path[0]]; refused {
 			return nil, fmt.Errorf("%s:%d: [%s] is not supported: %s", path, key.Line, key.Path[0], reason)
 		}
@@ -79,8 +92,6 @@ func Load(path string, overrides Overrides) (*App, error) {
 
 // An app would lose data, or not be reached, if these were ignored.
 var unsupported = map[string]string{
-	"mounts":   "machines have no volumes",
-	"mount":    "machines have no volumes",
-	"files":    "put the files in the app's directory",
+	"files":    "put the files in the app's directory or image",
 	"services": "use [http_service]",
 }

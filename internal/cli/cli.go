@@ -68,7 +68,8 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), initCommand(), deployCommand(),
-		statusCommand(), logsCommand(), machineCommand(), scaleCommand(), hostsCommand(), whyCommand(), sqlCommand(), loadtestCommand())
+		statusCommand(), logsCommand(), machineCommand(), scaleCommand(), hostsCommand(), whyCommand(), sqlCommand(),
+		volumesCommand(), doctorCommand(), loadtestCommand())
 	return root
 }
 

@@ -18,11 +18,14 @@ func deployCommand() *cobra.Command {
 	var overrides appconfig.Overrides
 	cmd := &cobra.Command{
 		Use:   "deploy [DIR]",
-		Short: "Send a directory to the cluster and run it as an app",
-		Long: `Send a directory to the cluster and run it as an app, as its rouse.toml or
-fly.toml says. Each machine is booted and checked, even if it was asleep. If one
-fails, the previous version is put back. List files to leave out in .rouseignore.`,
-		Example: "  rouse deploy\n  rouse deploy ./site --app staging",
+		Short: "Run an image or a directory as an app",
+		Long: `Run an app as its rouse.toml or fly.toml says. It runs the first there is of:
+--image, the image in [build], a Dockerfile (built with docker, podman or buildah),
+and the directory itself, less what .rouseignore lists.
+
+Each machine is booted and checked, even if it was asleep. If one fails, the
+previous version is put back.`,
+		Example: "  rouse deploy\n  rouse deploy ./site --app staging\n  rouse deploy --image nginx:1.27\n  rouse deploy --image docker-archive:app.tar",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			d.Dir, d.Progress = dirArgument(args), cmd.OutOrStdout()
@@ -50,6 +53,7 @@ fails, the previous version is put back. List files to leave out in .rouseignore
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&configPath, "config", "c", "", "the config file (default: rouse.toml or fly.toml in DIR)")
+	flags.StringVarP(&d.Image, "image", "i", "", "an image: a registry's REF, docker-archive:FILE or oci:DIR")
 	flags.StringVarP(&overrides.Name, "app", "a", "", "the app's name, in place of the file's")
 	flags.StringVar(&overrides.Region, "region", "", "the primary region, in place of the file's")
 	flags.DurationVar(&d.Timeout, "wait-timeout", deploy.DefaultTimeout, "how long each machine gets to become ready")

@@ -20,6 +20,7 @@ import (
 func nodeCommand() *cobra.Command {
 	config := node.DefaultConfig()
 	var cluster clusterFlags
+	var sandbox sandboxFlags
 	var logLevel, logFormat string
 	var shutdownTimeout time.Duration
 	cmd := &cobra.Command{
@@ -42,7 +43,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 			if err := fillUnsetFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			if err := cluster.applyTo(&config); err != nil {
+			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes)); err != nil {
 				return err
 			}
 			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
@@ -56,7 +57,11 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&config.Dir, "dir", config.Dir, "the directory for the node's state")
 	flags.StringVar(&config.Name, "name", config.Name, "the node's name")
 	flags.StringVar(&config.Region, "region", config.Region, "the node's region")
-	flags.StringVar(&config.Driver, "driver", config.Driver, "what runs machines: process, which is for trusted code only")
+	flags.StringSliceVar(&config.Drivers, "driver", config.Drivers, "what runs machines: process (trusted code only), container, firecracker or qemu; of several, the first that suits")
+	sandbox.add(flags, &config.Sandboxes)
+	flags.StringVar(&sandbox.subnet, "subnet", "", "the addresses of containers and VMs (default: a free one from 10.200.0.0/16 on)")
+	flags.StringVar(&config.Sandboxes.Accel, "accel", config.Sandboxes.Accel, "how qemu runs guests: kvm, tcg (emulated), or auto, which tries a boot with KVM")
+	flags.IntVar(&config.Sandboxes.SnapshotMBps, "snapshot-mb-per-second", 0, "caps how fast each VM's memory is written out at a suspend (default: no cap)")
 	flags.StringSliceVar(&config.Roles, "roles", config.Roles, "edge takes visitors' requests, and host runs machines")
 	flags.IntVar(&config.MemoryMB, "memory-mb", config.MemoryMB, "the memory that this host's machines may hold")
 	flags.IntVar(&config.CPUs, "cpus", config.CPUs, "the cores that they may hold; 16 shared CPUs fit on one")

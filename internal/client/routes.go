@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -34,12 +33,6 @@ func (c *Client) CreateApp(ctx context.Context, name string) (api.App, error) {
 // DeleteApp destroys an app's machines, and the app.
 func (c *Client) DeleteApp(ctx context.Context, name string) error {
 	return c.do(ctx, http.MethodDelete, appPath(name))
-}
-
-// Upload sends a bundle, and returns its image reference.
-func (c *Client) Upload(ctx context.Context, bundle io.Reader) (string, error) {
-	stored, err := call[api.Bundle](ctx, c, http.MethodPost, "/v1/bundles", bundle)
-	return stored.Image, err
 }
 
 // Machines lists an app's machines, oldest first.

@@ -1,5 +1,5 @@
-// Package deploy puts a directory on a cluster as an app. It is all policy, run by
-// the client through the public API: upload, replace the machines one at a
+// Package deploy puts an app on a cluster. It is all policy, run by the client
+// through the public API: provide the image, replace the machines one at a
 // time, see each become ready, and put the old version back if one does not.
 package deploy
 
@@ -9,15 +9,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"rouse/internal/api"
 	"rouse/internal/appconfig"
-	"rouse/internal/bundle"
 	"rouse/internal/client"
+	"rouse/internal/machine"
 )
 
 // DefaultTimeout is how long a machine gets to become ready.
@@ -29,6 +28,8 @@ type Deploy struct {
 	App    *appconfig.App
 	// Dir holds the app's files.
 	Dir string
+	// Image, if set, is deployed whatever the config and the directory hold.
+	Image string
 	// Timeout is how long each machine gets to become ready.
 	Timeout time.Duration
 	// Detach skips the wait for readiness, and so the rollback.
@@ -39,6 +40,9 @@ type Deploy struct {
 	// replaced holds machines as they were before this deploy updated them, and
 	// created those that it made.
 	replaced, created []api.Machine
+	// superseded holds those that could not be updated, and have successors.
+	superseded []api.Machine
+	hosts      []api.Host
 }
 
 // Run deploys, and returns the app.
@@ -46,7 +50,7 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	if err := d.checkRegions(ctx); err != nil {
 		return api.App{}, err
 	}
-	image, err := d.upload(ctx)
+	image, err := d.provideImage(ctx)
 	if err != nil {
 		return api.App{}, err
 	}
@@ -61,13 +65,24 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	if err != nil {
 		return app, err
 	}
+	if err := checkVolumes(existing); err != nil {
+		return app, err
+	}
 	for _, group := range d.App.Groups {
-		group.Config.Image = image
+		if group.Config.Image = image; !d.canRun(&group.Config) && group.Config.Wake.Isolation == "" && d.canRun(&machine.Config{}) {
+			group.Config.Wake.Isolation = machine.IsolateContainer // no host runs plain processes
+		}
 		if err := d.deployGroup(ctx, group, existing); err != nil {
 			if len(existing) == 0 {
 				return app, err // the machine stays, for its logs
 			}
 			return app, errors.Join(err, d.rollBack(ctx, existing))
+		}
+	}
+	for _, m := range d.superseded {
+		d.say("Destroying machine %s, which has a successor", m.ID)
+		if err := d.retire(context.WithoutCancel(ctx), m); err != nil {
+			return app, fmt.Errorf("the new version serves, but so does machine %s: %w", m.ID, err)
 		}
 	}
 	// What could stand in for the new version is given up only once that has worked.
@@ -86,13 +101,12 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 
 // checkRegions only warns of an allowed region that has no host: it may be a
 // typo, or a region that is yet to come.
-func (d *Deploy) checkRegions(ctx context.Context) error {
-	hosts, err := d.Client.Hosts(ctx)
-	if err != nil {
+func (d *Deploy) checkRegions(ctx context.Context) (err error) {
+	if d.hosts, err = d.Client.Hosts(ctx); err != nil {
 		return err
 	}
 	var regions []string
-	for _, host := range hosts {
+	for _, host := range d.hosts {
 		if host.Host && !slices.Contains(regions, host.Region) {
 			regions = append(regions, host.Region)
 		}
@@ -109,28 +123,6 @@ func (d *Deploy) checkRegions(ctx context.Context) error {
 }
 
 func (d *Deploy) say(format string, args ...any) { fmt.Fprintf(d.Progress, format+"\n", args...) }
-
-// upload packs to a file first, so that nothing is sent if packing fails.
-func (d *Deploy) upload(ctx context.Context) (image string, err error) {
-	packed, err := os.CreateTemp("", "rouse-bundle-*")
-	if err != nil {
-		return "", err
-	}
-	defer packed.Close()
-	if err := os.Remove(packed.Name()); err != nil { // so that it is not packed into itself
-		return "", err
-	}
-	files, err := bundle.Pack(packed, d.Dir)
-	if err != nil {
-		return "", fmt.Errorf("pack %s: %w", d.Dir, err)
-	}
-	size, err := packed.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return "", err
-	}
-	d.say("Uploading %s (files: %d, packed: %d KiB)", d.Dir, files, (size+1023)/1024)
-	return d.Client.Upload(ctx, io.NewSectionReader(packed, 0, size))
-}
 
 // destroyDroppedGroups leaves machines that no deploy made alone.
 func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {

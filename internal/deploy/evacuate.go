@@ -67,14 +67,21 @@ func (d *Deploy) leave(ctx context.Context, host string) error {
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(machines, func(m api.Machine) bool { return m.Host == host && (!m.Retired || m.HostStatus == api.HostOK) })
+		i := slices.IndexFunc(machines, func(m api.Machine) bool {
+			if m.HostStatus == api.HostOK {
+				return m.Host == host && len(m.Config.Mounts) == 0
+			}
+			return m.Host == host && !m.Retired
+		})
 		if i < 0 && moved {
-			return d.keepStandbys(ctx)
+			return errors.Join(d.keepStandbys(ctx), d.refuseVolumes(ctx, host))
 		} else if i < 0 {
-			return nil
+			return d.refuseVolumes(ctx, host)
 		}
 		switch old := machines[i]; {
 		case old.OnDemand, old.Retired:
+		case len(old.Config.Mounts) > 0:
+			d.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one", old.ID, d.App.Name)
 		case old.Config.IsStandby():
 			err = d.copyStandby(ctx, old, machines)
 		default:

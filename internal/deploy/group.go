@@ -25,8 +25,12 @@ func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existin
 	r, config := rosterOf(existing, group.Name), group.Config
 	wanted := d.wantedIn(group, r)
 	for _, old := range r.owned {
+		if !d.canBecome(old, config) {
+			d.superseded = append(d.superseded, old)
+			continue
+		}
 		wanted[old.Region]--
-		if err := d.update(ctx, old, config); err != nil {
+		if err := d.update(ctx, old, withVolume(config, old.Config.Mount().Volume)); err != nil {
 			return err
 		}
 	}
@@ -34,7 +38,7 @@ func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existin
 		i := slices.IndexFunc(r.away, func(m api.Machine) bool {
 			return slices.Contains(standby.Config.Standbys, m.ID) && wanted[m.Region] > 0
 		})
-		if i < 0 {
+		if i < 0 || !d.canBecome(standby, config) {
 			continue
 		}
 		wanted[r.away[i].Region]--
@@ -81,7 +85,7 @@ func (d *Deploy) alignPlaced(ctx context.Context, group string, config machine.C
 	for _, m := range machines {
 		switch {
 		case !m.OnDemand || m.HostStatus != api.HostOK || m.Retired || groupOf(m) != group || sameConfig(m.Config, config):
-		case m.State == machine.Started && mayStay(m, config):
+		case m.State == machine.Started && mayStay(m, config) && d.canBecome(m, config):
 			if err = d.update(ctx, m, config); isGone(err) {
 				err = nil
 			}
@@ -139,6 +143,10 @@ func (d *Deploy) update(ctx context.Context, old api.Machine, config machine.Con
 }
 
 func (d *Deploy) create(ctx context.Context, group, region string, config machine.Config, existing []api.Machine) error {
+	config, err := d.provideVolume(ctx, config, region)
+	if err != nil {
+		return err
+	}
 	created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
 		Name: freeName(group, slices.Concat(existing, d.created)), Region: region, Config: &api.RequestConfig{Config: config},
 	})

@@ -3,6 +3,7 @@
 package example
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -46,7 +47,7 @@ func Serve() error {
 	if delay, err := time.ParseDuration(os.Getenv(BootDelay)); err == nil {
 		time.Sleep(delay)
 	}
-	listener, err := net.Listen("tcp4", "127.0.0.1:"+port)
+	listener, err := net.Listen("tcp4", cmp.Or(os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1")+":"+port)
 	if err != nil {
 		return err
 	}

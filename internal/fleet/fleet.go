@@ -1,5 +1,5 @@
 // Package fleet is what one node asks of another: offers, orders, wakes,
-// placements and bundles. A call to the node itself is a function call.
+// placements, images and volumes. A call to the node itself is a function call.
 package fleet
 
 import (
@@ -41,8 +41,10 @@ func (f *Fleet) Serve() {
 	callWake.Serve(f.Control, f.wakeHere)
 	callProbe.Serve(f.Control, f.probeHere)
 	callGrow.Serve(f.Control, f.growHere)
-	callHasBundle.Serve(f.Control, f.hasBundleHere)
-	callBundle.Serve(f.Control, f.sendBundle)
+	callHasBlob.Serve(f.Control, f.hasBlobHere)
+	callBlob.Serve(f.Control, f.sendBlob)
+	callCreateVolume.Serve(f.Control, f.createVolumeHere)
+	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)
 }
 
 // Reach returns the way to another node, unless that is known to be down.

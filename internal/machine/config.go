@@ -14,6 +14,7 @@ type Config struct {
 	Guest    Guest             `json:"guest,omitzero"`
 	Metadata map[string]string `json:"metadata,omitempty"`
 	Services []Service         `json:"services,omitempty"`
+	Mounts   []Mount           `json:"mounts,omitempty"`
 	Restart  Restart           `json:"restart,omitzero"`
 	Stop     Stop              `json:"stop_config,omitzero"`
 	Wake     Wake              `json:"wake,omitzero"`
@@ -112,6 +113,8 @@ type Wake struct {
 	DestroyAfter Duration `json:"destroy_after,omitempty"`
 	// HostLabels are those that a host needs to take the machine.
 	HostLabels map[string]string `json:"host_labels,omitempty"`
+	// Isolation rules out hosts with only weaker drivers.
+	Isolation Isolation `json:"isolation,omitempty"`
 	// Standby is false if deploys are to keep none.
 	Standby *bool `json:"standby,omitempty"`
 }

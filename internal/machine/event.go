@@ -41,6 +41,8 @@ type Exit struct {
 	RequestedStop bool      `json:"requested_stop"`
 	Restarting    bool      `json:"restarting"`
 	ExitedAt      time.Time `json:"exited_at"`
+	// OOMKilled is set if the run ended for want of memory.
+	OOMKilled bool `json:"oom_killed"`
 	// Interrupted is set if the supervisor was signalled, as at a server's shutdown.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Error is set when the program never ran, or its status was lost.
@@ -52,6 +54,8 @@ func (e *Exit) String() string {
 	switch {
 	case e.Error != "":
 		return "failed: " + e.Error
+	case e.OOMKilled:
+		return "ran out of memory, and was killed: give it more with memory in [[vm]]"
 	case e.Signal != 0:
 		return fmt.Sprintf("was ended by signal %d", e.Signal)
 	default:

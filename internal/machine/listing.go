@@ -26,13 +26,14 @@ type Condition struct {
 	// Ailing is set while the machine crashes, or fails a check that it had passed.
 	Ailing  bool    `json:"ailing,omitempty"`
 	Timings Timings `json:"timings,omitzero"`
+	FreedMB int     `json:"freed_mb,omitempty"`
 }
 
 // Condition returns what the host publishes of s.
 func (s *Status) Condition() Condition {
 	ready := s.Ready()
 	return Condition{
-		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings,
+		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings, FreedMB: s.FreedMB,
 		Ailing: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
 	}
 }

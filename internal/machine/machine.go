@@ -4,6 +4,7 @@
 package machine
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -20,6 +21,9 @@ type Spec struct {
 	Config    Config    `json:"config"`
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
+	// Driver is the host's choice, and IP the machine's address and subnet there, if any.
+	Driver Driver       `json:"driver"`
+	IP     netip.Prefix `json:"ip,omitzero"`
 	// OnDemand marks a machine that a request placed. Long disuse destroys it.
 	OnDemand bool `json:"on_demand,omitempty"`
 }
@@ -41,6 +45,9 @@ type Status struct {
 	Booted bool
 	// Checks holds the latest results. They are kept while the machine sleeps.
 	Checks []CheckResult
+
+	// FreedMB is how much of its memory a suspended machine has given back.
+	FreedMB int
 
 	// Failures counts the runs in a row that ended early and unasked.
 	Failures int
@@ -90,7 +97,7 @@ const StreamRouse = "rouse"
 type LogLine struct {
 	Time    time.Time `json:"time"`
 	Machine string    `json:"machine"`
-	// Stream is "stdout", "stderr", or StreamRouse.
+	// Stream is "stdout", "stderr", a VM's "console", or StreamRouse.
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
 }

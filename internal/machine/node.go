@@ -13,9 +13,11 @@ type Node struct {
 	Name   string `json:"name"`
 	Region string `json:"region"`
 	// An edge takes visitors' requests, and a host runs machines.
-	Edge     bool              `json:"edge"`
-	Host     bool              `json:"host"`
-	Driver   string            `json:"driver,omitempty"`
+	Edge    bool     `json:"edge"`
+	Host    bool     `json:"host"`
+	Drivers []Driver `json:"drivers,omitempty"`
+	// Arch is its CPU's, as Go and OCI name it.
+	Arch     string            `json:"arch,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Capacity Resources         `json:"capacity"`
 	// Addr is where its cluster ports begin. A node that stands alone has none.

@@ -11,6 +11,8 @@ type Order struct {
 	OnDemand bool `json:"on_demand,omitempty"`
 	// Apart lists hosts that may not take it, as those of a standby's primaries.
 	Apart []string `json:"apart,omitempty"`
+	// DiskGB asks only for an offer, for a volume that the machine is to have.
+	DiskGB int `json:"disk_gb,omitempty"`
 	// Limit, if set, cancels the order once the host's Offer.Taken has reached it.
 	Limit uint64 `json:"limit,omitempty"`
 }

@@ -31,13 +31,13 @@ func (g Guest) Needs() Resources {
 }
 
 // Holds returns what a machine of this size takes in a state. A suspended one
-// keeps its memory, and one between restarts keeps its place.
-func (g Guest) Holds(state State) Resources {
+// keeps the memory that it has not freed, and one between restarts keeps its place.
+func (g Guest) Holds(state State, freedMB int) Resources {
 	switch state {
 	case Starting, Started, Suspending, Stopping, Restarting, Replacing, Destroying:
 		return g.Needs()
 	case Suspended:
-		return Resources{MemoryMB: g.Memory()}
+		return Resources{MemoryMB: max(g.Memory()-freedMB, 0)}
 	default:
 		return Resources{}
 	}

@@ -6,8 +6,11 @@ import "slices"
 // it watches is lost.
 func (c *Config) IsStandby() bool { return len(c.Standbys) > 0 }
 
-// WantsStandby reports whether deploys keep a standby for the machine.
-func (c *Config) WantsStandby() bool { return c.Wake.Standby == nil || *c.Wake.Standby }
+// WantsStandby reports whether deploys keep a standby for the machine. One with a
+// volume gets none, since a standby would not have its data.
+func (c *Config) WantsStandby() bool {
+	return len(c.Mounts) == 0 && (c.Wake.Standby == nil || *c.Wake.Standby)
+}
 
 // Plain returns the config of a machine that is no standby.
 func (c Config) Plain() Config {

@@ -23,7 +23,7 @@ const (
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
 	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateService(),
-		c.Wake.validate(), c.Guest.validate())
+		c.Wake.validate(), c.Guest.validate(), c.validateMounts())
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
 	}
@@ -45,6 +45,7 @@ func (c *Config) validateProgram() error {
 func (w Wake) validate() error {
 	errs := []error{
 		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
+		w.Isolation.validate(),
 	}
 	for _, region := range w.Regions {
 		errs = append(errs, CheckName("region", region))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"runtime"
 	"slices"
 
 	"rouse/internal/machine"
@@ -21,15 +22,16 @@ const (
 func (c *Config) describe() (machine.Node, error) {
 	self := machine.Node{
 		Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
-		Driver: c.Driver, Labels: c.Labels, Addr: c.Bind,
+		Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
 	}
+	drivers, driversErr := ParseDrivers(c.Drivers)
 	if self.Host {
-		self.Capacity = machine.Cores(c.CPUs, c.MemoryMB)
+		self.Capacity, self.Drivers = machine.Cores(c.CPUs, c.MemoryMB), drivers
 	}
 	if c.Advertise.IsValid() {
 		self.Addr = c.Advertise
 	}
-	return self, errors.Join(c.validate(), c.validateRoles(), c.validateCluster(self))
+	return self, errors.Join(c.validate(), c.validateRoles(), driversErr, c.validateSandboxes(), c.validateCluster(self))
 }
 
 func (c *Config) validateRoles() error {

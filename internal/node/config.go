@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/hostd"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
 	"rouse/wakeup"
@@ -21,13 +22,14 @@ const DefaultAPI = "127.0.0.1:4280"
 
 // Config is how a node is set up.
 type Config struct {
-	Dir, Name, Region, Driver string
-	HTTP, API, Domain         string
-	HeadTimeout               time.Duration
-	SilenceTimeout            time.Duration
-	Logger                    *slog.Logger
+	Dir, Name, Region string
+	HTTP, API, Domain string
+	HeadTimeout       time.Duration
+	SilenceTimeout    time.Duration
+	Logger            *slog.Logger
 
-	Roles []string
+	Roles, Drivers []string
+	Sandboxes      hostd.Sandboxes
 	// MemoryMB and CPUs are what a host's machines may take.
 	MemoryMB, CPUs int
 	Labels         map[string]string
@@ -48,7 +50,7 @@ type Config struct {
 // DefaultConfig returns the defaults of everything but the logger.
 func DefaultConfig() Config {
 	return Config{
-		Dir: defaultDir(), Name: defaultName(), Region: "local", Driver: "process",
+		Dir: defaultDir(), Name: defaultName(), Region: "local", Drivers: []string{string(machine.Process)}, Sandboxes: hostd.Sandboxes{Accel: "auto"},
 		HTTP: ":8080", API: DefaultAPI, Domain: "localhost",
 		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
 		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),

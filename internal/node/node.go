@@ -111,7 +111,8 @@ func (n *Node) openParts() (err error) {
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
 	f.Host, err = hostd.Open(hostd.Options{
-		Dir: c.Dir, Node: n.self, Tethered: c.Tethered, Gate: publishingGates{f.Gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
+		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered,
+		Gate: publishingGates{f.Gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
 	})
 	if err == nil {
 		f.Gates.SetHost(f.Host)

@@ -25,6 +25,8 @@ func (g publishingGates) Observe(status machine.Status) {
 	}
 }
 
+func (g publishingGates) ObserveVolume(volume machine.Volume) { g.node.fleet.PublishVolume(volume) }
+
 // observer shows the view's changes to the router and to the standbys' watcher.
 type observer struct {
 	*wakeup.Router
@@ -37,6 +39,7 @@ func (o observer) SetMachines(app string, machines []machine.Listing) {
 }
 
 func (o observer) SetPeers(peers []machine.Peer) {
+	o.node.fence(peers)
 	if o.Router.SetPeers(peers); o.node.fleet.Removed() {
 		o.node.removal.Do(func() { close(o.node.removed) })
 	}

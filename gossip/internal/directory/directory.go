@@ -45,6 +45,7 @@ type Directory struct {
 	rulings  map[string]*Ruling
 	retired  map[string]*Retirement
 	machines map[Ref]parts
+	volumes  map[string]*machine.Volume // by host and id
 	byApp    map[string]map[Ref]bool
 	hostOf   map[string]string
 	problems map[Ref]string
@@ -55,7 +56,7 @@ type Directory struct {
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, tokens: map[string]*TokenRecord{},
-		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{},
+		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
 	d.TakeChanges()
@@ -141,6 +142,11 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error {
 			node.HeardAt = time.Now()
 			return checkNamed(ref.Host, node.Name)
+		})
+	case KindVolume:
+		return putIn(d.volumes, ref.Host+"/"+ref.Name, value, func(v *machine.Volume) error {
+			v.ID, v.Host = ref.Name, ref.Host
+			return machine.CheckName("the app's name", v.App)
 		})
 	case KindSpec:
 		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })

@@ -157,3 +157,18 @@ func (d *Directory) Problems() map[Ref]string {
 	defer d.mu.RUnlock()
 	return maps.Clone(d.problems)
 }
+
+// Volumes returns an app's volumes, oldest first.
+func (d *Directory) Volumes(app string) (volumes []machine.Volume) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, v := range d.volumes {
+		if v.App == app && !d.removedLocked(v.Host) {
+			volumes = append(volumes, *v)
+		}
+	}
+	slices.SortFunc(volumes, func(a, b machine.Volume) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
+	return volumes
+}

@@ -14,12 +14,13 @@ import (
 // and JSON. A node passes on records that it cannot read, and does not use them.
 const valueVersion = 1
 
-// The kinds of record. The first four have a host, and the rest are shared.
+// The kinds of record. The first five have a host, and the rest are shared.
 const (
 	KindNode      = "node"
 	KindSpec      = "spec"
 	KindCondition = "state"
 	KindLoad      = "load"
+	KindVolume    = "volume"
 	KindApp       = "app"
 	KindRuling    = "ruling"
 	KindRetired   = "retired"

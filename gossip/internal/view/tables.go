@@ -15,7 +15,7 @@ const schema = `
 PRAGMA user_version = 1;
 CREATE TABLE hosts (
 	name TEXT PRIMARY KEY, region TEXT, edge INTEGER, host INTEGER, alive INTEGER, cordoned INTEGER, addr TEXT,
-	round_trip_ms REAL, memory_mb INTEGER, milli_cpus INTEGER, driver TEXT, labels TEXT);
+	round_trip_ms REAL, memory_mb INTEGER, milli_cpus INTEGER, drivers TEXT, labels TEXT);
 CREATE TABLE apps (name TEXT PRIMARY KEY, id TEXT, created_at TEXT);
 CREATE TABLE machines (
 	id TEXT, app TEXT, name TEXT, host TEXT, region TEXT, state TEXT, since TEXT, heard_at TEXT, ready INTEGER, on_demand INTEGER, standby INTEGER,
@@ -91,7 +91,7 @@ func (w *writer) putHost(p machine.Peer) {
 	roundTrip := sql.NullFloat64{Float64: float64(p.RoundTrip.Microseconds()) / 1000, Valid: p.RoundTrip != machine.Unmeasured}
 	w.exec(`INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		p.Name, p.Region, p.Edge, p.Host, p.Alive, p.Cordoned, sql.NullString{String: p.Addr.String(), Valid: p.Addr.IsValid()},
-		roundTrip, p.Capacity.MemoryMB, p.Capacity.MilliCPUs, p.Driver, jsonText(p.Labels))
+		roundTrip, p.Capacity.MemoryMB, p.Capacity.MilliCPUs, machine.JoinDrivers(p.Drivers), jsonText(p.Labels))
 }
 
 func (w *writer) putMachine(m machine.Listing) {

@@ -47,8 +47,10 @@ func probe(ctx context.Context, addr string, check machine.Check) error {
 
 // unreachable explains a failed dial.
 func unreachable(addr string, err error) error {
-	_, port, _ := net.SplitHostPort(addr)
-	if errors.Is(err, syscall.ECONNREFUSED) {
+	host, port, _ := net.SplitHostPort(addr)
+	if errors.Is(err, syscall.ECONNREFUSED) && host != "127.0.0.1" {
+		return fmt.Errorf("nothing listens on port %s: the app must listen on internal_port, at 0.0.0.0 and not at localhost", port)
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
 	}
 	return fmt.Errorf("port %s does not accept connections: %w", port, errors.Unwrap(err))

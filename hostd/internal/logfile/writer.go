@@ -61,8 +61,11 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 }
 
 // Note logs a line of the supervisor's own.
-func (w *Writer) Note(text string) {
-	w.write(appendLine(nil, machine.StreamRouse, []byte(strings.ReplaceAll(text, "\n", " "))))
+func (w *Writer) Note(text string) { w.Line(machine.StreamRouse, text) }
+
+// Line logs one line under the stream's name.
+func (w *Writer) Line(stream, text string) {
+	w.write(appendLine(nil, stream, []byte(strings.ReplaceAll(text, "\n", " "))))
 }
 
 // Close closes the open segment.

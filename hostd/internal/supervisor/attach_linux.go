@@ -6,7 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"os"
+	"path/filepath"
 	"time"
+
+	"rouse/hostd/internal/filelock"
+	"rouse/internal/machine"
 )
 
 // Launched reports whether a run has begun in dir. A supervisor that has yet to
@@ -21,17 +26,20 @@ func Launched(dir string, run uint64) (bool, error) {
 	case err != nil:
 		return false, err
 	}
-	defer unlockRun(lock)
+	defer filelock.Unlock(lock)
 	_, begun := readRecord(dir, runName, run)
 	return begun, nil
 }
 
 // Attach finds a run that some daemon launched in dir.
 func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil { // so that one removed by hand can be destroyed
+		return nil, err
+	}
 	for {
 		lock, err := lockRun(dir)
 		if err == nil {
-			defer unlockRun(lock)
+			defer filelock.Unlock(lock)
 			return exitedHandle(endOf(dir, run)), nil
 		} else if !errors.Is(err, errLocked) {
 			return nil, err
@@ -47,6 +55,24 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
+}
+
+// Discard ends a parked run, and does nothing to any other.
+func Discard(dir string, run uint64, exit machine.Exit) error {
+	lock, err := lockRun(dir)
+	if err != nil {
+		return err
+	}
+	defer filelock.Unlock(lock)
+	if stored, _ := readRecord(dir, exitName, run); stored.Parked == nil {
+		return nil
+	}
+	// The removal comes first, since it works on a full disk.
+	if err := os.Remove(filepath.Join(dir, exitName)); err != nil {
+		return err
+	}
+	_ = writeEnding(dir, run, Ending{Exit: exit}) // without it, the run reads as lost
+	return nil
 }
 
 func dial(ctx context.Context, dir string) (handle *Handle, err error) {
@@ -67,9 +93,11 @@ func dial(ctx context.Context, dir string) (handle *Handle, err error) {
 	return handle, err
 }
 
-// greeting reads a supervisor's first report, by ctx's deadline.
+// greeting reads a supervisor's next report, until ctx ends.
 func (l *link) greeting(ctx context.Context) (r report, err error) {
-	deadline, _ := ctx.Deadline()
-	err = errors.Join(l.conn.SetReadDeadline(deadline), l.decoder.Decode(&r), l.conn.SetReadDeadline(time.Time{}))
+	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetReadDeadline(time.Now()) })
+	if err = l.decoder.Decode(&r); !stop() {
+		err = ctx.Err()
+	}
 	return r, err
 }

@@ -4,19 +4,17 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"rouse/hostd/internal/proctree"
 	"rouse/internal/machine"
 )
 
 // listen makes the run reachable to later daemons.
 func (r *run) listen() error {
-	return withSocketPath(r.program.Dir, func(path string) error {
+	return withSocketPath(r.Dir, func(path string) error {
 		_ = os.Remove(path) // left by a supervisor that was killed
 		listener, err := net.Listen("unix", path)
 		if err == nil {
@@ -43,17 +41,17 @@ func (r *run) attach(l *link, launcher bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.links[l] = struct{}{}
-	greeting := report{Kind: reportRunning, Run: r.program.Run, Port: int(r.port)}
-	if !launcher {
-		greeting.Frozen = r.frozen()
+	greeting := report{Kind: reportRunning, Run: r.Run, Addr: r.addr}
+	if t, ok := r.workload.(*tree); ok && !launcher {
+		greeting.Frozen = t.frozen()
 	}
 	_ = l.report(greeting) // the read below fails too
 	go func() {
 		for c := (command{}); l.decoder.Decode(&c) == nil; c = (command{}) {
-			_ = l.report(r.obey(c))
+			r.obey(c, l.report)
 		}
-		if launcher && r.program.Tethered {
-			r.obey(command{Verb: verbKill})
+		if launcher && r.Tethered {
+			r.obey(command{Verb: verbKill}, unheard)
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -69,58 +67,48 @@ func (r *run) relay(signals <-chan os.Signal) {
 			r.interruptedAt.Store(new(time.Now()))
 		}
 		if number, ok := s.(syscall.Signal); ok {
-			r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))})
+			r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))}, unheard)
 		}
 	}
 }
 
-func (r *run) obey(c command) (done report) {
+func unheard(report) error { return nil }
+
+// obey gives no answer once the run is ending: the last report stands for it.
+func (r *run) obey(c command, send func(report) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	done = report{Kind: reportDone, ID: c.ID}
-	if r.ended {
-		return done
+	answer := func(frozen []int, err error) {
+		done := report{Kind: reportDone, ID: c.ID, Frozen: frozen}
+		if err != nil {
+			done.Error = err.Error()
+		}
+		_ = send(done) // the next read fails too
 	}
-	var err error
-	switch c.Verb {
-	case verbFreeze:
-		done.Frozen, err = proctree.Freeze(os.Getpid())
-		r.putMainFirst(done.Frozen)
-	case verbThaw:
-		proctree.Thaw(r.tree())
-	case verbSignal:
-		proctree.Thaw(r.tree())
-		_ = syscall.Kill(r.pid, unix.SignalNum(string(c.Signal))) // it may just have exited
-	case verbKill:
-		proctree.Kill(os.Getpid())
+	t, isTree := r.workload.(*tree)
+	switch {
+	case r.ended:
+	case c.Verb == verbPark:
+		go func(p *parking) {
+			if <-p.done; p.err != nil {
+				answer(nil, p.err)
+			}
+		}(r.parkLocked())
+	case !r.stayLocked():
+	case c.Verb == verbStay:
+		answer(nil, nil)
+	case c.Verb == verbFreeze && isTree:
+		answer(t.freeze())
+	case c.Verb == verbThaw && isTree:
+		t.thaw()
+		answer(nil, nil)
+	case c.Verb == verbSignal:
+		r.workload.Signal(unix.SignalNum(string(c.Signal)))
+		answer(nil, nil)
+	case c.Verb == verbKill:
+		r.workload.Kill()
+		answer(nil, nil)
 	default:
-		err = fmt.Errorf("a version %d supervisor cannot %s", version, c.Verb)
-	}
-	if err != nil {
-		done.Error = err.Error()
-	}
-	return done
-}
-
-// frozen returns the tree if it is frozen. It asks the kernel, since the daemon
-// thaws a tree without telling its supervisor.
-func (r *run) frozen() []int {
-	if !proctree.Stopped(r.pid) {
-		return nil
-	}
-	return r.tree()
-}
-
-func (r *run) tree() []int {
-	tree := proctree.Descendants(os.Getpid())
-	r.putMainFirst(tree)
-	return tree
-}
-
-// putMainFirst makes the main process the last to thaw, so that a tree which a
-// crash left half thawed still reads as frozen. Only its siblings precede it.
-func (r *run) putMainFirst(tree []int) {
-	if i := slices.Index(tree, r.pid); i > 0 {
-		tree[0], tree[i] = tree[i], tree[0]
+		answer(nil, fmt.Errorf("a version %d supervisor cannot %s", version, c.Verb))
 	}
 }

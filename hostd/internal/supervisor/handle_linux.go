@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"rouse/hostd/internal/proctree"
 	"rouse/internal/machine"
@@ -26,17 +24,18 @@ type Handle struct {
 	// frozen is the tree while it is frozen. Commands never overlap.
 	frozen []int
 
-	exited chan struct{} // closed by read, once exit is set
+	exited chan struct{} // closed by read, once the rest is set
 	exit   machine.Exit
+	parked bool
 }
 
 // newHandle takes over l. cmd is nil unless the supervisor is our child.
 func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
 	h := &Handle{
 		link:    l,
-		addr:    net.JoinHostPort("127.0.0.1", strconv.Itoa(greeting.Port)),
+		addr:    greeting.Addr,
 		frozen:  greeting.Frozen,
-		answers: make(chan report, 1),
+		answers: make(chan report, 2),
 		exited:  make(chan struct{}),
 	}
 	h.reading.Go(func() {
@@ -47,8 +46,8 @@ func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
 	return h
 }
 
-func exitedHandle(exit machine.Exit) *Handle {
-	h := &Handle{exited: make(chan struct{}), exit: exit}
+func exitedHandle(exit machine.Exit, parked bool) *Handle {
+	h := &Handle{exited: make(chan struct{}), exit: exit, parked: parked}
 	close(h.exited)
 	return h
 }
@@ -62,13 +61,16 @@ func (h *Handle) read(dir string, run uint64) bool {
 		case errors.Is(err, net.ErrClosed):
 			return false
 		case err != nil:
-			h.exit = endOf(dir, run)
+			h.exit, h.parked = endOf(dir, run)
 		case r.Exit != nil:
-			h.exit = *r.Exit
+			h.exit, h.parked = *r.Exit, r.Parked
 		default:
-			select { // only the newest command has a caller
-			case <-h.answers:
-			default:
+			// Only the newest command has a caller, but a park that it cancelled may answer later.
+			if len(h.answers) == cap(h.answers) {
+				select {
+				case <-h.answers:
+				default:
+				}
 			}
 			h.answers <- r
 			continue
@@ -80,32 +82,52 @@ func (h *Handle) read(dir string, run uint64) bool {
 
 // endOf tells how a run whose supervisor is gone ended. If the supervisor was
 // killed, the main process died with it, and the others are killed here.
-func endOf(dir string, run uint64) machine.Exit {
-	if stored, ok := readRecord(dir, exitName, run); ok {
-		return stored.Exit
+func endOf(dir string, run uint64) (exit machine.Exit, parked bool) {
+	if stored, ok := readRecord(dir, exitName, run); ok && (stored.Parked == nil || stored.resumable()) {
+		return stored.Exit, stored.resumable()
 	}
-	exit := machine.Exit{Code: -1, ExitedAt: time.Now().UTC(), Error: "its server restarted"}
 	if owner, ok := readRecord(dir, runName, run); ok && owner.BootID == bootID() {
 		proctree.KillOrphans(owner.PID, owner.Marker)
-		exit.Error = "its supervisor was killed"
+		return Failure("its supervisor was killed"), false
 	}
-	return exit
+	return Failure("its server restarted"), false
 }
 
-// Addr returns the loopback address with the program's PORT.
+// Addr returns the address of the app's service, if a supervisor was found.
 func (h *Handle) Addr() string { return h.addr }
+
+// Parked reports whether the supervisor has ended, and the run has not.
+func (h *Handle) Parked() bool {
+	select {
+	case <-h.exited:
+		return h.parked
+	default:
+		return false
+	}
+}
+
+// Park returns once the supervisor has ended, or has failed to park the run.
+func (h *Handle) Park(ctx context.Context) error { return h.call(ctx, command{Verb: verbPark}) }
+
+// Stay returns once no park is under way. One may have finished even so.
+func (h *Handle) Stay(ctx context.Context) error { return h.call(ctx, command{Verb: verbStay}) }
+
+// FreedMB is zero, since frozen processes keep their memory.
+func (h *Handle) FreedMB() int { return 0 }
 
 // FoundSuspended reports whether the tree was frozen when the daemon connected.
 func (h *Handle) FoundSuspended() bool { return len(h.frozen) > 0 }
 
-// Exited is closed when the run has ended.
+// Exited is closed when the run has ended, or has been parked.
 func (h *Handle) Exited() <-chan struct{} { return h.exited }
 
 // Exit returns how the run ended.
 func (h *Handle) Exit() machine.Exit { return h.exit }
 
 // Suspend freezes the process tree.
-func (h *Handle) Suspend(ctx context.Context) error { return h.call(ctx, command{Verb: verbFreeze}) }
+func (h *Handle) Suspend(ctx context.Context, _ <-chan struct{}) error {
+	return h.call(ctx, command{Verb: verbFreeze})
+}
 
 // Resume thaws the process tree, by itself if it can: waking the supervisor
 // takes as long as waking the program. At worst, a number that was freed

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"rouse/hostd/internal/proctree"
 )
 
 const (
@@ -21,10 +23,11 @@ const (
 // Launcher starts programs under supervisors. It keeps a few supervisors
 // waiting, so that a launch costs one exec and not two.
 type Launcher struct {
-	idle    chan *spare
-	used    chan struct{}
-	stop    chan struct{}
-	filling sync.WaitGroup
+	tethered bool
+	idle     chan *spare
+	used     chan struct{}
+	stop     chan struct{}
+	filling  sync.WaitGroup
 }
 
 type spare struct {
@@ -32,9 +35,10 @@ type spare struct {
 	cmd  *exec.Cmd
 }
 
-// NewLauncher returns a Launcher, which the caller must close.
-func NewLauncher() *Launcher {
-	l := &Launcher{idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
+// NewLauncher returns a Launcher, which the caller must close. With tethered, its
+// programs end when the daemon does.
+func NewLauncher(tethered bool) *Launcher {
+	l := &Launcher{tethered: tethered, idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
 	l.filling.Go(l.refill)
 	return l
 }
@@ -50,17 +54,26 @@ func (l *Launcher) Close() {
 
 // Launch begins p's run, or finds it if it has begun before.
 func (l *Launcher) Launch(ctx context.Context, p Program) (*Handle, error) {
-	s, err := l.send(p)
+	s, err := l.send(verbLaunch, p)
 	if err != nil {
 		return nil, fmt.Errorf("start a supervisor: %w", err)
 	}
+	return s.await(ctx, p)
+}
+
+func (s *spare) await(ctx context.Context, p Program) (*Handle, error) {
 	greeting, err := s.link.greeting(ctx)
 	if err == nil && greeting.Kind == reportRunning {
 		return newHandle(s.link, s.cmd, p.Dir, greeting), nil
 	}
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
+		s.link.conn.Close() // a boot goes on, for the next daemon to adopt
+		return nil, ctx.Err()
+	}
 	s.discard()
 	switch {
 	case err != nil:
+		proctree.KillOrphans(s.cmd.Process.Pid, p.Marker)
 		return nil, fmt.Errorf("the supervisor did not answer: %w", err)
 	case greeting.Kind == reportTaken:
 		return Attach(ctx, p.Dir, p.Run)
@@ -69,12 +82,13 @@ func (l *Launcher) Launch(ctx context.Context, p Program) (*Handle, error) {
 }
 
 // send gives p to a spare, or to a new supervisor if no spare is alive.
-func (l *Launcher) send(p Program) (*spare, error) {
+func (l *Launcher) send(how verb, p Program) (*spare, error) {
 	select {
 	case l.used <- struct{}{}:
 	default:
 	}
-	launch := command{Verb: verbLaunch, Program: &p}
+	p.Tethered = l.tethered
+	launch := command{Verb: how, Program: &p}
 	select {
 	case s := <-l.idle:
 		if s.link.command(launch) == nil {
@@ -113,16 +127,12 @@ func (l *Launcher) refill() {
 }
 
 func startSpare() (*spare, error) {
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
-	}
-	theirs := os.NewFile(uintptr(fds[1]), "daemon")
-	defer theirs.Close()
-	ours, err := linkFromFile(os.NewFile(uintptr(fds[0]), "supervisor"))
+	conn, theirs, err := SocketPair()
 	if err != nil {
 		return nil, err
 	}
+	defer theirs.Close()
+	ours := newLink(conn)
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", // still this release, even once the file is replaced
 		Args: []string{processName},

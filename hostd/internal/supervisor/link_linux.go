@@ -22,14 +22,24 @@ type link struct {
 
 func newLink(conn net.Conn) *link { return &link{conn, json.NewDecoder(conn)} }
 
-// linkFromFile closes file, and keeps a copy that no child inherits.
-func linkFromFile(file *os.File) (*link, error) {
-	defer file.Close()
-	conn, err := net.FileConn(file)
+// SocketPair returns a connection, and its other end for a child to inherit.
+func SocketPair() (ours net.Conn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	return newLink(conn), nil
+	theirs = os.NewFile(uintptr(fds[1]), "socket")
+	if ours, err = connOf(fds[0]); err != nil {
+		theirs.Close()
+	}
+	return ours, theirs, err
+}
+
+// connOf closes fd, and keeps a copy that no child inherits.
+func connOf(fd int) (net.Conn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	return net.FileConn(file)
 }
 
 // hungUp reports whether the other end has closed.

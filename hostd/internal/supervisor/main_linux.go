@@ -2,7 +2,7 @@ package supervisor
 
 import (
 	"encoding/json"
-	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -18,12 +18,12 @@ const daemonFD = 3
 
 // Main turns the process into a supervisor if it was started as one, and then
 // never returns. Otherwise it returns at once.
-func Main() {
+func Main(kinds Kinds) {
 	if os.Args[0] != processName {
 		return
 	}
 	code := 0
-	if supervise() != nil {
+	if supervise(kinds) != nil {
 		code = 1
 	}
 	syscall.Exit(code)
@@ -31,7 +31,7 @@ func Main() {
 
 // supervise does all it can before the launch command arrives, since a request
 // is waiting from then on.
-func supervise() error {
+func supervise(kinds Kinds) error {
 	// The program is killed when the thread that forked it ends.
 	runtime.LockOSThread()
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // only a label for ps
@@ -41,36 +41,68 @@ func supervise() error {
 	// Handling these also undoes an inherited "ignore" for the program.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	daemon, err := linkFromFile(os.NewFile(daemonFD, "daemon"))
+	conn, err := connOf(daemonFD)
 	if err != nil {
 		return err
 	}
-	port, portErr := reservePort()
+	daemon := newLink(conn)
+	plain := &tree{}
+	plain.port, plain.portErr = reservePort()
 	warmCodecs()
 
-	var launch command
-	if err := daemon.decoder.Decode(&launch); err != nil || launch.Program == nil {
+	var first command
+	if err := daemon.decoder.Decode(&first); err != nil || first.Program == nil {
 		return err // a spare that the daemon never needed
+	}
+	r := &run{Setting: Setting{Program: *first.Program, Logs: logfile.NewWriter(first.Program.LogDir)}}
+	if first.Verb == verbPrime {
+		err = r.prime(kinds, plain, daemon)
 	}
 	for len(signals) > 0 {
 		<-signals // they were meant for a spare, not for this program
 	}
-	if portErr == nil && !port.free() {
-		port, portErr = reservePort()
+	if err == nil {
+		err = r.claim(daemon)
 	}
-	r := &run{program: *launch.Program, port: port, logs: logfile.NewWriter(launch.Program.LogDir)}
-	if err = portErr; err == nil {
-		err = r.start(daemon)
+	if err == nil && r.workload == nil {
+		err = r.prepare(kinds, plain)
 	}
-	switch {
-	case errors.Is(err, errLocked):
-		return daemon.report(report{Kind: reportTaken})
-	case err != nil:
-		r.logs.Note("could not start: " + err.Error())
-		return daemon.report(report{Kind: reportRefused, Error: err.Error()})
+	if err == nil {
+		r.addr, err = r.workload.Start()
+	}
+	if err != nil {
+		return r.refuse(daemon, err)
 	}
 	r.serve(daemon, signals)
 	return nil
+}
+
+func (r *run) prepare(kinds Kinds, plain *tree) error {
+	if r.Kind == "" {
+		plain.Setting, r.workload = r.Setting, plain
+		return plain.Prepare()
+	}
+	create := kinds[r.Kind]
+	if create == nil {
+		return fmt.Errorf("a version %d supervisor cannot run a %s", version, r.Kind)
+	}
+	workload, err := create(r.Setting)
+	if err != nil {
+		return err
+	}
+	r.workload = workload
+	return workload.Prepare()
+}
+
+// prime prepares the workload, and waits until the daemon wants it or hangs up.
+func (r *run) prime(kinds Kinds, plain *tree, daemon *link) error {
+	if err := r.prepare(kinds, plain); err != nil {
+		return err
+	}
+	if err := daemon.report(report{Kind: reportPrimed}); err != nil {
+		return err
+	}
+	return daemon.decoder.Decode(&command{})
 }
 
 // warmCodecs has encoding/json build its reflection caches.

@@ -1,13 +1,16 @@
-// Package supervisor runs a program under a small process of its own, which
-// outlives the daemon. The supervisor is the program's parent and subreaper: it
-// keeps the logs, freezes and kills the tree, and stores the exit status. It is
-// the daemon's own binary under another name.
+// Package supervisor runs a machine under a small process of its own, which
+// outlives the daemon. The supervisor is the parent and subreaper of the machine's
+// processes, container or VMM: it keeps the logs, passes on commands, and stores the
+// exit status. It is the daemon's own binary under another name.
 //
 // A machine's directory holds:
 //
 //	run.json      the latest run and its supervisor, which keeps the file locked
 //	control.sock  how a later daemon reaches that supervisor
-//	exit.json     how the last run ended, written before the lock is let go
+//	exit.json     how the last run ended or was parked, written before the lock is let go
+//
+// A parked run has no process. It is resumed at most once, since the supervisor that
+// does so first removes exit.json, and never after a reboot, which could undo that.
 package supervisor
 
 import (
@@ -37,9 +40,16 @@ const (
 // Program is what a supervisor runs.
 type Program struct {
 	// Dir is the machine's directory, and Run the number of this run.
-	Dir     string   `json:"dir"`
-	Run     uint64   `json:"run"`
-	LogDir  string   `json:"log_dir"`
+	Dir    string `json:"dir"`
+	Run    uint64 `json:"run"`
+	LogDir string `json:"log_dir"`
+	// Resume goes on with a run that was parked.
+	Resume bool `json:"resume,omitempty"`
+	// Kind selects a workload, which alone reads Details.
+	Kind    string          `json:"kind,omitempty"`
+	Details json.RawMessage `json:"details,omitempty"`
+
+	// WorkDir and the next three are for a tree of processes.
 	WorkDir string   `json:"work_dir"`
 	Args    []string `json:"args"`
 	// Env is the whole environment, but for PORT, which the supervisor adds.
@@ -47,7 +57,8 @@ type Program struct {
 	// Marker is an entry of Env that no other program has. It identifies the
 	// processes that outlive a supervisor that was killed.
 	Marker string `json:"marker"`
-	// Tethered ends the program when the daemon that launched it goes away.
+
+	// Tethered is set by the Launcher.
 	Tethered bool `json:"tethered"`
 }
 
@@ -55,6 +66,9 @@ type verb string
 
 const (
 	verbLaunch verb = "launch"
+	verbPrime  verb = "prime" // a launch that waits for a second, empty one
+	verbPark   verb = "park"
+	verbStay   verb = "stay" // cancels a park
 	verbFreeze verb = "freeze"
 	verbThaw   verb = "thaw"
 	verbSignal verb = "signal"
@@ -74,6 +88,7 @@ type reportKind string
 
 const (
 	reportRunning reportKind = "running" // opens every connection to a run
+	reportPrimed  reportKind = "primed"  // answers verbPrime
 	reportTaken   reportKind = "taken"   // the run is, or was, another supervisor's
 	reportRefused reportKind = "refused" // the program could not be started
 	reportDone    reportKind = "done"    // answers the command with the same ID
@@ -88,20 +103,23 @@ type report struct {
 	Run     uint64     `json:"run,omitempty"`
 	// Frozen lists the processes of a frozen tree, parents first.
 	Frozen []int         `json:"frozen,omitempty"`
-	Port   int           `json:"port,omitempty"`
+	Addr   string        `json:"addr,omitempty"`
+	Parked bool          `json:"parked,omitempty"`
 	Error  string        `json:"error,omitempty"`
 	Exit   *machine.Exit `json:"exit,omitempty"`
 }
 
 // record is the content of run.json and of exit.json.
 type record struct {
-	Version int          `json:"version"`
-	Run     uint64       `json:"run"`
-	PID     int          `json:"pid,omitempty"`
-	Marker  string       `json:"marker,omitempty"`
-	BootID  string       `json:"boot_id,omitempty"`
-	Exit    machine.Exit `json:"exit,omitzero"`
+	Version int    `json:"version"`
+	Run     uint64 `json:"run"`
+	PID     int    `json:"pid,omitempty"`
+	Marker  string `json:"marker,omitempty"`
+	BootID  string `json:"boot_id,omitempty"`
+	Ending
 }
+
+func (r record) resumable() bool { return r.Parked != nil && r.BootID == bootID() }
 
 // readRecord returns the named file's record if it is about the given run.
 func readRecord(dir, name string, run uint64) (r record, ok bool) {
@@ -132,13 +150,6 @@ func lockRun(dir string) (*os.File, error) {
 		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 	}
 	return file, nil
-}
-
-// unlockRun unlocks before it closes, since a child between fork and exec
-// shares the descriptor and would keep the lock.
-func unlockRun(lock *os.File) {
-	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
-	lock.Close()
 }
 
 // withSocketPath calls use with a path to dir's control socket that fits in a

@@ -13,27 +13,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// spawn starts the program, and returns the read ends of its output.
-func spawn(p Program, port port) (pid int, stdout, stderr *os.File, err error) {
+func spawn(p Program, port port, output *Output) (pid int, err error) {
 	path, err := findExecutable(p)
 	if err != nil {
-		return 0, nil, nil, err
+		return 0, err
 	}
-	stdout, stdoutWriter, err := os.Pipe()
-	if err != nil {
-		return 0, nil, nil, err
-	}
-	defer stdoutWriter.Close()
-	stderr, stderrWriter, err := os.Pipe()
-	if err != nil {
-		return 0, nil, nil, err
-	}
-	defer stderrWriter.Close()
-
 	attr := &syscall.ProcAttr{
 		Dir:   p.WorkDir,
 		Env:   append(p.Env, "PORT="+strconv.Itoa(int(port))),
-		Files: []uintptr{os.Stdin.Fd(), stdoutWriter.Fd(), stderrWriter.Fd()},
+		Files: []uintptr{os.Stdin.Fd(), output.Stdout.Fd(), output.Stderr.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	pid, err = syscall.ForkExec(path, p.Args, attr)
@@ -44,9 +32,9 @@ func spawn(p Program, port port) (pid int, stdout, stderr *os.File, err error) {
 		pid, err = syscall.ForkExec(path, p.Args, attr)
 	}
 	if err != nil {
-		return 0, nil, nil, explainExec(p.Args[0], path, err)
+		return 0, explainExec(p.Args[0], path, err)
 	}
-	return pid, stdout, stderr, nil
+	return pid, nil
 }
 
 // findExecutable resolves the command as a shell in the program's own

@@ -14,17 +14,23 @@ const (
 	// answered, its accept queue is full, and the kernel would wait a second
 	// before it tried again.
 	handshakeLimit = 50 * time.Millisecond
-	dialTimeout    = 5 * time.Second
+	// vmHandshakeLimit allows for a guest that has to read its memory back.
+	vmHandshakeLimit = 900 * time.Millisecond
+	dialTimeout      = 5 * time.Second
 )
 
 // Dial returns a new connection to a machine on this host.
-func Dial(addr string) (*Conn, error) {
+func Dial(addr string, vm bool) (*Conn, error) {
+	limit := handshakeLimit
+	if vm {
+		limit = vmHandshakeLimit
+	}
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	// The limit is not a deadline, which on a busy node would also end dials
 	// that had succeeded and were only waiting for a core.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1, Control: func(_, _ string, socket syscall.RawConn) error {
-		watchHandshake(ctx, socket, giveUp)
+		watchHandshake(ctx, socket, limit, giveUp)
 		return nil
 	}}
 	socket, err := dialer.DialContext(ctx, "tcp", addr)
@@ -34,15 +40,15 @@ func Dial(addr string) (*Conn, error) {
 	return NewConn(socket), nil
 }
 
-// watchHandshake looks at each handshakeLimit, until the dial's context ends.
-func watchHandshake(dial context.Context, socket syscall.RawConn, giveUp func()) {
-	time.AfterFunc(handshakeLimit, func() {
+// watchHandshake looks at each limit, until the dial's context ends.
+func watchHandshake(dial context.Context, socket syscall.RawConn, limit time.Duration, giveUp func()) {
+	time.AfterFunc(limit, func() {
 		switch {
 		case dial.Err() != nil:
 		case unanswered(socket):
 			giveUp()
 		default:
-			watchHandshake(dial, socket, giveUp)
+			watchHandshake(dial, socket, limit, giveUp)
 		}
 	})
 }

@@ -12,21 +12,21 @@ import (
 )
 
 const (
-	callHasBundle = peer.Method[string, struct{}]("/v1/fleet/has-bundle")
-	callBundle    = peer.Stream[string]("/v1/fleet/bundle")
+	callHasBlob = peer.Method[string, struct{}]("/v1/fleet/has-blob")
+	callBlob    = peer.Stream[string]("/v1/fleet/blob")
 )
 
-// FetchBundle implements hostd.Fetcher. It tries the hosts whose machines use the
-// bundle, nearest first, and then asks around: a new one is only where it was
+// FetchBlob implements hostd.Fetcher. It tries the hosts whose machines use the
+// image, nearest first, and then asks around: a new one is only where it was
 // uploaded.
-func (f *Fleet) FetchBundle(ctx context.Context, image string, store func(io.Reader) error) error {
+func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error {
 	uses := map[string]bool{}
 	for _, m := range f.AllMachines() {
 		uses[m.Host] = uses[m.Host] || m.Config.Image == image
 	}
 	var failures []error
 	fetched := func(from machine.Peer) bool {
-		err := f.fetchFrom(ctx, from, image, store)
+		err := f.fetchFrom(ctx, from, digest, store)
 		if err != nil && !errors.Is(err, machine.ErrNotFound) {
 			failures = append(failures, fmt.Errorf("from %s: %w", from.Name, err))
 		}
@@ -36,7 +36,7 @@ func (f *Fleet) FetchBundle(ctx context.Context, image string, store func(io.Rea
 		return nil
 	}
 	others := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && !uses[p.Name] })
-	for i, err := range Each(others, func(p machine.Peer) error { return f.hasBundle(ctx, p.Name, image) }) {
+	for i, err := range Each(others, func(p machine.Peer) error { return f.hasBlob(ctx, p.Name, digest) }) {
 		if err == nil && fetched(others[i]) {
 			return nil
 		}
@@ -47,8 +47,8 @@ func (f *Fleet) FetchBundle(ctx context.Context, image string, store func(io.Rea
 	return errors.New(errors.Join(failures...).Error()) // their kinds would pass for this host's own
 }
 
-func (f *Fleet) fetchFrom(ctx context.Context, from machine.Peer, image string, store func(io.Reader) error) error {
-	data, err := callBundle.Open(ctx, f.Control, peer.TargetOf(&from.Node), image)
+func (f *Fleet) fetchFrom(ctx context.Context, from machine.Peer, digest string, store func(io.Reader) error) error {
+	data, err := callBlob.Open(ctx, f.Control, peer.TargetOf(&from.Node), digest)
 	if err != nil {
 		return err
 	}
@@ -56,23 +56,23 @@ func (f *Fleet) fetchFrom(ctx context.Context, from machine.Peer, image string, 
 	return store(data)
 }
 
-func (f *Fleet) hasBundle(ctx context.Context, name, image string) error {
+func (f *Fleet) hasBlob(ctx context.Context, name, digest string) error {
 	ctx, cancel := f.Briefly(ctx, name)
 	defer cancel()
-	_, err := ask(ctx, f, name, callHasBundle, f.hasBundleHere, image)
+	_, err := ask(ctx, f, name, callHasBlob, f.hasBlobHere, digest)
 	return err
 }
 
-func (f *Fleet) hasBundleHere(_ context.Context, image string) (struct{}, error) {
-	file, err := f.Host.OpenBundle(image)
+func (f *Fleet) hasBlobHere(_ context.Context, digest string) (struct{}, error) {
+	file, err := f.Host.OpenBlob(digest)
 	if err == nil {
 		file.Close()
 	}
 	return struct{}{}, err
 }
 
-func (f *Fleet) sendBundle(_ context.Context, image string, w io.Writer) error {
-	file, err := f.Host.OpenBundle(image)
+func (f *Fleet) sendBlob(_ context.Context, digest string, w io.Writer) error {
+	file, err := f.Host.OpenBlob(digest)
 	if err != nil {
 		return err
 	}

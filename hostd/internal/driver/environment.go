@@ -1,22 +1,19 @@
-package process
+package driver
 
 import (
-	"cmp"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
-
-	"rouse/hostd/internal/driver"
+	"strings"
 )
 
-// environment is built from nothing. Only PATH comes from the node's own, which
-// may hold its secrets.
-func environment(m driver.Machine) []string {
-	variables := map[string]string{
-		"PATH":   cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"),
-		"HOME":   homeDir(m),
-		"TMPDIR": tmpDir(m),
+// Environment returns the machine's variables: the defaults, under its config's, under
+// Fly's. PORT is the last to be set, by its driver.
+func (m Machine) Environment(defaults []string) (env []string) {
+	variables := map[string]string{}
+	for _, variable := range defaults {
+		name, value, _ := strings.Cut(variable, "=")
+		variables[name] = value
 	}
 	maps.Copy(variables, m.Config.Env)
 	maps.Copy(variables, map[string]string{
@@ -28,9 +25,7 @@ func environment(m driver.Machine) []string {
 		"FLY_IMAGE_REF":       m.Config.Image,
 		"FLY_VM_MEMORY_MB":    strconv.Itoa(m.Config.Guest.Memory()),
 	})
-	delete(variables, "PORT") // machines share the host's ports, so the supervisor picks one
-
-	var env []string
+	delete(variables, "PORT")
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		env = append(env, name+"="+variables[name])
 	}

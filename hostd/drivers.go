@@ -1,0 +1,90 @@
+package hostd
+
+import (
+	"fmt"
+	"net/netip"
+
+	"rouse/hostd/internal/driver"
+	"rouse/internal/machine"
+)
+
+// Sandboxes configures the drivers that isolate machines.
+type Sandboxes struct {
+	// Subnet holds the machines' addresses. If it is not set, the host chooses one.
+	Subnet netip.Prefix
+	// Resolvers are the machines' name servers, by default the server's own.
+	Resolvers []netip.Addr
+	// VisitorPort is the one port of the server that machines may reach.
+	VisitorPort uint16
+	// Kernel is the VMs' kernel, by default the newest in /boot.
+	Kernel string
+	// Accel is "kvm" or "tcg" to keep QEMU from choosing.
+	Accel string
+	// SnapshotMBps, if set, caps how fast each VM's memory is written out.
+	SnapshotMBps int
+}
+
+// fence is the firewall around a host's machines.
+type fence interface {
+	Fence(closed []netip.AddrPort) error
+	Close(needed bool) error
+}
+
+// drivers is what runs a host's machines.
+type drivers struct {
+	byName map[machine.Driver]driver.Driver
+	// subnet and fence are set if any of them isolates.
+	subnet        netip.Prefix
+	fence         fence
+	closeLauncher func()
+}
+
+func (d *drivers) close(keepFence bool) error {
+	for _, one := range d.byName {
+		one.Close()
+	}
+	if d.closeLauncher != nil {
+		d.closeLauncher()
+	}
+	if d.fence == nil {
+		return nil
+	}
+	return d.fence.Close(keepFence)
+}
+
+// Fence keeps machines from some ports of other servers, in place of the last call's.
+func (h *Host) Fence(closed []netip.AddrPort) error {
+	if h.drivers.fence == nil || h.enter() != nil {
+		return nil
+	}
+	defer h.work.Done()
+	return h.drivers.fence.Fence(closed)
+}
+
+func (h *Host) driverOf(spec *machine.Spec) driver.Driver { return h.drivers.byName[spec.Driver] }
+
+// place chooses a version's driver, and gives the machine an address if that needs one.
+// The address stays with the machine for good.
+func (m *managed) place(spec *machine.Spec) error {
+	h := m.host
+	if spec.Driver, _ = h.opts.Node.DriverFor(&spec.Config); spec.Driver == machine.Process {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	subnet := h.drivers.subnet
+	// Going on from the last one keeps an address from being reused at once.
+	for tries := 1 << (32 - subnet.Bits()); !m.address.IsValid(); tries-- {
+		if tries == 0 {
+			return h.errNoRoom(fmt.Sprintf("has no free address in %s", subnet))
+		}
+		if h.lastAddress = h.lastAddress.Next(); !subnet.Contains(h.lastAddress) || !subnet.Contains(h.lastAddress.Next()) {
+			h.lastAddress = subnet.Addr().Next().Next() // the first is the host's
+		}
+		if !h.addresses[h.lastAddress] {
+			m.address, h.addresses[h.lastAddress] = h.lastAddress, true
+		}
+	}
+	spec.IP = netip.PrefixFrom(m.address, subnet.Bits())
+	return nil
+}

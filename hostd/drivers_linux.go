@@ -1,0 +1,131 @@
+package hostd
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"rouse/hostd/internal/cgroup"
+	"rouse/hostd/internal/container"
+	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/ext4"
+	"rouse/hostd/internal/guest"
+	"rouse/hostd/internal/microvm"
+	"rouse/hostd/internal/needs"
+	"rouse/hostd/internal/network"
+	"rouse/hostd/internal/process"
+	"rouse/hostd/internal/sandbox"
+	"rouse/hostd/internal/supervisor"
+	"rouse/internal/machine"
+)
+
+// Main must come first in a program that opens a Host. The host starts its
+// machines' supervisors from the same binary, and in those Main never returns.
+func Main() {
+	supervisor.Main(supervisor.Kinds{container.Kind: container.NewWorkload, microvm.Kind: microvm.NewWorkload})
+}
+
+// Diagnose says what a driver needs of this server, and how to get what is missing. For
+// a VM driver it boots a guest.
+func Diagnose(ctx context.Context, name machine.Driver, s Sandboxes) []machine.Finding {
+	findings := s.needs(name)
+	if name.IsVM() && needs.Unmet(findings) == nil {
+		trial := microvm.Trial(ctx, name, s.forVMs(slog.New(slog.DiscardHandler)))
+		trial.Driver = name
+		findings = append(findings, trial)
+	}
+	return findings
+}
+
+func (s Sandboxes) needs(name machine.Driver) (findings []machine.Finding) {
+	switch name {
+	case machine.Process:
+		findings = []machine.Finding{{Need: "Linux", Found: "yes"}}
+	case machine.Container:
+		findings = slices.Concat(sandbox.Needs(), container.Needs(), network.Needs(s.resolvers()))
+	case machine.Firecracker, machine.QEMU:
+		findings = slices.Concat(sandbox.Needs(), microvm.Needs(name, s.forVMs(nil)), network.Needs(s.resolvers()))
+	}
+	for i := range findings {
+		findings[i].Driver = name
+	}
+	return findings
+}
+
+func (s Sandboxes) resolvers() []netip.Addr {
+	if len(s.Resolvers) > 0 {
+		return s.Resolvers
+	}
+	return network.HostResolvers()
+}
+
+func (s Sandboxes) forVMs(logger *slog.Logger) microvm.Options {
+	return microvm.Options{Kernel: s.Kernel, Accel: s.Accel, SnapshotMBps: s.SnapshotMBps, Logger: logger}
+}
+
+// openDrivers leaves what it opened in h.drivers, also if it fails.
+func (h *Host) openDrivers() error {
+	if err := h.checkNeeds(); err != nil || len(h.opts.Node.Drivers) == 0 {
+		return err
+	}
+	launcher := supervisor.NewLauncher(h.opts.Tethered)
+	h.drivers.byName, h.drivers.closeLauncher = map[machine.Driver]driver.Driver{}, launcher.Close
+	shared := &sandbox.Host{Dir: filepath.Join(h.opts.Dir, "guest"), Images: h.images, Launcher: launcher, Resolvers: h.opts.Sandboxes.resolvers()}
+	for _, name := range h.opts.Node.Drivers {
+		if name != machine.Process && h.drivers.fence == nil {
+			if err := h.openSandboxes(shared); err != nil {
+				return err
+			}
+		}
+		var opened driver.Driver
+		var err error
+		switch name {
+		case machine.Process:
+			opened = &process.Driver{Images: h.images, Launcher: launcher}
+		case machine.Container:
+			opened, err = container.New(shared)
+		case machine.Firecracker, machine.QEMU:
+			opened, err = microvm.New(h.ctx, shared, name, h.opts.Sandboxes.forVMs(h.opts.Logger))
+		}
+		if err != nil {
+			return err
+		}
+		h.drivers.byName[name] = opened
+	}
+	return nil
+}
+
+func (h *Host) checkNeeds() (err error) {
+	for _, name := range h.opts.Node.Drivers {
+		findings := h.opts.Sandboxes.needs(name)
+		err = errors.Join(err, needs.Unmet(findings))
+		for _, f := range findings {
+			if f.Fix != "" && f.Optional {
+				h.opts.Logger.Warn("machines lack "+f.Need, "driver", name, "found", f.Found, "fix", f.Fix)
+			}
+		}
+	}
+	return err
+}
+
+func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
+	if shared.Cgroups, err = cgroup.Find(); err != nil {
+		return err
+	}
+	if err := errors.Join(shared.Cgroups.Claim(), os.MkdirAll(shared.Dir, 0o700)); err != nil {
+		return err
+	}
+	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, VisitorPort: h.opts.Sandboxes.VisitorPort})
+	if err == nil {
+		h.drivers.subnet, h.drivers.fence = opened.Subnet(), opened
+	}
+	return err
+}
+
+func makeVolumeFile(ctx context.Context, path string, bytes int64) error {
+	return ext4.Blank{Label: guest.VolumeLabel, Bytes: bytes, Dirs: []string{guest.VolumeData}, Reserve: true}.Make(ctx, path)
+}

@@ -1,0 +1,24 @@
+//go:build !linux
+
+package hostd
+
+import (
+	"context"
+	"errors"
+
+	"rouse/internal/machine"
+)
+
+var errNotLinux = errors.New("machines run on Linux only: point ROUSE_API at a node there")
+
+// Main does nothing where machines cannot run.
+func Main() {}
+
+// Diagnose says that no driver works here.
+func Diagnose(_ context.Context, name machine.Driver, _ Sandboxes) []machine.Finding {
+	return []machine.Finding{{Driver: name, Need: "Linux", Found: "another system", Fix: errNotLinux.Error()}}
+}
+
+func (h *Host) openDrivers() error { return errNotLinux }
+
+func makeVolumeFile(context.Context, string, int64) error { return errNotLinux }

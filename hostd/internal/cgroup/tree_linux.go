@@ -1,0 +1,145 @@
+// Package cgroup limits, freezes and ends machines, on cgroup v1 and v2. A machine's
+// groups nest beneath the daemon's own.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	// unified is the key of the v2 hierarchy, which has no controller's name.
+	unified = ""
+	// leaf takes the daemon, since a v2 group has either processes or limited children.
+	leaf = "rouse-node"
+)
+
+// Tree is where a daemon's machines go.
+type Tree struct {
+	// dirs holds the daemon's group by controller.
+	dirs map[string]string
+	// path is that group's name in the v2 hierarchy.
+	path string
+}
+
+// Find returns the daemon's place, and changes nothing.
+func Find() (*Tree, error) {
+	own, ownErr := os.ReadFile("/proc/self/cgroup")
+	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
+	if err := errors.Join(ownErr, mountsErr); err != nil {
+		return nil, err
+	}
+	t := parse(string(own), string(mounts))
+	available := slices.Collect(maps.Keys(t.dirs))
+	wanted := []string{"memory", "cpu", "pids", "freezer"}
+	if t.V2() {
+		list, _ := os.ReadFile(filepath.Join(t.dirs[unified], "cgroup.controllers"))
+		available, wanted = strings.Fields(string(list)), wanted[:3]
+	}
+	for _, controller := range wanted {
+		if !slices.Contains(available, controller) {
+			return nil, fmt.Errorf("this process's cgroup has no %s controller", controller)
+		}
+	}
+	return t, nil
+}
+
+func parse(own, mounts string) *Tree {
+	t := &Tree{dirs: map[string]string{}}
+	for line := range strings.Lines(own) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 {
+			continue
+		}
+		path := fields[2]
+		if fields[1] == unified {
+			if filepath.Base(path) == leaf {
+				path = filepath.Dir(path)
+			}
+			t.path = path
+		}
+		for controller := range strings.SplitSeq(fields[1], ",") {
+			if dir, mounted := mountedAt(mounts, controller, path); mounted {
+				t.dirs[controller] = dir
+			}
+		}
+	}
+	return t
+}
+
+func mountedAt(mounts, controller, path string) (string, bool) {
+	for line := range strings.Lines(mounts) {
+		before, after, _ := strings.Cut(line, " - ")
+		place, source := strings.Fields(before), strings.Fields(after)
+		if len(place) < 5 || len(source) < 3 {
+			continue
+		}
+		has := source[0] == "cgroup2" && controller == unified || source[0] == "cgroup" && slices.Contains(strings.Split(source[2], ","), controller)
+		if below, err := filepath.Rel(place[3], path); has && err == nil && filepath.IsLocal(below) {
+			return filepath.Join(place[4], below), true
+		}
+	}
+	return "", false
+}
+
+// V2 reports whether the controllers are in the unified hierarchy.
+func (t *Tree) V2() bool { return t.dirs["memory"] == "" && t.dirs[unified] != "" }
+
+// Claim makes room for machines. On v2 it moves the processes of the daemon's group
+// one level down, where the same limits hold for them.
+func (t *Tree) Claim() (err error) {
+	if !t.V2() {
+		return nil
+	}
+	dir := t.dirs[unified]
+	for range 10 { // they may fork meanwhile
+		if err = write(dir, "cgroup.subtree_control", "+memory +cpu +pids"); err == nil {
+			return nil
+		}
+		if err := os.MkdirAll(filepath.Join(dir, leaf), 0o755); err != nil {
+			return err
+		}
+		for _, pid := range strings.Fields(read(dir, "cgroup.procs")) {
+			_ = write(filepath.Join(dir, leaf), "cgroup.procs", pid) // it may have exited
+		}
+	}
+	return fmt.Errorf("enable the cgroup controllers: %w", err)
+}
+
+// Group returns a machine's group, which need not exist.
+func (t *Tree) Group(id string) Group {
+	name := "rouse-" + id
+	g := Group{V2: t.V2(), Name: name, Dirs: map[string]string{}}
+	for controller, dir := range t.dirs {
+		g.Dirs[controller] = filepath.Join(dir, name)
+	}
+	if g.V2 {
+		g.Name = filepath.Join(t.path, name)
+	}
+	return g
+}
+
+// LimitsSwap reports whether the kernel counts a group's swap.
+func (t *Tree) LimitsSwap() bool {
+	return t.V2() || read(t.dirs["memory"], "memory.memsw.limit_in_bytes") != ""
+}
+
+func read(dir, name string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, name)) // a group that has gone has nothing to say
+	return strings.TrimSpace(string(text))
+}
+
+func write(dir, name, value string) error {
+	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.WriteString(value)
+	return err
+}

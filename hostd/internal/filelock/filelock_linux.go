@@ -1,0 +1,38 @@
+// Package filelock gives a file to one process at a time.
+package filelock
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+)
+
+// patience covers the end of a run that has just been killed.
+const patience = 30 * time.Second
+
+// Open opens a file for writing, with some more flags, once nobody else has it. The
+// lock lasts until Unlock, or until every copy of the descriptor is closed.
+func Open(path string, flags int) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return file, nil
+		} else if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
+			file.Close()
+			return nil, fmt.Errorf("%s is still in use by an earlier run: %w", path, err)
+		}
+	}
+}
+
+// Unlock unlocks before it closes, since a child between fork and exec shares the
+// descriptor and would keep the lock.
+func Unlock(file *os.File) {
+	_ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
+	file.Close()
+}

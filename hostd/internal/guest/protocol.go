@@ -1,0 +1,133 @@
+// Package guest is what a machine's init and its supervisor say to each other. The
+// init is the first process of every container and VM. A container's has a socket
+// from birth, and a VM's listens on ControlPort.
+//
+// A frame is the protocol's version, a kind, a 32-bit length and that many bytes. An
+// init lives on in a snapshot, so a supervisor must speak every earlier version.
+// It trusts nothing that it reads.
+package guest
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+)
+
+const (
+	version    = 1
+	headerSize = 6
+	// maxFrame has room for the largest config that the API takes.
+	maxFrame = 8 << 20
+
+	// ControlPort is where a VM's init listens, and ContainerFD a container's socket.
+	ControlPort = 1
+	ContainerFD = 3
+	// Listening is the line that a VM's init prints on the console once it does.
+	Listening = "rouse-init: listening"
+	// TokenSize is that of the secret which opens each connection to a VM.
+	TokenSize = 16
+)
+
+// A VM's init finds these on its kernel's command line. Without IPVariable it only
+// prints Listening, to show that a guest boots.
+const (
+	IPVariable      = "ROUSE_IP"
+	GatewayVariable = "ROUSE_GATEWAY"
+	// TokenVariable holds the token's SHA-256, since any user can read a command line.
+	TokenVariable = "ROUSE_TOKEN_SUM"
+)
+
+// ModuleDir, in a VM's initramfs, holds kernel modules in the order of their loading.
+const ModuleDir = "modules"
+
+// A VM's init knows its disks by these labels, since VMMs differ in their order.
+const (
+	ImageLabel   = "rouse-image"
+	ScratchLabel = "rouse-scratch"
+	VolumeLabel  = "rouse-volume"
+)
+
+// VolumeData is the directory of a volume that its machine sees. The root would
+// show lost+found, and databases refuse a directory that is not empty.
+const VolumeData = "data"
+
+// Kind says what a frame holds.
+type Kind byte
+
+// From the supervisor.
+const (
+	Hello  Kind = 'h' // the token and the time; answered by Welcome
+	Start  Kind = 's' // an App; answered by Started or Refused
+	Signal Kind = 'k' // a signal's number
+	Sync   Kind = 'y' // answered by Synced, once the disks have all that was written
+	Detach Kind = 'd' // answered by the end of the connection
+)
+
+// From the init.
+const (
+	Welcome Kind = 'W'
+	Started Kind = 'S'
+	Refused Kind = 'R' // the reason
+	Stdout  Kind = '1'
+	Stderr  Kind = '2'
+	Synced  Kind = 'Y'
+	Exited  Kind = 'X' // an Exit
+)
+
+// App is what an init runs.
+type App struct {
+	Args []string `json:"args"`
+	Env  []string `json:"env"`
+	// User is as a Dockerfile has it, and is looked up in the image.
+	User     string `json:"user,omitempty"`
+	WorkDir  string `json:"work_dir"`
+	Hostname string `json:"hostname"`
+	// Files are written before the app runs, by absolute path.
+	Files      map[string]string `json:"files"`
+	VolumePath string            `json:"volume_path,omitempty"`
+	// Seed fills a VM's entropy pool, which nothing else would at boot.
+	Seed []byte `json:"seed,omitempty"`
+}
+
+// Exit is how the app ended.
+type Exit struct {
+	// Status is as wait(2) has it.
+	Status uint32 `json:"status"`
+	// OOMKills counts the processes that a VM's kernel killed for memory.
+	OOMKills int `json:"oom_kills,omitempty"`
+}
+
+// Send writes one frame, in one write.
+func Send(w io.Writer, kind Kind, payload []byte) error {
+	frame := append(make([]byte, 0, headerSize+len(payload)), version, byte(kind))
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(frame, uint32(len(payload))), payload...))
+	return err
+}
+
+// Encode returns the payload of a frame.
+func Encode[T App | Exit](message T) []byte {
+	payload, _ := json.Marshal(message) // neither type can fail
+	return payload
+}
+
+// Receive reads one frame.
+func Receive(r io.Reader) (Kind, []byte, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := binary.BigEndian.Uint32(header[2:])
+	if header[0] != version || size > maxFrame {
+		return 0, nil, fmt.Errorf("a frame has version %d and %d bytes", header[0], size)
+	}
+	payload := make([]byte, size)
+	_, err := io.ReadFull(r, payload)
+	return Kind(header[1]), payload, err
+}
+
+// Greeting returns the payload of a Hello.
+func Greeting(token []byte, now time.Time) []byte {
+	return binary.BigEndian.AppendUint64(token[:TokenSize:TokenSize], uint64(now.UnixNano()))
+}

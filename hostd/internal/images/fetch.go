@@ -1,0 +1,146 @@
+package images
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"rouse/internal/imageref"
+	"rouse/internal/machine"
+)
+
+const blobsAtOnce = 3
+
+// Peers gets blobs from other nodes.
+type Peers interface {
+	// FetchBlob calls store with each node's copy of one of an image's blobs until
+	// one is accepted. It fails with ErrNotFound if no node has a copy.
+	FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error
+}
+
+// Transfer gets one image into a store: from other nodes first, then from its registry.
+type Transfer struct {
+	Store *Store
+	Image string
+	// Peers and Progress may be nil. Progress is called from several goroutines.
+	Peers    Peers
+	Progress func(done, total int64)
+	// Login, if set, is used in place of the node's own Docker config.
+	Login imageref.Login
+}
+
+// Pin returns the image's name with the digest of its manifest for this CPU.
+func (t *Transfer) Pin(ctx context.Context) (string, error) {
+	digest, pinned := imageref.Digest(t.Image)
+	if !imageref.InRegistry(t.Image) {
+		if !pinned {
+			return "", machine.Errorf(machine.ErrInvalid, "image %q is not valid: a digest has 64 hex digits", t.Image)
+		}
+		return t.Image, nil
+	}
+	if pinned && (t.Store.claim(t.Store.blob(digest)) || t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) }) == nil) {
+		return t.Image, nil
+	}
+	image, manifest, err := t.resolve(ctx)
+	if err != nil {
+		return "", err
+	}
+	digest, _ = imageref.Digest(image)
+	return image, t.Store.Put(digest, bytes.NewReader(manifest))
+}
+
+// Run fetches what the store lacks of a pinned image, and claims the rest.
+func (t *Transfer) Run(ctx context.Context) error {
+	digest, pinned := imageref.Digest(t.Image)
+	if !pinned {
+		return machine.Errorf(machine.ErrInvalid, "image %q has no digest", t.Image)
+	}
+	if err := t.get(ctx, digest, 0, t.openManifest, func(int64) {}); err != nil || imageref.IsBundle(t.Image) {
+		return err
+	}
+	manifest, err := t.Store.manifest(digest)
+	if err != nil {
+		return err
+	}
+	var total int64
+	var done atomic.Int64
+	for _, part := range partsOf(manifest) {
+		total += part.Size
+		t.Store.claim(t.Store.blob(part.Digest.String())) // before any room is made
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(blobsAtOnce)
+	for _, part := range partsOf(manifest) {
+		group.Go(func() error {
+			var counted int64
+			advance := func(to int64) {
+				if now := done.Add(to - counted); t.Progress != nil {
+					t.Progress(now, total)
+				}
+				counted = to
+			}
+			err := t.get(ctx, part.Digest.String(), part.Size, t.openBlob, advance)
+			if err == nil {
+				advance(part.Size)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+type opener func(ctx context.Context, digest string) (io.ReadCloser, error)
+
+func (t *Transfer) get(ctx context.Context, digest string, size int64, fromRegistry opener, advance func(to int64)) error {
+	store := func(r io.Reader) error {
+		if size > 0 {
+			r = io.LimitReader(r, size)
+		}
+		return t.Store.Put(digest, &countingReader{Reader: r, advance: advance})
+	}
+	return t.Store.provide(ctx, t.Store.blob(digest), func() error {
+		if err := t.Store.MakeRoom(size); err != nil {
+			return err
+		}
+		err := t.fromPeers(ctx, digest, store)
+		switch {
+		case err == nil:
+			return nil
+		case imageref.InRegistry(t.Image):
+			blob, err := fromRegistry(ctx, digest)
+			if err != nil {
+				return t.explain(err)
+			}
+			defer blob.Close()
+			return store(blob)
+		case errors.Is(err, machine.ErrNotFound):
+			return machine.Errorf(machine.ErrInvalid, "image %s is on no node that answers: upload it with `rouse deploy`", t.Image)
+		}
+		return fmt.Errorf("fetch image %s: %w", t.Image, err)
+	})
+}
+
+func (t *Transfer) fromPeers(ctx context.Context, digest string, store func(io.Reader) error) error {
+	if t.Peers == nil {
+		return machine.ErrNotFound
+	}
+	return t.Peers.FetchBlob(ctx, t.Image, digest, store)
+}
+
+type countingReader struct {
+	io.Reader
+	count   int64
+	advance func(to int64)
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.count += int64(n)
+	c.advance(c.count)
+	return n, err
+}

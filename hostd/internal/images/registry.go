@@ -1,0 +1,103 @@
+package images
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"rouse/internal/imageref"
+	"rouse/internal/machine"
+)
+
+// registries keeps no idle connection, since pulls are rare.
+var registries = sync.OnceValue(func() *http.Transport {
+	t := http.DefaultTransport.(*http.Transport).Clone()
+	t.DisableKeepAlives, t.ResponseHeaderTimeout = true, time.Minute
+	return t
+})
+
+func (t *Transfer) options(ctx context.Context) []remote.Option {
+	login := remote.WithAuthFromKeychain(authn.DefaultKeychain)
+	if t.Login != (imageref.Login{}) {
+		login = remote.WithAuth(authn.FromConfig(authn.AuthConfig(t.Login)))
+	}
+	return []remote.Option{
+		login, remote.WithContext(ctx), remote.WithTransport(registries()), remote.WithUserAgent("rouse"),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}),
+	}
+}
+
+func (t *Transfer) reference() (name.Reference, error) {
+	ref, err := name.ParseReference(t.Image)
+	if err != nil {
+		return nil, errors.New("it is not an image's name: write it like nginx:1.27 or registry.example.com/team/app:v2")
+	}
+	return ref, nil
+}
+
+// resolve asks the registry what the image's name stands for now.
+func (t *Transfer) resolve(ctx context.Context) (pinned string, manifest []byte, err error) {
+	ref, err := t.reference()
+	if err != nil {
+		return "", nil, t.explain(err)
+	}
+	image, err := remote.Image(ref, t.options(ctx)...)
+	if err != nil {
+		return "", nil, t.explain(err)
+	}
+	digest, digestErr := image.Digest()
+	manifest, err = image.RawManifest()
+	if err := errors.Join(digestErr, err); err != nil {
+		return "", nil, t.explain(err)
+	}
+	named, _, _ := strings.Cut(t.Image, "@")
+	return named + "@" + digest.String(), manifest, nil
+}
+
+func (t *Transfer) openManifest(ctx context.Context, _ string) (io.ReadCloser, error) {
+	ref, err := t.reference()
+	if err != nil {
+		return nil, err
+	}
+	descriptor, err := remote.Get(ref, t.options(ctx)...)
+	if err != nil {
+		return nil, err
+	}
+	return io.NopCloser(bytes.NewReader(descriptor.Manifest)), nil
+}
+
+func (t *Transfer) openBlob(ctx context.Context, digest string) (io.ReadCloser, error) {
+	ref, err := t.reference()
+	if err != nil {
+		return nil, err
+	}
+	blob, err := remote.Layer(ref.Context().Digest(digest), t.options(ctx)...)
+	if err != nil {
+		return nil, err
+	}
+	return blob.Compressed()
+}
+
+func (t *Transfer) explain(err error) error {
+	answer, _ := errors.AsType[*transport.Error](err)
+	switch {
+	case answer == nil:
+	case answer.StatusCode == http.StatusUnauthorized, answer.StatusCode == http.StatusForbidden:
+		err = errors.New("the registry refused it: check its name, and log in with `docker login` where you deploy")
+	case answer.StatusCode == http.StatusNotFound:
+		err = errors.New("the registry has no such name or tag")
+	}
+	return machine.Errorf(machine.ErrInvalid, "image %q could not be pulled: %w", t.Image, err)
+}

@@ -1,0 +1,126 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/go-archive"
+	"github.com/moby/go-archive/compression"
+
+	"rouse/hostd/internal/ext4"
+	"rouse/hostd/internal/guest"
+	"rouse/internal/bundle"
+	"rouse/internal/durable"
+	"rouse/internal/imageref"
+	"rouse/internal/machine"
+)
+
+// UnpackBundle writes an uploaded directory's files into dir.
+func (s *Store) UnpackBundle(ctx context.Context, image, dir string) error {
+	digest, _ := imageref.Digest(image)
+	return s.read(digest, func(r io.Reader) error { return bundle.Unpack(ctx, r, dir) })
+}
+
+// Tree returns a directory with an image's files, which nobody may change.
+func (s *Store) Tree(ctx context.Context, image string) (string, error) {
+	return s.derive(ctx, image, treeSuffix, func(tree, path string) error {
+		if err := durable.SyncAll(tree); err != nil {
+			return err
+		}
+		return durable.Rename(tree, path)
+	})
+}
+
+// Disk returns a file with an image's files as ext4, which any VMM may read.
+func (s *Store) Disk(ctx context.Context, image string) (string, error) {
+	return s.derive(ctx, image, diskSuffix, func(tree, path string) error {
+		disk := tree + diskSuffix
+		if err := ext4.FromTree(ctx, disk, guest.ImageLabel, tree); err != nil {
+			return err
+		}
+		if err := os.Chmod(disk, 0o444); err != nil {
+			return err
+		}
+		return durable.Rename(disk, path)
+	})
+}
+
+func (s *Store) derive(ctx context.Context, image, suffix string, keep func(tree, path string) error) (string, error) {
+	digest, _ := imageref.Digest(image)
+	path := s.unpacked(digest, suffix)
+	return path, s.provide(ctx, path, func() error {
+		work, err := os.MkdirTemp(s.tmp(), "unpack-*")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(work) }()
+		tree := filepath.Join(work, "root")
+		if err := errors.Join(os.Mkdir(tree, 0o755), os.Chmod(tree, 0o755)); err != nil {
+			return err
+		}
+		if err := s.unpack(ctx, image, tree); err != nil {
+			return fmt.Errorf("unpack image %s: %w", image, err)
+		}
+		return keep(tree, path)
+	})
+}
+
+func (s *Store) unpack(ctx context.Context, image, tree string) error {
+	if imageref.IsBundle(image) {
+		if err := os.Mkdir(filepath.Join(tree, bundleDir), 0o755); err != nil {
+			return err
+		}
+		return s.UnpackBundle(ctx, image, filepath.Join(tree, bundleDir))
+	}
+	digest, _ := imageref.Digest(image)
+	manifest, err := s.manifest(digest)
+	if err != nil {
+		return err
+	}
+	const usualRatio = 3
+	budget := &boundedReader{ctx: ctx, left: maxBytes}
+	for i, layer := range manifest.Layers {
+		if err := s.MakeRoom(usualRatio * layer.Size); err != nil {
+			return err
+		}
+		if err := s.read(layer.Digest.String(), func(r io.Reader) error { return applyLayer(tree, r, budget) }); err != nil {
+			return fmt.Errorf("layer %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+// applyLayer works through os.Root, so no name or link leads outside the tree.
+func applyLayer(tree string, packed io.Reader, budget *boundedReader) error {
+	layer, err := compression.DecompressStream(packed)
+	if err != nil {
+		return err
+	}
+	defer layer.Close()
+	budget.Reader = layer
+	if _, err := archive.UnpackLayer(tree, budget, &archive.TarOptions{BestEffortXattrs: true}); err != nil {
+		return machine.Errorf(machine.ErrInvalid, "%w", err)
+	}
+	return nil
+}
+
+type boundedReader struct {
+	io.Reader
+	ctx  context.Context
+	left int64
+}
+
+func (b *boundedReader) Read(p []byte) (int, error) {
+	if err := b.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := b.Reader.Read(p)
+	if b.left -= int64(n); b.left < 0 {
+		return 0, fmt.Errorf("the image unpacks to more than %d GiB", maxBytes>>30)
+	}
+	return n, err
+}

@@ -1,0 +1,106 @@
+package microvm
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+// callTimeout bounds each call to a VMM.
+const callTimeout = time.Minute
+
+// monitor speaks QMP, one command at a time.
+type monitor struct {
+	conn    *net.UnixConn
+	decoder *json.Decoder
+	// migration is the status in the latest such event.
+	migration string
+}
+
+type arguments struct {
+	URI          string       `json:"uri,omitempty"`
+	FDName       string       `json:"fdname,omitempty"`
+	Capabilities []capability `json:"capabilities,omitempty"`
+}
+
+type capability struct {
+	Name  string `json:"capability"`
+	State bool   `json:"state"`
+}
+
+func newMonitor(conn net.Conn) *monitor {
+	return &monitor{conn: conn.(*net.UnixConn), decoder: json.NewDecoder(io.LimitReader(conn, 64<<20))}
+}
+
+func (m *monitor) open(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { m.conn.Close() })()
+	if err := m.execute("qmp_capabilities", arguments{}); err != nil {
+		return err
+	}
+	return m.execute("migrate-set-capabilities", arguments{Capabilities: []capability{{"x-ignore-shared", true}, {"events", true}}})
+}
+
+func (m *monitor) execute(command string, args arguments, files ...int) error {
+	request, err := json.Marshal(struct {
+		Execute   string    `json:"execute"`
+		Arguments arguments `json:"arguments"`
+	}{command, args})
+	var rights []byte
+	if len(files) > 0 {
+		rights = syscall.UnixRights(files...)
+	}
+	if err == nil {
+		err = m.conn.SetDeadline(time.Now().Add(callTimeout))
+	}
+	if err == nil {
+		_, _, err = m.conn.WriteMsgUnix(request, rights, nil)
+	}
+	for answered := false; err == nil && !answered; {
+		answered, err = m.read()
+	}
+	if err != nil {
+		return fmt.Errorf("QEMU's %s: %w", command, err)
+	}
+	return nil
+}
+
+// read takes one message, and reports whether it answers a command.
+func (m *monitor) read() (bool, error) {
+	var message struct {
+		Return json.RawMessage
+		Error  *struct{ Desc string }
+		Event  string
+		Data   struct{ Status string }
+	}
+	if err := m.decoder.Decode(&message); err != nil {
+		return false, err
+	}
+	if message.Event == "MIGRATION" {
+		m.migration = message.Data.Status
+	}
+	if message.Error != nil {
+		return true, fmt.Errorf("%s", message.Error.Desc)
+	}
+	return message.Return != nil, nil
+}
+
+// migrate moves the devices' state to or from a file.
+func (m *monitor) migrate(command string, file *os.File) error {
+	if err := m.execute("getfd", arguments{FDName: stateFile}, int(file.Fd())); err != nil {
+		return err
+	}
+	m.migration = ""
+	err := m.execute(command, arguments{URI: "fd:" + stateFile})
+	for err == nil && m.migration != "completed" {
+		if m.migration == "failed" {
+			return fmt.Errorf("QEMU's %s failed", command)
+		}
+		_, err = m.read()
+	}
+	return err
+}

@@ -1,0 +1,71 @@
+package network
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// The words of the firewall's rules, each with its spelling in nft.
+
+var (
+	accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop   = []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}
+	reject = []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}}
+
+	// ct state established,related
+	established = []expr.Any{
+		&expr.Ct{Register: 1, Key: expr.CtKeySTATE},
+		mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: make([]byte, 4)},
+	}
+	// fib saddr . iif oif missing
+	forged = []expr.Any{&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true}, equals(make([]byte, 4))}
+)
+
+func equals(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }
+
+func mask(bits []byte) expr.Any {
+	return &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: bits, Xor: make([]byte, 4)}
+}
+
+// iifgroup N, or oifgroup N
+func inGroup(key expr.MetaKey, number uint32) []expr.Any {
+	return []expr.Any{&expr.Meta{Register: 1, Key: key}, equals(binary.NativeEndian.AppendUint32(nil, number))}
+}
+
+// meta nfproto ipv4, or != ipv4
+func family(op expr.CmpOp) []expr.Any {
+	return []expr.Any{&expr.Meta{Register: 1, Key: expr.MetaKeyNFPROTO}, &expr.Cmp{Op: op, Register: 1, Data: []byte{unix.NFPROTO_IPV4}}}
+}
+
+func destinationAddress() expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4}
+}
+
+func destinationPort(register uint32) expr.Any {
+	return &expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}
+}
+
+// ip daddr PREFIX
+func toward(prefix netip.Prefix) []expr.Any {
+	return append(family(expr.CmpOpEq), destinationAddress(), mask(net.CIDRMask(prefix.Bits(), 32)), equals(prefix.Addr().AsSlice()))
+}
+
+// tcp dport N, or udp dport N
+func toPort(protocol byte, port uint16) []expr.Any {
+	return []expr.Any{
+		&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO}, equals([]byte{protocol}),
+		destinationPort(1), equals(binary.BigEndian.AppendUint16(nil, port)),
+	}
+}
+
+// ip daddr . th dport @SET
+func toOneOf(set *nftables.Set) []expr.Any {
+	return append(family(expr.CmpOpEq),
+		destinationAddress(), destinationPort(unix.NFT_REG32_01), &expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID})
+}

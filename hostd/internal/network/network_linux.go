@@ -1,0 +1,108 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+)
+
+// Network is a node's subnet, with the firewall around it.
+type Network struct {
+	// claim keeps other nodes on this server off the subnet.
+	claim net.Listener
+
+	mu       sync.Mutex // guards firewall
+	firewall Firewall
+}
+
+// Open takes the firewall's subnet, or without one the first that the server does not use.
+func Open(firewall Firewall) (n *Network, err error) {
+	n = &Network{firewall: firewall}
+	if firewall.Subnet.IsValid() {
+		err = n.take()
+	} else {
+		err = n.choose()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := n.firewall.Apply(); err != nil {
+		return nil, errors.Join(err, n.claim.Close())
+	}
+	return n, nil
+}
+
+func (n *Network) choose() error {
+	tables, err := new(nftables.Conn).ListTables()
+	if err != nil {
+		return fmt.Errorf("list the nftables tables: %w", err)
+	}
+	for second := byte(200); second < 232; second++ {
+		n.firewall.Subnet = netip.PrefixFrom(netip.AddrFrom4([4]byte{10, second}), 16)
+		// A node that is down has left its table, if it has machines.
+		if !slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == n.firewall.table().Name }) && n.take() == nil {
+			return nil
+		}
+	}
+	return errors.New("the server has routes into all of 10.200.0.0 to 10.231.255.255: give machines other addresses with --subnet")
+}
+
+func (n *Network) take() error {
+	subnet := n.firewall.Subnet
+	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the routes: %w", err)
+	}
+	for _, route := range routes {
+		to, err := netip.ParsePrefix(route.Dst.String())
+		source, _ := netip.AddrFromSlice(route.Src.To4())
+		// A VPN's halves of the default route are no claim to any address.
+		if err == nil && to.Bits() >= 8 && to.Overlaps(subnet) && source != subnet.Addr().Next() {
+			return fmt.Errorf("the machines' subnet %s overlaps the server's route to %s: choose another with --subnet", subnet, to)
+		}
+	}
+	if n.claim, err = net.Listen("unix", "@rouse-subnet-"+subnet.Addr().String()); err != nil {
+		return fmt.Errorf("another node on this server has the subnet %s: choose another with --subnet", subnet)
+	}
+	return nil
+}
+
+// Subnet returns the machines' addresses.
+func (n *Network) Subnet() netip.Prefix {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.firewall.Subnet
+}
+
+// Fence sets the other nodes' ports.
+func (n *Network) Fence(closed []netip.AddrPort) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if slices.Equal(closed, n.firewall.Closed) {
+		return nil
+	}
+	next := n.firewall
+	next.Closed = closed
+	err := next.Apply()
+	if err == nil {
+		n.firewall = next
+	}
+	return err
+}
+
+// Close leaves the firewall if any machine still needs it.
+func (n *Network) Close(needed bool) error {
+	defer n.claim.Close()
+	if needed {
+		return nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.firewall.Remove()
+}

@@ -1,0 +1,149 @@
+// Package sandbox is what containers and VMs have in common: an image under a writable
+// disk, an init, a link to the host, a cgroup, and a supervisor that may be killed.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"path/filepath"
+	"strconv"
+
+	"rouse/hostd/internal/cgroup"
+	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/ext4"
+	"rouse/hostd/internal/guest"
+	"rouse/hostd/internal/images"
+	"rouse/hostd/internal/needs"
+	"rouse/hostd/internal/network"
+	"rouse/hostd/internal/supervisor"
+	"rouse/internal/durable"
+	"rouse/internal/machine"
+)
+
+// scratchBytes is the most that a machine can write outside a volume.
+const scratchBytes = 8 << 30
+
+//go:embed all:built
+var built embed.FS
+
+// Init returns the program that every container and VM begins with.
+func Init() ([]byte, error) {
+	program, err := built.ReadFile("built/rouse-init")
+	if err != nil {
+		return nil, errors.New("this rouse was built without it")
+	}
+	return program, nil
+}
+
+// Needs returns what any container or VM needs of the server.
+func Needs() []machine.Finding {
+	_, initErr := Init()
+	tree, treeErr := cgroup.Find()
+	version := "v1"
+	if treeErr == nil && tree.V2() {
+		version = "v2"
+	}
+	return []machine.Finding{
+		needs.Root(),
+		needs.Of("the guest init", "built in", initErr, "build rouse with `make build`"),
+		needs.Program("mke2fs", "apt install e2fsprogs"),
+		needs.Of("cgroups", version, treeErr, "mount /sys/fs/cgroup, and under systemd set Delegate=yes"),
+	}
+}
+
+// Host is what a sandbox's driver has of its host. It implements the part of
+// driver.Driver that is the same for all of them.
+type Host struct {
+	// Dir is for files that all machines share.
+	Dir       string
+	Images    *images.Store
+	Launcher  *supervisor.Launcher
+	Cgroups   *cgroup.Tree
+	Resolvers []netip.Addr
+}
+
+// Accept implements driver.Driver.
+func (h *Host) Accept(config *machine.Config) error {
+	_, err := h.App(driver.Machine{Spec: &machine.Spec{Config: *config}})
+	return err
+}
+
+// Launched implements driver.Driver.
+func (h *Host) Launched(m driver.Machine, run uint64) (bool, error) {
+	return supervisor.Launched(m.Dir, run)
+}
+
+// Scratch returns the file of a version's writable disk.
+func Scratch(m driver.Machine) string { return filepath.Join(m.VersionDir(), "scratch.ext4") }
+
+// MakeScratch creates it.
+func MakeScratch(ctx context.Context, m driver.Machine) error {
+	if err := errors.Join(durable.Mkdir(m.Dir), durable.Mkdir(m.VersionDir())); err != nil {
+		return err
+	}
+	return ext4.Blank{Label: guest.ScratchLabel, Bytes: scratchBytes, Dirs: []string{"upper", "work"}}.Make(ctx, Scratch(m))
+}
+
+// Port returns where a machine's service listens.
+func Port(config *machine.Config) uint16 {
+	if service := config.Service(); service != nil && service.InternalPort != 0 {
+		return uint16(service.InternalPort)
+	}
+	return 8080
+}
+
+// Addr returns where the host reaches a machine's service.
+func Addr(m driver.Machine) string { return netip.AddrPortFrom(m.IP.Addr(), Port(&m.Config)).String() }
+
+// App returns what a machine's init is to run. As with Docker, a command replaces the
+// image's CMD, and an entrypoint both that and its ENTRYPOINT.
+func (h *Host) App(m driver.Machine) (guest.App, error) {
+	image, err := h.Images.Settings(m.Config.Image)
+	if err != nil {
+		return guest.App{}, err
+	}
+	init := m.Config.Init
+	if len(init.Entrypoint) == 0 {
+		if init.Entrypoint = image.Entrypoint; len(init.Cmd) == 0 {
+			init.Cmd = image.Cmd
+		}
+	}
+	if command := init.Command(); len(command) == 0 || command[0] == "" {
+		return guest.App{}, machine.Errorf(machine.ErrInvalid, "the machine has no command, and its image no CMD: set [processes], or init.cmd in the API")
+	}
+	var resolvers string
+	for _, resolver := range h.Resolvers {
+		resolvers += fmt.Sprintln("nameserver", resolver)
+	}
+	const path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	return guest.App{
+		Args: init.Command(), User: image.User, WorkDir: cmp.Or(image.WorkingDir, "/"), Hostname: m.ID, VolumePath: m.Config.Mount().Path,
+		Env: append(m.Environment(append([]string{path}, image.Env...)), "PORT="+strconv.Itoa(int(Port(&m.Config))), "FLY_PRIVATE_IP="+m.IP.Addr().String()),
+		Files: map[string]string{
+			"/etc/resolv.conf": resolvers, "/etc/hostname": m.ID + "\n",
+			"/etc/hosts": fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", m.IP.Addr(), m.ID),
+		},
+	}, nil
+}
+
+// Holdings returns what a run of the machine would take from the kernel.
+func (h *Host) Holdings(m driver.Machine) Holdings {
+	return Holdings{Version: holdingsVersion, Group: h.Cgroups.Group(m.ID), Port: network.PortOf(m.ID, m.IP)}
+}
+
+// Forget implements driver.Driver.
+func (h *Host) Forget(m driver.Machine) error {
+	hold, err := lock(m.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer hold.Unlock()
+	return hold.sweep()
+}

@@ -1,0 +1,138 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"rouse/internal/fleet"
+	"rouse/internal/machine"
+)
+
+// Volume is a volume as the API shows it.
+type Volume struct {
+	machine.Volume
+	HostStatus HostStatus `json:"host_status"`
+	// Machine is null while no machine has it.
+	Machine *string `json:"attached_machine_id"`
+}
+
+// VolumeRequest creates a volume.
+type VolumeRequest struct {
+	Name   string `json:"name"`
+	Region string `json:"region,omitempty"`
+	SizeGB int    `json:"size_gb,omitempty"`
+	// Compute and Wake are those of the machine that is to have it, which its host must suit.
+	Compute machine.Guest `json:"compute,omitzero"`
+	Wake    machine.Wake  `json:"wake,omitzero"`
+	// These two of Fly's are refused: an empty volume in their place would look like lost data.
+	SnapshotID     string `json:"snapshot_id,omitempty"`
+	SourceVolumeID string `json:"source_volume_id,omitempty"`
+}
+
+// defaultVolumeGB is Fly's.
+const defaultVolumeGB = 3
+
+func (s *Server) showVolume(v machine.Volume) Volume {
+	shown := Volume{Volume: v, HostStatus: HostOK}
+	if _, err := s.Fleet.Reach(v.Host); err != nil {
+		shown.HostStatus = HostUnreachable
+	}
+	for _, m := range s.Fleet.Machines(v.App) {
+		if m.Config.Mount().Volume == v.ID {
+			shown.Machine = &m.ID
+		}
+	}
+	return shown
+}
+
+func (s *Server) listVolumes(r *http.Request) ([]Volume, error) {
+	app, err := s.Fleet.App(r.PathValue("app"))
+	volumes := []Volume{}
+	for _, v := range s.Fleet.Volumes(app.Name) {
+		volumes = append(volumes, s.showVolume(v))
+	}
+	return volumes, err
+}
+
+func (s *Server) findVolume(ctx context.Context, app, id string) (found machine.Volume, err error) {
+	if !s.soon(ctx, func() bool {
+		volumes := s.Fleet.Volumes(app)
+		if i := slices.IndexFunc(volumes, func(v machine.Volume) bool { return v.ID == id }); i >= 0 {
+			found = volumes[i]
+		}
+		return found.ID != ""
+	}) {
+		err = machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
+	}
+	return found, err
+}
+
+func (s *Server) regionOfVolume(app, id string) string {
+	for _, v := range s.Fleet.Volumes(app) {
+		if v.ID == id {
+			return v.Region
+		}
+	}
+	return ""
+}
+
+func (s *Server) getVolume(r *http.Request) (Volume, error) {
+	v, err := s.findVolume(r.Context(), r.PathValue("app"), r.PathValue("id"))
+	return s.showVolume(v), err
+}
+
+func (s *Server) createVolume(r *http.Request) (Volume, error) {
+	app := r.PathValue("app")
+	if err := s.awaitApp(r.Context(), app); err != nil {
+		return Volume{}, err
+	}
+	req, err := readJSON[VolumeRequest](r)
+	if err != nil {
+		return Volume{}, err
+	}
+	if req.SnapshotID != "" || req.SourceVolumeID != "" {
+		return Volume{}, machine.Errorf(machine.ErrInvalid, "snapshot_id and source_volume_id are not supported: a new volume is empty")
+	}
+	v := machine.Volume{App: app, Name: req.Name, Region: cmp.Or(req.Region, s.nearestRegion()), SizeGB: cmp.Or(req.SizeGB, defaultVolumeGB)}
+	config := machine.Config{Guest: req.Compute, Wake: req.Wake}
+	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
+		return Volume{}, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), createTimeout)
+	defer cancel()
+	v, err = s.Fleet.CreateVolume(ctx, v, config)
+	return s.showVolume(v), err
+}
+
+func (s *Server) destroyVolume(r *http.Request) (Volume, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+	defer cancel()
+	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err == nil {
+		v, err = s.Fleet.DestroyVolume(ctx, v)
+	}
+	return s.showVolume(v), err
+}
+
+// reachVolumesOf fails while a volume would outlive its app, and pass to the next of that name.
+func (s *Server) reachVolumesOf(app string) error {
+	for _, v := range s.Fleet.Volumes(app) {
+		if _, err := s.Fleet.Reach(v.Host); err != nil {
+			return fmt.Errorf("%s has a volume on a host that is down: %w", app, err)
+		}
+	}
+	return nil
+}
+
+func (s *Server) destroyVolumesOf(ctx context.Context, app string) error {
+	return errors.Join(fleet.Each(s.Fleet.Volumes(app), func(v machine.Volume) error {
+		if _, err := s.Fleet.DestroyVolume(ctx, v); !errors.Is(err, machine.ErrNotFound) {
+			return err
+		}
+		return nil
+	})...)
+}

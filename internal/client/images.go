@@ -1,0 +1,59 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"rouse/internal/api"
+)
+
+// Upload sends a bundle, and returns its image reference.
+func (c *Client) Upload(ctx context.Context, bundle io.Reader) (string, error) {
+	stored, err := call[api.Bundle](ctx, c, http.MethodPost, "/v1/bundles", bundle)
+	return stored.Image, err
+}
+
+// HasBlob reports whether the node has a part of an image.
+func (c *Client) HasBlob(ctx context.Context, digest string) (bool, error) {
+	err := c.do(ctx, http.MethodGet, "/v1/blobs/"+url.PathEscape(digest))
+	if HasStatus(err, http.StatusNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// UploadBlob sends a part of an image.
+func (c *Client) UploadBlob(ctx context.Context, digest string, blob io.Reader) error {
+	_, err := call[api.Blob](ctx, c, http.MethodPut, "/v1/blobs/"+url.PathEscape(digest), blob)
+	return err
+}
+
+// Pull has the node get an image from its registry, and returns its pinned name.
+func (c *Client) Pull(ctx context.Context, req api.PullRequest, progress func(done, total int64)) (string, error) {
+	body, err := json.Marshal(req)
+	if err != nil {
+		return "", err
+	}
+	stream, err := c.open(ctx, http.MethodPost, "/v1/images/pull", bytes.NewReader(body))
+	if err != nil {
+		return "", err
+	}
+	defer stream.Close()
+	for lines := json.NewDecoder(stream); ; {
+		var line api.PullProgress
+		if err := lines.Decode(&line); err != nil {
+			return "", fmt.Errorf("the pull was cut short: %w", err)
+		} else if line.Error != "" {
+			return "", errors.New(line.Error)
+		}
+		if progress(line.Done, line.Total); line.Image != "" {
+			return line.Image, nil
+		}
+	}
+}

@@ -1,0 +1,24 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"rouse/internal/api"
+)
+
+// Volumes lists an app's volumes, oldest first.
+func (c *Client) Volumes(ctx context.Context, app string) ([]api.Volume, error) {
+	return call[[]api.Volume](ctx, c, http.MethodGet, appPath(app)+"/volumes", nil)
+}
+
+// CreateVolume creates an empty volume.
+func (c *Client) CreateVolume(ctx context.Context, app string, req api.VolumeRequest) (api.Volume, error) {
+	return post[api.Volume](ctx, c, appPath(app)+"/volumes", req)
+}
+
+// DestroyVolume deletes a volume with its data.
+func (c *Client) DestroyVolume(ctx context.Context, app, id string) error {
+	return c.do(ctx, http.MethodDelete, appPath(app)+"/volumes/"+url.PathEscape(id))
+}

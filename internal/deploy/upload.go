@@ -1,0 +1,91 @@
+package deploy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"rouse/internal/bundle"
+	"rouse/internal/imagebuild"
+	"rouse/internal/imageref"
+	"rouse/internal/progress"
+)
+
+// uploadDir packs to a file first, so that nothing is sent if packing fails.
+func (d *Deploy) uploadDir(ctx context.Context) (image string, err error) {
+	packed, err := os.CreateTemp("", "rouse-bundle-*")
+	if err != nil {
+		return "", err
+	}
+	defer packed.Close()
+	if err := os.Remove(packed.Name()); err != nil { // so that it is not packed into itself
+		return "", err
+	}
+	files, err := bundle.Pack(packed, d.Dir)
+	if err != nil {
+		return "", fmt.Errorf("pack %s: %w", d.Dir, err)
+	}
+	size, err := packed.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return "", err
+	}
+	d.say("Uploading %s (files: %d, packed: %d KiB)", d.Dir, files, (size+1023)/1024)
+	bar := progress.New(d.Progress)
+	defer bar.Close()
+	return d.Client.Upload(ctx, bar.Reader(io.NewSectionReader(packed, 0, size), 0, size))
+}
+
+// uploadImage sends the parts of a local image that the node lacks, and its manifest last.
+func (d *Deploy) uploadImage(ctx context.Context, source, title string) (string, error) {
+	image, err := imagebuild.Open(source, d.platform())
+	if err != nil {
+		return "", err
+	}
+	manifest, manifestErr := image.Manifest()
+	raw, rawErr := image.RawManifest()
+	config, configErr := image.RawConfigFile()
+	digest, err := image.Digest()
+	if err := errors.Join(manifestErr, rawErr, configErr, err); err != nil {
+		return "", fmt.Errorf("read %s: %w", source, err)
+	}
+	var missing []v1.Descriptor
+	var done, total int64
+	for _, layer := range manifest.Layers {
+		if has, err := d.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
+			return "", err
+		} else if !has {
+			missing, total = append(missing, layer), total+layer.Size
+		}
+	}
+	d.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)
+	bar := progress.New(d.Progress)
+	defer bar.Close()
+	for _, part := range missing {
+		if err := d.uploadLayer(ctx, image, part.Digest, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
+			return "", fmt.Errorf("upload %s: %w", title, err)
+		}
+		done += part.Size
+	}
+	if err := d.Client.UploadBlob(ctx, manifest.Config.Digest.String(), bytes.NewReader(config)); err != nil {
+		return "", err
+	}
+	return imageref.Upload(digest.String()), d.Client.UploadBlob(ctx, digest.String(), bytes.NewReader(raw))
+}
+
+func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, digest v1.Hash, counted func(io.Reader) io.Reader) error {
+	layer, err := image.LayerByDigest(digest)
+	if err != nil {
+		return err
+	}
+	content, err := layer.Compressed()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return d.Client.UploadBlob(ctx, digest.String(), counted(content))
+}

@@ -1,0 +1,82 @@
+// Package imagebuild gets an image on the client's side: from a Dockerfile, a Docker
+// archive or an OCI layout.
+package imagebuild
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	probeTimeout = 15 * time.Second
+	buildTimeout = 2 * time.Hour
+)
+
+// Build is one build of a Dockerfile.
+type Build struct {
+	Dir, Dockerfile, Target string
+	Args                    map[string]string
+	// Platform is that of the hosts, such as linux/amd64.
+	Platform string
+	Output   io.Writer
+}
+
+// Builder returns the first of docker, podman and buildah that works.
+func Builder(ctx context.Context) (string, error) {
+	var broken []string
+	for _, name := range []string{"docker", "podman", "buildah"} {
+		if _, err := exec.LookPath(name); err != nil {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		err := exec.CommandContext(ctx, name, "info").Run() // docker may be only the client
+		if cancel(); err == nil {
+			return name, nil
+		}
+		broken = append(broken, fmt.Sprintf(" (`%s info` fails)", name))
+	}
+	return "", errors.New("a Dockerfile needs docker, podman or buildah" + strings.Join(broken, "") + ": install one, or deploy a built image with --image")
+}
+
+// Run builds, and writes the image to a Docker archive.
+func (b *Build) Run(ctx context.Context, builder, archive string) error {
+	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
+	defer cancel()
+	// A tag of its own keeps two builds at once from sending each other's image.
+	tag := "localhost/rouse-build:" + strings.ToLower(rand.Text())
+	args := []string{"build", "--tag", tag, "--file", b.Dockerfile, "--platform", b.Platform}
+	if b.Target != "" {
+		args = append(args, "--target="+b.Target)
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
+		args = append(args, "--build-arg="+name+"="+b.Args[name])
+	}
+	save, untag := []string{"save", "--output", archive, tag}, []string{"rmi", "--no-prune", tag} // the layers stay, for the next build
+	if builder == "buildah" {
+		args, save, untag = append(args, "--layers"), []string{"push", "--quiet", tag, "docker-archive:" + archive}, []string{"rmi", tag}
+	}
+	if err := b.command(ctx, builder, append(args, b.Dir)...); err != nil {
+		return err
+	}
+	defer func() { _ = exec.CommandContext(ctx, builder, untag...).Run() }()
+	return b.command(ctx, builder, save...)
+}
+
+func (b *Build) command(ctx context.Context, builder string, args ...string) error {
+	cmd := exec.CommandContext(ctx, builder, args...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = b.Output, b.Output, probeTimeout
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s %s failed: %w", builder, args[0], err)
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package machine
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Driver names what runs a machine.
+type Driver string
+
+// The drivers.
+const (
+	Process     Driver = "process"
+	Container   Driver = "container"
+	Firecracker Driver = "firecracker"
+	QEMU        Driver = "qemu"
+)
+
+// Drivers lists them all.
+var Drivers = []Driver{Process, Container, Firecracker, QEMU}
+
+// IsVM reports whether the driver gives each machine a kernel of its own.
+func (d Driver) IsVM() bool { return d == Firecracker || d == QEMU }
+
+// JoinDrivers returns drivers as the flag --driver takes them.
+func JoinDrivers(drivers []Driver) string {
+	names := make([]string, len(drivers))
+	for i, d := range drivers {
+		names[i] = string(d)
+	}
+	return strings.Join(names, ",")
+}
+
+// Isolation is the least that must stand between a machine and its host.
+type Isolation string
+
+// Without one of these, an uploaded directory runs as a process, and an image or a
+// machine with a volume in a container or a VM.
+const (
+	IsolateContainer Isolation = "container"
+	IsolateVM        Isolation = "vm"
+)
+
+func (i Isolation) validate() error {
+	if i != "" && i != IsolateContainer && i != IsolateVM {
+		return fmt.Errorf(`isolation %q is unknown: use "container" or "vm", or leave it out`, i)
+	}
+	return nil
+}
+
+// BundlePrefix begins the image of a machine that runs an uploaded directory.
+const BundlePrefix = "bundle:"
+
+// Drivers returns those that can run the config.
+func (c *Config) Drivers() []Driver {
+	switch {
+	case c.Wake.Isolation == IsolateVM:
+		return []Driver{Firecracker, QEMU}
+	case c.Wake.Isolation == "" && len(c.Mounts) == 0 && strings.HasPrefix(c.Image, BundlePrefix+"sha256:"):
+		return []Driver{Process}
+	}
+	return []Driver{Container, Firecracker, QEMU}
+}
+
+// DriverFor returns the first of the node's drivers that can run a config.
+func (n *Node) DriverFor(config *Config) (Driver, bool) {
+	able := config.Drivers()
+	if i := slices.IndexFunc(n.Drivers, func(d Driver) bool { return slices.Contains(able, d) }); i >= 0 {
+		return n.Drivers[i], true
+	}
+	return "", false
+}
+
+// Finding is one thing that a driver needs of a server.
+type Finding struct {
+	Driver Driver `json:"driver"`
+	Need   string `json:"need"`
+	// Found describes what is there, or what is wrong with it.
+	Found string `json:"found"`
+	// Fix is set if the need is not met, and Optional if the driver works even so.
+	Fix      string `json:"fix,omitempty"`
+	Optional bool   `json:"optional,omitempty"`
+}
+
+// Blocks reports whether the finding keeps its driver from working.
+func (f Finding) Blocks() bool { return f.Fix != "" && !f.Optional }
