@@ -41,8 +41,8 @@ linters:
           files: ["**/standby/**"]
           deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
         product:
-          files: ["!$test"]
-          deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}]
+          files: ["!$test", "!**/internal/testimage/**"]
+          deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}, {pkg: rouse/internal/testimage}]
     errcheck:
       # Closing what was only read, removing temporary files, and printing.
       # Code that writes a file checks its Close.

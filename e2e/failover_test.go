@@ -29,7 +29,7 @@ func inNamespace(t *testing.T, test func()) {
 	}
 	t.Parallel()
 	Program(t, "nft")
-	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$", "-test.timeout", "5m", "-test.v")
+	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$", "-test.timeout", fmt.Sprint(20*Patience), "-test.v")
 	cmd.Env = append(os.Environ(), binaryVariable+"="+binary)
 	netns.Confine(cmd)
 	output, err := cmd.CombinedOutput()

@@ -29,6 +29,9 @@ var binary string
 
 const binaryVariable = "E2E_BINARY"
 
+// probe is the static app that any driver can run.
+func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
+
 func TestMain(m *testing.M) {
 	testapp.Main()
 	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
@@ -46,13 +49,19 @@ func TestMain(m *testing.M) {
 	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
 		panic(string(output))
 	}
+	static := exec.Command("go", "build", "-ldflags=-s", "-o", probe(), "../internal/testapp/probe")
+	static.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := static.CombinedOutput(); err != nil {
+		panic(string(output))
+	}
 	// The tests must not find, or disturb, a `rouse dev` or a node of the user's.
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ROUSE_") && name != "ROUSE_TEST_STRICT" {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ROUSE_") && !strings.HasPrefix(name, "ROUSE_TEST_") {
 			_ = os.Unsetenv(name)
 		}
 	}
 	_ = os.Setenv("XDG_CACHE_HOME", dir)
+	_ = os.Setenv("DOCKER_CONFIG", dir)
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 	m.Run()
 }

@@ -36,13 +36,14 @@ func TestMain(m *testing.M) {
 type openGate struct{}
 
 func (openGate) Observe(machine.Status)                                   {}
+func (openGate) ObserveVolume(machine.Volume)                             {}
 func (openGate) Drain(context.Context, string, string)                    {}
 func (openGate) Reclaimable() machine.Resources                           { return machine.Resources{} }
 func (openGate) MakeRoom(context.Context, machine.Resources, string) bool { return false }
 
 // testNode has room for sixteen machines of the default size.
 var testNode = machine.Node{
-	Name: "host-1", Region: "ams", Host: true, Driver: "process", Capacity: machine.Cores(2, 4096), Labels: map[string]string{"disk": "ssd"},
+	Name: "host-1", Region: "ams", Host: true, Drivers: []machine.Driver{machine.Process}, Capacity: machine.Cores(2, 4096), Labels: map[string]string{"disk": "ssd"},
 }
 
 func openHost(dir string, fault func(string) error) (*Host, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"strings"
 	"testing"
 
 	"rouse/internal/machine"
@@ -89,7 +90,7 @@ func TestOrdersThatDoNotSuitAreRefused(t *testing.T) {
 // copies is a Fetcher whose nodes have these bytes, whatever is asked for.
 type copies [][]byte
 
-func (c copies) FetchBundle(_ context.Context, _ string, store func(io.Reader) error) (err error) {
+func (c copies) FetchBlob(_ context.Context, _, _ string, store func(io.Reader) error) (err error) {
 	for _, data := range c {
 		if err = store(bytes.NewReader(data)); err == nil {
 			break
@@ -101,7 +102,7 @@ func (c copies) FetchBundle(_ context.Context, _ string, store func(io.Reader) e
 func TestAFetchedBundleMustMatchItsDigest(t *testing.T) {
 	f := newFixture(t)
 	read := func(image string) []byte {
-		file, err := f.OpenBundle(image)
+		file, err := f.OpenBlob(strings.TrimPrefix(image, machine.BundlePrefix))
 		Check(t, err)
 		defer file.Close()
 		data, err := io.ReadAll(file)
@@ -110,7 +111,7 @@ func TestAFetchedBundleMustMatchItsDigest(t *testing.T) {
 	}
 	order := f.order(1)
 	right, wrong := read(f.image), read(f.upload(map[string]string{"greeting": "other"}))
-	file, err := f.OpenBundle(f.image)
+	file, err := f.OpenBlob(strings.TrimPrefix(f.image, machine.BundlePrefix))
 	Check(t, err)
 	Check(t, errors.Join(file.Close(), os.Remove(file.Name())))
 

@@ -28,6 +28,8 @@ type stillHost struct{}
 func (stillHost) Wake(ctx context.Context, _ string) error                      { <-ctx.Done(); return nil }
 func (stillHost) Sleep(context.Context, string, uint64, machine.Autostop) error { return nil }
 
+func (stillHost) CancelSuspend(string) {}
+
 func (stillHost) Expire(context.Context, string, uint64) error { return nil }
 
 // fixture is a proxy with a real gate, for one app, "app.test", whose side of

@@ -133,6 +133,12 @@ func (h *fakeHost) Sleep(_ context.Context, id string, epoch uint64, how machine
 	return nil
 }
 
+func (h *fakeHost) CancelSuspend(id string) {
+	_ = h.record("cancel " + id)
+	time.Sleep(time.Millisecond)
+	h.set(id, machine.Started, nil)
+}
+
 func (h *fakeHost) Expire(_ context.Context, id string, _ uint64) error {
 	_ = h.record("expire " + id)
 	h.set(id, machine.Destroyed, nil)

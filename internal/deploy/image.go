@@ -75,7 +75,7 @@ func (d *Deploy) pull(ctx context.Context, image string) (string, error) {
 			d.say("Warning: your login to %s could not be read: %v", ref.Context().RegistryStr(), err)
 		}
 	}
-	d.say("Pulling %s", image)
+	d.say("Fetching %s", image)
 	bar := progress.New(d.Progress)
 	defer bar.Close()
 	return d.Client.Pull(ctx, req, bar.Set)

@@ -14,8 +14,11 @@ import (
 )
 
 // Patience is how long a test waits for anything. It is long because no test
-// asserts speed.
-const Patience = 30 * time.Second
+// asserts speed, and longer under the emulation that sets EmulatedVariable.
+var Patience = map[bool]time.Duration{false: 30 * time.Second, true: 5 * time.Minute}[os.Getenv(EmulatedVariable) != ""]
+
+// EmulatedVariable is set inside an emulated server.
+const EmulatedVariable = "ROUSE_TEST_EMULATED"
 
 // Eventually waits until holds returns true.
 func Eventually(t testing.TB, what string, holds func() bool) {
@@ -81,6 +84,27 @@ func Program(t testing.TB, name string) string {
 		}
 	}
 	Skip(t, name+" is not installed")
+	return ""
+}
+
+// Root skips the test unless it runs as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Skip(t, "it needs root")
+	}
+}
+
+// Kernel returns the path of a Debian cloud kernel, or skips the test.
+func Kernel(t testing.TB) string {
+	t.Helper()
+	installed, _ := filepath.Glob("/boot/vmlinuz-*-cloud-amd64")
+	for _, path := range append([]string{os.Getenv("ROUSE_TEST_KERNEL")}, installed...) {
+		if path != "" {
+			return path
+		}
+	}
+	Skip(t, "linux-image-cloud-amd64 is not installed, and ROUSE_TEST_KERNEL names no kernel")
 	return ""
 }
 

@@ -14,6 +14,8 @@ import (
 	"rouse/hostd/internal/guest"
 )
 
+const clockSlack = 250 * time.Millisecond
+
 // control is one connection to a VM's init. None lasts through a snapshot.
 type control struct {
 	conn    *net.TCPConn
@@ -37,7 +39,13 @@ func (v *vm) connect(ctx context.Context) error {
 	c := &control{conn: conn, replies: make(chan frame, 4), ended: make(chan struct{})}
 	v.control = c
 	go v.read(c)
-	return c.ask(ctx, guest.Hello, guest.Greeting(v.token, time.Now()), guest.Welcome, nil)
+	// The clock is late by as long as the guest took to hear, so a slow one is told again.
+	for tries := 1; ; tries++ {
+		now := time.Now()
+		if err := c.ask(ctx, guest.Hello, guest.Greeting(v.token, now), guest.Welcome, nil); err != nil || time.Since(now) < clockSlack || tries == 3 {
+			return err
+		}
+	}
 }
 
 // dial tries again sooner than the kernel would, in case the tap was not yet awake.

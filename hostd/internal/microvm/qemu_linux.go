@@ -20,9 +20,9 @@ type qemu struct {
 }
 
 func (q *qemu) arguments() []string {
-	accel, cpu := "tcg,tb-size=128", "max,la57=off"
+	accel, cpu, clock := "tcg,tb-size=128", "max,la57=off", fmt.Sprint(" no_timer_check tsc=reliable tsc_early_khz=", q.TSCKHz)
 	if q.KVM {
-		accel, cpu = "kvm", "host"
+		accel, cpu, clock = "kvm", "host", ""
 	}
 	args := []string{
 		"-M", "microvm,memory-backend=ram,pit=on,pic=on,rtc=on", "-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(q.cpus()), "-m", fmt.Sprint(q.size.Memory(), "M"),
@@ -30,7 +30,7 @@ func (q *qemu) arguments() []string {
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "monitor,mode=control", "-global", "virtio-mmio.force-legacy=false",
-		"-kernel", kernelFile, "-initrd", initrdFile, "-append", q.commandLine("reboot=t no_timer_check tsc=reliable"),
+		"-kernel", kernelFile, "-initrd", initrdFile, "-append", q.commandLine("reboot=t" + clock),
 	}
 	for _, disk := range q.disks {
 		args = append(args, "-drive", fmt.Sprintf("id=%s,file=%[1]s,format=raw,if=none,file.locking=off,readonly=%t", disk, disk == imageFile),

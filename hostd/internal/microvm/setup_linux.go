@@ -8,9 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"time"
 
 	"rouse/hostd/internal/microvm/kernel"
+	"rouse/hostd/internal/microvm/tsc"
 	"rouse/hostd/internal/needs"
 	"rouse/hostd/internal/sandbox"
 	"rouse/internal/machine"
@@ -36,7 +38,9 @@ type setup struct {
 	Program, Jailer string
 	Kernel, Initrd  string
 	KVM             bool
-	SnapshotMBps    int
+	// TSCKHz is for an emulated guest.
+	TSCKHz       int
+	SnapshotMBps int
 }
 
 const qemuProgram = "qemu-system-x86_64"
@@ -81,6 +85,7 @@ func Trial(ctx context.Context, vmm machine.Driver, opts Options) machine.Findin
 func prepare(dir string, vmm machine.Driver, opts Options) (s setup, err error) {
 	s = setup{VMM: vmm, KVM: vmm == machine.Firecracker, SnapshotMBps: opts.SnapshotMBps}
 	if vmm == machine.QEMU {
+		s.TSCKHz = tsc.KHz()
 		s.Program, err = needs.Path(qemuProgram)
 	} else if s.Jailer, err = needs.Path("jailer"); err == nil {
 		if s.Program, err = needs.Path("firecracker"); err == nil {
@@ -102,6 +107,9 @@ func prepare(dir string, vmm machine.Driver, opts Options) (s setup, err error) 
 func (s setup) tryKVM(ctx context.Context, dir string) error {
 	if device := needs.Device("/dev/kvm", kvmFix); device.Blocks() {
 		return errors.New(device.Found)
+	}
+	if kvm := (syscall.Stat_t{}); s.VMM == machine.QEMU && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Mode&0o006 != 0o006 && (kvm.Gid == 0 || kvm.Mode&0o060 != 0o060) {
+		return errors.New("only root may open /dev/kvm, and QEMU does not run as root: give it the group kvm and the mode 660")
 	}
 	ctx, cancel := context.WithTimeout(ctx, kvmPatience)
 	defer cancel()

@@ -91,7 +91,7 @@ func (s socket) Write(p []byte) (written int, err error) {
 // serve obeys one connection, until it ends or is told to.
 func (v *vm) serve(conn socket) {
 	defer syscall.Close(int(conn))
-	if !v.welcome(conn) {
+	if kind, hello, err := guest.Receive(conn); err != nil || kind != guest.Hello || !v.greeted(hello) || guest.Send(conn, guest.Welcome, nil) != nil {
 		return
 	}
 	_ = unix.SetsockoptTimeval(int(conn), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{})
@@ -101,6 +101,8 @@ func (v *vm) serve(conn socket) {
 		switch kind, payload, err := guest.Receive(conn); {
 		case err != nil, kind == guest.Detach:
 			return
+		case kind == guest.Hello && v.greeted(payload):
+			v.send(guest.Welcome, nil)
 		case kind == guest.Start && v.app == nil:
 			if err := v.start(payload); err != nil {
 				v.send(guest.Refused, []byte(err.Error()))
@@ -116,10 +118,9 @@ func (v *vm) serve(conn socket) {
 	}
 }
 
-// welcome checks the token, and sets the clock, which stood still in the snapshot.
-func (v *vm) welcome(conn socket) bool {
-	kind, hello, err := guest.Receive(conn)
-	if err != nil || kind != guest.Hello || len(hello) != guest.TokenSize+8 {
+// greeted checks the token, and sets the clock, which stood still in the snapshot.
+func (v *vm) greeted(hello []byte) bool {
+	if len(hello) != guest.TokenSize+8 {
 		return false
 	}
 	token := hello[:guest.TokenSize]
@@ -129,8 +130,7 @@ func (v *vm) welcome(conn socket) bool {
 		}
 	}
 	now := unix.NsecToTimespec(int64(binary.BigEndian.Uint64(hello[guest.TokenSize:])))
-	return subtle.ConstantTimeCompare(token, v.token) == 1 &&
-		unix.ClockSettime(unix.CLOCK_REALTIME, &now) == nil && guest.Send(conn, guest.Welcome, nil) == nil
+	return subtle.ConstantTimeCompare(token, v.token) == 1 && unix.ClockSettime(unix.CLOCK_REALTIME, &now) == nil
 }
 
 func (v *vm) attach(conn io.Writer) {

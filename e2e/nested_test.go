@@ -1,0 +1,143 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/netns"
+	. "rouse/internal/testenv"
+)
+
+// findFirecracker skips the test even under ROUSE_TEST_STRICT, since no package has it.
+func findFirecracker(t *testing.T) {
+	t.Helper()
+	for _, name := range []string{"firecracker", "jailer"} {
+		if _, err := exec.LookPath(name); err != nil {
+			t.Skip(name, "is not in PATH")
+		}
+	}
+}
+
+// withFirecracker runs a test here if KVM works, and otherwise in an emulated server.
+func withFirecracker(t *testing.T, test func(flags []string)) {
+	findFirecracker(t)
+	flags := driverFlags(t, machine.Firecracker)
+	if os.Getenv(EmulatedVariable) != "" || netns.Confined() || exec.Command(binary, append([]string{"doctor"}, flags...)...).Run() == nil {
+		inNamespace(t, func() { test(flags) })
+	} else {
+		inEmulatedServer(t, t.Name())
+	}
+}
+
+// The emulated server also has cgroup v2 and swap, which this one may lack. It takes
+// minutes, so it runs only beside Firecracker's test.
+func TestContainerConformsOnCgroupV2WithSwap(t *testing.T) {
+	findFirecracker(t)
+	driverFlags(t, machine.Container)
+	inEmulatedServer(t, "TestContainerConforms")
+}
+
+// serverInit is the emulated server's first process, once it has a disk for a root.
+const serverInit = `#!/bin/busybox sh
+export PATH=/tools:/bin HOME=/root
+busybox mount -t proc proc /proc; busybox --install -s /bin
+mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t cgroup2 cgroup /sys/fs/cgroup
+modprobe -a kvm_amd tun loop overlay
+mkswap /dev/vdb >/dev/null; swapon /dev/vdb
+echo +memory +cpu +pids >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/service; echo 1 >/sys/fs/cgroup/service/cgroup.procs
+%s
+reboot -f
+`
+
+const initramfsInit = `#!/bin/busybox sh
+busybox mount -t proc proc /proc; busybox --install -s /bin; mount -t devtmpfs dev /dev
+modprobe -a virtio_pci virtio_blk
+mount -t ext4 /dev/vda /mnt && exec switch_root /mnt /init
+`
+
+// inEmulatedServer runs one of these tests under QEMU, whose emulated AMD CPU has KVM.
+func inEmulatedServer(t *testing.T, test string) {
+	output := emulate(t, fmt.Sprintf("%s=1 %s=/tools/rouse ROUSE_TEST_KERNEL=/boot/vmlinuz e2e -test.run '^%s$' -test.v -test.timeout 0",
+		EmulatedVariable, binaryVariable, test))
+	if !strings.Contains(output, "\n--- PASS: "+test+" ") || !strings.Contains(output, "\nPASS") {
+		t.Error("it did not pass in the emulated server")
+	}
+}
+
+func emulate(t *testing.T, command string) string {
+	qemu, kernel, dir := Program(t, "qemu-system-x86_64"), Kernel(t), t.TempDir()
+	_, release, _ := strings.Cut(filepath.Base(kernel), "-")
+	modules := filepath.Join(filepath.Dir(kernel), "..", "lib", "modules", release)
+	root, early := filepath.Join(dir, "root"), filepath.Join(dir, "early")
+	self, err := os.Executable()
+	Check(t, err)
+	for _, tree := range []string{root, early} {
+		for _, name := range []string{"proc", "sys", "dev", "mnt", "tmp", "var/tmp", "run", "root", "sbin", "boot", "lib/modules/" + release} {
+			Check(t, os.MkdirAll(filepath.Join(tree, name), 0o755))
+		}
+		install(t, tree, "bin/busybox", Program(t, "busybox"))
+		Check(t, os.Symlink("/bin/busybox", filepath.Join(tree, "sbin/modprobe")))
+	}
+	for name, path := range map[string]string{"e2e": self, "rouse": binary, "probe": probe()} {
+		install(t, root, "tools/"+name, path)
+	}
+	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "nft"} {
+		install(t, root, "tools/"+name, Program(t, name))
+	}
+	WriteFiles(t, root, map[string]string{"init": fmt.Sprintf(serverInit, command)})
+	WriteFiles(t, early, map[string]string{"init": initramfsInit})
+	shell(t, dir, `cp "$1" root/boot/vmlinuz; cp -r "$2"/. "root/lib/modules/$3"; cp -r "$2/kernel/drivers/virtio" "$2"/kernel/drivers/block/virtio_blk* "early/lib/modules/$3"
+		for tree in root early; do busybox depmod -b $tree "$3"; done
+		(cd early && find . | busybox cpio -o -H newc) >initrd; "$4" -q -t ext4 -d root disk 16G; truncate -s 1G swap`,
+		kernel, modules, release, Program(t, "mke2fs"))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
+	defer cancel()
+	server := exec.CommandContext(ctx, qemu, "-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt", "-smp", "1", "-m", "4G",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", kernel, "-initrd", "initrd",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable",
+		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-drive", "file=swap,format=raw,if=virtio,cache=unsafe")
+	var output bytes.Buffer
+	server.Dir, server.Stdout = dir, io.MultiWriter(&output, t.Output())
+	server.Stderr, server.SysProcAttr = server.Stdout, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	Check(t, server.Run())
+	return output.String()
+}
+
+func shell(t *testing.T, dir, script string, args ...string) {
+	t.Helper()
+	cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+}
+
+// install copies a program into a tree, with its libraries.
+func install(t *testing.T, tree, name, program string) {
+	t.Helper()
+	linked, _ := exec.Command("ldd", program).Output() // it fails for a static one
+	files := map[string]string{name: program}
+	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(linked), -1) {
+		files[library] = library
+	}
+	for name, path := range files {
+		content, err := os.ReadFile(path)
+		Check(t, err)
+		WriteFiles(t, tree, map[string]string{name: string(content)})
+	}
+}

@@ -1,0 +1,26 @@
+// Package tsc measures the CPU's time-stamp counter. An emulated guest reads the host's
+// counter, and its kernel hangs at boot whenever it fails to time that against an
+// emulated timer.
+package tsc
+
+import "time"
+
+// KHz returns the counter's rate.
+func KHz() int {
+	began, first := sample()
+	time.Sleep(50 * time.Millisecond)
+	ended, last := sample()
+	return int(float64(last-first) / ended.Sub(began).Seconds() / 1000)
+}
+
+// sample returns the closest of several pairs, since any one may be interrupted.
+func sample() (at time.Time, count uint64) {
+	closest := ^uint64(0)
+	for range 20 {
+		before, now, after := ticks(), time.Now(), ticks()
+		if after-before < closest {
+			closest, at, count = after-before, now, before
+		}
+	}
+	return at, count
+}

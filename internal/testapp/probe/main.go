@@ -1,0 +1,126 @@
+//go:build linux
+
+// Command probe is the app that tests run under every driver. It is built static, so it
+// needs no image around it, and it reports what it finds in its machine.
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+var count, ticks atomic.Int64
+
+func main() {
+	switch os.Args[len(os.Args)-1] {
+	case "parent": // leaves an orphan
+		child := exec.Command("/proc/self/exe", "child")
+		if child.Start() == nil {
+			fmt.Print(child.Process.Pid)
+		}
+		return
+	case "child":
+		time.Sleep(200 * time.Millisecond)
+		return
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		listen := cmp.Or(os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1") + ":" + os.Getenv("PORT")
+		fmt.Fprintln(os.Stderr, (&http.Server{Addr: listen, Handler: http.HandlerFunc(serve), ReadHeaderTimeout: time.Minute}).ListenAndServe())
+		os.Exit(1)
+	}()
+	fmt.Println("probe got", <-signals)
+}
+
+func serve(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Machine", os.Getenv("FLY_MACHINE_ID"))
+	answer, err := act(r.URL.Path, r.URL.Query().Get("a"), r.URL.Query().Get("b"))
+	if err != nil {
+		answer = "error: " + err.Error()
+	}
+	fmt.Fprint(w, answer)
+}
+
+func act(what, a, b string) (string, error) {
+	number, _ := strconv.Atoi(b)
+	switch what {
+	case "/count":
+		return fmt.Sprint(count.Add(1)), nil
+	case "/time":
+		return fmt.Sprint(time.Now().UnixMilli()), nil
+	case "/env":
+		return strings.Join(os.Environ(), "\n"), nil
+	case "/self":
+		dir, err := os.Getwd()
+		groups, _ := os.Getgroups()
+		return fmt.Sprintf("%d:%d %v %s %q", os.Getuid(), os.Getgid(), groups, dir, os.Args), err
+	case "/read":
+		content, err := os.ReadFile(a)
+		return string(content), err
+	case "/write":
+		return "written", os.WriteFile(a, []byte(b), 0o600)
+	case "/fill":
+		return "written", os.WriteFile(a, []byte(strings.Repeat("x", number<<20)), 0o600)
+	case "/size":
+		var info syscall.Statfs_t
+		err := syscall.Statfs(a, &info)
+		return fmt.Sprint(info.Blocks * uint64(info.Bsize) >> 20), err
+	case "/chatter": // prints that many numbered lines, on both streams
+		go func() {
+			for range number {
+				fmt.Fprintln([]*os.File{os.Stdout, os.Stderr}[ticks.Load()%2], "line", ticks.Add(1))
+				time.Sleep(10 * time.Millisecond)
+			}
+		}()
+	case "/orphan":
+		pid, err := exec.Command("/proc/self/exe", "parent").Output()
+		return string(pid), err
+	case "/stubborn":
+		signal.Ignore(syscall.SIGINT)
+	case "/exit": // once it has answered
+		time.AfterFunc(time.Second, func() { os.Exit(number) })
+	case "/hog":
+		time.AfterFunc(time.Second, hog)
+	case "/fetch":
+		return fetch(a, b)
+	case "/lookup":
+		addrs, err := net.LookupHost(a)
+		return strings.Join(addrs, " "), err
+	case "/unshare":
+		return "unshared", unshare()
+	}
+	return "ok", nil
+}
+
+func hog() {
+	for kept := [][]byte{}; len(kept) < 1024; {
+		kept = append(kept, []byte(strings.Repeat("x", 1<<20)))
+	}
+}
+
+func fetch(addr, host string) (string, error) {
+	req, err := http.NewRequest(http.MethodGet, "http://"+addr+"/count", nil)
+	if err != nil {
+		return "", err
+	}
+	req.Host, req.Close = host, true
+	resp, err := (&http.Client{Timeout: time.Minute}).Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
