@@ -71,7 +71,7 @@ func TestTheMachinesAPI(t *testing.T) {
 	config := fmt.Sprintf(`"config":{"image":%q,"init":{"exec":["./testapp","testapp"]},"metadata":{"tier":"web"},"dns":{}`, image)
 	step("GET", machines, "", 200, "[]")
 	step("POST", machines, "{}", 400, "no config")
-	step("POST", machines, "{"+config+`,"mounts":[{"volume":"v"}]}}`, 400, "mounts is not supported")
+	step("POST", machines, "{"+config+`,"mounts":[{"volume":"v","path":"/d"}]}}`, 400, "not the id of a volume")
 	step("POST", machines, `{"region":"syd",`+config+"}}", 422, "insufficient_capacity")
 	var m api.Machine
 	Check(t, json.Unmarshal([]byte(step("POST", machines, `{"name":"one","skip_launch":true,`+config+"}}", 200, `"state":"created"`, `"host":"local"`)), &m))

@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -32,13 +34,15 @@ func inNamespace(t *testing.T, test func()) {
 	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$", "-test.timeout", fmt.Sprint(20*Patience), "-test.v")
 	cmd.Env = append(os.Environ(), binaryVariable+"="+binary)
 	netns.Confine(cmd)
-	output, err := cmd.CombinedOutput()
-	if cmd.ProcessState == nil {
+	var output strings.Builder
+	cmd.Stdout = io.MultiWriter(&output, t.Output())
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Run(); cmd.ProcessState == nil {
 		Skip(t, fmt.Sprint("a network namespace needs root, or user namespaces: ", err))
 	} else if err != nil {
-		t.Fatalf("%v:\n%s", err, output)
+		t.Fatal(err)
 	}
-	Contains(t, string(output), "--- PASS: "+t.Name())
+	Contains(t, output.String(), "--- PASS: "+t.Name())
 }
 
 // drop has the kernel drop the packets from some nodes to others, and no more.

@@ -62,6 +62,7 @@ func TestMain(m *testing.M) {
 	}
 	_ = os.Setenv("XDG_CACHE_HOME", dir)
 	_ = os.Setenv("DOCKER_CONFIG", dir)
+	_ = os.WriteFile(filepath.Join(dir, "config.json"), []byte("{}"), 0o600)
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 	m.Run()
 }

@@ -71,7 +71,7 @@ mount -t ext4 /dev/vda /mnt && exec switch_root /mnt /init
 
 // inEmulatedServer runs one of these tests under QEMU, whose emulated AMD CPU has KVM.
 func inEmulatedServer(t *testing.T, test string) {
-	output := emulate(t, fmt.Sprintf("%s=1 %s=/tools/rouse ROUSE_TEST_KERNEL=/boot/vmlinuz e2e -test.run '^%s$' -test.v -test.timeout 0",
+	output := emulate(t, fmt.Sprintf("%s=1 %s=/tools/rouse ROUSE_TEST_KERNEL=/boot/vmlinuz ROUSE_TEST_DISTRO=/distro e2e -test.run '^%s$' -test.v -test.timeout 0",
 		EmulatedVariable, binaryVariable, test))
 	if !strings.Contains(output, "\n--- PASS: "+test+" ") || !strings.Contains(output, "\nPASS") {
 		t.Error("it did not pass in the emulated server")
@@ -79,7 +79,7 @@ func inEmulatedServer(t *testing.T, test string) {
 }
 
 func emulate(t *testing.T, command string) string {
-	qemu, kernel, dir := Program(t, "qemu-system-x86_64"), Kernel(t), t.TempDir()
+	qemu, kernel, dir := Program(t, "qemu-system-x86_64"), GuestKernel(t), t.TempDir()
 	_, release, _ := strings.Cut(filepath.Base(kernel), "-")
 	modules := filepath.Join(filepath.Dir(kernel), "..", "lib", "modules", release)
 	root, early := filepath.Join(dir, "root"), filepath.Join(dir, "early")
@@ -97,6 +97,9 @@ func emulate(t *testing.T, command string) string {
 	}
 	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "nft"} {
 		install(t, root, "tools/"+name, Program(t, name))
+	}
+	if distro := os.Getenv("ROUSE_TEST_DISTRO"); distro != "" {
+		shell(t, root, `cp "$1" distro`, distro)
 	}
 	WriteFiles(t, root, map[string]string{"init": fmt.Sprintf(serverInit, command)})
 	WriteFiles(t, early, map[string]string{"init": initramfsInit})

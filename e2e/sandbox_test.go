@@ -40,7 +40,7 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 		Program(t, "qemu-system-x86_64")
 		flags = append(flags, "--accel", "tcg")
 	}
-	return append(flags, "--kernel", Kernel(t))
+	return append(flags, "--kernel", GuestKernel(t))
 }
 
 // withDriver runs a test in a namespace, with the flags for its nodes.

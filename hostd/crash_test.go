@@ -38,7 +38,13 @@ func crashingDaemonMain() {
 		}
 		return nil
 	})
-	if ctx := context.Background(); err == nil {
+	switch ctx := context.Background(); {
+	case err != nil:
+	case strings.HasSuffix(plan.Point, "volume/format"):
+		_, err = h.CreateVolume("app", "data", 1)
+	case strings.HasSuffix(plan.Point, "volume/erase"):
+		_, err = h.DestroyVolume("app", plan.ID)
+	default:
 		switch plan.Operation {
 		case opCreate:
 			_, err = h.Create(machine.Order{App: "app", Config: plan.Config, Launch: true})

@@ -255,13 +255,15 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 	id := f.launch(f.config(nil))
 	pid := f.pid(id)
 	broken := f.config(nil)
-	broken.Image = f.upload(map[string]string{"other": "x"})
-	digest := strings.TrimPrefix(broken.Image, "bundle:sha256:")
-	Check(t, os.Truncate(filepath.Join(f.dir, "bundles", digest+".tar.gz"), 20))
-
+	damage := func() {
+		broken.Image = f.upload(map[string]string{"other": "x"})
+		Check(t, os.Truncate(filepath.Join(f.dir, "images", "blobs", strings.TrimPrefix(broken.Image, "bundle:sha256:")), 20))
+	}
+	damage()
 	_, err := f.Update(t.Context(), id, "", broken, true)
 	ErrorContains(t, err, "unpack")
 	Equal(t, "the process after a failed update", f.pid(id), pid)
+	damage()
 	_, err = f.Create(machine.Order{App: "app", Config: broken, Launch: true})
 	ErrorContains(t, err, "unpack")
 	f.close()
@@ -278,8 +280,8 @@ func TestBadMachinesAreRefusedByName(t *testing.T) {
 		"already has a machine named web": func(*machine.Config) string { return "web" },
 		"machine name":                    func(*machine.Config) string { return "../x" },
 		"has no command":                  func(c *machine.Config) string { c.Init.Cmd = nil; return "" },
-		"runs uploaded directories":       func(c *machine.Config) string { c.Image = "nginx:latest"; return "" },
-		"is not on this host":             func(c *machine.Config) string { c.Image = "bundle:sha256:" + strings.Repeat("0", 64); return "" },
+		"has the driver process":          func(c *machine.Config) string { c.Image = "nginx:latest"; return "" },
+		"is on no node":                   func(c *machine.Config) string { c.Image = "bundle:sha256:" + strings.Repeat("0", 64); return "" },
 	} {
 		config := f.config(nil)
 		name := change(&config)

@@ -31,6 +31,9 @@ type Options struct {
 	RoundTrip time.Duration
 	// LossPercent is the share of packets that Storm drops.
 	LossPercent int
+	// Driver is what Driver measures, and NodeFlags are more flags for its node.
+	Driver    string
+	NodeFlags []string
 	// Progress gets a line now and then.
 	Progress io.Writer
 }
@@ -47,6 +50,10 @@ const (
 
 // bench is a scratch directory with a node in it that runs the example app.
 type bench struct {
+	// flags are the node's. With image, the app is one, whose files are also in dir/rootfs.
+	flags []string
+	image bool
+
 	dir     string
 	node    *localnode.Node
 	machine string
@@ -54,17 +61,20 @@ type bench struct {
 
 // withBench calls run on a new bench, whose node is started through launch, and
 // removes all of it afterwards.
-func withBench(ctx context.Context, launch func(start func() error) error, run func(*bench) error) (err error) {
+func withBench(ctx context.Context, launch func(start func() error) error, run func(*bench) error) error {
+	return new(bench).with(ctx, launch, run)
+}
+
+func (b *bench) with(ctx context.Context, launch func(start func() error) error, run func(*bench) error) (err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	b := &bench{}
 	if b.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
-	b.node = &localnode.Node{Command: []string{self}, Dir: b.dir}
+	b.node = &localnode.Node{Command: []string{self}, Dir: b.dir, Flags: b.flags}
 	if err := launch(b.node.Start); err != nil {
 		return err
 	}
@@ -81,7 +91,15 @@ func (b *bench) deploy(ctx context.Context) error {
 	if err := example.WriteApp(app, appName, ""); err != nil {
 		return err
 	}
-	if err := b.node.Deploy(ctx, app); err != nil {
+	var flags []string
+	if b.image {
+		layout := filepath.Join(b.dir, "image")
+		if err := example.WriteImage(filepath.Join(b.dir, "rootfs"), layout); err != nil {
+			return err
+		}
+		flags = []string{"--image", "oci:" + layout}
+	}
+	if err := b.node.Deploy(ctx, app, flags...); err != nil {
 		return err
 	}
 	machines, err := b.node.Client.Machines(ctx, appName)

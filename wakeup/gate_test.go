@@ -201,6 +201,17 @@ func TestARequestDuringAStopWaitsForTheNextStart(t *testing.T) {
 	})
 }
 
+func TestARequestCallsASuspendOff(t *testing.T) {
+	inBubble(t, "ab", nil, func(h *fakeHost) {
+		h.send().admitted().Release()
+		h.set("a", machine.Suspending, nil)
+		first, second := h.send(), h.send()
+		first.admitted()
+		second.admitted()
+		h.wantCalls("wake a, cancel a") // and b sleeps on
+	})
+}
+
 func TestAutostartOff(t *testing.T) {
 	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostart = new(false) }, func(h *fakeHost) {
 		h.send().wantRefusal(CodeAutostartOff, 0, "rouse machine start a")

@@ -118,9 +118,8 @@ func TestIgnoredKeysAreNamed(t *testing.T) {
 
 func TestMistakesAreExplained(t *testing.T) {
 	for text, want := range map[string][]string{
-		"":                   {"has no name"},
-		`app = "My_App"`:     {`"My_App"`, "lower-case"},
-		"app = 'a'\n[procs]": {"add [processes]", "procs is ignored"},
+		"":               {"has no name"},
+		`app = "My_App"`: {`"My_App"`, "lower-case"},
 		"app = 'a'\nprocesses.app = 'node\u00a0x.js'": {"no-break space"},
 		"app =\u00a0'a'": {"fly.toml:1:", `app =\u00a0'a'`},
 		"app = hello":    {"fly.toml:1:", "app = hello"},
@@ -143,7 +142,11 @@ func TestMistakesAreExplained(t *testing.T) {
 		minimal + "[[vm]]\nmemory = 'lots'":                           {"fly.toml:5:", `"512mb"`},
 		minimal + "[[vm]]\nsize = 'large'":                            {"shared-cpu-1x"},
 		minimal + "[[vm]]\ncpu_kind = 'fast'":                         {`"performance"`},
-		minimal + "[mounts]\nsource = 'data'":                         {"fly.toml:4:", "no volumes"},
+		minimal + "[mounts]\nsource = 'data'":                         {"both a source and a destination"},
+		minimal + "[mounts]\nsource = 'd'\ndestination = '/'":         {"cannot be mounted at"},
+		minimal + "[mounts]\nsource = 'd'\ninitial_size = 'big'":      {"fly.toml:6:", "is not a size"},
+		minimal + "[[mounts]]\nsource = 'd'\ninitial_size = 0":        {"fly.toml:6:", "is not a size"},
+		minimal + "[wake]\nisolation = 'jail'":                        {"isolation", "vm"},
 		minimal + "[env]\nA = 2020-01-01":                             {"fly.toml:5:", "in quotes"},
 		minimal + "[env]\nA = ['b']":                                  {"fly.toml:5:", "in quotes"},
 		minimal + "[env.production]\nA = 'b'":                         {"env.production is a table"},
@@ -161,5 +164,15 @@ func TestTheExamplesLoadWithoutWarnings(t *testing.T) {
 		app, err := Load(path, Overrides{})
 		Check(t, err)
 		Equal(t, "warnings", strings.Join(app.Warnings, "\n"), "")
+	}
+}
+
+func TestMountsInEitherSpelling(t *testing.T) {
+	for _, table := range []string{"[mounts]", "[[mounts]]", "[mount]"} {
+		app, err := load(t, "app = 'db'\n[build]\nimage = 'postgres'\n"+table+"\nsource = 'pg'\ndestination = '/data'\ninitial_size = '1500mb'\nencrypted = true")
+		Check(t, err)
+		Equal(t, table, app.Groups[0].Config.Mount(), machine.Mount{Name: "pg", Path: "/data", SizeGB: 2})
+		Equal(t, "image and group", app.Build.Image+" "+app.Groups[0].Name, "postgres app")
+		Equal(t, "warnings", len(app.Warnings), 1)
 	}
 }

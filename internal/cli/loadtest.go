@@ -23,6 +23,12 @@ func loadtestCommand() *cobra.Command {
 	wake, options := scenarioCommand("wake", "Measure the first request to a sleeping machine, beside its floor", loadtest.Wake)
 	wake.Flags().IntVar(&options.Rounds, "rounds", 200, rounds)
 
+	driver, options := scenarioCommand("driver", "Measure a container's or a VM's wake, beside runc or its VMM (needs root)", loadtest.Driver)
+	driver.Flags().IntVar(&options.Rounds, "rounds", 50, rounds)
+	driver.Flags().StringVar(&options.Driver, "driver", "container", "container, firecracker or qemu")
+	driver.Flags().StringArrayVar(&options.NodeFlags, "node-flag", nil, "a flag for the node, such as --node-flag=--kernel=FILE (repeatable)")
+	driver.RunE = inOwnNetwork(driver.RunE)
+
 	regions, options := scenarioCommand("regions", "Measure a wake through a far edge, beside a local one", loadtest.Regions)
 	regions.Flags().IntVar(&options.Rounds, "rounds", 100, rounds)
 	regions.Flags().DurationVar(&options.RoundTrip, "round-trip", 40*time.Millisecond, "the simulated distance from the edge to the host")
@@ -48,7 +54,7 @@ func loadtestCommand() *cobra.Command {
 		Use:   "loadtest SCENARIO",
 		Short: "Measure nodes that the test starts on loopback",
 		Long:  "Measure nodes that the test starts on loopback. Their state is under $TMPDIR.",
-	}, warm, wake, regions, gossip, placement, failover, storm)
+	}, warm, wake, driver, regions, gossip, placement, failover, storm)
 }
 
 // inOwnNetwork runs a command again in a new network namespace.

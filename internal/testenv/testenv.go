@@ -95,8 +95,8 @@ func Root(t testing.TB) {
 	}
 }
 
-// Kernel returns the path of a Debian cloud kernel, or skips the test.
-func Kernel(t testing.TB) string {
+// GuestKernel returns the path of a Debian cloud kernel, or skips the test.
+func GuestKernel(t testing.TB) string {
 	t.Helper()
 	installed, _ := filepath.Glob("/boot/vmlinuz-*-cloud-amd64")
 	for _, path := range append([]string{os.Getenv("ROUSE_TEST_KERNEL")}, installed...) {

@@ -38,13 +38,13 @@ func Space(dir string) (free, total int64, err error) {
 func (s *Store) MakeRoom(bytes int64) error {
 	var errs []error
 	for _, entry := range s.unused() {
-		free, total, err := Space(s.dir)
+		free, total, err := s.space(s.dir)
 		if err != nil || time.Since(entry.usedAt) < keepUnused && free-bytes >= total/pressureShare {
 			break
 		}
 		errs = append(errs, s.remove(entry.path))
 	}
-	if free, _, err := Space(s.dir); err == nil && free < bytes {
+	if free, _, err := s.space(s.dir); err == nil && free < bytes {
 		errs = append(errs, machine.Errorf(machine.ErrNoRoom, "the node's disk has %d MiB free, and %d MiB are needed", free>>20, bytes>>20))
 	}
 	return errors.Join(errs...)

@@ -34,6 +34,7 @@ type Store struct {
 	dir string
 	// inUse lists the images of the host's machines.
 	inUse func() []string
+	space func(dir string) (free, total int64, err error)
 
 	mu   sync.Mutex               // guards busy, and orders claims against collection
 	busy map[string]chan struct{} // by path, closed when the work on it ends
@@ -41,7 +42,7 @@ type Store struct {
 
 // Open creates dir if need be. Only one Store may have it.
 func Open(dir string, inUse func() []string) (*Store, error) {
-	s := &Store{dir: dir, inUse: inUse, busy: map[string]chan struct{}{}}
+	s := &Store{dir: dir, inUse: inUse, space: Space, busy: map[string]chan struct{}{}}
 	_ = os.RemoveAll(s.tmp()) // what stays only takes space
 	return s, errors.Join(os.MkdirAll(s.tmp(), 0o700), os.MkdirAll(s.blob(""), 0o700), os.MkdirAll(s.unpacked("", ""), 0o700))
 }

@@ -1,0 +1,107 @@
+//go:build linux
+
+package hostd
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+func (f *fixture) volumeStates() (states []string) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	for _, v := range f.volumes {
+		states = append(states, map[bool]string{false: string(v.State), true: "busy"}[v.busy])
+	}
+	return states
+}
+
+func (f *fixture) volumeFiles() []string {
+	files, _ := filepath.Glob(filepath.Join(f.volumesDir(), "*"))
+	return files
+}
+
+func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
+	for _, point := range []string{"before volume/format", "after volume/format", "before volume/erase", "after volume/erase"} {
+		t.Run(point, func(t *testing.T) {
+			Program(t, "mke2fs")
+			f := newFixture(t)
+			plan, want := crashPlan{Dir: f.dir, Point: point}, []string{"created"}
+			if strings.HasSuffix(point, "erase") {
+				v, err := f.CreateVolume("app", "data", 1)
+				Check(t, err)
+				plan.ID, want = v.ID, nil
+			}
+			f.close()
+			runCrashingDaemon(t, plan)
+			f.open()
+			Eventually(t, "recovery has finished the operation", func() bool { return slices.Equal(f.volumeStates(), want) })
+			Equal(t, "files", len(f.volumeFiles()), len(want))
+			for _, file := range f.volumeFiles() {
+				if output, err := exec.Command(Program(t, "e2fsck"), "-fn", file).CombinedOutput(); err != nil {
+					t.Errorf("the volume is not sound: %v: %s", err, output)
+				}
+			}
+		})
+	}
+}
+
+func TestAVolumeThatFailsLeavesNothing(t *testing.T) {
+	Program(t, "mke2fs")
+	f := newFixture(t)
+	for _, failing := range []string{"commit", "after volume/format"} {
+		f.fault.Store(new(func(point string) error {
+			if point == failing {
+				return syscall.EIO
+			}
+			return nil
+		}))
+		_, err := f.CreateVolume("app", "data", 1)
+		Equal(t, failing+" fails the operation", errors.Is(err, syscall.EIO), true)
+		Equal(t, "volumes and files", len(f.volumeStates())+len(f.volumeFiles()), 0)
+	}
+	_, err := f.CreateVolume("app", "data", machine.MaxVolumeGB)
+	Equal(t, "one larger than the disk is refused", errors.Is(err, machine.ErrNoRoom), true)
+	_, err = f.CreateVolume("app", "../data", 1)
+	ErrorContains(t, err, "is not valid")
+}
+
+func TestALostLogDoesNotOrphanVolumes(t *testing.T) {
+	Program(t, "mke2fs")
+	f := newFixture(t)
+	v, err := f.CreateVolume("app", "data", 1)
+	Check(t, err)
+	_, err = f.DestroyVolume("another", v.ID)
+	Equal(t, "another app cannot destroy it", errors.Is(err, machine.ErrNotFound), true)
+	f.close()
+	log := filepath.Join(f.dir, "machines.db")
+	Check(t, os.Rename(log, log+".away"))
+	_, err = openHost(f.dir, nil)
+	ErrorContains(t, err, "holds volumes")
+	Check(t, os.Rename(log+".away", log))
+}
+
+func TestWhatNeedsIsolationIsNeverAProcess(t *testing.T) {
+	f := newFixture(t)
+	for name, change := range map[string]func(*machine.Config){
+		"container":      func(c *machine.Config) { c.Wake.Isolation = machine.IsolateContainer },
+		"vm":             func(c *machine.Config) { c.Wake.Isolation = machine.IsolateVM },
+		"an image":       func(c *machine.Config) { c.Image = "app@" + strings.TrimPrefix(f.image, machine.BundlePrefix) },
+		"with its mount": func(c *machine.Config) { c.Mounts = []machine.Mount{{Volume: "vol_1", Path: "/data"}} },
+	} {
+		order := f.order(1)
+		change(&order.Config)
+		Contains(t, f.Offer(order).Lacks, "has the driver process, and the machine needs")
+		_, err := f.Create(order)
+		Equal(t, name+" is refused", errors.Is(err, machine.ErrNoRoom), true)
+	}
+}

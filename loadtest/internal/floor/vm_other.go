@@ -1,0 +1,14 @@
+//go:build !linux
+
+package floor
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Restore needs Linux.
+func (VM) Restore(context.Context, string, time.Duration, func(context.Context) error) (time.Duration, error) {
+	return 0, errors.ErrUnsupported
+}
