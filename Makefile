@@ -3,6 +3,8 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
+# With Firecracker in PATH and no working KVM, its tests take far longer: see docs/machines.md.
+TESTTIMEOUT ?= 14m
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
 
@@ -19,7 +21,7 @@ demo: build
 	bin/rouse dev --demo
 
 test: init
-	$(GO) test -timeout 12m $(TESTFLAGS) ./...
+	$(GO) test -timeout $(TESTTIMEOUT) -parallel 4 $(TESTFLAGS) ./...
 
 lint:
 	$(GO) vet ./...

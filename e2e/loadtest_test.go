@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"testing"
 
+	"rouse/internal/machine"
 	. "rouse/internal/testenv"
 )
 
@@ -36,6 +37,22 @@ func TestTheWakeLoadTestMeasuresEachKind(t *testing.T) {
 	}](t, "wake", "--rounds", "2")
 	if min(report.Direct.P50, report.Stopped.P50, report.Warm.P50, report.Suspended.P50) <= 0 {
 		t.Errorf("a kind was not measured: %+v", report)
+	}
+}
+
+func TestTheDriverLoadTestMeasuresEachFloor(t *testing.T) {
+	for _, driver := range []machine.Driver{machine.Container, machine.QEMU} {
+		t.Run(string(driver), func(t *testing.T) {
+			t.Parallel()
+			args := []string{"--rounds", "1", "--driver", string(driver)}
+			for _, flag := range driverFlags(t, driver)[2:] {
+				args = append(args, "--node-flag="+flag)
+			}
+			report := loadtest[struct{ Floor, Stopped, Warm, Suspended latencies }](t, "driver", args...)
+			if min(report.Floor.P50, report.Warm.P50, report.Suspended.P50) <= 0 || (report.Stopped.P50 > 0) == driver.IsVM() {
+				t.Errorf("a kind was not measured: %+v", report)
+			}
+		})
 	}
 }
 

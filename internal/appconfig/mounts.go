@@ -47,7 +47,7 @@ type mountTables[T []mount | *mount] struct {
 // readMounts takes [mounts] and [[mounts]] alike, which no one type can.
 func readMounts(path string) (mounts []mount, unused []tomlfile.Key, err error) {
 	many, unused, err := tomlfile.Read[mountTables[[]mount]](path)
-	if mounts = append(many.Mounts, many.Mount...); err != nil && strings.Contains(err.Error(), "[[double brackets]]") {
+	if mounts = slices.Concat(many.Mounts, many.Mount); err != nil && strings.Contains(err.Error(), "[[double brackets]]") {
 		var one mountTables[*mount]
 		if one, unused, err = tomlfile.Read[mountTables[*mount]](path); cmp.Or(one.Mounts, one.Mount) != nil {
 			mounts = []mount{*cmp.Or(one.Mounts, one.Mount)}

@@ -21,8 +21,9 @@ const (
 	// maxFrame has room for the largest config that the API takes.
 	maxFrame = 8 << 20
 
-	// ControlPort is where a VM's init listens, and ContainerFD a container's socket.
+	// ControlPort is where a VM's init listens.
 	ControlPort = 1
+	// ContainerFD is a container's socket.
 	ContainerFD = 3
 	// Listening is the line that a VM's init prints on the console once it does.
 	Listening = "rouse-init: listening"
@@ -39,7 +40,7 @@ const (
 	TokenVariable = "ROUSE_TOKEN_SUM"
 )
 
-// ModuleDir, in a VM's initramfs, holds kernel modules in the order of their loading.
+// ModuleDir holds the kernel modules of a VM's initramfs, in the order of their loading.
 const ModuleDir = "modules"
 
 // A VM's init knows its disks by these labels, since VMMs differ in their order.
