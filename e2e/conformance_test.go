@@ -182,8 +182,14 @@ func (s subject) steady() holdings {
 		_, err := os.Stat(filepath.Join(s.dir(), "control.sock"))
 		return err == nil && (s.driver == machine.Process || holdingsOf(s.Node, s.id).cgroups > 0)
 	})
-	time.Sleep(100 * time.Millisecond) // for a VMM to join its cgroup
-	return holdingsOf(s.Node, s.id)
+	var held holdings
+	Eventually(s.t, "its holdings stay the same", func() bool {
+		before := held
+		time.Sleep(200 * time.Millisecond)
+		held = holdingsOf(s.Node, s.id)
+		return held == before
+	})
+	return held
 }
 
 func (s subject) losesSupervisor() {
@@ -198,7 +204,8 @@ func (s subject) losesSupervisor() {
 // cycles has traffic just before each sleep. A VM's cycle is a new VMM, but no boot.
 func (s subject) cycles() {
 	before := s.steady()
-	if s.driver != machine.Process && (before.interfaces != 1 || before.cgroups == 0) || before.processes < 2 || before.mounts != 0 {
+	if s.driver != machine.Process && (before.interfaces != 1 || before.cgroups == 0) || before.processes < 2 || before.mounts != 0 ||
+		s.driver == machine.Container && before.loopDevices != 2 {
 		s.t.Fatalf("the count of holdings cannot be right: %+v", before)
 	}
 	for round := 0; round < 100 && !s.t.Failed(); round++ {

@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"rouse/internal/appconfig"
 	"rouse/internal/machine"
 	. "rouse/internal/testenv"
 	"rouse/internal/testimage"
@@ -120,6 +121,17 @@ func TestAClusterWithoutIsolationSaysSo(t *testing.T) {
 	Contains(t, n.newImageApp("web", "").failDeploy("--image", "127.0.0.1:1/web"), "no host can run an image", "rouse doctor")
 	Contains(t, n.newProbe("vm", machine.QEMU, "").failDeploy(), "has the driver process, and the machine needs firecracker or qemu")
 	Contains(t, n.newProbe("db", machine.Process, withVolume).failDeploy(), "can take a volume", "needs container or")
+}
+
+func TestInitLeavesADockerfileItsCommand(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	WriteFiles(t, dir, map[string]string{"Dockerfile": "FROM node AS build\nEXPOSE 1\nFROM nginx\nexpose 80/tcp\n", "package.json": "{}"})
+	Check(t, exec.Command(binary, "init", dir, "--app", "site").Run())
+	app, err := appconfig.Load(filepath.Join(dir, "rouse.toml"), appconfig.Overrides{})
+	Check(t, err)
+	config := app.Groups[0].Config
+	Equal(t, "command and port", fmt.Sprint(config.Init.Command(), config.Service().InternalPort), "[] 80")
 }
 
 func TestDoctorSaysWhatIsMissing(t *testing.T) {

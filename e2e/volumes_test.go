@@ -5,10 +5,13 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"rouse/internal/api"
+	"rouse/internal/client"
 	"rouse/internal/machine"
 	. "rouse/internal/testenv"
 )
@@ -53,6 +56,11 @@ func TestAVolumePinsItsMachine(t *testing.T) {
 		Contains(t, a.fails("hosts", "drain", m.Host), "volume "+volume.ID+" keeps its data")
 		a.rouse("hosts", "uncordon", m.Host)
 
+		config, err := os.ReadFile(filepath.Join(a.dir, "rouse.toml"))
+		Check(t, err)
+		WriteFiles(t, a.dir, map[string]string{"renamed.toml": strings.Replace(string(config), "]\napp =", "]\nweb =", 1)})
+		Contains(t, a.failDeploy("--config", filepath.Join(a.dir, "renamed.toml")), "is now for process group web")
+
 		// While its host is down, neither a request nor a deploy makes an empty one.
 		c.nodes[m.Host].Kill()
 		a.awaitSQL("SELECT count(*) FROM hosts WHERE alive", "2")
@@ -69,7 +77,8 @@ func TestAVolumePinsItsMachine(t *testing.T) {
 		a.scale(2)
 		second := a.volumes()[1]
 		Equal(t, "a second machine's volume is on the other host", second.Host != volume.Host && second.Machine != nil, true)
-		a.rouse("machine", "destroy", "--force", *second.Machine)
+		a.act(client.Stop)
+		Contains(t, a.rouse("scale", "count", "1", "--app", "db"), "volume "+second.ID+" stays")
 		a.rouse("volumes", "destroy", second.ID, "--app", "db")
 		Equal(t, "volumes", len(a.volumes()), 1)
 	})

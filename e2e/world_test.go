@@ -108,6 +108,10 @@ func (s subject) isFenced() {
 	Equal(s.t, "the lookup", s.ask("lookup", "world.test"), worldIP)
 	Equal(s.t, "the address that the world sees", s.ask("fetch", "world.test:80"), serverIP)
 
+	// As a reload of the server's firewall does, but in this test's namespace.
+	Check(s.t, netns.Drop())
+	Eventually(s.t, "the firewall is back", func() bool { return s.logged("it was written again") })
+
 	other := s.newProbe("other", s.driver, "")
 	s.rouse("deploy", other.dir)
 	defer func() { Check(s.t, s.Client.DeleteApp(s.t.Context(), other.name)) }()

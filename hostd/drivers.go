@@ -3,6 +3,7 @@ package hostd
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"rouse/hostd/internal/driver"
 	"rouse/internal/machine"
@@ -14,8 +15,8 @@ type Sandboxes struct {
 	Subnet netip.Prefix
 	// Resolvers are the machines' name servers, by default the server's own.
 	Resolvers []netip.Addr
-	// VisitorPort is the one port of the server that machines may reach.
-	VisitorPort uint16
+	// Visitors is the one port of the server that machines may reach.
+	Visitors netip.AddrPort
 	// Kernel is the VMs' kernel, by default the newest in /boot.
 	Kernel string
 	// Accel is "kvm" or "tcg" to keep QEMU from choosing.
@@ -27,6 +28,7 @@ type Sandboxes struct {
 // fence is the firewall around a host's machines.
 type fence interface {
 	Fence(closed []netip.AddrPort) error
+	Mend() (bool, error)
 	Close(needed bool) error
 }
 
@@ -59,6 +61,17 @@ func (h *Host) Fence(closed []netip.AddrPort) error {
 	}
 	defer h.work.Done()
 	return h.drivers.fence.Fence(closed)
+}
+
+// mendInterval bounds how long machines are unfenced after a reload of the server's firewall.
+const mendInterval = time.Second
+
+func (h *Host) mendFence() {
+	if mended, err := h.drivers.fence.Mend(); err != nil {
+		h.opts.Logger.Error("the machines' firewall is gone, and could not be written again", "error", err)
+	} else if mended {
+		h.opts.Logger.Warn("something removed the machines' firewall, and it was written again")
+	}
 }
 
 func (h *Host) driverOf(spec *machine.Spec) driver.Driver { return h.drivers.byName[spec.Driver] }

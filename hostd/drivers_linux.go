@@ -119,7 +119,7 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	if err := errors.Join(shared.Cgroups.Claim(), os.MkdirAll(shared.Dir, 0o700)); err != nil {
 		return err
 	}
-	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, VisitorPort: h.opts.Sandboxes.VisitorPort})
+	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, Visitors: h.opts.Sandboxes.Visitors})
 	if err == nil {
 		h.drivers.subnet, h.drivers.fence = opened.Subnet(), opened
 	}

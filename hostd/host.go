@@ -151,3 +151,19 @@ func (h *Host) spawn(task func()) {
 		}()
 	}
 }
+
+// every spawns a loop that calls task at an interval.
+func (h *Host) every(interval time.Duration, task func()) {
+	h.spawn(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				task()
+			case <-h.ctx.Done():
+				return
+			}
+		}
+	})
+}

@@ -41,10 +41,9 @@ func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
 }
 
 // PullImage is PinImage, and also stores the image for the hosts that will want it.
-// login, which may be empty, is used and not kept.
-func (h *Host) PullImage(ctx context.Context, image string, login imageref.Login, progress func(done, total int64)) (_ string, err error) {
-	t := h.transfer(image)
-	t.Login, t.Progress = login, progress
+func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (_ string, err error) {
+	t := h.transfer(pull.Image)
+	t.Arch, t.Login, t.Progress = pull.Arch, pull.Login, progress
 	if t.Image, err = t.Pin(ctx); err != nil {
 		return "", err
 	}
@@ -64,16 +63,7 @@ func (h *Host) imagesInUse() (inUse []string) {
 
 // collectImages also makes room for what machines write.
 func (h *Host) collectImages() {
-	ticker := time.NewTicker(collectInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-h.ctx.Done():
-			return
-		}
-		if err := h.images.MakeRoom(0); err != nil {
-			h.opts.Logger.Warn("unused images were not removed", "error", err)
-		}
+	if err := h.images.MakeRoom(0); err != nil {
+		h.opts.Logger.Warn("unused images were not removed", "error", err)
 	}
 }

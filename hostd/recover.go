@@ -100,7 +100,10 @@ func (m *managed) inherit(spec *machine.Spec) error {
 // operations. An operation on a machine waits for that machine's recovery.
 func (h *Host) Recover() {
 	h.recoverVolumes()
-	h.spawn(h.collectImages)
+	h.every(collectInterval, h.collectImages)
+	if h.drivers.fence != nil {
+		h.every(mendInterval, h.mendFence)
+	}
 	var active, atRest []*managed
 	for _, m := range h.all() {
 		m.turn <- struct{}{}

@@ -194,5 +194,6 @@ func (m *managed) removeFiles() error {
 	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil {
 		return err
 	}
+	m.host.images.Keep(m.spec.Config.Image) // its time in the cache begins now
 	return driver.RemoveTree(m.onDisk(m.spec).Dir)
 }

@@ -26,12 +26,6 @@ type Blob struct {
 	Digest string `json:"digest"`
 }
 
-// PullRequest has the node get an image from its registry.
-type PullRequest struct {
-	Image string         `json:"image"`
-	Login imageref.Login `json:"login,omitzero"`
-}
-
 // PullProgress is one line of the answer to a pull. The last has Image or Error.
 type PullProgress struct {
 	Done  int64  `json:"done_bytes"`
@@ -64,7 +58,7 @@ func (s *Server) getBlob(r *http.Request) (Blob, error) {
 func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
-	req, err := readJSON[PullRequest](r)
+	req, err := readJSON[imageref.Pull](r)
 	if err != nil {
 		s.writeError(w, r, err)
 		return
@@ -82,7 +76,7 @@ func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
 			cancel()
 		}
 	}
-	image, err := s.Fleet.Host.PullImage(ctx, req.Image, req.Login, func(done, total int64) {
+	image, err := s.Fleet.Host.PullImage(ctx, req, func(done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
 		if line.Done, line.Total = done, total; time.Since(sentAt) >= progressInterval {

@@ -95,7 +95,7 @@ func (f *file) covers(processes []string, group string) bool {
 
 func (f *file) machineConfig(group, region string) (machine.Config, error) {
 	command, err := splitCommand(f.Processes[group])
-	if err != nil && len(f.Processes) > 0 {
+	if err != nil {
 		return machine.Config{}, fmt.Errorf("the command of process group %q %w", group, err)
 	}
 	config := machine.Config{
@@ -146,7 +146,7 @@ func splitCommand(line string) ([]string, error) {
 		return nil, errors.New("has a quote that is not closed, or ends in a backslash")
 	}
 	if len(words) == 0 {
-		return nil, errors.New("is empty")
+		return nil, nil // the image's own
 	}
 	if strings.ContainsRune(words[0], '\u00a0') { // as text copied from a web page has
 		return nil, errors.New("has a no-break space where a plain one belongs")

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
@@ -16,10 +18,7 @@ import (
 
 const configTemplate = `app = %q
 
-[processes]
-# Runs in a copy of this directory, without a shell, and must listen on $PORT.
 %s
-[http_service]
 auto_stop_machines = "suspend" # "off", "stop" or "suspend"
 auto_start_machines = true
 min_machines_running = 0
@@ -39,12 +38,15 @@ func initCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := dirArgument(args)
-			command = cmp.Or(command, guessCommand(dir))
-			path, err := writeConfig(dir, cmp.Or(name, nameAfter(dir)), command)
+			runs, tables, err := describeApp(dir, command)
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s, which runs: %s\nCheck it, then run `rouse deploy`.\n", path, command)
+			path, err := writeConfig(dir, cmp.Or(name, nameAfter(dir)), tables)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s, which runs: %s\nCheck it, then run `rouse deploy`.\n", path, runs)
 			return nil
 		},
 	}
@@ -60,12 +62,31 @@ func dirArgument(args []string) string {
 	return args[0]
 }
 
-func writeConfig(dir, name, command string) (string, error) {
+var exposed = regexp.MustCompile(`(?im)^\s*EXPOSE\s+(\d{1,5})\b`)
+
+// describeApp returns what the app runs, and its config down to [http_service].
+func describeApp(dir, command string) (runs, tables string, err error) {
+	dockerfile, err := os.ReadFile(filepath.Join(dir, "Dockerfile"))
+	service := "[http_service]"
+	if err == nil {
+		port := "8080"
+		if all := exposed.FindAllSubmatch(dockerfile, -1); all != nil {
+			port = cmp.Or(strings.TrimLeft(string(all[len(all)-1][1]), "0"), port) // that of the last stage
+		}
+		if service += "\ninternal_port = " + port + " # where the app listens, at 0.0.0.0"; command == "" {
+			return "the Dockerfile", service, nil
+		}
+	}
+	runs = cmp.Or(command, guessCommand(dir))
+	process, err := toml.Marshal(map[string]string{"app": runs})
+	return runs, fmt.Sprintf("[processes]\n# Runs without a shell, and must listen on $PORT.\n%s\n%s", process, service), err
+}
+
+func writeConfig(dir, name, tables string) (string, error) {
 	if existing, err := appconfig.Find(dir); err == nil {
 		return "", fmt.Errorf("%s already exists: `rouse deploy` reads it", existing)
 	}
-	process, err := toml.Marshal(map[string]string{"app": command})
-	if err := cmp.Or(err, machine.CheckName("app name", name)); err != nil {
+	if err := machine.CheckName("app name", name); err != nil {
 		return "", err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -75,7 +96,7 @@ func writeConfig(dir, name, command string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	_, err = fmt.Fprintf(file, configTemplate, name, process)
+	_, err = fmt.Fprintf(file, configTemplate, name, tables)
 	return file.Name(), errors.Join(err, file.Close())
 }
 

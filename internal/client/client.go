@@ -48,6 +48,9 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 	if err != nil {
 		return nil, err
 	}
+	if sized, ok := body.(sizedBody); ok {
+		req.ContentLength = sized.size
+	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
 	resp, err := c.http.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {

@@ -11,6 +11,7 @@ import (
 	"net/url"
 
 	"rouse/internal/api"
+	"rouse/internal/imageref"
 )
 
 // Upload sends a bundle, and returns its image reference.
@@ -28,14 +29,20 @@ func (c *Client) HasBlob(ctx context.Context, digest string) (bool, error) {
 	return err == nil, err
 }
 
+// sizedBody lets the node make room before it reads.
+type sizedBody struct {
+	io.Reader
+	size int64
+}
+
 // UploadBlob sends a part of an image.
-func (c *Client) UploadBlob(ctx context.Context, digest string, blob io.Reader) error {
-	_, err := call[api.Blob](ctx, c, http.MethodPut, "/v1/blobs/"+url.PathEscape(digest), blob)
+func (c *Client) UploadBlob(ctx context.Context, digest string, size int64, blob io.Reader) error {
+	_, err := call[api.Blob](ctx, c, http.MethodPut, "/v1/blobs/"+url.PathEscape(digest), sizedBody{blob, size})
 	return err
 }
 
 // Pull has the node get an image from its registry, and returns its pinned name.
-func (c *Client) Pull(ctx context.Context, req api.PullRequest, progress func(done, total int64)) (string, error) {
+func (c *Client) Pull(ctx context.Context, req imageref.Pull, progress func(done, total int64)) (string, error) {
 	body, err := json.Marshal(req)
 	if err != nil {
 		return "", err

@@ -65,7 +65,7 @@ func (d *Deploy) Run(ctx context.Context) (api.App, error) {
 	if err != nil {
 		return app, err
 	}
-	if err := checkVolumes(existing); err != nil {
+	if err := d.checkVolumes(existing); err != nil {
 		return app, err
 	}
 	for _, group := range d.App.Groups {

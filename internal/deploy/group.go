@@ -142,14 +142,20 @@ func (d *Deploy) update(ctx context.Context, old api.Machine, config machine.Con
 	return d.verify(ctx, updated)
 }
 
-func (d *Deploy) create(ctx context.Context, group, region string, config machine.Config, existing []api.Machine) error {
-	config, err := d.provideVolume(ctx, config, region)
-	if err != nil {
-		return err
+func (d *Deploy) create(ctx context.Context, group, region string, config machine.Config, existing []api.Machine) (err error) {
+	var volume string
+	var isNew bool
+	if len(config.Mounts) > 0 {
+		if volume, isNew, err = d.provideVolume(ctx, config, region); err != nil {
+			return err
+		}
 	}
 	created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
-		Name: freeName(group, slices.Concat(existing, d.created)), Region: region, Config: &api.RequestConfig{Config: config},
+		Name: freeName(group, slices.Concat(existing, d.created)), Region: region, Config: &api.RequestConfig{Config: withVolume(config, volume)},
 	})
+	if isNew && hasCode(err, api.CodeNoRoom) { // it is empty, and would tie every later try to that host
+		err = errors.Join(err, d.Client.DestroyVolume(context.WithoutCancel(ctx), d.App.Name, volume))
+	}
 	if hasCode(err, "name_taken") {
 		return fmt.Errorf("another deploy is under way: %w", err)
 	} else if err != nil {
@@ -164,6 +170,7 @@ func (d *Deploy) destroy(ctx context.Context, m api.Machine) error {
 	if m.HostStatus != api.HostOK {
 		return d.retire(ctx, m)
 	}
+	d.mentionVolume(m)
 	if err := d.Client.DestroyMachine(ctx, d.App.Name, m.ID, true); !isGone(err) {
 		return err
 	}
@@ -175,6 +182,8 @@ func (d *Deploy) destroy(ctx context.Context, m api.Machine) error {
 func (d *Deploy) retire(ctx context.Context, m api.Machine) error {
 	if m.HostStatus != api.HostOK {
 		d.say("Machine %s is retired, and goes when its host %s is back", m.ID, m.Host)
+	} else {
+		d.mentionVolume(m)
 	}
 	if err := d.Client.RetireMachine(ctx, d.App.Name, m.ID); !isGone(err) {
 		return err

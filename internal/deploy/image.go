@@ -43,42 +43,56 @@ func (d *Deploy) provideImage(ctx context.Context) (string, error) {
 	return d.uploadDir(ctx)
 }
 
-func (d *Deploy) hasCommands() bool { return len(d.App.Groups[0].Config.Init.Command()) > 0 }
+func (d *Deploy) hasCommands() bool {
+	return !slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return len(g.Config.Init.Command()) == 0 })
+}
 
 // canRun reports whether any host has a driver for a config.
 func (d *Deploy) canRun(config *machine.Config) bool {
 	return slices.ContainsFunc(d.hosts, func(h api.Host) bool { _, able := h.DriverFor(config); return able })
 }
 
-// platform is that of the first host that can run an image.
-func (d *Deploy) platform() string {
+// arch is that of the first host that can run an image.
+func (d *Deploy) arch() string {
 	for _, h := range d.hosts {
 		if _, able := h.DriverFor(&machine.Config{}); able {
-			return "linux/" + h.Arch
+			return h.Arch
 		}
 	}
-	return "linux/amd64"
+	return "amd64"
 }
 
-// pull lends the node this user's login to the registry, if there is one.
+// pull lends the node this user's login only if it cannot do without.
 func (d *Deploy) pull(ctx context.Context, image string) (string, error) {
-	req := api.PullRequest{Image: image}
-	if ref, err := name.ParseReference(image); err == nil && imageref.InRegistry(image) { // the node explains a bad name
-		var login *authn.AuthConfig
-		authenticator, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
-		if err == nil {
-			login, err = authn.Authorization(ctx, authenticator)
-		}
-		if err == nil {
-			req.Login = imageref.Login(*login)
-		} else {
-			d.say("Warning: your login to %s could not be read: %v", ref.Context().RegistryStr(), err)
-		}
-	}
 	d.say("Fetching %s", image)
 	bar := progress.New(d.Progress)
 	defer bar.Close()
+	req := imageref.Pull{Image: image, Arch: d.arch()}
+	pinned, err := d.Client.Pull(ctx, req, bar.Set)
+	if err == nil || !imageref.InRegistry(image) {
+		return pinned, err
+	}
+	var loginErr error
+	if req.Login, loginErr = loginFor(ctx, image); req.Login == (imageref.Login{}) {
+		return "", errors.Join(err, loginErr)
+	}
 	return d.Client.Pull(ctx, req, bar.Set)
+}
+
+func loginFor(ctx context.Context, image string) (imageref.Login, error) {
+	ref, _ := name.ParseReference(image)
+	if ref == nil { // the node has explained
+		return imageref.Login{}, nil
+	}
+	var login *authn.AuthConfig
+	authenticator, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
+	if err == nil {
+		login, err = authn.Authorization(ctx, authenticator)
+	}
+	if err != nil {
+		return imageref.Login{}, fmt.Errorf("your login to %s could not be read: %w", ref.Context().RegistryStr(), err)
+	}
+	return imageref.Login(*login), nil
 }
 
 func (d *Deploy) build(ctx context.Context, settings appconfig.Build) (string, error) {
@@ -103,7 +117,7 @@ func (d *Deploy) build(ctx context.Context, settings appconfig.Build) (string, e
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	d.say("Building %s with %s", dockerfile, builder)
-	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Target: settings.Target, Args: settings.Args, Platform: d.platform(), Output: d.Progress}
+	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Target: settings.Target, Args: settings.Args, Platform: "linux/" + d.arch(), Output: d.Progress}
 	archive := filepath.Join(scratch, "image.tar")
 	if err := build.Run(ctx, builder, archive); err != nil {
 		return "", err

@@ -106,7 +106,7 @@ func modelOf(group []api.Machine) api.Machine {
 }
 
 // plan keeps the owner's machines that cannot be reached, then those that run,
-// then the oldest.
+// then the oldest. Among those with volumes, the oldest has the most data to lose.
 func (s *Scale) plan(group []api.Machine, region string) (missing int, surplus []api.Machine) {
 	var owned []api.Machine
 	for _, m := range group {
@@ -117,7 +117,7 @@ func (s *Scale) plan(group []api.Machine, region string) (missing int, surplus [
 		}
 	}
 	rank := func(m api.Machine) int {
-		return slices.Index([]bool{m.HostStatus != api.HostOK, m.State == machine.Started, true}, true)
+		return slices.Index([]bool{m.HostStatus != api.HostOK, m.State == machine.Started && len(m.Config.Mounts) == 0, true}, true)
 	}
 	slices.SortStableFunc(owned, func(a, b api.Machine) int { return cmp.Compare(rank(a), rank(b)) })
 	return max(s.Count-len(owned), 0), append(surplus, owned[min(s.Count, len(owned)):]...)

@@ -42,7 +42,7 @@ func (d *Deploy) uploadDir(ctx context.Context) (image string, err error) {
 
 // uploadImage sends the parts of a local image that the node lacks, and its manifest last.
 func (d *Deploy) uploadImage(ctx context.Context, source, title string) (string, error) {
-	image, err := imagebuild.Open(source, d.platform())
+	image, err := imagebuild.Open(source, "linux/"+d.arch())
 	if err != nil {
 		return "", err
 	}
@@ -66,19 +66,19 @@ func (d *Deploy) uploadImage(ctx context.Context, source, title string) (string,
 	bar := progress.New(d.Progress)
 	defer bar.Close()
 	for _, part := range missing {
-		if err := d.uploadLayer(ctx, image, part.Digest, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
+		if err := d.uploadLayer(ctx, image, part, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
 			return "", fmt.Errorf("upload %s: %w", title, err)
 		}
 		done += part.Size
 	}
-	if err := d.Client.UploadBlob(ctx, manifest.Config.Digest.String(), bytes.NewReader(config)); err != nil {
+	if err := d.Client.UploadBlob(ctx, manifest.Config.Digest.String(), int64(len(config)), bytes.NewReader(config)); err != nil {
 		return "", err
 	}
-	return imageref.Upload(digest.String()), d.Client.UploadBlob(ctx, digest.String(), bytes.NewReader(raw))
+	return imageref.Upload(digest.String()), d.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
 }
 
-func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, digest v1.Hash, counted func(io.Reader) io.Reader) error {
-	layer, err := image.LayerByDigest(digest)
+func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, part v1.Descriptor, counted func(io.Reader) io.Reader) error {
+	layer, err := image.LayerByDigest(part.Digest)
 	if err != nil {
 		return err
 	}
@@ -87,5 +87,5 @@ func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, digest v1.Hash
 		return err
 	}
 	defer content.Close()
-	return d.Client.UploadBlob(ctx, digest.String(), counted(content))
+	return d.Client.UploadBlob(ctx, part.Digest.String(), part.Size, counted(content))
 }

@@ -20,24 +20,24 @@ func withVolume(config machine.Config, id string) machine.Config {
 	return config
 }
 
-// provideVolume gives a new machine's config a free volume of its name in the region,
-// or else a new one.
-func (d *Deploy) provideVolume(ctx context.Context, config machine.Config, region string) (machine.Config, error) {
-	if len(config.Mounts) == 0 {
-		return config, nil
-	}
+// provideVolume returns the oldest free volume with a mount's name in the region, or else
+// a new one. It never takes another in place of one that may have the app's data.
+func (d *Deploy) provideVolume(ctx context.Context, config machine.Config, region string) (id string, isNew bool, err error) {
 	mount := config.Mount()
 	volumes, err := d.Client.Volumes(ctx, d.App.Name)
 	if err != nil {
-		return config, err
+		return "", false, err
 	}
-	free := slices.DeleteFunc(volumes, func(v api.Volume) bool {
-		return v.Name != mount.Name || v.Machine != nil || v.State != machine.Created || region != "" && v.Region != region
-	})
-	if i := slices.IndexFunc(free, func(v api.Volume) bool { return v.HostStatus == api.HostOK }); i >= 0 {
-		return withVolume(config, free[i].ID), nil
-	} else if len(free) > 0 { // an empty one in its place would look like lost data
-		return config, errVolumeAway(free[0].ID, free[0].Host)
+	named := slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Name != mount.Name || v.State != machine.Created })
+	switch i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) }); {
+	case i >= 0 && named[i].HostStatus != api.HostOK:
+		return "", false, errVolumeAway(named[i].ID, named[i].Host)
+	case i >= 0:
+		d.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
+		return named[i].ID, false, nil
+	case len(named) > 0 && !slices.ContainsFunc(named, func(v api.Volume) bool { return v.Machine != nil }):
+		return "", false, fmt.Errorf("volume %s (%s) is in %s: deploy there, or for an empty one run `rouse volumes create %[2]s --region %[4]s`",
+			named[0].ID, mount.Name, named[0].Region, region)
 	}
 	created, err := d.Client.CreateVolume(context.WithoutCancel(ctx), d.App.Name, api.VolumeRequest{
 		Name: mount.Name, Region: region, SizeGB: cmp.Or(mount.SizeGB, 1), Compute: config.Guest, Wake: config.Wake,
@@ -45,18 +45,37 @@ func (d *Deploy) provideVolume(ctx context.Context, config machine.Config, regio
 	if err == nil {
 		d.say("Created volume %s (%s, %d GB) on %s", created.ID, created.Name, created.SizeGB, created.Host)
 	}
-	return withVolume(config, created.ID), err
+	return created.ID, true, err
 }
 
 func errVolumeAway(id, host string) error {
 	return fmt.Errorf("volume %s is on %s, which cannot be reached: wait for it, or give its data up with `rouse hosts remove %[2]s`", id, host)
 }
 
-// checkVolumes refuses a deploy that would replace a machine whose data is out of reach.
-func checkVolumes(existing []api.Machine) error {
+// checkVolumes refuses a deploy that would put the app on an empty volume: because the one
+// with its data is out of reach, or stays with a process group that no longer mounts it.
+func (d *Deploy) checkVolumes(existing []api.Machine) error {
 	for _, m := range existing {
-		if len(m.Config.Mounts) > 0 && m.HostStatus != api.HostOK && !m.Retired {
-			return errVolumeAway(m.Config.Mount().Volume, m.Host)
+		mount := m.Config.Mount()
+		if mount.Volume == "" || m.Retired {
+			continue
+		}
+		if m.HostStatus != api.HostOK {
+			return errVolumeAway(mount.Volume, m.Host)
+		}
+		keeps, heir := groupOf(m) == "", "" // a machine in no group is not a deploy's
+		for _, g := range d.App.Groups {
+			if g.Config.Mount().Name != mount.Name {
+				continue
+			}
+			keeps = keeps || g.Name == groupOf(m)
+			if !slices.ContainsFunc(existing, func(o api.Machine) bool { return groupOf(o) == g.Name && o.Config.Mount().Name == mount.Name }) {
+				heir = g.Name
+			}
+		}
+		if !keeps && heir != "" {
+			return fmt.Errorf("[mounts] is now for process group %s, but machine %s of %s has volume %s: set processes in [mounts], or destroy that machine so that its volume passes on",
+				heir, m.ID, groupOf(m), mount.Volume)
 		}
 	}
 	return nil
@@ -80,4 +99,10 @@ func (d *Deploy) refuseVolumes(ctx context.Context, host string) error {
 		}
 	}
 	return err
+}
+
+func (d *Deploy) mentionVolume(doomed api.Machine) {
+	if id := doomed.Config.Mount().Volume; id != "" {
+		d.say("Its volume %s stays, with its data: see `rouse volumes`", id)
+	}
 }

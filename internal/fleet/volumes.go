@@ -25,7 +25,7 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 			namesakes[other.Host]++
 		}
 	}
-	bids := f.Market.Bids(ctx, v.Region, machine.Order{App: v.App, Config: config, DiskGB: v.SizeGB})
+	bids := f.Market.Bids(ctx, v.Region, machine.Order{App: v.App, Config: config, Launch: true, DiskGB: v.SizeGB})
 	slices.SortStableFunc(bids, func(a, b machine.Bid) int { return cmp.Compare(namesakes[a.Host], namesakes[b.Host]) })
 	var lacks []string
 	for _, bid := range bids {

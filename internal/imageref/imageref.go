@@ -46,6 +46,15 @@ func InRegistry(image string) bool {
 	return !IsBundle(image) && !strings.HasPrefix(image, uploadPrefix+"sha256:")
 }
 
+// Pull has a node get an image from its registry.
+type Pull struct {
+	Image string `json:"image"`
+	// Arch is the CPU of the hosts, if that is not the node's.
+	Arch string `json:"arch,omitempty"`
+	// Login is used in place of the node's own, and is not kept.
+	Login Login `json:"login,omitzero"`
+}
+
 // Login is a registry's credentials, as Docker's config has them.
 type Login struct {
 	Username      string `json:"username,omitempty"`

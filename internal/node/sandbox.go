@@ -45,7 +45,7 @@ func (c *Config) validateSandboxes() error {
 func (n *Node) sandboxes() hostd.Sandboxes {
 	s := n.config.Sandboxes
 	if n.visitors != nil {
-		s.VisitorPort = n.visitors.Addr().(*net.TCPAddr).AddrPort().Port()
+		s.Visitors = n.visitors.Addr().(*net.TCPAddr).AddrPort()
 	}
 	return s
 }

@@ -32,6 +32,7 @@ func (c *container) create(control *os.File) (pid int, err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return
 		}
+		unix.Umask(0o022) // for the directories that runc makes in the image
 		if err = unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
 			return
 		}

@@ -107,7 +107,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 	}
 	handle, err := d.Launcher.Launch(ctx, program)
 	if err != nil {
-		return nil, err
+		return nil, d.Failed(ctx, m, err)
 	}
 	return d.instance(m, run, handle), nil
 }
@@ -127,6 +127,9 @@ func (d *Driver) Forget(m driver.Machine) error {
 	return d.Host.Forget(m)
 }
 
+// freezeTimeout is short, since requests wait while one process is stuck in I/O.
+const freezeTimeout = 2 * time.Second
+
 // instance works the freezer itself: going through the supervisor would double a thaw.
 type instance struct {
 	*sandbox.Run
@@ -144,7 +147,9 @@ func (d *Driver) instance(m driver.Machine, run uint64, handle *supervisor.Handl
 func (i instance) FoundSuspended() bool { return i.group.Frozen() }
 
 func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
-	if err := i.group.Freeze(ctx); err != nil && !errors.Is(err, os.ErrNotExist) {
+	freezing, done := context.WithTimeout(ctx, freezeTimeout)
+	defer done()
+	if err := i.group.Freeze(freezing); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	i.group.PageOut(cancel)

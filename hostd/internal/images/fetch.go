@@ -30,11 +30,13 @@ type Transfer struct {
 	// Peers and Progress may be nil. Progress is called from several goroutines.
 	Peers    Peers
 	Progress func(done, total int64)
+	// Arch is the CPU to choose an image for, if not the node's own.
+	Arch string
 	// Login, if set, is used in place of the node's own Docker config.
 	Login imageref.Login
 }
 
-// Pin returns the image's name with the digest of its manifest for this CPU.
+// Pin returns the image's name with the digest of its manifest for one CPU.
 func (t *Transfer) Pin(ctx context.Context) (string, error) {
 	digest, pinned := imageref.Digest(t.Image)
 	if !imageref.InRegistry(t.Image) {

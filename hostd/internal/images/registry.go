@@ -2,6 +2,7 @@ package images
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -35,7 +36,7 @@ func (t *Transfer) options(ctx context.Context) []remote.Option {
 	}
 	return []remote.Option{
 		login, remote.WithContext(ctx), remote.WithTransport(registries()), remote.WithUserAgent("rouse"),
-		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: cmp.Or(t.Arch, runtime.GOARCH)}),
 	}
 }
 

@@ -25,6 +25,8 @@ const (
 	keptSegments = 3
 	// maxText is the length at which a line is split.
 	maxText = 16 << 10
+	// bytesPerSecond bounds what a stream costs its host. A program that prints more waits.
+	bytesPerSecond = 16 << 20
 )
 
 // Writer appends lines. It drops those it cannot write: a full disk must not
@@ -44,6 +46,7 @@ func NewWriter(dir string) *Writer { return &Writer{dir: dir} }
 func (w *Writer) Copy(stream string, r io.Reader) {
 	lines := bufio.NewReaderSize(r, maxText)
 	var batch []byte
+	var paidUntil time.Time
 	for {
 		text, err := lines.ReadSlice('\n')
 		if len(text) > 0 {
@@ -52,6 +55,11 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 		ahead, _ := lines.Peek(lines.Buffered())
 		if !bytes.Contains(ahead, []byte{'\n'}) { // the next read may block
 			w.write(batch)
+			if earliest := time.Now().Add(-time.Second); paidUntil.Before(earliest) { // which allows a burst
+				paidUntil = earliest
+			}
+			paidUntil = paidUntil.Add(time.Duration(len(batch)) * time.Second / bytesPerSecond)
+			time.Sleep(time.Until(paidUntil))
 			batch = batch[:0]
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {

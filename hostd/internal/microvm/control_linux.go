@@ -48,7 +48,7 @@ func (v *vm) connect(ctx context.Context) error {
 	}
 }
 
-// dial tries again sooner than the kernel would, in case the tap was not yet awake.
+// dial tries again sooner than the kernel would, in case the tap was not in order.
 func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
 	for patience := 250 * time.Millisecond; ; patience *= 2 {
 		dialer := net.Dialer{Timeout: patience}
@@ -60,6 +60,7 @@ func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
 		case <-v.box.gone:
 			return nil, errEnded
 		default:
+			_ = v.Holdings.Port.MendTap() // the next try shows whether it helped
 		}
 	}
 }

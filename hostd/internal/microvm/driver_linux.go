@@ -19,12 +19,15 @@ const (
 	// leastMemoryMB is what a distribution's kernel needs to boot.
 	leastMemoryMB = 128
 	mostCPUs      = 32
+	// suspendsAtOnce bounds the memory that Firecracker's snapshots take on their way to disk.
+	suspendsAtOnce = 2
 )
 
 // Driver implements driver.Driver.
 type Driver struct {
 	*sandbox.Host
-	setup setup
+	setup      setup
+	suspending chan struct{} // has a token for each suspend
 }
 
 // New prepares the kernel, and for QEMU finds out whether KVM works.
@@ -40,7 +43,7 @@ func New(ctx context.Context, host *sandbox.Host, vmm machine.Driver, opts Optio
 			opts.Logger.Warn("VMs are emulated, which is slow and no barrier to hostile code", "reason", err)
 		}
 	}
-	return &Driver{host, s}, nil
+	return &Driver{host, s, make(chan struct{}, suspendsAtOnce)}, nil
 }
 
 // Accept implements driver.Driver.
@@ -84,7 +87,7 @@ func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resum
 func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	handle, err := d.launch(ctx, m, run, false)
 	if err != nil {
-		return nil, err
+		return nil, d.Failed(ctx, m, err)
 	}
 	return instance{d.NewRun(m, run, handle), d}, nil
 }
@@ -114,6 +117,14 @@ func (i instance) FoundSuspended() bool { return i.Handle().Parked() }
 func (i instance) FreedMB() int { return i.Machine.Config.Guest.Memory() }
 
 func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
+	select {
+	case i.driver.suspending <- struct{}{}:
+		defer func() { <-i.driver.suspending }()
+	case <-cancel:
+		return i.stay(ctx) // an earlier daemon may have begun it
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	parking, abort := context.WithCancel(ctx)
 	defer abort()
 	go func() {
@@ -123,11 +134,15 @@ func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 		case <-parking.Done():
 		}
 	}()
-	handle := i.Handle()
-	if err := handle.Park(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
+	if err := i.Handle().Park(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
 		return err
 	}
-	if err := handle.Stay(ctx); err != nil || handle.Parked() {
+	return i.stay(ctx)
+}
+
+// stay returns nil if it is too late.
+func (i instance) stay(ctx context.Context) error {
+	if err := i.Handle().Stay(ctx); err != nil || i.Handle().Parked() {
 		return err
 	}
 	return driver.ErrCancelled

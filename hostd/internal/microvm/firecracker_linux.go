@@ -78,7 +78,7 @@ func (f *firecracker) save(ctx context.Context) error {
 		return fmt.Errorf("mount a tmpfs in the jail: %w", err)
 	}
 	defer func() { _ = errors.Join(f.stage.Remove(stateFile), f.stage.Remove(memoryFile)) }() // they end with the VMM too
-	if err := f.api.Pause(); err != nil {
+	if err := cmp.Or(ctx.Err(), f.api.Pause()); err != nil {
 		return err
 	}
 	if err := f.api.Snapshot(stageDir+"/"+stateFile, stageDir+"/"+memoryFile); err != nil {

@@ -2,11 +2,13 @@ package microvm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
 	"syscall"
+	"time"
 
 	"rouse/hostd/internal/network/link"
 	"rouse/hostd/internal/supervisor"
@@ -33,7 +35,7 @@ func (q *qemu) arguments() []string {
 		"-kernel", kernelFile, "-initrd", initrdFile, "-append", q.commandLine("reboot=t" + clock),
 	}
 	for _, disk := range q.disks {
-		args = append(args, "-drive", fmt.Sprintf("id=%s,file=%[1]s,format=raw,if=none,file.locking=off,readonly=%t", disk, disk == imageFile),
+		args = append(args, "-drive", fmt.Sprintf("id=%s,file=%[1]s,format=raw,if=none,file.locking=off,werror=report,rerror=report,readonly=%t", disk, disk == imageFile),
 			"-device", "virtio-blk-device,drive="+disk)
 	}
 	if q.port != nil {
@@ -88,7 +90,7 @@ func (q *qemu) restore(ctx context.Context) error {
 	if err := q.start(ctx, "-incoming", "defer"); err != nil {
 		return err
 	}
-	if err := q.monitor.migrate("migrate-incoming", state); err != nil {
+	if err := q.monitor.load(state); err != nil {
 		return err
 	}
 	return q.resume()
@@ -103,7 +105,7 @@ func (q *qemu) save(ctx context.Context) error {
 	if err := q.monitor.execute("stop", arguments{}); err != nil {
 		return err
 	}
-	if err := q.monitor.migrate("migrate", state); err != nil {
+	if err := q.monitor.save(state); err != nil {
 		return err
 	}
 	memory, err := q.root.OpenFile(memoryFile, os.O_RDWR, 0)
@@ -114,4 +116,12 @@ func (q *qemu) save(ctx context.Context) error {
 	return q.writeOut(ctx, memory, func(int64) error { return nil })
 }
 
-func (q *qemu) resume() error { return q.monitor.execute("cont", arguments{}) }
+// resume is patient, since QEMU announces the end of a migration a moment before it
+// will take a cont.
+func (q *qemu) resume() error {
+	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(time.Millisecond) {
+		if err := q.monitor.execute("cont", arguments{}); !errors.As(err, new(refusal)) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -32,6 +33,11 @@ type capability struct {
 	Name  string `json:"capability"`
 	State bool   `json:"state"`
 }
+
+// refusal is an error that QEMU answered with.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
 
 func newMonitor(conn net.Conn) *monitor {
 	return &monitor{conn: conn.(*net.UnixConn), decoder: json.NewDecoder(io.LimitReader(conn, 64<<20))}
@@ -84,16 +90,48 @@ func (m *monitor) read() (bool, error) {
 		m.migration = message.Data.Status
 	}
 	if message.Error != nil {
-		return true, fmt.Errorf("%s", message.Error.Desc)
+		return true, refusal(message.Error.Desc)
 	}
 	return message.Return != nil, nil
 }
 
-// migrate moves the devices' state to or from a file.
-func (m *monitor) migrate(command string, file *os.File) error {
-	if err := m.execute("getfd", arguments{FDName: stateFile}, int(file.Fd())); err != nil {
+// save and load move the devices' state through a pipe: newer releases refuse the
+// descriptor of a file, and older ones have no other way to name one.
+func (m *monitor) save(state io.Writer) error {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
 		return err
 	}
+	return m.migrateThrough("migrate", ours, theirs, state, io.LimitReader(ours, maxState))
+}
+
+func (m *monitor) load(state io.Reader) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	return m.migrateThrough("migrate-incoming", ours, theirs, ours, state)
+}
+
+func (m *monitor) migrateThrough(command string, ours, theirs *os.File, to io.Writer, from io.Reader) error {
+	_ = ours.SetDeadline(time.Now().Add(callTimeout)) // every pipe can have one
+	copied := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(to, from)
+		ours.Close()
+		copied <- err
+	}()
+	err := m.execute("getfd", arguments{FDName: stateFile}, int(theirs.Fd()))
+	if theirs.Close(); err == nil {
+		err = m.migrate(command)
+	}
+	if err != nil {
+		ours.Close()
+	}
+	return cmp.Or(err, <-copied)
+}
+
+func (m *monitor) migrate(command string) error {
 	m.migration = ""
 	err := m.execute(command, arguments{URI: "fd:" + stateFile})
 	for err == nil && m.migration != "completed" {

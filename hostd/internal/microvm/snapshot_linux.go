@@ -15,6 +15,7 @@ import (
 
 const (
 	snapshotVersion = 1
+	maxState        = 256 << 20
 	// chunk is how much is written between two looks at whether to go on.
 	chunk = 4 << 20
 )
@@ -51,7 +52,7 @@ func (b *box) stamp() (stamp, error) {
 	}
 	defer state.Close()
 	sum := crc32.NewIEEE()
-	_, err = io.Copy(sum, io.LimitReader(state, 1<<30))
+	_, err = io.Copy(sum, io.LimitReader(state, maxState))
 	return stamp{sum.Sum32(), memory.Size(), memory.ModTime().UnixNano()}, err
 }
 

@@ -119,6 +119,7 @@ func (v *vm) Start() (string, error) {
 	timeout, begin := bootTimeout, v.box.boot
 	if v.Resume {
 		timeout, begin = restoreTimeout, v.box.restore
+		v.output.Log(v.Logs) // or a backlog of it would hold up the init's answers
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -137,8 +138,8 @@ func (v *vm) Wait() supervisor.Ending {
 		v.Logs.Note("resumed from its snapshot")
 	} else {
 		v.Logs.Note(fmt.Sprintf("started in a %s VM at %s", v.Setup.VMM, v.Addr))
+		v.output.Log(v.Logs)
 	}
-	v.output.Log(v.Logs)
 	defer v.output.Flush()
 	// Only now, since joining a cgroup can take longer than a restore.
 	if err := v.Holdings.Group.Weigh(v.box.process.Pid, v.Size); err != nil && v.reported.Load() == nil {

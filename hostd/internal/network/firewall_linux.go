@@ -19,13 +19,16 @@ import (
 type Firewall struct {
 	Subnet    netip.Prefix
 	Resolvers []netip.Addr
-	// VisitorPort is zero on a node that is no edge.
-	VisitorPort uint16
+	// Visitors is where the node takes them, if it is an edge.
+	Visitors netip.AddrPort
 	// Closed lists other nodes' ports.
 	Closed []netip.AddrPort
 }
 
-const forwardingSwitch = "/proc/sys/net/ipv4/ip_forward"
+const (
+	forwardingSwitch = "/proc/sys/net/ipv4/ip_forward"
+	closedSet        = "cluster_ports"
+)
 
 func (f Firewall) table() *nftables.Table {
 	return &nftables.Table{Family: nftables.TableFamilyINet, Name: "rouse-" + strings.ReplaceAll(f.Subnet.Addr().String(), ".", "-")}
@@ -38,7 +41,7 @@ func (f Firewall) Apply() error {
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
 	closed := &nftables.Set{
-		Table: table, Name: "cluster_ports", Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
+		Table: table, Name: closedSet, Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
 	}
 	err := conn.AddSet(closed, nil)
 	for ports := range slices.Chunk(f.Closed, 1000) { // a message's length has 16 bits
@@ -70,6 +73,22 @@ func (f Firewall) Apply() error {
 	return os.WriteFile(forwardingSwitch, []byte("1"), 0)
 }
 
+// inKernel returns the ports that the table has closed, and whether there is a table.
+func (f Firewall) inKernel() (closed []netip.AddrPort, exists bool) {
+	conn := &nftables.Conn{}
+	set, err := conn.GetSetByName(f.table(), closedSet)
+	if err != nil {
+		return nil, false
+	}
+	elements, _ := conn.GetSetElements(set) // the next Fence has them all
+	for _, element := range elements {
+		if len(element.Key) >= 6 {
+			closed = append(closed, netip.AddrPortFrom(netip.AddrFrom4([4]byte(element.Key)), binary.BigEndian.Uint16(element.Key[4:])))
+		}
+	}
+	return closed, true
+}
+
 // Remove deletes the table.
 func (f Firewall) Remove() error {
 	conn := &nftables.Conn{}
@@ -97,13 +116,16 @@ func (f Firewall) chains(closed *nftables.Set) []chain {
 		}
 	}
 	input := append([]rule{{fromMachine, established, accept}}, lookups...)
-	if f.VisitorPort != 0 {
-		input = append(input, rule{fromMachine, toPort(unix.IPPROTO_TCP, f.VisitorPort), accept})
+	if ip, port := f.Visitors.Addr().Unmap(), toPort(unix.IPPROTO_TCP, f.Visitors.Port()); ip.IsUnspecified() {
+		input = append(input, rule{fromMachine, port, accept})
+	} else if ip.Is4() {
+		input = append(input, rule{fromMachine, toward(netip.PrefixFrom(ip, 32)), port, accept})
 	}
 	forward := slices.Concat([]rule{{toMachine, established, accept}, {toMachine, reject}}, lookups, []rule{
 		{fromMachine, toward(f.Subnet), reject}, // a stopped machine has no route
 		{fromMachine, toward(netip.MustParsePrefix("169.254.0.0/16")), reject},
 		{fromMachine, toOneOf(closed), reject},
+		{fromMachine, redirected, reject}, // a port of the server, as Docker publishes them
 	})
 	return []chain{
 		{"prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, []rule{

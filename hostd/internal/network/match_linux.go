@@ -23,6 +23,11 @@ var (
 		mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: make([]byte, 4)},
 	}
+	// ct status dnat
+	redirected = []expr.Any{
+		&expr.Ct{Register: 1, Key: expr.CtKeySTATUS}, mask(binary.NativeEndian.AppendUint32(nil, 1<<5)),
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: make([]byte, 4)},
+	}
 	// fib saddr . iif oif missing
 	forged = []expr.Any{&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true}, equals(make([]byte, 4))}
 )

@@ -32,6 +32,7 @@ func Open(firewall Firewall) (n *Network, err error) {
 	if err != nil {
 		return nil, err
 	}
+	n.firewall.Closed, _ = n.firewall.inKernel() // until the node has heard of its peers again
 	if err := n.firewall.Apply(); err != nil {
 		return nil, errors.Join(err, n.claim.Close())
 	}
@@ -94,6 +95,16 @@ func (n *Network) Fence(closed []netip.AddrPort) error {
 		n.firewall = next
 	}
 	return err
+}
+
+// Mend writes the firewall again if something has flushed it, and reports whether it had to.
+func (n *Network) Mend() (bool, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if _, exists := n.firewall.inKernel(); exists {
+		return false, nil
+	}
+	return true, n.firewall.Apply()
 }
 
 // Close leaves the firewall if any machine still needs it.

@@ -3,6 +3,7 @@
 package network
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -46,6 +47,7 @@ func (p Port) Connect(pid int) error {
 	}
 	defer inside.Close()
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
+	pair.HardwareAddr = link.MAC(p.Gateway) // from birth, or udev would give it another
 	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = p.Name, link.MachineEnd, link.MAC(p.IP), netlink.NsFd(namespace)
 	if err := p.add(pair); err != nil {
 		return err
@@ -80,6 +82,16 @@ func (p Port) add(end netlink.Link) error {
 		return fmt.Errorf("set up the interface %s: %w", p.Name, err)
 	}
 	return nil
+}
+
+// MendTap gives the tap its hardware address back. udev replaces that of a tap which it
+// saw before it had one, and a tap cannot be born with one.
+func (p Port) MendTap() error {
+	tap, err := netlink.LinkByName(p.Name)
+	if err != nil || bytes.Equal(tap.Attrs().HardwareAddr, link.MAC(p.Gateway)) {
+		return err
+	}
+	return cmp.Or(netlink.LinkSetHardwareAddr(tap, link.MAC(p.Gateway)), link.Introduce(&netlink.Handle{}, tap, p.IP))
 }
 
 // OpenTap attaches to the tap that AddTap made.

@@ -136,6 +136,15 @@ func (h *Host) Holdings(m driver.Machine) Holdings {
 	return Holdings{Version: holdingsVersion, Group: h.Cgroups.Group(m.ID), Port: network.PortOf(m.ID, m.IP)}
 }
 
+// Failed frees what a launch that failed with err has left, as it does if its supervisor
+// was killed. One that was only cut short by the daemon's end goes on.
+func (h *Host) Failed(ctx context.Context, m driver.Machine, err error) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	return errors.Join(err, h.Forget(m))
+}
+
 // Forget implements driver.Driver.
 func (h *Host) Forget(m driver.Machine) error {
 	hold, err := lock(m.Dir)

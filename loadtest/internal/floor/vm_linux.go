@@ -68,11 +68,16 @@ func openTap(name string) (*os.File, error) {
 }
 
 func loadQEMU(monitor *os.File, dir string) error {
-	state, err := os.Open(filepath.Join(dir, "state"))
-	if err != nil {
+	saved, readErr := os.ReadFile(filepath.Join(dir, "state"))
+	state, writer, pipeErr := os.Pipe()
+	if err := cmp.Or(readErr, pipeErr); err != nil {
 		return err
 	}
 	defer state.Close()
+	go func() { // it ends with the pipe's readers
+		defer writer.Close()
+		_, _ = writer.Write(saved) // QEMU reports a state that is cut short
+	}()
 	lines := bufio.NewScanner(monitor)
 	for _, step := range []struct {
 		command, until string

@@ -23,8 +23,13 @@ func Raise(h *netlink.Handle, end netlink.Link, own, peer netip.Addr) error {
 	return cmp.Or(
 		h.AddrAdd(end, &netlink.Addr{IPNet: single(own), Peer: single(peer)}),
 		h.LinkSetUp(end),
-		h.NeighSet(&netlink.Neigh{LinkIndex: end.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: MAC(peer)}),
+		Introduce(h, end, peer),
 	)
+}
+
+// Introduce tells an interface its peer's hardware address, for good.
+func Introduce(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
+	return h.NeighSet(&netlink.Neigh{LinkIndex: end.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: MAC(peer)})
 }
 
 // RaiseMachineEnd sets up all of a machine's network, in h's namespace.
