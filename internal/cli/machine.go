@@ -95,11 +95,15 @@ func machineStatusCommand() *cobra.Command {
 				return err
 			}
 			return show(cmd, m.Machine, func(w io.Writer) {
-				writeTable(w, [][]string{
+				rows := [][]string{
 					{"Machine", m.ID}, {"App", m.app}, {"State", string(m.State)}, {"Health", health(m.Machine)},
-					{"Host", m.Host + " in " + m.Region}, {"Version", m.Version}, {"Image", m.Config.Image},
-					{"Command", strings.Join(m.Config.Init.Command(), " ")},
-				})
+					{"Host", m.Host + " in " + m.Region}, {"Driver", string(m.Driver)}, {"Version", m.Version}, {"Image", m.Config.Image},
+					{"Command", cmp.Or(strings.Join(m.Config.Init.Command(), " "), "the image's")},
+				}
+				if mount := m.Config.Mount(); mount.Volume != "" {
+					rows = append(rows, []string{"Volume", fmt.Sprintf("%s (%s) at %s", mount.Volume, mount.Name, mount.Path)})
+				}
+				writeTable(w, rows)
 				fmt.Fprintln(w)
 				writeEvents(w, m.Events)
 			})
@@ -150,6 +154,9 @@ func machineCloneCommand() *cobra.Command {
 		Example: "  rouse machine clone 3d8d9015b12e89 --region iad",
 		Args:    cobra.ExactArgs(1),
 		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
+			if len(m.Config.Mounts) > 0 {
+				return fmt.Errorf("machine %s has a volume, which cannot be copied: `rouse scale count` adds machines with volumes of their own", m.ID)
+			}
 			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{
 				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.Plain()},
 			})

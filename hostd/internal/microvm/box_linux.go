@@ -102,7 +102,7 @@ func (b *box) furnish(disks map[string]string) (err error) {
 
 func (b *box) commandLine(particular string) string {
 	// A panic reboots, which ends the VMM.
-	return "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + particular + " " + b.variables
+	return "console=ttyS0 quiet panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + particular + " " + b.variables
 }
 
 // boot returns when the guest's init listens.

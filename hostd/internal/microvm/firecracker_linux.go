@@ -53,7 +53,7 @@ func (f *firecracker) boot(ctx context.Context) error {
 	if err := f.start(ctx); err != nil {
 		return err
 	}
-	err := cmp.Or(f.api.Configure(f.cpus(), f.size.Memory()), f.api.SetKernel(kernelFile, initrdFile, f.commandLine("reboot=k pci=off")))
+	err := cmp.Or(f.api.Configure(f.cpus(), f.size.Memory()), f.api.SetKernel(kernelFile, initrdFile, f.commandLine("reboot=k")))
 	for _, disk := range f.disks {
 		err = cmp.Or(err, f.api.AddDrive(disk, disk == imageFile))
 	}
