@@ -104,9 +104,12 @@ func act(what, a, b string) (string, error) {
 	return "ok", nil
 }
 
+// hog has the kernel fill the memory, since code that did so would spend minutes being
+// paged back in.
 func hog() {
-	for kept := [][]byte{}; len(kept) < 1024; {
-		kept = append(kept, []byte(strings.Repeat("x", 1<<20)))
+	memory, _ := syscall.Mmap(-1, 0, 1<<30, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE|syscall.MAP_POPULATE)
+	for i := 0; i < len(memory); i += 4096 {
+		memory[i] = 1
 	}
 }
 
