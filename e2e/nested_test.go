@@ -112,7 +112,9 @@ func emulate(t *testing.T, command string) string {
 	defer cancel()
 	server := exec.CommandContext(ctx, qemu, "-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt", "-smp", "1", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", kernel, "-initrd", "initrd",
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable",
+		// With one-shot timers the server hangs now and then as it runs a guest, as if QEMU had
+		// lost an interrupt. A periodic tick brings another.
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable nohz=off highres=off",
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-drive", "file=swap,format=raw,if=virtio,cache=unsafe")
 	var output bytes.Buffer
 	server.Dir, server.Stdout = dir, io.MultiWriter(&output, t.Output())

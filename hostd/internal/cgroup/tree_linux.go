@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -134,12 +135,19 @@ func read(dir, name string) string {
 	return strings.TrimSpace(string(text))
 }
 
+// write does without os.File, which would wait for ever on the EAGAIN that means
+// "no more could be reclaimed".
 func write(dir, name, value string) error {
-	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
-	if err != nil {
-		return err
+	path := filepath.Join(dir, name)
+	fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
+	if err == nil {
+		defer syscall.Close(fd)
+		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+			_, err = syscall.Write(fd, []byte(value))
+		}
 	}
-	defer file.Close()
-	_, err = file.WriteString(value)
-	return err
+	if err != nil {
+		return &os.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
 }
