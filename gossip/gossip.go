@@ -21,6 +21,7 @@ import (
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/mesh"
 	"rouse/gossip/internal/shared"
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
@@ -34,13 +35,17 @@ type Observer interface {
 	SetRoundTrip(node string, roundTrip time.Duration)
 	// SetMachines gets all of an app's machines, oldest first.
 	SetMachines(app string, machines []machine.Listing)
+	// SetDomains gets all of them.
+	SetDomains(domains []machine.Domain)
 }
 
 // Options configures a Cluster.
 type Options struct {
 	// Dir holds cluster.db, view.db and heard/.
-	Dir     string
-	Name    string
+	Dir  string
+	Name string
+	// Key seals secrets. It is the cluster key, if the node has one.
+	Key     *peer.Key
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -64,6 +69,7 @@ type Cluster struct {
 	directory *directory.Directory
 	view      *view.View
 	metrics   *metrics
+	mesh      *mesh.Mesh // nil without one
 
 	// Start sets these. A node that stands alone has no network and no members.
 	node     machine.Node
@@ -153,7 +159,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	c.spawn(c.publishLoop)
 	c.spawn(c.upkeepLoop)
 	if network == nil {
-		return nil
+		return c.rewrap()
 	}
 	c.serveCalls()
 	network.Control.Serve()
@@ -165,7 +171,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 		return err
 	}
 	c.spawn(c.rejoinLoop)
-	return c.rememberPeers()
+	return errors.Join(c.rememberPeers(), c.rewrap())
 }
 
 func (c *Cluster) publishNode(node machine.Node) {
@@ -195,7 +201,11 @@ func (c *Cluster) Close() error {
 	}
 	c.work.Wait()
 	c.view.Close()
-	return errors.Join(c.saveCache(), c.store.Close())
+	var err error
+	if c.mesh != nil {
+		err = c.mesh.Close()
+	}
+	return errors.Join(err, c.saveCache(), c.store.Close())
 }
 
 // spawn runs task in a goroutine that Close waits for, unless Close has begun.

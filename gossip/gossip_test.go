@@ -33,6 +33,7 @@ type nobody struct{}
 
 func (nobody) SetPeers([]machine.Peer)               {}
 func (nobody) SetRoundTrip(string, time.Duration)    {}
+func (nobody) SetDomains([]machine.Domain)           {}
 func (nobody) SetMachines(string, []machine.Listing) {}
 
 // testCluster is real nodes in this process, with a relay between them.
@@ -64,9 +65,9 @@ func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	var err error
 	n.site, err = c.Add()
 	Check(c.t, err)
-	control, err := peer.Listen(c.key, name, n.site.Bind, logger)
+	control, err := peer.Listen(c.key, name, n.site.Bind, netip.AddrPort{}, logger)
 	Check(c.t, err)
-	n.Cluster, err = Open(Options{Dir: n.dir, Name: name, Logger: logger, Metrics: prometheus.NewRegistry()})
+	n.Cluster, err = Open(Options{Dir: n.dir, Name: name, Key: c.key, Logger: logger, Metrics: prometheus.NewRegistry()})
 	Check(c.t, err)
 	n.stop = sync.OnceFunc(func() {
 		control.Close()
@@ -142,7 +143,7 @@ func TestABadOrUnknownRecordHarmsNothingElse(t *testing.T) {
 	for key, value := range map[string]string{"spec/garbled": "\x01{", "state/future": "\x02{}", "volume/v1": "\x01{}", "spec/liar": `{"id":"good"}`} {
 		newer.pending.set(key, []byte(value))
 	}
-	Check(t, newer.changeShared(func() (shared.Change, bool) { return newer.planWrite("domain/example", []byte("\x01{}")), true }))
+	Check(t, newer.changeShared(func() (shared.Change, bool) { return newer.planWrite("dragon/example", []byte("\x01{}")), true }))
 	Check(t, middle.CatchUp(t.Context(), "newer"))
 	newer.stop()
 
@@ -152,7 +153,7 @@ func TestABadOrUnknownRecordHarmsNothingElse(t *testing.T) {
 	Equal(t, "the one that is left", len(last.Machines("good")), 1)
 	table, err := last.Query(t.Context(), "SELECT group_concat(key, ' ') FROM (SELECT key FROM bad_records ORDER BY 1)")
 	Check(t, err)
-	Equal(t, "bad records", string(table.Rows[0][0]), `"domain/example spec/garbled spec/liar state/future volume/v1"`)
+	Equal(t, "bad records", string(table.Rows[0][0]), `"dragon/example spec/garbled spec/liar state/future volume/v1"`)
 }
 
 func TestANodeWhoseClockWentBackIsHeardAgain(t *testing.T) {

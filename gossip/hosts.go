@@ -23,11 +23,7 @@ func (c *Cluster) Remove(ctx context.Context, name string) error {
 
 // Retire gives up a machine whose host cannot be asked to destroy it.
 func (c *Cluster) Retire(ctx context.Context, m machine.Listing) error {
-	err := c.writeShared(directory.Key(directory.KindRetired, m.Version), directory.Encode(directory.Retirement{Host: m.Host, Machine: m.ID}))
-	if c.notify(false); err != nil {
-		return err
-	}
-	return c.secureCopy(ctx)
+	return c.share(ctx, directory.Key(directory.KindRetired, m.Version), directory.Encode(directory.Retirement{Host: m.Host, Machine: m.ID}))
 }
 
 // Removed reports whether this node has been removed.

@@ -28,14 +28,15 @@ const (
 type hello struct {
 	Name string `json:"name"`
 	Boot string `json:"boot"`
+	Mesh bool   `json:"mesh,omitempty"`
 	// Namesake is where the cluster knows a node of the newcomer's name.
 	Namesake netip.AddrPort `json:"namesake,omitzero"`
 }
 
-const callHello = peer.Method[string, hello]("/v1/gossip/hello")
+const callHello = peer.Method[string, hello](peer.GossipPath + "hello")
 
 func (c *Cluster) serveHello(_ context.Context, newcomer string) (hello, error) {
-	answer := hello{Name: c.self.Name, Boot: c.self.Boot}
+	answer := hello{Name: c.self.Name, Boot: c.self.Boot, Mesh: c.mesh != nil}
 	if node := c.directory.Node(newcomer); node != nil {
 		answer.Namesake = node.Addr
 	}
@@ -96,6 +97,11 @@ func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer h
 			advice = "stop that one, since this directory has been a member under the name"
 		}
 		return fmt.Errorf("a node named %s is already running at %s: %s", c.self.Name, answer.Namesake, advice)
+	}
+	if err := c.checkMesh(answer); err != nil && newcomer {
+		return fmt.Errorf("join the cluster: %w", err)
+	} else if err != nil {
+		c.opts.Logger.Warn("requests cannot pass between this node and another", "error", err)
 	}
 	if newcomer && answer.Namesake.IsValid() {
 		c.opts.Logger.Warn("this node replaces a stopped one of its name, whose machines leave the view", "was_at", answer.Namesake.String())

@@ -71,10 +71,17 @@ func (c *Cluster) notify(membersChanged bool) {
 	changes := c.directory.TakeChanges()
 	c.view.Note(changes)
 	if changes.Nodes || membersChanged {
-		c.observer.SetPeers(c.Peers())
+		peers := c.Peers()
+		if c.mesh != nil {
+			c.mesh.SetPeers(peers)
+		}
+		c.observer.SetPeers(peers)
 	}
 	if changes.Nodes {
 		signal(c.peersChanged)
+	}
+	if changes.Domains {
+		c.observer.SetDomains(c.Domains())
 	}
 	for app := range changes.Apps {
 		c.observer.SetMachines(app, c.directory.Machines(app))

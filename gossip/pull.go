@@ -31,8 +31,8 @@ type deltaHead struct {
 }
 
 const (
-	callPull     = peer.Stream[digest]("/v1/gossip/pull")
-	callPullFrom = peer.Method[peer.Target, struct{}]("/v1/gossip/pull-from")
+	callPull     = peer.Stream[digest](peer.GossipPath + "pull")
+	callPullFrom = peer.Method[peer.Target, struct{}](peer.GossipPath + "pull-from")
 )
 
 func (c *Cluster) serveCalls() {
@@ -54,7 +54,7 @@ func (c *Cluster) CatchUp(ctx context.Context, name string) error {
 	if node == nil {
 		return machine.Errorf(machine.ErrUnreachable, "node %s is not known here", name)
 	}
-	return c.pull(ctx, peer.TargetOf(&node.Node), name)
+	return c.pull(ctx, peer.Target{Name: name, Addr: node.Addr}, name)
 }
 
 // askToPull returns once another node has this one's log, and has its shared

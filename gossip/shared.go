@@ -7,10 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/machine"
+	"rouse/internal/peer"
 )
 
 const (
@@ -38,9 +41,15 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, erro
 
 // DeleteApp removes an app's record.
 func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
-	if err := c.writeShared(directory.Key(directory.KindApp, name), nil); err != nil {
+	return c.share(ctx, directory.Key(directory.KindApp, name), nil)
+}
+
+// share writes a record, shows it on this node, and has a second one keep it.
+func (c *Cluster) share(ctx context.Context, key string, value []byte) error {
+	if err := c.writeShared(key, value); err != nil {
 		return err
 	}
+	c.notify(false)
 	return c.secureCopy(ctx)
 }
 
@@ -96,4 +105,28 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 	}
 	return machine.Errorf(machine.ErrNoAnswer,
 		"the change is stored on this node and will spread, but no second node confirmed it: %s", errors.Join(failures...).Error())
+}
+
+// tellAll has some of the other nodes fetch this one's shared records now, and names
+// those that did not.
+func (c *Cluster) tellAll(ctx context.Context, wanted func(machine.Peer) bool) (unconfirmed []string) {
+	const atOnce = 32
+	peers := slices.DeleteFunc(c.Peers(), func(p machine.Peer) bool { return p.Name == c.self.Name || !wanted(p) })
+	var calls errgroup.Group
+	calls.SetLimit(atOnce)
+	for i, p := range peers {
+		calls.Go(func() error {
+			if p.Alive && c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, keepTimeout+4*p.RoundTrip) == nil {
+				peers[i].Name = ""
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait() // none fails
+	for _, p := range peers {
+		if p.Name != "" {
+			unconfirmed = append(unconfirmed, p.Name)
+		}
+	}
+	return unconfirmed
 }

@@ -12,8 +12,8 @@ import (
 func (m *managed) startChecks(results []machine.CheckResult) {
 	ctx, cancel := context.WithCancel(m.host.ctx)
 	m.stopChecks = cancel
-	addr := m.instance.Addr()
-	for i, check := range health.Checks(m.spec.Config.Service()) {
+	for i, check := range health.Checks(&m.spec.Config) {
+		addr := m.spec.Config.AddrOf(check.Service, m.instance.Addr())
 		m.host.spawn(func() {
 			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
 				m.setCheck(ctx, i, result)

@@ -2,6 +2,7 @@ package hostd
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"time"
 
@@ -15,8 +16,8 @@ type Sandboxes struct {
 	Subnet netip.Prefix
 	// Resolvers are the machines' name servers, by default the server's own.
 	Resolvers []netip.Addr
-	// Visitors is the one port of the server that machines may reach.
-	Visitors netip.AddrPort
+	// Visitors has the only ports of the server that machines may reach.
+	Visitors []netip.AddrPort
 	// Kernel is the VMs' kernel, by default the newest in /boot.
 	Kernel string
 	// Accel is "kvm" or "tcg" to keep QEMU from choosing.
@@ -39,11 +40,15 @@ type drivers struct {
 	subnet        netip.Prefix
 	fence         fence
 	closeLauncher func()
+	private       []net.Listener
 }
 
 func (d *drivers) close(keepFence bool) error {
 	for _, one := range d.byName {
 		one.Close()
+	}
+	for _, listener := range d.private {
+		listener.Close()
 	}
 	if d.closeLauncher != nil {
 		d.closeLauncher()
@@ -63,12 +68,16 @@ func (h *Host) Fence(closed []netip.AddrPort) error {
 	return h.drivers.fence.Fence(closed)
 }
 
+// PrivateListeners returns where the host's machines connect to reach apps by their private
+// names. Identify says whose each connection is.
+func (h *Host) PrivateListeners() []net.Listener { return h.drivers.private }
+
 // mendInterval bounds how long machines are unfenced after a reload of the server's firewall.
 const mendInterval = time.Second
 
 func (h *Host) mendFence() {
 	if mended, err := h.drivers.fence.Mend(); err != nil {
-		h.opts.Logger.Error("the machines' firewall is gone, and could not be written again", "error", err)
+		h.opts.Logger.Error("the machines' firewall could not be kept up", "error", err)
 	} else if mended {
 		h.opts.Logger.Warn("something removed the machines' firewall, and it was written again")
 	}
@@ -94,8 +103,8 @@ func (m *managed) place(spec *machine.Spec) error {
 		if h.lastAddress = h.lastAddress.Next(); !subnet.Contains(h.lastAddress) || !subnet.Contains(h.lastAddress.Next()) {
 			h.lastAddress = subnet.Addr().Next().Next() // the first is the host's
 		}
-		if !h.addresses[h.lastAddress] {
-			m.address, h.addresses[h.lastAddress] = h.lastAddress, true
+		if h.addresses[h.lastAddress] == "" {
+			m.address, h.addresses[h.lastAddress] = h.lastAddress, spec.App
 		}
 	}
 	spec.IP = netip.PrefixFrom(m.address, subnet.Bits())

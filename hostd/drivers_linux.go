@@ -85,7 +85,7 @@ func (h *Host) openDrivers() error {
 		var err error
 		switch name {
 		case machine.Process:
-			opened = &process.Driver{Images: h.images, Launcher: launcher}
+			opened = &process.Driver{Images: h.images, Launcher: launcher, Socket: h.listenForProcesses()}
 		case machine.Container:
 			opened, err = container.New(shared)
 		case machine.Firecracker, machine.QEMU:
@@ -122,6 +122,7 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, Visitors: h.opts.Sandboxes.Visitors})
 	if err == nil {
 		h.drivers.subnet, h.drivers.fence = opened.Subnet(), opened
+		h.servePrivately(opened, shared.Resolvers)
 	}
 	return err
 }

@@ -5,6 +5,8 @@ package hostd
 import (
 	"context"
 	"errors"
+	"net"
+	"net/netip"
 
 	"rouse/internal/machine"
 )
@@ -22,3 +24,8 @@ func Diagnose(_ context.Context, name machine.Driver, _ Sandboxes) []machine.Fin
 func (h *Host) openDrivers() error { return errNotLinux }
 
 func makeVolumeFile(context.Context, string, int64) error { return errNotLinux }
+
+// Identify needs Linux.
+func (h *Host) Identify(net.Conn) (app string, dialled netip.AddrPort, err error) {
+	return "", dialled, errors.ErrUnsupported
+}

@@ -46,6 +46,8 @@ type Options struct {
 	// Node names the host, its drivers, its capacity and its labels.
 	Node      machine.Node
 	Sandboxes Sandboxes
+	// IsApp reports whether a private name is to be resolved. It must not block.
+	IsApp func(name string) bool
 	// Fetcher may be nil.
 	Fetcher Fetcher
 	// Tethered machines end with the daemon, for nodes that are thrown away.
@@ -80,7 +82,7 @@ type Host struct {
 	machines    map[string]*managed
 	apps        map[string]map[string]*managed // by app, then by machine name
 	volumes     map[string]*volume
-	addresses   map[netip.Addr]bool
+	addresses   map[netip.Addr]string // to the app of the machine there
 	lastAddress netip.Addr
 	taken       uint64 // orders, since Open
 }
@@ -93,7 +95,7 @@ func Open(opts Options) (*Host, error) {
 	}
 	h := &Host{
 		opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{},
-		volumes: map[string]*volume{}, addresses: map[netip.Addr]bool{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
+		volumes: map[string]*volume{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
 	}
 	h.ledger.capacity, h.ledger.evicting = opts.Node.Capacity, make(chan struct{}, 1)
 	if err := durable.Mkdir(opts.Dir); err != nil {

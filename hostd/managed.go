@@ -146,7 +146,7 @@ func (m *managed) snapshot() (machine.Status, <-chan struct{}) {
 // attach makes instance the machine's run, which has yet to prove itself ready.
 func (m *managed) attach(instance driver.Instance) {
 	m.instance = instance
-	checks := health.Checks(m.spec.Config.Service())
+	checks := health.Checks(&m.spec.Config)
 	m.mu.Lock()
 	m.copyToStatusLocked()
 	m.status.Booted, m.status.Checks = len(checks) == 0, health.Pending(checks)

@@ -91,7 +91,7 @@ func (m *managed) inherit(spec *machine.Spec) error {
 	if h.drivers.subnet = cmp.Or(h.drivers.subnet, spec.IP.Masked()); h.drivers.subnet != spec.IP.Masked() {
 		return misfit(fmt.Sprintf("this node has machines in %s, so --subnet must be that until they are destroyed", spec.IP.Masked()))
 	}
-	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), true
+	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), spec.App
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/machine"
 	"rouse/proxy/internal/upstream"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
@@ -17,12 +18,13 @@ const lingerTime = 2 * time.Second
 // closedPhase is a client.phase that no request can begin from.
 const closedPhase = math.MaxUint64
 
-// client is one HTTP/1.1 connection. Its requests are served one at a time.
+// client is one connection, or one stream of HTTP/2. Its requests are served one at a time.
 type client struct {
 	proxy *Proxy
 	conn  *wire.Conn
 	dog   wire.Watchdog
-	ip    string
+	origin
+	voice
 	// edge is set if the other end is a node, and not a visitor.
 	edge bool
 
@@ -41,6 +43,14 @@ type client struct {
 // state is what a client knows of its current request.
 type state struct {
 	arrived wire.Instant
+	door    machine.Door
+	// bodies is its app's allowance, and endpoint the machine on this host that has it.
+	bodies   *wire.Allowance
+	endpoint *wakeup.Endpoint
+	// steered is lines that tell the app how it came to get the request.
+	steered string
+	// replayed is set on a host whose app has ordered a replay, which is the edge's to do.
+	replayed bool
 	// waited and from are set if the request was held.
 	waited time.Duration
 	from   string
@@ -61,7 +71,7 @@ type state struct {
 
 func newClient(p *Proxy, socket net.Conn, edge bool) *client {
 	c := &client{proxy: p, edge: edge, conn: wire.NewConn(socket)}
-	c.ip, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
+	c.voice, c.remote, c.local = http1{c}, addrPortOf(socket.RemoteAddr()), addrPortOf(socket.LocalAddr())
 	c.conn.Watch(&c.dog, nil)
 	return c
 }
@@ -76,10 +86,12 @@ func (c *client) serve() {
 		if idle == closedPhase || wire.AwaitRequest(c.conn) != nil || !c.phase.CompareAndSwap(idle, idle+1) {
 			return
 		}
-		c.serveRequest()
+		c.serveRequest(c.req.Read(c.conn, c.proxy.opts.HeadTimeout))
 		if !c.keepAlive {
 			if c.unread || len(c.conn.Buffered()) > 0 {
 				c.conn.Linger(lingerTime)
+			} else if c.secure {
+				c.conn.CloseWrite()
 			}
 			return
 		}
@@ -90,45 +102,52 @@ func (c *client) serve() {
 	}
 }
 
-// serveRequest is the request path: read, route, dispatch, answer, count.
-func (c *client) serveRequest() {
-	c.state = state{unread: true}
-	if err := c.req.Read(c.conn, c.proxy.opts.HeadTimeout); err != nil {
+// serveRequest takes the outcome of reading a head.
+func (c *client) serveRequest(err error) {
+	if c.state = (state{unread: true}); err != nil {
 		c.fail(nil, badHead(err))
 		return
 	}
 	c.arrived = c.dog.Moved()
 	c.inline = c.req.Length >= 0 && c.req.Length <= int64(len(c.conn.Buffered()))
 	c.unread, c.keepAlive = !c.inline, !c.req.Close
-
 	if c.edge {
 		c.serveHop()
-	} else if r, ticket, refused := c.route(); refused != nil {
-		c.fail(nil, refused)
 	} else {
-		if err := c.proxy.dispatch(r, c, ticket); err != nil {
-			c.fail(r, failureOf(err))
-		}
-		r.metrics.count(c.status, c.dog.Moved().Sub(c.arrived))
+		c.serveVisitor()
 	}
 	if c.inline && c.keepAlive {
 		c.conn.Discard(int(c.req.Length))
 	}
 }
 
-func (c *client) route() (*route, wakeup.Ticket, *failure) {
-	ticket := wakeup.Ticket{Arrived: c.arrived.Time()}
+// serveVisitor is the request path: route, dispatch, answer, count.
+func (c *client) serveVisitor() {
 	if string(c.req.Method) == "CONNECT" {
-		return nil, ticket, noConnect
+		c.fail(nil, noConnect)
+		return
+	} else if c.answerWellKnown() {
+		return
 	}
-	r, refused := c.proxy.findRoute(c.req.Host)
-	if refused == nil {
-		ticket.Budget, refused = requestedBudget(c.req.Fields)
+	r, port, refused := c.route()
+	if refused != nil {
+		c.fail(nil, refused)
+		return
 	}
-	return r, ticket, refused
+	if budget, course, refused := requested(c.req.Fields); refused != nil {
+		c.fail(r, refused)
+	} else if !c.redirectToHTTPS(port) {
+		if err := c.follow(r, wakeup.Ticket{Arrived: c.arrived.Time(), Budget: budget}, course); err != nil {
+			c.fail(r, failureOf(err))
+		}
+	}
+	r.metrics.count(c.status, c.dog.Moved().Sub(c.arrived))
 }
 
-func (c *client) repeatable() bool { return c.inline && c.req.Safe() }
+// repeatable reports whether an app may be sent the request twice.
+func (c *client) repeatable() bool {
+	return c.inline && c.req.Safe() && (!c.door.Raw || c.req.Length == 0)
+}
 
 // waitedFor keeps the most telling of the reasons for which the request was held.
 func (c *client) waitedFor(from string) {
@@ -137,13 +156,14 @@ func (c *client) waitedFor(from string) {
 	}
 }
 
+// watch calls gone if the visitor leaves before stop is called.
 func (c *client) watch(gone func()) (stop func()) {
 	if c.edge {
 		c.tellEdge(hopHeld)
 	}
 	var allowance *wire.Allowance
 	if c.unread {
-		allowance = c.proxy.bodies
+		allowance = c.bodies
 	}
 	stopWatching := c.conn.OnHangUp(allowance, gone)
 	return func() {
@@ -170,7 +190,7 @@ func (c *client) closeIfStillIdle() {
 
 func (c *client) cutOff() {
 	c.conn.Reset()
-	if conn := c.upstream.Load(); conn != nil {
+	if conn := c.upstream.Swap(nil); conn != nil {
 		conn.Close()
 	}
 }

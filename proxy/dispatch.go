@@ -14,49 +14,34 @@ import (
 	"rouse/wakeup"
 )
 
-// exchange is one request, or one raw connection, as the forwarding core sees
-// it. The core admits, dials and retries; the protocol does the rest.
-type exchange interface {
-	// watch calls gone if the visitor leaves before stop is called.
-	watch(gone func()) (stop func())
-	// repeatable reports whether an app may be sent the exchange twice.
-	repeatable() bool
-	// waitedFor is told why the exchange was held, or nothing.
-	waitedFor(from string)
-	// forward carries the exchange over conn, and reports whether conn is fit
-	// for another. It fails with errNoAnswer if the app hung up without a byte.
-	forward(conn *upstream.Conn, pass wakeup.Pass) (reusable bool, err error)
-	// relay is forward to another host's gate, which may refuse the exchange.
-	relay(link *upstream.Conn, app string, step wakeup.Step) (reusable bool, err error)
-}
-
-// errUndelivered means that the exchange may safely go back to the gate.
+// errUndelivered means that the request may safely go back to the gate.
 var errUndelivered = errors.New("the machine took no connection")
 
-// dispatch takes an exchange from gate to gate, until one admits it or its
+// dispatch takes a request from gate to gate, until one admits it or its
 // journey ends.
-func (p *Proxy) dispatch(r *route, x exchange, ticket wakeup.Ticket) error {
-	if pass, ok := r.TryAdmit(); ok {
-		if err := deliver(r, x, pass); !errors.Is(err, errUndelivered) {
+func (p *Proxy) dispatch(r *route, c *client, ticket wakeup.Ticket, steer wakeup.Steer) error {
+	c.bodies = r.bodies
+	if pass, ok := r.TryAdmit(&steer); ok {
+		if err := deliver(r, c, pass); !errors.Is(err, errUndelivered) {
 			return err
 		}
 		p.metrics.retries.Inc()
 		ticket.Again = true
 	}
-	journey, losses := r.Begin(ticket), 0
+	journey, losses := r.Begin(ticket, steer), 0
 	defer journey.End()
 	for {
 		step, err := journey.Next()
 		if err != nil {
 			return err
 		}
-		switch x.waitedFor(step.From); {
+		switch c.waitedFor(step.From); {
 		case step.Gate != nil:
-			err = p.throughGate(r, step.Gate, x, step.Ticket)
+			err = p.throughGate(r, step.Gate, c, step.Ticket)
 		case step.Peer != nil:
-			err = p.throughHost(r, x, step, &losses)
+			err = p.throughHost(r, c, step, &losses)
 		default:
-			err = p.hold(x, journey.Wait)
+			err = p.hold(c, journey.Wait)
 		}
 		if !journey.Continue(err) {
 			return err
@@ -64,15 +49,15 @@ func (p *Proxy) dispatch(r *route, x exchange, ticket wakeup.Ticket) error {
 	}
 }
 
-// throughGate takes an exchange to one of a gate's machines, and goes back to the
+// throughGate takes a request to one of a gate's machines, and goes back to the
 // gate whenever a machine takes no connection.
-func (p *Proxy) throughGate(r *route, gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) error {
+func (p *Proxy) throughGate(r *route, gate *wakeup.Gate, c *client, ticket wakeup.Ticket) error {
 	for ; ; ticket.Again = true {
-		pass, err := p.admit(gate, x, ticket)
+		pass, err := p.admit(gate, c, ticket)
 		if err != nil {
 			return err
 		}
-		if err := deliver(r, x, pass); !errors.Is(err, errUndelivered) {
+		if err := deliver(r, c, pass); !errors.Is(err, errUndelivered) {
 			return err
 		}
 		p.metrics.retries.Inc()
@@ -80,9 +65,9 @@ func (p *Proxy) throughGate(r *route, gate *wakeup.Gate, x exchange, ticket wake
 }
 
 // admit gets a pass, watching the visitor only if it may have to wait for one.
-func (p *Proxy) admit(gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
+func (p *Proxy) admit(gate *wakeup.Gate, c *client, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
 	if !ticket.Again {
-		if pass, ok := gate.TryAdmit(ticket.Need); ok {
+		if pass, ok := gate.TryAdmit(ticket.Need, ticket.Want); ok {
 			return pass, nil
 		}
 	}
@@ -90,7 +75,7 @@ func (p *Proxy) admit(gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) (pass
 		return gate.Admit(p.ctx, ticket)
 	}
 	admitted := false
-	err = p.hold(x, func(ctx context.Context) (err error) {
+	err = p.hold(c, func(ctx context.Context) (err error) {
 		pass, err = gate.Admit(ctx, ticket)
 		admitted = err == nil
 		return err
@@ -102,19 +87,19 @@ func (p *Proxy) admit(gate *wakeup.Gate, x exchange, ticket wakeup.Ticket) (pass
 }
 
 // hold calls wait with a context that ends if the visitor leaves.
-func (p *Proxy) hold(x exchange, wait func(context.Context) error) error {
+func (p *Proxy) hold(c *client, wait func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(p.ctx)
 	defer cancel(nil)
-	stop := x.watch(func() { cancel(wire.ErrHungUp) })
+	stop := c.watch(func() { cancel(wire.ErrHungUp) })
 	err := wait(ctx)
 	stop() // looks once more, so that no app gets an abandoned request
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-// deliver forwards an exchange on a pass, and gives the pass back. It is sent
+// deliver forwards a request on a pass, and gives the pass back. It is sent
 // again only if it is repeatable and a reused connection dropped it. When a new
 // one does, the request itself may be what kills the app.
-func deliver(r *route, x exchange, pass wakeup.Pass) error {
+func deliver(r *route, c *client, pass wakeup.Pass) error {
 	var unreachable error
 	defer func() {
 		if unreachable != nil {
@@ -123,35 +108,37 @@ func deliver(r *route, x exchange, pass wakeup.Pass) error {
 			pass.Release()
 		}
 	}()
-	var err error
-	pool := r.pools.of(pass.Endpoint)
-	conn := pool.Get(x.repeatable())
-	if conn == nil {
-		conn, err = upstream.Dial(pass.Endpoint.Addr, pass.Endpoint.VM)
+	backend := pass.Endpoint.Behind(c.door)
+	if backend == nil {
+		return noSuchPort(r.app, c.door.Port)
 	}
+	pool := r.pools.of(pass.Endpoint, backend)
+	conn, err := pool.connect(c, true)
 	for err == nil {
 		reused := conn.Reused
-		err = use(pool, conn, func() (bool, error) { return x.forward(conn, pass) })
-		if !reused || !errors.Is(err, errNoAnswer) || !x.repeatable() {
+		err = c.use(pool.idle, conn, func() (bool, error) { return c.forward(conn, pass, backend) })
+		if !reused || !errors.Is(err, errNoAnswer) || !c.repeatable() {
 			return err
 		}
 		// Most likely the app had closed the idle connection.
-		if conn, err = upstream.Dial(pass.Endpoint.Addr, pass.Endpoint.VM); errors.Is(err, syscall.ECONNREFUSED) {
+		if conn, err = pool.connect(c, false); errors.Is(err, syscall.ECONNREFUSED) {
 			return errNoAnswer // no, it died, and this must not go on to the next machine
 		}
 	}
 	if peer.OutOfSockets(err) {
 		return overloaded(err)
 	}
-	unreachable = explainDial(pass.Endpoint.Addr, err)
+	unreachable = explainDial(backend.Addr, err)
 	return errUndelivered
 }
 
-// use has carry use conn, and then keeps it or closes it.
-func use(pool *upstream.Pool, conn *upstream.Conn, carry func() (reusable bool, err error)) (err error) {
+// use has carry use conn, and then keeps it or closes it. Whoever takes it from
+// c.upstream meanwhile may close it, so it is then not kept.
+func (c *client) use(pool *upstream.Pool, conn *upstream.Conn, carry func() (reusable bool, err error)) (err error) {
 	reusable := false
+	c.upstream.Store(conn)
 	defer func() {
-		if reusable {
+		if c.upstream.Swap(nil) != nil && reusable {
 			pool.Put(conn)
 		} else {
 			conn.Close()

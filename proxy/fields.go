@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/proxy/internal/steer"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
@@ -13,6 +14,7 @@ import (
 var reservedForProxy = []string{
 	"forwarded", "x-forwarded-", "x-real-ip", "rouse-",
 	"fly-client-ip", "fly-forwarded-", "fly-region", "fly-request-id", "fly-replay-src", "fly-replay-failed",
+	"fly-preferred-instance-unavailable", "fly-src",
 }
 
 func passesToApp(f wire.Field) bool {
@@ -50,18 +52,33 @@ func matches(name []byte, pattern string) bool {
 	return true
 }
 
-func requestedBudget(fields []wire.Field) (time.Duration, *failure) {
-	budget := wakeup.NoBudget
+// fieldValue returns the first value of a field, or nil if there is none.
+func fieldValue(fields []wire.Field, lower string) []byte {
+	for i := range fields {
+		if wire.Is(fields[i].Name, lower) {
+			return fields[i].Value
+		}
+	}
+	return nil
+}
+
+// requested returns what a visitor asks of the proxy. course is nil for anywhere.
+func requested(fields []wire.Field) (budget time.Duration, course *steer.Course, refused *failure) {
+	budget = wakeup.NoBudget
 	for _, f := range fields {
 		if wire.Is(f.Name, "rouse-budget") {
 			asked, err := time.ParseDuration(string(f.Value))
 			if err != nil || asked < 0 {
-				return 0, badBudget
+				return 0, nil, badBudget
 			}
 			budget = min(budget, asked)
 		}
 	}
-	return budget, nil
+	course, err := steer.FromFields(fields)
+	if err != nil {
+		return 0, nil, badSteering(err)
+	}
+	return budget, course, nil
 }
 
 // queueRequestHead queues all but the head's empty line.
@@ -102,57 +119,19 @@ func (c *client) queueRequestHead(app *wire.Conn) {
 	if req.Upgrade {
 		app.QueueString("Connection: Upgrade\r\n")
 	}
-	if c.edge {
-		return
-	}
-	app.QueueString("X-Forwarded-For: ")
-	app.QueueString(c.ip)
-	app.QueueString("\r\nX-Forwarded-Proto: http\r\nX-Forwarded-Host: ")
-	app.Queue(req.Host)
-	app.QueueString("\r\n")
-}
-
-// queueResponseFields queues the status line and the app's fields.
-func (c *client) queueResponseFields() {
-	resp := &c.resp
-	c.conn.QueueString("HTTP/1.1 ")
-	c.conn.Queue(resp.StatusText)
-	if len(resp.StatusText) == len("200") {
-		c.conn.QueueString(" ") // the grammar wants it even with no reason
-	}
-	c.conn.QueueString("\r\n")
-	for _, f := range resp.Fields {
-		var pass bool
-		switch f.Role {
-		case wire.EndToEnd, wire.Host, wire.ContentLength:
-			pass = passesToClient(f) || c.relaying // a host has removed the app's, and may add its error
-		case wire.TransferEncoding:
-			pass = !c.req.HTTP10
-		case wire.Upgrade:
-			pass = resp.Status == 101 || resp.Status == 426
-		case wire.HopByHop, wire.Connection, wire.TE:
-		}
-		if pass {
-			c.conn.QueueField(f)
-		}
+	if !c.edge && !c.door.Raw {
+		c.queueForwarding(app)
 	}
 }
 
-// finishHead adds the proxy's own fields to a final response, and ends its head.
-func (c *client) finishHead(status int) {
-	c.status = status
-	c.keepAlive = c.keepAlive && !c.proxy.draining.Load()
-	if !c.keepAlive {
-		c.conn.QueueString("Connection: close\r\n")
-	} else if c.req.HTTP10 {
-		c.conn.QueueString("Connection: keep-alive\r\n")
-	}
-	c.queueServerTiming()
-	c.conn.QueueString("\r\n")
-}
+// relays reports whether a response's field goes on. A host has removed the app's
+// reserved ones, and may have added its own error.
+func (c *client) relays(f wire.Field) bool { return c.relaying || passesToClient(f) }
 
-func (c *client) queueServerTiming() {
-	if c.from != "" && !c.relaying { // the gate's host reports the whole wait
-		c.conn.QueueString(fmt.Sprintf("Server-Timing: wake;dur=%.1f;desc=%s\r\n", c.waited.Seconds()*1000, c.from))
+// serverTiming is empty unless the request was held. The gate's host reports the whole wait.
+func (c *client) serverTiming() string {
+	if c.from == "" || c.relaying {
+		return ""
 	}
+	return fmt.Sprintf("wake;dur=%.1f;desc=%s", c.waited.Seconds()*1000, c.from)
 }

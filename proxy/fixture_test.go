@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 	"go.uber.org/goleak"
 
 	"rouse/internal/machine"
@@ -50,7 +51,9 @@ func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
 	t.Parallel()
 	f := &fixture{t: t, registry: prometheus.NewRegistry(), backend: listenOnLoopback(t)}
 	logger := slog.New(slog.DiscardHandler)
-	opts := Options{Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000, Logger: logger, Metrics: f.registry}
+	opts := Options{
+		Domain: "test", Region: "near", Records: openRecords{}, HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000, Logger: logger, Metrics: f.registry,
+	}
 	for _, change := range changes {
 		change(&opts)
 	}
@@ -58,7 +61,7 @@ func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
 	router := wakeup.NewRouter(wakeup.RouterOptions{OnRoute: f.proxy.SetRoute, Logger: logger})
 	f.gates = wakeup.NewGates(wakeup.Options{OnGate: router.SetGate, Logger: logger, Metrics: f.registry})
 	f.gates.SetHost(stillHost{})
-	f.spec = &machine.Spec{ID: "m", App: "app", Config: machine.Config{Services: []machine.Service{{}}}}
+	f.spec = &machine.Spec{ID: "m", App: "app", Region: "far", Config: machine.Config{Services: []machine.Service{{}}}}
 	f.setState(machine.Started)
 	front := listenOnLoopback(t)
 	f.addr = front.Addr().String()
@@ -89,6 +92,21 @@ func (f *fixture) setState(state machine.State) {
 	f.gates.Observe(machine.Status{Spec: f.spec, State: state, Booted: true, Addr: f.backend.Addr().String()})
 }
 
+// configure gives the machine a new version.
+func (f *fixture) configure(config machine.Config) {
+	f.setState(machine.Stopped)
+	f.spec = &machine.Spec{ID: "m", App: "app", Region: "far", Config: config}
+	f.setState(machine.Started)
+}
+
+func (f *fixture) awaitError(code string) {
+	f.t.Helper()
+	Eventually(f.t, code+" is counted", func() bool {
+		var counted dto.Metric
+		return f.proxy.metrics.errors.WithLabelValues(code).Write(&counted) == nil && counted.GetCounter().GetValue() > 0
+	})
+}
+
 // metric sums a gauge or a counter over its labels.
 func (f *fixture) metric(name string) (sum float64) {
 	families, err := f.registry.Gather()
@@ -110,17 +128,20 @@ func (f *fixture) awaitMetric(name string, want float64) {
 
 // serveApp has net/http play the app.
 func (f *fixture) serveApp(handler http.HandlerFunc) {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: Patience}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: Patience, Protocols: &http.Protocols{}}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(f.backend) }()
 	f.t.Cleanup(func() { _ = server.Close() })
 }
 
 // side is one end of a connection. In its text, "\n" stands for CRLF and "¶"
-// for a bare line feed.
+// for a bare line feed. In what it expects, "§" is the visitors' port.
 type side struct {
 	t    *testing.T
 	conn *net.TCPConn
 	in   *bufio.Reader
+	port string
 }
 
 var toWire = strings.NewReplacer("\n", "\r\n", "¶", "\n")
@@ -130,7 +151,7 @@ func (f *fixture) newSide(conn net.Conn, err error) *side {
 	Check(f.t, err)
 	Check(f.t, conn.SetDeadline(time.Now().Add(Patience)))
 	f.t.Cleanup(func() { conn.Close() })
-	return &side{f.t, conn.(*net.TCPConn), bufio.NewReader(conn)}
+	return &side{f.t, conn.(*net.TCPConn), bufio.NewReader(conn), f.addr[len("127.0.0.1:"):]}
 }
 
 // visit connects to the proxy and sends text.
@@ -162,7 +183,7 @@ func (p *side) send(text string) *side {
 
 func (p *side) expect(text string) *side {
 	p.t.Helper()
-	want := toWire.Replace(text)
+	want := strings.ReplaceAll(toWire.Replace(text), "§", p.port)
 	for i := range len(want) {
 		if c, err := p.in.ReadByte(); err != nil || c != want[i] {
 			rest, _ := p.in.Peek(p.in.Buffered())
@@ -215,6 +236,7 @@ const (
 	get       = "GET / HTTP/1.1\nHost: app.test\n\n"
 	post      = "POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n\nhi"
 	ok        = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok"
-	forwarded = "X-Forwarded-For: 127.0.0.1\nX-Forwarded-Proto: http\nX-Forwarded-Host: app.test\n\n"
-	chunked   = "HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
+	forwarded = "X-Forwarded-For: 127.0.0.1, 127.0.0.1\nX-Forwarded-Proto: http\nX-Forwarded-SSL: off\nX-Forwarded-Port: §\n" +
+		"Fly-Client-IP: 127.0.0.1\nFly-Forwarded-Port: §\nFly-Region: near\nVia: 1.1 rouse\nX-Forwarded-Host: app.test\n\n"
+	chunked = "HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
 )

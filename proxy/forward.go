@@ -2,35 +2,50 @@ package proxy
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"rouse/proxy/internal/upstream"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
 
-// forward sends the request to the app and the response back.
-func (c *client) forward(app *upstream.Conn, pass wakeup.Pass) (reusable bool, err error) {
-	c.silence = cmp.Or(pass.Endpoint.Silence, c.proxy.opts.SilenceTimeout)
+// forward sends the request to the app and the response back. It reports whether app is
+// fit for another, and fails with errNoAnswer if that hung up without a byte.
+func (c *client) forward(app *upstream.Conn, pass wakeup.Pass, backend *wakeup.Backend) (reusable bool, err error) {
+	c.endpoint, c.silence = pass.Endpoint, c.silenceOr(backend.Silence)
 	c.dog.Start(c.silence)
 	if c.waitedFor(pass.From); c.from != "" {
 		c.waited = c.dog.Moved().Sub(c.arrived)
 	}
+	if c.door.Raw {
+		c.forwardRaw(app.Conn)
+		return false, nil
+	}
 	if c.edgeRecords {
 		c.tellEdge(hopAdmitted)
+	} else if !c.inline && !c.edge {
+		c.conn.Record(c.bodies)
+		defer c.conn.StopRecording()
+		c.keepForReplay()
 	}
 	c.queueRequestHead(app.Conn)
 	return c.converse(app)
+}
+
+// silenceOr returns an app's limit on silence, or if it has none the node's.
+func (c *client) silenceOr(apps time.Duration) time.Duration {
+	if c.door.Raw {
+		return cmp.Or(apps, rawSilence)
+	}
+	return cmp.Or(apps, c.proxy.opts.SilenceTimeout)
 }
 
 // converse ends the head that is queued on app, which may be a link to the app's
 // host, and carries the rest of the exchange. A body that is still arriving goes
 // up in its own goroutine while the response comes down.
 func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
-	c.upstream.Store(app)
-	defer c.upstream.Store(nil)
 	c.conn.RelaxAcks(c.silence) // the connection's last request may have been for another app
 	app.Watch(&c.dog, c.conn)
 
@@ -47,7 +62,11 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	if err := c.readFinalHead(app.Conn, body); err != nil {
 		return false, c.explainNoResponse(err, body.abort())
 	}
-	if c.resp.Status == http.StatusSwitchingProtocols {
+	order := fieldValue(c.resp.Fields, "fly-replay")
+	if c.replayed = order != nil && c.edge; order != nil && !c.edge {
+		return c.takeReplay(app.Conn, body, order)
+	}
+	if c.conn.StopRecording(); c.resp.Status == http.StatusSwitchingProtocols {
 		return false, c.switchProtocols(app.Conn, body)
 	}
 	// An app that refuses a request early will not read the rest of it.
@@ -55,7 +74,7 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	if !wantsRest && !body.wasRead() {
 		c.keepAlive = false
 	}
-	if err := c.relayResponse(app.Conn); err != nil {
+	if err := c.relayFinal(app.Conn); err != nil {
 		return false, err
 	}
 	return body.finish(wantsRest) && !c.resp.Close && len(app.Buffered()) == 0, nil
@@ -76,38 +95,10 @@ func (c *client) readFinalHead(app *wire.Conn, body *upload) error {
 		if err != nil || c.resp.Status >= 200 || c.resp.Status == http.StatusSwitchingProtocols {
 			return err
 		}
-		if c.req.HTTP10 {
-			continue
-		}
-		c.queueResponseFields()
-		c.conn.QueueString("\r\n")
-		if c.conn.Flush() != nil {
-			return wire.ErrHungUp
+		if err := c.relayInterim(); err != nil {
+			return err
 		}
 	}
-}
-
-func (c *client) relayResponse(app *wire.Conn) error {
-	unsized := c.resp.Length < 0
-	if unsized {
-		c.conn.RequireAcks(c.silence)
-		c.keepAlive = c.keepAlive && !c.req.HTTP10 // for which only a close ends the body
-	}
-	c.queueResponseFields()
-	if c.resp.Length == wire.UntilClose && !c.req.HTTP10 {
-		c.conn.QueueString("Transfer-Encoding: chunked\r\n")
-	}
-	c.finishHead(c.resp.Status)
-
-	body := wire.NewBody(app, c.resp.Length)
-	err := wire.Copy(wire.Sink{Conn: c.conn, Chunked: unsized && !c.req.HTTP10, KeepTrailer: passesToClient}, &body)
-	if err != nil && errors.As(err, new(wire.WriteError)) || c.conn.Flush() != nil {
-		return wire.ErrHungUp
-	}
-	if err != nil {
-		return c.explainBrokenResponse(err)
-	}
-	return nil
 }
 
 func (c *client) switchProtocols(app *wire.Conn, body *upload) error {
@@ -120,13 +111,20 @@ func (c *client) switchProtocols(app *wire.Conn, body *upload) error {
 	if c.inline {
 		c.conn.Discard(int(c.req.Length))
 	}
-	c.queueResponseFields()
-	c.conn.QueueString("Connection: Upgrade\r\n")
-	c.queueServerTiming()
-	c.conn.QueueString("\r\n")
-	c.status, c.keepAlive = c.resp.Status, false
-	app.Watch(&c.dog, nil) // a half-close is part of the new protocol
-	c.conn.RequireAcks(c.silence)
-	c.proxy.tunnel(c.conn, app)
+	if !c.door.Raw {
+		c.queueResponseFields()
+		c.conn.QueueString("Connection: Upgrade\r\n")
+		c.queueServerTiming()
+		c.conn.QueueString("\r\n")
+		c.conn.RequireAcks(c.silence)
+	}
+	c.join(app)
 	return nil
+}
+
+// join leaves the client and the app to each other, until both have finished.
+func (c *client) join(app *wire.Conn) {
+	c.status, c.keepAlive = http.StatusSwitchingProtocols, false
+	app.Watch(&c.dog, nil) // a half-close is part of their protocol
+	c.proxy.tunnel(c.conn, app)
 }

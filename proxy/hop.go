@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"rouse/internal/machine"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
@@ -15,10 +16,11 @@ import (
 // remove Rouse- fields from whatever visitors and apps send, so neither can pose
 // as a node.
 //
-//	request    Rouse-Hop: APP NEED AGE BUDGET HOLD FLAGS FROM     (times in ns)
+//	request    Rouse-Hop: APP NEED AGE BUDGET HOLD FLAGS PORT FROM ONLY NOT   (times in ns; the last three may be empty)
 //	interim    Rouse-Hop: held                                    it is in the gate's line
 //	interim    Rouse-Hop: admitted                                the edge's copy of the body can go
 //	final      Rouse-Hop: refused code=…&standing=…               no app has seen it
+//	final      Rouse-Source: MACHINE REGION                       beside an app's Fly-Replay
 const (
 	hopField    = "rouse-hop"
 	hopHeld     = "held"
@@ -30,27 +32,20 @@ const (
 	flagAgain = 1 << iota
 	flagRecording
 	flagFailover
+	flagRaw
 )
-
-func hopValue(fields []wire.Field) []byte {
-	for _, f := range fields {
-		if wire.Is(f.Name, hopField) {
-			return f.Value
-		}
-	}
-	return nil
-}
 
 // hop is what an edge asks of a host's gate.
 type hop struct {
 	app    []byte
 	ticket wakeup.Ticket
+	door   machine.Door
 	// recording is set if the edge keeps the body until it hears hopAdmitted.
 	recording bool
 	from      string
 }
 
-func queueHop(to *wire.Conn, app string, step *wakeup.Step, recording bool) {
+func queueHop(to *wire.Conn, app string, step *wakeup.Step, door machine.Door, recording bool) {
 	now, ticket, flags := time.Now(), &step.Ticket, int64(0)
 	if ticket.Again {
 		flags |= flagAgain
@@ -58,17 +53,22 @@ func queueHop(to *wire.Conn, app string, step *wakeup.Step, recording bool) {
 	if ticket.Failover {
 		flags |= flagFailover
 	}
+	if door.Raw {
+		flags |= flagRaw
+	}
 	if recording {
 		flags |= flagRecording
 	}
 	to.QueueString("Rouse-Hop: ")
 	to.QueueString(app)
-	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags} {
+	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(door.Port)} {
 		to.QueueString(" ")
 		to.QueueInt(n)
 	}
-	to.QueueString(" ")
-	to.QueueString(step.From)
+	for _, word := range [...]string{step.From, ticket.Want.Only, ticket.Want.Not} {
+		to.QueueString(" ")
+		to.QueueString(word)
+	}
 	to.QueueString("\r\n")
 }
 
@@ -79,7 +79,7 @@ func parseHop(value []byte, arrived time.Time) (h hop, ok bool) {
 		return word
 	}
 	h.app = next()
-	var numbers [5]int64
+	var numbers [6]int64
 	for i := range numbers {
 		var err error
 		if numbers[i], err = strconv.ParseInt(string(next()), 10, 64); err != nil {
@@ -93,6 +93,7 @@ func parseHop(value []byte, arrived time.Time) (h hop, ok bool) {
 		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
 	}
 	h.recording, h.from = flags&flagRecording != 0, string(next())
+	h.door, h.ticket.Want = machine.Door{Port: int(numbers[5]), Raw: flags&flagRaw != 0}, wakeup.Want{Only: string(next()), Not: string(next())}
 	return h, true
 }
 

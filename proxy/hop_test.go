@@ -37,7 +37,7 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	logger := slog.New(slog.DiscardHandler)
 	edge := New(Options{
 		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
-		Name: "edge", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
+		Name: "edge", Region: "near", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
 	})
 	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: func(*wakeup.Peer) {}, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()
@@ -82,7 +82,7 @@ func TestAHostServesOnlyThoseWhoProveTheKey(t *testing.T) {
 	f := newFixture(t, asHost)
 	links := listenOnLoopback(t)
 	f.proxy.ServeEdges(links)
-	const request = "GET / HTTP/1.1\nHost: app.test\nRouse-Hop: app 0 0 1000000000 1000000000 0\n\n"
+	const request = "GET / HTTP/1.1\nHost: app.test\nRouse-Hop: app 0 0 1000000000 1000000000 0 80\n\n"
 	f.newSide(net.Dial("tcp", links.Addr().String())).send(request).expectEnd()
 
 	stranger := f.newSide(net.Dial("tcp", links.Addr().String()))
@@ -110,7 +110,8 @@ func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
 			f, links := newFixture(t), listenOnLoopback(t)
 			edge := f.behindEdge(links)
 			edge.mu.Lock() // orders this before the visitor's goroutine
-			edge.bodies = wire.NewAllowance(allowance)
+			bodies := wire.NewAllowance(allowance)
+			edge.routeOf("app").bodies = bodies
 			edge.mu.Unlock()
 			body := strings.Repeat("0123456789", 5000)
 			visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 50000\n\n" + body + get)
@@ -125,7 +126,7 @@ func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
 			visitor.expect(ok)
 			second.expect("GET /").skipHead().send(ok)
 			visitor.expect(ok)
-			Equal(t, "the allowance afterwards", edge.bodies.Left(), allowance)
+			Equal(t, "the allowance afterwards", bodies.Left(), allowance)
 		})
 	}
 }
@@ -136,7 +137,7 @@ func TestAShutdownRefusesWhatCrossesItsClose(t *testing.T) {
 	f.proxy.ServeEdges(links)
 	link := f.newSide(net.Dial("tcp", links.Addr().String()))
 	Check(t, clusterKey.Greet(link.conn, "host"))
-	Contains(t, link.send("GET / HTTP/1.1\nHost: x\nRouse-Hop: gone 0 0 1 1 0\n\n").head(), "refused code=no_machine")
+	Contains(t, link.send("GET / HTTP/1.1\nHost: x\nRouse-Hop: gone 0 0 1 1 0 80\n\n").head(), "refused code=no_machine")
 	Equal(t, "the shutdown is clean", f.shutdown(t.Context()), true)
 	Contains(t, link.head(), "refused code=host_unreachable")
 }

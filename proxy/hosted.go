@@ -23,7 +23,7 @@ func (c *client) welcomeEdge(socket net.Conn) bool {
 		err = opts.Key.Welcome(socket, opts.Name)
 	}
 	if err != nil {
-		opts.Logger.Debug("a connection did not prove the cluster key", "client", c.ip, "error", err)
+		opts.Logger.Debug("a connection did not prove the cluster key", "client", c.remote.Addr(), "error", err)
 	}
 	return err == nil
 }
@@ -35,19 +35,20 @@ func (c *client) serveHop() {
 		c.serveDetour()
 		return
 	}
-	h, ok := parseHop(hopValue(c.req.Fields), c.arrived.Time())
+	h, ok := parseHop(fieldValue(c.req.Fields, hopField), c.arrived.Time())
 	if !ok {
 		c.fail(nil, badRequest(wire.Malformed("its Rouse-Hop is missing or not valid")))
 		return
 	}
 	c.arrived = c.arrived.Add(h.ticket.Arrived.Sub(c.arrived.Time()))
-	c.from, c.edgeRecords = h.from, h.recording
+	c.from, c.edgeRecords, c.door = h.from, h.recording, h.door
 
 	r, gate := c.proxy.findGate(h.app)
 	if gate == nil {
 		c.refuse(wakeup.NoMachine(string(h.app)))
 		return
 	}
+	c.bodies = r.bodies
 	err := c.proxy.throughGate(r, gate, c, h.ticket)
 	if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused {
 		c.refuse(refusal)

@@ -65,9 +65,9 @@ func (s *sentry) idleLink() *upstream.Conn {
 	return link
 }
 
-// throughHost takes an exchange to another host's gate. A host that may have
+// throughHost takes a request to another host's gate. A host that may have
 // passed it on and then is lost counts as a refusal only if it is repeatable.
-func (p *Proxy) throughHost(r *route, x exchange, step wakeup.Step, losses *int) (err error) {
+func (p *Proxy) throughHost(r *route, c *client, step wakeup.Step, losses *int) (err error) {
 	s := p.sentryOf(step.Peer)
 	s.enter()
 	defer s.leave()
@@ -78,14 +78,14 @@ func (p *Proxy) throughHost(r *route, x exchange, step wakeup.Step, losses *int)
 			}
 		}
 		reused := link.Reused
-		err = use(s.pool, link, func() (bool, error) {
-			reusable, err := x.relay(link, r.app, step)
+		err = c.use(s.pool, link, func() (bool, error) {
+			reusable, err := c.relay(link, r, step)
 			return reusable && link.Way == s.dials.Load().way, err
 		})
 		if !errors.Is(err, errNoAnswer) {
 			return err
 		}
-		if *losses++; !x.repeatable() || *losses > maxLosses {
+		if *losses++; !c.repeatable() || *losses > maxLosses {
 			return hostLost
 		}
 		if !reused || step.Peer.Lost() { // otherwise an old link may have died by itself
@@ -111,4 +111,4 @@ func (s *sentry) explainDial(app string, step wakeup.Step, err error) error {
 }
 
 // ServeEdges accepts other nodes' links in the background, until Shutdown.
-func (p *Proxy) ServeEdges(listener net.Listener) { p.serve(listener, true) }
+func (p *Proxy) ServeEdges(listener net.Listener) { p.serve(listener, fixed(&entrance{edges: true})) }

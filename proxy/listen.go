@@ -7,6 +7,8 @@ import (
 	"net"
 	"slices"
 	"time"
+
+	"rouse/internal/machine"
 )
 
 const (
@@ -16,17 +18,31 @@ const (
 	drainTick = 100 * time.Millisecond
 )
 
-// Serve accepts HTTP/1.1 clients in the background, until Shutdown.
-func (p *Proxy) Serve(listener net.Listener) { p.serve(listener, false) }
-
-func (p *Proxy) serve(listener net.Listener, edges bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.listeners = append(p.listeners, listener)
-	p.serving.Go(func() { p.accept(listener, edges) })
+// Serve accepts visitors without TLS in the background, until Shutdown.
+func (p *Proxy) Serve(listener net.Listener) {
+	p.serve(listener, fixed(&entrance{port: machine.PortHTTP}))
 }
 
-func (p *Proxy) accept(listener net.Listener, edges bool) {
+func fixed(e *entrance) func() *entrance { return func() *entrance { return e } }
+
+// serve asks for the listener's purpose with each connection.
+func (p *Proxy) serve(listener net.Listener, purpose func() *entrance) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.draining.Load() {
+		listener.Close()
+		return
+	}
+	p.listeners[listener] = struct{}{}
+	p.serving.Go(func() {
+		p.accept(listener, purpose)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.listeners, listener)
+	})
+}
+
+func (p *Proxy) accept(listener net.Listener, purpose func() *entrance) {
 	var complained time.Time
 	for {
 		select {
@@ -36,7 +52,7 @@ func (p *Proxy) accept(listener net.Listener, edges bool) {
 		}
 		socket, err := listener.Accept()
 		if err == nil {
-			p.welcome(socket, edges)
+			p.welcome(socket, purpose())
 			continue
 		}
 		<-p.seats
@@ -52,18 +68,30 @@ func (p *Proxy) accept(listener net.Listener, edges bool) {
 	}
 }
 
-func (p *Proxy) welcome(socket net.Conn, edge bool) {
-	c := newClient(p, socket, edge)
+func (p *Proxy) welcome(socket net.Conn, e *entrance) {
+	c := newClient(p, socket, e.edges)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clients[c] = struct{}{}
 	p.serving.Go(func() {
 		defer p.dismiss(c)
 		defer p.survive()
-		if !edge || c.welcomeEdge(socket) {
-			c.serve()
-		}
+		c.enter(socket, e)
 	})
+}
+
+// seat counts a stream as a client, since it takes a connection to its app. It reports
+// false if there is no room.
+func (p *Proxy) seat(c *client) bool {
+	select {
+	case p.seats <- struct{}{}:
+	default:
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clients[c] = struct{}{}
+	return true
 }
 
 func (p *Proxy) dismiss(c *client) {
@@ -85,10 +113,12 @@ func (p *Proxy) allClients() []*client {
 // ends. Then it refuses those still held and cuts the rest off. It returns when
 // every connection is closed, and reports whether all of them finished.
 func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
+	p.Withdraw()
+	p.http2.Shutdown()
 	p.mu.Lock()
 	p.draining.Store(true)
 	close(p.drain)
-	for _, listener := range p.listeners {
+	for listener := range p.listeners {
 		listener.Close()
 	}
 	p.mu.Unlock()

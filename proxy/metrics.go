@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"rouse/proxy/internal/certs"
 	"rouse/proxy/internal/wire"
 )
 
@@ -17,16 +18,23 @@ type metrics struct {
 	errors    *prometheus.CounterVec
 	retries   prometheus.Counter
 	refusals  prometheus.Counter
+	replays   prometheus.Counter
 	panics    prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire.Allowance) *metrics {
+func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire.Allowance, table *certs.Table) *metrics {
 	with := promauto.With(registry)
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open client connections."},
 		func() float64 { return float64(clients()) })
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_body_bytes", Help: "Memory for bodies that are held, or may be sent again."},
 		func() float64 { return float64(maxBodyBytes - bodies.Left()) })
+	if registry != nil {
+		registry.MustRegister(expiries{table})
+	}
 	return &metrics{
+		replays: with.NewCounter(prometheus.CounterOpts{
+			Name: "rouse_proxy_replays_total", Help: "Times that an app had a request sent somewhere else.",
+		}),
 		requests: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_proxy_requests_total",
 			Help: "Finished requests, by class of status. A client that left counts as 4xx.",
@@ -48,6 +56,18 @@ func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire
 		panics: with.NewCounter(prometheus.CounterOpts{
 			Name: "rouse_proxy_panics_total", Help: "Connections dropped because of a bug.",
 		}),
+	}
+}
+
+type expiries struct{ table *certs.Table }
+
+var expiryMetric = prometheus.NewDesc("rouse_certificate_expiry_timestamp_seconds", "When a host name's certificate ends.", []string{"hostname"}, nil)
+
+func (expiries) Describe(to chan<- *prometheus.Desc) { to <- expiryMetric }
+
+func (e expiries) Collect(to chan<- prometheus.Metric) {
+	for hostname, at := range e.table.Expiries {
+		to <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, float64(at.Unix()), hostname)
 	}
 }
 

@@ -1,6 +1,7 @@
 // Package proxy carries visitors' requests to machines. A request is routed by
 // its host name, taken to a gate on this node or another, admitted by that gate,
-// which may hold it through a wake, given a connection, and forwarded.
+// which may hold it through a wake, given a connection, and forwarded. HTTP/2 streams
+// and raw connections take the same way.
 //
 // Apart from hop-by-hop and forwarding fields, the
 // app sees what the client sent, and the client what the app sent. Only this
@@ -9,6 +10,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -22,17 +24,30 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/proxy/internal/certs"
+	"rouse/proxy/internal/h2"
 	"rouse/proxy/internal/wire"
 )
 
-// maxBodyBytes caps the memory for the bodies of all requests that are held, or
-// that a host may yet refuse.
-const maxBodyBytes = 256 << 20
+// These cap the memory for the bodies of requests that are held, or may yet be sent
+// again: for all apps, and for one.
+const (
+	maxBodyBytes    = 256 << 20
+	maxAppBodyBytes = maxBodyBytes / 2
+)
+
+// Records is what the cluster keeps of certificates and their orders.
+type Records certs.Store
 
 // Options configures a Proxy.
 type Options struct {
 	// Domain is the suffix under which apps answer: APP.Domain.
 	Domain string
+	Region string
+	// Connections from ProxyProtocol begin with a PROXY header, and the forwarding fields of
+	// TrustedProxies are believed.
+	ProxyProtocol, TrustedProxies []netip.Prefix
+	Records                       Records
 	// HeadTimeout is how long a client may take over a request's head.
 	HeadTimeout time.Duration
 	// SilenceTimeout is how long a connection may carry no byte either way,
@@ -63,6 +78,14 @@ type Proxy struct {
 
 	routing sync.Mutex // orders changes to routes; requests never take it
 	routes  atomic.Pointer[routeTable]
+	private privateAddresses
+	claims  claims
+	certs   *certs.Table
+	tls     *tls.Config
+	http2   *h2.Server
+	// securePort is that of the listener for HTTPS, if there is one.
+	securePort atomic.Int32
+	readiness
 
 	seats    chan struct{} // one token for each client
 	draining atomic.Bool
@@ -73,7 +96,7 @@ type Proxy struct {
 	serving sync.WaitGroup
 
 	mu        sync.Mutex // guards the rest, and orders additions to serving against Shutdown
-	listeners []net.Listener
+	listeners map[net.Listener]struct{}
 	clients   map[*client]struct{}
 }
 
@@ -86,8 +109,15 @@ func New(opts Options) *Proxy {
 		seats:   make(chan struct{}, opts.MaxConnections),
 		drain:   make(chan struct{}),
 		clients: map[*client]struct{}{},
+		private: privateAddresses{apps: map[netip.Addr][]string{}},
+		claims:  claims{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
+		certs:   certs.NewTable(opts.Records, opts.Logger),
+		http2:   h2.NewServer(opts.SilenceTimeout, slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug)),
 	}
-	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) }, p.bodies)
+	p.tls = &tls.Config{GetConfigForClient: configForClient}
+	p.listeners, p.withdrawal = map[net.Listener]struct{}{}, make(chan struct{})
+	p.problem.Store(&errStarting)
+	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) }, p.bodies, p.certs)
 	p.routes.Store(&routeTable{})
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p

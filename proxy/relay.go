@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -19,16 +18,19 @@ const hostGrace = 2 * time.Second
 
 // relay is forward for a request whose gate is on another host. It fails with a
 // *wakeup.Refusal if the request is as it was, and may go elsewhere.
-func (c *client) relay(link *upstream.Conn, app string, step wakeup.Step) (reusable bool, err error) {
-	c.silence = cmp.Or(step.Silence, c.proxy.opts.SilenceTimeout)
+func (c *client) relay(link *upstream.Conn, r *route, step wakeup.Step) (reusable bool, err error) {
+	c.silence = c.silenceOr(r.silenceBehind(c.door))
 	c.dog.Start(c.silence + max(time.Until(step.Ticket.Until), 0) + hostGrace)
-	keepAlive := c.keepAlive
-	if !c.inline {
-		c.conn.Record(c.proxy.bodies)
+	if c.door.Raw {
+		if err := c.poseAsRequest(); err != nil {
+			return false, err
+		}
+	} else if !c.inline {
+		c.conn.Record(c.bodies)
 		defer c.conn.StopRecording()
 	}
 	c.queueRequestHead(link.Conn)
-	queueHop(link.Conn, app, &step, !c.inline)
+	queueHop(link.Conn, r.app, &step, c.door, !c.inline)
 	c.relaying = true
 	c.resendable.Store(c.repeatable())
 	reusable, err = c.converse(link)
@@ -42,10 +44,9 @@ func (c *client) relay(link *upstream.Conn, app string, step wakeup.Step) (reusa
 	if !refused || c.inline {
 		return refused && !c.resp.Close || reusable, err
 	}
-	if !c.conn.Rewind() {
+	if !c.rewind() {
 		return false, failureOf(refusal)
 	}
-	c.unread, c.keepAlive = true, keepAlive
 	return false, refusal
 }
 
@@ -60,17 +61,17 @@ func (c *client) readHostHead(link *wire.Conn, body *upload) error {
 		if watch = nil; err != nil {
 			return err
 		}
-		switch word := hopValue(c.resp.Fields); {
+		switch word := fieldValue(c.resp.Fields, hopField); {
 		case word == nil:
 			c.resendable.Store(false)
-			c.conn.StopRecording()
+			c.keepForReplay()
 			return nil
 		case bytes.HasPrefix(word, []byte(hopRefused)):
 			return parseRefusal(word[len(hopRefused):])
 		case string(word) == hopHeld:
 			watch = c.watchHold(link, body)
 		case string(word) == hopAdmitted:
-			c.conn.StopRecording()
+			c.keepForReplay()
 		}
 	}
 }

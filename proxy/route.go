@@ -3,7 +3,10 @@ package proxy
 import (
 	"bytes"
 	"maps"
+	"time"
 
+	"rouse/internal/machine"
+	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
 
@@ -16,6 +19,7 @@ type route struct {
 	app string
 	*wakeup.Route
 	metrics *appMetrics
+	bodies  *wire.Allowance
 	pools   pools // to its machines on this host
 }
 
@@ -28,33 +32,78 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 		delete(table, app)
 		p.metrics.forget(app)
 	} else {
-		table[app] = &route{app: app, Route: to, metrics: p.metrics.forApp(app)}
+		table[app] = &route{app: app, Route: to, metrics: p.metrics.forApp(app), bodies: p.bodies.Share(maxAppBodyBytes)}
 	}
 	p.routes.Store(&table)
+	p.private.set(app, to != nil)
 }
 
-// findRoute accepts a host with a port, a final dot or capitals.
-func (p *Proxy) findRoute(host []byte) (*route, *failure) {
-	name, port, _ := bytes.Cut(host, []byte{':'})
-	if len(bytes.TrimLeft(port, "0123456789")) > 0 { // the app is told this host, and trusts it
-		return nil, unknownHost(host, p.suffix)
+// SetDomains takes every host name that has been given to an app.
+func (p *Proxy) SetDomains(domains []machine.Domain) { p.certs.Set(domains) }
+
+func (p *Proxy) routeOf(app string) *route { return (*p.routes.Load())[app] }
+
+// routeAt returns the route of a host name in lower case, or nil.
+func (p *Proxy) routeAt(name []byte) *route {
+	if end := len(name) - len(p.suffix); end > 0 && string(name[end:]) == p.suffix {
+		if r := (*p.routes.Load())[string(name[:end])]; r != nil {
+			return r
+		}
 	}
-	name = bytes.TrimSuffix(name, []byte{'.'})
-	table := *p.routes.Load()
-	if r := table.find(name, p.suffix); r != nil {
-		return r, nil
-	}
-	if r := table.find(bytes.ToLower(name), p.suffix); r != nil {
-		return r, nil
-	}
-	return nil, unknownHost(host, p.suffix)
+	return p.routeOf(p.certs.AppAt(name))
 }
 
-func (t routeTable) find(host []byte, suffix string) *route {
-	if end := len(host) - len(suffix); end > 0 && string(host[end:]) == suffix {
-		return t[string(host[:end])]
+// hostName returns a Host without its port or a final dot, or nil if the port is not
+// one: the app is told the Host, and trusts it.
+func hostName(host []byte) (name []byte, hasPort bool) {
+	name, port, hasPort := bytes.Cut(host, []byte{':'})
+	if len(bytes.TrimLeft(port, "0123456789")) > 0 {
+		return nil, false
+	}
+	return bytes.TrimSuffix(name, []byte{'.'}), hasPort
+}
+
+// publicConfig returns nil for no route, and for an app that takes no visitors.
+func (r *route) publicConfig() *machine.Config {
+	if r != nil {
+		if config := r.Config(); config != nil && config.Wake.IsPublic() {
+			return config
+		}
 	}
 	return nil
+}
+
+// route finds the request's app, and the port of it that the request has come to.
+func (c *client) route() (r *route, port *machine.Port, refused *failure) {
+	var config *machine.Config
+	if c.door = (machine.Door{Port: c.port}); c.caller != "" {
+		r, config, refused = c.routePrivately()
+	} else {
+		name, _ := hostName(c.req.Host)
+		if r = c.proxy.routeAt(lowered(name)); r != nil {
+			config = r.publicConfig()
+		}
+	}
+	if refused != nil {
+		return nil, nil, refused
+	} else if config == nil {
+		return nil, nil, unknownHost(c.req.Host, c.proxy.suffix)
+	}
+	service, port := config.Behind(c.door)
+	if service < 0 {
+		return nil, nil, noSuchPort(r.app, c.door.Port)
+	}
+	return r, port, nil
+}
+
+// lowered copies only a name that has capitals.
+func lowered(name []byte) []byte {
+	for _, c := range name {
+		if 'A' <= c && c <= 'Z' {
+			return bytes.ToLower(name)
+		}
+	}
+	return name
 }
 
 // findGate returns an app's gate on this node, or nil.
@@ -64,4 +113,14 @@ func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
 		return nil, nil
 	}
 	return r, r.Gate()
+}
+
+// silenceBehind returns the app's limit on silence for a door, or zero.
+func (r *route) silenceBehind(door machine.Door) time.Duration {
+	if config := r.Config(); config != nil {
+		if service, _ := config.Behind(door); service >= 0 {
+			return config.Services[service].Silence()
+		}
+	}
+	return 0
 }

@@ -20,6 +20,8 @@ type upload struct {
 	read   atomic.Bool   // the client has sent all of it
 	done   chan struct{} // closed once err is set
 	err    error
+	// settled is set once the client has been told how it ended.
+	settled bool
 }
 
 func (c *client) startUpload(app *wire.Conn) *upload {
@@ -79,8 +81,11 @@ func (u *upload) finish(wantsRest bool) bool {
 func (u *upload) abort() error {
 	if u == nil {
 		return nil
+	} else if u.settled { // and may have been rewound since
+		return u.err
 	}
 	c := u.client
+	u.settled = true
 	select {
 	case <-u.done:
 	default:

@@ -16,6 +16,7 @@ type Ticket struct {
 	// Budget can only lower the app's.
 	Budget time.Duration
 	Need   Need
+	Want   Want
 	// Until, if set, ends this hold before the budget does.
 	Until time.Time
 	// Again marks a request that has been in a line before, or was admitted and
@@ -31,6 +32,7 @@ type waiter struct {
 	arrived  time.Time
 	budget   time.Duration
 	need     Need
+	want     Want
 	nudge    bool
 	place    *list.Element // nil once it is answered
 	answered chan struct{}
@@ -39,10 +41,10 @@ type waiter struct {
 }
 
 // TryAdmit admits a request if it need not wait.
-func (g *Gate) TryAdmit(need Need) (Pass, bool) {
+func (g *Gate) TryAdmit(need Need, want Want) (Pass, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.tryAdmitLocked(need)
+	return g.tryAdmitLocked(need, want)
 }
 
 // Admit holds a request until a machine has room for it, waking one if need be.
@@ -83,11 +85,11 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, nudge: t.nudge, answered: make(chan struct{})}
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, nudge: t.nudge, answered: make(chan struct{})}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
-	} else if pass, ok := g.tryAdmitLocked(t.Need); ok {
+	} else if pass, ok := g.tryAdmitLocked(t.Need, t.Want); ok {
 		g.answerLocked(w, pass, nil)
 	} else if refusal := g.refusalToHoldLocked(w, t.Again, now); refusal != nil {
 		g.answerLocked(w, Pass{}, refusal)
@@ -102,7 +104,7 @@ func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusa
 	switch hopeless := g.hopelessLocked(w); {
 	case hopeless != nil:
 		return hopeless
-	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(now)&wakeable == 0:
+	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(w.want, now)&wakeable == 0:
 		return declined(g.app)
 	case g.queue.Len() >= g.limits.MaxHeld && !again:
 		return tooManyHeld(g.limits.MaxHeld, g.app)
@@ -111,9 +113,7 @@ func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusa
 }
 
 func (g *Gate) enqueueLocked(w *waiter) {
-	if w.nudge {
-		g.nudges++
-	}
+	g.countLocked(w, 1)
 	for e := g.queue.Back(); e != nil; e = e.Prev() {
 		if !waiterAt(e).arrived.After(w.arrived) {
 			w.place = g.queue.InsertAfter(w, e)
@@ -122,6 +122,24 @@ func (g *Gate) enqueueLocked(w *waiter) {
 	}
 	w.place = g.queue.PushFront(w)
 }
+
+// countLocked follows a waiter into the queue, or with -1 out of it.
+func (g *Gate) countLocked(w *waiter, change int) {
+	switch {
+	case w.nudge:
+		g.nudges += change
+	case w.want.choosy():
+		if g.choosy += change; g.wants == nil {
+			g.wants = map[Want]int{}
+		}
+		if g.wants[w.want] += change; g.wants[w.want] == 0 {
+			delete(g.wants, w.want)
+		}
+	}
+}
+
+// claimsLocked counts the waiters that claim a share of whichever machine comes.
+func (g *Gate) claimsLocked() int { return g.queue.Len() - g.nudges - g.choosy }
 
 func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }
 
@@ -145,9 +163,8 @@ func (g *Gate) withdraw(w *waiter) {
 
 func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	if w.place != nil {
-		if g.queue.Remove(w.place); w.nudge {
-			g.nudges--
-		}
+		g.queue.Remove(w.place)
+		g.countLocked(w, -1)
 	}
 	if refusal != nil {
 		refusal = g.withStandingLocked(w, refusal)
@@ -156,15 +173,15 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	close(w.answered)
 }
 
-func (g *Gate) tryAdmitLocked(need Need) (Pass, bool) {
-	s := g.pickLocked()
-	if s == nil || g.queue.Len() > 0 {
+func (g *Gate) tryAdmitLocked(need Need, want Want) (Pass, bool) {
+	s := g.pickLocked(want)
+	if s == nil || g.queue.Len() > g.choosy { // those wait for other machines
 		return Pass{}, false
 	}
 	if s.inFlight < s.soft || need == NeedRoom {
 		return g.issueLocked(s), true
 	}
-	if need == NeedSpare || need == NeedWake && g.standingLocked(time.Now())&wakeable == 0 {
+	if need == NeedSpare || need == NeedWake && g.standingLocked(want, time.Now())&wakeable == 0 {
 		return Pass{}, false
 	}
 	pass := g.issueLocked(s)
@@ -175,12 +192,16 @@ func (g *Gate) tryAdmitLocked(need Need) (Pass, bool) {
 }
 
 func (g *Gate) admitWaitersLocked() {
-	for g.queue.Len() > 0 {
-		s := g.pickLocked()
-		if s == nil {
+	for e := g.queue.Front(); e != nil; {
+		w := waiterAt(e)
+		e = e.Next()
+		s := g.pickLocked(w.want)
+		if s == nil && w.want.choosy() {
+			continue
+		} else if s == nil {
 			return
 		}
-		w, pass := waiterAt(g.queue.Front()), g.issueLocked(s)
+		pass := g.issueLocked(s)
 		pass.From = FromBusy
 		if s.from != "" && !s.openedAt.Before(w.arrived) {
 			pass.From = string(s.from)
@@ -191,9 +212,9 @@ func (g *Gate) admitWaitersLocked() {
 
 // pickLocked returns the least loaded machine with room, preferring those under
 // their soft limit. Ties go to the oldest, so light traffic lets the rest sleep.
-func (g *Gate) pickLocked() (best *slot) {
+func (g *Gate) pickLocked(want Want) (best *slot) {
 	for _, s := range g.slots {
-		if !s.hasRoom() {
+		if !s.hasRoom() || !want.takes(s.status.ID) {
 			continue
 		}
 		if best == nil {

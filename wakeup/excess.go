@@ -75,9 +75,9 @@ func (g *Gate) excessLocked(region []running) *slot {
 
 // reprieveLocked puts an excess machine back to work, and reports whether there
 // was one.
-func (g *Gate) reprieveLocked() bool {
+func (g *Gate) reprieveLocked(want Want) bool {
 	for _, s := range g.slots {
-		if s.load.Excess {
+		if s.load.Excess && want.takes(s.status.ID) {
 			s.load = machine.Load{}
 			g.publishLoadsLocked()
 			return true

@@ -10,7 +10,7 @@ import (
 // nearest region first, and which it would take.
 func (r *Route) Explain() []machine.Way {
 	now, p := time.Now(), r.plan.Load()
-	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget})
+	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
 	prospects := j.prospects(nil, p, now)
 	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
 	ways := make([]machine.Way, len(prospects))

@@ -173,13 +173,15 @@ type request struct {
 
 func (h *fakeHost) send() *request { return h.sendWithin(NoBudget) }
 
-func (h *fakeHost) sendWithin(budget time.Duration) *request {
+func (h *fakeHost) sendWithin(budget time.Duration) *request { return h.sendFor(Want{}, budget) }
+
+func (h *fakeHost) sendFor(want Want, budget time.Duration) *request {
 	ctx, cancel := context.WithCancel(h.t.Context())
 	r := &request{t: h.t, done: make(chan struct{}), cancel: cancel}
 	go func() {
 		defer close(r.done)
 		arrived := time.Now()
-		r.pass, r.err = h.gate.Admit(ctx, Ticket{Arrived: arrived, Budget: budget})
+		r.pass, r.err = h.gate.Admit(ctx, Ticket{Arrived: arrived, Budget: budget, Want: want})
 		r.waited = time.Since(arrived)
 	}()
 	synctest.Wait()

@@ -17,11 +17,17 @@ type Gate struct {
 	timer *time.Timer // calls reconsider when time alone changes the answer
 	// neighbours is the app's serving machines on other live hosts, oldest first.
 	neighbours atomic.Pointer[[]machine.Listing]
+	// config is the newest of its machines'.
+	config atomic.Pointer[machine.Config]
 
 	mu     sync.Mutex // guards the rest, and everything in the slots and waiters
 	slots  []*slot    // oldest machine first
 	queue  list.List  // of *waiter, in order of arrival
 	nudges int        // in the queue; they claim no share of a machine
+	// choosy counts those in the queue that will not take just any machine, and wants
+	// counts them by what they will.
+	choosy int
+	wants  map[Want]int
 	// limits comes from the machine with the newest config.
 	limits machine.Wake
 	// reviewedAt is when the machines' peaks began, while several run in the region.
@@ -94,6 +100,7 @@ func (g *Gate) updateLocked(status machine.Status) {
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.wake
+	g.config.Store(&newest.status.Config)
 }
 
 func (g *Gate) removeLocked(id string) {

@@ -25,6 +25,7 @@ const FromPlaced = "placed"
 type Journey struct {
 	route  *Route
 	ticket Ticket
+	steer  Steer
 
 	// said and grown hold what this round has tried.
 	said  []said
@@ -54,14 +55,19 @@ type Step struct {
 	DialLimit time.Duration
 	// Hasty is set if the visitor's own budget has shortened that.
 	Hasty bool
-	// Silence is the app's limit on it, or zero.
-	Silence time.Duration
 	// From is set if the request has been held already, and says for what.
 	From string
 }
 
 // Begin starts a journey, which needs End.
-func (r *Route) Begin(ticket Ticket) Journey { return Journey{route: r, ticket: ticket} }
+func (r *Route) Begin(ticket Ticket, steer Steer) Journey {
+	if steer.Preferred {
+		waited := time.Since(ticket.Arrived)
+		ticket.Budget = waited + max(min(ticket.Budget, r.plan.Load().limits.Budget.Std())-waited, 0)/2
+	}
+	ticket.Want = steer.Want
+	return Journey{route: r, ticket: ticket, steer: steer}
+}
 
 // Next returns the next step, or the refusal that ends the journey.
 func (j *Journey) Next() (Step, error) {
@@ -71,10 +77,10 @@ func (j *Journey) Next() (Step, error) {
 	var few [8]prospect
 	prospects := j.prospects(few[:0], p, now)
 	c := choose(prospects, left, p.limits.Patience.Std()-waited)
-	if c.nudge != nil {
+	if c.nudge != nil && !j.steer.choosy() {
 		j.route.nudge(*c.nudge)
 	}
-	j.step = Step{Ticket: j.ticket, Silence: p.silence, From: j.from}
+	j.step = Step{Ticket: j.ticket, From: j.from}
 	j.step.Ticket.Until = now.Add(min(left, retryPause))
 	if c.to == nil {
 		j.to = prospect{}
@@ -176,13 +182,13 @@ func (j *Journey) Continue(outcome error) bool {
 		if t.peer != nil && !j.step.Hasty {
 			t.peer.downUntil.Store(now.Add(downTime).UnixNano())
 		}
-		j.again = true
+		j.again = !j.steer.Preferred
 		j.note(t, 0, NeedAny)
 	case !j.spent && refusal.Standing&waitable != 0 && (held || need == NeedAny):
 		j.ticket.Again = true // its turn in that line is over, and it keeps its place
 		j.newRound()
 	default:
-		if !need.Waits() || refusal.Standing&(stranded|gone) != 0 { // otherwise its own budget may be the cause
+		if !j.steer.choosy() && (!need.Waits() || refusal.Standing&(stranded|gone) != 0) { // otherwise the request itself may be the cause
 			t.correction.Store(&correction{refusal.Standing, now.Add(correctionTime)})
 		}
 		j.note(t, refusal.Standing, need)
@@ -216,7 +222,9 @@ func (j *Journey) note(t *target, standing Standing, need Need) {
 }
 
 func (j *Journey) finalRefusal() *Refusal {
-	if j.refusal == nil {
+	if j.steer.limits() && j.refusal.weight() == 0 {
+		return noCandidate(j.route.app)
+	} else if j.refusal == nil {
 		return NoMachine(j.route.app)
 	}
 	return j.refusal

@@ -45,7 +45,11 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 
 // travel plays a journey against gates that answer, and returns the hosts asked.
 func travel(t *testing.T, r *Route, budget time.Duration, answer func(Step) error) (asked []string, err error) {
-	j := r.Begin(Ticket{Arrived: time.Now(), Budget: budget})
+	return travelBy(t, r, Steer{}, budget, answer)
+}
+
+func travelBy(t *testing.T, r *Route, steer Steer, budget time.Duration, answer func(Step) error) (asked []string, err error) {
+	j := r.Begin(Ticket{Arrived: time.Now(), Budget: budget}, steer)
 	defer j.End()
 	for range 2000 {
 		step, err := j.Next()
@@ -133,7 +137,7 @@ func TestRequestsOnTheirWayPlaceNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRoute(t, machine.Wake{MaxMachines: 3}, machine.Started)
 		for range 50 { // far more than the soft limit, and the gate has refused none
-			j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget})
+			j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
 			step, err := j.Next()
 			Check(t, err)
 			Equal(t, "the need", step.Ticket.Need, NeedSpare)

@@ -26,7 +26,7 @@ func (h *fakeHost) trickle(atOnce int, d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); pause(idle / 10) {
 		var passes []Pass
 		for range atOnce {
-			if pass, ok := h.gate.TryAdmit(NeedRoom); ok {
+			if pass, ok := h.gate.TryAdmit(NeedRoom, Want{}); ok {
 				passes = append(passes, pass)
 			}
 		}
@@ -107,7 +107,7 @@ func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
 		stream := h.send().admitted()
 		h.tellOf(h.neighbour(time.Hour, machine.Load{Measured: true, Peak: 4}))
 		pause(2 * idle)
-		_, ok := h.gate.TryAdmit(NeedRoom)
+		_, ok := h.gate.TryAdmit(NeedRoom, Want{})
 		Equal(t, "it takes new requests", ok, false)
 		h.send().admitted().Release()
 		pause(3 * idle)

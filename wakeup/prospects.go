@@ -11,14 +11,15 @@ import (
 // own say of each host and each site.
 func (j *Journey) prospects(all []prospect, p *plan, now time.Time) []prospect {
 	for _, t := range p.targets {
+		pr := j.prospectOf(t, p, now)
 		// A standby that is not needed is no choice, or one machine would look like two.
-		if pr := j.prospectOf(t, p, now); t.machines > 0 || len(t.covers) == 0 || pr.failover || pr.standing&(room|wakeable|booting) != 0 {
+		if (t.machines > 0 || len(t.covers) == 0 || pr.failover || pr.standing&(room|wakeable|booting) != 0) && j.steer.allowsHost(&pr) {
 			all = append(all, pr)
 		}
 	}
 	for _, s := range p.sites {
-		known, usable := s.count(all)
-		if usable >= p.limits.MaxMachines || s.region.hosts.Load() == 0 || slices.Contains(j.grown, s.region) {
+		known, usable := s.count(all, j.steer.choosy())
+		if usable >= p.limits.MaxMachines || s.region.hosts.Load() == 0 || slices.Contains(j.grown, s.region) || !j.steer.allowsSite(s) {
 			continue
 		}
 		if growth := j.route.growthIn(s.region, now); growth == nil || growth.underWay() {
@@ -48,7 +49,7 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 		pr.wake, pr.underWay = min(pr.wake, t.dueAt.Sub(now).Abs()), true
 	}
 	if t.peer == nil {
-		pr.standing = p.gate.standing(now) | waitable
+		pr.standing = p.gate.standing(j.steer.Want, now) | waitable
 		pr.underWay = pr.standing&booting != 0
 	} else {
 		pr.roundTrip = measured(time.Duration(t.peer.roundTrip.Load()))
@@ -76,8 +77,10 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 
 // count returns how many machines a site has, less those that gates say have gone,
 // and how many of them are usable, which a sleeper with no room to wake is not.
-func (s site) count(hosts []prospect) (known, usable int) {
-	known, usable = s.machines, s.machines
+func (s site) count(hosts []prospect, choosy bool) (known, usable int) {
+	if known, usable = s.machines, s.machines; choosy { // the gates have spoken of only some machines
+		return known, usable
+	}
 	for _, host := range hosts {
 		switch {
 		case host.region != s.region || host.target == nil:

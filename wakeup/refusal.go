@@ -17,6 +17,7 @@ const (
 	CodeAppNotReady     Code = "app_not_ready"
 	CodeAutostartOff    Code = "autostart_off"
 	CodeHostUnreachable Code = "host_unreachable"
+	CodeNoCandidate     Code = "no_candidate"
 	CodeNoCapacity      Code = "no_capacity"
 	CodeNoMachine       Code = "no_machine"
 	CodeTooManyHeld     Code = "too_many_held"
@@ -50,6 +51,10 @@ func NoMachine(app string) *Refusal {
 	refusal := refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", app)
 	refusal.Standing = gone
 	return refusal
+}
+
+func noCandidate(app string) *Refusal {
+	return refuse(CodeNoCandidate, "%s has no machine where the request was steered to, and may place none there: see `rouse status %[1]s`", app)
 }
 
 // Unreachable is the refusal that stands for a host that cannot be asked.
@@ -92,7 +97,7 @@ func (g *Gate) refuseHopelessLocked() {
 func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 	var refusal *Refusal
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.benched {
+		if s.status.State == machine.Destroying || s.benched || !w.want.takes(s.status.ID) {
 			continue
 		}
 		if refusal = s.hopeless(w); refusal == nil {
@@ -154,7 +159,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 	}
 	var s *slot
 	for _, other := range g.slots {
-		if !other.benched && (s == nil || closeness(other) > closeness(s)) {
+		if !other.benched && w.want.takes(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
 			s = other
 		}
 	}

@@ -33,9 +33,10 @@ type plan struct {
 	gate    *Gate // this node's, or nil
 	targets []*target
 	// sites are the regions where requests may place machines.
-	sites     []site
-	limits    machine.Wake
-	silence   time.Duration
+	sites  []site
+	limits machine.Wake
+	// config is the owner's newest, or nil if the view has no machine yet.
+	config    *machine.Config
 	placeTime time.Duration
 	// local is set if this node's gate is all that there is to choose.
 	local bool
@@ -44,10 +45,20 @@ type plan struct {
 // Gate returns this node's gate for the app, or nil.
 func (r *Route) Gate() *Gate { return r.plan.Load().gate }
 
+// Config returns the config that says who may reach the app, and how. It is nil only
+// while the app's first machine is being made.
+func (r *Route) Config() *machine.Config {
+	p := r.plan.Load()
+	if p.config == nil && p.gate != nil {
+		return p.gate.config.Load()
+	}
+	return p.config
+}
+
 // TryAdmit admits a request if there is nothing to choose or wait for.
-func (r *Route) TryAdmit() (Pass, bool) {
-	if p := r.plan.Load(); p.local {
-		return p.gate.TryAdmit(NeedAny)
+func (r *Route) TryAdmit(steer *Steer) (Pass, bool) {
+	if p := r.plan.Load(); p.local && !steer.limits() {
+		return p.gate.TryAdmit(NeedAny, Want{})
 	}
 	return Pass{}, false
 }
@@ -57,7 +68,10 @@ func (r *Route) replanLocked() {
 	if r.gate != nil {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
-	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
+	if r.machines = serving(r.listed); len(r.machines) > 0 {
+		p.config = &modelOf(r.machines).Config
+	}
+	r.machines = slices.DeleteFunc(r.machines, func(m machine.Listing) bool {
 		return m.Yields(r.listed, r.router.aliveLocked)
 	})
 	var neighbours []machine.Listing
@@ -80,7 +94,9 @@ func (r *Route) replanLocked() {
 	// Standbys elsewhere are no choice: they watch this node, or wait for a refusal here.
 	p.local = r.gate != nil && !slices.ContainsFunc(p.targets[1:], func(t *target) bool { return t.machines > 0 || t.standing != waitable }) &&
 		!slices.ContainsFunc(p.sites, func(s site) bool { return s.machines < p.limits.MaxMachines && s.region.hosts.Load() > 0 })
-	r.plan.Store(p)
+	if old := r.plan.Swap(p); (old == nil || old.config != p.config) && r.router.opts.OnConfig != nil {
+		r.router.opts.OnConfig(r.app, p.config)
+	}
 	if r.gate != nil {
 		r.gate.setNeighbours(neighbours)
 	}

@@ -29,8 +29,11 @@ type RouterOptions struct {
 	Name, Region string
 	// OnRoute is told when an app gains its route, and with nil when it loses it.
 	OnRoute func(app string, route *Route)
-	// OnPeer is told once of each live peer that requests may go to. Neither of
-	// the two may block.
+	// OnConfig, if set, is told when an app's newest config in the view changes, and with
+	// nil when it has none.
+	OnConfig func(app string, config *machine.Config)
+	// OnPeer is told once of each live peer that requests may go to. None of the
+	// three may block.
 	OnPeer  func(*Peer)
 	Cluster Cluster
 	Logger  *slog.Logger
@@ -157,10 +160,10 @@ func (r *Router) SetPeers(nodes []machine.Peer) {
 		switch {
 		case !node.Host:
 			continue
-		case p != nil && p.Addr == node.Addr && p.alive == node.Alive && p.region.name == node.Region:
+		case p != nil && p.Addr == node.InnerAddr() && p.alive == node.Alive && p.region.name == node.Region:
 			delete(old, node.Name)
 		default:
-			p, changed = &Peer{Name: node.Name, Addr: node.Addr, region: r.regionLocked(node.Region), alive: node.Alive}, true
+			p, changed = &Peer{Name: node.Name, Addr: node.InnerAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
 			p.spell, p.end = context.WithCancel(context.Background())
 		}
 		p.roundTrip.Store(int64(node.RoundTrip))
@@ -177,6 +180,18 @@ func (r *Router) SetPeers(nodes []machine.Peer) {
 	for _, p := range old {
 		p.end()
 	}
+}
+
+// ReachesAHost reports whether a request could get to any host, which may be this node.
+func (r *Router) ReachesAHost() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.peers {
+		if p.alive && !p.Lost() {
+			return true
+		}
+	}
+	return false
 }
 
 // SetRoundTrip takes a new measurement.

@@ -18,7 +18,7 @@ type site struct {
 // it gets no machine in a region where one ails, and none at all if all do.
 func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 	model := modelOf(r.machines)
-	p.limits, p.silence = model.Config.Wake.WithDefaults(), model.Config.Service().Silence()
+	p.limits = model.Config.Wake.WithDefaults()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
 	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing }) {
 		return

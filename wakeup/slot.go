@@ -2,29 +2,10 @@ package wakeup
 
 import (
 	"cmp"
-	"context"
 	"time"
 
 	"rouse/internal/machine"
 )
-
-// Endpoint is where a machine takes requests, for one spell of readiness.
-type Endpoint struct {
-	Machine string
-	Addr    string
-	// VM is set if the machine's own kernel answers a dial, which can take a while.
-	VM bool
-	// Silence is how long an exchange may carry no byte; zero if the app has
-	// no limit of its own.
-	Silence time.Duration
-
-	spell context.Context
-	end   context.CancelFunc
-}
-
-// OnClose has f called when the spell is over. Connections kept for reuse are
-// worthless from then on.
-func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.spell, f) }
 
 // call is a request to the host that has not returned.
 type call int
@@ -110,8 +91,7 @@ func (s *slot) syncEndpoint(now time.Time) {
 	if !s.status.Ready() || s.call == sleepCall {
 		s.closeEndpoint()
 	} else if s.endpoint == nil {
-		s.endpoint = &Endpoint{Machine: s.status.ID, Addr: s.status.Addr, VM: s.status.Driver.IsVM(), Silence: s.service.Silence()}
-		s.endpoint.spell, s.endpoint.end = context.WithCancel(context.Background())
+		s.endpoint = newEndpoint(&s.status)
 		s.openedAt, s.usedAt, s.avoidUntil, s.dialError = now, now, time.Time{}, nil
 	}
 }

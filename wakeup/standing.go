@@ -57,17 +57,17 @@ func inTransit(state machine.State) bool {
 	return state == machine.Stopping || state == machine.Suspending || state == machine.Replacing
 }
 
-func (g *Gate) standing(now time.Time) Standing {
+func (g *Gate) standing(want Want, now time.Time) Standing {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.standingLocked(now)
+	return g.standingLocked(want, now)
 }
 
 // standingLocked leaves out waitable, which depends on the request.
-func (g *Gate) standingLocked(now time.Time) Standing {
-	standing, softLeft, hardLeft := gone, g.nudges-g.queue.Len(), g.nudges-g.queue.Len()
+func (g *Gate) standingLocked(want Want, now time.Time) Standing {
+	standing, softLeft, hardLeft := gone, -g.claimsLocked(), -g.claimsLocked()
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.benched {
+		if s.status.State == machine.Destroying || s.benched || !want.takes(s.status.ID) {
 			continue
 		}
 		standing &^= gone
@@ -97,7 +97,7 @@ func (g *Gate) standingLocked(now time.Time) Standing {
 // withStandingLocked completes a refusal of w.
 func (g *Gate) withStandingLocked(w *waiter, refusal *Refusal) *Refusal {
 	now := time.Now()
-	refusal.Standing = g.standingLocked(now)
+	refusal.Standing = g.standingLocked(w.want, now)
 	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.hopelessLocked(w) != nil {
 		refusal.Standing &^= wakeable | booting
 	} else {

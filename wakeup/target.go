@@ -18,6 +18,7 @@ type target struct {
 	*usage
 	standing           Standing
 	machines, sleepers int
+	ids                []string
 	// covers has the hosts of the machines that its standbys watch, with nil for a
 	// standby that is all that is left. Standbys are not counted above.
 	covers []*Peer
@@ -43,7 +44,7 @@ type correction struct {
 
 func (t *target) add(m *machine.Listing) {
 	service, wakeTime := m.Config.Service(), m.WakeTime()
-	if m.Ailing {
+	if t.ids = append(t.ids, m.ID); m.Ailing {
 		wakeTime = ailingWake
 	}
 	if !m.Config.IsStandby() {

@@ -18,38 +18,46 @@ const (
 // wakeLocked wakes sleepers until the soft limits of the machines that are up,
 // or on their way, cover the requests in flight and in line.
 func (g *Gate) wakeLocked(now time.Time) {
-	unmet := max(g.queue.Len()-g.nudges, min(g.nudges, 1))
+	g.wakeWantedLocked(now)
+	unmet := max(g.claimsLocked(), min(g.nudges, 1))
 	for _, s := range g.slots {
 		if s.coming() {
 			unmet += s.inFlight - s.soft
 		}
 	}
 	for unmet > 0 {
-		if g.reprieveLocked() {
+		if g.reprieveLocked(Want{}) {
 			g.admitWaitersLocked()
 			g.wakeLocked(now)
 			return
 		}
-		if s := g.cancelSuspendLocked(); s != nil {
-			unmet -= s.soft
-			continue
-		}
-		s := g.bestSleeperLocked(now)
+		s := g.wakeOneLocked(Want{}, now)
 		if s == nil {
 			return
 		}
 		unmet -= s.soft
+	}
+}
+
+// wakeOneLocked returns nil if there is none to wake.
+func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
+	if s := g.cancelSuspendLocked(want); s != nil {
+		return s
+	}
+	s := g.bestSleeperLocked(want, now)
+	if s != nil {
 		s.call, s.wokenAt = wakeCall, now
 		id := s.status.ID
 		g.gates.spawn(func() { g.start(s, id) })
 	}
+	return s
 }
 
 // cancelSuspendLocked calls back a machine that is writing its snapshot, which is
 // quicker than any wake.
-func (g *Gate) cancelSuspendLocked() *slot {
+func (g *Gate) cancelSuspendLocked(want Want) *slot {
 	for _, s := range g.slots {
-		if s.status.State == machine.Suspending && !s.recalled && !s.benched && s.service.Autostarts() {
+		if s.status.State == machine.Suspending && !s.recalled && !s.benched && s.service.Autostarts() && want.takes(s.status.ID) {
 			s.recalled = true
 			id := s.status.ID
 			g.gates.spawn(func() { g.gates.host.CancelSuspend(id) })
@@ -61,7 +69,7 @@ func (g *Gate) cancelSuspendLocked() *slot {
 
 // bestSleeperLocked prefers a machine that has not been failing, and then one
 // that only needs resuming.
-func (g *Gate) bestSleeperLocked(now time.Time) (best *slot) {
+func (g *Gate) bestSleeperLocked(want Want, now time.Time) (best *slot) {
 	rank := func(s *slot) int {
 		if s.status.State == machine.Suspended {
 			return -1
@@ -69,7 +77,7 @@ func (g *Gate) bestSleeperLocked(now time.Time) (best *slot) {
 		return s.status.Failures
 	}
 	for _, s := range g.slots {
-		if s.wakeable(now) && (best == nil || rank(s) < rank(best)) {
+		if s.wakeable(now) && want.takes(s.status.ID) && (best == nil || rank(s) < rank(best)) {
 			best = s
 		}
 	}

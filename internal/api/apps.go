@@ -24,8 +24,8 @@ func (s *Server) showApp(app machine.App) App {
 	return shown
 }
 
-func (s *Server) listApps(*http.Request) (AppList, error) {
-	all := s.Fleet.Apps()
+func (s *Server) listApps(r *http.Request) (AppList, error) {
+	all := slices.DeleteFunc(s.Fleet.Apps(), func(app machine.App) bool { return !covers(tokenOf(r), app.Name) })
 	list := AppList{Total: len(all), Apps: []App{}}
 	for _, app := range all {
 		list.Apps = append(list.Apps, s.showApp(app))
@@ -38,7 +38,11 @@ func (s *Server) createApp(r *http.Request) (App, error) {
 	if err != nil {
 		return App{}, err
 	}
-	app, err := s.Fleet.CreateApp(r.Context(), cmp.Or(req.AppName, req.Name))
+	name := cmp.Or(req.AppName, req.Name)
+	if !covers(tokenOf(r), name) {
+		return App{}, forbidden(tokenOf(r))
+	}
+	app, err := s.Fleet.CreateApp(r.Context(), name)
 	return s.showApp(app), err
 }
 
@@ -61,6 +65,9 @@ func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
 	}
 	if err == nil {
 		err = s.destroyVolumesOf(ctx, app.Name)
+	}
+	if err == nil {
+		err = s.deleteDomainsOf(ctx, app.Name)
 	}
 	if err == nil {
 		err = s.Fleet.DeleteApp(ctx, app.Name)

@@ -61,6 +61,9 @@ func (s *Server) complete(ctx context.Context, app string, config *machine.Confi
 	if config.Image == "" {
 		return machine.Errorf(machine.ErrInvalid, "the config has no image")
 	}
+	if err := s.checkPorts(app, config); err != nil {
+		return err
+	}
 	if len(config.Mounts) > 0 {
 		volume, err := s.findVolume(ctx, app, config.Mount().Volume)
 		if err != nil {
@@ -74,6 +77,23 @@ func (s *Server) complete(ctx context.Context, app string, config *machine.Confi
 		config.Image, err = s.Fleet.Host.PinImage(ctx, config.Image)
 	}
 	return err
+}
+
+// checkPorts refuses a port that another app has, and cannot share.
+func (s *Server) checkPorts(app string, config *machine.Config) error {
+	wanted := config.ExtraPorts()
+	if len(wanted) == 0 {
+		return nil
+	}
+	for _, m := range s.Fleet.AllMachines() {
+		for _, theirs := range m.Config.ExtraPorts() {
+			if m.App != app && slices.ContainsFunc(wanted, func(p machine.Port) bool { return p.Clashes(&theirs) }) {
+				return machine.Errorf(machine.ErrInvalid,
+					"app %s has port %d, and apps can share one only if all give it the tls handler, or all http alone: use another", m.App, theirs.Port)
+			}
+		}
+	}
+	return nil
 }
 
 // launches is false for a standby, which only the loss of a host starts.

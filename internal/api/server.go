@@ -1,5 +1,5 @@
 // Package api serves the core of Fly's Machines API, with routes of our own for
-// uploads, logs, the cluster, health and metrics. All but /healthz need the admin
+// uploads, logs, the cluster, health and metrics. All but /healthz and /readyz need a
 // token. Every node serves all of it, and passes on to a machine's host what only
 // that can answer.
 package api
@@ -10,7 +10,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +30,10 @@ const (
 // Server holds what the API's handlers need.
 type Server struct {
 	Fleet *fleet.Fleet
+	// Domain is the one under which apps answer.
+	Domain string
+	// Ready answers whether the node should be sent visitors.
+	Ready func() error
 	// AppURL returns where an app answers.
 	AppURL  func(app string) string
 	Metrics http.Handler
@@ -62,6 +65,14 @@ func (s *Server) Handler() http.Handler {
 		"POST /v1/hosts/{name}/uncordon": answer(s, http.StatusOK, s.cordon(false)),
 		"DELETE /v1/hosts/{name}":        answer(s, http.StatusOK, s.removeHost),
 
+		"GET /v1/tokens":         answer(s, http.StatusOK, s.listTokens),
+		"POST /v1/tokens":        answer(s, http.StatusCreated, s.createToken),
+		"DELETE /v1/tokens/{id}": answer(s, http.StatusOK, s.revokeToken),
+
+		"GET /v1/certificates":               answer(s, http.StatusOK, s.listCertificates),
+		"PUT /v1/certificates/{hostname}":    answer(s, http.StatusOK, s.putCertificate),
+		"DELETE /v1/certificates/{hostname}": answer(s, http.StatusOK, s.deleteCertificate),
+
 		"GET " + appPath:                answer(s, http.StatusOK, s.getApp),
 		"DELETE " + appPath:             http.HandlerFunc(s.deleteApp),
 		"GET " + appPath + "/logs":      http.HandlerFunc(s.streamLogs),
@@ -81,9 +92,10 @@ func (s *Server) Handler() http.Handler {
 	}
 	mux := http.NewServeMux()
 	for pattern, handler := range routes {
-		mux.Handle(pattern, s.authenticated(handler))
+		mux.Handle(pattern, s.guarded(accessOf(pattern), handler))
 	}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, OK{true}) })
+	mux.Handle("GET /readyz", answer(s, http.StatusOK, s.ready))
 	return mux
 }
 
@@ -119,22 +131,15 @@ func (s *Server) machineRoutes() map[string]http.Handler {
 	}
 }
 
-func noRoute(r *http.Request) (OK, error) {
-	return OK{}, machine.Errorf(machine.ErrNotFound, "the API has no route %s %q", r.Method, r.URL.Path)
+func (s *Server) ready(*http.Request) (OK, error) {
+	if err := s.Ready(); err != nil {
+		return OK{}, &Error{HTTPStatus: http.StatusServiceUnavailable, Message: err.Error()}
+	}
+	return OK{true}, nil
 }
 
-func (s *Server) authenticated(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// Fly's clients put one or more schemes before the token.
-		header := r.Header.Get("Authorization")
-		if !s.Fleet.IsAdminToken(header[strings.LastIndexByte(header, ' ')+1:]) {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			w.Header().Set("Connection", "close")
-			writeJSON(w, http.StatusUnauthorized, Error{Message: "the token is missing or wrong: it is in the first node's admin.token"})
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
+func noRoute(r *http.Request) (OK, error) {
+	return OK{}, machine.Errorf(machine.ErrNotFound, "the API has no route %s %q", r.Method, r.URL.Path)
 }
 
 // answer makes a handler of a function that returns a value or an error.

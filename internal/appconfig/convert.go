@@ -35,7 +35,7 @@ func (f *file) toApp(overrides Overrides) (*App, error) {
 		}
 		app.Groups = append(app.Groups, Group{name, config})
 	}
-	return app, nil
+	return app, checkSamePorts(app.Groups)
 }
 
 // groups is "app" alone for a file without [processes], which runs its image's command.
@@ -66,6 +66,9 @@ func (f *file) check() error {
 			return errors.New(`retries must be 1 or more: for no restarts, set policy = "never"`)
 		}
 		named = append(named, r.Processes...)
+	}
+	for _, s := range f.Services {
+		named = append(named, s.Processes...)
 	}
 	for _, v := range f.VM {
 		named = append(named, v.Processes...)
@@ -107,7 +110,7 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 			Idle: f.Wake.Idle.value, StopAfter: f.Wake.StopAfter.value, Budget: f.Wake.Budget.value, MaxHeld: orZero(f.Wake.MaxHeld),
 			Patience: f.Wake.Patience.value, Regions: f.Wake.Regions, MaxMachines: orZero(f.Wake.MaxMachines),
 			DestroyAfter: f.Wake.DestroyAfter.value, HostLabels: f.Wake.HostLabels, Standby: f.Wake.Standby,
-			Isolation: machine.Isolation(f.Wake.Isolation),
+			Isolation: machine.Isolation(f.Wake.Isolation), Public: f.Wake.Public, AllowFrom: f.Wake.AllowFrom,
 		},
 	}
 	if config.Guest, err = f.guestFor(group); err != nil {
@@ -126,8 +129,8 @@ func (f *file) machineConfig(group, region string) (machine.Config, error) {
 	if region != "" {
 		config.Env[machine.EnvPrimaryRegion] = region
 	}
-	if s := f.HTTPService; s != nil && f.covers(s.Processes, group) {
-		config.Services = []machine.Service{s.service()}
+	if config.Services, err = f.servicesFor(group); err != nil {
+		return config, err
 	}
 	for _, r := range f.Restart {
 		if f.covers(r.Processes, group) {
@@ -152,26 +155,6 @@ func splitCommand(line string) ([]string, error) {
 		return nil, errors.New("has a no-break space where a plain one belongs")
 	}
 	return words, nil
-}
-
-func (s *httpService) service() machine.Service {
-	service := machine.Service{
-		Protocol:           "tcp",
-		InternalPort:       cmp.Or(s.InternalPort, 8080),
-		Autostop:           s.AutoStop.Autostop,
-		Autostart:          s.AutoStart,
-		MinMachinesRunning: s.MinMachinesRunning,
-		Concurrency:        machine.Concurrency(s.Concurrency),
-		Ports:              []machine.Port{{Port: 80, Handlers: []string{"http"}, HTTPOptions: machine.HTTPOptions(s.HTTPOptions)}},
-	}
-	for _, c := range s.Checks {
-		converted := machine.Check{Type: "http", Interval: c.Interval.value, Timeout: c.Timeout.value, Method: c.Method, Path: c.Path}
-		for _, name := range slices.Sorted(maps.Keys(c.Headers)) {
-			converted.Headers = append(converted.Headers, machine.CheckHeader{Name: name, Values: []string{c.Headers[name]}})
-		}
-		service.Checks = append(service.Checks, converted)
-	}
-	return service
 }
 
 func orZero(n *int) int {

@@ -4,6 +4,8 @@ package appconfig
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"rouse/internal/machine"
@@ -19,11 +21,20 @@ type file struct {
 	Build         build             `toml:"build"`
 	Processes     map[string]string `toml:"processes"`
 	HTTPService   *httpService      `toml:"http_service"`
+	Services      []service         `toml:"services"`
 	Restart       []restart         `toml:"restart"`
 	VM            []vm              `toml:"vm"`
 	Wake          wake              `toml:"wake"`
 	// mounts is read apart: see readMounts.
 	mounts []mount
+	// warnings are about keys that were read, and cannot all have their way.
+	warnings []string
+}
+
+func (f *file) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(f.warnings, warning) {
+		f.warnings = append(f.warnings, warning)
+	}
 }
 
 type build struct {
@@ -32,34 +43,6 @@ type build struct {
 	Target      string            `toml:"build-target"`
 	TargetAlias string            `toml:"build_target"`
 	Args        map[string]scalar `toml:"args"`
-}
-
-type httpService struct {
-	InternalPort       int      `toml:"internal_port"`
-	AutoStop           autostop `toml:"auto_stop_machines"`
-	AutoStart          *bool    `toml:"auto_start_machines"`
-	MinMachinesRunning int      `toml:"min_machines_running"`
-	Processes          []string `toml:"processes"`
-	Concurrency        struct {
-		Type      string `toml:"type"`
-		SoftLimit int    `toml:"soft_limit"`
-		HardLimit int    `toml:"hard_limit"`
-	} `toml:"concurrency"`
-	HTTPOptions struct {
-		IdleTimeout int `toml:"idle_timeout"`
-	} `toml:"http_options"`
-	Checks []check `toml:"checks"`
-}
-
-type check struct {
-	Interval duration          `toml:"interval"`
-	Timeout  duration          `toml:"timeout"`
-	Method   string            `toml:"method"`
-	Path     string            `toml:"path"`
-	Headers  map[string]string `toml:"headers"`
-	// GracePeriod is accepted and not needed: a check does no harm before it
-	// first passes.
-	GracePeriod scalar `toml:"grace_period"`
 }
 
 type restart struct {
@@ -80,6 +63,8 @@ type wake struct {
 	HostLabels   map[string]string `toml:"host_labels"`
 	Isolation    string            `toml:"isolation"`
 	Standby      *bool             `toml:"standby"`
+	Public       *bool             `toml:"public"`
+	AllowFrom    []string          `toml:"allow_from"`
 }
 
 // The types below are structs because the decoder fills a plain string or

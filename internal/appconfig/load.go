@@ -86,12 +86,14 @@ func Load(path string, overrides Overrides) (*App, error) {
 		}
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	for _, warning := range f.warnings {
+		warnings = append(warnings, path+": "+warning)
+	}
 	app.Warnings = warnings
 	return app, nil
 }
 
-// An app would lose data, or not be reached, if these were ignored.
+// An app would lack its files if these were ignored.
 var unsupported = map[string]string{
-	"files":    "put the files in the app's directory or image",
-	"services": "use [http_service]",
+	"files": "put the files in the app's directory or image",
 }

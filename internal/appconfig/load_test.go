@@ -70,7 +70,7 @@ max_held = 10
 		"app": env + `"init":{"cmd":["./server","--greeting","hello there","$PORT"]},"metadata":{"fly_process_group":"app"},` +
 			`"services":[{"protocol":"tcp","internal_port":3000,"autostop":true,"autostart":false,"min_machines_running":2,` +
 			`"concurrency":{"type":"requests","soft_limit":20,"hard_limit":50},` +
-			`"ports":[{"port":80,"handlers":["http"],"http_options":{"idle_timeout":600}}],` +
+			`"ports":[{"port":80,"handlers":["http"],"http_options":{"idle_timeout":600}},{"port":443,"handlers":["tls","http"],"http_options":{"idle_timeout":600}}],` +
 			`"checks":[{"type":"http","interval":"2s","path":"/up","headers":[{"name":"Host","values":["example.com"]}]}]}],` + common,
 		"jobs": env + `"init":{"cmd":["./worker"]},"metadata":{"fly_process_group":"jobs"},"restart":{"policy":"no"},` + common,
 	}

@@ -69,7 +69,7 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.`,
 	}
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), initCommand(), deployCommand(),
 		statusCommand(), logsCommand(), machineCommand(), scaleCommand(), hostsCommand(), whyCommand(), sqlCommand(),
-		volumesCommand(), doctorCommand(), loadtestCommand())
+		volumesCommand(), certsCommand(), tokensCommand(), doctorCommand(), loadtestCommand())
 	return root
 }
 

@@ -16,6 +16,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/durable"
 	"rouse/internal/node"
+	"rouse/internal/pemfile"
 )
 
 // devAddress is how a running `rouse dev` tells other commands where it is.
@@ -71,7 +72,15 @@ func connect() (*client.Client, error) {
 	if u, err := url.Parse(base); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, fmt.Errorf("ROUSE_API is %q: it must be a URL, such as http://%s", base, node.DefaultAPI)
 	}
-	return client.New(base, token), nil
+	c := client.New(base, token)
+	if path := os.Getenv("ROUSE_CA_FILE"); path != "" {
+		roots, err := pemfile.Roots(path)
+		if err != nil {
+			return nil, fmt.Errorf("ROUSE_CA_FILE: %w", err)
+		}
+		c.Trust(roots)
+	}
+	return c, nil
 }
 
 // withClient makes a command's RunE of a function that needs the API.

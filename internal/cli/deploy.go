@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -32,9 +31,7 @@ previous version is put back.`,
 			if d.App, err = loadApp(d.Dir, configPath, overrides); err != nil {
 				return err
 			}
-			for _, warning := range d.App.Warnings {
-				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", plaintext.Escape(warning))
-			}
+			warn(cmd, d.App.Warnings)
 			if d.Client, err = connect(); err != nil {
 				return err
 			}
@@ -43,11 +40,9 @@ previous version is put back.`,
 			if err != nil {
 				return err
 			}
-			if slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return g.Config.Service() != nil }) {
-				fmt.Fprintf(d.Progress, "Deployed %s at %s\n", app.Name, app.URL)
-			} else {
-				fmt.Fprintf(d.Progress, "Deployed %s. It has no [http_service], so it takes no requests.\n", app.Name)
-			}
+			sentence, warnings := d.Reach(cmd.Context(), app)
+			warn(cmd, warnings)
+			fmt.Fprintln(d.Progress, sentence)
 			return nil
 		},
 	}
@@ -59,6 +54,12 @@ previous version is put back.`,
 	flags.DurationVar(&d.Timeout, "wait-timeout", deploy.DefaultTimeout, "how long each machine gets to become ready")
 	flags.BoolVar(&d.Detach, "detach", false, "do not wait for machines to become ready, or roll back")
 	return cmd
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", plaintext.Escape(warning))
+	}
 }
 
 func loadApp(dir, configPath string, overrides appconfig.Overrides) (*appconfig.App, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,12 +34,28 @@ measured from that node. MEMORY and CPUS show what machines hold, of the whole.`
 					rows = append(rows, hostRow(host))
 				}
 				writeTable(w, rows)
+				writeRotation(w, hosts)
 			})
 		}),
 	}
 	addJSONFlag(cmd)
 	cmd.AddCommand(upkeepCommands()...)
 	return cmd
+}
+
+// writeRotation shows how far each node has come, while the cluster key is being replaced.
+func writeRotation(w io.Writer, hosts []api.Host) {
+	if !slices.ContainsFunc(hosts, func(h api.Host) bool { return len(h.Keys) > 1 }) {
+		return
+	}
+	rows := [][]string{{"NAME", "KEY IN USE", "ALSO ACCEPTED"}}
+	for _, h := range hosts {
+		if len(h.Keys) > 0 {
+			rows = append(rows, []string{h.Name, h.Keys[0], cmp.Or(strings.Join(h.Keys[1:], ","), "-")})
+		}
+	}
+	fmt.Fprintln(w)
+	writeTable(w, rows)
 }
 
 func hostRow(h api.Host) []string {

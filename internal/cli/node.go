@@ -21,6 +21,7 @@ func nodeCommand() *cobra.Command {
 	config := node.DefaultConfig()
 	var cluster clusterFlags
 	var sandbox sandboxFlags
+	var edge edgeFlags
 	var logLevel, logFormat string
 	var shutdownTimeout time.Duration
 	cmd := &cobra.Command{
@@ -43,7 +44,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 			if err := fillUnsetFlags(cmd.Flags()); err != nil {
 				return err
 			}
-			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes)); err != nil {
+			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes), edge.applyTo(cmd.Flags(), &config.Edge)); err != nil {
 				return err
 			}
 			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
@@ -69,8 +70,12 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&cluster.bind, "bind", "", "the IP:PORT for other nodes, which also takes the next three ports")
 	flags.StringVar(&cluster.advertise, "advertise", "", "the IP:PORT at which other nodes reach --bind, if that differs")
 	flags.StringSliceVar(&cluster.join, "join", nil, "the IP:PORT of a node in the cluster (repeatable)")
+	flags.StringVar(&config.Mesh, "mesh", "", "what encrypts requests between nodes: wireguard or none (default: wireguard, unless --bind is on loopback)")
 	flags.StringVar(&config.HTTP, "http", config.HTTP, "the address for visitors")
 	flags.StringVar(&config.API, "api", config.API, "the address for the API and metrics")
+	flags.StringVar(&config.APICert, "api-cert", "", "a PEM file with which the API serves TLS; it is read again when it changes")
+	flags.StringVar(&config.APIKey, "api-key", "", "a PEM file with its private key")
+	edge.add(flags, &config.Edge)
 	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", config.HeadTimeout, "how long a client may take to send a request's head")
 	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")
@@ -122,6 +127,7 @@ func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Durat
 	if err = n.Wait(ctx); err == nil {
 		config.Logger.Info("node is shutting down; machines keep running")
 	}
+	n.Withdraw()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	return errors.Join(err, n.Shutdown(ctx))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,7 +19,8 @@ import (
 // appStatus is an app with its machines.
 type appStatus struct {
 	api.App
-	Machines []api.Machine `json:"machines"`
+	Machines     []api.Machine     `json:"machines"`
+	Certificates []api.Certificate `json:"certificates,omitempty"`
 }
 
 func statusCommand() *cobra.Command {
@@ -42,6 +44,9 @@ func statusCommand() *cobra.Command {
 					}
 					fmt.Fprintf(w, "%s  %s\n", status.Name, status.URL)
 					writeMachines(w, []appStatus{status}, false)
+					if len(status.Certificates) > 0 {
+						writeCertificates(w, status.Certificates)
+					}
 				}
 			})
 		}),
@@ -70,9 +75,17 @@ func fetchStatuses(ctx context.Context, c *client.Client, name string) (statuses
 	if err != nil {
 		return nil, err
 	}
+	certificates, err := c.Certificates(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	byApp := map[string][]api.Certificate{}
+	for _, certificate := range certificates {
+		byApp[certificate.App] = append(byApp[certificate.App], certificate)
+	}
 	statuses = make([]appStatus, len(apps))
 	for i, app := range apps {
-		statuses[i].App = app
+		statuses[i].App, statuses[i].Certificates = app, slices.Concat(byApp[app.Name], byApp[""])
 		if statuses[i].Machines, err = c.Machines(ctx, app.Name); err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,9 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
 	resp, err := c.http.Do(req)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return nil, fmt.Errorf("the certificate of %s is from an unknown authority: set ROUSE_CA_FILE to that authority's", c.url)
+	} else if failed, ok := errors.AsType[*url.Error](err); ok {
 		return nil, fmt.Errorf("no answer from the API at %s: %w", c.url, failed.Err)
 	} else if err != nil {
 		return nil, err

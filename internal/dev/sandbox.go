@@ -20,6 +20,7 @@ import (
 	"rouse/internal/deploy"
 	"rouse/internal/example"
 	"rouse/internal/fleet"
+	"rouse/internal/machine"
 	"rouse/internal/node"
 	"rouse/internal/peer"
 	"rouse/internal/wan"
@@ -102,7 +103,9 @@ func (s *sandbox) plan() error {
 		if i%hostsPerRegion > 0 {
 			c.Roles = []string{node.RoleHost}
 		}
-		if i > 0 {
+		if i == 0 { // on one address, only one edge can have a port
+			c.TCPPorts = machine.PortRanges{{1024, 65535}}
+		} else {
 			c.API, c.Join = "127.0.0.1:0", []netip.AddrPort{s.members[0].site.Advertise}
 		}
 		for j, other := range s.members {

@@ -31,7 +31,8 @@ type Fleet struct {
 	// Control is nil on a node that stands alone.
 	Control *peer.Control
 	Key     *peer.Key
-	Bind    netip.AddrPort
+	// Bind is where the node's ports begin, in the mesh if it has one.
+	Bind netip.AddrPort
 }
 
 // Serve has the node answer the others' calls.

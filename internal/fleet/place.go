@@ -87,11 +87,21 @@ func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
 // brokers orders a region's live hosts by a hash, so that every edge turns to the
 // same one for an app without asking, and apps are spread over all of them.
 func (f *Fleet) brokers(app, region string) []machine.Peer {
-	hosts := f.Nearest(func(p machine.Peer) bool { return p.Host && p.Region == region })
+	return f.byLot(app, func(p machine.Peer) bool { return p.Host && p.Region == region })
+}
+
+// Orders implements proxy.Records. Edges agree on it as they do on a broker.
+func (f *Fleet) Orders(hostname string) bool {
+	edges := f.byLot(hostname, func(p machine.Peer) bool { return p.HTTPS != "" && !p.Leaving })
+	return len(edges) > 0 && edges[0].Name == f.Self
+}
+
+func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.Peer {
+	peers := f.Nearest(wanted)
 	lot := func(p machine.Peer) []byte {
-		sum := sha256.Sum256([]byte(app + "/" + p.Name))
+		sum := sha256.Sum256([]byte(subject + "/" + p.Name))
 		return sum[:]
 	}
-	slices.SortFunc(hosts, func(a, b machine.Peer) int { return bytes.Compare(lot(a), lot(b)) })
-	return hosts
+	slices.SortFunc(peers, func(a, b machine.Peer) int { return bytes.Compare(lot(a), lot(b)) })
+	return peers
 }

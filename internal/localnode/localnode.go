@@ -39,8 +39,8 @@ type Node struct {
 	Seed *Node
 
 	// Start sets these, and they change with each start.
-	HTTP, API, Token string
-	Client           *client.Client
+	HTTP, HTTPS, API, Token string
+	Client                  *client.Client
 
 	cmd    *exec.Cmd
 	exited chan error
@@ -116,9 +116,9 @@ func (n *Node) arguments() []string {
 
 func (n *Node) readAddresses() bool {
 	for line := range strings.Lines(n.Log()) {
-		var entry struct{ Msg, HTTP, API string }
+		var entry struct{ Msg, HTTP, HTTPS, API string }
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == node.ServingMessage {
-			n.HTTP, n.API = entry.HTTP, "http://"+entry.API
+			n.HTTP, n.HTTPS, n.API = entry.HTTP, entry.HTTPS, "http://"+entry.API
 			return true
 		}
 	}

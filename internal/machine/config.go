@@ -2,6 +2,9 @@ package machine
 
 import (
 	"cmp"
+	"net"
+	"slices"
+	"strconv"
 	"time"
 )
 
@@ -29,12 +32,23 @@ const (
 	MetadataProcessGroup = "fly_process_group"
 )
 
-// Service returns the machine's HTTP service, or nil if it takes no requests.
+// Service returns the machine's first service, or nil if it takes no visitors. Its
+// settings for sleep and concurrency are the whole machine's.
 func (c *Config) Service() *Service {
 	if len(c.Services) == 0 {
 		return nil
 	}
 	return &c.Services[0]
+}
+
+// AddrOf returns where one of the services listens, given where the first does. That may
+// be any port, and the others are at their internal ports on the same address.
+func (c *Config) AddrOf(service int, first string) string {
+	host, _, err := net.SplitHostPort(first)
+	if port := c.Services[service].Listens(); err == nil && port != c.Services[0].Listens() {
+		return net.JoinHostPort(host, strconv.Itoa(port))
+	}
+	return first
 }
 
 // Init is the command of a machine.
@@ -117,6 +131,18 @@ type Wake struct {
 	Isolation Isolation `json:"isolation,omitempty"`
 	// Standby is false if deploys are to keep none.
 	Standby *bool `json:"standby,omitempty"`
+	// Public is false if only other apps may reach the app, and AllowFrom names those
+	// that may, or has "*" for all.
+	Public    *bool    `json:"public,omitempty"`
+	AllowFrom []string `json:"allow_from,omitempty"`
+}
+
+// IsPublic reports whether visitors may reach the app.
+func (w *Wake) IsPublic() bool { return w.Public == nil || *w.Public }
+
+// Allows reports whether another app may reach this one by its private name.
+func (w *Wake) Allows(caller string) bool {
+	return slices.Contains(w.AllowFrom, caller) || slices.Contains(w.AllowFrom, "*")
 }
 
 // WithDefaults returns w with every unset field at its default.

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -22,11 +23,28 @@ type Node struct {
 	Capacity Resources         `json:"capacity"`
 	// Addr is where its cluster ports begin. A node that stands alone has none.
 	Addr netip.AddrPort `json:"addr,omitzero"`
-	// HTTP is where an edge listens for visitors.
-	HTTP string `json:"http,omitempty"`
+	Mesh Mesh           `json:"mesh,omitzero"`
+	// Keys has the fingerprints of its cluster keys, with the one in use first.
+	Keys []string `json:"keys,omitempty"`
+	// HTTP and HTTPS are where an edge listens for visitors, and TCPPorts the ports
+	// that it opens for apps that ask.
+	HTTP     string     `json:"http,omitempty"`
+	HTTPS    string     `json:"https,omitempty"`
+	TCPPorts PortRanges `json:"tcp_ports,omitempty"`
 	// Leaving is set by a node that shuts down, and is expected back.
 	Leaving bool `json:"leaving,omitempty"`
 }
+
+// Mesh is one start of a node in the WireGuard mesh.
+type Mesh struct {
+	// Key is its public key, and Addr where its ports begin inside.
+	Key   string         `json:"key"`
+	Addr  netip.AddrPort `json:"addr"`
+	Since time.Time      `json:"since"`
+}
+
+// InnerAddr returns where the node's ports begin for all traffic but gossip.
+func (n *Node) InnerAddr() netip.AddrPort { return cmp.Or(n.Mesh.Addr, n.Addr) }
 
 // MissingLabels returns the wanted labels that the node lacks, as KEY=VALUE.
 func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {

@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
-// Service is a port of a machine that the proxy sends requests to.
+// Service is a port of a machine that the proxy sends requests or connections to.
 type Service struct {
 	Protocol           string      `json:"protocol,omitempty"`
 	InternalPort       int         `json:"internal_port,omitempty"`
@@ -23,6 +24,14 @@ type Service struct {
 // Autostarts reports whether a request may wake the machine.
 func (s *Service) Autostarts() bool { return s.Autostart == nil || *s.Autostart }
 
+// Listens returns the port that the app listens on.
+func (s *Service) Listens() int { return cmp.Or(s.InternalPort, 8080) }
+
+// H2Backend reports whether the app wants HTTP/2.
+func (s *Service) H2Backend() bool {
+	return slices.ContainsFunc(s.Ports, func(p Port) bool { return p.HTTPOptions.H2Backend })
+}
+
 // Silence returns how long an exchange may carry no byte; zero leaves it to
 // the node.
 func (s *Service) Silence() time.Duration {
@@ -32,19 +41,6 @@ func (s *Service) Silence() time.Duration {
 		}
 	}
 	return 0
-}
-
-// Port is a public face of a service.
-type Port struct {
-	Port        int         `json:"port,omitempty"`
-	Handlers    []string    `json:"handlers,omitempty"`
-	HTTPOptions HTTPOptions `json:"http_options,omitzero"`
-}
-
-// HTTPOptions tunes the proxy for one port.
-type HTTPOptions struct {
-	// IdleTimeout is in seconds.
-	IdleTimeout int `json:"idle_timeout,omitempty"`
 }
 
 // Concurrency limits the requests that one machine has at once.

@@ -16,13 +16,15 @@ const (
 	maxStopTimeout   = 5 * time.Minute
 	minCheckInterval = 10 * time.Millisecond
 	maxChecks        = 16
+	maxServices      = 16
+	maxPorts         = 64
 	maxMachines      = 1000
 	maxLimit         = 1_000_000
 )
 
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
-	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateService(),
+	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateServices(),
 		c.Wake.validate(), c.Guest.validate(), c.validateMounts())
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
@@ -50,6 +52,11 @@ func (w Wake) validate() error {
 	for _, region := range w.Regions {
 		errs = append(errs, CheckName("region", region))
 	}
+	for _, app := range w.AllowFrom {
+		if app != "*" {
+			errs = append(errs, CheckName("the app in allow_from", app))
+		}
+	}
 	return errors.Join(errs...)
 }
 
@@ -75,13 +82,25 @@ func (s Stop) Validate() error {
 	return nil
 }
 
-func (c *Config) validateService() error {
-	s := c.Service()
+func (c *Config) validateServices() (err error) {
+	taken := map[int]bool{}
+	for _, s := range c.Services {
+		err = errors.Join(err, s.validate())
+		for _, p := range s.Ports {
+			if taken[p.Port] && p.Port != 0 {
+				return fmt.Errorf("port %d is listed twice", p.Port)
+			}
+			taken[p.Port] = true
+		}
+	}
+	if len(c.Services) > maxServices || len(taken) > maxPorts {
+		return fmt.Errorf("the machine has %d services with %d ports: the most are %d and %d", len(c.Services), len(taken), maxServices, maxPorts)
+	}
+	return err
+}
+
+func (s *Service) validate() error {
 	switch {
-	case s == nil:
-		return nil
-	case len(c.Services) > 1:
-		return fmt.Errorf("the machine has %d services: only one is supported", len(c.Services))
 	case s.Protocol != "" && s.Protocol != "tcp":
 		return fmt.Errorf(`service protocol %q is not supported: use "tcp"`, s.Protocol)
 	case len(s.Checks) > maxChecks:
@@ -93,10 +112,7 @@ func (c *Config) validateService() error {
 		s.Concurrency.validate(),
 	}
 	for _, p := range s.Ports {
-		if !slices.Contains(p.Handlers, "http") {
-			errs = append(errs, fmt.Errorf(`port %d has no "http" handler: only HTTP services are supported`, p.Port))
-		}
-		errs = append(errs, checkRange("idle_timeout", p.HTTPOptions.IdleTimeout, maxLimit))
+		errs = append(errs, p.validate())
 	}
 	for _, check := range s.Checks {
 		errs = append(errs, check.WithDefaults().validate())

@@ -18,6 +18,17 @@ const (
 	RoleHost = "host"
 )
 
+// The values of --mesh.
+const (
+	MeshWireGuard = "wireguard"
+	MeshNone      = "none"
+)
+
+// meshed is true by default, unless traffic between nodes cannot leave the server.
+func (c *Config) meshed() bool {
+	return c.Mesh == MeshWireGuard || c.Mesh == "" && c.Bind.IsValid() && !c.Bind.Addr().IsLoopback()
+}
+
 // describe checks the config, and returns what the node tells its cluster.
 func (c *Config) describe() (machine.Node, error) {
 	self := machine.Node{
@@ -28,10 +39,13 @@ func (c *Config) describe() (machine.Node, error) {
 	if self.Host {
 		self.Capacity, self.Drivers = machine.Cores(c.CPUs, c.MemoryMB), drivers
 	}
+	if c.Key != nil {
+		self.Keys = c.Key.Fingerprints()
+	}
 	if c.Advertise.IsValid() {
 		self.Addr = c.Advertise
 	}
-	return self, errors.Join(c.validate(), c.validateRoles(), driversErr, c.validateSandboxes(), c.validateCluster(self))
+	return self, errors.Join(c.validate(), c.validateRoles(), driversErr, c.validateSandboxes(), c.Edge.validate(self.Edge), c.validateCluster(self))
 }
 
 func (c *Config) validateRoles() error {
@@ -47,8 +61,10 @@ func (c *Config) validateRoles() error {
 func (c *Config) validateCluster(self machine.Node) error {
 	advertised := self.Addr
 	switch {
-	case !c.Bind.IsValid() && (len(c.Join) > 0 || c.Advertise.IsValid()):
-		return errors.New("--join and --advertise need --bind IP:PORT, where this node listens for the others")
+	case c.Mesh != "" && c.Mesh != MeshWireGuard && c.Mesh != MeshNone:
+		return fmt.Errorf("--mesh is %q: use wireguard or none", c.Mesh)
+	case !c.Bind.IsValid() && (len(c.Join) > 0 || c.Advertise.IsValid() || c.meshed()):
+		return errors.New("--join, --advertise and --mesh wireguard need --bind IP:PORT, where this node listens for the others")
 	case !c.Bind.IsValid() && self.Edge != self.Host:
 		return errors.New("a node with one role needs --bind IP:PORT, to meet nodes with the other")
 	case !c.Bind.IsValid():

@@ -24,9 +24,12 @@ const DefaultAPI = "127.0.0.1:4280"
 type Config struct {
 	Dir, Name, Region string
 	HTTP, API, Domain string
-	HeadTimeout       time.Duration
-	SilenceTimeout    time.Duration
-	Logger            *slog.Logger
+	// APICert and APIKey are the files with which the API serves TLS, if it does.
+	APICert, APIKey string
+	Edge
+	HeadTimeout    time.Duration
+	SilenceTimeout time.Duration
+	Logger         *slog.Logger
 
 	Roles, Drivers []string
 	Sandboxes      hostd.Sandboxes
@@ -39,6 +42,8 @@ type Config struct {
 	Bind, Advertise netip.AddrPort
 	Join            []netip.AddrPort
 	Key             *peer.Key
+	// Mesh is MeshWireGuard or MeshNone, or empty for the one that suits Bind.
+	Mesh string
 
 	// Tethered machines end with the node, for nodes that are thrown away.
 	Tethered bool
@@ -51,7 +56,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Dir: defaultDir(), Name: defaultName(), Region: "local", Drivers: []string{string(machine.Process)}, Sandboxes: hostd.Sandboxes{Accel: "auto"},
-		HTTP: ":8080", API: DefaultAPI, Domain: "localhost",
+		HTTP: ":8080", API: DefaultAPI, Domain: "localhost", Edge: Edge{ACMEDirectory: LetsEncrypt},
 		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
 		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),
 	}
@@ -86,6 +91,9 @@ func (c *Config) validate() error {
 	}
 	if c.Dir == "" || c.HTTP == "" || c.API == "" {
 		errs = append(errs, errors.New("--dir, --http and --api cannot be empty"))
+	}
+	if (c.APICert == "") != (c.APIKey == "") {
+		errs = append(errs, errors.New("--api-cert and --api-key go together"))
 	}
 	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
 		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))

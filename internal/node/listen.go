@@ -2,11 +2,14 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,32 +18,59 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/pemfile"
 )
 
 // listen opens every port but gossip's. Connections wait there until serve.
 func (n *Node) listen() (err error) {
 	c := n.config
 	if n.self.Edge {
-		if n.visitors, err = net.Listen("tcp", c.HTTP); err != nil {
-			return fmt.Errorf("%w: choose another address with --http", err)
+		if err := n.listenAsEdge(); err != nil {
+			return err
 		}
-		n.self.HTTP = n.visitors.Addr().String()
 	}
-	if n.apiListener, err = net.Listen("tcp", c.API); err != nil {
-		return fmt.Errorf("%w: choose another address with --api", err)
+	if err := n.listenForAPI(); err != nil {
+		return err
 	}
 	if !c.Bind.IsValid() {
 		return nil
 	}
-	if n.edges, err = net.Listen("tcp", peer.RequestPort.Of(c.Bind).String()); err == nil {
-		n.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(peer.RequestPort.Of(c.Bind)))
+	var mesh netip.AddrPort
+	if c.meshed() {
+		if n.self.Mesh, mesh, err = n.fleet.OpenMesh(c.Bind.Port()); err != nil {
+			return err
+		}
+		n.fleet.Bind = mesh
+	}
+	requests := peer.RequestPort.Of(n.fleet.Bind)
+	if n.edges, err = net.Listen("tcp", requests.String()); err == nil {
+		n.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(requests))
 	}
 	if err == nil {
-		n.fleet.Control, err = peer.Listen(c.Key, c.Name, c.Bind, c.Logger)
+		n.fleet.Control, err = peer.Listen(c.Key, c.Name, c.Bind, mesh, c.Logger)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: choose another address with --bind, which takes %d ports in a row", err, peer.Ports)
 	}
+	return nil
+}
+
+func (n *Node) listenForAPI() (err error) {
+	c := n.config
+	if n.apiListener, err = net.Listen("tcp", c.API); err != nil {
+		return fmt.Errorf("%w: choose another address with --api", err)
+	}
+	if c.APICert == "" {
+		if !n.apiListener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			c.Logger.Warn("tokens reach the API in clear: give it --api-cert and --api-key, or keep it on loopback", "api", c.API)
+		}
+		return nil
+	}
+	secure, err := pemfile.ServerConfig(c.APICert, c.APIKey, c.Logger)
+	if err != nil {
+		return fmt.Errorf("read --api-cert and --api-key: %w", err)
+	}
+	n.apiListener = tls.NewListener(n.apiListener, secure)
 	return nil
 }
 
@@ -54,7 +84,7 @@ func maxConnections() int {
 
 func (n *Node) newAPI() *api.Server {
 	return &api.Server{
-		Fleet: &n.fleet, AppURL: n.AppURL, Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Logger: n.config.Logger,
+		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, AppURL: n.AppURL, Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Logger: n.config.Logger,
 	}
 }
 
@@ -66,7 +96,7 @@ func (n *Node) serveAPI(routes *api.Server) {
 		ReadHeaderTimeout: n.config.HeadTimeout,
 		IdleTimeout:       2 * time.Minute,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug), // a stranger's failed handshakes
 	}
 	n.apiServing.Go(func() {
 		if err := n.api.Serve(n.apiListener); !errors.Is(err, http.ErrServerClosed) {
@@ -79,17 +109,29 @@ func (n *Node) serveAPI(routes *api.Server) {
 func (n *Node) HTTPAddr() string { return n.self.HTTP }
 
 // APIURL is the base URL of the API.
-func (n *Node) APIURL() string { return "http://" + n.apiListener.Addr().String() }
+func (n *Node) APIURL() string {
+	if n.config.APICert != "" {
+		return "https://" + n.apiListener.Addr().String()
+	}
+	return "http://" + n.apiListener.Addr().String()
+}
 
-// AppURL is where an app answers, with the port of the nearest edge.
+// AppURL is where an app answers, with the port of the nearest edge. It has TLS if the
+// name has a certificate.
 func (n *Node) AppURL(app string) string {
-	url, addr := "http://"+app+"."+n.config.Domain, n.self.HTTP
-	if !n.self.Edge {
+	name, edge := strings.ToLower(app+"."+n.config.Domain), n.self
+	if !edge.Edge {
 		if edges := n.fleet.Nearest(func(p machine.Peer) bool { return p.Edge }); len(edges) > 0 {
-			addr = edges[0].HTTP
+			edge = edges[0].Node
 		}
 	}
-	if _, port, _ := net.SplitHostPort(addr); port != "80" && port != "" {
+	url, addr, usual := "http://"+name, edge.HTTP, "80"
+	for _, hostname := range []string{name, "*" + name[len(app):]} {
+		if d, _ := n.fleet.Domain(hostname); d.Certificate() != nil && edge.HTTPS != "" {
+			url, addr, usual = "https://"+name, edge.HTTPS, "443"
+		}
+	}
+	if _, port, _ := net.SplitHostPort(addr); port != usual && port != "" {
 		url += ":" + port
 	}
 	return url

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -39,9 +40,9 @@ type Node struct {
 	proxy    *proxy.Proxy
 
 	// Only an edge has visitors, and only a member of a cluster has edges.
-	visitors, edges, apiListener net.Listener
-	beats                        *net.UDPConn
-	beating                      sync.WaitGroup
+	visitors, secureVisitors, edges, apiListener net.Listener
+	beats                                        *net.UDPConn
+	beating                                      sync.WaitGroup
 	// removed is closed if the node hears that it has been removed.
 	removed chan struct{}
 	removal sync.Once
@@ -66,6 +67,9 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		}
 	}
 	details := []any{"name", self.Name, "region", self.Region, "http", n.self.HTTP, "api", n.apiListener.Addr().String()}
+	if n.self.HTTPS != "" {
+		details = append(details, "https", n.self.HTTPS)
+	}
 	if self.Addr.IsValid() {
 		details = append(details, "cluster", self.Addr.String(), "nodes", len(n.fleet.Peers()))
 	}
@@ -83,7 +87,11 @@ func (n *Node) openCluster() (err error) {
 		return fmt.Errorf("create the node's directory (--dir): %w", err)
 	}
 	n.fleet.Self, n.fleet.Key, n.fleet.Bind = c.Name, c.Key, c.Bind
-	if n.fleet.Cluster, err = gossip.Open(gossip.Options{Dir: c.Dir, Name: c.Name, Logger: c.Logger, Metrics: n.registry}); err != nil {
+	sealKey, err := c.sealKey()
+	if err != nil {
+		return err
+	}
+	if n.fleet.Cluster, err = gossip.Open(gossip.Options{Dir: c.Dir, Name: c.Name, Key: sealKey, Logger: c.Logger, Metrics: n.registry}); err != nil {
 		return err
 	}
 	if n.fleet.Joined() && !c.Bind.IsValid() {
@@ -95,8 +103,9 @@ func (n *Node) openCluster() (err error) {
 func (n *Node) openParts() (err error) {
 	c, f := n.config, &n.fleet
 	n.proxy = proxy.New(proxy.Options{
-		Domain: c.Domain, HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: maxConnections(),
-		Name: c.Name, Bind: c.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
+		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
+		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: maxConnections(),
+		Name: c.Name, Bind: f.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
 	})
 	keepLinks := n.proxy.KeepLinks
 	if !n.self.Edge {
@@ -104,14 +113,14 @@ func (n *Node) openParts() (err error) {
 	}
 	f.Market = wakeup.NewMarket(f)
 	f.Router = wakeup.NewRouter(wakeup.RouterOptions{
-		Name: c.Name, Region: c.Region, OnRoute: n.proxy.SetRoute, OnPeer: keepLinks, Cluster: f, Logger: c.Logger,
+		Name: c.Name, Region: c.Region, OnRoute: n.proxy.SetRoute, OnConfig: n.proxy.SetConfig, OnPeer: keepLinks, Cluster: f, Logger: c.Logger,
 	})
 	f.Gates = wakeup.NewGates(wakeup.Options{
 		OnGate: f.Router.SetGate, OnWake: c.OnWake, OnLoad: f.PublishLoad, Logger: c.Logger, Metrics: n.registry,
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
 	f.Host, err = hostd.Open(hostd.Options{
-		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered,
+		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered, IsApp: func(name string) bool { return f.Router.Route(name) != nil },
 		Gate: publishingGates{f.Gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
 	})
 	if err == nil {
@@ -151,11 +160,25 @@ func (n *Node) serve(ctx context.Context) error {
 		return n.retire()
 	}
 	n.watcher.Start()
-	if n.visitors != nil {
-		n.proxy.Serve(n.visitors)
+	for _, listener := range f.Host.PrivateListeners() {
+		n.proxy.ServePrivate(listener, f.Host.Identify)
+	}
+	if n.self.Edge {
+		if err := n.serveAsEdge(); err != nil {
+			return err
+		}
 	}
 	n.serveAPI(routes)
 	return nil
+}
+
+// Withdraw has routers and load balancers send visitors elsewhere, and serves those that
+// come meanwhile. Shutdown comes next.
+func (n *Node) Withdraw() {
+	if n.self.Edge {
+		n.proxy.Withdraw()
+		time.Sleep(n.config.WithdrawDelay)
+	}
 }
 
 // Shutdown lets requests finish until ctx ends, and leaves machines as they are.
@@ -187,7 +210,7 @@ func (n *Node) abandon() error {
 // release closes whatever has been opened.
 func (n *Node) release() (err error) {
 	f := &n.fleet
-	for _, listener := range []net.Listener{n.visitors, n.edges, n.apiListener} {
+	for _, listener := range []net.Listener{n.visitors, n.secureVisitors, n.edges, n.apiListener} {
 		if listener != nil {
 			_ = listener.Close() // a server that ran has closed it
 		}

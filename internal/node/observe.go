@@ -38,6 +38,8 @@ func (o observer) SetMachines(app string, machines []machine.Listing) {
 	o.Router.SetMachines(app, machines)
 }
 
+func (o observer) SetDomains(domains []machine.Domain) { o.node.proxy.SetDomains(domains) }
+
 func (o observer) SetPeers(peers []machine.Peer) {
 	o.node.fence(peers)
 	if o.Router.SetPeers(peers); o.node.fleet.Removed() {

@@ -3,7 +3,6 @@ package node
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -44,9 +43,7 @@ func (c *Config) validateSandboxes() error {
 // sandboxes lets machines call apps as any visitor does.
 func (n *Node) sandboxes() hostd.Sandboxes {
 	s := n.config.Sandboxes
-	if n.visitors != nil {
-		s.Visitors = n.visitors.Addr().(*net.TCPAddr).AddrPort()
-	}
+	s.Visitors = n.visitorAddrs()
 	return s
 }
 

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,8 +33,8 @@ type Target struct {
 	Addr netip.AddrPort `json:"addr"`
 }
 
-// TargetOf returns the way to a node.
-func TargetOf(node *machine.Node) Target { return Target{node.Name, node.Addr} }
+// TargetOf returns the way to a node, which is through the mesh if it has one.
+func TargetOf(node *machine.Node) Target { return Target{node.Name, node.InnerAddr()} }
 
 func (t Target) String() string {
 	if t.Name == "" {
@@ -49,20 +50,35 @@ type Control struct {
 	tls       *tls.Config
 	routes    *http.ServeMux
 	transport *http.Transport
-	listener  net.Listener
-	server    *http.Server
-	serving   sync.WaitGroup
-	life      context.Context // of the connections that it makes
-	end       context.CancelFunc
+	listeners []net.Listener
+	// mesh, if valid, is the node's address there.
+	mesh    netip.AddrPort
+	server  *http.Server
+	serving sync.WaitGroup
+	life    context.Context // of the connections that it makes
+	end     context.CancelFunc
 }
 
-// Listen opens a node's control port. Calls wait there until Serve.
-func Listen(key *Key, name string, bind netip.AddrPort, logger *slog.Logger) (*Control, error) {
-	listener, err := net.Listen("tcp", ControlPort.Of(bind).String())
-	if err != nil {
-		return nil, err
+// GossipPath begins the only calls that a node in a mesh also takes outside it, since
+// they carry the mesh's own keys.
+const GossipPath = "/v1/gossip/"
+
+// Listen opens a node's control port, and also in the mesh if that address is valid.
+// Calls wait there until Serve.
+func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logger) (*Control, error) {
+	c := &Control{name: name, tls: key.tlsConfig(), routes: http.NewServeMux(), mesh: mesh}
+	addrs := []netip.AddrPort{bind}
+	if mesh.IsValid() && !bind.Addr().IsUnspecified() {
+		addrs = append(addrs, mesh)
 	}
-	c := &Control{name: name, tls: key.tlsConfig(), routes: http.NewServeMux(), listener: listener}
+	for _, addr := range addrs {
+		listener, err := net.Listen("tcp", ControlPort.Of(addr).String())
+		if err != nil {
+			c.closeListeners()
+			return nil, err
+		}
+		c.listeners = append(c.listeners, listener)
+	}
 	onlyHTTP2 := &http.Protocols{}
 	onlyHTTP2.SetHTTP2(true)
 	c.life, c.end = context.WithCancel(context.Background())
@@ -87,6 +103,9 @@ func Listen(key *Key, name string, bind netip.AddrPort, logger *slog.Logger) (*C
 func (c *Control) dial(ctx context.Context, bind netip.AddrPort, addr string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
+	if to, _ := netip.ParseAddrPort(addr); c.mesh.IsValid() && to.Addr().IsLinkLocalUnicast() && to.Addr().Is6() {
+		bind = c.mesh
+	}
 	socket, err := Dialer(bind).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
@@ -104,7 +123,9 @@ func (c *Control) Handle(pattern string, handler http.Handler) { c.routes.Handle
 
 // Serve answers calls in the background, until Close.
 func (c *Control) Serve() {
-	c.serving.Go(func() { _ = c.server.ServeTLS(c.listener, "", "") }) // it ends only by Close
+	for _, listener := range c.listeners {
+		c.serving.Go(func() { _ = c.server.Serve(tls.NewListener(listener, c.tls)) }) // it ends only by Close
+	}
 }
 
 func (c *Control) serveCall(w http.ResponseWriter, r *http.Request) {
@@ -112,13 +133,24 @@ func (c *Control) serveCall(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusMisdirectedRequest)
 		return
 	}
+	local := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).AddrPort().Addr()
+	if c.mesh.IsValid() && local.WithZone("") != c.mesh.Addr().WithZone("") && !strings.HasPrefix(r.URL.Path, GossipPath) {
+		writeFailure(w, errors.New("it takes this call only through the mesh"))
+		return
+	}
 	c.routes.ServeHTTP(w, r)
+}
+
+func (c *Control) closeListeners() {
+	for _, listener := range c.listeners {
+		_ = listener.Close()
+	}
 }
 
 // Close ends calls in both directions.
 func (c *Control) Close() {
 	_ = c.server.Close()
-	_ = c.listener.Close() // if it never served
+	c.closeListeners() // if it never served
 	c.serving.Wait()
 	c.end()
 }

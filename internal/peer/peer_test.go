@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"testing"
 
 	"rouse/internal/machine"
@@ -54,7 +55,7 @@ func TestProofsOfTheKey(t *testing.T) {
 func TestCallsNeedTheKeyAndKeepTheirErrorsKind(t *testing.T) {
 	listen := func(key *peer.Key, name string) (*peer.Control, peer.Target) {
 		at := peer.Target{Name: name, Addr: wan.LoopbackAddr()}
-		c, err := peer.Listen(key, name, at.Addr, slog.New(slog.DiscardHandler))
+		c, err := peer.Listen(key, name, at.Addr, netip.AddrPort{}, slog.New(slog.DiscardHandler))
 		Check(t, err)
 		t.Cleanup(c.Close)
 		return c, at

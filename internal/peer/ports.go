@@ -9,11 +9,12 @@ import (
 // Port is an offset from the port of a node's --bind address.
 type Port uint16
 
-// The cluster's ports. Gossip uses UDP too, and the fourth port is reserved.
+// The cluster's ports. Gossip and heartbeats use UDP too, and the mesh nothing else.
 const (
 	GossipPort Port = iota
 	RequestPort
 	ControlPort
+	MeshPort
 	Ports = 4
 )
 
@@ -23,12 +24,13 @@ func (p Port) Of(base netip.AddrPort) netip.AddrPort {
 }
 
 // Dialer returns a dialer whose connections come from the node's own address,
-// which is the one that firewalls between nodes let through.
+// which is the one that firewalls between nodes let through. An address in the mesh
+// has a zone, which also keeps them to that interface.
 func Dialer(bind netip.AddrPort) *net.Dialer {
 	if !bind.IsValid() || bind.Addr().IsUnspecified() {
 		return &net.Dialer{}
 	}
-	return &net.Dialer{LocalAddr: &net.TCPAddr{IP: bind.Addr().AsSlice()}, Control: sharePorts}
+	return &net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(bind.Addr(), 0)), Control: sharePorts}
 }
 
 // Until returns conn, which is also closed when ctx ends.

@@ -6,10 +6,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"slices"
 )
 
 // A connection for visitors' requests begins with proofs of the key, in one
-// round trip. What follows them is not encrypted.
+// round trip. Only the mesh encrypts what follows them.
 //
 //	edge → host   version, edge's nonce
 //	host → edge   version, host's nonce, host's proof
@@ -34,12 +35,16 @@ func newGreeting() (g greeting) {
 	return g
 }
 
-func (k *Key) proof(side, host string, fromEdge, fromHost greeting) []byte {
-	mac := hmac.New(sha256.New, k.Derive("requests "+side))
-	mac.Write(fromEdge[:])
-	mac.Write(fromHost[:])
-	mac.Write([]byte(host))
-	return mac.Sum(nil)
+// proofs returns the one to send, and then the others to accept.
+func (k *Key) proofs(side, host string, fromEdge, fromHost greeting) (proofs [][]byte) {
+	for _, key := range k.Derive("requests " + side) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write(fromEdge[:])
+		mac.Write(fromHost[:])
+		mac.Write([]byte(host))
+		proofs = append(proofs, mac.Sum(nil))
+	}
+	return proofs
 }
 
 // Greet is the edge's side of the proofs. The caller sets a deadline.
@@ -52,10 +57,10 @@ func (k *Key) Greet(conn io.ReadWriter, host string) error {
 	if err != nil {
 		return err
 	}
-	if err := checkProof(conn, k.proof("host", host, ours, theirs)); err != nil {
+	if err := checkProof(conn, k.proofs("host", host, ours, theirs)); err != nil {
 		return err
 	}
-	_, err = conn.Write(k.proof("edge", host, ours, theirs))
+	_, err = conn.Write(k.proofs("edge", host, ours, theirs)[0])
 	return err
 }
 
@@ -66,10 +71,10 @@ func (k *Key) Welcome(conn io.ReadWriter, host string) error {
 		return err
 	}
 	ours := newGreeting()
-	if _, err := conn.Write(append(ours[:], k.proof("host", host, theirs, ours)...)); err != nil {
+	if _, err := conn.Write(append(ours[:], k.proofs("host", host, theirs, ours)[0]...)); err != nil {
 		return err
 	}
-	return checkProof(conn, k.proof("edge", host, theirs, ours))
+	return checkProof(conn, k.proofs("edge", host, theirs, ours))
 }
 
 func readGreeting(r io.Reader) (g greeting, err error) {
@@ -79,12 +84,12 @@ func readGreeting(r io.Reader) (g greeting, err error) {
 	return g, err
 }
 
-func checkProof(r io.Reader, want []byte) error {
-	got := make([]byte, len(want))
+func checkProof(r io.Reader, accepted [][]byte) error {
+	got := make([]byte, sha256.Size)
 	if _, err := io.ReadFull(r, got); err != nil {
 		return err
 	}
-	if !hmac.Equal(got, want) {
+	if !slices.ContainsFunc(accepted, func(want []byte) bool { return hmac.Equal(got, want) }) {
 		return ErrStranger
 	}
 	return nil

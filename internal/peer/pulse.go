@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,14 +29,18 @@ const (
 )
 
 type beatSigner struct {
-	key  []byte
+	keys [][]byte
 	host string
 }
 
 func (k *Key) beatSigner(host string) beatSigner { return beatSigner{k.Derive("heartbeats"), host} }
 
 func (s beatSigner) sign(direction string, nonce []byte) []byte {
-	mac := hmac.New(sha256.New, s.key)
+	return s.signWith(s.keys[0], direction, nonce)
+}
+
+func (s beatSigner) signWith(key []byte, direction string, nonce []byte) []byte {
+	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(direction + s.host))
 	mac.Write(nonce)
 	return mac.Sum(append([]byte{beatVersion}, nonce...))[:beatSize]
@@ -46,7 +51,7 @@ func (s beatSigner) check(direction string, beat []byte) (nonce []byte, ok bool)
 		return nil, false
 	}
 	nonce = beat[1 : 1+nonceSize]
-	return nonce, hmac.Equal(beat, s.sign(direction, nonce))
+	return nonce, slices.ContainsFunc(s.keys, func(key []byte) bool { return hmac.Equal(beat, s.signWith(key, direction, nonce)) })
 }
 
 // AnswerBeats answers heartbeats until the socket is closed. It touches nothing
@@ -78,7 +83,7 @@ type Pulse struct {
 func (k *Key) NewPulse(bind netip.AddrPort, to Target) (*Pulse, error) {
 	var from *net.UDPAddr
 	if bind.IsValid() && !bind.Addr().IsUnspecified() {
-		from = &net.UDPAddr{IP: bind.Addr().AsSlice()}
+		from = net.UDPAddrFromAddrPort(netip.AddrPortFrom(bind.Addr(), 0))
 	}
 	socket, err := net.DialUDP("udp", from, net.UDPAddrFromAddrPort(RequestPort.Of(to.Addr)))
 	if err != nil {

@@ -11,8 +11,12 @@ import (
 // tlsConfig serves both ends of a control connection. Every node derives the
 // same key pair, and accepts only a peer that signs the handshake with it.
 func (k *Key) tlsConfig() *tls.Config {
-	private := ed25519.NewKeyFromSeed(k.Derive("control"))
-	public := private.Public().(ed25519.PublicKey)
+	seeds := k.Derive("control")
+	var accepted []ed25519.PublicKey
+	for _, seed := range seeds {
+		accepted = append(accepted, ed25519.NewKeyFromSeed(seed).Public().(ed25519.PublicKey))
+	}
+	private, public := ed25519.NewKeyFromSeed(seeds[0]), accepted[0]
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	if err != nil {
@@ -26,10 +30,12 @@ func (k *Key) tlsConfig() *tls.Config {
 		SessionTicketsDisabled: true,
 		InsecureSkipVerify:     true, // there is no chain or name to check, only the key below
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return ErrStranger
+			for _, key := range accepted {
+				if len(state.PeerCertificates) > 0 && key.Equal(state.PeerCertificates[0].PublicKey) {
+					return nil
+				}
 			}
-			return nil
+			return ErrStranger
 		},
 	}
 }

@@ -30,8 +30,8 @@ type Changes struct {
 	Machines map[Ref]bool
 	// Apps holds the apps whose machines have changed.
 	Apps map[string]bool
-	// Nodes and Shared are set if any such record has changed.
-	Nodes, Shared bool
+	// Nodes, Shared and Domains are set if any such record has changed.
+	Nodes, Shared, Domains bool
 }
 
 // Directory is safe for concurrent use.
@@ -41,7 +41,6 @@ type Directory struct {
 	mu       sync.RWMutex // guards the rest
 	nodes    map[string]*NodeRecord
 	apps     map[string]*machine.App
-	tokens   map[string]*TokenRecord
 	rulings  map[string]*Ruling
 	retired  map[string]*Retirement
 	machines map[Ref]parts
@@ -50,12 +49,13 @@ type Directory struct {
 	hostOf   map[string]string
 	problems map[Ref]string
 	changes  Changes
+	trust
 }
 
 // New returns an empty Directory.
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
-		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, tokens: map[string]*TokenRecord{},
+		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, trust: newTrust(),
 		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
@@ -86,7 +86,10 @@ func (d *Directory) Put(host, key string, value []byte) {
 	d.problems[ref] = err.Error()
 }
 
-var errUnknownKind = errors.New("this release does not know its kind")
+var (
+	errUnknownKind = errors.New("this release does not know its kind")
+	errBadHash     = errors.New("its hash is not a SHA-256")
+)
 
 func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	d.changes.Shared = true
@@ -102,10 +105,8 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 			d.listLocked(Ref{r.Host, r.Machine}, d.machines[Ref{r.Host, r.Machine}])
 		}
 		return err
-	case KindToken:
-		return putIn(d.tokens, name, value, nil)
 	}
-	return errUnknownKind
+	return d.putTrustLocked(kind, name, value)
 }
 
 // noteHostLocked follows a change that may have hidden a node's machines, or shown them.

@@ -2,7 +2,6 @@ package directory
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"maps"
 	"slices"
 
@@ -132,23 +131,6 @@ func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
 		listing.Load = *p.load
 	}
 	return listing, true
-}
-
-// Tokens returns the admin tokens, by the disk that issued each.
-func (d *Directory) Tokens() map[string]*TokenRecord {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return maps.Clone(d.tokens)
-}
-
-// HasToken reports whether a token with the given SHA-256 is valid.
-func (d *Directory) HasToken(sum []byte) (found bool) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for _, token := range d.tokens {
-		found = subtle.ConstantTimeCompare(token.SHA256, sum) == 1 || found
-	}
-	return found
 }
 
 // Problems returns what is wrong with each record that cannot be read.

@@ -16,15 +16,20 @@ const valueVersion = 1
 
 // The kinds of record. The first five have a host, and the rest are shared.
 const (
-	KindNode      = "node"
-	KindSpec      = "spec"
-	KindCondition = "state"
-	KindLoad      = "load"
-	KindVolume    = "volume"
-	KindApp       = "app"
-	KindRuling    = "ruling"
-	KindRetired   = "retired"
-	KindToken     = "token"
+	KindNode        = "node"
+	KindSpec        = "spec"
+	KindCondition   = "state"
+	KindLoad        = "load"
+	KindVolume      = "volume"
+	KindApp         = "app"
+	KindRuling      = "ruling"
+	KindRetired     = "retired"
+	KindToken       = "token"
+	KindDataKey     = "datakey"
+	KindDomain      = "domain"
+	KindIssuance    = "issuance"
+	KindCertificate = "certificate"
+	KindACME        = "acme"
 )
 
 // NodeRecord is the record of a node, for one start of it.
@@ -49,11 +54,19 @@ type Retirement struct {
 	Machine string `json:"machine"`
 }
 
-// TokenRecord stands for an admin token.
+// TokenRecord stands for a token.
 type TokenRecord struct {
+	machine.Token
 	SHA256 []byte `json:"sha256"`
-	// Node is the name of the node that issued it.
-	Node string `json:"node"`
+	// Revoked is for a node's own token. Any other is deleted.
+	Revoked bool `json:"revoked,omitempty"`
+}
+
+// DataKey is a key for sealing, wrapped in one cluster key.
+type DataKey struct {
+	Wrapped []byte `json:"wrapped"`
+	// First is set if it was made under that cluster key.
+	First bool `json:"first,omitempty"`
 }
 
 // Key returns the key of a record.

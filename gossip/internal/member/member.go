@@ -55,7 +55,12 @@ type List struct {
 func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger) (*List, error) {
 	l := &List{Inbox: make(chan []byte, inboxSize), Changed: make(chan struct{}, 1), self: self, others: map[string]Member{}}
 	config := memberlist.DefaultLANConfig()
-	config.Name, config.SecretKey, config.Label = self.id(), key.Derive("gossip"), "rouse1"
+	keys := key.Derive("gossip")
+	ring, err := memberlist.NewKeyring(keys, keys[0])
+	if err != nil {
+		return nil, err
+	}
+	config.Name, config.Keyring, config.Label = self.id(), ring, "rouse1"
 	config.AdvertiseAddr, config.AdvertisePort = self.Addr.Addr().String(), int(self.Addr.Port())
 	config.Delegate, config.Events = delegate{l}, delegate{l}
 	config.Logger = slog.NewLogLogger(logger.Handler(), slog.LevelDebug)

@@ -10,8 +10,6 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
-
-	"rouse/internal/machine"
 )
 
 // maxAnswer bounds how much of an answer is read.
@@ -19,12 +17,12 @@ const maxAnswer = 256 << 10
 
 // probe runs a check once. Its errors are written for the app's owner, and the
 // same fault always gives the same text.
-func probe(ctx context.Context, addr string, check machine.Check) error {
+func probe(ctx context.Context, addr string, check Check) error {
 	ctx, cancel := context.WithTimeout(ctx, check.Timeout.Std())
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
-		return unreachable(addr, err)
+		return unreachable(addr, check, err)
 	}
 	defer conn.Close()
 	if check.Type == "tcp" {
@@ -33,7 +31,7 @@ func probe(ctx context.Context, addr string, check machine.Check) error {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	what := strings.ToUpper(check.Method) + " " + check.Path
-	status, err := request(conn, addr, check)
+	status, err := request(ctx, conn, addr, check)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return fmt.Errorf("%s got no answer within %s", what, check.Timeout)
@@ -46,18 +44,21 @@ func probe(ctx context.Context, addr string, check machine.Check) error {
 }
 
 // unreachable explains a failed dial.
-func unreachable(addr string, err error) error {
+func unreachable(addr string, check Check, err error) error {
 	host, port, _ := net.SplitHostPort(addr)
-	if errors.Is(err, syscall.ECONNREFUSED) && host != "127.0.0.1" {
+	switch {
+	case !errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("port %s does not accept connections: %w", port, errors.Unwrap(err))
+	case host != "127.0.0.1":
 		return fmt.Errorf("nothing listens on port %s: the app must listen on internal_port, at 0.0.0.0 and not at localhost", port)
-	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
+	case check.Service > 0:
+		return fmt.Errorf("nothing listens on port %s: only the first service has $PORT, and the others must listen on their internal_port", port)
 	}
-	return fmt.Errorf("port %s does not accept connections: %w", port, errors.Unwrap(err))
+	return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
 }
 
-func request(conn net.Conn, addr string, check machine.Check) (status int, err error) {
-	req, err := http.NewRequest(strings.ToUpper(check.Method), "http://"+addr+check.Path, nil) // conn has the deadline
+func request(ctx context.Context, conn net.Conn, addr string, check Check) (status int, err error) {
+	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(check.Method), "http://"+addr+check.Path, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -69,6 +70,9 @@ func request(conn net.Conn, addr string, check machine.Check) (status int, err e
 		req.Header.Set("User-Agent", "rouse-check")
 	}
 	req.Host = req.Header.Get("Host")
+	if check.H2 {
+		return requestH2(conn, req)
+	}
 	if err := req.Write(conn); err != nil {
 		return 0, err
 	}
@@ -84,4 +88,21 @@ func request(conn net.Conn, addr string, check machine.Check) (status int, err e
 		status = answer.StatusCode
 	}
 	return status, nil
+}
+
+func requestH2(conn net.Conn, req *http.Request) (status int, err error) {
+	transport := &http.Transport{Protocols: &http.Protocols{}, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	session, err := transport.NewClientConn(req.Context(), "http", req.URL.Host)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = session.Close() }()
+	answer, err := session.RoundTrip(req)
+	if err != nil {
+		return 0, err
+	}
+	defer answer.Body.Close()
+	_, _ = io.CopyN(io.Discard, answer.Body, maxAnswer)
+	return answer.StatusCode, nil
 }

@@ -26,26 +26,32 @@ const (
 	retryPause = 250 * time.Millisecond
 )
 
-// Checks returns the checks that decide whether a service is ready. Without any
-// of its own, it is ready when its port accepts, and is not checked again.
-func Checks(service *machine.Service) []machine.Check {
-	if service == nil {
-		return nil
-	}
-	if len(service.Checks) == 0 {
-		once := machine.Check{Type: "tcp"}.WithDefaults()
-		once.Interval = 0
-		return []machine.Check{once}
-	}
-	checks := make([]machine.Check, len(service.Checks))
-	for i, check := range service.Checks {
-		checks[i] = check.WithDefaults()
+// Check is a check of one of a machine's services.
+type Check struct {
+	machine.Check
+	// Service is that one's index, and H2 is set if it wants HTTP/2.
+	Service int
+	H2      bool
+}
+
+// Checks returns the checks that decide whether a machine is ready. A service without
+// any of its own is ready when its port accepts, and is not checked again.
+func Checks(config *machine.Config) (checks []Check) {
+	for i, service := range config.Services {
+		for _, check := range service.Checks {
+			checks = append(checks, Check{check.WithDefaults(), i, service.H2Backend()})
+		}
+		if len(service.Checks) == 0 {
+			once := Check{Check: machine.Check{Type: "tcp"}.WithDefaults(), Service: i}
+			once.Interval = 0
+			checks = append(checks, once)
+		}
 	}
 	return checks
 }
 
 // Pending returns the results of checks that have not run yet.
-func Pending(checks []machine.Check) []machine.CheckResult {
+func Pending(checks []Check) []machine.CheckResult {
 	results := make([]machine.CheckResult, len(checks))
 	for i, check := range checks {
 		results[i] = machine.CheckResult{
@@ -66,7 +72,7 @@ type Watcher struct {
 
 // Watch runs a check against addr until ctx ends, going on from the result
 // last, and calls report with each result that differs from the one before.
-func (w *Watcher) Watch(ctx context.Context, addr string, check machine.Check, last machine.CheckResult, report func(machine.CheckResult)) {
+func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last machine.CheckResult, report func(machine.CheckResult)) {
 	try := func() {
 		status, output := machine.CheckPassing, "ok"
 		if err := probe(ctx, addr, check); err != nil {

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
@@ -11,18 +12,23 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"rouse/internal/machine"
 )
 
 // Firewall is one node's nftables table. Its machines reach the world through NAT,
-// their resolvers, and the node's port for visitors. They reach no other port of the
+// their resolvers, apps' private names and the node's ports for visitors. They reach no other port of the
 // server, no machine, no node's cluster ports and no link-local metadata service.
 type Firewall struct {
 	Subnet    netip.Prefix
 	Resolvers []netip.Addr
 	// Visitors is where the node takes them, if it is an edge.
-	Visitors netip.AddrPort
+	Visitors []netip.AddrPort
 	// Closed lists other nodes' ports.
 	Closed []netip.AddrPort
+
+	// The node answers for private names at namesPort, and takes connections to them at privatePort.
+	namesPort, privatePort uint16
 }
 
 const (
@@ -43,7 +49,8 @@ func (f Firewall) Apply() error {
 	closed := &nftables.Set{
 		Table: table, Name: closedSet, Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
 	}
-	err := conn.AddSet(closed, nil)
+	lease := f.lease()
+	err := cmp.Or(conn.AddSet(closed, nil), conn.AddSet(lease, leased))
 	for ports := range slices.Chunk(f.Closed, 1000) { // a message's length has 16 bits
 		var elements []nftables.SetElement
 		for _, port := range ports {
@@ -55,7 +62,7 @@ func (f Firewall) Apply() error {
 			err = conn.SetAddElements(closed, elements)
 		}
 	}
-	for _, c := range f.chains(closed) {
+	for _, c := range f.chains(closed, lease) {
 		chain := conn.AddChain(&nftables.Chain{Table: table, Name: c.name, Type: c.kind, Hooknum: c.hook, Priority: c.priority})
 		for _, r := range c.rules {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(r...)})
@@ -106,7 +113,7 @@ type chain struct {
 
 type rule [][]expr.Any
 
-func (f Firewall) chains(closed *nftables.Set) []chain {
+func (f Firewall) chains(closed, lease *nftables.Set) []chain {
 	ours := group(f.Subnet.Addr().Next())
 	fromMachine, toMachine := inGroup(expr.MetaKeyIIFGROUP, ours), inGroup(expr.MetaKeyOIFGROUP, ours)
 	var lookups []rule
@@ -115,15 +122,26 @@ func (f Firewall) chains(closed *nftables.Set) []chain {
 			lookups = append(lookups, rule{fromMachine, toward(netip.PrefixFrom(resolver, 32)), toPort(protocol, 53), accept})
 		}
 	}
-	input := append([]rule{{fromMachine, established, accept}}, lookups...)
-	if ip, port := f.Visitors.Addr().Unmap(), toPort(unix.IPPROTO_TCP, f.Visitors.Port()); ip.IsUnspecified() {
-		input = append(input, rule{fromMachine, port, accept})
-	} else if ip.Is4() {
-		input = append(input, rule{fromMachine, toward(netip.PrefixFrom(ip, 32)), port, accept})
+	input := append([]rule{
+		{fromMachine, established, accept},
+		{fromMachine, redirected, toPort(unix.IPPROTO_UDP, f.namesPort), accept},
+		{fromMachine, redirected, toPort(unix.IPPROTO_TCP, f.privatePort), accept},
+	}, lookups...)
+	for _, visitors := range f.Visitors {
+		if ip, port := visitors.Addr().Unmap(), toPort(unix.IPPROTO_TCP, visitors.Port()); ip.IsUnspecified() {
+			input = append(input, rule{fromMachine, port, accept})
+		} else if ip.Is4() {
+			input = append(input, rule{fromMachine, toward(netip.PrefixFrom(ip, 32)), port, accept})
+		}
+	}
+	toProxy := []rule{{fromMachine, toward(machine.PrivateRange), speaking(unix.IPPROTO_TCP), redirect(f.privatePort)}}
+	for _, resolver := range append(slices.Clone(f.Resolvers), f.Subnet.Addr().Next()) {
+		toProxy = append(toProxy, rule{fromMachine, toward(netip.PrefixFrom(resolver, 32)), speaking(unix.IPPROTO_UDP), toPortIn(lease), redirect(f.namesPort)})
 	}
 	forward := slices.Concat([]rule{{toMachine, established, accept}, {toMachine, reject}}, lookups, []rule{
 		{fromMachine, toward(f.Subnet), reject}, // a stopped machine has no route
 		{fromMachine, toward(netip.MustParsePrefix("169.254.0.0/16")), reject},
+		{fromMachine, toward(machine.PrivateRange), reject},
 		{fromMachine, toOneOf(closed), reject},
 		{fromMachine, redirected, reject}, // a port of the server, as Docker publishes them
 	})
@@ -131,6 +149,7 @@ func (f Firewall) chains(closed *nftables.Set) []chain {
 		{"prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, []rule{
 			{fromMachine, family(expr.CmpOpNeq), drop}, {fromMachine, forged, drop},
 		}},
+		{"private", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, toProxy},
 		{"input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter, append(input, rule{fromMachine, reject})},
 		{"forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter, forward},
 		{"postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource, []rule{

@@ -61,12 +61,24 @@ func toward(prefix netip.Prefix) []expr.Any {
 	return append(family(expr.CmpOpEq), destinationAddress(), mask(net.CIDRMask(prefix.Bits(), 32)), equals(prefix.Addr().AsSlice()))
 }
 
+// meta l4proto PROTOCOL
+func speaking(protocol byte) []expr.Any {
+	return []expr.Any{&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO}, equals([]byte{protocol})}
+}
+
 // tcp dport N, or udp dport N
 func toPort(protocol byte, port uint16) []expr.Any {
-	return []expr.Any{
-		&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO}, equals([]byte{protocol}),
-		destinationPort(1), equals(binary.BigEndian.AppendUint16(nil, port)),
-	}
+	return append(speaking(protocol), destinationPort(1), equals(binary.BigEndian.AppendUint16(nil, port)))
+}
+
+// th dport @SET
+func toPortIn(set *nftables.Set) []expr.Any {
+	return []expr.Any{destinationPort(1), &expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID}}
+}
+
+// redirect to :N
+func redirect(port uint16) []expr.Any {
+	return []expr.Any{&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, port)}, &expr.Redir{RegisterProtoMin: 1}}
 }
 
 // ip daddr . th dport @SET

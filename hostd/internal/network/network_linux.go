@@ -14,6 +14,9 @@ import (
 
 // Network is a node's subnet, with the firewall around it.
 type Network struct {
+	// Names gets the machines' queries, and Private their connections to private names.
+	Names   *net.UDPConn
+	Private net.Listener
 	// claim keeps other nodes on this server off the subnet.
 	claim net.Listener
 
@@ -33,8 +36,12 @@ func Open(firewall Firewall) (n *Network, err error) {
 		return nil, err
 	}
 	n.firewall.Closed, _ = n.firewall.inKernel() // until the node has heard of its peers again
-	if err := n.firewall.Apply(); err != nil {
-		return nil, errors.Join(err, n.claim.Close())
+	if err = n.listenPrivately(); err == nil {
+		err = n.firewall.Apply()
+	}
+	if err != nil {
+		n.closeSockets()
+		return nil, err
 	}
 	return n, nil
 }
@@ -98,22 +105,24 @@ func (n *Network) Fence(closed []netip.AddrPort) error {
 }
 
 // Mend writes the firewall again if something has flushed it, and reports whether it had to.
+// It must be called well within each namesLease.
 func (n *Network) Mend() (bool, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if _, exists := n.firewall.inKernel(); exists {
-		return false, nil
+		return false, n.firewall.renewLease(true)
 	}
 	return true, n.firewall.Apply()
 }
 
 // Close leaves the firewall if any machine still needs it.
 func (n *Network) Close(needed bool) error {
-	defer n.claim.Close()
-	if needed {
-		return nil
-	}
+	defer n.closeSockets()
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if needed {
+		_ = n.firewall.renewLease(false) // or else it runs out
+		return nil
+	}
 	return n.firewall.Remove()
 }

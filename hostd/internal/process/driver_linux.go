@@ -20,6 +20,8 @@ import (
 
 // Driver implements driver.Driver.
 type Driver struct {
+	// Socket is the way to private names, if there is one.
+	Socket   string
 	Images   *images.Store
 	Launcher *supervisor.Launcher
 }
@@ -55,7 +57,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 	return instance(d.Launcher.Launch(ctx, supervisor.Program{
 		Dir: m.Dir, Run: run, LogDir: m.LogDir(), WorkDir: appDir(m),
 		Args:   m.Config.Init.Command(),
-		Env:    m.Environment([]string{"PATH=" + path, "HOME=" + homeDir(m), "TMPDIR=" + m.TmpDir()}),
+		Env:    m.Environment([]string{"PATH=" + path, "HOME=" + homeDir(m), "TMPDIR=" + m.TmpDir(), "ROUSE_SOCKET=" + d.Socket}),
 		Marker: "FLY_MACHINE_VERSION=" + m.Version,
 	}))
 }

@@ -91,8 +91,8 @@ func MakeScratch(ctx context.Context, m driver.Machine) error {
 
 // Port returns where a machine's service listens.
 func Port(config *machine.Config) uint16 {
-	if service := config.Service(); service != nil && service.InternalPort != 0 {
-		return uint16(service.InternalPort)
+	if service := config.Service(); service != nil {
+		return uint16(service.Listens())
 	}
 	return 8080
 }
@@ -120,6 +120,7 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 	for _, resolver := range h.Resolvers {
 		resolvers += fmt.Sprintln("nameserver", resolver)
 	}
+	resolvers = cmp.Or(resolvers, fmt.Sprintln("nameserver", network.PortOf(m.ID, m.IP).Gateway)) // for private names alone
 	const path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	return guest.App{
 		Args: init.Command(), User: image.User, WorkDir: cmp.Or(image.WorkingDir, "/"), Hostname: m.ID, VolumePath: m.Config.Mount().Path,

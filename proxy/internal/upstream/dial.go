@@ -20,7 +20,7 @@ const (
 )
 
 // Dial returns a new connection to a machine on this host.
-func Dial(addr string, vm bool) (*Conn, error) {
+func Dial(addr string, vm bool) (net.Conn, error) {
 	limit := handshakeLimit
 	if vm {
 		limit = vmHandshakeLimit
@@ -33,11 +33,7 @@ func Dial(addr string, vm bool) (*Conn, error) {
 		watchHandshake(ctx, socket, limit, giveUp)
 		return nil
 	}}
-	socket, err := dialer.DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return nil, err
-	}
-	return NewConn(socket), nil
+	return dialer.DialContext(ctx, "tcp", addr)
 }
 
 // watchHandshake looks at each limit, until the dial's context ends.

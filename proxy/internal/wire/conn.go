@@ -4,11 +4,12 @@
 package wire
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -34,6 +35,13 @@ var ErrInterrupted = errors.New("interrupted")
 type Conn struct {
 	socket net.Conn
 	raw    syscall.RawConn // nil if the socket has no descriptor
+	// input is the socket, or else secure, which is TLS on it.
+	input   io.Reader
+	secure  *tls.Conn
+	beneath *beneathTLS
+	// hangUp is the events that mean that the peer has left, and tie, if set, ends when it has.
+	hangUp int16
+	tie    context.Context
 	dog    *Watchdog
 	// client, if set, is watched for a hang-up while this connection waits.
 	client *Conn
@@ -43,7 +51,7 @@ type Conn struct {
 	start, end  int
 	lastRead    int
 	tape        tape
-	recording   atomic.Bool
+	recording   atomic.Int32
 	proceed     chan struct{} // wakes a read that waits on a full tape
 	readBy      Instant       // if not zero, a deadline that progress does not extend
 	readArmed   Instant
@@ -57,7 +65,7 @@ type Conn struct {
 
 // NewConn wraps socket. It needs Watch before it is used.
 func NewConn(socket net.Conn) *Conn {
-	c := &Conn{socket: socket}
+	c := &Conn{socket: socket, input: socket, hangUp: pollHangUp}
 	c.in = c.small[:]
 	if sc, ok := socket.(syscall.Conn); ok {
 		c.raw, _ = sc.SyscallConn() // without it, hang-ups are seen only by reading
@@ -90,6 +98,10 @@ func (c *Conn) Reset() {
 
 // CloseWrite tells the peer that nothing more will be sent.
 func (c *Conn) CloseWrite() {
+	if c.secure != nil {
+		c.writeArmed = 0 // crypto/tls sets a deadline of its own
+		_ = c.secure.CloseWrite()
+	}
 	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}
@@ -172,6 +184,15 @@ func (c *Conn) Fill() error {
 	}
 }
 
+// Glance buffers what arrives within limit, unless something is buffered already.
+func (c *Conn) Glance(limit time.Duration) {
+	if len(c.Buffered()) == 0 {
+		c.readBy = Now().Add(limit)
+		_ = c.Fill() // a later read finds a failure again
+		c.readBy = 0
+	}
+}
+
 func (c *Conn) moveInput(to []byte) {
 	from := c.in
 	if c.start > 0 || len(to) != len(from) {
@@ -196,59 +217,4 @@ func (c *Conn) Trim() {
 	if c.out, c.outLarge = c.out[:0], nil; cap(c.out) > smallBuffer {
 		c.out = nil
 	}
-}
-
-// Queue adds a small piece of a message, to be sent by the next Flush.
-func (c *Conn) Queue(p []byte) { c.out = append(c.out, p...) }
-
-// QueueString is Queue for a string.
-func (c *Conn) QueueString(s string) { c.out = append(c.out, s...) }
-
-// QueueInt is Queue for a decimal number.
-func (c *Conn) QueueInt(n int64) { c.out = strconv.AppendInt(c.out, n, 10) }
-
-// QueueField adds a header line.
-func (c *Conn) QueueField(f Field) {
-	c.out = append(append(append(append(c.out, f.Name...), ": "...), f.Value...), "\r\n"...)
-}
-
-// reserve makes room to queue n bytes without allocating.
-func (c *Conn) reserve(n int) error {
-	if len(c.out)+n > largeBuffer {
-		if err := c.Flush(); err != nil {
-			return err
-		}
-	}
-	if need := len(c.out) + n; need > smallBuffer && c.outLarge == nil {
-		c.outLarge = largeBuffers.Get().(*[largeBuffer]byte)
-		c.out = append(c.outLarge[:0], c.out...)
-	}
-	return nil
-}
-
-// Flush sends what is queued.
-func (c *Conn) Flush() error {
-	queued := c.out
-	c.out = c.out[:0]
-	return c.send(queued)
-}
-
-func (c *Conn) send(p []byte) error {
-	for due := c.firstCheck(); len(p) > 0; due = c.nextCheck() {
-		if err := arm(&c.writeArmed, due, c.socket.SetWriteDeadline); err != nil {
-			return err
-		}
-		n, err := c.socket.Write(p)
-		if p = p[n:]; n > 0 {
-			c.dog.touch()
-		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
-		}
-		c.writeArmed = 0
-		if err := c.check(); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -89,3 +89,33 @@ func Pour(to, from *Conn) error {
 	to.CloseWrite()
 	return nil
 }
+
+// Flusher is a writer that holds on to what it is given until Flush.
+type Flusher interface {
+	io.Writer
+	Flush() error
+}
+
+// Stream is Copy for a receiver that has framing of its own. It returns the trailers.
+func (b *Body) Stream(to Flusher) ([]Field, error) {
+	for {
+		piece, err := b.take()
+		switch {
+		case err == nil:
+			_, err = to.Write(piece)
+		case errors.Is(err, errStarved):
+			if err = to.Flush(); err == nil {
+				if err := b.fill(); err != nil {
+					return nil, err
+				}
+			}
+		case errors.Is(err, io.EOF):
+			return b.trailers, nil
+		default:
+			return nil, err
+		}
+		if err != nil {
+			return nil, WriteError{err}
+		}
+	}
+}

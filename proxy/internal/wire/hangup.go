@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -12,7 +13,13 @@ import (
 )
 
 // HungUp reports whether the peer has closed its side, without reading.
-func (c *Conn) HungUp() bool { return c.poll(pollHangUp) }
+func (c *Conn) HungUp() bool { return c.poll(c.hangUp) || c.tie != nil && c.tie.Err() != nil }
+
+// AllowHalfClose has only a reset count as a hang-up.
+func (c *Conn) AllowHalfClose() { c.hangUp = 0 }
+
+// TieTo has the end of ctx count as a hang-up.
+func (c *Conn) TieTo(ctx context.Context) { c.tie = ctx }
 
 // Spoiled reports whether an idle connection has been closed or sent anything,
 // either of which makes it unfit for another request.
@@ -41,8 +48,12 @@ func (c *Conn) poll(events int16) bool { return c.raw != nil && fdpoll.Socket(c.
 // the connection until stop has returned. A hang-up queues behind a body that
 // does not fit the socket's buffers, so with an allowance it reads ahead.
 func (c *Conn) OnHangUp(allowance *Allowance, f func()) (stop func()) {
-	if c.raw == nil || c.socket.SetReadDeadline(time.Time{}) != nil {
-		return func() {}
+	untie := func() bool { return true }
+	if c.tie != nil {
+		untie = context.AfterFunc(c.tie, f)
+	}
+	if c.raw == nil && allowance == nil || c.socket.SetReadDeadline(time.Time{}) != nil {
+		return func() { untie() }
 	}
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -50,14 +61,17 @@ func (c *Conn) OnHangUp(allowance *Allowance, f func()) (stop func()) {
 		if allowance != nil {
 			err = c.readAhead(allowance)
 		}
-		if err == nil {
-			err = c.raw.Read(func(fd uintptr) bool { return fdpoll.Now(fd, pollHangUp) })
+		if err == nil && c.raw == nil {
+			return
+		} else if err == nil {
+			err = c.raw.Read(func(fd uintptr) bool { return fdpoll.Now(fd, c.hangUp) })
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			f()
 		}
 	})
 	return func() {
+		untie()
 		_ = c.socket.SetReadDeadline(longAgo)
 		watching.Wait()
 		c.readArmed = 0

@@ -32,6 +32,25 @@ func (r *Request) Read(c *Conn, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
+	return r.interpret(line)
+}
+
+// Parse is Read for a head that is in hand, and which it keeps.
+func (r *Request) Parse(text []byte) error {
+	*r = Request{head: head{bytes: text}}
+	if len(text) > MaxHead {
+		return ErrHeadTooLarge
+	} else if blockSize(text, 0) != len(text) || len(text) == 0 {
+		return Malformed("it is not one whole head")
+	}
+	line, err := r.split()
+	if err != nil {
+		return err
+	}
+	return r.interpret(line)
+}
+
+func (r *Request) interpret(line []byte) error {
 	if err := r.parse(line); err != nil {
 		return err
 	}

@@ -1,33 +1,16 @@
 package wire
 
-import (
-	"slices"
-	"sync/atomic"
+import "slices"
+
+// MaxTape is how much of its input one connection may keep.
+const MaxTape = 10 << 20
+
+// The states of a connection's recording.
+const (
+	notRecording = iota
+	recordingAll
+	recordingWhatFits
 )
-
-// maxTape is how much of its input one connection may keep.
-const maxTape = 10 << 20
-
-// Allowance is the memory that connections share for keeping input.
-type Allowance struct{ left atomic.Int64 }
-
-// NewAllowance returns an allowance of the given number of bytes.
-func NewAllowance(bytes int64) *Allowance {
-	a := &Allowance{}
-	a.left.Store(bytes)
-	return a
-}
-
-// Left returns how many bytes are not in use.
-func (a *Allowance) Left() int64 { return a.left.Load() }
-
-func (a *Allowance) take(n int) bool {
-	if a.left.Add(-int64(n)) >= 0 {
-		return true
-	}
-	a.left.Add(int64(n))
-	return false
-}
 
 // tape holds input that was read early, or is kept to be read again. It comes
 // before the socket's.
@@ -39,26 +22,37 @@ type tape struct {
 	block, offset int
 }
 
+// chargeTo moves what the tape has taken to an allowance, even beyond its bounds.
+func (t *tape) chargeTo(allowance *Allowance) {
+	if t.taken > 0 && t.allowance != allowance {
+		t.allowance.add(t.taken)
+		allowance.add(-t.taken)
+	}
+	t.allowance = allowance
+}
+
 // extend reads from the socket onto the tape, unless memory has run out.
 func (c *Conn) extend() (full bool, err error) {
 	t := &c.tape
 	last := len(t.blocks) - 1
 	if last < 0 || len(t.blocks[last]) == cap(t.blocks[last]) {
-		size := min(max(t.taken, smallBuffer), MaxHead, maxTape-t.taken)
+		size := min(max(t.taken, smallBuffer), MaxHead, MaxTape-t.taken)
 		if size <= 0 || !t.allowance.take(size) {
 			return true, nil
 		}
 		t.blocks, t.taken, last = append(t.blocks, make([]byte, 0, size)), t.taken+size, last+1
 	}
 	block := t.blocks[last]
-	n, err := c.socket.Read(block[len(block):cap(block)])
-	t.blocks[last] = block[:len(block)+n]
+	n, err := c.input.Read(block[len(block):cap(block)])
+	if t.blocks[last] = block[:len(block)+n]; n > 0 {
+		return false, nil // TLS gives its end with the last bytes, and again after them
+	}
 	return false, err
 }
 
 // readAhead reads until the socket fails, or with nil until memory runs out.
 func (c *Conn) readAhead(allowance *Allowance) error {
-	for c.tape.allowance = allowance; ; {
+	for c.tape.chargeTo(allowance); ; {
 		if full, err := c.extend(); full || err != nil {
 			return err
 		}
@@ -83,15 +77,15 @@ func (c *Conn) receive(p []byte) (int, error) {
 			c.tape.offset += n
 			return n, nil
 		}
-		if !c.recording.Load() {
+		if c.recording.Load() == notRecording {
 			c.DropTape()
-			return c.socket.Read(p)
+			return c.input.Read(p)
 		}
 		full, err := c.extend()
 		if err != nil {
 			return 0, err
 		}
-		if full {
+		if full && !c.recording.CompareAndSwap(recordingWhatFits, notRecording) {
 			if <-c.proceed; c.interrupted.Load() {
 				return 0, ErrInterrupted
 			}
@@ -101,29 +95,38 @@ func (c *Conn) receive(p []byte) (int, error) {
 
 // Record keeps all input from the first unconsumed byte on, so that Rewind can
 // bring it back. When the tape or the allowance is full, reads wait for
-// StopRecording or Interrupt, so a recording is never incomplete. Nothing may be
-// reading.
+// StopRecording, RecordWhileItFits or Interrupt. Nothing may be reading.
 func (c *Conn) Record(allowance *Allowance) {
 	t := &c.tape
+	t.chargeTo(allowance)
 	if rest := t.unplayed(); len(t.blocks) > 0 {
 		t.blocks[t.block] = rest
 		t.blocks, t.block, t.offset = t.blocks[t.block:], 0, 0
 	}
 	if buffered := c.Buffered(); len(buffered) > 0 {
 		t.blocks, t.taken = slices.Insert(t.blocks, 0, slices.Clip(slices.Clone(buffered))), t.taken+len(buffered)
-		allowance.left.Add(-int64(len(buffered)))
+		allowance.add(-len(buffered))
 		c.Discard(len(buffered))
 	}
-	if t.allowance = allowance; c.proceed == nil {
+	if c.proceed == nil {
 		c.proceed = make(chan struct{}, 1)
 	}
-	c.recording.Store(true)
+	c.recording.Store(recordingAll)
+}
+
+// RecordWhileItFits has a recording stop when it is full, and not hold reads up.
+// Another goroutine may be reading.
+func (c *Conn) RecordWhileItFits() {
+	c.recording.CompareAndSwap(recordingAll, recordingWhatFits)
+	c.nudgeReader()
 }
 
 // StopRecording gives up the way back. Another goroutine may be reading.
 func (c *Conn) StopRecording() {
-	c.recording.Store(false)
-	c.nudgeReader()
+	if c.recording.Load() != notRecording {
+		c.recording.Store(notRecording)
+		c.nudgeReader()
+	}
 }
 
 func (c *Conn) nudgeReader() {
@@ -136,7 +139,7 @@ func (c *Conn) nudgeReader() {
 // Rewind ends a recording and returns to its start, or reports that it was
 // stopped. Nothing may be reading.
 func (c *Conn) Rewind() bool {
-	if !c.recording.Swap(false) {
+	if c.recording.Swap(notRecording) == notRecording {
 		return false
 	}
 	c.Discard(len(c.Buffered()))
@@ -148,7 +151,7 @@ func (c *Conn) Rewind() bool {
 // reading.
 func (c *Conn) DropTape() {
 	if c.tape.taken > 0 {
-		c.tape.allowance.left.Add(int64(c.tape.taken))
+		c.tape.allowance.add(c.tape.taken)
 		c.tape = tape{}
 	}
 }

@@ -1,0 +1,151 @@
+package directory
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+// trust is the shared records that say who and what can be believed.
+type trust struct {
+	tokens    map[string]*TokenRecord
+	bySum     map[[32]byte][]string // the ids of tokens; directories may share a secret
+	dataKeys  map[string]*DataKey
+	domains   map[string]*machine.Domain
+	issuances map[string]*machine.Issuance
+	issued    map[string]*machine.Certificate
+	acme      map[string]*[]byte
+}
+
+func newTrust() trust {
+	return trust{
+		tokens: map[string]*TokenRecord{}, bySum: map[[32]byte][]string{}, dataKeys: map[string]*DataKey{},
+		domains: map[string]*machine.Domain{}, issuances: map[string]*machine.Issuance{}, issued: map[string]*machine.Certificate{},
+		acme: map[string]*[]byte{},
+	}
+}
+
+func (d *Directory) putTrustLocked(kind, name string, value []byte) error {
+	switch kind {
+	case KindToken:
+		return d.putTokenLocked(name, value)
+	case KindACME:
+		return putIn(d.acme, name, value, nil)
+	case KindDataKey:
+		d.changes.Domains = true // a key may have become readable
+		return putIn(d.dataKeys, name, value, nil)
+	case KindDomain:
+		d.changes.Domains = true
+		return putIn(d.domains, name, value, func(domain *machine.Domain) error {
+			domain.Hostname = name
+			_, err := machine.ParseHostname(name)
+			return err
+		})
+	case KindCertificate:
+		d.changes.Domains = true
+		return putIn(d.issued, name, value, nil)
+	case KindIssuance:
+		d.changes.Domains = true
+		return putIn(d.issuances, name, value, nil)
+	}
+	return errUnknownKind
+}
+
+func (d *Directory) putTokenLocked(id string, value []byte) error {
+	if old := d.tokens[id]; old != nil {
+		sum := [32]byte(old.SHA256)
+		if d.bySum[sum] = slices.DeleteFunc(d.bySum[sum], func(other string) bool { return other == id }); len(d.bySum[sum]) == 0 {
+			delete(d.bySum, sum)
+		}
+	}
+	return putIn(d.tokens, id, value, func(token *TokenRecord) error {
+		if token.ID = id; len(token.SHA256) != 32 {
+			return errBadHash
+		}
+		sum := [32]byte(token.SHA256)
+		d.bySum[sum] = append(d.bySum[sum], id)
+		return nil
+	})
+}
+
+// Tokens returns every token, oldest first.
+func (d *Directory) Tokens() []*TokenRecord {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(d.tokens), func(a, b *TokenRecord) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
+}
+
+// Token returns one token, or nil.
+func (d *Directory) Token(id string) *TokenRecord {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.tokens[id]
+}
+
+// TokenWith returns the token whose secret has the given SHA-256, unless any with
+// that secret is revoked.
+func (d *Directory) TokenWith(sum [32]byte) (token machine.Token, found bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, id := range d.bySum[sum] {
+		if d.tokens[id].Revoked {
+			return machine.Token{}, false
+		}
+		token, found = d.tokens[id].Token, true
+	}
+	return token, found
+}
+
+// DataKeys returns the wrapped data keys, by id, a slash and a cluster key's fingerprint.
+func (d *Directory) DataKeys() map[string]*DataKey {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return maps.Clone(d.dataKeys)
+}
+
+// Domains returns every domain, sorted by host name.
+func (d *Directory) Domains() (domains []machine.Domain) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, hostname := range slices.Sorted(maps.Keys(d.domains)) {
+		domain, _ := d.domainLocked(hostname)
+		domains = append(domains, domain)
+	}
+	return domains
+}
+
+// Domain returns one domain.
+func (d *Directory) Domain(hostname string) (machine.Domain, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.domainLocked(hostname)
+}
+
+func (d *Directory) domainLocked(hostname string) (domain machine.Domain, found bool) {
+	if d.domains[hostname] == nil {
+		return domain, false
+	}
+	if domain = *d.domains[hostname]; d.issuances[hostname] != nil {
+		domain.Issuance = *d.issuances[hostname]
+	}
+	domain.Issuance.Certificate = d.issued[hostname]
+	return domain, true
+}
+
+// ACME returns a sealed piece of the ACME client's state, or nil.
+func (d *Directory) ACME(name string) []byte {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return *cmp.Or(d.acme[name], new([]byte))
+}
+
+// ACMENames returns the names of all such pieces, sorted.
+func (d *Directory) ACMENames() []string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Sorted(maps.Keys(d.acme))
+}

@@ -1,0 +1,106 @@
+package mesh
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	"golang.zx2c4.com/wireguard/conn"
+	"golang.zx2c4.com/wireguard/device"
+	"golang.zx2c4.com/wireguard/ipc"
+	"golang.zx2c4.com/wireguard/tun"
+)
+
+// openDevice uses the kernel's WireGuard, or else wireguard-go in this process.
+func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, err error) {
+	if left, err := netlink.LinkByName(name); err == nil { // by a node that was killed
+		_ = netlink.LinkDel(left)
+	}
+	link := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
+	link.Name, link.MTU = name, device.DefaultMTU
+	switch err := netlink.LinkAdd(link); {
+	case err == nil:
+		return kernelDevice{link}, true, nil
+	case errors.Is(err, unix.EPERM):
+		return nil, false, errors.New("only root, or a process with CAP_NET_ADMIN, may add its interface")
+	}
+	d, err := openOwnDevice(name, logger)
+	return d, false, err
+}
+
+type kernelDevice struct{ link netlink.Link }
+
+func (d kernelDevice) Close() error { return netlink.LinkDel(d.link) }
+
+// ownDevice has the control socket that wgctrl, and the wg command, look for.
+type ownDevice struct {
+	*device.Device
+	socket  net.Listener
+	serving sync.WaitGroup
+}
+
+func openOwnDevice(name string, logger *slog.Logger) (*ownDevice, error) {
+	tunnel, err := tun.CreateTUN(name, device.DefaultMTU)
+	if err != nil {
+		return nil, fmt.Errorf("the kernel has no wireguard module, and /dev/net/tun cannot stand in: %w", err)
+	}
+	d := &ownDevice{Device: device.NewDevice(tunnel, conn.NewDefaultBind(), &device.Logger{
+		Verbosef: device.DiscardLogf,
+		Errorf:   func(format string, args ...any) { logger.Debug("wireguard: " + fmt.Sprintf(format, args...)) },
+	})}
+	file, err := ipc.UAPIOpen(name)
+	if err == nil {
+		defer file.Close()
+		d.socket, err = ipc.UAPIListen(name, file)
+	}
+	if err == nil {
+		err = d.Up()
+	}
+	if err != nil {
+		d.Device.Close()
+		return nil, fmt.Errorf("open its control socket in /var/run/wireguard: %w", err)
+	}
+	d.serving.Go(func() {
+		for caller, err := d.socket.Accept(); err == nil; caller, err = d.socket.Accept() {
+			d.serving.Go(func() { d.IpcHandle(caller) })
+		}
+	})
+	return d, nil
+}
+
+func (d *ownDevice) Close() error {
+	err := d.socket.Close()
+	d.Device.Close()
+	d.serving.Wait()
+	return err
+}
+
+func raise(name string, address netip.Addr) error {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0) // if this matters, the address fails
+	own := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD}
+	if err := cmp.Or(netlink.LinkSetUp(link), netlink.AddrAdd(link, own)); err != nil {
+		return fmt.Errorf("give %s its address, which needs IPv6 in the kernel: %w", name, err)
+	}
+	return nil
+}
+
+// sending reports whether a connection from the address has bytes, or its end, on the way.
+func sending(address netip.Addr) bool {
+	sockets, _ := netlink.SocketDiagTCP(unix.AF_INET6) // without it, the last bytes may be lost
+	return slices.ContainsFunc(sockets, func(s *netlink.Socket) bool {
+		return s.State != netlink.TCP_LISTEN && s.State != netlink.TCP_SYN_SENT && s.WQueue > 0 && s.ID.Source.Equal(address.AsSlice())
+	})
+}

@@ -1,0 +1,150 @@
+// Package mesh keeps a WireGuard tunnel to every other node.
+//
+// A node makes a new key pair at each start, so none is stored, and its peers never
+// wait for an old session to time out. Its address is link-local and comes from
+// that key: it needs no allocation and no route, and nothing outside the tunnels
+// can send to it.
+package mesh
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.zx2c4.com/wireguard/wgctrl"
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+// Mesh is one node's interface. It is safe for concurrent use.
+type Mesh struct {
+	// Self is what the other nodes need to know.
+	Self machine.Mesh
+	// Link is the interface's name, and InKernel is set if the kernel does the work.
+	Link     string
+	InKernel bool
+
+	device  io.Closer
+	control *wgctrl.Client
+	logger  *slog.Logger
+	tunnels tunnels // the loop's own
+
+	changed chan struct{}
+	end     context.CancelFunc
+	looping sync.WaitGroup
+
+	mu    sync.Mutex // guards peers
+	peers []machine.Peer
+}
+
+// Open makes the interface of the node whose ports begin at port. disk tells the
+// node from all others on the server, whose interfaces' control sockets share a
+// directory even across network namespaces.
+func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
+	private, err := wgtypes.GeneratePrivateKey()
+	if err != nil {
+		return nil, err
+	}
+	public, name := private.PublicKey(), sha256.Sum256([]byte(disk))
+	m := &Mesh{
+		Self: machine.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
+		Link: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
+	}
+	m.tunnels = tunnels{self: m.Self, byKey: map[wgtypes.Key]*tunnel{}}
+	if m.device, m.InKernel, err = openDevice(m.Link, logger); err != nil {
+		return nil, err
+	}
+	listenPort := int(peer.MeshPort.Of(m.Self.Addr).Port())
+	if m.control, err = wgctrl.New(); err != nil {
+		return nil, errors.Join(err, m.device.Close())
+	}
+	// The device is up first, or one in this process would put off opening its port.
+	if err = raise(m.Link, m.Self.Addr.Addr()); err == nil {
+		if err = m.control.ConfigureDevice(m.Link, wgtypes.Config{PrivateKey: &private, ListenPort: &listenPort}); err != nil {
+			err = fmt.Errorf("listen on UDP port %d, which another program may have: %w", listenPort, err)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.control.Close(), m.device.Close())
+	}
+	var ctx context.Context
+	ctx, m.end = context.WithCancel(context.Background())
+	m.looping.Go(func() { m.loop(ctx) })
+	return m, nil
+}
+
+func addressOf(key wgtypes.Key) netip.Addr {
+	sum, address := sha256.Sum256(key[:]), [16]byte{0xfe, 0x80}
+	copy(address[8:], sum[:])
+	return netip.AddrFrom16(address)
+}
+
+// SetPeers takes every node of the cluster. It never blocks.
+func (m *Mesh) SetPeers(peers []machine.Peer) {
+	m.mu.Lock()
+	m.peers = peers
+	m.mu.Unlock()
+	select {
+	case m.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Mesh) loop(ctx context.Context) {
+	var due <-chan time.Time
+	for failing := false; ; {
+		select {
+		case <-m.changed:
+		case <-due:
+		case <-ctx.Done():
+			return
+		}
+		next, err := m.reconcile()
+		if err != nil && !failing {
+			m.logger.Error("the mesh could not be configured, and will be tried again", "interface", m.Link, "error", err)
+		}
+		if due, failing = nil, err != nil; failing {
+			due = time.After(time.Second)
+		} else if !next.IsZero() {
+			due = time.After(time.Until(next))
+		}
+	}
+}
+
+// reconcile starts from what the device has, so a change that failed is made again.
+func (m *Mesh) reconcile() (next time.Time, err error) {
+	device, err := m.control.Device(m.Link)
+	if err != nil {
+		return next, err
+	}
+	m.mu.Lock()
+	peers := m.peers
+	m.mu.Unlock()
+	p := m.tunnels.plan(peers, device.Peers, time.Now())
+	for _, overdue := range p.overdue {
+		m.logger.Warn("the mesh has no tunnel to a live node: let UDP through to its port", "node", overdue.Name, "addr", peer.MeshPort.Of(overdue.Addr).String())
+	}
+	if len(p.changes) > 0 {
+		err = m.control.ConfigureDevice(m.Link, wgtypes.Config{Peers: p.changes})
+	}
+	return p.next, err
+}
+
+// Close removes the interface, once what was sent through it has arrived.
+func (m *Mesh) Close() error {
+	const flushLimit = time.Second
+	for deadline := time.Now().Add(flushLimit); sending(m.Self.Addr.Addr()) && time.Now().Before(deadline); {
+		time.Sleep(flushLimit / 100)
+	}
+	m.end()
+	m.looping.Wait()
+	return errors.Join(m.control.Close(), m.device.Close())
+}

@@ -1,0 +1,102 @@
+package mesh
+
+import (
+	"cmp"
+	"net"
+	"time"
+
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+)
+
+// When two peers begin a handshake at once, both fail, and WireGuard waits 5 s to try
+// again. It waits as long if the other has not heard of this one's key yet. So only
+// the node that has been up longer calls, and it calls again sooner than that. The
+// other learns the endpoint from the call, and is told it only as a last resort.
+const (
+	firstRedial = 250 * time.Millisecond
+	overdueTime = 5 * time.Second
+	// keepalive also keeps the session fresh, so that no request waits for a handshake.
+	keepalive = 25 * time.Second
+)
+
+// tunnel is the way to one start of another node, until its first handshake.
+type tunnel struct {
+	began, redialAt time.Time
+	overdue         bool
+}
+
+// tunnels decides what to change in the device. It does no I/O.
+type tunnels struct {
+	self  machine.Mesh
+	byKey map[wgtypes.Key]*tunnel
+}
+
+type plan struct {
+	changes []wgtypes.PeerConfig
+	// overdue has the live nodes that have just run out of time for a first handshake.
+	overdue []machine.Peer
+	// next, if set, is when to look again.
+	next time.Time
+}
+
+func (p *plan) lookAt(t time.Time) {
+	if p.next.IsZero() || t.Before(p.next) {
+		p.next = t
+	}
+}
+
+func (ts *tunnels) plan(peers []machine.Peer, configured []wgtypes.Peer, now time.Time) (p plan) {
+	has := map[wgtypes.Key]*wgtypes.Peer{}
+	for i := range configured {
+		has[configured[i].PublicKey] = &configured[i]
+	}
+	for _, other := range peers {
+		key, err := wgtypes.ParseKey(other.Mesh.Key)
+		if err != nil || other.Mesh.Key == ts.self.Key {
+			continue
+		}
+		ts.tend(&p, key, other, has[key], now)
+		delete(has, key)
+	}
+	for key := range has {
+		delete(ts.byKey, key)
+		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true})
+	}
+	return p
+}
+
+func (ts *tunnels) tend(p *plan, key wgtypes.Key, other machine.Peer, has *wgtypes.Peer, now time.Time) {
+	t, calls := ts.byKey[key], cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
+	switch {
+	case has == nil || t == nil:
+		t = &tunnel{began: now, redialAt: now.Add(firstRedial + 2*(other.RoundTrip%machine.Unmeasured))}
+		ts.byKey[key] = t
+		p.changes = append(p.changes, configOf(key, other, calls))
+	case !has.LastHandshakeTime.IsZero(), t.overdue:
+		return
+	case !other.Alive:
+		t.began, t.redialAt = now, now // its time starts when it is heard from
+		return
+	case now.Sub(t.began) >= overdueTime:
+		t.overdue, p.overdue = true, append(p.overdue, other)
+		p.changes = append(p.changes, configOf(key, other, true))
+		return
+	case calls && !now.Before(t.redialAt):
+		t.redialAt = now.Add(max(firstRedial, now.Sub(t.began)))
+		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true}, configOf(key, other, true))
+	}
+	if p.lookAt(t.began.Add(overdueTime)); calls {
+		p.lookAt(t.redialAt)
+	}
+}
+
+func configOf(key wgtypes.Key, other machine.Peer, calls bool) wgtypes.PeerConfig {
+	config := wgtypes.PeerConfig{PublicKey: key, AllowedIPs: []net.IPNet{{IP: addressOf(key).AsSlice(), Mask: net.CIDRMask(128, 128)}}}
+	if calls {
+		config.Endpoint, config.PersistentKeepaliveInterval = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr)), new(keepalive)
+	}
+	return config
+}

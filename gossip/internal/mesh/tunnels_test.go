@@ -1,0 +1,68 @@
+package mesh
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+var epoch = time.Unix(1e9, 0)
+
+func started(key byte, after time.Duration) machine.Peer {
+	mesh := machine.Mesh{Key: wgtypes.Key{key}.String(), Since: epoch.Add(after)}
+	return machine.Peer{Node: machine.Node{Mesh: mesh, Addr: netip.MustParseAddrPort("192.0.2.1:7946")}, Alive: true, RoundTrip: machine.Unmeasured}
+}
+
+// play follows the plans against a device on which no handshake succeeds. The real one is in e2e.
+func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...machine.Peer) string {
+	var log []string
+	for now := epoch; !now.IsZero(); {
+		var configured []wgtypes.Peer
+		for _, p := range device {
+			configured = append(configured, p)
+		}
+		p := ts.plan(peers, configured, now)
+		for _, change := range p.changes {
+			if device[change.PublicKey] = (wgtypes.Peer{PublicKey: change.PublicKey}); change.Remove {
+				delete(device, change.PublicKey)
+			} else {
+				log = append(log, fmt.Sprint(now.Sub(epoch), " ", change.Endpoint))
+			}
+		}
+		if now = p.next; len(p.overdue) > 0 {
+			log = append(log, "overdue")
+		}
+	}
+	return strings.ReplaceAll(strings.Join(log, ", "), "192.0.2.1:7949", "call")
+}
+
+func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
+	older, younger := started(2, 0), started(1, time.Second)
+	for self, want := range map[*machine.Peer]string{
+		&older:   "0s call, 250ms call, 500ms call, 1s call, 2s call, 4s call, 5s call, overdue",
+		&younger: "0s <nil>, 5s call, overdue",
+	} {
+		ts := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}
+		Equal(t, "the changes", play(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, machine.Peer{}), want)
+	}
+}
+
+func TestATunnelThatWorksIsLeftAloneAndAnOldKeyGoes(t *testing.T) {
+	self, other := started(1, 0), started(2, time.Second)
+	ts, device := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}, map[wgtypes.Key]wgtypes.Peer{}
+	ts.plan([]machine.Peer{other}, nil, epoch)
+	device[wgtypes.Key{2}] = wgtypes.Peer{PublicKey: wgtypes.Key{2}, LastHandshakeTime: epoch}
+	Equal(t, "the changes", play(ts, device, other), "")
+
+	restarted := started(3, time.Hour)
+	restarted.Alive = false
+	Equal(t, "the changes", play(ts, device, restarted), "0s call")
+	Equal(t, "the peers", fmt.Sprint(len(device), len(ts.byKey), device[wgtypes.Key{3}].PublicKey[0]), "1 1 3")
+}

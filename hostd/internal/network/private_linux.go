@@ -1,0 +1,89 @@
+package network
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// usualPort is tried first, since a flow that the kernel has redirected keeps going to
+	// the same port after a restart.
+	usualPort = 15353
+	// namesLease is how long queries are redirected to a daemon that has died. After that
+	// they go to the resolvers, so machines keep their DNS without it.
+	namesLease = 3 * time.Second
+	leaseSet   = "names_lease"
+)
+
+// listenPrivately opens the ports to which the firewall redirects machines. Their address
+// exists only while a machine runs.
+func (n *Network) listenPrivately() (err error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		var err error
+		return errors.Join(socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
+	}}
+	gateway := n.firewall.Subnet.Addr().Next()
+	for _, port := range []uint16{usualPort, 0} {
+		var socket net.PacketConn
+		if socket, err = config.ListenPacket(context.Background(), "udp4", netip.AddrPortFrom(gateway, port).String()); err == nil {
+			n.Names = socket.(*net.UDPConn)
+			break
+		}
+	}
+	if err == nil {
+		n.Private, err = config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, 0).String())
+	}
+	if err != nil {
+		return fmt.Errorf("listen for machines on %s: %w", gateway, err)
+	}
+	n.firewall.namesPort, n.firewall.privatePort = uint16(n.Names.LocalAddr().(*net.UDPAddr).Port), uint16(n.Private.Addr().(*net.TCPAddr).Port)
+	return nil
+}
+
+func (n *Network) closeSockets() {
+	if n.claim.Close(); n.Names != nil {
+		_ = n.Names.Close()
+	}
+	if n.Private != nil {
+		n.Private.Close()
+	}
+}
+
+func (f Firewall) lease() *nftables.Set {
+	return &nftables.Set{Table: f.table(), Name: leaseSet, KeyType: nftables.TypeInetService, HasTimeout: true}
+}
+
+var leased = []nftables.SetElement{{Key: binary.BigEndian.AppendUint16(nil, 53), Timeout: namesLease}}
+
+// renewLease keeps queries coming to this daemon, or with false sends them past it.
+func (f Firewall) renewLease(keep bool) error {
+	conn, set := &nftables.Conn{}, f.lease()
+	if conn.FlushSet(set); keep {
+		if err := conn.SetAddElements(set, leased); err != nil {
+			return err
+		}
+	}
+	return conn.Flush()
+}
+
+// Dialled returns where a connection was going before the firewall redirected it.
+func Dialled(conn *net.TCPConn) (to netip.AddrPort, err error) {
+	socket, err := conn.SyscallConn()
+	if err != nil {
+		return to, err
+	}
+	var raw *unix.IPv6Mreq // it is large enough for the sockaddr_in that comes back
+	if controlErr := socket.Control(func(fd uintptr) { raw, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST) }); controlErr != nil || err != nil {
+		return to, errors.Join(controlErr, err)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte(raw.Multiaddr[4:8])), binary.BigEndian.Uint16(raw.Multiaddr[2:4])), nil
+}

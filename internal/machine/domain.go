@@ -1,0 +1,93 @@
+package machine
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"net/netip"
+	"strings"
+	"time"
+
+	"golang.org/x/net/idna"
+)
+
+// Domain is a host name that an app answers at, with its certificate.
+type Domain struct {
+	// Hostname may begin with "*.", which stands for one label.
+	Hostname string `json:"hostname"`
+	// App is empty for the wildcard of the nodes' own domain, which is every app's.
+	App       string    `json:"app,omitempty"`
+	UpdatedAt time.Time `json:"updated_at"`
+	// Without an Imported certificate, one is ordered.
+	Imported *Certificate `json:"imported,omitempty"`
+	// Interim is one that was imported before, and serves until one is issued.
+	Interim *Certificate `json:"interim,omitempty"`
+	// Issuance is a record of its own, so that an edge never writes over an operator.
+	Issuance Issuance `json:"-"`
+}
+
+// Issuance is what has come of a domain's orders.
+type Issuance struct {
+	// Certificate is stored apart too, so that no edge's failure can undo another's success.
+	Certificate *Certificate `json:"-"`
+	// Failures counts the orders that have failed in a row, and Error is the last one's.
+	Failures int    `json:"failures,omitempty"`
+	Error    string `json:"error,omitempty"`
+	// For is the domain's UpdatedAt at the time of the last order, which was at TriedAt.
+	For     time.Time `json:"for"`
+	TriedAt time.Time `json:"tried_at"`
+}
+
+// Certificate is a chain in PEM, and its private key, which only nodes can unseal.
+type Certificate struct {
+	Chain     string    `json:"chain"`
+	SealedKey []byte    `json:"sealed_key"`
+	Issuer    string    `json:"issuer"`
+	NotBefore time.Time `json:"not_before"`
+	NotAfter  time.Time `json:"not_after"`
+}
+
+// NewCertificate takes a chain in DER, which begins with leaf.
+func NewCertificate(chain [][]byte, leaf *x509.Certificate, sealedKey []byte) *Certificate {
+	c := &Certificate{SealedKey: sealedKey, Issuer: leaf.Issuer.CommonName, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
+	for _, der := range chain {
+		c.Chain += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	}
+	return c
+}
+
+// RenewAt returns when a third of the certificate's life is left.
+func (c *Certificate) RenewAt() time.Time { return c.NotAfter.Add(-c.NotAfter.Sub(c.NotBefore) / 3) }
+
+// Certificate returns the one to serve, or nil.
+func (d *Domain) Certificate() *Certificate {
+	issued := d.Issuance.Certificate
+	if issued != nil && d.Interim != nil && time.Now().After(issued.NotAfter) {
+		issued = nil
+	}
+	return cmp.Or(d.Imported, issued, d.Interim)
+}
+
+// KeyLabel is what the domain's private keys are sealed for.
+func (d *Domain) KeyLabel() string { return "certificate " + d.Hostname }
+
+// IsWildcard reports whether the domain stands for many names.
+func (d *Domain) IsWildcard() bool { return strings.HasPrefix(d.Hostname, "*.") }
+
+// ParseHostname returns a host name or a wildcard as clients send it: in lower case
+// and ASCII, with no final dot.
+func ParseHostname(text string) (string, error) {
+	name, wild := strings.CutPrefix(strings.TrimSuffix(text, "."), "*.")
+	name, err := idna.Lookup.ToASCII(name)
+	valid := err == nil && len(name) <= 251
+	for label := range strings.SplitSeq(name, ".") {
+		valid = valid && namePattern.MatchString(label)
+	}
+	if _, err := netip.ParseAddr(name); err == nil || !valid {
+		return "", Errorf(ErrInvalid, "%.300q is not a host name: write it like shop.example.com or *.example.com, with no scheme, port or path", text)
+	}
+	if wild {
+		name = "*." + name
+	}
+	return name, nil
+}

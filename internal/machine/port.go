@@ -1,0 +1,155 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// These two ports stand for an edge's --http and --https, whatever their numbers.
+const (
+	PortHTTP  = 80
+	PortHTTPS = 443
+)
+
+// Port is a face of a service at the edges. Without handlers it is raw TCP.
+type Port struct {
+	Port        int         `json:"port,omitempty"`
+	Handlers    []string    `json:"handlers,omitempty"`
+	ForceHTTPS  bool        `json:"force_https,omitempty"`
+	HTTPOptions HTTPOptions `json:"http_options,omitzero"`
+	TLSOptions  TLSOptions  `json:"tls_options,omitzero"`
+}
+
+// HTTPOptions tunes the proxy for one port.
+type HTTPOptions struct {
+	// IdleTimeout is in seconds.
+	IdleTimeout int `json:"idle_timeout,omitempty"`
+	// H2Backend has requests reach the app as HTTP/2 without TLS.
+	H2Backend bool `json:"h2_backend,omitempty"`
+}
+
+// TLSOptions tunes a port's TLS.
+type TLSOptions struct {
+	// ALPN, if set, is the protocols to offer.
+	ALPN []string `json:"alpn,omitempty"`
+}
+
+// Raw reports whether the port carries bytes that the proxy does not read.
+func (p *Port) Raw() bool { return !slices.Contains(p.Handlers, "http") }
+
+// TLS reports whether the edge ends TLS on the port.
+func (p *Port) TLS() bool { return slices.Contains(p.Handlers, "tls") }
+
+// Extra reports whether edges need a listener of its own for the port.
+func (p *Port) Extra() bool { return p.Port != 0 && p.Port != PortHTTP && p.Port != PortHTTPS }
+
+// Clashes reports whether two apps cannot have these ports. They can share one only
+// if a connection names its app, in a Host field or in TLS.
+func (p *Port) Clashes(other *Port) bool {
+	return p.Extra() && p.Port == other.Port && (p.TLS() != other.TLS() || !p.TLS() && (p.Raw() || other.Raw()))
+}
+
+func (p *Port) validate() error {
+	for _, handler := range p.Handlers {
+		if handler != "http" && handler != "tls" {
+			return fmt.Errorf(`port %d has the handler %q, which is not supported: use "http", "tls", both or none`, p.Port, handler)
+		}
+	}
+	switch {
+	case p.Port == 0 && p.Raw():
+		return errors.New("a port without an http handler needs its number, and ranges are not supported")
+	case p.Port == PortHTTP && (p.Raw() || p.TLS()):
+		return errors.New(`port 80 is shared by all apps: give it handlers = ["http"], or use another port`)
+	case p.Port == PortHTTPS && p.Raw() && !p.TLS():
+		return errors.New(`port 443 is shared by all apps: give it the "tls" handler, or use another port`)
+	case p.Raw() && p.ForceHTTPS:
+		return fmt.Errorf(`port %d has force_https, which needs the "http" handler`, p.Port)
+	case len(p.TLSOptions.ALPN) > 8 || slices.ContainsFunc(p.TLSOptions.ALPN, func(name string) bool { return name == "" || len(name) > 255 }):
+		return fmt.Errorf("the alpn of port %d is not valid: name up to 8 protocols", p.Port)
+	}
+	return errors.Join(checkRange("port", p.Port, 65535), checkRange("idle_timeout", p.HTTPOptions.IdleTimeout, maxLimit))
+}
+
+// Door is how a visitor came in, which chooses among a machine's services.
+type Door struct {
+	Port int
+	Raw  bool
+}
+
+// Behind returns the index of the service behind a door, or -1, and its port, which
+// may be nil. An HTTP service answers at --http and --https even if it lists neither.
+func (c *Config) Behind(door Door) (int, *Port) {
+	for i := range c.Services {
+		for j := range c.Services[i].Ports {
+			if p := &c.Services[i].Ports[j]; p.Port == door.Port && p.Raw() == door.Raw {
+				return i, p
+			}
+		}
+	}
+	if door.Raw || door.Port != PortHTTP && door.Port != PortHTTPS {
+		return -1, nil
+	}
+	return slices.IndexFunc(c.Services, func(s Service) bool {
+		return len(s.Ports) == 0 || slices.ContainsFunc(s.Ports, func(p Port) bool { return !p.Raw() })
+	}), nil
+}
+
+// PrivateDoor returns the door for another app's connection to a port, which may also
+// be a service's internal one.
+func (c *Config) PrivateDoor(port int) (Door, bool) {
+	doors := []Door{{port, false}, {port, true}}
+	for _, s := range c.Services {
+		if s.Listens() == port && len(s.Ports) > 0 {
+			doors = append(doors, Door{cmp.Or(s.Ports[0].Port, PortHTTP), s.Ports[0].Raw()})
+		} else if s.Listens() == port {
+			doors = append(doors, Door{PortHTTP, false})
+		}
+	}
+	for _, door := range doors {
+		if service, _ := c.Behind(door); service >= 0 {
+			return door, true
+		}
+	}
+	return Door{}, false
+}
+
+// ExtraPorts returns the ports that the config asks edges to open.
+func (c *Config) ExtraPorts() (ports []Port) {
+	for _, s := range c.Services {
+		for _, p := range s.Ports {
+			if p.Extra() && c.Wake.IsPublic() {
+				ports = append(ports, p)
+			}
+		}
+	}
+	return ports
+}
+
+// PortRanges is a set of ports, each range from its first to its last.
+type PortRanges [][2]uint16
+
+// ParsePortRanges reads ports such as "5432", and ranges such as "10000-10099".
+func ParsePortRanges(texts []string) (ranges PortRanges, err error) {
+	for _, text := range texts {
+		from, to, isRange := strings.Cut(strings.TrimSpace(text), "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(from, 10, 16)
+		last, lastErr := strconv.ParseUint(to, 10, 16)
+		if firstErr != nil || lastErr != nil || first == 0 || last < first {
+			return nil, fmt.Errorf("%q is not a port, or a range such as 10000-10099", text)
+		}
+		ranges = append(ranges, [2]uint16{uint16(first), uint16(last)})
+	}
+	return ranges, nil
+}
+
+// Has reports whether a port is in the set.
+func (r PortRanges) Has(port int) bool {
+	return slices.ContainsFunc(r, func(ends [2]uint16) bool { return int(ends[0]) <= port && port <= int(ends[1]) })
+}

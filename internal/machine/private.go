@@ -1,0 +1,32 @@
+package machine
+
+import (
+	"crypto/sha256"
+	"net/netip"
+	"strings"
+)
+
+// PrivateSuffixes follow an app's name in the names by which machines reach it.
+var PrivateSuffixes = []string{".internal", ".flycast"}
+
+// PrivateRange has the addresses of those names. No network uses it, and a connection
+// to it goes no further than the proxy on the machine's own host.
+var PrivateRange = netip.MustParsePrefix("240.0.0.0/5")
+
+// PrivateApp returns the app that a private name stands for, or nothing.
+func PrivateApp(name string) string {
+	name = strings.TrimSuffix(strings.ToLower(name), ".")
+	for _, suffix := range PrivateSuffixes {
+		if app, found := strings.CutSuffix(name, suffix); found && namePattern.MatchString(app) {
+			return app
+		}
+	}
+	return ""
+}
+
+// PrivateAddress returns an app's address. It follows from the name alone, so an answer
+// that a machine has kept is good on every host and after any restart.
+func PrivateAddress(app string) netip.Addr {
+	sum := sha256.Sum256([]byte(app))
+	return netip.AddrFrom4([4]byte{240 | sum[0]&7, sum[1], sum[2], sum[3]})
+}

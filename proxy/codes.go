@@ -1,0 +1,95 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"syscall"
+)
+
+// What can go wrong, in the words that visitors and owners get.
+
+var (
+	clientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")
+	noConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
+	badBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
+	shuttingDown = newFailure(http.StatusServiceUnavailable, "shutting_down", "the node is shutting down: try again")
+	hostLost     = newFailure(http.StatusBadGateway, "host_lost",
+		"the app's host was lost before it answered, and the app may have had the request: see `rouse hosts`")
+	errNoAnswer = newFailure(http.StatusBadGateway, "app_no_answer",
+		"the app closed the connection without answering: it may have crashed, so see `rouse logs`")
+
+	plainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
+	resetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
+	tooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the requests that it can: raise its limit on open files")
+
+	replayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
+	replayAfterFallback = newFailure(http.StatusBadGateway, "replay_loop", "the app replayed a request that had come back to it with Fly-Replay-Failed")
+	replayTooLarge      = newFailure(http.StatusRequestEntityTooLarge, "replay_too_large",
+		"the app asked for a replay, and the body is over 10 MiB or could not be kept: send it to the right place with Fly-Prefer-Region")
+	replayNoMemory = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the app asked for a replay, and the node had no memory left to keep the body: try again")
+)
+
+func unknownHost(host []byte, suffix string) *failure {
+	return newFailure(http.StatusNotFound, "unknown_host", fmt.Sprintf(
+		"no app answers at %.255q: an app deployed with an [http_service] answers at APP%s", host, suffix))
+}
+
+func overloaded(err error) *failure {
+	var errno syscall.Errno
+	errors.As(err, &errno)
+	return newFailure(http.StatusServiceUnavailable, "node_overloaded",
+		fmt.Sprintf("the node cannot open a connection (%s): raise its limit on open files", errno))
+}
+
+func badRequest(cause error) *failure {
+	return newFailure(http.StatusBadRequest, "bad_request", "the request is not valid HTTP: "+cause.Error())
+}
+
+func badResponse(cause error) *failure {
+	if isConnectionLost(cause) {
+		return newFailure(http.StatusBadGateway, "app_bad_response", "the app broke its response off: see `rouse logs`")
+	}
+	return newFailure(http.StatusBadGateway, "app_bad_response", "the app's response is not valid HTTP: "+cause.Error())
+}
+
+func slowClient(part string) *failure {
+	return newFailure(http.StatusRequestTimeout, "client_timeout", "the request's "+part+" did not arrive in time")
+}
+
+func noSuchPort(app string, port int) *failure {
+	return newFailure(http.StatusNotFound, "unknown_port", fmt.Sprintf("%s has no service for this protocol on port %d: see its [http_service] and [[services]]", app, port))
+}
+
+func unknownName(name string) *failure {
+	return newFailure(http.StatusNotFound, "unknown_sni", fmt.Sprintf("there is no certificate for %.255q: see `rouse certs list`", name))
+}
+
+func badHandshake(cause error) *failure {
+	return newFailure(http.StatusBadRequest, "bad_handshake", "the TLS handshake failed: "+cause.Error())
+}
+
+func badProxyHeader(cause error) *failure {
+	return newFailure(http.StatusBadRequest, "bad_proxy_header", "an address in --proxy-protocol-from sent no valid PROXY header: "+cause.Error())
+}
+
+func badSteering(cause error) *failure {
+	return newFailure(http.StatusBadRequest, "bad_steering", "the request cannot be steered by "+cause.Error())
+}
+
+func badReplay(cause error) *failure {
+	return newFailure(http.StatusBadGateway, "bad_replay", "the app's Fly-Replay is not valid: "+cause.Error())
+}
+
+func notAllowed(app, caller string) *failure {
+	return newFailure(http.StatusForbidden, "not_allowed", fmt.Sprintf("%s takes no requests from %s: add it to allow_from in [wake], and deploy %[1]s", app, caller))
+}
+
+func unknownCaller(cause error) *failure {
+	return newFailure(http.StatusForbidden, "not_allowed", "a private connection is not a machine's: "+cause.Error())
+}
+
+func unknownAddress(addr netip.Addr, apps []string) *failure {
+	return newFailure(http.StatusNotFound, "unknown_host", fmt.Sprintf("the private address %s is not that of one app, but of %q", addr, apps))
+}

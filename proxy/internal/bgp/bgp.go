@@ -1,0 +1,200 @@
+// Package bgp announces an edge's prefixes to its routers. It only calls out, accepts
+// no route, and changes nothing in the server's own routing.
+package bgp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/osrg/gobgp/v4/api"
+	"github.com/osrg/gobgp/v4/pkg/apiutil"
+	"github.com/osrg/gobgp/v4/pkg/packet/bgp"
+	"github.com/osrg/gobgp/v4/pkg/server"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+const retrySeconds = 2
+
+// Config is proxy.Anycast.
+type Config struct {
+	Prefixes []netip.Prefix
+	AS       uint32
+	Routers  map[netip.AddrPort]uint32
+	RouterID netip.Addr
+	Password string
+	Hops     uint8
+	HoldTime time.Duration
+}
+
+// Speaker has the sessions.
+type Speaker struct {
+	config    Config
+	logger    *slog.Logger
+	server    *server.BgpServer
+	sessions  *prometheus.GaugeVec
+	announced prometheus.Gauge
+	end       context.CancelFunc
+	serving   sync.WaitGroup
+}
+
+// Start begins to call the routers, and announces nothing yet.
+func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (*Speaker, error) {
+	id, err := config.routerID()
+	if err != nil {
+		return nil, err
+	}
+	with := promauto.With(registry)
+	s := &Speaker{
+		config: config, logger: logger,
+		server:    server.NewBgpServer(server.LoggerOption(slog.New(troubleOnly{logger.Handler()}), new(slog.LevelVar))),
+		sessions:  with.NewGaugeVec(prometheus.GaugeOpts{Name: "rouse_bgp_session_up", Help: "1 while the session with a router is established."}, []string{"router"}),
+		announced: with.NewGauge(prometheus.GaugeOpts{Name: "rouse_bgp_announced_prefixes", Help: "Prefixes that the edge offers its routers."}),
+	}
+	var ctx context.Context
+	ctx, s.end = context.WithCancel(context.Background())
+	s.serving.Go(s.server.Serve)
+	err = cmp.Or(
+		s.server.StartBgp(ctx, &api.StartBgpRequest{Global: &api.Global{Asn: config.AS, RouterId: id.String(), ListenPort: -1}}),
+		s.server.WatchEvent(ctx, server.WatchEventMessageCallbacks{OnPeerUpdate: s.noteSession()}, server.WatchPeer()),
+		s.acceptOnlyOwnRoutes(ctx),
+	)
+	for router, as := range config.Routers {
+		s.sessions.WithLabelValues(router.Addr().String())
+		err = cmp.Or(err, s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: config.peer(router, as)}))
+	}
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("start BGP: %w", err)
+	}
+	return s, nil
+}
+
+func (c *Config) routerID() (netip.Addr, error) {
+	id := c.RouterID
+	for router := range c.Routers {
+		// A datagram socket finds its source address without sending anything.
+		if probe, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(router)); err == nil && !c.RouterID.IsValid() {
+			if own := probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(); !id.IsValid() || own.Less(id) {
+				id = own
+			}
+			_ = probe.Close()
+		} else if err == nil {
+			_ = probe.Close()
+		}
+	}
+	if !id.IsValid() {
+		return id, errors.New("no router is reached over IPv4, so the edge needs --bgp-router-id")
+	}
+	return id, nil
+}
+
+func (c *Config) peer(router netip.AddrPort, as uint32) *api.Peer {
+	family, hold := &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}, uint64(c.HoldTime/time.Second)
+	if router.Addr().Is6() {
+		family.Afi = api.Family_AFI_IP6
+	}
+	return &api.Peer{
+		Conf:         &api.PeerConf{NeighborAddress: router.Addr().String(), PeerAsn: as, AuthPassword: c.Password},
+		Transport:    &api.Transport{RemotePort: uint32(router.Port())},
+		EbgpMultihop: &api.EbgpMultihop{Enabled: c.Hops > 1, MultihopTtl: uint32(c.Hops)},
+		AfiSafis:     []*api.AfiSafi{{Config: &api.AfiSafiConfig{Family: family, Enabled: true}}},
+		Timers: &api.Timers{Config: &api.TimersConfig{
+			HoldTime: hold, KeepaliveInterval: hold / 3, ConnectRetry: retrySeconds, IdleHoldTimeAfterReset: retrySeconds,
+		}},
+	}
+}
+
+// acceptOnlyOwnRoutes keeps the edge from passing one router's routes to another, and
+// from preferring another edge's route for a prefix to its own.
+func (s *Speaker) acceptOnlyOwnRoutes(ctx context.Context) error {
+	own := &api.Policy{Name: "own", Statements: []*api.Statement{{
+		Name: "local", Conditions: &api.Conditions{RouteType: api.Conditions_ROUTE_TYPE_LOCAL}, Actions: &api.Actions{RouteAction: api.RouteAction_ROUTE_ACTION_ACCEPT},
+	}}}
+	return cmp.Or(s.server.AddPolicy(ctx, &api.AddPolicyRequest{Policy: own}), s.server.SetPolicyAssignment(ctx, &api.SetPolicyAssignmentRequest{
+		Assignment: &api.PolicyAssignment{
+			Name: "global", Direction: api.PolicyDirection_POLICY_DIRECTION_IMPORT, Policies: []*api.Policy{own}, DefaultAction: api.RouteAction_ROUTE_ACTION_REJECT,
+		},
+	}))
+}
+
+func (s *Speaker) noteSession() func(*apiutil.WatchEventMessage_PeerEvent, time.Time) {
+	up := map[string]bool{} // events come one at a time
+	return func(event *apiutil.WatchEventMessage_PeerEvent, _ time.Time) {
+		router, established := event.Peer.State.NeighborAddress.String(), event.Peer.State.SessionState == bgp.BGP_FSM_ESTABLISHED
+		if event.Type != apiutil.PEER_EVENT_STATE || established == up[router] {
+			return
+		}
+		if up[router] = established; established {
+			s.sessions.WithLabelValues(router).Set(1)
+			s.logger.Info("a BGP session is up", "router", router)
+		} else {
+			s.sessions.WithLabelValues(router).Set(0)
+			s.logger.Warn("a BGP session is down", "router", router)
+		}
+	}
+}
+
+// Announce offers all the prefixes, or with false withdraws them.
+func (s *Speaker) Announce(on bool) (err error) {
+	var paths []*apiutil.Path
+	for _, prefix := range s.config.Prefixes {
+		path, err := pathTo(prefix)
+		if err != nil {
+			return err
+		}
+		paths = append(paths, path)
+	}
+	if on {
+		_, err = s.server.AddPath(apiutil.AddPathRequest{Paths: paths})
+	} else {
+		err, paths = s.server.DeletePath(apiutil.DeletePathRequest{Paths: paths}), nil
+	}
+	if err == nil {
+		s.announced.Set(float64(len(paths)))
+		s.logger.Info("the edge's announcements have changed", "prefixes", len(paths))
+	}
+	return err
+}
+
+// pathTo leaves the next hop unspecified, so that each session puts its own address there.
+func pathTo(prefix netip.Prefix) (*apiutil.Path, error) {
+	nlri, err := bgp.NewIPAddrPrefix(prefix)
+	if err != nil {
+		return nil, err
+	}
+	var nextHop bgp.PathAttributeInterface
+	family := bgp.RF_IPv4_UC
+	if prefix.Addr().Is4() {
+		nextHop, err = bgp.NewPathAttributeNextHop(netip.IPv4Unspecified())
+	} else {
+		family = bgp.RF_IPv6_UC
+		nextHop, err = bgp.NewPathAttributeMpReachNLRI(family, []bgp.PathNLRI{{NLRI: nlri}}, netip.IPv6Unspecified())
+	}
+	return &apiutil.Path{Family: family, Nlri: nlri, Attrs: []bgp.PathAttributeInterface{bgp.NewPathAttributeOrigin(0), nextHop}}, err
+}
+
+// Close ends the sessions.
+func (s *Speaker) Close() {
+	s.end()
+	s.server.Stop()
+	s.serving.Wait()
+}
+
+// troubleOnly passes on GoBGP's warnings and errors, such as a router's refusal.
+type troubleOnly struct{ slog.Handler }
+
+func (t troubleOnly) Enabled(ctx context.Context, level slog.Level) bool {
+	return (level >= slog.LevelWarn || t.Handler.Enabled(ctx, slog.LevelDebug)) && t.Handler.Enabled(ctx, level)
+}
+
+func (t troubleOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return troubleOnly{t.Handler.WithAttrs(attrs)}
+}

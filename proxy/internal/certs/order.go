@@ -1,0 +1,183 @@
+package certs
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/caddyserver/certmagic"
+	"go.uber.org/zap"
+
+	"rouse/internal/machine"
+)
+
+const (
+	reviewInterval = time.Second
+	orderTimeout   = 3 * time.Minute
+	maxOrders      = 4
+	// The pause after a failure begins at firstRetry and grows fourfold, which stays below
+	// the five failures an hour that Let's Encrypt allows.
+	firstRetry, longestRetry = time.Minute, time.Hour
+)
+
+// Authority is where an edge orders, and the ports on which it is challenged.
+type Authority struct {
+	Directory, Email string
+	// Roots, if set, are trusted for the directory's own TLS.
+	Roots       *x509.CertPool
+	Edge        string
+	HTTP, HTTPS netip.AddrPort
+}
+
+// dueAt returns when a domain next needs an order: at once, or with a third of its
+// certificate's life left.
+func dueAt(d *machine.Domain) (at time.Time) {
+	last := d.Issuance
+	if c := last.Certificate; c != nil {
+		at = c.RenewAt()
+	}
+	if !last.For.Equal(d.UpdatedAt) { // it has been added again since
+		return at
+	}
+	// Even after a success, in case the authority's certificates are born old.
+	pause := reviewInterval
+	if last.Failures > 0 {
+		pause = min(firstRetry<<(2*min(last.Failures-1, 8)), longestRetry)
+	}
+	if retry := last.TriedAt.Add(pause); retry.After(at) {
+		return retry
+	}
+	return at
+}
+
+// KeepOrdering orders and renews the certificates that fall to this edge, until ctx ends.
+// Nothing that a visitor sends can cause an order.
+func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
+	issuer, stop := t.newIssuer(a)
+	defer stop()
+	var orders sync.WaitGroup
+	defer orders.Wait()
+	ticker := time.NewTicker(reviewInterval)
+	defer ticker.Stop()
+	underWay, finished := map[string]bool{}, make(chan string, maxOrders)
+	for ctx.Err() == nil {
+		for _, e := range t.entries.Load().all {
+			if len(underWay) < maxOrders && !underWay[e.Hostname] && t.needsOrder(e) && t.store.Orders(e.Hostname) {
+				underWay[e.Hostname] = true
+				orders.Go(func() {
+					t.order(ctx, issuer, e.Domain)
+					finished <- e.Hostname
+				})
+			}
+		}
+		select {
+		case hostname := <-finished:
+			delete(underWay, hostname)
+		case <-t.changed:
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (t *Table) needsOrder(e *entry) bool {
+	d := e.Domain
+	if e.pair != nil && e.pair.failed.Load() { // its key is lost
+		d.Issuance.Certificate = nil
+	}
+	return d.Imported == nil && !d.IsWildcard() && !time.Now().Before(dueAt(&d))
+}
+
+func (t *Table) newIssuer(a Authority) (issuer *certmagic.ACMEIssuer, stop func()) {
+	var config *certmagic.Config
+	cache := certmagic.NewCache(certmagic.CacheOptions{
+		Logger: zap.NewNop(), GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return config, nil },
+	})
+	config = certmagic.New(cache, certmagic.Config{Storage: &storage{records: t.store, own: "edge/" + a.Edge + "/"}, Logger: zap.NewNop()})
+	host := ""
+	if !a.HTTPS.Addr().IsUnspecified() {
+		host = a.HTTPS.Addr().String()
+	}
+	// certmagic would listen for a challenge by itself, but finds these ports in use.
+	issuer = certmagic.NewACMEIssuer(config, certmagic.ACMEIssuer{
+		CA: a.Directory, TestCA: a.Directory, Email: a.Email, Agreed: true, TrustedRoots: a.Roots, Logger: zap.NewNop(),
+		ListenHost: host, AltHTTPPort: int(a.HTTP.Port()), AltTLSALPNPort: int(a.HTTPS.Port()),
+	})
+	config.Issuers = []certmagic.Issuer{issuer}
+	return issuer, cache.Stop
+}
+
+// order stores the outcome, and a failure leaves the last certificate in place.
+func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d machine.Domain) {
+	ctx, cancel := context.WithTimeout(life, orderTimeout)
+	defer cancel()
+	certificate, err := t.issue(ctx, issuer, d)
+	outcome := machine.Issuance{Certificate: certificate, For: d.UpdatedAt, TriedAt: time.Now().UTC()}
+	switch {
+	case t.entries.Load().exact[d.Hostname] == nil, err != nil && life.Err() != nil:
+		return
+	case err != nil:
+		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), 1
+		if d.Issuance.For.Equal(d.UpdatedAt) {
+			outcome.Failures += d.Issuance.Failures
+		}
+		t.logger.Error("a certificate was not issued", "hostname", d.Hostname, "error", err)
+	default:
+		t.logger.Info("a certificate was issued", "hostname", d.Hostname, "until", certificate.NotAfter.Format(time.RFC3339))
+	}
+	if err := t.store.PutIssuance(context.WithoutCancel(ctx), d.Hostname, outcome); err != nil && !errors.Is(err, machine.ErrNoAnswer) {
+		t.logger.Error("the outcome of an order could not be stored", "hostname", d.Hostname, "error", err)
+		select { // the record cannot hold the next order back
+		case <-time.After(longestRetry):
+		case <-life.Done():
+		}
+	}
+}
+
+func (t *Table) issue(ctx context.Context, issuer *certmagic.ACMEIssuer, d machine.Domain) (*machine.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	keyText, err := certmagic.PEMEncodePrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	// Sealing may write to disk, so it fails before the authority is asked.
+	sealed, err := t.store.Seal(d.KeyLabel(), keyText)
+	if err != nil {
+		return nil, err
+	}
+	request, err := requestFor(d.Hostname, key)
+	if err == nil {
+		err = issuer.PreCheck(ctx, request.DNSNames, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	issued, err := issuer.Issue(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(issued.Certificate, keyText)
+	if err != nil {
+		return nil, err
+	}
+	return machine.NewCertificate(pair.Certificate, pair.Leaf, sealed), nil
+}
+
+func requestFor(hostname string, key *ecdsa.PrivateKey) (*x509.CertificateRequest, error) {
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{DNSNames: []string{hostname}}, key)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificateRequest(der)
+}

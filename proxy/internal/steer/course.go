@@ -1,0 +1,111 @@
+// Package steer reads where a request or a response asks for the request to go, in
+// the words of Fly's proxy.
+package steer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"rouse/internal/machine"
+	"rouse/proxy/internal/wire"
+	"rouse/wakeup"
+)
+
+const maxRegions = 16
+
+// Course is where a request is to go. The zero value is anywhere.
+type Course struct {
+	// Instance is the only machine to go to. PreferInstance is one to try first.
+	Instance, PreferInstance string
+	// Regions are tried in order, and then any other unless Forced is set.
+	Regions []string
+	Forced  bool
+	// Not is a machine to avoid.
+	Not string
+}
+
+// FromFields reads a request's own steering. It returns nil if there is none.
+func FromFields(fields []wire.Field) (course *Course, err error) {
+	for _, f := range fields {
+		if len(f.Name) < len("fly-force-region") || f.Name[0]|0x20 != 'f' || len(f.Value) == 0 {
+			continue
+		}
+		next := Course{}
+		if course != nil {
+			next = *course
+		}
+		switch value := string(f.Value); {
+		case wire.Is(f.Name, "fly-force-region"):
+			next.Regions, err = parseRegions(value)
+			next.Forced = true
+		case wire.Is(f.Name, "fly-prefer-region") && !next.Forced:
+			next.Regions, err = parseRegions(value)
+		case wire.Is(f.Name, "fly-force-instance-id"):
+			next.Instance, err = parseID(value)
+		case wire.Is(f.Name, "fly-prefer-instance-id"):
+			next.PreferInstance, err = parseID(value)
+		default:
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.Name, err)
+		}
+		course = new(next)
+	}
+	return course, nil
+}
+
+func parseID(text string) (string, error) {
+	if machine.CheckName("", text) != nil {
+		return "", fmt.Errorf("%.70q is not a machine's id", text)
+	}
+	return text, nil
+}
+
+func parseRegions(list string) (regions []string, err error) {
+	for region := range strings.SplitSeq(strings.ToLower(strings.Trim(list, `"`)), ",") {
+		if region = strings.TrimSpace(region); machine.CheckName("", region) != nil {
+			return nil, fmt.Errorf("%.70q is not a region", region)
+		} else if regions = append(regions, region); len(regions) > maxRegions {
+			return nil, errors.New("it has more than 16 regions")
+		}
+	}
+	return regions, nil
+}
+
+// Steers returns the places to try, in order.
+func (c *Course) Steers() (steers []wakeup.Steer) {
+	if c.Instance != "" {
+		return []wakeup.Steer{{Want: wakeup.Want{Only: c.Instance, Not: c.Not}}}
+	}
+	if c.PreferInstance != "" {
+		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Only: c.PreferInstance, Not: c.Not}, Preferred: true})
+	}
+	anywhere := !c.Forced || len(c.Regions) == 0
+	for _, region := range c.Regions {
+		if region == "any" {
+			anywhere = true
+			break
+		}
+		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}, Regions: append(strings.Fields(areas[region]), region), Preferred: true})
+	}
+	if anywhere {
+		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}})
+	}
+	steers[len(steers)-1].Preferred = false
+	return slices.Clip(steers)
+}
+
+const unitedStates = "atl bos den dfw ewr iad lax mia ord phx sea sjc"
+
+// areas has the airport codes that each of Fly's aliases stands for.
+var areas = map[string]string{
+	"apac": "bom hkg maa nrt sin syd",
+	"eu":   "ams arn cdg fra lhr mad otp waw",
+	"na":   unitedStates + " gdl qro yul yyz",
+	"sa":   "bog eze gig gru scl",
+	"us":   unitedStates,
+	"usa":  unitedStates,
+}

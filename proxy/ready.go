@@ -1,0 +1,126 @@
+package proxy
+
+import (
+	"errors"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"rouse/proxy/internal/bgp"
+)
+
+const (
+	readinessInterval = 100 * time.Millisecond
+	// cutOffGrace keeps every edge from withdrawing while the only host restarts.
+	cutOffGrace = 5 * time.Second
+)
+
+var (
+	errStarting  = errors.New("the edge is starting")
+	errWithdrawn = errors.New("the edge is shutting down")
+	errCutOff    = errors.New("the edge reaches no host: see `rouse hosts`")
+)
+
+// Anycast is the prefixes that an edge announces, and the routers that it tells.
+type Anycast struct {
+	Prefixes []netip.Prefix
+	AS       uint32
+	// Routers has the AS of each. A prefix goes to those of its own family.
+	Routers map[netip.AddrPort]uint32
+	// RouterID, if not valid, is the edge's own IPv4 address towards a router.
+	RouterID netip.Addr
+	// Password, if set, signs each segment. Hops is for routers beyond the link.
+	Password string
+	Hops     uint8
+	// HoldTime is how long a router keeps the routes of an edge that has gone silent.
+	HoldTime time.Duration
+}
+
+// readiness is whether an edge should be sent visitors.
+type readiness struct {
+	problem atomic.Pointer[error]
+	// withdrawn is set for good at the start of a shutdown, and withdrawal then closed.
+	withdrawn  atomic.Bool
+	withdrawal chan struct{}
+}
+
+// Ready returns why the edge should not be sent visitors now, or nil.
+func (p *Proxy) Ready() error {
+	if p.withdrawn.Load() {
+		return errWithdrawn
+	}
+	return *p.problem.Load()
+}
+
+// Advertise makes the edge ready for as long as it reaches a host, until Withdraw. It
+// announces any prefixes for just as long.
+func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
+	announce, done := func(bool) error { return nil }, func() {}
+	if len(anycast.Prefixes) > 0 {
+		speaker, err := bgp.Start(bgp.Config(anycast), p.opts.Logger, p.opts.Metrics)
+		if err != nil {
+			return err
+		}
+		announce, done = speaker.Announce, speaker.Close
+	}
+	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger}
+	w.look()
+	p.spawn(func() {
+		defer done()
+		w.watch()
+		<-p.drain // the sessions stay up, so the routers hear of the withdrawal and not of a loss
+	})
+	return nil
+}
+
+// Withdraw has the edge say that it is not ready, and ask visitors to connect afresh. It
+// serves all that still come, until Shutdown.
+func (p *Proxy) Withdraw() {
+	if !p.withdrawn.Swap(true) {
+		close(p.withdrawal)
+	}
+}
+
+type readinessWatch struct {
+	*readiness
+	reachesAHost func() bool
+	announce     func(bool) error
+	logger       *slog.Logger
+	reachedAt    time.Time
+	announced    bool
+}
+
+func (w *readinessWatch) watch() {
+	ticker := time.NewTicker(readinessInterval)
+	defer ticker.Stop()
+	for !w.withdrawn.Load() {
+		select {
+		case <-ticker.C:
+		case <-w.withdrawal:
+		}
+		w.look()
+	}
+	w.look()
+}
+
+func (w *readinessWatch) look() {
+	var problem error
+	if w.reachesAHost() {
+		w.reachedAt = time.Now()
+	} else if time.Since(w.reachedAt) > cutOffGrace {
+		problem = errCutOff
+	}
+	if before := *w.problem.Swap(&problem); problem != nil && !errors.Is(before, problem) {
+		w.logger.Warn("the edge is not ready for visitors", "cause", problem)
+	} else if problem == nil && errors.Is(before, errCutOff) {
+		w.logger.Info("the edge is ready for visitors")
+	}
+	if ready := problem == nil && !w.withdrawn.Load(); ready != w.announced {
+		if err := w.announce(ready); err != nil {
+			w.logger.Error("the routers could not be told whether the edge is ready", "error", err)
+		} else {
+			w.announced = ready
+		}
+	}
+}

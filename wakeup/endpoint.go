@@ -1,0 +1,51 @@
+package wakeup
+
+import (
+	"context"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Endpoint is where a machine takes requests, for one spell of readiness.
+type Endpoint struct {
+	Machine, Region string
+	// VM is set if the machine's own kernel answers a dial, which can take a while.
+	VM bool
+
+	config   *machine.Config
+	backends []Backend // one for each service
+	spell    context.Context
+	end      context.CancelFunc
+}
+
+// Backend is one of an endpoint's services.
+type Backend struct {
+	Addr string
+	// H2 is set if it wants HTTP/2.
+	H2 bool
+	// Silence is how long an exchange may carry no byte; zero if the app has
+	// no limit of its own.
+	Silence time.Duration
+}
+
+func newEndpoint(status *machine.Status) *Endpoint {
+	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
+	for i, service := range e.config.Services {
+		e.backends = append(e.backends, Backend{e.config.AddrOf(i, status.Addr), service.H2Backend(), service.Silence()})
+	}
+	e.spell, e.end = context.WithCancel(context.Background())
+	return e
+}
+
+// Behind returns the service behind a door, or nil.
+func (e *Endpoint) Behind(door machine.Door) *Backend {
+	if service, _ := e.config.Behind(door); service >= 0 {
+		return &e.backends[service]
+	}
+	return nil
+}
+
+// OnClose has f called when the spell is over. Connections kept for reuse are
+// worthless from then on.
+func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.spell, f) }

@@ -1,0 +1,58 @@
+package wakeup
+
+import (
+	"slices"
+	"time"
+)
+
+// Want limits a request to some of a gate's machines. The zero value takes any.
+type Want struct {
+	// Only and Not are machines' ids.
+	Only, Not string
+}
+
+func (w Want) takes(id string) bool {
+	return (w.Only == "" || w.Only == id) && (w.Not == "" || w.Not != id)
+}
+
+func (w Want) choosy() bool { return w != Want{} }
+
+// Steer limits a journey to some of an app's machines. The zero value takes any.
+type Steer struct {
+	Want
+	// Regions, if set, are the only ones to go to. The nearest of them wins.
+	Regions []string
+	// Preferred is set if the request has other places to try. It then waits for no
+	// host that is down, and for half of what is left of its budget.
+	Preferred bool
+}
+
+func (s *Steer) limits() bool { return s.choosy() || s.Regions != nil }
+
+func (s *Steer) allowsRegion(r *region) bool {
+	return s.Regions == nil || slices.Contains(s.Regions, r.name)
+}
+
+func (s *Steer) allowsHost(p *prospect) bool {
+	if !s.allowsRegion(p.region) || s.Preferred && p.down {
+		return false
+	}
+	// This node's gate knows of a machine before the view does.
+	return !s.choosy() || slices.ContainsFunc(p.target.ids, s.takes) || p.target.peer == nil && p.standing&gone == 0
+}
+
+func (s *Steer) allowsSite(at site) bool { return s.allowsRegion(at.region) && s.Only == "" }
+
+// wakeWantedLocked has a machine on its way for each request that will not take just any.
+func (g *Gate) wakeWantedLocked(now time.Time) {
+	for want := range g.wants {
+		if slices.ContainsFunc(g.slots, func(s *slot) bool { return want.takes(s.status.ID) && s.coming() }) {
+			continue
+		}
+		if g.reprieveLocked(want) {
+			g.admitWaitersLocked()
+		} else {
+			g.wakeOneLocked(want, now)
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package wakeup
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {
+	inBubble(t, "abc", limits(5, 5), func(h *fakeHost) {
+		h.send().admitted()
+		choosy, elsewhere := h.sendFor(Want{Only: "c"}, NoBudget), h.sendFor(Want{Not: "a"}, NoBudget)
+		h.wantCalls("wake a, wake c")
+		Equal(t, "another request is held", h.send().held(), false)
+		Equal(t, "their machines", choosy.admitted().Endpoint.Machine+elsewhere.admitted().Endpoint.Machine, "cc")
+		h.sendFor(Want{Only: "z"}, NoBudget).wantRefusal(CodeNoMachine, 0, "")
+	})
+}
+
+func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
+	inBubble(t, "ab", limits(1, 1), func(h *fakeHost) {
+		a, b := h.send().admitted(), h.send().admitted()
+		choosy := h.sendFor(Want{Only: "a"}, NoBudget)
+		pause(ms)
+		second, third := h.send(), h.send()
+		b.Release()
+		Equal(t, "the second's machine", second.admitted().Endpoint.Machine, "b")
+		a.Release()
+		Equal(t, "the first's", choosy.admitted().Endpoint.Machine, "a")
+		Equal(t, "the third is held", third.held(), true)
+		third.cancel()
+	})
+}
+
+func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started, machine.Stopped, machine.Started)
+		for want, steer := range map[string]Steer{
+			"h3": {Regions: []string{"r1"}}, "h2": {Want: Want{Only: "h2"}}, "h1": {Want: Want{Not: "h0"}}, "": {Regions: []string{"r9"}},
+		} {
+			asked, err := travelBy(t, r, steer, NoBudget, func(step Step) error {
+				Equal(t, "what the gate is asked for", step.Ticket.Want, steer.Want)
+				return nil
+			})
+			if Equal(t, "the hosts", strings.Join(asked, " "), want); want == "" {
+				ErrorContains(t, err, "no machine where the request was steered to")
+			}
+		}
+		// A refusal of one machine says nothing of the host's others.
+		_, _ = travelBy(t, r, Steer{Want: Want{Only: "h0"}}, NoBudget, func(Step) error { return NoMachine("app") })
+		asked, _ := travel(t, r, NoBudget, func(Step) error { return nil })
+		Equal(t, "the next request's host", strings.Join(asked, " "), "h0")
+
+		began := time.Now()
+		_, err := travelBy(t, r, Steer{Regions: []string{"r1"}, Preferred: true}, NoBudget, func(Step) error { return Unreachable("app") })
+		if ErrorContains(t, err, "cannot be reached"); time.Since(began) > 200*ms {
+			t.Errorf("a preferred region that is down held the request for %s", time.Since(began))
+		}
+	})
+}
