@@ -33,6 +33,7 @@ const binaryVariable = "E2E_BINARY"
 func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
 
 func TestMain(m *testing.M) {
+	serveGRPC()
 	testapp.Main()
 	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
 		m.Run()
@@ -60,6 +61,7 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
+	_ = os.Setenv("ROUSE_NODE_ACME_CA", noAuthority)
 	_ = os.Setenv("XDG_CACHE_HOME", dir)
 	_ = os.Setenv("DOCKER_CONFIG", dir)
 	_ = os.WriteFile(filepath.Join(dir, "config.json"), []byte("{}"), 0o600)

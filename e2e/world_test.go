@@ -8,14 +8,13 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
-	vnetns "github.com/vishvananda/netns"
 
+	"rouse/internal/client"
 	"rouse/internal/netns"
 	"rouse/internal/peer"
 	. "rouse/internal/testenv"
@@ -34,34 +33,14 @@ var inWorld func(func() error) error
 // newWorld serves DNS there, and HTTP that answers with the caller's address. It returns
 // flags that open the node's ports to all, and say that a cluster port is in the world.
 func newWorld(t *testing.T) []string {
-	if !netns.Confined() {
-		t.Fatal("the world needs a namespace of the test's own")
-	}
-	var world vnetns.NsHandle
-	onThread := func(act func() error) error {
-		result := make(chan error)
-		go func() {
-			runtime.LockOSThread() // the thread ends with the goroutine
-			result <- act()
-		}()
-		return <-result
-	}
-	Check(t, onThread(func() (err error) { world, err = vnetns.New(); return err }))
-	t.Cleanup(func() { Check(t, world.Close()) })
-	inWorld = func(act func() error) error {
-		return onThread(func() error {
-			if err := vnetns.Set(world); err != nil {
-				return err
-			}
-			return act()
-		})
-	}
-	Check(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "server", PeerNamespace: netlink.NsFd(world)}))
+	world := newPlace(t, false)
+	inWorld = world.do
+	Check(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "world"}, PeerName: "server", PeerNamespace: netlink.NsFd(world.handle)}))
 	Check(t, raise("world", worldIP, serverIP))
 	Check(t, inWorld(func() error { return raise("server", serverIP, worldIP, linkLocalIP) }))
 	Check(t, inWorld(func() error { return serveWorld(t) }))
 	Check(t, os.Setenv(peer.KeyVariable, peer.NewKey().Text())) //nolint:usetesting // the process is this parallel test's alone
-	return []string{"--http", "0.0.0.0:80", "--api", "0.0.0.0:4280", "--bind", "0.0.0.0:7946", "--advertise", worldIP + ":7946"}
+	return []string{"--http", "0.0.0.0:80", "--api", "0.0.0.0:4280", "--bind", "0.0.0.0:7946", "--advertise", worldIP + ":7946", "--mesh", "none"}
 }
 
 func raise(name, gateway string, ips ...string) error {
@@ -117,6 +96,8 @@ func (s subject) isFenced() {
 	defer func() { Check(s.t, s.Client.DeleteApp(s.t.Context(), other.name)) }()
 	Equal(s.t, "another app, through the edge", s.ask("fetch", serverIP+":80", "other.localhost"), "1")
 
+	s.callsPrivately(other)
+
 	neighbour := other.machine().PrivateIP
 	gateway := strings.Join(append(strings.Split(neighbour.String(), ".")[:2], "0", "1"), ".")
 	for _, addr := range []string{
@@ -134,4 +115,19 @@ func (s subject) isFenced() {
 		}
 		return err
 	}), "no route to host")
+}
+
+func (s subject) callsPrivately(other *app) {
+	Contains(s.t, s.ask("fetch", "other.internal:80"), "takes no requests from "+s.name)
+	Contains(s.t, s.ask("lookup", "none.flycast"), "no such host")
+	Equal(s.t, "a name of the site's own", s.ask("lookup", "wiki.internal"), worldIP)
+
+	dir := s.t.TempDir()
+	WriteFiles(s.t, dir, map[string]string{"private.toml": fmt.Sprintf("app = 'other'\nprocesses.app = './probe'\n"+
+		"wake = { public = false, allow_from = [%q], budget = '%s' }\n[[services]]\nports = [{ port = 80, handlers = ['http'] }, { port = 5432 }]", s.name, 2*Patience)})
+	s.rouse("deploy", other.dir, "--config", dir+"/private.toml")
+	other.act(client.Suspend)
+	Equal(s.t, "a raw connection that wakes it", s.ask("fetch", "other.flycast:5432"), "1")
+	Equal(s.t, "a request", s.ask("fetch", "other.internal:8080"), "2")
+	Contains(s.t, s.ask("fetch", serverIP+":80", "other.localhost"), "unknown_host")
 }

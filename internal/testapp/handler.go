@@ -1,9 +1,11 @@
 package testapp
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strconv"
@@ -23,6 +25,10 @@ func handler() http.Handler {
 			http.Error(w, "not ready", http.StatusBadGateway)
 			return
 		}
+		if order := replayOrder(r); order != "" {
+			w.Header().Set("Fly-Replay", order)
+			return
+		}
 		if r.Method == http.MethodPost {
 			note("POST %s", r.URL.Query().Get("id"))
 		}
@@ -37,6 +43,12 @@ func handler() http.Handler {
 			fmt.Fprint(w, os.Getpid())
 		case "/env":
 			fmt.Fprint(w, strings.Join(os.Environ(), "\n"))
+		case "/fields":
+			n, _ := io.Copy(io.Discard, r.Body)
+			_ = r.Header.Write(w)
+			fmt.Fprintln(w, n, "bytes", r.RequestURI)
+		case "/private":
+			fetchPrivately(w, r.URL.Query().Get("url"))
 		case "/sum":
 			sum := sha256.New()
 			_, _ = io.Copy(sum, r.Body)
@@ -72,6 +84,31 @@ func handler() http.Handler {
 			fmt.Fprint(w, r.RequestURI)
 		}
 	})
+}
+
+// replayOrder is the request's Replay the first time that it comes. With Replay-Always,
+// the app that is named there sends it back.
+func replayOrder(r *http.Request) string {
+	if always := r.Header.Get("Replay-Always"); always == "app="+os.Getenv("FLY_APP_NAME") {
+		return "app=" + strings.Split(r.Host, ".")[0]
+	} else if always != "" || r.Header.Get("Fly-Replay-Src")+r.Header.Get("Fly-Replay-Failed") != "" {
+		return always
+	}
+	return r.Header.Get("Replay")
+}
+
+func fetchPrivately(w io.Writer, url string) {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", os.Getenv("ROUSE_SOCKET"))
+	}}}
+	resp, err := client.Get(url)
+	if err != nil {
+		fmt.Fprintln(w, err)
+		return
+	}
+	defer resp.Body.Close()
+	fmt.Fprintln(w, resp.Status)
+	_, _ = io.Copy(w, resp.Body)
 }
 
 func awaitFile(path string) {

@@ -1,0 +1,92 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"rouse/internal/peer"
+	. "rouse/internal/testenv"
+)
+
+// withMesh runs a test in a namespace, where its nodes may add their interfaces.
+func withMesh(t *testing.T, test func()) {
+	Root(t)
+	if _, err := os.Stat("/dev/net/tun"); err != nil {
+		Skip(t, "there is no /dev/net/tun")
+	}
+	inNamespace(t, test)
+}
+
+func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
+	withMesh(t, func() {
+		const edge = " ams --mesh wireguard --roles edge --https 127.0.0.1:0"
+		c := newClusterOn(t, nil, "one"+edge, "two"+edge, "host ams --mesh wireguard --roles host")
+		one, two, host := c.nodes["one"], c.nodes["two"], c.nodes["host"]
+		a := one.deploy("web", settings{})
+		roots, pid := one.importCertificate("web.localhost", "--app", "web").Roots, a.via(two).get("/pid").body
+		t.Log("the kernel's WireGuard is in use:", host.logged(`"in_kernel":true`))
+		_, err := net.Dial("tcp", peer.RequestPort.Of(host.Site.Bind).String())
+		ErrorContains(t, err, "refused")
+
+		var posts atomic.Int64
+		restart := func(n *node, key string) {
+			web, done := browser(dialTo(map[bool]*node{true: two, false: one}[n == one].HTTPS), roots), make(chan struct{})
+			post := func() {
+				a.ok(read(web.Post(fmt.Sprint("https://web.localhost/sum?id=", posts.Add(1)-1), "", strings.NewReader("body"))))
+			}
+			var traffic sync.WaitGroup
+			defer traffic.Wait()
+			defer close(done)
+			traffic.Go(func() {
+				for !t.Failed() {
+					select {
+					case <-done:
+						post()
+						return
+					default:
+						post()
+					}
+				}
+			})
+			Check(t, n.Stop())
+			n.Env = []string{peer.KeyVariable + "=" + key}
+			Check(t, n.Start())
+		}
+		_, old, _ := strings.Cut(one.Env[0], "=")
+		next := peer.NewKey().Text()
+		for _, key := range []string{old + "," + next, next + "," + old, next} {
+			for _, n := range []*node{one, host, two} {
+				restart(n, key)
+			}
+			Equal(t, "the rotation is shown", strings.Contains(two.rouse("hosts"), "ALSO ACCEPTED"), key != next)
+		}
+		a.wantPosts(int(posts.Load()))
+
+		host.Kill()
+		Check(t, host.Start())
+		Equal(t, "the machine's process", a.get("/pid").body, pid)
+		for _, n := range c.nodes {
+			Equal(t, "a tunnel was overdue", n.logged("no tunnel"), false)
+		}
+
+		for want, change := range map[string]func(*node){
+			"another cluster key":     func(n *node) { n.Env = []string{peer.KeyVariable + "=" + old} },
+			"give all nodes the same": func(n *node) { n.Env, n.Flags = one.Env, append(n.Flags, "--mesh", "none") },
+		} {
+			n := c.add(fmt.Sprint("late", len(want), " ams --mesh wireguard"))
+			change(n)
+			ErrorContains(t, n.Start(), want)
+			c.Nodes = slices.Delete(c.Nodes, 3, 4)
+			n.wantNowhere("an app's name", "web.localhost")
+		}
+		one.awaitSQL("SELECT count(*) FROM hosts", "3")
+	})
+}
