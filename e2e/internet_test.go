@@ -130,13 +130,21 @@ func (p *place) route(as int, id string, neighbours ...neighbour) {
 	daemon(p.t, exec.Command(words[0], words[1:]...))
 }
 
-// capture keeps every packet that passes any interface there, until the test ends.
+// capture keeps every packet that passes any interface of some places, until the test ends.
 type capture struct {
 	mu      sync.Mutex
 	packets [][]byte
 }
 
-func (p *place) capture() *capture {
+func newCapture(places ...*place) *capture {
+	c := &capture{}
+	for _, p := range places {
+		c.listen(p)
+	}
+	return c
+}
+
+func (c *capture) listen(p *place) {
 	const everyProtocol = unix.ETH_P_ALL << 8 // in network order
 	var fd int
 	Check(p.t, p.do(func() (err error) {
@@ -144,7 +152,7 @@ func (p *place) capture() *capture {
 		return err
 	}))
 	Check(p.t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20))
-	socket, c := os.NewFile(uintptr(fd), "capture"), &capture{}
+	socket := os.NewFile(uintptr(fd), "capture")
 	p.t.Cleanup(func() { socket.Close() })
 	go func() {
 		buffer := make([]byte, 1<<16)
@@ -154,7 +162,6 @@ func (p *place) capture() *capture {
 			c.mu.Unlock()
 		}
 	}()
-	return c
 }
 
 // count returns how many packets have the text, and if to is valid go to that IPv4 address and port.

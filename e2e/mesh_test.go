@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"rouse/internal/netns"
 	"rouse/internal/peer"
 	. "rouse/internal/testenv"
 )
@@ -63,7 +65,12 @@ func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
 		_, old, _ := strings.Cut(one.Env[0], "=")
 		next := peer.NewKey().Text()
 		for _, key := range []string{old + "," + next, next + "," + old, next} {
-			for _, n := range []*node{one, host, two} {
+			if key == next { // one is given the wrong half, and then put right
+				Check(t, two.Stop())
+				two.Env = []string{peer.KeyVariable + "=" + old}
+				Check(t, two.Start())
+			}
+			for _, n := range []*node{two, one, host} {
 				restart(n, key)
 			}
 			Equal(t, "the rotation is shown", strings.Contains(two.rouse("hosts"), "ALSO ACCEPTED"), key != next)
@@ -76,6 +83,15 @@ func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
 		for _, n := range c.nodes {
 			Equal(t, "a tunnel was overdue", n.logged("no tunnel"), false)
 		}
+
+		// Gossip gets through to this one, and the mesh does not.
+		Check(t, two.Stop())
+		Check(t, netns.Drop(fmt.Sprintf("udp dport %d", peer.MeshPort.Of(two.Site.Bind).Port())))
+		Check(t, two.Start())
+		Contains(t, two.rouse("hosts"), "ok, no tunnel")
+		Equal(t, "its readiness", two.statusOf("GET /readyz"), http.StatusServiceUnavailable)
+		Check(t, netns.Drop())
+		Eventually(t, "it is ready", func() bool { return two.statusOf("GET /readyz") == http.StatusOK })
 
 		for want, change := range map[string]func(*node){
 			"another cluster key":     func(n *node) { n.Env = []string{peer.KeyVariable + "=" + old} },

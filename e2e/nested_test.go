@@ -50,6 +50,13 @@ func TestContainerConformsOnCgroupV2WithSwap(t *testing.T) {
 	inEmulatedServer(t, "TestContainerConforms")
 }
 
+// Its kernel has WireGuard too, which this one may lack.
+func TestTheMeshOnTheKernelsWireGuard(t *testing.T) {
+	findFirecracker(t)
+	Root(t)
+	Contains(t, inEmulatedServer(t, "TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh"), "WireGuard is in use: true")
+}
+
 // serverInit is the emulated server's first process, once it has a disk for a root.
 const serverInit = `#!/bin/busybox sh
 export PATH=/tools:/bin HOME=/root
@@ -70,12 +77,13 @@ mount -t ext4 /dev/vda /mnt && exec switch_root /mnt /init
 `
 
 // inEmulatedServer runs one of these tests under QEMU, whose emulated AMD CPU has KVM.
-func inEmulatedServer(t *testing.T, test string) {
+func inEmulatedServer(t *testing.T, test string) string {
 	output := emulate(t, fmt.Sprintf("%s=1 %s=/tools/rouse ROUSE_TEST_KERNEL=/boot/vmlinuz ROUSE_TEST_DISTRO=/distro e2e -test.run '^%s$' -test.v -test.timeout 0",
 		EmulatedVariable, binaryVariable, test))
 	if !strings.Contains(output, "\n--- PASS: "+test+" ") || !strings.Contains(output, "\nPASS") {
 		t.Error("it did not pass in the emulated server")
 	}
+	return output
 }
 
 func emulate(t *testing.T, command string) string {
@@ -86,7 +94,7 @@ func emulate(t *testing.T, command string) string {
 	self, err := os.Executable()
 	Check(t, err)
 	for _, tree := range []string{root, early} {
-		for _, name := range []string{"proc", "sys", "dev", "mnt", "tmp", "var/tmp", "run", "root", "sbin", "boot", "lib/modules/" + release} {
+		for _, name := range []string{"proc", "sys", "dev", "mnt", "tmp", "var/tmp", "var/run", "run", "root", "sbin", "boot", "lib/modules/" + release} {
 			Check(t, os.MkdirAll(filepath.Join(tree, name), 0o755))
 		}
 		install(t, tree, "bin/busybox", Program(t, "busybox"))

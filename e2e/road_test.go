@@ -24,7 +24,7 @@ const (
 //
 //	client ─┐                         ┌─ client
 //	edge ───┼─ ams router ═ iad router ┼─ edge
-//	hosts ──┘  (Pebble, the capture)  └─ host
+//	hosts ──┘  (Pebble)               └─ host
 type site struct {
 	region         string
 	number         int
@@ -66,7 +66,7 @@ func TestTheWholeRoad(t *testing.T) {
 		ams, iad := &site{region: "ams", number: 1, router: newPlace(t, true)}, &site{region: "iad", number: 2, router: newPlace(t, false)}
 		link{0, 0}.connect(ams.router, iad.router, "iad")
 		ams.router.ip("route add 10.2.0.0/16 via 10.0.0.2", "route add fd00:2::/32 via fd00::2")
-		underlay, ca := ams.router.capture(), startPebble(t, "10.0.0.1", anycast4, 80, 443, time.Hour)
+		underlay, ca := newCapture(ams.router, iad.router), startPebble(t, "10.0.0.1", anycast4, 80, 443, time.Hour)
 		c := newClusterOn(t, nil)
 		for _, s := range []*site{ams, iad} {
 			s.addEdge(c, ca.flags)
@@ -104,8 +104,9 @@ func TestTheWholeRoad(t *testing.T) {
 		Equal(t, "the edge that the authority cannot reach has ordered", iadEdge.logged("a certificate was issued"), true)
 
 		for _, ip := range []string{anycast4, anycast6} {
-			a.via(iadEdge).awaitStates("suspended created suspended")
 			for s, nearest := range map[*site]string{ams: primary.ID, iad: abroad.ID} {
+				Check(t, a.Client.Wait(t.Context(), a.name, nearest, machine.Suspended))
+				a.via(iadEdge)
 				got, way := visit(s, ip)
 				Equal(t, "from "+s.region+" to "+ip, way+" "+got.wokeFrom(), "200 "+s.region+" "+nearest+" suspended")
 			}

@@ -97,7 +97,12 @@ func TestATokenDoesWhatItsScopeSaysOnEveryNode(t *testing.T) {
 	one.fails("revoked", "status")
 	Check(t, one.Stop())
 	Check(t, os.Remove(one.StateDir()+"/admin.token"))
+	first := one.Token
 	Check(t, one.Start())
+	reader.Token = first
+	reader.fails("revoked", "status")
+	Check(t, one.Client.DeleteApp(t.Context(), "shop"))
+	appReader.fails("revoked", "status")
 	Check(t, two.Stop())
 	Check(t, two.Start())
 }

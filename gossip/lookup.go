@@ -28,6 +28,7 @@ func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Peer {
 	p := machine.Peer{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
 	if node.Name != c.self.Name {
 		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.Boot), c.roundTrips.to(node.Name)
+		p.NoTunnel = c.mesh != nil && !c.mesh.Reaches(node.Mesh)
 	}
 	return p
 }

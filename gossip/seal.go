@@ -69,12 +69,12 @@ func (c *Cluster) dataKey(id string) []byte {
 	return nil
 }
 
-// currentDataKey returns one that was made under the cluster key in use, so that
-// whoever has only a retired key cannot read what is sealed from now on.
+// currentDataKey returns one that was made under the very keys that the node has now. So
+// whoever has only a retired key cannot read what is sealed after a rotation.
 func (c *Cluster) currentDataKey() (id string, key []byte, err error) {
-	current := c.opts.Key.Fingerprints()[0]
+	ours := c.opts.Key.Fingerprints()
 	for name, wrap := range c.directory.DataKeys() {
-		if id, found := strings.CutSuffix(name, "/"+current); found && wrap.First {
+		if id, _, _ := strings.Cut(name, "/"); slices.Equal(wrap.MadeUnder, ours) {
 			if key := c.dataKey(id); key != nil {
 				return id, key, nil
 			}
@@ -82,17 +82,17 @@ func (c *Cluster) currentDataKey() (id string, key []byte, err error) {
 	}
 	id, key = machine.NewID(), make([]byte, 32)
 	rand.Read(key)
-	return id, key, c.wrap(id, key, true)
+	return id, key, c.wrap(id, key, ours)
 }
 
-func (c *Cluster) wrap(id string, key []byte, first bool) error {
+func (c *Cluster) wrap(id string, key []byte, madeUnder []string) error {
 	wrapped := newAEAD(c.opts.Key.Derive(wrapPurpose)[0]).Seal(nil, nil, key, []byte(id))
 	name := id + "/" + c.opts.Key.Fingerprints()[0]
-	return c.writeShared(directory.Key(directory.KindDataKey, name), directory.Encode(directory.DataKey{Wrapped: wrapped, First: first}))
+	return c.writeShared(directory.Key(directory.KindDataKey, name), directory.Encode(directory.DataKey{Wrapped: wrapped, MadeUnder: madeUnder}))
 }
 
 // rewrap puts every data key that the node can read under its cluster key in use, and
-// then withdraws it from keys that the node no longer has.
+// then withdraws it from keys that no node has any longer.
 func (c *Cluster) rewrap() error {
 	wraps := c.directory.DataKeys()
 	if len(wraps) == 0 {
@@ -104,9 +104,9 @@ func (c *Cluster) rewrap() error {
 		switch id, fingerprint, _ := strings.Cut(name, "/"); {
 		case wraps[id+"/"+ours[0]] == nil:
 			if key := c.dataKey(id); key != nil {
-				err = c.wrap(id, key, false)
+				err = c.wrap(id, key, nil)
 			}
-		case !slices.Contains(ours, fingerprint) && !c.anyNodeHas(fingerprint):
+		case !slices.Contains(ours, fingerprint) && c.isRetired(fingerprint):
 			err = c.writeShared(directory.Key(directory.KindDataKey, name), nil)
 		}
 		if err != nil {
@@ -116,6 +116,12 @@ func (c *Cluster) rewrap() error {
 	return nil
 }
 
-func (c *Cluster) anyNodeHas(fingerprint string) bool {
-	return slices.ContainsFunc(c.Peers(), func(p machine.Peer) bool { return p.Alive && slices.Contains(p.Keys, fingerprint) })
+// isRetired needs the word of every node that is remembered, and all of them alive.
+// Otherwise two that were given different keys could each withdraw the other's.
+func (c *Cluster) isRetired(fingerprint string) bool {
+	c.remembering.Lock()
+	remembered := len(c.membership.Peers)
+	c.remembering.Unlock()
+	peers := c.Peers()
+	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p machine.Peer) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
 }

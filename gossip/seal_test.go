@@ -48,12 +48,17 @@ func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
 
 	with(next, refuses) // a step was skipped, and nothing is lost by that
 	with(old.Accepting(next), opens)
-	with(next.Accepting(old), opens)
+	var during []byte
+	with(next.Accepting(old), func(c *Cluster) {
+		opens(c)
+		during, err = c.Seal("label", secret)
+		Check(t, err)
+	})
 	with(next, func(c *Cluster) {
 		opens(c)
 		later, err := c.Seal("label", secret)
 		Check(t, err)
-		Equal(t, "the old data key is used again", bytes.Equal(later[:1+dataKeyIDSize], sealed[:1+dataKeyIDSize]), false)
+		Equal(t, "an earlier data key is used again", bytes.HasPrefix(sealed, later[:1+dataKeyIDSize]) || bytes.HasPrefix(during, later[:1+dataKeyIDSize]), false)
 	})
 	with(old, refuses)
 }

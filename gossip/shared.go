@@ -39,8 +39,12 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, erro
 	return app, c.secureCopy(ctx)
 }
 
-// DeleteApp removes an app's record.
+// DeleteApp removes an app's record, and first its tokens, which a later app of the same
+// name must not inherit.
 func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
+	if err := c.revoke(func(t *directory.TokenRecord) bool { return t.App == name }); err != nil {
+		return err
+	}
 	return c.share(ctx, directory.Key(directory.KindApp, name), nil)
 }
 

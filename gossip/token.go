@@ -77,12 +77,8 @@ func (c *Cluster) RevokeToken(ctx context.Context, id string) (unconfirmed []str
 	if old == nil || old.Revoked {
 		return nil, machine.Errorf(machine.ErrNotFound, "there is no token %q: see `rouse tokens list`", id)
 	}
-	var value []byte
-	if revoked := *old; old.Node != "" { // or its node would issue it again, from its file
-		revoked.Revoked = true
-		value = directory.Encode(revoked)
-	}
-	if err := c.writeShared(directory.Key(directory.KindToken, id), value); err != nil {
+	err = c.revoke(func(t *directory.TokenRecord) bool { return slices.Equal(t.SHA256, old.SHA256) }) // directories may share a secret
+	if err != nil {
 		return nil, err
 	}
 	return c.tellAll(ctx, func(machine.Peer) bool { return true }), nil
@@ -104,11 +100,21 @@ func (c *Cluster) TokenOf(secret string) (machine.Token, bool) {
 }
 
 func (c *Cluster) collectTokens() error {
+	return c.revoke(func(t *directory.TokenRecord) bool { return t.Expired(time.Now().Add(-keepExpired)) })
+}
+
+func (c *Cluster) revoke(which func(*directory.TokenRecord) bool) error {
 	for _, record := range c.directory.Tokens() {
-		if record.Expired(time.Now().Add(-keepExpired)) {
-			if err := c.writeShared(directory.Key(directory.KindToken, record.ID), nil); err != nil {
-				return err
-			}
+		if !which(record) {
+			continue
+		}
+		var value []byte
+		if revoked := *record; record.Node != "" { // or its node would issue it again, from its file
+			revoked.Revoked = true
+			value = directory.Encode(revoked)
+		}
+		if err := c.writeShared(directory.Key(directory.KindToken, record.ID), value); err != nil {
+			return err
 		}
 	}
 	return nil

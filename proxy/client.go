@@ -27,6 +27,9 @@ type client struct {
 	voice
 	// edge is set if the other end is a node, and not a visitor.
 	edge bool
+	// rationed is set for a stream, which costs its client little, and a raw connection, which
+	// may stay for long. One app gets only a share of the seats for those.
+	rationed bool
 
 	req  wire.Request
 	resp wire.Response
@@ -38,6 +41,8 @@ type client struct {
 	upstream  atomic.Pointer[upstream.Conn]
 	// resendable is set while the request waits on a link, and could go elsewhere.
 	resendable atomic.Bool
+	// joined is set once the exchange is bytes, whose end nothing but a close marks.
+	joined atomic.Bool
 }
 
 // state is what a client knows of its current request.

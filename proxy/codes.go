@@ -22,7 +22,7 @@ var (
 
 	plainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
 	resetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
-	tooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the requests that it can: raise its limit on open files")
+	tooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the streams that it can take for this app: raise its limit on open files")
 
 	replayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
 	replayAfterFallback = newFailure(http.StatusBadGateway, "replay_loop", "the app replayed a request that had come back to it with Fly-Replay-Failed")

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"rouse/internal/peer"
+	"rouse/proxy/internal/h2"
 	"rouse/proxy/internal/upstream"
 	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
@@ -20,7 +21,12 @@ var errUndelivered = errors.New("the machine took no connection")
 // dispatch takes a request from gate to gate, until one admits it or its
 // journey ends.
 func (p *Proxy) dispatch(r *route, c *client, ticket wakeup.Ticket, steer wakeup.Steer) error {
-	c.bodies = r.bodies
+	if c.bodies = r.bodies; c.rationed {
+		defer r.seats.Add(-1)
+		if r.seats.Add(1) > int64(cap(p.seats)/2) {
+			return tooManyStreams
+		}
+	}
 	if pass, ok := r.TryAdmit(&steer); ok {
 		if err := deliver(r, c, pass); !errors.Is(err, errUndelivered) {
 			return err
@@ -152,6 +158,8 @@ func explainDial(addr string, err error) error {
 	_, port, _ := net.SplitHostPort(addr)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("nothing listens on port %s any more", port)
+	} else if errors.Is(err, h2.ErrNotHTTP2) {
+		return fmt.Errorf("port %s does not answer in HTTP/2 without TLS, as h2_backend says that it will", port)
 	}
 	return fmt.Errorf("port %s is not accepting connections: set a hard_limit that the app can keep up with", port)
 }

@@ -66,7 +66,8 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	if c.replayed = order != nil && c.edge; order != nil && !c.edge {
 		return c.takeReplay(app.Conn, body, order)
 	}
-	if c.conn.StopRecording(); c.resp.Status == http.StatusSwitchingProtocols {
+	c.conn.StopRecording()
+	if body.freeTape(false); c.resp.Status == http.StatusSwitchingProtocols {
 		return false, c.switchProtocols(app.Conn, body)
 	}
 	// An app that refuses a request early will not read the rest of it.
@@ -76,6 +77,9 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	}
 	if err := c.relayFinal(app.Conn); err != nil {
 		return false, err
+	}
+	if wantsRest && !body.wasRead() {
+		c.flush()
 	}
 	return body.finish(wantsRest) && !c.resp.Close && len(app.Buffered()) == 0, nil
 }
@@ -125,6 +129,7 @@ func (c *client) switchProtocols(app *wire.Conn, body *upload) error {
 // join leaves the client and the app to each other, until both have finished.
 func (c *client) join(app *wire.Conn) {
 	c.status, c.keepAlive = http.StatusSwitchingProtocols, false
+	c.joined.Store(true)
 	app.Watch(&c.dog, nil) // a half-close is part of their protocol
 	c.proxy.tunnel(c.conn, app)
 }

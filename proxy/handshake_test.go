@@ -21,7 +21,7 @@ type openRecords struct{}
 
 func (openRecords) Seal(_ string, secret []byte) ([]byte, error)   { return secret, nil }
 func (openRecords) Unseal(_ string, sealed []byte) ([]byte, error) { return sealed, nil }
-func (openRecords) Orders(string) bool                             { return false }
+func (openRecords) Orders(string, int) bool                        { return false }
 func (openRecords) PutIssuance(context.Context, string, machine.Issuance) error {
 	return errors.ErrUnsupported
 }
@@ -148,6 +148,12 @@ func TestARawConnectionIsHeldAndCountedUntilBothSidesEnd(t *testing.T) {
 			app = f.accept().send("220 ready\n")
 			listener.expect("220 ready\n").send("QUIT\n").conn.Close()
 			app.expect("QUIT\n").conn.Close()
+
+			crasher := f.visit("half")
+			app = f.accept().expect("half")
+			Check(t, errors.Join(crasher.conn.SetLinger(0), crasher.conn.Close()))
+			_, err := app.in.ReadByte()
+			ErrorContains(t, err, "reset")
 			f.awaitMetric("rouse_gate_in_flight_requests", 0)
 		})
 	}

@@ -14,6 +14,8 @@ type voice interface {
 	// the body that follows it on app.
 	relayInterim() error
 	relayFinal(app *wire.Conn) error
+	// flush sends what relayFinal has left for the end of the request.
+	flush()
 	// answer sends a response of the proxy's own.
 	answer(reply)
 	// breakOff shows that a response which has begun is not whole.
@@ -73,6 +75,8 @@ func (c http1) answer(r reply) {
 		c.keepAlive = false
 	}
 }
+
+func (http1) flush() {}
 
 func (c http1) breakOff() {
 	if c.keepAlive = false; c.req.HTTP10 {

@@ -19,7 +19,9 @@ func (c *client) serveHTTP2() {
 	}
 	c.version = "2"
 	c.fields = c.fieldsFor(c.direct(), c.proxy.opts.Region)
-	if err := c.proxy.http2.Serve(c.conn.Release(), c.serveStream); err != nil {
+	if err := c.proxy.http2.Serve(c.conn.Release(), c.proxy.opts.HeadTimeout, c.serveStream); errors.Is(err, h2.ErrNoRequest) {
+		c.proxy.count(nil, c, slowClient("head"))
+	} else if err != nil {
 		c.proxy.count(nil, c, resetFlood)
 	}
 }
@@ -34,6 +36,7 @@ func (c *client) serveStream(s *h2.Stream) (whole bool) {
 	voice := &http2{client: stream, stream: s}
 	stream.origin, stream.voice = c.origin, voice
 	stream.phase.Store(1)
+	stream.rationed = true
 	stream.conn.TieTo(s.Context())
 	if !p.seat(stream) {
 		stream.fail(nil, tooManyStreams)
@@ -89,6 +92,7 @@ func (v *http2) sendHead(status int) {
 func (v *http2) relayFinal(app *wire.Conn) error {
 	v.addFields(v.stream.AddField)
 	v.sendHead(v.resp.Status)
+	v.stream.Served = true
 	body := wire.NewBody(app, v.resp.Length)
 	trailers, err := body.Stream(v.stream)
 	if errors.As(err, new(wire.WriteError)) || errors.Is(err, net.ErrClosed) {
@@ -111,5 +115,7 @@ func (v *http2) answer(r reply) {
 	v.sendHead(r.status)
 	_, _ = v.stream.Write([]byte(r.body)) // fails only if the client has left
 }
+
+func (v *http2) flush() { _ = v.stream.Flush() } // a client that has left also ends its upload
 
 func (v *http2) breakOff() { v.broken = true }

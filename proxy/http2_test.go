@@ -3,12 +3,14 @@ package proxy
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -192,7 +194,9 @@ func (c *frames) open(end bool, method, path string, fields ...string) (id uint3
 func (c *frames) outcome(id uint32) string {
 	for {
 		frame, err := c.ReadFrame()
-		if err != nil {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return "nothing"
+		} else if err != nil {
 			return "closed"
 		}
 		if headers, ok := frame.(*xhttp2.MetaHeadersFrame); ok && headers.StreamID == id {

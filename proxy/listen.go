@@ -81,8 +81,11 @@ func (p *Proxy) welcome(socket net.Conn, e *entrance) {
 }
 
 // seat counts a stream as a client, since it takes a connection to its app. It reports
-// false if there is no room.
+// false if that would take from the last quarter of the seats, which is for connections.
 func (p *Proxy) seat(c *client) bool {
+	if len(p.seats) >= cap(p.seats)*3/4 {
+		return false
+	}
 	select {
 	case p.seats <- struct{}{}:
 	default:

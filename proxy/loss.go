@@ -93,7 +93,11 @@ func (s *sentry) searchDetour(ctx context.Context) {
 // cut ends some of the requests on the host's links, as if it had closed them.
 func (s *sentry) cut(which func(*client, *upstream.Conn) bool) {
 	for _, c := range s.proxy.allClients() {
-		if link := c.upstream.Load(); link != nil && link.Pool == s.pool && which(c, link) {
+		switch link := c.upstream.Load(); {
+		case link == nil || link.Pool != s.pool || !which(c, link):
+		case c.joined.Load():
+			link.Reset()
+		default:
 			link.CloseRead()
 		}
 	}

@@ -33,7 +33,7 @@ import (
 // again: for all apps, and for one.
 const (
 	maxBodyBytes    = 256 << 20
-	maxAppBodyBytes = maxBodyBytes / 2
+	maxAppBodyBytes = maxBodyBytes / 4
 )
 
 // Records is what the cluster keeps of certificates and their orders.

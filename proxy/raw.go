@@ -26,7 +26,7 @@ func (c *client) serveRaw(r *route) {
 		return
 	}
 	c.conn.AllowHalfClose()
-	c.voice = rawVoice{c}
+	c.voice, c.rationed = rawVoice{c}, true
 	c.state = state{arrived: wire.Now(), inline: true, door: machine.Door{Port: c.port, Raw: true}}
 	if err := c.proxy.dispatch(r, c, wakeup.Ticket{Arrived: c.arrived.Time(), Budget: wakeup.NoBudget}, wakeup.Steer{}); err != nil {
 		c.fail(r, failureOf(err))
@@ -55,6 +55,8 @@ type rawVoice struct{ *client }
 func (rawVoice) relayInterim() error { return nil }
 
 func (rawVoice) relayFinal(*wire.Conn) error { return errNoAnswer }
+
+func (rawVoice) flush() {}
 
 func (v rawVoice) answer(r reply) {
 	v.status = r.status

@@ -64,7 +64,7 @@ func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 		}
 		announce, done = speaker.Announce, speaker.Close
 	}
-	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger}
+	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger, began: time.Now()}
 	w.look()
 	p.spawn(func() {
 		defer done()
@@ -84,11 +84,11 @@ func (p *Proxy) Withdraw() {
 
 type readinessWatch struct {
 	*readiness
-	reachesAHost func() bool
-	announce     func(bool) error
-	logger       *slog.Logger
-	reachedAt    time.Time
-	announced    bool
+	reachesAHost     func() bool
+	announce         func(bool) error
+	logger           *slog.Logger
+	began, reachedAt time.Time
+	announced        bool
 }
 
 func (w *readinessWatch) watch() {
@@ -106,9 +106,12 @@ func (w *readinessWatch) watch() {
 
 func (w *readinessWatch) look() {
 	var problem error
-	if w.reachesAHost() {
+	switch {
+	case w.reachesAHost():
 		w.reachedAt = time.Now()
-	} else if time.Since(w.reachedAt) > cutOffGrace {
+	case time.Since(w.began) <= cutOffGrace && w.reachedAt.IsZero():
+		problem = errStarting
+	case time.Since(w.reachedAt) > cutOffGrace:
 		problem = errCutOff
 	}
 	if before := *w.problem.Swap(&problem); problem != nil && !errors.Is(before, problem) {

@@ -69,6 +69,9 @@ func (c *client) replayTarget(from *route, app string) (*route, error) {
 	if config == nil {
 		return from, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.app + " replayed the request to an app that does not exist, or does not have it in allow_from"}
 	}
+	if service, _ := config.Behind(c.door); service < 0 {
+		return from, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, c.door.Port).message}
+	}
 	return to, nil
 }
 

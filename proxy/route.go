@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"rouse/internal/machine"
@@ -20,7 +21,8 @@ type route struct {
 	*wakeup.Route
 	metrics *appMetrics
 	bodies  *wire.Allowance
-	pools   pools // to its machines on this host
+	seats   atomic.Int64 // those of its clients that are rationed
+	pools   pools        // to its machines on this host
 }
 
 // SetRoute sends an app's requests along a route, or with nil to nowhere.

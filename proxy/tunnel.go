@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"sync"
 
 	"rouse/proxy/internal/wire"
@@ -10,15 +11,18 @@ import (
 // fails, or their watchdog finds them silent.
 func (p *Proxy) tunnel(a, b *wire.Conn) {
 	pour := func(to, from *wire.Conn) {
-		finished := false
+		err := errors.New("the pour panicked")
 		defer func() {
-			if !finished {
+			if errors.As(err, new(wire.WriteError)) { // what that side has sent may still be on its way
 				a.Close()
 				b.Close()
+			} else if err != nil { // a close would pass for the end of the stream
+				a.Reset()
+				b.Reset()
 			}
 		}()
 		defer p.survive()
-		finished = wire.Pour(to, from) == nil
+		err = wire.Pour(to, from)
 	}
 	var other sync.WaitGroup
 	other.Go(func() { pour(a, b) })

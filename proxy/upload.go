@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ type upload struct {
 	client *client
 	app    *wire.Conn
 	read   atomic.Bool   // the client has sent all of it
+	ending sync.Mutex    // orders read against freeing the tape
 	done   chan struct{} // closed once err is set
 	err    error
 	// settled is set once the client has been told how it ended.
@@ -44,11 +46,25 @@ func (u *upload) send() error {
 		}
 		return err
 	}
-	u.read.Store(true)
+	u.freeTape(true)
 	if err := u.app.Flush(); err != nil {
 		return wire.WriteError{Err: err}
 	}
 	return nil
+}
+
+// freeTape is called when the body has been read, and when the recording has stopped. The
+// later of the two frees the copy, which would otherwise last as long as the response.
+func (u *upload) freeTape(read bool) {
+	if u == nil {
+		return
+	}
+	u.ending.Lock()
+	defer u.ending.Unlock()
+	if read || u.read.Load() {
+		u.client.conn.DropSpentTape()
+		u.read.Store(true)
+	}
 }
 
 func (u *upload) wasRead() bool { return u == nil || u.read.Load() }

@@ -35,7 +35,7 @@ type plan struct {
 	// sites are the regions where requests may place machines.
 	sites  []site
 	limits machine.Wake
-	// config is the owner's newest, or nil if the view has no machine yet.
+	// config says who may reach the app. It is nil if the view has no machine yet.
 	config    *machine.Config
 	placeTime time.Duration
 	// local is set if this node's gate is all that there is to choose.
@@ -68,12 +68,10 @@ func (r *Route) replanLocked() {
 	if r.gate != nil {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
-	if r.machines = serving(r.listed); len(r.machines) > 0 {
-		p.config = &modelOf(r.machines).Config
-	}
-	r.machines = slices.DeleteFunc(r.machines, func(m machine.Listing) bool {
+	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
 		return m.Yields(r.listed, r.router.aliveLocked)
 	})
+	p.config = facingConfig(r.machines)
 	var neighbours []machine.Listing
 	usual := r.usualTimingsLocked()
 	for _, m := range r.machines {

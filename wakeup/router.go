@@ -182,16 +182,12 @@ func (r *Router) SetPeers(nodes []machine.Peer) {
 	}
 }
 
-// ReachesAHost reports whether a request could get to any host, which may be this node.
-func (r *Router) ReachesAHost() bool {
+// Reaches reports whether a request could get to a host, which may be this node.
+func (r *Router) Reaches(host string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, p := range r.peers {
-		if p.alive && !p.Lost() {
-			return true
-		}
-	}
-	return false
+	p := r.peers[host]
+	return p != nil && p.alive && !p.Lost()
 }
 
 // SetRoundTrip takes a new measurement.

@@ -47,6 +47,17 @@ func modelOf(machines []machine.Listing) *machine.Spec {
 	}).Spec
 }
 
+// facingConfig returns the model's config, or nil. An app is public only if all its machines
+// are, so that one whose config says nothing of that does not expose the rest.
+func facingConfig(machines []machine.Listing) *machine.Config {
+	if private := slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool { return m.Config.Wake.IsPublic() }); len(private) > 0 {
+		machines = private
+	} else if len(machines) == 0 {
+		return nil
+	}
+	return &modelOf(machines).Config
+}
+
 // allowedRegions returns where requests may place more of an app's machines.
 func allowedRegions(machines []machine.Listing) []string {
 	config := &modelOf(machines).Config

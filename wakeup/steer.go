@@ -43,16 +43,25 @@ func (s *Steer) allowsHost(p *prospect) bool {
 
 func (s *Steer) allowsSite(at site) bool { return s.allowsRegion(at.region) && s.Only == "" }
 
-// wakeWantedLocked has a machine on its way for each request that will not take just any.
+// wakeWantedLocked is wakeLocked for each kind of request that will not take just any machine.
 func (g *Gate) wakeWantedLocked(now time.Time) {
 	for want := range g.wants {
-		if slices.ContainsFunc(g.slots, func(s *slot) bool { return want.takes(s.status.ID) && s.coming() }) {
-			continue
-		}
-		if g.reprieveLocked(want) {
-			g.admitWaitersLocked()
-		} else {
-			g.wakeOneLocked(want, now)
+		for g.unmetLocked(want) > 0 {
+			if g.reprieveLocked(want) {
+				g.admitWaitersLocked()
+			} else if g.wakeOneLocked(want, now) == nil {
+				break
+			}
 		}
 	}
+}
+
+func (g *Gate) unmetLocked(want Want) int {
+	unmet := g.wants[want]
+	for _, s := range g.slots {
+		if want.takes(s.status.ID) && s.coming() {
+			unmet -= max(s.soft-s.inFlight, 0)
+		}
+	}
+	return unmet
 }

@@ -36,6 +36,14 @@ func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
 	})
 }
 
+func TestARequestForAnotherMachineWakesOneIfTheRestAreFull(t *testing.T) {
+	inBubble(t, "abc", limits(1, 1), func(h *fakeHost) {
+		a, _ := h.send().admitted(), h.send().admitted()
+		a.Release()
+		Equal(t, "its machine", h.sendFor(Want{Not: "a"}, NoBudget).admitted().Endpoint.Machine, "c")
+	})
+}
+
 func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started, machine.Stopped, machine.Started)

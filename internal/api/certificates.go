@@ -68,7 +68,7 @@ func (s *Server) showCertificate(d machine.Domain, tlsEdge bool) Certificate {
 	shown.Ready = c != nil && problems == nil
 	switch issuance := d.Issuance; {
 	case d.Imported != nil:
-	case issuance.Failures > 0 && issuance.For.Equal(d.UpdatedAt) && (issuance.Certificate == nil || !shown.Ready || issuance.TriedAt.After(c.RenewAt())):
+	case d.Failures() > 0 && (issuance.Certificate == nil || !shown.Ready || issuance.TriedAt.After(c.RenewAt())):
 		problems = append(problems, "the last order failed: "+issuance.Error)
 	case c == nil && tlsEdge:
 		problems = append(problems, "its certificate is being ordered")

@@ -15,7 +15,7 @@ func (s *Server) listHosts(*http.Request) ([]Host, error) {
 	}
 	var hosts []Host
 	for _, p := range s.Fleet.Peers() {
-		host := Host{Node: p.Node, Status: HostUnreachable, Cordoned: p.Cordoned, Machines: len(byHost[p.Name])}
+		host := Host{Node: p.Node, Status: HostUnreachable, Cordoned: p.Cordoned, NoTunnel: p.Alive && p.NoTunnel, Machines: len(byHost[p.Name])}
 		if p.Alive {
 			host.Status = HostOK
 		}

@@ -74,6 +74,8 @@ type Host struct {
 	machine.Node
 	Status   HostStatus `json:"status"`
 	Cordoned bool       `json:"cordoned"`
+	// NoTunnel is set for a live node to which the answering one has no tunnel in the mesh.
+	NoTunnel bool `json:"no_tunnel,omitempty"`
 	// RoundTrip is missing until it has been measured.
 	RoundTrip *machine.Duration `json:"round_trip,omitempty"`
 	Used      machine.Resources `json:"used"`

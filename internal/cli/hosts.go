@@ -79,6 +79,9 @@ func hostRow(h api.Host) []string {
 	if h.Cordoned {
 		status += ", cordoned"
 	}
+	if h.NoTunnel {
+		status += ", no tunnel"
+	}
 	labels := new(machine.Node).MissingLabels(h.Labels) // all of them, sorted
 	return []string{
 		h.Name, h.Region, strings.Join(roles, ","), cmp.Or(machine.JoinDrivers(h.Drivers), "-"), status,

@@ -37,7 +37,7 @@ func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warni
 	base, _ := url.Parse(app.URL)
 	for _, s := range config.Services {
 		for _, p := range s.Ports {
-			if base != nil && (p.Extra() || p.Raw()) {
+			if base != nil && (p.Extra() || p.Raw() || service < 0) {
 				places = append(places, fmt.Sprint(base.Hostname(), ":", p.Port))
 			}
 		}

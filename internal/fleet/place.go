@@ -91,9 +91,9 @@ func (f *Fleet) brokers(app, region string) []machine.Peer {
 }
 
 // Orders implements proxy.Records. Edges agree on it as they do on a broker.
-func (f *Fleet) Orders(hostname string) bool {
+func (f *Fleet) Orders(hostname string, failures int) bool {
 	edges := f.byLot(hostname, func(p machine.Peer) bool { return p.HTTPS != "" && !p.Leaving })
-	return len(edges) > 0 && edges[0].Name == f.Self
+	return len(edges) > 0 && edges[failures%len(edges)].Name == f.Self
 }
 
 func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.Peer {

@@ -68,6 +68,14 @@ func (d *Domain) Certificate() *Certificate {
 	return cmp.Or(d.Imported, issued, d.Interim)
 }
 
+// Failures counts the orders that have failed in a row since the domain was last added.
+func (d *Domain) Failures() int {
+	if !d.Issuance.For.Equal(d.UpdatedAt) {
+		return 0
+	}
+	return max(d.Issuance.Failures, 0)
+}
+
 // KeyLabel is what the domain's private keys are sealed for.
 func (d *Domain) KeyLabel() string { return "certificate " + d.Hostname }
 

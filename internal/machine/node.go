@@ -60,6 +60,8 @@ func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
 type Peer struct {
 	Node
 	Alive bool
+	// NoTunnel is set while the mesh has no working tunnel to it.
+	NoTunnel bool
 	// HeardAt is when this node got its record, and so when it heard of Leaving.
 	HeardAt time.Time
 	// Cordoned is set if it is to take no new machines.

@@ -81,7 +81,7 @@ type Door struct {
 }
 
 // Behind returns the index of the service behind a door, or -1, and its port, which
-// may be nil. An HTTP service answers at --http and --https even if it lists neither.
+// may be nil. A service that numbers no port answers at --http, and any there at --https.
 func (c *Config) Behind(door Door) (int, *Port) {
 	for i := range c.Services {
 		for j := range c.Services[i].Ports {
@@ -94,7 +94,7 @@ func (c *Config) Behind(door Door) (int, *Port) {
 		return -1, nil
 	}
 	return slices.IndexFunc(c.Services, func(s Service) bool {
-		return len(s.Ports) == 0 || slices.ContainsFunc(s.Ports, func(p Port) bool { return !p.Raw() })
+		return len(s.Ports) == 0 || slices.ContainsFunc(s.Ports, func(p Port) bool { return !p.Raw() && (p.Port == 0 || p.Port == PortHTTP) })
 	}), nil
 }
 

@@ -123,7 +123,23 @@ func (n *Node) serveAsEdge() error {
 	if host, _, _ := net.SplitHostPort(c.HTTP); len(c.TCPPorts) > 0 {
 		n.proxy.ServePorts(host, c.TCPPorts)
 	}
-	return n.proxy.Advertise(c.Anycast, n.fleet.Router.ReachesAHost)
+	return n.proxy.Advertise(c.Anycast, n.reachesAHost)
+}
+
+// reachesAHost looks no further than the last that it found, while that will do. Only the
+// proxy's watch calls it.
+func (n *Node) reachesAHost() bool {
+	reaches := func(p machine.Peer) bool { return p.Host && !p.NoTunnel && n.fleet.Router.Reaches(p.Name) }
+	if last, _ := n.fleet.Peer(n.reached); reaches(last) {
+		return true
+	}
+	for _, p := range n.fleet.Peers() {
+		if reaches(p) {
+			n.reached = p.Name
+			return true
+		}
+	}
+	return false
 }
 
 func (n *Node) ready() error {

@@ -43,6 +43,7 @@ type Node struct {
 	visitors, secureVisitors, edges, apiListener net.Listener
 	beats                                        *net.UDPConn
 	beating                                      sync.WaitGroup
+	reached                                      string
 	// removed is closed if the node hears that it has been removed.
 	removed chan struct{}
 	removal sync.Once

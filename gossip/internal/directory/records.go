@@ -65,8 +65,8 @@ type TokenRecord struct {
 // DataKey is a key for sealing, wrapped in one cluster key.
 type DataKey struct {
 	Wrapped []byte `json:"wrapped"`
-	// First is set if it was made under that cluster key.
-	First bool `json:"first,omitempty"`
+	// MadeUnder is set in its first record, to the fingerprints that its maker had.
+	MadeUnder []string `json:"made_under,omitempty"`
 }
 
 // Key returns the key of a record.

@@ -64,6 +64,9 @@ func (d *Directory) putTokenLocked(id string, value []byte) error {
 		if token.ID = id; len(token.SHA256) != 32 {
 			return errBadHash
 		}
+		if token.Node != "" {
+			token.Scope = machine.ScopeAdmin
+		}
 		sum := [32]byte(token.SHA256)
 		d.bySum[sum] = append(d.bySum[sum], id)
 		return nil

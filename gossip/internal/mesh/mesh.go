@@ -41,8 +41,9 @@ type Mesh struct {
 	end     context.CancelFunc
 	looping sync.WaitGroup
 
-	mu    sync.Mutex // guards peers
+	mu    sync.Mutex // guards the rest
 	peers []machine.Peer
+	up    map[string]bool
 }
 
 // Open makes the interface of the node whose ports begin at port. disk tells the
@@ -98,6 +99,13 @@ func (m *Mesh) SetPeers(peers []machine.Peer) {
 	}
 }
 
+// Reaches reports whether the tunnel to a node worked when it was last looked at.
+func (m *Mesh) Reaches(other machine.Mesh) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.up[other.Key]
+}
+
 func (m *Mesh) loop(ctx context.Context) {
 	var due <-chan time.Time
 	for failing := false; ; {
@@ -107,35 +115,39 @@ func (m *Mesh) loop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		next, err := m.reconcile()
+		wait, err := m.reconcile()
 		if err != nil && !failing {
 			m.logger.Error("the mesh could not be configured, and will be tried again", "interface", m.Link, "error", err)
 		}
-		if due, failing = nil, err != nil; failing {
-			due = time.After(time.Second)
-		} else if !next.IsZero() {
-			due = time.After(time.Until(next))
-		}
+		failing, due = err != nil, time.After(wait)
 	}
 }
 
 // reconcile starts from what the device has, so a change that failed is made again.
-func (m *Mesh) reconcile() (next time.Time, err error) {
+func (m *Mesh) reconcile() (wait time.Duration, err error) {
 	device, err := m.control.Device(m.Link)
 	if err != nil {
-		return next, err
+		return downPoll, err
 	}
 	m.mu.Lock()
 	peers := m.peers
 	m.mu.Unlock()
 	p := m.tunnels.plan(peers, device.Peers, time.Now())
+	m.mu.Lock()
+	m.up = p.up
+	m.mu.Unlock()
 	for _, overdue := range p.overdue {
 		m.logger.Warn("the mesh has no tunnel to a live node: let UDP through to its port", "node", overdue.Name, "addr", peer.MeshPort.Of(overdue.Addr).String())
 	}
 	if len(p.changes) > 0 {
 		err = m.control.ConfigureDevice(m.Link, wgtypes.Config{Peers: p.changes})
 	}
-	return p.next, err
+	if err != nil {
+		return downPoll, err
+	} else if !p.next.IsZero() {
+		return min(p.poll, time.Until(p.next)), nil
+	}
+	return p.poll, nil
 }
 
 // Close removes the interface, once what was sent through it has arrived.

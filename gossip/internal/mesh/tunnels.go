@@ -20,6 +20,11 @@ const (
 	overdueTime = 5 * time.Second
 	// keepalive also keeps the session fresh, so that no request waits for a handshake.
 	keepalive = 25 * time.Second
+	// A tunnel that works has a handshake every two minutes.
+	staleTime = 200 * time.Second
+	// The device is asked how its tunnels are at these intervals: while one is new, while one
+	// to a live node is down, and otherwise.
+	newPoll, downPoll, restPoll = 50 * time.Millisecond, time.Second, 30 * time.Second
 )
 
 // tunnel is the way to one start of another node, until its first handshake.
@@ -38,7 +43,10 @@ type plan struct {
 	changes []wgtypes.PeerConfig
 	// overdue has the live nodes that have just run out of time for a first handshake.
 	overdue []machine.Peer
-	// next, if set, is when to look again.
+	// up has the keys of the tunnels that work.
+	up map[string]bool
+	// next, if set, is when there is something to change, and poll how soon to look anyway.
+	poll time.Duration
 	next time.Time
 }
 
@@ -50,6 +58,7 @@ func (p *plan) lookAt(t time.Time) {
 
 func (ts *tunnels) plan(peers []machine.Peer, configured []wgtypes.Peer, now time.Time) (p plan) {
 	has := map[wgtypes.Key]*wgtypes.Peer{}
+	p.up, p.poll = map[string]bool{}, restPoll
 	for i := range configured {
 		has[configured[i].PublicKey] = &configured[i]
 	}
@@ -59,6 +68,14 @@ func (ts *tunnels) plan(peers []machine.Peer, configured []wgtypes.Peer, now tim
 			continue
 		}
 		ts.tend(&p, key, other, has[key], now)
+		switch {
+		case has[key] != nil && now.Sub(has[key].LastHandshakeTime) < staleTime:
+			p.up[other.Mesh.Key] = true
+		case other.Alive && now.Sub(ts.byKey[key].began) < overdueTime:
+			p.poll = newPoll
+		case other.Alive:
+			p.poll = min(p.poll, downPoll)
+		}
 		delete(has, key)
 	}
 	for key := range has {
@@ -78,8 +95,10 @@ func (ts *tunnels) tend(p *plan, key wgtypes.Key, other machine.Peer, has *wgtyp
 	case !has.LastHandshakeTime.IsZero(), t.overdue:
 		return
 	case !other.Alive:
-		t.began, t.redialAt = now, now // its time starts when it is heard from
+		t.began, t.redialAt = time.Time{}, now
 		return
+	case t.began.IsZero(): // its time starts when it is heard from
+		t.began = now
 	case now.Sub(t.began) >= overdueTime:
 		t.overdue, p.overdue = true, append(p.overdue, other)
 		p.changes = append(p.changes, configOf(key, other, true))

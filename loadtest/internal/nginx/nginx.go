@@ -35,8 +35,14 @@ http {
       proxy_http_version 1.1;
       proxy_set_header Connection "";
       proxy_set_header Host $http_host;
-      proxy_set_header X-Forwarded-For $remote_addr;
+      proxy_set_header X-Forwarded-For "$remote_addr, 127.0.0.1";
       proxy_set_header X-Forwarded-Proto $scheme;
+      proxy_set_header X-Forwarded-SSL off;
+      proxy_set_header X-Forwarded-Port $server_port;
+      proxy_set_header Fly-Client-IP $remote_addr;
+      proxy_set_header Fly-Forwarded-Port $server_port;
+      proxy_set_header Fly-Region local;
+      proxy_set_header Via "1.1 nginx";
       proxy_set_header X-Forwarded-Host $http_host;
     }
   }

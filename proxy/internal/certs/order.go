@@ -47,10 +47,11 @@ func dueAt(d *machine.Domain) (at time.Time) {
 	if !last.For.Equal(d.UpdatedAt) { // it has been added again since
 		return at
 	}
-	// Even after a success, in case the authority's certificates are born old.
 	pause := reviewInterval
 	if last.Failures > 0 {
 		pause = min(firstRetry<<(2*min(last.Failures-1, 8)), longestRetry)
+	} else if last.Certificate != nil && at.Before(last.TriedAt) { // it was born old, or this clock is wrong
+		pause = longestRetry
 	}
 	if retry := last.TriedAt.Add(pause); retry.After(at) {
 		return retry
@@ -70,7 +71,7 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 	underWay, finished := map[string]bool{}, make(chan string, maxOrders)
 	for ctx.Err() == nil {
 		for _, e := range t.entries.Load().all {
-			if len(underWay) < maxOrders && !underWay[e.Hostname] && t.needsOrder(e) && t.store.Orders(e.Hostname) {
+			if len(underWay) < maxOrders && !underWay[e.Hostname] && t.needsOrder(e) {
 				underWay[e.Hostname] = true
 				orders.Go(func() {
 					t.order(ctx, issuer, e.Domain)
@@ -90,10 +91,13 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 
 func (t *Table) needsOrder(e *entry) bool {
 	d := e.Domain
-	if e.pair != nil && e.pair.failed.Load() { // its key is lost
+	if d.Imported != nil || d.IsWildcard() {
+		return false
+	}
+	if e.pair != nil && e.pair.load() == nil { // its key is lost
 		d.Issuance.Certificate = nil
 	}
-	return d.Imported == nil && !d.IsWildcard() && !time.Now().Before(dueAt(&d))
+	return !time.Now().Before(dueAt(&d)) && t.store.Orders(d.Hostname, d.Failures())
 }
 
 func (t *Table) newIssuer(a Authority) (issuer *certmagic.ACMEIssuer, stop func()) {
@@ -125,10 +129,7 @@ func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d mach
 	case t.entries.Load().exact[d.Hostname] == nil, err != nil && life.Err() != nil:
 		return
 	case err != nil:
-		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), 1
-		if d.Issuance.For.Equal(d.UpdatedAt) {
-			outcome.Failures += d.Issuance.Failures
-		}
+		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), d.Failures()+1
 		t.logger.Error("a certificate was not issued", "hostname", d.Hostname, "error", err)
 	default:
 		t.logger.Info("a certificate was issued", "hostname", d.Hostname, "until", certificate.NotAfter.Format(time.RFC3339))

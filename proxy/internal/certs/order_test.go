@@ -18,6 +18,7 @@ func TestWhenAnOrderIsDue(t *testing.T) {
 	}{
 		"issued":                  {machine.Issuance{Certificate: issued, For: added, TriedAt: added}, 60 * day},
 		"issued, and added again": {machine.Issuance{Certificate: issued}, 60 * day},
+		"born old":                {machine.Issuance{Certificate: issued, For: added, TriedAt: added.Add(70 * day)}, 70*day + time.Hour},
 		"failed":                  {machine.Issuance{For: added, TriedAt: added, Failures: 1}, time.Minute},
 		"failed three times":      {machine.Issuance{For: added, TriedAt: added, Failures: 3}, 16 * time.Minute},
 		"failed for weeks":        {machine.Issuance{For: added, TriedAt: added, Failures: 500}, time.Hour},

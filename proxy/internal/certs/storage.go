@@ -21,8 +21,9 @@ import (
 type Store interface {
 	Seal(label string, secret []byte) ([]byte, error)
 	Unseal(label string, sealed []byte) ([]byte, error)
-	// Orders reports whether this edge is the one that orders for a host name.
-	Orders(hostname string) bool
+	// Orders reports whether this edge is the one that orders for a host name. After
+	// each failure it is the next edge's turn.
+	Orders(hostname string, failures int) bool
 	PutIssuance(ctx context.Context, hostname string, issuance machine.Issuance) error
 	// PutACME returns once every live edge has the value. nil deletes it.
 	PutACME(ctx context.Context, name string, value []byte) error
@@ -54,8 +55,13 @@ func (s *storage) Store(ctx context.Context, key string, value []byte) error {
 	return s.records.PutACME(ctx, s.name(key), append([]byte{}, value...))
 }
 
+// Load takes an account that cannot be unsealed for none, so that another is made.
 func (s *storage) Load(_ context.Context, key string) ([]byte, error) {
-	return s.records.ACME(s.name(key))
+	value, err := s.records.ACME(s.name(key))
+	if err != nil {
+		return nil, fs.ErrNotExist
+	}
+	return value, nil
 }
 
 func (s *storage) Delete(ctx context.Context, key string) error {

@@ -18,13 +18,16 @@ import (
 const (
 	maxStreams = 250
 	// A connection may cancel resetBurst streams before their answers, and earns one more
-	// with each stream that it waits for and each resetInterval.
+	// with each answer of an app and each resetInterval.
 	resetBurst    = 4 * maxStreams
 	resetInterval = 10 * time.Millisecond
 )
 
-// ErrResetFlood ends a connection that does little but cancel its requests.
-var ErrResetFlood = errors.New("too many streams were cancelled")
+// The causes for which a connection is closed.
+var (
+	ErrResetFlood = errors.New("too many streams were cancelled")
+	ErrNoRequest  = errors.New("no request began in time")
+)
 
 // Handler serves a stream, and reports whether its answer is whole.
 type Handler func(*Stream) (whole bool)
@@ -45,7 +48,11 @@ func NewServer(silence time.Duration, errorLog *log.Logger) *Server {
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(serveStream), Protocols: unencrypted(), ErrorLog: errorLog, DisableGeneralOptionsHandler: true,
 		ReadHeaderTimeout: silence, IdleTimeout: silence, MaxHeaderBytes: wire.MaxHead,
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 64 << 10, WriteByteTimeout: silence, SendPingTimeout: silence, PingTimeout: silence},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 64 << 10, WriteByteTimeout: silence, SendPingTimeout: silence, PingTimeout: silence,
+			// So it takes eight uploads that no app reads to hold up the connection's others.
+			MaxReceiveBufferPerStream: 512 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1,
+		},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, sessionKey{}, conn)
 		},
@@ -60,9 +67,12 @@ func unencrypted() *http.Protocols {
 	return protocols
 }
 
-// Serve returns once the connection has closed and its streams are over.
-func (s *Server) Serve(conn net.Conn, handle Handler) error {
+// Serve returns once the connection has closed and its streams are over. The first must
+// begin within limit.
+func (s *Server) Serve(conn net.Conn, limit time.Duration, handle Handler) error {
 	session := &session{Conn: conn, handle: handle, ended: make(chan struct{}), credit: resetBurst, creditAt: time.Now()}
+	session.overdue = time.AfterFunc(limit, func() { _ = session.end(ErrNoRequest) })
+	defer session.overdue.Stop()
 	select {
 	case s.arrived <- session:
 	case <-s.closed:
@@ -103,6 +113,7 @@ type session struct {
 	handle  Handler
 	ended   chan struct{}
 	streams sync.WaitGroup
+	overdue *time.Timer
 
 	mu       sync.Mutex // guards the rest, and orders additions to streams against the end
 	over     bool
@@ -130,18 +141,20 @@ func (s *session) end(cause error) error {
 func (s *session) begin() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.over {
+	if s.overdue.Stop(); !s.over {
 		s.streams.Add(1)
 	}
 	return !s.over
 }
 
 // settle reports whether the connection may go on.
-func (s *session) settle(wasted bool) bool {
+func (s *session) settle(stream *Stream) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !wasted {
-		s.credit = min(s.credit+1, resetBurst)
+	if stream.answered {
+		if stream.Served {
+			s.credit = min(s.credit+1, resetBurst)
+		}
 		return true
 	}
 	earned := time.Since(s.creditAt).Truncate(resetInterval)
@@ -157,7 +170,7 @@ func serveStream(w http.ResponseWriter, r *http.Request) {
 	defer s.streams.Done()
 	stream := &Stream{w: w, r: r, control: http.NewResponseController(w)}
 	whole := r.Context().Err() == nil && s.handle(stream)
-	if !s.settle(!stream.answered) {
+	if !s.settle(stream) {
 		_ = s.end(ErrResetFlood)
 	}
 	if !whole {

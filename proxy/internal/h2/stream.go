@@ -14,6 +14,9 @@ import (
 
 // Stream is one request of a visitor, and the way to answer it.
 type Stream struct {
+	// Served is for the handler to set if the answer is an app's.
+	Served bool
+
 	w       http.ResponseWriter
 	r       *http.Request
 	control *http.ResponseController

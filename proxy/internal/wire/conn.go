@@ -205,9 +205,7 @@ func (c *Conn) moveInput(to []byte) {
 
 // Trim gives large buffers back. Nothing may be reading or writing.
 func (c *Conn) Trim() {
-	if len(c.tape.unplayed()) == 0 {
-		c.DropTape()
-	}
+	c.DropSpentTape()
 	if len(c.in) > smallBuffer && len(c.Buffered()) < smallBuffer {
 		c.moveInput(c.small[:])
 	}

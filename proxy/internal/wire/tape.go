@@ -147,6 +147,13 @@ func (c *Conn) Rewind() bool {
 	return true
 }
 
+// DropSpentTape is DropTape, unless the tape is recording or has input to come.
+func (c *Conn) DropSpentTape() {
+	if c.recording.Load() == notRecording && len(c.tape.unplayed()) == 0 {
+		c.DropTape()
+	}
+}
+
 // DropTape returns the connection's share of the allowance. Nothing else may be
 // reading.
 func (c *Conn) DropTape() {
