@@ -46,7 +46,7 @@ func (s *Stream) Head() ([]byte, error) {
 	head = appendFields(head, r.Header, "Host", "Content-Length")
 	if s.chunked() {
 		head = append(appendTrailerNames(head, r.Trailer), "Transfer-Encoding: chunked\r\n"...)
-	} else if sized || r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch {
+	} else if sized || r.ContentLength > 0 || r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch {
 		head = append(strconv.AppendInt(append(head, "Content-Length: "...), r.ContentLength, 10), "\r\n"...)
 	}
 	return append(head, "\r\n"...), nil
