@@ -110,7 +110,7 @@ func (s subject) dir() string { return machineDir(s.Node, s.id) }
 
 func (s subject) hasVariables() {
 	Contains(s.t, s.ask("env"), "FLY_MACHINE_ID="+s.id, "FLY_APP_NAME=probe", "FLY_REGION=local", "PORT=", "PATH=", "HOME=")
-	if strings.Contains(s.ask("env"), "ROUSE_") {
+	if strings.Contains(strings.Replace(s.ask("env"), "ROUSE_SOCKET=", "", 1), "ROUSE_") {
 		s.t.Errorf("it has variables of the node's:\n%s", s.ask("env"))
 	}
 }

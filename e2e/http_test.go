@@ -47,9 +47,15 @@ func TestEchoesAreNeverCutShort(t *testing.T) {
 		body := make([]byte, 1<<20)
 		_, _ = rand.NewChaCha8([32]byte{byte(sender)}).Read(body)
 		senders.Go(func() {
+			echo := bytes.NewBuffer(make([]byte, 0, 2*len(body)))
 			for i := range 1000 {
-				if got := a.request(http.MethodPut, "/echo", bytes.NewReader(body)); got.body != string(body) {
-					t.Errorf("echo %d: got %d with %d bytes: %.80q", i, got.status, len(got.body), got.body)
+				resp, err := a.web.Post(a.url("/echo"), "", bytes.NewReader(body))
+				if echo.Reset(); err == nil {
+					_, err = echo.ReadFrom(resp.Body)
+					resp.Body.Close()
+				}
+				if err != nil || !bytes.Equal(echo.Bytes(), body) {
+					t.Errorf("echo %d: got %v with %d bytes: %.80q", i, err, echo.Len(), echo)
 					return
 				}
 			}

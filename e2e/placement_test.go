@@ -96,7 +96,7 @@ func TestAnAppThatFailsIsNotMoved(t *testing.T) {
 	a := c.nodes["h1"].deploy("broken", settings{top: inAms, wake: "max_machines = 3\nregions = ['ams', 'iad']"})
 	a.raise("crash")
 	a.act(client.Restart)
-	Eventually(t, "it has crashed", func() bool { return a.machine().LastExit.Code == 3 })
+	Eventually(t, "it has crashed twice", func() bool { return c.nodes["h1"].logged(`"failures":2`) })
 	for _, n := range c.nodes {
 		b := *a
 		b.node = n

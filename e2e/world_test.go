@@ -121,6 +121,9 @@ func (s subject) callsPrivately(other *app) {
 	Contains(s.t, s.ask("fetch", "other.internal:80"), "takes no requests from "+s.name)
 	Contains(s.t, s.ask("lookup", "none.flycast"), "no such host")
 	Equal(s.t, "a name of the site's own", s.ask("lookup", "wiki.internal"), worldIP)
+	if s.driver.IsVM() { // the rest is the same for all, and costs a boot
+		return
+	}
 
 	dir := s.t.TempDir()
 	WriteFiles(s.t, dir, map[string]string{"private.toml": fmt.Sprintf("app = 'other'\nprocesses.app = './probe'\n"+

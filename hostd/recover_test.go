@@ -91,7 +91,7 @@ func TestMachinesGetNoneOfTheNodesEnvironment(t *testing.T) {
 	Contains(t, env, "MINE=yes", "FLY_MACHINE_ID="+id, "FLY_REGION=ams", "FLY_APP_NAME=app")
 	for variable := range strings.Lines(env) {
 		name, _, _ := strings.Cut(variable, "=")
-		if !strings.HasPrefix(name, "FLY_") && !slices.Contains([]string{"MINE", "DIARY", "PORT", "PATH", "HOME", "TMPDIR"}, name) {
+		if !strings.HasPrefix(name, "FLY_") && !slices.Contains([]string{"MINE", "DIARY", "PORT", "PATH", "HOME", "TMPDIR", "ROUSE_SOCKET"}, name) {
 			t.Errorf("the machine was given %s", name)
 		}
 	}

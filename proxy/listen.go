@@ -45,17 +45,14 @@ func (p *Proxy) serve(listener net.Listener, purpose func() *entrance) {
 func (p *Proxy) accept(listener net.Listener, purpose func() *entrance) {
 	var complained time.Time
 	for {
-		select {
-		case p.seats <- struct{}{}:
-		case <-p.drain:
-			return
-		}
 		socket, err := listener.Accept()
-		if err == nil {
+		if err == nil && p.awaitSeat() {
 			p.welcome(socket, purpose())
 			continue
+		} else if err == nil {
+			socket.Close()
+			return
 		}
-		<-p.seats
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -65,6 +62,28 @@ func (p *Proxy) accept(listener net.Listener, purpose func() *entrance) {
 			p.opts.Logger.Error("connections cannot be accepted for now", "error", err)
 		}
 		time.Sleep(acceptRetry)
+	}
+}
+
+// awaitSeat reports false if a shutdown begins while there is none.
+func (p *Proxy) awaitSeat() bool {
+	if p.takeSeat() {
+		return true
+	}
+	select {
+	case p.seats <- struct{}{}:
+		return true
+	case <-p.drain:
+		return false
+	}
+}
+
+func (p *Proxy) takeSeat() bool {
+	select {
+	case p.seats <- struct{}{}:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -83,12 +102,7 @@ func (p *Proxy) welcome(socket net.Conn, e *entrance) {
 // seat counts a stream as a client, since it takes a connection to its app. It reports
 // false if that would take from the last quarter of the seats, which is for connections.
 func (p *Proxy) seat(c *client) bool {
-	if len(p.seats) >= cap(p.seats)*3/4 {
-		return false
-	}
-	select {
-	case p.seats <- struct{}{}:
-	default:
+	if len(p.seats) >= cap(p.seats)*3/4 || !p.takeSeat() {
 		return false
 	}
 	p.mu.Lock()

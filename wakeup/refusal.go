@@ -171,6 +171,8 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
 	case s.endpoint != nil:
 		return refuse(CodeAppBusy, "every machine of %s stayed at its hard_limit for %s: add machines, or raise the limit", g.app, w.budget)
+	case s.status.Failures > 1 && s.status.LastExit != nil && !s.status.Booted: // it is only between two crashes
+		return s.crashRefusal()
 	case s.status.State == machine.Started && failing != nil:
 		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.Output)
 	case s.crashed():
