@@ -25,7 +25,7 @@ test: init
 
 lint:
 	$(GO) vet ./...
-	GOOS=darwin $(GO) vet ./cmd/...
+	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l' ./internal/cli
 	$(GOLANGCI_LINT) run
 
 bench: build

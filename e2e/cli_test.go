@@ -87,7 +87,7 @@ func TestANewcomersFirstApp(t *testing.T) {
 		return run(t, wantCode, cmd)
 	}
 	Check(t, os.Mkdir(a.dir, 0o755))
-	Check(t, testapp.Link(a.dir))
+	Check(t, os.Symlink(plainApp(), filepath.Join(a.dir, testapp.Command[0])))
 	Contains(t, inAppDir(0, "status"), "There are no apps")
 	Contains(t, inAppDir(1, "deploy"), "rouse init")
 	inAppDir(0, "init", "--command", `sh -c "printf 'hi \033[2J\n'; CHATTER=20ms exec ./testapp testapp"`)

@@ -32,9 +32,11 @@ const binaryVariable = "E2E_BINARY"
 // probe is the static app that any driver can run.
 func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
 
+// plainApp is the test app.
+func plainApp() string { return filepath.Join(filepath.Dir(binary), "plain") }
+
 func TestMain(m *testing.M) {
 	serveGRPC()
-	testapp.Main()
 	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
 		m.Run()
 		return
@@ -47,10 +49,10 @@ func TestMain(m *testing.M) {
 	binary = filepath.Join(dir, "rouse")
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
 		panic(string(output))
 	}
-	static := exec.Command("go", "build", "-ldflags=-s", "-o", probe(), "../internal/testapp/probe")
+	static := exec.Command("go", "build", "-ldflags=-s", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")
 	static.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := static.CombinedOutput(); err != nil {
 		panic(string(output))
@@ -159,7 +161,11 @@ type settings struct {
 func (n *node) newApp(name string, s settings) *app {
 	n.t.Helper()
 	a := &app{node: n, name: name, dir: n.t.TempDir(), diary: testapp.Diary(filepath.Join(n.Dir, name+".diary"))}
-	Check(n.t, testapp.Link(a.dir))
+	program := plainApp()
+	if strings.Contains(s.env, "GRPC") {
+		program = Self(n.t)
+	}
+	Check(n.t, os.Symlink(program, filepath.Join(a.dir, testapp.Command[0])))
 	a.configure(s)
 	return a
 }

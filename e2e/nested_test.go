@@ -100,7 +100,7 @@ func emulate(t *testing.T, command string) string {
 		install(t, tree, "bin/busybox", Program(t, "busybox"))
 		Check(t, os.Symlink("/bin/busybox", filepath.Join(tree, "sbin/modprobe")))
 	}
-	for name, path := range map[string]string{"e2e": self, "rouse": binary, "probe": probe()} {
+	for name, path := range map[string]string{"e2e": self, "rouse": binary, "probe": probe(), "plain": plainApp()} {
 		install(t, root, "tools/"+name, path)
 	}
 	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "nft"} {

@@ -109,7 +109,7 @@ func (f *fixture) upload(files map[string]string) string {
 	f.t.Helper()
 	dir := f.t.TempDir()
 	WriteFiles(f.t, dir, files)
-	Check(f.t, testapp.Link(dir))
+	Check(f.t, os.Symlink(Self(f.t), filepath.Join(dir, testapp.Command[0])))
 	var packed bytes.Buffer
 	_, err := bundle.Pack(&packed, dir)
 	Check(f.t, err)

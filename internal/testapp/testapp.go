@@ -1,6 +1,5 @@
-// Package testapp is the app that tests run as a machine. It is the test binary
-// itself, started with the argument "testapp". Its environment makes it
-// misbehave:
+// Package testapp is the app that tests run as a machine. It is ./plain or a test
+// binary, started with the argument "testapp". Its environment makes it misbehave:
 //
 //	BIND_DELAY   wait this long before listening
 //	HOLD_FILE    do not listen while this file exists
@@ -14,26 +13,18 @@
 package testapp
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
 )
 
-// Command runs the app from a directory that Link has prepared.
+// Command runs the app from a directory that has it under that name.
 var Command = []string{"./testapp", "testapp"}
-
-// Link puts the app into dir.
-func Link(dir string) error {
-	self, err := os.Executable()
-	return errors.Join(err, os.Symlink(self, filepath.Join(dir, "testapp")))
-}
 
 // Main never returns if the process was started as the app.
 func Main() {

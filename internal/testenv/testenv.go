@@ -87,6 +87,14 @@ func Program(t testing.TB, name string) string {
 	return ""
 }
 
+// Self returns the path of the test binary.
+func Self(t testing.TB) string {
+	t.Helper()
+	path, err := os.Executable()
+	Check(t, err)
+	return path
+}
+
 // Root skips the test unless it runs as root.
 func Root(t testing.TB) {
 	t.Helper()
