@@ -41,7 +41,7 @@ linters:
           files: ["**/standby/**"]
           deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
         product:
-          files: ["!$test", "!**/internal/testimage/**"]
+          files: ["!$test", "!**/internal/testimage/**", "!**/internal/testapp/**"]
           deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}, {pkg: rouse/internal/testimage}]
     errcheck:
       # Closing what was only read, removing temporary files, and printing.
