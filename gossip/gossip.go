@@ -92,6 +92,7 @@ type Cluster struct {
 	remembering  sync.Mutex // guards membership.Peers; the rest of it never changes
 	membership   store.Membership
 
+	belonging sync.Mutex // orders changes to secrets and releases; taken before sharing
 	sharing   sync.Mutex // held from planning a shared change until it is committed; taken before mu
 	notifying sync.Mutex // orders the calls to the observer
 

@@ -59,6 +59,9 @@ func (c *Cluster) Machine(id string) (machine.Listing, bool) {
 	return c.directory.Machine(directory.Ref{Name: id})
 }
 
+// Departed returns a machine with auto_destroy that has gone within machine.Afterlife.
+func (c *Cluster) Departed(id string) (machine.Listing, bool) { return c.directory.Departed(id) }
+
 // Query runs read-only SQL on the view.
 func (c *Cluster) Query(ctx context.Context, query string) (machine.Table, error) {
 	c.flush()

@@ -39,10 +39,10 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, erro
 	return app, c.secureCopy(ctx)
 }
 
-// DeleteApp removes an app's record, and first its tokens, which a later app of the same
-// name must not inherit.
+// DeleteApp removes an app's record, and first its tokens, secrets and releases, which a
+// later app of the same name must not inherit.
 func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
-	if err := c.revoke(func(t *directory.TokenRecord) bool { return t.App == name }); err != nil {
+	if err := cmp.Or(c.revoke(func(t *directory.TokenRecord) bool { return t.App == name }), c.deleteBelongings(name)); err != nil {
 		return err
 	}
 	return c.share(ctx, directory.Key(directory.KindApp, name), nil)
@@ -59,6 +59,22 @@ func (c *Cluster) share(ctx context.Context, key string, value []byte) error {
 
 func (c *Cluster) writeShared(key string, value []byte) error {
 	return c.changeShared(func() (shared.Change, bool) { return c.planWrite(key, value), true })
+}
+
+// writeAllShared stores all of the records, or none.
+func (c *Cluster) writeAllShared(records map[string][]byte) error {
+	return c.changeShared(func() (shared.Change, bool) {
+		return c.shared.PlanWrites(c.self.Boot, records, time.Now()), len(records) > 0
+	})
+}
+
+// spreadShared returns once every node that answers has this one's shared records, and at
+// least one, if any is alive.
+func (c *Cluster) spreadShared(ctx context.Context) error {
+	if c.members != nil {
+		c.tellAll(ctx, func(p machine.Peer) bool { return p.Alive })
+	}
+	return c.secureCopy(ctx)
 }
 
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {

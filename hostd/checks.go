@@ -13,7 +13,7 @@ func (m *managed) startChecks(results []machine.CheckResult) {
 	ctx, cancel := context.WithCancel(m.host.ctx)
 	m.stopChecks = cancel
 	for i, check := range health.Checks(&m.spec.Config) {
-		addr := m.spec.Config.AddrOf(check.Service, m.instance.Addr())
+		addr := m.spec.Config.AddrOf(check.Port, m.instance.Addr())
 		m.host.spawn(func() {
 			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
 				m.setCheck(ctx, i, result)
@@ -42,6 +42,6 @@ func (m *managed) setCheck(ctx context.Context, i int, result machine.CheckResul
 	}
 	m.status.Checks = slices.Clone(m.status.Checks) // earlier snapshots share the old slice
 	m.status.Checks[i] = result
-	m.status.Booted = m.status.Booted || machine.FailingCheck(m.status.Checks) == nil
+	m.status.Booted = m.status.Booted || machine.FailingServiceCheck(m.status.Checks) == nil
 	m.notifyLocked()
 }

@@ -3,35 +3,19 @@ package hostd
 import (
 	"context"
 	"errors"
-	"time"
 
 	"rouse/internal/machine"
 )
 
-// Update replaces a machine's config, ending its run, and with launch starts
-// the new version. If version is set, the machine must be at that version.
-func (h *Host) Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error) {
-	if now, err := h.Get(id); err == nil && now.Config.Mount().Volume != config.Mount().Volume {
-		return machine.Status{}, machine.Errorf(machine.ErrInvalid, "a machine cannot gain, lose or change its volume: create another in place of %s", id)
-	}
-	if err := h.check(&config); err != nil {
-		return machine.Status{}, err
-	}
-	return h.command(ctx, id, func(m *managed) error {
-		if version != "" && version != m.spec.Version {
-			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, version)
+// Signal sends a signal to a started machine's main process.
+func (h *Host) Signal(ctx context.Context, id string, signal machine.Signal) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		if m.State != machine.Started {
+			return machine.Errorf(machine.ErrPrecondition, "machine %s is %s: only a started machine can be signalled", id, m.State)
 		}
-		next := *m.spec
-		next.Version, next.Config, next.UpdatedAt = machine.NewVersion(), config, time.Now().UTC()
-		if err := m.place(&next); err != nil {
-			return err
-		}
-		if err := m.provide(&next, launch); err != nil {
-			return err
-		}
-		h.images.Keep(m.spec.Config.Image) // a rollback may need it when no machine uses it any more
-		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Launch: launch})
+		return m.within(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, signal) })
 	})
+	return err
 }
 
 // Start runs a machine, unless it runs already. It does not wait for readiness.
@@ -87,10 +71,10 @@ func (h *Host) Stop(ctx context.Context, id string, how machine.Stop) error {
 }
 
 // Sleep stops or suspends a machine for the gate, unless the machine has changed
-// state since epoch, when the gate found it idle.
+// state since epoch, when the gate found it idle, or holds itself awake by now.
 func (h *Host) Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
-		if status, _ := m.snapshot(); status.Epoch != epoch {
+		if status, _ := m.snapshot(); status.Epoch != epoch || !m.doze() {
 			return nil
 		}
 		if how == machine.AutostopSuspend {

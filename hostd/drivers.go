@@ -104,7 +104,7 @@ func (m *managed) place(spec *machine.Spec) error {
 			h.lastAddress = subnet.Addr().Next().Next() // the first is the host's
 		}
 		if h.addresses[h.lastAddress] == "" {
-			m.address, h.addresses[h.lastAddress] = h.lastAddress, spec.App
+			m.address, h.addresses[h.lastAddress] = h.lastAddress, spec.ID
 		}
 	}
 	spec.IP = netip.PrefixFrom(m.address, subnet.Bits())

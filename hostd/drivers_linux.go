@@ -130,3 +130,7 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 func makeVolumeFile(ctx context.Context, path string, bytes int64) error {
 	return ext4.Blank{Label: guest.VolumeLabel, Bytes: bytes, Dirs: []string{guest.VolumeData}, Reserve: true}.Make(ctx, path)
 }
+
+func growVolumeFile(ctx context.Context, path string, size int64) error {
+	return ext4.Grow(ctx, path, size)
+}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 
 	"rouse/internal/machine"
 )
@@ -26,6 +25,6 @@ func (h *Host) openDrivers() error { return errNotLinux }
 func makeVolumeFile(context.Context, string, int64) error { return errNotLinux }
 
 // Identify needs Linux.
-func (h *Host) Identify(net.Conn) (app string, dialled netip.AddrPort, err error) {
-	return "", dialled, errors.ErrUnsupported
-}
+func (h *Host) Identify(net.Conn) (machine.Caller, error) { return machine.Caller{}, errNotLinux }
+
+func growVolumeFile(context.Context, string, int64) error { return errNotLinux }

@@ -88,6 +88,8 @@ func (m *managed) finish(op operation, failure error) error {
 	}
 	in, earlier := m.Intent, m.unlogged
 	if m.State == machine.Destroyed {
+		m.setFlag(&m.logged, false)
+		m.host.bury(m)
 		if err := m.host.write(journal.Forget(m.spec.ID)); err != nil {
 			return m.stalled(err)
 		}

@@ -81,6 +81,9 @@ func (m *managed) applyExit(exit machine.Exit) error {
 		interrupted: exit.Interrupted,
 		failures:    m.Failures,
 	})
+	if config := &m.spec.Config; next == machine.Failed && hasRun(m) && config.Service() == nil && config.Restart.Policy == machine.RestartNo {
+		next = machine.Stopped // a job has ended, and its exit code says how
+	}
 	exit.Restarting = next == machine.Restarting
 	m.endRun(exit, next)
 	if m.Failures > 0 {

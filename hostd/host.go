@@ -48,6 +48,9 @@ type Options struct {
 	Sandboxes Sandboxes
 	// IsApp reports whether a private name is to be resolved. It must not block.
 	IsApp func(name string) bool
+	// Unseal opens a secret. KeptImages, if set, names images to keep though no machine has them.
+	Unseal     func(label string, sealed []byte) ([]byte, error)
+	KeptImages func() []string
 	// Fetcher may be nil.
 	Fetcher Fetcher
 	// Tethered machines end with the daemon, for nodes that are thrown away.
@@ -82,7 +85,8 @@ type Host struct {
 	machines    map[string]*managed
 	apps        map[string]map[string]*managed // by app, then by machine name
 	volumes     map[string]*volume
-	addresses   map[netip.Addr]string // to the app of the machine there
+	addresses   map[netip.Addr]string // to the id of the machine there
+	graves      map[string]grave
 	lastAddress netip.Addr
 	taken       uint64 // orders, since Open
 }
@@ -95,7 +99,7 @@ func Open(opts Options) (*Host, error) {
 	}
 	h := &Host{
 		opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{},
-		volumes: map[string]*volume{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
+		volumes: map[string]*volume{}, graves: map[string]grave{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
 	}
 	h.ledger.capacity, h.ledger.evicting = opts.Node.Capacity, make(chan struct{}, 1)
 	if err := durable.Mkdir(opts.Dir); err != nil {

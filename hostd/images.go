@@ -55,6 +55,9 @@ func (h *Host) transfer(image string) *images.Transfer {
 }
 
 func (h *Host) imagesInUse() (inUse []string) {
+	if h.opts.KeptImages != nil {
+		inUse = h.opts.KeptImages()
+	}
 	for _, status := range statusesOf(h.all()) {
 		inUse = append(inUse, status.Config.Image)
 	}

@@ -11,11 +11,13 @@ import (
 // Get returns a machine's status.
 func (h *Host) Get(id string) (machine.Status, error) {
 	m, err := h.find(id)
-	if err != nil {
-		return machine.Status{}, err
+	if err == nil {
+		status, _ := m.snapshot()
+		return status, nil
+	} else if g, found := h.grave(id); found {
+		return g.status, nil
 	}
-	status, _ := m.snapshot()
-	return status, nil
+	return machine.Status{}, err
 }
 
 // Apps returns the names of the apps that have machines here.
@@ -60,6 +62,9 @@ func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status)
 
 // Events returns up to limit of a machine's events, newest first.
 func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
+	if g, found := h.grave(id); found {
+		return g.events[:min(limit, len(g.events))], nil
+	}
 	return eventStream.Newest(h.journal, id, limit)
 }
 

@@ -37,9 +37,17 @@ type managed struct {
 	suspendCancelled <-chan struct{}
 	share            share
 	claimed          machine.Resources // for this turn, whatever the state
+	choreAfter       time.Time         // follows a chore that failed
+
+	// claiming orders the changes to claims, and guards these two against them. It is
+	// taken before mu.
+	claiming sync.Mutex
+	logged   bool // the log has the machine
+	dozing   bool // the gate is putting it to sleep
 
 	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
 	status  machine.Status
+	claims  claims        // replaced whole, under both locks
 	changed chan struct{} // closed and replaced when status changes
 	// timing is the figure that the next readiness sets, measured from startedAt.
 	timing    *machine.Duration
@@ -55,7 +63,8 @@ func (h *Host) newManaged(spec *machine.Spec, p progress) *managed {
 
 // onDisk returns a version of the machine as the driver sees it.
 func (m *managed) onDisk(spec *machine.Spec) driver.Machine {
-	return driver.Machine{Spec: spec, Dir: filepath.Join(m.host.machinesDir(), spec.ID), Volume: m.host.volumeFile(spec.Config.Mount().Volume)}
+	h := m.host
+	return driver.Machine{Spec: spec, Dir: filepath.Join(h.machinesDir(), spec.ID), Volume: h.volumeFile(spec.Config.Mount().Volume), Unseal: h.opts.Unseal}
 }
 
 func (h *Host) machinesDir() string { return filepath.Join(h.opts.Dir, "machines") }
@@ -66,6 +75,9 @@ func (m *managed) become(next machine.State) error {
 		return fmt.Errorf("machine %s cannot go from %s to %s", m.spec.ID, m.State, next)
 	}
 	if next != m.State {
+		if m.State.Asleep() {
+			m.Slept += machine.Duration(max(time.Since(m.Since), 0))
+		}
 		m.State, m.Since = next, time.Now().UTC()
 	}
 	if next != machine.Suspended {
@@ -100,11 +112,12 @@ func (m *managed) copyToStatusLocked() {
 		s.Epoch++
 		m.startTimingLocked()
 	}
-	if s.Spec != m.spec {
+	if s.Spec == nil || s.Version != m.spec.Version {
 		s.Booted, s.Checks = false, nil
 	}
 	s.Spec, s.State, s.Since, s.FreedMB = m.spec, m.State, m.Since, m.FreedMB
-	s.Failures, s.RetryAt, s.LastExit = m.Failures, m.RetryAt, m.LastExit
+	s.Failures, s.RetryAt, s.LastExit, s.Slept = m.Failures, m.RetryAt, m.LastExit, m.Slept
+	m.showClaimsLocked()
 	s.Addr = ""
 	if m.instance != nil {
 		s.Addr = m.instance.Addr()
@@ -149,7 +162,7 @@ func (m *managed) attach(instance driver.Instance) {
 	checks := health.Checks(&m.spec.Config)
 	m.mu.Lock()
 	m.copyToStatusLocked()
-	m.status.Booted, m.status.Checks = len(checks) == 0, health.Pending(checks)
+	m.status.Booted, m.status.Checks = len(m.spec.Config.Services) == 0, health.Pending(checks)
 	m.mu.Unlock()
 	m.host.spawn(func() {
 		select {

@@ -18,6 +18,7 @@ const (
 	opRestart operationName = "restart"
 	opUpdate  operationName = "update"
 	opDestroy operationName = "destroy"
+	opExtend  operationName = "extend"
 	opExit    operationName = "exit"
 )
 
@@ -76,6 +77,12 @@ func (name operationName) definition() (op operation, known bool) {
 			{"switch", nil, machine.Replacing, (*managed).switchVersion},
 			launch,
 			{"prune", nil, "", (*managed).prune},
+		}}
+	case opExtend:
+		op = operation{rest: machine.Stopped, steps: []step{
+			drain(machine.Replacing), signal, reap,
+			{"grow", nil, machine.Replacing, (*managed).growVolume},
+			launch,
 		}}
 	case opDestroy:
 		op = operation{rest: machine.Destroyed, steps: []step{

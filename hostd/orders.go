@@ -83,7 +83,7 @@ func (h *Host) Create(order machine.Order) (machine.Status, error) {
 	id, now := machine.NewID(), time.Now().UTC()
 	spec := &machine.Spec{
 		ID: id, Name: cmp.Or(order.Name, id), App: order.App, Version: machine.NewVersion(), OnDemand: order.OnDemand,
-		Region: h.opts.Node.Region, Config: order.Config, CreatedAt: now, UpdatedAt: now,
+		Region: h.opts.Node.Region, Config: order.Config, Cordoned: order.Cordoned, Secrets: order.Secrets, CreatedAt: now, UpdatedAt: now,
 	}
 	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.check(&spec.Config)); err != nil {
 		return machine.Status{}, err
@@ -105,8 +105,23 @@ func (h *Host) Create(order machine.Order) (machine.Status, error) {
 		if err := m.provide(spec, order.Launch); err != nil {
 			return err
 		}
-		return m.perform(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
+		m.leaseAtFirst(order.Lease)
+		err := m.perform(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
+		if order.Lease != nil && m.State != machine.Destroyed && m.loggedSpec != nil {
+			_, _ = h.TakeLease(id, *order.Lease) // its time counts from now; the holder's next renewal tells of a failure
+		}
+		return err
 	})
+}
+
+func (m *managed) leaseAtFirst(req *machine.LeaseRequest) {
+	if req != nil {
+		m.claiming.Lock()
+		defer m.claiming.Unlock()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.claims.Lease = leaseFor(*req)
+	}
 }
 
 func sourceOf(order machine.Order) machine.Source {

@@ -22,7 +22,7 @@ const maxSocketPath = 107
 
 // servePrivately gives containers and VMs their names, and a way to the proxy.
 func (h *Host) servePrivately(n *network.Network, resolvers []netip.Addr) {
-	server := &names.Server{IsMachine: func(ip netip.Addr) bool { return h.appAt(ip) != "" }, IsApp: h.opts.IsApp}
+	server := &names.Server{IsMachine: func(ip netip.Addr) bool { return h.machineAt(ip) != "" }, IsApp: h.opts.IsApp}
 	for _, resolver := range resolvers {
 		server.Resolvers = append(server.Resolvers, netip.AddrPortFrom(resolver, 53))
 	}
@@ -48,30 +48,37 @@ func (h *Host) listenForProcesses() string {
 	return path
 }
 
-func (h *Host) appAt(ip netip.Addr) string {
+func (h *Host) machineAt(ip netip.Addr) string {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	return h.addresses[ip.Unmap()]
 }
 
-// Identify returns the app whose machine has made a connection to one of the
-// PrivateListeners, and for a container or a VM what that has dialled.
-func (h *Host) Identify(conn net.Conn) (app string, dialled netip.AddrPort, err error) {
+// Identify returns the machine that has made a connection to one of the PrivateListeners.
+func (h *Host) Identify(conn net.Conn) (caller machine.Caller, err error) {
 	if local, ok := conn.(*net.UnixConn); ok {
-		app, err = appOfProcess(local)
-		return app, dialled, err
+		caller.Machine, err = machineOfProcess(local)
+	} else {
+		from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+		caller.Machine = h.machineAt(from)
+		// Only the firewall's redirect leads here from such an address, and it drops forged sources.
+		if caller.Dialled, err = network.Dialled(conn.(*net.TCPConn)); err != nil || !machine.PrivateRange.Contains(caller.Dialled.Addr()) {
+			err = errors.Join(err, fmt.Errorf("%s has not dialled a private name", from))
+		}
 	}
-	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
-	// Only the firewall's redirect leads here from such an address, and it drops forged sources.
-	if dialled, err = network.Dialled(conn.(*net.TCPConn)); err != nil || !machine.PrivateRange.Contains(dialled.Addr()) || h.appAt(from) == "" {
-		return "", dialled, errors.Join(err, fmt.Errorf("%s has not dialled a private name", from))
+	if err != nil {
+		return caller, err
 	}
-	return h.appAt(from), dialled, nil
+	status, err := h.Get(caller.Machine)
+	if err == nil {
+		caller.App = status.App
+	}
+	return caller, err
 }
 
-// appOfProcess believes the environment of the caller or of an ancestor, as befits the
+// machineOfProcess believes the environment of the caller or of an ancestor, as befits the
 // trusted code that the process driver runs.
-func appOfProcess(conn *net.UnixConn) (string, error) {
+func machineOfProcess(conn *net.UnixConn) (string, error) {
 	socket, err := conn.SyscallConn()
 	if err != nil {
 		return "", err
@@ -84,8 +91,8 @@ func appOfProcess(conn *net.UnixConn) (string, error) {
 	for pid, depth := strconv.Itoa(int(peer.Pid)), 0; depth < maxDepth; depth++ {
 		environment, _ := os.ReadFile("/proc/" + pid + "/environ")
 		for variable := range bytes.SplitSeq(environment, []byte{0}) {
-			if app, found := bytes.CutPrefix(variable, []byte("FLY_APP_NAME=")); found && machine.CheckName("", string(app)) == nil {
-				return string(app), nil
+			if id, found := bytes.CutPrefix(variable, []byte("FLY_MACHINE_ID=")); found {
+				return string(id), nil
 			}
 		}
 		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
@@ -95,5 +102,5 @@ func appOfProcess(conn *net.UnixConn) (string, error) {
 		}
 		pid = string(fields[1])
 	}
-	return "", fmt.Errorf("process %d has no FLY_APP_NAME", peer.Pid)
+	return "", fmt.Errorf("process %d has no FLY_MACHINE_ID", peer.Pid)
 }

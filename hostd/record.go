@@ -13,6 +13,9 @@ var (
 	specStream     = journal.Stream[*machine.Spec]{Tag: 's', Keep: 1}
 	progressStream = journal.Stream[progress]{Tag: 'p', Keep: 4}
 	eventStream    = journal.Stream[machine.Event]{Tag: 'e', Keep: 50}
+	claimStream    = journal.Stream[claims]{Tag: 'c', Keep: 1}
+	// formerStream has the secrets of the version before, for a rollback.
+	formerStream = journal.Stream[machine.Secrets]{Tag: 'f', Keep: 1}
 )
 
 // progress is appended when an operation begins and after each of its steps.
@@ -26,10 +29,11 @@ type progress struct {
 	Live     bool      `json:"live,omitempty"`
 	RunSince time.Time `json:"run_since,omitzero"`
 	// FreedMB is set while the machine is suspended.
-	FreedMB  int           `json:"freed_mb,omitempty"`
-	Failures int           `json:"failures,omitempty"`
-	RetryAt  time.Time     `json:"retry_at,omitzero"`
-	LastExit *machine.Exit `json:"last_exit,omitempty"`
+	FreedMB  int              `json:"freed_mb,omitempty"`
+	Failures int              `json:"failures,omitempty"`
+	RetryAt  time.Time        `json:"retry_at,omitzero"`
+	LastExit *machine.Exit    `json:"last_exit,omitempty"`
+	Slept    machine.Duration `json:"slept,omitempty"`
 	// Intent is the unfinished operation, if there is one.
 	Intent intent `json:"intent,omitzero"`
 }
@@ -44,6 +48,8 @@ type intent struct {
 	Launch bool          `json:"launch,omitempty"`
 	Stop   machine.Stop  `json:"stop,omitzero"`
 	Next   *machine.Spec `json:"next,omitempty"`
+	// VolumeGB is the size to extend its volume to.
+	VolumeGB int `json:"volume_gb,omitempty"`
 }
 
 func (p *progress) busy() bool { return p.Intent.Operation != "" }
@@ -55,6 +61,11 @@ func (m *managed) commit() error {
 	if m.spec != m.loggedSpec {
 		changes = append(changes, specStream.Append(id, m.spec))
 	}
+	if m.loggedSpec == nil && m.claims.Lease.Nonce != "" { // nothing changes the claims before this
+		changes = append(changes, claimStream.Append(id, m.claims))
+	} else if m.loggedSpec != nil && m.loggedSpec.Version != m.spec.Version {
+		changes = append(changes, formerStream.Append(id, m.loggedSpec.Secrets))
+	}
 	for _, event := range m.unlogged {
 		changes = append(changes, eventStream.Append(id, event))
 	}
@@ -62,7 +73,14 @@ func (m *managed) commit() error {
 		return err
 	}
 	m.loggedSpec, m.unlogged = m.spec, nil
+	m.setFlag(&m.logged, true)
 	return nil
+}
+
+// formerSecrets returns the current ones if the machine was never updated.
+func (m *managed) formerSecrets() (machine.Secrets, error) {
+	former, err := formerStream.Newest(m.host.journal, m.spec.ID, 1)
+	return append(former, m.spec.Secrets)[0], err
 }
 
 func (h *Host) write(changes ...journal.Change) error {

@@ -55,14 +55,15 @@ func (h *Host) load() (err error) {
 func (h *Host) loadMachine(id string) error {
 	specs, specErr := specStream.Newest(h.journal, id, 1)
 	latest, progressErr := progressStream.Newest(h.journal, id, 1)
-	if err := errors.Join(specErr, progressErr); err != nil {
+	claimed, claimErr := claimStream.Newest(h.journal, id, 1)
+	if err := errors.Join(specErr, progressErr, claimErr); err != nil {
 		return err
 	}
 	if len(specs) == 0 || len(latest) == 0 {
 		return fmt.Errorf("the entries of machine %s are incomplete", id)
 	}
 	m := h.newManaged(specs[0], latest[0])
-	m.loggedSpec, m.inherited = m.spec, true
+	m.loggedSpec, m.logged, m.inherited, m.claims = m.spec, true, true, append(claimed, claims{})[0]
 	if _, known := m.Intent.Operation.definition(); m.busy() && !known {
 		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
 	}
@@ -91,7 +92,7 @@ func (m *managed) inherit(spec *machine.Spec) error {
 	if h.drivers.subnet = cmp.Or(h.drivers.subnet, spec.IP.Masked()); h.drivers.subnet != spec.IP.Masked() {
 		return misfit(fmt.Sprintf("this node has machines in %s, so --subnet must be that until they are destroyed", spec.IP.Masked()))
 	}
-	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), spec.App
+	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), spec.ID
 	return nil
 }
 

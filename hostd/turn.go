@@ -61,15 +61,14 @@ func (m *managed) catchUp() error {
 	return nil
 }
 
-// tend does what is due without anybody asking: catching up, and restarts.
+// tend does what is due without anybody asking: catching up, and chores.
 func (m *managed) tend() {
 	err := m.withTurn(m.host.ctx, func() error {
-		if m.State != machine.Restarting || time.Now().Before(m.RetryAt) {
+		at, do := m.nextChore()
+		if do == nil || time.Now().Before(at) {
 			return nil
 		}
-		// This keeps the timer from spinning if not even the intent can be recorded.
-		m.RetryAt = time.Now().Add(backOff(m.Failures))
-		return m.perform(intent{Operation: opStart, Source: machine.SourceHost, Launch: true})
+		return do()
 	})
 	// An abandoned operation was logged as it ended.
 	if err != nil && m.host.ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) && !errors.As(err, &abandoned{}) {
@@ -84,16 +83,15 @@ func (m *managed) endTurn() {
 	}
 	m.settle()
 	m.cancelSuspend.Store(nil)
+	m.setFlag(&m.dozing, false)
 	if (m.State == machine.Stopped || m.State == machine.Created) && !m.busy() && !m.inherited {
 		m.host.driverOf(m.spec).Expect(m.onDisk(m.spec), m.Run+1, m.Since)
 	}
 	m.stopTimer()
-	if m.stalls > 0 || m.State == machine.Restarting {
-		delay := time.Until(m.RetryAt)
-		if m.stalls > 0 {
-			delay = backOff(m.stalls)
-		}
-		m.timer = time.AfterFunc(delay, m.tend)
+	if at, do := m.nextChore(); m.stalls > 0 {
+		m.timer = time.AfterFunc(backOff(m.stalls), m.tend)
+	} else if do != nil {
+		m.timer = time.AfterFunc(time.Until(at), m.tend)
 	}
 	<-m.turn
 }

@@ -68,20 +68,12 @@ func (h *Host) DestroyVolume(app, id string) (v machine.Volume, err error) {
 		return v, err
 	}
 	defer h.work.Done()
-	h.mu.Lock()
-	switch held := h.volumes[id]; {
-	case held == nil || held.App != app:
-		err = machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
-	case held.machine != "":
-		err = machine.Errorf(machine.ErrPrecondition, "volume %s is in use: destroy machine %s first", id, held.machine)
-	case held.busy:
-		err = machine.Errorf(machine.ErrPrecondition, "volume %s is busy with another operation", id)
-	default:
-		v, held.busy = held.Volume, true
-	}
-	h.mu.Unlock()
+	held, err := h.occupyVolume(app, id)
 	if err != nil {
 		return v, err
+	} else if v = held.Volume; held.machine != "" {
+		h.freeVolume(id)
+		return v, machine.Errorf(machine.ErrPrecondition, "volume %s is in use: destroy machine %s first", id, held.machine)
 	}
 	v.State = machine.Destroying
 	if err := h.recordVolume(v); err != nil {
@@ -91,6 +83,21 @@ func (h *Host) DestroyVolume(app, id string) (v machine.Volume, err error) {
 	err = h.finishVolume(v)
 	v.State = machine.Destroyed
 	return v, err
+}
+
+// occupyVolume makes a volume busy until freeVolume, and returns it as it is then.
+func (h *Host) occupyVolume(app, id string) (volume, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch held := h.volumes[id]; {
+	case held == nil || held.App != app:
+		return volume{}, machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
+	case held.busy:
+		return volume{}, machine.Errorf(machine.ErrPrecondition, "volume %s is busy with another operation", id)
+	default:
+		held.busy = true
+		return *held, nil
+	}
 }
 
 // finishVolume carries out the intent in a busy volume's state.
@@ -149,7 +156,8 @@ func (h *Host) recordVolume(v machine.Volume) error {
 		return fmt.Errorf("record volume %s: %w", v.ID, err)
 	}
 	h.mu.Lock()
-	if h.volumes[v.ID] = (&volume{Volume: v, busy: true}); v.State == machine.Destroyed {
+	held := cmp.Or(h.volumes[v.ID], &volume{busy: true})
+	if held.Volume, h.volumes[v.ID] = v, held; v.State == machine.Destroyed {
 		delete(h.volumes, v.ID)
 	}
 	h.mu.Unlock()

@@ -52,6 +52,8 @@ type state struct {
 	// bodies is its app's allowance, and endpoint the machine on this host that has it.
 	bodies   *wire.Allowance
 	endpoint *wakeup.Endpoint
+	// trace is set for the first request after a wake.
+	trace *wakeup.Trace
 	// steered is lines that tell the app how it came to get the request.
 	steered string
 	// replayed is set on a host whose app has ordered a replay, which is the edge's to do.
@@ -131,7 +133,7 @@ func (c *client) serveVisitor() {
 	if string(c.req.Method) == "CONNECT" {
 		c.fail(nil, noConnect)
 		return
-	} else if c.answerWellKnown() {
+	} else if c.answerWellKnown() || c.answerSelf() {
 		return
 	}
 	r, port, refused := c.route()
@@ -142,7 +144,7 @@ func (c *client) serveVisitor() {
 	if budget, course, refused := requested(c.req.Fields); refused != nil {
 		c.fail(r, refused)
 	} else if !c.redirectToHTTPS(port) {
-		if err := c.follow(r, wakeup.Ticket{Arrived: c.arrived.Time(), Budget: budget}, course); err != nil {
+		if err := c.admitOrAnswer(r, wakeup.Ticket{Arrived: c.arrived.Time(), Budget: budget}, course); err != nil {
 			c.fail(r, failureOf(err))
 		}
 	}

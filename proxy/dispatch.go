@@ -81,6 +81,7 @@ func (p *Proxy) admit(gate *wakeup.Gate, c *client, ticket wakeup.Ticket) (pass 
 		return gate.Admit(p.ctx, ticket)
 	}
 	admitted := false
+	ticket.Cause = c.cause()
 	err = p.hold(c, func(ctx context.Context) (err error) {
 		pass, err = gate.Admit(ctx, ticket)
 		admitted = err == nil

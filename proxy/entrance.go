@@ -12,9 +12,9 @@ import (
 
 // entrance is what a listener is for.
 type entrance struct {
-	// edges is set for other nodes' links, and identify for this host's machines.
+	// edges is set for other nodes' links, and machines for this host's machines.
 	edges    bool
-	identify Identify
+	machines Machines
 	// port is the one that apps' configs name.
 	port int
 	tls  bool
@@ -53,8 +53,8 @@ func (c *client) enter(socket net.Conn, e *entrance) {
 func (c *client) meet(socket net.Conn, e *entrance) (raw *route, h2 bool, refused *failure) {
 	opts := &c.proxy.opts
 	deadline := time.Now().Add(opts.HeadTimeout)
-	if c.port = e.port; e.identify != nil {
-		raw, refused = c.meetMachine(socket, e.identify)
+	if c.port = e.port; e.machines != nil {
+		raw, refused = c.meetMachine(socket, e.machines)
 		return raw, false, refused
 	}
 	if listed(opts.ProxyProtocol, c.remote.Addr()) {

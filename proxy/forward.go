@@ -14,7 +14,7 @@ import (
 // forward sends the request to the app and the response back. It reports whether app is
 // fit for another, and fails with errNoAnswer if that hung up without a byte.
 func (c *client) forward(app *upstream.Conn, pass wakeup.Pass, backend *wakeup.Backend) (reusable bool, err error) {
-	c.endpoint, c.silence = pass.Endpoint, c.silenceOr(backend.Silence)
+	c.endpoint, c.trace, c.silence = pass.Endpoint, pass.Trace, c.silenceOr(backend.Silence)
 	c.dog.Start(c.silence)
 	if c.waitedFor(pass.From); c.from != "" {
 		c.waited = c.dog.Moved().Sub(c.arrived)
@@ -61,6 +61,10 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 
 	if err := c.readFinalHead(app.Conn, body); err != nil {
 		return false, c.explainNoResponse(err, body.abort())
+	}
+	if c.trace != nil && !c.relaying {
+		c.trace.Answered(c.resp.Status, *c.cause(), c.arrived.Time())
+		c.trace = nil
 	}
 	order := fieldValue(c.resp.Fields, "fly-replay")
 	if c.replayed = order != nil && c.edge; order != nil && !c.edge {

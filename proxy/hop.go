@@ -103,6 +103,9 @@ func interimHead(word string) string { return "HTTP/1.1 199 Hop\r\nRouse-Hop: " 
 // time to retry goes as a wait.
 func refusalHead(r *wakeup.Refusal) string {
 	details := url.Values{"code": {string(r.Code)}, "message": {r.Message}, "standing": {strconv.Itoa(int(r.Standing))}}
+	if r.Waking {
+		details.Set("waking", "1")
+	}
 	if wait := time.Until(r.RetryAt); wait > 0 {
 		details.Set("retry", wait.String())
 	}
@@ -112,7 +115,7 @@ func refusalHead(r *wakeup.Refusal) string {
 func parseRefusal(text []byte) *wakeup.Refusal {
 	details, _ := url.ParseQuery(string(text)) // it is a refusal, whatever else cannot be read
 	standing, _ := strconv.ParseUint(details.Get("standing"), 10, 8)
-	r := &wakeup.Refusal{Code: wakeup.Code(details.Get("code")), Message: details.Get("message"), Standing: wakeup.Standing(standing)}
+	r := &wakeup.Refusal{Code: wakeup.Code(details.Get("code")), Message: details.Get("message"), Standing: wakeup.Standing(standing), Waking: details.Has("waking")}
 	if wait, err := time.ParseDuration(details.Get("retry")); err == nil {
 		r.RetryAt = time.Now().Add(wait)
 	}

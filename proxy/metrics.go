@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"rouse/internal/machine"
 	"rouse/proxy/internal/certs"
 	"rouse/proxy/internal/wire"
 )
@@ -16,6 +17,7 @@ type metrics struct {
 	requests  *prometheus.CounterVec
 	durations *prometheus.HistogramVec
 	errors    *prometheus.CounterVec
+	answered  *prometheus.CounterVec
 	retries   prometheus.Counter
 	refusals  prometheus.Counter
 	replays   prometheus.Counter
@@ -42,11 +44,14 @@ func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "rouse_proxy_request_seconds",
 			Help:    "Time from a request's head to the last byte of its response.",
-			Buckets: prometheus.ExponentialBuckets(0.00025, 4, 10),
+			Buckets: prometheus.ExponentialBuckets(machine.FirstBucket.Seconds(), 2, machine.Buckets-1),
 		}, []string{"app"}),
 		errors: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_proxy_errors_total", Help: "Requests that the proxy refused or could not finish.",
 		}, []string{"code"}),
+		answered: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "rouse_proxy_answered_total", Help: "Requests that the edge answered for an app, by a rule or with the waiting page.",
+		}, []string{"by"}),
 		retries: with.NewCounter(prometheus.CounterOpts{
 			Name: "rouse_proxy_retries_total", Help: "Times that a request went back to the gate for another try.",
 		}),
@@ -97,3 +102,6 @@ func (a *appMetrics) count(status int, took time.Duration) {
 	a.byClass[min(status/100, len(a.byClass))-1]().Inc()
 	a.duration().Observe(took.Seconds())
 }
+
+// Durations returns the histograms of the apps' requests, whose only label is the app.
+func (p *Proxy) Durations() prometheus.Collector { return p.metrics.durations }

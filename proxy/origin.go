@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"rouse/internal/machine"
 	"rouse/proxy/internal/wire"
 )
 
@@ -28,7 +29,9 @@ type origin struct {
 	trusted bool
 	// caller is set for a machine. target is then the app that it dialled, unless
 	// each request names one.
-	caller, target string
+	caller   machine.Caller
+	target   string
+	machines Machines
 	// fields is those that each request gets, up to the value of X-Forwarded-Host.
 	fields []byte
 }
@@ -117,8 +120,8 @@ func (o *origin) fieldsFor(way forwarding, region string) []byte {
 	text = fmt.Appendf(text, "%s\r\nX-Forwarded-Proto: %s\r\nX-Forwarded-SSL: %s\r\nX-Forwarded-Port: %d\r\n"+
 		"Fly-Client-IP: %s\r\nFly-Forwarded-Port: %d\r\nFly-Region: %s\r\nVia: %s rouse\r\n",
 		o.local.Addr(), scheme, ssl, way.port, way.client, o.local.Port(), region, o.version)
-	if o.caller != "" {
-		text = fmt.Appendf(text, "Rouse-Caller: %s\r\n", o.caller)
+	if o.caller.App != "" {
+		text = fmt.Appendf(text, "Rouse-Caller: %s\r\n", o.caller.App)
 	}
 	return append(text, "X-Forwarded-Host: "...)
 }

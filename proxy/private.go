@@ -7,18 +7,22 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"rouse/internal/machine"
 )
 
-// Identify says which app's machine has made a connection, and what it dialled. If that
-// is not valid, each request names an app in its Host.
-type Identify func(net.Conn) (caller string, dialled netip.AddrPort, err error)
+// Machines is this host's machines, as callers.
+type Machines interface {
+	Identify(net.Conn) (machine.Caller, error)
+	// HoldAwake keeps a machine awake for a while, or with no time at all ends the hold.
+	HoldAwake(id, name string, ttl time.Duration) (until time.Time, err error)
+}
 
 // ServePrivate accepts this host's machines in the background, until Shutdown. They
 // reach the apps that allow theirs, whether or not those are public.
-func (p *Proxy) ServePrivate(listener net.Listener, identify Identify) {
-	p.serve(listener, fixed(&entrance{identify: identify}))
+func (p *Proxy) ServePrivate(listener net.Listener, machines Machines) {
+	p.serve(listener, fixed(&entrance{machines: machines}))
 }
 
 // privateAddresses finds the apps at a private address. Two may have the same.
@@ -58,11 +62,13 @@ func (r *route) configFor(caller string) *machine.Config {
 
 // meetMachine returns the app of a connection that is not HTTP. One that may be HTTP
 // is refused request by request, in words.
-func (c *client) meetMachine(socket net.Conn, identify Identify) (raw *route, refused *failure) {
-	caller, dialled, err := identify(socket)
+func (c *client) meetMachine(socket net.Conn, machines Machines) (raw *route, refused *failure) {
+	from, err := machines.Identify(socket)
 	if err != nil {
 		return nil, unknownCaller(err)
-	} else if c.caller = caller; !dialled.IsValid() {
+	}
+	caller, dialled := from.App, from.Dialled
+	if c.caller, c.machines = from, machines; !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
 		return nil, nil
 	}
 	p := c.proxy
@@ -101,11 +107,11 @@ func (c *client) routePrivately() (*route, *machine.Config, *failure) {
 		}
 	}
 	r := c.proxy.routeOf(app)
-	config := r.configFor(c.caller)
+	config := r.configFor(c.caller.App)
 	if r == nil {
 		return nil, nil, unknownHost(c.req.Host, machine.PrivateSuffixes[0])
 	} else if config == nil {
-		return nil, nil, notAllowed(app, c.caller)
+		return nil, nil, notAllowed(app, c.caller.App)
 	}
 	door, found := config.PrivateDoor(port)
 	if c.door = door; !found || door.Raw {

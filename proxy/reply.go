@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"net/http"
 	"slices"
@@ -18,18 +19,23 @@ const (
 	challengePath = wellKnown + "acme-challenge/"
 )
 
-// reply is a response of the proxy's own, in plain text.
+// reply is a response of the proxy's own.
 type reply struct {
 	status int
 	// fields alternates names and values.
 	fields []string
 	body   string
+	// contentType is plain text by default.
+	contentType string
 }
 
 func (r reply) allFields(yield func(name, value string) bool) {
 	common := []string{
-		"Date", time.Now().UTC().Format(http.TimeFormat), "Content-Length", strconv.Itoa(len(r.body)),
-		"Content-Type", "text/plain; charset=utf-8", "X-Content-Type-Options", "nosniff", "Cache-Control", "no-store",
+		"Date", time.Now().UTC().Format(http.TimeFormat), "Content-Type", cmp.Or(r.contentType, "text/plain; charset=utf-8"),
+		"X-Content-Type-Options", "nosniff", "Cache-Control", "no-store",
+	}
+	if r.status != http.StatusNoContent {
+		common = append(common, "Content-Length", strconv.Itoa(len(r.body)))
 	}
 	for field := range slices.Chunk(slices.Concat(r.fields, common), 2) {
 		if !yield(field[0], field[1]) {
@@ -39,7 +45,7 @@ func (r reply) allFields(yield func(name, value string) bool) {
 }
 
 func (f *failure) reply() reply {
-	r := reply{f.status, []string{"Rouse-Error", f.code}, f.code + ": " + f.message + "\n"}
+	r := reply{status: f.status, fields: []string{"Rouse-Error", f.code}, body: f.code + ": " + f.message + "\n"}
 	if f.status == http.StatusServiceUnavailable {
 		r.fields = append(r.fields, "Retry-After", strconv.Itoa(int(max(time.Until(f.retryAt), 0)/time.Second+1)))
 	}
@@ -49,7 +55,7 @@ func (f *failure) reply() reply {
 // answerWellKnown reports whether the request was for the edge itself. A challenge
 // that is not the cluster's goes on to the app.
 func (c *client) answerWellKnown() bool {
-	if !bytes.HasPrefix(c.req.Target, []byte(wellKnown)) || c.caller != "" {
+	if !bytes.HasPrefix(c.req.Target, []byte(wellKnown)) || c.caller.App != "" {
 		return false
 	}
 	path, _, _ := strings.Cut(string(c.req.Target), "?")
@@ -76,7 +82,7 @@ func (c *client) answerWellKnown() bool {
 // redirectToHTTPS reports whether the app wants that, and it could be done. An edge
 // without TLS would send the visitor nowhere, unless a proxy before it has some.
 func (c *client) redirectToHTTPS(port *machine.Port) bool {
-	if port == nil || !port.ForceHTTPS || c.caller != "" {
+	if port == nil || !port.ForceHTTPS || c.caller.App != "" {
 		return false
 	}
 	way, securePort := forwarding{secure: c.secure}, int(c.proxy.securePort.Load())
@@ -93,6 +99,6 @@ func (c *client) redirectToHTTPS(port *machine.Port) bool {
 		location = net.JoinHostPort(location, strconv.Itoa(securePort))
 	}
 	location = "https://" + location + strings.TrimPrefix(string(c.req.Target), "*")
-	c.answer(reply{http.StatusMovedPermanently, []string{"Location", location}, ""})
+	c.answer(reply{status: http.StatusMovedPermanently, fields: []string{"Location", location}})
 	return true
 }

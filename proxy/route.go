@@ -78,7 +78,7 @@ func (r *route) publicConfig() *machine.Config {
 // route finds the request's app, and the port of it that the request has come to.
 func (c *client) route() (r *route, port *machine.Port, refused *failure) {
 	var config *machine.Config
-	if c.door = (machine.Door{Port: c.port}); c.caller != "" {
+	if c.door = (machine.Door{Port: c.port}); c.caller.App != "" {
 		r, config, refused = c.routePrivately()
 	} else {
 		name, _ := hostName(c.req.Host)

@@ -27,7 +27,8 @@ func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
 		return w.afterRequests(ctx, m, func() error {
 			w.opts.Logger.Info("a machine was retired while its host was away", "app", m.App, "machine", m.ID)
 			if config, wanted := w.asStandby(m, machines); wanted {
-				if _, err := w.opts.Host.Update(ctx, m.ID, m.Version, config, false); !errors.Is(err, machine.ErrNoRoom) {
+				update := machine.Update{Version: m.Version, Config: config, Secrets: m.Heirs(machines)[0].Secrets}
+				if _, err := w.opts.Host.Update(ctx, m.ID, update); !errors.Is(err, machine.ErrNoRoom) {
 					return err // otherwise the new config is not for this host
 				}
 			}

@@ -32,7 +32,7 @@ type Cluster interface {
 type Host interface {
 	Start(ctx context.Context, id string) error
 	Stop(ctx context.Context, id string, how machine.Stop) error
-	Update(ctx context.Context, id, version string, config machine.Config, launch bool) (machine.Status, error)
+	Update(ctx context.Context, id string, u machine.Update) (machine.Status, error)
 	Destroy(ctx context.Context, id string, force bool) error
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"rouse/internal/machine"
 )
 
 // NoBudget is the Ticket.Budget of a request that accepts its app's own.
@@ -24,6 +26,8 @@ type Ticket struct {
 	Again bool
 	// Failover marks a request whose edge has lost a machine that a standby here watches.
 	Failover bool
+	// Cause is for the trace of a wake, if the request leads to one.
+	Cause *machine.Cause
 	// nudge marks a ticket that only stands for requests to come.
 	nudge bool
 }
@@ -34,6 +38,7 @@ type waiter struct {
 	need     Need
 	want     Want
 	nudge    bool
+	cause    *machine.Cause
 	place    *list.Element // nil once it is answered
 	answered chan struct{}
 	pass     Pass
@@ -85,7 +90,7 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, nudge: t.nudge, answered: make(chan struct{})}
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, nudge: t.nudge, cause: t.Cause, answered: make(chan struct{})}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
@@ -178,7 +183,9 @@ func (g *Gate) tryAdmitLocked(need Need, want Want) (Pass, bool) {
 	if s == nil || g.queue.Len() > g.choosy { // those wait for other machines
 		return Pass{}, false
 	}
-	if s.inFlight < s.soft || need == NeedRoom {
+	if need == NeedQuiet {
+		return g.admitQuietlyLocked(s)
+	} else if s.inFlight < s.soft || need == NeedRoom {
 		return g.issueLocked(s), true
 	}
 	if need == NeedSpare || need == NeedWake && g.standingLocked(want, time.Now())&wakeable == 0 {

@@ -31,8 +31,8 @@ type Backend struct {
 
 func newEndpoint(status *machine.Status) *Endpoint {
 	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
-	for i, service := range e.config.Services {
-		e.backends = append(e.backends, Backend{e.config.AddrOf(i, status.Addr), service.H2Backend(), service.Silence()})
+	for _, service := range e.config.Services {
+		e.backends = append(e.backends, Backend{e.config.AddrOf(service.Listens(), status.Addr), service.H2Backend(), service.Silence()})
 	}
 	e.spell, e.end = context.WithCancel(context.Background())
 	return e

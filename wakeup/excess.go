@@ -23,7 +23,7 @@ func (g *Gate) reviewLocked(now time.Time) {
 		return
 	}
 	if several && g.unjudged {
-		if s := g.excessLocked(g.runningInLocked(region)); s != nil {
+		if s := g.excessLocked(g.runningInLocked(region)); s != nil && !now.Before(s.status.AwakeUntil) {
 			s.load.Excess = true
 		}
 		g.unjudged = false

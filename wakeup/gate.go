@@ -30,6 +30,7 @@ type Gate struct {
 	wants  map[Want]int
 	// limits comes from the machine with the newest config.
 	limits machine.Wake
+	warmth warmth
 	// reviewedAt is when the machines' peaks began, while several run in the region.
 	reviewedAt time.Time
 	unjudged   bool // the last peaks have yet to be judged
@@ -58,6 +59,7 @@ func (g *Gate) reconsiderLocked() {
 	g.admitWaitersLocked()
 	g.refuseHopelessLocked()
 	g.wakeLocked(now)
+	g.warmLocked(now)
 	g.reviewLocked(now)
 	g.sleepLocked(now)
 	g.publishLoadsLocked()
@@ -68,7 +70,7 @@ func (g *Gate) armTimerLocked(now time.Time) {
 	next := g.nextReviewLocked()
 	for _, s := range g.slots {
 		bedtime, _ := s.bedtime(now)
-		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.expiry()} {
+		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.expiry(), g.warmth.changesAt} {
 			if t.After(now) && (next.IsZero() || t.Before(next)) {
 				next = t
 			}
@@ -95,12 +97,19 @@ func (g *Gate) updateLocked(status machine.Status) {
 		g.slots = append(g.slots, s)
 		slices.SortStableFunc(g.slots, func(a, b *slot) int { return machine.ByAge(a.status.Spec, b.status.Spec) })
 	}
-	if wake, woke := s.update(status, time.Now()); woke {
+	before, now := s.status.State, time.Now()
+	if wake, woke := s.update(status, now); woke {
 		g.gates.report(wake)
+	}
+	g.traceLocked(s, before, now)
+	if with := g.gates.opts.WakeWith; with != nil && len(s.wake.With) > 0 && status.State == machine.Starting && before != machine.Starting && status.Failures == 0 {
+		g.gates.spawn(func() { with(g.app, status.Config.Wake.With) })
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.wake
-	g.config.Store(&newest.status.Config)
+	if g.config.Swap(&newest.status.Config) != &newest.status.Config {
+		g.warmth.readAt(g.limits.Warm, now)
+	}
 }
 
 func (g *Gate) removeLocked(id string) {

@@ -45,6 +45,8 @@ type Options struct {
 	OnGate func(app string, gate *Gate)
 	// OnWake may be nil.
 	OnWake func(Wake)
+	// WakeWith is called when a machine starts whose config names other apps. It may be nil.
+	WakeWith func(app string, others []string)
 	// Failover is called for a request whose edge has lost the app's machines, before
 	// it meets the gate. It may call Bench, and may be nil.
 	Failover func(ctx context.Context, app string)
@@ -57,9 +59,10 @@ type Options struct {
 
 // Gates holds a Gate for each app that has a machine with a service here.
 type Gates struct {
-	opts  Options
-	host  Host
-	wakes *prometheus.HistogramVec
+	opts   Options
+	host   Host
+	wakes  *prometheus.HistogramVec
+	traces traces
 
 	tasks
 
@@ -121,8 +124,8 @@ func (gs *Gates) Bench(app, id string, benched bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s := g.findLocked(id); s != nil && s.benched != benched {
-		s.benched, s.load = benched, machine.Load{}
+	if s := g.findLocked(id); s != nil && s.sidelined != benched {
+		s.sidelined, s.benched, s.load = benched, benched || s.status.Cordoned, machine.Load{}
 		g.reconsiderLocked()
 	}
 }

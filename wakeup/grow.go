@@ -13,8 +13,6 @@ const (
 	growTimeout = 15 * time.Minute
 	// growRetry is the pause after a placement that placed nothing.
 	growRetry = 500 * time.Millisecond
-	// nudgeGap is the least time from one nudge of a host to the next.
-	nudgeGap = 100 * time.Millisecond
 )
 
 // growth is one call for a placement. All of an edge's requests share it, and it
@@ -84,61 +82,4 @@ func (r *Route) explainGrowth(region string, err error) *Refusal {
 		return refuse(CodeNoCapacity, "no host in %s has room for a machine of %s: see `rouse why %[2]s`", region, r.app)
 	}
 	return refuse(CodeWakeFailed, "a machine of %s could not be placed in %s: the node's log has the cause", r.app, region)
-}
-
-// nudge has a host wake a machine, or a region place one, for requests that are
-// served elsewhere meanwhile.
-func (r *Route) nudge(p prospect) {
-	t, region := p.target, p.region
-	if t == nil {
-		r.grow(region, p.known)
-		return
-	}
-	if !t.nudging.CompareAndSwap(false, true) {
-		return
-	}
-	r.router.spawn(func() {
-		defer t.nudging.Store(false)
-		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
-		defer cancel()
-		gap := time.After(nudgeGap)
-		if refusal := r.wakeOn(ctx, t, p.failover); refusal != nil {
-			t.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
-			for _, s := range r.plan.Load().sites {
-				if s.region == region && refusal.Standing&stranded != 0 {
-					r.grow(region, s.machines)
-				}
-			}
-		}
-		select {
-		case <-gap:
-		case <-ctx.Done():
-		}
-	})
-}
-
-func (r *Route) wakeOn(ctx context.Context, t *target, failover bool) *Refusal {
-	if t.peer == nil {
-		return r.Wake(ctx, failover)
-	}
-	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, r.app, failover)
-	if errors.Is(err, machine.ErrUnreachable) {
-		t.peer.downUntil.Store(time.Now().Add(downTime).UnixNano())
-	}
-	return refusal
-}
-
-// Wake is this node's side of Cluster.Wake.
-func (r *Route) Wake(ctx context.Context, failover bool) *Refusal {
-	gate := r.Gate()
-	if gate == nil {
-		return NoMachine(r.app)
-	}
-	now := time.Now()
-	pass, err := gate.Admit(ctx, Ticket{Arrived: now, Budget: NoBudget, Until: now.Add(wakeTurnTimeout), Need: NeedWake, Failover: failover, nudge: true})
-	if err == nil {
-		pass.Release()
-	}
-	refusal, _ := errors.AsType[*Refusal](err)
-	return refusal
 }

@@ -78,7 +78,7 @@ func (j *Journey) Next() (Step, error) {
 	prospects := j.prospects(few[:0], p, now)
 	c := choose(prospects, left, p.limits.Patience.Std()-waited)
 	if c.nudge != nil && !j.steer.choosy() {
-		j.route.nudge(*c.nudge)
+		j.route.nudge(*c.nudge, "requests were being served farther away")
 	}
 	j.step = Step{Ticket: j.ticket, From: j.from}
 	j.step.Ticket.Until = now.Add(min(left, retryPause))
@@ -147,7 +147,9 @@ func (j *Journey) Wait(ctx context.Context) error {
 	if j.newRound(); g == nil {
 		return errLookAgain
 	}
-	return refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.to.region.name)
+	refusal := refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.to.region.name)
+	refusal.Waking = true
+	return refusal
 }
 
 var errLookAgain = errors.New("look again")

@@ -142,7 +142,8 @@ func (m *Market) OrderFor(app string) (machine.Order, []string) {
 	if len(machines) == 0 {
 		return machine.Order{}, nil
 	}
-	return machine.Order{App: app, Config: modelOf(machines).Config.Plain(), Launch: true, OnDemand: true}, allowedRegions(machines)
+	model := modelOf(machines)
+	return machine.Order{App: app, Config: model.Config.Plain(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
 }
 
 // Grow is the broker's side of Cluster.Grow, and returns the hosts that have the

@@ -55,11 +55,14 @@ func primaryRegion(config *machine.Config, oldest *machine.Spec) string {
 	return oldest.Region
 }
 
-// keptByMinimumLocked applies min_machines_running, which holds in the primary
-// region only. A machine may sleep once enough older ones run. Two hosts thus
+// keptByMinimumLocked applies min_machines_running and warm hours, which hold in the
+// primary region only. A machine may sleep once enough older ones run. Two hosts thus
 // never each count on the other's machine, however stale their views.
 func (g *Gate) keptByMinimumLocked(m *machine.Spec) bool {
 	minimum := m.Config.Service().MinMachinesRunning
+	if g.warmth.warm {
+		minimum = max(minimum, 1)
+	}
 	if m.Config.IsStandby() { // it runs in place of one that may have been kept
 		return minimum > 0
 	}

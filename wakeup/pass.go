@@ -16,15 +16,20 @@ type Pass struct {
 	// From is empty if the request was not held. Otherwise it is the state that
 	// the machine woke from, stopped or suspended, or FromBusy.
 	From string
+	// Trace is set for the first request after a wake, which completes it.
+	Trace *Trace
 
-	gate *Gate
-	slot *slot
+	quiet bool
+	gate  *Gate
+	slot  *slot
 }
 
 func (g *Gate) issueLocked(s *slot) Pass {
 	s.inFlight++
 	s.peak = max(s.peak, s.inFlight)
-	return Pass{Endpoint: s.endpoint, gate: g, slot: s}
+	pass := Pass{Endpoint: s.endpoint, Trace: s.unanswered, gate: g, slot: s}
+	s.unanswered = nil
+	return pass
 }
 
 // Release ends the request.
@@ -37,7 +42,7 @@ func (p Pass) Release() {
 		if p.gate.queue.Len() == 0 {
 			p.gate.reconsiderLocked() // no machine sleeps while requests wait
 		}
-	} else if p.slot.load.Excess && p.slot.inFlight == 0 {
+	} else if (p.slot.load.Excess || p.quiet) && p.slot.inFlight == 0 {
 		p.gate.reconsiderLocked()
 	}
 }
@@ -58,12 +63,13 @@ func (p Pass) Unreachable(err error) {
 // could sleep, and finds the later time when it fires.
 func (p Pass) releaseLocked() {
 	s := p.slot
-	if s.inFlight--; s.inFlight > 0 {
-		return
+	if s.inFlight--; p.quiet {
+		s.quiet--
+	} else if s.inFlight == s.quiet {
+		s.quietSince = time.Now()
+		s.usedAt = s.quietSince
 	}
-	s.quietSince = time.Now()
-	s.usedAt = s.quietSince
-	if s.drained != nil {
+	if s.inFlight == 0 && s.drained != nil {
 		close(s.drained)
 		s.drained = nil
 	}

@@ -2,6 +2,7 @@ package wakeup
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"rouse/internal/machine"
@@ -38,6 +39,8 @@ type Refusal struct {
 	// RetryAt, if set, is when trying again could first help.
 	RetryAt  time.Time `json:"retry_at,omitzero"`
 	Standing Standing  `json:"standing"`
+	// Waking is set if a machine is on its way, and nothing has gone wrong so far.
+	Waking bool `json:"waking,omitempty"`
 }
 
 func (r *Refusal) Error() string { return r.Message }
@@ -104,8 +107,12 @@ func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 			return nil
 		}
 	}
-	if refusal == nil {
-		return NoMachine(g.app)
+	if refusal != nil {
+		return refusal
+	}
+	refusal = NoMachine(g.app)
+	if i := slices.IndexFunc(g.slots, func(s *slot) bool { return s.status.Cordoned }); i >= 0 {
+		refusal.Message = fmt.Sprintf("%s is cordoned: run `rouse machine uncordon %s`", g.app, g.slots[i].status.ID)
 	}
 	return refusal
 }
@@ -115,6 +122,8 @@ func (s *slot) hopeless(w *waiter) *Refusal {
 	sleeps := status.State.Asleep() || s.call == sleepCall || status.State == machine.Stopping || status.State == machine.Suspending
 	switch {
 	case s.coming():
+		return nil
+	case s.crashed() && time.Now().Before(status.LeasedUntil): // a deploy is about to put the old version back
 		return nil
 	case s.crashed() && (status.RetryAt.After(w.arrived.Add(w.budget)) ||
 		status.Failures >= patientFailures && status.LastExit.ExitedAt.After(w.arrived)):
@@ -166,7 +175,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 	if s == nil {
 		return NoMachine(g.app)
 	}
-	switch failing := machine.FailingCheck(s.status.Checks); {
+	switch failing := machine.FailingServiceCheck(s.status.Checks); {
 	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:
 		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
 	case s.endpoint != nil:

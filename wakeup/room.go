@@ -72,7 +72,7 @@ func (g *Gate) evictableLocked(s *slot, now time.Time) bool {
 		return false
 	}
 	return s.status.State == machine.Suspended ||
-		s.endpoint != nil && now.Sub(s.usedAt) >= settleTime && !g.keptByMinimumLocked(s.status.Spec)
+		s.endpoint != nil && now.Sub(s.usedAt) >= settleTime && !now.Before(s.status.AwakeUntil) && !g.keptByMinimumLocked(s.status.Spec)
 }
 
 // evict stops a machine, unless it has been used since it was chosen. It is

@@ -82,7 +82,7 @@ func (r *Route) replanLocked() {
 		}
 		if t.add(&m); m.Config.IsStandby() {
 			t.covers = append(t.covers, r.coveredByLocked(&m)...)
-		} else if t.peer != nil && t.peer.alive {
+		} else if t.peer != nil && t.peer.alive && !m.Cordoned {
 			neighbours = append(neighbours, m)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 type Cluster interface {
 	// Wake has a host's gate wake a machine as if a request had come, and returns
 	// when that request would have been admitted, or the refusal.
-	Wake(ctx context.Context, host, app string, failover bool) (*Refusal, error)
+	Wake(ctx context.Context, host string, n Nudge) (*Refusal, error)
 	// Grow has a machine placed in a region, unless that has more than the known
 	// number by now. Either way, the view shows the region's machines when it
 	// returns nil. It fails with ErrPrecondition at max_machines.

@@ -20,7 +20,7 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 	model := modelOf(r.machines)
 	p.limits = model.Config.Wake.WithDefaults()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
-	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing }) {
+	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing && !m.Cordoned }) {
 		return
 	}
 	for _, name := range allowedRegions(r.machines) {
@@ -37,10 +37,10 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 }
 
 // modelOf returns the machine whose config a placed one copies: the owner's most
-// recently updated. A placed machine is newer than its config.
+// recently updated. A placed machine is newer than its config, and a cordoned one may be on trial.
 func modelOf(machines []machine.Listing) *machine.Spec {
 	rank := func(m machine.Listing) int {
-		return slices.Index([]bool{m.OnDemand, m.Config.IsStandby(), true}, true)
+		return slices.Index([]bool{m.Cordoned, m.OnDemand, m.Config.IsStandby(), true}, true)
 	}
 	return slices.MaxFunc(machines, func(a, b machine.Listing) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.UpdatedAt.Compare(b.UpdatedAt))

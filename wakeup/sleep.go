@@ -39,6 +39,9 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 	default:
 		at = s.quietSince.Add(s.wake.Idle.Std())
 	}
+	if s.status.State == machine.Started {
+		at = later(at, s.status.AwakeUntil)
+	}
 	return later(at, s.sleepAfter), how
 }
 

@@ -30,9 +30,11 @@ type slot struct {
 	quietSince time.Time
 	usedAt     time.Time // when it last became ready, or finished its requests
 
-	// benched is set for a standby that is not on duty, and a machine that is
-	// retired. It finishes its requests, and gets no more.
-	benched bool
+	// sidelined is set for a standby that is not on duty, and a machine that is retired.
+	// benched is set for those, and one that is cordoned: it finishes its requests, and gets no more.
+	sidelined, benched bool
+	// quiet counts those of inFlight that do not keep the machine awake.
+	quiet int
 
 	// peak is the most requests at once since the gate's last review.
 	peak                int
@@ -51,6 +53,8 @@ type slot struct {
 	from     machine.State // the state in which it last slept
 	wokenAt  time.Time     // set from the gate's wake call until readiness
 	openedAt time.Time     // when endpoint was made
+	// trace is that of the wake under way, and unanswered that of one whose first request is yet to come.
+	trace, unanswered *Trace
 }
 
 // update takes a new status, and reports whether it completes a wake.
@@ -58,8 +62,9 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	before := s.status
 	s.status, s.service, s.wake = status, status.Config.Service(), status.Config.Wake.WithDefaults()
 	if standby := status.Config.IsStandby(); s.soft == 0 || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
-		s.benched = standby // it is new here, or has a new part
+		s.sidelined = standby // it is new here, or has a new part
 	}
+	s.benched = s.sidelined || status.Cordoned
 	s.soft, s.hard = s.service.Concurrency.Soft(), s.service.Concurrency.Hard()
 
 	if status.State != before.State || status.Booted != before.Booted {

@@ -1,6 +1,7 @@
 package wakeup
 
 import (
+	"slices"
 	"time"
 
 	"rouse/internal/machine"
@@ -19,6 +20,8 @@ const (
 	NeedRoom
 	// NeedSpare takes a running machine that is under its soft limit.
 	NeedSpare
+	// NeedQuiet is NeedRoom for a request that is not to keep the machine awake.
+	NeedQuiet
 )
 
 // Waits reports whether a request with this need may be held.
@@ -43,7 +46,7 @@ func (n Need) asks() Standing {
 	switch n {
 	case NeedSpare:
 		return spare
-	case NeedRoom:
+	case NeedRoom, NeedQuiet:
 		return spare | room
 	case NeedWake:
 		return spare | wakeable
@@ -98,6 +101,9 @@ func (g *Gate) standingLocked(want Want, now time.Time) Standing {
 func (g *Gate) withStandingLocked(w *waiter, refusal *Refusal) *Refusal {
 	now := time.Now()
 	refusal.Standing = g.standingLocked(w.want, now)
+	refusal.Waking = (refusal.Code == CodeWakeTimeout || refusal.Code == CodeAppNotReady) && slices.ContainsFunc(g.slots, func(s *slot) bool {
+		return s.endpoint == nil && s.coming() && s.status.Failures == 0 && now.Sub(s.status.Since) < g.limits.Budget.Std()
+	})
 	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.hopelessLocked(w) != nil {
 		refusal.Standing &^= wakeable | booting
 	} else {

@@ -19,6 +19,8 @@ type target struct {
 	standing           Standing
 	machines, sleepers int
 	ids                []string
+	// sound is set if one of its machines is neither ailing nor cordoned.
+	sound bool
 	// covers has the hosts of the machines that its standbys watch, with nil for a
 	// standby that is all that is left. Standbys are not counted above.
 	covers []*Peer
@@ -50,7 +52,9 @@ func (t *target) add(m *machine.Listing) {
 	if !m.Config.IsStandby() {
 		t.machines++
 	}
+	t.sound = t.sound || !m.Ailing && !m.Cordoned && !m.Config.IsStandby()
 	switch {
+	case m.Cordoned:
 	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:
 		t.wakeTime = min(t.wakeTime, wakeTime)
 	case m.Ready && m.Load.Excess:

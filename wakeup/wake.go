@@ -1,6 +1,7 @@
 package wakeup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -46,11 +47,18 @@ func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
 	}
 	s := g.bestSleeperLocked(want, now)
 	if s != nil {
-		s.call, s.wokenAt = wakeCall, now
-		id := s.status.ID
-		g.gates.spawn(func() { g.start(s, id) })
+		cause, arrived := g.causeLocked(want, now)
+		g.wakeSlotLocked(s, cause, arrived, now)
 	}
 	return s
+}
+
+func (g *Gate) wakeSlotLocked(s *slot, cause machine.Cause, arrived, now time.Time) {
+	s.call, s.wokenAt = wakeCall, now
+	id := s.status.ID
+	g.gates.spawn(func() { g.start(s, id) })
+	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.from, machine.Stopped)), cause, arrived)
+	s.trace.mark(phaseRoute, now)
 }
 
 // cancelSuspendLocked calls back a machine that is writing its snapshot, which is
@@ -122,6 +130,7 @@ func (g *Gate) start(s *slot, id string) {
 	s.call = noCall
 	if hostFailed {
 		s.wakeFailedAt, s.noRoom = time.Now(), noRoom
+		s.abandonTrace(err.Error())
 	}
 	g.reconsiderLocked()
 }

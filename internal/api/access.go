@@ -1,9 +1,11 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,12 +27,16 @@ const (
 	forClusterReaders
 	// forDeployers routes are steps of a deploy with no app in their path.
 	forDeployers
+	// forAnyone routes need no token.
+	forAnyone
 	// forOwners routes are about the app in their path.
 	forOwners
 )
 
 var accessByRoute = map[string]access{
-	"GET /v1/hosts": forAll, "GET /v1/apps": forAll, "GET /v1/certificates": forAll, "/": forAll,
+	"GET /v1/hosts": forAll, "GET /v1/apps": forAll, "GET /v1/certificates": forAll, "GET /v1/overview": forAll, "GET " + ActivityPath: forAll,
+
+	"GET /healthz": forAnyone, "GET /readyz": forAnyone, "GET /v1/openapi.json": forAnyone,
 
 	"GET /metrics": forClusterReaders, "POST /v1/sql": forClusterReaders,
 
@@ -72,10 +78,11 @@ func tokenOf(r *http.Request) machine.Token { return r.Context().Value(tokenKey{
 // guarded lets a request through if its token may use the route, and ends it if the
 // token is revoked or expires meanwhile.
 func (s *Server) guarded(route access, next http.Handler) http.Handler {
+	if route == forAnyone {
+		return next
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// Fly's clients put one or more schemes before the token.
-		header := r.Header.Get("Authorization")
-		secret := header[strings.LastIndexByte(header, ' ')+1:]
+		secret := s.secretIn(r.Header.Get("Authorization"))
 		token, refusal := s.authenticate(secret)
 		if refusal == nil && token.Scope != machine.ScopeAdmin && !route.allows(token, r) {
 			refusal = forbidden(token)
@@ -91,6 +98,31 @@ func (s *Server) guarded(route access, next http.Handler) http.Handler {
 		s.recheck(ctx, secret, cancel)
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// secretIn takes the last word that is a token. Fly's clients put one or more schemes
+// before it, and may send several with commas between.
+func (s *Server) secretIn(header string) string {
+	const mostWords = 8
+	words := strings.FieldsFunc(header, func(r rune) bool { return r == ' ' || r == ',' })
+	for _, word := range slices.Backward(words[max(len(words)-mostWords, 0):]) {
+		if _, found := s.Fleet.TokenOf(word); found {
+			return word
+		}
+	}
+	return ""
+}
+
+// userOf names a request's token for other people.
+func userOf(r *http.Request) string {
+	token, direct := r.Context().Value(tokenKey{}).(machine.Token)
+	switch {
+	case !direct:
+		return r.Header.Get(userHeader) // the node that passed it on has checked the token
+	case token.Node != "":
+		return "admin@" + token.Node
+	}
+	return cmp.Or(token.Name, "token "+token.ID)
 }
 
 func (s *Server) recheck(request context.Context, secret string, cancel func()) {

@@ -17,6 +17,7 @@ func (s *Server) showApp(app machine.App) App {
 	shown := App{
 		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Fleet.Machines(app.Name)),
 		VolumeCount: len(s.Fleet.Volumes(app.Name)), CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
+		Network: "default", Organization: Organization{"personal", "personal"},
 	}
 	if shown.MachineCount > 0 {
 		shown.Status = "deployed"
@@ -53,8 +54,8 @@ func (s *Server) getApp(r *http.Request) (App, error) {
 
 // deleteApp destroys the machines and volumes first, so that a crash leaves an app that can
 // be deleted again.
-func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+func (s *Server) deleteApp(r *http.Request) (none, error) {
+	ctx, cancel := outlasting(r, turnTimeout)
 	defer cancel()
 	app, err := s.Fleet.App(r.PathValue("app"))
 	if err == nil {
@@ -72,11 +73,7 @@ func (s *Server) deleteApp(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = s.Fleet.DeleteApp(ctx, app.Name)
 	}
-	if err != nil {
-		s.writeError(w, r, err)
-		return
-	}
-	w.WriteHeader(http.StatusAccepted)
+	return none{}, err
 }
 
 // destroyMachinesOf goes to every live host, and again while any had machines:

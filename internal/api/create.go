@@ -20,7 +20,10 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 	if err != nil {
 		return Machine{}, err
 	}
-	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: req.launches()}
+	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: req.launches(), Cordoned: req.SkipServiceRegistration, Lease: req.lease(r)}
+	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
+		return Machine{}, err
+	}
 	if order.Apart, err = s.hostsWatched(r.Context(), app, order.Config.Standbys); err != nil {
 		return Machine{}, err
 	}
@@ -41,14 +44,15 @@ func (s *Server) createMachine(r *http.Request) (Machine, error) {
 		}
 	}
 	// A host finishes an order that it has begun, so the caller has to hear of it.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), createTimeout)
+	ctx, cancel := outlasting(r, createTimeout)
 	defer cancel()
 	host, id, err := s.place(ctx, cmp.Or(req.Region, s.regionOfVolume(app, order.Config.Mount().Volume), s.nearestRegion()), order)
 	if err != nil {
 		return Machine{}, err
 	}
 	s.Fleet.Refresh(ctx, host)
-	return s.fetchMachine(ctx, host, app, id)
+	shown, err := s.fetchMachine(ctx, host, app, id)
+	return shown.leasedAs(order.Lease), err
 }
 
 func (s *Server) awaitApp(ctx context.Context, app string) (err error) {
@@ -114,13 +118,32 @@ func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (ho
 // place tries a comma-separated list of regions in turn.
 func (s *Server) place(ctx context.Context, regions string, order machine.Order) (host, id string, err error) {
 	var refusals []string
-	for region := range strings.SplitSeq(regions, ",") {
-		if host, id, err = s.Fleet.Market.Place(ctx, strings.TrimSpace(region), order); !errors.Is(err, machine.ErrNoRoom) {
+	for _, region := range s.regionsIn(regions) {
+		if host, id, err = s.Fleet.Market.Place(ctx, region, order); !errors.Is(err, machine.ErrNoRoom) {
 			return host, id, err
 		}
 		refusals = append(refusals, err.Error())
 	}
 	return "", "", machine.Errorf(machine.ErrNoRoom, "%s", strings.Join(refusals, "\n"))
+}
+
+// regionsIn puts the regions that have hosts, nearest first, in place of each alias.
+func (s *Server) regionsIn(list string) (regions []string) {
+	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
+	for name := range strings.SplitSeq(list, ",") {
+		name, known := strings.TrimSpace(name), false
+		for _, host := range hosts {
+			if name == "any" || slices.Contains(machine.RegionsIn(name), host.Region) {
+				if known = true; !slices.Contains(regions, host.Region) {
+					regions = append(regions, host.Region)
+				}
+			}
+		}
+		if !known {
+			regions = append(regions, name) // the market says what is wrong with it
+		}
+	}
+	return regions
 }
 
 // nearestRegion is the node's own, unless that has no host.

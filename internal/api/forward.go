@@ -2,16 +2,20 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 const (
@@ -31,23 +35,27 @@ func (s *Server) soon(ctx context.Context, found func() bool) bool {
 	return true
 }
 
+// userHeader carries userOf between nodes.
+const userHeader = "Rouse-User"
+
 // atHost sends a request about one machine to its host, which has the facts.
-// local takes it if that is this node, or if no node has the machine.
-func (s *Server) atHost(local http.Handler) http.Handler {
+// The route takes it here if that is this node, or if no node has the machine.
+func (s *Server) atHost(local route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var listing machine.Listing
 		s.soon(r.Context(), func() (found bool) {
 			if _, err := s.Fleet.Host.Get(r.PathValue("id")); err == nil {
 				return true
+			} else if listing, found = s.Fleet.Machine(r.PathValue("id")); !found {
+				listing, found = s.Fleet.Departed(r.PathValue("id"))
 			}
-			listing, found = s.Fleet.Machine(r.PathValue("id"))
 			return found
 		})
 		if listing.Spec == nil || listing.Host == s.Fleet.Self || listing.App != r.PathValue("app") {
-			local.ServeHTTP(w, r)
+			local.handler.ServeHTTP(w, r)
 			return
 		}
-		answer(s, http.StatusOK, func(r *http.Request) (json.RawMessage, error) { return s.forward(r, listing) }).ServeHTTP(w, r)
+		answer(s, local.status, func(r *http.Request) (json.RawMessage, error) { return s.forward(r, listing) }).ServeHTTP(w, r)
 	})
 }
 
@@ -57,16 +65,17 @@ func (s *Server) forward(r *http.Request, to machine.Listing) (json.RawMessage, 
 		return nil, err
 	}
 	ctx, isGet := r.Context(), r.Pattern == "GET "+machinePath
-	if isGet {
+	if isGet || strings.HasSuffix(r.Pattern, "/lease") {
 		var cancel context.CancelFunc
 		ctx, cancel = s.Fleet.Briefly(ctx, to.Host)
 		defer cancel()
 	}
-	value, err := askNode[json.RawMessage](ctx, s, to.Host, r.Method, r.URL.RequestURI(), body)
+	header := http.Header{NonceHeader: {nonceOf(r)}, userHeader: {plaintext.Escape(userOf(r))}}
+	value, err := askNode[json.RawMessage](ctx, s, to.Host, r.Method, r.URL.RequestURI(), &content{header, body})
 	switch {
 	case isGet && isSilence(err):
 		return json.Marshal(showListing(to))
-	case r.Method == http.MethodDelete && queryBool(r, "drain") && isSilence(err):
+	case r.Pattern == "DELETE "+machinePath && queryBool(r, "drain") && isSilence(err):
 		return json.RawMessage(`{"ok":true}`), s.Fleet.Retire(ctx, to)
 	case r.Method != http.MethodGet && !isSilence(err):
 		s.Fleet.Refresh(ctx, to.Host)
@@ -78,22 +87,32 @@ func isSilence(err error) bool {
 	return errors.Is(err, machine.ErrUnreachable) || errors.Is(err, machine.ErrNoAnswer)
 }
 
+// content is what a request to another node has besides its address.
+type content struct {
+	header http.Header
+	body   []byte
+}
+
 // openNode calls one of another node's peer routes, and returns the body of a
 // successful answer. The node's own errors come back as an *Error.
-func (s *Server) openNode(ctx context.Context, node, method, uri string, body []byte) (io.ReadCloser, error) {
+func (s *Server) openNode(ctx context.Context, node, method, uri string, sent *content) (io.ReadCloser, error) {
 	to, err := s.Fleet.Reach(node)
 	if err != nil {
 		return nil, err
 	}
-	req, err := http.NewRequestWithContext(ctx, method, uri, bytes.NewReader(body))
+	sent = cmp.Or(sent, &content{})
+	req, err := http.NewRequestWithContext(ctx, method, uri, bytes.NewReader(sent.body))
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(req.Header, sent.header)
 	resp, err := s.Fleet.Control.Do(to, req)
 	if err != nil {
 		return nil, err
 	}
-	if resp.StatusCode < http.StatusMultipleChoices {
+	if resp.StatusCode == http.StatusNoContent {
+		return http.NoBody, resp.Body.Close()
+	} else if resp.StatusCode < http.StatusMultipleChoices {
 		return resp.Body, nil
 	}
 	defer resp.Body.Close()
@@ -104,13 +123,15 @@ func (s *Server) openNode(ctx context.Context, node, method, uri string, body []
 	return nil, failure
 }
 
-func askNode[T any](ctx context.Context, s *Server, node, method, uri string, body []byte) (value T, err error) {
-	data, err := s.openNode(ctx, node, method, uri, body)
+func askNode[T any](ctx context.Context, s *Server, node, method, uri string, sent *content) (value T, err error) {
+	data, err := s.openNode(ctx, node, method, uri, sent)
 	if err != nil {
 		return value, err
 	}
 	defer data.Close()
-	if err := json.NewDecoder(io.LimitReader(data, maxAnswer)).Decode(&value); err != nil {
+	if data == http.NoBody {
+		return value, nil
+	} else if err := json.NewDecoder(io.LimitReader(data, maxAnswer)).Decode(&value); err != nil {
 		return value, machine.Errorf(machine.ErrNoAnswer, "node %s did not finish its answer: %w", node, err)
 	}
 	return value, nil

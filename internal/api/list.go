@@ -8,7 +8,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/go-containerregistry/pkg/name"
+
 	"rouse/internal/fleet"
+	"rouse/internal/imageref"
 	"rouse/internal/machine"
 )
 
@@ -98,7 +101,18 @@ func showListing(m machine.Listing) Machine {
 	}
 	return Machine{
 		ID: m.ID, Name: m.Name, State: m.State, Region: m.Region, Host: m.Host, HostStatus: HostUnreachable, OnDemand: m.OnDemand, Retired: m.Retired,
-		Driver: m.Driver, PrivateIP: m.IP.Addr(), Version: m.Version, Config: m.Config, CreatedAt: m.CreatedAt, UpdatedAt: updated,
+		Cordoned: m.Cordoned, ImageRef: imageRefOf(m.Config.Image), Driver: m.Driver, PrivateIP: m.IP.Addr(), Version: m.Version, Config: m.Config, CreatedAt: m.CreatedAt, UpdatedAt: updated,
 		Checks: []machine.CheckResult{}, Events: []machine.Event{},
 	}
+}
+
+func imageRefOf(image string) (ref ImageRef) {
+	if imageref.IsBundle(image) {
+		return ImageRef{Repository: "bundle", Digest: strings.TrimPrefix(image, machine.BundlePrefix)}
+	}
+	ref.Repository, ref.Digest, _ = strings.Cut(image, "@")
+	if tag, err := name.NewTag(ref.Repository, name.WithDefaultTag("")); err == nil && imageref.InRegistry(image) {
+		ref.Registry, ref.Repository, ref.Tag = tag.RegistryStr(), tag.RepositoryStr(), tag.TagStr()
+	}
+	return ref
 }

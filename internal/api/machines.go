@@ -1,10 +1,10 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,79 +31,15 @@ func (s *Server) findMachine(r *http.Request) (machine.Status, error) {
 	return status, err
 }
 
-// onMachine makes a handler of a function that acts on the machine in the path.
-func onMachine[T any](s *Server, handle func(*http.Request, machine.Status) (T, error)) http.Handler {
-	return answer(s, http.StatusOK, func(r *http.Request) (value T, err error) {
-		status, err := s.findMachine(r)
-		if err != nil {
-			return value, err
-		}
-		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
-		defer cancel()
-		if r.Method != http.MethodGet {
-			defer s.Fleet.Refresh(ctx, s.Fleet.Self)
-		}
-		return handle(r.WithContext(ctx), status)
-	})
-}
-
 func (s *Server) getMachine(_ *http.Request, status machine.Status) (Machine, error) {
 	return s.showMachine(status)
-}
-
-func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine, error) {
-	req, err := readMachineRequest(r)
-	if err != nil {
-		return Machine{}, err
-	}
-	if req.Name != "" && req.Name != current.Name || req.Region != "" && req.Region != current.Region {
-		return Machine{}, machine.Errorf(machine.ErrInvalid,
-			"machine %s is named %s and is in region %s, and neither can change", current.ID, current.Name, current.Region)
-	}
-	if ids := req.Config.Standbys; !slices.Equal(ids, current.Config.Standbys) {
-		hosts, err := s.hostsWatched(r.Context(), current.App, ids)
-		if err == nil && slices.Contains(hosts, current.Host) {
-			err = machine.Errorf(machine.ErrInvalid, "machine %s cannot stand by for one on its own host, %s", current.ID, current.Host)
-		}
-		if err != nil {
-			return Machine{}, err
-		}
-	}
-	if err := s.complete(r.Context(), current.App, &req.Config.Config, current.Config.Image); err != nil {
-		return Machine{}, err
-	}
-	status, err := s.Fleet.Host.Update(r.Context(), current.ID, req.CurrentVersion, req.Config.Config, req.launches())
-	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
-		return Machine{}, err
-	}
-	return s.showMachine(status)
-}
-
-func readMachineRequest(r *http.Request) (MachineRequest, error) {
-	req, err := readJSON[MachineRequest](r)
-	if err != nil {
-		return req, err
-	}
-	c := req.Config
-	if c == nil {
-		return req, machine.Errorf(machine.ErrInvalid, "the request has no config")
-	}
-	for name, used := range map[string]bool{
-		"files": len(c.Files) > 0, "processes": len(c.Processes) > 0, "containers": len(c.Containers) > 0,
-		"schedule": c.Schedule != "", "auto_destroy": c.AutoDestroy,
-	} {
-		if used {
-			return req, machine.Errorf(machine.ErrInvalid, "config.%s is not supported", name)
-		}
-	}
-	return req, nil
 }
 
 // destroyMachine with drain lets the machine's requests finish first, however long
 // its kill_timeout is.
 func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, error) {
 	drain := queryBool(r, "drain")
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+	ctx, cancel := outlasting(r, turnTimeout)
 	defer cancel()
 	if drain { // from here on it must not stay, benched
 		draining, done := context.WithTimeout(ctx, drainTimeout)
@@ -126,7 +62,8 @@ func (s *Server) suspendMachine(r *http.Request, status machine.Status) (OK, err
 }
 
 func (s *Server) stopMachine(r *http.Request, status machine.Status) (OK, error) {
-	how, err := readJSON[machine.Stop](r)
+	req, err := readJSON[StopRequest](r)
+	how := machine.Stop(req)
 	if err = errors.Join(err, how.Validate()); err != nil {
 		return OK{}, err
 	}
@@ -144,11 +81,33 @@ func (s *Server) restartMachine(r *http.Request, status machine.Status) (OK, err
 	}
 	if err != nil {
 		return OK{}, machine.Errorf(machine.ErrInvalid, "%w", err)
+	} else if queryBool(r, "force_stop") {
+		how.Signal = "SIGKILL"
 	}
 	if status.Config.IsStandby() && status.State.Asleep() {
 		return OK{true}, nil // restarting all of an app's machines starts no standby
 	}
 	return OK{true}, s.Fleet.Host.Restart(r.Context(), status.ID, how)
+}
+
+func (s *Server) signalMachine(r *http.Request, status machine.Status) (OK, error) {
+	req, err := readJSON[SignalRequest](r)
+	if err != nil || req.Signal == "" {
+		return OK{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, `the request has no signal: send one like {"signal": "SIGHUP"}`))
+	}
+	return OK{true}, s.Fleet.Host.Signal(r.Context(), status.ID, req.Signal)
+}
+
+// cordonMachine returns once the edges know, so that a caller can go on to take
+// another machine away.
+func (s *Server) cordonMachine(cordoned bool) func(*http.Request, machine.Status) (OK, error) {
+	return func(r *http.Request, status machine.Status) (OK, error) {
+		if err := s.Fleet.Host.Cordon(r.Context(), status.ID, cordoned); err != nil {
+			return OK{}, err
+		}
+		s.Fleet.TellEdges(r.Context())
+		return OK{true}, nil
+	}
 }
 
 func (s *Server) listEvents(r *http.Request, status machine.Status) ([]machine.Event, error) {

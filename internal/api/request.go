@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +14,13 @@ import (
 )
 
 func readBody(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxRequestBytes+1))
-	if len(body) > maxRequestBytes {
-		return nil, &Error{Message: "the request's body is over 1 MiB", HTTPStatus: http.StatusRequestEntityTooLarge}
+	most := maxRequestBytes
+	if strings.HasSuffix(r.Pattern, "/releases") {
+		most = maxReleaseBytes
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(most)+1))
+	if len(body) > most {
+		return nil, &Error{Message: fmt.Sprintf("the request's body is over %d MiB", most>>20), HTTPStatus: http.StatusRequestEntityTooLarge}
 	} else if err != nil {
 		return nil, machine.Errorf(machine.ErrInvalid, "the request's body did not arrive: %w", err)
 	}
@@ -25,12 +30,12 @@ func readBody(r *http.Request) ([]byte, error) {
 // readJSON takes an empty body for the zero value.
 func readJSON[T any](r *http.Request) (value T, err error) {
 	body, err := readBody(r)
-	if err != nil || len(body) == 0 {
+	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return value, err
 	}
 	err = json.Unmarshal(body, &value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%q cannot be a JSON %s", strings.ReplaceAll(wrong.Field, "Config.", ""), wrong.Value)
+		err = fmt.Errorf("%q cannot be a JSON %s", strings.ReplaceAll(wrong.Field, "Config.", ""), strings.Fields(wrong.Value)[0]) // the rest may be a secret
 	}
 	if err != nil {
 		return value, machine.Errorf(machine.ErrInvalid, "the request's JSON is not valid: %w", err)

@@ -1,24 +1,30 @@
 // Package api serves the core of Fly's Machines API, with routes of our own for
-// uploads, logs, the cluster, health and metrics. All but /healthz and /readyz need a
+// uploads, logs, the cluster, health and metrics. All that tells of the cluster needs a
 // token. Every node serves all of it, and passes on to a machine's host what only
 // that can answer.
 package api
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
+	"rouse/internal/dashboard"
 	"rouse/internal/fleet"
+	"rouse/internal/history"
 	"rouse/internal/machine"
 )
 
 const (
 	maxRequestBytes = 1 << 20
+	// maxReleaseBytes has room for the configs of several process groups.
+	maxReleaseBytes = 8 << 20
 	// transferTimeout bounds reading a request's JSON, and each write.
 	transferTimeout = 30 * time.Second
 	uploadTimeout   = 30 * time.Minute
@@ -35,100 +41,51 @@ type Server struct {
 	// Ready answers whether the node should be sent visitors.
 	Ready func() error
 	// AppURL returns where an app answers.
-	AppURL  func(app string) string
-	Metrics http.Handler
-	Logger  *slog.Logger
+	AppURL    func(app string) string
+	Metrics   http.Handler
+	Latencies *history.Latencies
+	Logger    *slog.Logger
 
 	naming sync.Map // APP/NAME of each named machine that is being created
 }
 
-const (
-	appPath     = "/v1/apps/{app}"
-	machinePath = appPath + "/machines/{id}"
-)
-
 // Handler returns the API's routes.
 func (s *Server) Handler() http.Handler {
-	routes := map[string]http.Handler{
-		"GET /metrics":  s.Metrics,
-		"GET /v1/hosts": answer(s, http.StatusOK, s.listHosts),
-		"POST /v1/sql":  answer(s, http.StatusOK, s.query),
-		"GET /v1/apps":  answer(s, http.StatusOK, s.listApps),
-		"POST /v1/apps": answer(s, http.StatusCreated, s.createApp),
-
-		"POST /v1/bundles":       answerWithin(s, uploadTimeout, http.StatusCreated, s.addBundle),
-		"PUT /v1/blobs/{digest}": answerWithin(s, uploadTimeout, http.StatusCreated, s.addBlob),
-		"GET /v1/blobs/{digest}": answer(s, http.StatusOK, s.getBlob),
-		"POST /v1/images/pull":   http.HandlerFunc(s.pullImage),
-
-		"POST /v1/hosts/{name}/cordon":   answer(s, http.StatusOK, s.cordon(true)),
-		"POST /v1/hosts/{name}/uncordon": answer(s, http.StatusOK, s.cordon(false)),
-		"DELETE /v1/hosts/{name}":        answer(s, http.StatusOK, s.removeHost),
-
-		"GET /v1/tokens":         answer(s, http.StatusOK, s.listTokens),
-		"POST /v1/tokens":        answer(s, http.StatusCreated, s.createToken),
-		"DELETE /v1/tokens/{id}": answer(s, http.StatusOK, s.revokeToken),
-
-		"GET /v1/certificates":               answer(s, http.StatusOK, s.listCertificates),
-		"PUT /v1/certificates/{hostname}":    answer(s, http.StatusOK, s.putCertificate),
-		"DELETE /v1/certificates/{hostname}": answer(s, http.StatusOK, s.deleteCertificate),
-
-		"GET " + appPath:                answer(s, http.StatusOK, s.getApp),
-		"DELETE " + appPath:             http.HandlerFunc(s.deleteApp),
-		"GET " + appPath + "/logs":      http.HandlerFunc(s.streamLogs),
-		"GET " + appPath + "/why":       answer(s, http.StatusOK, s.why),
-		"GET " + appPath + "/machines":  answer(s, http.StatusOK, s.listMachines),
-		"POST " + appPath + "/machines": answer(s, http.StatusOK, s.createMachine),
-
-		"GET " + appPath + "/volumes":         answer(s, http.StatusOK, s.listVolumes),
-		"POST " + appPath + "/volumes":        answer(s, http.StatusOK, s.createVolume),
-		"GET " + appPath + "/volumes/{id}":    answer(s, http.StatusOK, s.getVolume),
-		"DELETE " + appPath + "/volumes/{id}": answer(s, http.StatusOK, s.destroyVolume),
-
-		"/": answer(s, http.StatusNotFound, noRoute),
-	}
-	for pattern, handler := range s.machineRoutes() {
-		routes[pattern] = s.atHost(handler)
-	}
 	mux := http.NewServeMux()
-	for pattern, handler := range routes {
-		mux.Handle(pattern, s.guarded(accessOf(pattern), handler))
+	for _, r := range s.routes() {
+		handler := r.handler
+		if r.atHost {
+			handler = s.atHost(r)
+		}
+		mux.Handle(r.pattern, s.guarded(accessOf(r.pattern), handler))
 	}
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, OK{true}) })
-	mux.Handle("GET /readyz", answer(s, http.StatusOK, s.ready))
-	return mux
+	mux.Handle("/", s.guarded(forAll, answer(s, http.StatusNotFound, noRoute)))
+	mux.Handle("GET "+dashboard.Path, dashboard.Handler())
+	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Path, http.StatusFound))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Fly-Request-Id", rand.Text())
+		if strings.HasPrefix(r.URL.Path, "/v1/") { // clients end some paths with a slash
+			r.URL.Path, r.URL.RawPath = strings.TrimSuffix(r.URL.Path, "/"), strings.TrimSuffix(r.URL.RawPath, "/")
+		}
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // PeerHandler returns the routes for other nodes, which have proved the cluster
 // key. They answer for this node's machines alone, and pass nothing on.
 func (s *Server) PeerHandler() http.Handler {
 	mux := http.NewServeMux()
-	for pattern, handler := range s.machineRoutes() {
-		mux.Handle(pattern, handler)
+	for _, r := range s.machineRoutes() {
+		mux.Handle(r.pattern, r.handler)
 	}
 	mux.HandleFunc("GET "+appPath+"/logs", s.streamLogsHere)
+	mux.Handle("GET "+ActivityPath, answer(s, http.StatusOK, s.activityHere))
 	mux.Handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))
 	mux.Handle("GET "+appPath+"/machines", answer(s, http.StatusOK, s.listMachinesHere))
 	mux.Handle("DELETE "+appPath+"/machines", answer(s, http.StatusOK, func(r *http.Request) (int, error) {
 		return s.destroyMachinesHere(r.Context(), r.PathValue("app"))
 	}))
 	return mux
-}
-
-// machineRoutes are those that a machine's host answers.
-func (s *Server) machineRoutes() map[string]http.Handler {
-	const m = machinePath
-	return map[string]http.Handler{
-		"GET " + m:               onMachine(s, s.getMachine),
-		"POST " + m:              onMachine(s, s.updateMachine),
-		"DELETE " + m:            onMachine(s, s.destroyMachine),
-		"POST " + m + "/start":   onMachine(s, s.startMachine),
-		"POST " + m + "/stop":    onMachine(s, s.stopMachine),
-		"POST " + m + "/suspend": onMachine(s, s.suspendMachine),
-		"POST " + m + "/restart": onMachine(s, s.restartMachine),
-		"GET " + m + "/events":   onMachine(s, s.listEvents),
-		"GET " + m + "/wait":     answer(s, http.StatusOK, s.waitForMachine),
-	}
 }
 
 func (s *Server) ready(*http.Request) (OK, error) {
@@ -165,6 +122,10 @@ func answerWithin[T any](s *Server, timeout time.Duration, status int, handle fu
 
 func writeJSON[T any](w http.ResponseWriter, status int, value T) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
+	if status == http.StatusAccepted || status == http.StatusNoContent {
+		w.WriteHeader(status)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(value) // fails only if the client has left
@@ -180,6 +141,8 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 		e.HTTPStatus = http.StatusNotFound
 	case errors.Is(err, machine.ErrPrecondition):
 		e.HTTPStatus, e.Message = http.StatusPreconditionFailed, "failed_precondition: "+e.Message
+	case errors.Is(err, machine.ErrLeased):
+		e.HTTPStatus, e.Code, e.Detail, e.Kind = http.StatusConflict, "error", e.Message, "conflict"
 	case errors.Is(err, machine.ErrNameTaken):
 		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "name_taken"
 	case errors.Is(err, machine.ErrLaunch):

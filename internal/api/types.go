@@ -19,6 +19,15 @@ type App struct {
 	CreatedAt int64 `json:"created_at"`
 	// URL is where the app's service answers.
 	URL string `json:"url"`
+	// Network and Organization are the same for all apps.
+	Network      string       `json:"network"`
+	Organization Organization `json:"organization"`
+}
+
+// Organization is there for Fly's clients.
+type Organization struct {
+	Name string `json:"name"`
+	Slug string `json:"slug"`
 }
 
 // AppList answers GET /v1/apps.
@@ -47,7 +56,11 @@ type Machine struct {
 	// OnDemand marks a machine that a request placed.
 	OnDemand bool `json:"on_demand,omitempty"`
 	// Retired marks one that was given up while its host was away.
-	Retired   bool                  `json:"retired,omitempty"`
+	Retired  bool `json:"retired,omitempty"`
+	Cordoned bool `json:"cordoned"`
+	// Nonce is set in the answer to a request that took a lease.
+	Nonce     string                `json:"nonce,omitempty"`
+	ImageRef  ImageRef              `json:"image_ref"`
 	Version   string                `json:"instance_id"`
 	Config    machine.Config        `json:"config"`
 	CreatedAt time.Time             `json:"created_at"`
@@ -57,6 +70,14 @@ type Machine struct {
 	LastExit *machine.Exit `json:"last_exit,omitempty"`
 	// Events holds the latest few, newest first.
 	Events []machine.Event `json:"events"`
+}
+
+// ImageRef is a machine's image, in parts.
+type ImageRef struct {
+	Registry   string `json:"registry"`
+	Repository string `json:"repository"`
+	Tag        string `json:"tag"`
+	Digest     string `json:"digest"`
 }
 
 // HostStatus says whether a host answers. If it does not, its machines are shown
@@ -113,22 +134,45 @@ type MachineRequest struct {
 	Config         *RequestConfig `json:"config"`
 	SkipLaunch     bool           `json:"skip_launch,omitempty"`
 	CurrentVersion string         `json:"current_version,omitempty"`
+	// SkipServiceRegistration has the machine begin cordoned.
+	SkipServiceRegistration bool `json:"skip_service_registration,omitempty"`
+	// LeaseTTL, in seconds, also takes the machine's lease.
+	LeaseTTL int `json:"lease_ttl,omitempty"`
+	// The machine gets the app's latest secrets, unless SecretsFrom has the id of a machine
+	// whose secrets to copy, or PreviousSecrets.
+	SecretsFrom       string `json:"secrets_from,omitempty"`
+	SkipSecrets       bool   `json:"skip_secrets,omitempty"`
+	MinSecretsVersion int64  `json:"min_secrets_version,omitempty"`
 }
 
-// RequestConfig is a config, with the fields of Fly's that are refused because
-// ignoring them would lose data or change what runs.
+// RequestConfig is a config as Fly's clients may send it.
 type RequestConfig struct {
 	machine.Config
-	Files       []json.RawMessage `json:"files,omitempty"`
-	Processes   []json.RawMessage `json:"processes,omitempty"`
-	Containers  []json.RawMessage `json:"containers,omitempty"`
-	Schedule    string            `json:"schedule,omitempty"`
-	AutoDestroy bool              `json:"auto_destroy,omitempty"`
+	// Size fills what Guest leaves unset.
+	Size string `json:"size,omitempty"`
+	// These two are refused, since ignoring them would change what runs.
+	Processes  []json.RawMessage `json:"processes,omitempty"`
+	Containers []json.RawMessage `json:"containers,omitempty"`
 }
 
-// Started answers a start.
+// StopRequest overrides a machine's stop_config.
+type StopRequest machine.Stop
+
+// SignalRequest has a signal's name or number.
+type SignalRequest struct {
+	Signal machine.Signal `json:"signal"`
+}
+
+// ValueRequest sets one secret, or one key of metadata.
+type ValueRequest struct {
+	Value *string `json:"value"`
+}
+
+// Started answers a start. A machine never changes its host.
 type Started struct {
 	PreviousState machine.State `json:"previous_state"`
+	Migrated      bool          `json:"migrated"`
+	NewHost       string        `json:"new_host"`
 }
 
 // OK answers a request that has nothing else to say.
@@ -143,6 +187,9 @@ const CodeNoRoom = "insufficient_capacity"
 type Error struct {
 	Message string `json:"error"`
 	Code    string `json:"status,omitempty"`
+	// Detail and Kind are set for a lease's conflict, which Fly words differently.
+	Detail string `json:"message,omitempty"`
+	Kind   string `json:"code,omitempty"`
 	// HTTPStatus is the response's status.
 	HTTPStatus int `json:"-"`
 }

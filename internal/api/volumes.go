@@ -16,6 +16,9 @@ import (
 type Volume struct {
 	machine.Volume
 	HostStatus HostStatus `json:"host_status"`
+	// Zone is its host, and Encrypted always false.
+	Zone      string `json:"zone"`
+	Encrypted bool   `json:"encrypted"`
 	// Machine is null while no machine has it.
 	Machine *string `json:"attached_machine_id"`
 }
@@ -37,7 +40,7 @@ type VolumeRequest struct {
 const defaultVolumeGB = 3
 
 func (s *Server) showVolume(v machine.Volume) Volume {
-	shown := Volume{Volume: v, HostStatus: HostOK}
+	shown := Volume{Volume: v, Zone: v.Host, HostStatus: HostOK}
 	if _, err := s.Fleet.Reach(v.Host); err != nil {
 		shown.HostStatus = HostUnreachable
 	}
@@ -102,14 +105,37 @@ func (s *Server) createVolume(r *http.Request) (Volume, error) {
 	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
 		return Volume{}, err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), createTimeout)
+	ctx, cancel := outlasting(r, createTimeout)
 	defer cancel()
 	v, err = s.Fleet.CreateVolume(ctx, v, config)
 	return s.showVolume(v), err
 }
 
+// ExtendRequest has a volume's new size.
+type ExtendRequest struct {
+	SizeGB int `json:"size_gb"`
+}
+
+// Extended answers it. No restart is ever left to do.
+type Extended struct {
+	Volume       Volume `json:"volume"`
+	NeedsRestart bool   `json:"needs_restart"`
+}
+
+func (s *Server) extendVolume(r *http.Request) (Extended, error) {
+	ctx, cancel := outlasting(r, createTimeout)
+	defer cancel()
+	req, badRequest := readJSON[ExtendRequest](r)
+	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err = cmp.Or(badRequest, err); err == nil {
+		v.SizeGB = req.SizeGB
+		v, err = s.Fleet.ExtendVolume(ctx, v)
+	}
+	return Extended{Volume: s.showVolume(v)}, err
+}
+
 func (s *Server) destroyVolume(r *http.Request) (Volume, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), turnTimeout)
+	ctx, cancel := outlasting(r, turnTimeout)
 	defer cancel()
 	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
 	if err == nil {

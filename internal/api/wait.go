@@ -40,13 +40,19 @@ func (s *Server) wait(r *http.Request) error {
 
 	version := cmp.Or(query.Get("version"), query.Get("instance_id"))
 	status, err := s.findMachine(r)
-	if err == nil {
+	if err == nil && status.State == machine.Destroyed {
+		err = errNoMachine(status.ID)
+	} else if err == nil {
 		status, err = s.Fleet.Host.Wait(ctx, status.ID, func(status machine.Status) bool {
-			return (version == "" || version == status.Version) &&
-				(slices.Contains(targets, string(status.State)) || slices.Contains(targets, settled) && status.State.Settled())
+			return reached(status.State, targets) || version != "" && version != status.Version
 		})
 	}
+	if err == nil && version != "" && version != status.Version && status.State != machine.Destroyed {
+		status.State, err = "replaced", context.DeadlineExceeded // an update returns only once its version is there
+	}
 	switch {
+	case errors.Is(err, machine.ErrNotFound) && status.State == machine.Destroyed && status.Config.AutoDestroy && slices.Contains(targets, string(machine.Stopped)):
+		return nil // it stopped on its way
 	case errors.Is(err, machine.ErrNotFound) && slices.Contains(targets, string(machine.Destroyed)):
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
@@ -54,4 +60,10 @@ func (s *Server) wait(r *http.Request) error {
 			"machine failed to reach desired state, %s, currently %s", strings.Join(targets, " or "), status.State)}
 	}
 	return err
+}
+
+// reached takes a machine that has failed for stopped too, as Fly's clients expect.
+func reached(state machine.State, targets []string) bool {
+	return slices.Contains(targets, string(state)) || slices.Contains(targets, settled) && state.Settled() ||
+		state == machine.Failed && slices.Contains(targets, string(machine.Stopped))
 }

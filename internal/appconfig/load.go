@@ -1,3 +1,5 @@
+// Package appconfig reads rouse.toml, which is fly.toml with a [wake] table,
+// and turns it into the config of a machine for each process group.
 package appconfig
 
 import (
@@ -5,40 +7,45 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 
+	"rouse/internal/configfile"
 	"rouse/internal/machine"
-	"rouse/internal/tomlfile"
 )
 
 // FileNames are the names under which a config is found, the preferred first.
-var FileNames = []string{"rouse.toml", "fly.toml"}
+var FileNames = []string{"rouse.toml", "fly.toml", "fly.json", "fly.yaml"}
 
 // ErrNoFile means that a directory has no config.
 var ErrNoFile = errors.New("no rouse.toml or fly.toml")
 
 // App is a config that has been read and checked.
 type App struct {
-	Name   string
-	Region string
-	Build  Build
-	// Groups is sorted by name.
-	Groups []Group
+	Name    string          `json:"app"`
+	Region  string          `json:"primary_region,omitempty"`
+	Build   Build           `json:"build,omitzero"`
+	Rollout machine.Rollout `json:"rollout"`
+	Command ReleaseCommand  `json:"release_command,omitzero"`
+	// Groups is sorted by name. Their configs lack only the image and the volume's id.
+	Groups []machine.Group `json:"groups"`
 	// Warnings has a line for each key that was ignored.
-	Warnings []string
+	Warnings []string `json:"-"`
 }
 
 // Build says where the app's image comes from. With neither of the first two, it is
 // the Dockerfile in the app's directory, or else the directory itself.
 type Build struct {
-	Image, Dockerfile, Target string
-	Args                      map[string]string
+	Image      string            `json:"image,omitempty"`
+	Dockerfile string            `json:"dockerfile,omitempty"`
+	Ignorefile string            `json:"ignorefile,omitempty"`
+	Target     string            `json:"target,omitempty"`
+	Args       map[string]string `json:"args,omitempty"`
 }
 
-// Group is a process group. Its Config lacks only the image and the volume's id.
-type Group struct {
-	Name   string
-	Config machine.Config
+// ReleaseCommand runs once, on a machine of its own, before a deploy changes any other.
+type ReleaseCommand struct {
+	Config  machine.Config   `json:"config"`
+	Timeout machine.Duration `json:"timeout,omitempty"`
 }
 
 // Overrides replace what a file says, where they are set.
@@ -54,46 +61,26 @@ func Find(dir string) (string, error) {
 	return "", fmt.Errorf("%w in %s: write one with `rouse init`", ErrNoFile, dir)
 }
 
-// Name returns the app's name from a config, whatever else is wrong with it.
+// Name returns the app's name from a config, whatever is wrong with its other values.
 func Name(path string) (string, error) {
-	f, _, err := tomlfile.Read[struct {
-		App string `toml:"app"`
-	}](path)
-	return f.App, err
+	file, err := configfile.Read(path)
+	if err != nil {
+		return "", err
+	}
+	return file.Root.Get("app").Text(), file.Err()
 }
 
-// Load reads and checks the config at path.
+// Load reads and checks the config at path. Its error names every mistake.
 func Load(path string, overrides Overrides) (*App, error) {
-	f, unused, err := tomlfile.Read[file](path)
+	file, err := configfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	var unusedInMounts []tomlfile.Key
-	if f.mounts, unusedInMounts, err = readMounts(path); err != nil {
-		return nil, err
+	r := &reader{file: file, root: file.Root, dir: filepath.Dir(path)}
+	r.read(overrides)
+	if err := file.Err(); err != nil { // a misspelt key may be the cause
+		return nil, errors.New(strings.Join(append([]string{err.Error()}, file.Warnings()...), "\nwarning: "))
 	}
-	var warnings []string
-	for _, key := range append(slices.DeleteFunc(unused, isMountKey), unusedInMounts...) {
-		if reason, refused := unsupported[key.Path[0]]; refused {
-			return nil, fmt.Errorf("%s:%d: [%s] is not supported: %s", path, key.Line, key.Path[0], reason)
-		}
-		warnings = append(warnings, fmt.Sprintf("%s:%d: %s is ignored: it is unknown or not supported", path, key.Line, key))
-	}
-	app, err := f.toApp(overrides)
-	if err != nil {
-		for _, warning := range warnings { // a misspelt key may be the cause
-			err = fmt.Errorf("%w\n%s", err, warning)
-		}
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	for _, warning := range f.warnings {
-		warnings = append(warnings, path+": "+warning)
-	}
-	app.Warnings = warnings
-	return app, nil
-}
-
-// An app would lack its files if these were ignored.
-var unsupported = map[string]string{
-	"files": "put the files in the app's directory or image",
+	r.app.Warnings = file.Warnings()
+	return &r.app, nil
 }

@@ -4,70 +4,82 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
+	"os"
+	"path/filepath"
 
 	"rouse/internal/machine"
-	"rouse/internal/tomlfile"
 )
 
-type mount struct {
-	Source      string    `toml:"source"`
-	Destination string    `toml:"destination"`
-	InitialSize gigabytes `toml:"initial_size"`
-	Processes   []string  `toml:"processes"`
-}
-
-// gigabytes is a number of GB, or has a unit. It is rounded up.
-type gigabytes struct{ count int }
-
-var gigabytesPattern = regexp.MustCompile(`^(\d{1,8}(?:\.\d+)?) ?(?:([mgt])i?b?)?$`)
-
-func (g *gigabytes) UnmarshalText(text []byte) error {
-	if match := gigabytesPattern.FindStringSubmatch(strings.ToLower(string(text))); match != nil {
-		amount, _ := strconv.ParseFloat(match[1], 64)
-		g.count = int(math.Ceil(amount * map[string]float64{"m": 1.0 / 1024, "": 1, "g": 1, "t": 1024}[match[2]]))
-	}
-	if g.count < 1 {
-		return fmt.Errorf(`%q is not a size: write it like "10gb"`, text)
-	}
-	return nil
-}
-
-func isMountKey(key tomlfile.Key) bool { return key.Path[0] == "mounts" || key.Path[0] == "mount" }
-
-type mountTables[T []mount | *mount] struct {
-	Mounts T `toml:"mounts"`
-	Mount  T `toml:"mount"`
-}
-
-// readMounts takes [mounts] and [[mounts]] alike, which no one type can.
-func readMounts(path string) (mounts []mount, unused []tomlfile.Key, err error) {
-	many, unused, err := tomlfile.Read[mountTables[[]mount]](path)
-	if mounts = slices.Concat(many.Mounts, many.Mount); err != nil && strings.Contains(err.Error(), "[[double brackets]]") {
-		var one mountTables[*mount]
-		if one, unused, err = tomlfile.Read[mountTables[*mount]](path); cmp.Or(one.Mounts, one.Mount) != nil {
-			mounts = []mount{*cmp.Or(one.Mounts, one.Mount)}
+func (r *reader) readMounts() {
+	for _, v := range r.root.Get("mounts", "mount").Items() {
+		judge, source, destination := v.Judge(), v.Get("source"), v.Get("destination")
+		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
+		v.Ignore("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
+		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
+		v.Ignore("a volume is a file on its host, whose disk may be encrypted", "encrypted")
+		if mount.Name == "" || mount.Path == "" {
+			judge(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
+			continue
+		}
+		source.Check(machine.CheckVolume(mount.Name, 1))
+		destination.Check((&machine.Config{Mounts: []machine.Mount{mount}}).Validate())
+		for _, config := range r.groupsOf(v, r.defaultGroup()) {
+			if config.Mounts = append(config.Mounts, mount); len(config.Mounts) > 1 {
+				v.Fail("process group %s has a mount already, and a machine can have one", config.Group())
+			}
 		}
 	}
-	return mounts, slices.DeleteFunc(unused, func(key tomlfile.Key) bool { return !isMountKey(key) }), err
 }
 
-func (f *file) mountsFor(group string) (mounts []machine.Mount, err error) {
-	for _, m := range f.mounts {
-		if m.Source == "" || m.Destination == "" {
-			return nil, errors.New(`[mounts] needs both a source and a destination, such as source = "data" and destination = "/data"`)
+// readGigabytes takes a number of GB or an amount in decimal units, and rounds it up.
+func readGigabytes(v value) int {
+	amount, unit := machine.ParseAmount(cmp.Or(v.Text(), "1"))
+	count := int(math.Ceil(amount * 1000 / map[string]float64{"m": 1e6, "": 1000, "g": 1000, "t": 1}[unit]))
+	if count < 1 || count > machine.MaxVolumeGB {
+		v.Fail(`%q is not a size of up to %d GB: write it like "10gb"`, v.Text(), machine.MaxVolumeGB)
+	}
+	return count
+}
+
+func (r *reader) readFiles() {
+	for _, v := range r.root.Get("files").Items() {
+		judge, local, secret, raw := v.Judge(), v.Get("local_path"), v.Get("secret_name"), v.Get("raw_value")
+		file := machine.File{GuestPath: v.Get("guest_path").Text(), SecretName: secret.Text(), RawValue: []byte(raw.Text())}
+		switch {
+		case local.Set() && !secret.Set() && !raw.Set():
+			local.Check(r.readLocal(local.Text(), &file))
+		case local.Set() || secret.Set() == raw.Set():
+			v.Fail("a file needs exactly one of local_path, secret_name and raw_value")
+		case secret.Set():
+			secret.Check(machine.CheckSecret(file.SecretName, ""))
 		}
-		size := cmp.Or(m.InitialSize.count, 1)
-		if err := machine.CheckVolume(m.Source, size); err != nil {
-			return nil, err
-		}
-		if f.covers(m.Processes, group) {
-			mounts = append(mounts, machine.Mount{Name: m.Source, Path: m.Destination, SizeGB: size})
+		for _, config := range r.groupsOf(v, r.allGroups()) {
+			config.Files = append(config.Files, file)
+			judge((&machine.Config{Files: config.Files}).Validate())
 		}
 	}
-	return mounts, nil
+}
+
+// readLocal takes a path from the config's directory, and keeps a program executable.
+func (r *reader) readLocal(path string, into *machine.File) error {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.dir, path)
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("the file cannot be read: %w", err)
+	} else if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file: list each file by itself", path)
+	} else if info.Mode()&0o100 != 0 {
+		into.Mode = 0o755
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	into.RawValue, err = io.ReadAll(io.LimitReader(file, machine.MaxFileBytes+1))
+	return err
 }

@@ -1,71 +1,52 @@
 package appconfig
 
-import (
-	"cmp"
-	"errors"
-	"fmt"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
+import "rouse/internal/machine"
 
-	"rouse/internal/machine"
-)
-
-type vm struct {
-	Size      string   `toml:"size"`
-	CPUKind   string   `toml:"cpu_kind"`
-	CPUs      *int     `toml:"cpus"`
-	Memory    memory   `toml:"memory"`
-	MemoryMB  *int     `toml:"memory_mb"`
-	Processes []string `toml:"processes"`
-}
-
-// memory is a number of MB, or has a unit.
-type memory struct{ mb int }
-
-var memoryPattern = regexp.MustCompile(`^(\d{1,8}(?:\.\d+)?) ?(?:([mg])i?b?)?$`)
-
-func (m *memory) UnmarshalText(text []byte) error {
-	if match := memoryPattern.FindStringSubmatch(strings.ToLower(string(text))); match != nil {
-		amount, _ := strconv.ParseFloat(match[1], 64)
-		if m.mb = int(amount); match[2] == "g" {
-			m.mb = int(amount * 1024)
+// readSizes prefers an entry that names a group to one that names none, and then the first.
+func (r *reader) readSizes() {
+	sized := map[*machine.Config]bool{}
+	entries := r.root.Get("vm", "compute", "computes").Items()
+	for _, general := range []bool{false, true} {
+		for _, v := range entries {
+			if v.Get("processes").IsEmpty() != general {
+				continue
+			}
+			size, used := readSize(v), false
+			for _, config := range r.groupsOf(v, r.allGroups()) {
+				if !sized[config] {
+					config.Guest, sized[config], used = size, true, true
+				}
+			}
+			if !used {
+				v.Warn("this entry is ignored: its process groups have their size from another")
+			}
 		}
 	}
-	if m.mb < 1 {
-		return fmt.Errorf(`%q is not an amount of memory: write it like "512mb" or "2gb"`, text)
-	}
-	return nil
 }
 
-var sizePattern = regexp.MustCompile(`^(?:(shared)-cpu|(performance))-([1-9]\d?)x$`)
-
-// guestFor prefers an entry that names the group to one that names none.
-func (f *file) guestFor(group string) (machine.Guest, error) {
-	i := slices.IndexFunc(f.VM, func(v vm) bool { return slices.Contains(v.Processes, group) })
-	if i < 0 {
-		i = slices.IndexFunc(f.VM, func(v vm) bool { return len(v.Processes) == 0 })
+// readSize puts memory_mb before memory, and that before size, as flyctl does.
+func readSize(v value) machine.Guest {
+	var preset machine.Guest
+	var err error
+	if size := v.Get("size"); !size.IsEmpty() {
+		preset, err = machine.ParseSize(size.Text())
+		size.Check(err)
 	}
-	if i < 0 {
-		return machine.Guest{}, nil
+	own := machine.Guest{CPUKind: v.Get("cpu_kind").OneOf("shared", "performance"), CPUs: v.Get("cpus").Int(1, 1024), MemoryMB: v.Get("memory_mb").Int(1, 1<<24)}
+	if memory := v.Get("memory"); !memory.IsEmpty() {
+		preset.MemoryMB, err = machine.ParseMemory(memory.Text())
+		if memory.Check(err); err == nil && own.MemoryMB != 0 && own.MemoryMB != preset.MemoryMB {
+			memory.Warn("memory_mb says %d and wins: remove one of the two", own.MemoryMB)
+		} else if err == nil && preset.MemoryMB < 16 {
+			memory.Warn(`this is %d MB: for gigabytes, write "%[1]dgb"`, preset.MemoryMB)
+		}
 	}
-	return f.VM[i].guest()
-}
-
-func (v *vm) guest() (size machine.Guest, err error) {
-	if v.CPUs != nil && *v.CPUs < 1 || v.MemoryMB != nil && *v.MemoryMB < 1 {
-		return size, errors.New("cpus and memory_mb in [[vm]] must be 1 or more")
+	for _, key := range []string{"gpu_kind", "gpus"} {
+		if gpu := v.Get(key); !gpu.IsEmpty() && gpu.Text() != "0" {
+			gpu.Fail("machines have no GPUs: remove this line")
+		}
 	}
-	if match := sizePattern.FindStringSubmatch(v.Size); match != nil {
-		size.CPUKind = match[1] + match[2]
-		size.CPUs, _ = strconv.Atoi(match[3])
-		size.MemoryMB = size.CPUs * map[string]int{"shared": 256, "performance": 2048}[size.CPUKind]
-	} else if v.Size != "" {
-		return size, fmt.Errorf(`size %q in [[vm]] is unknown: write it like "shared-cpu-1x" or "performance-2x"`, v.Size)
-	}
-	return machine.Guest{
-		CPUKind: cmp.Or(v.CPUKind, size.CPUKind), CPUs: cmp.Or(orZero(v.CPUs), size.CPUs),
-		MemoryMB: cmp.Or(orZero(v.MemoryMB), v.Memory.mb, size.MemoryMB),
-	}, nil
+	v.Ignore("each host chooses its machines' kernel and its arguments", "kernel_args")
+	v.Ignore("a machine keeps what it writes until its next deploy", "persist_rootfs")
+	return own.Or(preset)
 }

@@ -2,14 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
-	"rouse/internal/tomlfile"
+	"rouse/internal/configfile"
 )
 
 // fillUnsetFlags takes what the command line leaves out from the environment,
@@ -27,44 +25,32 @@ func fillUnsetFlags(flags *pflag.FlagSet) (err error) {
 	if err != nil || path == "" {
 		return err
 	}
-	settings, _, err := tomlfile.Read[map[string]any](path)
+	file, err := configfile.Read(path)
 	if err != nil {
 		return err
 	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		flag := flags.Lookup(strings.ReplaceAll(key, "_", "-"))
-		if flag == nil || key == "config" || key == "help" {
-			return fmt.Errorf("%s: there is no setting %q: see `rouse node --help`", path, key)
-		}
-		text, isList := flagText(settings[key])
-		if _, takesList := flag.Value.(pflag.SliceValue); isList && !takesList {
-			return fmt.Errorf("%s: %s takes one value, and not a list or a table", path, key)
-		}
-		if flag.Changed {
-			continue
-		}
-		if err := flags.Set(flag.Name, text); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+	for _, setting := range file.Root.Entries() {
+		flag := flags.Lookup(strings.ReplaceAll(setting.Key(), "_", "-"))
+		if flag == nil || flag.Name == "config" || flag.Name == "help" {
+			setting.Fail("there is no setting %q: see `rouse node --help`", setting.Key())
+		} else if _, takesList := flag.Value.(pflag.SliceValue); !takesList && (setting.IsList() || setting.IsTable()) {
+			setting.Fail("it takes one value, and not a list or a table")
+		} else if !flag.Changed {
+			setting.Check(flags.Set(flag.Name, flagText(setting)))
 		}
 	}
-	return nil
+	return file.Err()
 }
 
-// flagText writes a TOML value as on the command line: a list with commas, and a
+// flagText writes a value as on the command line: a list with commas, and a
 // table as KEY=VALUE pairs.
-func flagText(value any) (text string, isList bool) {
-	var parts []string
-	switch value := value.(type) {
-	case []any:
-		for _, item := range value {
-			parts = append(parts, fmt.Sprint(item))
-		}
-	case map[string]any:
-		for key, item := range value {
-			parts = append(parts, fmt.Sprint(key, "=", item))
-		}
-	default:
-		return fmt.Sprint(value), false
+func flagText(setting configfile.Value) string {
+	if !setting.IsTable() {
+		return strings.Join(setting.Texts(), ",")
 	}
-	return strings.Join(parts, ","), true
+	var pairs []string
+	for _, entry := range setting.Entries() {
+		pairs = append(pairs, entry.Key()+"="+entry.Text())
+	}
+	return strings.Join(pairs, ",")
 }

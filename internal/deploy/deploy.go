@@ -128,7 +128,7 @@ func (d *Deploy) say(format string, args ...any) { fmt.Fprintf(d.Progress, forma
 func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {
 	for _, m := range existing {
 		name := groupOf(m)
-		if name == "" || m.Retired || slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return g.Name == name }) {
+		if name == "" || m.Retired || slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return g.Name == name }) {
 			continue
 		}
 		d.say("Destroying machine %s: process group %s is no longer in the config", m.ID, name)

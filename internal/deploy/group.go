@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"rouse/internal/api"
-	"rouse/internal/appconfig"
 	"rouse/internal/client"
 	"rouse/internal/machine"
 )
@@ -21,7 +20,7 @@ func groupOf(m api.Machine) string { return m.Config.Group() }
 // deployGroup updates a group's machines in every region, and adds any that the
 // primary region lacks. Those that requests placed come last: until the owner's
 // have passed, requests have the old version to fall back on.
-func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existing []api.Machine) error {
+func (d *Deploy) deployGroup(ctx context.Context, group machine.Group, existing []api.Machine) error {
 	r, config := rosterOf(existing, group.Name), group.Config
 	wanted := d.wantedIn(group, r)
 	for _, old := range r.owned {
@@ -62,7 +61,7 @@ func (d *Deploy) deployGroup(ctx context.Context, group appconfig.Group, existin
 
 // wantedIn returns how many of the owner's machines each region should have: as many
 // as it has, counting those that are away, and enough in the primary region.
-func (d *Deploy) wantedIn(group appconfig.Group, r roster) map[string]int {
+func (d *Deploy) wantedIn(group machine.Group, r roster) map[string]int {
 	wanted, primary, least := map[string]int{}, d.App.Region, 1
 	for _, m := range slices.Concat(r.owned, r.away) {
 		if isOwned(m) {

@@ -44,7 +44,7 @@ func (d *Deploy) provideImage(ctx context.Context) (string, error) {
 }
 
 func (d *Deploy) hasCommands() bool {
-	return !slices.ContainsFunc(d.App.Groups, func(g appconfig.Group) bool { return len(g.Config.Init.Command()) == 0 })
+	return !slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Init.Command()) == 0 })
 }
 
 // canRun reports whether any host has a driver for a config.

@@ -40,11 +40,13 @@ func (f *Fleet) Serve() {
 	callOffer.Serve(f.Control, f.offerHere)
 	callTake.Serve(f.Control, f.takeHere)
 	callWake.Serve(f.Control, f.wakeHere)
+	callCatchUp.Serve(f.Control, f.catchUpHere)
 	callProbe.Serve(f.Control, f.probeHere)
 	callGrow.Serve(f.Control, f.growHere)
 	callHasBlob.Serve(f.Control, f.hasBlobHere)
 	callBlob.Serve(f.Control, f.sendBlob)
 	callCreateVolume.Serve(f.Control, f.createVolumeHere)
+	callExtendVolume.Serve(f.Control, f.extendVolumeHere)
 	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)
 }
 
@@ -79,6 +81,23 @@ func (f *Fleet) Refresh(ctx context.Context, names ...string) {
 		defer cancel()
 		return f.CatchUp(ctx, name)
 	})
+}
+
+const callCatchUp = peer.Method[string, bool]("/v1/fleet/catch-up")
+
+// TellEdges has the edges that answer Refresh their views of this node.
+func (f *Fleet) TellEdges(ctx context.Context) {
+	f.Refresh(ctx, f.Self)
+	Each(f.Nearest(func(p machine.Peer) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Peer) error {
+		ctx, cancel := f.Briefly(ctx, edge.Name)
+		defer cancel()
+		_, err := ask(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)
+		return err
+	})
+}
+
+func (f *Fleet) catchUpHere(ctx context.Context, with string) (bool, error) {
+	return true, f.CatchUp(ctx, with)
 }
 
 // Each calls act for many things at once, up to a limit, and returns their errors.

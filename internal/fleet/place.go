@@ -15,7 +15,7 @@ import (
 const (
 	callOffer = peer.Method[machine.Order, machine.Offer]("/v1/fleet/offer")
 	callTake  = peer.Method[machine.Order, string]("/v1/fleet/take")
-	callWake  = peer.Method[nudge, *wakeup.Refusal]("/v1/fleet/wake")
+	callWake  = peer.Method[wakeup.Nudge, *wakeup.Refusal]("/v1/fleet/wake")
 	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
 )
 
@@ -43,19 +43,14 @@ func (f *Fleet) takeHere(_ context.Context, order machine.Order) (string, error)
 	return status.ID, nil
 }
 
-type nudge struct {
-	App      string `json:"app"`
-	Failover bool   `json:"failover,omitempty"`
-}
-
 // Wake implements wakeup.Cluster.
-func (f *Fleet) Wake(ctx context.Context, host, app string, failover bool) (*wakeup.Refusal, error) {
-	return ask(ctx, f, host, callWake, f.wakeHere, nudge{app, failover})
+func (f *Fleet) Wake(ctx context.Context, host string, n wakeup.Nudge) (*wakeup.Refusal, error) {
+	return ask(ctx, f, host, callWake, f.wakeHere, n)
 }
 
-func (f *Fleet) wakeHere(ctx context.Context, n nudge) (*wakeup.Refusal, error) {
+func (f *Fleet) wakeHere(ctx context.Context, n wakeup.Nudge) (*wakeup.Refusal, error) {
 	if route := f.Router.Route(n.App); route != nil {
-		return route.Wake(ctx, n.Failover), nil
+		return route.Wake(ctx, n), nil
 	}
 	return wakeup.NoMachine(n.App), nil
 }
@@ -104,4 +99,13 @@ func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.
 	}
 	slices.SortFunc(peers, func(a, b machine.Peer) int { return bytes.Compare(lot(a), lot(b)) })
 	return peers
+}
+
+// WakeWith wakes the apps that one of this host's machines starts with.
+func (f *Fleet) WakeWith(app string, others []string) {
+	for _, other := range others {
+		if route := f.Router.Route(other); route != nil && other != app {
+			route.WakeFor(app)
+		}
+	}
 }

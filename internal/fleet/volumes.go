@@ -13,6 +13,7 @@ import (
 
 const (
 	callCreateVolume  = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/create-volume")
+	callExtendVolume  = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/extend-volume")
 	callDestroyVolume = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/destroy-volume")
 )
 
@@ -58,4 +59,14 @@ func (f *Fleet) DestroyVolume(ctx context.Context, v machine.Volume) (machine.Vo
 
 func (f *Fleet) destroyVolumeHere(_ context.Context, v machine.Volume) (machine.Volume, error) {
 	return f.Host.DestroyVolume(v.App, v.ID)
+}
+
+// ExtendVolume has a volume's host give it the size in v.
+func (f *Fleet) ExtendVolume(ctx context.Context, v machine.Volume) (machine.Volume, error) {
+	defer f.Refresh(ctx, v.Host)
+	return ask(ctx, f, v.Host, callExtendVolume, f.extendVolumeHere, v)
+}
+
+func (f *Fleet) extendVolumeHere(ctx context.Context, v machine.Volume) (machine.Volume, error) {
+	return f.Host.ExtendVolume(ctx, v.App, v.ID, v.SizeGB)
 }

@@ -3,7 +3,6 @@ package machine
 import (
 	"cmp"
 	"net"
-	"slices"
 	"strconv"
 	"time"
 )
@@ -21,6 +20,12 @@ type Config struct {
 	Restart  Restart           `json:"restart,omitzero"`
 	Stop     Stop              `json:"stop_config,omitzero"`
 	Wake     Wake              `json:"wake,omitzero"`
+	// Checks are shown and waited for by deploys, and have no effect on routing.
+	Checks map[string]Check `json:"checks,omitempty"`
+	Files  []File           `json:"files,omitempty"`
+	// AutoDestroy destroys the machine once it has exited and is not restarted.
+	AutoDestroy bool     `json:"auto_destroy,omitempty"`
+	Schedule    Schedule `json:"schedule,omitempty"`
 	// Standbys makes the machine a standby for those with these ids.
 	Standbys []string `json:"standbys,omitempty"`
 }
@@ -30,6 +35,7 @@ const (
 	EnvPrimaryRegion     = "PRIMARY_REGION"
 	EnvProcessGroup      = "FLY_PROCESS_GROUP"
 	MetadataProcessGroup = "fly_process_group"
+	MetadataRelease      = "fly_release_version"
 )
 
 // Service returns the machine's first service, or nil if it takes no visitors. Its
@@ -41,11 +47,13 @@ func (c *Config) Service() *Service {
 	return &c.Services[0]
 }
 
-// AddrOf returns where one of the services listens, given where the first does. That may
-// be any port, and the others are at their internal ports on the same address.
-func (c *Config) AddrOf(service int, first string) string {
-	host, _, err := net.SplitHostPort(first)
-	if port := c.Services[service].Listens(); err == nil && port != c.Services[0].Listens() {
+// MainPort returns the first service's internal port, or the default.
+func (c *Config) MainPort() int { return cmp.Or(c.Service(), &Service{}).Listens() }
+
+// AddrOf returns where an internal port is reached, given where the main one is. That may
+// be at any port, and the others are at their own numbers on the same address.
+func (c *Config) AddrOf(port int, first string) string {
+	if host, _, err := net.SplitHostPort(first); err == nil && port != c.MainPort() {
 		return net.JoinHostPort(host, strconv.Itoa(port))
 	}
 	return first
@@ -107,51 +115,4 @@ func (s Stop) Or(fallback Stop) Stop {
 		Signal:  cmp.Or(s.Signal, fallback.Signal, "SIGINT"),
 		Timeout: cmp.Or(s.Timeout, fallback.Timeout, Duration(5*time.Second)),
 	}
-}
-
-// Wake is the [wake] table: how long machines stay up and requests are held, and
-// where machines may be placed.
-type Wake struct {
-	Idle Duration `json:"idle,omitempty"`
-	// StopAfter is zero for a suspended machine that is never stopped.
-	StopAfter Duration `json:"stop_after,omitempty"`
-	Budget    Duration `json:"budget,omitempty"`
-	MaxHeld   int      `json:"max_held,omitempty"`
-	// Patience is the extra wait accepted to stay in the nearest region.
-	Patience Duration `json:"patience,omitempty"`
-	// Regions is where requests may place machines, up to MaxMachines in each.
-	// Empty means the primary region.
-	Regions     []string `json:"regions,omitempty"`
-	MaxMachines int      `json:"max_machines,omitempty"`
-	// DestroyAfter is how long a machine that a request placed may sleep.
-	DestroyAfter Duration `json:"destroy_after,omitempty"`
-	// HostLabels are those that a host needs to take the machine.
-	HostLabels map[string]string `json:"host_labels,omitempty"`
-	// Isolation rules out hosts with only weaker drivers.
-	Isolation Isolation `json:"isolation,omitempty"`
-	// Standby is false if deploys are to keep none.
-	Standby *bool `json:"standby,omitempty"`
-	// Public is false if only other apps may reach the app, and AllowFrom names those
-	// that may, or has "*" for all.
-	Public    *bool    `json:"public,omitempty"`
-	AllowFrom []string `json:"allow_from,omitempty"`
-}
-
-// IsPublic reports whether visitors may reach the app.
-func (w *Wake) IsPublic() bool { return w.Public == nil || *w.Public }
-
-// Allows reports whether another app may reach this one by its private name.
-func (w *Wake) Allows(caller string) bool {
-	return slices.Contains(w.AllowFrom, caller) || slices.Contains(w.AllowFrom, "*")
-}
-
-// WithDefaults returns w with every unset field at its default.
-func (w Wake) WithDefaults() Wake {
-	w.Idle = cmp.Or(w.Idle, Duration(5*time.Minute))
-	w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))
-	w.MaxHeld = cmp.Or(w.MaxHeld, 1000)
-	w.Patience = cmp.Or(w.Patience, Duration(250*time.Millisecond))
-	w.MaxMachines = cmp.Or(w.MaxMachines, 1)
-	w.DestroyAfter = cmp.Or(w.DestroyAfter, Duration(24*time.Hour))
-	return w
 }

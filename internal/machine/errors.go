@@ -11,6 +11,8 @@ var (
 	ErrInvalid      = errors.New("invalid input")
 	ErrNameTaken    = errors.New("name taken")
 	ErrPrecondition = errors.New("wrong state")
+	// ErrLeased means that somebody else has a machine's lease.
+	ErrLeased = errors.New("leased")
 	// ErrLaunch means that a machine's program could not be run.
 	ErrLaunch = errors.New("launch failed")
 	// ErrNoRoom means that no host could take or start a machine.

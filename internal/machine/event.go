@@ -10,14 +10,15 @@ type Source string
 
 // The sources of events.
 const (
-	SourceUser  Source = "user"  // the API
-	SourceProxy Source = "proxy" // a request, or the lack of one
-	SourceHost  Source = "host"  // the restart policy
+	SourceUser     Source = "user"  // the API
+	SourceProxy    Source = "proxy" // a request, or the lack of one
+	SourceHost     Source = "host"  // the restart policy, or auto_destroy
+	SourceSchedule Source = "schedule"
 )
 
 // Event is one entry in a machine's history.
 type Event struct {
-	// Type is launch, start, suspend, stop, restart, update or exit.
+	// Type is launch, start, suspend, stop, restart, update, extend, exit or destroy.
 	Type   string `json:"type"`
 	Status State  `json:"status"`
 	Source Source `json:"source"`

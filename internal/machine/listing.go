@@ -24,16 +24,17 @@ type Condition struct {
 	Since time.Time `json:"since"`
 	Ready bool      `json:"ready,omitempty"`
 	// Ailing is set while the machine crashes, or fails a check that it had passed.
-	Ailing  bool    `json:"ailing,omitempty"`
-	Timings Timings `json:"timings,omitzero"`
-	FreedMB int     `json:"freed_mb,omitempty"`
+	Ailing  bool     `json:"ailing,omitempty"`
+	Timings Timings  `json:"timings,omitzero"`
+	FreedMB int      `json:"freed_mb,omitempty"`
+	Slept   Duration `json:"slept,omitempty"`
 }
 
 // Condition returns what the host publishes of s.
 func (s *Status) Condition() Condition {
 	ready := s.Ready()
 	return Condition{
-		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings, FreedMB: s.FreedMB,
+		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings, FreedMB: s.FreedMB, Slept: s.Slept,
 		Ailing: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
 	}
 }

@@ -5,7 +5,6 @@ package machine
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -26,6 +25,10 @@ type Spec struct {
 	IP     netip.Prefix `json:"ip,omitzero"`
 	// OnDemand marks a machine that a request placed. Long disuse destroys it.
 	OnDemand bool `json:"on_demand,omitempty"`
+	// Cordoned keeps requests from it. This and its metadata can change within a version.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Secrets are the app's as they were when this version was made.
+	Secrets Secrets `json:"secrets,omitempty"`
 }
 
 // Status is a host's account of one machine at one moment.
@@ -56,38 +59,17 @@ type Status struct {
 	// LastExit is how the previous run ended.
 	LastExit *Exit
 
+	// LeasedUntil is the end of its lease, and AwakeUntil that of its own holds.
+	LeasedUntil, AwakeUntil time.Time
+
 	Timings Timings
+	// Slept is how long it had been asleep, in all, at Since.
+	Slept Duration
 }
 
 // Ready reports whether the machine can take a request now.
 func (s *Status) Ready() bool {
-	return s.State == Started && s.Booted && FailingCheck(s.Checks) == nil
-}
-
-// FailingCheck returns the first result that does not pass, or nil.
-func FailingCheck(results []CheckResult) *CheckResult {
-	if i := slices.IndexFunc(results, func(c CheckResult) bool { return c.Status != CheckPassing }); i >= 0 {
-		return &results[i]
-	}
-	return nil
-}
-
-// CheckStatus is the verdict of a check.
-type CheckStatus string
-
-// A check warns until it first passes, and is critical when it fails later.
-const (
-	CheckPassing  CheckStatus = "passing"
-	CheckWarning  CheckStatus = "warning"
-	CheckCritical CheckStatus = "critical"
-)
-
-// CheckResult is the latest outcome of one check.
-type CheckResult struct {
-	Name      string      `json:"name"`
-	Status    CheckStatus `json:"status"`
-	Output    string      `json:"output"`
-	UpdatedAt time.Time   `json:"updated_at"`
+	return s.State == Started && s.Booted && FailingServiceCheck(s.Checks) == nil
 }
 
 // StreamRouse is the LogLine.Stream of notes on how runs began and ended.

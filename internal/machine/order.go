@@ -7,8 +7,12 @@ type Order struct {
 	Name   string `json:"name,omitempty"`
 	Config Config `json:"config"`
 	// Launch also starts the machine.
-	Launch   bool `json:"launch,omitempty"`
-	OnDemand bool `json:"on_demand,omitempty"`
+	Launch   bool    `json:"launch,omitempty"`
+	OnDemand bool    `json:"on_demand,omitempty"`
+	Cordoned bool    `json:"cordoned,omitempty"`
+	Secrets  Secrets `json:"secrets,omitempty"`
+	// Lease, if set, is held from the machine's first moment.
+	Lease *LeaseRequest `json:"lease,omitempty"`
 	// Apart lists hosts that may not take it, as those of a standby's primaries.
 	Apart []string `json:"apart,omitempty"`
 	// DiskGB asks only for an offer, for a volume that the machine is to have.
@@ -38,4 +42,16 @@ type Offer struct {
 	NameTaken bool `json:"name_taken,omitempty"`
 	// Taken counts the orders that the host has taken since it started.
 	Taken uint64 `json:"taken"`
+}
+
+// Update replaces a machine's version.
+type Update struct {
+	// Version, if set, is the one that the machine must be at.
+	Version string
+	Config  Config
+	Secrets Secrets
+	// FormerSecrets takes those of the version before the machine's current one, in place of Secrets.
+	FormerSecrets bool
+	// Launch also starts the new version.
+	Launch bool
 }

@@ -30,3 +30,16 @@ func PrivateAddress(app string) netip.Addr {
 	sum := sha256.Sum256([]byte(app))
 	return netip.AddrFrom4([4]byte{240 | sum[0]&7, sum[1], sum[2], sum[3]})
 }
+
+// SelfName is where a machine reaches its own host, to stay awake or to sleep.
+const SelfName = "self.rouse.internal"
+
+// SelfAddress is that name's. No app's name has dots.
+var SelfAddress = PrivateAddress(SelfName)
+
+// Caller is a machine that has made a connection to a private name.
+type Caller struct {
+	App, Machine string
+	// Dialled is not valid for a process, whose requests name an app in their Host.
+	Dialled netip.AddrPort
+}

@@ -3,6 +3,8 @@ package machine
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -66,4 +68,43 @@ func (r Resources) String() string {
 		parts = append(parts, fmt.Sprintf("%.3g CPUs", float64(r.MilliCPUs)/milliPerCore))
 	}
 	return cmp.Or(strings.Join(parts, " and "), "nothing")
+}
+
+var sizePattern = regexp.MustCompile(`^(?:(shared)-cpu|(performance))-([1-9]\d?)x$`)
+
+// ParseSize reads one of Fly's names for a size.
+func ParseSize(name string) (size Guest, err error) {
+	match := sizePattern.FindStringSubmatch(name)
+	if match == nil {
+		return size, Errorf(ErrInvalid, `size %q is unknown: write it like "shared-cpu-1x" or "performance-2x"`, name)
+	}
+	size.CPUKind = match[1] + match[2]
+	size.CPUs, _ = strconv.Atoi(match[3])
+	size.MemoryMB = size.CPUs * map[string]int{"shared": 256, "performance": 2048}[size.CPUKind]
+	return size, nil
+}
+
+// Or fills what g leaves unset from fallback.
+func (g Guest) Or(fallback Guest) Guest {
+	return Guest{cmp.Or(g.CPUKind, fallback.CPUKind), cmp.Or(g.CPUs, fallback.CPUs), cmp.Or(g.MemoryMB, fallback.MemoryMB)}
+}
+
+var amountPattern = regexp.MustCompile(`^(\d{1,8}(?:\.\d+)?) ?(?:([mgt])i?b?)?$`)
+
+// ParseAmount splits a size such as "1.5GB" into its number and its unit's first letter.
+func ParseAmount(text string) (amount float64, unit string) {
+	if match := amountPattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); match != nil {
+		amount, _ = strconv.ParseFloat(match[1], 64)
+		return amount, match[2]
+	}
+	return 0, ""
+}
+
+// ParseMemory reads a number of MB, or an amount with a binary unit.
+func ParseMemory(text string) (int, error) {
+	amount, unit := ParseAmount(text)
+	if mb := int(amount * map[string]float64{"": 1, "m": 1, "g": 1 << 10, "t": 1 << 20}[unit]); mb > 0 {
+		return mb, nil
+	}
+	return 0, fmt.Errorf(`%q is not an amount of memory: write it like "512mb" or "2gb"`, text)
 }

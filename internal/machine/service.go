@@ -97,29 +97,3 @@ func (a Autostop) MarshalJSON() ([]byte, error) {
 	}
 	return json.Marshal(a == AutostopStop)
 }
-
-// Check tests whether a service can take requests.
-type Check struct {
-	// Type is "http" or "tcp".
-	Type     string        `json:"type"`
-	Interval Duration      `json:"interval,omitempty"`
-	Timeout  Duration      `json:"timeout,omitempty"`
-	Method   string        `json:"method,omitempty"`
-	Path     string        `json:"path,omitempty"`
-	Headers  []CheckHeader `json:"headers,omitempty"`
-}
-
-// WithDefaults returns c with every unset field at its default.
-func (c Check) WithDefaults() Check {
-	c.Interval = cmp.Or(c.Interval, Duration(15*time.Second))
-	c.Timeout = cmp.Or(c.Timeout, Duration(5*time.Second))
-	c.Method = cmp.Or(c.Method, "GET")
-	c.Path = cmp.Or(c.Path, "/")
-	return c
-}
-
-// CheckHeader is a header field that an HTTP check sends.
-type CheckHeader struct {
-	Name   string   `json:"name"`
-	Values []string `json:"values"`
-}

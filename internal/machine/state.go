@@ -1,6 +1,9 @@
 package machine
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // State is where a machine is in its life.
 //
@@ -57,3 +60,6 @@ func (s State) Asleep() bool {
 
 // Settled reports whether the machine stays in s until something acts on it.
 func (s State) Settled() bool { return s == Started || s.Asleep() }
+
+// Afterlife is how long the API still shows a machine with auto_destroy that is destroyed.
+const Afterlife = time.Minute

@@ -3,18 +3,14 @@ package machine
 import (
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 )
 
 const (
 	maxStopTimeout   = 5 * time.Minute
-	minCheckInterval = 10 * time.Millisecond
+	maxMetadataBytes = 64 << 10
 	maxChecks        = 16
 	maxServices      = 16
 	maxPorts         = 64
@@ -25,7 +21,7 @@ const (
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
 	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateServices(),
-		c.Wake.validate(), c.Guest.validate(), c.validateMounts())
+		c.Wake.validate(), c.Guest.validate(), c.validateMounts(), c.validateChecks(), c.validateFiles(), c.Schedule.validate(), c.validateLife(), c.validateMetadata())
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
 	}
@@ -44,20 +40,22 @@ func (c *Config) validateProgram() error {
 	return nil
 }
 
-func (w Wake) validate() error {
-	errs := []error{
-		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
-		w.Isolation.validate(),
+func (c *Config) validateMetadata() error {
+	size := 0
+	for key, value := range c.Metadata {
+		size += len(key) + len(value)
 	}
-	for _, region := range w.Regions {
-		errs = append(errs, CheckName("region", region))
+	return checkRange("the size of the metadata", size, maxMetadataBytes)
+}
+
+func (c *Config) validateLife() error {
+	switch {
+	case c.Schedule != "" && (c.AutoDestroy || c.Restart.Policy == RestartAlways):
+		return errors.New(`a machine with a schedule has to stay stopped between its runs: leave out auto_destroy, and the restart policy "always"`)
+	case c.IsStandby() && (c.Schedule != "" || c.AutoDestroy):
+		return errors.New("a standby starts only when a host is lost, so it can have no schedule or auto_destroy")
 	}
-	for _, app := range w.AllowFrom {
-		if app != "*" {
-			errs = append(errs, CheckName("the app in allow_from", app))
-		}
-	}
-	return errors.Join(errs...)
+	return nil
 }
 
 func (g Guest) validate() error {
@@ -115,7 +113,7 @@ func (s *Service) validate() error {
 		errs = append(errs, p.validate())
 	}
 	for _, check := range s.Checks {
-		errs = append(errs, check.WithDefaults().validate())
+		errs = append(errs, check.Validate())
 	}
 	return errors.Join(errs...)
 }
@@ -128,27 +126,6 @@ func (c Concurrency) validate() error {
 		return fmt.Errorf("soft_limit (%d) is above hard_limit (%d)", c.SoftLimit, c.HardLimit)
 	}
 	return errors.Join(checkRange("soft_limit", c.SoftLimit, maxLimit), checkRange("hard_limit", c.HardLimit, maxLimit))
-}
-
-func (c Check) validate() error {
-	if c.Type != "http" && c.Type != "tcp" {
-		return fmt.Errorf(`check type %q is unknown: use "http" or "tcp"`, c.Type)
-	}
-	if c.Interval.Std() < minCheckInterval {
-		return fmt.Errorf("check interval %s is too short: the least is %s", c.Interval, minCheckInterval)
-	}
-	if _, err := url.ParseRequestURI(c.Path); err != nil || !strings.HasPrefix(c.Path, "/") {
-		return fmt.Errorf("check path %q is not valid: write it like /health", c.Path)
-	}
-	if !httpguts.ValidHeaderFieldName(c.Method) || strings.EqualFold(c.Method, http.MethodConnect) {
-		return fmt.Errorf("check method %q is not valid", c.Method)
-	}
-	for _, h := range c.Headers {
-		if !httpguts.ValidHeaderFieldName(h.Name) || !httpguts.ValidHeaderFieldValue(strings.Join(h.Values, ",")) {
-			return fmt.Errorf("check header %q is not valid", h.Name)
-		}
-	}
-	return nil
 }
 
 func checkRange(name string, value, most int) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"rouse/internal/api"
+	"rouse/internal/history"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
 	"rouse/internal/pemfile"
@@ -84,7 +85,8 @@ func maxConnections() int {
 
 func (n *Node) newAPI() *api.Server {
 	return &api.Server{
-		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, AppURL: n.AppURL, Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Logger: n.config.Logger,
+		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, AppURL: n.AppURL, Logger: n.config.Logger,
+		Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Latencies: &history.Latencies{},
 	}
 }
 
@@ -98,6 +100,7 @@ func (n *Node) serveAPI(routes *api.Server) {
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug), // a stranger's failed handshakes
 	}
+	n.apiServing.Go(func() { routes.Latencies.Follow(requests, n.proxy.Durations()) })
 	n.apiServing.Go(func() {
 		if err := n.api.Serve(n.apiListener); !errors.Is(err, http.ErrServerClosed) {
 			n.config.Logger.Error("the API has stopped", "error", err)

@@ -17,6 +17,7 @@ import (
 
 	"rouse/gossip"
 	"rouse/hostd"
+	"rouse/internal/api"
 	"rouse/internal/fleet"
 	"rouse/internal/machine"
 	"rouse/proxy"
@@ -118,11 +119,12 @@ func (n *Node) openParts() (err error) {
 	})
 	f.Gates = wakeup.NewGates(wakeup.Options{
 		OnGate: f.Router.SetGate, OnWake: c.OnWake, OnLoad: f.PublishLoad, Logger: c.Logger, Metrics: n.registry,
+		WakeWith: f.WakeWith,
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
 	f.Host, err = hostd.Open(hostd.Options{
 		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered, IsApp: func(name string) bool { return f.Router.Route(name) != nil },
-		Gate: publishingGates{f.Gates, n}, Fetcher: f, Logger: c.Logger, Metrics: n.registry,
+		Gate: publishingGates{f.Gates, n}, Fetcher: f, Unseal: f.Unseal, KeptImages: f.ReleasedImages, Logger: c.Logger, Metrics: n.registry,
 	})
 	if err == nil {
 		f.Gates.SetHost(f.Host)
@@ -140,6 +142,7 @@ func (n *Node) serve(ctx context.Context) error {
 		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join, Founder: c.isFirst()}
 		f.Serve()
 		f.Control.Handle("/v1/apps/", routes.PeerHandler())
+		f.Control.Handle(api.ActivityPath, routes.PeerHandler())
 		n.proxy.ServeEdges(n.edges)
 		n.beating.Go(func() { c.Key.AnswerBeats(n.beats, c.Name) })
 	}
@@ -162,7 +165,7 @@ func (n *Node) serve(ctx context.Context) error {
 	}
 	n.watcher.Start()
 	for _, listener := range f.Host.PrivateListeners() {
-		n.proxy.ServePrivate(listener, f.Host.Identify)
+		n.proxy.ServePrivate(listener, f.Host)
 	}
 	if n.self.Edge {
 		if err := n.serveAsEdge(); err != nil {

@@ -50,12 +50,16 @@ type Directory struct {
 	problems map[Ref]string
 	changes  Changes
 	trust
+	belongings
+	// departed has the machines with auto_destroy that have just gone, by id.
+	departed map[string]machine.Listing
 }
 
 // New returns an empty Directory.
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, trust: newTrust(),
+		belongings: belongings{perApp[machine.Secret]{}, perApp[machine.Release]{}}, departed: map[string]machine.Listing{},
 		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
@@ -96,6 +100,10 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	switch kind {
 	case KindApp:
 		return putIn(d.apps, name, value, func(app *machine.App) error { return checkNamed(name, app.Name) })
+	case KindSecret:
+		return d.secrets.put(name, value)
+	case KindRelease:
+		return d.releases.put(name, value)
 	case KindRuling:
 		defer d.noteHostLocked(name, d.removedLocked(name))
 		return putIn(d.rulings, name, value, nil)
@@ -150,6 +158,9 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 			return machine.CheckName("the app's name", v.App)
 		})
 	case KindSpec:
+		if value == nil && p.spec != nil && p.spec.Config.AutoDestroy {
+			d.noteDepartureLocked(p.spec, ref.Host)
+		}
 		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })
 	case KindCondition:
 		p.condition, err = decode[machine.Condition](value, nil)

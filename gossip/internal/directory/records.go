@@ -29,6 +29,8 @@ const (
 	KindDomain      = "domain"
 	KindIssuance    = "issuance"
 	KindCertificate = "certificate"
+	KindSecret      = "secret"
+	KindRelease     = "release"
 	KindACME        = "acme"
 )
 

@@ -12,6 +12,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -112,14 +113,21 @@ func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 // name must be new with each start, so that a restored backup cannot claim to
 // have seen the writes that it lost.
 func (s *Set) PlanWrite(writer, key string, value []byte, now time.Time) Change {
+	return s.PlanWrites(writer, map[string][]byte{key: value}, now)
+}
+
+// PlanWrites is PlanWrite for several keys, each with a stamp of its own.
+func (s *Set) PlanWrites(writer string, values map[string][]byte, now time.Time) (c Change) {
 	stamp := uint64(max(now.UnixNano(), 1))
 	for _, seen := range s.progress.Seen {
 		stamp = max(stamp, seen+1)
 	}
-	return Change{
-		Put:      []Record{{key, stamp, writer, value}},
-		Progress: Progress{s.progress.Seen.merged(Clock{writer: stamp}), s.progress.Forgotten},
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		c.Put = append(c.Put, Record{key, stamp, writer, values[key]})
+		stamp++
 	}
+	c.Progress = Progress{s.progress.Seen.merged(Clock{writer: stamp - 1}), s.progress.Forgotten}
+	return c
 }
 
 // PlanCollect plans to forget the deletions that were made before a time.

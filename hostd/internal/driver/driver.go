@@ -17,6 +17,8 @@ type Machine struct {
 	Dir string
 	// Volume is the file of its volume, if it has one.
 	Volume string
+	// Unseal opens its secrets, which a driver never writes to disk but as its files.
+	Unseal func(label string, sealed []byte) ([]byte, error)
 }
 
 // Driver runs machines in a way that outlives the daemon.

@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"time"
 )
 
@@ -82,14 +83,22 @@ type App struct {
 	Args []string `json:"args"`
 	Env  []string `json:"env"`
 	// User is as a Dockerfile has it, and is looked up in the image.
-	User     string `json:"user,omitempty"`
-	WorkDir  string `json:"work_dir"`
-	Hostname string `json:"hostname"`
-	// Files are written before the app runs, by absolute path.
-	Files      map[string]string `json:"files"`
-	VolumePath string            `json:"volume_path,omitempty"`
+	User       string `json:"user,omitempty"`
+	WorkDir    string `json:"work_dir"`
+	Hostname   string `json:"hostname"`
+	Files      []File `json:"files"`
+	VolumePath string `json:"volume_path,omitempty"`
 	// Seed fills a VM's entropy pool, which nothing else would at boot.
 	Seed []byte `json:"seed,omitempty"`
+}
+
+// File is written before the app runs.
+type File struct {
+	Path string      `json:"path"`
+	Data []byte      `json:"data"`
+	Mode fs.FileMode `json:"mode"`
+	// Owned gives it to the app's user.
+	Owned bool `json:"owned,omitempty"`
 }
 
 // Exit is how the app ended.

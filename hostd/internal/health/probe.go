@@ -2,7 +2,9 @@ package health
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +32,21 @@ func probe(ctx context.Context, addr string, check Check) error {
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
+	if check.Protocol == "https" {
+		host, _, _ := net.SplitHostPort(addr)
+		secure := tls.Client(conn, &tls.Config{ServerName: cmp.Or(check.TLSServerName, host), InsecureSkipVerify: check.TLSSkipVerify})
+		if err := secure.HandshakeContext(ctx); errors.As(err, new(*tls.CertificateVerificationError)) {
+			return errors.New("the app's certificate is not trusted: set tls_server_name, or tls_skip_verify = true")
+		} else if err != nil {
+			return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
+		}
+		defer secure.Close()
+		return ask(ctx, secure, addr, check)
+	}
+	return ask(ctx, conn, addr, check)
+}
+
+func ask(ctx context.Context, conn net.Conn, addr string, check Check) error {
 	what := strings.ToUpper(check.Method) + " " + check.Path
 	status, err := request(ctx, conn, addr, check)
 	switch {
@@ -51,7 +68,7 @@ func unreachable(addr string, check Check, err error) error {
 		return fmt.Errorf("port %s does not accept connections: %w", port, errors.Unwrap(err))
 	case host != "127.0.0.1":
 		return fmt.Errorf("nothing listens on port %s: the app must listen on internal_port, at 0.0.0.0 and not at localhost", port)
-	case check.Service > 0:
+	case !check.Main:
 		return fmt.Errorf("nothing listens on port %s: only the first service has $PORT, and the others must listen on their internal_port", port)
 	}
 	return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
@@ -70,7 +87,7 @@ func request(ctx context.Context, conn net.Conn, addr string, check Check) (stat
 		req.Header.Set("User-Agent", "rouse-check")
 	}
 	req.Host = req.Header.Get("Host")
-	if check.H2 {
+	if check.H2 && check.Protocol == "http" {
 		return requestH2(conn, req)
 	}
 	if err := req.Write(conn); err != nil {

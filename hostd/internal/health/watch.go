@@ -4,8 +4,11 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,26 +29,34 @@ const (
 	retryPause = 250 * time.Millisecond
 )
 
-// Check is a check of one of a machine's services.
+// Check is one of a machine's checks, with its defaults and its port filled in.
 type Check struct {
 	machine.Check
-	// Service is that one's index, and H2 is set if it wants HTTP/2.
-	Service int
-	H2      bool
+	Name string
+	// Main is set if it is for the machine's main port, and H2 if that port wants HTTP/2.
+	Main, H2 bool
 }
 
-// Checks returns the checks that decide whether a machine is ready. A service without
-// any of its own is ready when its port accepts, and is not checked again.
+// Checks returns those of the services, and then the named ones. A service without any of
+// its own is ready when its port accepts, and is not checked again.
 func Checks(config *machine.Config) (checks []Check) {
-	for i, service := range config.Services {
+	add := func(check machine.Check, name string, port int) {
+		check = check.WithDefaults()
+		check.Port, name = port, cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
+		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool { return s.Listens() == port && s.H2Backend() })
+		checks = append(checks, Check{check, name, port == config.MainPort(), h2})
+	}
+	for _, service := range config.Services {
 		for _, check := range service.Checks {
-			checks = append(checks, Check{check.WithDefaults(), i, service.H2Backend()})
+			add(check, "", service.Listens())
 		}
 		if len(service.Checks) == 0 {
-			once := Check{Check: machine.Check{Type: "tcp"}.WithDefaults(), Service: i}
-			once.Interval = 0
-			checks = append(checks, once)
+			add(machine.Check{Type: "tcp"}, "", service.Listens())
+			checks[len(checks)-1].Interval = 0
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Checks)) {
+		add(config.Checks[name], name, cmp.Or(config.Checks[name].Port, config.MainPort()))
 	}
 	return checks
 }
@@ -55,7 +66,7 @@ func Pending(checks []Check) []machine.CheckResult {
 	results := make([]machine.CheckResult, len(checks))
 	for i, check := range checks {
 		results[i] = machine.CheckResult{
-			Name:      fmt.Sprintf("servicecheck-%02d-%s", i, check.Type),
+			Name:      check.Name,
 			Status:    machine.CheckWarning,
 			Output:    "the app has not answered its check yet",
 			UpdatedAt: time.Now().UTC(),

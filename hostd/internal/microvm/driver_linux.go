@@ -53,7 +53,7 @@ func (d *Driver) Accept(config *machine.Config) error {
 		return machine.Errorf(machine.ErrInvalid, "a VM needs at least %d MB of memory, and the machine has %d", leastMemoryMB, size.Memory())
 	case size.CPUs > mostCPUs:
 		return machine.Errorf(machine.ErrInvalid, "a VM has at most %d CPUs, and the machine has %d", mostCPUs, size.CPUs)
-	case sandbox.Port(config) == guest.ControlPort:
+	case config.MainPort() == guest.ControlPort:
 		return machine.Errorf(machine.ErrInvalid, "a VM's init has port %d: choose another internal_port", guest.ControlPort)
 	}
 	return d.Host.Accept(config)

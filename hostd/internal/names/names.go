@@ -85,11 +85,16 @@ func (s *Server) answer(query *dns.Msg) []byte {
 		return nil
 	}
 	question, reply := query.Question[0], new(dns.Msg).SetReply(query)
-	switch app := machine.PrivateApp(question.Name); {
-	case app != "" && s.IsApp(app) && question.Qtype == dns.TypeA:
+	app := machine.PrivateApp(question.Name)
+	known := app != "" && s.IsApp(app)
+	if strings.EqualFold(question.Name, machine.SelfName+".") {
+		app, known = machine.SelfName, true
+	}
+	switch {
+	case known && question.Qtype == dns.TypeA:
 		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerSeconds}
 		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: machine.PrivateAddress(app).AsSlice()}}
-	case app != "" && s.IsApp(app):
+	case known:
 	case strings.HasSuffix(strings.ToLower(question.Name), ".flycast."):
 		reply.Rcode = dns.RcodeNameError
 	default:

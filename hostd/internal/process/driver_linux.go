@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"rouse/hostd/internal/driver"
@@ -54,12 +56,37 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 // secrets, a machine gets only PATH.
 func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	path := cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")
+	env, err := m.Environment([]string{"PATH=" + path, "HOME=" + homeDir(m), "TMPDIR=" + m.TmpDir(), "ROUSE_SOCKET=" + d.Socket})
+	if err := cmp.Or(err, writeFiles(m)); err != nil {
+		return nil, err
+	}
 	return instance(d.Launcher.Launch(ctx, supervisor.Program{
 		Dir: m.Dir, Run: run, LogDir: m.LogDir(), WorkDir: appDir(m),
 		Args:   m.Config.Init.Command(),
-		Env:    m.Environment([]string{"PATH=" + path, "HOME=" + homeDir(m), "TMPDIR=" + m.TmpDir(), "ROUSE_SOCKET=" + d.Socket}),
+		Env:    slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "PORT=") }),
 		Marker: "FLY_MACHINE_VERSION=" + m.Version,
 	}))
+}
+
+// writeFiles takes the app's directory for the root, since a process has none of its own.
+func writeFiles(m driver.Machine) error {
+	files, err := m.Files()
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	root, err := os.OpenRoot(appDir(m))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, file := range files {
+		path := "." + filepath.Clean(file.GuestPath)
+		_ = root.Remove(path) // the write reports what is in the way
+		if err := cmp.Or(root.MkdirAll(filepath.Dir(path), 0o755), root.WriteFile(path, file.RawValue, file.Permissions())); err != nil {
+			return fmt.Errorf("write the file %s: %w", file.GuestPath, err)
+		}
+	}
+	return nil
 }
 
 // Launched implements driver.Driver.

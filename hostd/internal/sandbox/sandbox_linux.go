@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"rouse/hostd/internal/cgroup"
@@ -69,7 +70,7 @@ type Host struct {
 
 // Accept implements driver.Driver.
 func (h *Host) Accept(config *machine.Config) error {
-	_, err := h.App(driver.Machine{Spec: &machine.Spec{Config: *config}})
+	_, err := h.App(driver.Machine{Spec: &machine.Spec{Config: machine.Config{Image: config.Image, Init: config.Init}}})
 	return err
 }
 
@@ -89,16 +90,10 @@ func MakeScratch(ctx context.Context, m driver.Machine) error {
 	return ext4.Blank{Label: guest.ScratchLabel, Bytes: scratchBytes, Dirs: []string{"upper", "work"}}.Make(ctx, Scratch(m))
 }
 
-// Port returns where a machine's service listens.
-func Port(config *machine.Config) uint16 {
-	if service := config.Service(); service != nil {
-		return uint16(service.Listens())
-	}
-	return 8080
-}
-
 // Addr returns where the host reaches a machine's service.
-func Addr(m driver.Machine) string { return netip.AddrPortFrom(m.IP.Addr(), Port(&m.Config)).String() }
+func Addr(m driver.Machine) string {
+	return netip.AddrPortFrom(m.IP.Addr(), uint16(m.Config.MainPort())).String()
+}
 
 // App returns what a machine's init is to run. As with Docker, a command replaces the
 // image's CMD, and an entrypoint both that and its ENTRYPOINT.
@@ -122,14 +117,18 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 	}
 	resolvers = cmp.Or(resolvers, fmt.Sprintln("nameserver", network.PortOf(m.ID, m.IP).Gateway)) // for private names alone
 	const path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	env, envErr := m.Environment(slices.Concat([]string{path}, image.Env, []string{"PORT=" + strconv.Itoa(m.Config.MainPort()), "FLY_PRIVATE_IP=" + m.IP.Addr().String()}))
+	own, filesErr := m.Files()
+	files := []guest.File{
+		{Path: "/etc/resolv.conf", Data: []byte(resolvers), Mode: 0o644}, {Path: "/etc/hostname", Data: []byte(m.ID + "\n"), Mode: 0o644},
+		{Path: "/etc/hosts", Data: fmt.Appendf(nil, "127.0.0.1 localhost\n::1 localhost\n%s %s\n", m.IP.Addr(), m.ID), Mode: 0o644},
+	}
+	for _, file := range own {
+		files = append(files, guest.File{Path: file.GuestPath, Data: file.RawValue, Mode: file.Permissions(), Owned: true})
+	}
 	return guest.App{
-		Args: init.Command(), User: image.User, WorkDir: cmp.Or(image.WorkingDir, "/"), Hostname: m.ID, VolumePath: m.Config.Mount().Path,
-		Env: append(m.Environment(append([]string{path}, image.Env...)), "PORT="+strconv.Itoa(int(Port(&m.Config))), "FLY_PRIVATE_IP="+m.IP.Addr().String()),
-		Files: map[string]string{
-			"/etc/resolv.conf": resolvers, "/etc/hostname": m.ID + "\n",
-			"/etc/hosts": fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", m.IP.Addr(), m.ID),
-		},
-	}, nil
+		Args: init.Command(), User: image.User, WorkDir: cmp.Or(image.WorkingDir, "/"), Hostname: m.ID, VolumePath: m.Config.Mount().Path, Env: env, Files: files,
+	}, cmp.Or(envErr, filesErr)
 }
 
 // Holdings returns what a run of the machine would take from the kernel.

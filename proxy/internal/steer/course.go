@@ -89,23 +89,11 @@ func (c *Course) Steers() (steers []wakeup.Steer) {
 			anywhere = true
 			break
 		}
-		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}, Regions: append(strings.Fields(areas[region]), region), Preferred: true})
+		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}, Regions: machine.RegionsIn(region), Preferred: true})
 	}
 	if anywhere {
 		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}})
 	}
 	steers[len(steers)-1].Preferred = false
 	return slices.Clip(steers)
-}
-
-const unitedStates = "atl bos den dfw ewr iad lax mia ord phx sea sjc"
-
-// areas has the airport codes that each of Fly's aliases stands for.
-var areas = map[string]string{
-	"apac": "bom hkg maa nrt sin syd",
-	"eu":   "ams arn cdg fra lhr mad otp waw",
-	"na":   unitedStates + " gdl qro yul yyz",
-	"sa":   "bog eze gig gru scl",
-	"us":   unitedStates,
-	"usa":  unitedStates,
 }

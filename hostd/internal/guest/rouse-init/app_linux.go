@@ -29,13 +29,13 @@ type process struct {
 // prepare runs inside the image, where no link can lead to the host's files.
 func (p *process) prepare() (err error) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT) // from the app
-	for path, content := range p.Files {
-		if err := replaceFile(path, content); err != nil {
-			return err
-		}
-	}
 	if p.user, err = user.GetExecUserPath(p.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group"); err != nil {
 		return fmt.Errorf("the image's USER is %q: %w", p.User, err)
+	}
+	for _, file := range p.Files {
+		if err := p.write(file); err != nil {
+			return fmt.Errorf("write the file %s: %w", file.Path, err)
+		}
 	}
 	if p.variable("HOME") == "" {
 		p.Env = append(p.Env, "HOME="+p.user.Home)
@@ -69,10 +69,14 @@ func (p *process) variable(name string) string {
 	return ""
 }
 
-// replaceFile does not follow a link, as images have for resolv.conf.
-func replaceFile(path, content string) error {
-	_ = os.Remove(path) // the write reports what is in the way
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644))
+// write does not follow a link, as images have for resolv.conf.
+func (p *process) write(file guest.File) error {
+	_ = os.Remove(file.Path) // the write reports what is in the way
+	err := cmp.Or(os.MkdirAll(filepath.Dir(file.Path), 0o755), os.WriteFile(file.Path, file.Data, file.Mode), os.Chmod(file.Path, file.Mode))
+	if err == nil && file.Owned {
+		err = os.Chown(file.Path, p.user.Uid, p.user.Gid)
+	}
+	return err
 }
 
 // claimVolume gives the app's user a volume that root still has.

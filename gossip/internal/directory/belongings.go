@@ -1,0 +1,69 @@
+package directory
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// belongings is the shared records whose names are an app's, a slash and their own.
+type belongings struct {
+	secrets  perApp[machine.Secret]
+	releases perApp[machine.Release]
+}
+
+type perApp[T any] map[string]map[string]*T
+
+func (p perApp[T]) put(key string, value []byte) error {
+	app, name, _ := strings.Cut(key, "/")
+	if p[app] == nil {
+		p[app] = map[string]*T{}
+	}
+	err := putIn(p[app], name, value, nil)
+	if len(p[app]) == 0 {
+		delete(p, app)
+	}
+	return err
+}
+
+func (p perApp[T]) sorted(app string, order func(a, b T) int) []T {
+	all := []T{}
+	for _, one := range p[app] {
+		all = append(all, *one)
+	}
+	slices.SortFunc(all, order)
+	return all
+}
+
+// Secrets returns an app's secrets by name. One with nothing sealed marks the latest deletion.
+func (d *Directory) Secrets(app string) []machine.Secret {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.secrets.sorted(app, func(a, b machine.Secret) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Releases returns an app's releases, newest first.
+func (d *Directory) Releases(app string) []machine.Release {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.releases.sorted(app, func(a, b machine.Release) int {
+		return cmp.Or(cmp.Compare(b.Version, a.Version), b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
+}
+
+func (d *Directory) noteDepartureLocked(spec *machine.Spec, host string) {
+	maps.DeleteFunc(d.departed, func(_ string, m machine.Listing) bool { return time.Since(m.HeardAt) > machine.Afterlife })
+	d.departed[spec.ID] = machine.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
+}
+
+// Departed returns a machine that has just destroyed itself, and that its host still shows.
+func (d *Directory) Departed(id string) (machine.Listing, bool) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	m, found := d.departed[id]
+	return m, found && time.Since(m.HeardAt) <= machine.Afterlife
+}

@@ -1,0 +1,78 @@
+package hostd
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// Update replaces a machine's config and secrets, ending its run.
+func (h *Host) Update(ctx context.Context, id string, u machine.Update) (machine.Status, error) {
+	if now, err := h.Get(id); err == nil && now.Config.Mount().Volume != u.Config.Mount().Volume {
+		return machine.Status{}, machine.Errorf(machine.ErrInvalid, "a machine cannot gain, lose or change its volume: create another in place of %s", id)
+	}
+	if err := h.check(&u.Config); err != nil {
+		return machine.Status{}, err
+	}
+	return h.command(ctx, id, func(m *managed) (err error) {
+		if u.Version != "" && u.Version != m.spec.Version {
+			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, u.Version)
+		}
+		next := *m.spec
+		next.Version, next.Config, next.Secrets, next.UpdatedAt = machine.NewVersion(), u.Config, u.Secrets, time.Now().UTC()
+		if u.FormerSecrets {
+			next.Secrets, err = m.formerSecrets()
+		}
+		if err := cmp.Or(err, m.place(&next)); err != nil {
+			return err
+		}
+		if err := m.provide(&next, u.Launch); err != nil {
+			return err
+		}
+		h.images.Keep(m.spec.Config.Image) // a rollback may need it when no machine uses it any more
+		return m.perform(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Launch: u.Launch})
+	})
+}
+
+// Cordon keeps requests from a machine, or with false lets them come again.
+func (h *Host) Cordon(ctx context.Context, id string, cordoned bool) error {
+	return h.amend(ctx, id, func(spec *machine.Spec) { spec.Cordoned = cordoned })
+}
+
+// SetMetadata sets some keys, and deletes those with no value. With whole, it deletes the rest too.
+func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*string, whole bool) error {
+	return h.amend(ctx, id, func(spec *machine.Spec) {
+		metadata := map[string]string{}
+		if !whole {
+			maps.Copy(metadata, spec.Config.Metadata)
+		}
+		for key, value := range values {
+			if delete(metadata, key); value != nil {
+				metadata[key] = *value
+			}
+		}
+		spec.Config.Metadata = metadata
+	})
+}
+
+// amend changes what needs no new version, and leaves the run alone.
+func (h *Host) amend(ctx context.Context, id string, change func(*machine.Spec)) error {
+	_, err := h.command(ctx, id, func(m *managed) error {
+		before, next := m.spec, *m.spec
+		change(&next)
+		if err := next.Config.Validate(); err != nil {
+			return err
+		}
+		m.spec = &next
+		if err := m.commit(); err != nil {
+			m.spec = before
+			return err
+		}
+		m.publish()
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,48 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+
+	"rouse/internal/machine"
+)
+
+// ReleaseRequest is what a deploy is about to do.
+type ReleaseRequest struct {
+	Description string          `json:"description,omitempty"`
+	Region      string          `json:"primary_region,omitempty"`
+	Rollout     machine.Rollout `json:"rollout,omitzero"`
+	Groups      []machine.Group `json:"groups"`
+}
+
+// Outcome is how it ended.
+type Outcome struct {
+	Status machine.ReleaseStatus `json:"status"`
+}
+
+func (s *Server) listReleases(r *http.Request) ([]machine.Release, error) {
+	app, err := s.Fleet.App(r.PathValue("app"))
+	return s.Fleet.Releases(app.Name), err
+}
+
+func (s *Server) beginRelease(r *http.Request) (machine.Release, error) {
+	req, err := readJSON[ReleaseRequest](r)
+	err = cmp.Or(s.awaitApp(r.Context(), r.PathValue("app")), err)
+	for _, group := range req.Groups {
+		err = cmp.Or(err, group.Config.Validate())
+	}
+	if err != nil || len(req.Groups) == 0 || len(req.Description) > maxDescription {
+		return machine.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "a release has a process group, and a description of %d bytes at most", maxDescription))
+	}
+	return s.Fleet.BeginRelease(r.Context(), r.PathValue("app"), machine.Release{
+		Description: req.Description, User: userOf(r), Image: req.Groups[0].Config.Image, Region: req.Region, Rollout: req.Rollout, Groups: req.Groups,
+	})
+}
+
+func (s *Server) endRelease(r *http.Request) (machine.Release, error) {
+	req, err := readJSON[Outcome](r)
+	if status := req.Status; err != nil || status != machine.ReleaseComplete && status != machine.ReleaseFailed && status != machine.ReleaseInterrupted {
+		return machine.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, failed or interrupted", status))
+	}
+	return s.Fleet.EndRelease(r.Context(), r.PathValue("app"), r.PathValue("id"), req.Status)
+}

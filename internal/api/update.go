@@ -1,0 +1,85 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+
+	"rouse/internal/machine"
+)
+
+func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine, error) {
+	req, err := readMachineRequest(r)
+	if err != nil {
+		return Machine{}, err
+	}
+	if err := s.checkUpdate(r, current, &req); err != nil {
+		return Machine{}, err
+	}
+	if err := s.complete(r.Context(), current.App, &req.Config.Config, current.Config.Image); err != nil {
+		return Machine{}, err
+	}
+	update := machine.Update{Version: req.CurrentVersion, Config: req.Config.Config, FormerSecrets: req.SecretsFrom == PreviousSecrets, Launch: req.launches()}
+	if !update.FormerSecrets {
+		if update.Secrets, err = s.secretsFor(r.Context(), current.App, &req); err != nil {
+			return Machine{}, err
+		}
+	}
+	lease := req.lease(r)
+	if lease != nil {
+		if _, err := s.Fleet.Host.TakeLease(current.ID, *lease); err != nil {
+			return Machine{}, err
+		}
+	}
+	if req.SkipServiceRegistration {
+		if err := s.Fleet.Host.Cordon(r.Context(), current.ID, true); err != nil {
+			return Machine{}, err
+		}
+	}
+	status, err := s.Fleet.Host.Update(r.Context(), current.ID, update)
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+		return Machine{}, err
+	}
+	shown, err := s.showMachine(status)
+	return shown.leasedAs(lease), err
+}
+
+func readMachineRequest(r *http.Request) (MachineRequest, error) {
+	req, err := readJSON[MachineRequest](r)
+	if err != nil {
+		return req, err
+	}
+	c := req.Config
+	if c == nil {
+		return req, machine.Errorf(machine.ErrInvalid, "the request has no config")
+	}
+	if len(c.Processes) > 0 || len(c.Containers) > 0 {
+		return req, machine.Errorf(machine.ErrInvalid, "config.processes and config.containers are not supported: a machine runs one command")
+	} else if req.LeaseTTL < 0 || req.LeaseTTL > int(machine.MaxLease.Seconds()) {
+		return req, errLeaseTTL
+	}
+	if c.Size != "" {
+		size, err := machine.ParseSize(c.Size)
+		c.Guest = c.Guest.Or(size)
+		return req, err
+	}
+	return req, nil
+}
+
+// checkUpdate refuses a change to what a machine keeps for life.
+func (s *Server) checkUpdate(r *http.Request, current machine.Status, req *MachineRequest) error {
+	if req.Name != "" && req.Name != current.Name || req.Region != "" && req.Region != current.Region {
+		return machine.Errorf(machine.ErrInvalid,
+			"machine %s is named %s and is in region %s, and neither can change", current.ID, current.Name, current.Region)
+	}
+	if ids := req.Config.Standbys; !slices.Equal(ids, current.Config.Standbys) {
+		hosts, err := s.hostsWatched(r.Context(), current.App, ids)
+		if err == nil && slices.Contains(hosts, current.Host) {
+			err = machine.Errorf(machine.ErrInvalid, "machine %s cannot stand by for one on its own host, %s", current.ID, current.Host)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return req.Config.Validate()
+}

@@ -1,0 +1,113 @@
+package configfile
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+)
+
+// parseTOML has the decoder judge the file, since the parser sees only its grammar.
+func (f *File) parseTOML() *node {
+	root := &node{kind: table}
+	if err := toml.Unmarshal(f.data, new(map[string]any)); err != nil {
+		line := 0
+		if wrong, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ = wrong.Position()
+		}
+		f.fail(line, f.explainTOML(line, strings.TrimPrefix(err.Error(), "toml: ")))
+		return root
+	}
+	var parser unstable.Parser
+	parser.Reset(f.data)
+	for current := root; parser.NextExpression(); {
+		expression := parser.Expression()
+		if expression.Kind == unstable.KeyValue {
+			f.assign(current, expression)
+		} else if current = f.descend(root, expression); expression.Kind == unstable.ArrayTable {
+			keys := expression.Key()
+			keys.Next()
+			item := &node{kind: table, line: f.lineAt(int(keys.Node().Raw.Offset))}
+			current.kind, current.children, current = list, append(current.children, item), item
+		}
+	}
+	return root
+}
+
+// descend returns the node at a dotted key, which it makes if need be.
+func (f *File) descend(at *node, expression *unstable.Node) *node {
+	for keys := expression.Key(); keys.Next(); {
+		if at.kind == list {
+			at = at.children[len(at.children)-1]
+		}
+		key := string(keys.Node().Data)
+		at.put(key, &node{kind: table, line: f.lineAt(int(keys.Node().Raw.Offset))})
+		at = at.byKey[key]
+	}
+	return at
+}
+
+func (f *File) assign(to *node, pair *unstable.Node) { f.fill(f.descend(to, pair), pair.Value()) }
+
+func (f *File) fill(n *node, value *unstable.Node) {
+	switch n.text = string(value.Data); value.Kind {
+	case unstable.String:
+		n.kind = text
+	case unstable.Bool:
+		n.kind = boolean
+	case unstable.Float:
+		n.kind, n.text = float, strings.ReplaceAll(n.text, "_", "")
+	case unstable.Integer:
+		number, _ := strconv.ParseInt(n.text, 0, 64)
+		n.kind, n.text = integer, strconv.FormatInt(number, 10)
+	case unstable.InlineTable:
+		n.kind = table
+		for pairs := value.Children(); pairs.Next(); {
+			f.assign(n, pairs.Node())
+		}
+	case unstable.Array:
+		n.kind = list
+		for items := value.Children(); items.Next(); {
+			item := &node{line: max(n.line, f.lineAt(int(items.Node().Raw.Offset)))}
+			f.fill(item, items.Node())
+			n.children = append(n.children, item)
+		}
+	default:
+		n.kind = date
+	}
+}
+
+// explainTOML adds the likely fix to the decoder's words.
+func (f *File) explainTOML(line int, message string) string {
+	if line == 0 {
+		return message
+	}
+	written := f.lineText(line)
+	key, value, assigns := strings.Cut(written, "=")
+	value = strings.TrimSpace(value)
+	switch {
+	case strings.Contains(message, "already") || strings.Contains(message, "should be"):
+		return message + ": keep one of the two, or write a table that repeats in [[double brackets]] each time"
+	case strings.HasPrefix(written, "<<<<<<<") || strings.HasPrefix(written, "======="):
+		return "this is a marker of a merge conflict: finish the merge"
+	case strings.ContainsAny(written, "\u00a0\u200b\ufeff"):
+		return "this line has a no-break or invisible space: type it again"
+	case strings.IndexAny(value, "“”‘’") == 0:
+		return `these quotes are curly: use straight ones, like "this"`
+	case strings.Contains(message, "escape"):
+		return message + ": double the backslash, or use 'single quotes'"
+	case strings.HasPrefix(written, "//") || strings.HasPrefix(written, ";"):
+		return "a comment begins with #"
+	case !assigns && strings.Contains(written, ":"):
+		return "TOML has = between a key and its value, and not a colon"
+	case assigns && value == "":
+		return strings.TrimSpace(key) + " has no value: give it one, or remove the line"
+	case strings.EqualFold(value, "true") || strings.EqualFold(value, "false"):
+		return message + ": true and false are in lower case"
+	case assigns && !strings.ContainsAny(value[:1], `"'[{`):
+		return "this value is not valid TOML: if it is text, or a number with a unit, put it in quotes"
+	}
+	return message
+}

@@ -1,0 +1,65 @@
+package configfile
+
+import (
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxYAMLNodes bounds what aliases can expand to.
+const maxYAMLNodes = 200_000
+
+var (
+	yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+	yamlKinds = map[string]kind{"!!null": null, "!!str": text, "!!int": integer, "!!float": float, "!!bool": boolean, "!!timestamp": date}
+)
+
+func (f *File) parseYAML() *node {
+	var document yaml.Node
+	if err := yaml.Unmarshal(f.data, &document); err != nil {
+		line, message := 0, err.Error()
+		if match := yamlError.FindStringSubmatch(message); match != nil {
+			line, _ = strconv.Atoi(match[1])
+			message = match[2]
+		}
+		f.fail(line, "this is not YAML: "+message)
+	}
+	if len(document.Content) == 0 {
+		return &node{kind: table}
+	}
+	return f.fromYAML(document.Content[0], 0, new(maxYAMLNodes))
+}
+
+func (f *File) fromYAML(y *yaml.Node, depth int, left *int) *node {
+	n := &node{line: y.Line, text: y.Value}
+	if *left--; *left < 0 || depth > maxDepth {
+		if len(f.mistakes) == 0 {
+			f.fail(y.Line, "the file nests or repeats more than any config does")
+		}
+		return n
+	}
+	switch y.Kind {
+	case yaml.AliasNode:
+		return f.fromYAML(y.Alias, depth+1, left)
+	case yaml.SequenceNode:
+		n.kind = list
+		for _, item := range y.Content {
+			n.children = append(n.children, f.fromYAML(item, depth+1, left))
+		}
+	case yaml.MappingNode:
+		n.kind = table
+		for i := 0; i < len(y.Content); i += 2 {
+			if y.Content[i].Tag == "!!merge" {
+				f.fail(y.Content[i].Line, "merge keys are not supported: write the keys out")
+			}
+			f.putOnce(n, f.fromYAML(y.Content[i], depth+1, left), f.fromYAML(y.Content[i+1], depth+1, left))
+		}
+	default:
+		var known bool
+		if n.kind, known = yamlKinds[y.ShortTag()]; !known {
+			f.fail(y.Line, "the tag "+y.Tag+" is not supported")
+		}
+	}
+	return n
+}

@@ -1,0 +1,52 @@
+package machine
+
+import "time"
+
+// Cause is what made a machine wake.
+type Cause struct {
+	// Reason is set if no request to this machine did, as for warm hours.
+	Reason string `json:"reason,omitempty"`
+	// Path has no query, which may hold secrets. All four are a visitor's text.
+	Method    string `json:"method,omitempty"`
+	Host      string `json:"host,omitempty"`
+	Path      string `json:"path,omitempty"`
+	UserAgent string `json:"user_agent,omitempty"`
+}
+
+// Trace is one wake, as the machine's host saw it.
+type Trace struct {
+	App     string `json:"app"`
+	Machine string `json:"machine"`
+	Host    string `json:"host"`
+	Region  string `json:"region"`
+	// From is stopped, suspended or placed.
+	From  string `json:"from"`
+	Cause Cause  `json:"cause"`
+	// At is when the request reached its edge, and Phases follow one another from then.
+	At     time.Time `json:"at"`
+	Phases []Phase   `json:"phases"`
+	// Status is that of the app's first response, and Error says why it never became ready.
+	Status int    `json:"status,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// Phase is one part of a wake: route, prepare, start, ready or respond.
+type Phase struct {
+	Name string  `json:"name"`
+	MS   float64 `json:"ms"`
+}
+
+// Latencies counts the requests of an app that ended in the interval before At.
+type Latencies struct {
+	At time.Time `json:"at"`
+	// Counts has one for each bucket. The first takes requests of up to FirstBucket, each
+	// further one up to twice as long, and the last all the rest.
+	Counts []uint64 `json:"counts"`
+}
+
+// The shape of Latencies.
+const (
+	FirstBucket     = 125 * time.Microsecond
+	Buckets         = 20
+	LatencyInterval = 5 * time.Second
+)

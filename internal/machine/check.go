@@ -1,0 +1,122 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const minCheckInterval = 10 * time.Millisecond
+
+// Check tests whether a machine works.
+type Check struct {
+	// Type is "http" or "tcp".
+	Type string `json:"type"`
+	// Port is for a check outside a service. By default it is the machine's main port.
+	Port     int      `json:"port,omitempty"`
+	Interval Duration `json:"interval,omitempty"`
+	Timeout  Duration `json:"timeout,omitempty"`
+	// GracePeriod is kept and not needed: a check does no harm before it first passes.
+	GracePeriod Duration      `json:"grace_period,omitempty"`
+	Method      string        `json:"method,omitempty"`
+	Path        string        `json:"path,omitempty"`
+	Headers     []CheckHeader `json:"headers,omitempty"`
+	// Protocol is "http", or "https" for an app that ends TLS itself.
+	Protocol      string `json:"protocol,omitempty"`
+	TLSSkipVerify bool   `json:"tls_skip_verify,omitempty"`
+	TLSServerName string `json:"tls_server_name,omitempty"`
+}
+
+// CheckHeader is a header field that an HTTP check sends.
+type CheckHeader struct {
+	Name   string   `json:"name"`
+	Values []string `json:"values"`
+}
+
+// WithDefaults returns c with every unset field at its default.
+func (c Check) WithDefaults() Check {
+	c.Interval = cmp.Or(c.Interval, Duration(15*time.Second))
+	c.Timeout = cmp.Or(c.Timeout, Duration(5*time.Second))
+	c.Method = cmp.Or(c.Method, "GET")
+	c.Path = cmp.Or(c.Path, "/")
+	c.Protocol = cmp.Or(c.Protocol, "http")
+	return c
+}
+
+// Validate refuses a check that could not be run.
+func (c Check) Validate() error {
+	c = c.WithDefaults()
+	_, badPath := url.ParseRequestURI(c.Path)
+	switch {
+	case c.Type != "http" && c.Type != "tcp":
+		return fmt.Errorf(`check type %q is unknown: use "http" or "tcp"`, c.Type)
+	case c.Protocol != "http" && c.Protocol != "https":
+		return fmt.Errorf(`check protocol %q is unknown: use "http" or "https"`, c.Protocol)
+	case c.Interval.Std() < minCheckInterval:
+		return fmt.Errorf("check interval %s is too short: the least is %s", c.Interval, minCheckInterval)
+	case badPath != nil || !strings.HasPrefix(c.Path, "/"):
+		return fmt.Errorf("check path %q is not valid: write it like /health", c.Path)
+	case !httpguts.ValidHeaderFieldName(c.Method) || strings.EqualFold(c.Method, http.MethodConnect):
+		return fmt.Errorf("check method %q is not valid", c.Method)
+	}
+	for _, h := range c.Headers {
+		if !httpguts.ValidHeaderFieldName(h.Name) || !httpguts.ValidHeaderFieldValue(strings.Join(h.Values, ",")) {
+			return fmt.Errorf("check header %q is not valid", h.Name)
+		}
+	}
+	return checkRange("a check's port", c.Port, 65535)
+}
+
+func (c *Config) validateChecks() error {
+	errs := []error{checkRange("the number of checks", len(c.Checks), maxChecks)}
+	for name, check := range c.Checks {
+		if name == "" || len(name) > 100 || strings.HasPrefix(name, ServiceCheckPrefix) {
+			return fmt.Errorf("a check cannot be named %q: use up to 100 characters that do not begin with %s", name, ServiceCheckPrefix)
+		}
+		errs = append(errs, check.Validate())
+	}
+	return errors.Join(errs...)
+}
+
+// CheckStatus is the verdict of a check.
+type CheckStatus string
+
+// A check warns until it first passes, and is critical when it fails later.
+const (
+	CheckPassing  CheckStatus = "passing"
+	CheckWarning  CheckStatus = "warning"
+	CheckCritical CheckStatus = "critical"
+)
+
+// ServiceCheckPrefix begins the names of the checks that decide routing.
+const ServiceCheckPrefix = "servicecheck-"
+
+// CheckResult is the latest outcome of one check.
+type CheckResult struct {
+	Name      string      `json:"name"`
+	Status    CheckStatus `json:"status"`
+	Output    string      `json:"output"`
+	UpdatedAt time.Time   `json:"updated_at"`
+}
+
+// FailingCheck returns the first result that does not pass, or nil.
+func FailingCheck(results []CheckResult) *CheckResult { return failing(results, "") }
+
+// FailingServiceCheck is FailingCheck for those that keep requests from the machine.
+func FailingServiceCheck(results []CheckResult) *CheckResult {
+	return failing(results, ServiceCheckPrefix)
+}
+
+func failing(results []CheckResult, prefix string) *CheckResult {
+	if i := slices.IndexFunc(results, func(c CheckResult) bool { return c.Status != CheckPassing && strings.HasPrefix(c.Name, prefix) }); i >= 0 {
+		return &results[i]
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package machine
+
+import (
+	"cmp"
+	"time"
+)
+
+// Strategy is how a deploy replaces machines.
+type Strategy string
+
+// The strategies. The default is Rolling.
+const (
+	Rolling   Strategy = "rolling"
+	BlueGreen Strategy = "bluegreen"
+	Canary    Strategy = "canary"
+	Immediate Strategy = "immediate"
+)
+
+// Strategies lists them all.
+var Strategies = []Strategy{Rolling, BlueGreen, Canary, Immediate}
+
+// Doubles reports whether new machines run beside the old, which no volume allows.
+func (s Strategy) Doubles() bool { return s == BlueGreen || s == Canary }
+
+// Rollout is how a release reaches the machines.
+type Rollout struct {
+	Strategy Strategy `json:"strategy,omitempty"`
+	// MaxUnavailable is a number of machines, or below 1 a share of a group's.
+	MaxUnavailable float64 `json:"max_unavailable,omitempty"`
+	// WaitTimeout is how long each machine gets to become ready.
+	WaitTimeout Duration `json:"wait_timeout,omitempty"`
+}
+
+// AtOnce returns how many of a group's machines are updated together.
+func (r Rollout) AtOnce(machines int) int {
+	switch most := cmp.Or(r.MaxUnavailable, 0.33); {
+	case r.Strategy == Immediate:
+		return max(machines, 1)
+	case most < 1:
+		return max(int(most*float64(machines)), 1)
+	default:
+		return int(most)
+	}
+}
+
+// Group is a process group, and the config of its machines.
+type Group struct {
+	Name   string `json:"name"`
+	Config Config `json:"config"`
+}
+
+// ReleaseStatus is what came of a deploy.
+type ReleaseStatus string
+
+// A release whose deploy was killed stays running, until the next one begins.
+const (
+	ReleaseRunning     ReleaseStatus = "running"
+	ReleaseComplete    ReleaseStatus = "complete"
+	ReleaseFailed      ReleaseStatus = "failed"
+	ReleaseInterrupted ReleaseStatus = "interrupted"
+)
+
+// Release is the record of one deploy, with all it takes to deploy the same again.
+type Release struct {
+	ID string `json:"id"`
+	// Version counts an app's releases from 1.
+	Version     int           `json:"version"`
+	Status      ReleaseStatus `json:"status"`
+	Description string        `json:"description,omitempty"`
+	// User is the name of the token that made it.
+	User      string    `json:"user,omitempty"`
+	CreatedAt time.Time `json:"created_at"`
+	Image     string    `json:"image"`
+	Region    string    `json:"primary_region,omitempty"`
+	Rollout   Rollout   `json:"rollout"`
+	Groups    []Group   `json:"groups"`
+}

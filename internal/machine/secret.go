@@ -1,0 +1,46 @@
+package machine
+
+import (
+	"regexp"
+	"strings"
+	"time"
+)
+
+const (
+	// MaxSecretBytes is below the kernel's limit on one variable.
+	MaxSecretBytes = 120 << 10
+	// MaxSecrets and MaxSecretsBytes are for all of an app's together.
+	MaxSecrets      = 500
+	MaxSecretsBytes = 512 << 10
+)
+
+// Secret is a variable whose value only nodes can unseal.
+type Secret struct {
+	Name   string `json:"name"`
+	Sealed []byte `json:"sealed"`
+	// Digest tells values apart, and is of no help in guessing one.
+	Digest    string    `json:"digest"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Secrets holds sealed values by name.
+type Secrets map[string][]byte
+
+// SecretLabel is what an app's secret is sealed for, so that it opens for no other.
+func SecretLabel(app, name string) string { return "secret " + app + "/" + name }
+
+var secretNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,254}$`)
+
+// CheckSecret refuses what no variable can hold. Its errors never show a value, nor a name
+// that is not valid, which may be a value in the wrong place.
+func CheckSecret(name, value string) error {
+	switch {
+	case !secretNamePattern.MatchString(name):
+		return Errorf(ErrInvalid, "a secret's name is not valid: use letters, digits and underscores, and begin with no digit")
+	case len(value) > MaxSecretBytes:
+		return Errorf(ErrInvalid, "secret %s has %d bytes: the most is %d", name, len(value), MaxSecretBytes)
+	case strings.Contains(value, "\x00"):
+		return Errorf(ErrInvalid, "secret %s holds a NUL, which no variable can: store it in base64", name)
+	}
+	return nil
+}

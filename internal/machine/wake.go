@@ -1,0 +1,99 @@
+package machine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Wake is the [wake] table: how long machines stay up and requests are held, and
+// where machines may be placed.
+type Wake struct {
+	Idle Duration `json:"idle,omitempty"`
+	// StopAfter is zero for a suspended machine that is never stopped.
+	StopAfter Duration `json:"stop_after,omitempty"`
+	Budget    Duration `json:"budget,omitempty"`
+	MaxHeld   int      `json:"max_held,omitempty"`
+	// Patience is the extra wait accepted to stay in the nearest region.
+	Patience Duration `json:"patience,omitempty"`
+	// Regions is where requests may place machines, up to MaxMachines in each.
+	// Empty means the primary region.
+	Regions     []string `json:"regions,omitempty"`
+	MaxMachines int      `json:"max_machines,omitempty"`
+	// DestroyAfter is how long a machine that a request placed may sleep.
+	DestroyAfter Duration `json:"destroy_after,omitempty"`
+	// HostLabels are those that a host needs to take the machine.
+	HostLabels map[string]string `json:"host_labels,omitempty"`
+	// Isolation rules out hosts with only weaker drivers.
+	Isolation Isolation `json:"isolation,omitempty"`
+	// Standby is false if deploys are to keep none.
+	Standby *bool `json:"standby,omitempty"`
+	// Public is false if only other apps may reach the app, and AllowFrom names those
+	// that may, or has "*" for all.
+	Public    *bool    `json:"public,omitempty"`
+	AllowFrom []string `json:"allow_from,omitempty"`
+	// Rules answer some requests for the app. The first that matches applies.
+	Rules []Rule `json:"rules,omitempty"`
+	// WaitingPage, if set, is how long a browser waits before it is shown a page.
+	WaitingPage Duration `json:"waiting_page,omitempty"`
+	// Warm is when one machine in the primary region is kept awake.
+	Warm []Window `json:"warm,omitempty"`
+	// With names the apps that are woken whenever a machine of this one starts.
+	With []string `json:"wake_with,omitempty"`
+}
+
+// IsPublic reports whether visitors may reach the app.
+func (w *Wake) IsPublic() bool { return w.Public == nil || *w.Public }
+
+// Allows reports whether another app may reach this one by its private name.
+func (w *Wake) Allows(caller string) bool {
+	return slices.Contains(w.AllowFrom, caller) || slices.Contains(w.AllowFrom, "*")
+}
+
+// WithDefaults returns w with every unset field at its default.
+func (w Wake) WithDefaults() Wake {
+	w.Idle = cmp.Or(w.Idle, Duration(5*time.Minute))
+	w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))
+	w.MaxHeld = cmp.Or(w.MaxHeld, 1000)
+	w.Patience = cmp.Or(w.Patience, Duration(250*time.Millisecond))
+	w.MaxMachines = cmp.Or(w.MaxMachines, 1)
+	w.DestroyAfter = cmp.Or(w.DestroyAfter, Duration(24*time.Hour))
+	return w
+}
+
+const (
+	maxRules     = 64
+	maxWindows   = 32
+	maxWokenWith = 16
+)
+
+func (w Wake) validate() error {
+	errs := []error{
+		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
+		w.Isolation.validate(), checkRange("the number of rules", len(w.Rules), maxRules),
+		checkRange("the number of warm hours", len(w.Warm), maxWindows), checkRange("the number of apps in wake_with", len(w.With), maxWokenWith),
+	}
+	if budget := w.WithDefaults().Budget; w.WaitingPage >= budget {
+		errs = append(errs, fmt.Errorf("waiting_page is %s, so it would never be shown: set it below the budget, %s", w.WaitingPage, budget))
+	}
+	for _, region := range w.Regions {
+		errs = append(errs, CheckName("region", region))
+	}
+	for _, app := range w.AllowFrom {
+		if app != "*" {
+			errs = append(errs, CheckName("the app in allow_from", app))
+		}
+	}
+	for _, app := range w.With {
+		errs = append(errs, CheckName("the app in wake_with", app))
+	}
+	for _, rule := range w.Rules {
+		errs = append(errs, rule.Validate())
+	}
+	for _, window := range w.Warm {
+		errs = append(errs, window.Validate())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/wakeup"
+)
+
+const (
+	defaultHold = time.Minute
+	longestHold = 24 * time.Hour
+)
+
+// answerSelf reports whether the request was a machine's to its own host.
+//
+//	POST   /awake[/NAME]?ttl=5m   hold the machine awake, or renew the hold
+//	DELETE /awake[/NAME]          end the hold
+//	POST   /sleep                 sleep once its requests have finished
+func (c *client) answerSelf() bool {
+	if c.caller.App == "" {
+		return false
+	} else if name, _ := hostName(c.req.Host); c.caller.Dialled.Addr() != machine.SelfAddress && (c.target != "" || string(lowered(name)) != machine.SelfName) {
+		return false
+	}
+	result, err := c.serveSelf()
+	switch {
+	case err == nil:
+		body, _ := json.Marshal(result) // its type cannot fail
+		c.answer(reply{status: http.StatusOK, body: string(body) + "\n", contentType: "application/json"})
+	case errors.Is(err, machine.ErrInvalid):
+		c.fail(nil, newFailure(http.StatusBadRequest, "bad_request", err.Error()))
+	case errors.Is(err, machine.ErrPrecondition):
+		c.fail(nil, newFailure(http.StatusConflict, "not_now", err.Error()))
+	default:
+		c.fail(nil, newFailure(http.StatusServiceUnavailable, "host_failed", err.Error()))
+	}
+	return true
+}
+
+type selfResult struct {
+	OK        bool      `json:"ok"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+func (c *client) serveSelf() (selfResult, error) {
+	path, query, _ := strings.Cut(string(c.req.Target), "?")
+	verb, name, _ := strings.Cut(strings.Trim(path, "/"), "/")
+	if len(name) > 100 {
+		return selfResult{}, machine.Errorf(machine.ErrInvalid, "a hold's name has 100 bytes at most")
+	}
+	switch string(c.req.Method) + " " + verb {
+	case "POST awake", "PUT awake":
+		ttl, err := c.holdTime(query)
+		if err != nil {
+			return selfResult{}, err
+		}
+		until, err := c.machines.HoldAwake(c.caller.Machine, name, ttl)
+		return selfResult{true, until}, err
+	case "DELETE awake":
+		_, err := c.machines.HoldAwake(c.caller.Machine, name, 0)
+		return selfResult{OK: true}, err
+	case "POST sleep":
+		if _, gate := c.proxy.findGate([]byte(c.caller.App)); gate != nil {
+			return selfResult{OK: true}, gate.Excuse(c.caller.Machine)
+		}
+		return selfResult{}, wakeup.ErrSleepless
+	}
+	return selfResult{}, machine.Errorf(machine.ErrInvalid, "%s takes POST /awake?ttl=5m, DELETE /awake and POST /sleep", machine.SelfName)
+}
+
+// holdTime refuses whatever else may be meant as the time, which would be taken for a minute.
+func (c *client) holdTime(query string) (time.Duration, error) {
+	values, _ := url.ParseQuery(query)
+	text := cmp.Or(values.Get("ttl"), defaultHold.String())
+	if _, err := strconv.Atoi(text); err == nil {
+		text += "s"
+	}
+	ttl, err := time.ParseDuration(text)
+	if delete(values, "ttl"); err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || c.req.Length > int64(len("{}")) {
+		return 0, machine.Errorf(machine.ErrInvalid, "give the time in the query, like /awake?ttl=90s, up to %s, and no body", longestHold)
+	}
+	return ttl, nil
+}

@@ -1,0 +1,129 @@
+package wakeup
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/internal/machine"
+)
+
+// keptTraces is for all of a host's apps together.
+const keptTraces = 1000
+
+// The phases of a wake, each named for what it waited for.
+const (
+	phaseRoute   = "route"   // the way from the edge to this gate's decision
+	phasePrepare = "prepare" // an earlier operation, room on the host, or a new machine's files
+	phaseStart   = "start"   // the driver
+	phaseReady   = "ready"   // the app's checks
+	phaseRespond = "respond" // the head of the app's first response
+)
+
+// traces is a host's latest wakes.
+type traces struct {
+	mu     sync.Mutex // guards the rest, and each Trace; no other lock is taken under it
+	latest []*Trace   // oldest first
+}
+
+// Trace is the record of a wake, as it is being written.
+type Trace struct {
+	all    *traces
+	record machine.Trace
+	// last is when the latest phase ended.
+	last time.Time
+}
+
+func (ts *traces) begin(status *machine.Status, from string, cause machine.Cause, at time.Time) *Trace {
+	t := &Trace{ts, machine.Trace{App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at}, at}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.latest = append(ts.latest[max(len(ts.latest)+1-keptTraces, 0):], t)
+	return t
+}
+
+func phase(name string, from, to time.Time) machine.Phase {
+	return machine.Phase{Name: name, MS: float64(max(to.Sub(from), 0).Microseconds()) / 1000}
+}
+
+func (t *Trace) mark(name string, now time.Time) {
+	t.all.mu.Lock()
+	defer t.all.mu.Unlock()
+	t.record.Phases, t.last = append(t.record.Phases, phase(name, t.last, now)), now
+}
+
+// Answered ends the trace with the response to the first request. A machine is placed
+// before its host has seen any, so that one is also taken for the cause.
+func (t *Trace) Answered(status int, request machine.Cause, arrived time.Time) {
+	t.all.mu.Lock()
+	defer t.all.mu.Unlock()
+	r := &t.record
+	if arrived.After(t.last) {
+		return // it never waited
+	}
+	if r.From == FromPlaced {
+		if r.Cause = request; arrived.Before(r.At) {
+			r.Phases, r.At = slices.Insert(r.Phases, 0, phase(phaseRoute, arrived, r.At)), arrived
+		}
+	}
+	r.Phases, r.Status = append(r.Phases, phase(phaseRespond, t.last, time.Now())), status
+}
+
+// Traces returns up to limit of the host's latest wakes, newest first. An empty app means all.
+func (gs *Gates) Traces(app string, limit int) (found []machine.Trace) {
+	gs.traces.mu.Lock()
+	defer gs.traces.mu.Unlock()
+	for _, t := range slices.Backward(gs.traces.latest) {
+		if record := t.record; len(found) < limit && (app == "" || app == record.App) {
+			record.Phases, record.At = append([]machine.Phase{}, record.Phases...), record.At.UTC()
+			found = append(found, record)
+		}
+	}
+	return found
+}
+
+// causeLocked returns the request that has waited longest for such a machine.
+func (g *Gate) causeLocked(want Want, now time.Time) (cause machine.Cause, arrived time.Time) {
+	for e := g.queue.Front(); e != nil; e = e.Next() {
+		if w := waiterAt(e); w.want == want && w.cause != nil {
+			return *w.cause, w.arrived
+		}
+	}
+	return machine.Cause{Reason: "its other machines were over their soft limit"}, now
+}
+
+// traceLocked follows a machine through its wake.
+func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
+	status := &s.status
+	if before == "" && status.OnDemand && status.State == machine.Starting {
+		s.trace = g.gates.traces.begin(status, FromPlaced, machine.Cause{Reason: "requests needed a machine in its region"}, status.CreatedAt)
+	}
+	if s.endpoint == nil {
+		s.unanswered = nil
+	}
+	switch {
+	case s.trace == nil, status.State == before:
+	case status.State == machine.Starting:
+		s.trace.mark(phasePrepare, now)
+	case status.State == machine.Started:
+		s.trace.mark(phaseStart, now)
+	case s.crashed():
+		s.trace.mark(phaseReady, now)
+		s.abandonTrace("the machine " + status.LastExit.String())
+	case before == machine.Started:
+		s.trace.mark(phaseReady, now)
+		s.abandonTrace("the machine was " + string(status.State) + " before it was ready")
+	}
+	if s.trace != nil && s.endpoint != nil {
+		s.trace.mark(phaseReady, now)
+		s.trace, s.unanswered = nil, s.trace
+	}
+}
+
+func (s *slot) abandonTrace(reason string) {
+	if t := s.trace; t != nil {
+		t.all.mu.Lock()
+		defer t.all.mu.Unlock()
+		t.record.Error, s.trace = reason, nil
+	}
+}
