@@ -59,7 +59,7 @@ func crashingDaemonMain() {
 		case opRestart:
 			err = h.Restart(ctx, plan.ID, machine.Stop{})
 		case opUpdate:
-			_, err = h.Update(ctx, plan.ID, "", plan.Config, true)
+			_, err = h.Update(ctx, plan.ID, machine.Update{Config: plan.Config, Launch: true})
 		case opDestroy:
 			err = h.Destroy(ctx, plan.ID, true)
 		case opExit:

@@ -58,7 +58,7 @@ func TestEveryCommandInEveryRestingState(t *testing.T) {
 		"stop":    func(f *fixture, id string) error { return f.Stop(f.t.Context(), id, machine.Stop{}) },
 		"restart": func(f *fixture, id string) error { return f.Restart(f.t.Context(), id, machine.Stop{}) },
 		"update": func(f *fixture, id string) error {
-			_, err := f.Update(f.t.Context(), id, "", f.config(nil), false)
+			_, err := f.Update(f.t.Context(), id, machine.Update{Config: f.config(nil)})
 			return err
 		},
 	}
@@ -236,10 +236,10 @@ func TestUpdateReplacesFilesAndConfig(t *testing.T) {
 	next := f.config(map[string]string{"COLOUR": "blue"})
 	next.Image = f.upload(map[string]string{"greeting": "bonjour"})
 
-	if _, err := f.Update(t.Context(), id, "some other version", next, true); !errors.Is(err, machine.ErrPrecondition) {
+	if _, err := f.Update(t.Context(), id, machine.Update{Version: "some other version", Config: next, Launch: true}); !errors.Is(err, machine.ErrPrecondition) {
 		t.Errorf("updating from the wrong version: got %v", err)
 	}
-	after, err := f.Update(t.Context(), id, before.Version, next, true)
+	after, err := f.Update(t.Context(), id, machine.Update{Version: before.Version, Config: next, Launch: true})
 	Check(t, err)
 	Contains(t, f.get(id, "/env"), "COLOUR=blue", "FLY_MACHINE_VERSION="+after.Version)
 	greeting, err := os.ReadFile("/proc/" + strconv.Itoa(f.pid(id)) + "/cwd/greeting")
@@ -260,7 +260,7 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 		Check(t, os.Truncate(filepath.Join(f.dir, "images", "blobs", strings.TrimPrefix(broken.Image, "bundle:sha256:")), 20))
 	}
 	damage()
-	_, err := f.Update(t.Context(), id, "", broken, true)
+	_, err := f.Update(t.Context(), id, machine.Update{Config: broken, Launch: true})
 	ErrorContains(t, err, "unpack")
 	Equal(t, "the process after a failed update", f.pid(id), pid)
 	damage()

@@ -62,11 +62,11 @@ func TestOnlyMachinesWithMemoryCount(t *testing.T) {
 	f.open()
 	f.wantUsed(2000, 3000)
 	Equal(t, "stranded sleepers", f.Offer(f.order(1)).Stranded, 1)
-	_, updateErr := f.Update(ctx, first, "", f.order(3000).Config, true)
+	_, updateErr := f.Update(ctx, first, machine.Update{Config: f.order(3000).Config, Launch: true})
 	for _, err := range []error{f.Wake(ctx, first), f.Start(ctx, first), f.Restart(ctx, first, machine.Stop{}), updateErr} {
 		ErrorContains(t, err, "host-1 lacks 904 MB of memory")
 	}
-	_, err := f.Update(ctx, second, "", f.order(4000).Config, true)
+	_, err := f.Update(ctx, second, machine.Update{Config: f.order(4000).Config, Launch: true})
 	Check(t, err)
 	f.wantUsed(4000, 3000)
 	Check(t, f.Destroy(ctx, second, true))

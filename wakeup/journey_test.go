@@ -18,7 +18,7 @@ import (
 // fakeCluster refuses every call. The real one is in e2e.
 type fakeCluster struct{}
 
-func (fakeCluster) Wake(context.Context, string, string, bool) (*Refusal, error) {
+func (fakeCluster) Wake(context.Context, string, Nudge) (*Refusal, error) {
 	return nil, machine.ErrUnreachable
 }
 func (fakeCluster) Grow(context.Context, string, string, int) error { return machine.ErrNoRoom }

@@ -102,7 +102,7 @@ func showListing(m machine.Listing) Machine {
 	return Machine{
 		ID: m.ID, Name: m.Name, State: m.State, Region: m.Region, Host: m.Host, HostStatus: HostUnreachable, OnDemand: m.OnDemand, Retired: m.Retired,
 		Cordoned: m.Cordoned, ImageRef: imageRefOf(m.Config.Image), Driver: m.Driver, PrivateIP: m.IP.Addr(), Version: m.Version, Config: m.Config, CreatedAt: m.CreatedAt, UpdatedAt: updated,
-		Checks: []machine.CheckResult{}, Events: []machine.Event{},
+		SecretsDigest: m.Secrets.Digest(), Checks: []machine.CheckResult{}, Events: []machine.Event{},
 	}
 }
 

@@ -28,6 +28,8 @@ type SecretsVersion struct {
 // SecretList is all of an app's secrets.
 type SecretList struct {
 	Secrets []Secret `json:"secrets"`
+	// Digest is of them all together, and empty if there are none.
+	Digest string `json:"digest,omitempty"`
 	SecretsVersion
 }
 
@@ -50,7 +52,7 @@ func (s *Server) listSecrets(r *http.Request) (SecretList, error) {
 		return SecretList{}, &Error{HTTPStatus: http.StatusForbidden, Message: "the values of secrets are never shown: leave out show_secrets"}
 	}
 	secrets, version := s.Fleet.Secrets(app)
-	list := SecretList{[]Secret{}, SecretsVersion{version}}
+	list := SecretList{[]Secret{}, machine.SealedOf(secrets).Digest(), SecretsVersion{version}}
 	for _, secret := range secrets {
 		list.Secrets = append(list.Secrets, Secret{secret.Name, secret.Digest, secret.UpdatedAt})
 	}
@@ -135,9 +137,5 @@ func (s *Server) latestSecrets(ctx context.Context, app string, least int64) (ma
 	if !s.soon(ctx, func() bool { latest, version = s.Fleet.Secrets(app); return version >= least }) {
 		return nil, machine.Errorf(machine.ErrPrecondition, "node %s has version %d of the secrets, and not yet %d: try again", s.Fleet.Self, version, least)
 	}
-	secrets := machine.Secrets{}
-	for _, secret := range latest {
-		secrets[secret.Name] = secret.Sealed
-	}
-	return secrets, nil
+	return machine.SealedOf(latest), nil
 }

@@ -144,7 +144,7 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.Is(err, machine.ErrLeased):
 		e.HTTPStatus, e.Code, e.Detail, e.Kind = http.StatusConflict, "error", e.Message, "conflict"
 	case errors.Is(err, machine.ErrNameTaken):
-		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "name_taken"
+		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, CodeNameTaken
 	case errors.Is(err, machine.ErrLaunch):
 		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "launch_failed"
 	case errors.Is(err, machine.ErrNoRoom):

@@ -66,6 +66,8 @@ type Machine struct {
 	CreatedAt time.Time             `json:"created_at"`
 	UpdatedAt time.Time             `json:"updated_at"`
 	Checks    []machine.CheckResult `json:"checks"`
+	// SecretsDigest equals that of the app's secrets if the machine has the latest.
+	SecretsDigest string `json:"secrets_digest,omitempty"`
 	// LastExit is how this version's previous run ended.
 	LastExit *machine.Exit `json:"last_exit,omitempty"`
 	// Events holds the latest few, newest first.
@@ -180,8 +182,11 @@ type OK struct {
 	OK bool `json:"ok"`
 }
 
-// CodeNoRoom is the Error.Code of a machine that no host could take or start.
-const CodeNoRoom = "insufficient_capacity"
+// The values of Error.Code that Rouse's own client acts on.
+const (
+	CodeNoRoom    = "insufficient_capacity"
+	CodeNameTaken = "name_taken"
+)
 
 // Error is the body of every error.
 type Error struct {

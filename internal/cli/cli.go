@@ -9,18 +9,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"rouse/internal/example"
 	"rouse/internal/peer"
-)
-
-// The exit codes.
-const (
-	exitFailure = 1
-	exitUsage   = 2
 )
 
 // Main runs a command, and returns the exit code.
@@ -43,18 +38,18 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	context.AfterFunc(ctx, stop)
 
 	cmd, err := root.ExecuteContextC(ctx)
-	switch {
-	case err == nil:
+	if err == nil {
 		return 0
-	case !understood || errors.Is(err, errUsage):
-		fmt.Fprintf(stderr, "rouse: %v\nRun `%s --help` for usage.\n", err, cmd.CommandPath())
-		return exitUsage
+	} else if !understood {
+		err = withCode(exitUsage, err)
 	}
+	code := codeOf(ctx, err)
 	fmt.Fprintf(stderr, "rouse: %v\n", err)
-	return exitFailure
+	if code == exitUsage && !errors.As(err, new(jobExit)) {
+		fmt.Fprintf(stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
+	}
+	return code
 }
-
-var errUsage = errors.New("unknown command")
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
@@ -63,24 +58,49 @@ func newRoot() *cobra.Command {
 		Long: `Rouse holds a request, wakes the app's machine and forwards the request.
 
 Try it with "rouse dev". The other commands find a running "rouse dev" by
-themselves, and any other node through ROUSE_API and ROUSE_TOKEN.`,
+themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
+
+` + exitCodes,
+		Example:       "  rouse dev\n  rouse deploy ./site\n  rouse status",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), initCommand(), deployCommand(),
-		statusCommand(), logsCommand(), machineCommand(), scaleCommand(), hostsCommand(), whyCommand(), sqlCommand(),
-		volumesCommand(), certsCommand(), tokensCommand(), doctorCommand(), loadtestCommand())
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Run an app:", []*cobra.Command{
+			devCommand(), initCommand(), configCommand(), deployCommand(), releasesCommand(), rollbackCommand(), secretsCommand(),
+			scaleCommand(), certsCommand(), volumesCommand(), machineCommand(), appsCommand(),
+		}},
+		{"See what happens:", []*cobra.Command{statusCommand(), logsCommand(), wakesCommand(), whyCommand(), dashboardCommand(), sqlCommand()}},
+		{"Run a cluster:", []*cobra.Command{nodeCommand(), keygenCommand(), hostsCommand(), tokensCommand(), doctorCommand(), loadtestCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	addCompletion(root)
 	return root
 }
 
-// group makes cmd a holder of subcommands, which refuses one that it lacks.
+// group makes cmd a holder of subcommands, which shows an example of each and refuses
+// one that it lacks.
 func group(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return fmt.Errorf("%w %q for %q", errUsage, args[0], cmd.CommandPath())
+			return usagef("unknown command %q for %q", args[0], cmd.CommandPath())
 		}
 		return cmd.Help()
 	}
+	var examples []string
+	for _, subcommand := range subcommands {
+		first, _, _ := strings.Cut(subcommand.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	cmd.AddCommand(subcommands...)
 	return cmd
 }

@@ -63,10 +63,10 @@ func connect() (*client.Client, error) {
 		return client.New(dev.API, dev.Token), nil
 	}
 	if token == "" && base == "" {
-		return nil, errors.New("no node to talk to: run `rouse dev`, or set ROUSE_TOKEN to a node's admin.token and ROUSE_API to its URL")
+		return nil, withCode(exitNoAnswer, errors.New("no node to talk to: run `rouse dev`, or set ROUSE_TOKEN to a node's admin.token and ROUSE_API to its URL"))
 	}
 	if token == "" {
-		return nil, errors.New("ROUSE_TOKEN is not set: the token is in admin.token, in the first node's directory")
+		return nil, withCode(exitDenied, errors.New("ROUSE_TOKEN is not set: the token is in admin.token, in the first node's directory"))
 	}
 	base = cmp.Or(base, "http://"+node.DefaultAPI)
 	if u, err := url.Parse(base); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -95,6 +95,17 @@ func withClient(run func(cmd *cobra.Command, c *client.Client, args []string) er
 	}
 }
 
+// withApp makes a command's RunE of a function that needs the API and an app.
+func withApp(run func(cmd *cobra.Command, c *client.Client, app string, args []string) error) func(*cobra.Command, []string) error {
+	return withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		app, err := requiredApp(cmd, nil)
+		if err != nil {
+			return err
+		}
+		return run(cmd, c, app, args)
+	})
+}
+
 func addAppFlag(cmd *cobra.Command) {
 	cmd.PersistentFlags().StringP("app", "a", "", "the app (default: the one in this directory's rouse.toml)")
 }
@@ -112,14 +123,15 @@ func chosenApp(cmd *cobra.Command, args []string) (string, error) {
 	if errors.Is(err, appconfig.ErrNoFile) {
 		return "", nil
 	}
-	return appconfig.Name(path)
+	name, err := appconfig.Name(path)
+	return name, withCode(exitConfig, err)
 }
 
 // requiredApp is chosenApp for a command that is about one app.
 func requiredApp(cmd *cobra.Command, args []string) (string, error) {
 	app, err := chosenApp(cmd, args)
 	if app == "" && err == nil {
-		err = errors.New("name the app with --app, or run this in its directory")
+		err = usagef("name the app with --app, or run this in its directory")
 	}
 	return app, err
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -19,11 +20,13 @@ import (
 func machineCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "machine", Aliases: []string{"machines"}, Short: "List, inspect and control machines"}
 	addAppFlag(cmd)
-	return group(cmd, machineListCommand(), machineStatusCommand(), machineCloneCommand(), machineDestroyCommand(),
+	return group(cmd, machineListCommand(), machineStatusCommand(), machineRunCommand(), machineSignalCommand(), machineCloneCommand(), machineDestroyCommand(),
 		machineActionCommand(client.Start, "Start or resume machines"),
 		machineActionCommand(client.Stop, "Stop machines, giving their requests up to kill_timeout to finish"),
 		machineActionCommand(client.Suspend, "Freeze machines, which keep their memory"),
-		machineActionCommand(client.Restart, "Stop machines and start them again"))
+		machineActionCommand(client.Restart, "Stop machines and start them again"),
+		machineActionCommand(client.Cordon, "Keep new requests from machines"),
+		machineActionCommand(client.Uncordon, "Let requests reach machines again"))
 }
 
 // target is a machine that the user named, and the way to it.
@@ -49,7 +52,7 @@ func onMachines(act func(ctx context.Context, cmd *cobra.Command, m target) erro
 		}
 		for _, id := range ids {
 			if _, ok := known[id]; !ok {
-				return fmt.Errorf("there is no machine %q: see `rouse machine list`", id)
+				return notFoundf("there is no machine %q: see `rouse machine list`", id)
 			}
 		}
 		for _, id := range ids {
@@ -103,6 +106,12 @@ func machineStatusCommand() *cobra.Command {
 				if mount := m.Config.Mount(); mount.Volume != "" {
 					rows = append(rows, []string{"Volume", fmt.Sprintf("%s (%s) at %s", mount.Volume, mount.Name, mount.Path)})
 				}
+				if m.Config.Schedule != "" {
+					rows = append(rows, []string{"Schedule", string(m.Config.Schedule)})
+				}
+				for _, check := range m.Checks {
+					rows = append(rows, []string{"Check", strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", check.Name, check.Status, check.Output), ": ")})
+				}
 				writeTable(w, rows)
 				fmt.Fprintln(w)
 				writeEvents(w, m.Events)
@@ -138,12 +147,36 @@ func machineActionCommand(action client.Action, short string) *cobra.Command {
 				return err
 			}
 			after, err := m.client.Machine(ctx, m.app, m.ID)
-			if err == nil {
+			if err == nil && after.Cordoned {
+				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s, and cordoned\n", m.ID, after.State)
+			} else if err == nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s\n", m.ID, after.State)
 			}
 			return err
 		}),
 	}
+}
+
+func machineSignalCommand() *cobra.Command {
+	var name string
+	cmd := &cobra.Command{
+		Use:     "signal ID...",
+		Short:   "Send a signal to the main process of machines",
+		Example: "  rouse machine signal 3d8d9015b12e89 --signal SIGHUP",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {
+			var signal machine.Signal
+			if err := signal.UnmarshalText([]byte(name)); err != nil || signal == "" {
+				return withCode(exitUsage, cmp.Or(err, errors.New("name the signal with --signal, such as SIGHUP")))
+			} else if err := m.client.Signal(ctx, m.app, m.ID, signal); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Machine %s was sent %s\n", m.ID, signal)
+			return nil
+		}),
+	}
+	cmd.Flags().StringVarP(&name, "signal", "s", "", "the signal's name")
+	return cmd
 }
 
 func machineCloneCommand() *cobra.Command {
@@ -158,7 +191,7 @@ func machineCloneCommand() *cobra.Command {
 				return fmt.Errorf("machine %s has a volume, which cannot be copied: `rouse scale count` adds machines with volumes of their own", m.ID)
 			}
 			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{
-				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.Plain()},
+				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.Plain()}, SecretsFrom: m.ID,
 			})
 			if err == nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s\n", clone.ID, clone.State, clone.Host)

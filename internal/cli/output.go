@@ -44,3 +44,23 @@ func writeTable(w io.Writer, rows [][]string) {
 }
 
 func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", plaintext.Escape(warning))
+	}
+}
+
+// ago is coarse, to be read at a glance.
+func ago(t time.Time) string {
+	switch since := max(time.Since(t), 0); {
+	case since >= 2*day:
+		return fmt.Sprintf("%dd ago", since/day)
+	case since >= 2*time.Hour:
+		return fmt.Sprintf("%.0fh ago", since.Truncate(time.Hour).Hours())
+	case since >= 2*time.Minute:
+		return fmt.Sprintf("%.0fm ago", since.Truncate(time.Minute).Minutes())
+	default:
+		return fmt.Sprintf("%.0fs ago", since.Seconds())
+	}
+}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"strconv"
 
@@ -60,7 +59,7 @@ would not last.`,
 		Args:    cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
 			if s.Count, err = strconv.Atoi(args[0]); err != nil || s.Count < 0 || s.Count > deploy.MaxCount {
-				return fmt.Errorf("the count is %q: it must be a whole number from 0 to %d", args[0], deploy.MaxCount)
+				return usagef("the count is %q: it must be a whole number from 0 to %d", args[0], deploy.MaxCount)
 			}
 			if s.App, err = requiredApp(cmd, nil); err != nil {
 				return err

@@ -98,11 +98,15 @@ func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
 	if withApp {
 		first = 0
 	}
-	rows := [][]string{[]string{"APP", "MACHINE", "PROCESS", "REGION", "HOST", "STATE", "FOR", "HEALTH"}[first:]}
+	rows := [][]string{[]string{"APP", "MACHINE", "PROCESS", "RELEASE", "REGION", "HOST", "STATE", "FOR", "HEALTH"}[first:]}
 	for _, status := range statuses {
 		for _, m := range status.Machines {
+			release := "-"
+			if version := m.Config.Release(); version > 0 {
+				release = fmt.Sprint("v", version)
+			}
 			rows = append(rows, []string{
-				status.Name, m.ID, cmp.Or(m.Config.Metadata[machine.MetadataProcessGroup], "-"), m.Region, m.Host,
+				status.Name, m.ID, cmp.Or(m.Config.Group(), "("+m.Name+")"), release, m.Region, m.Host,
 				string(m.State), time.Since(m.UpdatedAt).Round(time.Second).String(), health(m),
 			}[first:])
 		}
@@ -130,7 +134,13 @@ func health(m api.Machine) string {
 		if m.LastExit != nil {
 			return m.LastExit.String()
 		}
-	case service == nil:
+	case m.Config.Schedule != "" && m.State.Asleep():
+		return "next run at " + m.Config.Schedule.Next(m.CreatedAt, time.Now()).Local().Format(time.DateTime)
+	case m.Cordoned:
+		return "cordoned: it takes no requests"
+	case service == nil && m.State.Asleep() && m.LastExit != nil:
+		return m.LastExit.String()
+	case service == nil && len(m.Checks) == 0, service == nil && m.State.Asleep():
 	case m.State.Asleep() && service.Autostarts():
 		return "sleeping: a request wakes it"
 	case m.State.Asleep():

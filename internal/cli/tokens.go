@@ -67,7 +67,7 @@ func parseExpiry(text string) (machine.Duration, error) {
 		life = time.Duration(days) * day
 	}
 	if err != nil || life <= 0 {
-		return 0, fmt.Errorf("--expiry is %q: write a time such as 12h or 90d, up to 65535d", text)
+		return 0, usagef("--expiry is %q: write a time such as 12h or 90d, up to 65535d", text)
 	}
 	return machine.Duration(life), nil
 }

@@ -14,7 +14,7 @@ import (
 
 // hostCommand makes a command that acts on the node that it names.
 func hostCommand(use, short, long string, act func(context.Context, *deploy.Evacuation, api.Host) (done string, err error)) *cobra.Command {
-	e := deploy.Evacuation{Timeout: deploy.DefaultTimeout}
+	var e deploy.Evacuation
 	return &cobra.Command{
 		Use:     use + " NAME",
 		Short:   short,
@@ -28,7 +28,7 @@ func hostCommand(use, short, long string, act func(context.Context, *deploy.Evac
 			}
 			i := slices.IndexFunc(hosts, func(h api.Host) bool { return h.Name == args[0] })
 			if i < 0 {
-				return fmt.Errorf("there is no node %q: see `rouse hosts`", args[0])
+				return notFoundf("there is no node %q: see `rouse hosts`", args[0])
 			}
 			e.Client, e.Host, e.Progress = c, args[0], cmd.OutOrStdout()
 			done, err := act(cmd.Context(), &e, hosts[i])

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"net/http"
 
 	"github.com/spf13/cobra"
 
@@ -14,23 +13,12 @@ import (
 
 func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "volumes", Aliases: []string{"volume"}, Short: "List, create and destroy an app's volumes",
-		Long: `List, create and destroy an app's volumes. A volume is a disk of a fixed size on one
+		Use: "volumes", Aliases: []string{"volume"}, Short: "List, create, extend and destroy an app's volumes",
+		Long: `List, create, extend and destroy an app's volumes. A volume is a disk of a fixed size on one
 host, with no copy elsewhere. "rouse deploy" creates those that [mounts] needs.`,
 	}
 	addAppFlag(cmd)
-	return group(cmd, volumesListCommand(), volumesCreateCommand(), volumesDestroyCommand())
-}
-
-// withApp makes a command's RunE of a function that needs the API and an app.
-func withApp(run func(cmd *cobra.Command, c *client.Client, app string, args []string) error) func(*cobra.Command, []string) error {
-	return withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-		app, err := requiredApp(cmd, nil)
-		if err != nil {
-			return err
-		}
-		return run(cmd, c, app, args)
-	})
+	return group(cmd, volumesListCommand(), volumesCreateCommand(), volumesExtendCommand(), volumesDestroyCommand())
 }
 
 func volumesListCommand() *cobra.Command {
@@ -71,10 +59,7 @@ func volumesCreateCommand() *cobra.Command {
 			if err := machine.CheckVolume(req.Name, req.SizeGB); err != nil {
 				return err
 			}
-			if _, err = c.App(cmd.Context(), app); client.HasStatus(err, http.StatusNotFound) {
-				_, err = c.CreateApp(cmd.Context(), app) // a volume may come before the first deploy
-			}
-			if err != nil {
+			if _, err := c.ProvideApp(cmd.Context(), app); err != nil { // a volume may come before the first deploy
 				return err
 			}
 			v, err := c.CreateVolume(cmd.Context(), app, req)
@@ -89,6 +74,26 @@ func volumesCreateCommand() *cobra.Command {
 	cmd.Flags().IntVarP(&req.SizeGB, "size", "s", 1, "the size in GB")
 	cmd.Flags().StringVarP(&req.Region, "region", "r", "", "the region (default: that of the node that answers)")
 	addJSONFlag(cmd)
+	return cmd
+}
+
+func volumesExtendCommand() *cobra.Command {
+	var sizeGB int
+	cmd := &cobra.Command{
+		Use: "extend ID", Short: "Make a volume larger, restarting its machine if that runs",
+		Example: "  rouse volumes extend vol_3d8d9015b12e89 --size 20", Args: cobra.ExactArgs(1),
+		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
+			if sizeGB < 1 {
+				return usagef("give the new size in GB with --size")
+			}
+			extended, err := c.ExtendVolume(cmd.Context(), app, args[0], sizeGB)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "Volume %s has %d GB\n", extended.Volume.ID, extended.Volume.SizeGB)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().IntVarP(&sizeGB, "size", "s", 0, "the new size in GB")
 	return cmd
 }
 

@@ -23,15 +23,28 @@ const answerTimeout = 30 * time.Minute
 
 // Client is safe for concurrent use.
 type Client struct {
-	url, token string
-	http       *http.Client
+	url, token, nonce string
+	http              *http.Client
 }
+
+// ErrNoAnswer is the kind of error for a request that did not reach a node, or got no answer.
+var ErrNoAnswer = errors.New("no answer from the API")
 
 // New returns a Client for the API at the base URL.
 func New(baseURL, token string) *Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout = answerTimeout
-	return &Client{strings.TrimSuffix(baseURL, "/"), token, &http.Client{Transport: transport}}
+	return &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, http: &http.Client{Transport: transport}}
+}
+
+// URL returns the API's base URL.
+func (c *Client) URL() string { return c.url }
+
+// WithNonce returns a Client that takes leases with the nonce, and may change what they reserve.
+func (c *Client) WithNonce(nonce string) *Client {
+	holder := *c
+	holder.nonce = nonce
+	return &holder
 }
 
 // Close closes idle connections.
@@ -53,11 +66,14 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 		req.ContentLength = sized.size
 	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
+	if c.nonce != "" {
+		req.Header.Set(api.NonceHeader, c.nonce)
+	}
 	resp, err := c.http.Do(req)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		return nil, fmt.Errorf("the certificate of %s is from an unknown authority: set ROUSE_CA_FILE to that authority's", c.url)
 	} else if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("no answer from the API at %s: %w", c.url, failed.Err)
+		return nil, fmt.Errorf("%w at %s: %w", ErrNoAnswer, c.url, failed.Err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -84,12 +100,16 @@ func call[T any](ctx context.Context, c *Client, method, path string, body io.Re
 	return value, nil
 }
 
-func post[T, R any](ctx context.Context, c *Client, path string, request R) (value T, err error) {
+func post[T, R any](ctx context.Context, c *Client, path string, request R) (T, error) {
+	return send[T](ctx, c, http.MethodPost, path, request)
+}
+
+func send[T, R any](ctx context.Context, c *Client, method, path string, request R) (value T, err error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return value, err
 	}
-	return call[T](ctx, c, http.MethodPost, path, bytes.NewReader(body))
+	return call[T](ctx, c, method, path, bytes.NewReader(body))
 }
 
 func (c *Client) do(ctx context.Context, method, path string) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"rouse/internal/api"
@@ -39,6 +40,12 @@ func (c *Client) AwaitHosts(ctx context.Context, count int) error {
 // name or region of the edge to ask.
 func (c *Client) Why(ctx context.Context, app, from string) (api.Why, error) {
 	return call[api.Why](ctx, c, http.MethodGet, appPath(app)+"/why?from="+url.QueryEscape(from), nil)
+}
+
+// Activity returns the latest wakes and latencies of an app, or with no name of all.
+func (c *Client) Activity(ctx context.Context, app string, limit int) (api.Activity, error) {
+	query := url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}
+	return call[api.Activity](ctx, c, http.MethodGet, api.ActivityPath+"?"+query.Encode(), nil)
 }
 
 // Query runs read-only SQL on the node's view.

@@ -30,6 +30,15 @@ func (c *Client) CreateApp(ctx context.Context, name string) (api.App, error) {
 	return post[api.App](ctx, c, "/v1/apps", api.AppRequest{AppName: name})
 }
 
+// ProvideApp returns an app, which it creates if need be.
+func (c *Client) ProvideApp(ctx context.Context, name string) (api.App, error) {
+	app, err := c.App(ctx, name)
+	if HasStatus(err, http.StatusNotFound) {
+		return c.CreateApp(ctx, name)
+	}
+	return app, err
+}
+
 // DeleteApp destroys an app's machines, and the app.
 func (c *Client) DeleteApp(ctx context.Context, name string) error {
 	return c.do(ctx, http.MethodDelete, appPath(name))
@@ -65,15 +74,39 @@ type Action string
 
 // The actions. Each has finished when Act returns.
 const (
-	Start   Action = "start"
-	Stop    Action = "stop"
-	Suspend Action = "suspend"
-	Restart Action = "restart"
+	Start    Action = "start"
+	Stop     Action = "stop"
+	Suspend  Action = "suspend"
+	Restart  Action = "restart"
+	Cordon   Action = "cordon"
+	Uncordon Action = "uncordon"
 )
 
 // Act tells a machine to do something.
 func (c *Client) Act(ctx context.Context, app, id string, action Action) error {
 	return c.do(ctx, http.MethodPost, machinePath(app, id)+"/"+string(action))
+}
+
+// Signal sends a signal to a machine's main process.
+func (c *Client) Signal(ctx context.Context, app, id string, signal machine.Signal) error {
+	_, err := post[api.OK](ctx, c, machinePath(app, id)+"/signal", api.SignalRequest{Signal: signal})
+	return err
+}
+
+// Lease takes or renews a machine's lease, with the client's nonce.
+func (c *Client) Lease(ctx context.Context, app, id string, req api.LeaseRequest) error {
+	_, err := post[api.Lease](ctx, c, machinePath(app, id)+"/lease", req)
+	return err
+}
+
+// EndLease releases the lease that has the client's nonce.
+func (c *Client) EndLease(ctx context.Context, app, id string) error {
+	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"/lease")
+}
+
+// DeleteMetadata deletes one key of a machine's metadata.
+func (c *Client) DeleteMetadata(ctx context.Context, app, id, key string) error {
+	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"/metadata/"+url.PathEscape(key))
 }
 
 // Wait returns when a machine is in the given state, or fails after a minute.

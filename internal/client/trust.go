@@ -1,11 +1,9 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
 	"net/http"
 	"net/url"
 
@@ -40,11 +38,7 @@ func (c *Client) Certificates(ctx context.Context, app string) ([]api.Certificat
 
 // PutCertificate adds a host name, or replaces its certificate.
 func (c *Client) PutCertificate(ctx context.Context, hostname string, req api.CertificateRequest) (api.Certificate, error) {
-	body, err := json.Marshal(req)
-	if err != nil {
-		return api.Certificate{}, err
-	}
-	return call[api.Certificate](ctx, c, http.MethodPut, "/v1/certificates/"+url.PathEscape(hostname), bytes.NewReader(body))
+	return send[api.Certificate](ctx, c, http.MethodPut, "/v1/certificates/"+url.PathEscape(hostname), req)
 }
 
 // DeleteCertificate removes a host name.

@@ -22,3 +22,8 @@ func (c *Client) CreateVolume(ctx context.Context, app string, req api.VolumeReq
 func (c *Client) DestroyVolume(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, appPath(app)+"/volumes/"+url.PathEscape(id))
 }
+
+// ExtendVolume makes a volume larger, and restarts its machine if that runs.
+func (c *Client) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (api.Extended, error) {
+	return send[api.Extended](ctx, c, http.MethodPut, appPath(app)+"/volumes/"+url.PathEscape(id)+"/extend", api.ExtendRequest{SizeGB: sizeGB})
+}

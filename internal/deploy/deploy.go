@@ -1,139 +1,127 @@
-// Package deploy puts an app on a cluster. It is all policy, run by the client
-// through the public API: provide the image, replace the machines one at a
-// time, see each become ready, and put the old version back if one does not.
+// Package deploy puts an app on a cluster. It is all policy, run by the client through
+// the public API: provide the image, lease the machines, replace them as the strategy
+// says, see each become ready, and put the old version back if one does not.
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"rouse/internal/api"
 	"rouse/internal/appconfig"
-	"rouse/internal/client"
 	"rouse/internal/machine"
 )
 
-// DefaultTimeout is how long a machine gets to become ready.
-const DefaultTimeout = 2 * time.Minute
-
 // Deploy is one deploy.
 type Deploy struct {
-	Client *client.Client
-	App    *appconfig.App
+	Options
+	App *appconfig.App
 	// Dir holds the app's files.
 	Dir string
 	// Image, if set, is deployed whatever the config and the directory hold.
 	Image string
-	// Timeout is how long each machine gets to become ready.
-	Timeout time.Duration
-	// Detach skips the wait for readiness, and so the rollback.
-	Detach bool
-	// Progress gets a line for each step.
-	Progress io.Writer
-
-	// replaced holds machines as they were before this deploy updated them, and
-	// created those that it made.
-	replaced, created []api.Machine
-	// superseded holds those that could not be updated, and have successors.
-	superseded []api.Machine
-	hosts      []api.Host
+	// Description is kept with the release.
+	Description string
 }
 
 // Run deploys, and returns the app.
-func (d *Deploy) Run(ctx context.Context) (api.App, error) {
-	if err := d.checkRegions(ctx); err != nil {
-		return api.App{}, err
-	}
-	image, err := d.provideImage(ctx)
-	if err != nil {
-		return api.App{}, err
-	}
-	app, err := d.Client.App(ctx, d.App.Name)
-	if client.HasStatus(err, http.StatusNotFound) {
-		app, err = d.Client.CreateApp(ctx, d.App.Name)
-	}
-	if err != nil {
+func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
+	options := d.Options
+	options.Timeout = cmp.Or(d.Timeout, d.App.Rollout.WaitTimeout.Std())
+	c, end := begin(ctx, options, d.App.Name, "a deploy")
+	defer end()
+	if c.hosts, err = c.Client.Hosts(ctx); err != nil {
+		return app, err
+	} else if err := cmp.Or(c.checkRegions(d.App), d.checkStrategy()); err != nil {
 		return app, err
 	}
-	existing, err := d.Client.Machines(ctx, app.Name)
+	image, err := c.provideImage(ctx, d)
 	if err != nil {
 		return app, err
 	}
-	if err := d.checkVolumes(existing); err != nil {
+	if app, err = c.Client.ProvideApp(ctx, d.App.Name); err != nil {
 		return app, err
 	}
+	existing, err := c.takeOver(ctx)
+	if err != nil {
+		return app, err
+	} else if err := c.checkVolumes(d.App.Groups, existing); err != nil {
+		return app, err
+	}
+	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
 	for _, group := range d.App.Groups {
-		if group.Config.Image = image; !d.canRun(&group.Config) && group.Config.Wake.Isolation == "" && d.canRun(&machine.Config{}) {
-			group.Config.Wake.Isolation = machine.IsolateContainer // no host runs plain processes
-		}
-		if err := d.deployGroup(ctx, group, existing); err != nil {
-			if len(existing) == 0 {
-				return app, err // the machine stays, for its logs
-			}
-			return app, errors.Join(err, d.rollBack(ctx, existing))
-		}
+		req.Groups = append(req.Groups, machine.Group{Name: group.Name, Config: c.running(image, group.Config)})
 	}
-	for _, m := range d.superseded {
-		d.say("Destroying machine %s, which has a successor", m.ID)
-		if err := d.retire(context.WithoutCancel(ctx), m); err != nil {
-			return app, fmt.Errorf("the new version serves, but so does machine %s: %w", m.ID, err)
-		}
+	release, err := c.Client.BeginRelease(ctx, c.app, req)
+	if err != nil {
+		return app, err
 	}
-	// What could stand in for the new version is given up only once that has worked.
-	for _, group := range d.App.Groups {
-		for _, m := range rosterOf(existing, group.Name).away {
-			if err := d.retire(context.WithoutCancel(ctx), m); err != nil {
-				return app, fmt.Errorf("the new version serves, but machine %s may come back with the old one: %w", m.ID, err)
-			}
-		}
-		if err := d.keepStandby(ctx, group.Name); err != nil {
-			return app, fmt.Errorf("the new version serves, but its standby may not have it: %w", err)
-		}
+	status, err := c.release(ctx, d.App, release, existing)
+	if failed := c.Client.EndRelease(context.WithoutCancel(ctx), c.app, release.ID, status); failed != nil && err == nil {
+		err = fmt.Errorf("the new version serves, but its release is not marked complete: %w", failed)
 	}
-	return app, d.destroyDroppedGroups(ctx, existing)
+	return app, err
 }
 
-// checkRegions only warns of an allowed region that has no host: it may be a
-// typo, or a region that is yet to come.
-func (d *Deploy) checkRegions(ctx context.Context) (err error) {
-	if d.hosts, err = d.Client.Hosts(ctx); err != nil {
-		return err
+// release returns what came of it, which is complete if the new version stays.
+func (c *change) release(ctx context.Context, app *appconfig.App, release machine.Release, existing []api.Machine) (machine.ReleaseStatus, error) {
+	var plans []groupPlan
+	for _, group := range release.Groups {
+		group.Config = withMetadata(group.Config, map[string]string{
+			machine.MetadataPlatform: "v2", machine.MetadataRelease: strconv.Itoa(release.Version), machine.MetadataReleaseID: release.ID,
+		})
+		plans = append(plans, planGroup(app, group, existing, c.canBecome))
 	}
-	var regions []string
-	for _, host := range d.hosts {
-		if host.Host && !slices.Contains(regions, host.Region) {
-			regions = append(regions, host.Region)
-		}
+	c.say("Release v%d of %s, %s:\n%s", release.Version, c.app, cmp.Or(app.Rollout.Strategy, machine.Rolling),
+		strings.Join(describe(app, plans, dropped(app, existing)), "\n"))
+
+	err := c.runReleaseCommand(ctx, app, release.Image, existing)
+	if err == nil {
+		err = c.rollOut(ctx, app.Rollout, plans, existing)
 	}
-	if primary := d.App.Region; primary != "" && len(regions) > 0 && !slices.Contains(regions, primary) {
-		return fmt.Errorf("no host is in region %q, only in %s: change primary_region, or pass --region", primary, strings.Join(regions, ", "))
+	if err == nil {
+		return machine.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
 	}
-	for _, region := range d.App.Groups[0].Config.Wake.Regions {
-		if !slices.Contains(regions, region) {
-			d.say("Warning: [wake] regions has %q, where there is no host: see `rouse hosts`", region)
-		}
+	// The machine of a first deploy stays, for its logs.
+	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {
+		err = errors.Join(err, c.rollBack(ctx, app.Rollout, existing))
+	}
+	if ctx.Err() != nil {
+		return machine.ReleaseInterrupted, err
+	}
+	return machine.ReleaseFailed, err
+}
+
+func (d *Deploy) checkStrategy() error {
+	strategy := d.App.Rollout.Strategy
+	if strategy.Doubles() && slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Mounts) > 0 }) {
+		return fmt.Errorf("%s runs new machines beside the old, which cannot share a volume: use rolling", strategy)
+	} else if strategy.Doubles() && d.Detach {
+		return fmt.Errorf("%s has to see the new version work: leave out --detach", strategy)
 	}
 	return nil
 }
 
-func (d *Deploy) say(format string, args ...any) { fmt.Fprintf(d.Progress, format+"\n", args...) }
-
-// destroyDroppedGroups leaves machines that no deploy made alone.
-func (d *Deploy) destroyDroppedGroups(ctx context.Context, existing []api.Machine) error {
-	for _, m := range existing {
-		name := groupOf(m)
-		if name == "" || m.Retired || slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return g.Name == name }) {
-			continue
+// checkRegions only warns of an allowed region that has no host: it may be a
+// typo, or a region that is yet to come.
+func (c *change) checkRegions(app *appconfig.App) error {
+	var regions []string
+	for _, host := range c.hosts {
+		if host.Host && !slices.Contains(regions, host.Region) {
+			regions = append(regions, host.Region)
 		}
-		d.say("Destroying machine %s: process group %s is no longer in the config", m.ID, name)
-		if err := d.destroy(ctx, m); err != nil {
-			return err
+	}
+	if primary := app.Region; primary != "" && len(regions) > 0 && !slices.Contains(regions, primary) {
+		return fmt.Errorf("no host is in region %q, only in %s: change primary_region, or pass --region", primary, strings.Join(regions, ", "))
+	}
+	for _, region := range app.Groups[0].Config.Wake.Regions {
+		if !slices.Contains(regions, region) {
+			c.say("Warning: [wake] regions has %q, where there is no host: see `rouse hosts`", region)
 		}
 	}
 	return nil

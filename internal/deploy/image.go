@@ -21,40 +21,48 @@ import (
 )
 
 // provideImage gets what the app runs into the cluster, and returns its pinned name.
-func (d *Deploy) provideImage(ctx context.Context) (string, error) {
+func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
 	build := d.App.Build
-	if _, err := os.Stat(filepath.Join(d.Dir, "Dockerfile")); err == nil && (d.canRun(&machine.Config{}) || !d.hasCommands()) {
+	if _, err := os.Stat(filepath.Join(d.Dir, "Dockerfile")); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
 		build.Dockerfile = cmp.Or(build.Dockerfile, "Dockerfile")
 	}
 	image := cmp.Or(d.Image, build.Image)
-	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !d.canRun(&machine.Config{}) {
+	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !c.canRun(&machine.Config{}) {
 		return "", errors.New("no host can run an image: start one with --driver container, firecracker or qemu (see `rouse doctor`)")
 	}
 	switch {
 	case imagebuild.IsLocal(image):
-		return d.uploadImage(ctx, image, image)
+		return c.uploadImage(ctx, image, image)
 	case image != "":
-		return d.pull(ctx, image)
+		return c.pull(ctx, image)
 	case build.Dockerfile != "":
-		return d.build(ctx, build)
+		return c.build(ctx, d.Dir, build)
 	case !d.hasCommands():
 		return "", errors.New(`nothing says what to run: add a Dockerfile, [build] with an image, or [processes] with a line such as app = "./server"`)
 	}
-	return d.uploadDir(ctx)
+	return c.uploadDir(ctx, d.Dir)
 }
 
 func (d *Deploy) hasCommands() bool {
 	return !slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Init.Command()) == 0 })
 }
 
+// running returns a config with an image, in a container if no host runs plain processes.
+func (c *change) running(image string, config machine.Config) machine.Config {
+	if config.Image = image; !c.canRun(&config) && config.Wake.Isolation == "" && c.canRun(&machine.Config{}) {
+		config.Wake.Isolation = machine.IsolateContainer
+	}
+	return config
+}
+
 // canRun reports whether any host has a driver for a config.
-func (d *Deploy) canRun(config *machine.Config) bool {
-	return slices.ContainsFunc(d.hosts, func(h api.Host) bool { _, able := h.DriverFor(config); return able })
+func (c *change) canRun(config *machine.Config) bool {
+	return slices.ContainsFunc(c.hosts, func(h api.Host) bool { _, able := h.DriverFor(config); return able })
 }
 
 // arch is that of the first host that can run an image.
-func (d *Deploy) arch() string {
-	for _, h := range d.hosts {
+func (c *change) arch() string {
+	for _, h := range c.hosts {
 		if _, able := h.DriverFor(&machine.Config{}); able {
 			return h.Arch
 		}
@@ -63,12 +71,12 @@ func (d *Deploy) arch() string {
 }
 
 // pull lends the node this user's login only if it cannot do without.
-func (d *Deploy) pull(ctx context.Context, image string) (string, error) {
-	d.say("Fetching %s", image)
-	bar := progress.New(d.Progress)
+func (c *change) pull(ctx context.Context, image string) (string, error) {
+	c.say("Fetching %s", image)
+	bar := progress.New(c.Progress)
 	defer bar.Close()
-	req := imageref.Pull{Image: image, Arch: d.arch()}
-	pinned, err := d.Client.Pull(ctx, req, bar.Set)
+	req := imageref.Pull{Image: image, Arch: c.arch()}
+	pinned, err := c.Client.Pull(ctx, req, bar.Set)
 	if err == nil || !imageref.InRegistry(image) {
 		return pinned, err
 	}
@@ -76,7 +84,7 @@ func (d *Deploy) pull(ctx context.Context, image string) (string, error) {
 	if req.Login, loginErr = loginFor(ctx, image); req.Login == (imageref.Login{}) {
 		return "", errors.Join(err, loginErr)
 	}
-	return d.Client.Pull(ctx, req, bar.Set)
+	return c.Client.Pull(ctx, req, bar.Set)
 }
 
 func loginFor(ctx context.Context, image string) (imageref.Login, error) {
@@ -95,17 +103,15 @@ func loginFor(ctx context.Context, image string) (imageref.Login, error) {
 	return imageref.Login(*login), nil
 }
 
-func (d *Deploy) build(ctx context.Context, settings appconfig.Build) (string, error) {
-	dir, err := filepath.Abs(d.Dir)
+func (c *change) build(ctx context.Context, dir string, settings appconfig.Build) (string, error) {
+	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return "", err
 	}
-	dockerfile := settings.Dockerfile
-	if !filepath.IsAbs(dockerfile) {
-		dockerfile = filepath.Join(dir, dockerfile)
-	}
-	if _, err := os.Stat(dockerfile); err != nil {
-		return "", fmt.Errorf("[build] dockerfile: %w", err)
+	dockerfile, err := fileIn(dir, "dockerfile", settings.Dockerfile)
+	ignorefile, missing := fileIn(dir, "ignorefile", settings.Ignorefile)
+	if err := cmp.Or(err, missing); err != nil {
+		return "", err
 	}
 	builder, err := imagebuild.Builder(ctx)
 	if err != nil {
@@ -116,11 +122,24 @@ func (d *Deploy) build(ctx context.Context, settings appconfig.Build) (string, e
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	d.say("Building %s with %s", dockerfile, builder)
-	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Target: settings.Target, Args: settings.Args, Platform: "linux/" + d.arch(), Output: d.Progress}
+	c.say("Building %s with %s", dockerfile, builder)
+	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Ignorefile: ignorefile, Target: settings.Target, Args: settings.Args, Platform: "linux/" + c.arch(), Output: c.Progress}
 	archive := filepath.Join(scratch, "image.tar")
 	if err := build.Run(ctx, builder, archive); err != nil {
 		return "", err
 	}
-	return d.uploadImage(ctx, imagebuild.ArchivePrefix+archive, "the image")
+	return c.uploadImage(ctx, imagebuild.ArchivePrefix+archive, "the image")
+}
+
+// fileIn finds the file that a key of [build] names, if it names one.
+func fileIn(dir, key, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	if _, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("[build] %s: %w", key, err)
+	}
+	return path, nil
 }

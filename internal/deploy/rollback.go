@@ -2,55 +2,47 @@ package deploy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"rouse/internal/api"
+	"rouse/internal/appconfig"
+	"rouse/internal/machine"
 )
 
-// rollBack also runs after an interrupt, so it has a deadline of its own.
-func (d *Deploy) rollBack(ctx context.Context, existing []api.Machine) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(d.Timeout, DefaultTimeout))
-	defer cancel()
-	for _, old := range d.replaced {
-		if d.overtaken(ctx, old) {
-			continue
-		}
-		d.say("Putting the previous version back on machine %s", old.ID)
-		_, failed := d.Client.UpdateMachine(ctx, d.App.Name, old.ID, api.MachineRequest{
-			Config: &api.RequestConfig{Config: old.Config}, CurrentVersion: old.Version, SkipLaunch: old.State.Asleep(),
-		})
-		err = errors.Join(err, failed)
-	}
-	for _, m := range d.created {
-		if !d.overtaken(ctx, m) {
-			d.say("Destroying the new machine %s", m.ID)
-			err = errors.Join(err, d.destroy(ctx, m))
-		}
-	}
-	err = errors.Join(err, d.destroyPlacedSince(ctx, existing))
+// Rollback returns a deploy of an earlier release's image and config, with no release
+// command. Version 0 is the newest complete one before that which the machines have.
+func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy, error) {
+	releases, err := o.Client.Releases(ctx, app)
 	if err != nil {
-		return fmt.Errorf("the rollback failed too: %w", err)
+		return nil, err
 	}
-	return nil
+	machines, err := o.Client.Machines(ctx, app)
+	if err != nil {
+		return nil, err
+	}
+	current := CurrentRelease(machines)
+	i := slices.IndexFunc(releases, func(r machine.Release) bool {
+		return r.Version == version || version == 0 && r.Status == machine.ReleaseComplete && (r.Version < current || current == 0)
+	})
+	if i < 0 && version == 0 {
+		return nil, machine.Errorf(machine.ErrNotFound, "%s has no earlier release that completed: see `rouse releases`", app)
+	} else if i < 0 {
+		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
+	}
+	r := releases[i]
+	return &Deploy{
+		Options: o, Image: r.Image, Description: fmt.Sprintf("rollback to v%d", r.Version),
+		App: &appconfig.App{Name: app, Region: r.Region, Rollout: r.Rollout, Groups: r.Groups},
+	}, nil
 }
 
-// destroyPlacedSince removes what requests placed with this deploy's config.
-func (d *Deploy) destroyPlacedSince(ctx context.Context, existing []api.Machine) error {
-	machines, err := d.Client.Machines(ctx, d.App.Name)
+// CurrentRelease returns the newest version that a machine has, or 0.
+func CurrentRelease(machines []api.Machine) (version int) {
 	for _, m := range machines {
-		if m.OnDemand && !slices.ContainsFunc(existing, func(old api.Machine) bool { return old.ID == m.ID || sameConfig(old.Config, m.Config) }) {
-			d.say("Destroying machine %s, which a request placed meanwhile", m.ID)
-			err = errors.Join(err, d.destroy(ctx, m))
+		if !m.Retired {
+			version = max(version, m.Config.Release())
 		}
 	}
-	return err
-}
-
-// overtaken reports whether somebody else has since updated or destroyed a
-// machine, which is then no longer this deploy's to undo.
-func (d *Deploy) overtaken(ctx context.Context, m api.Machine) bool {
-	now, err := d.Client.Machine(ctx, d.App.Name, m.ID)
-	return err == nil && now.Version != m.Version || isGone(err)
+	return version
 }

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"rouse/internal/api"
-	"rouse/internal/appconfig"
-	"rouse/internal/client"
 	"rouse/internal/machine"
 )
 
@@ -20,20 +16,19 @@ const MaxCount = 1000
 
 // Scale sets the number of a process group's machines in some regions.
 type Scale struct {
-	Client *client.Client
-	App    string
+	Options
+	App string
 	// Group and Regions may be empty, for the default group and the primary region.
 	Group   string
 	Regions []string
 	Count   int
-	// Timeout is how long each new machine gets to become ready.
-	Timeout  time.Duration
-	Progress io.Writer
 }
 
 // Run creates before it destroys, so a failure never leaves fewer machines.
 func (s *Scale) Run(ctx context.Context) error {
-	all, err := s.Client.Machines(ctx, s.App)
+	c, end := begin(ctx, s.Options, s.App, "a change of scale")
+	defer end()
+	all, err := c.takeOver(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,29 +41,37 @@ func (s *Scale) Run(ctx context.Context) error {
 	if len(regions) == 0 {
 		regions = []string{cmp.Or(model.Config.Env[machine.EnvPrimaryRegion], group[0].Region)}
 	}
-	d := &Deploy{Client: s.Client, App: &appconfig.App{Name: s.App}, Timeout: s.Timeout, Progress: s.Progress}
+	var doomed []api.Machine
 	left := len(group)
 	for _, region := range regions {
 		missing, surplus := s.plan(group, region)
 		for range missing {
-			if err := d.create(ctx, cmp.Or(groupOf(model), "app"), region, model.Config.Plain(), all); err != nil {
+			req := copyOf(model, settled(model.Config.Plain()))
+			req.Region = region
+			created, err := c.create(ctx, req, all)
+			if err == nil {
+				err = c.verify(ctx, created)
+			}
+			if err != nil {
 				return err // a machine that failed stays, for its logs
 			}
 		}
-		for _, m := range surplus {
-			d.say("Destroying machine %s on %s", m.ID, m.Host)
-			if err := d.destroy(ctx, m); err != nil {
-				return err
-			}
-		}
-		left += missing - len(surplus)
-		d.say("%s has %d in %s", s.App, s.Count, region)
+		left, doomed = left+missing-len(surplus), append(doomed, surplus...)
 	}
-	if err := d.keepStandby(ctx, groupOf(model)); err != nil {
+	for _, m := range doomed {
+		c.say("Destroying machine %s on %s", m.ID, m.Host)
+		if err := c.destroy(ctx, m); err != nil {
+			return err
+		}
+	}
+	for _, region := range regions {
+		c.say("%s has %d in %s", s.App, s.Count, region)
+	}
+	if err := c.keepStandby(ctx, groupOf(model)); err != nil {
 		return err
 	}
 	if left == 0 {
-		d.say("No machine is left to copy or wake: `rouse deploy` brings it back")
+		c.say("No machine is left to copy or wake: `rouse deploy` brings it back")
 	}
 	return nil
 }
@@ -77,7 +80,7 @@ func (s *Scale) Run(ctx context.Context) error {
 func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	var names []string
 	for _, m := range all {
-		if !m.Config.IsStandby() && !m.Retired {
+		if !m.Config.IsStandby() && !m.Retired && !isJob(m) {
 			names = append(names, groupOf(m))
 		}
 	}
@@ -92,8 +95,10 @@ func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("%s has no process group %q: choose one of %s with --process-group", s.App, name, strings.Join(names, ", "))
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || m.Retired }), nil
+	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || m.Retired || isJob(m) }), nil
 }
+
+func isJob(m api.Machine) bool { return m.Config.AutoDestroy || m.Config.Schedule != "" }
 
 // modelOf returns the owner's newest machine. Deploys keep all configs alike.
 func modelOf(group []api.Machine) api.Machine {

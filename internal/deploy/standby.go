@@ -34,10 +34,21 @@ func rosterOf(machines []api.Machine, group string) (r roster) {
 
 func isOwned(m api.Machine) bool { return !m.OnDemand && !m.Config.IsStandby() }
 
+func (c *change) keepStandbys(ctx context.Context) error {
+	machines, err := c.Client.Machines(ctx, c.app)
+	kept := map[string]bool{}
+	for i := 0; i < len(machines) && err == nil; i++ {
+		if group := groupOf(machines[i]); !kept[group] {
+			kept[group], err = true, c.keepStandby(ctx, group)
+		}
+	}
+	return err
+}
+
 // keepStandby leaves a group with one standby, if it wants one, that has the config
 // of its owner's machines and watches those in the primary region. It is never started.
-func (d *Deploy) keepStandby(ctx context.Context, group string) error {
-	machines, err := d.Client.Machines(ctx, d.App.Name)
+func (c *change) keepStandby(ctx context.Context, group string) error {
+	machines, err := c.Client.Machines(ctx, c.app)
 	if err != nil || group == "" { // a machine in no group is not a deploy's
 		return err
 	}
@@ -47,14 +58,14 @@ func (d *Deploy) keepStandby(ctx context.Context, group string) error {
 	}
 	var kept api.Machine
 	if len(r.owned) > 0 && r.owned[0].Config.WantsStandby() {
-		if kept, err = d.provideStandby(ctx, r, machines); err != nil {
+		if kept, err = c.provideStandby(ctx, r, machines); err != nil {
 			return err
 		}
 	}
 	for _, m := range slices.Concat(r.standbys, r.away) {
 		if m.Config.IsStandby() && m.ID != kept.ID {
-			d.say("Destroying the standby %s on %s", m.ID, m.Host)
-			if err := d.destroy(ctx, m); err != nil {
+			c.say("Destroying the standby %s on %s", m.ID, m.Host)
+			if err := c.destroy(ctx, m); err != nil {
 				return err
 			}
 		}
@@ -62,8 +73,9 @@ func (d *Deploy) keepStandby(ctx context.Context, group string) error {
 	return nil
 }
 
-func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Machine) (api.Machine, error) {
-	config := modelOf(r.owned).Config.Plain()
+func (c *change) provideStandby(ctx context.Context, r roster, machines []api.Machine) (api.Machine, error) {
+	model := modelOf(r.owned)
+	config := model.Config
 	region := r.owned[0].Region
 	if primary := config.Env[machine.EnvPrimaryRegion]; slices.ContainsFunc(r.owned, func(m api.Machine) bool { return m.Region == primary }) {
 		region = primary
@@ -71,41 +83,38 @@ func (d *Deploy) provideStandby(ctx context.Context, r roster, machines []api.Ma
 	watched := slices.DeleteFunc(slices.Clone(r.owned), func(m api.Machine) bool { return m.Region != region })
 	elsewhere := otherRegions(config, region)
 	for _, regions := range [][]string{{region}, elsewhere} {
-		if standby, err := d.standbyIn(ctx, regions, config, watched, r.standbys, machines); err != nil || standby.ID != "" {
+		if standby, err := c.standbyIn(ctx, regions, model, watched, r.standbys, machines); err != nil || standby.ID != "" {
 			return standby, err
 		}
 	}
-	if hosts, _ := d.Client.Hosts(ctx); len(hosts) > 1 {
-		d.say("%s has no standby: no other host in %s can take one", d.App.Name, strings.Join(append([]string{region}, elsewhere...), ", "))
+	if hosts, _ := c.Client.Hosts(ctx); len(hosts) > 1 {
+		c.say("%s has no standby: no other host in %s can take one", c.app, strings.Join(append([]string{region}, elsewhere...), ", "))
 	}
 	return api.Machine{}, nil
 }
 
 // standbyIn keeps one of the existing standbys, or else creates one. It returns no
 // machine if no host in the regions can have it.
-func (d *Deploy) standbyIn(ctx context.Context, regions []string, config machine.Config, watched, existing, all []api.Machine) (api.Machine, error) {
+func (c *change) standbyIn(ctx context.Context, regions []string, model api.Machine, watched, existing, all []api.Machine) (api.Machine, error) {
 	if len(regions) == 0 {
 		return api.Machine{}, nil
 	}
 	for _, m := range existing {
-		config.Standbys = idsOff(m.Host, watched)
 		if m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
 			continue
 		}
-		if kept, err := d.refresh(ctx, m, config); !hasCode(err, api.CodeNoRoom) {
+		if kept, err := c.refresh(ctx, m, model, idsOff(m.Host, watched)); !hasCode(err, api.CodeNoRoom) {
 			return kept, err
 		}
 	}
 	// A host with none of them is best, and one without the oldest will do.
 	for _, apart := range [][]api.Machine{watched, watched[:1]} {
-		config.Standbys = idsOff("", apart)
-		created, err := d.Client.CreateMachine(context.WithoutCancel(ctx), d.App.Name, api.MachineRequest{
-			Name: freeName(groupOf(watched[0])+"-standby", all), Region: strings.Join(regions, ","), Config: &api.RequestConfig{Config: config},
-		})
+		req := standbyLike(model, idsOff("", apart))
+		req.Name, req.Region = freeName(groupOf(model)+"-standby", all), strings.Join(regions, ",")
+		created, err := c.place(ctx, req)
 		if err == nil {
-			d.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
-			config.Standbys = idsOff(created.Host, watched)
-			return d.refresh(ctx, created, config)
+			c.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
+			return c.refresh(ctx, created, model, idsOff(created.Host, watched))
 		} else if !hasCode(err, api.CodeNoRoom) {
 			return api.Machine{}, err
 		}
@@ -127,10 +136,17 @@ func idsOff(host string, machines []api.Machine) (ids []string) {
 	return ids
 }
 
-func (d *Deploy) refresh(ctx context.Context, standby api.Machine, config machine.Config) (api.Machine, error) {
-	if sameConfig(standby.Config, config) && slices.Equal(standby.Config.Standbys, config.Standbys) {
+func standbyLike(model api.Machine, watched []string) api.MachineRequest {
+	config := settled(model.Config)
+	config.Standbys = watched
+	return copyOf(model, config)
+}
+
+// refresh has a standby run what model does, and watch the given machines.
+func (c *change) refresh(ctx context.Context, standby, model api.Machine, watched []string) (api.Machine, error) {
+	if sameVersion(standby, model) && slices.Equal(standby.Config.Standbys, watched) {
 		return standby, nil
 	}
-	d.say("Updating the standby %s on %s", standby.ID, standby.Host)
-	return d.Client.UpdateMachine(context.WithoutCancel(ctx), d.App.Name, standby.ID, api.MachineRequest{Config: &api.RequestConfig{Config: config}})
+	c.say("Updating the standby %s on %s", standby.ID, standby.Host)
+	return c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, standby.ID, standbyLike(model, watched))
 }

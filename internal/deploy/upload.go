@@ -17,7 +17,7 @@ import (
 )
 
 // uploadDir packs to a file first, so that nothing is sent if packing fails.
-func (d *Deploy) uploadDir(ctx context.Context) (image string, err error) {
+func (c *change) uploadDir(ctx context.Context, dir string) (image string, err error) {
 	packed, err := os.CreateTemp("", "rouse-bundle-*")
 	if err != nil {
 		return "", err
@@ -26,23 +26,23 @@ func (d *Deploy) uploadDir(ctx context.Context) (image string, err error) {
 	if err := os.Remove(packed.Name()); err != nil { // so that it is not packed into itself
 		return "", err
 	}
-	files, err := bundle.Pack(packed, d.Dir)
+	files, err := bundle.Pack(packed, dir)
 	if err != nil {
-		return "", fmt.Errorf("pack %s: %w", d.Dir, err)
+		return "", fmt.Errorf("pack %s: %w", dir, err)
 	}
 	size, err := packed.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return "", err
 	}
-	d.say("Uploading %s (files: %d, packed: %d KiB)", d.Dir, files, (size+1023)/1024)
-	bar := progress.New(d.Progress)
+	c.say("Uploading %s (files: %d, packed: %d KiB)", dir, files, (size+1023)/1024)
+	bar := progress.New(c.Progress)
 	defer bar.Close()
-	return d.Client.Upload(ctx, bar.Reader(io.NewSectionReader(packed, 0, size), 0, size))
+	return c.Client.Upload(ctx, bar.Reader(io.NewSectionReader(packed, 0, size), 0, size))
 }
 
 // uploadImage sends the parts of a local image that the node lacks, and its manifest last.
-func (d *Deploy) uploadImage(ctx context.Context, source, title string) (string, error) {
-	image, err := imagebuild.Open(source, "linux/"+d.arch())
+func (c *change) uploadImage(ctx context.Context, source, title string) (string, error) {
+	image, err := imagebuild.Open(source, "linux/"+c.arch())
 	if err != nil {
 		return "", err
 	}
@@ -56,28 +56,28 @@ func (d *Deploy) uploadImage(ctx context.Context, source, title string) (string,
 	var missing []v1.Descriptor
 	var done, total int64
 	for _, layer := range manifest.Layers {
-		if has, err := d.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
+		if has, err := c.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
 			return "", err
 		} else if !has {
 			missing, total = append(missing, layer), total+layer.Size
 		}
 	}
-	d.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)
-	bar := progress.New(d.Progress)
+	c.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)
+	bar := progress.New(c.Progress)
 	defer bar.Close()
 	for _, part := range missing {
-		if err := d.uploadLayer(ctx, image, part, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
+		if err := c.uploadLayer(ctx, image, part, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
 			return "", fmt.Errorf("upload %s: %w", title, err)
 		}
 		done += part.Size
 	}
-	if err := d.Client.UploadBlob(ctx, manifest.Config.Digest.String(), int64(len(config)), bytes.NewReader(config)); err != nil {
+	if err := c.Client.UploadBlob(ctx, manifest.Config.Digest.String(), int64(len(config)), bytes.NewReader(config)); err != nil {
 		return "", err
 	}
-	return imageref.Upload(digest.String()), d.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
+	return imageref.Upload(digest.String()), c.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
 }
 
-func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, part v1.Descriptor, counted func(io.Reader) io.Reader) error {
+func (c *change) uploadLayer(ctx context.Context, image v1.Image, part v1.Descriptor, counted func(io.Reader) io.Reader) error {
 	layer, err := image.LayerByDigest(part.Digest)
 	if err != nil {
 		return err
@@ -87,5 +87,5 @@ func (d *Deploy) uploadLayer(ctx context.Context, image v1.Image, part v1.Descri
 		return err
 	}
 	defer content.Close()
-	return d.Client.UploadBlob(ctx, part.Digest.String(), part.Size, counted(content))
+	return c.Client.UploadBlob(ctx, part.Digest.String(), part.Size, counted(content))
 }

@@ -23,34 +23,34 @@ const (
 )
 
 // verify waits until a machine that was just launched has shown that it works.
-func (d *Deploy) verify(ctx context.Context, m api.Machine) (err error) {
+func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 	version, began, hinted := m.Version, time.Now(), false
 	for {
 		switch {
 		case ctx.Err() != nil:
-			return errors.New("the deploy was interrupted")
-		case d.Detach:
+			return ErrInterrupted
+		case c.Detach:
 			return nil
 		case m.Version != version:
 			return fmt.Errorf("another deploy has replaced this one on machine %s", m.ID)
 		}
 		elapsed := time.Since(began)
 		waitingFor, failure := judge(m, elapsed)
-		if failure == nil && waitingFor != "" && elapsed >= d.Timeout {
-			failure = fmt.Errorf("was not ready within %s: %s", d.Timeout, waitingFor)
+		if failure == nil && waitingFor != "" && elapsed >= c.Timeout {
+			failure = fmt.Errorf("was not ready within %s: %s", c.Timeout, waitingFor)
 		}
 		switch {
 		case failure != nil:
-			return fmt.Errorf("machine %s %w%s", m.ID, failure, d.lastOutput(ctx, m))
+			return fmt.Errorf("machine %s %w%s", m.ID, failure, c.lastOutput(ctx, m))
 		case waitingFor == "":
-			d.say("Machine %s is ready", m.ID)
+			c.say("Machine %s is ready", m.ID)
 			return nil
 		case elapsed >= hintAfter && !hinted:
 			hinted = true
-			d.say("Waiting up to %s for machine %s: %s", d.Timeout, m.ID, waitingFor)
+			c.say("Waiting up to %s for machine %s: %s", c.Timeout, m.ID, waitingFor)
 		}
 		time.Sleep(pollInterval)
-		if m, err = d.Client.Machine(context.WithoutCancel(ctx), d.App.Name, m.ID); err != nil {
+		if m, err = c.Client.Machine(context.WithoutCancel(ctx), c.app, m.ID); err != nil {
 			return err
 		}
 	}
@@ -67,7 +67,7 @@ func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure err
 	if down {
 		return "it is " + string(m.State), nil
 	}
-	if m.Config.Service() == nil {
+	if m.Config.Service() == nil && (len(m.Config.Checks) == 0 || m.State != machine.Started) {
 		if m.State == machine.Started && elapsed < steadyAfter {
 			return "it has only just started", nil
 		}
@@ -85,10 +85,10 @@ func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure err
 }
 
 // lastOutput returns what the machine's latest run printed, as an addendum.
-func (d *Deploy) lastOutput(ctx context.Context, m api.Machine) string {
+func (c *change) lastOutput(ctx context.Context, m api.Machine) string {
 	var lines []string
 	// The failure itself is what matters, so a failure to read this is not added.
-	_ = d.Client.Logs(ctx, d.App.Name, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
+	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
 		if line.Stream != machine.StreamRouse {
 			lines = append(lines, "\n  | "+plaintext.Escape(line.Text))
 		} else if strings.HasPrefix(line.Text, "started") || strings.HasPrefix(line.Text, "could not start") {

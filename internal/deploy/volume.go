@@ -22,9 +22,9 @@ func withVolume(config machine.Config, id string) machine.Config {
 
 // provideVolume returns the oldest free volume with a mount's name in the region, or else
 // a new one. It never takes another in place of one that may have the app's data.
-func (d *Deploy) provideVolume(ctx context.Context, config machine.Config, region string) (id string, isNew bool, err error) {
+func (c *change) provideVolume(ctx context.Context, config machine.Config, region string) (id string, isNew bool, err error) {
 	mount := config.Mount()
-	volumes, err := d.Client.Volumes(ctx, d.App.Name)
+	volumes, err := c.Client.Volumes(ctx, c.app)
 	if err != nil {
 		return "", false, err
 	}
@@ -33,17 +33,17 @@ func (d *Deploy) provideVolume(ctx context.Context, config machine.Config, regio
 	case i >= 0 && named[i].HostStatus != api.HostOK:
 		return "", false, errVolumeAway(named[i].ID, named[i].Host)
 	case i >= 0:
-		d.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
+		c.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
 		return named[i].ID, false, nil
 	case len(named) > 0 && !slices.ContainsFunc(named, func(v api.Volume) bool { return v.Machine != nil }):
 		return "", false, fmt.Errorf("volume %s (%s) is in %s: deploy there, or for an empty one run `rouse volumes create %[2]s --region %[4]s`",
 			named[0].ID, mount.Name, named[0].Region, region)
 	}
-	created, err := d.Client.CreateVolume(context.WithoutCancel(ctx), d.App.Name, api.VolumeRequest{
+	created, err := c.Client.CreateVolume(context.WithoutCancel(ctx), c.app, api.VolumeRequest{
 		Name: mount.Name, Region: region, SizeGB: cmp.Or(mount.SizeGB, 1), Compute: config.Guest, Wake: config.Wake,
 	})
 	if err == nil {
-		d.say("Created volume %s (%s, %d GB) on %s", created.ID, created.Name, created.SizeGB, created.Host)
+		c.say("Created volume %s (%s, %d GB) on %s", created.ID, created.Name, created.SizeGB, created.Host)
 	}
 	return created.ID, true, err
 }
@@ -54,7 +54,7 @@ func errVolumeAway(id, host string) error {
 
 // checkVolumes refuses a deploy that would put the app on an empty volume: because the one
 // with its data is out of reach, or stays with a process group that no longer mounts it.
-func (d *Deploy) checkVolumes(existing []api.Machine) error {
+func (c *change) checkVolumes(groups []machine.Group, existing []api.Machine) error {
 	for _, m := range existing {
 		mount := m.Config.Mount()
 		if mount.Volume == "" || m.Retired {
@@ -64,7 +64,7 @@ func (d *Deploy) checkVolumes(existing []api.Machine) error {
 			return errVolumeAway(mount.Volume, m.Host)
 		}
 		keeps, heir := groupOf(m) == "", "" // a machine in no group is not a deploy's
-		for _, g := range d.App.Groups {
+		for _, g := range groups {
 			if g.Config.Mount().Name != mount.Name {
 				continue
 			}
@@ -83,16 +83,16 @@ func (d *Deploy) checkVolumes(existing []api.Machine) error {
 
 // canBecome reports whether a machine can be updated to a config. It cannot change its
 // volume, or its host.
-func (d *Deploy) canBecome(m api.Machine, config machine.Config) bool {
-	return m.Config.Mount().Name == config.Mount().Name && !slices.ContainsFunc(d.hosts, func(h api.Host) bool {
+func (c *change) canBecome(m api.Machine, config machine.Config) bool {
+	return m.Config.Mount().Name == config.Mount().Name && !slices.ContainsFunc(c.hosts, func(h api.Host) bool {
 		_, able := h.DriverFor(&config)
 		return h.Name == m.Host && !able && len(m.Config.Mounts) == 0 // with a volume, its host says why not
 	})
 }
 
 // refuseVolumes names the app's volumes on a host, which no drain can move.
-func (d *Deploy) refuseVolumes(ctx context.Context, host string) error {
-	volumes, err := d.Client.Volumes(ctx, d.App.Name)
+func (c *change) refuseVolumes(ctx context.Context, host string) error {
+	volumes, err := c.Client.Volumes(ctx, c.app)
 	for _, v := range volumes {
 		if v.Host == host && v.HostStatus == api.HostOK {
 			return fmt.Errorf("volume %s keeps its data, and any machine that has it, on %s: copy the data, then destroy both", v.ID, host)
@@ -101,8 +101,8 @@ func (d *Deploy) refuseVolumes(ctx context.Context, host string) error {
 	return err
 }
 
-func (d *Deploy) mentionVolume(doomed api.Machine) {
+func (c *change) mentionVolume(doomed api.Machine) {
 	if id := doomed.Config.Mount().Volume; id != "" {
-		d.say("Its volume %s stays, with its data: see `rouse volumes`", id)
+		c.say("Its volume %s stays, with its data: see `rouse volumes`", id)
 	}
 }

@@ -12,6 +12,11 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"rouse/internal/api"
+	"rouse/internal/client"
+	"rouse/internal/dashboard"
+	"rouse/internal/machine"
 )
 
 const appName = "hello"
@@ -45,7 +50,12 @@ func Run(ctx context.Context, opts Options, publish func(api, token string) (wit
 	} else {
 		others = fmt.Sprintf("For other commands, set ROUSE_API=%s ROUSE_TOKEN=%s (%v).", first.APIURL(), first.Token, err)
 	}
+	link, err := s.dashboardLink(ctx)
+	if err != nil {
+		return err
+	}
 	s.describeRegions()
+	fmt.Fprintf(opts.Out, "\nDashboard: %s\n", link)
 	fmt.Fprintf(opts.Out, "\nThe example app is in %s, and a request places it in its own region.\n"+
 		"It is suspended after %s without a request, and stopped %s later.\n"+
 		"%s\nCtrl-C stops and removes everything.\n\n", opts.Regions[0], idle, stopAfter, others)
@@ -57,6 +67,13 @@ func Run(ctx context.Context, opts Options, publish func(api, token string) (wit
 			return nil
 		}
 	}
+}
+
+func (s *sandbox) dashboardLink(ctx context.Context) (string, error) {
+	c := client.New(s.edge(0).APIURL(), s.edge(0).Token)
+	defer c.Close()
+	token, err := c.CreateToken(ctx, api.TokenRequest{Name: "dashboard", Scope: machine.ScopeRead})
+	return dashboard.Link(c.URL(), token.Secret), err
 }
 
 func exampleSettings(idle, stopAfter time.Duration, regions []string) string {

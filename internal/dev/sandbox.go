@@ -159,7 +159,7 @@ func (s *sandbox) deployExample(ctx context.Context, settings string) error {
 	// The host that has the files gets the machine. It is not the edge, so it can be lost.
 	host := client.New(s.members[1].node.APIURL(), s.edge(0).Token)
 	defer host.Close()
-	_, err = (&deploy.Deploy{Client: host, App: app, Dir: dir, Timeout: deploy.DefaultTimeout, Progress: io.Discard}).Run(ctx)
+	_, err = (&deploy.Deploy{Options: deploy.Options{Client: host, Progress: io.Discard}, App: app, Dir: dir}).Run(ctx)
 	for region := 0; region < len(s.opts.Regions) && err == nil; region++ {
 		err = s.awaitView(ctx, region, "SELECT count(*) = 2 FROM machines")
 	}

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -24,7 +25,9 @@ const (
 // Build is one build of a Dockerfile.
 type Build struct {
 	Dir, Dockerfile, Target string
-	Args                    map[string]string
+	// Ignorefile, if set, takes the place of .dockerignore.
+	Ignorefile string
+	Args       map[string]string
 	// Platform is that of the hosts, such as linux/amd64.
 	Platform string
 	Output   io.Writer
@@ -56,6 +59,12 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 	args := []string{"build", "--tag", tag, "--file", b.Dockerfile, "--platform", b.Platform}
 	if b.Target != "" {
 		args = append(args, "--target="+b.Target)
+	}
+	if b.Ignorefile != "" && b.Ignorefile != filepath.Join(b.Dir, ".dockerignore") && b.Ignorefile != b.Dockerfile+".dockerignore" {
+		if builder == "docker" {
+			return fmt.Errorf("docker cannot be given an ignorefile: rename %s to %s.dockerignore, which it finds by itself", b.Ignorefile, b.Dockerfile)
+		}
+		args = append(args, "--ignorefile="+b.Ignorefile)
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		args = append(args, "--build-arg="+name+"="+b.Args[name])

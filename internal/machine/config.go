@@ -36,7 +36,15 @@ const (
 	EnvProcessGroup      = "FLY_PROCESS_GROUP"
 	MetadataProcessGroup = "fly_process_group"
 	MetadataRelease      = "fly_release_version"
+	MetadataReleaseID    = "fly_release_id"
+	MetadataPlatform     = "fly_platform_version"
 )
+
+// Release returns the version of the release that the config is from, or 0.
+func (c *Config) Release() int {
+	version, _ := strconv.Atoi(c.Metadata[MetadataRelease])
+	return version
+}
 
 // Service returns the machine's first service, or nil if it takes no visitors. Its
 // settings for sleep and concurrency are the whole machine's.

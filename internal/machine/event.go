@@ -2,6 +2,8 @@ package machine
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -48,6 +50,13 @@ type Exit struct {
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Error is set when the program never ran, or its status was lost.
 	Error string `json:"error,omitempty"`
+}
+
+// EndsRun reports whether a note in StreamRouse is the last line of a run.
+func EndsRun(note string) bool {
+	return slices.ContainsFunc([]string{"could not start", "failed: ", "ran out of memory", "was ended by", "exited with"}, func(prefix string) bool {
+		return strings.HasPrefix(note, prefix)
+	})
 }
 
 // String completes the sentence "the machine ...".

@@ -1,7 +1,12 @@
 package machine
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -25,6 +30,27 @@ type Secret struct {
 
 // Secrets holds sealed values by name.
 type Secrets map[string][]byte
+
+// SealedOf returns what a machine keeps of its app's secrets.
+func SealedOf(secrets []Secret) Secrets {
+	sealed := Secrets{}
+	for _, secret := range secrets {
+		sealed[secret.Name] = secret.Sealed
+	}
+	return sealed
+}
+
+// Digest is the same for copies, and empty for no secrets. It says nothing of their values.
+func (s Secrets) Digest() string {
+	if len(s) == 0 {
+		return ""
+	}
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		fmt.Fprintf(hash, "%s=%x\n", name, s[name])
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:8])
+}
 
 // SecretLabel is what an app's secret is sealed for, so that it opens for no other.
 func SecretLabel(app, name string) string { return "secret " + app + "/" + name }

@@ -1,0 +1,57 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"rouse/internal/api"
+	"rouse/internal/machine"
+)
+
+// Stale returns the machines that lack the latest secrets. A one-off machine keeps its own.
+func Stale(machines []api.Machine, secrets api.SecretList) []api.Machine {
+	return slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
+		return m.SecretsDigest == secrets.Digest || m.Retired || m.Config.AutoDestroy
+	})
+}
+
+// Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If one
+// fails with them, all get their earlier ones back.
+func Secrets(ctx context.Context, o Options, app string) (err error) {
+	c, end := begin(ctx, o, app, "a change of secrets")
+	defer end()
+	existing, err := c.takeOver(ctx)
+	if err != nil {
+		return err
+	}
+	secrets, err := c.Client.Secrets(ctx, app)
+	if err != nil {
+		return err
+	}
+	var updates []api.Machine
+	for _, m := range Stale(existing, secrets) {
+		switch {
+		case m.HostStatus != api.HostOK:
+			c.say("Warning: machine %s keeps its secrets, since %s cannot be reached: run `rouse secrets deploy` when it can", m.ID, m.Host)
+		case groupOf(m) == "" && !m.State.Asleep():
+			c.say("Warning: machine %s keeps its secrets, since no deploy made it and it runs: run `rouse secrets deploy` when it has stopped", m.ID)
+		case groupOf(m) == "" || isOwned(m) || m.OnDemand && len(rosterOf(existing, groupOf(m)).owned) == 0:
+			updates = append(updates, m)
+		}
+	}
+	err = inBatches(ctx, machine.Rollout{}, updates, func(m api.Machine) error {
+		req := request(m.Config)
+		req.MinSecretsVersion, req.SkipLaunch = secrets.Version, m.State.Asleep() && (groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed)
+		return c.update(ctx, m, req)
+	})
+	if err == nil {
+		err = c.alignPlaced(ctx)
+	}
+	if err != nil {
+		err = fmt.Errorf("%w\nThe secrets stay stored, and the next deploy uses them: correct them with `rouse secrets set`", err)
+		return errors.Join(err, c.rollBack(ctx, machine.Rollout{}, existing))
+	}
+	return c.keepStandbys(ctx)
+}
