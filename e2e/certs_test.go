@@ -57,11 +57,11 @@ func browser(dial dialer, roots *x509.CertPool) *http.Client {
 	}
 }
 
-// wantNowhere checks that no file of the node's has the text.
+// wantNowhere checks that no file of the node's has the text, leaving out machines' disks and memory.
 func (n *node) wantNowhere(what, text string) {
 	n.t.Helper()
 	Check(n.t, filepath.WalkDir(n.Dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
+		if info, _ := os.Lstat(path); err == nil && info != nil && entry.Type().IsRegular() && info.Size() < 64<<20 {
 			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(text)) || hasInBase64(content, text) {
 				n.t.Errorf("%s has %s", path, what)
 			}

@@ -89,7 +89,7 @@ func TestANewcomersFirstApp(t *testing.T) {
 	Check(t, os.Mkdir(a.dir, 0o755))
 	Check(t, os.Symlink(plainApp(), filepath.Join(a.dir, testapp.Command[0])))
 	Contains(t, inAppDir(0, "status"), "There are no apps")
-	Contains(t, inAppDir(1, "deploy"), "rouse init")
+	Contains(t, inAppDir(3, "deploy"), "rouse init")
 	inAppDir(0, "init", "--command", `sh -c "printf 'hi \033[2J\n'; CHATTER=20ms exec ./testapp testapp"`)
 	Contains(t, inAppDir(1, "init"), "already exists")
 	Contains(t, inAppDir(0, "deploy"), "Deployed my-shop at http://my-shop.localhost:")
@@ -109,7 +109,7 @@ func TestANewcomersFirstApp(t *testing.T) {
 	Equal(t, "lines with -n 2", strings.Count(inAppDir(0, "logs", "-n", "2"), "\n"), 2)
 
 	Contains(t, inAppDir(0, "machine", "status", id), "launch", "restart", "exited with code 0")
-	Contains(t, inAppDir(1, "machine", "stop", id, "0000"), `no machine "0000"`)
+	Contains(t, inAppDir(6, "machine", "stop", id, "0000"), `no machine "0000"`)
 	Contains(t, inAppDir(1, "machine", "destroy", id), "stop it first")
 	Contains(t, inAppDir(0, "machine", "destroy", id, "--force"), "destroyed")
 }
@@ -127,9 +127,9 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		{nil, []string{"statsu"}, 2, "status"},
 		{nil, []string{"machine", "nap"}, 2, `unknown command "nap"`},
 		{nil, []string{"machine", "stop"}, 2, "--help"},
-		{nil, []string{"status"}, 1, "rouse dev"},
-		{[]string{"ROUSE_API=" + n.API}, []string{"status"}, 1, "ROUSE_TOKEN is not set"},
-		{[]string{"ROUSE_API=" + n.API, "ROUSE_TOKEN=wrong"}, []string{"status"}, 1, "admin.token"},
+		{nil, []string{"status"}, 4, "rouse dev"},
+		{[]string{"ROUSE_API=" + n.API}, []string{"status"}, 5, "ROUSE_TOKEN is not set"},
+		{[]string{"ROUSE_API=" + n.API, "ROUSE_TOKEN=wrong"}, []string{"status"}, 5, "admin.token"},
 		{[]string{"ROUSE_API=" + n.HTTP, "ROUSE_TOKEN=x"}, []string{"status"}, 1, "must be a URL"},
 		{[]string{"ROUSE_API=http://" + n.HTTP, "ROUSE_TOKEN=x"}, []string{"status"}, 1, "is not a node's API"},
 		{[]string{"ROUSE_NODE_HEAD_TIMEOUT=soon"}, quiet, 1, "ROUSE_NODE_HEAD_TIMEOUT"},
@@ -186,7 +186,7 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 			left, err := os.ReadDir(scratch)
 			Check(t, err)
 			Equal(t, "files left", len(left), 0)
-			Contains(t, run(t, 1, command(t, env, "status")), "no node to talk to")
+			Contains(t, run(t, 4, command(t, env, "status")), "no node to talk to")
 		})
 	}
 }
@@ -194,4 +194,11 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	Contains(t, run(t, 0, command(t, []string{"TMPDIR=" + TempDir(t)}, "dev", "--demo")), "desc=suspended", "visit 2", "desc=stopped", "desc=placed", " in iad.", "The standby on ams-1 serves")
+}
+
+func TestCompletionAsksTheNode(t *testing.T) {
+	a := newNode(t).deploy("shop", settings{})
+	Contains(t, a.rouse("__complete", "logs", ""), "shop\n")
+	Contains(t, a.rouse("__complete", "machine", "stop", ""), a.machine().ID+"\tapp-1 of shop")
+	Contains(t, a.rouse("__complete", "rollback", "--app", "shop", ""), "v1\tcomplete")
 }

@@ -49,7 +49,7 @@ type check struct {
 
 var (
 	everyDriver = []check{
-		{"it has its variables", subject.hasVariables},
+		{"it has its variables, secrets and files", subject.hasVariables},
 		{"orphans are reaped", subject.reapsOrphans},
 		{"memory survives a suspend", subject.keepsMemory},
 		{"it survives kill -9 of the daemon, and no output is lost", subject.outlivesDaemon},
@@ -61,7 +61,7 @@ var (
 		{"a missing program fails the deploy", subject.refusesCommand},
 	}
 	everySandbox = []check{
-		{"its volume survives stop, update and kill -9", subject.keepsVolume},
+		{"its volume survives stop, extension, update and kill -9", subject.keepsVolume},
 		{"it is killed at its memory limit", subject.runsOutOfMemory},
 		{"it reaches the world, and not its neighbours", subject.isFenced},
 	}
@@ -78,6 +78,11 @@ var (
 	}
 )
 
+const (
+	sealed    = "correct-horse-battery"
+	withFiles = "[[files]]\nguest_path = '/etc/app/plain'\nraw_value = 'plain'\n[[files]]\nguest_path = '/etc/app/pem'\nsecret_name = 'PEM'\n"
+)
+
 func conform(t *testing.T, driver machine.Driver, flags []string) {
 	checks, more := everyDriver, ""
 	if driver != machine.Process {
@@ -88,7 +93,8 @@ func conform(t *testing.T, driver machine.Driver, flags []string) {
 	} else if driver.IsVM() {
 		checks = append(checks, vmsOnly...)
 	}
-	a := newNode(t, flags...).newProbe("probe", driver, more)
+	a := newNode(t, flags...).newProbe("probe", driver, more+withFiles)
+	a.rouse("secrets", "set", "--app", a.name, "KEY="+sealed, "PEM=c2VhbGVk")
 	a.rouse("deploy", a.dir)
 	m := a.machine()
 	Equal(t, "the driver", m.Driver, driver)
@@ -109,7 +115,10 @@ func conform(t *testing.T, driver machine.Driver, flags []string) {
 func (s subject) dir() string { return machineDir(s.Node, s.id) }
 
 func (s subject) hasVariables() {
-	Contains(s.t, s.ask("env"), "FLY_MACHINE_ID="+s.id, "FLY_APP_NAME=probe", "FLY_REGION=local", "PORT=", "PATH=", "HOME=")
+	Contains(s.t, s.ask("env"), "FLY_MACHINE_ID="+s.id, "FLY_APP_NAME=probe", "FLY_REGION=local", "PORT=", "PATH=", "HOME=", "KEY="+sealed)
+	s.wantNowhere("the secret", sealed)
+	dir := map[bool]string{true: "etc/app/", false: "/etc/app/"}[s.driver == machine.Process]
+	Equal(s.t, "its files", s.ask("read", dir+"plain")+" "+s.ask("read", dir+"pem"), "plain sealed")
 	if strings.Contains(strings.Replace(s.ask("env"), "ROUSE_SOCKET=", "", 1), "ROUSE_") {
 		s.t.Errorf("it has variables of the node's:\n%s", s.ask("env"))
 	}
@@ -238,6 +247,9 @@ func (s subject) keepsVolume() {
 	s.act(client.Stop) // which gives a VM no chance to write anything more
 	s.ask("write", "/var/data/b", "before an update")
 	s.restartNode(func() {})
+	s.wantBoot(func() { s.rouse("volumes", "extend", s.volumes()[0].ID, "--size", "2", "--app", s.name) })
+	size, _ = strconv.Atoi(s.ask("size", "/var/data"))
+	Equal(s.t, "it has grown", size > 1800, true)
 	s.wantBoot(func() { s.rouse("deploy", s.app.dir) })
 	Equal(s.t, "the machine", s.machine().ID, s.id)
 	Equal(s.t, "the volume's files", s.ask("read", "/var/data/a")+", "+s.ask("read", "/var/data/b"), "before a snapshot, before an update")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"rouse/internal/api"
@@ -64,28 +65,20 @@ func TestAnInterruptedDeployIsRolledBack(t *testing.T) {
 	Contains(t, a.get("/env").body, "COLOUR=red")
 }
 
-func TestADeployThatIsOvertakenSaysSo(t *testing.T) {
+func TestADeployThatHasLostItsLeaseLeavesTheMachineToTheNext(t *testing.T) {
 	a := newNode(t).deploy("paint", settings{})
 	a.configure(settings{env: "BIND_DELAY = '1h'"})
 	slow := start(t, a.Rouse(t.Context(), "deploy", a.dir))
 	Eventually(t, "the slow version has booted", func() bool { return len(a.diary.Entries("boot")) == 2 })
+	Check(t, slow.Process.Signal(syscall.SIGSTOP)) // as when a laptop's lid is shut
+	id := a.machine().ID
+	lease := decode[api.Lease](t, a.call(http.MethodGet, "/v1/apps/paint/machines/"+id+"/lease", "").body)
+	Check(t, a.Client.WithNonce(lease.Data.Nonce).EndLease(t.Context(), a.name, id))
 	a.configure(settings{env: "COLOUR = 'blue'"})
 	a.rouse("deploy", a.dir)
+	Check(t, slow.Process.Signal(syscall.SIGCONT))
 	slow.await("another deploy has replaced this one")
 	Contains(t, a.get("/env").body, "COLOUR=blue")
-}
-
-func TestAnOvertakenDeployLeavesItsNewMachineToTheNext(t *testing.T) {
-	a := newNode(t).deploy("paint", settings{})
-	WriteFiles(t, a.dir, map[string]string{"rouse.toml": "app = 'paint'\n[http_service]\nprocesses = ['app', 'extra']\n" +
-		"[processes]\napp = './testapp testapp'\nextra = 'sleep 1000'"})
-	slow := start(t, a.Rouse(t.Context(), "deploy", a.dir))
-	slow.await("Created machine")
-	extra := a.machines()[1]
-	_, err := a.Client.UpdateMachine(t.Context(), a.name, extra.ID, api.MachineRequest{Config: &api.RequestConfig{Config: extra.Config}})
-	Check(t, err)
-	slow.await("another deploy has replaced this one")
-	Equal(t, "machines", len(a.machines()), 2)
 }
 
 func TestFirstDeploysAtOnceMakeOneMachine(t *testing.T) {

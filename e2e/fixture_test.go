@@ -183,6 +183,14 @@ func (a *app) configure(s settings) {
 		a.name, s.top, strings.Join(testapp.Command, " "), a.diary, a.path("hold"), a.path("crash"), a.path("sick"), s.env, s.wake, s.service)})
 }
 
+// edit replaces text in the app's config.
+func (a *app) edit(old, with string) {
+	a.t.Helper()
+	config, err := os.ReadFile(filepath.Join(a.dir, "rouse.toml"))
+	Check(a.t, err)
+	WriteFiles(a.t, a.dir, map[string]string{"rouse.toml": strings.Replace(string(config), old, with, 1)})
+}
+
 func (n *node) deploy(name string, s settings) *app {
 	n.t.Helper()
 	a := n.newApp(name, s)

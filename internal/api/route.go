@@ -27,11 +27,16 @@ type route struct {
 type none struct{}
 
 func jsonRoute[T any](s *Server, pattern string, status int, handle func(*http.Request) (T, error), summary string) route {
-	timeout := transferTimeout
-	if strings.Contains(pattern, "/v1/bundles") || strings.Contains(pattern, "/v1/blobs") {
+	r, timeout := route{pattern: pattern, summary: summary, status: status, response: reflect.TypeFor[T]()}, transferTimeout
+	if r.uploads() {
 		timeout = uploadTimeout
 	}
-	return route{pattern: pattern, summary: summary, status: status, response: reflect.TypeFor[T](), handler: answerWithin(s, timeout, status, handle)}
+	r.handler = answerWithin(s, timeout, status, handle)
+	return r
+}
+
+func (r route) uploads() bool {
+	return r.pattern == "POST /v1/bundles" || r.pattern == "PUT /v1/blobs/{digest}"
 }
 
 func streamRoute(pattern, media string, handle http.Handler, summary string) route {

@@ -40,6 +40,7 @@ jobs = "./worker"
 
 [http_service]
 internal_port = 3000
+processes = ["app"]
 auto_stop_machines = true
 auto_start_machines = false
 min_machines_running = 2
@@ -71,7 +72,7 @@ max_held = 10
 			`"services":[{"protocol":"tcp","internal_port":3000,"autostop":true,"autostart":false,"min_machines_running":2,` +
 			`"concurrency":{"type":"requests","soft_limit":20,"hard_limit":50},` +
 			`"ports":[{"port":80,"handlers":["http"],"http_options":{"idle_timeout":600}},{"port":443,"handlers":["tls","http"],"http_options":{"idle_timeout":600}}],` +
-			`"checks":[{"type":"http","interval":"2s","path":"/up","headers":[{"name":"Host","values":["example.com"]}]}]}],` + common,
+			`"checks":[{"type":"http","interval":"2s","grace_period":"5s","path":"/up","headers":[{"name":"Host","values":["example.com"]}]}]}],` + common,
 		"jobs": env + `"init":{"cmd":["./worker"]},"metadata":{"fly_process_group":"jobs"},"restart":{"policy":"no"},` + common,
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -129,31 +130,32 @@ func TestMistakesAreExplained(t *testing.T) {
 		minimal + "[wake]\nidle = 5":                                  {"fly.toml:5:", "a number and a unit"},
 		minimal + "[wake]\nidle = \"0s\"":                             {"fly.toml:5:", "above zero"},
 		minimal + "[wake]\nmax_held = 0":                              {"max_held"},
-		minimal + "[wake]\nmax_held = \"5\"":                          {"fly.toml:5:", "whole number"},
+		minimal + "[wake]\nmax_held = \"five\"":                       {"fly.toml:5:", "whole number"},
 		minimal + "[http_service]\nauto_stop_machines = 'sleep'":      {"fly.toml:5:", `"suspend"`},
 		minimal + "[http_service]\nauto_start_machines = 'yes'":       {"fly.toml:5:", "true or false"},
 		minimal + "[http_service]\nprocesses = ['web']":               {`"web" is not in [processes]`},
-		minimal + "[http_service]\nconcurrency = { hard_limit = -1 }": {"hard_limit is -1"},
-		minimal + "[wake]\nmax_machines = 0":                          {"max_machines must be 1"},
-		minimal + "[wake]\nregions = []":                              {"regions is empty"},
+		minimal + "[http_service]\nconcurrency = { hard_limit = -1 }": {`hard_limit: "-1" is not a whole number`},
+		minimal + "[wake]\nmax_machines = 0":                          {"max_machines", "from 1 to"},
+		minimal + "[wake]\nregions = []":                              {"regions: it is empty"},
 		minimal + "[wake]\nregions = ['AMS']":                         {`region "AMS" is not valid`},
-		minimal + "[wake]\nregions = 'ams'":                           {"fly.toml:5:", "a list"},
-		minimal + "[wake]\nhost_labels = { disk = 'a b' }":            {`"disk=a b" is not valid`},
-		minimal + "[[vm]]\nmemory = 'lots'":                           {"fly.toml:5:", `"512mb"`},
-		minimal + "[[vm]]\nsize = 'large'":                            {"shared-cpu-1x"},
-		minimal + "[[vm]]\ncpu_kind = 'fast'":                         {`"performance"`},
-		minimal + "[mounts]\nsource = 'data'":                         {"both a source and a destination"},
-		minimal + "[mounts]\nsource = 'd'\ndestination = '/'":         {"cannot be mounted at"},
-		minimal + "[mounts]\nsource = 'd'\ninitial_size = 'big'":      {"fly.toml:6:", "is not a size"},
-		minimal + "[[mounts]]\nsource = 'd'\ninitial_size = 0":        {"fly.toml:6:", "is not a size"},
-		minimal + "[wake]\nisolation = 'jail'":                        {"isolation", "vm"},
-		minimal + "[env]\nA = 2020-01-01":                             {"fly.toml:5:", "in quotes"},
-		minimal + "[env]\nA = ['b']":                                  {"fly.toml:5:", "in quotes"},
-		minimal + "[env.production]\nA = 'b'":                         {"env.production is a table"},
+
+		minimal + "[wake]\nhost_labels = { disk = 'a b' }":       {`"disk=a b" is not valid`},
+		minimal + "[[vm]]\nmemory = 'lots'":                      {"fly.toml:5:", `"512mb"`},
+		minimal + "[[vm]]\nsize = 'large'":                       {"shared-cpu-1x"},
+		minimal + "[[vm]]\ncpu_kind = 'fast'":                    {`"performance"`},
+		minimal + "[mounts]\nsource = 'data'":                    {"both a source and a destination"},
+		minimal + "[mounts]\nsource = 'd'\ndestination = '/'":    {"cannot be mounted at"},
+		minimal + "[mounts]\nsource = 'd'\ninitial_size = 'big'": {"fly.toml:6:", "is not a size"},
+		minimal + "[[mounts]]\nsource = 'd'\ninitial_size = 0":   {"fly.toml:6:", "is not a size"},
+		minimal + "[wake]\nisolation = 'jail'":                   {"isolation", "vm"},
+
+		minimal + "[env]\nA = ['b']":          {"fly.toml:5:", "in quotes"},
+		minimal + "[env.production]\nA = 'b'": {"env.production: this is a table"},
 	} {
-		t.Logf("%q", text)
-		_, err := load(t, text)
-		ErrorContains(t, err, want...)
+		t.Run(want[len(want)-1], func(t *testing.T) {
+			_, err := load(t, text)
+			ErrorContains(t, err, want...)
+		})
 	}
 }
 

@@ -128,7 +128,9 @@ var errNoPort = machine.Errorf(machine.ErrInvalid, "give it either a port, or a 
 func (r *reader) addService(v value, service machine.Service) {
 	groups := r.groupsOf(v, r.defaultGroup())
 	if len(service.Ports) == 0 {
-		v.Warn("the service on internal_port %d has no [[services.ports]], so nothing reaches it and it is ignored", service.InternalPort)
+		if v.Get("ports").IsEmpty() { // otherwise they are wrong, which has been said
+			v.Warn("the service on internal_port %d has no [[services.ports]], so nothing reaches it and it is ignored", service.InternalPort)
+		}
 		return
 	} else if len(r.app.Groups) > 1 && v.Get("processes").IsEmpty() {
 		v.Warn("it names no process group, so it is for %s: add processes = [%[1]q] to say so", groups[0].Group())

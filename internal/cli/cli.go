@@ -25,10 +25,8 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintln(stderr, example.Serve())
 		return exitFailure
 	}
-	root := newRoot()
+	root := newRoot(stdout, stderr)
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 	understood := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { understood = true }
 
@@ -51,7 +49,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return code
 }
 
-func newRoot() *cobra.Command {
+func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "rouse",
 		Short: "A self-hosted edge that lets apps sleep",
@@ -82,6 +80,8 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
 			root.AddCommand(cmd)
 		}
 	}
+	root.SetOut(stdout)
+	root.SetErr(stderr)
 	addCompletion(root)
 	return root
 }

@@ -48,7 +48,7 @@ func handler() http.Handler {
 			_ = r.Header.Write(w)
 			fmt.Fprintln(w, n, "bytes", r.RequestURI)
 		case "/private":
-			fetchPrivately(w, r.URL.Query().Get("url"))
+			fetchPrivately(w, r.URL.Query().Get("method"), r.URL.Query().Get("url"))
 		case "/sum":
 			sum := sha256.New()
 			_, _ = io.Copy(sum, r.Body)
@@ -97,11 +97,15 @@ func replayOrder(r *http.Request) string {
 	return r.Header.Get("Replay")
 }
 
-func fetchPrivately(w io.Writer, url string) {
+func fetchPrivately(w io.Writer, method, url string) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("unix", os.Getenv("ROUSE_SOCKET"))
 	}}}
-	resp, err := client.Get(url)
+	var resp *http.Response
+	req, err := http.NewRequest(method, url, nil)
+	if err == nil {
+		resp, err = client.Do(req)
+	}
 	if err != nil {
 		fmt.Fprintln(w, err)
 		return

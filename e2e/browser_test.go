@@ -1,0 +1,121 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	. "rouse/internal/testenv"
+)
+
+// tab is one of a headless Chromium, driven over its debugging pipe. It has to run
+// inNamespace, where Chromium's own calls home go nowhere.
+type tab struct {
+	t        *testing.T
+	commands *os.File
+	answers  *os.File
+	reader   *bufio.Reader
+	session  string
+	sent     int
+	// events holds those that have come so far, each as its name and its JSON.
+	events []string
+}
+
+func newTab(t *testing.T) *tab {
+	profile := TempDir(t)
+	cmd := exec.Command(Program(t, "chromium"), "--headless", "--remote-debugging-pipe", "--user-data-dir="+profile, "--disable-gpu", "--disable-quic",
+		"--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-breakpad", "--hide-scrollbars")
+	if os.Geteuid() == 0 { // Chromium does not start as root otherwise
+		cmd.Args = append(cmd.Args, "--no-sandbox")
+	}
+	theirIn, commands, err := os.Pipe()
+	Check(t, err)
+	answers, theirOut, err := os.Pipe()
+	Check(t, err)
+	cmd.ExtraFiles, cmd.Env = []*os.File{theirIn, theirOut}, append(os.Environ(), "HOME="+profile, "XDG_CACHE_HOME="+profile)
+	Check(t, cmd.Start())
+	theirIn.Close()
+	theirOut.Close()
+	t.Cleanup(func() {
+		commands.Close() // which ends it
+		defer time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() }).Stop()
+		_ = cmd.Wait()
+		answers.Close()
+	})
+	b := &tab{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
+	target := decode[struct{ TargetID string }](t, b.call("Target.createTarget", `{"url":"about:blank"}`))
+	b.session = decode[struct{ SessionID string }](t, b.call("Target.attachToTarget", fmt.Sprintf(`{"targetId":%q,"flatten":true}`, target.TargetID))).SessionID
+	for _, domain := range []string{"Network", "Runtime", "Log"} {
+		b.call(domain+".enable", "{}")
+	}
+	return b
+}
+
+// call takes and returns JSON.
+func (b *tab) call(method, params string) string {
+	b.t.Helper()
+	b.sent++
+	Check(b.t, b.answers.SetReadDeadline(time.Now().Add(2*Patience)))
+	_, err := fmt.Fprintf(b.commands, `{"id":%d,"sessionId":%q,"method":%q,"params":%s}`+"\x00", b.sent, b.session, method, params)
+	Check(b.t, err)
+	for {
+		text, err := b.reader.ReadString(0)
+		Check(b.t, err)
+		message := decode[struct {
+			ID                    int
+			Method                string
+			Params, Result, Error json.RawMessage
+		}](b.t, strings.TrimSuffix(text, "\x00"))
+		if message.ID != b.sent {
+			b.events = append(b.events, message.Method+" "+string(message.Params))
+		} else if message.Error != nil {
+			b.t.Fatalf("%s: %s", method, message.Error)
+		} else {
+			return string(message.Result)
+		}
+	}
+}
+
+func (b *tab) open(url string) { b.call("Page.navigate", fmt.Sprintf(`{"url":%q}`, url)) }
+
+// eval returns an expression's value as text, or nothing if it throws.
+func (b *tab) eval(expression string) string {
+	b.t.Helper()
+	quoted, err := json.Marshal("String(" + expression + ")")
+	Check(b.t, err)
+	return decode[struct{ Result struct{ Value string } }](b.t, b.call("Runtime.evaluate", `{"expression":`+string(quoted)+"}")).Result.Value
+}
+
+// awaitText waits until an element is shown, and has the parts.
+func (b *tab) awaitText(selector string, parts ...string) {
+	b.t.Helper()
+	for _, part := range parts {
+		Eventually(b.t, selector+" shows "+part, func() bool {
+			return strings.Contains(b.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText)", selector)), part)
+		})
+	}
+}
+
+// look sets the window's width and the colour scheme, and saves a picture of the page if
+// ROUSE_TEST_PICTURES names a directory.
+func (b *tab) look(width int, scheme string) {
+	resize := func(height string) {
+		b.call("Emulation.setDeviceMetricsOverride", fmt.Sprintf(`{"width":%d,"height":%s,"deviceScaleFactor":1,"mobile":false}`, width, height))
+	}
+	resize("800")
+	b.call("Emulation.setEmulatedMedia", fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
+	if dir := os.Getenv("ROUSE_TEST_PICTURES"); dir != "" {
+		time.Sleep(1500 * time.Millisecond) // the plots are drawn anew each second
+		resize(b.eval("document.documentElement.scrollHeight"))
+		picture := decode[struct{ Data []byte }](b.t, b.call("Page.captureScreenshot", "{}"))
+		Check(b.t, os.WriteFile(filepath.Join(dir, fmt.Sprint(scheme, width, ".png")), picture.Data, 0o644))
+	}
+}

@@ -1,0 +1,47 @@
+//go:build linux
+
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	. "rouse/internal/testenv"
+)
+
+func TestAOneOffMachinePassesOnItsOutputAndCode(t *testing.T) {
+	c := newCluster(t, "edge ams --roles edge", "host ams --roles host")
+	a := c.nodes["edge"].deploy("batch", settings{env: "COLOUR = 'red'"})
+	job := func(args ...string) []string {
+		return append([]string{"machine", "run", "--rm", "--app", a.name}, args...)
+	}
+
+	output, err := a.Rouse(t.Context(), job("--env", "SIZE=9", "--", "sh", "-c", "echo $COLOUR $SIZE; echo aside >&2; ls")...).Output()
+	Check(t, err)
+	Equal(t, "its standard output", string(output), "red 9\nrouse.toml\ntestapp\n")
+	Contains(t, run(t, 42, a.Rouse(t.Context(), job("--", "sh", "-c", "echo sorry >&2; exit 42")...)), "sorry")
+	Contains(t, run(t, 125, a.Rouse(t.Context(), job("--", "./missing")...)), "missing")
+
+	endless := start(t, a.Rouse(t.Context(), job("--", "sh", "-c", "echo begun; exec sleep 1000")...))
+	endless.await("begun")
+	Check(t, endless.Process.Signal(os.Interrupt))
+	ErrorContains(t, endless.Wait(), "exit status 130")
+	Equal(t, "machines", len(a.machines()), 1)
+
+	a.rouse(job("--detach", "--", "sh", "-c", "echo job ran >> $DIARY")...)
+	Eventually(t, "its host has destroyed it", func() bool { return len(a.diary.Entries("job")) == 1 && len(a.machines()) == 1 })
+}
+
+func TestAScheduledMachineRunsAgainAndDeploysLeaveItAlone(t *testing.T) {
+	a := newNode(t).deploy("periodic", settings{})
+	a.rouse("machine", "run", "--app", a.name, "--name", "tick", "--schedule", "1s", "--", "sh", "-c", "echo tick $FLY_MACHINE_VERSION >> $DIARY")
+	Eventually(t, "it has run again", func() bool { return len(a.diary.Entries("tick")) >= 2 })
+	a.rouse("deploy", a.dir)
+	a.restartNode(func() {})
+	before := len(a.diary.Entries("tick"))
+	Eventually(t, "it runs after a restart of its host", func() bool { return len(a.diary.Entries("tick")) > before+1 })
+	ticks := a.diary.Entries("tick")
+	Equal(t, "its version", ticks[len(ticks)-1], ticks[0])
+	Equal(t, "a schedule's source is in its history", strings.Contains(a.rouse("machine", "status", a.machines()[1].ID), "schedule"), true)
+}
