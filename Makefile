@@ -27,6 +27,7 @@ lint:
 	$(GO) vet ./...
 	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l' ./internal/cli
 	$(GOLANGCI_LINT) run
+	tsc -p internal/dashboard
 
 bench: build
 	bin/rouse loadtest warm

@@ -91,6 +91,7 @@ func TestEveryOperationAnswersAsDocumented(t *testing.T) {
 		a.rouse("machine", "suspend", a.machine().ID)
 		a.get("/")
 		c.cluster(cluster.nodes["gone"])
+		cluster.Nodes = cluster.Nodes[:2]
 		c.want(202, "DELETE A", "")
 		for path, item := range c.document.Paths.Map() {
 			for method, operation := range item.Operations() {

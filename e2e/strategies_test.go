@@ -140,6 +140,6 @@ func TestRollbacksWalkBackThroughCompleteReleases(t *testing.T) {
 	Contains(t, a.get("/env").body, "COLOUR=red")
 	Contains(t, rollBack(6, "v9"), "no release v9")
 	listed := a.rouse("releases", a.name)
-	Contains(t, listed, "rollback to v1", "[32mgreen", "failed", "admin@local")
+	Contains(t, listed, "rollback to v1", "go green", "failed", "admin@local")
 	Equal(t, "an escape is printed", strings.Contains(listed, "\x1b"), false)
 }

@@ -160,8 +160,8 @@ func TestMistakesAreExplained(t *testing.T) {
 }
 
 func TestTheExamplesLoadWithoutWarnings(t *testing.T) {
-	paths, _ := filepath.Glob("../../examples/*/rouse.toml")
-	Equal(t, "examples", len(paths), 3)
+	paths, _ := filepath.Glob("../../examples/*/*.toml")
+	Equal(t, "examples", len(paths), 4)
 	for _, path := range paths {
 		app, err := Load(path, Overrides{})
 		Check(t, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"rouse/internal/fleet"
 	"rouse/internal/peer"
@@ -70,12 +71,32 @@ func (c *Cluster) Start(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for _, n := range c.Nodes {
-		if err := n.Client.AwaitHosts(ctx, len(c.Nodes)); err != nil {
+	for {
+		if agreed, err := c.agreeOnStarts(ctx); agreed || err != nil {
 			return err
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
-	return nil
+}
+
+// agreeOnStarts is false while any node takes another's former start for the present one.
+func (c *Cluster) agreeOnStarts(ctx context.Context) (bool, error) {
+	starts := map[string]bool{}
+	for _, n := range c.Nodes {
+		if err := n.Client.AwaitHosts(ctx, len(c.Nodes)); err != nil {
+			return false, err
+		}
+		hosts, err := n.Client.Hosts(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, host := range hosts {
+			if host.RoundTrip != nil {
+				starts[host.Name+"/"+host.Boot] = true
+			}
+		}
+	}
+	return len(starts) == len(c.Nodes), nil
 }
 
 // Close destroys every app, so that no process is left, and stops the nodes.
