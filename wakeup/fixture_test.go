@@ -94,7 +94,7 @@ func (h *fakeHost) boot(id string) {
 		return
 	}
 	h.set(id, machine.Started, func(s *machine.Status) {
-		s.Booted, s.Checks = false, []machine.CheckResult{{Status: machine.CheckWarning, Output: "nothing listens on port 8080"}}
+		s.Booted, s.Checks = false, []machine.CheckResult{{Name: machine.ServiceCheckPrefix, Status: machine.CheckWarning, Output: "nothing listens on port 8080"}}
 	})
 	epoch := h.status(id).Epoch
 	time.AfterFunc(bootTime, func() {

@@ -92,7 +92,7 @@ func (c *Cluster) agreeOnStarts(ctx context.Context) (bool, error) {
 		}
 		for _, host := range hosts {
 			if host.RoundTrip != nil {
-				starts[host.Name+"/"+host.Boot] = true
+				starts[host.Name+host.StartedAt.String()] = true
 			}
 		}
 	}

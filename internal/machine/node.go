@@ -31,6 +31,8 @@ type Node struct {
 	HTTP     string     `json:"http,omitempty"`
 	HTTPS    string     `json:"https,omitempty"`
 	TCPPorts PortRanges `json:"tcp_ports,omitempty"`
+	// StartedAt is by its own clock.
+	StartedAt time.Time `json:"started_at,omitzero"`
 	// Leaving is set by a node that shuts down, and is expected back.
 	Leaving bool `json:"leaving,omitempty"`
 }

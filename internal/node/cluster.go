@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"runtime"
 	"slices"
+	"time"
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
@@ -32,7 +33,7 @@ func (c *Config) meshed() bool {
 // describe checks the config, and returns what the node tells its cluster.
 func (c *Config) describe() (machine.Node, error) {
 	self := machine.Node{
-		Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
+		StartedAt: time.Now().UTC(), Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
 		Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
 	}
 	drivers, driversErr := ParseDrivers(c.Drivers)
