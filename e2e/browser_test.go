@@ -74,11 +74,12 @@ func (b *tab) call(method, params string) string {
 			Method                string
 			Params, Result, Error json.RawMessage
 		}](b.t, strings.TrimSuffix(text, "\x00"))
-		if message.ID != b.sent {
+		switch {
+		case message.ID != b.sent:
 			b.events = append(b.events, message.Method+" "+string(message.Params))
-		} else if message.Error != nil {
+		case message.Error != nil:
 			b.t.Fatalf("%s: %s", method, message.Error)
-		} else {
+		default:
 			return string(message.Result)
 		}
 	}

@@ -109,7 +109,7 @@ func TestAMachineHoldsItselfAwake(t *testing.T) {
 	Contains(t, a.tellHost("POST", "/awake?ttl=700ms"), "200 OK")
 	a.await(machine.Suspended)
 	Equal(t, "it slept only when the hold had expired", time.Since(began) >= 700*time.Millisecond, true)
-	Equal(t, "a visitor's try", read(n.web.Post("http://"+machine.SelfName+"/sleep", "", nil)).status, http.StatusNotFound) //nolint:bodyclose
+	Equal(t, "a visitor's try", read(n.web.Post("http://"+machine.SelfName+"/sleep", "", nil)).status, http.StatusNotFound)
 }
 
 func TestAMachineAsksToSleep(t *testing.T) {

@@ -203,7 +203,9 @@ const (
 	suspends = "auto_stop_machines = 'suspend'\n"
 )
 
-func (a *app) path(name string) string { return filepath.Join(filepath.Dir(string(a.diary)), a.name+"."+name) }
+func (a *app) path(name string) string {
+	return filepath.Join(filepath.Dir(string(a.diary)), a.name+"."+name)
+}
 
 // raise creates one of the files that the test app looks for, until lower.
 func (a *app) raise(name string) (lower func()) {

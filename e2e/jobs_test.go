@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	. "rouse/internal/testenv"
 )
@@ -22,6 +25,13 @@ func TestAOneOffMachinePassesOnItsOutputAndCode(t *testing.T) {
 	Equal(t, "its standard output", string(output), "red 9\nrouse.toml\ntestapp\n")
 	Contains(t, run(t, 42, a.Rouse(t.Context(), job("--", "sh", "-c", "echo sorry >&2; exit 42")...)), "sorry")
 	Contains(t, run(t, 125, a.Rouse(t.Context(), job("--", "./missing")...)), "missing")
+
+	slowly := a.Rouse(t.Context(), job("--", "seq", "9000")...)
+	lines, err := slowly.StdoutPipe()
+	Check(t, errors.Join(err, slowly.Start()))
+	output, err = io.ReadAll(iotest.OneByteReader(lines))
+	Check(t, errors.Join(err, slowly.Wait()))
+	Equal(t, "lines", strings.Count(string(output), "\n"), 9000)
 
 	endless := start(t, a.Rouse(t.Context(), job("--", "sh", "-c", "echo begun; exec sleep 1000")...))
 	endless.await("begun")

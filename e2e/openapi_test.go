@@ -116,6 +116,7 @@ func (c *contract) secrets() {
 func (c *contract) machines(config string) {
 	c.use(c.want(200, "POST A/machines", `{"region":"eu","skip_secrets":false,"skip_service_registration":true,`+config+"}", `"cordoned":true`))
 	c.want(200, "GET M/wait?state=started&timeout=60", "")
+	c.want(412, "POST M", `{"current_version":"old","lease_ttl":600,`+config+"}")
 	c.want(404, "GET M/lease", "", "lease not found")
 	nonce := decode[api.Lease](c.t, c.want(201, "POST M/lease?ttl=13", "", `"status":"success"`)).Data.Nonce
 	for _, change := range []string{"POST M/lease", "POST M/stop", "POST M/uncordon", "POST M", "DELETE M?kill=true"} {

@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -142,4 +144,34 @@ func TestRollbacksWalkBackThroughCompleteReleases(t *testing.T) {
 	listed := a.rouse("releases", a.name)
 	Contains(t, listed, "rollback to v1", "go green", "failed", "admin@local")
 	Equal(t, "an escape is printed", strings.Contains(listed, "\x1b"), false)
+}
+
+func TestALeaseHoldsOffAChangeThatWasWaitingItsTurn(t *testing.T) {
+	a := newNode(t).deploy("slow", settings{env: "EXIT_DELAY = '1h'", top: "kill_timeout = '2s'"})
+	path := "/v1/apps/slow/machines/" + a.machine().ID
+	stopping := background(func() answer { return a.call(http.MethodPost, path+"/stop", "") })
+	Eventually(t, "the stop is under way", func() bool { return len(a.diary.Entries("signal")) == 1 })
+	destroying := background(func() answer { return a.call(http.MethodDelete, path+"?force=true", "") })
+	a.call(http.MethodGet, path+"/wait?state=suspended&timeout=1", "")
+	lease := decode[api.Lease](t, a.call(http.MethodPost, path+"/lease", "").body)
+	if a.ok(stopping()); lease.Data.Nonce != "" { // unless this test was slower than the stop
+		Equal(t, "the destroy", destroying().status, http.StatusConflict)
+	}
+}
+
+func TestAnInterruptLetsTheReleaseCommandFinishAndARollbackWaitsForIt(t *testing.T) {
+	a := newNode(t, "--region", "ams").deploy("shop", coloured("red"))
+	s := coloured("blue")
+	s.top += `deploy.release_command = "sh -c 'echo begun; while [ -e $HOLD_FILE ]; do sleep 0.02; done; echo migrated all >> $DIARY'"`
+	a.configure(s)
+	lower := a.raise("hold")
+	deploy := start(t, a.Rouse(t.Context(), "deploy", a.dir))
+	deploy.await(`\| begun`)
+	Check(t, deploy.Process.Signal(os.Interrupt))
+	deploy.await("(?s)runs on.*interrupted")
+	rollback := start(t, a.Rouse(t.Context(), "rollback", "v1", "--app", a.name))
+	rollback.await("Waiting for the release command")
+	lower()
+	Check(t, rollback.Wait())
+	Equal(t, "migrations", len(a.diary.Entries("migrated")), 1)
 }

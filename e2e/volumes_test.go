@@ -61,6 +61,9 @@ func TestAVolumePinsItsMachine(t *testing.T) {
 		WriteFiles(t, a.dir, map[string]string{"renamed.toml": strings.Replace(string(config), "]\napp =", "]\nweb =", 1)})
 		Contains(t, a.failDeploy("--config", filepath.Join(a.dir, "renamed.toml")), "is now for process group web")
 
+		WriteFiles(t, a.dir, map[string]string{"renamed.toml": strings.Replace(string(config), "'data'", "'dta'", 1)})
+		Contains(t, a.failDeploy("--config", filepath.Join(a.dir, "renamed.toml")), `has its data in "data"`)
+
 		// While its host is down, neither a request nor a deploy makes an empty one.
 		c.nodes[m.Host].Kill()
 		a.awaitSQL("SELECT count(*) FROM hosts WHERE alive", "2")

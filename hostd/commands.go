@@ -150,7 +150,14 @@ func (h *Host) command(ctx context.Context, id string, act func(*managed) error)
 	if err != nil {
 		return machine.Status{}, err
 	}
-	return m.command(ctx, func() error { return act(m) })
+	return m.command(ctx, func() error {
+		if nonce, marked := machine.NonceIn(ctx); marked { // the lease may have been taken while it waited
+			if err := h.CheckLease(id, nonce); err != nil {
+				return err
+			}
+		}
+		return act(m)
+	})
 }
 
 func (m *managed) command(ctx context.Context, act func() error) (status machine.Status, err error) {

@@ -62,7 +62,7 @@ func crashingDaemonMain() {
 			_, err = h.Update(ctx, plan.ID, machine.Update{Config: plan.Config, Launch: true})
 		case opDestroy:
 			err = h.Destroy(ctx, plan.ID, true)
-		case opExit:
+		case opExit, opExtend:
 		}
 	}
 	fmt.Println("the daemon never reached the point:", err)

@@ -30,9 +30,9 @@ func (h *Host) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (ma
 	if v.SizeGB = sizeGB; held.machine == "" {
 		return v, h.growVolume(v)
 	}
-	_, err = h.command(ctx, held.machine, func(m *managed) error {
+	_, err = h.command(machine.WithNonce(ctx, ""), held.machine, func(m *managed) error {
 		in := intent{Operation: opExtend, Source: machine.SourceUser, VolumeGB: sizeGB}
-		if in.Launch = m.State == machine.Started; in.Launch {
+		if in.Launch = !m.State.Asleep(); in.Launch {
 			return m.launchFor(in)
 		}
 		return m.perform(in)

@@ -107,7 +107,8 @@ func (g *Gate) updateLocked(status machine.Status) {
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.wake
-	if g.config.Swap(&newest.status.Config) != &newest.status.Config {
+	if g.config.Store(&newest.status.Config); g.warmth.version != newest.status.Version {
+		g.warmth.version = newest.status.Version
 		g.warmth.readAt(g.limits.Warm, now)
 	}
 }

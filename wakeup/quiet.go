@@ -34,7 +34,7 @@ func (r *Route) Ailment() *Refusal {
 	case !slices.ContainsFunc(reachable, func(t *target) bool {
 		return t.sound || slices.ContainsFunc(t.covers, func(primary *Peer) bool { return primary == nil || primary.down(now) })
 	}) && p.config != nil:
-		return refuse(CodeAppNotReady, "every machine of %s is crashing, failing its checks or cordoned: see `rouse status %[1]s`", r.app)
+		return refuse(CodeAppNotReady, "every machine of %s is crashing, failing its checks, cordoned or stopped for good: see `rouse status %[1]s`", r.app)
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 		at, how = s.status.Since.Add(s.wake.StopAfter.Std()), machine.AutostopStop
 	case state != machine.Started || how == machine.AutostopOff:
 		return time.Time{}, how
-	case s.inFlight > 0:
+	case s.inFlight > s.quiet, s.inFlight > 0 && s.load.Excess:
 		at = now.Add(s.wake.Idle.Std())
 	case s.load.Excess:
 		at = s.quietSince

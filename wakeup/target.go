@@ -52,7 +52,7 @@ func (t *target) add(m *machine.Listing) {
 	if !m.Config.IsStandby() {
 		t.machines++
 	}
-	t.sound = t.sound || !m.Ailing && !m.Cordoned && !m.Config.IsStandby()
+	t.sound = t.sound || !m.Ailing && !m.Cordoned && !m.Config.IsStandby() && (!m.State.Asleep() || service.Autostarts())
 	switch {
 	case m.Cordoned:
 	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:

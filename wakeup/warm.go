@@ -8,7 +8,9 @@ import (
 
 // warmth is where an app stands in its warm hours.
 type warmth struct {
-	warm bool
+	// version is that of the config whose hours these are.
+	version string
+	warm    bool
 	// met is set once a machine has run in these hours. One that is then stopped stays so.
 	met bool
 	// changesAt is zero for an app that has none.

@@ -65,6 +65,10 @@ func (s *Server) activity(r *http.Request) (Activity, error) {
 		return nil
 	})
 	slices.SortStableFunc(all.Wakes, func(a, b machine.Trace) int { return b.At.Compare(a.At) })
+	if chosen, err := s.Fleet.App(app); err == nil { // not those of an earlier app of that name
+		all.Wakes = slices.DeleteFunc(all.Wakes, func(t machine.Trace) bool { return t.At.Before(chosen.CreatedAt) })
+		all.Latencies = slices.DeleteFunc(all.Latencies, func(l machine.Latencies) bool { return l.At.Before(chosen.CreatedAt) })
+	}
 	slices.Sort(all.Silent)
 	all.Wakes = all.Wakes[:min(limit, len(all.Wakes))]
 	return all, nil

@@ -41,7 +41,9 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (OK, err
 	drain := queryBool(r, "drain")
 	ctx, cancel := outlasting(r, turnTimeout)
 	defer cancel()
-	if drain { // from here on it must not stay, benched
+	if drain { // from here on it must not stay, benched, even if a lease is taken meanwhile
+		ctx, cancel = context.WithTimeout(context.Background(), turnTimeout)
+		defer cancel()
 		draining, done := context.WithTimeout(ctx, drainTimeout)
 		defer done()
 		s.Fleet.Gates.Bench(status.App, status.ID, true)

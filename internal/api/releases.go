@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"net/http"
+	"slices"
 
 	"rouse/internal/machine"
 )
@@ -28,6 +29,10 @@ func (s *Server) listReleases(r *http.Request) ([]machine.Release, error) {
 func (s *Server) beginRelease(r *http.Request) (machine.Release, error) {
 	req, err := readJSON[ReleaseRequest](r)
 	err = cmp.Or(s.awaitApp(r.Context(), r.PathValue("app")), err)
+	if strategy := req.Rollout.Strategy; strategy != "" && !slices.Contains(machine.Strategies, strategy) {
+		err = cmp.Or(err, machine.Errorf(machine.ErrInvalid, "the strategy is not one of %q", machine.Strategies))
+	}
+	err = cmp.Or(err, machine.CheckName("primary_region", cmp.Or(req.Region, "any")))
 	for _, group := range req.Groups {
 		err = cmp.Or(err, group.Config.Validate())
 	}
@@ -41,8 +46,8 @@ func (s *Server) beginRelease(r *http.Request) (machine.Release, error) {
 
 func (s *Server) endRelease(r *http.Request) (machine.Release, error) {
 	req, err := readJSON[Outcome](r)
-	if status := req.Status; err != nil || status != machine.ReleaseComplete && status != machine.ReleaseFailed && status != machine.ReleaseInterrupted {
-		return machine.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, failed or interrupted", status))
+	if status := req.Status; err != nil || !slices.Contains([]machine.ReleaseStatus{machine.ReleaseComplete, machine.ReleaseUnchecked, machine.ReleaseFailed, machine.ReleaseInterrupted}, status) {
+		return machine.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, unchecked, failed or interrupted", status))
 	}
 	return s.Fleet.EndRelease(r.Context(), r.PathValue("app"), r.PathValue("id"), req.Status)
 }

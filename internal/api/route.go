@@ -68,7 +68,7 @@ func leasedRoute[T any](s *Server, pattern string, handle func(*http.Request, ma
 		if err := s.Fleet.Host.CheckLease(status.ID, nonceOf(r)); err != nil {
 			return value, err
 		}
-		return handle(r, status)
+		return handle(r.WithContext(machine.WithNonce(r.Context(), nonceOf(r))), status)
 	}, summary)
 	r.leased = true
 	return r

@@ -24,7 +24,7 @@ import (
 const (
 	maxRequestBytes = 1 << 20
 	// maxReleaseBytes has room for the configs of several process groups.
-	maxReleaseBytes = 8 << 20
+	maxReleaseBytes = 3 << 20
 	// transferTimeout bounds reading a request's JSON, and each write.
 	transferTimeout = 30 * time.Second
 	uploadTimeout   = 30 * time.Minute

@@ -19,25 +19,26 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (Machine
 	if err := s.complete(r.Context(), current.App, &req.Config.Config, current.Config.Image); err != nil {
 		return Machine{}, err
 	}
-	update := machine.Update{Version: req.CurrentVersion, Config: req.Config.Config, FormerSecrets: req.SecretsFrom == PreviousSecrets, Launch: req.launches()}
+	update := machine.Update{
+		Version: req.CurrentVersion, Config: req.Config.Config, FormerSecrets: req.SecretsFrom == PreviousSecrets, Launch: req.launches(), Cordon: req.SkipServiceRegistration,
+	}
 	if !update.FormerSecrets {
 		if update.Secrets, err = s.secretsFor(r.Context(), current.App, &req); err != nil {
 			return Machine{}, err
 		}
 	}
-	lease := req.lease(r)
+	lease, ctx := req.lease(r), r.Context()
 	if lease != nil {
 		if _, err := s.Fleet.Host.TakeLease(current.ID, *lease); err != nil {
 			return Machine{}, err
 		}
+		ctx = machine.WithNonce(ctx, lease.Nonce)
 	}
-	if req.SkipServiceRegistration {
-		if err := s.Fleet.Host.Cordon(r.Context(), current.ID, true); err != nil {
-			return Machine{}, err
-		}
-	}
-	status, err := s.Fleet.Host.Update(r.Context(), current.ID, update)
+	status, err := s.Fleet.Host.Update(ctx, current.ID, update)
 	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+		if lease != nil && nonceOf(r) == "" {
+			_ = s.Fleet.Host.ReleaseLease(current.ID, lease.Nonce) // its caller never learns the nonce
+		}
 		return Machine{}, err
 	}
 	shown, err := s.showMachine(status)

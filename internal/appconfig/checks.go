@@ -77,13 +77,14 @@ func (r *reader) readNamedChecks() {
 		}
 		judge((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())
 		for _, config := range r.groupsOf(v, r.defaultGroup()) {
-			if _, taken := config.Checks[name]; taken {
+			switch _, taken := config.Checks[name]; {
+			case taken:
 				v.Fail("another check is named %s", name)
-			} else if !port.Set() && config.Service() == nil {
+			case !port.Set() && config.Service() == nil:
 				v.Fail("the check needs a port, since process group %s has no service", config.Group())
-			} else if config.Checks == nil {
+			case config.Checks == nil:
 				config.Checks = map[string]machine.Check{name: check}
-			} else {
+			default:
 				config.Checks[name] = check
 			}
 		}

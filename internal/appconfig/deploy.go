@@ -13,7 +13,7 @@ import (
 func (r *reader) readBuild() {
 	v := r.root.Get("build")
 	r.app.Build = Build{
-		Image: v.Get("image").Text(), Dockerfile: v.Get("dockerfile").Text(), Ignorefile: v.Get("ignorefile").Text(),
+		Dir: r.dir, Image: v.Get("image").Text(), Dockerfile: v.Get("dockerfile").Text(), Ignorefile: v.Get("ignorefile").Text(),
 		Target: v.Get("build-target", "build_target").Text(), Args: readTexts(v.Get("args")),
 	}
 	if r.app.Build.Image != "" {

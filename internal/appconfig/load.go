@@ -35,6 +35,8 @@ type App struct {
 // Build says where the app's image comes from. With neither of the first two, it is
 // the Dockerfile in the app's directory, or else the directory itself.
 type Build struct {
+	// Dir is the config's, where Dockerfile and Ignorefile are looked for.
+	Dir        string            `json:"-"`
 	Image      string            `json:"image,omitempty"`
 	Dockerfile string            `json:"dockerfile,omitempty"`
 	Ignorefile string            `json:"ignorefile,omitempty"`

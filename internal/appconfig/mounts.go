@@ -72,7 +72,8 @@ func (r *reader) readLocal(path string, into *machine.File) error {
 		return fmt.Errorf("the file cannot be read: %w", err)
 	} else if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file: list each file by itself", path)
-	} else if info.Mode()&0o100 != 0 {
+	}
+	if info.Mode()&0o100 != 0 {
 		into.Mode = 0o755
 	}
 	file, err := os.Open(path)

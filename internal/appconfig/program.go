@@ -16,7 +16,7 @@ func (r *reader) readEnv() map[string]string {
 			if entry.IsTable() {
 				entry.Fail("this is a table: a variable's value is text, and a name with dots needs quotes")
 			}
-			env[entry.Key()] = entry.Text()
+			env[entry.Key()] = entry.Verbatim()
 			entry.Check((&machine.Config{Env: map[string]string{entry.Key(): entry.Text()}}).Validate())
 			if strings.HasPrefix(entry.Key(), "FLY_") {
 				entry.Warn("names that begin with FLY_ are the platform's, which may replace this one")
@@ -68,6 +68,8 @@ func (r *reader) readRestarts() {
 		for _, config := range r.groupsOf(v, r.allGroups()) {
 			if config.Restart == (machine.Restart{}) || !v.Get("processes").IsEmpty() { // one that names a group beats one for all
 				config.Restart = restart
+			} else if len(r.app.Groups) == 1 {
+				v.Warn("this entry is ignored: an earlier one is for the same process group")
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -126,6 +127,8 @@ func (r *reader) allGroups() (configs []*machine.Config) {
 	return configs
 }
 
+var shellSyntax = regexp.MustCompile(`^(&&|\|\|?|&|#|<|\d?>\S*|\S*;)$`)
+
 // readCommand takes a line, or a list of words.
 func readCommand(v value) []string {
 	if v.IsList() {
@@ -133,8 +136,8 @@ func readCommand(v value) []string {
 	}
 	words, err := splitCommand(v.Text())
 	v.Check(err)
-	if i := slices.IndexFunc(words, func(word string) bool { return slices.Contains([]string{"&&", "||", "|", ";", ">"}, word) }); i >= 0 {
-		v.Warn(`no shell runs this, so %s is passed as an argument: write sh -c "..." around it`, words[i])
+	if i := slices.IndexFunc(words, func(word string) bool { return shellSyntax.MatchString(word) }); i >= 0 {
+		v.Warn(`no shell runs this, so %s is passed as it is: write sh -c "..." around it`, words[i])
 	}
 	return words
 }

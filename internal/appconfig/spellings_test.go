@@ -71,6 +71,9 @@ func TestJSONAndYAMLAreReadAsTOMLIs(t *testing.T) {
 	Contains(t, read("fly.toml"), `"V":"1.10"`)
 	Equal(t, "JSON", read("fly.json"), read("fly.toml"))
 	Equal(t, "YAML", read("fly.yaml"), read("fly.toml"))
+	WriteFiles(t, dir, map[string]string{"two.yaml": "app: a\n---\nkill_timeout: 1"})
+	_, err := Load(filepath.Join(dir, "two.yaml"), Overrides{})
+	ErrorContains(t, err, "a second document")
 	for _, name := range []string{"wrong.json", "wrong.yaml"} {
 		_, err := Load(filepath.Join(dir, name), Overrides{})
 		ErrorContains(t, err, name+":3:", "SIGTERM")
@@ -85,6 +88,8 @@ func TestWhatHasNoEffectGivesOneWarning(t *testing.T) {
 		"[env]\nkill_timeout = 5":                       "if it is the setting",
 		"[[statics]]\na = 1\n[[statics]]\nb = 2":        "the app itself must serve",
 		"[[services]]\ninternal_port = 6379":            "has no [[services.ports]]",
+		"env.PHONE = +15551234":                         "put it in quotes",
+		"processes.app = 'migrate; serve'":              "no shell runs this",
 		"[[vm]]\nmemory = '1gb'\nmemory_mb = 256":       "memory_mb says 256 and wins",
 		"processes.app = 'migrate && serve'":            "no shell runs this",
 		"[build]\nbuilder = 'paketobuildpacks/builder'": "only Dockerfiles",

@@ -48,6 +48,16 @@ func Pack(w io.Writer, dir string) (files int, err error) {
 	return files, errors.Join(err, archive.Close(), zipped.Close())
 }
 
+// Takes reports whether dir has a file that Pack would not leave out.
+func Takes(dir, name string) bool {
+	ignored, err := readIgnored(dir)
+	if _, missing := os.Lstat(filepath.Join(dir, name)); err != nil || missing != nil {
+		return false
+	}
+	skip, _ := ignored.MatchesOrParentMatches(name)
+	return !skip
+}
+
 func readIgnored(dir string) (*patternmatcher.PatternMatcher, error) {
 	patterns := []string{"**/.git"}
 	file, err := os.Open(filepath.Join(dir, IgnoreFile))

@@ -27,6 +27,7 @@ func machineRunCommand() *cobra.Command {
 		Short: "Run a one-off or scheduled machine",
 		Long: `Run a machine that takes no requests, and that deploys leave alone. It has the app's
 secrets, and with no IMAGE also the image, variables and files of its deployed machines.
+It is not restarted if it fails.
 
 With --rm, its output is shown, it is destroyed when it ends or on Ctrl-C, and its exit
 code is this command's. The code is 125 if it could not be run.`,
@@ -84,9 +85,7 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 	if f.entrypoint != "" {
 		config.Init.Entrypoint = []string{f.entrypoint}
 	}
-	if config.AutoDestroy = f.remove; f.remove {
-		config.Restart.Policy = machine.RestartNo
-	}
+	config.AutoDestroy, config.Restart.Policy = f.remove, machine.RestartNo
 	for _, variable := range f.env {
 		name, value, found := strings.Cut(variable, "=")
 		if config.Env[name] = value; !found {

@@ -145,7 +145,7 @@ func secretsToDelete(_ io.Reader, names []string) (secretValues, error) {
 }
 
 func addSecretsTimeout(cmd *cobra.Command) {
-	cmd.Flags().Duration("wait-timeout", deploy.DefaultTimeout, "how long each machine gets to become ready")
+	cmd.Flags().Duration("wait-timeout", 0, "how long each machine gets to become ready (default: as in [deploy], or 2m)")
 }
 
 func deploySecrets(cmd *cobra.Command, c *client.Client, app string) error {

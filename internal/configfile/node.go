@@ -23,8 +23,10 @@ type node struct {
 	line int
 	// key is its name in its table, and text the value of a scalar.
 	key, text string
-	children  []*node
-	byKey     map[string]*node
+	// spelling is set for a whole number that is not written as its text is.
+	spelling string
+	children []*node
+	byKey    map[string]*node
 	// read is set once it has been looked at, and opened once its keys have.
 	read, opened bool
 }

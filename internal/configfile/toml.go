@@ -61,7 +61,10 @@ func (f *File) fill(n *node, value *unstable.Node) {
 		n.kind, n.text = float, strings.ReplaceAll(n.text, "_", "")
 	case unstable.Integer:
 		number, _ := strconv.ParseInt(n.text, 0, 64)
-		n.kind, n.text = integer, strconv.FormatInt(number, 10)
+		if n.kind = integer; strconv.FormatInt(number, 10) != strings.ReplaceAll(n.text, "_", "") {
+			n.spelling = n.text
+		}
+		n.text = strconv.FormatInt(number, 10)
 	case unstable.InlineTable:
 		n.kind = table
 		for pairs := value.Children(); pairs.Next(); {

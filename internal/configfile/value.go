@@ -90,6 +90,14 @@ func (v Value) Text() string {
 	return ""
 }
 
+// Verbatim is Text, with a warning if a number's value is not what it looks like.
+func (v Value) Verbatim() string {
+	if v.Set() && v.node.spelling != "" {
+		v.Warn("%s is a number, and is read as %s: to keep it as it is, put it in quotes", v.node.spelling, v.node.text)
+	}
+	return v.Text()
+}
+
 // OneOf returns the choice that the value is, in any case.
 func (v Value) OneOf(choices ...string) string {
 	written := v.Text()

@@ -1,6 +1,9 @@
 package configfile
 
 import (
+	"bytes"
+	"errors"
+	"io"
 	"regexp"
 	"strconv"
 
@@ -17,7 +20,12 @@ var (
 
 func (f *File) parseYAML() *node {
 	var document yaml.Node
-	if err := yaml.Unmarshal(f.data, &document); err != nil {
+	decoder := yaml.NewDecoder(bytes.NewReader(f.data))
+	if err := decoder.Decode(&document); err == nil {
+		if second := new(yaml.Node); decoder.Decode(second) == nil && len(second.Content) > 0 && second.Content[0].Tag != "!!null" {
+			f.fail(second.Line, "a second document begins here: remove the ---")
+		}
+	} else if !errors.Is(err, io.EOF) {
 		line, message := 0, err.Error()
 		if match := yamlError.FindStringSubmatch(message); match != nil {
 			line, _ = strconv.Atoi(match[1])

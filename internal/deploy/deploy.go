@@ -50,7 +50,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	existing, err := c.takeOver(ctx)
 	if err != nil {
 		return app, err
-	} else if err := c.checkVolumes(d.App.Groups, existing); err != nil {
+	} else if err := c.checkVolumes(ctx, d.App.Groups, existing); err != nil {
 		return app, err
 	}
 	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
@@ -84,7 +84,9 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release machin
 	if err == nil {
 		err = c.rollOut(ctx, app.Rollout, plans, existing)
 	}
-	if err == nil {
+	if err == nil && c.Detach {
+		return machine.ReleaseUnchecked, c.clearAway(ctx, plans, dropped(app, existing))
+	} else if err == nil {
 		return machine.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
 	}
 	// The machine of a first deploy stays, for its logs.

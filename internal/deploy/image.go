@@ -23,8 +23,8 @@ import (
 // provideImage gets what the app runs into the cluster, and returns its pinned name.
 func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
 	build := d.App.Build
-	if _, err := os.Stat(filepath.Join(d.Dir, "Dockerfile")); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
-		build.Dockerfile = cmp.Or(build.Dockerfile, "Dockerfile")
+	if usual, err := fileIn(d.Dir, "dockerfile", "Dockerfile"); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
+		build.Dockerfile = cmp.Or(build.Dockerfile, usual)
 	}
 	image := cmp.Or(d.Image, build.Image)
 	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !c.canRun(&machine.Config{}) {
@@ -108,8 +108,8 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 	if err != nil {
 		return "", err
 	}
-	dockerfile, err := fileIn(dir, "dockerfile", settings.Dockerfile)
-	ignorefile, missing := fileIn(dir, "ignorefile", settings.Ignorefile)
+	dockerfile, err := fileIn(settings.Dir, "dockerfile", settings.Dockerfile)
+	ignorefile, missing := fileIn(settings.Dir, "ignorefile", settings.Ignorefile)
 	if err := cmp.Or(err, missing); err != nil {
 		return "", err
 	}
@@ -141,5 +141,5 @@ func fileIn(dir, key, path string) (string, error) {
 	if _, err := os.Stat(path); err != nil {
 		return "", fmt.Errorf("[build] %s: %w", key, err)
 	}
-	return path, nil
+	return filepath.Abs(path)
 }

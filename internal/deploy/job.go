@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"rouse/internal/api"
@@ -19,42 +20,66 @@ import (
 const (
 	releaseCommandName    = "release-command"
 	releaseCommandTimeout = 5 * time.Minute
-	// lastLinesWait bounds the wait for output that is behind the news of the exit.
+	// lastLinesWait bounds a pause in output that is behind the news of the exit.
 	lastLinesWait = 5 * time.Second
 	allLines      = 10_000
 )
 
+var errOutputCut = errors.New("part of the machine's output was lost: have a job write large results somewhere itself")
+
 // runJob runs a machine once, passes its output on, and destroys it. If the client is
-// killed, the job runs to its end, and its host destroys it.
-func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func(machine.LogLine)) (exit *machine.Exit, err error) {
+// killed, the job runs to its end, and its host destroys it. So does the release command
+// after an interrupt, since it may be half way through a migration.
+func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func(machine.LogLine)) (*machine.Exit, error) {
 	req.Config.AutoDestroy, req.Config.Restart = true, machine.Restart{Policy: machine.RestartNo}
 	job, err := c.place(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, c.destroy(context.WithoutCancel(ctx), job)) }()
-
-	following, stop := context.WithCancel(context.WithoutCancel(ctx))
-	followed := make(chan struct{})
-	defer func() { stop(); <-followed }()
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	var passed atomic.Int64 // odd while a line is being passed on
+	whole := make(chan bool, 1)
 	go func() {
-		defer close(followed)
-		// The exit code is what matters, and comes another way.
-		_ = c.Client.Logs(following, c.app, client.LogQuery{Machine: job.ID, Lines: allLines, Follow: true}, func(line machine.LogLine) {
-			if line.Stream != machine.StreamRouse || line.Machine == "" {
-				output(line)
-			} else if machine.EndsRun(line.Text) {
-				stop()
-			}
+		whole <- c.followRun(following, job, func(line machine.LogLine) {
+			defer passed.Add(1)
+			passed.Add(1)
+			output(line)
 		})
 	}()
-	if exit, err = c.awaitExit(ctx, job); err == nil {
+	exit, err := c.awaitExit(ctx, job)
+	for before := int64(-1); err == nil && len(whole) == 0 && (passed.Load() != before || before%2 == 1); {
+		before = passed.Load()
 		select {
-		case <-followed:
+		case got := <-whole:
+			whole <- got
 		case <-time.After(lastLinesWait):
 		}
 	}
-	return exit, err
+	if stop(); !<-whole && err == nil {
+		err = errOutputCut
+	}
+	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
+		c.say("The release command runs on, on machine %s: the next deploy waits for it", job.ID)
+		return exit, err
+	}
+	return exit, errors.Join(err, c.destroy(context.WithoutCancel(ctx), job))
+}
+
+// followRun reports whether it saw a machine's output from its start to its exit.
+func (c *change) followRun(ctx context.Context, job api.Machine, output func(machine.LogLine)) (whole bool) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var began bool
+	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: job.ID, Lines: allLines, Follow: true}, func(line machine.LogLine) {
+		if line.Stream != machine.StreamRouse || line.Machine == "" {
+			output(line)
+		} else if began = began || machine.BeginsRun(line.Text); machine.EndsRun(line.Text) {
+			whole = began
+			stop()
+		}
+	})
+	return whole
 }
 
 func (c *change) awaitExit(ctx context.Context, job api.Machine) (*machine.Exit, error) {
@@ -80,26 +105,25 @@ func (c *change) awaitExit(ctx context.Context, job api.Machine) (*machine.Exit,
 // runReleaseCommand first lets that of a killed deploy finish: it may be half way
 // through a migration.
 func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, image string, existing []api.Machine) error {
-	if len(app.Command.Config.Init.Cmd) == 0 {
-		return nil
-	}
 	timeout := cmp.Or(app.Command.Timeout.Std(), releaseCommandTimeout)
-	late := fmt.Errorf("it did not end within %s: raise release_command_timeout", timeout)
-	bounded, cancel := context.WithTimeoutCause(ctx, timeout, late)
+	bounded := func() (context.Context, context.CancelFunc) {
+		return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end within %s: raise release_command_timeout", timeout))
+	}
+	earlier, cancel := bounded()
 	defer cancel()
-
-	var exit *machine.Exit
-	err := c.outwait(bounded, existing)
-	if err == nil {
+	exit, err := &machine.Exit{}, c.outwait(earlier, existing)
+	if err == nil && len(app.Command.Config.Init.Cmd) > 0 {
+		own, cancel := bounded()
+		defer cancel()
 		c.say("Running the release command")
 		req := request(c.running(image, app.Command.Config))
 		req.Name, req.Region = releaseCommandName, app.Region
-		exit, err = c.runJob(bounded, req, func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) })
+		exit, err = c.runJob(own, req, func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) })
 	}
 	switch {
 	case ctx.Err() != nil:
 		return ErrInterrupted
-	case err != nil:
+	case err != nil && !errors.Is(err, errOutputCut):
 		return fmt.Errorf("the release command failed, and no machine was changed: %w", err)
 	case exit.Code != 0 || exit.RequestedStop:
 		return fmt.Errorf("the release command %s, and no machine was changed", exit)

@@ -53,7 +53,7 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 func (c *change) place(ctx context.Context, req api.MachineRequest) (api.Machine, error) {
 	req.LeaseTTL = leaseSeconds
 	created, err := c.Client.CreateMachine(context.WithoutCancel(ctx), c.app, req)
-	if hasCode(err, api.CodeNameTaken) {
+	if hasCode(err, api.CodeNameTaken) && (req.Config.Group() != "" || req.Name == releaseCommandName) {
 		return created, fmt.Errorf("%w: %w", ErrBusy, err)
 	} else if err == nil {
 		c.hold(created.ID)

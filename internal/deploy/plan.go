@@ -81,7 +81,7 @@ func wantedIn(primary string, group machine.Group, r roster) map[string]int {
 // deploy made are left alone.
 func dropped(app *appconfig.App, existing []api.Machine) []api.Machine {
 	return slices.DeleteFunc(slices.Clone(existing), func(m api.Machine) bool {
-		return groupOf(m) == "" || m.Retired || slices.ContainsFunc(app.Groups, func(g machine.Group) bool { return g.Name == groupOf(m) })
+		return m.Config.Metadata[machine.MetadataPlatform] == "" || groupOf(m) == "" || m.Retired || slices.ContainsFunc(app.Groups, func(g machine.Group) bool { return g.Name == groupOf(m) })
 	})
 }
 

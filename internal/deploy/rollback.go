@@ -31,6 +31,9 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
 	}
 	r := releases[i]
+	if r.Rollout.Strategy == machine.Immediate { // it may have been meant for that once
+		r.Rollout.Strategy = machine.Rolling
+	}
 	return &Deploy{
 		Options: o, Image: r.Image, Description: fmt.Sprintf("rollback to v%d", r.Version),
 		App: &appconfig.App{Name: app, Region: r.Region, Rollout: r.Rollout, Groups: r.Groups},

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,14 @@ func Stale(machines []api.Machine, secrets api.SecretList) []api.Machine {
 // Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If one
 // fails with them, all get their earlier ones back.
 func Secrets(ctx context.Context, o Options, app string) (err error) {
+	releases, err := o.Client.Releases(ctx, app)
+	if err != nil {
+		return err
+	}
+	var rollout machine.Rollout
+	if i := slices.IndexFunc(releases, func(r machine.Release) bool { return r.Status == machine.ReleaseComplete }); i >= 0 {
+		rollout.MaxUnavailable, o.Timeout = releases[i].Rollout.MaxUnavailable, cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
+	}
 	c, end := begin(ctx, o, app, "a change of secrets")
 	defer end()
 	existing, err := c.takeOver(ctx)
@@ -41,7 +50,7 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 			updates = append(updates, m)
 		}
 	}
-	err = inBatches(ctx, machine.Rollout{}, updates, func(m api.Machine) error {
+	err = inBatches(ctx, rollout, updates, func(m api.Machine) error {
 		req := request(m.Config)
 		req.MinSecretsVersion, req.SkipLaunch = secrets.Version, m.State.Asleep() && (groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed)
 		return c.update(ctx, m, req)
@@ -51,7 +60,7 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 	}
 	if err != nil {
 		err = fmt.Errorf("%w\nThe secrets stay stored, and the next deploy uses them: correct them with `rouse secrets set`", err)
-		return errors.Join(err, c.rollBack(ctx, machine.Rollout{}, existing))
+		return errors.Join(err, c.rollBack(ctx, rollout, existing))
 	}
 	return c.keepStandbys(ctx)
 }

@@ -91,7 +91,7 @@ func (c *change) lastOutput(ctx context.Context, m api.Machine) string {
 	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
 		if line.Stream != machine.StreamRouse {
 			lines = append(lines, "\n  | "+plaintext.Escape(line.Text))
-		} else if strings.HasPrefix(line.Text, "started") || strings.HasPrefix(line.Text, "could not start") {
+		} else if machine.BeginsRun(line.Text) {
 			lines = nil
 		}
 	})

@@ -54,7 +54,11 @@ func errVolumeAway(id, host string) error {
 
 // checkVolumes refuses a deploy that would put the app on an empty volume: because the one
 // with its data is out of reach, or stays with a process group that no longer mounts it.
-func (c *change) checkVolumes(groups []machine.Group, existing []api.Machine) error {
+func (c *change) checkVolumes(ctx context.Context, groups []machine.Group, existing []api.Machine) error {
+	volumes, err := c.Client.Volumes(ctx, c.app)
+	if err != nil {
+		return err
+	}
 	for _, m := range existing {
 		mount := m.Config.Mount()
 		if mount.Volume == "" || m.Retired {
@@ -65,7 +69,10 @@ func (c *change) checkVolumes(groups []machine.Group, existing []api.Machine) er
 		}
 		keeps, heir := groupOf(m) == "", "" // a machine in no group is not a deploy's
 		for _, g := range groups {
-			if g.Config.Mount().Name != mount.Name {
+			if name := g.Config.Mount().Name; name != mount.Name {
+				if g.Name == groupOf(m) && name != "" && !slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Name == name }) {
+					return fmt.Errorf("[mounts] source is %q, but machine %s has its data in %q: correct it, or for an empty volume run `rouse volumes create %[1]s`", name, m.ID, mount.Name)
+				}
 				continue
 			}
 			keeps = keeps || g.Name == groupOf(m)

@@ -30,7 +30,7 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 		`{"env":{"A=B":"c"}}`:                                            `"A=B"`,
 		`{"restart":{"policy":"sometimes"}}`:                             `"sometimes"`,
 		`{"stop_config":{"timeout":"1h"}}`:                               "the most is 5m",
-		`{"stop_config":{"signal":"SIGSEGV"}}`:                           "not a stop signal",
+		`{"stop_config":{"signal":"SIGNOPE"}}`:                           "not a signal",
 		`{"wake":{"idle":"-1s"}}`:                                        "not a duration",
 		`{"wake":{"idle":-1}}`:                                           "not a duration",
 		`{"wake":{"max_held":-1}}`:                                       "max_held",

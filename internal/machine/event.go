@@ -52,6 +52,11 @@ type Exit struct {
 	Error string `json:"error,omitempty"`
 }
 
+// BeginsRun reports whether a note in a machine's log is the first of a run.
+func BeginsRun(note string) bool {
+	return strings.HasPrefix(note, "started") || strings.HasPrefix(note, "could not start")
+}
+
 // EndsRun reports whether a note in StreamRouse is the last line of a run.
 func EndsRun(note string) bool {
 	return slices.ContainsFunc([]string{"could not start", "failed: ", "ran out of memory", "was ended by", "exited with"}, func(prefix string) bool {

@@ -1,6 +1,9 @@
 package machine
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // MaxLease is the longest that a lease lasts without being renewed.
 const MaxLease = 24 * time.Hour
@@ -20,4 +23,17 @@ type LeaseRequest struct {
 	Owner       string   `json:"owner"`
 	Description string   `json:"description,omitempty"`
 	TTL         Duration `json:"ttl"`
+}
+
+type nonceKey struct{}
+
+// WithNonce marks a change as one that a lease holds off, unless it has that nonce.
+func WithNonce(ctx context.Context, nonce string) context.Context {
+	return context.WithValue(ctx, nonceKey{}, nonce)
+}
+
+// NonceIn returns what WithNonce was given, if it was called.
+func NonceIn(ctx context.Context) (nonce string, marked bool) {
+	nonce, marked = ctx.Value(nonceKey{}).(string)
+	return nonce, marked
 }

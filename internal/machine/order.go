@@ -52,6 +52,6 @@ type Update struct {
 	Secrets Secrets
 	// FormerSecrets takes those of the version before the machine's current one, in place of Secrets.
 	FormerSecrets bool
-	// Launch also starts the new version.
-	Launch bool
+	// Launch also starts the new version, and Cordon keeps requests from it.
+	Launch, Cordon bool
 }

@@ -52,10 +52,12 @@ type Group struct {
 // ReleaseStatus is what came of a deploy.
 type ReleaseStatus string
 
-// A release whose deploy was killed stays running, until the next one begins.
+// A release whose deploy was killed stays running, until the next one begins. One whose
+// deploy did not wait for readiness is unchecked.
 const (
 	ReleaseRunning     ReleaseStatus = "running"
 	ReleaseComplete    ReleaseStatus = "complete"
+	ReleaseUnchecked   ReleaseStatus = "unchecked"
 	ReleaseFailed      ReleaseStatus = "failed"
 	ReleaseInterrupted ReleaseStatus = "interrupted"
 )

@@ -36,7 +36,7 @@ func (s Schedule) validate() error {
 // due, or the zero time if it has no schedule.
 func (s Schedule) Next(origin, after time.Time) time.Time {
 	if interval := s.interval(); interval > 0 {
-		return origin.Add((max(after.Sub(origin), 0)/interval + 1) * interval)
+		return origin.Add(max(after.Sub(origin), 0).Truncate(interval) + interval)
 	}
 	for months := 1; s == monthly; months++ {
 		next := origin.AddDate(0, months, 0)

@@ -14,8 +14,9 @@ import (
 const (
 	// MaxSecretBytes is below the kernel's limit on one variable.
 	MaxSecretBytes = 120 << 10
-	// MaxSecrets and MaxSecretsBytes are for all of an app's together.
-	MaxSecrets      = 500
+	// MaxSecrets is for each app.
+	MaxSecrets = 500
+	// MaxSecretsBytes is for all of an app's together.
 	MaxSecretsBytes = 512 << 10
 )
 

@@ -40,7 +40,7 @@ func probe(ctx context.Context, addr string, check Check) error {
 		} else if err != nil {
 			return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
 		}
-		defer secure.Close()
+		defer func() { _ = secure.Close() }()
 		return ask(ctx, secure, addr, check)
 	}
 	return ask(ctx, conn, addr, check)
