@@ -14,6 +14,8 @@ type metrics struct {
 
 func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
 	registry.MustRegister(census{h})
+	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_host_log_bytes", Help: "Size of the machine log."},
+		func() float64 { return float64(h.journal.Bytes()) })
 	return &metrics{
 		operations: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_host_operations_total",

@@ -4,119 +4,119 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
 	"rouse/internal/api"
-	"rouse/internal/example"
 	"rouse/internal/localnode"
 	"rouse/internal/machine"
 )
 
+var failover = Scenario{
+	Name: "failover", Summary: "Lose an app's host under steady traffic, and time its standby's first answer", Remote: true,
+	Defaults: steady(200, Options{Rounds: 15, Duration: 2 * time.Minute}), run: runFailover,
+}
+
 // outage is how long a host stays away after its standby has answered.
 const outage = time.Second
 
-type failoverReport struct {
-	Scenario string    `json:"scenario"`
-	Rounds   int       `json:"rounds"`
-	Killed   latencies `json:"killed"`
-	Silent   latencies `json:"silent"`
-	tally
+type fault struct {
+	key, name string
+	inject    func(*localnode.Node) (undo func() error)
 }
 
-// Failover kills the host of an app under steady load, or freezes it, and measures
-// the time until the standby's first answer reaches a visitor.
-func Failover(ctx context.Context, opts Options) (Report, error) {
-	if err := opts.validate(); err != nil {
-		return nil, err
+var faults = []fault{
+	{"killed", "kill -9", func(n *localnode.Node) func() error { n.Kill(); return n.Start }},
+	{"silent", "SIGSTOP", func(n *localnode.Node) func() error {
+		err := syscall.Kill(n.PID(), syscall.SIGSTOP)
+		return func() error { return errors.Join(err, syscall.Kill(n.PID(), syscall.SIGCONT)) }
+	}},
+}
+
+func runFailover(ctx context.Context, t *trial) error {
+	if t.remote() {
+		return t.watchFailover(ctx)
 	}
-	report := &failoverReport{Scenario: "failover", Rounds: opts.Rounds}
-	return report, withCluster(ctx, false, edgeAndTwoHosts, func(c *localnode.Cluster) error {
-		apps := 0
-		lose := func(fault func(*localnode.Node) (undo func() error)) func() (time.Duration, error) {
-			return func() (time.Duration, error) {
-				apps++ // a new one each time, since a standby steps back ever later
-				return report.loseHost(ctx, c, fmt.Sprint(appName, "-", apps), fault)
-			}
-		}
-		err := sampleInTurn(opts, []sampler{{&report.Killed, lose(kill)}, {&report.Silent, lose(freeze)}})
-		return errors.Join(err, report.countTwice(recordPath(c)))
+	t.summarize("%d rounds of losing a host in two ways, under %d requests a second", t.Rounds, t.Rate)
+	if err := t.startUsual(ctx, 2); err != nil {
+		return err
+	}
+	t.report.Series("all", "all requests")
+	var samplers []sampler
+	var tr *traffic
+	for _, f := range faults {
+		samplers = append(samplers, sampler{t.report.Series(f.key, "the standby's first answer after "+f.name), func() (time.Duration, error) { return tr.loseHost(ctx, f) }})
+	}
+	return t.withTraffic(ctx, func(begun *traffic) error {
+		tr = begun
+		return t.sampleInTurn(samplers...)
 	})
 }
 
-func edgeAndTwoHosts(c *localnode.Cluster) error {
-	_, edge := c.Add("edge", "local", "--roles", "edge")
-	_, first := c.Add("host-1", "local", "--roles", "host")
-	_, second := c.Add("host-2", "local", "--roles", "host")
-	return errors.Join(edge, first, second)
-}
-
-func kill(n *localnode.Node) (undo func() error) {
-	n.Kill()
-	return n.Start
-}
-
-func freeze(n *localnode.Node) (undo func() error) {
-	err := syscall.Kill(n.PID(), syscall.SIGSTOP)
-	return func() error { return errors.Join(err, syscall.Kill(n.PID(), syscall.SIGCONT)) }
-}
-
-func recordPath(c *localnode.Cluster) string { return filepath.Join(c.Dir, "posts") }
-
-// deployPair deploys the example, and returns its machine and its standby.
-func deployPair(ctx context.Context, c *localnode.Cluster, app string) (primary, standby api.Machine, err error) {
-	dir := filepath.Join(c.Dir, app)
-	if err := example.WriteApp(dir, app, fmt.Sprintf("[env]\n%s = %q", example.RecordFile, recordPath(c))); err != nil {
-		return primary, standby, err
+// deployPair deploys a new app, and returns it with its standby.
+func (t *trial) deployPair(ctx context.Context) (a app, standby api.Machine, err error) {
+	config := t.config()
+	config.Wake.Standby = nil
+	if a, err = t.deploy(ctx, config); err != nil {
+		return a, standby, err
 	}
-	if err := c.Nodes[0].Deploy(ctx, dir); err != nil {
-		return primary, standby, err
-	}
-	machines, err := c.Nodes[0].Client.Machines(ctx, app)
+	machines, err := t.Client.Machines(ctx, a.Name)
 	if err != nil || len(machines) != 2 {
-		return primary, standby, errors.Join(err, fmt.Errorf("the deploy made %d machines, and not one with a standby", len(machines)))
+		return a, standby, errors.Join(err, errors.New("the app got no standby: that takes a second host"))
 	}
-	return machines[0], machines[1], nil
+	return a, machines[1], nil
 }
 
-func (r *failoverReport) loseHost(
-	ctx context.Context, c *localnode.Cluster, app string, fault func(*localnode.Node) func() error,
-) (time.Duration, error) {
-	primary, standby, err := deployPair(ctx, c, app)
+// loseHost takes a new app each time, since a standby steps back ever later.
+func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, err error) {
+	t := tr.trial
+	a, standby, err := t.deployPair(ctx)
 	if err != nil {
 		return 0, err
 	}
-	load := startSteady(ctx, c.Nodes[0].HTTP, app, &r.tally)
-	defer load.stop()
-	if _, err := load.await(ctx, primary.ID); err != nil {
-		return 0, err
-	}
-	time.Sleep(outage)
-	host := c.Nodes[slices.IndexFunc(c.Nodes, func(n *localnode.Node) bool { return n.Name == primary.Host })]
-	began := time.Now()
-	undo := fault(host)
-	answered, err := load.await(ctx, standby.ID)
-	if err == nil && answered.Before(began) {
-		err = errors.New("the standby answered before its primary's host was lost")
-	}
-	time.Sleep(outage)
-	if err := errors.Join(err, undo(), c.Start(ctx)); err != nil {
-		return 0, err
-	}
-	// The load goes on while the standby steps back.
-	if err := c.Nodes[0].Client.Wait(ctx, app, standby.ID, machine.Stopped); err != nil {
-		return 0, err
-	}
-	load.stop()
-	return answered.Sub(began), c.Nodes[0].Client.DeleteApp(ctx, app)
+	host := t.cluster.Nodes[slices.IndexFunc(t.cluster.Nodes, func(n *localnode.Node) bool { return n.Name == a.machine.Host })]
+	err = tr.during(ctx, tr.load(a), func() error {
+		pause(ctx, outage)
+		tr.Markf("%s to %s", f.name, host.Name)
+		began, undo := time.Now(), f.inject(host)
+		err := await(ctx, func() error {
+			if took = tr.FirstAnswer(standby.ID).Sub(began); took < 0 {
+				return fmt.Errorf("the standby's first answer did not come after the %s", f.name)
+			}
+			return nil
+		})
+		pause(ctx, outage)
+		if err := errors.Join(err, undo(), t.start(ctx)); err != nil {
+			return err
+		}
+		return t.Client.Wait(ctx, a.Name, standby.ID, machine.Stopped) // the load goes on while it steps back
+	})
+	return took, errors.Join(err, t.Client.DeleteApp(ctx, a.Name))
 }
 
-func (r *failoverReport) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "failover: %d rounds, under %d requests a second\n\n", r.Rounds, time.Second/steadyInterval)
-	writeLatencies(w, "THE STANDBY'S FIRST ANSWER", []namedLatencies{{"after kill -9", r.Killed}, {"after SIGSTOP", r.Silent}})
-	fmt.Fprintln(w)
-	r.writeText(w)
+// watchFailover leaves the fault to whoever runs the cluster.
+func (t *trial) watchFailover(ctx context.Context) error {
+	t.summarize("%d requests a second for %s to an app with a standby, and no fault of the tool's", t.Rate, t.Duration)
+	a, standby, err := t.deployPair(ctx)
+	if err != nil {
+		return err
+	}
+	t.sayf("The app is on %s, and its standby on %s. Within %s, take %[1]s down, and bring it back.", a.machine.Host, standby.Host, t.Duration)
+	var answered bool
+	err = t.withTraffic(ctx, func(tr *traffic) error {
+		return tr.during(ctx, tr.load(a), func() error {
+			for end := time.Now().Add(t.Duration); time.Now().Before(end) && pause(ctx, 20*time.Millisecond); {
+				if !answered && !tr.FirstAnswer(standby.ID).IsZero() {
+					answered = true
+					tr.Markf("the standby on %s answers", standby.Host)
+				}
+			}
+			return nil
+		})
+	})
+	if !answered {
+		t.report.Warnf("the standby never answered, so no failover was measured")
+	}
+	return err
 }

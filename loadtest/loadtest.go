@@ -1,6 +1,7 @@
-// Package loadtest measures Rouse beside its peers and its floors, in one run.
-// It starts nodes of its own on loopback, drives them only as a user could, and
-// always ends by itself.
+// Package loadtest measures Rouse, beside its peers and its floors where it has them. A
+// scenario starts nodes of its own on loopback, or aims at a cluster that is given to it.
+// It drives them only as a user could, always ends by itself, and injects faults only into
+// nodes that it started.
 package loadtest
 
 import (
@@ -8,117 +9,127 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"runtime"
 	"time"
 
-	"rouse/internal/example"
-	"rouse/internal/localnode"
+	"rouse/internal/client"
+	"rouse/internal/machine"
+	"rouse/internal/report"
 )
 
-// Options sizes a scenario. Every field must be set.
+// Options sizes a scenario, which uses those that its Defaults set.
 type Options struct {
-	// Rounds is how often each contender is measured, in turn with the others, or
-	// how many machines are started.
-	Rounds int
-	// Duration is that of a round of Warm, or of a Storm.
-	Duration time.Duration
-	// Connections is the number of clients at once.
-	Connections int
-	// Nodes is the size of the cluster in Gossip and Placement, and RoundTrip the
-	// distance in Regions.
-	Nodes     int
-	RoundTrip time.Duration
-	// LossPercent is the share of packets that Storm drops.
-	LossPercent int
-	// Driver is what Driver measures, and NodeFlags are more flags for its node.
-	Driver    string
+	// Targets are the URLs of a cluster's edges, and Client is for its API. Without them,
+	// the scenario starts its own nodes, with NodeFlags.
+	Targets   []string
+	Client    *client.Client
 	NodeFlags []string
+	// Driver runs the apps. By default that is process, or what a target has.
+	Driver string
+
+	// Rate is requests a second, of which Posts percent are POSTs, with at most Connections
+	// in flight. Timeout counts from when one was due.
+	Rate, Posts, Connections int
+	Duration, Timeout        time.Duration
+	// Rounds is how often each thing is measured, in turn with the others.
+	Rounds                          int
+	Apps, Requests, Machines, Hosts int
+	// Idle is the apps' time before sleep, Boot how long they take to listen, and RoundTrip
+	// the distance between nodes.
+	Idle, Boot, RoundTrip time.Duration
+	// Loss is the percentage of packets that are dropped.
+	Loss      int
+	Megabytes int
+	Strategy  string
+	Courses   []string
+
 	// Progress gets a line now and then.
 	Progress io.Writer
 }
 
-// Report is a scenario's result. It also marshals as JSON.
-type Report interface {
-	WriteText(w io.Writer)
+// Scenario is one load test.
+type Scenario struct {
+	Name, Summary string
+	Defaults      Options
+	// Remote is set if it can aim at Targets, and AnyDriver if it takes a Driver.
+	Remote, AnyDriver bool
+
+	run func(context.Context, *trial) error
+	// confined says whether a run on its own nodes needs a network namespace.
+	confined func(Options) bool
 }
 
-const (
-	appName = "bench"
-	appHost = appName + ".localhost"
-)
-
-// bench is a scratch directory with a node in it that runs the example app.
-type bench struct {
-	// flags are the node's. With image, the app is one, whose files are also in dir/rootfs.
-	flags []string
-	image bool
-
-	dir     string
-	node    *localnode.Node
-	machine string
+// Scenarios returns them all.
+func Scenarios() []Scenario {
+	return []Scenario{warm, cold, herd, churn, regions, placement, failover, deploys, soak, race, stampede, sleepers, gossip, storm}
 }
 
-// withBench calls run on a new bench, whose node is started through launch, and
-// removes all of it afterwards.
-func withBench(ctx context.Context, launch func(start func() error) error, run func(*bench) error) error {
-	return new(bench).with(ctx, launch, run)
+// NeedsOwnNetwork reports whether Run has to be called through netns.Confine.
+func (s Scenario) NeedsOwnNetwork(o Options) bool {
+	return len(o.Targets) == 0 && (o.Driver != "" && o.Driver != string(machine.Process) || s.confined != nil && s.confined(o))
 }
 
-func (b *bench) with(ctx context.Context, launch func(start func() error) error, run func(*bench) error) (err error) {
-	self, err := os.Executable()
+// Run returns the report, which has what was measured so far even if it fails.
+func (s Scenario) Run(ctx context.Context, o Options) (*report.Report, error) {
+	t := &trial{Options: o, report: &report.Report{Format: report.Format, Scenario: s.Name, Began: time.Now().UTC(), Latencies: []*report.Series{}, Figures: []report.Figure{}}}
+	t.report.Setting = fmt.Sprintf("on its own nodes, %d cores", runtime.NumCPU())
+	if t.remote() {
+		t.report.Setting = fmt.Sprintf("at %v, from %d cores", o.Targets, runtime.NumCPU())
+	}
+	if err := s.Check(o); err != nil {
+		return t.report, err
+	}
+	err := t.open(s.NeedsOwnNetwork(o))
+	if err == nil {
+		err = s.run(ctx, t)
+	}
+	if ctx.Err() != nil {
+		err = errors.New("the load test was interrupted")
+	}
 	if err != nil {
-		return err
+		t.report.Warnf("the run did not finish: %v", err)
 	}
-	if b.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
-	b.node = &localnode.Node{Command: []string{self}, Dir: b.dir, Flags: b.flags}
-	if err := launch(b.node.Start); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.node.Close()) }()
-	if err := b.deploy(ctx); err != nil {
-		return err
-	}
-	return run(b)
+	err = errors.Join(err, t.close())
+	t.report.Settle()
+	return t.report, err
 }
 
-func (b *bench) deploy(ctx context.Context) error {
-	app := filepath.Join(b.dir, "app")
-	// Auto-stop is off: scenarios choose when it sleeps, and nginx bypasses the gate.
-	if err := example.WriteApp(app, appName, ""); err != nil {
-		return err
-	}
-	var flags []string
-	if b.image {
-		layout := filepath.Join(b.dir, "image")
-		if err := example.WriteImage(filepath.Join(b.dir, "rootfs"), layout); err != nil {
-			return err
-		}
-		flags = []string{"--image", "oci:" + layout}
-	}
-	if err := b.node.Deploy(ctx, app, flags...); err != nil {
-		return err
-	}
-	machines, err := b.node.Client.Machines(ctx, appName)
-	if err != nil {
-		return err
-	}
-	b.machine = machines[0].ID
-	return nil
-}
+// maxRequests bounds a run, and the memory with which it finds duplicates.
+const maxRequests = 100_000_000
 
-func (o Options) validate() error {
-	if o.Rounds < 1 || o.Rounds > 100_000 || o.Connections < 1 || o.Connections > 4096 || o.Duration <= 0 || o.Duration > time.Hour {
-		return fmt.Errorf("a run has 1 to 100000 rounds, 1 to 4096 connections and up to 1h a round, not %d, %d and %s",
-			o.Rounds, o.Connections, o.Duration)
-	}
-	if o.Nodes < 2 || o.Nodes > 200 || o.RoundTrip < 0 || o.RoundTrip > time.Second {
-		return fmt.Errorf("a cluster has 2 to 200 nodes and a round trip of up to 1s, not %d and %s", o.Nodes, o.RoundTrip)
+// Check refuses options that are out of bounds.
+func (s Scenario) Check(o Options) error {
+	d := s.Defaults
+	_, targetErr := edgesOf(o.Targets)
+	err := errors.Join(targetErr,
+		within("rate", o.Rate, d.Rate, 1, 1_000_000), within("posts", o.Posts, d.Posts, 0, 100), within("connections", o.Connections, d.Connections, 1, 50_000),
+		within("duration", o.Duration, d.Duration, time.Millisecond, 24*time.Hour), within("timeout", o.Timeout, d.Timeout, time.Millisecond, report.Longest),
+		within("rounds", o.Rounds, d.Rounds, 1, 100_000), within("apps", o.Apps, d.Apps, 1, 20_000), within("requests", o.Requests, d.Requests, 1, 50_000),
+		within("machines", o.Machines, d.Machines, 1, 20_000), within("hosts", o.Hosts, d.Hosts, 1, 200), within("loss", o.Loss, d.Loss, 0, 50),
+		within("idle", o.Idle, d.Idle, time.Millisecond, time.Hour), within("boot", o.Boot, d.Boot, 0, time.Minute),
+		within("round-trip", o.RoundTrip, d.RoundTrip, 0, time.Second), within("megabytes", o.Megabytes, d.Megabytes, 1, 100_000),
+		checkDriver(o.Driver), checkStrategy(o.Strategy), checkCourses(o.Courses))
+	switch {
+	case err != nil:
+		return err
+	case float64(o.Rate)*o.Duration.Seconds() > maxRequests:
+		return fmt.Errorf("a run has %d requests at most: lower --rate or --duration", maxRequests)
+	case len(o.Targets) > 0 && len(o.NodeFlags) > 0:
+		return errors.New("--node-flag is for the test's own nodes, so it cannot go with --target")
 	}
 	return nil
 }
 
-func milliseconds(microseconds int64) float64 { return float64(microseconds) / 1000 }
+func within[N int | time.Duration](flag string, value, usual, least, most N) error {
+	if usual != 0 && (value < least || value > most) {
+		return fmt.Errorf("--%s is %v: it must be from %v to %v", flag, value, least, most)
+	}
+	return nil
+}
+
+func checkDriver(name string) error {
+	if driver := machine.Driver(name); name != "" && driver != machine.Process && driver != machine.Container && !driver.IsVM() {
+		return fmt.Errorf("--driver is %q: use process, container, firecracker or qemu", name)
+	}
+	return nil
+}

@@ -1,146 +1,136 @@
 package loadtest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"rouse/internal/api"
-	"rouse/internal/localnode"
+	"rouse/internal/bundle"
 	"rouse/internal/machine"
+	"rouse/internal/report"
 )
+
+var placement = Scenario{
+	Name: "placement", Summary: "Order many machines at once, and see how fast and how evenly hosts fill", Remote: true,
+	Defaults: Options{Machines: 1000, Hosts: 10, Connections: 32}, run: runPlacement,
+}
 
 // machinesPerApp is small, so that evenness does not come of spreading one app.
 const machinesPerApp = 5
 
-type placementReport struct {
-	Scenario string  `json:"scenario"`
-	Machines int     `json:"machines"`
-	AtOnce   int     `json:"orders_at_once"`
-	PerHost  []int   `json:"per_host"`
-	Spread   float64 `json:"spread_percent"`
-	Rate     float64 `json:"per_second"`
-	// Then twice as many are ordered as still fit.
-	Capacity int   `json:"capacity_per_host"`
-	Filled   int   `json:"extra_filled"`
-	Refused  int   `json:"extra_refused"`
-	AtLast   []int `json:"per_host_at_last"`
+type placer struct {
+	*trial
+	model *api.RequestConfig
+	apps  []string
+
+	counting sync.Mutex // guards the rest, and the report
+	perHost  map[string]int
+	refused  int
 }
 
-// Placement orders running machines from equal hosts through all their APIs at
-// once, and then more than they have room for. It fails if a host takes too many.
-func Placement(ctx context.Context, opts Options) (Report, error) {
-	if err := opts.validate(); err != nil {
+// runPlacement fills its own hosts to the brim afterwards, and fails if one takes too many.
+func runPlacement(ctx context.Context, t *trial) error {
+	t.summarize("%d running machines, ordered %d at once", t.Machines, t.Connections)
+	capacity := (t.Machines*11/10)/t.Hosts + 1
+	p := &placer{trial: t, perHost: map[string]int{}}
+	if err := p.prepare(ctx, capacity); err != nil {
+		return err
+	}
+	began := time.Now()
+	if err := p.order(ctx, t.Machines, t.report.Series("orders", "an order, until its machine runs")); err != nil {
+		return err
+	}
+	filled, counts := float64(t.Machines-p.refused), append(slices.Sorted(maps.Values(p.perHost)), 0)
+	t.report.Add("rate", "orders filled", filled/time.Since(began).Seconds(), "/s")
+	t.report.Add("refused", "orders refused for want of room", float64(p.refused), report.Count)
+	t.report.Add("hosts", "hosts that took any", float64(len(p.perHost)), report.Count)
+	t.report.Add("spread", "from the fewest to the most on those, as a share of the mean", 100*float64((slices.Max(counts)-counts[0])*len(p.perHost))/max(filled, 1), report.Percent)
+	if t.remote() {
+		return nil
+	} else if p.refused > 0 {
+		return fmt.Errorf("%d orders were refused while the hosts had room", p.refused)
+	}
+	return p.overfill(ctx, capacity)
+}
+
+func (p *placer) prepare(ctx context.Context, capacity int) (err error) {
+	if p.remote() {
+		var first app
+		first, err = p.deploy(ctx, p.config())
+		p.model = &api.RequestConfig{Config: first.machine.Config}
+	} else {
+		size := []string{"--memory-mb", strconv.Itoa(capacity * machine.Guest{}.Memory()), "--cpus", strconv.Itoa(capacity/16 + 1)}
+		p.model, err = p.startIdlers(ctx, func(int) string { return "local" }, size...)
+	}
+	for i := 0; i <= p.Machines/machinesPerApp && err == nil; i++ {
+		p.apps = append(p.apps, p.newName())
+		_, err = p.Client.CreateApp(ctx, p.apps[i])
+	}
+	return err
+}
+
+// startIdlers starts the trial's hosts, and returns the config of a machine that does
+// nothing, for an hour at most. Its image is on the first node alone.
+func (t *trial) startIdlers(ctx context.Context, region func(i int) string, flags ...string) (*api.RequestConfig, error) {
+	t.sayf("starting %d nodes", t.Hosts)
+	for i := range t.Hosts {
+		if _, err := t.addNode(fmt.Sprint("host-", i), region(i), flags...); err != nil {
+			return nil, err
+		}
+	}
+	var packed bytes.Buffer
+	empty, err := os.MkdirTemp(t.dir, "app-*")
+	if err == nil {
+		_, err = bundle.Pack(&packed, empty)
+	}
+	if err := errors.Join(err, t.start(ctx)); err != nil {
 		return nil, err
 	}
-	report := &placementReport{Scenario: "placement", Machines: opts.Rounds, AtOnce: opts.Connections}
-	report.Capacity = (opts.Rounds*11/10)/opts.Nodes + 1
-	return report, withCluster(ctx, false, func(c *localnode.Cluster) (err error) {
-		memory := strconv.Itoa(report.Capacity * machine.Guest{}.Memory())
-		for i := 0; i < opts.Nodes && err == nil; i++ {
-			_, err = c.Add(fmt.Sprint("host-", i), "local", "--memory-mb", memory, "--cpus", strconv.Itoa(report.Capacity/16+1))
+	image, err := t.Client.Upload(ctx, &packed)
+	return &api.RequestConfig{Config: machine.Config{Image: image, Init: machine.Init{Cmd: []string{"sleep", "3600"}}}}, err
+}
+
+// order goes through the APIs of all the trial's own nodes.
+func (p *placer) order(ctx context.Context, count int, series *report.Series) error {
+	p.sayf("ordering %d machines", count)
+	return inParallel(ctx, count, p.Connections, func(ctx context.Context, i int) error {
+		through, began := p.Client, time.Now()
+		if !p.remote() {
+			through = p.cluster.Nodes[i%p.Hosts].Client
 		}
+		m, err := through.CreateMachine(ctx, p.apps[rand.IntN(len(p.apps))], api.MachineRequest{Config: p.model})
+		p.counting.Lock()
+		defer p.counting.Unlock()
+		if failure, ok := errors.AsType[*api.Error](err); ok && failure.Code == api.CodeNoRoom {
+			p.refused++
+			return nil
+		}
+		series.Record(time.Since(began))
+		p.perHost[m.Host]++
 		return err
-	}, func(c *localnode.Cluster) (err error) {
-		p := &placer{cluster: c, opts: opts}
-		if err := p.prepare(ctx); err != nil {
-			return err
-		}
-		if err := report.spread(ctx, p); err != nil {
-			return err
-		}
-		return report.overfill(ctx, p)
 	})
 }
 
-func (r *placementReport) spread(ctx context.Context, p *placer) error {
-	began := time.Now()
-	refused, err := p.order(ctx, r.Machines)
-	if err == nil && refused > 0 {
-		err = fmt.Errorf("%d orders were refused while the hosts had room", refused)
-	}
-	if err != nil {
+func (p *placer) overfill(ctx context.Context, capacity int) error {
+	room := capacity*p.Hosts - p.Machines
+	if err := p.order(ctx, 2*room, &report.Series{}); err != nil {
 		return err
 	}
-	r.Rate = float64(r.Machines) / time.Since(began).Seconds()
-	if r.PerHost, err = p.count(ctx); err == nil {
-		r.Spread = 100 * float64(slices.Max(r.PerHost)-slices.Min(r.PerHost)) * float64(len(r.PerHost)) / float64(r.Machines)
-	}
-	return err
-}
-
-func (r *placementReport) overfill(ctx context.Context, p *placer) (err error) {
-	room := r.Capacity*len(r.PerHost) - r.Machines
-	if r.Refused, err = p.order(ctx, 2*room); err != nil {
-		return err
-	}
-	r.Filled = 2*room - r.Refused
-	if r.AtLast, err = p.count(ctx); err == nil && (slices.Max(r.AtLast) > r.Capacity || r.Filled != room) {
-		err = fmt.Errorf("hosts with room for %d each run %v, after %d orders were filled where %d fit", r.Capacity, r.AtLast, r.Filled, room)
-	}
-	return err
-}
-
-type placer struct {
-	cluster *localnode.Cluster
-	opts    Options
-	config  *api.RequestConfig
-	apps    []string
-}
-
-func (p *placer) prepare(ctx context.Context) (err error) {
-	p.config, err = sleeper(ctx, p.cluster)
-	for i := 0; i <= p.opts.Rounds/machinesPerApp && err == nil; i++ {
-		p.apps = append(p.apps, fmt.Sprint(appName, "-", i))
-		_, err = p.cluster.Nodes[0].Client.CreateApp(ctx, p.apps[i])
-	}
-	return err
-}
-
-func (p *placer) order(ctx context.Context, count int) (refused int, err error) {
-	fmt.Fprintf(p.opts.Progress, "ordering %d machines\n", count)
-	var refusals atomic.Int64
-	orders, ctx := errgroup.WithContext(ctx)
-	orders.SetLimit(p.opts.Connections)
-	for i := range count {
-		orders.Go(func() error {
-			_, err := p.cluster.Nodes[i%p.opts.Nodes].Client.CreateMachine(ctx, p.apps[rand.IntN(len(p.apps))], api.MachineRequest{Config: p.config})
-			if failure, ok := errors.AsType[*api.Error](err); ok && failure.Code == api.CodeNoRoom {
-				refusals.Add(1)
-				return nil
-			}
-			return err
-		})
-	}
-	err = orders.Wait()
-	return int(refusals.Load()), err
-}
-
-// count has each host say how many machines it runs, and sorts the answers.
-func (p *placer) count(ctx context.Context) ([]int, error) {
-	counts := map[string]int{}
+	p.report.Add("extra_refused", fmt.Sprintf("refused of %d more, where %d fit", 2*room, room), float64(p.refused), report.Count)
 	for _, n := range p.cluster.Nodes {
 		metrics, err := n.Client.Metrics(ctx)
-		if err != nil {
-			return nil, err
+		if running := int(metrics[`rouse_host_machines{state="started"}`]); err != nil || running != capacity {
+			return errors.Join(err, fmt.Errorf("%s has room for %d machines, and runs %d", n.Name, capacity, running))
 		}
-		counts[n.Name] = int(metrics[`rouse_host_machines{state="started"}`])
 	}
-	return slices.Sorted(maps.Values(counts)), nil
-}
-
-func (r *placementReport) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "placement: %d running machines on %d equal hosts, %d orders at once, %.0f a second\n\n", r.Machines, len(r.PerHost), r.AtOnce, r.Rate)
-	fmt.Fprintf(w, "Machines per host: %v. The most and the fewest differ by %.1f%% of the mean.\n", r.PerHost, r.Spread)
-	fmt.Fprintf(w, "Of %d more orders, %d were filled and %d refused. Each host has room for %d, and runs: %v\n",
-		r.Filled+r.Refused, r.Filled, r.Refused, r.Capacity, r.AtLast)
+	return nil
 }

@@ -4,85 +4,61 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os/exec"
 	"runtime"
 	"strings"
 	"time"
 
-	"rouse/internal/localnode"
 	"rouse/internal/netns"
+	"rouse/internal/report"
 )
 
-type stormReport struct {
-	Scenario string  `json:"scenario"`
-	Seconds  float64 `json:"seconds"`
-	Loss     int     `json:"loss_percent"`
-	Dropped  int     `json:"packets_dropped"`
-	Spinners int     `json:"spinners"`
-	// FalseFailovers counts the standby's starts, and Suspicions the times that the
-	// edge missed a host's heartbeats.
-	FalseFailovers int `json:"false_failovers"`
-	Suspicions     int `json:"suspicions"`
-	tally
+// No host dies in a storm, so the standby must never start.
+var storm = Scenario{
+	Name: "storm", Summary: "Count false failovers under busy cores and packet loss (needs nft)",
+	Defaults: steady(200, Options{Duration: 10 * time.Minute, Loss: 2}), run: runStorm, confined: func(Options) bool { return true },
 }
 
-// Storm keeps an app with a standby under steady load while every core is busy and
-// packets between the nodes are lost. No host dies, so the standby must never start.
-// The caller has to be in a network namespace of its own, through netns.Confine.
-func Storm(ctx context.Context, opts Options) (Report, error) {
-	if opts.LossPercent < 0 || opts.LossPercent > 50 {
-		return nil, fmt.Errorf("the loss is 0 to 50 percent, not %d", opts.LossPercent)
+func runStorm(ctx context.Context, t *trial) error {
+	spinners := 2 * runtime.NumCPU()
+	t.summarize("%d requests a second for %s, with %d busy loops and %d%% of the nodes' packets lost", t.Rate, t.Duration, spinners, t.Loss)
+	if err := t.startUsual(ctx, 2); err != nil {
+		return err
 	}
-	if err := errors.Join(opts.validate(), netns.Open()); err != nil {
-		return nil, err
+	a, standby, err := t.deployPair(ctx)
+	if err == nil {
+		err = t.weather(ctx, a, spinners)
 	}
-	report := &stormReport{Scenario: "storm", Seconds: opts.Duration.Seconds(), Loss: opts.LossPercent, Spinners: 2 * runtime.NumCPU()}
-	return report, withCluster(ctx, false, edgeAndTwoHosts, func(c *localnode.Cluster) error {
-		_, standby, err := deployPair(ctx, c, appName)
-		if err != nil {
-			return err
-		}
-		if err := report.weather(ctx, c, opts); err != nil {
-			return err
-		}
-		events, err := c.Nodes[0].Client.Events(ctx, appName, standby.ID)
-		for _, event := range events {
-			if event.Type == "start" {
-				report.FalseFailovers++
-			}
-		}
-		report.Suspicions = strings.Count(c.Nodes[0].Log(), "missed its heartbeats")
-		return errors.Join(err, report.countTwice(recordPath(c)))
-	})
+	if err != nil {
+		return err
+	}
+	starts, err := t.starts(ctx, a.Name, standby.ID)
+	t.report.Add("false_failovers", "starts of the standby", float64(starts), report.Count)
+	t.report.Add("suspicions", "times that the edge missed a host's heartbeats", float64(strings.Count(t.node().Log(), "missed its heartbeats")), report.Count)
+	return err
 }
 
-func (r *stormReport) weather(ctx context.Context, c *localnode.Cluster, opts Options) (err error) {
+func (t *trial) weather(ctx context.Context, a app, spinners int) (err error) {
 	// Nodes have addresses of their own. Visitors and apps use 127.0.0.1.
-	if err := netns.Drop(fmt.Sprintf("ip saddr != 127.0.0.1 ip daddr != 127.0.0.1 numgen random mod 100 < %d", r.Loss)); err != nil {
+	if err := netns.Drop(fmt.Sprintf("ip saddr != 127.0.0.1 ip daddr != 127.0.0.1 numgen random mod 100 < %d", t.Loss)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, netns.Drop()) }()
-	storm, calm := context.WithTimeout(ctx, opts.Duration)
+	raging, calm := context.WithCancel(ctx)
 	defer calm()
-	for range r.Spinners {
+	for range spinners {
 		// It also ends by itself if this process is killed.
-		spinner := exec.CommandContext(storm, "sh", "-c", "while kill -0 $PPID; do :; done")
+		spinner := exec.CommandContext(raging, "sh", "-c", "while kill -0 $PPID; do :; done")
 		if err := spinner.Start(); err != nil {
 			return err
 		}
 		defer func() { calm(); _ = spinner.Wait() }()
 	}
-	fmt.Fprintf(opts.Progress, "the storm lasts until %s\n", time.Now().Add(opts.Duration).Format(time.TimeOnly))
-	load := startSteady(ctx, c.Nodes[0].HTTP, appName, &r.tally)
-	<-storm.Done()
-	load.stop()
-	r.Dropped, err = netns.Dropped()
-	return errors.Join(err, ctx.Err())
-}
-
-func (r *stormReport) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "storm: %.0f s with %d%% of the nodes' packets lost (%d), and %d busy loops\n\n", r.Seconds, r.Loss, r.Dropped, r.Spinners)
-	fmt.Fprintf(w, "The standby started %d times. The edge suspected the host %d times.\n", r.FalseFailovers, r.Suspicions)
-	r.writeText(w)
+	err = t.withTraffic(ctx, func(tr *traffic) error {
+		tr.load(a).Run(ctx, tr.Recorder)
+		return nil
+	})
+	dropped, uncounted := netns.Dropped()
+	t.report.Add("dropped", "packets dropped", float64(dropped), report.Count)
+	return errors.Join(err, uncounted)
 }

@@ -42,6 +42,9 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		err = withCode(exitUsage, err)
 	}
 	code := codeOf(ctx, err)
+	if errors.Is(err, errSaid) {
+		return code
+	}
 	fmt.Fprintf(stderr, "rouse: %v\n", err)
 	if code == exitUsage && !errors.As(err, new(jobExit)) {
 		fmt.Fprintf(stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())

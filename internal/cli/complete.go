@@ -70,6 +70,9 @@ func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 		"DIR": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "DIR|FILE": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
 	return func(cmd *cobra.Command, args []string, partial string) ([]string, cobra.ShellCompDirective) {
+		if placeholder == "FILE" {
+			return nil, cobra.ShellCompDirectiveDefault
+		}
 		for _, key := range []string{parent + " " + placeholder, placeholder} {
 			if complete[key] != nil && (len(args) == 0 || strings.HasSuffix(words[1], "...")) {
 				return complete[key](cmd, args, partial)

@@ -20,6 +20,7 @@ const (
 	exitDenied
 	exitNotFound
 	exitBusy
+	exitMissed
 	// exitNotRun keeps Rouse's failures apart from those of a job.
 	exitNotRun      = 125
 	exitInterrupted = 130
@@ -33,6 +34,7 @@ const exitCodes = `Exit codes:
   5    the token is missing, or may not do this
   6    there is no such app, machine or other thing
   7    somebody else is changing the app: try again later
+  8    a load test missed a threshold
   130  it was interrupted`
 
 type codedError struct {

@@ -78,6 +78,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	edge.add(flags, &config.Edge)
 	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", config.HeadTimeout, "how long a client may take to send a request's head")
+	flags.IntVar(&config.MaxConnections, "max-connections", 0, "the most clients at once (default: three eighths of the limit on open files)")
 	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")
 	flags.DurationVar(&shutdownTimeout, "shutdown-timeout", 30*time.Second, "how long requests get to finish at shutdown")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")

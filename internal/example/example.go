@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -29,10 +30,15 @@ const (
 	AboutPath = "/about"
 	// AgePath answers with how long the app has been listening.
 	AgePath = "/age"
-	// RecordPath answers with the machine's id. A POST also appends its query to the
-	// file that the variable RecordFile names.
-	RecordPath = "/record"
+	// CheckPath answers with the app's name, the query, the body's CRC-32 and the machine's id,
+	// with a space between. A POST also writes Had and its query as a line, to the file
+	// that the variable RecordFile names, or else to the app's output.
+	CheckPath  = "/check"
 	RecordFile = "RECORD_FILE"
+	Had        = "had "
+	// BytesPath sends as many bytes of Filler as its query says. To a POST it answers with
+	// the body's CRC-32.
+	BytesPath = "/bytes"
 )
 
 // BootDelay names a variable that makes the app wait before it listens.
@@ -51,10 +57,10 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	listening := time.Now()
+	listening, port := time.Now(), strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	fmt.Println("listening on port", port)
 	var visits atomic.Int64
-	server := &fasthttp.Server{IdleTimeout: time.Minute, Handler: func(ctx *fasthttp.RequestCtx) {
+	server := &fasthttp.Server{IdleTimeout: time.Minute, StreamRequestBody: true, Handler: func(ctx *fasthttp.RequestCtx) {
 		switch string(ctx.Path()) {
 		case PingPath:
 			ctx.SetBodyString(Pong)
@@ -62,8 +68,10 @@ func Serve() error {
 			fmt.Fprintln(ctx, os.Getpid(), port)
 		case AgePath:
 			fmt.Fprint(ctx, time.Since(listening))
-		case RecordPath:
-			record(ctx)
+		case CheckPath:
+			check(ctx)
+		case BytesPath:
+			transfer(ctx)
 		case "/":
 			n := visits.Add(1)
 			fmt.Println("visit", n)
@@ -74,21 +82,6 @@ func Serve() error {
 		}
 	}}
 	return server.Serve(listener)
-}
-
-func record(ctx *fasthttp.RequestCtx) {
-	ctx.SetBodyString(os.Getenv("FLY_MACHINE_ID"))
-	if !ctx.IsPost() {
-		return
-	}
-	file, err := os.OpenFile(os.Getenv(RecordFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err == nil {
-		_, err = fmt.Fprintf(file, "%s\n", ctx.URI().QueryString())
-		err = errors.Join(err, file.Close())
-	}
-	if err != nil {
-		ctx.Error(err.Error(), fasthttp.StatusInternalServerError)
-	}
 }
 
 // WriteApp fills dir with an app of the given name that runs the example from

@@ -114,10 +114,15 @@ func (c *Cluster) Close() (err error) {
 			err = errors.Join(err, c.Nodes[0].destroyApps())
 		}
 	}
-	return errors.Join(append(fleet.Each(c.Nodes, func(n *Node) error {
+	return errors.Join(err, c.Stop())
+}
+
+// Stop stops the nodes, and leaves their machines as they are.
+func (c *Cluster) Stop() error {
+	return errors.Join(fleet.Each(c.Nodes, func(n *Node) error {
 		if !n.Running() {
 			return nil
 		}
 		return n.Stop()
-	}), err)...)
+	})...)
 }

@@ -18,7 +18,9 @@ import (
 	"syscall"
 	"time"
 
+	"rouse/internal/api"
 	"rouse/internal/client"
+	"rouse/internal/fleet"
 	"rouse/internal/node"
 	"rouse/internal/wan"
 )
@@ -180,10 +182,7 @@ func (n *Node) destroyApps() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*timeout)
 	defer cancel()
 	apps, err := n.Client.Apps(ctx)
-	for _, app := range apps {
-		err = errors.Join(err, n.Client.DeleteApp(ctx, app.Name))
-	}
-	return err
+	return errors.Join(append(fleet.Each(apps, func(app api.App) error { return n.Client.DeleteApp(ctx, app.Name) }), err)...)
 }
 
 // FreePort returns a loopback port for a program that cannot pick its own.

@@ -29,6 +29,8 @@ type Config struct {
 	Edge
 	HeadTimeout    time.Duration
 	SilenceTimeout time.Duration
+	// MaxConnections is zero to follow the limit on open files.
+	MaxConnections int
 	Logger         *slog.Logger
 
 	Roles, Drivers []string
@@ -94,6 +96,9 @@ func (c *Config) validate() error {
 	}
 	if (c.APICert == "") != (c.APIKey == "") {
 		errs = append(errs, errors.New("--api-cert and --api-key go together"))
+	}
+	if c.MaxConnections < 0 {
+		errs = append(errs, errors.New("--max-connections cannot be below zero"))
 	}
 	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
 		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))

@@ -75,9 +75,9 @@ func (n *Node) listenForAPI() (err error) {
 	return nil
 }
 
-// maxConnections counts two descriptors for a client, and leaves a quarter of
+// usualMaxConnections counts two descriptors for a client, and leaves a quarter of
 // them all for supervisors, the log and the API.
-func maxConnections() int {
+func usualMaxConnections() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
 	return int(min(limit.Cur, 1<<20) * 3 / 8)

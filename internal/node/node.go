@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -106,7 +107,7 @@ func (n *Node) openParts() (err error) {
 	c, f := n.config, &n.fleet
 	n.proxy = proxy.New(proxy.Options{
 		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
-		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: maxConnections(),
+		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, usualMaxConnections()),
 		Name: c.Name, Bind: f.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
 	})
 	keepLinks := n.proxy.KeepLinks

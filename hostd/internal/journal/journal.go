@@ -35,6 +35,12 @@ func Open(path string) (*Journal, error) {
 // Close releases the file.
 func (j *Journal) Close() error { return j.db.Close() }
 
+// Bytes returns how much of its file the log has ever needed.
+func (j *Journal) Bytes() (size int64) {
+	_ = j.db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }) // fails only once it is closed
+	return size
+}
+
 // Change is one part of a commit.
 type Change func(log *bolt.Bucket) error
 

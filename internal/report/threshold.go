@@ -1,0 +1,87 @@
+package report
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Threshold is a bound on one of a report's numbers, such as p99<50ms.
+type Threshold struct {
+	text, key, relation string
+	limit               float64
+	unit                Unit
+}
+
+// Verdict is what came of a threshold.
+type Verdict struct {
+	Threshold string `json:"threshold"`
+	Met       bool   `json:"met"`
+	// Found is the number, or why there is none.
+	Found string `json:"found"`
+}
+
+var (
+	thresholdForm = regexp.MustCompile(`^([\w.-]+)(<=|>=|<|>|==?)(-?\d*\.?\d+)(\S*)$`)
+	percentileKey = regexp.MustCompile(`(^|\.)(p[\d.]+|max)$`)
+)
+
+// ParseThreshold reads a key, a relation and a number with its unit.
+func ParseThreshold(text string) (Threshold, error) {
+	parts := thresholdForm.FindStringSubmatch(strings.ReplaceAll(text, " ", ""))
+	if parts == nil {
+		return Threshold{}, fmt.Errorf("%q is not a threshold: write it in quotes, like 'p99<50ms', 'errors<0.1%%' or 'lost=0'", text)
+	}
+	t := Threshold{text: parts[0], key: strings.ToLower(parts[1]), relation: parts[2], unit: Unit(parts[4])}
+	t.limit, _ = strconv.ParseFloat(parts[3], 64)
+	if d, err := time.ParseDuration(parts[3] + parts[4]); err == nil && t.unit != Count {
+		t.limit, t.unit = float64(d)/float64(time.Millisecond), Millis
+	}
+	percentile := percentileKey.FindStringSubmatch(t.key)
+	switch {
+	case !slices.Contains([]Unit{Count, Millis, Percent, Times}, t.unit):
+		return t, fmt.Errorf("%q has the unit %q: use one of time, %%, x or none", text, t.unit)
+	case percentile == nil:
+	case !slices.ContainsFunc(new(Series).percentiles(), func(p Figure) bool { return p.Key == percentile[2] }):
+		return t, fmt.Errorf("%q names %s: use p50, p90, p99, p99.9 or max", text, percentile[2])
+	case t.unit != Millis:
+		return t, fmt.Errorf("%q needs a unit of time, such as %s%s50ms", text, t.key, t.relation)
+	}
+	return t, nil
+}
+
+// Judge adds a verdict for each threshold. One on a number that the report lacks is missed.
+func (r *Report) Judge(thresholds []Threshold) {
+	values := r.values()
+	for _, t := range thresholds {
+		i := slices.IndexFunc(values, func(f Figure) bool {
+			return f.Key == t.key || len(r.Latencies) > 0 && f.Key == r.Latencies[0].Key+"."+t.key
+		})
+		verdict := Verdict{Threshold: t.text, Found: "the report has no " + t.key}
+		if i >= 0 {
+			verdict.Met, verdict.Found = t.judge(values[i])
+		}
+		r.Verdicts = append(r.Verdicts, verdict)
+	}
+}
+
+func (t Threshold) judge(f Figure) (met bool, found string) {
+	if needsUnit := f.Unit == Millis || f.Unit == Percent; t.unit != f.Unit && (t.unit != Count || needsUnit && t.limit != 0) {
+		return false, f.amount() + ", which is not in the threshold's unit"
+	}
+	return f.Value < t.limit && strings.Contains(t.relation, "<") || f.Value > t.limit && strings.Contains(t.relation, ">") ||
+		f.Value == t.limit && strings.Contains(t.relation, "="), f.amount()
+}
+
+// Missed returns the thresholds that were not met.
+func (r *Report) Missed() (missed []string) {
+	for _, v := range r.Verdicts {
+		if !v.Met {
+			missed = append(missed, v.Threshold)
+		}
+	}
+	return missed
+}

@@ -1,0 +1,64 @@
+package loadtest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/report"
+)
+
+var deploys = Scenario{
+	Name: "deploy", Summary: "Deploy an app again and again under steady traffic", Remote: true, AnyDriver: true,
+	Defaults: steady(500, Options{Rounds: 10, Machines: 2, Hosts: 2, Strategy: string(machine.Rolling)}), run: runDeploys,
+}
+
+func checkStrategy(name string) error {
+	if name != "" && !slices.Contains(machine.Strategies, machine.Strategy(name)) {
+		return fmt.Errorf("--strategy is %q: use one of %s", name, machine.Strategies)
+	}
+	return nil
+}
+
+func runDeploys(ctx context.Context, t *trial) error {
+	t.summarize("%d %s deploys of %d machines, under %d requests a second", t.Rounds, t.Strategy, t.Machines, t.Rate)
+	if err := t.startUsual(ctx, t.Hosts); err != nil {
+		return err
+	}
+	config := t.config()
+	config.Services[0].MinMachinesRunning = t.Machines
+	a, err := t.deploy(ctx, config)
+	if err != nil {
+		return err
+	}
+	var seconds []float64
+	err = t.withTraffic(ctx, func(tr *traffic) error {
+		return tr.during(ctx, tr.load(a), func() error {
+			for pause(ctx, time.Second) && len(seconds) < t.Rounds {
+				began := time.Now()
+				if err := tr.redeploy(ctx, a, len(seconds)+1); err != nil {
+					return err
+				}
+				seconds = append(seconds, time.Since(began).Seconds())
+			}
+			return ctx.Err()
+		})
+	})
+	if err == nil {
+		t.report.AddRounds("deploy_seconds", "time for a deploy", seconds, report.Unit("s"))
+	}
+	return err
+}
+
+func (tr *traffic) redeploy(ctx context.Context, a app, number int) error {
+	tr.Markf("deploy %d begins", number)
+	config := a.machine.Config
+	config.Env = map[string]string{"DEPLOY": strconv.Itoa(number)}
+	maps.Copy(config.Env, a.machine.Config.Env)
+	_, err := tr.trial.release(ctx, a.Name, config, machine.Strategy(tr.trial.Strategy))
+	return err
+}

@@ -1,0 +1,214 @@
+// Package generator sends requests to the example app, and checks each answer.
+package generator
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"rouse/internal/example"
+)
+
+const (
+	// idleLimit is below a node's, so that no request meets the close of an idle connection.
+	idleLimit = 5 * time.Second
+	maxAnswer = 64 << 10
+)
+
+// Edge is where requests go.
+type Edge struct {
+	Addr string
+	// TLS is nil for plain HTTP. HTTP2 needs it.
+	TLS   *tls.Config
+	HTTP2 bool
+	// dial, in tests, stands in for the network.
+	dial func() net.Conn
+}
+
+// App is the example app under some name, and the Host at which it answers.
+type App struct{ Name, Host string }
+
+// request is a POST if it has a body.
+type request struct {
+	app  App
+	id   int
+	body []byte
+}
+
+// Outcome is what came of a request.
+type Outcome int
+
+// A request that Failed was answered with an error, and one that is Lost not at all. The
+// answer to a Corrupted one was another's, or showed that the app got another body.
+const (
+	Good Outcome = iota
+	Failed
+	Lost
+	Corrupted
+)
+
+// Answer is a response, or the lack of one.
+type Answer struct {
+	Outcome Outcome
+	// Problem says what was wrong, in words that are the same for many requests.
+	Problem string
+	// From is what Server-Timing says that it waited for, and Machine who answered.
+	From, Machine string
+	Took          time.Duration
+}
+
+// Err returns nil for a good answer.
+func (a Answer) Err() error {
+	if a.Outcome == Good {
+		return nil
+	}
+	return fmt.Errorf("a request went wrong: %s", a.Problem)
+}
+
+// caller has at most one connection, and sends no request twice.
+type caller struct {
+	edge   Edge
+	conn   net.Conn
+	untie  func() bool
+	usedAt time.Time
+
+	out      []byte
+	in       *bufio.Reader
+	response fasthttp.Response
+	streams  *http.Transport
+}
+
+// Once times one request on a new connection.
+func Once(ctx context.Context, edge Edge, app App) Answer {
+	c, began := &caller{edge: edge}, time.Now()
+	defer c.close()
+	answer := c.call(ctx, request{app: app}, began.Add(time.Minute))
+	answer.Took = time.Since(began)
+	return answer
+}
+
+func (c *caller) call(ctx context.Context, r request, deadline time.Time) Answer {
+	exchange := c.exchange
+	if c.edge.HTTP2 {
+		exchange = c.exchangeInStream
+	}
+	if err := exchange(ctx, r, deadline); err != nil {
+		c.close()
+		text := err.Error()
+		return Answer{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
+	}
+	_, from, _ := bytes.Cut(c.response.Header.Peek("Server-Timing"), []byte("desc="))
+	if status := c.response.StatusCode(); status != http.StatusOK {
+		return Answer{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, c.response.Header.Peek("Rouse-Error"))}
+	}
+	c.out = append(append(c.out[:0], r.app.Name...), ' ')
+	c.out = append(strconv.AppendInt(c.out, int64(r.id), 10), ' ')
+	c.out = append(strconv.AppendUint(c.out, uint64(crc32.ChecksumIEEE(r.body)), 10), ' ')
+	machine, right := bytes.CutPrefix(c.response.Body(), c.out)
+	if !right {
+		return Answer{Outcome: Corrupted, Problem: "the answer is not that to the request"}
+	}
+	return Answer{From: string(from), Machine: string(machine)}
+}
+
+func (r request) method() string {
+	if r.body != nil {
+		return http.MethodPost
+	}
+	return http.MethodGet
+}
+
+func (c *caller) exchange(ctx context.Context, r request, deadline time.Time) error {
+	if now := time.Now(); c.conn == nil || now.Sub(c.usedAt) > idleLimit {
+		if err := c.connect(ctx, r.app, deadline); err != nil {
+			return err
+		}
+	}
+	c.out = strconv.AppendInt(append(append(c.out[:0], r.method()...), " "+example.CheckPath+"?"...), int64(r.id), 10)
+	c.out = append(append(append(c.out, " HTTP/1.1\r\nHost: "...), r.app.Host...), "\r\nUser-Agent: rouse-loadtest\r\nAccept: */*\r\n"...)
+	if r.body != nil {
+		c.out = fmt.Appendf(c.out, "Content-Length: %d\r\n", len(r.body))
+	}
+	c.out = append(append(c.out, "\r\n"...), r.body...)
+	err := c.conn.SetDeadline(deadline)
+	if err == nil {
+		_, err = c.conn.Write(c.out)
+	}
+	if err == nil {
+		err = c.response.ReadLimitBody(c.in, maxAnswer)
+	}
+	if c.usedAt = time.Now(); c.response.ConnectionClose() {
+		c.close()
+	}
+	return err
+}
+
+func (c *caller) connect(ctx context.Context, app App, deadline time.Time) (err error) {
+	c.close()
+	var conn net.Conn
+	if c.edge.dial != nil {
+		conn = c.edge.dial()
+	} else if conn, err = (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", c.edge.Addr); err != nil {
+		return err
+	}
+	if c.conn, c.untie = conn, context.AfterFunc(ctx, func() { conn.Close() }); c.edge.TLS != nil {
+		c.conn = tls.Client(conn, c.edge.tlsFor(app))
+	}
+	c.in = bufio.NewReaderSize(c.conn, 2048)
+	return nil
+}
+
+func (e Edge) tlsFor(app App) *tls.Config {
+	config := e.TLS.Clone()
+	config.ServerName = app.Host
+	return config
+}
+
+func (c *caller) exchangeInStream(ctx context.Context, r request, deadline time.Time) error {
+	if c.streams == nil {
+		c.streams = &http.Transport{TLSClientConfig: c.edge.tlsFor(r.app), Protocols: new(http.Protocols), DisableCompression: true}
+		c.streams.Protocols.SetHTTP2(true)
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, r.method(), fmt.Sprintf("https://%s%s?%d", c.edge.Addr, example.CheckPath, r.id), bytes.NewReader(r.body))
+	if err != nil {
+		return err
+	}
+	req.Host = r.app.Host
+	resp, err := c.streams.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	c.response.Reset()
+	c.response.SetStatusCode(resp.StatusCode)
+	for _, name := range []string{"Server-Timing", "Rouse-Error"} {
+		c.response.Header.Set(name, resp.Header.Get(name))
+	}
+	_, err = io.Copy(c.response.BodyWriter(), io.LimitReader(resp.Body, maxAnswer))
+	return cmp.Or(err, ctx.Err())
+}
+
+func (c *caller) close() {
+	if c.conn != nil {
+		c.untie()
+		c.conn.Close()
+		c.conn = nil
+	}
+	if c.streams != nil {
+		c.streams.CloseIdleConnections()
+	}
+}

@@ -1,0 +1,129 @@
+package generator
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Load is an open loop: requests fall due at an even rate whatever the answers do, and each
+// is timed from when it was due. A stall therefore shows in every request that it delays.
+type Load struct {
+	Edges []Edge
+	// Choose returns the app for the nth request. One goroutine calls it.
+	Choose func(n int) App
+	// Requests fall due at Rate a second, or with no Rate all at once.
+	Requests int
+	Rate     float64
+	// Connections caps the requests in flight. Timeout counts from when one was due.
+	Connections int
+	Timeout     time.Duration
+	// PostPercent of them are POSTs of BodyBytes.
+	PostPercent, BodyBytes int
+	// Stop, if it is closed, ends the load once the requests in flight have.
+	Stop <-chan struct{}
+
+	// sleep, in tests, stands in for a precise timer.
+	sleep func(time.Duration)
+}
+
+type job struct {
+	request
+	due time.Time
+}
+
+// Run sends the load. If ctx ends, the requests in flight are left out.
+func (l Load) Run(ctx context.Context, r *Recorder) {
+	sleep := l.sleep
+	if sleep == nil {
+		timer := newPreciseTimer()
+		defer timer.close()
+		sleep = timer.sleep
+	}
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	jobs, started, began := make(chan job), 0, time.Now()
+	defer close(jobs)
+	for n := range l.Requests {
+		j := job{request{app: l.Choose(n), id: r.nextID()}, began}
+		if l.Rate > 0 {
+			j.due = began.Add(time.Duration(float64(n) / l.Rate * float64(time.Second)))
+		}
+		if (n+1)*l.PostPercent/100 > n*l.PostPercent/100 {
+			j.body = bytes.Repeat(fmt.Appendf(nil, "%d,", j.id), l.BodyBytes/2+1)[:l.BodyBytes]
+		}
+		if !l.awaitDue(ctx, j.due, sleep) {
+			return
+		}
+		select {
+		case jobs <- j:
+			continue
+		default:
+		}
+		if started++; started <= l.Connections {
+			c := &caller{edge: l.Edges[started%len(l.Edges)]}
+			callers.Go(func() { l.serve(ctx, c, j, jobs, r) })
+		} else {
+			r.noteCapped()
+			jobs <- j // every call has a deadline
+		}
+	}
+}
+
+// awaitDue reports false if the load is to end.
+func (l Load) awaitDue(ctx context.Context, due time.Time, sleep func(time.Duration)) bool {
+	for {
+		select {
+		case <-l.Stop:
+			return false
+		default:
+		}
+		wait := time.Until(due)
+		if wait <= 0 || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+		sleep(min(wait, 100*time.Millisecond))
+	}
+}
+
+func (l Load) serve(ctx context.Context, c *caller, first job, jobs <-chan job, r *Recorder) {
+	defer c.close()
+	for j, more := first, true; more; j, more = <-jobs {
+		late := time.Since(j.due)
+		answer := Answer{Outcome: Lost, Problem: "its time ran out before it could be sent"}
+		if late < l.Timeout {
+			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
+		}
+		if answer.Took = time.Since(j.due); ctx.Err() == nil {
+			r.record(j, late, answer)
+		}
+	}
+}
+
+// Saturate is a closed loop, which finds the most that a proxy can serve and says nothing of
+// latency. It returns how many requests were answered. One wrong answer is an error.
+func Saturate(ctx context.Context, edge Edge, app App, connections int, duration time.Duration) (requests int, err error) {
+	const grace = 30 * time.Second
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	end, counts := time.Now().Add(duration), make([]int, connections)
+	var callers sync.WaitGroup
+	for i := range counts {
+		callers.Go(func() {
+			c := &caller{edge: edge}
+			defer c.close()
+			for ; ctx.Err() == nil && time.Now().Before(end); counts[i]++ {
+				if err := c.call(ctx, request{app: app, id: counts[i]*connections + i}, end.Add(grace)).Err(); err != nil {
+					cancel(err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	for _, count := range counts {
+		requests += count
+	}
+	return requests, context.Cause(ctx)
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package generator
+
+import "time"
+
+type preciseTimer struct{}
+
+func newPreciseTimer() preciseTimer        { return preciseTimer{} }
+func (preciseTimer) sleep(d time.Duration) { time.Sleep(d) }
+func (preciseTimer) close()                {}

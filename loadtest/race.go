@@ -1,0 +1,173 @@
+package loadtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"rouse/internal/report"
+	"rouse/loadtest/internal/cpu"
+	"rouse/loadtest/internal/generator"
+)
+
+// In a race the proxies take turns on one core, in front of the same process. The app and
+// the load have the other cores.
+var race = Scenario{
+	Name: "race", Summary: "Race the proxy against nginx, HAProxy, Caddy and Traefik, where they are installed",
+	Defaults: Options{Rounds: 7, Duration: 2 * time.Second, Connections: 64, Megabytes: 1000, Courses: []string{"plain", "latency", "hops", "tls", "body"}},
+	run:      runRace, confined: func(o Options) bool { return slices.Contains(o.Courses, "mesh") },
+}
+
+var courses = map[string]func(*track, context.Context) error{
+	"plain": (*track).runPlain, "latency": (*track).runLatency, "hops": (*track).runHops, "mesh": (*track).runMesh, "tls": (*track).runTLS, "body": (*track).runBody,
+}
+
+func checkCourses(names []string) error {
+	for i, name := range names {
+		if courses[name] == nil || slices.Contains(names[:i], name) {
+			return fmt.Errorf("--courses has %q: name each of plain, latency, hops, mesh, tls and body at most once", name)
+		}
+	}
+	return nil
+}
+
+func runRace(ctx context.Context, t *trial) error {
+	t.summarize("%d rounds of %s with %d connections, the proxies on one core, every answer checked", t.Rounds, t.Duration, t.Connections)
+	cores, err := cpu.Cores()
+	if err != nil {
+		return err
+	} else if len(cores) == 1 {
+		t.report.Warnf("there is one core, which the proxies share with the app and the load")
+	}
+	proxyCores, otherCores := cores[:1], cores[min(1, len(cores)-1):]
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(len(otherCores)))
+	err = cpu.Pin(os.Getpid(), otherCores)
+	for i := 0; i < len(t.Courses) && err == nil; i++ {
+		t.sayf("course %s", t.Courses[i])
+		k := &track{trial: &trial{Options: t.Options, report: t.report}, proxyCores: proxyCores, otherCores: otherCores}
+		if err = k.open(false); err == nil {
+			err = courses[t.Courses[i]](k, ctx)
+		}
+		err = errors.Join(err, k.close())
+	}
+	return errors.Join(err, cpu.Pin(os.Getpid(), cores))
+}
+
+func (k *track) runPlain(ctx context.Context) error {
+	field, err := k.lineUp(ctx, allPeers)
+	if err != nil {
+		return err
+	}
+	return k.compareCosts(ctx, field)
+}
+
+func (k *track) runHops(ctx context.Context) error {
+	rouse, err := k.startRouse(ctx, "hops_rouse", "rouse's edge and host", []string{"--roles", "edge"}, []string{"--roles", "host"})
+	if err != nil {
+		return err
+	}
+	field, err := k.addChainedNginx(ctx, rouse)
+	if err != nil {
+		return err
+	}
+	return k.compareCosts(ctx, field)
+}
+
+func (k *track) runMesh(ctx context.Context) error {
+	rouse, err := k.startRouse(ctx, "mesh_rouse", "rouse's edge and host in the mesh", []string{"--roles", "edge", "--mesh", "wireguard"}, []string{"--roles", "host", "--mesh", "wireguard"})
+	if err != nil {
+		return err
+	}
+	return k.compareCosts(ctx, []*contender{rouse})
+}
+
+// inTurn gives each contender's result for each round. Each goes first in turn.
+func (k *track) inTurn(field []*contender, measure func(*contender) (float64, error)) ([][]float64, error) {
+	results := make([][]float64, len(field))
+	for round := range k.Rounds {
+		for turn := range field {
+			i := (turn + round) % len(field)
+			result, err := measure(field[i])
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", field[i].name, err)
+			}
+			results[i] = append(results[i], result)
+		}
+	}
+	return results, nil
+}
+
+// addResults adds each contender's, and round by round the first's as a multiple of that.
+func (k *track) addResults(field []*contender, results [][]float64, suffix, what string, unit report.Unit) {
+	for i, c := range field {
+		if k.report.AddRounds(c.key+suffix, c.name+": "+what, results[i], unit); i > 0 {
+			ratios := slices.Clone(results[0])
+			for round := range ratios {
+				ratios[round] /= results[i][round]
+			}
+			k.report.AddRounds(c.key+suffix+"_ratio", "  "+field[0].name+", as a multiple of that", ratios, report.Times)
+		}
+	}
+}
+
+func (k *track) compareCosts(ctx context.Context, field []*contender) error {
+	for _, c := range field { // a warm-up
+		if _, err := generator.Saturate(ctx, c.edge, k.app.App, k.Connections, k.Duration/4); err != nil {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+	}
+	results, err := k.inTurn(field, func(c *contender) (float64, error) {
+		var requests int
+		seconds, err := c.cpuSeconds(func() (err error) {
+			requests, err = generator.Saturate(ctx, c.edge, k.app.App, k.Connections, k.Duration)
+			return err
+		})
+		return float64(requests) / seconds, err
+	})
+	if err == nil {
+		k.addResults(field, results, "", "requests per CPU-second", report.Count)
+	}
+	return err
+}
+
+// runLatency sends each the same open loop, at half of what nginx can serve here.
+func (k *track) runLatency(ctx context.Context) error {
+	field, err := k.lineUp(ctx, fastPeers)
+	if err != nil {
+		return err
+	}
+	most, err := generator.Saturate(ctx, field[min(1, len(field)-1)].edge, k.app.App, k.Connections, k.Duration)
+	if err != nil {
+		return err
+	}
+	load := generator.Load{
+		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: k.Connections, Timeout: time.Minute,
+	}
+	var late []float64
+	medians := map[*contender][]float64{}
+	results, err := k.inTurn(field, func(c *contender) (float64, error) {
+		round := &report.Report{}
+		recorder := generator.NewRecorder(round)
+		load.Edges = []generator.Edge{c.edge}
+		load.Run(ctx, recorder)
+		if recorder.Finish(); round.Value("errors") > 0 {
+			return 0, fmt.Errorf("%s", round.Warnings)
+		}
+		late, medians[c] = append(late, round.Value("lateness")), append(medians[c], round.Latencies[0].At(50))
+		return round.Latencies[0].At(99), ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	k.report.Add("half_load", "half load", load.Rate, "/s")
+	for _, c := range field {
+		k.report.AddRounds(c.key+"_p50", c.name+": p50 at half load", medians[c], report.Millis)
+	}
+	k.addResults(field, results, "_p99", "p99 at half load", report.Millis)
+	k.report.AddRounds("lateness", "p99 of how late the tool sent them, which is counted in those", late, report.Millis)
+	return nil
+}
