@@ -53,7 +53,7 @@ func (c *client) converse(app *upstream.Conn) (reusable bool, err error) {
 	app.QueueString("\r\n")
 	if c.inline {
 		app.Queue(c.conn.Buffered()[:c.req.Length])
-		_ = app.Flush() // an app that stopped reading may have answered; the read tells
+		_ = app.Send() // an app that stopped reading may have answered; the read tells
 	} else {
 		body = c.startUpload(app.Conn)
 		defer func() { _ = body.abort() }() // every return below has its own error

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -63,7 +62,7 @@ func (c Check) Validate() error {
 		return fmt.Errorf("check interval %s is too short: the least is %s", c.Interval, minCheckInterval)
 	case badPath != nil || !strings.HasPrefix(c.Path, "/"):
 		return fmt.Errorf("check path %q is not valid: write it like /health", c.Path)
-	case !httpguts.ValidHeaderFieldName(c.Method) || strings.EqualFold(c.Method, http.MethodConnect):
+	case !httpguts.ValidHeaderFieldName(c.Method) || strings.EqualFold(c.Method, "CONNECT"):
 		return fmt.Errorf("check method %q is not valid", c.Method)
 	}
 	for _, h := range c.Headers {

@@ -36,13 +36,13 @@ var (
 		Nginx,
 		{Key: "haproxy", program: "haproxy", config: "haproxy.cfg", version: "-v", args: "-db -f haproxy.cfg"},
 		{Key: "caddy", program: "caddy", config: "Caddyfile", version: "version", args: "run --config Caddyfile"},
-		{Key: "traefik", program: "traefik", config: "traefik.toml", version: "version", args: traefikArgs},
-		{Key: "traefik_fast", Remark: " with fastProxy", program: "traefik", config: "traefik.toml", version: "version", args: traefikArgs + " --experimental.fastproxy"},
+		{Key: "traefik", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs},
+		{Key: "traefik_fast", Remark: " with fastProxy", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs + " --experimental.fastproxy"},
 	}
 )
 
 const traefikArgs = "--global.checknewversion=false --global.sendanonymoususage=false --entrypoints.web.address=LISTEN " +
-	"--providers.file.filename=traefik.toml --serverstransport.maxidleconnsperhost=4096"
+	"--providers.file.filename=routes.toml --serverstransport.maxidleconnsperhost=4096"
 
 // Find returns the program's path. Some are often outside a user's PATH.
 func (k Kind) Find() (path string, found bool) {

@@ -37,6 +37,14 @@ type Conn struct {
 // NewConn wraps socket.
 func NewConn(socket net.Conn) *Conn { return &Conn{Conn: wire.NewConn(socket)} }
 
+// Send sends the whole of a request that is queued.
+func (c *Conn) Send() error {
+	if c.Reused {
+		return c.Ask()
+	}
+	return c.Flush() // the other end may have spoken first
+}
+
 // Pool is safe for concurrent use.
 type Pool struct {
 	lifetimes Lifetimes

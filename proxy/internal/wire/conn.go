@@ -1,5 +1,5 @@
 // Package wire reads and writes HTTP/1.1 for a proxy. fasthttp's parsers judge
-// each head and its framing. The fields are then passed on from the original
+// each head that is not plain. The fields are then passed on from the original
 // bytes, in their order and spelling, which fasthttp's own types do not keep.
 package wire
 
@@ -35,7 +35,9 @@ var ErrInterrupted = errors.New("interrupted")
 type Conn struct {
 	socket net.Conn
 	raw    syscall.RawConn // nil if the socket has no descriptor
-	// input is the socket, or else secure, which is TLS on it.
+	direct *direct         // nil unless it is TCP, on Linux
+	// plain is direct or else the socket, and input is that or else secure, which is TLS on it.
+	plain   io.ReadWriter
 	input   io.Reader
 	secure  *tls.Conn
 	beneath *beneathTLS
@@ -65,11 +67,15 @@ type Conn struct {
 
 // NewConn wraps socket. It needs Watch before it is used.
 func NewConn(socket net.Conn) *Conn {
-	c := &Conn{socket: socket, input: socket, hangUp: pollHangUp}
+	c := &Conn{socket: socket, plain: socket, hangUp: pollHangUp}
 	c.in = c.small[:]
 	if sc, ok := socket.(syscall.Conn); ok {
 		c.raw, _ = sc.SyscallConn() // without it, hang-ups are seen only by reading
 	}
+	if c.direct = newDirect(socket, c.raw); c.direct != nil {
+		c.plain = c.direct
+	}
+	c.input = c.plain
 	return c
 }
 

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/binary"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -156,9 +157,16 @@ func applyConnection(fields []Field) (upgrade bool, err error) {
 	return upgrade, nil
 }
 
+var tokenBytes = func() (is [256]bool) {
+	for c := range is {
+		is[c] = httpguts.IsTokenRune(rune(c))
+	}
+	return is
+}()
+
 func isToken(b []byte) bool {
 	for _, c := range b {
-		if !httpguts.IsTokenRune(rune(c)) {
+		if !tokenBytes[c] {
 			return false
 		}
 	}
@@ -166,6 +174,13 @@ func isToken(b []byte) bool {
 }
 
 func isText(b []byte) bool {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; len(b) >= 8; b = b[8:] { // until eight bytes may hold one below a space, or a DEL
+		word := binary.LittleEndian.Uint64(b)
+		if ((word-ones*' ')|((word^ones*0x7f)-ones))&^word&highs != 0 {
+			break
+		}
+	}
 	for _, c := range b {
 		if c < ' ' && c != '\t' || c == 0x7f {
 			return false

@@ -23,7 +23,12 @@ func (c *Conn) TieTo(ctx context.Context) { c.tie = ctx }
 
 // Spoiled reports whether an idle connection has been closed or sent anything,
 // either of which makes it unfit for another request.
-func (c *Conn) Spoiled() bool { return c.poll(pollHangUp | unix.POLLIN) }
+func (c *Conn) Spoiled() bool {
+	if c.direct != nil {
+		return !c.direct.quiet(c.small[smallBuffer-1:])
+	}
+	return c.poll(pollHangUp | unix.POLLIN)
+}
 
 // RequireAcks ends the connection if the peer leaves data unacknowledged for
 // limit. Without it, an app's heartbeats to a client that has vanished count as

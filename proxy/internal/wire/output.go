@@ -41,6 +41,17 @@ func (c *Conn) Flush() error {
 	return c.send(queued)
 }
 
+// Ask is Flush for a whole request on a connection that has just been found unspoiled. It may
+// wait for the answer to begin, for as long as a read would before its first check.
+func (c *Conn) Ask() error {
+	if c.direct == nil || c.secure != nil || arm(&c.readArmed, c.firstCheck(), c.socket.SetReadDeadline) != nil {
+		return c.Flush()
+	}
+	queued := c.out
+	c.out = c.out[:0]
+	return c.send(queued[c.direct.ask(queued):])
+}
+
 func (c *Conn) send(p []byte) error {
 	if c.secure == nil || len(p) == 0 {
 		return c.sendPlain(p)
@@ -54,7 +65,7 @@ func (c *Conn) sendPlain(p []byte) error {
 		if err := arm(&c.writeArmed, due, c.socket.SetWriteDeadline); err != nil {
 			return err
 		}
-		n, err := c.socket.Write(p)
+		n, err := c.plain.Write(p)
 		if p = p[n:]; n > 0 {
 			c.dog.touch()
 		}

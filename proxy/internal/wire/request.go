@@ -51,10 +51,11 @@ func (r *Request) Parse(text []byte) error {
 }
 
 func (r *Request) interpret(line []byte) error {
-	if err := r.parse(line); err != nil {
+	if r.parsePlain(line) {
+		return r.interpretFields()
+	} else if err := r.parse(line); err != nil {
 		return err
-	}
-	if err := r.checkFraming(); err != nil {
+	} else if err := r.checkFraming(); err != nil {
 		return err
 	}
 	return r.interpretFields()

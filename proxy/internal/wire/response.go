@@ -29,8 +29,10 @@ func (r *Response) Read(c *Conn, forHead bool) error {
 	if !bytes.HasPrefix(line, []byte("HTTP/1.")) || !isText(line) {
 		return Malformed("it does not begin with an HTTP/1.x status line")
 	}
-	if err := r.parse(); err != nil {
-		return err
+	if !r.parsePlain(line) {
+		if err := r.parse(); err != nil {
+			return err
+		}
 	}
 	r.StatusText = trim(line[len("HTTP/1.1 "):])
 	if r.StatusText[0] == '0' {

@@ -17,6 +17,13 @@ type beneathTLS struct {
 	watched *Conn // nil during the handshake, and after Release
 }
 
+func (b *beneathTLS) Read(p []byte) (int, error) {
+	if b.watched == nil {
+		return b.Conn.Read(p)
+	}
+	return b.watched.plain.Read(p)
+}
+
 func (b *beneathTLS) Write(p []byte) (int, error) {
 	if b.watched == nil {
 		return b.Conn.Write(p)
