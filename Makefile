@@ -10,9 +10,10 @@ export CGO_CFLAGS ?= -O1
 
 .PHONY: init build demo test lint bench install clean
 
-# Containers and VMs begin with this static program, which rouse embeds.
+# rouse embeds two static programs: the init of containers and VMs, and a supervisor for processes.
 init:
-	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o hostd/internal/sandbox/built/rouse-init ./hostd/internal/guest/rouse-init
+	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o hostd/internal/built/programs/ \
+		./hostd/internal/guest/rouse-init ./hostd/internal/process/rouse-supervisor
 
 build: init
 	$(GO) build -trimpath -o bin/rouse ./cmd/rouse
@@ -47,4 +48,4 @@ install: build
 	install -m 755 bin/rouse "$(DESTDIR)$(PREFIX)/bin/rouse"
 
 clean:
-	rm -rf bin hostd/internal/sandbox/built/rouse-init
+	rm -rf bin hostd/internal/built/programs/rouse-*

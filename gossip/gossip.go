@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
@@ -61,6 +62,18 @@ type Network struct {
 	Founder bool
 }
 
+// members is a member.List, or in a simulation one that needs no sockets.
+type members interface {
+	Join(addr netip.AddrPort) error
+	Leave()
+	Close()
+	Others() []member.Member
+	Alive(name, boot string) bool
+	Changed() <-chan struct{}
+	Send(to netip.AddrPort, datagram []byte)
+	Inbox() <-chan []byte
+}
+
 // Cluster is one node's part in a cluster. It is safe for concurrent use.
 type Cluster struct {
 	opts      Options
@@ -75,7 +88,9 @@ type Cluster struct {
 	node     machine.Node
 	observer Observer
 	network  *Network
-	members  *member.List
+	members  members
+	// askPeer sends a digest, and returns the answer.
+	askPeer func(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error)
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -107,19 +122,23 @@ type Cluster struct {
 // Open reads what the node knew of its cluster. Records may be published at
 // once, and nobody hears of them until Start.
 func Open(opts Options) (*Cluster, error) {
-	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, Boot: rand.Text()[:10]}, shared: shared.NewSet()}
-	var records shared.Change
-	var err error
-	if c.store, records, c.membership, err = store.Open(filepath.Join(opts.Dir, "cluster.db")); err != nil {
+	file, records, membership, err := store.Open(filepath.Join(opts.Dir, "cluster.db"))
+	if err != nil {
 		return nil, err
 	}
+	c := newCluster(opts)
+	c.store, c.membership = file, membership
 	if err := c.claimDirectory(); err != nil {
 		_ = c.store.Close() // nothing is unwritten
 		return nil, err
 	}
-	c.directory = directory.New(opts.Logger)
-	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	c.shared.Commit(records, c.putShared)
+	return c, nil
+}
+
+func newCluster(opts Options) *Cluster {
+	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, Boot: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
+	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.putOwnedLocked)
 	c.uncached, c.peersChanged = map[string]bool{}, make(chan struct{}, 1)
 	c.pending.init()
@@ -127,7 +146,7 @@ func Open(opts Options) (*Cluster, error) {
 	c.repairs.init()
 	c.metrics = newMetrics(c, opts.Metrics)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	return c, nil
+	return c
 }
 
 // claimDirectory refuses a new name for a member, whose machines would be listed
@@ -148,12 +167,14 @@ func (c *Cluster) claimDirectory() error {
 
 // Start announces the node, which must have published all its machines, and
 // learns the cluster if it can. network is nil for a node that stands alone.
-func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observer, network *Network) (err error) {
+func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observer, network *Network) error {
 	c.observer, c.network, c.self.Addr = observer, network, node.Addr
 	if network != nil {
-		if c.members, err = member.Listen(c.self, network.Bind, network.Key, c.opts.Logger); err != nil {
+		list, err := member.Listen(c.self, network.Bind, network.Key, c.opts.Logger)
+		if err != nil {
 			return fmt.Errorf("%w: choose another address with --bind", err)
 		}
+		c.members, c.askPeer = list, c.askOverControl
 		c.loadCache()
 	}
 	c.publishNode(node)
@@ -166,7 +187,8 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	network.Control.Serve()
 	c.spawn(c.receiveLoop)
 	c.spawn(c.spreadLoop)
-	c.spawn(c.measureLoop)
+	c.spawn(c.pingLoop)
+	c.spawn(c.measureNewLoop)
 	c.spawn(c.rememberLoop)
 	if err := c.join(ctx); err != nil {
 		return err

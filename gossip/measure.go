@@ -1,7 +1,6 @@
 package gossip
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -12,14 +11,18 @@ import (
 )
 
 const (
-	// One member is pinged at each interval, and also up to maxNewPings of those
-	// that have fewer than firstSamples.
+	// One member is pinged at each interval, and also some of those that have fewer than
+	// firstSamples: minNewPings, or enough to get through them all in firstRounds.
 	pingInterval = 200 * time.Millisecond
 	firstSamples = 3
-	maxNewPings  = 8
+	minNewPings  = 8
+	firstRounds  = 50
 	keptSamples  = 5
 	// sumGrace lets rumours that are on their way settle a difference in sums.
 	sumGrace = 50 * time.Millisecond
+	// In a large and busy cluster the sums are never equal, and a digest has a mark for
+	// each node. A rest for each keeps what those cost a node the same at any size.
+	restPerNode = 5 * time.Millisecond
 )
 
 var epoch = time.Now().Add(-time.Second) // so that no reading is zero
@@ -57,23 +60,27 @@ func (r *roundTrips) add(node string, sample time.Duration) {
 	r.samples[node] = append(old[max(0, len(old)+1-keptSamples):], sample)
 }
 
-// measureLoop pings the members in turn. Each answer gives a round trip, and
+// pingLoop pings the members in turn. Each answer gives a round trip, and
 // shows whether that member knows something that this node does not.
-func (c *Cluster) measureLoop() {
+func (c *Cluster) pingLoop() {
 	for turn := rand.IntN(1 << 20); c.pause(pingInterval); turn++ {
-		others := c.members.Others()
-		if len(others) == 0 {
-			continue
+		if others := c.members.Others(); len(others) > 0 {
+			c.ping(others[turn%len(others)])
 		}
-		unmeasured := 0
-		for _, m := range others {
-			if unmeasured < maxNewPings && c.roundTrips.count(m.Name) < firstSamples {
-				unmeasured++
+	}
+}
+
+// measureNewLoop goes on where it left off, so members that never answer hold up no others.
+func (c *Cluster) measureNewLoop() {
+	for next := 0; c.pause(pingInterval); {
+		others := c.members.Others()
+		left := max(minNewPings, len(others)*firstSamples/firstRounds)
+		for end := next + len(others); next < end && left > 0; next++ {
+			if m := others[next%len(others)]; c.roundTrips.count(m.Name) < firstSamples {
+				left--
 				c.ping(m)
 			}
 		}
-		slices.SortFunc(others, func(a, b member.Member) int { return cmp.Compare(a.Boot, b.Boot) })
-		c.ping(others[turn%len(others)])
 	}
 }
 
@@ -96,7 +103,10 @@ func (c *Cluster) receiveProbe(p *packet) {
 		c.observer.SetRoundTrip(p.From, c.roundTrips.to(p.From))
 		c.notifying.Unlock()
 	}
-	c.repair(need{topic: "sum", from: p.sender(), after: sumGrace, metLocked: func() bool { return slices.Contains(c.sums[:], p.Sum) }})
+	c.repair(need{
+		topic: "sum", from: p.sender(), after: sumGrace, rest: restPerNode * time.Duration(len(c.members.Others())),
+		metLocked: func() bool { return slices.Contains(c.sums[:], p.Sum) },
+	})
 }
 
 // recentSums holds the sums of the node's latest states, newest first. A peer

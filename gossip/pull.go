@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"rouse/gossip/internal/hostlog"
@@ -69,11 +68,8 @@ func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time
 func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {
 	c.flush()
 	c.mu.Lock()
-	head, deltas := deltaHead{Shared: c.shared.Delta(theirs.Shared)}, c.logs.Deltas(theirs.Marks)
+	head, deltas := deltaHead{Shared: c.shared.Delta(theirs.Shared)}, c.logs.Deltas(theirs.Marks, theirs.Only)
 	c.mu.Unlock()
-	if theirs.Only != "" {
-		deltas = slices.DeleteFunc(deltas, func(d hostlog.Delta) bool { return d.Mark.Origin != theirs.Only })
-	}
 	head.Logs = len(deltas)
 	buffered := bufio.NewWriter(w)
 	encoder, err := newStreamEncoder(buffered)
@@ -89,15 +85,19 @@ func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error
 	return buffered.Flush()
 }
 
+func (c *Cluster) askOverControl(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
+	return callPull.Open(ctx, c.network.Control, from, ours)
+}
+
 // pull gets what a peer has and this node lacks.
 func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err error) {
 	defer func() { c.metrics.countPull(err) }()
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	c.mu.Lock()
-	ours := digest{Marks: c.logs.Digest(), Shared: c.shared.Digest(), Only: only}
+	ours := digest{Marks: c.logs.Digest(only), Shared: c.shared.Digest(), Only: only}
 	c.mu.Unlock()
-	stream, err := callPull.Open(ctx, c.network.Control, from, ours)
+	stream, err := c.askPeer(ctx, from, ours)
 	if err != nil {
 		return err
 	}

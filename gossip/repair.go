@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// gapGrace lets a rumour that was only overtaken arrive.
-	gapGrace = 10 * time.Millisecond
-	maxPulls = 4
+	// gapGrace lets a rumour that was overtaken arrive from across the world, and markGrace
+	// one that was sent with the announcement.
+	gapGrace  = 300 * time.Millisecond
+	markGrace = 10 * time.Millisecond
+	maxPulls  = 4
 )
 
 // need is a reason to pull from a peer.
@@ -18,12 +20,15 @@ type need struct {
 	// topic keeps a node from asking many peers for the same thing.
 	topic string
 	from  peer.Target
-	after time.Duration
+	// only, if set, is the one log that is wanted.
+	only string
+	// It waits for after, and the next need of its topic for rest once it has pulled.
+	after, rest time.Duration
 	// metLocked is called with Cluster.mu held.
 	metLocked func() bool
 }
 
-// repairs runs one goroutine for each topic that has a need. There is a topic
+// repairs runs one goroutine for each topic that has a need. There are two topics
 // for each node, and two more.
 type repairs struct {
 	slots chan struct{} // one token for each pull under way
@@ -57,7 +62,9 @@ func (c *Cluster) repair(n need) {
 	}
 	c.spawn(func() {
 		for next := c.repairs.take(n.topic); next != nil && c.pause(next.after); next = c.repairs.take(n.topic) {
-			c.meet(next)
+			if c.meet(next) {
+				c.pause(next.rest)
+			}
 		}
 	})
 }
@@ -68,13 +75,14 @@ func (c *Cluster) met(n *need) bool {
 	return n.metLocked()
 }
 
-func (c *Cluster) meet(n *need) {
+func (c *Cluster) meet(n *need) (pulled bool) {
 	c.repairs.slots <- struct{}{} // every pull has a deadline, and ends with c.ctx
 	defer func() { <-c.repairs.slots }()
 	if c.met(n) {
-		return
+		return false
 	}
-	if err := c.pull(c.ctx, n.from, ""); err != nil {
+	if err := c.pull(c.ctx, n.from, n.only); err != nil {
 		c.opts.Logger.Debug("a repair failed, and a later ping will bring another", "error", err)
 	}
+	return true
 }

@@ -109,7 +109,7 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 	if c.members == nil {
 		return nil
 	}
-	others := c.members.Others()
+	others := slices.Clone(c.members.Others())
 	slices.SortFunc(others, func(a, b member.Member) int { return cmp.Compare(c.roundTrips.to(a.Name), c.roundTrips.to(b.Name)) })
 	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name })
 	var failures []error

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
+	"rouse/internal/peer"
 )
 
 const (
@@ -116,29 +118,37 @@ func (c *Cluster) spreadLoop() {
 // spread sends the outbox to a few members at once, where memberlist's own
 // broadcasts would wait for a tick at every hop.
 func (c *Cluster) spread() {
-	packets, others := c.outbox.take(), c.members.Others()
-	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+	packets, chosen := c.outbox.take(), chooseFanout(c.members.Others())
 	for _, p := range packets {
 		datagram := c.encode(p)
-		for _, to := range others[:fanout(len(others))] {
-			c.members.Send(to.Addr, datagram)
+		for _, to := range chosen {
+			c.members.Send(to, datagram)
 		}
 	}
 }
 
-// fanout is such that a rumour reaches every node about 99 times in 100.
-func fanout(others int) int { return min(others, int(math.Log(float64(others+1)))+6) }
+// chooseFanout draws so many that a rumour misses some node about once in 400 times.
+func chooseFanout(others []member.Member) []netip.AddrPort {
+	count := min(len(others), int(math.Log(float64(len(others)+1)))+6)
+	drawn, addrs := make([]int, 0, count), make([]netip.AddrPort, 0, count)
+	for len(drawn) < count {
+		if i := rand.IntN(len(others)); !slices.Contains(drawn, i) {
+			drawn, addrs = append(drawn, i), append(addrs, others[i].Addr)
+		}
+	}
+	return addrs
+}
 
 func (c *Cluster) receiveLoop() {
 	for {
 		select {
-		case datagram := <-c.members.Inbox:
+		case datagram := <-c.members.Inbox():
 			if p, err := decodePacket(datagram); err != nil {
 				c.opts.Logger.Debug("a gossip packet was dropped", "error", err)
 			} else {
 				c.receive(&p)
 			}
-		case <-c.members.Changed:
+		case <-c.members.Changed():
 			c.notify(true)
 		case <-c.ctx.Done():
 			return
@@ -151,6 +161,7 @@ func (c *Cluster) receive(p *packet) {
 		c.receiveProbe(p)
 		return
 	}
+	var gaps []hostlog.Mark
 	news, now := false, time.Now()
 	c.mu.Lock()
 	for _, rumour := range p.Rumours {
@@ -158,20 +169,27 @@ func (c *Cluster) receive(p *packet) {
 			news = true
 			c.outbox.addRumour(rumour)
 		}
-		p.Marks = append(p.Marks, rumour.Mark())
+		if !c.logs.Has(rumour.Mark()) {
+			gaps = append(gaps, rumour.Mark())
+		}
 	}
 	if news {
 		c.noteSumLocked()
 	}
-	missed := slices.DeleteFunc(p.Marks, c.logs.Has)
+	announced := slices.DeleteFunc(p.Marks, c.logs.Has)
 	c.mu.Unlock()
 	if news {
 		c.notify(false)
 	}
-	for _, m := range missed {
-		c.repair(need{topic: "log/" + m.Origin, from: p.sender(), after: gapGrace, metLocked: func() bool { return c.logs.Has(m) }})
-	}
+	c.repairLogs(p.sender(), gaps, "gap/", gapGrace)
+	c.repairLogs(p.sender(), announced, "log/", markGrace)
 	if p.Shared != nil {
-		c.repair(need{topic: "shared", from: p.sender(), metLocked: func() bool { return c.shared.Digest().Seen.Covers(p.Shared) }})
+		c.repair(need{topic: "shared", from: p.sender(), only: p.From, metLocked: func() bool { return c.shared.Digest().Seen.Covers(p.Shared) }})
+	}
+}
+
+func (c *Cluster) repairLogs(from peer.Target, marks []hostlog.Mark, topic string, grace time.Duration) {
+	for _, m := range marks {
+		c.repair(need{topic: topic + m.Origin, from: from, only: m.Origin, after: grace, metLocked: func() bool { return c.logs.Has(m) }})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"rouse/hostd/internal/built"
 	"rouse/hostd/internal/cgroup"
 	"rouse/hostd/internal/container"
 	"rouse/hostd/internal/driver"
@@ -72,9 +73,8 @@ func (h *Host) openDrivers() error {
 	if err := h.checkNeeds(); err != nil || len(h.opts.Node.Drivers) == 0 {
 		return err
 	}
-	launcher := supervisor.NewLauncher(h.opts.Tethered)
-	h.drivers.byName, h.drivers.closeLauncher = map[machine.Driver]driver.Driver{}, launcher.Close
-	shared := &sandbox.Host{Dir: filepath.Join(h.opts.Dir, "guest"), Images: h.images, Launcher: launcher, Resolvers: h.opts.Sandboxes.resolvers()}
+	h.drivers.byName = map[machine.Driver]driver.Driver{}
+	shared := &sandbox.Host{Dir: filepath.Join(h.opts.Dir, "guest"), Images: h.images, Resolvers: h.opts.Sandboxes.resolvers()}
 	for _, name := range h.opts.Node.Drivers {
 		if name != machine.Process && h.drivers.fence == nil {
 			if err := h.openSandboxes(shared); err != nil {
@@ -85,7 +85,8 @@ func (h *Host) openDrivers() error {
 		var err error
 		switch name {
 		case machine.Process:
-			opened = &process.Driver{Images: h.images, Launcher: launcher, Socket: h.listenForProcesses()}
+			light, _ := built.Supervisor() // it is only faster
+			opened = &process.Driver{Images: h.images, Launcher: supervisor.NewLauncher(h.opts.Tethered, light), Socket: h.listenForProcesses()}
 		case machine.Container:
 			opened, err = container.New(shared)
 		case machine.Firecracker, machine.QEMU:
@@ -113,6 +114,8 @@ func (h *Host) checkNeeds() (err error) {
 }
 
 func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
+	shared.Launcher = supervisor.NewLauncher(h.opts.Tethered, nil)
+	h.drivers.closeLauncher = shared.Launcher.Close
 	if shared.Cgroups, err = cgroup.Find(); err != nil {
 		return err
 	}

@@ -105,16 +105,18 @@ func (f *fixture) close() {
 	f.Host = nil
 }
 
-func (f *fixture) upload(files map[string]string) string {
-	f.t.Helper()
-	dir := f.t.TempDir()
-	WriteFiles(f.t, dir, files)
-	Check(f.t, os.Symlink(Self(f.t), filepath.Join(dir, testapp.Command[0])))
+func (f *fixture) upload(files map[string]string) string { return upload(f.t, f.Host, files) }
+
+func upload(t testing.TB, h *Host, files map[string]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	WriteFiles(t, dir, files)
+	Check(t, os.Symlink(Self(t), filepath.Join(dir, testapp.Command[0])))
 	var packed bytes.Buffer
 	_, err := bundle.Pack(&packed, dir)
-	Check(f.t, err)
-	image, err := f.AddBundle(f.t.Context(), &packed)
-	Check(f.t, err)
+	Check(t, err)
+	image, err := h.AddBundle(t.Context(), &packed)
+	Check(t, err)
 	return image
 }
 

@@ -155,7 +155,7 @@ func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
 		c.cutOff()
 	}
 	p.serving.Wait()
-	for _, r := range *p.routes.Load() {
+	for r := range p.routes.all {
 		r.pools.close()
 	}
 	return clean

@@ -1,8 +1,7 @@
 package proxy
 
 import (
-	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -79,28 +78,34 @@ func (e expiries) Collect(to chan<- prometheus.Metric) {
 // appMetrics saves requests the look-up of labels. An app has no series until
 // its first request, so thousands of sleeping ones add nothing to a scrape.
 type appMetrics struct {
-	byClass  [5]func() prometheus.Counter
-	duration func() prometheus.Observer
+	all     *metrics
+	app     string
+	byClass [len(classes)]atomic.Pointer[series]
 }
 
-func (m *metrics) forApp(app string) *appMetrics {
-	a := &appMetrics{duration: sync.OnceValue(func() prometheus.Observer { return m.durations.WithLabelValues(app) })}
-	for i := range a.byClass {
-		a.byClass[i] = sync.OnceValue(func() prometheus.Counter {
-			return m.requests.WithLabelValues(app, strconv.Itoa(i+1)+"xx")
-		})
-	}
-	return a
+type series struct {
+	requests prometheus.Counter
+	duration prometheus.Observer
 }
+
+var classes = [...]string{"1xx", "2xx", "3xx", "4xx", "5xx"}
 
 func (m *metrics) forget(app string) {
-	m.requests.DeletePartialMatch(prometheus.Labels{"app": app})
+	for _, class := range classes {
+		m.requests.DeleteLabelValues(app, class)
+	}
 	m.durations.DeleteLabelValues(app)
 }
 
 func (a *appMetrics) count(status int, took time.Duration) {
-	a.byClass[min(status/100, len(a.byClass))-1]().Inc()
-	a.duration().Observe(took.Seconds())
+	class := min(status/100, len(classes)) - 1
+	s := a.byClass[class].Load()
+	if s == nil {
+		s = &series{a.all.requests.WithLabelValues(a.app, classes[class]), a.all.durations.WithLabelValues(a.app)}
+		a.byClass[class].Store(s)
+	}
+	s.requests.Inc()
+	s.duration.Observe(took.Seconds())
 }
 
 // Durations returns the histograms of the apps' requests, whose only label is the app.

@@ -76,8 +76,7 @@ type Proxy struct {
 	bodies   *wire.Allowance
 	sentries sync.Map // *wakeup.Peer to *sentry
 
-	routing sync.Mutex // orders changes to routes; requests never take it
-	routes  atomic.Pointer[routeTable]
+	routes  routeTable
 	private privateAddresses
 	claims  claims
 	certs   *certs.Table
@@ -118,7 +117,6 @@ func New(opts Options) *Proxy {
 	p.listeners, p.withdrawal = map[net.Listener]struct{}{}, make(chan struct{})
 	p.problem.Store(&errStarting)
 	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) }, p.bodies, p.certs)
-	p.routes.Store(&routeTable{})
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -11,15 +10,11 @@ import (
 	"rouse/wakeup"
 )
 
-// routeTable maps an app's name to its route. It is never modified once
-// requests can see it.
-type routeTable map[string]*route
-
 // route is all that a request needs of its app.
 type route struct {
 	app string
 	*wakeup.Route
-	metrics *appMetrics
+	metrics appMetrics
 	bodies  *wire.Allowance
 	seats   atomic.Int64 // those of its clients that are rationed
 	pools   pools        // to its machines on this host
@@ -27,28 +22,24 @@ type route struct {
 
 // SetRoute sends an app's requests along a route, or with nil to nowhere.
 func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
-	p.routing.Lock()
-	defer p.routing.Unlock()
-	table := maps.Clone(*p.routes.Load())
 	if to == nil {
-		delete(table, app)
+		p.routes.set(app, nil)
 		p.metrics.forget(app)
 	} else {
-		table[app] = &route{app: app, Route: to, metrics: p.metrics.forApp(app), bodies: p.bodies.Share(maxAppBodyBytes)}
+		p.routes.set(app, &route{app: app, Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
 	}
-	p.routes.Store(&table)
 	p.private.set(app, to != nil)
 }
 
 // SetDomains takes every host name that has been given to an app.
 func (p *Proxy) SetDomains(domains []machine.Domain) { p.certs.Set(domains) }
 
-func (p *Proxy) routeOf(app string) *route { return (*p.routes.Load())[app] }
+func (p *Proxy) routeOf(app string) *route { return p.routes.get([]byte(app)) }
 
 // routeAt returns the route of a host name in lower case, or nil.
 func (p *Proxy) routeAt(name []byte) *route {
 	if end := len(name) - len(p.suffix); end > 0 && string(name[end:]) == p.suffix {
-		if r := (*p.routes.Load())[string(name[:end])]; r != nil {
+		if r := p.routes.get(name[:end]); r != nil {
 			return r
 		}
 	}
@@ -110,7 +101,7 @@ func lowered(name []byte) []byte {
 
 // findGate returns an app's gate on this node, or nil.
 func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
-	r := (*p.routes.Load())[string(app)]
+	r := p.routes.get(app)
 	if r == nil {
 		return nil, nil
 	}

@@ -9,14 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"rouse/internal/machine"
 )
 
 const (
-	maxOffersAtOnce = 32
 	// An order holds while its host has taken fewer than orderSlack others since
 	// its offer. After limitedRounds of being outbid, it has no limit.
 	orderSlack    = 2
@@ -42,37 +40,6 @@ type Market struct {
 
 // NewMarket returns a Market, which is safe for concurrent use.
 func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
-
-const noAnswer = "does not answer"
-
-// Bids asks a region's hosts for offers, and ranks them.
-func (m *Market) Bids(ctx context.Context, region string, order machine.Order) []machine.Bid {
-	hosts := slices.DeleteFunc(m.hosts.Peers(), func(p machine.Peer) bool { return !p.Host || p.Region != region })
-	offers := make([]machine.Offer, len(hosts))
-	var asking errgroup.Group
-	asking.SetLimit(maxOffersAtOnce)
-	for i, host := range hosts {
-		if offers[i] = (machine.Offer{Host: host.Name, Lacks: noAnswer}); host.Alive {
-			asking.Go(func() error {
-				if offer, err := m.hosts.Offer(ctx, host.Name, order); err == nil {
-					offers[i] = offer
-				}
-				return nil
-			})
-		}
-	}
-	_ = asking.Wait() // a failure shows in its offer
-	for i, host := range hosts {
-		switch {
-		case offers[i].Lacks == noAnswer:
-		case host.Cordoned:
-			offers[i].Lacks = "is cordoned"
-		case slices.Contains(order.Apart, host.Name):
-			offers[i].Lacks = "has a machine that the standby is to watch"
-		}
-	}
-	return rank(offers, &order)
-}
 
 // Place fills an order in a region, and returns the host and the machine's id.
 // It fails with ErrNoRoom, and what each host lacked, if none takes it.

@@ -2,9 +2,11 @@ package wakeup
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -53,9 +55,11 @@ type fakeHosts struct {
 	mu     sync.Mutex
 	random *rand.Rand
 	taken  []int
+	offers int
 }
 
 func (f *fakeHosts) Peers() (peers []machine.Peer) {
+	peers = make([]machine.Peer, 0, len(f.taken))
 	for i := range f.taken {
 		peers = append(peers, machine.Peer{Node: machine.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
 	}
@@ -70,7 +74,8 @@ func (f *fakeHosts) arrive(host string) (taken *int, leave func()) {
 	f.mu.Unlock()
 	time.Sleep(delay)
 	f.mu.Lock()
-	return &f.taken[host[0]-'0'], f.mu.Unlock
+	i, _ := strconv.Atoi(host)
+	return &f.taken[i], f.mu.Unlock
 }
 
 func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (machine.Offer, error) {
@@ -78,6 +83,9 @@ func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (
 	defer leave()
 	offer := machine.Offer{
 		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, Taken: uint64(*taken),
+	}
+	if f.offers++; *taken == f.room {
+		offer.Lacks = "lacks memory"
 	}
 	if order.OnDemand {
 		offer.Serving = *taken
@@ -123,6 +131,42 @@ func TestConcurrentOrdersFillHostsEvenly(t *testing.T) {
 		ErrorContains(t, err, "in ams", "0 lacks memory; 1 lacks memory")
 		_, _, err = market.Place(t.Context(), "syd", machine.Order{})
 		ErrorContains(t, err, `no host is in region "syd"`, "ams")
+	})
+}
+
+var simHosts, simOrders = flag.Int("hosts", 100, "simulated hosts in one region"), flag.Int("orders", 1000, "machines to place on them")
+
+func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const callers = 50
+		hosts := &fakeHosts{room: *simOrders / *simHosts * 2, random: rand.New(rand.NewPCG(1, 6)), taken: make([]int, *simHosts)}
+		market, began := NewMarket(hosts), time.Now()
+		var orders sync.WaitGroup
+		for caller := range callers {
+			orders.Go(func() {
+				for i := caller; i < *simOrders; i += callers {
+					if _, _, err := market.Place(t.Context(), "ams", machine.Order{App: fmt.Sprint("app-", i)}); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		orders.Wait()
+		each, fewest, most := hosts.offers / *simOrders, slices.Min(hosts.taken), slices.Max(hosts.taken)
+		t.Logf("%d orders on %d hosts: %d offers and %s for each, and %d to %d machines a host", *simOrders, *simHosts, each, time.Since(began)*callers/time.Duration(*simOrders), fewest, most)
+		if each > 3*shortlist || most-fewest > 4 {
+			t.Error("that is too many offers, or too uneven")
+		}
+
+		for i := range hosts.taken {
+			hosts.taken[i] = hosts.room
+		}
+		for last := range 10 {
+			hosts.taken[last]--
+			host, _, err := market.Place(t.Context(), "ams", machine.Order{App: "app"})
+			Check(t, err)
+			Equal(t, "the host with the last room", host, fmt.Sprint(last))
+		}
 	})
 }
 

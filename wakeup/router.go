@@ -93,7 +93,9 @@ type region struct {
 	// distance is the shortest round trip to a live host there. It is negative
 	// for the node's own region, which is always the nearest.
 	distance atomic.Int64
-	hosts    atomic.Int32
+	// hosts is the length of live, which the router's lock guards.
+	hosts atomic.Int32
+	live  []*Peer
 }
 
 // NewRouter returns a Router that knows only its own node.
@@ -153,7 +155,7 @@ func (r *Router) change(app string, change func(*Route)) {
 func (r *Router) SetPeers(nodes []machine.Peer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, changed := r.peers, false
+	old, changed := r.peers, map[string]bool{}
 	r.peers = make(map[string]*Peer, len(nodes))
 	for _, node := range nodes {
 		p := old[node.Name]
@@ -163,22 +165,48 @@ func (r *Router) SetPeers(nodes []machine.Peer) {
 		case p != nil && p.Addr == node.InnerAddr() && p.alive == node.Alive && p.region.name == node.Region:
 			delete(old, node.Name)
 		default:
-			p, changed = &Peer{Name: node.Name, Addr: node.InnerAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
+			p, changed[node.Name] = &Peer{Name: node.Name, Addr: node.InnerAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
 			p.spell, p.end = context.WithCancel(context.Background())
 		}
 		p.roundTrip.Store(int64(node.RoundTrip))
 		r.peers[node.Name] = p
 	}
-	for _, region := range r.regions {
-		r.measureLocked(region)
+	for name := range old {
+		changed[name] = true
 	}
-	if changed || len(old) > 0 {
-		for _, route := range r.routes {
-			route.replanLocked()
-		}
-	}
+	r.replanForLocked(changed, r.regroupLocked())
 	for _, p := range old {
 		p.end()
+	}
+}
+
+// regroupLocked reports whether a region has gained its first live host, or lost its last.
+func (r *Router) regroupLocked() (flipped bool) {
+	for _, region := range r.regions {
+		region.live = region.live[:0]
+	}
+	for _, p := range r.peers {
+		if p.alive {
+			p.region.live = append(p.region.live, p)
+		}
+	}
+	for _, region := range r.regions {
+		had := region.hosts.Swap(int32(len(region.live)))
+		flipped = flipped || (had == 0) != (len(region.live) == 0)
+		r.measureLocked(region)
+	}
+	return flipped
+}
+
+// replanForLocked replans the apps with a machine on some hosts, or all.
+func (r *Router) replanForLocked(hosts map[string]bool, all bool) {
+	if len(hosts) == 0 {
+		return
+	}
+	for _, route := range r.routes {
+		if all || slices.ContainsFunc(route.listed, func(m machine.Listing) bool { return hosts[m.Host] }) {
+			route.replanLocked()
+		}
 	}
 }
 
@@ -209,13 +237,11 @@ func (r *Router) regionLocked(name string) *region {
 }
 
 func (r *Router) measureLocked(region *region) {
-	distance, hosts := int64(machine.Unmeasured), int32(0)
-	for _, p := range r.peers {
-		if p.region == region && p.alive {
-			distance, hosts = min(distance, p.roundTrip.Load()), hosts+1
-		}
+	distance := int64(machine.Unmeasured)
+	for _, p := range region.live {
+		distance = min(distance, p.roundTrip.Load())
 	}
-	if region.hosts.Store(hosts); region.name != r.opts.Region {
+	if region.name != r.opts.Region {
 		region.distance.Store(distance)
 	}
 }

@@ -54,6 +54,8 @@ type log struct {
 	forgotten uint64
 	records   map[string]Record
 	deletedAt map[string]time.Time
+	// sum is its part of the replica's.
+	sum uint64
 }
 
 func newLog(generation uint64) *log {
@@ -82,12 +84,15 @@ type Replica struct {
 	self     string
 	logs     map[string]*log
 	onChange func(origin, key string, value []byte)
+	// sum lacks the changes to the logs in unsummed.
+	sum      uint64
+	unsummed map[string]struct{}
 }
 
 // New returns a Replica for the node named self. onChange is told of each new
 // value, and with nil of each record that goes.
 func New(self string, generation uint64, onChange func(origin, key string, value []byte)) *Replica {
-	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange}
+	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange, unsummed: map[string]struct{}{self: {}}}
 }
 
 // Write changes one of the node's own records; a nil value deletes it. It
@@ -98,6 +103,7 @@ func (r *Replica) Write(key string, value []byte, now time.Time) (Rumour, bool) 
 		return Rumour{}, false
 	}
 	l.through++
+	r.touch(r.self)
 	record := Record{key, l.through, value}
 	r.put(r.self, l, record, now)
 	return Rumour{r.self, l.generation, record}, true
@@ -115,6 +121,7 @@ func (r *Replica) mark(origin string) Mark {
 func (r *Replica) Outdo(generation uint64) {
 	own := r.logs[r.self]
 	own.generation = max(own.generation, generation+1)
+	r.touch(r.self)
 }
 
 // Hear applies a rumour, and reports whether it was news. A new generation is
@@ -127,6 +134,7 @@ func (r *Replica) Hear(rumour Rumour, now time.Time) bool {
 	r.put(rumour.Origin, l, rumour.Record, now)
 	l.ahead[rumour.Record.Seq] = struct{}{}
 	l.advance(l.through)
+	r.touch(rumour.Origin)
 	return true
 }
 

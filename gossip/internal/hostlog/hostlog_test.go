@@ -114,7 +114,7 @@ func (s *simulation) step() {
 		s.deliver()
 	case roll < 88:
 		if from := s.pick(); s.side[from] == s.side[n] {
-			s.network = append(s.network, message{to: n, run: n.Replica, deltas: from.Deltas(n.Digest())})
+			s.network = append(s.network, message{to: n, run: n.Replica, deltas: from.Deltas(n.Digest(""), "")})
 		}
 	case roll < 95:
 		n.Collect(s.now.Add(-time.Duration(s.rand.IntN(5)) * time.Second))
@@ -135,7 +135,7 @@ func (s *simulation) repair(nodes []*simNode) {
 				if to.Sum() == from.Sum() {
 					continue
 				}
-				for _, delta := range from.Deltas(to.Digest()) {
+				for _, delta := range from.Deltas(to.Digest(""), "") {
 					to.Apply(delta, s.now)
 				}
 			}
@@ -199,14 +199,14 @@ func TestANewGenerationIsTakenOnlyWhole(t *testing.T) {
 		return host, last
 	}
 	host, _ := publish(1, "kept", "lost")
-	edge.Apply(host.Deltas(edge.Digest())[0], now)
+	edge.Apply(host.Deltas(edge.Digest(""), "")[0], now)
 
 	changes = nil
 	host, rumour := publish(2, "kept")
 	if edge.Hear(rumour, now) || edge.Has(rumour.Mark()) {
 		t.Error("a rumour began a generation")
 	}
-	edge.Apply(host.Deltas(edge.Digest())[0], now)
+	edge.Apply(host.Deltas(edge.Digest(""), "")[0], now)
 	if fmt.Sprint(changes) != "[lost=]" {
 		t.Errorf("got changes %v, want only the lost record to go", changes)
 	}

@@ -19,39 +19,57 @@ type Delta struct {
 	Records   []Record `codec:"r"`
 }
 
-// Digest says how far the replica has each log.
-func (r *Replica) Digest() []Mark {
-	digest := make([]Mark, 0, len(r.logs))
-	for origin := range r.logs {
+// Digest says how far the replica has one log, or with no origin each.
+func (r *Replica) Digest(only string) (digest []Mark) {
+	for origin := range r.chosen(only) {
 		digest = append(digest, r.mark(origin))
 	}
 	return digest
 }
 
-// Sum is equal on two replicas that have nothing to tell each other.
-func (r *Replica) Sum() (sum uint64) {
-	hash, buffer := fnv.New64a(), make([]byte, 0, 128)
-	add := func(origin string, generation, seq uint64) {
-		hash.Reset()
-		hash.Write(append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buffer, seq), generation), origin...))
-		sum += hash.Sum64()
+func (r *Replica) chosen(only string) map[string]*log {
+	if only == "" {
+		return r.logs
+	} else if l := r.logs[only]; l != nil {
+		return map[string]*log{only: l}
 	}
-	for origin, l := range r.logs {
-		add(origin, l.generation, l.through)
-		for seq := range l.ahead {
-			add(origin, l.generation, seq)
-		}
-	}
-	return sum
+	return nil
 }
 
-// Deltas returns what the replica with the given digest lacks.
-func (r *Replica) Deltas(digest []Mark) (deltas []Delta) {
+func (r *Replica) touch(origin string) { r.unsummed[origin] = struct{}{} }
+
+// Sum is equal on two replicas that have nothing to tell each other. Its cost follows
+// the changes since the last call, and not the number of logs.
+func (r *Replica) Sum() uint64 {
+	for origin := range r.unsummed {
+		l := r.logs[origin]
+		r.sum -= l.sum
+		l.sum = hashOf(Mark{origin, l.generation, l.through})
+		for seq := range l.ahead {
+			l.sum += hashOf(Mark{origin, l.generation, seq})
+		}
+		r.sum += l.sum
+	}
+	if len(r.unsummed) > 1 { // a map that has been large stays slow to walk
+		r.unsummed = map[string]struct{}{}
+	}
+	clear(r.unsummed)
+	return r.sum
+}
+
+func hashOf(m Mark) uint64 {
+	hash := fnv.New64a()
+	hash.Write(append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 128), m.Seq), m.Generation), m.Origin...))
+	return hash.Sum64()
+}
+
+// Deltas returns what the replica with the given digest lacks of one log, or with no origin of each.
+func (r *Replica) Deltas(digest []Mark, only string) (deltas []Delta) {
 	theirs := make(map[string]Mark, len(digest))
 	for _, m := range digest {
 		theirs[m.Origin] = m
 	}
-	for origin, l := range r.logs {
+	for origin, l := range r.chosen(only) {
 		known, ok := theirs[origin]
 		whole := !ok || known.Generation < l.generation || known.Seq < l.forgotten
 		if known.Generation > l.generation || !whole && known.Seq >= l.through && len(l.ahead) == 0 {
@@ -100,6 +118,7 @@ func (r *Replica) Apply(d Delta, now time.Time) bool {
 		}
 	}
 	l.catchUp(d)
+	r.touch(origin)
 	return l.through > before
 }
 
@@ -136,10 +155,11 @@ func (r *Replica) dropAllBut(origin string, l *log, d Delta) {
 func (r *Replica) replace(origin string, d Delta, now time.Time) {
 	var old map[string]Record
 	if l := r.logs[origin]; l != nil {
-		old = l.records
+		old, r.sum = l.records, r.sum-l.sum
 	}
 	l := newLog(d.Mark.Generation)
 	r.logs[origin] = l
+	r.touch(origin)
 	for _, record := range d.Records {
 		if l.records[record.Key] = record; record.deleted() {
 			l.deletedAt[record.Key] = now

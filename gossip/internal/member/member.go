@@ -3,6 +3,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -38,22 +39,21 @@ func (m Member) Target() peer.Target { return peer.Target{Name: m.Name, Addr: m.
 
 // List is the live members. It is safe for concurrent use.
 type List struct {
-	// Inbox gets the datagrams. Those that do not fit are dropped.
-	Inbox chan []byte
-	// Changed gets a token when a member comes or goes.
-	Changed chan struct{}
+	inbox   chan []byte
+	changed chan struct{}
 
 	self   Member
 	list   *memberlist.Memberlist
 	cancel context.CancelFunc
 
-	mu     sync.RWMutex // guards others
+	mu     sync.RWMutex // guards the rest
 	others map[string]Member
+	sorted []Member // nil after a change
 }
 
 // Listen opens the gossip port. The list has only self until a Join by either side.
 func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger) (*List, error) {
-	l := &List{Inbox: make(chan []byte, inboxSize), Changed: make(chan struct{}, 1), self: self, others: map[string]Member{}}
+	l := &List{inbox: make(chan []byte, inboxSize), changed: make(chan struct{}, 1), self: self, others: map[string]Member{}}
 	config := memberlist.DefaultLANConfig()
 	keys := key.Derive("gossip")
 	ring, err := memberlist.NewKeyring(keys, keys[0])
@@ -101,11 +101,21 @@ func (l *List) Close() {
 	_ = l.list.Shutdown() // it reports nothing
 }
 
-// Others returns the live members but this one, in no order.
+// Inbox gets the datagrams. Those that do not fit are dropped.
+func (l *List) Inbox() <-chan []byte { return l.inbox }
+
+// Changed gets a token when a member comes or goes.
+func (l *List) Changed() <-chan struct{} { return l.changed }
+
+// Others returns the live members but this one, in an order that is random and steady.
+// The caller must not modify them.
 func (l *List) Others() []Member {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return slices.Collect(maps.Values(l.others))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.sorted == nil {
+		l.sorted = slices.SortedFunc(maps.Values(l.others), func(a, b Member) int { return cmp.Compare(a.Boot, b.Boot) })
+	}
+	return l.sorted
 }
 
 // Alive reports whether a start of another node is a live member.
@@ -127,7 +137,7 @@ type delegate struct{ list *List }
 
 func (d delegate) NotifyMsg(datagram []byte) {
 	select {
-	case d.list.Inbox <- slices.Clone(datagram):
+	case d.list.inbox <- slices.Clone(datagram):
 	default:
 	}
 }
@@ -146,12 +156,13 @@ func (l *List) set(node *memberlist.Node, alive bool) {
 	m := Member{Addr: netip.AddrPortFrom(ip.Unmap(), node.Port)}
 	m.Name, m.Boot, _ = strings.Cut(node.Name, "/")
 	l.mu.Lock()
+	l.sorted = nil
 	if delete(l.others, node.Name); alive && node.Name != l.self.id() {
 		l.others[node.Name] = m
 	}
 	l.mu.Unlock()
 	select {
-	case l.Changed <- struct{}{}:
+	case l.changed <- struct{}{}:
 	default:
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/hostd/internal/built"
 	"rouse/hostd/internal/cgroup"
 	"rouse/hostd/internal/driver"
 	"rouse/hostd/internal/needs"
@@ -45,7 +46,7 @@ type Driver struct {
 // New returns a Driver, which the caller must close.
 func New(host *sandbox.Host) (*Driver, error) {
 	d := &Driver{Host: host, init: filepath.Join(host.Dir, "init")}
-	program, err := sandbox.Init()
+	program, err := built.Init()
 	if err == nil {
 		d.runc, err = needs.Path("runc")
 	}

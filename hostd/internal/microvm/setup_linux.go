@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"rouse/hostd/internal/built"
 	"rouse/hostd/internal/microvm/kernel"
 	"rouse/hostd/internal/microvm/tsc"
 	"rouse/hostd/internal/needs"
-	"rouse/hostd/internal/sandbox"
 	"rouse/internal/machine"
 )
 
@@ -92,7 +92,7 @@ func prepare(dir string, vmm machine.Driver, opts Options) (s setup, err error) 
 			s.Program, err = filepath.EvalSymlinks(s.Program) // as the jailer does, to name the jail
 		}
 	}
-	init, initErr := sandbox.Init()
+	init, initErr := built.Init()
 	found, kernelErr := kernel.Find(opts.Kernel)
 	if err := errors.Join(err, initErr, kernelErr); err != nil {
 		return s, err

@@ -112,8 +112,8 @@ func (d *Driver) Expect(driver.Machine, uint64, time.Time) {}
 // Forget has nothing to free.
 func (d *Driver) Forget(driver.Machine) error { return nil }
 
-// Close has nothing to free.
-func (d *Driver) Close() {}
+// Close closes the Launcher.
+func (d *Driver) Close() { d.Launcher.Close() }
 
 func appDir(m driver.Machine) string  { return filepath.Join(m.VersionDir(), "app") }
 func homeDir(m driver.Machine) string { return filepath.Join(m.VersionDir(), "home") }

@@ -5,7 +5,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 
+	"rouse/hostd/internal/built"
 	"rouse/hostd/internal/cgroup"
 	"rouse/hostd/internal/driver"
 	"rouse/hostd/internal/ext4"
@@ -29,21 +29,9 @@ import (
 // scratchBytes is the most that a machine can write outside a volume.
 const scratchBytes = 8 << 30
 
-//go:embed all:built
-var built embed.FS
-
-// Init returns the program that every container and VM begins with.
-func Init() ([]byte, error) {
-	program, err := built.ReadFile("built/rouse-init")
-	if err != nil {
-		return nil, errors.New("this rouse was built without it")
-	}
-	return program, nil
-}
-
 // Needs returns what any container or VM needs of the server.
 func Needs() []machine.Finding {
-	_, initErr := Init()
+	_, initErr := built.Init()
 	tree, treeErr := cgroup.Find()
 	version := "v1"
 	if treeErr == nil && tree.V2() {

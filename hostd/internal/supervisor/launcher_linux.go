@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"rouse/hostd/internal/proctree"
 )
 
@@ -24,6 +26,7 @@ const (
 // waiting, so that a launch costs one exec and not two.
 type Launcher struct {
 	tethered bool
+	image    *os.File // nil for the daemon's own
 	idle     chan *spare
 	used     chan struct{}
 	stop     chan struct{}
@@ -36,9 +39,10 @@ type spare struct {
 }
 
 // NewLauncher returns a Launcher, which the caller must close. With tethered, its
-// programs end when the daemon does.
-func NewLauncher(tethered bool) *Launcher {
-	l := &Launcher{tethered: tethered, idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
+// programs end when the daemon does. image, if it has any bytes and can be run, is a
+// supervisor to use in place of the daemon's own binary.
+func NewLauncher(tethered bool, image []byte) *Launcher {
+	l := &Launcher{tethered: tethered, image: inMemory(image), idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
 	l.filling.Go(l.refill)
 	return l
 }
@@ -50,6 +54,7 @@ func (l *Launcher) Close() {
 	for len(l.idle) > 0 {
 		(<-l.idle).discard()
 	}
+	l.image.Close()
 }
 
 // Launch begins p's run, or finds it if it has begun before.
@@ -97,7 +102,7 @@ func (l *Launcher) send(how verb, p Program) (*spare, error) {
 		s.discard()
 	default:
 	}
-	s, err := startSpare()
+	s, err := l.startSpare()
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +116,7 @@ func (l *Launcher) send(how verb, p Program) (*spare, error) {
 func (l *Launcher) refill() {
 	for {
 		for len(l.idle) < spares {
-			s, err := startSpare()
+			s, err := l.startSpare()
 			if err != nil {
 				break // the next launch meets the same error, and reports it
 			}
@@ -126,7 +131,36 @@ func (l *Launcher) refill() {
 	}
 }
 
-func startSpare() (*spare, error) {
+// inMemory returns a file with no name, so that an upgrade leaves none behind, or nil.
+func inMemory(image []byte) *os.File {
+	if len(image) == 0 {
+		return nil
+	}
+	fd, err := unix.MemfdCreate(processName, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(fd), processName)
+	defer file.Close()
+	if _, err := file.Write(image); err != nil {
+		return nil
+	}
+	readOnly, _ := os.Open(pathOf(file)) // some kernels run no file that is open for writing
+	return readOnly
+}
+
+func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
+
+func (l *Launcher) startSpare() (*spare, error) {
+	if l.image != nil {
+		if s, err := startFrom(pathOf(l.image)); err == nil { // a server may forbid it
+			return s, nil
+		}
+	}
+	return startFrom("/proc/self/exe") // still this release, even once the file is replaced
+}
+
+func startFrom(path string) (*spare, error) {
 	conn, theirs, err := SocketPair()
 	if err != nil {
 		return nil, err
@@ -134,7 +168,7 @@ func startSpare() (*spare, error) {
 	defer theirs.Close()
 	ours := newLink(conn)
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", // still this release, even once the file is replaced
+		Path: path,
 		Args: []string{processName},
 		// None of the daemon's environment, which the program could read here.
 		Env:         []string{"GOMAXPROCS=2"},

@@ -1,7 +1,7 @@
 // Package supervisor runs a machine under a small process of its own, which
 // outlives the daemon. The supervisor is the parent and subreaper of the machine's
 // processes, container or VMM: it keeps the logs, passes on commands, and stores the
-// exit status. It is the daemon's own binary under another name.
+// exit status. It is the daemon's own binary under another name, or a small one that it embeds.
 //
 // A machine's directory holds:
 //

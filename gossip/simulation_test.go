@@ -1,0 +1,216 @@
+//go:build linux
+
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/member"
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	. "rouse/internal/testenv"
+)
+
+var (
+	simHosts   = flag.Int("hosts", 40, "simulated hosts")
+	simWriters = flag.Int("writers", 200, "the most hosts that have a log, of which each host holds a copy")
+	simChanges = flag.Int("changes", 100, "changes of machines' states")
+	simRate    = flag.Int("rate", 100, "changes a second")
+)
+
+const (
+	simRegions = 20
+	simLoss    = 0.01
+	// datagramOverhead is that of IP, UDP and memberlist's label and encryption.
+	datagramOverhead = 70
+)
+
+// world runs the real publishing, spreading and repair on each host, in virtual time. It
+// stands in for the network and for memberlist, so every host is alive throughout.
+type world struct {
+	hosts  []*simHost
+	all    []member.Member
+	flight sync.WaitGroup
+
+	datagramBytes, pullBytes, pulls atomic.Int64
+
+	mu sync.Mutex
+	// heard has how many hosts have each change, by its time, and slowest the last one's lag.
+	heard   map[time.Time]int
+	slowest map[time.Time]time.Duration
+}
+
+type simHost struct {
+	nobody
+	*Cluster
+	world  *world
+	region int
+	inbox  chan []byte
+	seen   map[time.Time]bool
+}
+
+// oneWay puts the regions on a circle, where the farthest are 300 ms apart and back.
+func oneWay(a, b *simHost) time.Duration {
+	apart := math.Abs(float64(a.region - b.region))
+	return time.Duration(float64(150*time.Millisecond)*min(apart, simRegions-apart)/(simRegions/2)) + 250*time.Microsecond
+}
+
+func (w *world) at(addr netip.AddrPort) *simHost { return w.hosts[addr.Port()] }
+
+// wire is a host's way to the others.
+type wire struct{ *simHost }
+
+func (wire) Join(netip.AddrPort) error { return nil }
+func (wire) Leave()                    {}
+func (wire) Close()                    {}
+func (wire) Alive(string, string) bool { return true }
+func (wire) Changed() <-chan struct{}  { return nil }
+func (w wire) Inbox() <-chan []byte    { return w.inbox }
+
+// Others has the host itself too, which costs it a little of its fanout.
+func (w wire) Others() []member.Member { return w.world.all }
+
+func (w wire) Send(addr netip.AddrPort, datagram []byte) {
+	w.world.datagramBytes.Add(int64(len(datagram) + datagramOverhead))
+	if to := w.world.at(addr); rand.Float64() >= simLoss {
+		w.world.flight.Add(1)
+		time.AfterFunc(oneWay(w.simHost, to), func() {
+			defer w.world.flight.Done()
+			select {
+			case to.inbox <- datagram:
+			default:
+			}
+		})
+	}
+}
+
+// ask takes three round trips, as a call on a new connection does.
+func (h *simHost) ask(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
+	other, answer := h.world.at(from.Addr), new(bytes.Buffer)
+	time.Sleep(5 * oneWay(h, other))
+	err := other.servePull(ctx, ours, answer)
+	time.Sleep(oneWay(h, other))
+	question, _ := json.Marshal(ours)
+	h.world.pulls.Add(1)
+	h.world.pullBytes.Add(int64(len(question) + answer.Len()))
+	return io.NopCloser(answer), err
+}
+
+func (h *simHost) SetMachines(_ string, machines []machine.Listing) {
+	h.world.mu.Lock()
+	defer h.world.mu.Unlock()
+	for _, m := range machines {
+		if m.State == machine.Started && !h.seen[m.Since] {
+			h.seen[m.Since] = true
+			h.world.heard[m.Since]++
+			h.world.slowest[m.Since] = time.Since(m.Since)
+		}
+	}
+}
+
+// newWorld has each writer begin with some stopped machines, which all hosts know of.
+func newWorld(hosts, writers int, machines []machine.Status) *world {
+	w := &world{heard: map[time.Time]int{}, slowest: map[time.Time]time.Duration{}}
+	for i := range hosts {
+		h := &simHost{world: w, region: i % simRegions, inbox: make(chan []byte, 1024), seen: map[time.Time]bool{}}
+		h.Cluster = newCluster(Options{Name: fmt.Sprintf("host-%04d", i), Logger: slog.New(slog.DiscardHandler)})
+		h.self.Addr = netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), uint16(i))
+		h.observer, h.network, h.members, h.askPeer = h, &Network{}, wire{h}, h.ask
+		w.hosts, w.all = append(w.hosts, h), append(w.all, h.self)
+	}
+	for i, m := range machines {
+		w.hosts[i%writers].Publish(m)
+	}
+	var logs []hostlog.Delta
+	for _, h := range w.hosts[:writers] {
+		h.flush()
+		h.outbox.take()
+		logs = append(logs, h.logs.Whole(h.self.Name))
+	}
+	for _, h := range w.hosts {
+		for _, log := range logs {
+			h.logs.Apply(log, time.Now())
+		}
+		h.notify(false)
+		h.noteSumLocked()
+	}
+	return w
+}
+
+func (w *world) start() (stop func()) {
+	for _, h := range w.hosts {
+		for _, loop := range []func(){h.publishLoop, h.receiveLoop, h.spreadLoop, h.pingLoop} {
+			h.spawn(loop)
+		}
+	}
+	return func() {
+		for _, h := range w.hosts {
+			h.cancel()
+		}
+		for _, h := range w.hosts {
+			h.work.Wait()
+		}
+		w.flight.Wait()
+	}
+}
+
+func (w *world) converged(changes int) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, hosts := range w.heard {
+		if hosts == len(w.hosts) {
+			changes--
+		}
+	}
+	return changes == 0
+}
+
+func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		writers, machines := min(*simHosts, *simWriters), make([]machine.Status, *simChanges)
+		for i := range machines {
+			machines[i] = status(fmt.Sprint("app-", i), machine.NewID(), 0)
+		}
+		w := newWorld(*simHosts, writers, machines)
+		defer w.start()()
+		time.Sleep(time.Second)
+		restBytes := w.datagramBytes.Swap(0)
+		Equal(t, "pulls at rest", w.pulls.Load(), 0)
+
+		for i, m := range machines {
+			m.State, m.Booted, m.Since, m.Timings.Boot = machine.Started, true, time.Now().UTC(), machine.Duration(123456789)
+			w.hosts[i%writers].Publish(m)
+			time.Sleep(time.Second / time.Duration(*simRate))
+		}
+		for deadline := time.Now().Add(5 * time.Minute); !w.converged(len(machines)); time.Sleep(100 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("some host never heard of some change")
+			}
+		}
+		var lags []time.Duration
+		for _, lag := range w.slowest {
+			lags = append(lags, lag.Round(time.Millisecond))
+		}
+		slices.Sort(lags)
+		each := func(total int64) float64 { return float64(total) / float64(*simHosts*len(machines)) }
+		t.Logf("%d hosts, %d with logs: until all have a change, p50 %s, p99 %s, longest %s", *simHosts, writers, lags[len(lags)/2], lags[(len(lags)*99+99)/100-1], lags[len(lags)-1])
+		t.Logf("a host sends %d bytes a second at rest; for each change, %.0f in datagrams and %.0f in %.3f pulls",
+			restBytes/int64(*simHosts), each(w.datagramBytes.Load()), each(w.pullBytes.Load()), each(w.pulls.Load()))
+	})
+}

@@ -1,0 +1,87 @@
+package wakeup
+
+import (
+	"cmp"
+	"context"
+	"hash/fnv"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"rouse/internal/machine"
+)
+
+// shortlist is how many hosts are asked at once.
+const shortlist = 32
+
+const noAnswer = "does not answer"
+
+// Bids asks a region's hosts for offers, and ranks them. It asks all that have the app, and
+// the others a shortlist at a time until one has room, so an order costs no more in a
+// large region. An app's shortlists are always the same, so a machine that was placed too
+// lately for the view is still counted.
+func (m *Market) Bids(ctx context.Context, region string, order machine.Order) []machine.Bid {
+	hosts, count := m.inOrderOfAsking(region, order.App)
+	var offers []machine.Offer
+	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, isFresh); count = shortlist {
+		count = min(count, len(hosts))
+		offers, hosts = append(offers, m.ask(ctx, hosts[:count], order)...), hosts[count:]
+	}
+	return rank(offers, &order)
+}
+
+// isFresh reports whether no other host could beat an offer by much.
+func isFresh(o machine.Offer) bool { return o.Lacks == "" && !o.Evicts && o.Siblings == 0 }
+
+// inOrderOfAsking returns a region's hosts, and how many of the first have the app.
+func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Peer, have int) {
+	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p machine.Peer) bool { return !p.Host || p.Region != region })
+	if len(hosts) <= shortlist {
+		return hosts, 0
+	}
+	lots := make(map[string]uint64, len(hosts))
+	for _, host := range hosts {
+		lots[host.Name] = lot(app, host.Name) | 1
+	}
+	for _, listing := range m.hosts.Machines(app) {
+		if lots[listing.Host] != 0 {
+			lots[listing.Host], have = 0, have+1
+		}
+	}
+	slices.SortFunc(hosts, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	return hosts, have
+}
+
+// lot is alike on every node. FNV alone would rank hosts with like names together.
+func lot(app, host string) uint64 {
+	hash := fnv.New64a()
+	hash.Write([]byte(app + "/" + host))
+	sum := hash.Sum64()
+	return (sum ^ sum>>32) * 0x9e3779b97f4a7c15
+}
+
+func (m *Market) ask(ctx context.Context, hosts []machine.Peer, order machine.Order) []machine.Offer {
+	offers := make([]machine.Offer, len(hosts))
+	var asking errgroup.Group
+	asking.SetLimit(shortlist)
+	for i, host := range hosts {
+		if offers[i] = (machine.Offer{Host: host.Name, Lacks: noAnswer}); !host.Alive {
+			continue
+		}
+		asking.Go(func() error {
+			offer, err := m.hosts.Offer(ctx, host.Name, order)
+			switch {
+			case err != nil:
+				return nil
+			case host.Cordoned:
+				offer.Lacks = "is cordoned"
+			case slices.Contains(order.Apart, host.Name):
+				offer.Lacks = "has a machine that the standby is to watch"
+			}
+			offers[i] = offer
+			return nil
+		})
+	}
+	_ = asking.Wait() // a failure shows in its offer
+	return offers
+}
