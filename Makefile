@@ -30,18 +30,15 @@ lint:
 	$(GOLANGCI_LINT) run
 	tsc -p internal/dashboard
 
+# The peers that are not installed are left out: see docs/performance.md.
 bench: build
-	bin/rouse loadtest warm
-	@echo
-	bin/rouse loadtest wake
-	@echo
-	bin/rouse loadtest regions
-	@echo
-	bin/rouse loadtest gossip
-	@echo
-	bin/rouse loadtest placement
-	@echo
-	bin/rouse loadtest failover
+	bin/rouse loadtest race
+	bin/rouse loadtest cold
+	bin/rouse loadtest herd
+	bin/rouse loadtest stampede
+	bin/rouse loadtest sleepers
+	$(GO) test ./hostd -run '^$$' -bench Placements -benchtime 5000x
+	$(GO) test ./e2e -run '^$$' -bench Routing -benchtime 1x
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

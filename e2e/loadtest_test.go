@@ -5,116 +5,100 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"rouse/internal/machine"
+	"rouse/internal/report"
 	. "rouse/internal/testenv"
 )
 
-func loadtest[Report any](t *testing.T, scenario string, flags ...string) (report Report) {
+// loadtest runs a scenario, which has to meet the thresholds in its line. A threshold on
+// a key that was not measured is missed.
+func loadtest(t *testing.T, env []string, line string, thresholds ...string) (text string) {
 	t.Helper()
-	var problems bytes.Buffer
-	cmd := command(t, []string{"TMPDIR=" + TempDir(t)}, append([]string{"loadtest", scenario, "--json"}, flags...)...)
-	cmd.Stderr = &problems
+	args := strings.Fields("loadtest " + line + " --json")
+	for _, threshold := range thresholds {
+		args = append(args, "--slo", threshold)
+	}
+	var progress bytes.Buffer
+	cmd := command(t, append(env, "TMPDIR="+TempDir(t)), args...)
+	cmd.Stderr = &progress
 	output, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%v: %s", err, &problems)
+		var result report.Report
+		_ = json.Unmarshal(output, &result) // there may be none
+		t.Fatalf("%s: %v: %s%q %v", line, err, &progress, result.Warnings, result.Verdicts)
 	}
-	Check(t, json.Unmarshal(output, &report))
-	return report
+	return string(output)
 }
 
-type latencies struct {
-	P50 float64 `json:"p50_ms"`
-}
-
-func TestTheWakeLoadTestMeasuresEachKind(t *testing.T) {
+func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 	t.Parallel()
-	report := loadtest[struct {
-		Direct                   latencies `json:"direct_exec"`
-		Stopped, Warm, Suspended latencies
-	}](t, "wake", "--rounds", "2")
-	if min(report.Direct.P50, report.Stopped.P50, report.Warm.P50, report.Suspended.P50) <= 0 {
-		t.Errorf("a kind was not measured: %+v", report)
-	}
-}
-
-func TestTheDriverLoadTestMeasuresEachFloor(t *testing.T) {
-	for _, driver := range []machine.Driver{machine.Container, machine.QEMU} {
-		t.Run(string(driver), func(t *testing.T) {
+	for line, thresholds := range map[string][]string{
+		"cold --rounds 1":                                   {"floor.p50>0", "stopped.p50>0", "suspended.p50>0", "running.p50>0"},
+		"herd --requests 300 --boot 500ms":                  {"requests=300", "errors=0", "starts=1"},
+		"regions --rounds 1 --round-trip 30ms":              {"edge1_stopped.p50>0", "edge2_running.p50>=30ms", "edge2_suspended.p50>=30ms"},
+		"placement --hosts 3 --machines 15 --connections 8": {"refused=0", "extra_refused=3"},
+		"failover --rounds 1 --rate 50":                     {"killed.p50>0", "silent.p50>0", "bad_gets=0"},
+		"deploy --rounds 1 --rate 50":                       {"errors=0", "deploy_seconds>0"},
+		"soak --duration 2s --apps 3 --rate 50 --hosts 1":   {"errors=0", "memory>0", "descriptors>0", "goroutines>0", "log>0"},
+		"stampede --apps 3 --rounds 1":                      {"floor_ratio>0"},
+		"sleepers --apps 20 --duration 200ms":               {"restart>0"},
+		"gossip --hosts 3 --machines 5":                     {"every.p50>0"},
+	} {
+		t.Run(strings.Fields(line)[0], func(t *testing.T) {
 			t.Parallel()
-			args := []string{"--rounds", "1", "--driver", string(driver)}
-			for _, flag := range driverFlags(t, driver)[2:] {
-				args = append(args, "--node-flag="+flag)
-			}
-			report := loadtest[struct{ Floor, Stopped, Warm, Suspended latencies }](t, "driver", args...)
-			if min(report.Floor.P50, report.Warm.P50, report.Suspended.P50) <= 0 || (report.Stopped.P50 > 0) == driver.IsVM() {
-				t.Errorf("a kind was not measured: %+v", report)
-			}
+			loadtest(t, nil, line, thresholds...)
 		})
 	}
 }
 
-func TestTheWarmLoadTestMeasuresBothProxies(t *testing.T) {
+func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
+	for _, driver := range []machine.Driver{machine.Container, machine.QEMU} {
+		t.Run(string(driver), func(t *testing.T) {
+			t.Parallel()
+			line := "cold --rounds 1 --driver " + string(driver)
+			for _, flag := range driverFlags(t, driver)[2:] {
+				line += " --node-flag=" + flag
+			}
+			loadtest(t, nil, line, "floor.p50>0", "stopped.p50>0", "suspended.p50>0", "floor_ratio>0")
+		})
+	}
+}
+
+func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
 	t.Parallel()
 	Program(t, "nginx")
-	report := loadtest[struct {
-		Proxies []struct{ Requests int }
-		Ratio   struct{ Median float64 } `json:"ratio_to_nginx"`
-	}](t, "warm", "--rounds", "2", "--duration", "300ms", "--connections", "4")
-	if len(report.Proxies) != 2 || report.Proxies[0].Requests == 0 || report.Proxies[1].Requests == 0 || report.Ratio.Median <= 0 {
-		t.Errorf("a proxy was not measured: %+v", report)
-	}
-}
-
-func TestTheRegionsLoadTestMeasuresBothEdges(t *testing.T) {
-	t.Parallel()
-	type edge struct{ Warm, Suspended, Stopped latencies }
-	report := loadtest[struct{ Local, Remote edge }](t, "regions", "--rounds", "2", "--round-trip", "30ms")
-	if report.Local.Stopped.P50 <= 0 || min(report.Remote.Warm.P50, report.Remote.Suspended.P50, report.Remote.Stopped.P50) < 30 {
-		t.Errorf("a kind was not measured, or did not cross the distance: %+v", report)
-	}
-}
-
-func TestTheGossipLoadTestHearsEveryChange(t *testing.T) {
-	t.Parallel()
-	report := loadtest[struct {
-		AllNodes latencies `json:"all_nodes"`
-	}](t, "gossip", "--nodes", "4", "--changes", "5")
-	if report.AllNodes.P50 <= 0 {
-		t.Errorf("no lag was measured: %+v", report)
-	}
-}
-
-func TestThePlacementLoadTestFillsHostsExactly(t *testing.T) {
-	t.Parallel()
-	report := loadtest[struct {
-		AtLast  []int `json:"per_host_at_last"`
-		Refused int   `json:"extra_refused"`
-	}](t, "placement", "--hosts", "3", "--machines", "15", "--at-once", "8")
-	Equal(t, "machines per host, and refusals", fmt.Sprint(report.AtLast, report.Refused), "[6 6 6] 3")
-}
-
-func TestTheFailoverLoadTestLosesNoGetAndRepeatsNoPost(t *testing.T) {
-	t.Parallel()
-	report := loadtest[struct {
-		Killed, Silent latencies
-		Gets           int
-		Failed         int `json:"failed_gets"`
-		Twice          int `json:"posts_delivered_twice"`
-	}](t, "failover", "--rounds", "1")
-	if report.Killed.P50 <= 0 || report.Silent.P50 <= 0 || report.Gets == 0 || report.Failed+report.Twice > 0 {
-		t.Errorf("got %+v", report)
-	}
+	loadtest(t, nil, "race --rounds 1 --duration 200ms --connections 4 --megabytes 20",
+		"nginx_ratio>0", "nginx_p99_ratio>0", "hops_nginx_ratio>0", "tls>0", "h2>0", "nginx_download_ratio>0", "nginx_upload_ratio>0")
 }
 
 func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
 	inNamespace(t, func() { // which also shows whether there can be one
-		report := loadtest[struct {
-			Gets, Posts int
-			Dropped     int `json:"packets_dropped"`
-		}](t, "storm", "--duration", "2s", "--loss", "5")
-		Equal(t, "requests were sent, and packets dropped", min(report.Gets, report.Posts, report.Dropped) > 0, true)
+		loadtest(t, nil, "storm --duration 2s --loss 5", "requests=400", "dropped>0")
 	})
+}
+
+func TestALoadTestAtATargetJudgesReportsAndCleansUp(t *testing.T) {
+	n, dir := newNode(t), t.TempDir()
+	n.deploy("bystander", settings{})
+	env, target := []string{"ROUSE_API=" + n.API, "ROUSE_TOKEN=" + n.Token}, " --target http://"+n.HTTP
+	page, line := filepath.Join(dir, "report.html"), "churn --apps 3 --idle 50ms --rate 5 --posts 50 --duration 3s"+target
+	text := loadtest(t, env, line+" --html "+page, "requests=15", "errors=0")
+	result := decode[report.Report](t, text)
+	Equal(t, "some request woke an app", slices.ContainsFunc(result.Latencies, func(s *report.Series) bool { return s.Key == "stopped" }), true)
+	Equal(t, "every POST was traced", strings.Contains(text, "duplicate could be missed"), false)
+	html, err := os.ReadFile(page)
+	Check(t, err)
+	Contains(t, string(html), "<svg", "held for a boot")
+
+	WriteFiles(t, dir, map[string]string{"run.json": text})
+	Contains(t, n.rouse("loadtest", "compare", filepath.Join(dir, "run.json"), filepath.Join(dir, "run.json")), "all.p99")
+	Contains(t, run(t, 8, command(t, env, strings.Fields("loadtest warm --duration 100ms --rate 50 --slo p50<1us --slo absent=0"+target)...)), "missed: p50<1us, absent=0")
+	Contains(t, run(t, 2, command(t, env, "loadtest", "warm", "--rate", "0")), "--rate is 0")
+	Equal(t, "the apps that are left", n.sql("SELECT name FROM apps"), "bystander")
 }

@@ -116,6 +116,7 @@ func (c *Cluster) writeMachineLocked(id string, status machine.Status) {
 	if c.pending.specs[id] != status.Spec {
 		c.pending.specs[id] = status.Spec
 		c.writeLocked(directory.Key(directory.KindSpec, id), directory.Encode(status.Spec))
+		c.directory.Share(c.self.Name, status.Spec)
 	}
 	c.writeLocked(directory.Key(directory.KindCondition, id), directory.Encode(status.Condition()))
 }

@@ -101,7 +101,9 @@ func (j *Journey) Next() (Step, error) {
 	}
 	j.step.Ticket.Need, j.step.Ticket.Until = c.need, now.Add(max(hold, 0))
 	if t := j.to.target; t != nil {
-		t.inFlight.Add(1)
+		if t.inFlight.Add(1); len(prospects) > 1 && t.peer != nil && t.peer.Lost() {
+			dial = 0 // it is a last resort, and another host may be about to serve
+		}
 		j.step.DialLimit = min(j.to.dialLimit(), max(dial, 3*j.to.roundTrip+retryPause))
 		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.to.dialLimit()
 		j.step.Ticket.Failover = j.to.failover && c.need.Waits()

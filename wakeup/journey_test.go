@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -195,4 +196,24 @@ func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALostHostKeepsNoRequestFromAnotherForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, began := newRoute(t, machine.Wake{}, machine.Started, machine.Started), time.Now()
+		r.router.peers["h0"].SetLost(true)
+		asked, err := travel(t, r, NoBudget, func(step Step) error {
+			if step.Peer.Lost() {
+				time.Sleep(step.DialLimit)
+				return Unreachable("app")
+			} else if time.Since(began) < 20*ms {
+				return NoMachine("app")
+			}
+			return nil
+		})
+		Check(t, err)
+		if took := time.Since(began); !slices.Contains(asked, "h0") || took > 200*ms {
+			t.Errorf("it took %s, through %v", took, asked)
+		}
+	})
 }

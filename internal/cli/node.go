@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -125,6 +126,7 @@ func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Durat
 	if err != nil {
 		return err
 	}
+	debug.FreeOSMemory() // reading the log leaves as much garbage as it keeps, and an idle node would not collect it
 	if err = n.Wait(ctx); err == nil {
 		config.Logger.Info("node is shutting down; machines keep running")
 	}

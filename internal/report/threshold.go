@@ -47,7 +47,7 @@ func ParseThreshold(text string) (Threshold, error) {
 	case percentile == nil:
 	case !slices.ContainsFunc(new(Series).percentiles(), func(p Figure) bool { return p.Key == percentile[2] }):
 		return t, fmt.Errorf("%q names %s: use p50, p90, p99, p99.9 or max", text, percentile[2])
-	case t.unit != Millis:
+	case t.unit != Millis && t.limit != 0:
 		return t, fmt.Errorf("%q needs a unit of time, such as %s%s50ms", text, t.key, t.relation)
 	}
 	return t, nil

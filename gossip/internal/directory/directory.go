@@ -90,6 +90,16 @@ func (d *Directory) Put(host, key string, value []byte) {
 	d.problems[ref] = err.Error()
 }
 
+// Share replaces the copy of a spec that was just put with the original, to save its memory.
+func (d *Directory) Share(host string, spec *machine.Spec) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p := d.machines[Ref{host, spec.ID}]; p.spec != nil {
+		p.spec = spec
+		d.machines[Ref{host, spec.ID}] = p
+	}
+}
+
 var (
 	errUnknownKind = errors.New("this release does not know its kind")
 	errBadHash     = errors.New("its hash is not a SHA-256")

@@ -48,7 +48,7 @@ type List struct {
 
 	mu     sync.RWMutex // guards the rest
 	others map[string]Member
-	sorted []Member // nil after a change
+	sorted []Member // empty after a change
 }
 
 // Listen opens the gossip port. The list has only self until a Join by either side.
@@ -112,7 +112,7 @@ func (l *List) Changed() <-chan struct{} { return l.changed }
 func (l *List) Others() []Member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.sorted == nil {
+	if len(l.sorted) != len(l.others) {
 		l.sorted = slices.SortedFunc(maps.Values(l.others), func(a, b Member) int { return cmp.Compare(a.Boot, b.Boot) })
 	}
 	return l.sorted
