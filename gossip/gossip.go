@@ -28,6 +28,7 @@ import (
 	"rouse/gossip/internal/view"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 // Observer is told of changes to the view, one call at a time. It must not block.
@@ -92,10 +93,8 @@ type Cluster struct {
 	// askPeer sends a digest, and returns the answer.
 	askPeer func(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error)
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	closing sync.Mutex // orders additions to work against Close
-	work    sync.WaitGroup
+	ctx   context.Context
+	tasks *tasks.Group
 
 	pending    pending
 	outbox     outbox
@@ -145,7 +144,7 @@ func newCluster(opts Options) *Cluster {
 	c.outbox.init()
 	c.repairs.init()
 	c.metrics = newMetrics(c, opts.Metrics)
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.tasks, c.ctx = tasks.NewGroup()
 	return c
 }
 
@@ -178,22 +177,22 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 		c.loadCache()
 	}
 	c.publishNode(node)
-	c.spawn(c.publishLoop)
-	c.spawn(c.upkeepLoop)
+	c.tasks.Go(c.publishLoop)
+	c.tasks.Go(c.upkeepLoop)
 	if network == nil {
 		return c.rewrap()
 	}
 	c.serveCalls()
 	network.Control.Serve()
-	c.spawn(c.receiveLoop)
-	c.spawn(c.spreadLoop)
-	c.spawn(c.pingLoop)
-	c.spawn(c.measureNewLoop)
-	c.spawn(c.rememberLoop)
+	c.tasks.Go(c.receiveLoop)
+	c.tasks.Go(c.spreadLoop)
+	c.tasks.Go(c.pingLoop)
+	c.tasks.Go(c.measureNewLoop)
+	c.tasks.Go(c.rememberLoop)
 	if err := c.join(ctx); err != nil {
 		return err
 	}
-	c.spawn(c.rejoinLoop)
+	c.tasks.Go(c.rejoinLoop)
 	return errors.Join(c.rememberPeers(), c.rewrap())
 }
 
@@ -216,36 +215,15 @@ func (c *Cluster) Leave() {
 
 // Close stops all work.
 func (c *Cluster) Close() error {
-	c.closing.Lock()
-	c.cancel()
-	c.closing.Unlock()
+	c.tasks.Cancel()
 	if c.members != nil {
 		c.members.Close()
 	}
-	c.work.Wait()
+	c.tasks.Close()
 	c.view.Close()
 	var err error
 	if c.mesh != nil {
 		err = c.mesh.Close()
 	}
 	return errors.Join(err, c.saveCache(), c.store.Close())
-}
-
-// spawn runs task in a goroutine that Close waits for, unless Close has begun.
-func (c *Cluster) spawn(task func()) {
-	c.closing.Lock()
-	defer c.closing.Unlock()
-	if c.ctx.Err() == nil {
-		c.work.Go(task)
-	}
-}
-
-// pause waits for d, and reports false if the cluster is closing.
-func (c *Cluster) pause(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-c.ctx.Done():
-		return false
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -182,7 +183,7 @@ func (c *Cluster) missing() []netip.AddrPort {
 // rejoinLoop heals partitions: memberlist never contacts a node that it has
 // declared dead.
 func (c *Cluster) rejoinLoop() {
-	for c.pause(rejoinInterval) {
+	for tasks.Pause(c.ctx, rejoinInterval) {
 		addrs := c.missing()
 		var joins sync.WaitGroup
 		for _, addr := range addrs[:min(len(addrs), maxRejoins)] {

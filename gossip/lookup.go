@@ -5,6 +5,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Peers returns every node that the cluster has had, this one too, by name.
@@ -82,7 +83,7 @@ func (c *Cluster) notify(membersChanged bool) {
 		c.observer.SetPeers(peers)
 	}
 	if changes.Nodes {
-		signal(c.peersChanged)
+		tasks.Signal(c.peersChanged)
 	}
 	if changes.Domains {
 		c.observer.SetDomains(c.Domains())

@@ -8,6 +8,7 @@ import (
 
 	"rouse/gossip/internal/member"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -63,7 +64,7 @@ func (r *roundTrips) add(node string, sample time.Duration) {
 // pingLoop pings the members in turn. Each answer gives a round trip, and
 // shows whether that member knows something that this node does not.
 func (c *Cluster) pingLoop() {
-	for turn := rand.IntN(1 << 20); c.pause(pingInterval); turn++ {
+	for turn := rand.IntN(1 << 20); tasks.Pause(c.ctx, pingInterval); turn++ {
 		if others := c.members.Others(); len(others) > 0 {
 			c.ping(others[turn%len(others)])
 		}
@@ -72,7 +73,7 @@ func (c *Cluster) pingLoop() {
 
 // measureNewLoop goes on where it left off, so members that never answer hold up no others.
 func (c *Cluster) measureNewLoop() {
-	for next := 0; c.pause(pingInterval); {
+	for next := 0; tasks.Pause(c.ctx, pingInterval); {
 		others := c.members.Others()
 		left := max(minNewPings, len(others)*firstSamples/firstRounds)
 		for end := next + len(others); next < end && left > 0; next++ {

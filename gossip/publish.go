@@ -6,6 +6,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // publishDelay lets the changes of one wake go out as one, and keeps gossip from
@@ -41,14 +42,7 @@ func (p *pending) set(key string, value []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.values[key] = value
-	signal(p.due)
-}
-
-func signal(due chan<- struct{}) {
-	select {
-	case due <- struct{}{}:
-	default:
-	}
+	tasks.Signal(p.due)
 }
 
 // Publish takes the newest status of one of the node's machines. It never blocks.
@@ -56,7 +50,7 @@ func (c *Cluster) Publish(status machine.Status) {
 	c.pending.mu.Lock()
 	defer c.pending.mu.Unlock()
 	c.pending.statuses[status.ID] = status
-	signal(c.pending.due)
+	tasks.Signal(c.pending.due)
 }
 
 // PublishLoad takes the newest load of one of the node's machines. It never blocks.
@@ -83,7 +77,7 @@ func (c *Cluster) publishLoop() {
 		case <-c.pending.due:
 		case <-c.ctx.Done():
 		}
-		if !c.pause(publishDelay) {
+		if !tasks.Pause(c.ctx, publishDelay) {
 			return
 		}
 		c.flush()

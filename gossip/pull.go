@@ -125,7 +125,7 @@ func (c *Cluster) applyDelta(delta hostlog.Delta) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if delta.Mark.Origin == c.self.Name && delta.Mark.Generation > c.logs.Own().Generation {
-		c.spawn(func() { c.reclaimName(delta.Mark.Generation) })
+		c.tasks.Go(func() { c.reclaimName(delta.Mark.Generation) })
 	} else if c.logs.Apply(delta, time.Now()) {
 		c.noteSumLocked()
 		c.outbox.addMark(delta.Mark)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -60,10 +61,10 @@ func (c *Cluster) repair(n need) {
 	if c.repairs.next[n.topic] = &n; running {
 		return
 	}
-	c.spawn(func() {
-		for next := c.repairs.take(n.topic); next != nil && c.pause(next.after); next = c.repairs.take(n.topic) {
+	c.tasks.Go(func() {
+		for next := c.repairs.take(n.topic); next != nil && tasks.Pause(c.ctx, next.after); next = c.repairs.take(n.topic) {
 			if c.meet(next) {
-				c.pause(next.rest)
+				tasks.Pause(c.ctx, next.rest)
 			}
 		}
 	})

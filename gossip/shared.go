@@ -7,13 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -132,20 +131,14 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 func (c *Cluster) tellAll(ctx context.Context, wanted func(machine.Peer) bool) (unconfirmed []string) {
 	const atOnce = 32
 	peers := slices.DeleteFunc(c.Peers(), func(p machine.Peer) bool { return p.Name == c.self.Name || !wanted(p) })
-	var calls errgroup.Group
-	calls.SetLimit(atOnce)
-	for i, p := range peers {
-		calls.Go(func() error {
-			if p.Alive && c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, keepTimeout+4*p.RoundTrip) == nil {
-				peers[i].Name = ""
-			}
-			return nil
-		})
-	}
-	_ = calls.Wait() // none fails
-	for _, p := range peers {
-		if p.Name != "" {
-			unconfirmed = append(unconfirmed, p.Name)
+	for i, err := range tasks.EachUpTo(atOnce, peers, func(p machine.Peer) error {
+		if !p.Alive {
+			return machine.ErrUnreachable
+		}
+		return c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, keepTimeout+4*p.RoundTrip)
+	}) {
+		if err != nil {
+			unconfirmed = append(unconfirmed, peers[i].Name)
 		}
 	}
 	return unconfirmed

@@ -156,15 +156,15 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 func (w *world) start() (stop func()) {
 	for _, h := range w.hosts {
 		for _, loop := range []func(){h.publishLoop, h.receiveLoop, h.spreadLoop, h.pingLoop} {
-			h.spawn(loop)
+			h.tasks.Go(loop)
 		}
 	}
 	return func() {
 		for _, h := range w.hosts {
-			h.cancel()
+			h.tasks.Cancel()
 		}
 		for _, h := range w.hosts {
-			h.work.Wait()
+			h.tasks.Close()
 		}
 		w.flight.Wait()
 	}

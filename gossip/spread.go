@@ -14,6 +14,7 @@ import (
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -52,14 +53,14 @@ func (o *outbox) addRumour(r hostlog.Rumour) {
 	} else {
 		o.marks[r.Origin] = r.Mark()
 	}
-	signal(o.due)
+	tasks.Signal(o.due)
 }
 
 func (o *outbox) addMark(m hostlog.Mark) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.marks[m.Origin] = m
-	signal(o.due)
+	tasks.Signal(o.due)
 }
 
 // addShared announces a change by its newest write, which is enough to make a
@@ -72,7 +73,7 @@ func (o *outbox) addShared(c shared.Change) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.shared = shared.Clock{newest.Writer: newest.Stamp}
-	signal(o.due)
+	tasks.Signal(o.due)
 }
 
 // take empties the outbox into packets.
@@ -109,7 +110,7 @@ func (c *Cluster) spreadLoop() {
 			c.spread()
 		case <-c.ctx.Done():
 		}
-		if !c.pause(spreadGap) {
+		if !tasks.Pause(c.ctx, spreadGap) {
 			return
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/shared"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 
 func (c *Cluster) upkeepLoop() {
 	collected, failing := time.Now(), false
-	for wait := upkeepInterval; c.pause(wait); {
+	for wait := upkeepInterval; tasks.Pause(c.ctx, wait); {
 		began := time.Now()
 		err := cmp.Or(c.rememberPeers(), c.rewrap(), c.saveCache(), c.view.Refresh(c.ctx))
 		wait = max(upkeepInterval, upkeepShare*time.Since(began))

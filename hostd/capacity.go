@@ -79,10 +79,7 @@ func (m *managed) claim(size machine.Guest) error {
 	return nil
 }
 
-// errNoRoom begins with the words that Fly's clients look for.
-func (h *Host) errNoRoom(reason string) error {
-	return machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s %s", h.opts.Node.Name, reason)
-}
+func (h *Host) errNoRoom(lacks string) error { return machine.Refusal(h.opts.Node.Name, lacks) }
 
 func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {
 	h := m.host

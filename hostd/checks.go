@@ -14,7 +14,7 @@ func (m *managed) startChecks(results []machine.CheckResult) {
 	m.stopChecks = cancel
 	for i, check := range health.Checks(&m.spec.Config) {
 		addr := m.spec.Config.AddrOf(check.Port, m.instance.Addr())
-		m.host.spawn(func() {
+		m.host.tasks.Go(func() {
 			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
 				m.setCheck(ctx, i, result)
 			})

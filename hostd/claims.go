@@ -46,10 +46,10 @@ func (h *Host) changeClaims(id string, change func(c *claims, m *managed, status
 	m, err := h.find(id)
 	if err != nil {
 		return claims{}, err
-	} else if err := h.enter(); err != nil {
-		return claims{}, err
+	} else if !h.tasks.Enter() {
+		return claims{}, errClosing
 	}
-	defer h.work.Done()
+	defer h.tasks.Leave()
 	m.claiming.Lock()
 	defer m.claiming.Unlock()
 	status, _ := m.snapshot()
@@ -69,7 +69,7 @@ func (h *Host) changeClaims(id string, change func(c *claims, m *managed, status
 	m.showClaimsLocked()
 	m.notifyLocked()
 	if status.Config.AutoDestroy {
-		h.spawn(m.tend) // its time has changed
+		h.tasks.Go(m.tend) // its time has changed
 	}
 	return next, nil
 }

@@ -61,10 +61,10 @@ func (d *drivers) close(keepFence bool) error {
 
 // Fence keeps machines from some ports of other servers, in place of the last call's.
 func (h *Host) Fence(closed []netip.AddrPort) error {
-	if h.drivers.fence == nil || h.enter() != nil {
+	if h.drivers.fence == nil || !h.tasks.Enter() {
 		return nil
 	}
-	defer h.work.Done()
+	defer h.tasks.Leave()
 	return h.drivers.fence.Fence(closed)
 }
 

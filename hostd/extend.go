@@ -10,10 +10,10 @@ import (
 // ExtendVolume makes a volume larger. That needs it unmounted, so a machine that has it is
 // stopped meanwhile, and started again if it ran.
 func (h *Host) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (machine.Volume, error) {
-	if err := h.enter(); err != nil {
-		return machine.Volume{}, err
+	if !h.tasks.Enter() {
+		return machine.Volume{}, errClosing
 	}
-	defer h.work.Done()
+	defer h.tasks.Leave()
 	held, err := h.occupyVolume(app, id)
 	if err != nil {
 		return machine.Volume{}, err

@@ -21,6 +21,7 @@ import (
 	"rouse/hostd/internal/journal"
 	"rouse/internal/durable"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Gate is what stands between requests and the host's machines.
@@ -77,11 +78,10 @@ type Host struct {
 	openedAt time.Time
 
 	// ctx bounds every step. A caller's context bounds only its wait for a turn.
-	ctx    context.Context
-	cancel context.CancelFunc
-	work   sync.WaitGroup
+	ctx   context.Context
+	tasks *tasks.Group
 
-	mu          sync.RWMutex // guards the rest, and orders additions to work against Close
+	mu          sync.RWMutex // guards the rest
 	machines    map[string]*managed
 	apps        map[string]map[string]*managed // by app, then by machine name
 	volumes     map[string]*volume
@@ -108,7 +108,7 @@ func Open(opts Options) (*Host, error) {
 	if err := h.load(); err != nil { // its lock keeps a second host out of the rest
 		return nil, err
 	}
-	h.ctx, h.cancel = context.WithCancel(context.Background())
+	h.tasks, h.ctx = tasks.NewGroup()
 	if h.images, err = images.Open(filepath.Join(opts.Dir, "images"), h.imagesInUse); err == nil {
 		err = h.openDrivers()
 	}
@@ -122,10 +122,7 @@ func Open(opts Options) (*Host, error) {
 // Close stops work and leaves machines as they are. An operation that it cuts
 // short goes on after the next Recover.
 func (h *Host) Close() error {
-	h.mu.Lock()
-	h.cancel()
-	h.mu.Unlock()
-	h.work.Wait()
+	h.tasks.Close()
 	for _, m := range h.all() {
 		m.stopTimer()
 		if m.instance != nil {
@@ -137,30 +134,9 @@ func (h *Host) Close() error {
 
 var errClosing = fmt.Errorf("the node is shutting down: %w", context.Canceled)
 
-// enter counts the caller as work that Close waits for, until h.work.Done.
-func (h *Host) enter() error {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	if h.ctx.Err() != nil {
-		return errClosing
-	}
-	h.work.Add(1)
-	return nil
-}
-
-// spawn runs task in a goroutine that Close waits for, unless Close has begun.
-func (h *Host) spawn(task func()) {
-	if h.enter() == nil {
-		go func() {
-			defer h.work.Done()
-			task()
-		}()
-	}
-}
-
-// every spawns a loop that calls task at an interval.
+// every starts a loop that calls task at an interval.
 func (h *Host) every(interval time.Duration, task func()) {
-	h.spawn(func() {
+	h.tasks.Go(func() {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
 		for {

@@ -164,7 +164,7 @@ func (m *managed) attach(instance driver.Instance) {
 	m.copyToStatusLocked()
 	m.status.Booted, m.status.Checks = len(m.spec.Config.Services) == 0, health.Pending(checks)
 	m.mu.Unlock()
-	m.host.spawn(func() {
+	m.host.tasks.Go(func() {
 		select {
 		case <-instance.Exited():
 			m.tend()

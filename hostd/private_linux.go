@@ -26,7 +26,7 @@ func (h *Host) servePrivately(n *network.Network, resolvers []netip.Addr) {
 	for _, resolver := range resolvers {
 		server.Resolvers = append(server.Resolvers, netip.AddrPortFrom(resolver, 53))
 	}
-	h.spawn(func() { server.Serve(h.ctx, n.Names) })
+	h.tasks.Go(func() { server.Serve(h.ctx, n.Names) })
 	h.drivers.private = append(h.drivers.private, n.Private)
 }
 

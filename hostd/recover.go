@@ -117,9 +117,9 @@ func (h *Host) Recover() {
 		<-m.turn
 	}
 	for _, m := range active {
-		h.spawn(m.tend)
+		h.tasks.Go(m.tend)
 	}
-	h.spawn(func() {
+	h.tasks.Go(func() {
 		for _, m := range atRest { // there may be thousands, and each is quick
 			m.tend()
 		}

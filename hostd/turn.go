@@ -12,10 +12,10 @@ import (
 // withTurn calls act when the machine's earlier operations have finished and
 // its record has caught up with what happened to it.
 func (m *managed) withTurn(ctx context.Context, act func() error) error {
-	if err := m.host.enter(); err != nil {
-		return err
+	if !m.host.tasks.Enter() {
+		return errClosing
 	}
-	defer m.host.work.Done()
+	defer m.host.tasks.Leave()
 	select {
 	case m.turn <- struct{}{}:
 	case <-m.host.ctx.Done():

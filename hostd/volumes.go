@@ -43,10 +43,10 @@ func (h *Host) CreateVolume(app, name string, sizeGB int) (machine.Volume, error
 	if err := machine.CheckVolume(name, sizeGB); err != nil {
 		return machine.Volume{}, err
 	}
-	if err := h.enter(); err != nil {
-		return machine.Volume{}, err
+	if !h.tasks.Enter() {
+		return machine.Volume{}, errClosing
 	}
-	defer h.work.Done()
+	defer h.tasks.Leave()
 	v := machine.Volume{
 		ID: machine.VolumePrefix + machine.NewID(), Name: name, App: app, Region: h.opts.Node.Region, Host: h.opts.Node.Name,
 		SizeGB: sizeGB, State: machine.Creating, CreatedAt: time.Now().UTC(),
@@ -64,10 +64,10 @@ func (h *Host) CreateVolume(app, name string, sizeGB int) (machine.Volume, error
 
 // DestroyVolume deletes a volume that no machine has, with all its data.
 func (h *Host) DestroyVolume(app, id string) (v machine.Volume, err error) {
-	if err := h.enter(); err != nil {
-		return v, err
+	if !h.tasks.Enter() {
+		return v, errClosing
 	}
-	defer h.work.Done()
+	defer h.tasks.Leave()
 	held, err := h.occupyVolume(app, id)
 	if err != nil {
 		return v, err
@@ -212,7 +212,7 @@ func (h *Host) recoverVolumes() {
 	h.mu.RUnlock()
 	for _, v := range all {
 		if h.opts.Gate.ObserveVolume(v); v.State != machine.Created {
-			h.spawn(func() {
+			h.tasks.Go(func() {
 				if err := h.finishVolume(v); err != nil {
 					h.opts.Logger.Error("an operation on a volume was not finished", "error", err)
 				}

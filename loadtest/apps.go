@@ -20,6 +20,7 @@ import (
 	"rouse/internal/deploy"
 	"rouse/internal/example"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/generator"
 )
 
@@ -150,7 +151,7 @@ func (t *trial) createApps(ctx context.Context, count int, tune func(i int, conf
 		return err
 	})
 	if t.remote() || len(t.cluster.Nodes) > 1 {
-		pause(ctx, time.Second) // for every edge to hear of the last
+		tasks.Pause(ctx, time.Second) // for every edge to hear of the last
 	}
 	return apps, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 )
 
 var deploys = Scenario{
@@ -38,7 +39,7 @@ func runDeploys(ctx context.Context, t *trial) error {
 	var seconds []float64
 	err = t.withTraffic(ctx, func(tr *traffic) error {
 		return tr.during(ctx, tr.load(a), func() error {
-			for pause(ctx, time.Second) && len(seconds) < t.Rounds {
+			for tasks.Pause(ctx, time.Second) && len(seconds) < t.Rounds {
 				began := time.Now()
 				if err := tr.redeploy(ctx, a, len(seconds)+1); err != nil {
 					return err

@@ -11,6 +11,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/localnode"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 var failover = Scenario{
@@ -77,7 +78,7 @@ func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, e
 	}
 	host := t.cluster.Nodes[slices.IndexFunc(t.cluster.Nodes, func(n *localnode.Node) bool { return n.Name == a.machine.Host })]
 	err = tr.during(ctx, tr.load(a), func() error {
-		pause(ctx, outage)
+		tasks.Pause(ctx, outage)
 		tr.Markf("%s to %s", f.name, host.Name)
 		began, undo := time.Now(), f.inject(host)
 		err := await(ctx, func() error {
@@ -86,7 +87,7 @@ func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, e
 			}
 			return nil
 		})
-		pause(ctx, outage)
+		tasks.Pause(ctx, outage)
 		if err := errors.Join(err, undo(), t.start(ctx)); err != nil {
 			return err
 		}
@@ -106,7 +107,7 @@ func (t *trial) watchFailover(ctx context.Context) error {
 	var answered bool
 	err = t.withTraffic(ctx, func(tr *traffic) error {
 		return tr.during(ctx, tr.load(a), func() error {
-			for end := time.Now().Add(t.Duration); time.Now().Before(end) && pause(ctx, 20*time.Millisecond); {
+			for end := time.Now().Add(t.Duration); time.Now().Before(end) && tasks.Pause(ctx, 20*time.Millisecond); {
 				if !answered && !tr.FirstAnswer(standby.ID).IsZero() {
 					answered = true
 					tr.Markf("the standby on %s answers", standby.Host)

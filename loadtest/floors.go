@@ -15,6 +15,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/example"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/floor"
 	"rouse/loadtest/internal/generator"
 )
@@ -33,7 +34,7 @@ func (t *trial) floorOf(ctx context.Context, a app) (sampler, error) {
 		}}, err
 	}
 	return sampler{t.report.Series("floor", "a direct exec, no proxy"), func() (time.Duration, error) {
-		pause(ctx, t.quiet())
+		tasks.Pause(ctx, t.quiet())
 		began := time.Now()
 		end, err := t.execDirectly(ctx)
 		defer end()

@@ -9,6 +9,7 @@ import (
 
 	"rouse/internal/api"
 	"rouse/internal/localnode"
+	"rouse/internal/tasks"
 )
 
 var gossip = Scenario{
@@ -40,7 +41,7 @@ func runGossip(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	pause(ctx, 10*changeInterval) // asking only at the end keeps that from slowing the nodes
+	tasks.Pause(ctx, 10*changeInterval) // asking only at the end keeps that from slowing the nodes
 	every, one, last := t.report.Series("every", "until every node has it"), t.report.Series("one", "until one node has it"), map[string]time.Duration{}
 	for _, n := range t.cluster.Nodes {
 		var lags map[string]time.Duration

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 )
 
 var herd = Scenario{
@@ -31,7 +32,7 @@ func runHerd(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	pause(ctx, time.Second)
+	tasks.Pause(ctx, time.Second)
 	weighed := make(chan weight, 1)
 	weighing, stop := context.WithCancel(ctx)
 	defer stop()
@@ -65,7 +66,7 @@ const residentBytes = "process_resident_memory_bytes"
 func (t *trial) weighHeld(ctx context.Context, a app, to chan<- weight) {
 	var most weight
 	rest, err := t.Client.Metrics(ctx)
-	for to <- most; err == nil && pause(ctx, 100*time.Millisecond); {
+	for to <- most; err == nil && tasks.Pause(ctx, 100*time.Millisecond); {
 		now, _ := t.Client.Metrics(ctx)
 		if held := now[fmt.Sprintf("rouse_gate_held_requests{app=%q}", a.Name)]; held >= most.held {
 			most = weight{held, now[residentBytes] - rest[residentBytes]}

@@ -8,6 +8,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/localnode"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 	"rouse/internal/wan"
 	"rouse/loadtest/internal/generator"
 )
@@ -29,7 +30,7 @@ func runRegions(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	pause(ctx, 10*t.RoundTrip) // for the edges' spare links
+	tasks.Pause(ctx, 10*t.RoundTrip) // for the edges' spare links
 	states := []string{"suspended", "stopped", "running"}
 	var samplers []sampler
 	for i, edge := range t.edges {

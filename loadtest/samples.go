@@ -7,6 +7,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/generator"
 )
 
@@ -53,7 +54,7 @@ func (t *trial) firstRequest(ctx context.Context, edge generator.Edge, a app, ho
 				return 0, err
 			}
 		}
-		pause(ctx, t.quiet())
+		tasks.Pause(ctx, t.quiet())
 		answer := generator.Once(ctx, edge, a.App)
 		if answer.Err() == nil && answer.From != wakesAfter[how] {
 			return 0, fmt.Errorf("Server-Timing said %q, and should have said %q", answer.From, wakesAfter[how])

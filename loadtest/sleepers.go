@@ -8,6 +8,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/machine"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/cpu"
 	"rouse/loadtest/internal/generator"
 )
@@ -22,7 +23,7 @@ func runSleepers(ctx context.Context, t *trial) error {
 	if err := t.startUsual(ctx, 1); err != nil {
 		return err
 	}
-	pause(ctx, t.Duration/4)
+	tasks.Pause(ctx, t.Duration/4)
 	empty, err := t.Client.Metrics(ctx)
 	if err != nil {
 		return err
@@ -53,9 +54,9 @@ func runSleepers(ctx context.Context, t *trial) error {
 
 func (t *trial) weighAtRest(ctx context.Context, empty map[string]float64) error {
 	t.sayf("resting for %s", t.Duration*3/2)
-	pause(ctx, t.Duration/2)
+	tasks.Pause(ctx, t.Duration/2)
 	before, beforeErr := cpu.Used(t.node().PID())
-	pause(ctx, t.Duration)
+	tasks.Pause(ctx, t.Duration)
 	after, afterErr := cpu.Used(t.node().PID())
 	full, err := t.Client.Metrics(ctx)
 	t.report.Add("cpu", "the node's share of a core, at rest", 100*(after-before).Seconds()/t.Duration.Seconds(), report.Percent)

@@ -6,6 +6,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 )
 
 var soak = Scenario{
@@ -38,7 +39,7 @@ func runSoak(ctx context.Context, t *trial) error {
 	err = t.withTraffic(ctx, func(tr *traffic) error {
 		return tr.during(ctx, tr.zipfLoad(apps), func() (err error) {
 			for i, began := 1, time.Now(); i <= readings && err == nil; i++ {
-				if !pause(ctx, time.Until(began.Add(t.Duration/readings*time.Duration(i)))) {
+				if !tasks.Pause(ctx, time.Until(began.Add(t.Duration/readings*time.Duration(i)))) {
 					return ctx.Err()
 				} else if err = t.readGauges(ctx, taken); err == nil && i%4 == 1 {
 					err = tr.redeploy(ctx, apps[i/4%len(apps)], i/4+1)

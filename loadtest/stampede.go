@@ -8,6 +8,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/machine"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/generator"
 )
 
@@ -62,7 +63,7 @@ func runStampede(ctx context.Context, t *trial) error {
 
 // allAtOnce returns the seconds until act has finished for every app.
 func (t *trial) allAtOnce(ctx context.Context, series *report.Series, act func(i int) error) (float64, error) {
-	pause(ctx, 10*t.quiet())
+	tasks.Pause(ctx, 10*t.quiet())
 	began, took := time.Now(), make([]time.Duration, t.Apps)
 	err := inParallel(ctx, t.Apps, t.Apps, func(_ context.Context, i int) error {
 		defer func() { took[i] = time.Since(began) }()

@@ -9,6 +9,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/generator"
 )
 
@@ -38,13 +39,13 @@ func (t *trial) withTraffic(ctx context.Context, run func(*traffic) error) error
 	tr := &traffic{Recorder: generator.NewRecorder(t.report), trial: t}
 	tr.watching, tr.end = context.WithCancel(ctx)
 	tr.watchers.Go(func() {
-		for began := time.Now(); pause(tr.watching, min(max(time.Since(began)/10, time.Second), time.Minute)); {
+		for began := time.Now(); tasks.Pause(tr.watching, min(max(time.Since(began)/10, time.Second), time.Minute)); {
 			tr.ShowProgress(t.Progress)
 		}
 	})
 	err := run(tr)
 	if !t.sharesFiles() {
-		pause(ctx, lastLinesWait)
+		tasks.Pause(ctx, lastLinesWait)
 	}
 	tr.end()
 	tr.watchers.Wait()

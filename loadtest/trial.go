@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/fleet"
 	"rouse/internal/localnode"
 	"rouse/internal/machine"
 	"rouse/internal/netns"
 	"rouse/internal/report"
+	"rouse/internal/tasks"
 	"rouse/loadtest/internal/generator"
 )
 
@@ -132,7 +132,7 @@ func (t *trial) close() (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 		defer cancel()
 		t.sayf("destroying the apps named %s-*", t.prefix)
-		err = errors.Join(fleet.Each(t.made, func(app string) error {
+		err = errors.Join(tasks.Each(t.made, func(app string) error {
 			if err := t.Client.DeleteApp(ctx, app); err != nil && !client.HasStatus(err, http.StatusNotFound) {
 				return fmt.Errorf("app %s is left, for `rouse apps destroy`: %w", app, err)
 			}
@@ -142,20 +142,10 @@ func (t *trial) close() (err error) {
 	return errors.Join(err, os.RemoveAll(t.dir))
 }
 
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // await calls try until it succeeds, for up to a minute.
 func await(ctx context.Context, try func() error) error {
 	for deadline := time.Now().Add(time.Minute); ; {
-		if err := try(); err == nil || time.Now().After(deadline) || !pause(ctx, 10*time.Millisecond) {
+		if err := try(); err == nil || time.Now().After(deadline) || !tasks.Pause(ctx, 10*time.Millisecond) {
 			return err
 		}
 	}

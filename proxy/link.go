@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/upstream"
 	"rouse/wakeup"
 )
@@ -105,7 +106,7 @@ func (s *sentry) explainDial(app string, step wakeup.Step, err error) error {
 	p.opts.Logger.Debug("a host took no connection", "app", app, "host", s.host.Name, "error", err)
 	// One visitor's haste must not turn the others away from a host.
 	if timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded); !errors.Is(err, context.Canceled) && (!step.Hasty || !timedOut) {
-		notify(s.alarm)
+		tasks.Signal(s.alarm)
 	}
 	return wakeup.Unreachable(app)
 }

@@ -8,6 +8,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/upstream"
 )
 
@@ -24,7 +25,7 @@ func (s *sentry) handleLoss(current context.Context, pulse *peer.Pulse) {
 	ctx, cancel := context.WithCancel(p.ctx)
 	var searching sync.WaitGroup
 	searching.Go(func() { s.searchDetour(ctx) })
-	for ; ctx.Err() == nil && (current.Err() == nil || s.requests.Load() > 0); sleep(ctx, recheckInterval) {
+	for ; ctx.Err() == nil && (current.Err() == nil || s.requests.Load() > 0); tasks.Pause(ctx, recheckInterval) {
 		reach := s.try(ctx, nil)
 		if reach == machine.Reached {
 			break
@@ -70,7 +71,7 @@ func (s *sentry) connect(ctx context.Context, via *peer.Target) (net.Conn, error
 // searchDetour keeps via set while a witness reaches the host. It asks less and less
 // often while none does.
 func (s *sentry) searchDetour(ctx context.Context) {
-	for pause := recheckInterval; ctx.Err() == nil; sleep(ctx, pause) {
+	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
 		if old := s.via.Load(); old != nil {
 			reach := s.try(ctx, old)
 			if reach == machine.Reached || ctx.Err() != nil {
@@ -100,12 +101,5 @@ func (s *sentry) cut(which func(*client, *upstream.Conn) bool) {
 		default:
 			link.CloseRead()
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }

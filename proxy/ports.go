@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // reopenInterval is how often a port that something else has is tried again.
@@ -38,7 +39,7 @@ func (p *Proxy) SetConfig(app string, config *machine.Config) {
 	if p.claims.byApp[app] = ports; ports == nil {
 		delete(p.claims.byApp, app)
 	}
-	notify(p.claims.changed)
+	tasks.Signal(p.claims.changed)
 }
 
 // entrances returns what each claimed port is for. The API refuses a port that clashes,

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/upstream"
 	"rouse/wakeup"
 )
@@ -79,16 +80,9 @@ func (p *Proxy) sentryOf(host *wakeup.Peer) *sentry {
 	return fresh
 }
 
-func notify(token chan<- struct{}) {
-	select {
-	case token <- struct{}{}:
-	default:
-	}
-}
-
 func (s *sentry) enter() {
 	if s.requests.Add(1); s.resting.Load() {
-		notify(s.rouse)
+		tasks.Signal(s.rouse)
 	}
 }
 

@@ -54,15 +54,12 @@ func (w *Watcher) lookAt(hosts []string) {
 // that reaches it.
 func (w *Watcher) look(host string) {
 	w.mu.Lock()
-	skip := w.ctx.Err() != nil || w.now()-w.hosts[host].at < freshFor
-	if !skip {
-		w.work.Add(1)
-		defer w.work.Done()
-	}
+	fresh := w.now()-w.hosts[host].at < freshFor
 	w.mu.Unlock()
-	if skip {
+	if fresh || !w.tasks.Enter() {
 		return
 	}
+	defer w.tasks.Leave()
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
 	var s sighting

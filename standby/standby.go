@@ -15,6 +15,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const tickInterval = 500 * time.Millisecond
@@ -60,11 +61,10 @@ type Watcher struct {
 	opts    Options
 	epoch   time.Time
 	ctx     context.Context
-	cancel  context.CancelFunc
-	work    sync.WaitGroup
+	tasks   *tasks.Group
 	looking singleflight.Group
 
-	mu sync.Mutex // guards the rest, and orders additions to work against Close
+	mu sync.Mutex // guards the rest
 	// apps holds those with a standby here, or with a machine here that is retired.
 	apps  map[string][]machine.Listing
 	posts map[string]*post
@@ -88,13 +88,13 @@ func New(opts Options) *Watcher {
 		opts: opts, epoch: time.Now().Add(-time.Second),
 		apps: map[string][]machine.Listing{}, posts: map[string]*post{}, hosts: map[string]history{},
 	}
-	w.ctx, w.cancel = context.WithCancel(context.Background())
+	w.tasks, w.ctx = tasks.NewGroup()
 	return w
 }
 
 // Start begins the loop. The view should be as complete as it can be.
 func (w *Watcher) Start() {
-	w.work.Go(func() {
+	w.tasks.Go(func() {
 		ticker := time.NewTicker(tickInterval)
 		defer ticker.Stop()
 		for {
@@ -109,12 +109,7 @@ func (w *Watcher) Start() {
 }
 
 // Close ends the watcher's work, and leaves machines as they are.
-func (w *Watcher) Close() {
-	w.mu.Lock()
-	w.cancel()
-	w.mu.Unlock()
-	w.work.Wait()
-}
+func (w *Watcher) Close() { w.tasks.Close() }
 
 func (w *Watcher) now() time.Duration { return time.Since(w.epoch) }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -33,15 +34,12 @@ func (w *Watcher) runLocked(m machine.Listing, p *post, task func(context.Contex
 	}
 	ctx, cancel := context.WithTimeout(w.ctx, taskTimeout)
 	p.task = cancel
-	w.work.Go(func() {
+	w.tasks.Go(func() {
 		defer cancel()
 		if err := task(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) {
 			w.opts.Logger.Error("standby duty failed, and will be retried", "app", m.App, "machine", m.ID, "error", err)
 		}
-		select { // which also lets the view show what was done
-		case <-time.After(taskRetry):
-		case <-ctx.Done():
-		}
+		tasks.Pause(ctx, taskRetry) // which also lets the view show what was done
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		p.task = nil

@@ -3,7 +3,6 @@ package wakeup
 import (
 	"cmp"
 	"context"
-	"hash/fnv"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -41,7 +40,7 @@ func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Peer, have
 	}
 	lots := make(map[string]uint64, len(hosts))
 	for _, host := range hosts {
-		lots[host.Name] = lot(app, host.Name) | 1
+		lots[host.Name] = machine.Lot(app, host.Name) | 1
 	}
 	for _, listing := range m.hosts.Machines(app) {
 		if lots[listing.Host] != 0 {
@@ -50,14 +49,6 @@ func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Peer, have
 	}
 	slices.SortFunc(hosts, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return hosts, have
-}
-
-// lot is alike on every node. FNV alone would rank hosts with like names together.
-func lot(app, host string) uint64 {
-	hash := fnv.New64a()
-	hash.Write([]byte(app + "/" + host))
-	sum := hash.Sum64()
-	return (sum ^ sum>>32) * 0x9e3779b97f4a7c15
 }
 
 func (m *Market) ask(ctx context.Context, hosts []machine.Peer, order machine.Order) []machine.Offer {

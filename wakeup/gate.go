@@ -103,7 +103,7 @@ func (g *Gate) updateLocked(status machine.Status) {
 	}
 	g.traceLocked(s, before, now)
 	if with := g.gates.opts.WakeWith; with != nil && len(s.wake.With) > 0 && status.State == machine.Starting && before != machine.Starting && status.Failures == 0 {
-		g.gates.spawn(func() { with(g.app, status.Config.Wake.With) })
+		g.gates.tasks.Go(func() { with(g.app, status.Config.Wake.With) })
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.wake

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Host runs the machines. It reports what comes of a call through Observe. The
@@ -64,7 +65,8 @@ type Gates struct {
 	wakes  *prometheus.HistogramVec
 	traces traces
 
-	tasks
+	tasks *tasks.Group
+	ctx   context.Context
 
 	mu    sync.Mutex // guards byApp; taken before a gate's lock
 	byApp map[string]*Gate
@@ -73,7 +75,7 @@ type Gates struct {
 // NewGates returns Gates that need SetHost before their first Observe.
 func NewGates(opts Options) *Gates {
 	gs := &Gates{opts: opts, byApp: map[string]*Gate{}}
-	gs.openTasks()
+	gs.tasks, gs.ctx = tasks.NewGroup()
 	gs.registerMetrics()
 	return gs
 }
@@ -83,7 +85,7 @@ func (gs *Gates) SetHost(host Host) { gs.host = host }
 
 // Close stops waking and sleeping machines, and waits for calls to the host.
 func (gs *Gates) Close() {
-	gs.endTasks()
+	gs.tasks.Close()
 	for _, g := range gs.all() {
 		g.timer.Stop()
 	}

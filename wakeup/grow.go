@@ -59,7 +59,7 @@ func (r *Route) grow(region *region, known int) *growth {
 		r.growths = map[string]*growth{}
 	}
 	r.growths[region.name] = g
-	r.router.spawn(func() {
+	r.router.tasks.Go(func() {
 		defer close(g.done)
 		ctx, cancel := context.WithTimeout(r.router.ctx, growTimeout)
 		defer cancel()

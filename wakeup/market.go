@@ -1,7 +1,6 @@
 package wakeup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,8 +72,7 @@ func (m *Market) takeBest(ctx context.Context, region string, order machine.Orde
 		}
 		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
 		case errors.Is(err, machine.ErrNoRoom):
-			_, reason, _ := strings.Cut(err.Error(), ": host ")
-			lacked[i] = cmp.Or(reason, bid.Host+": "+err.Error())
+			lacked[i] = machine.LackIn(err, bid.Host)
 		case errors.Is(err, machine.ErrUnreachable):
 			lacked[i] = bid.Host + " " + noAnswer
 		default:

@@ -100,7 +100,7 @@ func (f *fakeHosts) Take(_ context.Context, host string, order machine.Order) (s
 		return "", machine.ErrOutbid
 	}
 	if *taken == f.room {
-		return "", machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine: host %s lacks memory", host)
+		return "", machine.Refusal(host, "lacks memory")
 	}
 	*taken++
 	return "id", nil

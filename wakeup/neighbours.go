@@ -10,7 +10,7 @@ import (
 // hosts, oldest first. It does not wait for the gate's lock.
 func (g *Gate) setNeighbours(neighbours []machine.Listing) {
 	if old := g.neighbours.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
-		g.gates.spawn(g.reconsider)
+		g.gates.tasks.Go(g.reconsider)
 	}
 }
 

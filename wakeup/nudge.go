@@ -42,7 +42,7 @@ func (r *Route) nudge(p prospect, reason string) {
 	if !t.nudging.CompareAndSwap(false, true) {
 		return
 	}
-	r.router.spawn(func() {
+	r.router.tasks.Go(func() {
 		defer t.nudging.Store(false)
 		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
 		defer cancel()

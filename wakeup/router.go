@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Cluster is what an edge asks of other nodes, apart from taking requests.
@@ -42,8 +43,9 @@ type RouterOptions struct {
 // Router keeps a Route for each app with a serving machine anywhere. It is fed
 // by the view and by this node's gates, and requests never wait for it.
 type Router struct {
-	opts RouterOptions
-	tasks
+	opts  RouterOptions
+	tasks *tasks.Group
+	ctx   context.Context
 
 	mu      sync.Mutex // guards the rest, and the routes' inputs
 	peers   map[string]*Peer
@@ -101,13 +103,13 @@ type region struct {
 // NewRouter returns a Router that knows only its own node.
 func NewRouter(opts RouterOptions) *Router {
 	r := &Router{opts: opts, peers: map[string]*Peer{}, regions: map[string]*region{}, routes: map[string]*Route{}}
-	r.openTasks()
+	r.tasks, r.ctx = tasks.NewGroup()
 	r.regionLocked(opts.Region).distance.Store(-1)
 	return r
 }
 
 // Close ends the wakes and placements that go on in the background.
-func (r *Router) Close() { r.endTasks() }
+func (r *Router) Close() { r.tasks.Close() }
 
 // Route returns an app's route, or nil.
 func (r *Router) Route(app string) *Route {

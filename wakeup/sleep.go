@@ -57,12 +57,12 @@ func (g *Gate) sleepLocked(now time.Time) {
 		switch {
 		case s.call != noCall:
 		case due(s.expiry(), now) && s.status.ID != g.oldestLocked().ID: // the last machine holds the app's config
-			g.gates.spawn(g.beginCallLocked(s, "expire", g.gates.host.Expire))
+			g.gates.tasks.Go(g.beginCallLocked(s, "expire", g.gates.host.Expire))
 		case !due(at, now):
 		case s.status.State == machine.Started && g.keptByMinimumLocked(s.status.Spec):
 			s.load.Excess = false
 		default:
-			g.gates.spawn(g.beginSleepLocked(s, how))
+			g.gates.tasks.Go(g.beginSleepLocked(s, how))
 		}
 	}
 }

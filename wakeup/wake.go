@@ -56,7 +56,7 @@ func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
 func (g *Gate) wakeSlotLocked(s *slot, cause machine.Cause, arrived, now time.Time) {
 	s.call, s.wokenAt = wakeCall, now
 	id := s.status.ID
-	g.gates.spawn(func() { g.start(s, id) })
+	g.gates.tasks.Go(func() { g.start(s, id) })
 	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.from, machine.Stopped)), cause, arrived)
 	s.trace.mark(phaseRoute, now)
 }
@@ -68,7 +68,7 @@ func (g *Gate) cancelSuspendLocked(want Want) *slot {
 		if s.status.State == machine.Suspending && !s.recalled && !s.benched && s.service.Autostarts() && want.takes(s.status.ID) {
 			s.recalled = true
 			id := s.status.ID
-			g.gates.spawn(func() { g.gates.host.CancelSuspend(id) })
+			g.gates.tasks.Go(func() { g.gates.host.CancelSuspend(id) })
 			return s
 		}
 	}
@@ -137,7 +137,7 @@ func (g *Gate) start(s *slot, id string) {
 
 // report tells of a wake without holding up the requests that waited for it.
 func (gs *Gates) report(wake Wake) {
-	gs.spawn(func() {
+	gs.tasks.Go(func() {
 		gs.wakes.WithLabelValues(string(wake.From)).Observe(wake.Took.Seconds())
 		gs.opts.Logger.Info("machine woke", "app", wake.App, "machine", wake.Machine, "from", wake.From, "took", wake.Took.String())
 		if gs.opts.OnWake != nil {

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"sync"
 
-	"rouse/internal/fleet"
 	"rouse/internal/history"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // ActivityPath is the same between nodes.
@@ -52,7 +52,7 @@ func (s *Server) activity(r *http.Request) (Activity, error) {
 	}
 	all, uri := s.activityOf(app, limit), ActivityPath+"?"+url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
 	var mu sync.Mutex
-	fleet.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Peer) bool { return p.Name == s.Fleet.Self }), func(p machine.Peer) error {
+	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Peer) bool { return p.Name == s.Fleet.Self }), func(p machine.Peer) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)
 		defer cancel()
 		theirs, err := askNode[Activity](ctx, s, p.Name, http.MethodGet, uri, nil)

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"rouse/internal/fleet"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 func (s *Server) showApp(app machine.App) App {
@@ -89,7 +89,7 @@ func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
 			}
 		}
 		var destroyed atomic.Int64
-		err := errors.Join(fleet.Each(s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host }), func(host machine.Peer) error {
+		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host }), func(host machine.Peer) error {
 			count, err := s.destroyMachinesOn(ctx, host.Name, app)
 			if isListed := slices.Contains(listed, host.Name); isSilence(err) && !isListed {
 				return nil
@@ -115,7 +115,7 @@ func (s *Server) destroyMachinesOn(ctx context.Context, host, app string) (int, 
 
 func (s *Server) destroyMachinesHere(ctx context.Context, app string) (count int, err error) {
 	machines := s.Fleet.Host.List(app)
-	return len(machines), errors.Join(fleet.Each(machines, func(status machine.Status) error {
+	return len(machines), errors.Join(tasks.Each(machines, func(status machine.Status) error {
 		if err := s.Fleet.Host.Destroy(ctx, status.ID, true); !errors.Is(err, machine.ErrNotFound) {
 			return err
 		}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"rouse/internal/fleet"
 	"rouse/internal/imageref"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // listMachines asks each host that has machines of the app. For one that does
@@ -28,7 +28,7 @@ func (s *Server) listMachines(r *http.Request) ([]Machine, error) {
 	}
 	listings := slices.DeleteFunc(s.Fleet.Machines(app.Name), func(m machine.Listing) bool { return m.Host == s.Fleet.Self })
 	var mu sync.Mutex
-	err = errors.Join(fleet.Each(hostsOf(listings), func(host string) error {
+	err = errors.Join(tasks.Each(hostsOf(listings), func(host string) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), host)
 		defer cancel()
 		theirs, err := askNode[[]Machine](ctx, s, host, http.MethodGet, r.URL.RequestURI(), nil)

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"rouse/hostd"
-	"rouse/internal/fleet"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -32,7 +32,7 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 	var mu sync.Mutex
 	var lines, gaps []machine.LogLine
 	hosts := s.logHosts(query)
-	for i, err := range fleet.Each(hosts, func(host string) error {
+	for i, err := range tasks.Each(hosts, func(host string) error {
 		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
 			mu.Lock()
 			defer mu.Unlock()

@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"slices"
 
-	"rouse/internal/fleet"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Volume is a volume as the API shows it.
@@ -155,7 +155,7 @@ func (s *Server) reachVolumesOf(app string) error {
 }
 
 func (s *Server) destroyVolumesOf(ctx context.Context, app string) error {
-	return errors.Join(fleet.Each(s.Fleet.Volumes(app), func(v machine.Volume) error {
+	return errors.Join(tasks.Each(s.Fleet.Volumes(app), func(v machine.Volume) error {
 		if _, err := s.Fleet.DestroyVolume(ctx, v); !errors.Is(err, machine.ErrNotFound) {
 			return err
 		}

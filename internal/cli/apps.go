@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/client"
+	"rouse/internal/plaintext"
 )
 
 func appsCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func appsListCommand() *cobra.Command {
 				for _, app := range apps {
 					rows = append(rows, []string{app.Name, strconv.Itoa(app.MachineCount), strconv.Itoa(app.VolumeCount), app.URL})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -13,6 +13,7 @@ import (
 
 	"rouse/internal/api"
 	"rouse/internal/client"
+	"rouse/internal/plaintext"
 )
 
 func certsCommand() *cobra.Command {
@@ -108,7 +109,7 @@ func writeCertificates(w io.Writer, certificates []api.Certificate) {
 		}
 		rows = append(rows, []string{c.Hostname, cmp.Or(c.App, "all"), source, expires, status})
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }
 
 func certsRemoveCommand() *cobra.Command {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/appconfig"
+	"rouse/internal/plaintext"
 )
 
 // configSource is the flags that say which config to read, and what to put in place of its values.
@@ -92,7 +93,7 @@ func configShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, app, func(w io.Writer) { writeTable(w, app.Explain()) })
+			return show(cmd, app, func(w io.Writer) { plaintext.WriteTable(w, app.Explain()) })
 		},
 	}
 	source.addFlags(cmd)

@@ -70,7 +70,7 @@ func devVisitCommand() *cobra.Command {
 				return errors.New(plaintext.Escape(strings.TrimSpace(err.Error())))
 			}
 			out := cmd.OutOrStdout()
-			fmt.Fprintf(out, "200 OK in %s, from %s\n", milliseconds(answer.Took), args[0])
+			fmt.Fprintf(out, "200 OK in %s, from %s\n", plaintext.Milliseconds(answer.Took), args[0])
 			if answer.Timing != "" {
 				fmt.Fprintln(out, "Server-Timing:", plaintext.Escape(answer.Timing))
 			}

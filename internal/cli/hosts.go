@@ -13,6 +13,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/machine"
 	"rouse/internal/node"
+	"rouse/internal/plaintext"
 )
 
 func hostsCommand() *cobra.Command {
@@ -33,7 +34,7 @@ measured from that node. MEMORY and CPUS show what machines hold, of the whole.`
 				for _, host := range hosts {
 					rows = append(rows, hostRow(host))
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 				writeRotation(w, hosts)
 			})
 		}),
@@ -55,7 +56,7 @@ func writeRotation(w io.Writer, hosts []api.Host) {
 		}
 	}
 	fmt.Fprintln(w)
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }
 
 func hostRow(h api.Host) []string {
@@ -70,7 +71,7 @@ func hostRow(h api.Host) []string {
 		cpus = fmt.Sprintf("%.2f/%d", float64(h.Used.MilliCPUs)/1000, h.Capacity.MilliCPUs/1000)
 	}
 	if h.RoundTrip != nil {
-		roundTrip = milliseconds(h.RoundTrip.Std())
+		roundTrip = plaintext.Milliseconds(h.RoundTrip.Std())
 	}
 	if h.Addr.IsValid() {
 		addr = h.Addr.String()

@@ -15,6 +15,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func machineCommand() *cobra.Command {
@@ -112,7 +113,7 @@ func machineStatusCommand() *cobra.Command {
 				for _, check := range m.Checks {
 					rows = append(rows, []string{"Check", strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", check.Name, check.Status, check.Output), ": ")})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 				fmt.Fprintln(w)
 				writeEvents(w, m.Events)
 			})
@@ -133,7 +134,7 @@ func writeEvents(w io.Writer, newestFirst []machine.Event) {
 			time.UnixMilli(event.Timestamp).Format(timeLayout), event.Type, string(event.Status), string(event.Source), detail,
 		})
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }
 
 func machineActionCommand(action client.Action, short string) *cobra.Command {

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,23 +25,6 @@ func show[T any](cmd *cobra.Command, value T, asText func(io.Writer)) error {
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
-
-func writeTable(w io.Writer, rows [][]string) {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i := range row {
-			row[i] = strings.ReplaceAll(plaintext.Escape(row[i]), "\t", " ")
-		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush()
-	for line := range strings.Lines(text.String()) {
-		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
-	}
-}
-
-func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 
 func warn(cmd *cobra.Command, warnings []string) {
 	for _, warning := range warnings {

@@ -12,6 +12,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/deploy"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func releasesCommand() *cobra.Command {
@@ -39,7 +40,7 @@ func releasesCommand() *cobra.Command {
 						ago(r.CreatedAt), r.User, shortImage(r.Image), r.Description,
 					})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -9,6 +9,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/deploy"
+	"rouse/internal/plaintext"
 )
 
 func scaleCommand() *cobra.Command {
@@ -38,7 +39,7 @@ func scaleShowCommand() *cobra.Command {
 				for _, n := range counts {
 					rows = append(rows, []string{cmp.Or(n.Group, "-"), n.Region, strconv.Itoa(n.Count), strconv.Itoa(n.Standbys), strconv.Itoa(n.OnDemand), strconv.Itoa(n.Running)})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -17,6 +17,7 @@ import (
 	"rouse/internal/deploy"
 	"rouse/internal/dotenv"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func secretsCommand() *cobra.Command {
@@ -181,7 +182,7 @@ func secretsListCommand() *cobra.Command {
 				for _, secret := range list.Secrets {
 					rows = append(rows, []string{secret.Name, secret.Digest, ago(secret.UpdatedAt)})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/client"
+	"rouse/internal/plaintext"
 )
 
 func sqlCommand() *cobra.Command {
@@ -35,7 +36,7 @@ Its tables are hosts, apps, machines and bad_records.`,
 					}
 					rows = append(rows, row)
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -14,6 +14,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 // appStatus is an app with its machines.
@@ -115,7 +116,7 @@ func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
 		fmt.Fprintln(w, "There are no machines.")
 		return
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }
 
 // health says in a few words whether a machine will answer, and if not, why.

@@ -13,6 +13,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func tokensCommand() *cobra.Command {
@@ -94,7 +95,7 @@ func tokensListCommand() *cobra.Command {
 					}
 					rows = append(rows, []string{t.ID, name, string(t.Scope), cmp.Or(t.App, "-"), expires})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -9,6 +9,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func volumesCommand() *cobra.Command {
@@ -41,7 +42,7 @@ func volumesListCommand() *cobra.Command {
 					}
 					rows = append(rows, []string{v.ID, v.Name, string(v.State), fmt.Sprint(v.SizeGB, " GB"), v.Region, host, user})
 				}
-				writeTable(w, rows)
+				plaintext.WriteTable(w, rows)
 			})
 		}),
 	}

@@ -12,6 +12,7 @@ import (
 
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func wakesCommand() *cobra.Command {
@@ -71,5 +72,5 @@ func writeWakes(w io.Writer, wakes []machine.Trace) {
 		rows = append(rows, slices.Concat([]string{ago(wake.At), wake.App, wake.Host, wake.From, fmt.Sprintf("%.1f ms", total)}, times,
 			[]string{result, strings.Join(strings.Fields(cause.Reason+" "+cause.Method+" "+cause.Path+" "+cause.UserAgent), " ")}))
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }

@@ -12,6 +12,7 @@ import (
 	"rouse/internal/api"
 	"rouse/internal/client"
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 )
 
 func whyCommand() *cobra.Command {
@@ -62,7 +63,7 @@ func writeWays(w io.Writer, why api.Why) {
 	fmt.Fprintf(w, "A request for %s at %s in %s (budget %s, patience %s):\n", why.App, why.Node, why.Region, why.Wake.Budget, why.Wake.Patience)
 	rows := [][]string{{"REGION", "HOST", "ACTION", "ROUND TRIP", "WAKE", "EXPECTED", "IN FLIGHT", ""}}
 	for _, way := range why.Ways {
-		wake, expected, note := milliseconds(way.Wake.Std()), milliseconds(way.Expected.Std()), actionNotes[way.Action]
+		wake, expected, note := plaintext.Milliseconds(way.Wake.Std()), plaintext.Milliseconds(way.Expected.Std()), actionNotes[way.Action]
 		if note != "" {
 			wake, expected = "-", "-"
 		}
@@ -72,10 +73,10 @@ func writeWays(w io.Writer, why api.Why) {
 			note = "<- meanwhile, for later requests"
 		}
 		rows = append(rows, []string{
-			way.Region, cmp.Or(way.Host, "-"), string(way.Action), milliseconds(way.RoundTrip.Std()), wake, expected, strconv.Itoa(way.InFlight), note,
+			way.Region, cmp.Or(way.Host, "-"), string(way.Action), plaintext.Milliseconds(way.RoundTrip.Std()), wake, expected, strconv.Itoa(way.InFlight), note,
 		})
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }
 
 func writePlacement(w io.Writer, placement api.Placement, needs machine.Resources) {
@@ -97,5 +98,5 @@ func writePlacement(w io.Writer, placement api.Placement, needs machine.Resource
 		}
 		rows = append(rows, append(row, note))
 	}
-	writeTable(w, rows)
+	plaintext.WriteTable(w, rows)
 }

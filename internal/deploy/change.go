@@ -11,10 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"rouse/internal/api"
 	"rouse/internal/client"
+	"rouse/internal/tasks"
 )
 
 // DefaultTimeout is how long a machine gets to become ready.
@@ -80,14 +79,7 @@ const maxAtOnce = 64
 
 // together acts on all at once, and returns when all have ended.
 func together[T any](things []T, act func(T) error) error {
-	var group errgroup.Group
-	group.SetLimit(maxAtOnce)
-	errs := make([]error, len(things))
-	for i, thing := range things {
-		group.Go(func() error { errs[i] = act(thing); return nil })
-	}
-	_ = group.Wait()
-	return errors.Join(slices.CompactFunc(errs, errors.Is)...)
+	return errors.Join(slices.CompactFunc(tasks.EachUpTo(maxAtOnce, things, act), errors.Is)...)
 }
 
 func isGone(err error) bool { return client.HasStatus(err, http.StatusNotFound) }

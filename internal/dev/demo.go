@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 	"rouse/internal/visitor"
 	"rouse/wakeup"
 )
@@ -82,7 +83,7 @@ func (s *sandbox) visit(ctx context.Context, region int) (visitor.Answer, error)
 	s.visitedAt = time.Now()
 	answer, err := visitor.Get(ctx, s.edge(region).HTTPAddr(), appName+".localhost", "/")
 	if err == nil {
-		fmt.Fprintf(s.opts.Out, "  200 OK in %s  Server-Timing: %s\n  %s", milliseconds(answer.Took), answer.Timing, answer.Body)
+		fmt.Fprintf(s.opts.Out, "  200 OK in %s  Server-Timing: %s\n  %s", plaintext.Milliseconds(answer.Took), answer.Timing, answer.Body)
 	}
 	return answer, err
 }

@@ -5,12 +5,13 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/plaintext"
 	"rouse/wakeup"
 )
 
 func (s *sandbox) tellOfWakes(host string) func(wakeup.Wake) {
 	return func(wake wakeup.Wake) {
-		s.tell(wake.App, wake.Machine, host, fmt.Sprintf("woke from %s in %s", wake.From, milliseconds(wake.Took)))
+		s.tell(wake.App, wake.Machine, host, fmt.Sprintf("woke from %s in %s", wake.From, plaintext.Milliseconds(wake.Took)))
 	}
 }
 
@@ -35,5 +36,3 @@ func (s *sandbox) tell(app, id, host, what string) {
 	default:
 	}
 }
-
-func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }

@@ -19,10 +19,10 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/deploy"
 	"rouse/internal/example"
-	"rouse/internal/fleet"
 	"rouse/internal/machine"
 	"rouse/internal/node"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/internal/wan"
 )
 
@@ -137,10 +137,10 @@ func (s *sandbox) start(ctx context.Context) error {
 		return err
 	}
 	s.client = client.New(s.edge(0).APIURL(), s.edge(0).Token)
-	if err := errors.Join(fleet.Each(s.members[1:], start)...); err != nil {
+	if err := errors.Join(tasks.Each(s.members[1:], start)...); err != nil {
 		return err
 	}
-	return errors.Join(fleet.Each(s.members, func(m *member) error {
+	return errors.Join(tasks.Each(s.members, func(m *member) error {
 		c := client.New(m.node.APIURL(), s.edge(0).Token)
 		defer c.Close()
 		return c.AwaitHosts(ctx, len(s.members))
@@ -197,10 +197,10 @@ func (s *sandbox) close(ctx context.Context) (err error) {
 	if s.client != nil {
 		var apps []api.App
 		apps, err = s.client.Apps(ctx)
-		err = errors.Join(append(fleet.Each(apps, func(app api.App) error { return s.client.DeleteApp(ctx, app.Name) }), err)...)
+		err = errors.Join(append(tasks.Each(apps, func(app api.App) error { return s.client.DeleteApp(ctx, app.Name) }), err)...)
 		s.client.Close()
 	}
-	errs := fleet.Each(s.members, func(m *member) error {
+	errs := tasks.Each(s.members, func(m *member) error {
 		if m.node == nil {
 			return nil
 		}

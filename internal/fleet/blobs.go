@@ -9,6 +9,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -36,7 +37,7 @@ func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(
 		return nil
 	}
 	others := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && !uses[p.Name] })
-	for i, err := range Each(others, func(p machine.Peer) error { return f.hasBlob(ctx, p.Name, digest) }) {
+	for i, err := range tasks.Each(others, func(p machine.Peer) error { return f.hasBlob(ctx, p.Name, digest) }) {
 		if err == nil && fetched(others[i]) {
 			return nil
 		}

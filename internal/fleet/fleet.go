@@ -9,12 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"rouse/gossip"
 	"rouse/hostd"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/wakeup"
 )
 
@@ -76,7 +75,7 @@ func (f *Fleet) Nearest(wanted func(machine.Peer) bool) []machine.Peer {
 // Refresh brings the view up to date with some nodes, as far as they answer.
 // Gossip would do the same a moment later.
 func (f *Fleet) Refresh(ctx context.Context, names ...string) {
-	Each(names, func(name string) error {
+	tasks.Each(names, func(name string) error {
 		ctx, cancel := f.Briefly(ctx, name)
 		defer cancel()
 		return f.CatchUp(ctx, name)
@@ -88,7 +87,7 @@ const callCatchUp = peer.Method[string, bool]("/v1/fleet/catch-up")
 // TellEdges has the edges that answer Refresh their views of this node.
 func (f *Fleet) TellEdges(ctx context.Context) {
 	f.Refresh(ctx, f.Self)
-	Each(f.Nearest(func(p machine.Peer) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Peer) error {
+	tasks.Each(f.Nearest(func(p machine.Peer) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Peer) error {
 		ctx, cancel := f.Briefly(ctx, edge.Name)
 		defer cancel()
 		_, err := ask(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)
@@ -98,22 +97,6 @@ func (f *Fleet) TellEdges(ctx context.Context) {
 
 func (f *Fleet) catchUpHere(ctx context.Context, with string) (bool, error) {
 	return true, f.CatchUp(ctx, with)
-}
-
-// Each calls act for many things at once, up to a limit, and returns their errors.
-func Each[T any](things []T, act func(T) error) []error {
-	const atOnce = 16
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	errs := make([]error, len(things))
-	for i, thing := range things {
-		group.Go(func() error {
-			errs[i] = act(thing)
-			return nil
-		})
-	}
-	_ = group.Wait() // the errors are kept above
-	return errs
 }
 
 // ask makes a call to a node, which may be this one.

@@ -1,9 +1,8 @@
 package fleet
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"slices"
 
@@ -93,11 +92,11 @@ func (f *Fleet) Orders(hostname string, failures int) bool {
 
 func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.Peer {
 	peers := f.Nearest(wanted)
-	lot := func(p machine.Peer) []byte {
-		sum := sha256.Sum256([]byte(subject + "/" + p.Name))
-		return sum[:]
+	lots := make(map[string]uint64, len(peers))
+	for _, p := range peers {
+		lots[p.Name] = machine.Lot(subject, p.Name)
 	}
-	slices.SortFunc(peers, func(a, b machine.Peer) int { return bytes.Compare(lot(a), lot(b)) })
+	slices.SortFunc(peers, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return peers
 }
 

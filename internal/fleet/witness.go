@@ -7,6 +7,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -43,7 +44,7 @@ func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Re
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var mu sync.Mutex
-	Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Peer) error {
+	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Peer) error {
 		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
 		defer done()
 		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)

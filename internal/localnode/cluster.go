@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"rouse/internal/fleet"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/internal/wan"
 )
 
@@ -66,7 +66,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 	if err := start(c.Nodes[0]); err != nil {
 		return err
 	}
-	if err := errors.Join(fleet.Each(c.Nodes[1:], start)...); err != nil {
+	if err := errors.Join(tasks.Each(c.Nodes[1:], start)...); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -119,7 +119,7 @@ func (c *Cluster) Close() (err error) {
 
 // Stop stops the nodes, and leaves their machines as they are.
 func (c *Cluster) Stop() error {
-	return errors.Join(fleet.Each(c.Nodes, func(n *Node) error {
+	return errors.Join(tasks.Each(c.Nodes, func(n *Node) error {
 		if !n.Running() {
 			return nil
 		}

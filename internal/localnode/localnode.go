@@ -20,8 +20,8 @@ import (
 
 	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/fleet"
 	"rouse/internal/node"
+	"rouse/internal/tasks"
 	"rouse/internal/wan"
 )
 
@@ -182,7 +182,7 @@ func (n *Node) destroyApps() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*timeout)
 	defer cancel()
 	apps, err := n.Client.Apps(ctx)
-	return errors.Join(append(fleet.Each(apps, func(app api.App) error { return n.Client.DeleteApp(ctx, app.Name) }), err)...)
+	return errors.Join(append(tasks.Each(apps, func(app api.App) error { return n.Client.DeleteApp(ctx, app.Name) }), err)...)
 }
 
 // FreePort returns a loopback port for a program that cannot pick its own.

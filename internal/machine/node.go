@@ -2,6 +2,8 @@ package machine
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -87,4 +89,10 @@ type App struct {
 type Table struct {
 	Columns []string            `json:"columns"`
 	Rows    [][]json.RawMessage `json:"rows"`
+}
+
+// Lot orders nodes for a subject, alike on every node and differently for each subject.
+func Lot(subject, node string) uint64 {
+	sum := sha256.Sum256([]byte(subject + "/" + node))
+	return binary.BigEndian.Uint64(sum[:])
 }

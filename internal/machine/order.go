@@ -1,5 +1,7 @@
 package machine
 
+import "strings"
+
 // Order asks a host for a new machine. It is filled at once or refused.
 type Order struct {
 	App string `json:"app"`
@@ -54,4 +56,20 @@ type Update struct {
 	FormerSecrets bool
 	// Launch also starts the new version, and Cordon keeps requests from it.
 	Launch, Cordon bool
+}
+
+// refusalWords begin with those that Fly's clients look for.
+const refusalWords = "could not reserve resource for machine: host "
+
+// Refusal is the ErrNoRoom of a host that lacks something.
+func Refusal(host, lacks string) error {
+	return Errorf(ErrNoRoom, "%s%s %s", refusalWords, host, lacks)
+}
+
+// LackIn returns the host's name and what it lacked, from any ErrNoRoom of that host.
+func LackIn(err error, host string) string {
+	if _, lack, found := strings.Cut(err.Error(), refusalWords); found {
+		return lack
+	}
+	return host + ": " + err.Error()
 }

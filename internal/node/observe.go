@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/internal/fleet"
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 	"rouse/wakeup"
 )
 
@@ -67,7 +67,7 @@ func (n *Node) retire() error {
 	host := n.fleet.Host
 	errs := []error{fmt.Errorf("this node was removed from its cluster, and has stopped its machines: to join again, empty %s", n.config.Dir)}
 	for _, app := range host.Apps() {
-		errs = append(errs, fleet.Each(host.List(app), func(m machine.Status) error {
+		errs = append(errs, tasks.Each(host.List(app), func(m machine.Status) error {
 			n.fleet.Gates.Bench(app, m.ID, true)
 			return host.Stop(ctx, m.ID, machine.Stop{})
 		})...)

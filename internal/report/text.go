@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"rouse/internal/plaintext"
 )
@@ -64,17 +63,8 @@ func (r *Report) WriteText(w io.Writer) {
 }
 
 func writeTable(w io.Writer, rows [][]string) {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for i, row := range rows {
-		line := plaintext.Escape(strings.Join(row, "\t"))
-		if i == 0 {
-			line = strings.ToUpper(line)
-		}
-		fmt.Fprintln(table, line)
+	for i, heading := range rows[0] {
+		rows[0][i] = strings.ToUpper(heading)
 	}
-	_ = table.Flush()
-	for line := range strings.Lines(text.String()) {
-		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
-	}
+	plaintext.WriteTable(w, rows)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 )
 
 const (
@@ -161,8 +162,5 @@ func (l *List) set(node *memberlist.Node, alive bool) {
 		l.others[node.Name] = m
 	}
 	l.mu.Unlock()
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	tasks.Signal(l.changed)
 }

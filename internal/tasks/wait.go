@@ -1,0 +1,24 @@
+package tasks
+
+import (
+	"context"
+	"time"
+)
+
+// Pause waits for d, and reports false if ctx ends first.
+func Pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Signal leaves a token for whoever waits, unless there is one already.
+func Signal(due chan<- struct{}) {
+	select {
+	case due <- struct{}{}:
+	default:
+	}
+}
