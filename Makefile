@@ -8,7 +8,7 @@ TESTTIMEOUT ?= 14m
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
 
-.PHONY: init build demo test lint bench install clean
+.PHONY: init build demo test lint bench dist install clean
 
 # rouse embeds two static programs: the init of containers and VMs, and a supervisor for processes.
 init:
@@ -40,9 +40,12 @@ bench: build
 	$(GO) test ./hostd -run '^$$' -bench Placements -benchtime 5000x
 	$(GO) test ./e2e -run '^$$' -bench Routing -benchtime 1x
 
+dist: build
+	packaging/build bin/rouse dist
+
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 bin/rouse "$(DESTDIR)$(PREFIX)/bin/rouse"
 
 clean:
-	rm -rf bin hostd/internal/built/programs/rouse-*
+	rm -rf bin dist hostd/internal/built/programs/rouse-*

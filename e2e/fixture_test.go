@@ -35,6 +35,11 @@ func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
 // plainApp is the test app.
 func plainApp() string { return filepath.Join(filepath.Dir(binary), "plain") }
 
+func raced() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func TestMain(m *testing.M) {
 	serveGRPC()
 	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
@@ -47,9 +52,7 @@ func TestMain(m *testing.M) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary = filepath.Join(dir, "rouse")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", raced()), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
 		panic(string(output))
 	}
 	static := exec.Command("go", "build", "-ldflags=-s", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")

@@ -66,24 +66,27 @@ func startPinned(b *testing.B) *localnode.Node {
 	dir := b.TempDir()
 	WriteFiles(b, dir, map[string]string{"rouse.toml": fmt.Sprintf("app = 'hello'\n[processes]\napp = 'taskset -c 1 %s example'\n[http_service]\n", binary)})
 	Check(b, n.Deploy(b.Context(), dir))
-	b.Cleanup(func() { Check(b, n.Client.DeleteApp(context.Background(), "hello")) })
+	machines, err := n.Client.Machines(b.Context(), "hello")
+	Check(b, err)
+	b.Cleanup(func() { Check(b, n.Client.DestroyMachine(context.Background(), "hello", machines[0].ID, true)) })
 	return n
 }
 
 func requestsPerCPUSecond(b *testing.B, n *localnode.Node, duration time.Duration) float64 {
-	used := func() float64 {
-		metrics, err := n.Client.Metrics(b.Context())
-		Check(b, err)
-		return metrics["process_cpu_seconds_total"]
-	}
-	before := used()
+	before := cpuSeconds(b, n)
 	output, err := exec.Command("wrk", "-t1", "-c64", "-d"+duration.String(), "-H", "Host: hello.localhost", "http://"+n.HTTP+"/ping").Output()
 	count := regexp.MustCompile(`(\d+) requests in`).FindSubmatch(output)
 	if err != nil || count == nil || strings.Contains(string(output), "Non-2xx") || strings.Contains(string(output), "errors") {
 		b.Fatalf("%v: %s", err, output)
 	}
 	requests, _ := strconv.ParseFloat(string(count[1]), 64)
-	return requests / (used() - before)
+	return requests / (cpuSeconds(b, n) - before)
+}
+
+func cpuSeconds(b *testing.B, n *localnode.Node) float64 {
+	metrics, err := n.Client.Metrics(b.Context())
+	Check(b, err)
+	return metrics["process_cpu_seconds_total"]
 }
 
 // crowd is a member of a cluster that gossips of machines, and has none.
@@ -106,6 +109,7 @@ func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {
 	c.Cluster, err = gossip.Open(gossip.Options{Dir: b.TempDir(), Name: "crowd", Key: key, Logger: logger})
 	Check(b, err)
 	b.Cleanup(func() {
+		c.Leave()
 		control.Close()
 		Check(b, c.Close())
 	})

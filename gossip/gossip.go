@@ -186,8 +186,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	network.Control.Serve()
 	c.tasks.Go(c.receiveLoop)
 	c.tasks.Go(c.spreadLoop)
-	c.tasks.Go(c.pingLoop)
-	c.tasks.Go(c.measureNewLoop)
+	c.tasks.Go(c.measureLoop)
 	c.tasks.Go(c.rememberLoop)
 	if err := c.join(ctx); err != nil {
 		return err

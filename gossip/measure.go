@@ -61,28 +61,32 @@ func (r *roundTrips) add(node string, sample time.Duration) {
 	r.samples[node] = append(old[max(0, len(old)+1-keptSamples):], sample)
 }
 
-// pingLoop pings the members in turn. Each answer gives a round trip, and
-// shows whether that member knows something that this node does not.
-func (c *Cluster) pingLoop() {
-	for turn := rand.IntN(1 << 20); tasks.Pause(c.ctx, pingInterval); turn++ {
-		if others := c.members.Others(); len(others) > 0 {
-			c.ping(others[turn%len(others)])
-		}
+// measureLoop is one loop, and not two, so that a node at rest wakes less often.
+func (c *Cluster) measureLoop() {
+	for turn, next := rand.IntN(1<<20), 0; tasks.Pause(c.ctx, pingInterval); turn++ {
+		c.pingInTurn(turn)
+		next = c.pingNew(next)
 	}
 }
 
-// measureNewLoop goes on where it left off, so members that never answer hold up no others.
-func (c *Cluster) measureNewLoop() {
-	for next := 0; tasks.Pause(c.ctx, pingInterval); {
-		others := c.members.Others()
-		left := max(minNewPings, len(others)*firstSamples/firstRounds)
-		for end := next + len(others); next < end && left > 0; next++ {
-			if m := others[next%len(others)]; c.roundTrips.count(m.Name) < firstSamples {
-				left--
-				c.ping(m)
-			}
+// pingInTurn gets a round trip, and learns whether that member knows something that this node does not.
+func (c *Cluster) pingInTurn(turn int) {
+	if others := c.members.Others(); len(others) > 0 {
+		c.ping(others[turn%len(others)])
+	}
+}
+
+// pingNew goes on where it left off, so members that never answer hold up no others.
+func (c *Cluster) pingNew(next int) int {
+	others := c.members.Others()
+	left := max(minNewPings, len(others)*firstSamples/firstRounds)
+	for end := next + len(others); next < end && left > 0; next++ {
+		if m := others[next%len(others)]; c.roundTrips.count(m.Name) < firstSamples {
+			left--
+			c.ping(m)
 		}
 	}
+	return next
 }
 
 func (c *Cluster) ping(m member.Member) {

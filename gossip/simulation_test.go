@@ -24,6 +24,7 @@ import (
 	"rouse/gossip/internal/member"
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	. "rouse/internal/testenv"
 )
 
@@ -151,6 +152,13 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 		h.noteSumLocked()
 	}
 	return w
+}
+
+// pingLoop is measureLoop once every host has been measured.
+func (h *simHost) pingLoop() {
+	for turn := rand.IntN(1 << 20); tasks.Pause(h.ctx, pingInterval); turn++ {
+		h.pingInTurn(turn)
+	}
 }
 
 func (w *world) start() (stop func()) {

@@ -137,3 +137,5 @@ func makeVolumeFile(ctx context.Context, path string, bytes int64) error {
 func growVolumeFile(ctx context.Context, path string, size int64) error {
 	return ext4.Grow(ctx, path, size)
 }
+
+func endRunIn(ctx context.Context, dir string) error { return supervisor.End(ctx, dir) }

@@ -28,3 +28,5 @@ func makeVolumeFile(context.Context, string, int64) error { return errNotLinux }
 func (h *Host) Identify(net.Conn) (machine.Caller, error) { return machine.Caller{}, errNotLinux }
 
 func growVolumeFile(context.Context, string, int64) error { return errNotLinux }
+
+func endRunIn(context.Context, string) error { return errNotLinux }

@@ -34,6 +34,8 @@ type progress struct {
 	RetryAt  time.Time        `json:"retry_at,omitzero"`
 	LastExit *machine.Exit    `json:"last_exit,omitempty"`
 	Slept    machine.Duration `json:"slept,omitempty"`
+	// Restored is set for a machine from a backup, until its files are known to be there.
+	Restored bool `json:"restored,omitempty"`
 	// Intent is the unfinished operation, if there is one.
 	Intent intent `json:"intent,omitzero"`
 }

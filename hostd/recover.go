@@ -27,7 +27,7 @@ func (h *Host) load() (err error) {
 		// A new log would orphan these machines, which may be running.
 		for _, dir := range []string{h.machinesDir(), h.volumesDir()} {
 			if left, _ := os.ReadDir(dir); len(left) > 0 {
-				return fmt.Errorf("%s is missing, but %s holds %s: restore the log from a backup", path, dir, filepath.Base(dir))
+				return fmt.Errorf("%s is missing, but %s holds %s: see `rouse restore --help`", path, dir, filepath.Base(dir))
 			}
 		}
 	}

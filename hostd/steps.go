@@ -54,8 +54,12 @@ func (m *managed) prepareNext() error {
 }
 
 func (m *managed) launch() error {
+	err := m.mend()
 	return m.within(launchTimeout, func(ctx context.Context) error {
-		instance, err := m.host.driverOf(m.spec).Launch(ctx, m.onDisk(m.spec), m.Run+1)
+		var instance driver.Instance
+		if err == nil {
+			instance, err = m.host.driverOf(m.spec).Launch(ctx, m.onDisk(m.spec), m.Run+1)
+		}
 		if err != nil && m.host.ctx.Err() != nil {
 			return err
 		}
@@ -177,7 +181,7 @@ func (m *managed) switchVersion() error {
 		return err
 	}
 	m.spec = m.Intent.Next
-	m.Failures, m.RetryAt, m.LastExit = 0, time.Time{}, nil
+	m.Failures, m.RetryAt, m.LastExit, m.Restored = 0, time.Time{}, nil, false
 	m.publish()
 	return nil
 }

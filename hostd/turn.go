@@ -84,7 +84,7 @@ func (m *managed) endTurn() {
 	m.settle()
 	m.cancelSuspend.Store(nil)
 	m.setFlag(&m.dozing, false)
-	if (m.State == machine.Stopped || m.State == machine.Created) && !m.busy() && !m.inherited {
+	if (m.State == machine.Stopped || m.State == machine.Created) && !m.busy() && !m.inherited && !m.Restored {
 		m.host.driverOf(m.spec).Expect(m.onDisk(m.spec), m.Run+1, m.Since)
 	}
 	m.stopTimer()

@@ -41,7 +41,8 @@ func runDeploys(ctx context.Context, t *trial) error {
 		return tr.during(ctx, tr.load(a), func() error {
 			for tasks.Pause(ctx, time.Second) && len(seconds) < t.Rounds {
 				began := time.Now()
-				if err := tr.redeploy(ctx, a, len(seconds)+1); err != nil {
+				tr.Markf("deploy %d begins", len(seconds)+1)
+				if err := t.redeploy(ctx, a, len(seconds)+1); err != nil {
 					return err
 				}
 				seconds = append(seconds, time.Since(began).Seconds())
@@ -55,11 +56,10 @@ func runDeploys(ctx context.Context, t *trial) error {
 	return err
 }
 
-func (tr *traffic) redeploy(ctx context.Context, a app, number int) error {
-	tr.Markf("deploy %d begins", number)
+func (t *trial) redeploy(ctx context.Context, a app, number int) error {
 	config := a.machine.Config
-	config.Env = map[string]string{"DEPLOY": strconv.Itoa(number)}
+	config.Env = map[string]string{deployVariable: strconv.Itoa(number)}
 	maps.Copy(config.Env, a.machine.Config.Env)
-	_, err := tr.trial.release(ctx, a.Name, config, machine.Strategy(tr.trial.Strategy))
+	_, err := t.release(ctx, a.Name, config, machine.Strategy(t.Strategy))
 	return err
 }

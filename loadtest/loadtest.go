@@ -38,10 +38,13 @@ type Options struct {
 	// the distance between nodes.
 	Idle, Boot, RoundTrip time.Duration
 	// Loss is the percentage of packets that are dropped.
-	Loss      int
-	Megabytes int
-	Strategy  string
-	Courses   []string
+	Loss int
+	// Faults is how many are injected, in an order that Seed decides. Budget is the apps'.
+	Faults, Seed int
+	Budget       time.Duration
+	Megabytes    int
+	Strategy     string
+	Courses      []string
 
 	// Progress gets a line now and then.
 	Progress io.Writer
@@ -61,7 +64,12 @@ type Scenario struct {
 
 // Scenarios returns them all.
 func Scenarios() []Scenario {
-	return []Scenario{warm, cold, herd, churn, regions, placement, failover, deploys, soak, race, stampede, sleepers, gossip, storm}
+	return []Scenario{warm, cold, herd, churn, regions, placement, failover, deploys, soak, chaos, race, stampede, sleepers, gossip, storm}
+}
+
+// Violations are the keys of the figures that no run may have above zero.
+func Violations() []string {
+	return []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
 }
 
 // NeedsOwnNetwork reports whether Run has to be called through netns.Confine.
@@ -108,6 +116,7 @@ func (s Scenario) Check(o Options) error {
 		within("machines", o.Machines, d.Machines, 1, 20_000), within("hosts", o.Hosts, d.Hosts, 1, 200), within("loss", o.Loss, d.Loss, 0, 50),
 		within("idle", o.Idle, d.Idle, time.Millisecond, time.Hour), within("boot", o.Boot, d.Boot, 0, time.Minute),
 		within("round-trip", o.RoundTrip, d.RoundTrip, 0, time.Second), within("megabytes", o.Megabytes, d.Megabytes, 1, 100_000),
+		within("faults", o.Faults, d.Faults, 1, 100_000), within("budget", o.Budget, d.Budget, 10*time.Millisecond, 25*time.Second),
 		checkDriver(o.Driver), checkStrategy(o.Strategy), checkCourses(o.Courses))
 	switch {
 	case err != nil:

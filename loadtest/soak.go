@@ -7,6 +7,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/report"
 	"rouse/internal/tasks"
+	"rouse/loadtest/internal/server"
 )
 
 var soak = Scenario{
@@ -16,6 +17,9 @@ var soak = Scenario{
 
 // A soak takes this many readings, and deploys before every fourth.
 const readings = 40
+
+// diskBytes is no metric, so only the test's own nodes have it.
+const diskBytes = "disk"
 
 // gauges are what a leak would show in.
 var gauges = []struct {
@@ -27,6 +31,7 @@ var gauges = []struct {
 	{"descriptors", "process_open_fds", "open descriptors", 1, report.Count},
 	{"goroutines", "go_goroutines", "goroutines", 1, report.Count},
 	{"log", "rouse_host_log_bytes", "size of the machine logs", 1e-6, "MB"},
+	{"disk", diskBytes, "size of all the nodes' files", 1e-6, "MB"},
 }
 
 func runSoak(ctx context.Context, t *trial) error {
@@ -42,7 +47,8 @@ func runSoak(ctx context.Context, t *trial) error {
 				if !tasks.Pause(ctx, time.Until(began.Add(t.Duration/readings*time.Duration(i)))) {
 					return ctx.Err()
 				} else if err = t.readGauges(ctx, taken); err == nil && i%4 == 1 {
-					err = tr.redeploy(ctx, apps[i/4%len(apps)], i/4+1)
+					tr.Markf("deploy %d begins", i/4+1)
+					err = t.redeploy(ctx, apps[i/4%len(apps)], i/4+1)
 				}
 			}
 			return err
@@ -50,6 +56,9 @@ func runSoak(ctx context.Context, t *trial) error {
 	})
 	for i := 0; i < len(gauges) && err == nil; i++ {
 		g, early, late := gauges[i], taken[i][readings/4:readings/2], taken[i][readings*3/4:]
+		if g.metric == diskBytes && t.remote() {
+			continue
+		}
 		t.report.AddRounds(g.key, g.label+" in the last quarter", late, g.unit)
 		t.report.Add(g.key+"_growth", "  its growth since the second quarter", 100*(report.Median(late)/max(report.Median(early), g.scale)-1), report.Percent)
 	}
@@ -67,10 +76,13 @@ func (t *trial) readGauges(ctx context.Context, taken [][]float64) error {
 	for i := range taken {
 		taken[i] = append(taken[i], 0)
 	}
-	for _, c := range clients {
+	for node, c := range clients {
 		metrics, err := c.Metrics(ctx)
 		if err != nil {
 			return err
+		}
+		if !t.remote() {
+			metrics[diskBytes] = float64(server.Server{Dir: t.cluster.Nodes[node].StateDir()}.Bytes())
 		}
 		for i, g := range gauges {
 			taken[i][len(taken[i])-1] += g.scale * metrics[g.metric]

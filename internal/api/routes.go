@@ -97,6 +97,7 @@ func (s *Server) clusterRoutes() []route {
 		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app"),
 		jsonRoute(s, "GET "+ActivityPath, ok, s.activity, "Get the latest wakes and latencies of all nodes").with("app limit"),
 		jsonRoute(s, "POST /v1/sql", ok, s.query, "Query the view").takes(reflect.TypeFor[Query]()),
+		streamRoute("GET /v1/backup", "application/octet-stream", http.HandlerFunc(s.sendBackup), "Copy this node's log and the cluster's records"),
 
 		jsonRoute(s, "POST /v1/bundles", created, s.addBundle, "Upload a directory, as a gzipped tar"),
 		jsonRoute(s, "PUT /v1/blobs/{digest}", created, s.addBlob, "Upload part of an image"),

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/backup"
 	"rouse/internal/dashboard"
 	"rouse/internal/fleet"
 	"rouse/internal/history"
@@ -39,14 +40,16 @@ type Server struct {
 	// Domain is the one under which apps answer.
 	Domain string
 	// Ready answers whether the node should be sent visitors.
-	Ready func() error
+	Ready  func() error
+	BackUp func() (*backup.Backup, error)
 	// AppURL returns where an app answers.
 	AppURL    func(app string) string
 	Metrics   http.Handler
 	Latencies *history.Latencies
 	Logger    *slog.Logger
 
-	naming sync.Map // APP/NAME of each named machine that is being created
+	backingUp sync.Mutex // a backup is held in memory, so there is one at a time
+	naming    sync.Map   // APP/NAME of each named machine that is being created
 }
 
 // Handler returns the API's routes.

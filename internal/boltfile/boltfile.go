@@ -4,6 +4,7 @@
 package boltfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -39,16 +40,39 @@ func Open(path string, format Format) (*bolt.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create %s: %w", path, err)
 	}
-	var newer *newerError
-	switch err := verify(path, format); {
-	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%s is in use by another process", path)
-	case errors.As(err, &newer), errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	case err != nil:
-		return nil, fmt.Errorf("%s is damaged and was left untouched (%w): restore it from a backup", path, err)
+	if err := Verify(path, format); err != nil {
+		return nil, err
 	}
 	return bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+}
+
+// ErrDamaged is the kind of error for a file that only a backup can replace.
+var ErrDamaged = errors.New("is damaged")
+
+// Verify reads the whole file at path, and says why Open would refuse it.
+func Verify(path string, format Format) error {
+	var newer *newerError
+	switch err := readWhole(path, format); {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return fmt.Errorf("%s is in use by another process", path)
+	case errors.As(err, &newer), errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("open %s: %w", path, err)
+	case err != nil:
+		return fmt.Errorf("%s %w and was left untouched (%w): see `rouse restore --help`", path, ErrDamaged, err)
+	}
+	return nil
+}
+
+// Snapshot returns the file as of one commit. It is in memory so that no slow reader keeps
+// the transaction open, which would hold up a writer that has to grow the file.
+func Snapshot(db *bolt.DB) ([]byte, error) {
+	var file bytes.Buffer
+	err := db.View(func(tx *bolt.Tx) error {
+		file.Grow(int(tx.Size()))
+		_, err := tx.WriteTo(&file)
+		return err
+	})
+	return file.Bytes(), err
 }
 
 func create(path string, format Format) error {
@@ -82,9 +106,9 @@ func (e *newerError) Error() string {
 	return fmt.Sprintf("it has format %d and this release reads up to %d: run a newer release", e.found, e.known)
 }
 
-// verify reads the whole file. bbolt answers a bad page with a panic or a
+// readWhole checks every page and record. bbolt answers a bad page with a panic or a
 // memory fault, so both are turned into errors here.
-func verify(path string, format Format) (err error) {
+func readWhole(path string, format Format) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {

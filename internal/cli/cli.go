@@ -16,6 +16,7 @@ import (
 
 	"rouse/internal/example"
 	"rouse/internal/peer"
+	"rouse/internal/release"
 )
 
 // Main runs a command, and returns the exit code.
@@ -63,6 +64,7 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
 
 ` + exitCodes,
 		Example:       "  rouse dev\n  rouse deploy ./site\n  rouse status",
+		Version:       release.Number,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -75,7 +77,9 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
 			scaleCommand(), certsCommand(), volumesCommand(), machineCommand(), appsCommand(),
 		}},
 		{"See what happens:", []*cobra.Command{statusCommand(), logsCommand(), wakesCommand(), whyCommand(), dashboardCommand(), sqlCommand()}},
-		{"Run a cluster:", []*cobra.Command{nodeCommand(), keygenCommand(), hostsCommand(), tokensCommand(), doctorCommand(), loadtestCommand()}},
+		{"Run a cluster:", []*cobra.Command{
+			nodeCommand(), keygenCommand(), hostsCommand(), tokensCommand(), backupCommand(), restoreCommand(), doctorCommand(), loadtestCommand(), versionCommand(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range section.commands {

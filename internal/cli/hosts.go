@@ -30,7 +30,7 @@ measured from that node. MEMORY and CPUS show what machines hold, of the whole.`
 				return err
 			}
 			return show(cmd, hosts, func(w io.Writer) {
-				rows := [][]string{{"NAME", "REGION", "ROLES", "DRIVERS", "STATUS", "ROUND TRIP", "RUNNING", "MEMORY", "CPUS", "ADDRESS", "LABELS"}}
+				rows := [][]string{{"NAME", "REGION", "ROLES", "DRIVERS", "STATUS", "ROUND TRIP", "RUNNING", "MEMORY", "CPUS", "ADDRESS", "RELEASE", "LABELS"}}
 				for _, host := range hosts {
 					rows = append(rows, hostRow(host))
 				}
@@ -86,6 +86,6 @@ func hostRow(h api.Host) []string {
 	labels := new(machine.Node).MissingLabels(h.Labels) // all of them, sorted
 	return []string{
 		h.Name, h.Region, strings.Join(roles, ","), cmp.Or(machine.JoinDrivers(h.Drivers), "-"), status,
-		roundTrip, running, memory, cpus, addr, cmp.Or(strings.Join(labels, ","), "-"),
+		roundTrip, running, memory, cpus, addr, h.Release, cmp.Or(strings.Join(labels, ","), "-"),
 	}
 }

@@ -79,6 +79,9 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	number(&o.Hosts, "hosts", "the number of hosts that it starts")
 	number(&o.Loss, "loss", "the percentage of packets between nodes that are dropped")
 	number(&o.Megabytes, "megabytes", "the size of the large body")
+	number(&o.Faults, "faults", "the number of faults")
+	number(&o.Seed, "seed", "decides which faults come, where and for how long")
+	duration(&o.Budget, "budget", "the longest that the apps' requests may be held")
 	duration(&o.Duration, "duration", "how long it, or each of its rounds, lasts")
 	duration(&o.Timeout, "timeout", "after how long a request counts as lost")
 	duration(&o.Idle, "idle", "the apps' quiet time before sleep")
@@ -118,7 +121,7 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 	if err != nil && len(result.Latencies)+len(result.Figures) == 0 {
 		return err
 	}
-	for _, key := range []string{"corrupted", "duplicated"} { // no run may have these
+	for _, key := range loadtest.Violations() {
 		if slices.ContainsFunc(result.Figures, func(f report.Figure) bool { return f.Key == key }) {
 			never, _ := report.ParseThreshold(key + "=0")
 			limits = append(limits, never)
@@ -142,8 +145,9 @@ func runInOwnNetwork(cmd *cobra.Command) error {
 	again := exec.Command("/proc/self/exe", os.Args[1:]...)
 	again.Stdout, again.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
 	netns.Confine(again)
+	netns.ConfineMounts(again)
 	if err := again.Start(); err != nil {
-		return fmt.Errorf("this needs a network namespace of its own, and so root or user namespaces: %w", err)
+		return fmt.Errorf("this needs namespaces of its own, and so root or user namespaces: %w", err)
 	}
 	// It gets one signal, from here alone, and cleans up.
 	defer context.AfterFunc(cmd.Context(), func() { _ = again.Process.Signal(os.Interrupt) })()

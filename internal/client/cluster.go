@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"rouse/internal/api"
+	"rouse/internal/backup"
 	"rouse/internal/machine"
 )
 
@@ -67,4 +68,18 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 // away, once that is back.
 func (c *Client) RetireMachine(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?drain=true")
+}
+
+// Backup returns the node's backup, once it has been found whole.
+func (c *Client) Backup(ctx context.Context) (*backup.Backup, error) {
+	stream, err := c.open(ctx, http.MethodGet, "/v1/backup", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	b, err := backup.Read(stream)
+	if err != nil {
+		return nil, fmt.Errorf("the backup from %s is of no use: %w", c.url, err)
+	}
+	return b, nil
 }

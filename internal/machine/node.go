@@ -19,6 +19,7 @@ type Node struct {
 	Edge    bool     `json:"edge"`
 	Host    bool     `json:"host"`
 	Drivers []Driver `json:"drivers,omitempty"`
+	Release string   `json:"release,omitempty"`
 	// Arch is its CPU's, as Go and OCI name it.
 	Arch     string            `json:"arch,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`

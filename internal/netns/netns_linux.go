@@ -35,6 +35,9 @@ func Confine(cmd *exec.Cmd) {
 	}
 }
 
+// ConfineMounts follows Confine, and keeps what cmd mounts from the rest of the server.
+func ConfineMounts(cmd *exec.Cmd) { cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNS }
+
 // Confined reports whether this program was started through Confine.
 func Confined() bool {
 	parent, now := os.Getenv(parentVariable), current()

@@ -11,6 +11,9 @@ import (
 // Confine makes cmd fail to start.
 func Confine(cmd *exec.Cmd) { cmd.Err = errors.ErrUnsupported }
 
+// ConfineMounts does nothing.
+func ConfineMounts(*exec.Cmd) {}
+
 // Confined is always false.
 func Confined() bool { return false }
 

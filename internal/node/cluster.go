@@ -11,6 +11,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/release"
 )
 
 // The roles of a node.
@@ -34,7 +35,7 @@ func (c *Config) meshed() bool {
 func (c *Config) describe() (machine.Node, error) {
 	self := machine.Node{
 		StartedAt: time.Now().UTC(), Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
-		Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
+		Release: release.Number, Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
 	}
 	drivers, driversErr := ParseDrivers(c.Drivers)
 	if self.Host {

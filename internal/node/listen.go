@@ -85,7 +85,7 @@ func usualMaxConnections() int {
 
 func (n *Node) newAPI() *api.Server {
 	return &api.Server{
-		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, AppURL: n.AppURL, Logger: n.config.Logger,
+		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, BackUp: n.backUp, AppURL: n.AppURL, Logger: n.config.Logger,
 		Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Latencies: &history.Latencies{},
 	}
 }

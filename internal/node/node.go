@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"rouse/gossip"
 	"rouse/hostd"
@@ -36,6 +34,7 @@ type Node struct {
 
 	config   Config
 	self     machine.Node
+	lock     *os.File
 	registry *prometheus.Registry
 	fleet    fleet.Fleet
 	watcher  *standby.Watcher
@@ -63,13 +62,13 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, self: self, registry: prometheus.NewRegistry(), removed: make(chan struct{})}
-	n.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.registerMetrics()
 	for _, step := range []func() error{n.openCluster, n.listen, n.openParts, func() error { return n.serve(ctx) }} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.abandon())
 		}
 	}
-	details := []any{"name", self.Name, "region", self.Region, "http", n.self.HTTP, "api", n.apiListener.Addr().String()}
+	details := []any{"release", self.Release, "name", self.Name, "region", self.Region, "http", n.self.HTTP, "api", n.apiListener.Addr().String()}
 	if n.self.HTTPS != "" {
 		details = append(details, "https", n.self.HTTPS)
 	}
@@ -83,11 +82,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-// openCluster comes first, since its file's lock keeps a second node out.
 func (n *Node) openCluster() (err error) {
 	c := n.config
-	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
-		return fmt.Errorf("create the node's directory (--dir): %w", err)
+	if n.lock, err = lockDirectory(c.Dir); err != nil {
+		return err
 	}
 	n.fleet.Self, n.fleet.Key, n.fleet.Bind = c.Name, c.Key, c.Bind
 	sealKey, err := c.sealKey()
@@ -238,5 +236,6 @@ func (n *Node) release() (err error) {
 	if f.Cluster != nil {
 		err = errors.Join(err, f.Close())
 	}
+	n.lock.Close()
 	return err
 }

@@ -10,7 +10,6 @@ import (
 
 	"rouse/internal/durable"
 	"rouse/internal/machine"
-	"rouse/internal/peer"
 )
 
 const minTokenLength = 16
@@ -42,29 +41,4 @@ func (n *Node) loadToken(founds bool) error {
 	}
 	n.Token = words[0]
 	return n.fleet.SetAdminToken(n.Token)
-}
-
-// sealKey returns the cluster key. A node without one keeps a key of its own, which
-// it still accepts once it has been given one.
-func (c *Config) sealKey() (*peer.Key, error) {
-	const version = "1 "
-	path := filepath.Join(c.Dir, "seal.key")
-	data, err := os.ReadFile(path)
-	switch missing := errors.Is(err, fs.ErrNotExist); {
-	case missing && c.Key != nil:
-		return c.Key, nil
-	case missing:
-		own := peer.NewKey()
-		return own, durable.WriteFile(path, []byte(version+own.Text()+"\n"))
-	case err != nil:
-		return nil, err
-	}
-	text, known := strings.CutPrefix(string(data), version)
-	own, err := peer.ParseKey(text)
-	if !known || err != nil {
-		return nil, fmt.Errorf("%s is damaged, or from a later release: restore it, or delete it and add every certificate again", path)
-	} else if c.Key != nil {
-		return c.Key.Accepting(own), nil
-	}
-	return own, nil
 }

@@ -67,3 +67,20 @@ func (d *Directory) Departed(id string) (machine.Listing, bool) {
 	m, found := d.departed[id]
 	return m, found && time.Since(m.HeardAt) <= machine.Afterlife
 }
+
+func (d *Directory) putVolumeLocked(ref Ref, value []byte) error {
+	key := ref.Host + "/" + ref.Name
+	if old := d.volumes[key]; old != nil {
+		_ = d.volumesByApp.put(old.App+"/"+key, nil) // a deletion cannot fail
+	}
+	return putIn(d.volumes, key, value, func(v *machine.Volume) error {
+		v.ID, v.Host = ref.Name, ref.Host
+		if err := machine.CheckName("the app's name", v.App); err != nil {
+			return err
+		} else if d.volumesByApp[v.App] == nil {
+			d.volumesByApp[v.App] = map[string]*machine.Volume{}
+		}
+		d.volumesByApp[v.App][key] = v
+		return nil
+	})
+}

@@ -38,17 +38,18 @@ type Changes struct {
 type Directory struct {
 	logger *slog.Logger
 
-	mu       sync.RWMutex // guards the rest
-	nodes    map[string]*NodeRecord
-	apps     map[string]*machine.App
-	rulings  map[string]*Ruling
-	retired  map[string]*Retirement
-	machines map[Ref]parts
-	volumes  map[string]*machine.Volume // by host and id
-	byApp    map[string]map[Ref]bool
-	hostOf   map[string]string
-	problems map[Ref]string
-	changes  Changes
+	mu           sync.RWMutex // guards the rest
+	nodes        map[string]*NodeRecord
+	apps         map[string]*machine.App
+	rulings      map[string]*Ruling
+	retired      map[string]*Retirement
+	machines     map[Ref]parts
+	volumes      map[string]*machine.Volume // by host and id
+	volumesByApp perApp[machine.Volume]
+	byApp        map[string]map[Ref]bool
+	hostOf       map[string]string
+	problems     map[Ref]string
+	changes      Changes
 	trust
 	belongings
 	// departed has the machines with auto_destroy that have just gone, by id.
@@ -60,7 +61,7 @@ func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, trust: newTrust(),
 		belongings: belongings{perApp[machine.Secret]{}, perApp[machine.Release]{}}, departed: map[string]machine.Listing{},
-		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{},
+		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{}, volumesByApp: perApp[machine.Volume]{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
 	d.TakeChanges()
@@ -163,10 +164,7 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 			return checkNamed(ref.Host, node.Name)
 		})
 	case KindVolume:
-		return putIn(d.volumes, ref.Host+"/"+ref.Name, value, func(v *machine.Volume) error {
-			v.ID, v.Host = ref.Name, ref.Host
-			return machine.CheckName("the app's name", v.App)
-		})
+		return d.putVolumeLocked(ref, value)
 	case KindSpec:
 		if value == nil && p.spec != nil && p.spec.Config.AutoDestroy {
 			d.noteDepartureLocked(p.spec, ref.Host)

@@ -144,8 +144,8 @@ func (d *Directory) Problems() map[Ref]string {
 func (d *Directory) Volumes(app string) (volumes []machine.Volume) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, v := range d.volumes {
-		if v.App == app && !d.removedLocked(v.Host) {
+	for _, v := range d.volumesByApp[app] {
+		if !d.removedLocked(v.Host) {
 			volumes = append(volumes, *v)
 		}
 	}

@@ -30,7 +30,7 @@ type Membership struct {
 	Peers map[string]netip.AddrPort `json:"peers"`
 }
 
-// Store is an open file. Its lock keeps a second node out of the directory.
+// Store is an open file.
 type Store struct{ db *bolt.DB }
 
 // Open opens or creates the file at path, and returns what it holds.
@@ -62,6 +62,12 @@ func Open(path string) (s *Store, records shared.Change, m Membership, err error
 
 // Close releases the file.
 func (s *Store) Close() error { return s.db.Close() }
+
+// Verify says why Open would refuse the file at path, or that there is none.
+func Verify(path string) error { return boltfile.Verify(path, format) }
+
+// Snapshot returns a copy of the file.
+func (s *Store) Snapshot() ([]byte, error) { return boltfile.Snapshot(s.db) }
 
 // Commit stores all of a change or none, and returns once it is on disk.
 func (s *Store) Commit(c shared.Change) error {

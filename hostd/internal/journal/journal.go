@@ -35,6 +35,12 @@ func Open(path string) (*Journal, error) {
 // Close releases the file.
 func (j *Journal) Close() error { return j.db.Close() }
 
+// Verify says why Open would refuse the log at path, or that there is none.
+func Verify(path string) error { return boltfile.Verify(path, format) }
+
+// Snapshot returns a copy of the file.
+func (j *Journal) Snapshot() ([]byte, error) { return boltfile.Snapshot(j.db) }
+
 // Bytes returns how much of its file the log has ever needed.
 func (j *Journal) Bytes() (size int64) {
 	_ = j.db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }) // fails only once it is closed

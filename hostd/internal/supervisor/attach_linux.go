@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -55,6 +57,33 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
+}
+
+// End stops whatever run dir has, and removes its records, for a host that has lost count.
+func End(ctx context.Context, dir string) error {
+	const grace, timeout = 10 * time.Second, time.Minute
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var latest record
+	data, _ := os.ReadFile(filepath.Join(dir, runName)) // it may never have run
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&latest)
+	handle, err := Attach(ctx, dir, latest.Run)
+	if err != nil {
+		return err
+	}
+	defer handle.Release()
+	err = handle.Signal(ctx, "SIGTERM")
+	for kill := time.After(grace); err == nil; {
+		select {
+		case <-handle.Exited():
+			return errors.Join(os.RemoveAll(filepath.Join(dir, exitName)), os.RemoveAll(filepath.Join(dir, runName)))
+		case <-kill:
+			err = handle.Kill(ctx)
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return fmt.Errorf("end the machine in %s: %w", dir, err)
 }
 
 // Discard ends a parked run, and does nothing to any other.

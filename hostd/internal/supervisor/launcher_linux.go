@@ -19,7 +19,7 @@ const (
 	spares = 2
 	// refillDelay keeps a new spare's start-up from competing for a core with
 	// the program that took the last one.
-	refillDelay = 25 * time.Millisecond
+	refillDelay = 50 * time.Millisecond
 )
 
 // Launcher starts programs under supervisors. It keeps a few supervisors

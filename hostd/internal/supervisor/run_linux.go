@@ -16,7 +16,7 @@ import (
 const (
 	// headStart keeps the supervisor's own set-up from competing with a program
 	// that boots quickly. Its output waits in the pipes meanwhile.
-	headStart = 20 * time.Millisecond
+	headStart = 40 * time.Millisecond
 	// An exit later than interruptWindow after a signal is not put down to it.
 	interruptWindow = 2 * time.Minute
 )

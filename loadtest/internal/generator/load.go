@@ -22,6 +22,8 @@ type Load struct {
 	Timeout     time.Duration
 	// PostPercent of them are POSTs of BodyBytes.
 	PostPercent, BodyBytes int
+	// Watch, if set, is told of each answer, from many goroutines.
+	Watch func(due time.Time, a Answer)
 	// Stop, if it is closed, ends the load once the requests in flight have.
 	Stop <-chan struct{}
 
@@ -97,7 +99,9 @@ func (l Load) serve(ctx context.Context, c *caller, first job, jobs <-chan job, 
 			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
 		}
 		if answer.Took = time.Since(j.due); ctx.Err() == nil {
-			r.record(j, late, answer)
+			if r.record(j, late, answer); l.Watch != nil {
+				l.Watch(j.due, answer)
+			}
 		}
 	}
 }

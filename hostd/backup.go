@@ -1,0 +1,111 @@
+package hostd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/journal"
+	"rouse/internal/durable"
+	"rouse/internal/machine"
+	"rouse/internal/tasks"
+)
+
+// SnapshotLog returns a copy of machines.db, for AdaptLog to make usable again.
+func (h *Host) SnapshotLog() ([]byte, error) { return h.journal.Snapshot() }
+
+// CheckLog says why Open would refuse the machines.db at path, or that there is none.
+func CheckLog(path string) error { return journal.Verify(path) }
+
+// AdaptLog brings an old log, at path, and a host's directory in line with each other, and
+// returns what the operator has to know. No host may have the directory. Every run there is
+// ended, since the log may not know of it, and what the log lacks is moved aside. It can be
+// repeated with a fresh copy of the log.
+func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error) {
+	log, err := journal.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, log.Close()) }()
+	h := &Host{opts: Options{Dir: dir}, journal: log}
+	ids, err := log.Machines()
+	var changes []journal.Change
+	for _, id := range ids {
+		if !strings.HasPrefix(id, machine.VolumePrefix) {
+			change, failed := h.rewind(id)
+			changes, err = append(changes, change), errors.Join(err, failed)
+		} else if _, missing := os.Stat(h.volumeFile(id)); missing != nil {
+			notes = append(notes, fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", id, h.volumeFile(id)))
+		}
+	}
+	machines, volumes := pathsIn(h.machinesDir()), pathsIn(h.volumesDir())
+	if err == nil {
+		err = errors.Join(tasks.Each(machines, func(dir string) error { return endRunIn(ctx, dir) })...)
+	}
+	for _, files := range slices.Concat(machines, volumes) {
+		if err == nil && !slices.Contains(ids, strings.TrimSuffix(filepath.Base(files), ".ext4")) {
+			aside := filepath.Join(dir, "unlisted", filepath.Base(files))
+			err = errors.Join(durable.Mkdir(filepath.Dir(aside)), durable.Rename(files, aside))
+			notes = append(notes, fmt.Sprintf("%s is newer than the backup, and its files are now at %s", filepath.Base(files), aside))
+		}
+	}
+	if err != nil {
+		return notes, err
+	}
+	return notes, log.Commit(changes...)
+}
+
+func pathsIn(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // a new disk has none
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(dir, entry.Name()))
+	}
+	return paths
+}
+
+// rewind leaves a machine with no run. One that ran will be started, and of the operations
+// that were under way only a destroy goes on.
+func (h *Host) rewind(id string) (journal.Change, error) {
+	latest, err := progressStream.Newest(h.journal, id, 1)
+	if err != nil || len(latest) == 0 {
+		return nil, errors.Join(err, fmt.Errorf("the entries of machine %s are incomplete", id))
+	}
+	was, now := latest[0], time.Now().UTC()
+	p := progress{State: machine.Stopped, Since: now, Run: was.Run, LastExit: was.LastExit, Slept: was.Slept, Restored: true}
+	specs, err := specStream.Newest(h.journal, id, 1)
+	switch {
+	case was.Intent.Operation == opDestroy, len(specs) > 0 && specs[0].Config.AutoDestroy: // a job must not run twice
+		p.Intent = intent{Operation: opDestroy, Source: machine.SourceHost}
+	case len(specs) > 0 && specs[0].Config.Schedule != "", was.Intent.Operation == opStop:
+	case was.State == machine.Started, was.State == machine.Restarting, was.Intent.Launch:
+		p.State, p.RetryAt = machine.Restarting, now
+	}
+	return progressStream.Append(id, p), err
+}
+
+// mend makes the files of a machine from a backup again, if they have gone since.
+func (m *managed) mend() error {
+	if !m.Restored {
+		return nil
+	}
+	disk := m.onDisk(m.spec)
+	var err error
+	if _, missing := os.Stat(disk.VersionDir()); missing != nil {
+		if err = m.within(prepareTimeout, m.host.transfer(m.spec.Config.Image).Run); err == nil {
+			err = m.prepare(m.spec)
+		}
+		if err != nil {
+			err = errors.Join(err, driver.RemoveTree(disk.VersionDir()))
+		}
+	}
+	if m.Restored = err != nil; m.Restored {
+		return fmt.Errorf("its files are not in the backup, so deploy the app again: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"rouse/gossip"
+	"rouse/hostd"
+	"rouse/internal/backup"
+	"rouse/internal/boltfile"
+	"rouse/internal/durable"
+)
+
+// backUp takes the records last, so that they have the keys to every secret in the log.
+func (n *Node) backUp() (*backup.Backup, error) {
+	b := &backup.Backup{Node: n.self.Name, Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
+	var logErr, recordsErr error
+	b.Files[backup.MachineLog], logErr = n.fleet.Host.SnapshotLog()
+	b.Files[backup.Records], recordsErr = n.fleet.SnapshotRecords()
+	key, err := os.ReadFile(filepath.Join(n.config.Dir, backup.SealKey))
+	if err == nil {
+		b.Files[backup.SealKey] = key
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return b, errors.Join(logErr, recordsErr, err)
+}
+
+// Restore puts those of a backup's files into a node's directory that are missing or damaged
+// there, and says what it does. It overwrites nothing, and can be repeated.
+func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)) error {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	lock, err := lockDirectory(dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	for _, file := range []struct {
+		name  string
+		check func(path string) error
+	}{{backup.SealKey, checkSealKey}, {backup.Records, gossip.CheckRecords}, {backup.MachineLog, hostd.CheckLog}} {
+		path := filepath.Join(dir, file.name)
+		switch state := file.check(path); {
+		case b.Files[file.name] == nil:
+		case state == nil:
+			say(file.name + " is sound, and was kept: to go back to the backup's, move it away and run this again")
+		case !errors.Is(state, fs.ErrNotExist) && !errors.Is(state, boltfile.ErrDamaged):
+			return state
+		default:
+			if err := restoreFile(ctx, b.Files[file.name], path, file.check, say); err != nil {
+				return fmt.Errorf("restore %s: %w", path, err)
+			}
+			say(file.name + " was restored")
+		}
+	}
+	return nil
+}
+
+func restoreFile(ctx context.Context, content []byte, path string, check func(string) error, say func(string)) error {
+	staged := path + ".restoring"
+	defer os.Remove(staged)
+	if err := durable.WriteFile(staged, content); err != nil {
+		return err
+	} else if err := check(staged); err != nil {
+		return fmt.Errorf("the backup's copy is of no use: %w", err)
+	}
+	if filepath.Base(path) == backup.MachineLog {
+		notes, err := hostd.AdaptLog(ctx, staged, filepath.Dir(path))
+		for _, note := range notes {
+			say(note)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	aside := path + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")
+	if err := os.Rename(path, aside); err == nil {
+		say("the damaged file is now at " + aside)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return durable.Rename(staged, path)
+}
+
+// lockDirectory makes the node's directory, and keeps a second node or a restore out of it.
+func lockDirectory(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("create the node's directory (--dir): %w", err)
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	// A child of a node that was just killed has a copy of the lock until its exec.
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * time.Millisecond) {
+		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+			return lock, nil // on a file system without such locks, the files have their own
+		} else if time.Now().After(deadline) {
+			lock.Close()
+			return nil, fmt.Errorf("%s is in use by another process: stop that node first", dir)
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"rouse/internal/backup"
+	"rouse/internal/boltfile"
+	"rouse/internal/durable"
+	"rouse/internal/peer"
+)
+
+const sealKeyVersion = "1 "
+
+// sealKey returns the cluster key. A node without one keeps a key of its own, which
+// it still accepts once it has been given one.
+func (c *Config) sealKey() (*peer.Key, error) {
+	path := filepath.Join(c.Dir, backup.SealKey)
+	own, err := readSealKey(path)
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && c.Key != nil:
+		return c.Key, nil
+	case missing:
+		own = peer.NewKey()
+		return own, durable.WriteFile(path, []byte(sealKeyVersion+own.Text()+"\n"))
+	case err == nil && c.Key != nil:
+		return c.Key.Accepting(own), nil
+	}
+	return own, err
+}
+
+func readSealKey(path string) (*peer.Key, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text, known := strings.CutPrefix(string(data), sealKeyVersion)
+	key, err := peer.ParseKey(text)
+	if !known || err != nil {
+		return nil, fmt.Errorf("%s %w, or from a later release: see `rouse restore --help`, or delete it and set every secret and certificate again", path, boltfile.ErrDamaged)
+	}
+	return key, nil
+}
+
+func checkSealKey(path string) error {
+	_, err := readSealKey(path)
+	return err
+}

@@ -1,0 +1,63 @@
+# Prometheus rules for a job named rouse that scrapes every node. docs/operations.md says what to do about each.
+groups:
+  - name: rouse
+    rules:
+      - alert: RouseNodeDown
+        expr: up{job="rouse"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: RousePartition
+        expr: rouse_gossip_nodes{state="unreachable"} > 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} cannot reach {{ $value }} nodes"}
+      - alert: RouseRequestsRefused
+        expr: sum by (code) (rate(rouse_proxy_errors_total{code=~"no_capacity|host_unreachable|host_lost|wake_failed|node_overloaded"}[5m])) > 0.1
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Visitors are getting {{ $labels.code }}"}
+      - alert: RouseAppFailing
+        expr: sum by (app) (rate(rouse_proxy_requests_total{status="5xx"}[5m])) / sum by (app) (rate(rouse_proxy_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Over 5% of the requests to {{ $labels.app }} fail"}
+      - alert: RouseSlowWakes
+        expr: histogram_quantile(0.9, sum by (instance, le) (rate(rouse_gate_wake_seconds_bucket[15m]))) > 5
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "A tenth of the wakes on {{ $labels.instance }} take over 5 s"}
+      - alert: RouseOperationsStalled
+        expr: sum by (instance) (increase(rouse_host_operations_total{result="stalled"}[5m])) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} cannot finish operations on machines"}
+      - alert: RouseDiskLow
+        expr: rouse_node_disk_free_ratio < 0.05
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "The disk of {{ $labels.instance }} is nearly full"}
+      - alert: RouseDescriptorsLow
+        expr: process_open_fds{job="rouse"} / process_max_fds > 0.7
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} is running out of descriptors"}
+      - alert: RouseCertificateExpiring
+        expr: min by (hostname) (rouse_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 1h
+        labels: {severity: ticket}
+        annotations: {summary: "The certificate of {{ $labels.hostname }} ends within a week"}
+      - alert: RouseNotAnnounced
+        expr: rouse_bgp_session_up == 0 or rouse_bgp_announced_prefixes == 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} gets no visitors by anycast"}
+      - alert: RouseBadRecords
+        expr: rouse_gossip_bad_records > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} cannot read {{ $value }} records"}
+      - alert: RousePanics
+        expr: increase(rouse_proxy_panics_total[1h]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} dropped a connection because of a bug"}
