@@ -195,3 +195,16 @@ func TestMachinesGivenUpWhileTheirHostsAreAwayDoNotReturn(t *testing.T) {
 	a.awaitSQL("SELECT count(*) FROM machines", "0")
 	Equal(t, "boots", a.boots(), 1)
 }
+
+func TestAStandbyThatADeployMissedCatchesUp(t *testing.T) {
+	c := newCluster(t, "one ams", "two ams")
+	a := c.nodes["one"].deploy("missed", settings{standby: true, env: "VERSION = 1"})
+	old := a.machines()[1]
+	a.configure(settings{standby: true, env: "VERSION = 2"})
+	a.rouse("deploy", a.dir)
+	// As if the update had never reached its host.
+	_, err := a.Client.UpdateMachine(t.Context(), a.name, old.ID, api.MachineRequest{SkipLaunch: true, Config: &api.RequestConfig{Config: old.Config}})
+	Check(t, err)
+	a.awaitSQL("SELECT standby, config ->> '$.env.VERSION' FROM machines ORDER BY 1", "0,2 1,2")
+	Equal(t, "the standby", a.machines()[1].ID, old.ID)
+}

@@ -39,8 +39,7 @@ func (m *managed) nextChore() (at time.Time, do func() error) {
 }
 
 func (m *managed) restartAfterExit() error {
-	// This keeps the timer from spinning if not even the intent can be recorded.
-	m.RetryAt = time.Now().Add(backOff(m.Failures))
+	m.stalls++ // so that it backs off if not even the intent can be recorded; finish clears this
 	return m.perform(intent{Operation: opStart, Source: machine.SourceHost, Launch: true})
 }
 

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rouse/internal/client"
@@ -52,6 +53,9 @@ type ordeal struct {
 	// slots is how many machines a host has room for.
 	slots  int
 	ledger *ledger
+	stalls atomic.Int64
+	// diary has the faults of this act.
+	diary strings.Builder
 
 	mu         sync.Mutex // guards the rest
 	violations map[string]int
@@ -142,6 +146,7 @@ func (o *ordeal) act(ctx context.Context, tr *traffic, faults int) error {
 	defer background.Wait()
 	defer stop()
 	background.Go(func() { o.watchCapacity(going) })
+	background.Go(func() { o.watchSelf(going) })
 	for i, change := range o.ledger.changes() {
 		random := rand.New(rand.NewPCG(o.random.Uint64(), uint64(i)))
 		background.Go(func() {
@@ -150,6 +155,7 @@ func (o *ordeal) act(ctx context.Context, tr *traffic, faults int) error {
 			}
 		})
 	}
+	o.diary.Reset()
 	for _, v := range o.victims {
 		v.logs.Reset()
 	}
@@ -187,6 +193,9 @@ func (o *ordeal) sumUp(failed bool) {
 	} {
 		r.Add(check[0], check[1], float64(o.violations[check[0]]), report.Count)
 	}
+	if stalls := o.stalls.Load(); stalls > 0 {
+		r.Warnf("the tool itself stalled %d times, and those count as pauses: give it more cores", stalls)
+	}
 	r.Warnings = append(r.Warnings, o.findings...)
 	if failed || len(o.violations) > 0 {
 		r.Warnf("the nodes' logs of the last act: %s", o.saveLogs())
@@ -199,6 +208,7 @@ func (o *ordeal) saveLogs() (where string) {
 		return err.Error()
 	}
 	defer file.Close()
+	fmt.Fprint(file, &o.diary)
 	for _, v := range o.victims {
 		for line := range strings.Lines(v.logs.String() + v.Log()) {
 			fmt.Fprint(file, v.Name, " ", line)

@@ -26,10 +26,10 @@ type silence struct {
 	paused   bool
 }
 
-func (o *ordeal) beginSilence(paused bool) (end func()) {
+func (o *ordeal) beginSilence(from time.Time, paused bool) (end func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	s := &silence{from: time.Now(), paused: paused}
+	s := &silence{from: from, paused: paused}
 	o.silences = append(slices.DeleteFunc(o.silences, func(old *silence) bool { return !old.to.IsZero() && time.Since(old.to) > o.Timeout }), s)
 	return func() {
 		o.mu.Lock()
@@ -61,6 +61,16 @@ func (o *ordeal) judgeWait(due time.Time, a generator.Answer) {
 	o.mu.Unlock()
 	if a.Took > allowed+silent {
 		o.violate("overdue", "a request took %s, where %s was allowed: %s%s", a.Took.Round(time.Millisecond), (allowed + silent).Round(time.Millisecond), a.Problem, a.From)
+	}
+}
+
+// watchSelf counts a stall of this process as a pause, since it relays the nodes' traffic.
+func (o *ordeal) watchSelf(ctx context.Context) {
+	for last := time.Now(); tasks.Pause(ctx, 20*time.Millisecond); last = time.Now() {
+		if time.Since(last) > 250*time.Millisecond {
+			o.stalls.Add(1)
+			o.beginSilence(last, true)()
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ var faultKinds = []faultKind{
 	{"kill", "kill -9 of a node", func(_ *ordeal, v, _ *victim) (func() error, error) { return v.restart, v.kill() }},
 	{"restart", "a node's orderly restart", func(_ *ordeal, v, _ *victim) (func() error, error) { return v.restart, v.Stop() }},
 	{"pause", "SIGSTOP of a node", func(o *ordeal, v, _ *victim) (func() error, error) {
-		end := o.beginSilence(true)
+		end := o.beginSilence(time.Now(), true)
 		return func() error { defer end(); return syscall.Kill(v.PID(), syscall.SIGCONT) }, syscall.Kill(v.PID(), syscall.SIGSTOP)
 	}},
 	{"isolation", "a node cut off from all", func(o *ordeal, v, _ *victim) (func() error, error) { return o.cut(v, o.victims...), nil }},
@@ -87,7 +87,7 @@ func (v *victim) restart() error {
 }
 
 func (o *ordeal) cut(v *victim, from ...*victim) (heal func() error) {
-	end := o.beginSilence(false)
+	end := o.beginSilence(time.Now(), false)
 	for _, other := range from {
 		o.cluster.Network.Cut(v.Site, other.Site)
 	}
@@ -119,6 +119,7 @@ func (o *ordeal) strike(ctx context.Context, tr *traffic, most int) (injected in
 			v = o.victims[len(o.victims)-1]
 		}
 		tr.Markf("%s: %s", v.Name, kind.name)
+		fmt.Fprintf(&o.diary, "%s %s: %s, for %s\n", time.Now().Format(time.RFC3339Nano), v.Name, kind.name, lasts)
 		o.injected[kind.key]++
 		undo, failed := kind.inject(o, v, o.victims[order[len(order)-1]])
 		if undo != nil {

@@ -25,7 +25,7 @@ func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
 	}
 	w.runLocked(m, p, func(ctx context.Context) error {
 		return w.afterRequests(ctx, m, func() error {
-			w.opts.Logger.Info("a machine was retired while its host was away", "app", m.App, "machine", m.ID)
+			w.opts.Logger.Info("a machine was retired while its host was away, or a deploy has missed it", "app", m.App, "machine", m.ID)
 			if config, wanted := w.asStandby(m, machines); wanted {
 				update := machine.Update{Version: m.Version, Config: config, Secrets: m.Heirs(machines)[0].Secrets}
 				if _, err := w.opts.Host.Update(ctx, m.ID, update); !errors.Is(err, machine.ErrNoRoom) {

@@ -12,7 +12,7 @@ type Listing struct {
 	Host string
 	Condition
 	Load Load
-	// Retired is set if its owner gave this version up while its host was away.
+	// Retired is set if its owner gave this version up while its host was away, or a deploy has missed it.
 	Retired bool
 	// HeardAt is when this node last got a change to the spec or the condition.
 	HeardAt time.Time

@@ -114,6 +114,8 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	case KindSecret:
 		return d.secrets.put(name, value)
 	case KindRelease:
+		app, _, _ := strings.Cut(name, "/")
+		d.changes.Apps[app] = true // some of its machines may be outdated now
 		return d.releases.put(name, value)
 	case KindRuling:
 		defer d.noteHostLocked(name, d.removedLocked(name))

@@ -126,7 +126,8 @@ func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
 	if p.spec == nil || p.condition == nil || d.removedLocked(ref.Host) {
 		return machine.Listing{}, false
 	}
-	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, Retired: d.retired[p.spec.Version] != nil, HeardAt: p.heardAt}
+	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
+	listing.Retired = d.retired[p.spec.Version] != nil || d.outdatedLocked(p.spec)
 	if p.load != nil {
 		listing.Load = *p.load
 	}

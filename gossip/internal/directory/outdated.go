@@ -1,0 +1,29 @@
+package directory
+
+import "rouse/internal/machine"
+
+// outdatedLocked reports whether a deploy has missed a standby, or a machine that a request
+// placed, as when its host was away or placed it from a stale view. That is so if the owner's
+// machines of its group have a later release, and the deploy of that has ended well.
+func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
+	if !spec.OnDemand && !spec.Config.IsStandby() {
+		return false
+	}
+	own, latest := spec.Config.Release(), 0
+	for _, release := range d.releases[spec.App] {
+		if release.Status == machine.ReleaseComplete {
+			latest = max(latest, release.Version)
+		}
+	}
+	if own == 0 || own >= latest {
+		return false
+	}
+	for ref := range d.byApp[spec.App] {
+		other := d.machines[ref].spec
+		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && other.Config.Release() >= latest &&
+			d.retired[other.Version] == nil && !d.removedLocked(ref.Host) {
+			return true
+		}
+	}
+	return false
+}
