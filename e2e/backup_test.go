@@ -4,12 +4,15 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"rouse/internal/api"
+	"rouse/internal/client"
 	"rouse/internal/machine"
 	. "rouse/internal/testenv"
 )
@@ -23,7 +26,12 @@ func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
 	n, file := newNode(t), filepath.Join(t.TempDir(), "backup")
 	kept, changed := n.deploy("kept", settings{}), n.deploy("changed", settings{env: "VERSION = 1"})
 	n.rouse("secrets", "set", "KEY=sealed", "--app", "kept")
+	job := &api.RequestConfig{Config: kept.machine().Config}
+	job.Services, job.Metadata, job.Restart.Policy = nil, nil, machine.RestartNo
+	running, err := n.Client.CreateMachine(t.Context(), "kept", api.MachineRequest{Config: job})
+	Check(t, err)
 	Contains(t, n.rouse("backup", file), "Saved local")
+	WriteFiles(t, n.StateDir(), map[string]string{"volumes/somebody-elses": "data"})
 	reader, err := n.Rouse(t.Context(), "tokens", "create", "read").Output()
 	Check(t, err)
 	Equal(t, "a reader's backup", n.callAs(strings.TrimSpace(string(reader)), http.MethodGet, "/v1/backup", "").status, http.StatusForbidden)
@@ -47,7 +55,7 @@ func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
 	}
 	Contains(t, n.restore(0, file), "cluster.db is sound", "machines.db was restored", "machines.db.damaged-", laterID+" is newer than the backup")
 	Equal(t, "processes that are left", len(ProcessesUsing(n.StateDir())), 0)
-	Contains(t, n.restore(0, file), "machines.db is sound")
+	Contains(t, n.restore(1, file), "machines.db is sound", "nothing was restored")
 
 	Check(t, n.Start())
 	n.web.CloseIdleConnections()
@@ -55,6 +63,8 @@ func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
 	Contains(t, kept.get("/env").body, "KEY=sealed")
 	Equal(t, "it is a new run", kept.get("/pid").body != oldPID, true)
 	Contains(t, changed.get("/env").body, "VERSION=1") // whose files the later deploy had removed
+	Equal(t, "the job", kept.machines()[1].ID+" "+string(kept.machines()[1].State), running.ID+" stopped")
+	Check(t, os.Remove(filepath.Join(n.StateDir(), "volumes/somebody-elses")))
 	Equal(t, "machines of the later app", len(later.machines()), 0)
 	n.rouse("deploy", later.dir)
 	later.get("/")
@@ -73,7 +83,13 @@ func TestAHostsLostDiskIsRestored(t *testing.T) {
 		n.Kill()
 		Check(t, os.RemoveAll(n.StateDir()))
 	}
+	Check(t, edge.Stop())
+	Contains(t, edge.restore(1, file), "is of node host", "belongs to edge")
+	Check(t, edge.Start())
 	loseDisk(host)
+	Check(t, errors.Join(host.Start(), host.Stop())) // as a service manager would
+	Contains(t, host.restore(1, file), "made anew")
+	Check(t, os.RemoveAll(host.StateDir()))
 	Contains(t, host.restore(0, file), "cluster.db was restored", "machines.db was restored")
 	Check(t, c.Start(t.Context()))
 	Contains(t, a.get("/env").body, "KEY=sealed") // with the edge's copy of its files
@@ -88,4 +104,17 @@ func TestAHostsLostDiskIsRestored(t *testing.T) {
 	Contains(t, a.request(http.MethodGet, "/", nil).body, "deploy the app again")
 	edge.rouse("deploy", a.dir)
 	Contains(t, a.get("/env").body, "KEY=sealed")
+}
+
+func (s subject) isRestored() {
+	file := filepath.Join(s.t.TempDir(), "backup")
+	s.rouse("backup", file)
+	s.ask("write", "/var/data/c", "after the backup")
+	s.act(client.Suspend)
+	s.restartNode(func() {
+		Check(s.t, os.Remove(filepath.Join(s.StateDir(), "machines.db")))
+		s.restore(0, file)
+		s.awaitHoldings(s.id, holdings{})
+	})
+	Equal(s.t, "the volume's file", s.ask("read", "/var/data/c"), "after the backup")
 }

@@ -62,6 +62,7 @@ var (
 	}
 	everySandbox = []check{
 		{"its volume survives stop, extension, update and kill -9", subject.keepsVolume},
+		{"its volume survives the restore of a lost log", subject.isRestored},
 		{"it is killed at its memory limit", subject.runsOutOfMemory},
 		{"it reaches the world, and not its neighbours", subject.isFenced},
 	}

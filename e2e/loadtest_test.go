@@ -44,7 +44,7 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 		"regions --rounds 1 --round-trip 30ms":              {"edge1_stopped.p50>0", "edge2_running.p50>=30ms", "edge2_suspended.p50>=30ms"},
 		"placement --hosts 3 --machines 15 --connections 8": {"refused=0", "extra_refused=3"},
 		"failover --rounds 1 --rate 50":                     {"killed.p50>0", "silent.p50>0", "bad_gets=0"},
-		"deploy --rounds 1 --rate 50":                       {"errors=0", "deploy_seconds>0"},
+		"deploy --rounds 1 --rate 50":                       {"errors=0", "deploy_seconds<1h"},
 		"soak --duration 2s --apps 3 --rate 50 --hosts 1":   {"errors=0", "memory>0", "descriptors>0", "goroutines>0", "log>0"},
 		"stampede --apps 3 --rounds 1":                      {"floor_ratio>0"},
 		"sleepers --apps 20 --duration 200ms":               {"restart>0"},

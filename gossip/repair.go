@@ -50,6 +50,12 @@ func (r *repairs) take(topic string) *need {
 	return n
 }
 
+func (r *repairs) crowded() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.next) > 8*maxPulls
+}
+
 // repair sees to a need in the background. A later one of its topic replaces it.
 func (c *Cluster) repair(n need) {
 	if c.met(&n) {
@@ -82,7 +88,11 @@ func (c *Cluster) meet(n *need) (pulled bool) {
 	if c.met(n) {
 		return false
 	}
-	if err := c.pull(c.ctx, n.from, n.only); err != nil {
+	only := n.only
+	if c.repairs.crowded() {
+		only = "" // as after a partition, when one pull of everything meets them all
+	}
+	if err := c.pull(c.ctx, n.from, only); err != nil {
 		c.opts.Logger.Debug("a repair failed, and a later ping will bring another", "error", err)
 	}
 	return true

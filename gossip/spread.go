@@ -128,9 +128,9 @@ func (c *Cluster) spread() {
 	}
 }
 
-// chooseFanout draws so many that a rumour misses some node about once in 400 times.
+// chooseFanout draws so many that a rumour misses some node at most about once in 400 times.
 func chooseFanout(others []member.Member) []netip.AddrPort {
-	count := min(len(others), int(math.Log(float64(len(others)+1)))+6)
+	count := min(len(others), int(math.Ceil(math.Log(float64(len(others)+1))))+6)
 	drawn, addrs := make([]int, 0, count), make([]netip.AddrPort, 0, count)
 	for len(drawn) < count {
 		if i := rand.IntN(len(others)); !slices.Contains(drawn, i) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -37,22 +38,28 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 	ids, err := log.Machines()
 	var changes []journal.Change
 	for _, id := range ids {
-		if !strings.HasPrefix(id, machine.VolumePrefix) {
-			change, failed := h.rewind(id)
-			changes, err = append(changes, change), errors.Join(err, failed)
-		} else if _, missing := os.Stat(h.volumeFile(id)); missing != nil {
-			notes = append(notes, fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", id, h.volumeFile(id)))
+		rewind := h.rewind
+		if strings.HasPrefix(id, machine.VolumePrefix) {
+			if _, missing := os.Stat(h.volumeFile(id)); missing != nil {
+				notes = append(notes, fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", id, h.volumeFile(id)))
+				continue
+			}
+			rewind = h.keepVolume
 		}
+		change, failed := rewind(id)
+		changes, err = append(changes, change), errors.Join(err, failed)
 	}
-	machines, volumes := pathsIn(h.machinesDir()), pathsIn(h.volumesDir())
+	machines, volumes := pathsIn(h.machinesDir(), `^[0-9a-f]{14}$`), pathsIn(h.volumesDir(), `^`+machine.VolumePrefix+`[0-9a-f]{14}\.ext4$`)
 	if err == nil {
 		err = errors.Join(tasks.Each(machines, func(dir string) error { return endRunIn(ctx, dir) })...)
 	}
-	for _, files := range slices.Concat(machines, volumes) {
-		if err == nil && !slices.Contains(ids, strings.TrimSuffix(filepath.Base(files), ".ext4")) {
-			aside := filepath.Join(dir, "unlisted", filepath.Base(files))
+	for i, files := range slices.Concat(machines, volumes) {
+		if name := filepath.Base(files); err == nil && !slices.Contains(ids, strings.TrimSuffix(name, ".ext4")) {
+			aside := filepath.Join(dir, "unlisted", name)
 			err = errors.Join(durable.Mkdir(filepath.Dir(aside)), durable.Rename(files, aside))
-			notes = append(notes, fmt.Sprintf("%s is newer than the backup, and its files are now at %s", filepath.Base(files), aside))
+			if notes = append(notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside)); i >= len(machines) {
+				notes = append(notes, "that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/operations.md")
+			}
 		}
 	}
 	if err != nil {
@@ -61,32 +68,46 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 	return notes, log.Commit(changes...)
 }
 
-func pathsIn(dir string) (paths []string) {
+// pathsIn leaves out what is not named as a host names it, in case dir is somebody else's.
+func pathsIn(dir, pattern string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // a new disk has none
+	ours := regexp.MustCompile(pattern)
 	for _, entry := range entries {
-		paths = append(paths, filepath.Join(dir, entry.Name()))
+		if ours.MatchString(entry.Name()) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
 	}
 	return paths
 }
 
-// rewind leaves a machine with no run. One that ran will be started, and of the operations
-// that were under way only a destroy goes on.
+// keepVolume keeps one that has its file from being formatted, or erased, on an old intent.
+func (h *Host) keepVolume(id string) (journal.Change, error) {
+	latest, err := volumeStream.Newest(h.journal, id, 1)
+	if len(latest) == 0 {
+		return nil, errors.Join(err, fmt.Errorf("the entries of volume %s are incomplete", id))
+	}
+	latest[0].State = machine.Created
+	return volumeStream.Append(id, latest[0]), nil
+}
+
+// rewind leaves a machine with no run. One that ran will be started, unless it is a job, which
+// may have finished since. Of the operations that were under way only a destroy goes on.
 func (h *Host) rewind(id string) (journal.Change, error) {
 	latest, err := progressStream.Newest(h.journal, id, 1)
-	if err != nil || len(latest) == 0 {
-		return nil, errors.Join(err, fmt.Errorf("the entries of machine %s are incomplete", id))
+	specs, specErr := specStream.Newest(h.journal, id, 1)
+	if len(latest) == 0 || len(specs) == 0 {
+		return nil, errors.Join(err, specErr, fmt.Errorf("the entries of machine %s are incomplete", id))
 	}
 	was, now := latest[0], time.Now().UTC()
 	p := progress{State: machine.Stopped, Since: now, Run: was.Run, LastExit: was.LastExit, Slept: was.Slept, Restored: true}
-	specs, err := specStream.Newest(h.journal, id, 1)
-	switch {
-	case was.Intent.Operation == opDestroy, len(specs) > 0 && specs[0].Config.AutoDestroy: // a job must not run twice
+	switch config := &specs[0].Config; {
+	case was.Intent.Operation == opDestroy, config.AutoDestroy:
 		p.Intent = intent{Operation: opDestroy, Source: machine.SourceHost}
-	case len(specs) > 0 && specs[0].Config.Schedule != "", was.Intent.Operation == opStop:
+	case config.Schedule != "", config.Service() == nil && config.Restart.Policy == machine.RestartNo, was.Intent.Operation == opStop:
 	case was.State == machine.Started, was.State == machine.Restarting, was.Intent.Launch:
 		p.State, p.RetryAt = machine.Restarting, now
 	}
-	return progressStream.Append(id, p), err
+	return progressStream.Append(id, p), nil
 }
 
 // mend makes the files of a machine from a backup again, if they have gone since.

@@ -138,4 +138,9 @@ func growVolumeFile(ctx context.Context, path string, size int64) error {
 	return ext4.Grow(ctx, path, size)
 }
 
-func endRunIn(ctx context.Context, dir string) error { return supervisor.End(ctx, dir) }
+func endRunIn(ctx context.Context, dir string) error {
+	if err := supervisor.End(ctx, dir); err != nil {
+		return err
+	}
+	return new(sandbox.Host).Forget(driver.Machine{Dir: dir})
+}

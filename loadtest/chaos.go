@@ -28,7 +28,7 @@ import (
 var chaos = Scenario{
 	Name: "chaos", Summary: "Kill, pause and cut off nodes and fill their disks, and check that nothing is lost",
 	Defaults: steady(100, Options{Faults: 100, Seed: 1, Hosts: 3, Apps: 6, Idle: 500 * time.Millisecond, Budget: 3 * time.Second}),
-	run:      runChaos, confined: func(Options) bool { return true },
+	run:      runChaos, faulty: true, confined: func(Options) bool { return true },
 }
 
 const (
@@ -168,7 +168,7 @@ func (o *ordeal) act(ctx context.Context, tr *traffic, faults int) error {
 	return ctx.Err()
 }
 
-// violate counts a broken promise, under one of the keys of Violations.
+// violate counts a broken promise, under one of the keys of MustBeZero.
 func (o *ordeal) violate(key, format string, args ...any) {
 	const mostFindings = 20
 	o.mu.Lock()

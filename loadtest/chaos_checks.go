@@ -220,8 +220,9 @@ func (l *ledger) inspect(apps []string, machines map[string][]api.Machine) (foun
 			m = machines[l.workerApp][i]
 		}
 		gone := m.State == machine.Destroyed
-		if w.inDoubt && gone && !w.mayBeGone || !w.inDoubt && (m.State != w.state || !gone && m.Config.Env[deployVariable] != w.version) {
-			lost("machine %s was acknowledged as %s at version %s, and is %s at %q", id, w.state, w.version, m.State, m.Config.Env[deployVariable])
+		version, _ := strconv.Atoi(m.Config.Env[deployVariable])
+		if !gone && version < w.version || w.inDoubt && gone && !w.mayBeGone || !w.inDoubt && (m.State != w.state || !gone && version != w.version) {
+			lost("machine %s was acknowledged as %s at version %d, and is %s at %d", id, w.state, w.version, m.State, version)
 		}
 	}
 	for _, a := range l.apps {

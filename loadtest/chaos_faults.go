@@ -22,7 +22,7 @@ type faultKind struct {
 func lastsByItself() error { return nil }
 
 var faultKinds = []faultKind{
-	{"kill", "kill -9 of a node", func(_ *ordeal, v, _ *victim) (func() error, error) { return v.restart, v.kill() }},
+	{"kill", "kill -9 of a node", func(_ *ordeal, v, _ *victim) (func() error, error) { v.Kill(); return v.restart, nil }},
 	{"restart", "a node's orderly restart", func(_ *ordeal, v, _ *victim) (func() error, error) { return v.restart, v.Stop() }},
 	{"pause", "SIGSTOP of a node", func(o *ordeal, v, _ *victim) (func() error, error) {
 		end := o.beginSilence(time.Now(), true)
@@ -33,7 +33,8 @@ var faultKinds = []faultKind{
 	{"full", "a full disk", func(_ *ordeal, v, _ *victim) (func() error, error) { return v.Fill() }},
 	{"full_kill", "kill -9 and a start on a full disk", func(_ *ordeal, v, _ *victim) (func() error, error) {
 		free, err := v.Fill()
-		return free, errors.Join(err, v.kill(), v.restart())
+		v.Kill()
+		return free, errors.Join(err, v.restart())
 	}},
 	{"view_deleted", "a deleted view", func(_ *ordeal, v, _ *victim) (func() error, error) {
 		return lastsByItself, os.RemoveAll(filepath.Join(v.StateDir(), "view.db"))
@@ -44,9 +45,9 @@ var faultKinds = []faultKind{
 		return lastsByItself, nil
 	}},
 	{"copies_damaged", "kill -9, and damage to its copies of others' records", func(_ *ordeal, v, _ *victim) (func() error, error) {
-		err := v.kill()
+		v.Kill()
 		v.Damage("heard/*")
-		return v.restart, err
+		return v.restart, nil
 	}},
 	{"machines", "kill -9 of a host's machines", func(_ *ordeal, v, _ *victim) (func() error, error) {
 		for i, p := range v.Processes() {
@@ -55,21 +56,16 @@ var faultKinds = []faultKind{
 		return lastsByItself, nil
 	}},
 	{"server", "kill -9 of a node and all its machines", func(_ *ordeal, v, _ *victim) (func() error, error) {
-		err := v.kill()
+		v.Kill()
 		for _, p := range v.Processes() {
 			p.Kill(true)
 		}
-		return v.restart, err
+		return v.restart, nil
 	}},
 	{"cluster", "kill -9 of every node", func(o *ordeal, _, _ *victim) (func() error, error) {
-		return func() error { return errors.Join(tasks.Each(o.victims, (*victim).restart)...) }, errors.Join(tasks.Each(o.victims, (*victim).kill)...)
+		tasks.Each(o.victims, func(v *victim) error { v.Kill(); return nil })
+		return func() error { return errors.Join(tasks.Each(o.victims, (*victim).restart)...) }, nil
 	}},
-}
-
-// kill fails for a node that has met a bug, and may have died of it.
-func (v *victim) kill() error {
-	v.Kill()
-	return v.bug()
 }
 
 func (v *victim) bug() error {
@@ -82,8 +78,9 @@ func (v *victim) bug() error {
 }
 
 func (v *victim) restart() error {
+	bug := v.bug()
 	v.logs.WriteString(v.Log())
-	return v.Start()
+	return errors.Join(bug, v.Start())
 }
 
 func (o *ordeal) cut(v *victim, from ...*victim) (heal func() error) {

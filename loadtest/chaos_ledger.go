@@ -45,7 +45,7 @@ type ledger struct {
 
 type worker struct {
 	state   machine.State
-	version string
+	version int
 	// inDoubt is set after a change with no clear answer, and mayBeGone if that was a destroy.
 	inDoubt, mayBeGone bool
 }
@@ -111,10 +111,10 @@ func (l *ledger) changeApps(ctx context.Context, random *rand.Rand) {
 	}
 }
 
-func (l *ledger) workerRequest(launch bool) (api.MachineRequest, string) {
-	version := strconv.FormatInt(l.serial.Add(1), 10)
+func (l *ledger) workerRequest(launch bool) (api.MachineRequest, int) {
+	version := int(l.serial.Add(1))
 	return api.MachineRequest{SkipLaunch: !launch, Config: &api.RequestConfig{Config: machine.Config{
-		Image: l.image, Init: machine.Init{Cmd: []string{"sleep", "86400"}}, Env: map[string]string{deployVariable: version},
+		Image: l.image, Init: machine.Init{Cmd: []string{"sleep", "86400"}}, Env: map[string]string{deployVariable: strconv.Itoa(version)},
 		Restart: machine.Restart{Policy: machine.RestartAlways},
 	}}}, version
 }

@@ -51,7 +51,7 @@ func runDeploys(ctx context.Context, t *trial) error {
 		})
 	})
 	if err == nil {
-		t.report.AddRounds("deploy_seconds", "time for a deploy", seconds, report.Unit("s"))
+		t.report.AddRounds("deploy_seconds", "time for a deploy", seconds, report.Seconds)
 	}
 	return err
 }

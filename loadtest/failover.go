@@ -5,18 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"rouse/internal/api"
 	"rouse/internal/localnode"
 	"rouse/internal/machine"
+	"rouse/internal/report"
 	"rouse/internal/tasks"
+	"rouse/loadtest/internal/generator"
 )
 
 var failover = Scenario{
 	Name: "failover", Summary: "Lose an app's host under steady traffic, and time its standby's first answer", Remote: true,
-	Defaults: steady(200, Options{Rounds: 15, Duration: 2 * time.Minute}), run: runFailover,
+	Defaults: steady(200, Options{Rounds: 15, Duration: 2 * time.Minute}), run: runFailover, faulty: true,
 }
 
 // outage is how long a host stays away after its standby has answered.
@@ -104,20 +107,30 @@ func (t *trial) watchFailover(ctx context.Context) error {
 		return err
 	}
 	t.sayf("The app is on %s, and its standby on %s. Within %s, take %[1]s down, and bring it back.", a.machine.Host, standby.Host, t.Duration)
-	var answered bool
+	var gap time.Duration
+	var lastGood atomic.Pointer[time.Time] // from the first machine, before its standby's
 	err = t.withTraffic(ctx, func(tr *traffic) error {
-		return tr.during(ctx, tr.load(a), func() error {
-			for end := time.Now().Add(t.Duration); time.Now().Before(end) && tasks.Pause(ctx, 20*time.Millisecond); {
-				if !answered && !tr.FirstAnswer(standby.ID).IsZero() {
-					answered = true
-					tr.Markf("the standby on %s answers", standby.Host)
+		load := tr.load(a)
+		load.Watch = func(due time.Time, answer generator.Answer) {
+			if answer.Machine == a.machine.ID && tr.FirstAnswer(standby.ID).IsZero() {
+				lastGood.Store(new(due.Add(answer.Took)))
+			}
+		}
+		return tr.during(ctx, load, func() error {
+			end := time.Now().Add(t.Duration)
+			for tr.FirstAnswer(standby.ID).IsZero() || lastGood.Load() == nil {
+				if !tasks.Pause(ctx, 20*time.Millisecond) || time.Now().After(end) {
+					return errors.New("the standby never answered, so no failover was measured")
 				}
 			}
+			tr.Markf("the standby on %s answers", standby.Host)
+			gap = tr.FirstAnswer(standby.ID).Sub(*lastGood.Load())
+			tasks.Pause(ctx, time.Until(end))
 			return nil
 		})
 	})
-	if !answered {
-		t.report.Warnf("the standby never answered, so no failover was measured")
+	if err == nil {
+		t.report.Add("gap", "from the lost host's last answer to the standby's first", gap.Seconds()*1000, report.Millis)
 	}
 	return err
 }

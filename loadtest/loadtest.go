@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"time"
 
 	"rouse/internal/client"
@@ -58,6 +59,8 @@ type Scenario struct {
 	Remote, AnyDriver bool
 
 	run func(context.Context, *trial) error
+	// faulty is set if some requests are meant to be hit by faults.
+	faulty bool
 	// confined says whether a run on its own nodes needs a network namespace.
 	confined func(Options) bool
 }
@@ -67,9 +70,14 @@ func Scenarios() []Scenario {
 	return []Scenario{warm, cold, herd, churn, regions, placement, failover, deploys, soak, chaos, race, stampede, sleepers, gossip, storm}
 }
 
-// Violations are the keys of the figures that no run may have above zero.
-func Violations() []string {
-	return []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
+// MustBeZero returns the keys of the figures that a run may not have. Without faults those include
+// errors, unless a threshold allows some: failing fast must not pass for speed.
+func (s Scenario) MustBeZero(thresholds []report.Threshold) []string {
+	keys := []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
+	if !s.faulty && !slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn("errors", "failed", "lost", "bad_gets") }) {
+		keys = append(keys, "errors")
+	}
+	return keys
 }
 
 // NeedsOwnNetwork reports whether Run has to be called through netns.Confine.

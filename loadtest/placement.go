@@ -52,7 +52,7 @@ func runPlacement(ctx context.Context, t *trial) error {
 	filled, counts := float64(t.Machines-p.refused), append(slices.Sorted(maps.Values(p.perHost)), 0)
 	t.report.Add("rate", "orders filled", filled/time.Since(began).Seconds(), "/s")
 	t.report.Add("refused", "orders refused for want of room", float64(p.refused), report.Count)
-	t.report.Add("hosts", "hosts that took any", float64(len(p.perHost)), report.Count)
+	t.report.Add("hosts", "hosts that could take them", float64(len(p.perHost)), report.Count)
 	t.report.Add("spread", "from the fewest to the most on those, as a share of the mean", 100*float64((slices.Max(counts)-counts[0])*len(p.perHost))/max(filled, 1), report.Percent)
 	if t.remote() {
 		return nil
@@ -63,13 +63,26 @@ func runPlacement(ctx context.Context, t *trial) error {
 }
 
 func (p *placer) prepare(ctx context.Context, capacity int) (err error) {
+	region := "local"
 	if p.remote() {
 		var first app
-		first, err = p.deploy(ctx, p.config())
+		config := p.config()
+		config.Services[0].Autostop = machine.AutostopStop // so that its host can stop it for a real app
+		first, err = p.deploy(ctx, config)
+		region = first.machine.Region
 		p.model = &api.RequestConfig{Config: first.machine.Config}
 	} else {
 		size := []string{"--memory-mb", strconv.Itoa(capacity * machine.Guest{}.Memory()), "--cpus", strconv.Itoa(capacity/16 + 1)}
 		p.model, err = p.startIdlers(ctx, func(int) string { return "local" }, size...)
+	}
+	if err != nil {
+		return err
+	}
+	hosts, err := p.Client.Hosts(ctx)
+	for _, h := range hosts {
+		if _, able := h.DriverFor(&p.model.Config); able && h.Region == region && h.Status == api.HostOK && !h.Cordoned {
+			p.perHost[h.Name] = 0
+		}
 	}
 	for i := 0; i <= p.Machines/machinesPerApp && err == nil; i++ {
 		p.apps = append(p.apps, p.newName())
@@ -106,6 +119,8 @@ func (p *placer) order(ctx context.Context, count int, series *report.Series) er
 		through, began := p.Client, time.Now()
 		if !p.remote() {
 			through = p.cluster.Nodes[i%p.Hosts].Client
+		} else if p.skipsOnceFull() {
+			return nil
 		}
 		m, err := through.CreateMachine(ctx, p.apps[rand.IntN(len(p.apps))], api.MachineRequest{Config: p.model})
 		p.counting.Lock()
@@ -118,6 +133,16 @@ func (p *placer) order(ctx context.Context, count int, series *report.Series) er
 		p.perHost[m.Host]++
 		return err
 	})
+}
+
+// skipsOnceFull keeps the test from taking every slot that comes free in somebody's cluster.
+func (p *placer) skipsOnceFull() bool {
+	p.counting.Lock()
+	defer p.counting.Unlock()
+	if p.refused > 0 {
+		p.refused++
+	}
+	return p.refused > 0
 }
 
 func (p *placer) overfill(ctx context.Context, capacity int) error {

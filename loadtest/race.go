@@ -145,9 +145,10 @@ func (k *track) runLatency(ctx context.Context) error {
 		return err
 	}
 	load := generator.Load{
-		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: k.Connections, Timeout: time.Minute,
+		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: 2000, Timeout: time.Minute,
 	}
 	var late []float64
+	var doubt string
 	medians := map[*contender][]float64{}
 	results, err := k.inTurn(field, func(c *contender) (float64, error) {
 		round := &report.Report{}
@@ -157,11 +158,17 @@ func (k *track) runLatency(ctx context.Context) error {
 		if recorder.Finish(); round.Value("errors") > 0 {
 			return 0, fmt.Errorf("%s", round.Warnings)
 		}
+		if len(round.Warnings) > 0 {
+			doubt = round.Warnings[0]
+		}
 		late, medians[c] = append(late, round.Value("lateness")), append(medians[c], round.Latencies[0].At(50))
 		return round.Latencies[0].At(99), ctx.Err()
 	})
 	if err != nil {
 		return err
+	}
+	if doubt != "" {
+		k.report.Warnf("the latencies may tell the proxies apart poorly, since in some rounds %s", doubt)
 	}
 	k.report.Add("half_load", "half load", load.Rate, "/s")
 	for _, c := range field {

@@ -55,8 +55,8 @@ func runStampede(ctx context.Context, t *trial) error {
 		woken, direct, ratios = append(woken, took), append(direct, floor), append(ratios, took/floor)
 	}
 	t.report.Latencies[0], t.report.Latencies[1] = t.report.Latencies[1], t.report.Latencies[0]
-	t.report.AddRounds("woken_seconds", "until the last has answered, woken", woken, "s")
-	t.report.AddRounds("floor_seconds", "until the last has answered, started directly", direct, "s")
+	t.report.AddRounds("woken_seconds", "until the last has answered, woken", woken, report.Seconds)
+	t.report.AddRounds("floor_seconds", "until the last has answered, started directly", direct, report.Seconds)
 	t.report.AddRounds("floor_ratio", "woken, as a multiple of that", ratios, report.Times)
 	return nil
 }

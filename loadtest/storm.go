@@ -16,7 +16,7 @@ import (
 // No host dies in a storm, so the standby must never start.
 var storm = Scenario{
 	Name: "storm", Summary: "Count false failovers under busy cores and packet loss (needs nft)",
-	Defaults: steady(200, Options{Duration: 10 * time.Minute, Loss: 2}), run: runStorm, confined: func(Options) bool { return true },
+	Defaults: steady(200, Options{Duration: 10 * time.Minute, Loss: 2}), run: runStorm, faulty: true, confined: func(Options) bool { return true },
 }
 
 func runStorm(ctx context.Context, t *trial) error {

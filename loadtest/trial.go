@@ -62,7 +62,9 @@ func (t *trial) open(confined bool) (err error) {
 		return err
 	}
 	t.prefix = "loadtest-" + strings.ToLower(rand.Text()[:6])
-	t.edges, _ = edgesOf(t.Targets) // they have been checked
+	if t.edges, _ = edgesOf(t.Targets); t.remote() { // they have been checked
+		t.sayf("its apps are named %s-*", t.prefix)
+	}
 	if t.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil || !confined {
 		return err
 	}

@@ -20,13 +20,19 @@ const noAnswer = "does not answer"
 // large region. An app's shortlists are always the same, so a machine that was placed too
 // lately for the view is still counted.
 func (m *Market) Bids(ctx context.Context, region string, order machine.Order) []machine.Bid {
+	bids, _ := m.bids(ctx, region, order, isFresh)
+	return bids
+}
+
+// bids stops asking once an offer is enough, and reports whether that left a host out.
+func (m *Market) bids(ctx context.Context, region string, order machine.Order, enough func(machine.Offer) bool) (_ []machine.Bid, partial bool) {
 	hosts, count := m.inOrderOfAsking(region, order.App)
 	var offers []machine.Offer
-	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, isFresh); count = shortlist {
+	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, enough); count = shortlist {
 		count = min(count, len(hosts))
 		offers, hosts = append(offers, m.ask(ctx, hosts[:count], order)...), hosts[count:]
 	}
-	return rank(offers, &order)
+	return rank(offers, &order), len(hosts) > 0
 }
 
 // isFresh reports whether no other host could beat an offer by much.

@@ -43,19 +43,23 @@ func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
 // Place fills an order in a region, and returns the host and the machine's id.
 // It fails with ErrNoRoom, and what each host lacked, if none takes it.
 func (m *Market) Place(ctx context.Context, region string, order machine.Order) (host, id string, err error) {
-	return m.place(ctx, region, order, m.Bids(ctx, region, order))
+	bids, partial := m.bids(ctx, region, order, isFresh)
+	return m.place(ctx, region, order, bids, partial)
 }
 
-func (m *Market) place(ctx context.Context, region string, order machine.Order, bids []machine.Bid) (host, id string, err error) {
+func (m *Market) place(ctx context.Context, region string, order machine.Order, bids []machine.Bid, partial bool) (host, id string, err error) {
 	for round := 1; ; round++ {
 		if slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.NameTaken }) {
 			return "", "", machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", order.App, order.Name)
 		}
 		host, id, err = m.takeBest(ctx, region, order, bids, round <= limitedRounds)
-		if !errors.Is(err, machine.ErrOutbid) {
+		enough := isFresh
+		if errors.Is(err, machine.ErrNoRoom) && partial { // the room that was offered has gone, and others may have some
+			enough = func(machine.Offer) bool { return false }
+		} else if !errors.Is(err, machine.ErrOutbid) {
 			return host, id, err
 		}
-		bids = m.Bids(ctx, region, order)
+		bids, partial = m.bids(ctx, region, order, enough)
 	}
 }
 
@@ -129,7 +133,8 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 	if !slices.Contains(allowed, region) {
 		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
 	}
-	bids, all, stranded := m.Bids(ctx, region, order), 0, 0
+	bids, partial := m.bids(ctx, region, order, isFresh)
+	all, stranded := 0, 0
 	for _, bid := range bids {
 		if all, stranded = all+bid.Serving, stranded+bid.Stranded; bid.Serving > 0 {
 			hosts = append(hosts, bid.Host)
@@ -147,7 +152,7 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 	if limit := order.Config.Wake.WithDefaults().MaxMachines; all-stranded >= limit {
 		return nil, machine.Errorf(machine.ErrPrecondition, "%s has its max_machines (%d) in %s", app, limit, region)
 	}
-	host, _, err := m.place(ctx, region, order, bids)
+	host, _, err := m.place(ctx, region, order, bids, partial)
 	if err != nil {
 		return nil, fmt.Errorf("place %s: %w", app, err)
 	}

@@ -2,6 +2,7 @@ package wakeup
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 	. "rouse/internal/testenv"
 )
 
@@ -167,6 +169,13 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 			Check(t, err)
 			Equal(t, "the host with the last room", host, fmt.Sprint(last))
 		}
+		for i := range 10 { // orders that all find the first of these have to go on to the rest
+			hosts.taken[i*10]--
+		}
+		Check(t, errors.Join(tasks.Each(make([]int, 10), func(int) error {
+			_, _, err := market.Place(t.Context(), "ams", machine.Order{App: "app"})
+			return err
+		})...))
 	})
 }
 

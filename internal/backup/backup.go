@@ -35,6 +35,7 @@ const (
 // Backup is one node's state at one time.
 type Backup struct {
 	Node    string            `json:"node"`
+	Disk    string            `json:"disk"`
 	Region  string            `json:"region"`
 	Release string            `json:"release"`
 	TakenAt time.Time         `json:"taken_at"`
@@ -64,6 +65,8 @@ func (b *Backup) Write(w io.Writer) error {
 	return errors.Join(archive.Close(), zipped.Close())
 }
 
+var errTooLarge = fmt.Errorf("it unpacks to more than %d GiB", maxBytes>>30)
+
 // Read refuses a backup that is newer than this release, damaged or cut short.
 func Read(r io.Reader) (*Backup, error) {
 	var found int
@@ -75,6 +78,9 @@ func Read(r io.Reader) (*Backup, error) {
 		return nil, fmt.Errorf("it has format %d and this release reads up to %d: run a newer release", found, format)
 	}
 	files, err := unpack(buffered)
+	if errors.Is(err, errTooLarge) {
+		return nil, err
+	}
 	b := &Backup{Files: files}
 	if err == nil && (json.Unmarshal(files[aboutName], b) != nil || files[MachineLog] == nil || files[Records] == nil) {
 		err = errors.New("a file is missing")
@@ -90,7 +96,7 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, bounded := map[string][]byte{}, io.LimitReader(unzipped, maxBytes)
+	files, bounded := map[string][]byte{}, &io.LimitedReader{R: unzipped, N: maxBytes}
 	for archive := tar.NewReader(bounded); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -100,6 +106,9 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 			return nil, err
 		} else if !slices.Contains([]string{aboutName, MachineLog, Records, SealKey}, header.Name) {
 			return nil, fmt.Errorf("it has a file named %q", header.Name)
+		}
+		if header.Size >= bounded.N {
+			return nil, errTooLarge
 		}
 		var content bytes.Buffer
 		if _, err := content.ReadFrom(archive); err != nil {

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,7 +45,11 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 			}
 			if err := errors.Join(err, s.Check(options)); err != nil {
 				return withCode(exitUsage, err)
-			} else if s.NeedsOwnNetwork(options) && !netns.Confined() {
+			} else if len(options.Targets) > 0 && s.Name == "placement" && !cmd.Flags().Changed("machines") {
+				return usagef("say with --machines how many to run at once in your cluster: each takes 256 MB from your apps")
+			}
+			defer outlastTerminal(cmd)()
+			if s.NeedsOwnNetwork(options) && !netns.Confined() {
 				return runInOwnNetwork(cmd)
 			}
 			if len(options.Targets) > 0 {
@@ -121,7 +127,7 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 	if err != nil && len(result.Latencies)+len(result.Figures) == 0 {
 		return err
 	}
-	for _, key := range loadtest.Violations() {
+	for _, key := range s.MustBeZero(limits) {
 		if slices.ContainsFunc(result.Figures, func(f report.Figure) bool { return f.Key == key }) {
 			never, _ := report.ParseThreshold(key + "=0")
 			limits = append(limits, never)
@@ -135,6 +141,17 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 		return withCode(exitMissed, fmt.Errorf("missed: %s", strings.Join(missed, ", ")))
 	}
 	return err
+}
+
+// outlastTerminal lets a test clean up when its terminal, or the reader of its output, has gone.
+func outlastTerminal(cmd *cobra.Command) (stop func()) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup
+		return func() {}
+	}
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+	cmd.SetContext(ctx)
+	return stop
 }
 
 // errSaid stands for a failure that another process has reported.

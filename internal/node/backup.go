@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 
 // backUp takes the records last, so that they have the keys to every secret in the log.
 func (n *Node) backUp() (*backup.Backup, error) {
-	b := &backup.Backup{Node: n.self.Name, Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
+	b := &backup.Backup{Node: n.self.Name, Disk: n.fleet.Disk(), Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
 	var logErr, recordsErr error
 	b.Files[backup.MachineLog], logErr = n.fleet.Host.SnapshotLog()
 	b.Files[backup.Records], recordsErr = n.fleet.SnapshotRecords()
@@ -44,6 +45,10 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 		return err
 	}
 	defer lock.Close()
+	if err := checkOwner(b, dir); err != nil {
+		return err
+	}
+	outcome := errors.New("nothing was restored: to go back to the backup's copy of a sound file, move that away first")
 	for _, file := range []struct {
 		name  string
 		check func(path string) error
@@ -52,7 +57,7 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 		switch state := file.check(path); {
 		case b.Files[file.name] == nil:
 		case state == nil:
-			say(file.name + " is sound, and was kept: to go back to the backup's, move it away and run this again")
+			say(file.name + " is sound, and was kept")
 		case !errors.Is(state, fs.ErrNotExist) && !errors.Is(state, boltfile.ErrDamaged):
 			return state
 		default:
@@ -60,7 +65,29 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 				return fmt.Errorf("restore %s: %w", path, err)
 			}
 			say(file.name + " was restored")
+			outcome = nil
 		}
+	}
+	return outcome
+}
+
+// checkOwner refuses another node's directory, and one with files that a start has made in
+// place of lost ones, which would pass for sound.
+func checkOwner(b *backup.Backup, dir string) error {
+	const advice = "%s has been made anew since the backup: move it away, and run this again"
+	records, keyPath := filepath.Join(dir, backup.Records), filepath.Join(dir, backup.SealKey)
+	if gossip.CheckRecords(records) == nil {
+		switch name, disk, err := gossip.OwnerOf(records); {
+		case err != nil:
+			return err
+		case name != b.Node:
+			return fmt.Errorf("the backup is of node %s, and %s belongs to %s", b.Node, dir, name)
+		case disk != b.Disk:
+			return fmt.Errorf(advice+". If the whole disk was lost, move all of %s away", records, dir)
+		}
+	}
+	if key, _ := os.ReadFile(keyPath); checkSealKey(keyPath) == nil && b.Files[backup.SealKey] != nil && !bytes.Equal(key, b.Files[backup.SealKey]) {
+		return fmt.Errorf(advice, keyPath)
 	}
 	return nil
 }

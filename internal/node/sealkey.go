@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,10 +39,14 @@ func readSealKey(path string) (*peer.Key, error) {
 	if err != nil {
 		return nil, err
 	}
+	var format int
+	if _, _ = fmt.Sscanf(string(data), "%d ", &format); format > 1 && bytes.Contains(data, []byte(" ")) {
+		return nil, fmt.Errorf("%s has format %d and this release reads up to 1: run a newer release", path, format)
+	}
 	text, known := strings.CutPrefix(string(data), sealKeyVersion)
 	key, err := peer.ParseKey(text)
 	if !known || err != nil {
-		return nil, fmt.Errorf("%s %w, or from a later release: see `rouse restore --help`, or delete it and set every secret and certificate again", path, boltfile.ErrDamaged)
+		return nil, fmt.Errorf("%s %w: see `rouse restore --help`, or delete it and set every secret and certificate again", path, boltfile.ErrDamaged)
 	}
 	return key, nil
 }

@@ -38,6 +38,7 @@ type Unit string
 const (
 	Count   Unit = ""
 	Millis  Unit = "ms"
+	Seconds Unit = "s"
 	Percent Unit = "%"
 	Times   Unit = "x"
 )

@@ -53,6 +53,9 @@ func ParseThreshold(text string) (Threshold, error) {
 	return t, nil
 }
 
+// IsOn reports whether the threshold is on one of some keys.
+func (t Threshold) IsOn(keys ...string) bool { return slices.Contains(keys, t.key) }
+
 // Judge adds a verdict for each threshold. One on a number that the report lacks is missed.
 func (r *Report) Judge(thresholds []Threshold) {
 	values := r.values()
@@ -69,6 +72,9 @@ func (r *Report) Judge(thresholds []Threshold) {
 }
 
 func (t Threshold) judge(f Figure) (met bool, found string) {
+	if f.Unit == Seconds && t.unit == Millis {
+		t.limit, t.unit = t.limit/1000, Seconds
+	}
 	if needsUnit := f.Unit == Millis || f.Unit == Percent; t.unit != f.Unit && (t.unit != Count || needsUnit && t.limit != 0) {
 		return false, f.amount() + ", which is not in the threshold's unit"
 	}

@@ -3,8 +3,8 @@ package directory
 import "rouse/internal/machine"
 
 // outdatedLocked reports whether a deploy has missed a standby, or a machine that a request
-// placed, as when its host was away or placed it from a stale view. That is so if the owner's
-// machines of its group have a later release, and the deploy of that has ended well.
+// placed, as when its host was away or placed it from a stale view. That is so only if all the
+// owner's machines of its group have the latest complete release, so no copy of one is outdated.
 func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	if !spec.OnDemand && !spec.Config.IsStandby() {
 		return false
@@ -18,12 +18,14 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	if own == 0 || own >= latest {
 		return false
 	}
+	found := false
 	for ref := range d.byApp[spec.App] {
 		other := d.machines[ref].spec
-		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && other.Config.Release() >= latest &&
-			d.retired[other.Version] == nil && !d.removedLocked(ref.Host) {
-			return true
+		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && d.retired[other.Version] == nil && !d.removedLocked(ref.Host) {
+			if found = true; other.Config.Release() != latest {
+				return false
+			}
 		}
 	}
-	return false
+	return found
 }

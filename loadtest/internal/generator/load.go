@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -46,8 +47,11 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 	}
 	var callers sync.WaitGroup
 	defer callers.Wait()
-	jobs, started, began := make(chan job), 0, time.Now()
-	defer close(jobs)
+	queues, started, began := make([]chan job, len(l.Edges)), make([]int, len(l.Edges)), time.Now()
+	for i := range queues {
+		queues[i] = make(chan job)
+		defer close(queues[i])
+	}
 	for n := range l.Requests {
 		j := job{request{app: l.Choose(n), id: r.nextID()}, began}
 		if l.Rate > 0 {
@@ -59,13 +63,15 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		if !l.awaitDue(ctx, j.due, sleep) {
 			return
 		}
+		edge := rand.IntN(len(l.Edges)) // in turn, one could get all the POSTs
+		jobs := queues[edge]
 		select {
 		case jobs <- j:
 			continue
 		default:
 		}
-		if started++; started <= l.Connections {
-			c := &caller{edge: l.Edges[started%len(l.Edges)]}
+		if started[edge]++; started[edge] <= max(l.Connections/len(l.Edges), 1) {
+			c := &caller{edge: l.Edges[edge]}
 			callers.Go(func() { l.serve(ctx, c, j, jobs, r) })
 		} else {
 			r.noteCapped()
