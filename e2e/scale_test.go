@@ -97,7 +97,8 @@ type crowd struct {
 
 func (crowd) SetPeers([]machine.Peer)               {}
 func (crowd) SetRoundTrip(string, time.Duration)    {}
-func (crowd) SetDomains([]machine.Domain)           {}
+func (crowd) SetDomain(machine.Domain)              {}
+func (crowd) RemoveDomain(string)                   {}
 func (crowd) SetMachines(string, []machine.Listing) {}
 
 func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {

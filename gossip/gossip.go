@@ -37,8 +37,8 @@ type Observer interface {
 	SetRoundTrip(node string, roundTrip time.Duration)
 	// SetMachines gets all of an app's machines, oldest first.
 	SetMachines(app string, machines []machine.Listing)
-	// SetDomains gets all of them.
-	SetDomains(domains []machine.Domain)
+	SetDomain(domain machine.Domain)
+	RemoveDomain(hostname string)
 }
 
 // Options configures a Cluster.

@@ -33,7 +33,8 @@ type nobody struct{}
 
 func (nobody) SetPeers([]machine.Peer)               {}
 func (nobody) SetRoundTrip(string, time.Duration)    {}
-func (nobody) SetDomains([]machine.Domain)           {}
+func (nobody) SetDomain(machine.Domain)              {}
+func (nobody) RemoveDomain(string)                   {}
 func (nobody) SetMachines(string, []machine.Listing) {}
 
 // testCluster is real nodes in this process, with a relay between them.

@@ -85,8 +85,12 @@ func (c *Cluster) notify(membersChanged bool) {
 	if changes.Nodes {
 		tasks.Signal(c.peersChanged)
 	}
-	if changes.Domains {
-		c.observer.SetDomains(c.Domains())
+	for hostname := range changes.Domains {
+		if d, found := c.Domain(hostname); found {
+			c.observer.SetDomain(d)
+		} else {
+			c.observer.RemoveDomain(hostname)
+		}
 	}
 	for app := range changes.Apps {
 		c.observer.SetMachines(app, c.directory.Machines(app))

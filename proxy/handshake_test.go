@@ -42,7 +42,7 @@ type secureFront struct {
 func (f *fixture) serveTLS() secureFront {
 	listener := listenOnLoopback(f.t)
 	front := secureFront{listener.Addr().String(), SelfSign(f.t, time.Hour, "*.test")}
-	f.proxy.SetDomains([]machine.Domain{domainOf("*.test", "", front.SelfSigned)})
+	f.proxy.SetDomain(domainOf("*.test", "", front.SelfSigned))
 	f.proxy.ServeTLS(listener, listener, ACME{Directory: "https://127.0.0.1:1/"})
 	return front
 }
@@ -62,9 +62,9 @@ func TestEachNameGetsItsOwnCertificateOrARefusal(t *testing.T) {
 	shop, expired := SelfSign(t, time.Hour, "shop.example"), SelfSign(t, -time.Minute, "app.test")
 	damaged := domainOf("damaged.example", "app", SelfSign(t, time.Hour, "damaged.example"))
 	damaged.Imported.SealedKey = []byte("no key")
-	f.proxy.SetDomains([]machine.Domain{
-		domainOf("*.test", "", front.SelfSigned), domainOf("app.test", "app", expired), damaged, domainOf("shop.example", "app", shop),
-	})
+	for _, d := range []machine.Domain{domainOf("app.test", "app", expired), damaged, domainOf("shop.example", "app", shop)} {
+		f.proxy.SetDomain(d)
+	}
 	front.Roots.AddCert(shop.Leaf)
 	for _, name := range []string{"damaged.example", "unknown.example", "a.b.test", "127.0.0.1"} {
 		_, err := front.dial(t, name)
@@ -83,6 +83,12 @@ func TestEachNameGetsItsOwnCertificateOrARefusal(t *testing.T) {
 		Contains(t, string(answer), " 200 ", "\r\n\r\nhttps")
 	}
 	f.awaitError("unknown_sni")
+	f.proxy.RemoveDomain("shop.example")
+	f.proxy.RemoveDomain("*.test")
+	for _, name := range []string{"shop.example", "other.test"} {
+		_, err := front.dial(t, name)
+		ErrorContains(t, err, "unrecognized name")
+	}
 }
 
 func TestAHandshakeThatIsSlowOrNoneIsRefused(t *testing.T) {

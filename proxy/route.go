@@ -31,8 +31,11 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 	p.private.set(app, to != nil)
 }
 
-// SetDomains takes every host name that has been given to an app.
-func (p *Proxy) SetDomains(domains []machine.Domain) { p.certs.Set(domains) }
+// SetDomain takes a host name that has been given to an app, or has changed.
+func (p *Proxy) SetDomain(domain machine.Domain) { p.certs.Set(domain) }
+
+// RemoveDomain forgets a host name.
+func (p *Proxy) RemoveDomain(hostname string) { p.certs.Remove(hostname) }
 
 func (p *Proxy) routeOf(app string) *route { return p.routes.get([]byte(app)) }
 

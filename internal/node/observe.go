@@ -38,7 +38,9 @@ func (o observer) SetMachines(app string, machines []machine.Listing) {
 	o.Router.SetMachines(app, machines)
 }
 
-func (o observer) SetDomains(domains []machine.Domain) { o.node.proxy.SetDomains(domains) }
+func (o observer) SetDomain(domain machine.Domain) { o.node.proxy.SetDomain(domain) }
+
+func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(hostname) }
 
 func (o observer) SetPeers(peers []machine.Peer) {
 	o.node.fence(peers)

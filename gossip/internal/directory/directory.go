@@ -30,8 +30,10 @@ type Changes struct {
 	Machines map[Ref]bool
 	// Apps holds the apps whose machines have changed.
 	Apps map[string]bool
-	// Nodes, Shared and Domains are set if any such record has changed.
-	Nodes, Shared, Domains bool
+	// Domains holds host names.
+	Domains map[string]bool
+	// Nodes and Shared are set if any such record has changed.
+	Nodes, Shared bool
 }
 
 // Directory is safe for concurrent use.
@@ -223,6 +225,6 @@ func (d *Directory) TakeChanges() Changes {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	changes := d.changes
-	d.changes = Changes{Machines: map[Ref]bool{}, Apps: map[string]bool{}}
+	d.changes = Changes{Machines: map[Ref]bool{}, Apps: map[string]bool{}, Domains: map[string]bool{}}
 	return changes
 }

@@ -34,20 +34,22 @@ func (d *Directory) putTrustLocked(kind, name string, value []byte) error {
 	case KindACME:
 		return putIn(d.acme, name, value, nil)
 	case KindDataKey:
-		d.changes.Domains = true // a key may have become readable
+		for hostname := range d.domains { // its key may have become readable
+			d.changes.Domains[hostname] = true
+		}
 		return putIn(d.dataKeys, name, value, nil)
 	case KindDomain:
-		d.changes.Domains = true
+		d.changes.Domains[name] = true
 		return putIn(d.domains, name, value, func(domain *machine.Domain) error {
 			domain.Hostname = name
 			_, err := machine.ParseHostname(name)
 			return err
 		})
 	case KindCertificate:
-		d.changes.Domains = true
+		d.changes.Domains[name] = true
 		return putIn(d.issued, name, value, nil)
 	case KindIssuance:
-		d.changes.Domains = true
+		d.changes.Domains[name] = true
 		return putIn(d.issuances, name, value, nil)
 	}
 	return errUnknownKind

@@ -69,9 +69,10 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 	ticker := time.NewTicker(reviewInterval)
 	defer ticker.Stop()
 	underWay, finished := map[string]bool{}, make(chan string, maxOrders)
+	var queue []string // the names to look at; each review begins it afresh
 	for ctx.Err() == nil {
-		for _, e := range t.entries.Load().all {
-			if len(underWay) < maxOrders && !underWay[e.Hostname] && t.needsOrder(e) {
+		for ; len(queue) > 0 && len(underWay) < maxOrders; queue = queue[1:] {
+			if e := t.named(queue[0]); e != nil && !underWay[e.Hostname] && t.needsOrder(e) {
 				underWay[e.Hostname] = true
 				orders.Go(func() {
 					t.order(ctx, issuer, e.Domain)
@@ -82,8 +83,14 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 		select {
 		case hostname := <-finished:
 			delete(underWay, hostname)
+			queue = append(queue, hostname)
 		case <-t.changed:
+			queue = append(queue, t.takeFresh()...)
 		case <-ticker.C:
+			queue = nil
+			for _, e := range t.all() {
+				queue = append(queue, e.Hostname)
+			}
 		case <-ctx.Done():
 		}
 	}
@@ -91,7 +98,7 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 
 func (t *Table) needsOrder(e *entry) bool {
 	d := e.Domain
-	if d.Imported != nil || d.IsWildcard() {
+	if d.Imported != nil {
 		return false
 	}
 	if e.pair != nil && e.pair.load() == nil { // its key is lost
@@ -126,7 +133,7 @@ func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d mach
 	certificate, err := t.issue(ctx, issuer, d)
 	outcome := machine.Issuance{Certificate: certificate, For: d.UpdatedAt, TriedAt: time.Now().UTC()}
 	switch {
-	case t.entries.Load().exact[d.Hostname] == nil, err != nil && life.Err() != nil:
+	case t.named(d.Hostname) == nil, err != nil && life.Err() != nil:
 		return
 	case err != nil:
 		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), d.Failures()+1

@@ -6,28 +6,31 @@ import (
 	"bytes"
 	"crypto/tls"
 	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/internal/tasks"
 )
 
 // Table is safe for concurrent use, and handshakes read only memory.
 type Table struct {
 	store   Store
 	logger  *slog.Logger
-	entries atomic.Pointer[entries]
 	changed chan struct{}
-}
 
-// entries is never modified once requests can see it.
-type entries struct {
-	all []*entry
+	mu sync.RWMutex // guards the rest
 	// wild is by what follows the star.
 	exact, wild map[string]*entry
+	// fresh has the names that were set since the last look for orders.
+	fresh map[string]bool
 }
 
+// entry is never modified once requests can see it.
 type entry struct {
 	machine.Domain
 	// pair is read at the first handshake that needs it.
@@ -42,38 +45,61 @@ type pair struct {
 
 // NewTable returns a Table with no domains.
 func NewTable(store Store, logger *slog.Logger) *Table {
-	t := &Table{store: store, logger: logger, changed: make(chan struct{}, 1)}
-	t.entries.Store(&entries{})
-	return t
+	return &Table{
+		store: store, logger: logger, changed: make(chan struct{}, 1),
+		exact: map[string]*entry{}, wild: map[string]*entry{}, fresh: map[string]bool{},
+	}
 }
 
-// Set takes every domain. Calls come one at a time, and it never blocks.
-func (t *Table) Set(domains []machine.Domain) {
-	loaded := map[*machine.Certificate]*pair{}
-	for _, e := range t.entries.Load().all {
-		if e.pair != nil && !e.pair.failed.Load() {
-			loaded[e.pair.of] = e.pair
-		}
+func (t *Table) placeOf(hostname string) (entries map[string]*entry, key string) {
+	if rest, wild := strings.CutPrefix(hostname, "*"); wild {
+		return t.wild, rest
 	}
-	next := &entries{exact: map[string]*entry{}, wild: map[string]*entry{}}
-	for _, d := range domains {
-		e := &entry{Domain: d}
-		if certificate := d.Certificate(); certificate != nil {
-			if e.pair = loaded[certificate]; e.pair == nil {
-				e.pair = t.newPair(d, certificate)
-			}
-		}
-		if next.all = append(next.all, e); d.IsWildcard() {
-			next.wild[d.Hostname[1:]] = e
-		} else {
-			next.exact[d.Hostname] = e
-		}
+	return t.exact, hostname
+}
+
+// Set adds a domain, or replaces the one of its name.
+func (t *Table) Set(d machine.Domain) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	entries, key := t.placeOf(d.Hostname)
+	e := &entry{Domain: d}
+	if old, certificate := entries[key], d.Certificate(); old != nil && old.pair != nil && old.pair.of == certificate && !old.pair.failed.Load() {
+		e.pair = old.pair
+	} else if certificate != nil {
+		e.pair = t.newPair(d, certificate)
 	}
-	t.entries.Store(next)
-	select {
-	case t.changed <- struct{}{}:
-	default:
-	}
+	entries[key], t.fresh[d.Hostname] = e, true
+	tasks.Signal(t.changed)
+}
+
+// Remove forgets a domain.
+func (t *Table) Remove(hostname string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	entries, key := t.placeOf(hostname)
+	delete(entries, key)
+	delete(t.fresh, hostname)
+}
+
+func (t *Table) named(hostname string) *entry {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.exact[hostname]
+}
+
+func (t *Table) all() []*entry {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.AppendSeq(slices.Collect(maps.Values(t.exact)), maps.Values(t.wild))
+}
+
+func (t *Table) takeFresh() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fresh := t.fresh
+	t.fresh = map[string]bool{}
+	return slices.Collect(maps.Keys(fresh))
 }
 
 func (t *Table) newPair(d machine.Domain, certificate *machine.Certificate) *pair {
@@ -96,11 +122,12 @@ func (t *Table) newPair(d machine.Domain, certificate *machine.Certificate) *pai
 
 // at returns the domains that match a name, the more exact first. Either may be nil.
 func (t *Table) at(name []byte) [2]*entry {
-	all := t.entries.Load()
+	t.mu.RLock()
+	defer t.mu.RUnlock()
 	if dot := bytes.IndexByte(name, '.'); dot > 0 {
-		return [2]*entry{all.exact[string(name)], all.wild[string(name[dot:])]}
+		return [2]*entry{t.exact[string(name)], t.wild[string(name[dot:])]}
 	}
-	return [2]*entry{all.exact[string(name)]}
+	return [2]*entry{t.exact[string(name)]}
 }
 
 // AppAt returns the app that has been given a name in lower case, or nothing.
@@ -129,7 +156,7 @@ func (t *Table) Find(name string) (found *tls.Certificate) {
 
 // Expiries returns when each domain's certificate ends.
 func (t *Table) Expiries(yield func(hostname string, at time.Time) bool) {
-	for _, e := range t.entries.Load().all {
+	for _, e := range t.all() {
 		if e.pair != nil && !yield(e.Hostname, e.pair.of.NotAfter) {
 			return
 		}
