@@ -136,6 +136,7 @@ func (k *track) compareCosts(ctx context.Context, field []*contender) error {
 
 // runLatency sends each the same open loop, at half of what nginx can serve here.
 func (k *track) runLatency(ctx context.Context) error {
+	const warmConnections = 500
 	field, err := k.lineUp(ctx, fastPeers)
 	if err != nil {
 		return err
@@ -151,6 +152,10 @@ func (k *track) runLatency(ctx context.Context) error {
 	var doubt string
 	medians := map[*contender][]float64{}
 	results, err := k.inTurn(field, func(c *contender) (float64, error) {
+		// A proxy may have closed its idle connections to the app during the others' turns.
+		if _, err := generator.Saturate(ctx, c.edge, k.app.App, warmConnections, k.Duration/8); err != nil {
+			return 0, err
+		}
 		round := &report.Report{}
 		recorder := generator.NewRecorder(round)
 		load.Edges = []generator.Edge{c.edge}
