@@ -30,7 +30,7 @@ import (
 
 var (
 	simHosts   = flag.Int("hosts", 40, "simulated hosts")
-	simWriters = flag.Int("writers", 200, "the most hosts that have a log, of which each host holds a copy")
+	simWriters = flag.Int("writers", 30, "the most hosts that have a log, of which each host holds a copy")
 	simChanges = flag.Int("changes", 100, "changes of machines' states")
 	simRate    = flag.Int("rate", 100, "changes a second")
 )
@@ -143,6 +143,12 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 		h.flush()
 		h.outbox.take()
 		logs = append(logs, h.logs.Whole(h.self.Name))
+	}
+	// The rest share one empty log, or every host would come to hold one for each of them.
+	for i, h := range w.hosts[writers:] {
+		if h.logs = hostlog.New("idle", 1, h.putOwnedLocked); i == 0 {
+			logs = append(logs, h.logs.Whole("idle"))
+		}
 	}
 	for _, h := range w.hosts {
 		for _, log := range logs {

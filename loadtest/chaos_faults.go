@@ -110,7 +110,8 @@ func (o *ordeal) strike(ctx context.Context, tr *traffic, most int) (injected in
 		kind, v := faultKinds[o.random.IntN(len(faultKinds))], o.victims[order[injected]]
 		if kind.key == "cluster" && injected > 0 {
 			break
-		} else if kind.key == "cluster" {
+		}
+		if kind.key == "cluster" {
 			count = 1
 		} else if kind.key == "machines" && !strings.HasPrefix(v.Name, "host") {
 			v = o.victims[len(o.victims)-1]

@@ -104,7 +104,8 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 			return files, err
 		} else if err != nil {
 			return nil, err
-		} else if !slices.Contains([]string{aboutName, MachineLog, Records, SealKey}, header.Name) {
+		}
+		if !slices.Contains([]string{aboutName, MachineLog, Records, SealKey}, header.Name) {
 			return nil, fmt.Errorf("it has a file named %q", header.Name)
 		}
 		if header.Size >= bounded.N {

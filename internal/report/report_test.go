@@ -13,8 +13,8 @@ import (
 // sample has latencies of 1 to 100 steps.
 func sample(step time.Duration) *Report {
 	r := &Report{Format: Format, Scenario: "warm"}
-	for i := range time.Duration(100) {
-		r.Series("all", "all requests").Record((i + 1) * step)
+	for i := range 100 {
+		r.Series("all", "all requests").Record(time.Duration(i+1) * step)
 	}
 	r.Series("none", "left out")
 	r.Add("errors", "errors", 0.5, Percent)
