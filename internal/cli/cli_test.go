@@ -3,6 +3,7 @@ package cli
 import (
 	"io"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -19,6 +20,8 @@ func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
+var commandEnd = regexp.MustCompile(`\)|\s[<>|#\\]`)
+
 func TestEveryCommandHasHelpWithExamplesThatParse(t *testing.T) {
 	eachCommand(newRoot(io.Discard, io.Discard), func(cmd *cobra.Command) {
 		if cmd.Hidden {
@@ -30,9 +33,7 @@ func TestEveryCommandHasHelpWithExamplesThatParse(t *testing.T) {
 		Equal(t, cmd.CommandPath()+" has a summary", cmd.Short != "", true)
 		for line := range strings.Lines(cmd.Example) {
 			_, line, _ = strings.Cut(line, "rouse ")
-			if end := strings.IndexAny(line, "<>|)#\\"); end >= 0 {
-				line = line[:end]
-			}
+			line = commandEnd.Split(line, 2)[0]
 			words, err := shellquote.Split(line + strings.Repeat(`"`, strings.Count(line, `"`)%2))
 			Check(t, err)
 			found, rest, err := newRoot(io.Discard, io.Discard).Find(words)
