@@ -269,6 +269,23 @@ func TestAHostWhoseHeartbeatsAloneAreLostGoesOnServing(t *testing.T) {
 	})
 }
 
+// So it is with a host that falls silent just after its return. Gossip still hears this one.
+func TestAHostThatHasAnsweredNoHeartbeatIsFoundSilentToo(t *testing.T) {
+	inNamespace(t, func() {
+		c := newKernelCluster(t, "edge ams --roles edge", "h1 ams")
+		addr := peer.RequestPort.Of(c.nodes["h1"].Site.Bind)
+		to := func(protocol string) string {
+			return fmt.Sprintf("ip daddr %s %s dport %d", addr.Addr(), protocol, addr.Port())
+		}
+		Check(t, netns.Drop(to("udp")))
+		a := c.nodes["edge"].deploy("unheard", settings{})
+		post := background(func() answer { return a.request(http.MethodPost, "/until?id=0&file="+a.path("go"), nil) })
+		Eventually(t, "the app has the POST", func() bool { return len(a.diary.Entries("waiting")) == 1 })
+		Check(t, netns.Drop(to("udp"), to("tcp")))
+		Equal(t, "the POST's error", post().header.Get("Rouse-Error"), "host_lost")
+	})
+}
+
 func TestAnAnnouncedShutdownIsWaitedOutOnceAndThenFailsOver(t *testing.T) {
 	c := newCluster(t, edgeAndTwoHosts...)
 	a := c.nodes["edge"].deploy("leaving", settings{standby: true, service: stops})

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/machine"
 	"rouse/internal/peer"
 	"rouse/internal/tasks"
 	"rouse/proxy/internal/upstream"
@@ -19,6 +20,8 @@ const (
 	giveUpAfter  = 3 * time.Second
 	// lingerBeats keeps heartbeats going between the requests of light traffic.
 	lingerBeats = 40
+	// unheardBeats is how often a host that has answered no heartbeat is dialed.
+	unheardBeats = 20
 	// recheckInterval is how often a lost host is tried again.
 	recheckInterval = 250 * time.Millisecond
 )
@@ -117,7 +120,7 @@ func (s *sentry) awaitTrouble(current context.Context, pulse *peer.Pulse) bool {
 			s.rest(current)
 			quiet = 0
 		}
-		if pulse.Beat() >= suspectBeats+peer.BeatsIn(s.host.RoundTrip()) && pulse.Heard() {
+		if s.seemsSilent(pulse) {
 			return true
 		}
 		if current.Err() != nil && !s.replaced { // gossip may have given it up
@@ -133,6 +136,16 @@ func (s *sentry) awaitTrouble(current context.Context, pulse *peer.Pulse) bool {
 		}
 	}
 	return false
+}
+
+// seemsSilent sends a heartbeat. A host that has answered none may be behind a
+// firewall that drops them, so it is asked for a connection now and then.
+func (s *sentry) seemsSilent(pulse *peer.Pulse) bool {
+	beyond := pulse.Beat() - suspectBeats - peer.BeatsIn(s.host.RoundTrip())
+	if beyond < 0 || pulse.Heard() {
+		return beyond >= 0
+	}
+	return beyond%unheardBeats == 0 && s.try(s.proxy.ctx, nil) == machine.Silent
 }
 
 func (s *sentry) rest(current context.Context) {
