@@ -42,7 +42,6 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 		if strings.HasPrefix(id, machine.VolumePrefix) {
 			if _, missing := os.Stat(h.volumeFile(id)); missing != nil {
 				notes = append(notes, fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", id, h.volumeFile(id)))
-				continue
 			}
 			rewind = h.keepVolume
 		}
@@ -80,7 +79,7 @@ func pathsIn(dir, pattern string) (paths []string) {
 	return paths
 }
 
-// keepVolume keeps one that has its file from being formatted, or erased, on an old intent.
+// keepVolume keeps its file, or a copy put there later, from being formatted, or erased, on an old intent.
 func (h *Host) keepVolume(id string) (journal.Change, error) {
 	latest, err := volumeStream.Newest(h.journal, id, 1)
 	if len(latest) == 0 {

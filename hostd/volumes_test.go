@@ -55,6 +55,23 @@ func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
 	}
 }
 
+func TestARestoredIntentLeavesAVolumesCopyAlone(t *testing.T) {
+	Program(t, "mke2fs")
+	f := newFixture(t)
+	f.close()
+	runCrashingDaemon(t, crashPlan{Dir: f.dir, Point: "before volume/format"})
+	notes, err := AdaptLog(t.Context(), filepath.Join(f.dir, "machines.db"), f.dir)
+	Check(t, err)
+	file := filepath.Join(f.dir, "volumes", strings.Fields(notes[0])[1]+".ext4")
+	Contains(t, notes[0], "put its copy at "+file)
+	WriteFiles(t, filepath.Dir(file), map[string]string{filepath.Base(file): "the copy"})
+	f.open()
+	Eventually(t, "the volume is there", func() bool { return slices.Equal(f.volumeStates(), []string{"created"}) })
+	info, err := os.Stat(file)
+	Check(t, err)
+	Equal(t, "the file's size", info.Size(), int64(len("the copy")))
+}
+
 func TestAVolumeThatFailsLeavesNothing(t *testing.T) {
 	Program(t, "mke2fs")
 	f := newFixture(t)

@@ -71,11 +71,14 @@ func Scenarios() []Scenario {
 }
 
 // MustBeZero returns the keys of the figures that a run may not have. Without faults those include
-// errors, unless a threshold allows some: failing fast must not pass for speed.
+// errors, unless a threshold is on their kind: failing fast must not pass for speed.
 func (s Scenario) MustBeZero(thresholds []report.Threshold) []string {
 	keys := []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
-	if !s.faulty && !slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn("errors", "failed", "lost", "bad_gets") }) {
-		keys = append(keys, "errors")
+	limited := func(key string) bool {
+		return slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn(key) })
+	}
+	if !s.faulty && !limited("errors") {
+		keys = append(keys, slices.DeleteFunc([]string{"failed", "lost"}, limited)...)
 	}
 	return keys
 }

@@ -35,6 +35,7 @@ type placer struct {
 	counting sync.Mutex // guards the rest, and the report
 	perHost  map[string]int
 	refused  int
+	skipped  int // not sent, since a target was full
 }
 
 // runPlacement fills its own hosts to the brim afterwards, and fails if one takes too many.
@@ -49,12 +50,13 @@ func runPlacement(ctx context.Context, t *trial) error {
 	if err := p.order(ctx, t.Machines, t.report.Series("orders", "an order, until its machine runs")); err != nil {
 		return err
 	}
-	filled, counts := float64(t.Machines-p.refused), append(slices.Sorted(maps.Values(p.perHost)), 0)
+	filled, counts := float64(t.Machines-p.refused-p.skipped), append(slices.Sorted(maps.Values(p.perHost)), 0)
 	t.report.Add("rate", "orders filled", filled/time.Since(began).Seconds(), "/s")
 	t.report.Add("refused", "orders refused for want of room", float64(p.refused), report.Count)
 	t.report.Add("hosts", "hosts that could take them", float64(len(p.perHost)), report.Count)
 	t.report.Add("spread", "from the fewest to the most on those, as a share of the mean", 100*float64((slices.Max(counts)-counts[0])*len(p.perHost))/max(filled, 1), report.Percent)
 	if t.remote() {
+		t.report.Add("skipped", "orders not sent after a refusal", float64(p.skipped), report.Count)
 		return nil
 	} else if p.refused > 0 {
 		return fmt.Errorf("%d orders were refused while the hosts had room", p.refused)
@@ -140,7 +142,7 @@ func (p *placer) skipsOnceFull() bool {
 	p.counting.Lock()
 	defer p.counting.Unlock()
 	if p.refused > 0 {
-		p.refused++
+		p.skipped++
 	}
 	return p.refused > 0
 }

@@ -146,7 +146,7 @@ func (k *track) runLatency(ctx context.Context) error {
 		return err
 	}
 	load := generator.Load{
-		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: 2000, Timeout: time.Minute,
+		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: max(k.Connections, 2000), Timeout: time.Minute,
 	}
 	var late []float64
 	var doubt string

@@ -31,7 +31,8 @@ func (s *sentry) handleLoss(current context.Context, pulse *peer.Pulse) {
 			break
 		}
 		// One that refuses connections, or answers heartbeats, may be finishing its requests.
-		if missed := pulse.Beat(); reach == machine.Refused || pulse.Heard() && missed < suspectBeats {
+		missed, unknown := pulse.Beat(), reach == machine.NotTried && !pulse.Heard()
+		if unknown || reach == machine.Refused || pulse.Heard() && missed < suspectBeats {
 			heardAt = time.Now()
 		} else if time.Since(heardAt) >= giveUpAfter {
 			s.cut(func(_ *client, link *upstream.Conn) bool { return exposed(link) })
@@ -46,7 +47,8 @@ func (s *sentry) handleLoss(current context.Context, pulse *peer.Pulse) {
 	}
 }
 
-// try makes a connection to the host, directly or through via.
+// try makes a connection to the host, directly or through via. This node's own want of
+// sockets says nothing of the host.
 func (s *sentry) try(ctx context.Context, via *peer.Target) machine.Reach {
 	limit := recheckInterval + 3*s.host.RoundTrip()
 	if via != nil {
@@ -57,6 +59,8 @@ func (s *sentry) try(ctx context.Context, via *peer.Target) machine.Reach {
 	conn, err := s.connect(ctx, via)
 	if err == nil {
 		conn.Close()
+	} else if peer.OutOfSockets(err) {
+		return machine.NotTried
 	}
 	return peer.ReachOf(err)
 }

@@ -80,9 +80,10 @@ func checkOwner(b *backup.Backup, dir string) error {
 		switch name, disk, err := gossip.OwnerOf(records); {
 		case err != nil:
 			return err
+		case disk == b.Disk: // a node that stands alone may have been renamed
 		case name != b.Node:
 			return fmt.Errorf("the backup is of node %s, and %s belongs to %s", b.Node, dir, name)
-		case disk != b.Disk:
+		default:
 			return fmt.Errorf(advice+". If the whole disk was lost, move all of %s away", records, dir)
 		}
 	}

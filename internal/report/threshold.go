@@ -53,8 +53,8 @@ func ParseThreshold(text string) (Threshold, error) {
 	return t, nil
 }
 
-// IsOn reports whether the threshold is on one of some keys.
-func (t Threshold) IsOn(keys ...string) bool { return slices.Contains(keys, t.key) }
+// IsOn reports whether the threshold is on that key.
+func (t Threshold) IsOn(key string) bool { return t.key == key }
 
 // Judge adds a verdict for each threshold. One on a number that the report lacks is missed.
 func (r *Report) Judge(thresholds []Threshold) {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,7 +26,7 @@ func against(t *testing.T, load Load, serve func(r *Recorder, id, right string) 
 	synctest.Test(t, func(t *testing.T) {
 		recorder := NewRecorder(result)
 		load.sleep, load.Choose = time.Sleep, func(int) App { return App{"a", "a.localhost"} }
-		load.Edges = []Edge{{dial: func() net.Conn {
+		load.Edges = slices.Repeat([]Edge{{dial: func() net.Conn {
 			ours, theirs := net.Pipe()
 			go func() {
 				defer theirs.Close()
@@ -43,7 +44,7 @@ func against(t *testing.T, load Load, serve func(r *Recorder, id, right string) 
 				}
 			}()
 			return ours
-		}}}
+		}}}, max(len(load.Edges), 1))
 		load.Run(t.Context(), recorder)
 		recorder.Finish()
 		time.Sleep(time.Hour) // for a server that stalls
@@ -73,6 +74,15 @@ func TestAKnownStallShowsInFullHoweverFewTheConnections(t *testing.T) {
 		Equal(t, "the tool blames itself", strings.Contains(strings.Join(r.Warnings, ""), "bottleneck"), blame)
 		Equal(t, "the timeline at 3.75, 4 and 5 s", fmt.Sprint(r.Timeline[15].P99, r.Timeline[16].P99 > 990, r.Timeline[20].P99), "0 true 0")
 	}
+}
+
+func TestAHerdReachesSeveralEdgesAllAtOnce(t *testing.T) {
+	load := Load{Requests: 1000, Connections: 1000, Edges: make([]Edge, 3), Timeout: time.Minute}
+	r := against(t, load, func(_ *Recorder, _, right string) (int, string) {
+		time.Sleep(time.Second)
+		return 200, right
+	})
+	Equal(t, "the longest wait", math.Round(r.Latencies[0].Max), 1000)
 }
 
 func TestEveryKindOfWrongAnswerIsCounted(t *testing.T) {

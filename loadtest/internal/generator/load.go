@@ -64,13 +64,16 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 			return
 		}
 		edge := rand.IntN(len(l.Edges)) // in turn, one could get all the POSTs
+		if l.Rate == 0 {
+			edge = n % len(l.Edges) // all are due at once, so none may get more than its connections
+		}
 		jobs := queues[edge]
 		select {
 		case jobs <- j:
 			continue
 		default:
 		}
-		if started[edge]++; started[edge] <= max(l.Connections/len(l.Edges), 1) {
+		if started[edge]++; started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
 			c := &caller{edge: l.Edges[edge]}
 			callers.Go(func() { l.serve(ctx, c, j, jobs, r) })
 		} else {

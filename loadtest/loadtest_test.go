@@ -1,0 +1,19 @@
+package loadtest
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"rouse/internal/report"
+	. "rouse/internal/testenv"
+)
+
+func TestAThresholdAllowsOnlyItsOwnKindOfError(t *testing.T) {
+	for text, want := range map[string]string{"p99<50ms": "failed lost", "lost=0": "failed", "failed<9": "lost", "errors<1%": ""} {
+		threshold, err := report.ParseThreshold(text)
+		Check(t, err)
+		keys := slices.DeleteFunc(warm.MustBeZero([]report.Threshold{threshold}), func(key string) bool { return key != "failed" && key != "lost" })
+		Equal(t, "what must be 0 beside "+text, strings.Join(keys, " "), want)
+	}
+}
