@@ -55,7 +55,8 @@ func TestMain(m *testing.M) {
 	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", raced()), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
 		panic(string(output))
 	}
-	static := exec.Command("go", "build", "-ldflags=-s", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")
+	// With the flags of `make init`, which has compiled most of what these need.
+	static := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")
 	static.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := static.CombinedOutput(); err != nil {
 		panic(string(output))

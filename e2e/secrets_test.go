@@ -40,6 +40,7 @@ func TestSecretsReachMachinesAndNothingElse(t *testing.T) {
 	Contains(t, a.rouse("secrets", "list", "--app", a.name), "1 of 1 machines have earlier secrets")
 	a.rouse("secrets", "deploy", "--app", a.name)
 	Contains(t, a.get("/env").body, "KEY=two\nlines")
+	Contains(t, a.rouse("secrets", "deploy", "--app", a.name), "No machine of "+a.name+" has earlier secrets")
 
 	Contains(t, run(t, 6, a.Rouse(t.Context(), "secrets", "unset", "--app", a.name, "KEY", "OTHER")), "nothing was changed")
 	a.rouse("secrets", "unset", "--app", a.name, "KEY")

@@ -11,6 +11,7 @@ import (
 	"io"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"rouse/internal/client"
@@ -93,7 +94,7 @@ func (s Scenario) Run(ctx context.Context, o Options) (*report.Report, error) {
 	t := &trial{Options: o, report: &report.Report{Format: report.Format, Scenario: s.Name, Began: time.Now().UTC(), Latencies: []*report.Series{}, Figures: []report.Figure{}}}
 	t.report.Setting = fmt.Sprintf("on its own nodes, %d cores", runtime.NumCPU())
 	if t.remote() {
-		t.report.Setting = fmt.Sprintf("at %v, from %d cores", o.Targets, runtime.NumCPU())
+		t.report.Setting = fmt.Sprintf("at %s, from %d cores", strings.Join(o.Targets, " and "), runtime.NumCPU())
 	}
 	if err := s.Check(o); err != nil {
 		return t.report, err

@@ -39,8 +39,12 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 	if err != nil {
 		return err
 	}
+	stale := Stale(existing, secrets)
+	if len(stale) == 0 {
+		c.say("No machine of %s has earlier secrets", app)
+	}
 	var updates []api.Machine
-	for _, m := range Stale(existing, secrets) {
+	for _, m := range stale {
 		switch {
 		case m.HostStatus != api.HostOK:
 			c.say("Warning: machine %s keeps its secrets, since %s cannot be reached: run `rouse secrets deploy` when it can", m.ID, m.Host)
