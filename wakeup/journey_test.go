@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,6 +71,28 @@ func travelBy(t *testing.T, r *Route, steer Steer, budget time.Duration, answer 
 	}
 	t.Fatalf("the journey does not end: %v", asked)
 	return nil, nil
+}
+
+type countingCluster struct {
+	fakeCluster
+	wakes atomic.Int32
+}
+
+func (c *countingCluster) Wake(context.Context, string, Nudge) (*Refusal, error) {
+	c.wakes.Add(1)
+	return nil, nil
+}
+
+func TestEveryStartOfAnAppWakesThoseThatWakeWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, cluster := newRoute(t, machine.Wake{}, machine.Stopped), new(countingCluster)
+		r.router.opts.Cluster = cluster
+		for range 2 {
+			r.WakeFor("web")
+			time.Sleep(nudgeGap / 2)
+		}
+		Equal(t, "wakes", cluster.wakes.Load(), 2)
+	})
 }
 
 func TestARefusalCorrectsTheViewForAMoment(t *testing.T) {

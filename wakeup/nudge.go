@@ -27,16 +27,17 @@ func (r *Route) WakeFor(other string) {
 	j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
 	defer j.End()
 	if _, err := j.Next(); err == nil && j.to.region != nil {
-		r.nudge(j.to, "it wakes with "+other)
+		to := j.to // unlike a nudge, this is asked only once, so it is never dropped
+		r.router.tasks.Go(func() { r.wakeOrPlace(to, "it wakes with "+other) })
 	}
 }
 
 // nudge has a host wake a machine, or a region place one, for requests that are
 // served elsewhere meanwhile.
 func (r *Route) nudge(p prospect, reason string) {
-	t, region := p.target, p.region
+	t := p.target
 	if t == nil {
-		r.grow(region, p.known)
+		r.grow(p.region, p.known)
 		return
 	}
 	if !t.nudging.CompareAndSwap(false, true) {
@@ -44,22 +45,32 @@ func (r *Route) nudge(p prospect, reason string) {
 	}
 	r.router.tasks.Go(func() {
 		defer t.nudging.Store(false)
-		ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
-		defer cancel()
 		gap := time.After(nudgeGap)
-		if refusal := r.wakeOn(ctx, t, Nudge{r.app, p.failover, reason}); refusal != nil {
-			t.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
-			for _, s := range r.plan.Load().sites {
-				if s.region == region && refusal.Standing&stranded != 0 {
-					r.grow(region, s.machines)
-				}
-			}
-		}
+		r.wakeOrPlace(p, reason)
 		select {
 		case <-gap:
-		case <-ctx.Done():
+		case <-r.router.ctx.Done():
 		}
 	})
+}
+
+func (r *Route) wakeOrPlace(p prospect, reason string) {
+	if p.target == nil {
+		r.grow(p.region, p.known)
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
+	defer cancel()
+	refusal := r.wakeOn(ctx, p.target, Nudge{r.app, p.failover, reason})
+	if refusal == nil {
+		return
+	}
+	p.target.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
+	for _, s := range r.plan.Load().sites {
+		if s.region == p.region && refusal.Standing&stranded != 0 {
+			r.grow(p.region, s.machines)
+		}
+	}
 }
 
 func (r *Route) wakeOn(ctx context.Context, t *target, n Nudge) *Refusal {
