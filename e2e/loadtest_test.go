@@ -45,7 +45,7 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 		"placement --hosts 3 --machines 15 --connections 8": {"refused=0", "extra_refused=3"},
 		"failover --rounds 1 --rate 50":                     {"killed.p50>0", "silent.p50>0", "bad_gets=0"},
 		"deploy --rounds 1 --rate 50":                       {"errors=0", "deploy_seconds<1h"},
-		"soak --duration 2s --apps 3 --rate 50 --hosts 1":   {"errors=0", "memory>0", "descriptors>0", "goroutines>0", "log>0"},
+		"soak --duration 2s --apps 3 --rate 50 --hosts 1":   {"errors=0", "memory>0", "descriptors>0", "goroutines>0", "log>0", "output>0", "disk>0"},
 		"stampede --apps 3 --rounds 1":                      {"floor_ratio>0"},
 		"sleepers --apps 20 --duration 200ms":               {"restart>0"},
 		"gossip --hosts 3 --machines 5":                     {"every.p50>0"},
@@ -98,7 +98,7 @@ func TestALoadTestAtATargetJudgesReportsAndCleansUp(t *testing.T) {
 
 	WriteFiles(t, dir, map[string]string{"run.json": text})
 	Contains(t, n.rouse("loadtest", "compare", filepath.Join(dir, "run.json"), filepath.Join(dir, "run.json")), "all.p99")
-	Contains(t, run(t, 8, command(t, env, strings.Fields("loadtest warm --duration 100ms --rate 50 --slo p50<1us --slo absent=0"+target)...)), "missed: p50<1us, absent=0")
+	Contains(t, run(t, 8, command(t, env, strings.Fields("loadtest warm --duration 100ms --rate 50 --slo p50<1us --slo absent=0")...)), "missed: p50<1us, absent=0")
 	Contains(t, run(t, 2, command(t, env, "loadtest", "warm", "--rate", "0")), "--rate is 0")
 	Equal(t, "the apps that are left", n.sql("SELECT name FROM apps"), "bystander")
 }

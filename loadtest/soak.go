@@ -18,8 +18,8 @@ var soak = Scenario{
 // A soak takes this many readings, and deploys before every fourth.
 const readings = 40
 
-// diskBytes is no metric, so only the test's own nodes have it.
-const diskBytes = "disk"
+// These are no metrics, so only the test's own nodes have them.
+const outputBytes, diskBytes = "output", "disk"
 
 // gauges are what a leak would show in.
 var gauges = []struct {
@@ -31,7 +31,8 @@ var gauges = []struct {
 	{"descriptors", "process_open_fds", "open descriptors", 1, report.Count},
 	{"goroutines", "go_goroutines", "goroutines", 1, report.Count},
 	{"log", "rouse_host_log_bytes", "size of the machine logs", 1e-6, "MB"},
-	{"disk", diskBytes, "size of all the nodes' files", 1e-6, "MB"},
+	{"output", outputBytes, "what machines printed, which is kept up to a cap,", 1e-6, "MB"},
+	{"disk", diskBytes, "size of the nodes' other files", 1e-6, "MB"},
 }
 
 func runSoak(ctx context.Context, t *trial) error {
@@ -56,7 +57,7 @@ func runSoak(ctx context.Context, t *trial) error {
 	})
 	for i := 0; i < len(gauges) && err == nil; i++ {
 		g, early, late := gauges[i], taken[i][readings/4:readings/2], taken[i][readings*3/4:]
-		if g.metric == diskBytes && t.remote() {
+		if t.remote() && (g.metric == outputBytes || g.metric == diskBytes) {
 			continue
 		}
 		t.report.AddRounds(g.key, g.label+" in the last quarter", late, g.unit)
@@ -82,7 +83,8 @@ func (t *trial) readGauges(ctx context.Context, taken [][]float64) error {
 			return err
 		}
 		if !t.remote() {
-			metrics[diskBytes] = float64(server.Server{Dir: t.cluster.Nodes[node].StateDir()}.Bytes())
+			output, others := server.Server{Dir: t.cluster.Nodes[node].StateDir()}.Bytes()
+			metrics[outputBytes], metrics[diskBytes] = float64(output), float64(others)
 		}
 		for i, g := range gauges {
 			taken[i][len(taken[i])-1] += g.scale * metrics[g.metric]

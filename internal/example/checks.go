@@ -14,8 +14,12 @@ import (
 const blockBytes = 256 << 10
 
 func check(ctx *fasthttp.RequestCtx) {
-	id := ctx.URI().QueryString()
-	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, crc32.ChecksumIEEE(ctx.PostBody()), os.Getenv("FLY_MACHINE_ID"))
+	id, sum := ctx.URI().QueryString(), crc32.NewIEEE()
+	if err := ctx.Request.BodyWriteTo(sum); err != nil {
+		ctx.Error(err.Error(), fasthttp.StatusBadRequest)
+		return
+	}
+	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, sum.Sum32(), os.Getenv("FLY_MACHINE_ID"))
 	if !ctx.IsPost() {
 		return
 	} else if err := record(Had + string(id) + "\n"); err != nil {

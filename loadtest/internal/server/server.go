@@ -85,15 +85,17 @@ func (s Server) Damage(pattern string) {
 	}
 }
 
-// Bytes returns the size of all its files.
-func (s Server) Bytes() (total int64) {
-	_ = filepath.WalkDir(s.Dir, func(_ string, entry fs.DirEntry, err error) error { // files come and go meanwhile
+// Bytes returns the size of what its machines printed, and of all its other files.
+func (s Server) Bytes() (output, others int64) {
+	_ = filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error { // files come and go meanwhile
 		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil {
-				total += info.Size()
+			if info, err := entry.Info(); err == nil && filepath.Base(filepath.Dir(path)) == "logs" {
+				output += info.Size()
+			} else if err == nil {
+				others += info.Size()
 			}
 		}
 		return nil
 	})
-	return total
+	return output, others
 }
