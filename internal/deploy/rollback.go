@@ -21,7 +21,7 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 	if err != nil {
 		return nil, err
 	}
-	current := CurrentRelease(machines)
+	current := currentRelease(machines)
 	i := slices.IndexFunc(releases, func(r machine.Release) bool {
 		return r.Version == version || version == 0 && r.Status == machine.ReleaseComplete && (r.Version < current || current == 0)
 	})
@@ -40,8 +40,8 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 	}, nil
 }
 
-// CurrentRelease returns the newest version that a machine has, or 0.
-func CurrentRelease(machines []api.Machine) (version int) {
+// currentRelease returns the newest version that a machine has, or 0.
+func currentRelease(machines []api.Machine) (version int) {
 	for _, m := range machines {
 		if !m.Retired {
 			version = max(version, m.Config.Release())

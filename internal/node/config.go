@@ -58,7 +58,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Dir: defaultDir(), Name: defaultName(), Region: "local", Drivers: []string{string(machine.Process)}, Sandboxes: hostd.Sandboxes{Accel: "auto"},
-		HTTP: ":8080", API: DefaultAPI, Domain: "localhost", Edge: Edge{ACMEDirectory: LetsEncrypt},
+		HTTP: ":8080", API: DefaultAPI, Domain: "localhost", Edge: Edge{ACMEDirectory: letsEncrypt},
 		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
 		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),
 	}

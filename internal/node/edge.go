@@ -14,8 +14,8 @@ import (
 	"rouse/proxy"
 )
 
-// LetsEncrypt is the authority that edges order from, unless told otherwise.
-const LetsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
+// letsEncrypt is the authority that edges order from, unless told otherwise.
+const letsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
 
 // Edge is how a node faces the internet, beyond Config.HTTP.
 type Edge struct {
