@@ -7,7 +7,6 @@ import (
 	"errors"
 	"time"
 
-	"rouse/gossip/internal/directory"
 	"rouse/internal/machine"
 )
 
@@ -59,22 +58,29 @@ func (w *writer) build() {
 	for _, listing := range w.view.directory.AllMachines() {
 		w.putMachine(listing)
 	}
-	w.update(nil, true)
+	w.update(stale{allApps: true})
 }
 
-func (w *writer) update(machines map[directory.Ref]bool, apps bool) {
+func (w *writer) update(s stale) {
 	d := w.view.directory
-	for ref := range machines {
+	for ref := range s.machines {
 		if listing, ok := d.Machine(ref); ok {
 			w.putMachine(listing)
 		} else {
 			w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)
 		}
 	}
-	if apps {
+	for name := range s.apps {
+		if app, ok := d.App(name); ok {
+			w.putApp(app)
+		} else {
+			w.exec(`DELETE FROM apps WHERE name = ?`, name)
+		}
+	}
+	if s.allApps {
 		w.exec(`DELETE FROM apps`)
 		for _, app := range d.Apps() {
-			w.exec(`INSERT INTO apps VALUES (?, ?, ?)`, app.Name, app.ID, timeText(app.CreatedAt))
+			w.putApp(app)
 		}
 	}
 	w.exec(`DELETE FROM hosts`)
@@ -85,6 +91,10 @@ func (w *writer) update(machines map[directory.Ref]bool, apps bool) {
 	for ref, problem := range d.Problems() {
 		w.exec(`INSERT INTO bad_records VALUES (?, ?, ?)`, ref.Host, ref.Name, problem)
 	}
+}
+
+func (w *writer) putApp(app machine.App) {
+	w.exec(`INSERT OR REPLACE INTO apps VALUES (?, ?, ?)`, app.Name, app.ID, timeText(app.CreatedAt))
 }
 
 func (w *writer) putHost(p machine.Peer) {

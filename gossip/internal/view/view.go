@@ -32,22 +32,31 @@ type View struct {
 	file    fs.FileInfo
 
 	mu      sync.Mutex // guards the rest
-	stale   map[directory.Ref]bool
-	appsOld bool
+	stale   stale
 	touched bool
 }
 
+// stale names the rows to write again. An app's row depends on its machines too.
+type stale struct {
+	machines map[directory.Ref]bool
+	apps     map[string]bool
+	allApps  bool
+}
+
+func nothingStale() stale { return stale{machines: map[directory.Ref]bool{}, apps: map[string]bool{}} }
+
 // New returns a View, whose file is written by the first Refresh.
 func New(path string, d *directory.Directory, peers func() []machine.Peer) *View {
-	return &View{path: path, directory: d, peers: peers, stale: map[directory.Ref]bool{}}
+	return &View{path: path, directory: d, peers: peers, stale: nothingStale()}
 }
 
 // Note takes changes for the next Refresh.
 func (v *View) Note(changes directory.Changes) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	maps.Copy(v.stale, changes.Machines)
-	v.appsOld, v.touched = v.appsOld || changes.Shared, true
+	maps.Copy(v.stale.machines, changes.Machines)
+	maps.Copy(v.stale.apps, changes.Apps)
+	v.stale.allApps, v.touched = v.stale.allApps || changes.Shared, true
 }
 
 // Refresh brings the file up to date, if anything has changed.
@@ -55,12 +64,12 @@ func (v *View) Refresh(ctx context.Context) error {
 	v.writing.Lock()
 	defer v.writing.Unlock()
 	v.mu.Lock()
-	stale, appsOld, touched := v.stale, v.appsOld, v.touched
-	v.stale, v.appsOld, v.touched = map[directory.Ref]bool{}, false, false
+	stale, touched := v.stale, v.touched
+	v.stale, v.touched = nothingStale(), false
 	v.mu.Unlock()
 
 	if file, err := os.Stat(v.path); err == nil && v.db != nil && os.SameFile(file, v.file) {
-		if !touched || v.write(ctx, func(w *writer) { w.update(stale, appsOld) }) == nil {
+		if !touched || v.write(ctx, func(w *writer) { w.update(stale) }) == nil {
 			return nil
 		}
 	}

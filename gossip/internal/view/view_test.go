@@ -1,0 +1,35 @@
+package view
+
+import (
+	"log/slog"
+	"path/filepath"
+	"testing"
+
+	"rouse/gossip/internal/directory"
+	"rouse/internal/machine"
+	. "rouse/internal/testenv"
+)
+
+// An app's record and its machines' come from different nodes, so in either order.
+func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
+	d := directory.New(slog.New(slog.DiscardHandler))
+	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []machine.Peer { return nil })
+	defer v.Close()
+	apps := func() int {
+		v.Note(d.TakeChanges())
+		table, err := v.Query(t.Context(), "SELECT name FROM apps")
+		Check(t, err)
+		return len(table.Rows)
+	}
+	record, spec := directory.Key(directory.KindApp, "shop"), directory.Key(directory.KindSpec, "m1")
+	Equal(t, "apps at first", apps(), 0)
+	d.Put("host", spec, directory.Encode(machine.Spec{ID: "m1", App: "shop"}))
+	d.Put("host", directory.Key(directory.KindCondition, "m1"), directory.Encode(machine.Condition{State: machine.Stopped}))
+	Equal(t, "apps with only a machine", apps(), 1)
+	d.Put("", record, directory.Encode(machine.App{Name: "shop"}))
+	Equal(t, "apps with both", apps(), 1)
+	d.Put("", record, nil)
+	Equal(t, "apps once the record has gone", apps(), 1)
+	d.Put("host", spec, nil)
+	Equal(t, "apps once the machine has gone too", apps(), 0)
+}
