@@ -130,9 +130,10 @@ func TestWarmHoursWakeAnAppAndThenLetItSleep(t *testing.T) {
 	a.configure(settings{service: suspends, wake: fmt.Sprintf("idle = '50ms'\nwarm = [{ from = %q, to = %q, timezone = 'Asia/Kolkata' }]",
 		opens.Format(time.TimeOnly), closes.Format(time.TimeOnly))})
 	a.rouse("deploy", a.dir)
-	Eventually(t, "the hours are over, and it sleeps", func() bool { return time.Now().After(closes) && a.machine().State == machine.Suspended })
-	slept := time.UnixMilli(a.events("suspend")[0].Timestamp)
-	Equal(t, "its last sleep began after the hours", slept.Before(closes), false)
+	Eventually(t, "its last sleep began after the hours", func() bool {
+		sleeps := a.events("suspend")
+		return len(sleeps) > 0 && !time.UnixMilli(sleeps[0].Timestamp).Before(closes)
+	})
 }
 
 func TestAppsWakeTogether(t *testing.T) {

@@ -75,7 +75,9 @@ func TestNodesComeBackWithoutJoin(t *testing.T) {
 	Check(t, c.Move(second.Node))
 	Check(t, second.Start())
 	Equal(t, "the process", a.get("/pid").body, pid)
-	third.awaitSQL("SELECT addr, alive FROM hosts WHERE name = 'second'", second.Site.Advertise.String()+",1")
+	for _, n := range []*node{first, third} {
+		n.awaitSQL("SELECT addr, alive FROM hosts WHERE name = 'second'", second.Site.Advertise.String()+",1")
+	}
 
 	t.Log("a host loses its disk")
 	a.act(client.Stop)
