@@ -78,7 +78,7 @@ func (s *sentry) searchDetour(ctx context.Context) {
 	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
 		if old := s.via.Load(); old != nil {
 			reach := s.try(ctx, old)
-			if reach == machine.Reached || ctx.Err() != nil {
+			if reach == machine.Reached || reach == machine.NotTried || ctx.Err() != nil {
 				continue
 			}
 			if s.reroute(nil, true); reach == machine.Silent {
