@@ -52,6 +52,7 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		queues[i] = make(chan job)
 		defer close(queues[i])
 	}
+	var order []int
 	for n := range l.Requests {
 		j := job{request{app: l.Choose(n), id: r.nextID()}, began}
 		if l.Rate > 0 {
@@ -63,10 +64,11 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		if !l.awaitDue(ctx, j.due, sleep) {
 			return
 		}
-		edge := rand.IntN(len(l.Edges)) // in turn, one could get all the POSTs
-		if l.Rate == 0 {
-			edge = n % len(l.Edges) // all are due at once, so none may get more than its connections
+		// Each edge gets an even share, and in a fixed order one could get all the POSTs.
+		if n%len(l.Edges) == 0 {
+			order = rand.Perm(len(l.Edges))
 		}
+		edge := order[n%len(l.Edges)]
 		jobs := queues[edge]
 		select {
 		case jobs <- j:
