@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -45,7 +46,11 @@ func TestKillingTheDaemonAtRandomLosesAndDuplicatesNothing(t *testing.T) {
 				}
 			}
 		}()
-		time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond)
+		if round%3 == 0 {
+			<-done // the kill follows the acknowledgement at once
+		} else {
+			time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond)
+		}
 		a.Kill()
 		<-done
 		Check(t, a.Start())
@@ -62,6 +67,7 @@ func TestKillingTheDaemonAtRandomLosesAndDuplicatesNothing(t *testing.T) {
 			}
 		}
 	}
+	Equal(t, "some state was checked", slices.Contains(slices.Collect(maps.Values(known)), machine.Stopped), true)
 	a.web.CloseIdleConnections()
 	Equal(t, "the first machine's process", a.get("/pid").body, steadyPID)
 }

@@ -30,7 +30,7 @@ var gauges = []struct {
 	{"memory", residentBytes, "resident memory", 1e-6, "MB"},
 	{"descriptors", "process_open_fds", "open descriptors", 1, report.Count},
 	{"goroutines", "go_goroutines", "goroutines", 1, report.Count},
-	{"log", "rouse_host_log_bytes", "size of the machine logs", 1e-6, "MB"},
+	{"log", "rouse_host_log_bytes", "size of the hosts' machines.db", 1e-6, "MB"},
 	{"output", outputBytes, "what machines printed, which is kept up to a cap,", 1e-6, "MB"},
 	{"disk", diskBytes, "size of the nodes' other files", 1e-6, "MB"},
 }

@@ -27,7 +27,7 @@ func (r *Route) WakeFor(other string) {
 	j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
 	defer j.End()
 	if _, err := j.Next(); err == nil && j.to.region != nil {
-		to := j.to // unlike a nudge, this is asked only once, so it is never dropped
+		to := j.to // nothing repeats this, so it does not keep to nudgeGap
 		r.router.tasks.Go(func() { r.wakeOrPlace(to, "it wakes with "+other) })
 	}
 }
