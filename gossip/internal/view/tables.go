@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"rouse/gossip/internal/directory"
 	"rouse/internal/machine"
 )
 
@@ -58,31 +59,19 @@ func (w *writer) build() {
 	for _, listing := range w.view.directory.AllMachines() {
 		w.putMachine(listing)
 	}
-	w.update(stale{allApps: true})
+	w.update(directory.Changes{Shared: true})
 }
 
-func (w *writer) update(s stale) {
+func (w *writer) update(stale directory.Changes) {
 	d := w.view.directory
-	for ref := range s.machines {
+	for ref := range stale.Machines {
 		if listing, ok := d.Machine(ref); ok {
 			w.putMachine(listing)
 		} else {
 			w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)
 		}
 	}
-	for name := range s.apps {
-		if app, ok := d.App(name); ok {
-			w.putApp(app)
-		} else {
-			w.exec(`DELETE FROM apps WHERE name = ?`, name)
-		}
-	}
-	if s.allApps {
-		w.exec(`DELETE FROM apps`)
-		for _, app := range d.Apps() {
-			w.putApp(app)
-		}
-	}
+	w.updateApps(stale)
 	w.exec(`DELETE FROM hosts`)
 	for _, p := range w.view.peers() {
 		w.putHost(p)
@@ -90,6 +79,25 @@ func (w *writer) update(s stale) {
 	w.exec(`DELETE FROM bad_records`)
 	for ref, problem := range d.Problems() {
 		w.exec(`INSERT INTO bad_records VALUES (?, ?, ?)`, ref.Host, ref.Name, problem)
+	}
+}
+
+// An app's row depends on its machines as well as on its shared record.
+func (w *writer) updateApps(stale directory.Changes) {
+	d := w.view.directory
+	if stale.Shared {
+		w.exec(`DELETE FROM apps`)
+		for _, app := range d.Apps() {
+			w.putApp(app)
+		}
+		return
+	}
+	for name := range stale.Apps {
+		if app, ok := d.App(name); ok {
+			w.putApp(app)
+		} else {
+			w.exec(`DELETE FROM apps WHERE name = ?`, name)
+		}
 	}
 }
 

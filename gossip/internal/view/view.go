@@ -32,18 +32,13 @@ type View struct {
 	file    fs.FileInfo
 
 	mu      sync.Mutex // guards the rest
-	stale   stale
+	stale   directory.Changes
 	touched bool
 }
 
-// stale names the rows to write again. An app's row depends on its machines too.
-type stale struct {
-	machines map[directory.Ref]bool
-	apps     map[string]bool
-	allApps  bool
+func nothingStale() directory.Changes {
+	return directory.Changes{Machines: map[directory.Ref]bool{}, Apps: map[string]bool{}}
 }
-
-func nothingStale() stale { return stale{machines: map[directory.Ref]bool{}, apps: map[string]bool{}} }
 
 // New returns a View, whose file is written by the first Refresh.
 func New(path string, d *directory.Directory, peers func() []machine.Peer) *View {
@@ -54,9 +49,9 @@ func New(path string, d *directory.Directory, peers func() []machine.Peer) *View
 func (v *View) Note(changes directory.Changes) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	maps.Copy(v.stale.machines, changes.Machines)
-	maps.Copy(v.stale.apps, changes.Apps)
-	v.stale.allApps, v.touched = v.stale.allApps || changes.Shared, true
+	maps.Copy(v.stale.Machines, changes.Machines)
+	maps.Copy(v.stale.Apps, changes.Apps)
+	v.stale.Shared, v.touched = v.stale.Shared || changes.Shared, true
 }
 
 // Refresh brings the file up to date, if anything has changed.
