@@ -52,7 +52,7 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		queues[i] = make(chan job)
 		defer close(queues[i])
 	}
-	var order []int
+	order := rand.Perm(len(l.Edges))
 	for n := range l.Requests {
 		j := job{request{app: l.Choose(n), id: r.nextID()}, began}
 		if l.Rate > 0 {
@@ -66,7 +66,7 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		}
 		// Each edge gets an even share, and in a fixed order one could get all the POSTs.
 		if n%len(l.Edges) == 0 {
-			order = rand.Perm(len(l.Edges))
+			rand.Shuffle(len(order), func(a, b int) { order[a], order[b] = order[b], order[a] })
 		}
 		edge := order[n%len(l.Edges)]
 		jobs := queues[edge]
