@@ -130,9 +130,9 @@ func TestWarmHoursWakeAnAppAndThenLetItSleep(t *testing.T) {
 	a.configure(settings{service: suspends, wake: fmt.Sprintf("idle = '50ms'\nwarm = [{ from = %q, to = %q, timezone = 'Asia/Kolkata' }]",
 		opens.Format(time.TimeOnly), closes.Format(time.TimeOnly))})
 	a.rouse("deploy", a.dir)
-	Eventually(t, "its last sleep began after the hours", func() bool {
+	Eventually(t, "it sleeps, and that began after the hours", func() bool {
 		sleeps := a.events("suspend")
-		return len(sleeps) > 0 && !time.UnixMilli(sleeps[0].Timestamp).Before(closes)
+		return len(sleeps) > 0 && !time.UnixMilli(sleeps[0].Timestamp).Before(closes) && a.machine().State == machine.Suspended
 	})
 }
 
