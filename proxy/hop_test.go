@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"io"
 	"log/slog"
 	"net"
@@ -21,14 +20,11 @@ import (
 
 var clusterKey = peer.NewKey()
 
-func noWitness(context.Context, string) (machine.Reach, peer.Target) {
-	return machine.NotTried, peer.Target{}
-}
-
 func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
 
 // behindEdge puts an edge before a host that listens on links, and has visit go
-// there. If links is nil, the fixture's proxy is that host.
+// there. If links is nil, the fixture's proxy is that host. The edge keeps no watch on
+// it, so each link is a request's, however slowly the test runs. The watch is in e2e.
 func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	if links == nil {
 		links = listenOnLoopback(f.t)
@@ -37,9 +33,14 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	logger := slog.New(slog.DiscardHandler)
 	edge := New(Options{
 		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
-		Name: "edge", Region: "near", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
+		Name: "edge", Region: "near", Key: clusterKey, Logger: logger, Metrics: prometheus.NewRegistry(),
 	})
-	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: func(*wakeup.Peer) {}, Logger: logger})
+	unwatched := func(host *wakeup.Peer) {
+		s := newSentry(edge, host)
+		edge.sentries.Store(host, s)
+		f.t.Cleanup(s.pool.Close)
+	}
+	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: unwatched, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()
 	base := netip.AddrPortFrom(addr.Addr(), addr.Port()-uint16(peer.RequestPort))
 	router.SetPeers([]machine.Peer{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})

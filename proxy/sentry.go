@@ -61,15 +61,21 @@ func (s *sentry) reroute(via *peer.Target, lost bool) {
 	s.pool.Flush()
 }
 
+func newSentry(p *Proxy, host *wakeup.Peer) *sentry {
+	s := &sentry{
+		proxy: p, host: host, pool: upstream.NewPool(upstream.Lifetimes{Trusted: linkIdleTime, Idle: linkIdleTime}),
+		rouse: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
+	}
+	s.dials.Store(&dials{Context: p.ctx, end: func() {}})
+	return s
+}
+
+// sentryOf starts the watch on a host, if there is none yet.
 func (p *Proxy) sentryOf(host *wakeup.Peer) *sentry {
 	if s, ok := p.sentries.Load(host); ok {
 		return s.(*sentry)
 	}
-	fresh := &sentry{
-		proxy: p, host: host, pool: upstream.NewPool(upstream.Lifetimes{Trusted: linkIdleTime, Idle: linkIdleTime}),
-		rouse: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
-	}
-	fresh.dials.Store(&dials{Context: p.ctx, end: func() {}})
+	fresh := newSentry(p, host)
 	if s, raced := p.sentries.LoadOrStore(host, fresh); raced {
 		return s.(*sentry)
 	}
