@@ -196,13 +196,12 @@ func TestARefusedDialIsHeldUntilTheBudget(t *testing.T) {
 }
 
 func TestSlowAndSilentPeersTimeOut(t *testing.T) {
-	const limit = 500 * time.Millisecond
-	short := func(o *Options) { o.SilenceTimeout = limit }
+	short := func(o *Options) { o.SilenceTimeout = shortLimit }
 	t.Run("a head that trickles", func(t *testing.T) {
-		f := newFixture(t, func(o *Options) { o.HeadTimeout = limit })
+		f := newFixture(t, func(o *Options) { o.HeadTimeout = shortLimit })
 		client := f.visit("GET / HTTP/1.1\nA: ")
 		go func() {
-			for err := error(nil); err == nil && t.Context().Err() == nil; time.Sleep(limit / 10) {
+			for err := error(nil); err == nil && t.Context().Err() == nil; time.Sleep(shortLimit / 20) {
 				_, err = client.conn.Write([]byte("a"))
 			}
 		}()
@@ -228,11 +227,11 @@ func TestSlowAndSilentPeersTimeOut(t *testing.T) {
 		Equal(t, "it was the test that gave up", os.IsTimeout(err), false)
 	})
 	t.Run("traffic one way is not silence", func(t *testing.T) {
-		f := newFixture(t, func(o *Options) { o.SilenceTimeout = 2 * limit })
+		f := newFixture(t, short)
 		client := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 25\n\n")
 		app := f.accept().skipHead()
 		for range 25 {
-			time.Sleep(limit / 5)
+			time.Sleep(shortLimit / 10)
 			client.send("a")
 			app.expect("a")
 		}

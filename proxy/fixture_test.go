@@ -23,6 +23,10 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// shortLimit is for a timeout that a test waits out. What the test does before that
+// has to fit in it too, on a busy machine.
+const shortLimit = time.Second
+
 // stillHost leaves machines as the test sets them. The real host is in e2e.
 type stillHost struct{}
 

@@ -92,7 +92,7 @@ func TestEachNameGetsItsOwnCertificateOrARefusal(t *testing.T) {
 }
 
 func TestAHandshakeThatIsSlowOrNoneIsRefused(t *testing.T) {
-	f := newFixture(t, func(o *Options) { o.HeadTimeout = 200 * time.Millisecond })
+	f := newFixture(t, func(o *Options) { o.HeadTimeout = shortLimit })
 	f.addr = f.serveTLS().addr
 	Contains(t, f.visit(get).expectFailure(http.StatusBadRequest, "bad_request"), "use https://")
 	f.visit("\x16\x03\x01\x02\x00\x01").expectEnd()
@@ -101,7 +101,7 @@ func TestAHandshakeThatIsSlowOrNoneIsRefused(t *testing.T) {
 
 // The watchdog's deadlines fire while a slow reader is served, which TLS must not see.
 func TestTLSOutlastsTheWatchdogsDeadlines(t *testing.T) {
-	const silence, size = 400 * time.Millisecond, 16 << 20
+	const silence, size = shortLimit, 16 << 20
 	f := newFixture(t, func(o *Options) { o.SilenceTimeout = silence })
 	f.configure(machine.Config{Services: []machine.Service{{Ports: []machine.Port{{Port: 443, Handlers: []string{"tls", "http"}}}}}})
 	front := f.serveTLS()

@@ -13,7 +13,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	xhttp2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -267,7 +266,7 @@ func TestAFloodOfResetsCostsOnlyItsConnection(t *testing.T) {
 }
 
 func TestAStreamThatStallsIsEnded(t *testing.T) {
-	f := newFixture(t, func(o *Options) { o.HeadTimeout, o.SilenceTimeout = 300*time.Millisecond, 500*time.Millisecond })
+	f := newFixture(t, func(o *Options) { o.HeadTimeout, o.SilenceTimeout = shortLimit, 2*shortLimit })
 	f.serveApp(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(io.Discard, r.Body); err == nil {
 			fmt.Fprint(w, strings.Repeat("x", 1<<20))
