@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"io"
 	"log/slog"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -20,11 +22,15 @@ import (
 
 var clusterKey = peer.NewKey()
 
+func noWitness(context.Context, string) (machine.Reach, peer.Target) {
+	return machine.NotTried, peer.Target{}
+}
+
 func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
 
 // behindEdge puts an edge before a host that listens on links, and has visit go
 // there. If links is nil, the fixture's proxy is that host. The edge keeps no watch on
-// it, so each link is a request's, however slowly the test runs. The watch is in e2e.
+// it, so each link is a request's, however slowly the test runs.
 func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	if links == nil {
 		links = listenOnLoopback(f.t)
@@ -33,7 +39,7 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	logger := slog.New(slog.DiscardHandler)
 	edge := New(Options{
 		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
-		Name: "edge", Region: "near", Key: clusterKey, Logger: logger, Metrics: prometheus.NewRegistry(),
+		Name: "edge", Region: "near", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
 	})
 	unwatched := func(host *wakeup.Peer) {
 		s := newSentry(edge, host)
@@ -103,6 +109,21 @@ func TestAfterALostHostOnlySafeRequestsAreSentAgain(t *testing.T) {
 	f.acceptLink(links).skipHead().send("HTTP/1.1 199 Hop\nRouse-Hop: held\n\n").conn.Close()
 	f.acceptLink(links).skipHead().send(ok)
 	visitor.expect(ok)
+}
+
+// TestMain finds whatever the watch leaves running after the edge's shutdown.
+func TestTheWatchDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
+	f, links := newFixture(t), listenOnLoopback(t)
+	edge := f.behindEdge(links)
+	var host *wakeup.Peer
+	for known := range edge.sentries.Range {
+		host = known.(*wakeup.Peer)
+	}
+	edge.sentries.Clear()
+	edge.sentryOf(host)
+	Check(t, links.SetDeadline(time.Now().Add(Patience)))
+	f.newSide(links.Accept())
+	Eventually(t, "a host that never greets is lost", host.Lost)
 }
 
 func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
