@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http2"
 )
@@ -54,6 +55,13 @@ func (e *exchange) Write(p []byte) (int, error) {
 	e.wrote = true
 	e.first <- slices.Clone(p)
 	return len(p), nil
+}
+
+// SetReadDeadline leaves it to Read to say which end has closed. A pipe would fail here
+// for either, and an app that gave up would look like a client that left.
+func (e *exchange) SetReadDeadline(t time.Time) error {
+	_ = e.Conn.SetReadDeadline(t)
+	return nil
 }
 
 func (e *exchange) Close() error {
