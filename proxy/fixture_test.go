@@ -167,8 +167,13 @@ func (f *fixture) visit(text string) *side {
 // accept takes the proxy's next connection to the app.
 func (f *fixture) accept() *side {
 	f.t.Helper()
-	Check(f.t, f.backend.SetDeadline(time.Now().Add(Patience)))
-	return f.newSide(f.backend.Accept())
+	return f.acceptOn(f.backend)
+}
+
+func (f *fixture) acceptOn(listener *net.TCPListener) *side {
+	f.t.Helper()
+	Check(f.t, listener.SetDeadline(time.Now().Add(Patience)))
+	return f.newSide(listener.Accept())
 }
 
 // wantNoMoreConnections makes a connection of its own, which has to be the next.

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -64,7 +63,7 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 // acceptLink plays the host.
 func (f *fixture) acceptLink(links *net.TCPListener) *side {
 	f.t.Helper()
-	link := f.newSide(links.Accept())
+	link := f.acceptOn(links)
 	Check(f.t, clusterKey.Welcome(link.conn, "host"))
 	return link
 }
@@ -121,8 +120,7 @@ func TestTheWatchDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
 	}
 	edge.sentries.Clear()
 	edge.sentryOf(host)
-	Check(t, links.SetDeadline(time.Now().Add(Patience)))
-	f.newSide(links.Accept())
+	f.acceptOn(links)
 	Eventually(t, "a host that never greets is lost", host.Lost)
 }
 
