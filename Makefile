@@ -24,6 +24,8 @@ demo: build
 test: init
 	$(GO) test -timeout $(TESTTIMEOUT) -parallel 4 $(TESTFLAGS) ./...
 
+# The linter would share findings between checkouts, and look for their nolint in the wrong one.
+lint: export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rouse-lint$(CURDIR)
 lint:
 	$(GO) vet ./...
 	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l' ./internal/cli
