@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -35,11 +34,6 @@ func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
 // plainApp is the test app.
 func plainApp() string { return filepath.Join(filepath.Dir(binary), "plain") }
 
-func raced() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
 func TestMain(m *testing.M) {
 	serveGRPC()
 	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
@@ -52,7 +46,7 @@ func TestMain(m *testing.M) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary = filepath.Join(dir, "rouse")
-	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", raced()), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", Raced()), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
 		panic(string(output))
 	}
 	// With the flags of `make init`, which has compiled most of what these need.

@@ -47,7 +47,7 @@ func bomb(t *testing.T) string {
 // The node and the commands have 512 MB of data, but for the race detector's sake.
 func TestPastALimitComesAClearRefusalUnderACapOnMemory(t *testing.T) {
 	capped := []string{Program(t, "prlimit"), "--data=536870912", binary}
-	if raced() {
+	if Raced() {
 		capped = capped[2:]
 	}
 	a := newNodeWith(t, capped).deploy("app", settings{})

@@ -13,6 +13,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -196,6 +197,10 @@ func (w *world) converged(changes int) bool {
 }
 
 func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
+	// Go 1.26's race detector crashes if two threads run a bubble's timers at once.
+	if Raced() {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	}
 	synctest.Test(t, func(t *testing.T) {
 		writers, machines := min(*simHosts, *simWriters), make([]machine.Status, *simChanges)
 		for i := range machines {
