@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/netip"
 	"syscall"
+
+	"rouse/proxy/internal/message"
 )
 
 // What can go wrong, in the words that visitors and owners get.
@@ -22,6 +24,8 @@ var (
 
 	plainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
 	resetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
+	frameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
+	noWebSocket    = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
 	tooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the streams that it can take for this app: raise its limit on open files")
 
 	replayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
@@ -48,7 +52,7 @@ func badRequest(cause error) *failure {
 }
 
 func badResponse(cause error) *failure {
-	if isConnectionLost(cause) {
+	if message.IsConnectionLost(cause) {
 		return newFailure(http.StatusBadGateway, "app_bad_response", "the app broke its response off: see `rouse logs`")
 	}
 	return newFailure(http.StatusBadGateway, "app_bad_response", "the app's response is not valid HTTP: "+cause.Error())

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"syscall"
 	"time"
 
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 	"rouse/wakeup"
 )
 
@@ -28,54 +27,50 @@ type failure struct {
 
 func (f *failure) Error() string { return f.message }
 
-func newFailure(status int, code, message string) *failure {
-	return &failure{status: status, code: code, message: message}
+func newFailure(status int, code, text string) *failure {
+	return &failure{status: status, code: code, message: text}
 }
 
 func badHead(err error) *failure {
 	switch {
-	case errors.Is(err, wire.ErrHeadTooLarge):
+	case errors.Is(err, message.ErrHeadTooLarge):
 		return newFailure(http.StatusRequestHeaderFieldsTooLarge, "head_too_large", err.Error()+": send fewer or smaller cookies")
-	case errors.Is(err, wire.ErrSilent):
+	case errors.Is(err, socket.ErrSilent):
 		return slowClient("head")
-	case errors.As(err, new(wire.Malformed)):
+	case errors.As(err, new(message.Malformed)):
 		return badRequest(err)
 	}
 	return clientLeft
 }
 
 // explainNoResponse blames the client if its upload is what failed.
-func (c *client) explainNoResponse(err, uploadErr error) error {
-	waitedForClient := uploadErr != nil && !errors.As(uploadErr, new(wire.WriteError))
+func (x *exchange) explainNoResponse(err, uploadErr error) error {
+	waitedForClient := uploadErr != nil && !isWriteError(uploadErr)
 	switch {
-	case errors.As(err, new(*wakeup.Refusal)):
+	case isRefusal(err):
 		return err
 	case !waitedForClient:
-	case errors.As(uploadErr, new(wire.Malformed)):
+	case errors.As(uploadErr, new(message.Malformed)):
 		return badRequest(uploadErr)
-	case errors.Is(uploadErr, wire.ErrSilent), errors.Is(err, wire.ErrSilent):
+	case errors.Is(uploadErr, socket.ErrSilent), errors.Is(err, socket.ErrSilent):
 		return slowClient("body")
-	case !errors.Is(uploadErr, wire.ErrInterrupted):
+	case !errors.Is(uploadErr, socket.ErrInterrupted):
 		return clientLeft
 	}
-	return c.explainBrokenResponse(err)
+	return x.explainBrokenResponse(err)
 }
 
-func (c *client) explainBrokenResponse(err error) error {
+func (x *exchange) explainBrokenResponse(err error) error {
 	switch {
-	case errors.Is(err, net.ErrClosed), errors.Is(err, io.ErrClosedPipe): // by a failed upload, or a shutdown
+	case errors.Is(err, net.ErrClosed): // by a failed upload, or Cancel
 		return clientLeft
-	case errors.Is(err, errNoAnswer), errors.Is(err, wire.ErrHungUp):
+	case errors.Is(err, message.ErrNoAnswer), errors.Is(err, message.ErrUnprocessed), errors.Is(err, socket.ErrHungUp):
 		return err
-	case errors.Is(err, wire.ErrSilent):
+	case errors.Is(err, socket.ErrSilent):
 		return newFailure(http.StatusGatewayTimeout, "app_timeout", fmt.Sprintf(
-			"the app sent nothing for %s: if it needs longer, raise idle_timeout in [http_service.http_options]", c.dog.Limit()))
+			"the app sent nothing for %s: if it needs longer, raise idle_timeout in [http_service.http_options]", x.timer.Limit()))
 	}
 	return badResponse(err)
-}
-
-func isConnectionLost(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, new(syscall.Errno))
 }
 
 // failureOf turns whatever ended a dispatch into what the visitor is told.
@@ -93,21 +88,22 @@ func failureOf(err error) *failure {
 }
 
 // count records a failure. r is nil if it has no app.
-func (p *Proxy) count(r *route, c *client, f *failure) {
+func (p *Proxy) count(r *route, from *downstream, f *failure) {
 	p.metrics.errors.WithLabelValues(f.code).Inc()
 	app := ""
 	if r != nil {
 		app = r.app
 	}
-	p.opts.Logger.Debug("request failed", "app", app, "client", c.remote.Addr(), "code", f.code, "error", f.message)
+	p.opts.Logger.Debug("request failed", "app", app, "client", from.Remote.Addr(), "code", f.code, "error", f.message)
 }
 
 // fail ends the request with f.
-func (c *client) fail(r *route, f *failure) {
-	if c.proxy.count(r, c, f); c.status == 0 && f != clientLeft {
-		c.answer(f.reply())
+func (x *exchange) fail(r *route, f *failure) {
+	x.proxy.count(r, x.from, f)
+	if x.status == 0 && f != clientLeft {
+		x.answer(f.reply())
 		return
 	}
-	c.status = cmp.Or(c.status, statusClientLeft)
-	c.breakOff()
+	x.status = cmp.Or(x.status, statusClientLeft)
+	x.out.Abort()
 }

@@ -71,7 +71,7 @@ func TestWhatEachSideSees(t *testing.T) {
 			f := newFixture(t)
 			client := f.visit(c.head + "\n" + c.body)
 			response := cmp.Or(c.response, ok)
-			f.accept().expect(cmp.Or(c.appSeesHead, c.head) + forwarded + cmp.Or(c.appSeesBody, c.body)).send(response)
+			f.accept().expect(cmp.Or(c.appSeesHead, c.head) + forwardedFields + cmp.Or(c.appSeesBody, c.body)).send(response)
 			client.expect(cmp.Or(c.clientSees, response))
 			if c.closes {
 				client.expectEnd()

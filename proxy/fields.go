@@ -2,136 +2,125 @@ package proxy
 
 import (
 	"fmt"
+	"net/http"
 	"time"
 
+	"rouse/proxy/internal/forwarded"
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/steer"
-	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
 
-// An app may trust these fields, so a client's own are removed. A name that
-// ends in a hyphen is a prefix.
-var reservedForProxy = []string{
-	"forwarded", "x-forwarded-", "x-real-ip", "rouse-",
-	"fly-client-ip", "fly-forwarded-", "fly-region", "fly-request-id", "fly-replay-src", "fly-replay-failed",
-	"fly-preferred-instance-unavailable", "fly-src",
-}
-
-func passesToApp(f wire.Field) bool {
-	if first := f.Name[0] | 0x20; first != 'f' && first != 'x' && first != 'r' {
-		return true
-	}
-	for _, reserved := range reservedForProxy {
-		if matches(f.Name, reserved) {
-			return false
-		}
-	}
-	return true
-}
-
-// passesToClient keeps an app from posing as the proxy.
-func passesToClient(f wire.Field) bool { return !matches(f.Name, "rouse-") }
-
-// matches ignores case, and takes any punctuation for a hyphen, since CGI and
-// its heirs give X_Real_IP and X-Real-IP the same name.
-func matches(name []byte, pattern string) bool {
-	if len(name) < len(pattern) || len(name) > len(pattern) && pattern[len(pattern)-1] != '-' {
-		return false
-	}
-	for i := range len(pattern) {
-		c := name[i]
-		if letter := c | 0x20; 'a' <= letter && letter <= 'z' {
-			c = letter
-		} else if c < '0' || c > '9' {
-			c = '-'
-		}
-		if c != pattern[i] {
-			return false
-		}
-	}
-	return true
-}
-
-// fieldValue returns the first value of a field, or nil if there is none.
-func fieldValue(fields []wire.Field, lower string) []byte {
-	for i := range fields {
-		if wire.Is(fields[i].Name, lower) {
-			return fields[i].Value
-		}
-	}
-	return nil
-}
+var (
+	connectionUpgrade = message.NewField("Connection", "Upgrade")
+	hostField         = message.NewField("Host", "")
+	trailersOnly      = []byte("trailers")
+)
 
 // requested returns what a visitor asks of the proxy. course is nil for anywhere.
-func requested(fields []wire.Field) (budget time.Duration, course *steer.Course, refused *failure) {
+func requested(fields []message.Field) (budget time.Duration, course *steer.Course, err error) {
 	budget = wakeup.NoBudget
-	for _, f := range fields {
-		if wire.Is(f.Name, "rouse-budget") {
-			asked, err := time.ParseDuration(string(f.Value))
-			if err != nil || asked < 0 {
-				return 0, nil, badBudget
-			}
-			budget = min(budget, asked)
+	for i := range fields {
+		if !message.Is(fields[i].Name, "rouse-budget") {
+			continue
 		}
+		asked, err := time.ParseDuration(string(fields[i].Value))
+		if err != nil || asked < 0 {
+			return 0, nil, badBudget
+		}
+		budget = min(budget, asked)
 	}
-	course, err := steer.FromFields(fields)
+	course, err = steer.FromFields(fields)
 	if err != nil {
 		return 0, nil, badSteering(err)
 	}
 	return budget, course, nil
 }
 
-// queueRequestHead queues all but the head's empty line.
-func (c *client) queueRequestHead(app *wire.Conn) {
-	req := &c.req
-	app.Queue(req.Method)
-	app.QueueString(" ")
-	app.Queue(req.Target)
-	app.QueueString(" HTTP/1.1\r\n")
-	hasHost := false
+// prepareFields makes the request's fields those that its app gets. On a host, the edge has
+// removed the visitor's reserved fields already, and added its own.
+func (x *exchange) prepareFields() {
+	req, visitor := x.req, !x.from.edge
+	var forwarding []message.Field
+	if visitor {
+		forwarding = x.from.Fields(req.Fields)
+	}
+	kept, hasHost := req.Fields[:0], false
 	for _, f := range req.Fields {
+		var passes bool
 		switch f.Role {
-		case wire.EndToEnd:
-			// An edge has removed the visitor's reserved fields, and added its own.
-			if !passesToApp(f) && (!c.edge || wire.Is(f.Name, hopField)) {
-				continue
-			}
-		case wire.Host:
-			f.Value, hasHost = req.Host, true
-		case wire.Upgrade:
-			if !req.Upgrade {
-				continue
-			}
-		case wire.TE:
-			if req.HTTP10 || !wire.HasToken(f.Value, "trailers") {
-				continue
-			}
-			f.Value = []byte("trailers")
-		case wire.HopByHop, wire.Connection:
-			continue
-		case wire.ContentLength, wire.TransferEncoding: // the body keeps its framing
+		case message.EndToEnd:
+			passes = visitor && forwarded.PassesToApp(f) || !visitor && !message.Is(f.Name, link.HopField)
+		case message.Host:
+			f.Value, hasHost, passes = req.Host, true, true
+		case message.Upgrade:
+			passes = req.Upgrade
+		case message.TE:
+			passes = message.HasToken(f.Value, "trailers")
+			f.Value = trailersOnly
+		case message.ContentLength, message.TransferEncoding: // the body keeps its framing
+			passes = true
+		case message.HopByHop, message.Connection:
 		}
-		app.QueueField(f)
+		if passes {
+			kept = append(kept, f)
+		}
 	}
 	if !hasHost { // HTTP/1.0 with an absolute target
-		app.QueueField(wire.Field{Name: []byte("Host"), Value: req.Host})
+		kept = append(kept, message.Field{Name: hostField.Name, Value: req.Host, Role: message.Host})
 	}
 	if req.Upgrade {
-		app.QueueString("Connection: Upgrade\r\n")
+		kept = append(kept, connectionUpgrade)
 	}
-	if !c.edge && !c.door.Raw {
-		c.queueForwarding(app)
+	if visitor {
+		kept = append(append(kept, forwarding...), forwarded.HostField(req.Host))
 	}
+	req.Fields, x.ownFields = kept, len(kept)
+	req.Trailers = message.FilterTrailers(req.Trailers, forwarded.PassesToApp)
 }
 
-// relays reports whether a response's field goes on. A host has removed the app's
-// reserved ones, and may have added its own error.
-func (c *client) relays(f wire.Field) bool { return c.relaying || passesToClient(f) }
+// setAttemptFields replaces the fields that the last attempt has added.
+func (x *exchange) setAttemptFields() {
+	x.req.Fields = append(x.req.Fields[:x.ownFields], x.search.notes...)
+}
 
-// serverTiming is empty unless the request was held. The gate's host reports the whole wait.
-func (c *client) serverTiming() string {
-	if c.from == "" || c.relaying {
-		return ""
+// filterResponse removes the fields that go no further. A host has removed the app's
+// reserved ones already, and may have added its own error.
+func (x *exchange) filterResponse(resp *message.Response) {
+	kept := resp.Fields[:0]
+	for _, f := range resp.Fields {
+		var passes bool
+		switch f.Role {
+		case message.EndToEnd:
+			passes = x.host != nil || forwarded.PassesToClient(f)
+		case message.Host, message.ContentLength, message.TransferEncoding:
+			passes = true
+		case message.Upgrade:
+			passes = resp.Status == http.StatusSwitchingProtocols || resp.Status == http.StatusUpgradeRequired
+		case message.HopByHop, message.Connection, message.TE:
+		}
+		if passes {
+			kept = append(kept, f)
+		}
 	}
-	return fmt.Sprintf("wake;dur=%.1f;desc=%s", c.waited.Seconds()*1000, c.from)
+	resp.Fields = kept
+}
+
+// prepareResponse makes an upstream's final response the one that the client gets.
+func (x *exchange) prepareResponse(resp *message.Response) {
+	x.filterResponse(resp)
+	resp.Trailers = message.FilterTrailers(resp.Trailers, forwarded.PassesToClient)
+	if x.from.edge && resp.Value("fly-replay") != nil {
+		resp.Add("Rouse-Source", x.endpoint.Machine+" "+x.endpoint.Region)
+	}
+	x.addServerTiming(resp)
+	x.status = resp.Status
+}
+
+// addServerTiming adds nothing unless the request was held. The gate's host reports the whole wait.
+func (x *exchange) addServerTiming(resp *message.Response) {
+	if x.waitedFor != "" && x.host == nil {
+		resp.Add("Server-Timing", fmt.Sprintf("wake;dur=%.1f;desc=%s", x.waited.Seconds()*1000, x.waitedFor))
+	}
 }

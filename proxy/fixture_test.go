@@ -242,10 +242,10 @@ func (p *side) expectFailure(status int, code string) string {
 }
 
 const (
-	get       = "GET / HTTP/1.1\nHost: app.test\n\n"
-	post      = "POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n\nhi"
-	ok        = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok"
-	forwarded = "X-Forwarded-For: 127.0.0.1, 127.0.0.1\nX-Forwarded-Proto: http\nX-Forwarded-SSL: off\nX-Forwarded-Port: §\n" +
+	get             = "GET / HTTP/1.1\nHost: app.test\n\n"
+	post            = "POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n\nhi"
+	ok              = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok"
+	forwardedFields = "X-Forwarded-For: 127.0.0.1, 127.0.0.1\nX-Forwarded-Proto: http\nX-Forwarded-SSL: off\nX-Forwarded-Port: §\n" +
 		"Fly-Client-IP: 127.0.0.1\nFly-Forwarded-Port: §\nFly-Region: near\nVia: 1.1 rouse\nX-Forwarded-Host: app.test\n\n"
 	chunked = "HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
 )

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"strings"
@@ -14,6 +13,8 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/proxy/internal/certs"
+	"rouse/proxy/internal/http1"
+	"rouse/proxy/internal/message"
 )
 
 var httpProtocols = []string{"h2", "http/1.1"}
@@ -27,14 +28,17 @@ type ACME struct {
 
 // ServeTLS accepts visitors over TLS in the background, and orders the certificates that
 // fall to this edge, until Shutdown. plain is the listener that Serve has.
-func (p *Proxy) ServeTLS(listener, plain net.Listener, ca ACME) {
-	secure := addrPortOf(listener.Addr())
+func (p *Proxy) ServeTLS(from, plain net.Listener, ca ACME) {
+	secure := addrPortOf(from.Addr())
 	p.securePort.Store(int32(secure.Port()))
-	p.serve(listener, fixed(&entrance{port: machine.PortHTTPS, tls: true}))
-	p.spawn(func() {
+	p.serve(from, fixed(&listener{port: machine.PortHTTPS, tls: true}))
+	p.background.Go(func() {
 		ctx, cancel := context.WithCancel(p.ctx)
 		defer cancel()
-		p.spawn(func() { <-p.withdrawal; cancel() })
+		p.background.Go(func() {
+			<-p.withdrawal
+			cancel()
+		})
 		p.certs.KeepOrdering(ctx, certs.Authority{
 			Directory: ca.Directory, Email: ca.Email, Roots: ca.Roots, Edge: p.opts.Name, HTTP: addrPortOf(plain.Addr()), HTTPS: secure,
 		})
@@ -54,19 +58,19 @@ func configForClient(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 
 // shakeHands ends TLS. The server name chooses the certificate, and whether what
 // follows is HTTP or one app's own protocol.
-func (c *client) shakeHands(e *entrance, deadline time.Time) (raw *route, h2 bool, refused *failure) {
-	p := c.proxy
-	choose := func(hello *tls.ClientHelloInfo) (chosen *tls.Config) {
+func (d *downstream) shakeHands(l *listener, deadline time.Time) (speaks protocol, refused *failure) {
+	p := d.proxy
+	choose := func(hello *tls.ClientHelloInfo) *tls.Config {
 		name := strings.ToLower(hello.ServerName)
-		if name == "" && e.sole != "" {
-			name = e.sole + p.suffix
+		if name == "" && l.sole != "" {
+			name = l.sole + p.suffix
 		}
-		if chosen = p.certs.ChallengeConfig(name, hello.SupportedProtos); chosen != nil {
-			return chosen
+		if challenge := p.certs.ChallengeConfig(name, hello.SupportedProtos); challenge != nil {
+			return challenge
 		}
 		r := p.routeAt([]byte(name))
-		raw = p.rawRoute(r, e.port)
-		chosen = &tls.Config{NextProtos: protocolsOf(r, machine.Door{Port: e.port, Raw: raw != nil})}
+		speaks.raw = p.rawRoute(r, l.port)
+		chosen := &tls.Config{NextProtos: protocolsOf(r, machine.Door{Port: l.port, Raw: speaks.raw != nil})}
 		if certificate := p.certs.Find(name); certificate != nil {
 			chosen.Certificates = []tls.Certificate{*certificate}
 		} else {
@@ -74,12 +78,14 @@ func (c *client) shakeHands(e *entrance, deadline time.Time) (raw *route, h2 boo
 		}
 		return chosen
 	}
-	state, err := c.conn.AcceptTLS(context.WithValue(context.Background(), chooserKey{}, chooser(choose)), p.tls, deadline)
+	p.tickets.refresh(p.tls, time.Now())
+	agreed, err := d.conn.AcceptTLS(context.WithValue(context.Background(), chooserKey{}, chooser(choose)), p.tls, deadline)
 	if err != nil {
-		return nil, false, cmp.Or(refused, c.explainHandshake(err))
+		return protocol{}, cmp.Or(refused, d.explainHandshake(err))
 	}
-	c.secure = true
-	return raw, state.NegotiatedProtocol == "h2", refused
+	d.Secure = true
+	speaks.http2 = agreed == "h2"
+	return speaks, refused
 }
 
 func protocolsOf(r *route, door machine.Door) []string {
@@ -91,17 +97,15 @@ func protocolsOf(r *route, door machine.Door) []string {
 	return httpProtocols
 }
 
-func (c *client) explainHandshake(err error) *failure {
+func (d *downstream) explainHandshake(err error) *failure {
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil && 'A' <= plain.RecordHeader[0] && plain.RecordHeader[0] <= 'Z' {
-		c.unread = true
-		c.answer(plainToTLS.reply())
-		c.conn.Linger(lingerTime)
+		http1.NewServer(d.conn, d.closing).Refuse(plainToTLS.reply().response())
 		return plainToTLS
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return slowClient("TLS handshake")
-	case errors.Is(err, io.EOF), isConnectionLost(err):
+	case message.IsConnectionLost(err):
 		return clientLeft
 	}
 	return badHandshake(err)

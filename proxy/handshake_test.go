@@ -99,8 +99,8 @@ func TestAHandshakeThatIsSlowOrNoneIsRefused(t *testing.T) {
 	f.awaitError("client_timeout")
 }
 
-// The watchdog's deadlines fire while a slow reader is served, which TLS must not see.
-func TestTLSOutlastsTheWatchdogsDeadlines(t *testing.T) {
+// The idle timer's deadlines fire while a slow reader is served, which TLS must not see.
+func TestTLSOutlastsTheIdleTimersDeadlines(t *testing.T) {
 	const silence, size = shortLimit, 16 << 20
 	f := newFixture(t, func(o *Options) { o.SilenceTimeout = silence })
 	f.configure(machine.Config{Services: []machine.Service{{Ports: []machine.Port{{Port: 443, Handlers: []string{"tls", "http"}}}}}})
@@ -135,7 +135,7 @@ func TestARawConnectionIsHeldAndCountedUntilBothSidesEnd(t *testing.T) {
 			if twoHops {
 				edge = f.behindEdge(nil)
 			}
-			edge.serve(front, fixed(&entrance{port: 5432, raw: true, sole: "app"}))
+			edge.serve(front, fixed(&listener{port: 5432, raw: true, sole: "app"}))
 			f.visit(get).expectFailure(http.StatusNotFound, "unknown_port")
 			f.addr = front.Addr().String()
 
@@ -150,9 +150,9 @@ func TestARawConnectionIsHeldAndCountedUntilBothSidesEnd(t *testing.T) {
 			app.send("PONG¶").conn.Close()
 			talker.expect("PONG¶").expectEnd()
 
-			listener := f.visit("")
+			silent := f.visit("")
 			app = f.accept().send("220 ready\n")
-			listener.expect("220 ready\n").send("QUIT\n").conn.Close()
+			silent.expect("220 ready\n").send("QUIT\n").conn.Close()
 			app.expect("QUIT\n").conn.Close()
 
 			crasher := f.visit("half")

@@ -15,7 +15,8 @@ import (
 	"rouse/internal/machine"
 	"rouse/internal/peer"
 	. "rouse/internal/testenv"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )
 
@@ -28,8 +29,8 @@ func noWitness(context.Context, string) (machine.Reach, peer.Target) {
 func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
 
 // behindEdge puts an edge before a host that listens on links, and has visit go
-// there. If links is nil, the fixture's proxy is that host. The edge keeps no watch on
-// it, so each link is a request's, however slowly the test runs.
+// there. If links is nil, the fixture's proxy is that host. The edge does not monitor
+// the host, so each link is a request's, however slowly the test runs.
 func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	if links == nil {
 		links = listenOnLoopback(f.t)
@@ -37,15 +38,15 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	}
 	logger := slog.New(slog.DiscardHandler)
 	edge := New(Options{
-		Domain: "test", HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
+		Domain: "test", Records: openRecords{}, HeadTimeout: Patience, SilenceTimeout: Patience, MaxConnections: 1000,
 		Name: "edge", Region: "near", Key: clusterKey, Witnesses: noWitness, Logger: logger, Metrics: prometheus.NewRegistry(),
 	})
-	unwatched := func(host *wakeup.Peer) {
-		s := newSentry(edge, host)
-		edge.sentries.Store(host, s)
-		f.t.Cleanup(s.pool.Close)
+	unmonitored := func(host *wakeup.Peer) {
+		links := link.NewHost(&edge.linkOptions, host)
+		edge.hosts.Store(host, links)
+		f.t.Cleanup(links.Close)
 	}
-	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: unwatched, Logger: logger})
+	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: unmonitored, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()
 	base := netip.AddrPortFrom(addr.Addr(), addr.Port()-uint16(peer.RequestPort))
 	router.SetPeers([]machine.Peer{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
@@ -60,28 +61,40 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	return edge
 }
 
-// acceptLink plays the host.
+// acceptLink plays a host of release 1.0.0, which closes a link of any other version.
 func (f *fixture) acceptLink(links *net.TCPListener) *side {
 	f.t.Helper()
-	link := f.acceptOn(links)
-	Check(f.t, clusterKey.Welcome(link.conn, "host"))
-	return link
+	for {
+		link := f.acceptOn(links)
+		version, err := link.in.Peek(1)
+		Check(f.t, err)
+		if peer.LinkVersion(version[0]) != peer.SerialLink {
+			link.conn.Close()
+			continue
+		}
+		_, err = clusterKey.Welcome(struct {
+			io.Reader
+			io.Writer
+		}{link.in, link.conn}, "host")
+		Check(f.t, err)
+		return link
+	}
 }
 
 func TestNeitherAVisitorNorAnAppCanPoseAsANode(t *testing.T) {
 	f := newFixture(t, asHost)
 	f.behindEdge(nil)
 	visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nRouse-Hop: other 0 0 0 0 0\nX-Forwarded-For: 10.0.0.1\nContent-Length: 2\n\nhi")
-	app := f.accept().expect("POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n" + forwarded + "hi")
+	app := f.accept().expect("POST / HTTP/1.1\nHost: app.test\nContent-Length: 2\n" + forwardedFields + "hi")
 	app.send("HTTP/1.1 199 Hop\nRouse-Hop: held\n\n")
 	app.send("HTTP/1.1 503 Refused\nRouse-Hop: refused code=app_busy&standing=31\nRouse-Error: app_busy\nContent-Length: 2\n\nno")
 	visitor.expect("HTTP/1.1 199 Hop\n\nHTTP/1.1 503 Refused\nContent-Length: 2\n\nno")
 
 	// The link and the app's connection both serve again, and the POST is not resent.
 	visitor.send(get)
-	app.expect("GET / HTTP/1.1\nHost: app.test\n" + forwarded).send(ok)
+	app.expect("GET / HTTP/1.1\nHost: app.test\n" + forwardedFields).send(ok)
 	visitor.expect(ok)
-	Equal(t, "links", f.metric("rouse_proxy_connections"), 1)
+	f.awaitMetric("rouse_proxy_connections", 2) // the lanes of one link
 }
 
 func TestAHostServesOnlyThoseWhoProveTheKey(t *testing.T) {
@@ -92,7 +105,7 @@ func TestAHostServesOnlyThoseWhoProveTheKey(t *testing.T) {
 	f.newSide(net.Dial("tcp", links.Addr().String())).send(request).expectEnd()
 
 	stranger := f.newSide(net.Dial("tcp", links.Addr().String()))
-	ErrorContains(t, peer.NewKey().Greet(stranger.conn, "host"), "another cluster key")
+	ErrorContains(t, peer.NewKey().Greet(stranger.conn, "host", peer.SerialLink), "another cluster key")
 	stranger.send(request).expectEnd()
 	f.wantNoMoreConnections()
 }
@@ -110,43 +123,43 @@ func TestAfterALostHostOnlySafeRequestsAreSentAgain(t *testing.T) {
 	visitor.expect(ok)
 }
 
-// TestMain finds whatever the watch leaves running after the edge's shutdown.
-func TestTheWatchDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
+// TestMain finds whatever the monitor leaves running after the edge's shutdown.
+func TestTheMonitorDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
 	f, links := newFixture(t), listenOnLoopback(t)
 	edge := f.behindEdge(links)
 	var host *wakeup.Peer
-	for known := range edge.sentries.Range {
+	for known := range edge.hosts.Range {
 		host = known.(*wakeup.Peer)
 	}
-	edge.sentries.Clear()
-	edge.sentryOf(host)
+	edge.hosts.Clear()
+	edge.linksTo(host)
 	f.acceptOn(links)
 	Eventually(t, "a host that never greets is lost", host.Lost)
 }
 
 func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
-	for name, allowance := range map[string]int64{"plenty": maxBodyBytes, "none": 0} {
+	for name, budget := range map[string]int64{"plenty": maxBodyBytes, "none": 0} {
 		t.Run(name, func(t *testing.T) {
 			f, links := newFixture(t), listenOnLoopback(t)
 			edge := f.behindEdge(links)
 			edge.mu.Lock() // orders this before the visitor's goroutine
-			bodies := wire.NewAllowance(allowance)
+			bodies := message.NewMemoryBudget(budget)
 			edge.routeOf("app").bodies = bodies
 			edge.mu.Unlock()
 			body := strings.Repeat("0123456789", 5000)
 			visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 50000\n\n" + body + get)
 			first := f.acceptLink(links).skipHead().expect(body[:1000])
-			if allowance > 0 {
+			if budget > 0 {
 				first.expect(body[1000:]) // it does not wait to be admitted
 			}
-			_, err := io.WriteString(first.conn, farewell)
+			_, err := first.conn.Write(link.Farewell())
 			Check(t, err)
 
 			second := f.acceptLink(links).skipHead().send("HTTP/1.1 199 Hop\nRouse-Hop: admitted\n\n").expect(body).send(ok)
 			visitor.expect(ok)
 			second.expect("GET /").skipHead().send(ok)
 			visitor.expect(ok)
-			Equal(t, "the allowance afterwards", bodies.Left(), allowance)
+			Equal(t, "the memory in use afterwards", bodies.Used(), 0)
 		})
 	}
 }
@@ -156,7 +169,7 @@ func TestAShutdownRefusesWhatCrossesItsClose(t *testing.T) {
 	links := listenOnLoopback(t)
 	f.proxy.ServeEdges(links)
 	link := f.newSide(net.Dial("tcp", links.Addr().String()))
-	Check(t, clusterKey.Greet(link.conn, "host"))
+	Check(t, clusterKey.Greet(link.conn, "host", peer.SerialLink))
 	Contains(t, link.send("GET / HTTP/1.1\nHost: x\nRouse-Hop: gone 0 0 1 1 0 80\n\n").head(), "refused code=no_machine")
 	Equal(t, "the shutdown is clean", f.shutdown(t.Context()), true)
 	Contains(t, link.head(), "refused code=host_unreachable")

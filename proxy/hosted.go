@@ -1,81 +1,108 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
 	"time"
 
-	"rouse/proxy/internal/wire"
+	"rouse/internal/peer"
+	"rouse/proxy/internal/http1"
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 	"rouse/wakeup"
 )
 
-// welcomeEdge has the other end of a link prove the cluster key, and reports
-// whether it did. A stranger learns nothing.
-func (c *client) welcomeEdge(socket net.Conn) bool {
-	opts := &c.proxy.opts
-	if !c.phase.CompareAndSwap(0, 1) { // a shutdown must not write to it meanwhile
-		return false
+// ServeEdges accepts other nodes' links in the background, until Shutdown.
+func (p *Proxy) ServeEdges(from net.Listener) { p.serve(from, fixed(&listener{edges: true})) }
+
+// serveEdge has the other end of a link prove the cluster key, and then serves it. A stranger learns nothing.
+func (d *downstream) serveEdge(conn net.Conn) {
+	p := d.proxy
+	if !d.phase.CompareAndSwap(0, 1) { // a shutdown must not write to the connection meanwhile
+		return
 	}
-	defer c.phase.Add(1)
-	err := socket.SetDeadline(time.Now().Add(opts.HeadTimeout))
+	var version peer.LinkVersion
+	err := conn.SetDeadline(time.Now().Add(p.opts.HeadTimeout))
 	if err == nil {
-		err = opts.Key.Welcome(socket, opts.Name)
+		version, err = p.opts.Key.Welcome(conn, p.opts.Name)
 	}
-	if err != nil {
-		opts.Logger.Debug("a connection did not prove the cluster key", "client", c.remote.Addr(), "error", err)
+	switch {
+	case err != nil:
+		p.opts.Logger.Debug("a connection did not prove the cluster key", "client", d.Remote.Addr(), "error", err)
+	case version == peer.SerialLink:
+		d.phase.Add(1)
+		d.serveHTTP1()
+	default:
+		ctx, cancel := context.WithTimeout(p.accepting, p.opts.HeadTimeout)
+		defer cancel()
+		if err := p.links.Accept(ctx, conn, d.conn, d.streamOptions(), d.serveStreams); err != nil {
+			p.opts.Logger.Debug("a link was not completed", "client", d.Remote.Addr(), "error", err)
+		}
 	}
-	return err == nil
 }
 
 // serveHop is the host's half of the request path. The edge has routed the
 // request and counts it, and it goes no further than this node's gate.
-func (c *client) serveHop() {
-	if string(c.req.Method) == http.MethodConnect {
-		c.serveDetour()
+func (x *exchange) serveHop() {
+	if string(x.req.Method) == http.MethodConnect && x.conn != nil {
+		x.serveDetour()
 		return
 	}
-	h, ok := parseHop(fieldValue(c.req.Fields, hopField), c.arrived.Time())
+	now := x.arrived.Time()
+	hop, ok := link.ParseHop(x.req.Value(link.HopField), now)
 	if !ok {
-		c.fail(nil, badRequest(wire.Malformed("its Rouse-Hop is missing or not valid")))
+		x.fail(nil, badRequest(message.Malformed("its Rouse-Hop is missing or not valid")))
 		return
 	}
-	c.arrived = c.arrived.Add(h.ticket.Arrived.Sub(c.arrived.Time()))
-	c.from, c.edgeRecords, c.door = h.from, h.recording, h.door
-
-	r, gate := c.proxy.findGate(h.app)
+	x.arrived = x.arrived.Add(hop.Ticket.Arrived.Sub(now))
+	x.waitedFor, x.edgeKeepsBody, x.door = hop.From, hop.KeepsBody, hop.Door
+	if x.door.Raw {
+		x.req.Body = nil // first bytes that have yet to arrive go with the rest
+	}
+	r, gate := x.proxy.findGate(hop.App)
 	if gate == nil {
-		c.refuse(wakeup.NoMachine(string(h.app)))
+		x.refuse(wakeup.NoMachine(string(hop.App)))
 		return
 	}
-	c.bodies = r.bodies
-	err := c.proxy.throughGate(r, gate, c, h.ticket)
+	x.setApp(r)
+	x.prepareFields()
+	err := x.throughGate(gate, hop.Ticket)
 	if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused {
-		c.refuse(refusal)
+		x.refuse(refusal)
 	} else if err != nil && failureOf(err) == shuttingDown {
-		c.refuse(wakeup.Unreachable(r.app))
+		x.refuse(wakeup.Unreachable(r.app))
 	} else if err != nil {
-		c.fail(r, failureOf(err))
+		x.fail(r, failureOf(err))
 	}
 }
 
-func (c *client) refuse(refusal *wakeup.Refusal) {
-	c.keepAlive = c.keepAlive && !c.unread
-	c.dog.Start(c.proxy.opts.SilenceTimeout)
-	c.conn.QueueString(refusalHead(refusal))
-	c.finishHead(http.StatusServiceUnavailable)
-	c.keepAlive = c.conn.Flush() == nil && c.keepAlive
-}
+func (x *exchange) refuse(refusal *wakeup.Refusal) { x.writeOwn(link.Refuse(refusal)) }
 
-// tellEdge sends one of the hop's interim responses. If the edge has gone, what
-// follows finds out.
-func (c *client) tellEdge(word string) {
-	c.conn.QueueString(interimHead(word))
-	_ = c.conn.Flush()
-}
+// tellEdge sends one of the link's interim responses. If the edge has gone, what follows finds out.
+func (x *exchange) tellEdge(word string) { _ = x.out.WriteInterim(link.Interim(word)) }
 
-// farewell is left on an idle link that a shutdown closes. A request that the
-// edge has just sent on it is thus refused, and not lost.
-var farewell = refusalHead(&wakeup.Refusal{
-	Code: wakeup.CodeHostUnreachable, Message: "the app's host is shutting down: try again",
-}) + "Connection: close\r\n\r\n"
+// serveDetour connects an edge to a node of the cluster, and to nothing else.
+func (x *exchange) serveDetour() {
+	p := x.proxy
+	defer x.out.Abort() // no request follows
+	host, known := p.opts.Locate(string(x.req.Host))
+	if !known {
+		return
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, link.DialLimit)
+	defer cancel()
+	conn, err := peer.Dialer(p.opts.Bind).DialContext(ctx, "tcp", peer.RequestPort.Of(host.Addr).String())
+	if err != nil {
+		return
+	}
+	onward := socket.NewConn(conn)
+	defer onward.Close()
+	defer context.AfterFunc(p.ctx, onward.Close)()
+	x.timer.Start(link.SerialTimeout)
+	onward.SetWatch(socket.Watch{Timer: &x.timer})
+	x.conn.QueueString(link.DetourOpen)
+	p.tunnel(http1.NewTunnel(x.conn), http1.NewTunnel(onward))
+}

@@ -166,27 +166,40 @@ func TestAStreamIsHeldAndLetGoLikeAnyRequest(t *testing.T) {
 // frames is an HTTP/2 client that checks nothing.
 type frames struct {
 	*xhttp2.Framer
+	conn *net.TCPConn
 	next uint32
 }
 
-func (f *fixture) visitWithFrames() *frames {
+func (f *fixture) visitWithFrames(settings ...xhttp2.Setting) *frames {
 	conn := f.visit("PRI * HTTP/2.0\n\nSM\n\n").conn
-	client := &frames{xhttp2.NewFramer(conn, conn), 1}
+	client := &frames{xhttp2.NewFramer(conn, conn), conn, 1}
 	client.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
-	Check(f.t, client.WriteSettings())
+	Check(f.t, client.WriteSettings(settings...))
 	return client
 }
 
+// open takes fields as names and values in turn.
 func (c *frames) open(end bool, method, path string, fields ...string) (id uint32, err error) {
+	return c.openAt("app.test", end, method, path, fields...)
+}
+
+func (c *frames) openAt(host string, end bool, method, path string, fields ...string) (id uint32, err error) {
+	const frameSize = 16 << 10
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
 	encoder.SetMaxDynamicTableSizeLimit(0)
-	fields = append([]string{":method", method, ":scheme", "http", ":authority", "app.test", ":path", path}, fields...)
+	fields = append([]string{":method", method, ":scheme", "http", ":authority", host, ":path", path}, fields...)
 	for i := 0; i < len(fields); i += 2 {
 		_ = encoder.WriteField(hpack.HeaderField{Name: fields[i], Value: fields[i+1]})
 	}
 	id, c.next = c.next, c.next+2
-	return id, c.WriteHeaders(xhttp2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndStream: end, EndHeaders: true})
+	first := block.Next(frameSize)
+	err = c.WriteHeaders(xhttp2.HeadersFrameParam{StreamID: id, BlockFragment: first, EndStream: end, EndHeaders: block.Len() == 0})
+	for err == nil && block.Len() > 0 {
+		fragment := block.Next(frameSize)
+		err = c.WriteContinuation(id, block.Len() == 0, fragment)
+	}
+	return id, err
 }
 
 // outcome returns a stream's status, or how it was ended without one.
@@ -211,24 +224,26 @@ func TestNoStreamBecomesTwoRequests(t *testing.T) {
 	for want, requests := range map[string][][]string{
 		"400": {
 			{"GET /evil HTTP/1.1", "/"}, {"GET", "/ HTTP/1.1"}, {"GET", "/", "transfer-encoding", "chunked"}, {"GET", "/", "connection", "x-forwarded-for"},
+			{"GET", "/", "a", "b\r\nHost: other"}, {"GET", "/", "a: b", "c"}, {"GET", "/\r\n\r\n"}, {"GET", "http://other.test/"},
+			{"POST", "/", "content-length", "5"}, {"POST", "/", "content-length", "0", "content-length", "0"}, {"GET", "/", "Host", "other.test"},
 		},
-		"reset": {{"GET", "/", "a", "b\r\nHost: other"}, {"GET", "/", "a: b", "c"}, {"GET", "/\r\n\r\n"}},
-		"431":   {{"GET", "/", "a", strings.Repeat("a", 40_000), "b", strings.Repeat("a", 30_000)}},
+		"431": {{"GET", "/", "a", strings.Repeat("a", 40_000), "b", strings.Repeat("a", 30_000)}},
+		"405": {{"CONNECT", "/"}, {"CONNECT", "/", ":protocol", "h2c"}},
 	} {
 		for _, request := range requests {
 			client := f.visitWithFrames()
 			id, err := client.open(true, request[0], request[1], request[2:]...)
 			Check(t, err)
 			Equal(t, fmt.Sprintf("%.60q", request), client.outcome(id), want)
+			if want == "400" {
+				Equal(t, fmt.Sprintf("after the answer to %.60q", request), client.outcome(id), "reset")
+			}
 		}
 	}
 	f.wantNoMoreConnections()
 
 	// A length that the stream does not keep to is never passed on as if it had.
 	client := f.visitWithFrames()
-	_, err := client.open(true, "POST", "/", "content-length", "5")
-	Check(t, err)
-	Contains(t, f.accept().head(), "Content-Length: 0\n")
 	id, err := client.open(false, "POST", "/", "content-length", "5")
 	Check(t, err)
 	app := f.accept().skipHead()
@@ -243,7 +258,7 @@ func TestAFloodOfResetsCostsOnlyItsConnection(t *testing.T) {
 	f := newFixture(t)
 	f.setState(machine.Starting)
 	flood := f.visitWithFrames()
-	// In bursts that net/http, which only bounds its own queue, would put up with for ever.
+	// In bursts that a bound on queues alone would put up with for ever.
 	for sent, closed := 0, false; !closed; {
 		for range 100 {
 			id, err := flood.open(true, "GET", "/")

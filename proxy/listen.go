@@ -19,111 +19,74 @@ const (
 )
 
 // Serve accepts visitors without TLS in the background, until Shutdown.
-func (p *Proxy) Serve(listener net.Listener) {
-	p.serve(listener, fixed(&entrance{port: machine.PortHTTP}))
-}
+func (p *Proxy) Serve(from net.Listener) { p.serve(from, fixed(&listener{port: machine.PortHTTP})) }
 
-func fixed(e *entrance) func() *entrance { return func() *entrance { return e } }
+func fixed(l *listener) func() *listener { return func() *listener { return l } }
 
-// serve asks for the listener's purpose with each connection.
-func (p *Proxy) serve(listener net.Listener, purpose func() *entrance) {
+// serve asks for the port's purpose with each connection.
+func (p *Proxy) serve(from net.Listener, purpose func() *listener) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.draining.Load() {
-		listener.Close()
+		from.Close()
 		return
 	}
-	p.listeners[listener] = struct{}{}
+	p.listeners[from] = struct{}{}
 	p.serving.Go(func() {
-		p.accept(listener, purpose)
+		p.accept(from, purpose)
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.listeners, listener)
+		delete(p.listeners, from)
 	})
 }
 
-func (p *Proxy) accept(listener net.Listener, purpose func() *entrance) {
+func (p *Proxy) accept(from net.Listener, purpose func() *listener) {
 	var complained time.Time
 	for {
-		socket, err := listener.Accept()
-		if err == nil && p.awaitSeat() {
-			p.welcome(socket, purpose())
-			continue
-		} else if err == nil {
-			socket.Close()
+		conn, err := from.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // descriptors or memory have run out, and the clients wait in the kernel
+			if time.Since(complained) > 10*time.Second {
+				complained = time.Now()
+				p.opts.Logger.Error("connections cannot be accepted for now", "error", err)
+			}
+			time.Sleep(acceptRetry)
+		case p.slots.await(p.accepting.Done()):
+			p.start(conn, purpose())
+		default:
+			conn.Close()
 			return
 		}
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		// Descriptors or memory have run out. The clients wait in the kernel.
-		if time.Since(complained) > 10*time.Second {
-			complained = time.Now()
-			p.opts.Logger.Error("connections cannot be accepted for now", "error", err)
-		}
-		time.Sleep(acceptRetry)
 	}
 }
 
-// awaitSeat reports false if a shutdown begins while there is none.
-func (p *Proxy) awaitSeat() bool {
-	if p.takeSeat() {
-		return true
-	}
-	select {
-	case p.seats <- struct{}{}:
-		return true
-	case <-p.drain:
-		return false
-	}
-}
-
-func (p *Proxy) takeSeat() bool {
-	select {
-	case p.seats <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (p *Proxy) welcome(socket net.Conn, e *entrance) {
-	c := newClient(p, socket, e.edges)
+// start serves a connection that has a slot.
+func (p *Proxy) start(conn net.Conn, l *listener) {
+	d := newDownstream(p, conn, l.edges)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.clients[c] = struct{}{}
+	p.downstreams[d] = struct{}{}
 	p.serving.Go(func() {
-		defer p.dismiss(c)
-		defer p.survive()
-		c.enter(socket, e)
+		defer p.dismiss(d)
+		defer p.recoverPanic()
+		d.serve(conn, l)
 	})
 }
 
-// seat counts a stream as a client, since it takes a connection to its app. It reports
-// false if that would take from the last quarter of the seats, which is for connections.
-func (p *Proxy) seat(c *client) bool {
-	if len(p.seats) >= cap(p.seats)*3/4 || !p.takeSeat() {
-		return false
-	}
+func (p *Proxy) dismiss(d *downstream) {
+	d.conn.Close()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.clients[c] = struct{}{}
-	return true
-}
-
-func (p *Proxy) dismiss(c *client) {
-	c.conn.Close()
-	c.conn.DropTape()
-	p.mu.Lock()
-	delete(p.clients, c)
+	delete(p.downstreams, d)
 	p.mu.Unlock()
-	<-p.seats
+	p.slots.release()
 }
 
-func (p *Proxy) allClients() []*client {
+func (p *Proxy) allDownstreams() []*downstream {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.clients))
+	return slices.Collect(maps.Keys(p.downstreams))
 }
 
 // Shutdown stops accepting, and lets requests finish, held ones too, until ctx
@@ -131,38 +94,34 @@ func (p *Proxy) allClients() []*client {
 // every connection is closed, and reports whether all of them finished.
 func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
 	p.Withdraw()
-	p.http2.Shutdown()
 	p.mu.Lock()
 	p.draining.Store(true)
-	close(p.drain)
-	for listener := range p.listeners {
-		listener.Close()
+	p.stopAccepting()
+	for from := range p.listeners {
+		from.Close()
 	}
 	p.mu.Unlock()
 
-	for len(p.allClients()) > 0 && ctx.Err() == nil {
-		for _, c := range p.allClients() {
-			c.closeIfStillIdle()
+	for p.slots.used.Load() > 0 && ctx.Err() == nil {
+		for _, d := range p.allDownstreams() {
+			d.closeIfStillIdle()
 		}
 		p.awaitNoClients(drainTick)
 	}
-	clean = len(p.allClients()) == 0
-	p.mu.Lock()
+	clean = p.slots.used.Load() == 0
 	p.cancel()
-	p.mu.Unlock()
 	p.awaitNoClients(drainTick) // for the refusals to be written
-	for _, c := range p.allClients() {
-		c.cutOff()
+	for _, d := range p.allDownstreams() {
+		d.cutOff()
 	}
+	p.background.Close()
 	p.serving.Wait()
-	for r := range p.routes.all {
-		r.pools.close()
-	}
+	p.services.Close()
 	return clean
 }
 
 func (p *Proxy) awaitNoClients(limit time.Duration) {
-	for deadline := time.Now().Add(limit); len(p.seats) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(limit); p.slots.used.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(limit / 20)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/proxy/internal/certs"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
 )
 
 type metrics struct {
@@ -23,12 +23,12 @@ type metrics struct {
 	panics    prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, clients func() int, bodies *wire.Allowance, table *certs.Table) *metrics {
+func newMetrics(registry prometheus.Registerer, slots *connSlots, bodies *message.MemoryBudget, table *certs.Table) *metrics {
 	with := promauto.With(registry)
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open client connections."},
-		func() float64 { return float64(clients()) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_body_bytes", Help: "Memory for bodies that are held, or may be sent again."},
-		func() float64 { return float64(maxBodyBytes - bodies.Left()) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open connections and streams."},
+		func() float64 { return float64(slots.used.Load()) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_body_bytes", Help: "Memory for bodies that are held, on their way in streams, or may be sent again."},
+		func() float64 { return float64(bodies.Used()) })
 	if registry != nil {
 		registry.MustRegister(expiries{table})
 	}

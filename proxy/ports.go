@@ -36,34 +36,35 @@ func (p *Proxy) SetConfig(app string, config *machine.Config) {
 	if reflect.DeepEqual(ports, p.claims.byApp[app]) {
 		return
 	}
-	if p.claims.byApp[app] = ports; ports == nil {
+	p.claims.byApp[app] = ports
+	if ports == nil {
 		delete(p.claims.byApp, app)
 	}
 	tasks.Signal(p.claims.changed)
 }
 
-// entrances returns what each claimed port is for. The API refuses a port that clashes,
+// listeners returns what each claimed port is for. The API refuses a port that clashes,
 // but two nodes can each accept one at once: then the first app by name has it.
-func (c *claims) entrances(allowed machine.PortRanges) map[int]*entrance {
+func (c *claims) listeners(allowed machine.PortRanges) map[int]*listener {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entrances, first := map[int]*entrance{}, map[int]machine.Port{}
+	listeners, first := map[int]*listener{}, map[int]machine.Port{}
 	for _, app := range slices.Sorted(maps.Keys(c.byApp)) {
 		for _, port := range c.byApp[app] {
 			if earlier, taken := first[port.Port]; !taken && allowed.Has(port.Port) {
-				first[port.Port], entrances[port.Port] = port, &entrance{port: port.Port, tls: port.TLS(), raw: port.Raw(), sole: app}
+				first[port.Port], listeners[port.Port] = port, &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), sole: app}
 			} else if taken && !earlier.Clashes(&port) {
-				entrances[port.Port].sole = ""
+				listeners[port.Port].sole = ""
 			}
 		}
 	}
-	return entrances
+	return listeners
 }
 
-// openPort is a listener whose purpose can change. It has none while its port is in use.
+// openPort is a port whose purpose can change. It has no socket while something else has the port.
 type openPort struct {
-	listener net.Listener
-	entrance atomic.Pointer[entrance]
+	socket  net.Listener
+	purpose atomic.Pointer[listener]
 }
 
 // ServePorts listens at host on each allowed port for as long as an app asks for it,
@@ -71,12 +72,12 @@ type openPort struct {
 func (p *Proxy) ServePorts(host string, allowed machine.PortRanges) {
 	open := map[int]*openPort{}
 	retry := p.reconcilePorts(host, allowed, open)
-	p.spawn(func() {
+	p.background.Go(func() {
 		for {
 			select {
 			case <-p.claims.changed:
 			case <-retry:
-			case <-p.drain:
+			case <-p.accepting.Done():
 				return
 			}
 			retry = p.reconcilePorts(host, allowed, open)
@@ -85,29 +86,35 @@ func (p *Proxy) ServePorts(host string, allowed machine.PortRanges) {
 }
 
 func (p *Proxy) reconcilePorts(host string, allowed machine.PortRanges, open map[int]*openPort) (retry <-chan time.Time) {
-	wanted := p.claims.entrances(allowed)
+	wanted := p.claims.listeners(allowed)
 	for number, port := range open {
 		if wanted[number] != nil {
 			continue
 		}
-		if delete(open, number); port.listener != nil {
-			port.listener.Close()
+		delete(open, number)
+		if port.socket != nil {
+			port.socket.Close()
 		}
 	}
-	for number, e := range wanted {
+	for number, purpose := range wanted {
 		port, tried := open[number]
 		if !tried {
 			port = &openPort{}
 			open[number] = port
 		}
-		if port.entrance.Store(e); port.listener != nil {
+		port.purpose.Store(purpose)
+		if port.socket != nil {
 			continue
 		}
 		var err error
-		if port.listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(number))); err == nil {
-			p.serve(port.listener, port.entrance.Load)
-		} else if retry = time.After(reopenInterval); !tried {
-			p.opts.Logger.Error("an app's port cannot be opened, and will be tried again", "app", e.sole, "port", number, "error", err)
+		port.socket, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(number)))
+		if err == nil {
+			p.serve(port.socket, port.purpose.Load)
+			continue
+		}
+		retry = time.After(reopenInterval)
+		if !tried {
+			p.opts.Logger.Error("an app's port cannot be opened, and will be tried again", "app", purpose.sole, "port", number, "error", err)
 		}
 	}
 	return retry

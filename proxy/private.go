@@ -21,8 +21,8 @@ type Machines interface {
 
 // ServePrivate accepts this host's machines in the background, until Shutdown. They
 // reach the apps that allow theirs, whether or not those are public.
-func (p *Proxy) ServePrivate(listener net.Listener, machines Machines) {
-	p.serve(listener, fixed(&entrance{machines: machines}))
+func (p *Proxy) ServePrivate(from net.Listener, machines Machines) {
+	p.serve(from, fixed(&listener{machines: machines}))
 }
 
 // privateAddresses finds the apps at a private address. Two may have the same.
@@ -39,7 +39,8 @@ func (a *privateAddresses) set(app string, present bool) {
 	if present {
 		apps = append(apps, app)
 	}
-	if a.apps[addr] = apps; len(apps) == 0 {
+	a.apps[addr] = apps
+	if len(apps) == 0 {
 		delete(a.apps, addr)
 	}
 }
@@ -60,18 +61,19 @@ func (r *route) configFor(caller string) *machine.Config {
 	return nil
 }
 
-// meetMachine returns the app of a connection that is not HTTP. One that may be HTTP
+// identifyMachine returns the app of a connection that is not HTTP. One that may be HTTP
 // is refused request by request, in words.
-func (c *client) meetMachine(socket net.Conn, machines Machines) (raw *route, refused *failure) {
-	from, err := machines.Identify(socket)
+func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *route, refused *failure) {
+	from, err := machines.Identify(conn)
 	if err != nil {
 		return nil, unknownCaller(err)
 	}
 	caller, dialled := from.App, from.Dialled
-	if c.caller, c.machines = from, machines; !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
+	d.caller, d.Caller, d.machines = from, caller, machines
+	if !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
 		return nil, nil
 	}
-	p := c.proxy
+	p := d.proxy
 	apps := p.private.at(dialled.Addr())
 	if len(apps) > 1 {
 		apps = slices.DeleteFunc(slices.Clone(apps), func(app string) bool { return p.routeOf(app).configFor(caller) == nil })
@@ -79,42 +81,44 @@ func (c *client) meetMachine(socket net.Conn, machines Machines) (raw *route, re
 	if len(apps) != 1 {
 		return nil, unknownAddress(dialled.Addr(), apps)
 	}
-	c.target, c.local, c.port = apps[0], dialled, int(dialled.Port())
-	r := p.routeOf(c.target)
+	d.target, d.Local, d.port = apps[0], dialled, int(dialled.Port())
+	r := p.routeOf(d.target)
 	if r == nil || r.Config() == nil {
 		return nil, nil
 	}
-	switch door, found := r.Config().PrivateDoor(c.port); {
-	case !found && c.port != machine.PortHTTP: // its client may be waiting for the app to speak
-		return nil, noSuchPort(r.app, c.port)
+	switch door, found := r.Config().PrivateDoor(d.port); {
+	case !found && d.port != machine.PortHTTP: // its client may be waiting for the app to speak
+		return nil, noSuchPort(r.app, d.port)
 	case !door.Raw:
 		return nil, nil
 	case r.configFor(caller) == nil:
 		p.opts.Logger.Info("a machine was refused: add its app to allow_from", "app", r.app, "caller", caller)
 		return nil, notAllowed(r.app, caller)
 	default:
-		c.port = door.Port
+		d.port = door.Port
 		return r, nil
 	}
 }
 
-func (c *client) routePrivately() (*route, *machine.Config, *failure) {
-	app, port := c.target, c.port
+func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
+	app, port := x.from.target, x.from.port
 	if app == "" {
-		name, number, hasPort := strings.Cut(string(c.req.Host), ":")
-		if app, port = machine.PrivateApp(name), machine.PortHTTP; hasPort {
+		name, number, hasPort := strings.Cut(string(x.req.Host), ":")
+		app, port = machine.PrivateApp(name), machine.PortHTTP
+		if hasPort {
 			port, _ = strconv.Atoi(number)
 		}
 	}
-	r := c.proxy.routeOf(app)
-	config := r.configFor(c.caller.App)
+	r := x.proxy.routeOf(app)
+	config := r.configFor(x.from.caller.App)
 	if r == nil {
-		return nil, nil, unknownHost(c.req.Host, machine.PrivateSuffixes[0])
+		return nil, nil, unknownHost(x.req.Host, machine.PrivateSuffixes[0])
 	} else if config == nil {
-		return nil, nil, notAllowed(app, c.caller.App)
+		return nil, nil, notAllowed(app, x.from.caller.App)
 	}
 	door, found := config.PrivateDoor(port)
-	if c.door = door; !found || door.Raw {
+	x.door = door
+	if !found || door.Raw {
 		return nil, nil, noSuchPort(app, port)
 	}
 	return r, config, nil

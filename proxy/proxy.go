@@ -1,7 +1,7 @@
 // Package proxy carries visitors' requests to machines. A request is routed by
 // its host name, taken to a gate on this node or another, admitted by that gate,
 // which may hold it through a wake, given a connection, and forwarded. HTTP/2 streams
-// and raw connections take the same way.
+// and raw connections take the same way, which path.go has.
 //
 // Apart from hop-by-hop and forwarding fields, the
 // app sees what the client sent, and the client what the app sent. Only this
@@ -24,9 +24,11 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/certs"
-	"rouse/proxy/internal/h2"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/upstream"
 )
 
 // These cap the memory for the bodies of requests that are held, or may yet be sent
@@ -70,60 +72,70 @@ type Options struct {
 
 // Proxy is safe for concurrent use.
 type Proxy struct {
-	opts     Options
-	suffix   string // "." and the domain
-	metrics  *metrics
-	bodies   *wire.Allowance
-	sentries sync.Map // *wakeup.Peer to *sentry
+	opts    Options
+	suffix  string // "." and the domain
+	metrics *metrics
+	bodies  *message.MemoryBudget
+	slots   connSlots
+
+	services    *upstream.Services
+	hosts       sync.Map // *wakeup.Peer to *link.Host
+	linkOptions link.Options
+	links       link.Acceptor
 
 	routes  routeTable
 	private privateAddresses
 	claims  claims
 	certs   *certs.Table
 	tls     *tls.Config
-	http2   *h2.Server
+	tickets ticketKeys
 	// securePort is that of the listener for HTTPS, if there is one.
 	securePort atomic.Int32
 	readiness
 
-	seats    chan struct{} // one token for each client
-	draining atomic.Bool
-	drain    chan struct{} // closed with draining set
-	// ctx ends when a shutdown runs out of patience.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	serving sync.WaitGroup
+	// accepting ends when a shutdown begins, and draining is then set. ctx ends when the shutdown
+	// runs out of patience.
+	accepting, ctx        context.Context
+	stopAccepting, cancel context.CancelFunc
+	draining              atomic.Bool
+	// serving owns the listeners and their connections, and background all that must outlast those.
+	serving    sync.WaitGroup
+	background *tasks.Group
 
-	mu        sync.Mutex // guards the rest, and orders additions to serving against Shutdown
-	listeners map[net.Listener]struct{}
-	clients   map[*client]struct{}
+	mu          sync.Mutex // guards the rest, and orders additions to serving against Shutdown
+	listeners   map[net.Listener]struct{}
+	downstreams map[*downstream]struct{}
 }
 
 // New returns a Proxy with no routes.
 func New(opts Options) *Proxy {
 	p := &Proxy{
-		opts:    opts,
-		suffix:  "." + strings.ToLower(opts.Domain),
-		bodies:  wire.NewAllowance(maxBodyBytes),
-		seats:   make(chan struct{}, opts.MaxConnections),
-		drain:   make(chan struct{}),
-		clients: map[*client]struct{}{},
-		private: privateAddresses{apps: map[netip.Addr][]string{}},
-		claims:  claims{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
-		certs:   certs.NewTable(opts.Records, opts.Logger),
-		http2:   h2.NewServer(opts.SilenceTimeout, slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug)),
+		opts:        opts,
+		suffix:      "." + strings.ToLower(opts.Domain),
+		bodies:      message.NewMemoryBudget(maxBodyBytes),
+		slots:       connSlots{size: int64(opts.MaxConnections), freed: make(chan struct{}, 1)},
+		listeners:   map[net.Listener]struct{}{},
+		downstreams: map[*downstream]struct{}{},
+		private:     privateAddresses{apps: map[netip.Addr][]string{}},
+		claims:      claims{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
+		certs:       certs.NewTable(opts.Records, opts.Logger),
+		tls:         &tls.Config{GetConfigForClient: configForClient},
+		tickets:     ticketKeys{key: opts.Key},
 	}
-	p.tls = &tls.Config{GetConfigForClient: configForClient}
-	p.listeners, p.withdrawal = map[net.Listener]struct{}{}, make(chan struct{})
+	p.withdrawal = make(chan struct{})
 	p.problem.Store(&errStarting)
-	p.metrics = newMetrics(opts.Metrics, func() int { return len(p.allClients()) }, p.bodies, p.certs)
+	p.metrics = newMetrics(opts.Metrics, &p.slots, p.bodies, p.certs)
+	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
 	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.background, _ = tasks.NewGroup()
+	p.services = upstream.NewServices(p.background, opts.MaxConnections/4)
+	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Owner: p.background, Logger: opts.Logger}
 	return p
 }
 
-// survive is deferred by every goroutine that handles a client's bytes, so that
+// recoverPanic is deferred by every goroutine that handles a client's bytes, so that
 // a bug costs one connection and not the process.
-func (p *Proxy) survive() {
+func (p *Proxy) recoverPanic() {
 	if r := recover(); r != nil {
 		p.metrics.panics.Inc()
 		p.opts.Logger.Error("a connection was dropped after a panic", "panic", r, "stack", string(debug.Stack()))

@@ -1,66 +1,71 @@
 package proxy
 
 import (
+	"bytes"
+	"net/http"
 	"strconv"
 	"time"
 
 	"rouse/internal/machine"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/http1"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 	"rouse/wakeup"
 )
 
-// A connection that is not HTTP takes a request's way through routes and gates, and
-// counts there as one request for as long as it is open. To another host it goes as a
-// request to upgrade, whose body is the first bytes, so they cost no extra round trip.
+// A connection that is not HTTP takes a request's path as a request to upgrade, and counts at its gate
+// as one request for as long as it is open. Its first bytes go to another host as that request's body,
+// so they cost no extra round trip.
 const (
 	// rawSilence is long because a database's clients keep idle connections. TCP's
 	// keep-alive finds those that have vanished.
 	rawSilence = 24 * time.Hour
 	// firstBytesWait is what a client that does not speak first loses by that.
 	firstBytesWait = time.Millisecond
-	rawAccepted    = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: tcp\r\nConnection: Upgrade\r\n\r\n"
 )
 
-func (c *client) serveRaw(r *route) {
-	if !c.phase.CompareAndSwap(0, 1) {
+func (d *downstream) serveRaw(r *route) {
+	if !d.phase.CompareAndSwap(0, 1) {
 		return
 	}
-	c.conn.AllowHalfClose()
-	c.voice, c.rationed = rawVoice{c}, true
-	c.state = state{arrived: wire.Now(), inline: true, door: machine.Door{Port: c.port, Raw: true}}
-	if err := c.proxy.dispatch(r, c, wakeup.Ticket{Arrived: c.arrived.Time(), Budget: wakeup.NoBudget}, wakeup.Steer{}); err != nil {
-		c.fail(r, failureOf(err))
+	d.conn.AllowHalfClose()
+	req := &message.Request{Method: []byte(http.MethodGet), Target: []byte("/"), Host: []byte("tcp"), Upgrade: true}
+	req.Add("Host", "tcp")
+	req.Add("Upgrade", "tcp")
+	req.Add("Connection", "Upgrade")
+	x := d.newExchange()
+	x.out = rawWriter{http1.NewTunnel(d.conn)}
+	x.timer.Start(d.proxy.opts.HeadTimeout)
+	x.requestState = requestState{req: req, arrived: x.timer.Moved(), door: machine.Door{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
+	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
+}
+
+// takeFirstBytes gives a raw connection's request its body, unless that has one.
+func (x *exchange) takeFirstBytes() {
+	if x.req.Length > 0 {
+		return
 	}
-	r.metrics.count(c.status, c.dog.Moved().Sub(c.arrived))
-}
-
-// poseAsRequest gives a raw connection the head with which it goes to a host.
-func (c *client) poseAsRequest() error {
-	c.conn.Glance(firstBytesWait)
-	return c.req.Parse([]byte("GET / HTTP/1.1\r\nHost: tcp\r\nUpgrade: tcp\r\nConnection: Upgrade\r\nContent-Length: " +
-		strconv.Itoa(len(c.conn.Buffered())) + "\r\n\r\n"))
-}
-
-// forwardRaw joins the connection, which may be an edge's link, to the app.
-func (c *client) forwardRaw(app *wire.Conn) {
-	if c.edge {
-		c.conn.QueueString(rawAccepted)
+	x.conn.Peek(firstBytesWait)
+	first := x.conn.Buffered()
+	if len(first) == 0 {
+		return
 	}
-	c.join(app)
+	x.req.Inline = bytes.Clone(first[:min(len(first), socket.MaxPiece)])
+	x.req.Length = int64(len(x.req.Inline))
+	x.conn.Discard(len(x.req.Inline))
+	x.req.Fields = x.req.Fields[:x.ownFields]
+	x.req.Add("Content-Length", strconv.Itoa(len(x.req.Inline)))
+	x.ownFields++
 }
 
-// rawVoice has no way to say anything, so a refusal is a reset.
-type rawVoice struct{ *client }
+// rawWriter has no way to say anything, so a refusal is a reset.
+type rawWriter struct{ message.Tunnel }
 
-func (rawVoice) relayInterim() error { return nil }
+func (rawWriter) WriteInterim(*message.Response) error { return nil }
 
-func (rawVoice) relayFinal(*wire.Conn) error { return errNoAnswer }
+func (w rawWriter) Upgrade(*message.Response) (message.Tunnel, error) { return w.Tunnel, nil }
 
-func (rawVoice) flush() {}
-
-func (v rawVoice) answer(r reply) {
-	v.status = r.status
-	v.breakOff()
+func (w rawWriter) WriteResponse(*message.Response) error {
+	w.Abort()
+	return nil
 }
-
-func (v rawVoice) breakOff() { v.conn.Reset() }

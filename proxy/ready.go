@@ -66,10 +66,10 @@ func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 	}
 	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger, began: time.Now()}
 	w.look()
-	p.spawn(func() {
+	p.background.Go(func() {
 		defer done()
 		w.watch()
-		<-p.drain // the sessions stay up, so the routers hear of the withdrawal and not of a loss
+		<-p.accepting.Done() // the sessions stay up, so the routers hear of the withdrawal and not of a loss
 	})
 	return nil
 }

@@ -1,14 +1,13 @@
 package proxy
 
 import (
-	"bytes"
-	"errors"
-	"sync"
-	"sync/atomic"
+	"context"
 	"time"
 
+	"rouse/internal/peer"
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/upstream"
-	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
 
@@ -16,99 +15,113 @@ import (
 // say so before the edge gives up on it.
 const hostGrace = 2 * time.Second
 
-// relay is forward for a request whose gate is on another host. It fails with a
-// *wakeup.Refusal if the request is as it was, and may go elsewhere.
-func (c *client) relay(link *upstream.Conn, r *route, step wakeup.Step) (reusable bool, err error) {
-	c.silence = c.silenceOr(r.silenceBehind(c.door))
-	c.dog.Start(c.silence + max(time.Until(step.Ticket.Until), 0) + hostGrace)
-	if c.door.Raw {
-		if err := c.poseAsRequest(); err != nil {
-			return false, err
-		}
-	} else if !c.inline {
-		c.conn.Record(c.bodies)
-		defer c.conn.StopRecording()
-	}
-	c.queueRequestHead(link.Conn)
-	queueHop(link.Conn, r.app, &step, c.door, !c.inline)
-	c.relaying = true
-	c.resendable.Store(c.repeatable())
-	reusable, err = c.converse(link)
-	c.relaying = false
-	c.resendable.Store(false)
-
-	refusal, refused := errors.AsType[*wakeup.Refusal](err)
-	if refused {
-		c.proxy.metrics.refusals.Inc()
-	}
-	if !refused || c.inline {
-		return refused && !c.resp.Close || reusable, err
-	}
-	if !c.rewind() {
-		return false, failureOf(refusal)
-	}
-	return false, refusal
-}
-
-// readHostHead reads up to the next head that is the app's, or the host's error.
-func (c *client) readHostHead(link *wire.Conn, body *upload) error {
-	var watch *holdWatch
-	for {
-		err := c.resp.Read(link, c.req.IsHead())
-		if watch.stop() {
-			return wire.ErrHungUp
-		}
-		if watch = nil; err != nil {
-			return err
-		}
-		switch word := fieldValue(c.resp.Fields, hopField); {
-		case word == nil:
-			c.resendable.Store(false)
-			c.keepForReplay()
-			return nil
-		case bytes.HasPrefix(word, []byte(hopRefused)):
-			return parseRefusal(word[len(hopRefused):])
-		case string(word) == hopHeld:
-			watch = c.watchHold(link, body)
-		case string(word) == hopAdmitted:
-			c.keepForReplay()
-		}
-	}
-}
-
-// holdWatch ends a link as soon as the client of a held request leaves, so that
-// the host frees its place in line and no app gets it.
-type holdWatch struct {
-	quit     chan struct{}
-	watching sync.WaitGroup
-	left     atomic.Bool
-}
-
-func (c *client) watchHold(link *wire.Conn, body *upload) *holdWatch {
-	w := &holdWatch{quit: make(chan struct{})}
-	w.watching.Go(func() {
-		if body != nil { // until it is over, the upload reads the client and sees it leave
-			select {
-			case <-body.done:
-			case <-w.quit:
-				return
-			}
-		}
-		defer c.conn.OnHangUp(nil, func() {
-			w.left.Store(true)
-			link.Reset()
-		})()
-		<-w.quit
+// KeepLinks keeps a link open to a host ahead of its requests, until the host is replaced.
+func (p *Proxy) KeepLinks(host *wakeup.Peer) {
+	links := p.linksTo(host)
+	p.background.Go(func() {
+		ctx, cancel := p.untilReplaced(host)
+		defer cancel()
+		links.KeepOpen(ctx)
 	})
-	return w
 }
 
-// stop reports whether the client has left.
-func (w *holdWatch) stop() bool {
-	if w == nil {
-		return false
+// linksTo starts the watch on a host, if there is none yet.
+func (p *Proxy) linksTo(host *wakeup.Peer) *link.Host {
+	if known, ok := p.hosts.Load(host); ok {
+		return known.(*link.Host)
 	}
-	close(w.quit)
-	w.watching.Wait()
-	return w.left.Load()
+	fresh := link.NewHost(&p.linkOptions, host)
+	if known, raced := p.hosts.LoadOrStore(host, fresh); raced {
+		fresh.Close()
+		return known.(*link.Host)
+	}
+	p.background.Go(func() {
+		ctx, cancel := p.untilReplaced(host)
+		defer cancel()
+		defer p.hosts.Delete(host)
+		fresh.Monitor(ctx)
+	})
+	return fresh
+}
+
+func (p *Proxy) untilReplaced(host *wakeup.Peer) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(p.background.Context())
+	host.OnClose(cancel)
+	return ctx, cancel
+}
+
+// throughHost takes a request to another host's gate. It fails with a *wakeup.Refusal if the
+// request is as it was, and may go elsewhere.
+func (x *exchange) throughHost(step *wakeup.Step) error {
+	links := x.proxy.linksTo(step.Peer)
+	links.Enter()
+	defer links.Leave()
+	x.host, x.endpoint, x.trace = step.Peer, nil, nil
+	defer func() { x.host = nil }()
+	x.silence = x.silenceOr(x.app.silenceBehind(x.door))
+	if x.door.Raw {
+		x.takeFirstBytes()
+	}
+	dialErr, err := x.send(func(need upstream.Need) (message.Upstream, error) {
+		up, err := links.Open(x.req, need, step)
+		if err == nil {
+			x.beginRelay(step)
+		}
+		return up, err
+	})
+	switch {
+	case dialErr == nil:
+		return x.afterHost(err)
+	case x.proxy.ctx.Err() != nil:
+		return x.proxy.ctx.Err()
+	case peer.OutOfSockets(dialErr):
+		return overloaded(dialErr)
+	}
+	x.proxy.opts.Logger.Debug("a host took no connection", "app", x.app.app, "host", step.Peer.Name, "error", dialErr)
+	return wakeup.Unreachable(x.app.app)
+}
+
+// beginRelay comes when a host is about to get the request.
+func (x *exchange) beginRelay(step *wakeup.Step) {
+	now := time.Now()
+	x.timer.Start(x.silence + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
+	hop := link.Hop{App: x.app.appText, Ticket: step.Ticket, Door: x.door, KeepsBody: x.body != nil, From: step.From}
+	field := hop.Field(x.hopText[:0], now)
+	x.hopText = field.Value
+	x.setAttemptFields()
+	x.req.Fields = append(x.req.Fields, field)
+	if x.body != nil {
+		x.body.KeepAll()
+	}
+}
+
+// readHostResponse reads up to the next response that is the app's, or the host's error.
+func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*message.Response, error) {
+	for held := false; ; {
+		resp, err := x.readWatchingClient(up, upload, held)
+		if err != nil {
+			return nil, err
+		}
+		word := resp.Value(link.HopField)
+		if refusal := link.ParseRefusal(word); refusal != nil {
+			x.proxy.metrics.refusals.Inc()
+			return nil, refusal
+		}
+		held = string(word) == link.Held
+		if !held && x.body != nil {
+			x.body.Keep(x.replayLimit())
+		}
+		if word == nil {
+			return resp, nil
+		}
+	}
+}
+
+// readWatchingClient ends the wait of a request that its host holds as soon as the client leaves,
+// so that the host frees its place in line and no app gets it.
+func (x *exchange) readWatchingClient(up message.Upstream, upload *upload, held bool) (*message.Response, error) {
+	if held && x.conn != nil {
+		defer x.watchClientAfter(upload)()
+	}
+	return up.ReadResponse()
 }

@@ -2,135 +2,110 @@ package proxy
 
 import (
 	"cmp"
-	"errors"
 	"strings"
 	"time"
 
+	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/steer"
-	"rouse/proxy/internal/wire"
 	"rouse/wakeup"
 )
 
-const maxReplays = 10
-
-// replay is the error with which a dispatch ends when the app has ordered one. The
-// request is then as it was before, and its machine is free.
+// replay is the error with which a round trip ends when the app has ordered one. The request is
+// then as it was before, and its machine is free. Only the visitor's edge follows a replay.
 type replay struct{ *steer.Replay }
 
 func (replay) Error() string { return "the app has asked for a replay" }
 
-// follow takes a request to its app, and on to wherever that replays it. Only the
-// visitor's edge does this, so each replay starts afresh from there.
-func (c *client) follow(r *route, ticket wakeup.Ticket, course *steer.Course) error {
-	err := c.steer(r, ticket, course, "")
-	for replays := 0; err != nil; replays++ {
-		order, ordered := errors.AsType[replay](err)
-		if !ordered {
-			break
-		} else if replays == maxReplays {
-			return replayLoop
-		}
-		c.proxy.metrics.replays.Inc()
-		from := r
-		ticket.Arrived = time.Now()
-		if r, err = c.replayTarget(from, order.App); err == nil {
-			limited := wakeup.Ticket{Arrived: ticket.Arrived, Budget: min(ticket.Budget, cmp.Or(order.Timeout, wakeup.NoBudget))}
-			err = c.steer(r, limited, &order.Course, order.SourceField(ticket.Arrived))
-		}
-		if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused && order.Fallback() != nil {
-			return c.fallBack(from, ticket, order, refusal)
-		}
-	}
-	return err
+// replays is what a search knows of those so far.
+type replays struct {
+	// ticket is the visitor's own, and from the first replay on has the time of the latest.
+	ticket wakeup.Ticket
+	count  int
+	// latest and the app that ordered it are set until the request has fallen back from there.
+	latest   *steer.Replay
+	source   *route
+	fellBack bool
 }
 
-// steer tries each place on a course until one does not refuse. fields are for the app.
-func (c *client) steer(r *route, ticket wakeup.Ticket, course *steer.Course, fields string) (err error) {
-	if c.steered = fields; course == nil {
-		return c.proxy.dispatch(r, c, ticket, wakeup.Steer{})
+// replayOf returns the replay that a response orders, and puts the request back. Its upload is over.
+func (x *exchange) replayOf(resp *message.Response, order []byte) error {
+	var source steer.Source
+	if x.host != nil {
+		source.Machine, source.Region, _ = strings.Cut(string(resp.Value("rouse-source")), " ")
+	} else {
+		source = steer.Source{Machine: x.endpoint.Machine, Region: x.endpoint.Region}
 	}
-	for _, place := range course.Steers() {
-		if err = c.proxy.dispatch(r, c, ticket, place); !errors.As(err, new(*wakeup.Refusal)) {
-			break
-		} else if place.Only != "" {
-			c.steered += "Fly-Preferred-Instance-Unavailable: " + place.Only + "\r\n"
-		}
+	parsed, err := steer.ParseReplay(string(order), source)
+	switch {
+	case err != nil:
+		return badReplay(err)
+	case x.req.Length > message.MaxReplay:
+		return replayTooLarge
+	case x.rewind():
+		return replay{parsed}
+	case x.req.Length == message.Unsized:
+		return replayTooLarge
 	}
-	return err
+	return replayNoMemory
+}
+
+// followReplay aims the search where an app has said, or returns why it cannot.
+func (x *exchange) followReplay(order replay) error {
+	s, r := &x.search, &x.search.replays
+	switch {
+	case r.fellBack:
+		return replayAfterFallback
+	case r.count == maxReplays:
+		return replayLoop
+	}
+	x.proxy.metrics.replays.Inc()
+	r.count++
+	r.latest, r.source = order.Replay, x.app
+	r.ticket.Arrived = time.Now()
+	s.later = nil
+	to, err := x.replayTarget(order.App)
+	if err != nil {
+		return err
+	}
+	x.app = to
+	limited := wakeup.Ticket{Arrived: r.ticket.Arrived, Budget: min(r.ticket.Budget, cmp.Or(order.Timeout, wakeup.NoBudget))}
+	s.aim(to, limited, &order.Course, order.SourceField(r.ticket.Arrived))
+	return nil
 }
 
 // replayTarget lets an app replay to any that a visitor, or its own machines, could reach.
-func (c *client) replayTarget(from *route, app string) (*route, error) {
+func (x *exchange) replayTarget(app string) (*route, error) {
+	from := x.app
 	if app == "" || app == from.app {
 		return from, nil
 	}
-	to := c.proxy.routeOf(app)
+	to := x.proxy.routeOf(app)
 	config := cmp.Or(to.publicConfig(), to.configFor(from.app))
 	if config == nil {
-		return from, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.app + " replayed the request to an app that does not exist, or does not have it in allow_from"}
+		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.app + " replayed the request to an app that does not exist, or does not have it in allow_from"}
 	}
-	if service, _ := config.Behind(c.door); service < 0 {
-		return from, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, c.door.Port).message}
+	if service, _ := config.Behind(x.door); service < 0 {
+		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.door.Port).message}
 	}
 	return to, nil
 }
 
-func (c *client) fallBack(from *route, ticket wakeup.Ticket, order replay, refusal *wakeup.Refusal) error {
-	elapsed, reason := time.Since(ticket.Arrived), "retries_exhausted"
+// fallBack aims the search back at the source of a replay that was refused, and reports whether that asked for it.
+func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
+	r := &x.search.replays
+	order := r.latest
+	if order == nil || order.Fallback() == nil {
+		return false
+	}
+	elapsed, reason := time.Since(r.ticket.Arrived), "retries_exhausted"
 	if refusal.Code == wakeup.CodeNoCandidate || refusal.Code == wakeup.CodeNoMachine {
 		reason = "no_candidate"
 	} else if order.Timeout > 0 && elapsed >= order.Timeout/2 { // a hold ends a round trip early
 		reason = "timeout"
 	}
-	ticket.Arrived = time.Now()
-	err := c.steer(from, ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, from.app), reason, elapsed))
-	if errors.As(err, new(replay)) {
-		return replayAfterFallback
-	}
-	return err
-}
-
-// keepForReplay has the body kept for as long as it fits.
-func (c *client) keepForReplay() {
-	if c.req.Length > wire.MaxTape {
-		c.conn.StopRecording()
-	} else {
-		c.conn.RecordWhileItFits()
-	}
-}
-
-// takeReplay drops the response that has ordered a replay, and puts the request back.
-func (c *client) takeReplay(app *wire.Conn, body *upload, order []byte) (reusable bool, err error) {
-	var source steer.Source
-	if c.relaying {
-		source.Machine, source.Region, _ = strings.Cut(string(fieldValue(c.resp.Fields, "rouse-source")), " ")
-	} else {
-		source = steer.Source{Machine: c.endpoint.Machine, Region: c.endpoint.Region}
-	}
-	sent := body.finish(false)
-	if reusable = sent && !c.resp.Close && c.resp.Status >= 200 && c.resp.Length == int64(len(app.Buffered())); reusable {
-		app.Discard(len(app.Buffered()))
-	}
-	parsed, err := steer.ParseReplay(string(order), source)
-	switch {
-	case err != nil:
-		return reusable, badReplay(err)
-	case c.rewind():
-		return reusable, replay{parsed}
-	case c.req.Length > wire.MaxTape || c.req.Length == wire.Chunked:
-		return reusable, replayTooLarge
-	}
-	return reusable, replayNoMemory
-}
-
-// rewind reports whether the request's body can be read again from its start.
-func (c *client) rewind() bool {
-	if c.inline {
-		return true
-	}
-	rewound := c.conn.Rewind()
-	if rewound {
-		c.unread, c.keepAlive = true, !c.req.Close
-	}
-	return rewound
+	r.latest, r.fellBack = nil, true
+	r.ticket.Arrived = time.Now()
+	x.app = r.source
+	x.search.aim(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.app), reason, elapsed))
+	return true
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	. "rouse/internal/testenv"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
 )
 
 // onEveryPath runs a test over one hop and two, with a client of HTTP/1.1 and of HTTP/2.
@@ -28,7 +28,7 @@ func onEveryPath(t *testing.T, test func(*testing.T, *fixture, *http.Client)) {
 }
 
 func TestAReplayedBodyArrivesWholeOrNotAtAll(t *testing.T) {
-	payload := make([]byte, wire.MaxTape+1)
+	payload := make([]byte, message.MaxReplay+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
 	onEveryPath(t, func(t *testing.T, f *fixture, client *http.Client) {
 		var deliveries atomic.Int64
@@ -52,9 +52,9 @@ func TestAReplayedBodyArrivesWholeOrNotAtAll(t *testing.T) {
 			refusal            string
 		}{
 			{size: 0}, {size: 10}, {size: 300_000}, {size: 300_000, chunked: true}, {size: 10_000_000, chunked: true, readFirst: true},
-			{size: wire.MaxTape, readFirst: true},
-			{size: wire.MaxTape + 1, readFirst: true, refusal: "replay_too_large"},
-			{size: wire.MaxTape + 1, chunked: true, readFirst: true, refusal: "replay_too_large"},
+			{size: message.MaxReplay, readFirst: true},
+			{size: message.MaxReplay + 1, readFirst: true, refusal: "replay_too_large"},
+			{size: message.MaxReplay + 1, chunked: true, readFirst: true, refusal: "replay_too_large"},
 		} {
 			var body io.Reader = bytes.NewReader(payload[:c.size])
 			if c.chunked {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/proxy/internal/message"
 )
 
 const (
@@ -29,18 +30,41 @@ type reply struct {
 	contentType string
 }
 
-func (r reply) allFields(yield func(name, value string) bool) {
-	common := []string{
-		"Date", time.Now().UTC().Format(http.TimeFormat), "Content-Type", cmp.Or(r.contentType, "text/plain; charset=utf-8"),
-		"X-Content-Type-Options", "nosniff", "Cache-Control", "no-store",
+func (r reply) response() *message.Response {
+	resp := &message.Response{Close: true, Local: true}
+	resp.SetStatus(r.status)
+	for field := range slices.Chunk(r.fields, 2) {
+		resp.Add(field[0], field[1])
 	}
+	resp.Add("Date", time.Now().UTC().Format(http.TimeFormat))
+	resp.Add("Content-Type", cmp.Or(r.contentType, "text/plain; charset=utf-8"))
+	resp.Add("X-Content-Type-Options", "nosniff")
+	resp.Add("Cache-Control", "no-store")
 	if r.status != http.StatusNoContent {
-		common = append(common, "Content-Length", strconv.Itoa(len(r.body)))
+		resp.Add("Content-Length", strconv.Itoa(len(r.body)))
+		resp.Inline, resp.Length = []byte(r.body), int64(len(r.body))
 	}
-	for field := range slices.Chunk(slices.Concat(r.fields, common), 2) {
-		if !yield(field[0], field[1]) {
-			return
-		}
+	return resp
+}
+
+// answer sends a response of the proxy's own.
+func (x *exchange) answer(r reply) {
+	if x.wouldOpenWebSocket(r.status) {
+		r = noWebSocket.reply()
+	}
+	resp := r.response()
+	if x.req.IsHead() {
+		resp.Inline, resp.Length = nil, 0
+	}
+	x.addServerTiming(resp)
+	x.writeOwn(resp)
+}
+
+func (x *exchange) writeOwn(resp *message.Response) {
+	x.status = resp.Status
+	x.timer.Start(x.proxy.opts.SilenceTimeout)
+	if x.out.WriteResponse(resp) != nil {
+		x.out.Abort()
 	}
 }
 
@@ -54,16 +78,16 @@ func (f *failure) reply() reply {
 
 // answerWellKnown reports whether the request was for the edge itself. A challenge
 // that is not the cluster's goes on to the app.
-func (c *client) answerWellKnown() bool {
-	if !bytes.HasPrefix(c.req.Target, []byte(wellKnown)) || c.caller.App != "" {
+func (x *exchange) answerWellKnown() bool {
+	if !bytes.HasPrefix(x.req.Target, []byte(wellKnown)) || x.from.caller.App != "" {
 		return false
 	}
-	path, _, _ := strings.Cut(string(c.req.Target), "?")
+	path, _, _ := strings.Cut(string(x.req.Target), "?")
 	if path == readyPath {
-		if err := c.proxy.Ready(); err != nil {
-			c.answer(newFailure(http.StatusServiceUnavailable, "not_ready", err.Error()).reply())
+		if err := x.proxy.Ready(); err != nil {
+			x.answer(newFailure(http.StatusServiceUnavailable, "not_ready", err.Error()).reply())
 		} else {
-			c.answer(reply{status: http.StatusOK, body: "ready\n"})
+			x.answer(reply{status: http.StatusOK, body: "ready\n"})
 		}
 		return true
 	}
@@ -71,34 +95,31 @@ func (c *client) answerWellKnown() bool {
 	if !isChallenge {
 		return false
 	}
-	name, _ := hostName(c.req.Host)
-	proof := c.proxy.certs.ChallengeAnswer(strings.ToLower(string(name)), token)
+	name, _ := hostName(x.req.Host)
+	proof := x.proxy.certs.ChallengeAnswer(strings.ToLower(string(name)), token)
 	if proof != "" {
-		c.answer(reply{status: http.StatusOK, body: proof})
+		x.answer(reply{status: http.StatusOK, body: proof})
 	}
 	return proof != ""
 }
 
 // redirectToHTTPS reports whether the app wants that, and it could be done. An edge
 // without TLS would send the visitor nowhere, unless a proxy before it has some.
-func (c *client) redirectToHTTPS(port *machine.Port) bool {
-	if port == nil || !port.ForceHTTPS || c.caller.App != "" {
+func (x *exchange) redirectToHTTPS(port *machine.Port) bool {
+	if port == nil || !port.ForceHTTPS || x.from.caller.App != "" || x.from.Secure && x.from.Trusted == nil {
 		return false
 	}
-	way, securePort := forwarding{secure: c.secure}, int(c.proxy.securePort.Load())
-	if c.trusted {
-		way = c.through(c.proxy.opts.TrustedProxies, c.req.Fields)
-	}
-	if way.secure || !way.stated && securePort == 0 {
+	way, securePort := x.from.WayOf(x.req.Fields), int(x.proxy.securePort.Load())
+	if way.Secure || !way.Stated && securePort == 0 {
 		return false
 	}
-	name, hasPort := hostName(c.req.Host)
+	name, hasPort := hostName(x.req.Host)
 	location := string(name)
 	// A visitor that has named no port has come through 80, and 443 will be there too.
-	if hasPort && !way.stated && securePort != machine.PortHTTPS {
+	if hasPort && !way.Stated && securePort != machine.PortHTTPS {
 		location = net.JoinHostPort(location, strconv.Itoa(securePort))
 	}
-	location = "https://" + location + strings.TrimPrefix(string(c.req.Target), "*")
-	c.answer(reply{status: http.StatusMovedPermanently, fields: []string{"Location", location}})
+	location = "https://" + location + strings.TrimPrefix(string(x.req.Target), "*")
+	x.answer(reply{status: http.StatusMovedPermanently, fields: []string{"Location", location}})
 	return true
 }

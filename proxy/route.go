@@ -6,18 +6,19 @@ import (
 	"time"
 
 	"rouse/internal/machine"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )
 
 // route is all that a request needs of its app.
 type route struct {
-	app string
+	app     string
+	appText []byte
 	*wakeup.Route
 	metrics appMetrics
-	bodies  *wire.Allowance
-	seats   atomic.Int64 // those of its clients that are rationed
-	pools   pools        // to its machines on this host
+	bodies  *message.MemoryBudget
+	// slots counts the app's visitors' streams and raw connections.
+	slots atomic.Int64
 }
 
 // SetRoute sends an app's requests along a route, or with nil to nowhere.
@@ -26,7 +27,7 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 		p.routes.set(app, nil)
 		p.metrics.forget(app)
 	} else {
-		p.routes.set(app, &route{app: app, Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
+		p.routes.set(app, &route{app: app, appText: []byte(app), Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
 	}
 	p.private.set(app, to != nil)
 }
@@ -70,24 +71,24 @@ func (r *route) publicConfig() *machine.Config {
 }
 
 // route finds the request's app, and the port of it that the request has come to.
-func (c *client) route() (r *route, port *machine.Port, refused *failure) {
+func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	var config *machine.Config
-	if c.door = (machine.Door{Port: c.port}); c.caller.App != "" {
-		r, config, refused = c.routePrivately()
+	x.door = machine.Door{Port: x.from.port}
+	if x.from.caller.App != "" {
+		r, config, refused = x.routePrivately()
 	} else {
-		name, _ := hostName(c.req.Host)
-		if r = c.proxy.routeAt(lowered(name)); r != nil {
-			config = r.publicConfig()
-		}
+		name, _ := hostName(x.req.Host)
+		r = x.proxy.routeAt(lowered(name))
+		config = r.publicConfig()
 	}
 	if refused != nil {
 		return nil, nil, refused
 	} else if config == nil {
-		return nil, nil, unknownHost(c.req.Host, c.proxy.suffix)
+		return nil, nil, unknownHost(x.req.Host, x.proxy.suffix)
 	}
-	service, port := config.Behind(c.door)
+	service, port := config.Behind(x.door)
 	if service < 0 {
-		return nil, nil, noSuchPort(r.app, c.door.Port)
+		return nil, nil, noSuchPort(r.app, x.door.Port)
 	}
 	return r, port, nil
 }

@@ -24,23 +24,23 @@ const (
 //	POST   /awake[/NAME]?ttl=5m   hold the machine awake, or renew the hold
 //	DELETE /awake[/NAME]          end the hold
 //	POST   /sleep                 sleep once its requests have finished
-func (c *client) answerSelf() bool {
-	if c.caller.App == "" {
+func (x *exchange) answerSelf() bool {
+	if x.from.caller.App == "" {
 		return false
-	} else if name, _ := hostName(c.req.Host); c.caller.Dialled.Addr() != machine.SelfAddress && (c.target != "" || string(lowered(name)) != machine.SelfName) {
+	} else if name, _ := hostName(x.req.Host); x.from.caller.Dialled.Addr() != machine.SelfAddress && (x.from.target != "" || string(lowered(name)) != machine.SelfName) {
 		return false
 	}
-	result, err := c.serveSelf()
+	result, err := x.serveSelf()
 	switch {
 	case err == nil:
 		body, _ := json.Marshal(result) // its type cannot fail
-		c.answer(reply{status: http.StatusOK, body: string(body) + "\n", contentType: "application/json"})
+		x.answer(reply{status: http.StatusOK, body: string(body) + "\n", contentType: "application/json"})
 	case errors.Is(err, machine.ErrInvalid):
-		c.fail(nil, newFailure(http.StatusBadRequest, "bad_request", err.Error()))
+		x.fail(nil, newFailure(http.StatusBadRequest, "bad_request", err.Error()))
 	case errors.Is(err, machine.ErrPrecondition):
-		c.fail(nil, newFailure(http.StatusConflict, "not_now", err.Error()))
+		x.fail(nil, newFailure(http.StatusConflict, "not_now", err.Error()))
 	default:
-		c.fail(nil, newFailure(http.StatusServiceUnavailable, "host_failed", err.Error()))
+		x.fail(nil, newFailure(http.StatusServiceUnavailable, "host_failed", err.Error()))
 	}
 	return true
 }
@@ -50,26 +50,26 @@ type selfResult struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
-func (c *client) serveSelf() (selfResult, error) {
-	path, query, _ := strings.Cut(string(c.req.Target), "?")
+func (x *exchange) serveSelf() (selfResult, error) {
+	path, query, _ := strings.Cut(string(x.req.Target), "?")
 	verb, name, _ := strings.Cut(strings.Trim(path, "/"), "/")
 	if len(name) > 100 {
 		return selfResult{}, machine.Errorf(machine.ErrInvalid, "a hold's name has 100 bytes at most")
 	}
-	switch string(c.req.Method) + " " + verb {
+	switch string(x.req.Method) + " " + verb {
 	case "POST awake", "PUT awake":
-		ttl, err := c.holdTime(query)
+		ttl, err := x.holdTime(query)
 		if err != nil {
 			return selfResult{}, err
 		}
-		until, err := c.machines.HoldAwake(c.caller.Machine, name, ttl)
+		until, err := x.from.machines.HoldAwake(x.from.caller.Machine, name, ttl)
 		return selfResult{true, until}, err
 	case "DELETE awake":
-		_, err := c.machines.HoldAwake(c.caller.Machine, name, 0)
+		_, err := x.from.machines.HoldAwake(x.from.caller.Machine, name, 0)
 		return selfResult{OK: true}, err
 	case "POST sleep":
-		if _, gate := c.proxy.findGate([]byte(c.caller.App)); gate != nil {
-			return selfResult{OK: true}, gate.Excuse(c.caller.Machine)
+		if _, gate := x.proxy.findGate([]byte(x.from.caller.App)); gate != nil {
+			return selfResult{OK: true}, gate.Excuse(x.from.caller.Machine)
 		}
 		return selfResult{}, wakeup.ErrSleepless
 	}
@@ -77,14 +77,14 @@ func (c *client) serveSelf() (selfResult, error) {
 }
 
 // holdTime refuses whatever else may be meant as the time, which would be taken for a minute.
-func (c *client) holdTime(query string) (time.Duration, error) {
+func (x *exchange) holdTime(query string) (time.Duration, error) {
 	values, _ := url.ParseQuery(query)
 	text := cmp.Or(values.Get("ttl"), defaultHold.String())
 	if _, err := strconv.Atoi(text); err == nil {
 		text += "s"
 	}
 	ttl, err := time.ParseDuration(text)
-	if delete(values, "ttl"); err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || c.req.Length > int64(len("{}")) {
+	if delete(values, "ttl"); err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || x.req.Length > int64(len("{}")) {
 		return 0, machine.Errorf(machine.ErrInvalid, "give the time in the query, like /awake?ttl=90s, up to %s, and no body", longestHold)
 	}
 	return ttl, nil

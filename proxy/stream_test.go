@@ -105,7 +105,7 @@ func TestACutShortBodyIsNotPassedOffAsWhole(t *testing.T) {
 func TestUpgradeKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	f := newFixture(t)
 	client := f.visit("GET / HTTP/1.1\nHost: app.test\nConnection: keep-alive, Upgrade\nUpgrade: chat\n\nearly")
-	app := f.accept().expect("GET / HTTP/1.1\nHost: app.test\nUpgrade: chat\nConnection: Upgrade\n" + forwarded)
+	app := f.accept().expect("GET / HTTP/1.1\nHost: app.test\nUpgrade: chat\nConnection: Upgrade\n" + forwardedFields)
 	app.send("HTTP/1.1 101 Switching Protocols\nConnection: upgrade\nUpgrade: chat\n\nhello").expect("early")
 	client.expect("HTTP/1.1 101 Switching Protocols\nUpgrade: chat\nConnection: Upgrade\n\nhello")
 	Check(t, client.conn.CloseWrite())

@@ -35,20 +35,9 @@ func (t *routeTable) set(app string, r *route) {
 	if old := slot.Load(); old != nil {
 		maps.Copy(shard, *old)
 	}
-	if shard[app] = r; r == nil {
+	shard[app] = r
+	if r == nil {
 		delete(shard, app)
 	}
 	slot.Store(&shard)
-}
-
-func (t *routeTable) all(yield func(*route) bool) {
-	for i := range t.shards {
-		if shard := t.shards[i].Load(); shard != nil {
-			for _, r := range *shard {
-				if !yield(r) {
-					return
-				}
-			}
-		}
-	}
 }

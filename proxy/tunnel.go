@@ -4,35 +4,38 @@ import (
 	"errors"
 	"sync"
 
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 )
 
-// tunnel moves raw bytes both ways until both sides have finished, either
-// fails, or their watchdog finds them silent.
-func (p *Proxy) tunnel(a, b *wire.Conn) {
+var errTunnelPanicked = errors.New("the tunnel panicked")
+
+// tunnel moves bytes both ways until both sides have finished, either
+// fails, or their timer finds them silent.
+func (p *Proxy) tunnel(a, b message.Tunnel) {
 	var ending sync.Once
-	pour := func(to, from *wire.Conn) {
-		err := errors.New("the pour panicked")
+	copyRaw := func(to, from message.Tunnel) {
+		err := errTunnelPanicked
 		defer func() {
 			if err != nil {
 				ending.Do(func() { endBoth(a, b, err) })
 			}
 		}()
-		defer p.survive()
-		err = wire.Pour(to, from)
+		defer p.recoverPanic()
+		err = message.Copy(to, from, func(message.Field) bool { return false })
 	}
 	var other sync.WaitGroup
-	other.Go(func() { pour(a, b) })
-	pour(b, a)
+	other.Go(func() { copyRaw(a, b) })
+	copyRaw(b, a)
 	other.Wait()
 }
 
-// endBoth resets after a failed read, since a close would pass for the end of the stream.
+// endBoth aborts after a failed read, since a close would pass for the end of the stream.
 // After a failed write, what that side had sent may still be on its way to the other.
-func endBoth(a, b *wire.Conn, cause error) {
-	end := (*wire.Conn).Reset
-	if errors.As(cause, new(wire.WriteError)) || errors.Is(cause, wire.ErrSilent) {
-		end = (*wire.Conn).Close
+func endBoth(a, b message.Tunnel, cause error) {
+	end := message.Tunnel.Abort
+	if isWriteError(cause) || errors.Is(cause, socket.ErrSilent) {
+		end = message.Tunnel.Close
 	}
 	end(a)
 	end(b)

@@ -12,12 +12,12 @@ import (
 )
 
 // DialLink connects to a node's request port, and exchanges proofs of the key.
-func (k *Key) DialLink(ctx context.Context, bind netip.AddrPort, to Target) (net.Conn, error) {
+func (k *Key) DialLink(ctx context.Context, bind netip.AddrPort, to Target, version LinkVersion) (net.Conn, error) {
 	socket, err := Dialer(bind).DialContext(ctx, "tcp", RequestPort.Of(to.Addr).String())
 	if err != nil {
 		return nil, err
 	}
-	if err := Within(ctx, socket, func() error { return k.Greet(socket, to.Name) }); err != nil {
+	if err := Within(ctx, socket, func() error { return k.Greet(socket, to.Name, version) }); err != nil {
 		return nil, err
 	}
 	return socket, nil

@@ -27,10 +27,11 @@ func prove(edge, host *peer.Key, wanted, name string) (sent []byte, edgeErr, hos
 	done := make(chan error)
 	go func() {
 		defer b.Close()
-		done <- host.Welcome(b, name)
+		_, err := host.Welcome(b, name)
+		done <- err
 	}()
 	var tap bytes.Buffer
-	edgeErr = edge.Greet(tapped{a, io.MultiWriter(a, &tap)}, wanted)
+	edgeErr = edge.Greet(tapped{a, io.MultiWriter(a, &tap)}, wanted, peer.SerialLink)
 	a.Close()
 	return tap.Bytes(), edgeErr, <-done
 }
@@ -39,7 +40,7 @@ func TestProofsOfTheKey(t *testing.T) {
 	key := peer.NewKey()
 	sent, edgeErr, hostErr := prove(key, key, "host", "host")
 	Check(t, errors.Join(edgeErr, hostErr))
-	if err := key.Welcome(tapped{bytes.NewReader(sent), io.Discard}, "host"); !errors.Is(err, peer.ErrStranger) {
+	if _, err := key.Welcome(tapped{bytes.NewReader(sent), io.Discard}, "host"); !errors.Is(err, peer.ErrStranger) {
 		t.Errorf("a recording of an edge's proof got %v", err)
 	}
 	for name, c := range map[string]struct {

@@ -16,10 +16,17 @@ import (
 //	host → edge   version, host's nonce, host's proof
 //	edge → host   edge's proof, and at once its first request
 //
-// A proof covers both nonces, the side that makes it and the host's name.
+// A proof covers both versions and nonces, the side that makes it and the host's name.
+const nonceSize = 16
+
+// LinkVersion says what follows the proofs. A host answers in the edge's version, or if it
+// does not know that, closes the connection.
+type LinkVersion byte
+
+// Every release speaks SerialLink, which carries one request at a time as HTTP/1.1.
 const (
-	proofVersion = 1
-	nonceSize    = 16
+	SerialLink      LinkVersion = 1
+	MultiplexedLink LinkVersion = 2
 )
 
 // ErrStranger is a peer that did not prove the cluster key.
@@ -29,8 +36,8 @@ var errVersion = errors.New("it does not speak this version of the cluster's pro
 
 type greeting [1 + nonceSize]byte
 
-func newGreeting() (g greeting) {
-	g[0] = proofVersion
+func newGreeting(version LinkVersion) (g greeting) {
+	g[0] = byte(version)
 	rand.Read(g[1:])
 	return g
 }
@@ -48,14 +55,17 @@ func (k *Key) proofs(side, host string, fromEdge, fromHost greeting) (proofs [][
 }
 
 // Greet is the edge's side of the proofs. The caller sets a deadline.
-func (k *Key) Greet(conn io.ReadWriter, host string) error {
-	ours := newGreeting()
+func (k *Key) Greet(conn io.ReadWriter, host string, version LinkVersion) error {
+	ours := newGreeting(version)
 	if _, err := conn.Write(ours[:]); err != nil {
 		return err
 	}
 	theirs, err := readGreeting(conn)
 	if err != nil {
 		return err
+	}
+	if theirs[0] != ours[0] {
+		return errVersion
 	}
 	if err := checkProof(conn, k.proofs("host", host, ours, theirs)); err != nil {
 		return err
@@ -65,20 +75,22 @@ func (k *Key) Greet(conn io.ReadWriter, host string) error {
 }
 
 // Welcome is the host's side of the proofs. It reads nothing beyond them.
-func (k *Key) Welcome(conn io.ReadWriter, host string) error {
+func (k *Key) Welcome(conn io.ReadWriter, host string) (LinkVersion, error) {
 	theirs, err := readGreeting(conn)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	ours := newGreeting()
+	version := LinkVersion(theirs[0])
+	ours := newGreeting(version)
 	if _, err := conn.Write(append(ours[:], k.proofs("host", host, theirs, ours)[0]...)); err != nil {
-		return err
+		return 0, err
 	}
-	return checkProof(conn, k.proofs("edge", host, theirs, ours))
+	return version, checkProof(conn, k.proofs("edge", host, theirs, ours))
 }
 
 func readGreeting(r io.Reader) (g greeting, err error) {
-	if _, err = io.ReadFull(r, g[:]); err == nil && g[0] != proofVersion {
+	_, err = io.ReadFull(r, g[:])
+	if version := LinkVersion(g[0]); err == nil && version != SerialLink && version != MultiplexedLink {
 		err = errVersion
 	}
 	return g, err

@@ -166,7 +166,7 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 	defer cancel()
 	dialed := make(chan error, 1)
 	dialing.Go(func() {
-		conn, err := k.DialLink(ctx, bind, to)
+		conn, err := k.DialLink(ctx, bind, to, SerialLink)
 		if dialed <- err; err == nil {
 			conn.Close()
 		}

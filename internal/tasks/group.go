@@ -21,6 +21,9 @@ func NewGroup() (*Group, context.Context) {
 	return g, g.ctx
 }
 
+// Context returns the context that ends with the group.
+func (g *Group) Context() context.Context { return g.ctx }
+
 // Enter has Close wait until the caller's Leave. It reports false once the group is closing.
 func (g *Group) Enter() bool {
 	g.closing.RLock()

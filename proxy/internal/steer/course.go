@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"rouse/internal/machine"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )
 
@@ -27,7 +27,7 @@ type Course struct {
 }
 
 // FromFields reads a request's own steering. It returns nil if there is none.
-func FromFields(fields []wire.Field) (course *Course, err error) {
+func FromFields(fields []message.Field) (course *Course, err error) {
 	for _, f := range fields {
 		if len(f.Name) < len("fly-force-region") || f.Name[0]|0x20 != 'f' || len(f.Value) == 0 {
 			continue
@@ -37,14 +37,14 @@ func FromFields(fields []wire.Field) (course *Course, err error) {
 			next = *course
 		}
 		switch value := string(f.Value); {
-		case wire.Is(f.Name, "fly-force-region"):
+		case message.Is(f.Name, "fly-force-region"):
 			next.Regions, err = parseRegions(value)
 			next.Forced = true
-		case wire.Is(f.Name, "fly-prefer-region") && !next.Forced:
+		case message.Is(f.Name, "fly-prefer-region") && !next.Forced:
 			next.Regions, err = parseRegions(value)
-		case wire.Is(f.Name, "fly-force-instance-id"):
+		case message.Is(f.Name, "fly-force-instance-id"):
 			next.Instance, err = parseID(value)
-		case wire.Is(f.Name, "fly-prefer-instance-id"):
+		case message.Is(f.Name, "fly-prefer-instance-id"):
 			next.PreferInstance, err = parseID(value)
 		default:
 			continue

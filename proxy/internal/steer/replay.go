@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"rouse/internal/machine"
+	"rouse/proxy/internal/message"
 )
 
 // The values of a replay's fallback.
@@ -104,15 +105,15 @@ func (r *Replay) set(key, value string) (known bool, err error) {
 	return true, err
 }
 
-// SourceField returns the line that tells the target where the request has been.
-func (r *Replay) SourceField(now time.Time) string {
-	line := fmt.Sprintf("Fly-Replay-Src: instance=%s;region=%s;t=%d", r.Source.Machine, r.Source.Region, now.UnixMicro())
+// SourceField returns the field that tells the target where the request has been.
+func (r *Replay) SourceField(now time.Time) message.Field {
+	line := fmt.Sprintf("instance=%s;region=%s;t=%d", r.Source.Machine, r.Source.Region, now.UnixMicro())
 	if strings.Contains(r.state, ";") || r.state != strings.TrimSpace(r.state) {
 		line += `;state="` + r.state + `"`
 	} else if r.state != "" {
 		line += ";state=" + r.state
 	}
-	return line + "\r\n"
+	return message.NewField("Fly-Replay-Src", line)
 }
 
 // Fallback returns the way back to the source, or nil if the replay has none.
@@ -126,9 +127,9 @@ func (r *Replay) Fallback() *Course {
 	return nil
 }
 
-// FailedField returns the line that tells the source why its replay has come back.
-func (r *Replay) FailedField(app, reason string, elapsed time.Duration) string {
-	line := "Fly-Replay-Failed: "
+// FailedField returns the field that tells the source why its replay has come back.
+func (r *Replay) FailedField(app, reason string, elapsed time.Duration) message.Field {
+	line := ""
 	if r.Instance != "" {
 		line += "instance=" + r.Instance + ";"
 	}
@@ -137,5 +138,5 @@ func (r *Replay) FailedField(app, reason string, elapsed time.Duration) string {
 	} else if len(r.Regions) > 1 {
 		line += `region="` + strings.Join(r.Regions, ",") + `";`
 	}
-	return fmt.Sprintf("%sreplay_source=%s;reason=%s;elapsed_ms=%d\r\n", line, r.Source.Machine, reason, elapsed.Milliseconds())
+	return message.NewField("Fly-Replay-Failed", fmt.Sprintf("%sreplay_source=%s;reason=%s;elapsed_ms=%d", line, r.Source.Machine, reason, elapsed.Milliseconds()))
 }

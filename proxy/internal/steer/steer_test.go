@@ -7,7 +7,7 @@ import (
 	"time"
 
 	. "rouse/internal/testenv"
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/message"
 )
 
 func places(c *Course) string {
@@ -30,10 +30,10 @@ func TestARequestsOwnSteering(t *testing.T) {
 		"Fly-Prefer-Region: syd,,iad":                             `Fly-Prefer-Region: "" is not a region`,
 		"Fly-Prefer-Region: \nFly-Preferred-Colour: red":          "none",
 	} {
-		var fields []wire.Field
+		var fields []message.Field
 		for line := range strings.SplitSeq(text, "\n") {
 			name, value, _ := strings.Cut(line, ": ")
-			fields = append(fields, wire.Field{Name: []byte(name), Value: []byte(value)})
+			fields = append(fields, message.Field{Name: []byte(name), Value: []byte(value)})
 		}
 		got := "none"
 		if course, err := FromFields(fields); err != nil {
@@ -85,7 +85,7 @@ func FuzzReplay(f *testing.F) {
 		if len(steers) > maxRegions+2 || steers[len(steers)-1].Preferred || strings.ContainsAny(r.Instance+r.PreferInstance+r.App, " \t;\"") {
 			t.Fatalf("%q gave %+v", text, steers)
 		}
-		again, err := ParseReplay(strings.TrimPrefix(r.SourceField(time.Now()), "Fly-Replay-Src: "), Source{})
+		again, err := ParseReplay(string(r.SourceField(time.Now()).Value), Source{})
 		if err != nil || again.state != r.state || again.Instance != "me" {
 			t.Fatalf("the state %q came back as %+v, %v", r.state, again, err)
 		}

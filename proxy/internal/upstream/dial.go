@@ -19,8 +19,8 @@ const (
 	dialTimeout      = 5 * time.Second
 )
 
-// Dial returns a new connection to a machine on this host.
-func Dial(addr string, vm bool) (net.Conn, error) {
+// dial returns a new connection to a machine on this host.
+func dial(addr string, vm bool) (net.Conn, error) {
 	limit := handshakeLimit
 	if vm {
 		limit = vmHandshakeLimit
@@ -37,14 +37,14 @@ func Dial(addr string, vm bool) (net.Conn, error) {
 }
 
 // watchHandshake looks at each limit, until the dial's context ends.
-func watchHandshake(dial context.Context, socket syscall.RawConn, limit time.Duration, giveUp func()) {
+func watchHandshake(dialing context.Context, socket syscall.RawConn, limit time.Duration, giveUp func()) {
 	time.AfterFunc(limit, func() {
 		switch {
-		case dial.Err() != nil:
+		case dialing.Err() != nil:
 		case unanswered(socket):
 			giveUp()
 		default:
-			watchHandshake(dial, socket, limit, giveUp)
+			watchHandshake(dialing, socket, limit, giveUp)
 		}
 	})
 }

@@ -1,143 +1,229 @@
-// Package upstream keeps connections to a machine, or to a host, for reuse.
+// Package upstream has the connections to a machine's services, and keeps them for reuse.
 package upstream
 
 import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"rouse/proxy/internal/wire"
+	"rouse/proxy/internal/http1"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 )
 
-const maxIdle = 1024
+const (
+	maxIdle = 1024
+	// sweepInterval is how often a pool looks over its idle connections, while it has any.
+	sweepInterval = time.Second
+	// A connection that has been idle for spareAge is a spare: it is kept only if nothing is short.
+	spareAge = 3 * time.Second
+)
 
-// Lifetimes says how long idle connections are good for.
-type Lifetimes struct {
-	// A connection that is idle for longer than Trusted could be closed by the
-	// other end just as a request is sent.
+// PoolOptions says how long idle connections are good for.
+type PoolOptions struct {
+	// Trusted is an idle time after which the other end certainly does not close a connection yet.
+	// The pool learns a longer one from those that it finds open.
 	Trusted time.Duration
-	Idle    time.Duration
+	// MaxAge is the longest that a connection is idle.
+	MaxAge time.Duration
+	// Spares, if set, is how many more spares all the pools that share it may keep.
+	Spares *atomic.Int64
 }
 
-// Conn is a connection that a Pool can keep.
-type Conn struct {
-	*wire.Conn
-	// Reused is set if the connection has carried an earlier request.
-	Reused bool
-	// Pool is set for a link, so that a host's links can be found while in use.
-	Pool *Pool
-	// Detour is set for a link that passes through another node, and Way tells links
-	// from before a change of route.
-	Way       uint64
-	Detour    bool
-	idleSince wire.Instant
-}
-
-// NewConn wraps socket.
-func NewConn(socket net.Conn) *Conn { return &Conn{Conn: wire.NewConn(socket)} }
-
-// Send sends the whole of a request that is queued.
-func (c *Conn) Send() error {
-	if c.Reused {
-		return c.Ask()
-	}
-	return c.Flush() // the other end may have spoken first
-}
-
-// Pool is safe for concurrent use.
+// Pool keeps idle HTTP/1.1 connections until the other end closes them. It is safe for concurrent use.
 type Pool struct {
-	lifetimes Lifetimes
+	opts PoolOptions
+	// unanswered counts the new connections that have yet to get a response.
+	unanswered atomic.Int64
 
-	mu     sync.Mutex // guards the rest
-	idle   []*Conn    // oldest first
-	expiry *time.Timer
+	mu   sync.Mutex // guards the rest, and the idle connections
+	idle []*Conn    // oldest first
+	// proven is the longest idle time after which a connection was still open.
+	proven time.Duration
+	sweeps *time.Timer // nil while none is due
 	closed bool
 }
 
-// NewPool returns an empty pool.
-func NewPool(lifetimes Lifetimes) *Pool { return &Pool{lifetimes: lifetimes} }
+// Conn is a message.Upstream that returns to its Pool.
+type Conn struct {
+	*http1.Client
+	pool *Pool
+	// used is set once the connection has been in the pool, and unanswered until its first response.
+	used, unanswered bool
 
-// Get returns an idle connection, or nil. A request that cannot be sent
-// twice gets only a connection that is all but certain to be open.
-func (p *Pool) Get(repeatable bool) *Conn {
-	for c := p.pop(); c != nil; c = p.pop() {
-		// Stray bytes from the app would be taken for this request's response.
-		if (repeatable || wire.Now().Sub(c.idleSince) < p.lifetimes.Trusted) && !c.Spoiled() {
-			return c
-		}
-		// Not kept: an app that serves one connection at a time would wait on it.
-		c.Close()
-	}
-	return nil
+	// These are for an idle connection. checkAt is when a sweep next looks whether it is open.
+	idleSince, checkAt socket.Instant
+	spare              bool
 }
 
-func (p *Pool) pop() *Conn {
+// NewPool returns an empty pool.
+func NewPool(opts PoolOptions) *Pool { return &Pool{opts: opts} }
+
+// NewConn returns a new connection of the pool's, which needs Release.
+func (p *Pool) NewConn(conn net.Conn) *Conn {
+	p.unanswered.Add(1)
+	return &Conn{Client: http1.NewClient(socket.NewConn(conn)), pool: p, unanswered: true}
+}
+
+// Reused implements message.Upstream.
+func (c *Conn) Reused() bool { return c.used }
+
+// ReadResponse implements message.Upstream.
+func (c *Conn) ReadResponse() (*message.Response, error) {
+	resp, err := c.Client.ReadResponse()
+	c.stopWaiting()
+	return resp, err
+}
+
+func (c *Conn) stopWaiting() {
+	if c.unanswered {
+		c.unanswered = false
+		c.pool.unanswered.Add(-1)
+	}
+}
+
+// Release implements message.Upstream.
+func (c *Conn) Release(clean bool) {
+	c.stopWaiting()
+	if !clean || !c.Recycle() || !c.pool.put(c) {
+		c.Close()
+	}
+}
+
+// Get returns an idle connection, or nil. A request that cannot be sent twice gets only one
+// that the other end is all but certain not to be closing.
+func (p *Pool) Get(repeatable bool) *Conn {
+	for {
+		c, trusted := p.pop()
+		switch {
+		case c == nil:
+			return nil
+		case !repeatable && socket.Now().Sub(c.idleSince) >= trusted:
+			c.Close() // an app that serves one connection at a time would wait on it
+			return nil
+		case !c.Stale():
+			return c
+		}
+		c.Close()
+	}
+}
+
+func (p *Pool) pop() (c *Conn, trusted time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := len(p.idle) - 1
 	if last < 0 {
-		return nil
+		return nil, 0
 	}
-	c := p.idle[last]
-	p.idle[last], p.idle = nil, p.idle[:last]
-	return c
+	c = p.idle[last]
+	p.idle[last] = nil
+	p.idle = p.idle[:last]
+	p.unspareLocked(c)
+	return c, max(p.opts.Trusted, p.proven/2) // apps check their timeouts only now and then
 }
 
-// Put takes back a connection whose last exchange ended cleanly.
-func (p *Pool) Put(c *Conn) {
-	c.Trim()
-	c.Watch(nil, nil)
-	c.Reused, c.idleSince = true, wire.Now()
+func (p *Pool) put(c *Conn) (kept bool) {
+	c.used = true
+	c.idleSince = socket.Now()
+	c.checkAt = c.idleSince.Add(sweepInterval / 2)
 	p.mu.Lock()
-	keep := !p.closed && len(p.idle) < maxIdle
-	if keep {
-		p.idle = append(p.idle, c)
-		if p.expiry == nil {
-			p.expiry = time.AfterFunc(p.lifetimes.Idle/4, p.expire)
-		}
+	defer p.mu.Unlock()
+	if p.closed || len(p.idle) == maxIdle {
+		return false
 	}
-	p.mu.Unlock()
-	if !keep {
-		c.Close()
+	p.idle = append(p.idle, c)
+	if p.sweeps == nil {
+		p.sweeps = time.AfterFunc(sweepInterval, func() { p.sweep(socket.Now()) })
 	}
+	return true
 }
 
-func (p *Pool) expire() {
-	oldest := wire.Now().Add(-p.lifetimes.Idle * 3 / 4)
-	var expired []*Conn
+// CountYounger returns how many connections have been idle for less than age.
+func (p *Pool) CountYounger(age time.Duration) (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := socket.Now()
+	for n < len(p.idle) && now.Sub(p.idle[len(p.idle)-1-n].idleSince) < age {
+		n++
+	}
+	return n
+}
+
+func (p *Pool) sweep(now socket.Instant) {
+	var unfit []*Conn
 	p.mu.Lock()
 	p.idle = slices.DeleteFunc(p.idle, func(c *Conn) bool {
-		if c.idleSince < oldest {
-			expired = append(expired, c)
+		if p.keepsLocked(c, now) {
+			return false
 		}
-		return c.idleSince < oldest
+		p.unspareLocked(c)
+		unfit = append(unfit, c)
+		return true
 	})
 	if len(p.idle) > 0 {
-		p.expiry.Reset(p.lifetimes.Idle / 4)
+		p.sweeps.Reset(sweepInterval)
 	} else {
-		p.expiry = nil
+		p.sweeps = nil
 	}
 	p.mu.Unlock()
-	closeAll(expired)
+	closeAll(unfit)
 }
 
-// Flush closes the idle connections.
-func (p *Pool) Flush() {
-	p.mu.Lock()
-	idle := p.idle
-	p.idle = nil
-	p.mu.Unlock()
-	closeAll(idle)
+// keepsLocked looks at a connection less often as it ages.
+func (p *Pool) keepsLocked(c *Conn, now socket.Instant) bool {
+	const longestPause = 16 * sweepInterval
+	age := now.Sub(c.idleSince)
+	if age >= p.opts.MaxAge || age >= spareAge && !p.keepsSpareLocked(c) {
+		return false
+	}
+	if now < c.checkAt {
+		return true
+	}
+	c.checkAt = now.Add(min(age/2, longestPause))
+	if !c.Stale() {
+		p.proven = max(p.proven, age)
+		return true
+	}
+	if age <= p.proven {
+		p.proven = 0
+	}
+	return false
 }
 
-// Close closes the idle connections, and from now on those that are put back.
+// keepsSpareLocked gives spares up while a new connection waits for its first response: the app
+// may have a thread for each connection, and all of them stuck on the idle ones.
+func (p *Pool) keepsSpareLocked(c *Conn) bool {
+	if p.opts.Spares == nil {
+		return true
+	}
+	if !c.spare {
+		c.spare = true
+		if p.opts.Spares.Add(-1) < 0 {
+			return false
+		}
+	}
+	return p.unanswered.Load() == 0
+}
+
+func (p *Pool) unspareLocked(c *Conn) {
+	if c.spare {
+		c.spare = false
+		p.opts.Spares.Add(1)
+	}
+}
+
+// Close closes the idle connections, and from now on those that are released.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	idle := p.idle
 	p.idle, p.closed = nil, true
-	if p.expiry != nil {
-		p.expiry.Stop()
+	for _, c := range idle {
+		p.unspareLocked(c)
+	}
+	if p.sweeps != nil {
+		p.sweeps.Stop()
 	}
 	p.mu.Unlock()
 	closeAll(idle)

@@ -1,0 +1,121 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"rouse/proxy/internal/link"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+	"rouse/wakeup"
+)
+
+// admit gets a pass, watching the client only if the request may have to wait for one.
+func (x *exchange) admit(gate *wakeup.Gate, ticket wakeup.Ticket) (wakeup.Pass, error) {
+	if !ticket.Again {
+		if pass, ok := gate.TryAdmit(ticket.Need, ticket.Want); ok {
+			return pass, nil
+		}
+	}
+	if !ticket.Need.Waits() {
+		return gate.Admit(x.proxy.ctx, ticket)
+	}
+	return x.admitAfterHold(gate, ticket)
+}
+
+func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
+	admitted := false
+	ticket.Cause = x.cause()
+	err = x.hold(func(ctx context.Context) (err error) {
+		pass, err = gate.Admit(ctx, ticket)
+		admitted = err == nil
+		return err
+	})
+	if admitted && err != nil {
+		pass.Release()
+	}
+	return pass, err
+}
+
+// hold calls wait with a context that ends if the client leaves.
+func (x *exchange) hold(wait func(context.Context) error) error {
+	ctx, end := context.WithCancelCause(x.proxy.ctx)
+	defer end(nil)
+	x.setHold(end)
+	defer x.setHold(nil)
+	if x.from.edge {
+		x.timer.Start(x.proxy.opts.SilenceTimeout)
+		x.tellEdge(link.Held)
+	}
+	x.timer.Start(socket.NoLimit) // the request's budget bounds wait
+	// A hang-up on a socket queues behind the body, on this node or at the edge. A visitor's stream
+	// is cancelled whatever it has left to send, so its body can wait at the visitor.
+	stop := x.watchClient(x.body != nil && (x.conn != nil || x.from.edge))
+	err := wait(ctx)
+	stop()
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// watchClient cancels the request if its client hangs up before stop has returned, so that no app
+// gets an abandoned request. Nothing else may read from the client meanwhile.
+func (x *exchange) watchClient(readAhead bool) (stop func()) {
+	if x.conn == nil && !readAhead {
+		return func() {}
+	}
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		defer x.proxy.recoverPanic()
+		if x.awaitHangUp(readAhead) {
+			x.Cancel()
+		}
+	})
+	var reader interface {
+		Interrupt()
+		Resume()
+	} = x.conn
+	if readAhead {
+		reader = x.body
+	}
+	return func() {
+		reader.Interrupt()
+		watching.Wait()
+		reader.Resume()
+		if x.conn != nil && x.conn.HungUp() {
+			x.Cancel()
+		}
+	}
+}
+
+// awaitHangUp reports false when it is interrupted. A body that is malformed fails when it is forwarded.
+func (x *exchange) awaitHangUp(readAhead bool) bool {
+	if readAhead {
+		err := x.body.ReadAhead()
+		if _, malformed := errors.AsType[message.Malformed](err); err != nil && !malformed {
+			return !errors.Is(err, socket.ErrInterrupted)
+		}
+	}
+	return x.conn != nil && x.conn.AwaitHangUp()
+}
+
+// watchClientAfter is watchClient from the end of an upload, which until then sees the client leave by itself.
+func (x *exchange) watchClientAfter(upload *upload) (stop func()) {
+	if upload == nil {
+		return x.watchClient(false)
+	}
+	quit := make(chan struct{})
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		select {
+		case <-upload.done:
+			defer x.watchClient(false)()
+			<-quit
+		case <-quit:
+		}
+	})
+	return func() {
+		close(quit)
+		watching.Wait()
+	}
+}

@@ -1,0 +1,158 @@
+// Package forwarded makes the fields that tell an app where a request has come from, and
+// says which fields a visitor or an app must not be able to forge.
+package forwarded
+
+import (
+	"bytes"
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"rouse/proxy/internal/message"
+)
+
+// maxForwardedFor is how many of a trusted proxy's entries are passed on.
+const maxForwardedFor = 16
+
+// Origin is where a connection's requests come from, and how they came in.
+type Origin struct {
+	// Remote and Local are the connection's ends, or those that its PROXY header gave.
+	Remote, Local netip.AddrPort
+	Secure        bool
+	// Version is that of HTTP, as Via has it, and Region the edge's.
+	Version, Region string
+	// Caller is the app of a machine that has made the connection.
+	Caller string
+	// Trusted is set if Remote is one of these proxies, whose forwarding fields are believed.
+	Trusted []netip.Prefix
+
+	// direct is the fields of a request that no trusted proxy has passed on.
+	direct []message.Field
+}
+
+// Listed reports whether an address is in any of the prefixes.
+func Listed(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// Way is what an app is told of how a request has come.
+type Way struct {
+	Secure bool
+	// Stated is set if a trusted proxy has said whether the request was secure.
+	Stated bool
+
+	// chain ends with the connection's own remote address.
+	chain  []netip.Addr
+	client netip.Addr
+	port   uint16
+}
+
+// Settle comes once the exported fields are final, and before Fields.
+func (o *Origin) Settle() { o.direct = o.fieldsFor(o.directWay()) }
+
+func (o *Origin) directWay() Way {
+	return Way{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
+}
+
+// WayOf believes the fields of a trusted proxy. The client is the last in the chain that is
+// not one itself, since whatever comes before that is the client's own word.
+func (o *Origin) WayOf(fields []message.Field) Way {
+	way := o.directWay()
+	if o.Trusted == nil {
+		return way
+	}
+	var chain []netip.Addr
+	var port uint16
+	for _, f := range fields {
+		last := bytes.TrimSpace(f.Value[bytes.LastIndexByte(f.Value, ',')+1:])
+		switch {
+		case f.Role != message.EndToEnd:
+		case message.Is(f.Name, "x-forwarded-for"):
+			chain = appendChain(chain, f.Value)
+		case message.Is(f.Name, "x-forwarded-proto"):
+			way.Secure = message.Is(last, "https") || message.Is(last, "wss")
+			way.Stated, way.port = true, 80
+			if way.Secure {
+				way.port = 443
+			}
+		case message.Is(f.Name, "x-forwarded-port"):
+			if n, err := strconv.ParseUint(string(last), 10, 16); err == nil {
+				port = uint16(n)
+			}
+		}
+	}
+	way.chain = slices.Concat(chain[max(len(chain)-maxForwardedFor, 0):], way.chain)
+	way.port = cmp.Or(port, way.port)
+	for _, way.client = range slices.Backward(way.chain) {
+		if !Listed(o.Trusted, way.client) {
+			break
+		}
+	}
+	return way
+}
+
+// appendChain drops what comes before an entry that is no address.
+func appendChain(chain []netip.Addr, list []byte) []netip.Addr {
+	for entry := range bytes.SplitSeq(list, []byte{','}) {
+		text := string(bytes.TrimSpace(entry))
+		if addr, err := netip.ParseAddr(text); err == nil {
+			chain = append(chain, addr.Unmap().WithZone(""))
+		} else if addr, err := netip.ParseAddrPort(text); err == nil {
+			chain = append(chain, addr.Addr().Unmap().WithZone(""))
+		} else {
+			chain = chain[:0]
+		}
+	}
+	return chain
+}
+
+// Fields returns the fields that an app may trust, all but X-Forwarded-Host, for a request that
+// has come with the given ones. The caller must not change them.
+func (o *Origin) Fields(sent []message.Field) []message.Field {
+	if o.Trusted == nil {
+		return o.direct
+	}
+	return o.fieldsFor(o.WayOf(sent))
+}
+
+var (
+	forwardedFor   = []byte("X-Forwarded-For")
+	forwardedProto = []byte("X-Forwarded-Proto")
+	forwardedSSL   = []byte("X-Forwarded-SSL")
+	forwardedPort  = []byte("X-Forwarded-Port")
+	forwardedHost  = []byte("X-Forwarded-Host")
+	flyClientIP    = []byte("Fly-Client-IP")
+	flyPort        = []byte("Fly-Forwarded-Port")
+	flyRegion      = []byte("Fly-Region")
+	via            = []byte("Via")
+)
+
+// fieldsFor makes Fly's set. As there, the edge's own address ends X-Forwarded-For.
+func (o *Origin) fieldsFor(way Way) []message.Field {
+	var chain []byte
+	for _, addr := range way.chain {
+		chain = append(addr.AppendTo(chain), ", "...)
+	}
+	scheme, ssl := "http", "off"
+	if way.Secure {
+		scheme, ssl = "https", "on"
+	}
+	fields := []message.Field{
+		{Name: forwardedFor, Value: o.Local.Addr().AppendTo(chain)},
+		{Name: forwardedProto, Value: []byte(scheme)},
+		{Name: forwardedSSL, Value: []byte(ssl)},
+		{Name: forwardedPort, Value: strconv.AppendUint(nil, uint64(way.port), 10)},
+		{Name: flyClientIP, Value: way.client.AppendTo(nil)},
+		{Name: flyPort, Value: strconv.AppendUint(nil, uint64(o.Local.Port()), 10)},
+		{Name: flyRegion, Value: []byte(o.Region)},
+		{Name: via, Value: []byte(o.Version + " rouse")},
+	}
+	if o.Caller != "" {
+		fields = append(fields, message.NewField("Rouse-Caller", o.Caller))
+	}
+	return fields
+}
+
+// HostField returns X-Forwarded-Host.
+func HostField(host []byte) message.Field { return message.Field{Name: forwardedHost, Value: host} }

@@ -1,0 +1,232 @@
+package http2
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+)
+
+// Handler serves the requests of one Stream, one after another.
+type Handler interface {
+	// Serve answers through the Stream. With an error, it is to say what is wrong with the request.
+	Serve(req *message.Request, err error)
+	// Cancel is called from another goroutine when the client has given the request up. It may
+	// come after Serve has returned, but no other request follows it.
+	Cancel()
+}
+
+// ServerOptions configures a Server.
+type ServerOptions struct {
+	Options
+	NewHandler func(*Stream) Handler
+	MaxStreams int
+	// HeadTimeout is for the first request, and IdleTimeout for each pause after that.
+	// With no IdleTimeout there is neither.
+	HeadTimeout, IdleTimeout time.Duration
+	// Closing is asked at each response whether the client is to connect afresh.
+	Closing func() bool
+}
+
+// Server is the side of a connection that takes requests. Each has a goroutine of its own.
+type Server struct {
+	conn
+	opts ServerOptions
+
+	// The connection's lock guards these. running counts the handlers that have not returned,
+	// which can be more than the open streams. parked has those that wait for another request.
+	running, served int
+	parked          []*Stream
+	// workers has every Stream that has a goroutine.
+	workers map[*Stream]struct{}
+}
+
+// NewServer returns a Server, which needs Serve. A second socket is a link's bulk lane.
+func NewServer(opts ServerOptions, sockets ...*socket.Conn) *Server {
+	srv := &Server{opts: opts, workers: map[*Stream]struct{}{}}
+	srv.init(opts.Options, sockets)
+	srv.server = srv
+	if !opts.Trusted {
+		srv.guard = newGuard()
+	}
+	srv.mu.Lock()
+	defer srv.unlock()
+	srv.greetLocked(
+		http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(opts.MaxStreams)},
+		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize},
+		http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1},
+	)
+	return srv
+}
+
+// Serve returns once the connection has closed and its handlers have returned. The error is
+// ErrResetFlood, ErrFrameFlood or ErrNoRequest if one of those was the cause.
+func (srv *Server) Serve() error {
+	srv.run()
+	return srv.cause
+}
+
+// CutOff closes the connection at once, and cancels every handler, even one whose stream has ended.
+func (srv *Server) CutOff() {
+	srv.Abort()
+	srv.mu.Lock()
+	defer srv.unlock()
+	srv.closeLocked(nil)
+	for s := range srv.workers {
+		srv.cancelled = append(srv.cancelled, s.handler)
+	}
+}
+
+func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
+	// A client may replace a stream as soon as it has ended, and before its handler has returned.
+	if srv.draining || len(srv.streams) >= srv.opts.MaxStreams || srv.running/2 >= srv.opts.MaxStreams {
+		if err := srv.skipBlockLocked(block); err != nil {
+			return err
+		}
+		srv.lastID = id
+		srv.queueResetLocked(srv.lanes[0], id, http2.ErrCodeRefusedStream)
+		return srv.guard.spendReset(nil)
+	}
+	s, parked := srv.takeStreamLocked()
+	s.conn = &srv.conn
+	s.openLocked(id)
+	srv.lastServed = id
+	srv.guard.earnFrames()
+	s.malformed = srv.conn.opts.Codec.DecodeRequest(block, &s.req, ended)
+	s.headReceived, s.receiveEnded = true, ended
+	s.expected = s.req.Length
+	if s.req.Upgrade || s.malformed != nil {
+		s.expected = message.Unsized
+	}
+	srv.running++
+	srv.served++
+	if parked {
+		s.next <- struct{}{}
+	} else {
+		srv.work.Go(func() { srv.serveStream(s) })
+	}
+	if s.malformed != nil && !isStreamFault(s.malformed) {
+		return s.malformed
+	}
+	return nil
+}
+
+func (srv *Server) takeStreamLocked() (s *Stream, parked bool) {
+	if last := len(srv.parked) - 1; last >= 0 {
+		s = srv.parked[last]
+		srv.parked = srv.parked[:last]
+		return s, true
+	}
+	s = newStream()
+	s.next = make(chan struct{}, 1)
+	s.handler = srv.opts.NewHandler(s)
+	srv.workers[s] = struct{}{}
+	return s, false
+}
+
+// serveStream is a Stream's goroutine.
+func (srv *Server) serveStream(s *Stream) {
+	defer s.timer.Stop()
+	for more := true; more; _, more = <-s.next {
+		if srv.begin(s) {
+			s.handler.Serve(&s.req, s.malformed)
+		}
+		if !srv.end(s) {
+			return
+		}
+	}
+}
+
+// begin reports false for a request that has been given up already.
+func (srv *Server) begin(s *Stream) bool {
+	srv.mu.Lock()
+	defer srv.unlock()
+	if !s.req.Upgrade && s.malformed == nil { // after an upgrade's head, all data is the tunnel's
+		s.attachBodyLocked(&s.req.Message)
+	}
+	return s.err == nil && (s.malformed == nil || isStreamFault(s.malformed))
+}
+
+// end resets a stream that its handler has left open, and reports whether the Stream is parked.
+func (srv *Server) end(s *Stream) bool {
+	srv.mu.Lock()
+	defer srv.unlock()
+	srv.running--
+	_, malformed := errors.AsType[message.Malformed](s.malformed)
+	switch {
+	case malformed && s.err == nil:
+		srv.queueResetLocked(s.lane, s.id, http2.ErrCodeProtocol)
+		s.stopLocked(net.ErrClosed)
+	case s.open && s.sendEnded:
+		s.resetLocked(http2.ErrCodeNo, net.ErrClosed) // the rest of the request is not wanted
+	case s.open:
+		s.abortLocked()
+	}
+	if !s.recycleLocked() || srv.closing || srv.served < busyCount {
+		delete(srv.workers, s)
+		return false
+	}
+	srv.parked = append(srv.parked, s)
+	srv.parkedLocked()
+	return true
+}
+
+func (srv *Server) unparkLocked() {
+	for _, s := range srv.parked {
+		close(s.next)
+		delete(srv.workers, s)
+	}
+	srv.parked, srv.served = nil, 0
+}
+
+// WriteInterim implements message.ResponseWriter.
+func (s *Stream) WriteInterim(resp *message.Response) error {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	if err := s.writeResponseHeadLocked(resp, false); err != nil {
+		return err
+	}
+	s.lane.flushLocked(s)
+	return nil
+}
+
+// WriteResponse implements message.ResponseWriter.
+func (s *Stream) WriteResponse(resp *message.Response) error {
+	c := s.conn
+	c.mu.Lock()
+	defer c.unlock()
+	if c.server.opts.Closing() {
+		c.drainLocked()
+	}
+	if !resp.Local {
+		c.guard.earnReset()
+	}
+	s.headSent = true
+	headOnly := isHeadOnly(&resp.Message)
+	if err := s.writeResponseHeadLocked(resp, headOnly); err != nil || headOnly || resp.Body != nil {
+		return err
+	}
+	return s.endLocked(resp.Inline, resp.Trailers)
+}
+
+// Upgrade implements message.ResponseWriter.
+func (s *Stream) Upgrade(resp *message.Response) (message.Tunnel, error) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.headSent, s.tunnel = true, true
+	return s, s.writeResponseHeadLocked(resp, false)
+}
+
+func (s *Stream) writeResponseHeadLocked(resp *message.Response, endStream bool) error {
+	if err := s.awaitRoomLocked(0); err != nil {
+		return err
+	}
+	start := s.beginBlockLocked()
+	*s.lane.queue = s.conn.opts.Codec.AppendResponse(*s.lane.queue, resp)
+	s.endBlockLocked(start, endStream)
+	return nil
+}

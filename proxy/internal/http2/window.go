@@ -1,0 +1,113 @@
+package http2
+
+import (
+	"time"
+
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+)
+
+// Only streams' windows bound what a peer may send. The connection's is renewed as data arrives,
+// whether or not anything reads it, so streams that have stalled hold up no other.
+const connWindow = 1 << 30
+
+// A stream's window doubles, up to largestWindow, when a quarter of it has been read within
+// quickRead and the reader has had to wait. After slowRead it halves, down to its first size.
+const (
+	largestWindow = 4 << 20
+	quickRead     = 500 * time.Millisecond
+	slowRead      = 2 * time.Second
+	// latestUpdate is for a slow reader, whose sender must not take it for a silent one.
+	latestUpdate = 250 * time.Millisecond
+)
+
+// receiveWindow is how much a stream's peer may send.
+type receiveWindow struct {
+	// size is the sum of left, what is in the inbox, and unacked, which has been read since the last update.
+	size, left, unacked int
+	updatedAt           socket.Instant
+	// round is how much has been read since roundAt, and drained is set if the inbox has been empty since.
+	round   int
+	roundAt socket.Instant
+	drained bool
+
+	// budget is charged for the window's growth, or for what is in the inbox if that is more.
+	// Without one, the window keeps its first size.
+	budget         *message.MemoryBudget
+	grown, charged int
+}
+
+// SetBudget counts the stream's unread data against a budget, and lets its window grow within that.
+func (s *Stream) SetBudget(budget *message.MemoryBudget) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.window.budget = budget
+	s.window.charge(s.inbox.size)
+}
+
+func (w *receiveWindow) charge(buffered int) {
+	if due := max(buffered, w.grown); w.budget != nil && due != w.charged {
+		w.budget.Charge(due - w.charged)
+		w.charged = due
+	}
+}
+
+func (w *receiveWindow) free() {
+	w.grown = 0
+	w.charge(0)
+}
+
+// read counts n bytes as read, and returns the update to send, or zero.
+func (w *receiveWindow) read(n int, now socket.Instant) (update int) {
+	if w.roundAt == 0 {
+		w.roundAt, w.updatedAt = now, now
+	}
+	w.unacked += n
+	w.round += n
+	if w.round >= w.size/4 {
+		w.resize(now.Sub(w.roundAt))
+		w.round, w.roundAt, w.drained = 0, now, false
+	} else if now.Sub(w.updatedAt) < latestUpdate {
+		return 0
+	}
+	update = w.unacked
+	w.left += update
+	w.unacked, w.updatedAt = 0, now
+	return update
+}
+
+func (w *receiveWindow) resize(took time.Duration) {
+	change := 0
+	if took > slowRead {
+		change = -min(w.grown, w.unacked, w.size/2) // what was granted cannot be taken back
+	} else if took < quickRead && w.drained && w.budget != nil {
+		change = min(w.size, largestWindow-w.size)
+		if !w.budget.Spare(change) {
+			change = 0
+		}
+	}
+	w.size += change
+	w.grown += change
+	w.unacked += change
+}
+
+// creditLocked lets the peer send as much as has been read.
+func (s *Stream) creditLocked(n int) {
+	if s.open && !s.receiveEnded {
+		if update := s.window.read(n, socket.Now()); update > 0 {
+			main := s.conn.lanes[0]
+			_ = main.framer.WriteWindowUpdate(s.id, uint32(update))
+			main.flushLocked(s)
+		}
+	}
+	s.window.charge(s.inbox.size)
+}
+
+func (c *conn) creditConnLocked(n int) {
+	c.received += n
+	if c.received >= connWindow/4 {
+		_ = c.lanes[0].framer.WriteWindowUpdate(0, uint32(c.received))
+		c.lanes[0].flushLocked(nil)
+		c.received = 0
+	}
+}

@@ -1,0 +1,153 @@
+// Package link carries requests from an edge to the gate of another host, and watches that host.
+//
+// A link begins with proofs of the cluster key. A multiplexed link then has HTTP/2's streams on two
+// sockets, one of them for bulk. A serial link, which is all that release 1.0.0 has, carries one
+// request at a time as HTTP/1.1. On either, the two nodes say the rest in Rouse-Hop fields. Both remove
+// Rouse- fields from whatever visitors and apps send, so neither can pose as a node.
+//
+//	request    Rouse-Hop: APP NEED AGE BUDGET HOLD FLAGS PORT FROM ONLY NOT   (times in ns; the last three may be empty)
+//	interim    Rouse-Hop: held                                    it is in the gate's line
+//	interim    Rouse-Hop: admitted                                the edge's copy of the body can go
+//	final      Rouse-Hop: refused code=…&standing=…               no app has seen it
+//	final      Rouse-Source: MACHINE REGION                       beside an app's Fly-Replay
+package link
+
+import (
+	"bytes"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/proxy/internal/message"
+	"rouse/wakeup"
+)
+
+// HopField is the field's name in lower case, and Held and Admitted its values in interim responses.
+const (
+	HopField = "rouse-hop"
+	Held     = "held"
+	Admitted = "admitted"
+
+	refusedPrefix = "refused "
+)
+
+var hopName = []byte("Rouse-Hop")
+
+const (
+	flagAgain = 1 << iota
+	flagKeepsBody
+	flagFailover
+	flagRaw
+)
+
+// Hop is what an edge asks of a host's gate.
+type Hop struct {
+	App    []byte
+	Ticket wakeup.Ticket
+	Door   machine.Door
+	// KeepsBody is set if the edge keeps all of the body until it hears Admitted.
+	KeepsBody bool
+	// From is what the request has waited for so far.
+	From string
+}
+
+// Field returns the hop as a field whose value is appended to buffer.
+func (h *Hop) Field(buffer []byte, now time.Time) message.Field {
+	ticket, flags := &h.Ticket, int64(0)
+	if ticket.Again {
+		flags |= flagAgain
+	}
+	if ticket.Failover {
+		flags |= flagFailover
+	}
+	if h.Door.Raw {
+		flags |= flagRaw
+	}
+	if h.KeepsBody {
+		flags |= flagKeepsBody
+	}
+	value := append(buffer, h.App...)
+	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(h.Door.Port)} {
+		value = strconv.AppendInt(append(value, ' '), n, 10)
+	}
+	for _, word := range [...]string{h.From, ticket.Want.Only, ticket.Want.Not} {
+		value = append(append(value, ' '), word...)
+	}
+	return message.Field{Name: hopName, Value: value}
+}
+
+// ParseHop reads the value of a request that has arrived now. It ignores words that a later release may add at the end.
+func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
+	next := func() (word []byte) {
+		word, value, _ = bytes.Cut(value, []byte{' '})
+		return word
+	}
+	h.App = next()
+	var numbers [6]int64
+	for i := range numbers {
+		var err error
+		numbers[i], err = strconv.ParseInt(string(next()), 10, 64)
+		if err != nil {
+			return h, false
+		}
+	}
+	need, age, budget, hold, flags, port := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]
+	h.Ticket = wakeup.Ticket{
+		Arrived: now.Add(-time.Duration(age)), Budget: time.Duration(budget),
+		Need: wakeup.Need(need), Until: now.Add(time.Duration(hold)),
+		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
+	}
+	h.KeepsBody = flags&flagKeepsBody != 0
+	h.Door = machine.Door{Port: int(port), Raw: flags&flagRaw != 0}
+	h.From = string(next())
+	h.Ticket.Want = wakeup.Want{Only: string(next()), Not: string(next())}
+	return h, true
+}
+
+// Interim returns the response that tells an edge Held or Admitted.
+func Interim(word string) *message.Response {
+	const status = 199
+	resp := &message.Response{Status: status, Reason: []byte("Hop")}
+	resp.Add(string(hopName), word)
+	return resp
+}
+
+// Refuse returns the response that carries a refusal. The clocks of two nodes may differ, so the
+// time to retry goes as a wait.
+func Refuse(r *wakeup.Refusal) *message.Response {
+	details := url.Values{"code": {string(r.Code)}, "message": {r.Message}, "standing": {strconv.Itoa(int(r.Standing))}}
+	if r.Waking {
+		details.Set("waking", "1")
+	}
+	if wait := time.Until(r.RetryAt); wait > 0 {
+		details.Set("retry", wait.String())
+	}
+	resp := &message.Response{Status: http.StatusServiceUnavailable, Reason: []byte("Refused"), Close: true, Local: true}
+	resp.Add("Content-Length", "0")
+	resp.Add(string(hopName), refusedPrefix+details.Encode())
+	return resp
+}
+
+// ParseRefusal returns the refusal in a response's Rouse-Hop, or nil if it has none.
+func ParseRefusal(value []byte) *wakeup.Refusal {
+	text, refused := bytes.CutPrefix(value, []byte(refusedPrefix))
+	if !refused {
+		return nil
+	}
+	details, _ := url.ParseQuery(string(text)) // it is a refusal, whatever else cannot be read
+	standing, _ := strconv.ParseUint(details.Get("standing"), 10, 8)
+	r := &wakeup.Refusal{Code: wakeup.Code(details.Get("code")), Message: details.Get("message"), Standing: wakeup.Standing(standing), Waking: details.Has("waking")}
+	if wait, err := time.ParseDuration(details.Get("retry")); err == nil {
+		r.RetryAt = time.Now().Add(wait)
+	}
+	return r
+}
+
+// Farewell is left on an idle serial link that a shutdown closes. A request that the edge has
+// just sent on it is thus refused, and not lost.
+func Farewell() []byte {
+	refusal := Refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host is shutting down: try again"})
+	return []byte("HTTP/1.1 503 Refused\r\nContent-Length: 0\r\nRouse-Hop: " + string(refusal.Value(HopField)) + "\r\nConnection: close\r\n\r\n")
+}

@@ -1,0 +1,143 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	"rouse/internal/tasks"
+	"rouse/proxy/internal/http2"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/upstream"
+	"rouse/wakeup"
+)
+
+// keepInterval is how soon a link that has closed is replaced, if no request does that sooner.
+const keepInterval = time.Second
+
+// Options is what an edge's Hosts share.
+type Options struct {
+	Key  *peer.Key
+	Bind netip.AddrPort
+	// Witnesses asks other nodes to reach a host, and names one that did.
+	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
+	// Owner runs the links and the dials, which end with it.
+	Owner  *tasks.Group
+	Logger *slog.Logger
+}
+
+// Host is an edge's links to one other host, and its own watch on that host. It is safe for concurrent use.
+type Host struct {
+	opts *Options
+	peer *wakeup.Peer
+	// maxLinks is how many links may share heavy traffic, so that their locks and readers use several cores.
+	maxLinks int
+	// path is replaced whenever the way to the host changes.
+	path atomic.Pointer[path]
+
+	requests atomic.Int64 // on their way to the host, or there
+	resting  atomic.Bool
+	traffic  chan struct{} // gets a token with a request while the monitor rests
+	alarm    chan struct{} // gets a token with a failed dial
+
+	// mu guards the links that may have requests on them, each with the path that it took.
+	mu          sync.Mutex
+	multiplexed map[*http2.Client]*path
+	serial      map[*serialLink]*path
+}
+
+// NewHost returns a Host with no links. It needs Monitor or else Close.
+func NewHost(opts *Options, host *wakeup.Peer) *Host {
+	h := &Host{
+		opts: opts, peer: host, maxLinks: min(runtime.GOMAXPROCS(0), 4),
+		traffic: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
+		multiplexed: map[*http2.Client]*path{}, serial: map[*serialLink]*path{},
+	}
+	h.path.Store(newPath(h, nil))
+	return h
+}
+
+// Close closes each link once its last request is over, and lets no other be dialled.
+func (h *Host) Close() { h.path.Load().close() }
+
+// Enter counts a request as on its way to the host, until Leave.
+func (h *Host) Enter() {
+	h.requests.Add(1)
+	if h.resting.Load() {
+		tasks.Signal(h.traffic)
+	}
+}
+
+// Leave follows Enter.
+func (h *Host) Leave() { h.requests.Add(-1) }
+
+// Open returns an upstream for one request, which has Entered. It waits only if there is no link,
+// and then for no longer than the step allows.
+func (h *Host) Open(req *message.Request, need upstream.Need, step *wakeup.Step) (message.Upstream, error) {
+	up, err := h.path.Load().open(req, need, step.DialLimit)
+	if err == nil || errors.Is(err, context.Canceled) || peer.OutOfSockets(err) {
+		return up, err
+	}
+	// One visitor's haste must not turn the others away from a host.
+	if timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded); !step.Hasty || !timedOut {
+		tasks.Signal(h.alarm)
+	}
+	return nil, err
+}
+
+// KeepOpen keeps a link open until ctx ends, so that no request waits for one.
+func (h *Host) KeepOpen(ctx context.Context) {
+	for open := true; open; open = tasks.Pause(ctx, keepInterval) {
+		h.path.Load().replenish()
+	}
+}
+
+// reroute drops the links and the dials that went the old way.
+func (h *Host) reroute(via *peer.Target, lost bool) {
+	old := h.path.Swap(newPath(h, via))
+	h.peer.SetLost(lost)
+	old.close()
+}
+
+func (h *Host) target() peer.Target { return peer.Target{Name: h.peer.Name, Addr: h.peer.Addr} }
+
+// connect returns a connection that has proved the key, made directly or through via.
+func (h *Host) connect(ctx context.Context, via *peer.Target, version peer.LinkVersion) (net.Conn, error) {
+	if via != nil {
+		return h.dialDetour(ctx, *via, version)
+	}
+	return h.opts.Key.DialLink(ctx, h.opts.Bind, h.target(), version)
+}
+
+func (h *Host) track(link *http2.Client, on *path) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	maps.DeleteFunc(h.multiplexed, func(old *http2.Client, _ *path) bool { return old.Closed() })
+	h.multiplexed[link] = on
+}
+
+// cut ends the requests on some paths as if the host had left: all, or only those that may be sent again.
+func (h *Host) cut(all bool, on func(*path) bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for link, path := range h.multiplexed {
+		if on(path) {
+			link.Cut(all)
+		}
+	}
+	for link, path := range h.serial {
+		if on(path) && (all || link.repeatable.Load()) {
+			link.cut()
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package link
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	"rouse/internal/tasks"
+)
+
+// handleLoss returns when the host takes a connection from this node again.
+func (m *monitor) handleLoss() {
+	heardAt := time.Now()
+	m.reroute(nil, true)
+	// While there is a detour, its links are searchDetour's to cut.
+	exposed := func(p *path) bool { return p.via == nil || m.path.Load().via == nil }
+	if m.pulse.Heard() && m.pulse.Missed() >= suspectBeats {
+		m.opts.Logger.Warn("a host has missed its heartbeats", "host", m.peer.Name)
+		m.cut(false, exposed)
+	}
+	ctx, cancel := context.WithCancel(m.node)
+	var searching sync.WaitGroup
+	searching.Go(func() { m.searchDetour(ctx) })
+	for ; ctx.Err() == nil && m.needed(); tasks.Pause(ctx, recheckInterval) {
+		reach := m.probe(ctx, nil)
+		if reach == machine.Reached {
+			break
+		}
+		// A host that refuses connections, or answers heartbeats, may be finishing its requests.
+		missed, unknown := m.pulse.Beat(), reach == machine.NotTried && !m.pulse.Heard()
+		if unknown || reach == machine.Refused || m.pulse.Heard() && missed < suspectBeats {
+			heardAt = time.Now()
+		} else if time.Since(heardAt) >= giveUpAfter {
+			m.cut(true, exposed)
+		}
+	}
+	cancel()
+	searching.Wait()
+	m.reroute(nil, false)
+	select {
+	case <-m.alarm: // from before the host's return
+	default:
+	}
+}
+
+// probe makes a connection to the host, directly or through via. This node's own want of
+// sockets says nothing of the host.
+func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reach {
+	limit := recheckInterval + 3*m.peer.RoundTrip()
+	if via != nil {
+		limit = 4 * limit
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	conn, err := m.connect(ctx, via, peer.SerialLink)
+	if err == nil {
+		conn.Close()
+	} else if peer.OutOfSockets(err) {
+		return machine.NotTried
+	}
+	return peer.ReachOf(err)
+}
+
+// searchDetour keeps the path going through a witness while one reaches the host. It asks less
+// and less often while none does.
+func (m *monitor) searchDetour(ctx context.Context) {
+	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
+		if old := m.path.Load().via; old != nil {
+			reach := m.probe(ctx, old)
+			if reach == machine.Reached || reach == machine.NotTried || ctx.Err() != nil {
+				continue
+			}
+			m.reroute(nil, true)
+			if reach == machine.Silent {
+				m.cut(true, func(p *path) bool { return p.via != nil })
+			}
+		}
+		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == machine.Reached && ctx.Err() == nil {
+			m.opts.Logger.Warn("a host is reached only through another node", "host", m.peer.Name, "via", witness.Name)
+			m.reroute(&witness, false)
+			pause = recheckInterval
+		} else {
+			pause = min(2*pause, 4*time.Second)
+		}
+	}
+}

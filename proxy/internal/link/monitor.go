@@ -1,0 +1,117 @@
+package link
+
+import (
+	"context"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	"rouse/internal/tasks"
+)
+
+const (
+	// After suspectBeats missed heartbeats, and those of a round trip, a host gets
+	// no more requests, and those that are safe to repeat go elsewhere. The rest
+	// cannot, so they wait for giveUpAfter in case it was only a pause.
+	suspectBeats = 5
+	giveUpAfter  = 3 * time.Second
+	// lingerBeats keeps heartbeats going between the requests of light traffic.
+	lingerBeats = 40
+	// unheardBeats is how often a host that has answered no heartbeat is dialed.
+	unheardBeats = 20
+	// recheckInterval is how often a lost host is tried again.
+	recheckInterval = 250 * time.Millisecond
+)
+
+// monitor is the edge's own watch on one host. Gossip takes seconds to declare a
+// death, and the monitor a few heartbeats. They are sent only while there is traffic.
+type monitor struct {
+	*Host
+	pulse *peer.Pulse
+	// current ends when the host's peer is replaced, and node when this node shuts down.
+	current, node context.Context
+	// sawReplacement is set once the monitor has looked into the end of current.
+	sawReplacement bool
+}
+
+// Monitor watches the host until current ends and no request is left on it. Then it closes the Host.
+func (h *Host) Monitor(current context.Context) {
+	defer h.Close()
+	m := &monitor{Host: h, current: current, node: h.opts.Owner.Context()}
+	if !m.openPulse() {
+		return
+	}
+	defer m.pulse.Close()
+	for m.awaitTrouble() {
+		m.handleLoss()
+		m.pulse.Forget()
+	}
+}
+
+func (m *monitor) openPulse() bool {
+	for complained := false; ; complained = true {
+		var err error
+		m.pulse, err = m.opts.Key.NewPulse(m.opts.Bind, m.target())
+		if err == nil {
+			return true
+		}
+		if !complained {
+			m.opts.Logger.Error("no heartbeats can be sent to a host for now", "host", m.peer.Name, "error", err)
+		}
+		if !tasks.Pause(m.current, keepInterval) {
+			return false
+		}
+	}
+}
+
+func (m *monitor) needed() bool { return m.current.Err() == nil || m.requests.Load() > 0 }
+
+// awaitTrouble reports false when the watch is over.
+func (m *monitor) awaitTrouble() bool {
+	ticker := time.NewTicker(peer.BeatInterval)
+	defer ticker.Stop()
+	for quiet := 0; m.needed() && m.node.Err() == nil; quiet++ {
+		if m.requests.Load() > 0 {
+			quiet = 0
+		}
+		if quiet > lingerBeats {
+			m.rest()
+			quiet = 0
+		}
+		if m.seemsSilent() {
+			return true
+		}
+		if m.current.Err() != nil && !m.sawReplacement { // gossip may have given the host up
+			m.sawReplacement = true
+			return true
+		}
+		select {
+		case <-ticker.C:
+		case <-m.alarm:
+			return true
+		case <-m.node.Done():
+		}
+	}
+	return false
+}
+
+// seemsSilent sends a heartbeat. A host that has answered none may be behind a
+// firewall that drops them, so it is asked for a connection now and then.
+func (m *monitor) seemsSilent() bool {
+	beyond := m.pulse.Beat() - suspectBeats - peer.BeatsIn(m.peer.RoundTrip())
+	if beyond < 0 || m.pulse.Heard() {
+		return beyond >= 0
+	}
+	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == machine.Silent
+}
+
+func (m *monitor) rest() {
+	m.resting.Store(true)
+	defer m.resting.Store(false)
+	if m.requests.Load() == 0 {
+		select {
+		case <-m.traffic:
+		case <-m.current.Done():
+		}
+	}
+}

@@ -1,0 +1,208 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/internal/peer"
+	"rouse/proxy/internal/http2"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/upstream"
+)
+
+const (
+	// DialLimit is for a dial that no request's own limit ends.
+	DialLimit = 10 * time.Second
+	// crowdedLink is how many streams a link has before requests prefer another.
+	crowdedLink = 32
+	// upgradeCheck is how often a host that has only serial links is asked again for a multiplexed one.
+	upgradeCheck = 5 * time.Second
+)
+
+// path is one way to a host, with the links that have gone that way.
+type path struct {
+	host *Host
+	// via, if set, is a node that reaches the host when this one does not.
+	via *peer.Target
+	// ctx bounds the dials, and ends with close.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// links is replaced, and never modified.
+	links atomic.Pointer[[]*http2.Client]
+	// serialOnly is set if the host has refused a multiplexed link, and taken a serial one.
+	serialOnly atomic.Bool
+	idle       *upstream.Pool
+
+	mu sync.Mutex // guards the rest, and changes to links
+	// last is the latest dial, which all that need a link meanwhile share.
+	last *dial
+}
+
+type dial struct {
+	began time.Time
+	done  chan struct{} // closed once err is set
+	err   error
+}
+
+func newPath(h *Host, via *peer.Target) *path {
+	p := &path{host: h, via: via, idle: upstream.NewPool(upstream.PoolOptions{Trusted: serialIdleTime, MaxAge: serialIdleTime})}
+	p.ctx, p.cancel = context.WithCancel(h.opts.Owner.Context())
+	p.links.Store(new([]*http2.Client))
+	return p
+}
+
+func (p *path) close() {
+	p.cancel()
+	p.idle.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, link := range *p.links.Load() {
+		link.Drain()
+	}
+}
+
+func (p *path) open(req *message.Request, need upstream.Need, limit time.Duration) (message.Upstream, error) {
+	// On a stream, nothing would mark where an upgrade's body ends and its tunnel begins.
+	if req.Upgrade && req.Length != 0 && !need.Raw {
+		return p.openSerial(need, limit)
+	}
+	if stream := p.openStream(true, need); stream != nil {
+		return stream, nil
+	}
+	if p.serialOnly.Load() {
+		p.startDial(upgradeCheck)
+		return p.openSerial(need, limit)
+	}
+	if err := p.await(p.startDial(0), limit); err != nil {
+		return nil, err
+	}
+	if stream := p.openStream(false, need); stream != nil {
+		return stream, nil
+	}
+	if p.serialOnly.Load() {
+		return p.openSerial(need, limit)
+	}
+	return nil, errors.Join(io.ErrUnexpectedEOF, p.ctx.Err())
+}
+
+// openStream returns nil if there is no link. It fills one link before it uses the next, since
+// streams on one link share their writes.
+func (p *path) openStream(reused bool, need upstream.Need) *http2.Stream {
+	for {
+		links := *p.links.Load()
+		if len(links) == 0 {
+			return nil
+		}
+		best := links[0]
+		for _, other := range links[1:] {
+			if best.Load() >= crowdedLink && other.Load() < best.Load() {
+				best = other
+			}
+		}
+		if best.Load() >= crowdedLink && len(links) < p.host.maxLinks {
+			p.startDial(keepInterval)
+		}
+		if stream := best.Open(reused, need.Budget); stream != nil {
+			return stream
+		}
+		p.changeLinks(func(links []*http2.Client) []*http2.Client {
+			return slices.DeleteFunc(links, func(link *http2.Client) bool { return link == best })
+		})
+		best.Drain()
+	}
+}
+
+// changeLinks gives change a copy.
+func (p *path) changeLinks(change func([]*http2.Client) []*http2.Client) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	links := change(slices.Clone(*p.links.Load()))
+	p.links.Store(&links)
+}
+
+// replenish dials what the next request would otherwise wait for.
+func (p *path) replenish() {
+	switch {
+	case slices.ContainsFunc(*p.links.Load(), (*http2.Client).Usable):
+	case p.serialOnly.Load():
+		p.startDial(upgradeCheck)
+		p.keepSerialSpares()
+	default:
+		p.startDial(0)
+	}
+}
+
+// startDial returns the dial that is under way, or has begun within pause, or else a new one.
+func (p *path) startDial(pause time.Duration) *dial {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := p.last; last != nil && (!last.over() || time.Since(last.began) < pause) {
+		return last
+	}
+	d := &dial{began: time.Now(), done: make(chan struct{})}
+	p.last = d
+	p.host.opts.Owner.Go(func() { // if the owner is closing, ctx has ended
+		defer close(d.done)
+		d.err = p.dial()
+	})
+	return d
+}
+
+func (d *dial) over() bool {
+	select {
+	case <-d.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *path) await(d *dial, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(p.ctx, limit)
+	defer cancel()
+	select {
+	case <-d.done:
+		return d.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// dial adds a multiplexed link. A host of release 1.0.0 closes the connection at that greeting,
+// and so does one that is going down, which a serial link then tells apart.
+func (p *path) dial() error {
+	ctx, cancel := context.WithTimeout(p.ctx, DialLimit)
+	defer cancel()
+	link, err := p.dialMultiplexed(ctx)
+	if err == nil {
+		p.add(link)
+		return nil
+	}
+	if peer.ReachOf(err) != machine.Refused || p.serialOnly.Load() {
+		return err
+	}
+	spare, err := p.dialSerial(DialLimit)
+	if err == nil {
+		spare.Release(true)
+		p.serialOnly.Store(true)
+	}
+	return err
+}
+
+func (p *path) add(link *http2.Client) {
+	p.host.track(link, p)
+	p.changeLinks(func(links []*http2.Client) []*http2.Client {
+		return append(slices.DeleteFunc(links, func(old *http2.Client) bool { return !old.Usable() }), link)
+	})
+	p.serialOnly.Store(false)
+	if p.ctx.Err() != nil {
+		link.Drain()
+	}
+}

@@ -1,0 +1,49 @@
+package message
+
+import "sync/atomic"
+
+// MemoryBudget is the memory that requests share for keeping their bodies. It is safe for concurrent use.
+type MemoryBudget struct {
+	size  int64
+	left  atomic.Int64
+	whole *MemoryBudget // set if this is a share of another
+}
+
+// NewMemoryBudget returns a budget of the given number of bytes.
+func NewMemoryBudget(bytes int64) *MemoryBudget {
+	b := &MemoryBudget{size: bytes}
+	b.left.Store(bytes)
+	return b
+}
+
+// Share returns a budget that may take up to so many of b's bytes.
+func (b *MemoryBudget) Share(bytes int64) *MemoryBudget {
+	share := NewMemoryBudget(bytes)
+	share.whole = b
+	return share
+}
+
+// Used returns how many bytes are taken.
+func (b *MemoryBudget) Used() int64 { return b.size - b.left.Load() }
+
+// Take takes n bytes, or reports that they are not there.
+func (b *MemoryBudget) Take(n int) bool {
+	fits := b.Charge(n)
+	if !fits {
+		b.Charge(-n)
+	}
+	return fits
+}
+
+// Charge takes n bytes even if they are not there, or gives them back if n is negative.
+// It reports whether the budget is kept afterwards.
+func (b *MemoryBudget) Charge(n int) bool {
+	fits := b.whole == nil || b.whole.Charge(n)
+	return b.left.Add(int64(-n)) >= 0 && fits
+}
+
+// Spare reports whether half of the budget would be left after n more bytes. Memory that
+// only makes a transfer faster must leave that much for what needs it.
+func (b *MemoryBudget) Spare(n int) bool {
+	return b.left.Load()-int64(n) >= b.size/2 && (b.whole == nil || b.whole.Spare(n))
+}

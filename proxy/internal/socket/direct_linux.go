@@ -1,0 +1,101 @@
+package socket
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// direct moves a socket's bytes with less work than net.Conn does. recv and send skip the
+// kernel's file layer, and since they never block, the scheduler need not be told of them.
+// Waits and deadlines are still the runtime's.
+type direct struct {
+	raw     syscall.RawConn
+	in, out transfer
+	peeked  [1]byte
+	// These are bound once, since binding allocates.
+	receive, send, sendThenWait func(fd uintptr) bool
+	peek                        func(fd uintptr)
+}
+
+// transfer is a call's argument and results.
+type transfer struct {
+	p     []byte
+	n     int
+	errno syscall.Errno
+}
+
+// newDirect returns nil for anything but a plain socket.
+func newDirect(socket net.Conn, raw syscall.RawConn) *direct {
+	if _, tcp := socket.(*net.TCPConn); !tcp || raw == nil {
+		return nil
+	}
+	d := &direct{raw: raw}
+	d.receive = func(fd uintptr) bool { return d.in.call(unix.SYS_RECVFROM, fd, 0) }
+	d.peek = func(fd uintptr) { d.in.call(unix.SYS_RECVFROM, fd, unix.MSG_PEEK) }
+	d.send = func(fd uintptr) bool {
+		for d.out.errno = 0; d.out.errno == 0 && d.out.n < len(d.out.p); {
+			d.out.call(unix.SYS_SENDTO, fd, unix.MSG_NOSIGNAL)
+		}
+		return d.out.errno != unix.EAGAIN
+	}
+	d.sendThenWait = func(fd uintptr) bool {
+		return d.out.n > 0 || !d.send(fd) || d.out.errno != 0
+	}
+	return d
+}
+
+// call reports false if it would have had to wait.
+func (t *transfer) call(trap, fd, flags uintptr) bool {
+	for {
+		rest := t.p[t.n:]
+		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(rest))), uintptr(len(rest)), flags, 0, 0)
+		if t.errno = errno; errno == 0 {
+			t.n += int(n)
+		}
+		if errno != unix.EINTR {
+			return errno != unix.EAGAIN
+		}
+	}
+}
+
+func (t *transfer) result(op string, waitErr error) (int, error) {
+	if t.p = nil; waitErr == nil && t.errno != 0 {
+		return t.n, &net.OpError{Op: op, Net: "tcp", Err: os.NewSyscallError(op, t.errno)}
+	}
+	return t.n, waitErr
+}
+
+func (d *direct) Read(p []byte) (int, error) {
+	d.in = transfer{p: p}
+	n, err := d.in.result("read", d.raw.Read(d.receive))
+	if n == 0 && err == nil && len(p) > 0 {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (d *direct) Write(p []byte) (int, error) {
+	d.out = transfer{p: p}
+	return d.out.result("write", d.raw.Write(d.send))
+}
+
+// ask sends as much of p as it can at once. If that is all of it, it then waits until there
+// is something to read, or the read deadline, which saves the read that would find nothing.
+// The runtime forgets earlier news as a read begins, so the send has to come after that.
+func (d *direct) ask(p []byte) (sent int) {
+	d.out = transfer{p: p}
+	_ = d.raw.Read(d.sendThenWait) // the next write or read meets any failure again
+	d.out.p = nil
+	return d.out.n
+}
+
+// quiet reports whether the socket is open, and has nothing to read.
+func (d *direct) quiet() bool {
+	d.in = transfer{p: d.peeked[:]}
+	return d.raw.Control(d.peek) == nil && d.in.errno == unix.EAGAIN
+}

@@ -1,0 +1,103 @@
+package upstream
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/tasks"
+	"rouse/proxy/internal/http2"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+)
+
+const (
+	settingsTimeout = 5 * time.Second
+	// responseWindow is a stream's first window. The app is on this host, so a small one costs no time.
+	responseWindow = 64 << 10
+)
+
+// http2Pool has the connections to an app that wants HTTP/2 without TLS. It opens another
+// only when each has as many streams as the app allows.
+type http2Pool struct {
+	owner *tasks.Group
+	dial  func() (net.Conn, error)
+	// conns is replaced, and never modified.
+	conns  atomic.Pointer[[]*http2.Client]
+	closed atomic.Bool
+
+	dialing  sync.Mutex // guards the last failure and changes to conns, and has a burst share one dial
+	failedAt time.Time
+	failure  error
+}
+
+func (p *http2Pool) all() []*http2.Client {
+	if conns := p.conns.Load(); conns != nil {
+		return *conns
+	}
+	return nil
+}
+
+func (p *http2Pool) openExisting(need Need) *http2.Stream {
+	for _, conn := range p.all() {
+		if stream := conn.Open(!need.Fresh, need.Budget); stream != nil {
+			return stream
+		}
+	}
+	return nil
+}
+
+func (p *http2Pool) open(need Need) (message.Upstream, error) {
+	if stream := p.openExisting(need); stream != nil {
+		return stream, nil
+	}
+	asked := time.Now()
+	p.dialing.Lock()
+	defer p.dialing.Unlock()
+	if stream := p.openExisting(need); stream != nil {
+		return stream, nil
+	}
+	if p.failedAt.After(asked) {
+		return nil, p.failure
+	}
+	stream, err := p.connectLocked(need)
+	if err != nil {
+		p.failedAt, p.failure = time.Now(), err
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (p *http2Pool) connectLocked(need Need) (*http2.Stream, error) {
+	plain, err := p.dial()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), settingsTimeout)
+	defer cancel()
+	conn, err := http2.Connect(ctx, p.owner, http2.Options{Window: responseWindow}, socket.NewConn(plain))
+	if err != nil {
+		return nil, err
+	}
+	stream := conn.Open(false, need.Budget)
+	conns := append(slices.DeleteFunc(slices.Clone(p.all()), func(old *http2.Client) bool { return !old.Usable() }), conn)
+	p.conns.Store(&conns)
+	if stream == nil || p.closed.Load() {
+		conn.Drain()
+	}
+	if stream == nil {
+		return nil, http2.ErrNoSettings
+	}
+	return stream, nil
+}
+
+// close closes each connection once its last request is over.
+func (p *http2Pool) close() {
+	p.closed.Store(true)
+	for _, conn := range p.all() {
+		conn.Drain()
+	}
+}

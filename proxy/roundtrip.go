@@ -1,0 +1,148 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net/http"
+
+	"rouse/proxy/internal/forwarded"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+	"rouse/proxy/internal/upstream"
+)
+
+// send makes round trips to one machine or host, until one is not worth repeating. It returns
+// the error of open, or else that of the last round trip.
+func (x *exchange) send(open func(upstream.Need) (message.Upstream, error)) (dialErr, err error) {
+	x.resends.dropped = false
+	for need := (upstream.Need{Raw: x.door.Raw, Budget: x.app.bodies}); ; need.Fresh = true {
+		up, dialErr := open(need)
+		if dialErr != nil {
+			return dialErr, nil
+		}
+		reused := up.Reused()
+		if err := x.use(up); !x.sendAgain(err, reused) {
+			return nil, err
+		}
+	}
+}
+
+// use makes one round trip on an upstream, and releases that.
+func (x *exchange) use(up message.Upstream) (err error) {
+	clean := false
+	defer func() { up.Release(x.setUpstream(nil) && clean) }()
+	if !x.setUpstream(up) {
+		return clientLeft
+	}
+	clean, err = x.roundTrip(up)
+	return err
+}
+
+// roundTrip sends the request and passes the response on. A body that is still arriving goes up
+// in its own goroutine meanwhile. It reports whether both messages are complete on the upstream.
+func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
+	up.SetWatch(socket.Watch{Timer: &x.timer, Client: x.conn})
+	if x.conn != nil {
+		x.conn.RelaxAcks(x.silence) // the connection's last request may have been for another app
+	}
+	up.WriteRequest(x.req)
+	upload := x.startUpload(up)
+	defer upload.stop()
+
+	resp, err := x.readFinalResponse(up, upload)
+	if err != nil {
+		return isRefusal(err) && upload == nil, x.explainNoResponse(err, upload.stop())
+	}
+	if x.trace != nil && !x.door.Raw {
+		x.trace.Answered(resp.Status, *x.cause(), x.arrived.Time())
+		x.trace = nil
+	}
+	if order := resp.Value("fly-replay"); order != nil && !x.from.edge {
+		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.replayOf(resp, order)
+	}
+	if x.body != nil {
+		x.body.Keep(0)
+	}
+	if resp.Status == http.StatusSwitchingProtocols {
+		return false, x.switchProtocols(up, resp, upload)
+	}
+	// An app that refuses a request early will not read the rest of it.
+	wantsRest := resp.Status < http.StatusMultipleChoices && !resp.Close
+	resp.Close = !wantsRest
+	if err := x.writeResponse(resp); err != nil {
+		return false, err
+	}
+	return upload.finish(wantsRest), nil
+}
+
+// readFinalResponse passes interim responses on, and stops at any other.
+func (x *exchange) readFinalResponse(up message.Upstream, upload *upload) (resp *message.Response, err error) {
+	for first := true; ; first = false {
+		if x.host != nil {
+			resp, err = x.readHostResponse(up, upload)
+		} else {
+			resp, err = up.ReadResponse()
+		}
+		if err != nil && !first && x.host == nil && errors.Is(err, message.ErrNoAnswer) {
+			return nil, io.ErrUnexpectedEOF
+		}
+		if err != nil || !resp.Interim() {
+			return resp, err
+		}
+		x.filterResponse(resp)
+		if x.out.WriteInterim(resp) != nil {
+			return nil, socket.ErrHungUp
+		}
+	}
+}
+
+func (x *exchange) writeResponse(resp *message.Response) error {
+	if x.wouldOpenWebSocket(resp.Status) {
+		return noWebSocket
+	}
+	x.prepareResponse(resp)
+	if x.conn != nil && resp.Length == message.Unsized {
+		x.conn.RequireAcks(x.silence)
+	}
+	if x.out.WriteResponse(resp) != nil {
+		return socket.ErrHungUp
+	}
+	if resp.Body == nil {
+		return nil
+	}
+	err := message.Copy(x.out, resp.Body, forwarded.PassesToClient)
+	if isWriteError(err) {
+		return socket.ErrHungUp
+	} else if err != nil {
+		_ = x.out.Flush() // the client gets as much as there was, and then the break
+		return x.explainBrokenResponse(err)
+	}
+	return nil
+}
+
+// wouldOpenWebSocket reports whether a client of HTTP/2 would take an ordinary response for the start of its WebSocket.
+func (x *exchange) wouldOpenWebSocket(status int) bool {
+	return x.req.Upgrade && x.from.Version == "2" && status < http.StatusMultipleChoices
+}
+
+// switchProtocols leaves the client and the upstream to each other, until both have finished.
+func (x *exchange) switchProtocols(up message.Upstream, resp *message.Response, upload *upload) error {
+	if !x.req.Upgrade {
+		return badResponse(message.Malformed("it switches protocols, and the client did not ask to"))
+	}
+	if !upload.finish(true) {
+		return badResponse(io.ErrUnexpectedEOF)
+	}
+	x.prepareResponse(resp)
+	resp.Fields = append(resp.Fields, connectionUpgrade)
+	if x.conn != nil && !x.door.Raw {
+		x.conn.RequireAcks(x.silence)
+	}
+	client, err := x.out.Upgrade(resp)
+	if err != nil {
+		return socket.ErrHungUp
+	}
+	up.SetWatch(socket.Watch{Timer: &x.timer}) // a half-close is part of their protocol
+	x.proxy.tunnel(client, up.Tunnel())
+	return nil
+}

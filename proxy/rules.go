@@ -1,0 +1,135 @@
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"rouse/internal/machine"
+	"rouse/proxy/internal/steer"
+	"rouse/wakeup"
+)
+
+// dispatchOrAnswer is dispatch, but for the requests that the edge answers: by an app's rules,
+// with its waiting page, or because it has its share of the node's slots.
+func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, course *steer.Course) error {
+	r := x.app
+	if x.stream != nil || x.door.Raw { // a stream costs its client little, and a raw connection may stay for long
+		defer r.slots.Add(-1)
+		if r.slots.Add(1) > x.proxy.slots.size/2 {
+			return tooManyStreams
+		}
+	}
+	config := r.Config()
+	if config == nil || x.door.Raw || x.from.caller.App != "" {
+		return x.dispatch(ticket, course)
+	}
+	if rule := x.matchRule(config.Wake.Rules); rule != nil {
+		return x.answerByRule(rule)
+	}
+	if delay := config.Wake.WaitingPage.Std(); delay > 0 && delay < ticket.Budget && x.navigates() {
+		return x.dispatchOrShowWaitingPage(ticket, course, delay)
+	}
+	return x.dispatch(ticket, course)
+}
+
+func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, course *steer.Course, delay time.Duration) error {
+	r, brief := x.app, ticket
+	brief.Budget = delay
+	err := x.dispatch(brief, course)
+	refusal, refused := errors.AsType[*wakeup.Refusal](err)
+	if !refused {
+		return err
+	}
+	if refusal.Waking {
+		x.proxy.metrics.answered.WithLabelValues("waiting_page").Inc()
+		x.answer(waitingPage(r.app))
+		return nil
+	}
+	x.app = r
+	ticket.Again = true // it waits for something else, as long as any request would
+	return x.dispatch(ticket, course)
+}
+
+func (x *exchange) path() []byte {
+	path, _, _ := bytes.Cut(x.req.Target, []byte{'?'})
+	return path
+}
+
+func (x *exchange) matchRule(rules []machine.Rule) *machine.Rule {
+	if len(rules) == 0 {
+		return nil
+	}
+	path, userAgent := x.path(), x.req.Value("user-agent")
+	for i := range rules {
+		if rules[i].Matches(x.req.Method, path, userAgent) {
+			return &rules[i]
+		}
+	}
+	return nil
+}
+
+// answerByRule lets an app that is awake anyway speak for itself.
+func (x *exchange) answerByRule(rule *machine.Rule) error {
+	status := cmp.Or(rule.Status, http.StatusOK)
+	if !rule.Always {
+		if err := x.forwardQuietly(); !isRefusal(err) && !errors.As(err, new(replay)) {
+			return err
+		} else if ailment := x.app.Ailment(); ailment != nil && status/100 == 2 {
+			return ailment
+		}
+	}
+	x.proxy.metrics.answered.WithLabelValues("rule").Inc()
+	x.answer(reply{status: status, fields: []string{"Rouse-Answer", "rule"}, body: rule.Body, contentType: rule.ContentType})
+	return nil
+}
+
+var errAsleep = &wakeup.Refusal{}
+
+func (x *exchange) forwardQuietly() error {
+	switch step := x.app.Awake(x.arrived.Time()); {
+	case step.Gate != nil:
+		return x.throughGate(step.Gate, step.Ticket)
+	case step.Peer != nil:
+		return x.throughHost(&step)
+	}
+	return errAsleep
+}
+
+// navigates reports whether a browser is loading a page into a tab. Browsers say so only
+// to secure origins, and elsewhere only a navigation has both of the other fields.
+func (x *exchange) navigates() bool {
+	field := func(name string) string { return string(x.req.Value(name)) }
+	if string(x.req.Method) != http.MethodGet || x.req.Length != 0 || x.req.Upgrade {
+		return false
+	} else if mode := field("sec-fetch-mode"); mode != "" {
+		return mode == "navigate" && field("sec-purpose") == ""
+	}
+	return field("upgrade-insecure-requests") == "1" && strings.HasPrefix(field("accept"), "text/html")
+}
+
+//go:embed waiting.html
+var waitingHTML string
+
+// waitingPage needs no escaping: an app's name is a DNS label.
+func waitingPage(app string) reply {
+	return reply{
+		status: http.StatusServiceUnavailable, body: strings.ReplaceAll(waitingHTML, "{app}", app), contentType: "text/html; charset=utf-8",
+		fields: []string{"Rouse-Error", "waking", "Retry-After", "1", "Refresh", "1", "Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"},
+	}
+}
+
+// cause describes the request for the trace of a wake.
+func (x *exchange) cause() *machine.Cause {
+	if x.door.Raw {
+		return &machine.Cause{Reason: fmt.Sprint("a connection came to port ", x.door.Port)}
+	}
+	const longest = 256
+	text := func(b []byte) string { return string(b[:min(len(b), longest)]) }
+	return &machine.Cause{Method: text(x.req.Method), Host: text(x.req.Host), Path: text(x.path()), UserAgent: text(x.req.Value("user-agent"))}
+}

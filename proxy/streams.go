@@ -1,0 +1,61 @@
+package proxy
+
+import (
+	"errors"
+
+	"rouse/proxy/internal/http2"
+	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
+	"rouse/wakeup"
+)
+
+// maxStreams is how many streams a visitor's connection may have open.
+const maxStreams = 250
+
+func (d *downstream) serveHTTP2() {
+	if !d.phase.CompareAndSwap(0, 1) {
+		return
+	}
+	opts := d.streamOptions()
+	opts.MaxStreams = maxStreams
+	opts.HeadTimeout = d.proxy.opts.HeadTimeout
+	opts.IdleTimeout, opts.Silence = d.proxy.opts.SilenceTimeout, d.proxy.opts.SilenceTimeout
+	d.serveStreams(http2.NewServer(opts, d.conn))
+}
+
+// streamOptions returns what a visitor's HTTP/2 and a multiplexed link share.
+func (d *downstream) streamOptions() http2.ServerOptions {
+	return http2.ServerOptions{Closing: d.closing, NewHandler: func(stream *http2.Stream) http2.Handler {
+		return &exchange{proxy: d.proxy, from: d, out: stream, stream: stream}
+	}}
+}
+
+func (d *downstream) serveStreams(server *http2.Server) {
+	d.streams.Store(server)
+	switch err := server.Serve(); {
+	case errors.Is(err, http2.ErrNoRequest):
+		d.proxy.count(nil, d, slowClient("head"))
+	case errors.Is(err, http2.ErrResetFlood):
+		d.proxy.count(nil, d, resetFlood)
+	case errors.Is(err, http2.ErrFrameFlood):
+		d.proxy.count(nil, d, frameFlood)
+	}
+}
+
+// Serve implements http2.Handler. A stream takes a connection's slot, since it takes a connection to its app.
+func (x *exchange) Serve(req *message.Request, err error) {
+	defer x.proxy.recoverPanic()
+	x.timer.Start(x.proxy.opts.HeadTimeout)
+	x.stream.SetWatch(socket.Watch{Timer: &x.timer})
+	if x.proxy.slots.takeForStream(x.from.edge) {
+		defer x.proxy.slots.release()
+		x.serve(req, err)
+		return
+	}
+	x.requestState = requestState{req: req}
+	if x.from.edge {
+		x.refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host has all the connections that it can take: raise its limit on open files"})
+	} else {
+		x.fail(nil, tooManyStreams)
+	}
+}
