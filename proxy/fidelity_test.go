@@ -67,8 +67,7 @@ func TestWhatEachSideSees(t *testing.T) {
 			clientSees: "HTTP/1.1 200 OK\nContent-Length: 2\nConnection: close\n\nok", closes: true,
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
+		test := func(_ *testing.T, f *fixture) {
 			client := f.visit(c.head + "\n" + c.body)
 			response := cmp.Or(c.response, ok)
 			f.accept().expect(cmp.Or(c.appSeesHead, c.head) + forwardedFields + cmp.Or(c.appSeesBody, c.body)).send(response)
@@ -78,7 +77,8 @@ func TestWhatEachSideSees(t *testing.T) {
 			} else { // the connection is still in step
 				client.send("GET / HTTP/1.1\nHost: nobody.test\n\n").expectFailure(404, "unknown_host")
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { onEveryWay(t, test) })
 	}
 }
 

@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -40,7 +41,7 @@ func (stillHost) Expire(context.Context, string, uint64) error { return nil }
 // fixture is a proxy with a real gate, for one app, "app.test", whose side of
 // each connection the test plays byte by byte.
 type fixture struct {
-	t        *testing.T
+	t        testing.TB
 	proxy    *Proxy
 	gates    *wakeup.Gates
 	registry *prometheus.Registry
@@ -53,6 +54,12 @@ type fixture struct {
 func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
 	t.Helper()
 	t.Parallel()
+	return newLoneFixture(t, changes...)
+}
+
+// newLoneFixture is for a test that no other may run beside.
+func newLoneFixture(t testing.TB, changes ...func(*Options)) *fixture {
+	t.Helper()
 	f := &fixture{t: t, registry: prometheus.NewRegistry(), backend: listenOnLoopback(t)}
 	logger := slog.New(slog.DiscardHandler)
 	opts := Options{
@@ -84,7 +91,7 @@ func newFixture(t *testing.T, changes ...func(*Options)) *fixture {
 	return f
 }
 
-func listenOnLoopback(t *testing.T) *net.TCPListener {
+func listenOnLoopback(t testing.TB) *net.TCPListener {
 	t.Helper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	Check(t, err)
@@ -94,6 +101,17 @@ func listenOnLoopback(t *testing.T) *net.TCPListener {
 
 func (f *fixture) setState(state machine.State) {
 	f.gates.Observe(machine.Status{Spec: f.spec, State: state, Booted: true, Addr: f.backend.Addr().String()})
+}
+
+// addApp adds NAME.test, which answers every request with its body's size.
+func (f *fixture) addApp(name string) {
+	backend := listenOnLoopback(f.t)
+	f.serveAppOn(backend, func(w http.ResponseWriter, r *http.Request) {
+		n, _ := io.Copy(io.Discard, r.Body)
+		fmt.Fprint(w, n)
+	})
+	spec := &machine.Spec{ID: name, App: name, Region: "far", Config: machine.Config{Services: []machine.Service{{}}}}
+	f.gates.Observe(machine.Status{Spec: spec, State: machine.Started, Booted: true, Addr: backend.Addr().String()})
 }
 
 // configure gives the machine a new version.
@@ -127,22 +145,33 @@ func (f *fixture) metric(name string) (sum float64) {
 
 func (f *fixture) awaitMetric(name string, want float64) {
 	f.t.Helper()
-	Eventually(f.t, name+" has its value", func() bool { return f.metric(name) == want })
+	var got float64
+	defer func() {
+		if got != want {
+			f.t.Logf("%s was last %v, want %v", name, got, want)
+		}
+	}()
+	Eventually(f.t, name+" has its value", func() bool {
+		got = f.metric(name)
+		return got == want
+	})
 }
 
 // serveApp has net/http play the app.
-func (f *fixture) serveApp(handler http.HandlerFunc) {
+func (f *fixture) serveApp(handler http.HandlerFunc) { f.serveAppOn(f.backend, handler) }
+
+func (f *fixture) serveAppOn(backend net.Listener, handler http.HandlerFunc) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: Patience, Protocols: &http.Protocols{}}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	go func() { _ = server.Serve(f.backend) }()
+	go func() { _ = server.Serve(backend) }()
 	f.t.Cleanup(func() { _ = server.Close() })
 }
 
 // side is one end of a connection. In its text, "\n" stands for CRLF and "¶"
 // for a bare line feed. In what it expects, "§" is the visitors' port.
 type side struct {
-	t    *testing.T
+	t    testing.TB
 	conn *net.TCPConn
 	in   *bufio.Reader
 	port string

@@ -39,11 +39,13 @@ type secureFront struct {
 	SelfSigned
 }
 
-func (f *fixture) serveTLS() secureFront {
+func (f *fixture) serveTLS() secureFront { return f.serveTLSOn(f.proxy) }
+
+func (f *fixture) serveTLSOn(edge *Proxy) secureFront {
 	listener := listenOnLoopback(f.t)
 	front := secureFront{listener.Addr().String(), SelfSign(f.t, time.Hour, "*.test")}
-	f.proxy.SetDomain(domainOf("*.test", "", front.SelfSigned))
-	f.proxy.ServeTLS(listener, listener, ACME{Directory: "https://127.0.0.1:1/"})
+	edge.SetDomain(domainOf("*.test", "", front.SelfSigned))
+	edge.ServeTLS(listener, listener, ACME{Directory: "https://127.0.0.1:1/"})
 	return front
 }
 
@@ -127,15 +129,16 @@ func rawConfig(port int, handlers ...string) machine.Config {
 }
 
 func TestARawConnectionIsHeldAndCountedUntilBothSidesEnd(t *testing.T) {
-	for name, twoHops := range map[string]bool{"one hop": false, "two hops": true} {
+	for name, addEdge := range map[string]func(*fixture) *Proxy{
+		"one node":         func(f *fixture) *Proxy { return f.proxy },
+		"multiplexed link": func(f *fixture) *Proxy { return f.behindEdge(nil) },
+		"serial link":      func(f *fixture) *Proxy { return f.behindRelay(&relay{serialOnly: true}) },
+	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, asHost)
 			f.configure(rawConfig(5432))
-			edge, front := f.proxy, listenOnLoopback(t)
-			if twoHops {
-				edge = f.behindEdge(nil)
-			}
-			edge.serve(front, fixed(&listener{port: 5432, raw: true, sole: "app"}))
+			front := listenOnLoopback(t)
+			addEdge(f).serve(front, fixed(&listener{port: 5432, raw: true, sole: "app"}))
 			f.visit(get).expectFailure(http.StatusNotFound, "unknown_port")
 			f.addr = front.Addr().String()
 

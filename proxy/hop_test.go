@@ -61,6 +61,21 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	return edge
 }
 
+// onEveryWay runs a test on one node, and through an edge with each kind of link to the host.
+func onEveryWay(t *testing.T, test func(*testing.T, *fixture)) {
+	t.Run("one node", func(t *testing.T) { test(t, newFixture(t)) })
+	t.Run("multiplexed link", func(t *testing.T) {
+		f := newFixture(t, asHost)
+		f.behindEdge(nil)
+		test(t, f)
+	})
+	t.Run("serial link", func(t *testing.T) {
+		f := newFixture(t, asHost)
+		f.behindRelay(&relay{serialOnly: true})
+		test(t, f)
+	})
+}
+
 // acceptLink plays a host of release 1.0.0, which closes a link of any other version.
 func (f *fixture) acceptLink(links *net.TCPListener) *side {
 	f.t.Helper()

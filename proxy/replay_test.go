@@ -14,15 +14,11 @@ import (
 	"rouse/proxy/internal/message"
 )
 
-// onEveryPath runs a test over one hop and two, with a client of HTTP/1.1 and of HTTP/2.
+// onEveryPath runs a test on each way to the app, with a client of HTTP/1.1 and of HTTP/2.
 func onEveryPath(t *testing.T, test func(*testing.T, *fixture, *http.Client)) {
-	for _, path := range []struct{ twoHops, h2 bool }{{false, false}, {true, false}, {false, true}, {true, true}} {
-		t.Run(fmt.Sprintf("%+v", path), func(t *testing.T) {
-			f := newFixture(t, asHost)
-			if path.twoHops {
-				f.behindEdge(nil)
-			}
-			test(t, f, f.client(path.h2))
+	for _, h2 := range []bool{false, true} {
+		t.Run(fmt.Sprint("h2=", h2), func(t *testing.T) {
+			onEveryWay(t, func(t *testing.T, f *fixture) { test(t, f, f.client(h2)) })
 		})
 	}
 }

@@ -66,7 +66,7 @@ const (
 )
 
 func newLane(c *conn, s *socket.Conn) *lane {
-	l := &lane{conn: c, socket: s, arrivedAt: c.idleSince, heardAt: c.idleSince}
+	l := &lane{conn: c, socket: s, arrivedAt: c.idleSince, heardAt: c.idleSince, pingedAt: c.idleSince}
 	l.framer = http2.NewFramer(l, l)
 	l.framer.SetReuseFrames()
 	l.framer.SetMaxReadFrameSize(defaultFrame)

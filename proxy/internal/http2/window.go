@@ -14,7 +14,7 @@ const connWindow = 1 << 30
 // A stream's window doubles, up to largestWindow, when a quarter of it has been read within
 // quickRead and the reader has had to wait. After slowRead it halves, down to its first size.
 const (
-	largestWindow = 4 << 20
+	largestWindow = 16 << 20
 	quickRead     = 500 * time.Millisecond
 	slowRead      = 2 * time.Second
 	// latestUpdate is for a slow reader, whose sender must not take it for a silent one.

@@ -1,0 +1,90 @@
+package message
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"io"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"rouse/proxy/internal/socket"
+)
+
+// pieces is a Body that overwrites each piece at the next call, as a connection's buffer does.
+type pieces struct {
+	rest   [][]byte
+	buffer []byte
+}
+
+func (p *pieces) Next() ([]byte, error) {
+	clear(p.buffer)
+	if len(p.rest) == 0 {
+		return nil, io.EOF
+	}
+	p.buffer = append(p.buffer[:0], p.rest[0]...)
+	p.rest = p.rest[1:]
+	return p.buffer, nil
+}
+
+func (*pieces) Wait() error       { return nil }
+func (*pieces) Trailers() []Field { return nil }
+func (*pieces) Interrupt()        {}
+func (*pieces) Resume()           {}
+
+func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
+	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
+		_ = seed.Set("1")
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		source, whole := &pieces{}, []byte{}
+		for i, size := range rapid.SliceOfN(rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(1, socket.MaxPiece)), 0, 8).Draw(t, "pieces") {
+			piece := bytes.Repeat([]byte{1, 2, byte(3 + i)}, size)[:size]
+			source.rest, whole = append(source.rest, piece), append(whole, piece...)
+		}
+		size := rapid.SampledFrom([]int64{0, 1000, 100_000, MaxReplay}).Draw(t, "budget")
+		budget := NewMemoryBudget(size)
+		buffer := NewReplayBuffer(source, rapid.SampledFrom([]int64{Unsized, int64(len(whole))}).Draw(t, "length"), budget)
+		// promised is set while KeepAll has held since the body's start.
+		position, promised := 0, false
+		t.Repeat(map[string]func(*rapid.T){
+			"read": func(t *rapid.T) {
+				piece, err := buffer.Next()
+				if !bytes.HasPrefix(whole[position:], piece) || errors.Is(err, io.EOF) && (position < len(whole) || !buffer.Drained()) {
+					t.Fatalf("at %d of %d came %d other bytes and %v", position, len(whole), len(piece), err)
+				}
+				position += len(piece)
+			},
+			"read ahead": func(t *rapid.T) {
+				if err := buffer.ReadAhead(); err != nil {
+					t.Fatal(err)
+				}
+			},
+			"keep all": func(*rapid.T) {
+				buffer.KeepAll()
+				promised = promised || position == 0
+			},
+			"keep some": func(t *rapid.T) {
+				buffer.Keep(rapid.SampledFrom([]int{0, 70_000, MaxReplay}).Draw(t, "limit"))
+				promised = false
+			},
+			"rewind": func(t *rapid.T) {
+				if buffer.Rewind() {
+					position = 0
+				} else if promised {
+					t.Fatal("KeepAll has not kept all")
+				}
+			},
+			"": func(t *rapid.T) {
+				if budget.Used() > size {
+					t.Fatalf("%d bytes are used of %d", budget.Used(), size)
+				}
+			},
+		})
+		buffer.Free()
+		if budget.Used() != 0 {
+			t.Fatalf("%d bytes are not given back", budget.Used())
+		}
+	})
+}

@@ -1,0 +1,98 @@
+package upstream
+
+import (
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "rouse/internal/testenv"
+	"rouse/proxy/internal/socket"
+)
+
+func newTestPool(t *testing.T, spares int64) *Pool {
+	opts := PoolOptions{Trusted: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &atomic.Int64{}}
+	opts.Spares.Store(spares)
+	p := NewPool(opts)
+	p.sweeps = time.AfterFunc(socket.NoLimit, func() {})
+	t.Cleanup(func() {
+		p.Close()
+		Equal(t, "spares afterwards", opts.Spares.Load(), spares)
+	})
+	return p
+}
+
+// connect returns a new connection of the pool's, and the app's end of it.
+func connect(t *testing.T, p *Pool) (*Conn, net.Conn) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	Check(t, err)
+	defer listener.Close()
+	ours, err := net.Dial("tcp", listener.Addr().String())
+	Check(t, err)
+	app, err := listener.Accept()
+	Check(t, err)
+	t.Cleanup(func() {
+		ours.Close()
+		app.Close()
+	})
+	return p.NewConn(ours), app
+}
+
+// age lets time pass for the idle connections, and sweeps them.
+func age(p *Pool, by time.Duration) {
+	p.mu.Lock()
+	for _, c := range p.idle {
+		c.idleSince, c.checkAt = c.idleSince.Add(-by), c.checkAt.Add(-by)
+	}
+	p.mu.Unlock()
+	p.sweep(socket.Now())
+}
+
+func TestAnIdleConnectionIsKeptUntilItsAppClosesIt(t *testing.T) {
+	p := newTestPool(t, 10)
+	conn, app := connect(t, p)
+	conn.Release(true)
+	age(p, 24*time.Hour)
+	Equal(t, "the connection after a day", p.Get(true), conn)
+
+	conn.Release(true)
+	app.Close()
+	Eventually(t, "the closed connection is dropped", func() bool {
+		age(p, time.Minute)
+		return p.CountYounger(socket.NoLimit) == 0
+	})
+}
+
+func TestAPostGetsAnIdleConnectionOnlyWellWithinWhatTheAppHasAllowed(t *testing.T) {
+	p := newTestPool(t, 10)
+	afterIdling := func(idle time.Duration) (reused bool) {
+		conn, _ := connect(t, p)
+		conn.Release(true)
+		age(p, idle)
+		return p.Get(false) == conn
+	}
+	Equal(t, "after the longest time so far", afterIdling(time.Hour), false)
+	Equal(t, "after most of that", afterIdling(40*time.Minute), false)
+	Equal(t, "after a third of that", afterIdling(20*time.Minute), true)
+
+	conn, app := connect(t, p)
+	app.Close()
+	Eventually(t, "the close arrives", conn.Stale)
+	conn.Release(true)
+	age(p, 10*time.Minute)
+	Equal(t, "once the app has closed one sooner", afterIdling(5*time.Minute), false)
+}
+
+func TestSparesGiveWay(t *testing.T) {
+	p := newTestPool(t, 2)
+	for range 5 {
+		conn, _ := connect(t, p)
+		conn.Release(true)
+	}
+	age(p, spareAge)
+	Equal(t, "idle connections beyond the node's spares", p.CountYounger(socket.NoLimit), 2)
+
+	connect(t, p)
+	age(p, sweepInterval)
+	Equal(t, "idle connections while a new one waits for the app", p.CountYounger(socket.NoLimit), 0)
+}
