@@ -59,6 +59,9 @@ func Serve() error {
 	}
 	listening, port := time.Now(), strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	fmt.Println("listening on port", port)
+	if os.Getenv(GRPC) != "" {
+		return serveGRPC(listener, port)
+	}
 	var visits atomic.Int64
 	server := &fasthttp.Server{IdleTimeout: time.Minute, StreamRequestBody: true, Handler: func(ctx *fasthttp.RequestCtx) {
 		switch string(ctx.Path()) {
