@@ -37,7 +37,7 @@ type Options struct {
 	Rounds                          int
 	Apps, Requests, Machines, Hosts int
 	// Idle is the apps' time before sleep, Boot how long they take to listen, and RoundTrip
-	// the distance between nodes.
+	// the distance between nodes, or in the race that to the client.
 	Idle, Boot, RoundTrip time.Duration
 	// Loss is the percentage of packets that are dropped.
 	Loss int
@@ -47,6 +47,8 @@ type Options struct {
 	Megabytes    int
 	Strategy     string
 	Courses      []string
+	// IdleConnections is how many the race holds open, to weigh them.
+	IdleConnections int
 
 	// Progress gets a line now and then.
 	Progress io.Writer
@@ -129,7 +131,7 @@ func (s Scenario) Check(o Options) error {
 		within("idle", o.Idle, d.Idle, time.Millisecond, time.Hour), within("boot", o.Boot, d.Boot, 0, time.Minute),
 		within("round-trip", o.RoundTrip, d.RoundTrip, 0, time.Second), within("megabytes", o.Megabytes, d.Megabytes, 1, 100_000),
 		within("faults", o.Faults, d.Faults, 1, 100_000), within("budget", o.Budget, d.Budget, 10*time.Millisecond, 25*time.Second),
-		checkDriver(o.Driver), checkStrategy(o.Strategy), checkCourses(o.Courses))
+		checkDriver(o.Driver), checkStrategy(o.Strategy), checkCourses(o))
 	switch {
 	case err != nil:
 		return err

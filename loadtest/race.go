@@ -7,30 +7,74 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"rouse/internal/report"
 	"rouse/loadtest/internal/cpu"
 	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/peers"
 )
 
 // In a race the proxies take turns on one core, in front of the same process. The app and
 // the load have the other cores.
 var race = Scenario{
 	Name: "race", Summary: "Race the proxy against nginx, HAProxy, Caddy and Traefik, where they are installed",
-	Defaults: Options{Rounds: 7, Duration: 2 * time.Second, Connections: 64, Megabytes: 1000, Courses: []string{"plain", "latency", "hops", "tls", "body"}},
-	run:      runRace, confined: func(o Options) bool { return slices.Contains(o.Courses, "mesh") },
+	Defaults: Options{
+		Rounds: 7, Duration: 2 * time.Second, Connections: 64, Megabytes: 1000, RoundTrip: 80 * time.Millisecond, IdleConnections: 5000,
+		Courses: courseNames(func(c course) bool { return !c.meshed }),
+	},
+	run: runRace,
+	confined: func(o Options) bool {
+		return slices.ContainsFunc(courses, func(c course) bool { return c.meshed && slices.Contains(o.Courses, c.name) })
+	},
 }
 
-var courses = map[string]func(*track, context.Context) error{
-	"plain": (*track).runPlain, "latency": (*track).runLatency, "hops": (*track).runHops, "mesh": (*track).runMesh, "tls": (*track).runTLS, "body": (*track).runBody,
+type course struct {
+	name string
+	run  func(*track, context.Context) error
+	// meshed is set if it needs root and a network namespace, and so is not run by default.
+	meshed bool
 }
 
-func checkCourses(names []string) error {
-	for i, name := range names {
-		if courses[name] == nil || slices.Contains(names[:i], name) {
-			return fmt.Errorf("--courses has %q: name each of plain, latency, hops, mesh, tls and body at most once", name)
+var courses = []course{
+	{name: "plain", run: (*track).runPlain},
+	{name: "latency", run: (*track).runLatency},
+	{name: "hops", run: (*track).runHops},
+	{name: "mesh", run: (*track).runMesh, meshed: true},
+	{name: "tls", run: (*track).runTLS},
+	{name: "body", run: (*track).runBody},
+	{name: "h2x1", run: (*track).runOneStream},
+	{name: "h2x8", run: (*track).runEightStreams},
+	{name: "h2-hops", run: (*track).runH2Hops},
+	{name: "h2-mesh", run: (*track).runH2Mesh, meshed: true},
+	{name: "grpc", run: (*track).runGRPC},
+	{name: "handshake", run: (*track).runHandshakes},
+	{name: "h2-download", run: (*track).runDownload},
+	{name: "h2-upload", run: (*track).runUpload},
+	{name: "h2-far-download", run: (*track).runFarDownload},
+	{name: "h2-far-upload", run: (*track).runFarUpload},
+	{name: "h2-idle", run: (*track).runIdle},
+}
+
+func courseNames(include func(course) bool) (names []string) {
+	for _, c := range courses {
+		if include(c) {
+			names = append(names, c.name)
 		}
+	}
+	return names
+}
+
+func checkCourses(o Options) error {
+	known := courseNames(func(course) bool { return true })
+	for i, name := range o.Courses {
+		if !slices.Contains(known, name) || slices.Contains(o.Courses[:i], name) {
+			return fmt.Errorf("--courses has %q: name each of %s at most once", name, strings.Join(known, ", "))
+		}
+	}
+	if slices.Contains(o.Courses, "h2-idle") && (o.IdleConnections < 1 || o.IdleConnections > maxIdleConnections) {
+		return fmt.Errorf("--idle-connections is %d: it must be from 1 to %d", o.IdleConnections, maxIdleConnections)
 	}
 	return nil
 }
@@ -48,9 +92,10 @@ func runRace(ctx context.Context, t *trial) error {
 	err = cpu.Pin(os.Getpid(), otherCores)
 	for i := 0; i < len(t.Courses) && err == nil; i++ {
 		t.sayf("course %s", t.Courses[i])
-		k := &track{trial: &trial{Options: t.Options, report: t.report}, proxyCores: proxyCores, otherCores: otherCores}
+		next := courses[slices.IndexFunc(courses, func(c course) bool { return c.name == t.Courses[i] })]
+		k := &track{trial: &trial{Options: t.Options, report: t.report}, course: next.name, proxyCores: proxyCores, otherCores: otherCores}
 		if err = k.open(false); err == nil {
-			err = courses[t.Courses[i]](k, ctx)
+			err = next.run(k, ctx)
 		}
 		err = errors.Join(err, k.close())
 	}
@@ -62,27 +107,32 @@ func (k *track) runPlain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return k.compareCosts(ctx, field)
+	return k.compareCosts(ctx, field, "")
 }
 
 func (k *track) runHops(ctx context.Context) error {
-	rouse, err := k.startRouse(ctx, "hops_rouse", "rouse's edge and host", []string{"--roles", "edge"}, []string{"--roles", "host"})
+	rouse, err := k.startRouse(ctx, "hops_rouse", "rouse's edge and host", edgeFlags, hostFlags)
 	if err != nil {
 		return err
 	}
-	field, err := k.addChainedNginx(ctx, rouse)
+	field := []*contender{rouse}
+	chain, err := k.startChain(ctx, peers.Nginx, peers.Setup{}, peers.Setup{Upstream: k.appAddr})
 	if err != nil {
 		return err
 	}
-	return k.compareCosts(ctx, field)
+	if chain != nil {
+		chain.key = "hops_nginx"
+		field = append(field, chain)
+	}
+	return k.compareCosts(ctx, field, "")
 }
 
 func (k *track) runMesh(ctx context.Context) error {
-	rouse, err := k.startRouse(ctx, "mesh_rouse", "rouse's edge and host in the mesh", []string{"--roles", "edge", "--mesh", "wireguard"}, []string{"--roles", "host", "--mesh", "wireguard"})
+	rouse, err := k.startRouse(ctx, "mesh_rouse", "rouse's edge and host in the mesh", meshed(edgeFlags), meshed(hostFlags))
 	if err != nil {
 		return err
 	}
-	return k.compareCosts(ctx, []*contender{rouse})
+	return k.compareCosts(ctx, []*contender{rouse}, "")
 }
 
 // inTurn gives each contender's result for each round. Each goes first in turn.
@@ -114,22 +164,23 @@ func (k *track) addResults(field []*contender, results [][]float64, suffix, what
 	}
 }
 
-func (k *track) compareCosts(ctx context.Context, field []*contender) error {
+// compareCosts runs each contender's closed loop. In the report, remark follows the unit.
+func (k *track) compareCosts(ctx context.Context, field []*contender, remark string) error {
 	for _, c := range field { // a warm-up
-		if _, err := generator.Saturate(ctx, c.edge, k.app.App, k.Connections, k.Duration/4); err != nil {
+		if _, err := c.loop(ctx, c.edge, c.app, k.Connections, k.Duration/4); err != nil {
 			return fmt.Errorf("%s: %w", c.name, err)
 		}
 	}
 	results, err := k.inTurn(field, func(c *contender) (float64, error) {
 		var requests int
 		seconds, err := c.cpuSeconds(func() (err error) {
-			requests, err = generator.Saturate(ctx, c.edge, k.app.App, k.Connections, k.Duration)
+			requests, err = c.loop(ctx, c.edge, c.app, k.Connections, k.Duration)
 			return err
 		})
 		return float64(requests) / seconds, err
 	})
 	if err == nil {
-		k.addResults(field, results, "", "requests per CPU-second", report.Count)
+		k.addResults(field, results, "", "requests per CPU-second"+remark, report.Count)
 	}
 	return err
 }

@@ -2,12 +2,11 @@ package loadtest
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
+	"strings"
 
-	"rouse/internal/api"
 	"rouse/internal/example"
 	"rouse/internal/selfsigned"
 	"rouse/internal/visitor"
@@ -16,15 +15,23 @@ import (
 	"rouse/loadtest/internal/peers"
 )
 
-var allPeers, fastPeers = peers.All, peers.All[:2]
+var (
+	allPeers, fastPeers  = peers.All, peers.All[:2]
+	edgeFlags, hostFlags = []string{"--roles", "edge"}, []string{"--roles", "host"}
+)
+
+func meshed(flags []string) []string { return slices.Concat(flags, []string{"--mesh", "wireguard"}) }
 
 // track is one course of a race, with nodes and peers of its own.
 type track struct {
 	*trial
+	course                 string
 	proxyCores, otherCores []int
 	app                    app
 	appAddr                string
 	peers                  []*peers.Proxy
+	// certificate is the app's, once the course has TLS.
+	certificate *selfsigned.Certificate
 }
 
 // contender is one or more processes in front of the example app.
@@ -32,6 +39,9 @@ type contender struct {
 	key, name string
 	edge      generator.Edge
 	pids      []int
+	app       generator.App
+	// loop is the load under which its cost is measured.
+	loop generator.ClosedLoop
 }
 
 // cpuSeconds returns their user and system time during act.
@@ -55,9 +65,8 @@ func (k *track) close() error {
 	return k.trial.close()
 }
 
-// startRouse starts a node for each list of flags, and the app.
-func (k *track) startRouse(ctx context.Context, key, name string, nodes ...[]string) (c *contender, err error) {
-	c = &contender{key: key, name: name}
+// startNodes starts a node for each list of flags, and returns their process ids.
+func (k *track) startNodes(ctx context.Context, nodes ...[]string) (pids []int, err error) {
 	for i, flags := range nodes {
 		n, err := k.addNode(fmt.Sprint("node-", i), "local", flags...)
 		if err == nil {
@@ -66,82 +75,124 @@ func (k *track) startRouse(ctx context.Context, key, name string, nodes ...[]str
 		if err != nil {
 			return nil, err
 		}
-		c.pids = append(c.pids, n.PID())
+		pids = append(pids, n.PID())
 	}
-	if err := k.start(ctx); err != nil {
-		return nil, err
-	} else if k.app, err = k.deploy(ctx, k.config()); err != nil {
-		return nil, err
-	}
-	about, err := visitor.Get(ctx, k.node().HTTP, k.app.Host, example.AboutPath)
-	var pid, port int
-	if err == nil {
-		_, err = fmt.Sscan(about.Body, &pid, &port)
-	}
+	return pids, k.start(ctx)
+}
+
+// startRouse starts a node for each list of flags, and the app.
+func (k *track) startRouse(ctx context.Context, key, name string, nodes ...[]string) (*contender, error) {
+	pids, err := k.startNodes(ctx, nodes...)
 	if err != nil {
 		return nil, err
 	}
-	c.edge, k.appAddr = k.edges[0], fmt.Sprint("127.0.0.1:", port)
-	return c, cpu.Pin(pid, k.otherCores) // it inherited the node's core
+	k.app, err = k.deploy(ctx, k.config())
+	if err != nil {
+		return nil, err
+	}
+	about, err := visitor.Get(ctx, k.node().HTTP, k.app.Host, example.AboutPath)
+	if err != nil {
+		return nil, err
+	}
+	c := &contender{key: key, name: name, edge: k.edges[0], pids: pids, app: k.app.App, loop: generator.Saturate}
+	return c, k.adoptApp(about.Body)
+}
+
+// adoptApp takes the app's process id and port, as the app tells them. It notes the address
+// for the peers, and moves the app off the core that it inherited from its node.
+func (k *track) adoptApp(about string) error {
+	var pid, port int
+	if _, err := fmt.Sscan(about, &pid, &port); err != nil {
+		return err
+	}
+	k.appAddr = fmt.Sprint("127.0.0.1:", port)
+	return cpu.Pin(pid, k.otherCores)
+}
+
+// installed warns of a peer that is not.
+func (k *track) installed(kind peers.Kind) bool {
+	_, found := kind.Find()
+	if warning := kind.Key + " is not in PATH, and is left out"; !found && !slices.Contains(k.report.Warnings, warning) {
+		k.report.Warnf("%s", warning)
+	}
+	return found
+}
+
+// startProxy returns once the peer listens. The track closes it in the end.
+func (k *track) startProxy(ctx context.Context, kind peers.Kind, setup peers.Setup) (p *peers.Proxy, err error) {
+	err = cpu.StartOn(k.proxyCores, func() (err error) {
+		p, err = kind.Start(ctx, k.dir, setup)
+		return err
+	})
+	if p != nil {
+		k.peers = append(k.peers, p)
+	}
+	return p, err
 }
 
 // startPeer returns nil for one that is not installed.
-func (k *track) startPeer(ctx context.Context, kind peers.Kind, upstream string) (*contender, error) {
-	if _, found := kind.Find(); !found {
-		k.report.Warnf("%s is not in PATH, and is left out", kind.Key)
+func (k *track) startPeer(ctx context.Context, kind peers.Kind, setup peers.Setup) (*contender, error) {
+	if !k.installed(kind) {
 		return nil, nil
 	}
-	var p *peers.Proxy
-	if err := cpu.StartOn(k.proxyCores, func() (err error) { p, err = kind.Start(ctx, k.dir, upstream); return err }); err != nil {
+	p, err := k.startProxy(ctx, kind, setup)
+	if err != nil {
 		return nil, err
 	}
-	k.peers = append(k.peers, p)
-	c := &contender{kind.Key, p.Name, generator.Edge{Addr: p.Addr}, []int{p.PID()}}
-	return c, await(ctx, func() error { return generator.Once(ctx, c.edge, k.app.App).Err() })
+	c := &contender{key: kind.Key, name: p.Name, edge: generator.Edge{Addr: p.Addr}, pids: []int{p.PID()}, app: k.app.App, loop: generator.Saturate}
+	if setup.Certificate != nil { // nginx and HAProxy serve as soon as they listen
+		c.edge = k.secureEdge(p.Addr)
+		return c, nil
+	}
+	return c, await(ctx, func() error { return generator.Once(ctx, c.edge, c.app).Err() })
+}
+
+// startChain starts two of a kind, with outer in front of inner. It returns nil if that is not installed.
+func (k *track) startChain(ctx context.Context, kind peers.Kind, outer, inner peers.Setup) (*contender, error) {
+	if !k.installed(kind) {
+		return nil, nil
+	}
+	behind, err := k.startProxy(ctx, kind, inner)
+	if err != nil {
+		return nil, err
+	}
+	outer.Upstream = behind.Addr
+	chain, err := k.startPeer(ctx, kind, outer)
+	if chain == nil || err != nil {
+		return nil, err
+	}
+	chain.name = "two chained " + chain.name
+	chain.pids = append(chain.pids, behind.PID())
+	return chain, nil
+}
+
+// addPeers returns field, and then those of some peers that are installed, in front of the app.
+func (k *track) addPeers(ctx context.Context, field []*contender, kinds []peers.Kind, setup peers.Setup) ([]*contender, error) {
+	setup.Upstream = k.appAddr
+	for _, kind := range kinds {
+		peer, err := k.startPeer(ctx, kind, setup)
+		if err != nil {
+			return nil, err
+		}
+		if peer != nil {
+			field = append(field, peer)
+		}
+	}
+	return field, nil
 }
 
 // lineUp returns one node with both roles, and then some peers.
 func (k *track) lineUp(ctx context.Context, kinds []peers.Kind) ([]*contender, error) {
 	rouse, err := k.startRouse(ctx, "rouse", "rouse", nil)
-	field := []*contender{rouse}
-	for i := 0; i < len(kinds) && err == nil; i++ {
-		var peer *contender
-		if peer, err = k.startPeer(ctx, kinds[i], k.appAddr); peer != nil {
-			field = append(field, peer)
-		}
-	}
-	return field, err
-}
-
-func (k *track) addChainedNginx(ctx context.Context, rouse *contender) ([]*contender, error) {
-	inner, err := k.startPeer(ctx, peers.Nginx, k.appAddr)
-	if inner == nil || err != nil {
-		return []*contender{rouse}, err
-	}
-	outer, err := k.startPeer(ctx, peers.Nginx, inner.edge.Addr)
 	if err != nil {
 		return nil, err
 	}
-	return []*contender{rouse, {"hops_nginx", "two chained " + outer.name, outer.edge, append(outer.pids, inner.pids...)}}, nil
+	return k.addPeers(ctx, []*contender{rouse}, kinds, peers.Setup{})
 }
 
-// runTLS races one node against itself. Its connections stay open, so it leaves handshakes out.
-func (k *track) runTLS(ctx context.Context) error {
-	const noAuthority = "https://127.0.0.1:1/"
-	plain, err := k.startRouse(ctx, "clear", "rouse in clear", []string{"--https", "127.0.0.1:0", "--acme-ca", noAuthority})
-	if err != nil {
-		return err
+// qualify puts the course's name before each contender's key, which keeps courses apart in a report.
+func (k *track) qualify(field []*contender) {
+	for _, c := range field {
+		c.key = strings.ReplaceAll(k.course, "-", "_") + "_" + c.key
 	}
-	own, err := selfsigned.New(24*time.Hour, k.app.Host)
-	if err != nil {
-		return err
-	} else if _, err := k.Client.PutCertificate(ctx, k.app.Host, api.CertificateRequest{App: k.app.Name, Chain: own.Cert, Key: own.Key}); err != nil {
-		return err
-	}
-	config := &tls.Config{RootCAs: own.Roots}
-	return k.compareCosts(ctx, []*contender{
-		plain,
-		{"tls", "rouse with TLS", generator.Edge{Addr: k.node().HTTPS, TLS: config}, plain.pids},
-		{"h2", "rouse with TLS and HTTP/2", generator.Edge{Addr: k.node().HTTPS, TLS: config, HTTP2: true}, plain.pids},
-	})
 }

@@ -85,6 +85,7 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	number(&o.Hosts, "hosts", "the number of hosts that it starts")
 	number(&o.Loss, "loss", "the percentage of packets between nodes that are dropped")
 	number(&o.Megabytes, "megabytes", "the size of the large body")
+	number(&o.IdleConnections, "idle-connections", "how many connections are held open, to weigh them")
 	number(&o.Faults, "faults", "the number of faults")
 	number(&o.Seed, "seed", "decides which faults come, where and for how long")
 	duration(&o.Budget, "budget", "the longest that the apps' requests may be held")
@@ -92,10 +93,10 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	duration(&o.Timeout, "timeout", "after how long a request counts as lost")
 	duration(&o.Idle, "idle", "the apps' quiet time before sleep")
 	duration(&o.Boot, "boot", "how long the app takes to listen")
-	duration(&o.RoundTrip, "round-trip", "the simulated distance to the far edge")
+	duration(&o.RoundTrip, "round-trip", "the simulated distance to the far edge or client")
 	flagIfSet(flags.StringVar)(&o.Strategy, "strategy", "rolling, bluegreen, canary or immediate")
 	if o.Courses != nil {
-		flags.StringSliceVar(&o.Courses, "courses", o.Courses, "what to race in; mesh, which needs root, is another")
+		flags.StringSliceVar(&o.Courses, "courses", o.Courses, "what to race in; mesh and h2-mesh, which need root, are others")
 	}
 	if s.Remote {
 		flags.StringArrayVar(&o.Targets, "target", nil, "the URL of an edge of your own cluster (repeatable)")

@@ -4,12 +4,10 @@ package generator
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -30,9 +28,8 @@ const (
 // Edge is where requests go.
 type Edge struct {
 	Addr string
-	// TLS is nil for plain HTTP. HTTP2 needs it.
-	TLS   *tls.Config
-	HTTP2 bool
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
 	// dial, in tests, stands in for the network.
 	dial func() net.Conn
 }
@@ -87,7 +84,6 @@ type caller struct {
 	out      []byte
 	in       *bufio.Reader
 	response fasthttp.Response
-	streams  *http.Transport
 }
 
 // Once times one request on a new connection.
@@ -100,11 +96,7 @@ func Once(ctx context.Context, edge Edge, app App) Answer {
 }
 
 func (c *caller) call(ctx context.Context, r request, deadline time.Time) Answer {
-	exchange := c.exchange
-	if c.edge.HTTP2 {
-		exchange = c.exchangeInStream
-	}
-	if err := exchange(ctx, r, deadline); err != nil {
+	if err := c.exchange(ctx, r, deadline); err != nil {
 		c.close()
 		text := err.Error()
 		return Answer{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
@@ -118,7 +110,7 @@ func (c *caller) call(ctx context.Context, r request, deadline time.Time) Answer
 	c.out = append(strconv.AppendUint(c.out, uint64(crc32.ChecksumIEEE(r.body)), 10), ' ')
 	machine, right := bytes.CutPrefix(c.response.Body(), c.out)
 	if !right {
-		return Answer{Outcome: Corrupted, Problem: "the answer is not that to the request"}
+		return Answer{Outcome: Corrupted, Problem: errCorrupted.Error()}
 	}
 	return Answer{From: string(from), Machine: string(machine)}
 }
@@ -176,39 +168,10 @@ func (e Edge) tlsFor(app App) *tls.Config {
 	return config
 }
 
-func (c *caller) exchangeInStream(ctx context.Context, r request, deadline time.Time) error {
-	if c.streams == nil {
-		c.streams = &http.Transport{TLSClientConfig: c.edge.tlsFor(r.app), Protocols: new(http.Protocols), DisableCompression: true}
-		c.streams.Protocols.SetHTTP2(true)
-	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, r.method(), fmt.Sprintf("https://%s%s?%d", c.edge.Addr, example.CheckPath, r.id), bytes.NewReader(r.body))
-	if err != nil {
-		return err
-	}
-	req.Host = r.app.Host
-	resp, err := c.streams.RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	c.response.Reset()
-	c.response.SetStatusCode(resp.StatusCode)
-	for _, name := range []string{"Server-Timing", "Rouse-Error"} {
-		c.response.Header.Set(name, resp.Header.Get(name))
-	}
-	_, err = io.Copy(c.response.BodyWriter(), io.LimitReader(resp.Body, maxAnswer))
-	return cmp.Or(err, ctx.Err())
-}
-
 func (c *caller) close() {
 	if c.conn != nil {
 		c.untie()
 		c.conn.Close()
 		c.conn = nil
-	}
-	if c.streams != nil {
-		c.streams.CloseIdleConnections()
 	}
 }

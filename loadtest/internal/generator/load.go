@@ -116,29 +116,3 @@ func (l Load) serve(ctx context.Context, c *caller, first job, jobs <-chan job, 
 		}
 	}
 }
-
-// Saturate is a closed loop, which finds the most that a proxy can serve and says nothing of
-// latency. It returns how many requests were answered. One wrong answer is an error.
-func Saturate(ctx context.Context, edge Edge, app App, connections int, duration time.Duration) (requests int, err error) {
-	const grace = 30 * time.Second
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	end, counts := time.Now().Add(duration), make([]int, connections)
-	var callers sync.WaitGroup
-	for i := range counts {
-		callers.Go(func() {
-			c := &caller{edge: edge}
-			defer c.close()
-			for ; ctx.Err() == nil && time.Now().Before(end); counts[i]++ {
-				if err := c.call(ctx, request{app: app, id: counts[i]*connections + i}, end.Add(grace)).Err(); err != nil {
-					cancel(err)
-				}
-			}
-		})
-	}
-	callers.Wait()
-	for _, count := range counts {
-		requests += count
-	}
-	return requests, context.Cause(ctx)
-}

@@ -5,21 +5,17 @@ package peers
 
 import (
 	"context"
-	"embed"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
 
 	"rouse/internal/localnode"
+	"rouse/internal/selfsigned"
 )
-
-//go:embed configs
-var configs embed.FS
 
 // Kind is a program with its config.
 type Kind struct {
@@ -29,12 +25,27 @@ type Kind struct {
 	version, args   string
 }
 
-// Nginx comes first of All. The last has Traefik's experimental proxy, which is built on fasthttp.
+// Setup is what a peer speaks on each side. All but Nginx and HAProxy heed only Upstream.
+type Setup struct {
+	// Upstream is the address to which requests go.
+	Upstream string
+	// Certificate, if set, has the peer end TLS 1.3, and offer HTTP/2 and HTTP/1.1.
+	Certificate *selfsigned.Certificate
+	// H2C has it take HTTP/2 without TLS, and H2CUpstream has it send that, as gRPC needs.
+	H2C, H2CUpstream bool
+	// Window is the receive window of an HTTP/2 stream, in bytes. Zero leaves the peer's own.
+	Window int
+	// Clients is how many connections it must be able to take, if that is over 4,096.
+	Clients int
+}
+
+// Nginx and HAProxy come first of All. The last has Traefik's experimental proxy, which is built on fasthttp.
 var (
-	Nginx = Kind{Key: "nginx", program: "nginx", config: "nginx.conf", version: "-v", args: "-p . -e error.log -c nginx.conf"}
-	All   = []Kind{
+	Nginx   = Kind{Key: "nginx", program: "nginx", config: "nginx.conf", version: "-v", args: "-p . -e error.log -c nginx.conf"}
+	HAProxy = Kind{Key: "haproxy", program: "haproxy", config: "haproxy.cfg", version: "-v", args: "-db -f haproxy.cfg"}
+	All     = []Kind{
 		Nginx,
-		{Key: "haproxy", program: "haproxy", config: "haproxy.cfg", version: "-v", args: "-db -f haproxy.cfg"},
+		HAProxy,
 		{Key: "caddy", program: "caddy", config: "Caddyfile", version: "version", args: "run --config Caddyfile"},
 		{Key: "traefik", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs},
 		{Key: "traefik_fast", Remark: " with fastProxy", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs + " --experimental.fastproxy"},
@@ -54,6 +65,13 @@ func (k Kind) Find() (path string, found bool) {
 	return "", false
 }
 
+// Name asks the program for its version, and includes that.
+func (k Kind) Name(ctx context.Context) string {
+	path, _ := k.Find()
+	version, _ := exec.CommandContext(ctx, path, k.version).CombinedOutput()
+	return fmt.Sprintf("%s %s%s", k.program, regexp.MustCompile(`\d+\.\d+\.\d+`).Find(version), k.Remark)
+}
+
 // Proxy is a running peer.
 type Proxy struct {
 	// Name includes the version.
@@ -61,8 +79,8 @@ type Proxy struct {
 	cmd        *exec.Cmd
 }
 
-// Start runs it in a new directory under parent, in front of upstream.
-func (k Kind) Start(ctx context.Context, parent, upstream string) (*Proxy, error) {
+// Start runs it in a new directory under parent.
+func (k Kind) Start(ctx context.Context, parent string, setup Setup) (*Proxy, error) {
 	path, _ := k.Find()
 	dir, err := os.MkdirTemp(parent, k.Key)
 	if err != nil {
@@ -72,16 +90,14 @@ func (k Kind) Start(ctx context.Context, parent, upstream string) (*Proxy, error
 	if err != nil {
 		return nil, err
 	}
-	version, _ := exec.CommandContext(ctx, path, k.version).CombinedOutput()
-	p := &Proxy{Name: fmt.Sprintf("%s %s%s", k.program, regexp.MustCompile(`\d+\.\d+\.\d+`).Find(version), k.Remark), Addr: "127.0.0.1:" + port}
-	fill := strings.NewReplacer("LISTEN", p.Addr, "UPSTREAM", upstream, "PORT", port).Replace
-	config, _ := configs.ReadFile("configs/" + k.config) // it is embedded
-	if err := os.WriteFile(filepath.Join(dir, k.config), []byte(fill(string(config))), 0o600); err != nil {
+	p := &Proxy{Name: k.Name(ctx), Addr: "127.0.0.1:" + port}
+	if err := k.writeConfig(dir, port, setup); err != nil {
 		return nil, err
 	}
 	var output strings.Builder
-	p.cmd = exec.CommandContext(ctx, path, strings.Fields(fill(k.args))...)
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = dir, []string{"HOME=" + dir, "GOGC=800"}, &output // those in Go trade memory for speed
+	p.cmd = exec.CommandContext(ctx, path, strings.Fields(strings.ReplaceAll(k.args, "LISTEN", p.Addr))...)
+	p.cmd.Dir, p.cmd.Stderr = dir, &output
+	p.cmd.Env = []string{"HOME=" + dir, "OPENSSL_CONF=" + opensslConfig, "GOGC=800"} // those in Go trade memory for speed
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -97,7 +113,7 @@ func (k Kind) Start(ctx context.Context, parent, upstream string) (*Proxy, error
 // PID returns the id of its only process.
 func (p *Proxy) PID() int { return p.cmd.Process.Pid }
 
-// Close ends it.
+// Close ends it, and may be called again.
 func (p *Proxy) Close() {
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
