@@ -73,8 +73,20 @@ func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
 func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
 	t.Parallel()
 	Program(t, "nginx")
-	loadtest(t, nil, "race --rounds 1 --duration 200ms --connections 4 --megabytes 20",
-		"nginx_ratio>0", "nginx_p99_ratio>0", "hops_nginx_ratio>0", "tls>0", "h2>0", "nginx_download_ratio>0", "nginx_upload_ratio>0")
+	peers := []string{"nginx"}
+	if _, err := os.Stat("/usr/sbin/haproxy"); err == nil { // the race leaves out a peer that is not installed
+		peers = append(peers, "haproxy")
+	}
+	thresholds := []string{"nginx_ratio>0", "nginx_p99_ratio>0", "hops_nginx_ratio>0", "tls>0", "h2>0", "nginx_download_ratio>0", "nginx_upload_ratio>0"}
+	for _, peer := range peers {
+		for _, course := range strings.Fields("h2x1 h2x8 h2_hops grpc handshake h2_download h2_upload h2_far_download h2_far_upload") {
+			thresholds = append(thresholds, course+"_"+peer+"_ratio>0")
+		}
+		thresholds = append(thresholds, "h2_idle_"+peer+">0")
+	}
+	// A node may give back more memory than so few connections take, so its own figures need only exist.
+	thresholds = append(thresholds, "h2_idle_rouse<10000", "h2_download_rouse_memory<1000")
+	loadtest(t, nil, "race --rounds 1 --duration 100ms --connections 8 --megabytes 8 --round-trip 10ms --idle-connections 100", thresholds...)
 }
 
 func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
