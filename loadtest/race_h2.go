@@ -23,7 +23,7 @@ func (k *track) compareUnder(ctx context.Context, field []*contender, loop gener
 }
 
 func (k *track) compareStreams(ctx context.Context, field []*contender, streams int) error {
-	return k.compareUnder(ctx, field, generator.SaturateStreams(streams), fmt.Sprintf(", HTTP/2 with %d a connection", streams))
+	return k.compareUnder(ctx, field, generator.SaturateStreams(streams), fmt.Sprintf(" on %d-stream HTTP/2 connections", streams))
 }
 
 func (k *track) runOneStream(ctx context.Context) error    { return k.runStreams(ctx, 1) }

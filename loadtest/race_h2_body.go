@@ -16,34 +16,45 @@ import (
 // slowRounds caps the rounds of the courses in which one takes long and differs little from the next.
 const slowRounds = 3
 
+// direction is the way that a large body goes, with the peers' tuning for that.
+type direction struct {
+	name  string
+	move  func(generator.Body, context.Context, generator.Edge, generator.App) (time.Duration, error)
+	setup peers.Setup
+}
+
+var (
+	download = direction{"download", generator.Body.Download, peers.Setup{Downloads: true}}
+	upload   = direction{"upload", generator.Body.Upload, peers.Setup{UploadWindow: h2client.Window}}
+)
+
 // bodyCourse moves one large body over HTTP/2 and TLS.
 type bodyCourse struct {
-	name      string
-	move      func(generator.Body, context.Context, generator.Edge, generator.App) (time.Duration, error)
+	direction
 	megabytes int
 	// far puts the track's RoundTrip between the client and the proxy.
 	far bool
 }
 
 func (k *track) runDownload(ctx context.Context) error {
-	return k.runH2Body(ctx, bodyCourse{name: "download", move: generator.Body.Download, megabytes: k.Megabytes})
+	return k.runH2Body(ctx, bodyCourse{direction: download, megabytes: k.Megabytes})
 }
 
 func (k *track) runUpload(ctx context.Context) error {
-	return k.runH2Body(ctx, bodyCourse{name: "upload", move: generator.Body.Upload, megabytes: k.Megabytes})
+	return k.runH2Body(ctx, bodyCourse{direction: upload, megabytes: k.Megabytes})
 }
 
 func (k *track) runFarDownload(ctx context.Context) error {
-	return k.runH2Body(ctx, bodyCourse{name: "download", move: generator.Body.Download, megabytes: k.Megabytes, far: true})
+	return k.runH2Body(ctx, bodyCourse{direction: download, megabytes: k.Megabytes, far: true})
 }
 
 // runFarUpload sends a quarter of the body, since a receive window of 1 MB passes only 12 MB a second at 80 ms.
 func (k *track) runFarUpload(ctx context.Context) error {
-	return k.runH2Body(ctx, bodyCourse{name: "upload", move: generator.Body.Upload, megabytes: max(k.Megabytes/4, 1), far: true})
+	return k.runH2Body(ctx, bodyCourse{direction: upload, megabytes: max(k.Megabytes/4, 1), far: true})
 }
 
 func (k *track) runH2Body(ctx context.Context, course bodyCourse) error {
-	field, err := k.lineUpSecure(ctx, peers.Setup{Window: h2client.Window})
+	field, err := k.lineUpSecure(ctx, course.setup)
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,10 @@ type Setup struct {
 	Certificate *selfsigned.Certificate
 	// H2C has it take HTTP/2 without TLS, and H2CUpstream has it send that, as gRPC needs.
 	H2C, H2CUpstream bool
-	// Window is the receive window of an HTTP/2 stream, in bytes. Zero leaves the peer's own.
-	Window int
+	// Downloads tunes it for large responses over TLS. UploadWindow, if set, tunes it for large
+	// requests, and is the receive window of an HTTP/2 stream in bytes.
+	Downloads    bool
+	UploadWindow int
 	// Clients is how many connections it must be able to take, if that is over 4,096.
 	Clients int
 }
