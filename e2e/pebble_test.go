@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -118,11 +117,32 @@ func newForwarder(t *testing.T) *forwarder {
 	return f
 }
 
-var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{60,}`)
+// base64Runs returns the matches of [A-Za-z0-9+/]{60,}. Under the race detector, package
+// regexp takes minutes to find them in a guest's kernel.
+//
+//go:norace
+func base64Runs(content []byte) (runs [][]byte) {
+	for start := 0; start < len(content); {
+		end := start
+		for end < len(content) && isBase64(content[end]) {
+			end++
+		}
+		if end-start >= 60 {
+			runs = append(runs, content[start:end])
+		}
+		start = end + 1
+	}
+	return runs
+}
+
+//go:norace
+func isBase64(c byte) bool {
+	return 'A' <= c && c <= 'Z' || 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '+' || c == '/'
+}
 
 // hasInBase64 looks through as many layers as there are, since JSON wraps bytes so.
 func hasInBase64(content []byte, text string) bool {
-	return slices.ContainsFunc(base64Run.FindAll(content, -1), func(run []byte) bool {
+	return slices.ContainsFunc(base64Runs(content), func(run []byte) bool {
 		decoded, _ := base64.RawStdEncoding.DecodeString(string(run))
 		return bytes.Contains(decoded, []byte(text)) || hasInBase64(decoded, text)
 	})
