@@ -17,6 +17,7 @@ import (
 
 // The budget is long, so that no slow machine makes a request overdue.
 func TestAShortBadDayBreaksNoPromise(t *testing.T) {
+	detectRaces(t)
 	inNamespace(t, func() { // which also shows whether there can be one
 		loadtest(t, nil, "chaos --faults 16 --seed 5 --apps 3 --rate 30 --budget 20s", "faults=16", "acknowledged>0", "deploys>0", "orphans=0")
 	})

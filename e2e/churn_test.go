@@ -20,6 +20,7 @@ import (
 // Machines sleep, wake, are placed and expire all the time under these POSTs, so
 // views are often stale and many requests are refused on their way.
 func TestEveryPostArrivesOnceAmidChurn(t *testing.T) {
+	detectRaces(t)
 	c := newCluster(t, "a1 ams", "a2 ams", "i1 iad", "edge iad --roles edge")
 	for _, near := range []string{"a1", "a2"} {
 		for _, far := range []string{"i1", "edge"} {

@@ -34,7 +34,7 @@ func newCluster(t *testing.T, lines ...string) *cluster {
 
 func newClusterOn(t *testing.T, network *wan.Network, lines ...string) *cluster {
 	t.Helper()
-	c := &cluster{&localnode.Cluster{Command: []string{binary}, Dir: TempDir(t), Network: network}, t, map[string]*node{}}
+	c := &cluster{&localnode.Cluster{Command: []string{binary(t)}, Dir: TempDir(t), Network: network}, t, map[string]*node{}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, n := range c.nodes {

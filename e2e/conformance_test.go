@@ -47,6 +47,16 @@ type check struct {
 	run  func(subject)
 }
 
+// longOnVMs marks a check that costs a boot, which takes an emulated VM seconds of CPU.
+func longOnVMs(run func(subject)) func(subject) {
+	return func(s subject) {
+		if s.driver.IsVM() {
+			LongOnly(s.t)
+		}
+		run(s)
+	}
+}
+
 var (
 	everyDriver = []check{
 		{"it has its variables, secrets and files", subject.hasVariables},
@@ -54,17 +64,17 @@ var (
 		{"memory survives a suspend", subject.keepsMemory},
 		{"it survives kill -9 of the daemon, and no output is lost", subject.outlivesDaemon},
 		{"a stop is a signal, and files survive it", subject.stopsBySignal},
-		{"one that ignores the signal is killed", subject.isKilled},
-		{"an exit while the daemon is down is known, and restarted", subject.exitsUnseen},
-		{"a killed supervisor leaves nothing", subject.losesSupervisor},
-		{"100 cycles leak nothing", subject.cycles},
-		{"a missing program fails the deploy", subject.refusesCommand},
+		{"one that ignores the signal is killed", longOnVMs(subject.isKilled)},
+		{"an exit while the daemon is down is known, and restarted", longOnVMs(subject.exitsUnseen)},
+		{"a killed supervisor leaves nothing", longOnVMs(subject.losesSupervisor)},
+		{"cycles of sleep and wake leak nothing", subject.cycles},
+		{"a missing program fails the deploy", longOnVMs(subject.refusesCommand)},
 	}
 	everySandbox = []check{
-		{"its volume survives stop, extension, update and kill -9", subject.keepsVolume},
-		{"its volume survives the restore of a lost log", subject.isRestored},
-		{"it is killed at its memory limit", subject.runsOutOfMemory},
-		{"it reaches the world, and not its neighbours", subject.isFenced},
+		{"its volume survives stop, extension, update and kill -9", longOnVMs(subject.keepsVolume)},
+		{"its volume survives the restore of a lost log", longOnVMs(subject.isRestored)},
+		{"it is killed at its memory limit", longOnVMs(subject.runsOutOfMemory)},
+		{"it reaches the world, and not its neighbours", longOnVMs(subject.isFenced)},
 	}
 	containersOnly = []check{
 		{"it is confined", subject.isConfined},
@@ -73,9 +83,9 @@ var (
 	vmsOnly = []check{
 		{"asleep, it has no process and no memory", subject.sleepsOnDisk},
 		{"the clock is right after a resume", subject.knowsTheTime},
-		{"a deleted or truncated snapshot means a boot", subject.survivesBadSnapshots},
-		{"no snapshot is resumed twice", subject.resumesOnce},
-		{"a request cancels a suspend, and kill -9 does not", subject.cancelsSuspend},
+		{"a deleted or truncated snapshot means a boot", longOnVMs(subject.survivesBadSnapshots)},
+		{"no snapshot is resumed twice", longOnVMs(subject.resumesOnce)},
+		{"a request cancels a suspend, and kill -9 does not", longOnVMs(subject.cancelsSuspend)},
 	}
 )
 
@@ -218,7 +228,7 @@ func (s subject) cycles() {
 		s.driver == machine.Container && before.loopDevices != 2 {
 		s.t.Fatalf("the count of holdings cannot be right: %+v", before)
 	}
-	for round := 0; round < 100 && !s.t.Failed(); round++ {
+	for round := 0; round < Repetitions(10, 100) && !s.t.Failed(); round++ {
 		s.wantMemory(func() { s.act(client.Suspend) })
 		if !s.driver.IsVM() {
 			s.wantBoot(func() { s.act(client.Stop) })

@@ -82,6 +82,7 @@ func TestADeployThatHasLostItsLeaseLeavesTheMachineToTheNext(t *testing.T) {
 }
 
 func TestFirstDeploysAtOnceMakeOneMachine(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).newApp("raced", settings{})
 	_, err := a.Client.CreateApp(t.Context(), a.name)
 	Check(t, err)
@@ -117,6 +118,7 @@ func (a *app) steadily(check func(answer)) (stop func()) {
 }
 
 func TestADeployUnderLoadFailsNoRequest(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("live", settings{})
 	defer a.steadily(func(answer) {})()
 	for version := range 5 {

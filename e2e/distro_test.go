@@ -39,6 +39,7 @@ socketserver.ThreadingTCPServer(("", int(os.environ["PORT"])), Handler).serve_fo
 `
 
 func distribution(t *testing.T) string {
+	LongOnly(t)
 	path := os.Getenv("ROUSE_TEST_DISTRO")
 	if path == "" {
 		Skip(t, "ROUSE_TEST_DISTRO names no tar archive of a Debian root with python3, such as .ci/run makes with debootstrap")

@@ -32,7 +32,7 @@ func inNamespace(t *testing.T, test func()) {
 	t.Parallel()
 	Program(t, "nft")
 	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$", "-test.timeout", fmt.Sprint(20*Patience), "-test.v")
-	cmd.Env = append(os.Environ(), binaryVariable+"="+binary)
+	cmd.Env = append(os.Environ(), programsVariable+"="+programs)
 	netns.Confine(cmd)
 	var output strings.Builder
 	cmd.Stdout = io.MultiWriter(&output, t.Output())
@@ -98,6 +98,7 @@ func (a *app) awaitOneCopy() {
 }
 
 func TestAKilledHostsStandbyServesAndStepsBack(t *testing.T) {
+	detectRaces(t)
 	inNamespace(t, func() {
 		c := newKernelCluster(t, edgeAndTwoHosts...)
 		a := c.nodes["edge"].deploy("pair", settings{standby: true})

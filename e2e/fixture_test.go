@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,20 +22,10 @@ import (
 	. "rouse/internal/testenv"
 )
 
-// binary is rouse, built with the race detector if the tests were.
-var binary string
-
-const binaryVariable = "E2E_BINARY"
-
-// probe is the static app that any driver can run.
-func probe() string { return filepath.Join(filepath.Dir(binary), "probe") }
-
-// plainApp is the test app.
-func plainApp() string { return filepath.Join(filepath.Dir(binary), "plain") }
-
 func TestMain(m *testing.M) {
 	serveGRPC()
-	if binary = os.Getenv(binaryVariable); binary != "" { // one test, in a namespace
+	programs = os.Getenv(programsVariable)
+	if programs != "" { // one test, in a namespace
 		m.Run()
 		return
 	}
@@ -45,15 +34,9 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	binary = filepath.Join(dir, "rouse")
-	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", Raced()), "-ldflags=-s", "-o", binary, "../cmd/rouse").CombinedOutput(); err != nil {
-		panic(string(output))
-	}
-	// With the flags of `make init`, which has compiled most of what these need.
-	static := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")
-	static.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := static.CombinedOutput(); err != nil {
-		panic(string(output))
+	programs = dir
+	if err := buildPrograms(dir); err != nil {
+		panic(err)
 	}
 	// The tests must not find, or disturb, a `rouse dev` or a node of the user's.
 	for _, variable := range os.Environ() {
@@ -79,7 +62,7 @@ type node struct {
 
 func newNode(t *testing.T, flags ...string) *node {
 	t.Helper()
-	return newNodeWith(t, []string{binary}, flags...)
+	return newNodeWith(t, []string{binary(t)}, flags...)
 }
 
 func newNodeWith(t *testing.T, command []string, flags ...string) *node {

@@ -23,7 +23,7 @@ import (
 
 func TestAnAppThatBindsLateAlwaysAnswersItsFirstRequest(t *testing.T) {
 	a := newNode(t).deploy("late", settings{env: "BIND_DELAY = '70ms'", service: stops, wake: "idle = '10ms'"})
-	for range 50 {
+	for range Repetitions(10, 50) {
 		a.await(machine.Stopped)
 		Equal(t, "woke from", a.get("/").wokeFrom(), "stopped")
 	}
@@ -61,6 +61,7 @@ func TestReadinessIsSeenWhateverTheCheckInterval(t *testing.T) {
 }
 
 func TestAHerdCausesOneStart(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("herd", settings{})
 	a.act(client.Stop)
 	lower := a.raise("hold")
@@ -109,6 +110,7 @@ func TestAnAppThatNeverListensIsExplained(t *testing.T) {
 }
 
 func TestTheHoldQueueIsBounded(t *testing.T) {
+	detectRaces(t)
 	n := newNode(t)
 	slow, other := n.deploy("slow", settings{wake: "max_held = 100\nbudget = '2m'"}), n.deploy("other", settings{})
 	slow.act(client.Stop)
@@ -133,6 +135,7 @@ func TestTheHoldQueueIsBounded(t *testing.T) {
 }
 
 func TestAbandonedPostsNeverReachTheApp(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("left", settings{service: stops, wake: "idle = '100ms'"})
 	a.await(machine.Stopped)
 	lower := a.raise("hold")

@@ -41,6 +41,7 @@ func TestConnectionsThatTheAppClosesFailNoRequest(t *testing.T) {
 }
 
 func TestEchoesAreNeverCutShort(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("echo", settings{})
 	var senders sync.WaitGroup
 	for sender := range 2 {
@@ -48,7 +49,7 @@ func TestEchoesAreNeverCutShort(t *testing.T) {
 		_, _ = rand.NewChaCha8([32]byte{byte(sender)}).Read(body)
 		senders.Go(func() {
 			echo := bytes.NewBuffer(make([]byte, 0, 2*len(body)))
-			for i := range 1000 {
+			for i := range Repetitions(50, 1000) {
 				resp, err := a.web.Post(a.url("/echo"), "", bytes.NewReader(body))
 				if echo.Reset(); err == nil {
 					_, err = echo.ReadFrom(resp.Body)
@@ -80,7 +81,7 @@ func (a *app) crowd() (disperse func()) {
 }
 
 func TestACrowdLeavesDescriptorsForTheHost(t *testing.T) {
-	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=96:96", binary}).deploy("crowded", settings{})
+	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=96:96", binary(t)}).deploy("crowded", settings{})
 	disperse := a.crowd()
 	Eventually(t, "the clients have their share", func() bool { return a.metric("rouse_proxy_connections") == 96*3/8 })
 	a.act(client.Restart)

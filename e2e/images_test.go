@@ -127,7 +127,7 @@ func TestInitLeavesADockerfileItsCommand(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	WriteFiles(t, dir, map[string]string{"Dockerfile": "FROM node AS build\nEXPOSE 1\nFROM nginx\nexpose 80/tcp\n", "package.json": "{}"})
-	Check(t, exec.Command(binary, "init", dir, "--app", "site").Run())
+	Check(t, exec.Command(binary(t), "init", dir, "--app", "site").Run())
 	app, err := appconfig.Load(filepath.Join(dir, "rouse.toml"), appconfig.Overrides{})
 	Check(t, err)
 	config := app.Groups[0].Config
@@ -137,7 +137,7 @@ func TestInitLeavesADockerfileItsCommand(t *testing.T) {
 func TestDoctorSaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	doctor := func(args ...string) (string, error) {
-		cmd := exec.Command(binary, append([]string{"doctor", "--kernel", "/absent"}, args...)...)
+		cmd := exec.Command(binary(t), append([]string{"doctor", "--kernel", "/absent"}, args...)...)
 		cmd.Env = []string{"PATH=/absent"}
 		output, err := cmd.CombinedOutput()
 		return string(output), err
@@ -149,7 +149,7 @@ func TestDoctorSaysWhatIsMissing(t *testing.T) {
 	ErrorContains(t, err, "exit status 1")
 	Contains(t, output, `"need": "jailer"`, "the firecracker driver is not ready")
 
-	node, err := exec.Command(binary, "node", "--dir", t.TempDir(), "--http", "127.0.0.1:0", "--api", "127.0.0.1:0", "--driver", "qemu", "--kernel", "/absent").CombinedOutput()
+	node, err := exec.Command(binary(t), "node", "--dir", t.TempDir(), "--http", "127.0.0.1:0", "--api", "127.0.0.1:0", "--driver", "qemu", "--kernel", "/absent").CombinedOutput()
 	ErrorContains(t, err, "exit status 1")
 	Contains(t, string(node), "the qemu driver needs a guest kernel", "--kernel")
 }

@@ -44,12 +44,9 @@ func bomb(t *testing.T) string {
 	return packed.String()
 }
 
-// The node and the commands have 512 MB of data, but for the race detector's sake.
+// The node and the commands have 512 MB of data.
 func TestPastALimitComesAClearRefusalUnderACapOnMemory(t *testing.T) {
-	capped := []string{Program(t, "prlimit"), "--data=536870912", binary}
-	if Raced() {
-		capped = capped[2:]
-	}
+	capped := []string{Program(t, "prlimit"), "--data=536870912", binary(t)}
 	a := newNodeWith(t, capped).deploy("app", settings{})
 	const machines = "POST /v1/apps/app/machines"
 	config := func(fields string) string {
@@ -148,7 +145,7 @@ func BenchmarkGrowth(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			cost := func(count int) float64 {
-				n := &localnode.Node{Command: []string{binary}, Dir: TempDir(b), Flags: []string{"--https", "127.0.0.1:0", "--acme-ca", noAuthority}}
+				n := &localnode.Node{Command: []string{binary(b)}, Dir: TempDir(b), Flags: []string{"--https", "127.0.0.1:0", "--acme-ca", noAuthority}}
 				Check(b, n.Start())
 				defer func() { Check(b, n.Stop()) }()
 				_, err := n.Client.CreateApp(b.Context(), "app")

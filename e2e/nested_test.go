@@ -35,7 +35,7 @@ func findFirecracker(t *testing.T) {
 func withFirecracker(t *testing.T, test func(flags []string)) {
 	findFirecracker(t)
 	flags := driverFlags(t, machine.Firecracker)
-	if os.Getenv(EmulatedVariable) != "" || netns.Confined() || exec.Command(binary, append([]string{"doctor"}, flags...)...).Run() == nil {
+	if os.Getenv(EmulatedVariable) != "" || netns.Confined() || exec.Command(binary(t), append([]string{"doctor"}, flags...)...).Run() == nil {
 		inNamespace(t, func() { test(flags) })
 	} else {
 		inEmulatedServer(t, t.Name())
@@ -78,8 +78,9 @@ mount -t ext4 /dev/vda /mnt && exec switch_root /mnt /init
 
 // inEmulatedServer runs one of these tests under QEMU, whose emulated AMD CPU has KVM.
 func inEmulatedServer(t *testing.T, test string) string {
-	output := emulate(t, fmt.Sprintf("%s=1 %s=/tools/rouse ROUSE_TEST_KERNEL=/boot/vmlinuz ROUSE_TEST_DISTRO=/distro e2e -test.run '^%s$' -test.v -test.timeout 0",
-		EmulatedVariable, binaryVariable, test))
+	LongOnly(t)
+	output := emulate(t, fmt.Sprintf("%s=1 %s=1 %s=/tools ROUSE_TEST_KERNEL=/boot/vmlinuz ROUSE_TEST_DISTRO=/distro e2e -test.run '^%s$' -test.v -test.timeout 0",
+		EmulatedVariable, LongVariable, programsVariable, test))
 	if !strings.Contains(output, "\n--- PASS: "+test+" ") || !strings.Contains(output, "\nPASS") {
 		t.Error("it did not pass in the emulated server")
 	}
@@ -100,7 +101,7 @@ func emulate(t *testing.T, command string) string {
 		install(t, tree, "bin/busybox", Program(t, "busybox"))
 		Check(t, os.Symlink("/bin/busybox", filepath.Join(tree, "sbin/modprobe")))
 	}
-	for name, path := range map[string]string{"e2e": self, "rouse": binary, "probe": probe(), "plain": plainApp()} {
+	for name, path := range map[string]string{"e2e": self, "rouse": plainRouse(), "raced/rouse": racedRouse(), "probe": probe(), "plain": plainApp()} {
 		install(t, root, "tools/"+name, path)
 	}
 	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "nft"} {

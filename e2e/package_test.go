@@ -19,9 +19,10 @@ import (
 )
 
 func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
+	LongOnly(t)
 	t.Parallel()
 	dpkg, dir := Program(t, "dpkg-deb"), t.TempDir()
-	run(t, 0, exec.Command("../packaging/build", binary, dir))
+	run(t, 0, exec.Command("../packaging/build", binary(t), dir))
 	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+release.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")
 	deb, root := filepath.Join(dir, "rouse_"+release.Number+"_"+runtime.GOARCH+".deb"), filepath.Join(dir, "root")
 	Contains(t, run(t, 0, exec.Command(dpkg, "--field", deb)), "Version: "+release.Number, "libc6 (>= 2.")

@@ -17,6 +17,7 @@ import (
 )
 
 func TestManyEdgesPlaceOneMachine(t *testing.T) {
+	detectRaces(t)
 	c := newCluster(t, "home ams", "h1 iad", "h2 iad", "h3 iad", "out syd")
 	c.Network.SetRoundTrip(c.nodes["out"].Site, c.nodes["home"].Site, 100*time.Millisecond)
 	a := c.nodes["home"].deploy("spreading", settings{

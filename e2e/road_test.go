@@ -41,7 +41,7 @@ func (s *site) addNode(c *cluster, name string, n int, flags ...string) *place {
 	p, addr := s.attach(name, n), link{s.number, n}.v4(2)
 	added := c.add(strings.Join(append([]string{name, s.region, "--api", addr + ":4280", "--domain", "apps.example"}, flags...), " "))
 	bind := netip.MustParseAddrPort(addr + ":7946")
-	added.Command, added.Site, added.Env = p.command(binary), &wan.Site{Bind: bind, Advertise: bind}, append(added.Env, "ROUSE_BGP_PASSWORD="+bgpPassword)
+	added.Command, added.Site, added.Env = p.command(binary(c.t)), &wan.Site{Bind: bind, Advertise: bind}, append(added.Env, "ROUSE_BGP_PASSWORD="+bgpPassword)
 	return p
 }
 

@@ -192,6 +192,7 @@ func TestTheMinimumHoldsAcrossHosts(t *testing.T) {
 }
 
 func TestADeployAcrossHostsFailsNoRequest(t *testing.T) {
+	detectRaces(t)
 	c := newCluster(t, "edge ams --roles edge", "h1 ams --roles host", "h2 ams --roles host")
 	a := c.nodes["edge"].deploy("rolling", settings{env: "COLOUR = 'red'"})
 	a.scale(2)

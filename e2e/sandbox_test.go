@@ -29,7 +29,7 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 		return flags
 	}
 	Root(t)
-	if report, _ := exec.Command(binary, "doctor", "--driver", "container").Output(); strings.Contains(string(report), "built without") {
+	if report, _ := exec.Command(binary(t), "doctor", "--driver", "container").Output(); strings.Contains(string(report), "built without") {
 		Skip(t, "the guest init is not built: run `make init`")
 	}
 	flags = append(flags, "--dns", worldIP)

@@ -58,13 +58,13 @@ func BenchmarkRouting(b *testing.B) {
 }
 
 func startPinned(b *testing.B) *localnode.Node {
-	c := &localnode.Cluster{Command: []string{"taskset", "-c", "0", binary}, Dir: TempDir(b)}
+	c := &localnode.Cluster{Command: []string{"taskset", "-c", "0", binary(b)}, Dir: TempDir(b)}
 	n, err := c.Add("node", "ams")
 	Check(b, err)
 	Check(b, n.Start())
 	b.Cleanup(func() { Check(b, c.Stop()) })
 	dir := b.TempDir()
-	WriteFiles(b, dir, map[string]string{"rouse.toml": fmt.Sprintf("app = 'hello'\n[processes]\napp = 'taskset -c 1 %s example'\n[http_service]\n", binary)})
+	WriteFiles(b, dir, map[string]string{"rouse.toml": fmt.Sprintf("app = 'hello'\n[processes]\napp = 'taskset -c 1 %s example'\n[http_service]\n", binary(b))})
 	Check(b, n.Deploy(b.Context(), dir))
 	machines, err := n.Client.Machines(b.Context(), "hello")
 	Check(b, err)

@@ -29,6 +29,7 @@ func sweep(n int, shortest, longest time.Duration, send func(i int)) {
 }
 
 func TestRequestsThatLandDuringAStopAreServedOnce(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("racing", settings{env: "EXIT_DELAY = '30ms'", service: stops, wake: "idle = '20ms'"})
 	sweep(200, 15*time.Millisecond, 60*time.Millisecond, func(i int) { a.ok(a.post(i)) })
 	a.wantPosts(200)
@@ -38,6 +39,7 @@ func TestRequestsThatLandDuringAStopAreServedOnce(t *testing.T) {
 }
 
 func TestRequestsThatLandDuringASuspendFindMemoryIntact(t *testing.T) {
+	detectRaces(t)
 	a := newNode(t).deploy("racing", settings{service: suspends, wake: "idle = '20ms'"})
 	wakes := 0
 	sweep(200, 15*time.Millisecond, 45*time.Millisecond, func(i int) {

@@ -75,6 +75,7 @@ func TestTheAPIsStandbysField(t *testing.T) {
 }
 
 func TestDrainingAHostFailsNoRequest(t *testing.T) {
+	detectRaces(t)
 	c := newCluster(t, "edge ams --roles edge", "h1 ams", "h2 ams", "h3 ams")
 	a := c.nodes["edge"].deploy("moving", settings{top: "kill_timeout = '100ms'", standby: true})
 	primary, _ := c.pair(a)

@@ -110,7 +110,7 @@ func TestATokenDoesWhatItsScopeSaysOnEveryNode(t *testing.T) {
 func TestTheAPIServesTLSAndFollowsItsFiles(t *testing.T) {
 	t.Parallel()
 	first, second := SelfSign(t, time.Hour, "127.0.0.1"), SelfSign(t, time.Hour, "127.0.0.1")
-	n := wrapNode(t, &localnode.Node{Command: []string{binary}, Dir: TempDir(t), Flags: []string{"--api-cert", first.CertFile, "--api-key", first.KeyFile}})
+	n := wrapNode(t, &localnode.Node{Command: []string{binary(t)}, Dir: TempDir(t), Flags: []string{"--api-cert", first.CertFile, "--api-key", first.KeyFile}})
 	Check(t, n.Start())
 	defer func() { Check(t, n.Stop()) }()
 	n.fails("400 Bad Request", "hosts")

@@ -67,7 +67,7 @@ func TestTwoHopsAreAsTransparentAsOne(t *testing.T) {
 	a.wantPosts(4)
 
 	body, _ := randomBody(1 << 20)
-	for range 50 {
+	for range Repetitions(5, 50) {
 		Equal(t, "the echo is whole", a.request(http.MethodPut, "/echo", bytes.NewReader(body)).body == string(body), true)
 	}
 }
@@ -89,6 +89,7 @@ func TestStreamsAreNotBufferedAcrossRegions(t *testing.T) {
 }
 
 func TestOneStartForAHerdThroughTwoEdges(t *testing.T) {
+	detectRaces(t)
 	c, a, near := twoHops(t, settings{})
 	second := c.add("second syd --roles edge")
 	Check(t, c.Start(t.Context()))

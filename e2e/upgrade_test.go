@@ -26,7 +26,7 @@ import (
 // Visitors go to the edge that is ready, as routers would send them, and try nothing twice.
 func TestUpgradingNodesOneAtATimeStopsNoMachineAndFailsNoRequest(t *testing.T) {
 	installed := filepath.Join(t.TempDir(), "rouse")
-	install := func() { Check(t, exec.Command("install", binary, installed).Run()) } // a new file under the old name
+	install := func() { Check(t, exec.Command("install", binary(t), installed).Run()) } // a new file under the old name
 	install()
 	c := newCluster(t)
 	c.Command = []string{installed}
@@ -63,7 +63,7 @@ auto_stop_machines = "stop"
 // fixtureNode runs in a directory of its own, where its apps find rouse.
 func fixtureNode(t *testing.T) *node {
 	n := wrapNode(t, &localnode.Node{
-		Command: []string{binary}, Dir: TempDir(t), Flags: []string{"--https", "127.0.0.1:0"}, Env: []string{"PATH=" + filepath.Dir(binary) + ":/usr/bin:/bin"},
+		Command: []string{binary(t)}, Dir: TempDir(t), Flags: []string{"--https", "127.0.0.1:0"}, Env: []string{"PATH=" + filepath.Dir(binary(t)) + ":/usr/bin:/bin"},
 	})
 	t.Cleanup(func() {
 		if n.Running() {
