@@ -3,12 +3,12 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
-# With Firecracker in PATH and no working KVM, its tests take far longer: see docs/machines.md.
+# With Firecracker in PATH and no working KVM, `make test-long` takes far longer: see docs/machines.md.
 TESTTIMEOUT ?= 14m
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
 
-.PHONY: init build demo test lint bench dist install clean
+.PHONY: init build demo test test-long lint bench dist install clean
 
 # rouse embeds two static programs: the init of containers and VMs, and a supervisor for processes.
 init:
@@ -21,14 +21,19 @@ build: init
 demo: build
 	bin/rouse dev --demo
 
+# Go's test cache does not see the programs that tests run, so -count=1 turns it off.
 test: init
-	$(GO) test -timeout $(TESTTIMEOUT) -parallel 4 $(TESTFLAGS) ./...
+	$(GO) test -count=1 -timeout $(TESTTIMEOUT) -parallel 4 $(TESTFLAGS) ./...
+
+# Every test, with the long ones and the full repetitions. The command line must compile for macOS too.
+test-long:
+	ROUSE_TEST_LONG=1 $(MAKE) test
+	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l -dwarf=false' ./internal/cli
 
 # The linter would share findings between checkouts, and look for their nolint in the wrong one.
 lint: export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rouse-lint$(CURDIR)
 lint:
 	$(GO) vet ./...
-	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l' ./internal/cli
 	$(GOLANGCI_LINT) run
 	tsc -p internal/dashboard
 
