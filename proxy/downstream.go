@@ -70,8 +70,9 @@ func (d *downstream) serveHTTP1() {
 	if d.edge {
 		firstPause, laterPause = link.SerialTimeout, link.SerialTimeout
 	}
+	x.timer.Start(firstPause)
 	for pause := firstPause; ; pause = laterPause {
-		x.timer.Start(pause)
+		x.timer.SetLimit(pause)
 		idle := d.phase.Load()
 		if idle == closedPhase || http1.AwaitRequest(d.conn, pause) != nil || !d.phase.CompareAndSwap(idle, idle+1) {
 			return

@@ -184,7 +184,7 @@ func (l *lane) onControlFrameLocked(frame http2.Frame) error {
 func (l *lane) onFragmentLocked(id uint32, fragment []byte, last bool) error {
 	block := &l.block
 	block.frames++
-	if block.frames > maxBlockFrames || len(block.text)+len(fragment) > maxBlockSize {
+	if block.frames > maxBlockFrames || len(block.text)+len(fragment) > maxBlockSize && !l.conn.opts.Trusted {
 		return ErrFrameFlood
 	}
 	if !last || block.text != nil {

@@ -1,129 +1,205 @@
 package link
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
 
 	"rouse/proxy/internal/message"
 )
 
-// maxFields leaves room for those that the nodes add.
-const maxFields = message.MaxFields + 64
+// maxItemText bounds a block once it is decoded. Going beyond it ends the link for all requests, so
+// no head within message.MaxHead may: its host stands in it three times, and a replay adds a field.
+const maxItemText = 8 * message.MaxHead
 
-const errBadBlock = message.Malformed("its head on the link is not valid")
+// The flags of a block.
+const (
+	flagTrailers = 1 << iota
+	flagUpgrade
+	flagClose
+)
 
-// codec is the http2.Codec of a multiplexed link. Unlike HPACK it keeps the spelling of names and
-// a response's reason, has no state, and costs one copy. A number is a varint, and a text is its
-// size as a number and then its bytes.
+var errBadBlock = errors.New("a block on the link cannot be decoded")
+
+const errBadHead = message.Malformed("its head on the link is not valid")
+
+// codec is the http2.Codec of a multiplexed link. Unlike HPACK it keeps the spelling of names and a
+// response's reason, and needs no hashing. Numbers are varints.
 //
-//	request    upgrade (0 or 1), length + 1, method, target, host, fields
-//	response   close (0 or 1), length + 1, status, reason, fields
-//	trailers   fields
-//	fields     a name and a value each, to the end of the block
-type codec struct{}
-
-func (codec) SetTableSize(uint32) {}
-
-func (codec) AppendRequest(block []byte, req *message.Request) []byte {
-	block = binary.AppendUvarint(appendFlag(block, req.Upgrade), uint64(req.Length+1))
-	block = appendText(appendText(appendText(block, req.Method), req.Target), req.Host)
-	return appendFields(block, req.Fields)
+//	block      flags, the body's length + 1, the status or 0, and items to the end
+//	item       0 if it is the same as at its position in the last block, or else its size + 1 and its bytes
+//	request    the items are method, target and host, and then a name and a value for each field
+//	response   the reason, and then the fields
+//	trailers   the fields. Their last block is the last one of trailers
+//
+// Most items repeat, and a write that fits one packet is far cheaper in the mesh than one that needs three.
+type codec struct {
+	// Each has the last head, and the last trailers.
+	sent, received [2]items
+	// next is where a block is gathered, before it changes places with the last.
+	next items
 }
 
-func (codec) AppendResponse(block []byte, resp *message.Response) []byte {
-	block = binary.AppendUvarint(appendFlag(block, resp.Close), uint64(resp.Length+1))
-	block = appendText(binary.AppendUvarint(block, uint64(resp.Status)), resp.Reason)
-	return appendFields(block, resp.Fields)
+// items is a block's texts, one after another.
+type items struct {
+	text []byte
+	ends []int
 }
 
-func (codec) AppendTrailers(block []byte, trailers []message.Field) []byte {
-	return appendFields(block, trailers)
+func (t *items) add(item []byte) {
+	t.text = append(t.text, item...)
+	t.ends = append(t.ends, len(t.text))
 }
 
-func appendFlag(block []byte, set bool) []byte {
-	if set {
-		return append(block, 1)
+// at returns the item at a position, from text or a copy of it.
+func (t *items) at(text []byte, i int) []byte {
+	start := 0
+	if i > 0 {
+		start = t.ends[i-1]
 	}
-	return append(block, 0)
+	return text[start:t.ends[i]:t.ends[i]]
 }
 
-func appendText(block, text []byte) []byte {
-	return append(binary.AppendUvarint(block, uint64(len(text))), text...)
+// finish makes the gathered block the last.
+func (c *codec) finish(last *items) {
+	*last, c.next = c.next, items{last.text[:0], last.ends[:0]}
 }
 
-func appendFields(block []byte, fields []message.Field) []byte {
-	for i := range fields {
-		block = appendText(appendText(block, fields[i].Name), fields[i].Value)
+func (*codec) SetTableSize(uint32) {}
+
+func (c *codec) AppendRequest(block []byte, req *message.Request) []byte {
+	var flags byte
+	if req.Upgrade {
+		flags = flagUpgrade
 	}
+	return c.appendBlock(block, flags, 0, &req.Message, req.Method, req.Target, req.Host)
+}
+
+func (c *codec) AppendResponse(block []byte, resp *message.Response) []byte {
+	var flags byte
+	if resp.Close {
+		flags = flagClose
+	}
+	return c.appendBlock(block, flags, resp.Status, &resp.Message, resp.Reason)
+}
+
+func (c *codec) AppendTrailers(block []byte, trailers []message.Field) []byte {
+	return c.appendBlock(block, flagTrailers, 0, &message.Message{Fields: trailers})
+}
+
+func (c *codec) appendBlock(block []byte, flags byte, status int, m *message.Message, first ...[]byte) []byte {
+	last := &c.sent[flags&flagTrailers]
+	block = binary.AppendUvarint(append(block, flags), uint64(m.Length+1))
+	block = binary.AppendUvarint(block, uint64(status))
+	for _, item := range first {
+		block = c.appendItem(block, last, item)
+	}
+	for i := range m.Fields {
+		block = c.appendItem(c.appendItem(block, last, m.Fields[i].Name), last, m.Fields[i].Value)
+	}
+	c.finish(last)
 	return block
 }
 
-func (codec) DecodeRequest(block []byte, req *message.Request, ended bool) error {
-	r := reader{rest: req.Keep(block)}
-	req.Upgrade = r.number() == 1
-	req.Length = r.number() - 1
-	req.Method, req.Target, req.Host = r.text(), r.text(), r.text()
+func (c *codec) appendItem(block []byte, last *items, item []byte) []byte {
+	position := len(c.next.ends)
+	c.next.add(item)
+	if position < len(last.ends) && bytes.Equal(item, last.at(last.text, position)) {
+		return append(block, 0)
+	}
+	return append(binary.AppendUvarint(block, uint64(len(item)+1)), item...)
+}
+
+func (c *codec) DecodeRequest(block []byte, req *message.Request, ended bool) error {
+	flags, _, err := c.decode(block, &req.Message, &req.Method, &req.Target, &req.Host)
+	if err != nil {
+		return err
+	}
+	req.Upgrade = flags&flagUpgrade != 0
 	if !message.IsToken(req.Method) || !message.IsTarget(req.Target) || !message.IsText(req.Host) || ended && req.Length > 0 {
-		return errBadBlock
+		return errBadHead
 	}
-	return r.fields(&req.Message)
+	return nil
 }
 
-func (codec) DecodeResponse(block []byte, resp *message.Response, _ bool) error {
-	r := reader{rest: resp.Keep(block)}
-	resp.Close = r.number() == 1
-	resp.Length = r.number() - 1
-	status := r.number()
-	resp.Reason = r.text()
+func (c *codec) DecodeResponse(block []byte, resp *message.Response, _ bool) error {
+	flags, status, err := c.decode(block, &resp.Message, &resp.Reason)
+	if err != nil {
+		return err
+	}
+	resp.Status, resp.Close = int(status), flags&flagClose != 0
 	if status < 100 || status > 999 || !message.IsText(resp.Reason) {
-		return errBadBlock
+		return errBadHead
 	}
-	resp.Status = int(status)
-	return r.fields(&resp.Message)
+	return nil
 }
 
-func (codec) DecodeTrailers(block []byte, trailers *message.Message) error {
-	r := reader{rest: trailers.Keep(block)}
-	return r.fields(trailers)
+func (c *codec) DecodeTrailers(block []byte, trailers *message.Message) error {
+	_, _, err := c.decode(block, trailers)
+	return err
 }
 
-// reader gives zeros once it has failed.
-type reader struct {
-	rest   []byte
-	failed bool
-}
-
-func (r *reader) number() int64 {
-	n, size := binary.Uvarint(r.rest)
-	if size <= 0 || int64(n) < 0 {
-		r.rest, r.failed = nil, true
-		return 0
+// decode gives the first items to first, and the rest to m as its fields. It checks those again,
+// since they may go on as lines of HTTP/1.1.
+func (c *codec) decode(block []byte, m *message.Message, first ...*[]byte) (flags byte, status int64, err error) {
+	if len(block) == 0 {
+		return 0, 0, errBadBlock
 	}
-	r.rest = r.rest[size:]
-	return int64(n)
-}
-
-func (r *reader) text() []byte {
-	size := r.number()
-	if size > int64(len(r.rest)) {
-		r.rest, r.failed = nil, true
-		return nil
+	flags = block[0]
+	length, block := cutNumber(block[1:])
+	status, block = cutNumber(block)
+	got := &c.received[flags&flagTrailers]
+	if length < 0 || status < 0 || !c.gather(block, got) {
+		return 0, 0, errBadBlock
 	}
-	text := r.rest[:size:size]
-	r.rest = r.rest[size:]
-	return text
-}
-
-// fields reads the rest of the block. It checks them again, since they may go on as lines of HTTP/1.1.
-func (r *reader) fields(m *message.Message) error {
-	for len(r.rest) > 0 {
-		name, value := r.text(), r.text()
-		if !message.IsToken(name) || !message.IsText(value) || len(m.Fields) == maxFields {
-			return errBadBlock
+	c.finish(got)
+	if len(got.ends) < len(first) || (len(got.ends)-len(first))%2 != 0 {
+		return 0, 0, errBadHead
+	}
+	m.Length = length - 1
+	text := m.Keep(got.text)
+	for i, item := range first {
+		*item = got.at(text, i)
+	}
+	for i := len(first); i < len(got.ends); i += 2 {
+		name, value := got.at(text, i), got.at(text, i+1)
+		if !message.IsToken(name) || !message.IsText(value) {
+			return 0, 0, errBadHead
 		}
 		m.Fields = append(m.Fields, message.Field{Name: name, Value: value, Role: message.RoleOf(name)})
 	}
-	if r.failed {
-		return errBadBlock
+	return flags, status, nil
+}
+
+// gather reads items into next, and reports whether they are all valid.
+func (c *codec) gather(block []byte, last *items) bool {
+	for position := 0; len(block) > 0; position++ {
+		var size int64
+		size, block = cutNumber(block)
+		switch {
+		case size == 0 && position < len(last.ends):
+			c.next.add(last.at(last.text, position))
+		case size > 0 && size-1 <= int64(len(block)):
+			c.next.add(block[:size-1])
+			block = block[size-1:]
+		default:
+			return false
+		}
+		if len(c.next.text) > maxItemText {
+			return false
+		}
 	}
-	return nil
+	return true
+}
+
+// cutNumber returns a negative number if the block does not begin with a valid one.
+func cutNumber(block []byte) (n int64, rest []byte) {
+	if len(block) > 0 && block[0] < 0x80 {
+		return int64(block[0]), block[1:]
+	}
+	number, size := binary.Uvarint(block)
+	if size <= 0 {
+		return -1, nil
+	}
+	return int64(number), block[size:]
 }

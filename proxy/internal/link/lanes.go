@@ -39,7 +39,7 @@ const (
 )
 
 func linkOptions(window int) http2.Options {
-	return http2.Options{Codec: codec{}, Window: window, Silence: pingAfter, Trusted: true}
+	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, Trusted: true}
 }
 
 // dialMultiplexed opens both lanes at once.

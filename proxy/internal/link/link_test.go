@@ -3,6 +3,7 @@ package link
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,42 +38,66 @@ func FuzzHop(f *testing.F) {
 	})
 }
 
+const (
+	firstRequest  = "\x02\x00\x00\x04PUT\x03/%\x02h\x04oDd\x01"
+	secondRequest = "\x02\x00\x00\x00\x03/b\x00\x00\x00"
+	someResponse  = "\x04\x03\xab\x02\x05Fine\x02a\x02b"
+	someTrailers  = "\x01\x01\x00\x02a\x02b"
+)
+
 func TestHeadsKeepTheirFormatOnTheLink(t *testing.T) {
+	edge := &codec{}
 	req := message.Request{Method: []byte("PUT"), Target: []byte("/%"), Host: []byte("h"), Upgrade: true}
 	req.Length = message.Unsized
 	req.Add("oDd", "")
-	Equal(t, "the request", string(codec{}.AppendRequest(nil, &req)), "\x01\x00\x03PUT\x02/%\x01h\x03oDd\x00")
-	resp := message.Response{Status: 299, Reason: []byte("Fine")}
+	resp := message.Response{Status: 299, Reason: []byte("Fine"), Close: true}
 	resp.Length = 2
 	resp.Add("a", "b")
-	Equal(t, "the response", string(codec{}.AppendResponse(nil, &resp)), "\x00\x03\xab\x02\x04Fine\x01a\x01b")
+	Equal(t, "the request", string(edge.AppendRequest(nil, &req)), firstRequest)
+	Equal(t, "the trailers", string(edge.AppendTrailers(nil, resp.Fields)), someTrailers)
+	req.Target = []byte("/b")
+	Equal(t, "the next request", string(edge.AppendRequest(nil, &req)), secondRequest)
+	Equal(t, "the response", string((&codec{}).AppendResponse(nil, &resp)), someResponse)
+
+	// The head of a stream that is gone is skipped as trailers, and the next still refers to it.
+	host, got := &codec{}, message.Request{}
+	ErrorContains(t, host.DecodeTrailers([]byte(firstRequest), &message.Message{}), "not valid")
+	Check(t, host.DecodeRequest([]byte(secondRequest), &got, false))
+	Equal(t, "what is decoded", describeRequest(&got), describeRequest(&req))
 }
 
 // Whatever is decoded is fit for lines of HTTP/1.1, and comes out the same when it is encoded again.
 func FuzzCodec(f *testing.F) {
-	f.Add([]byte("\x01\x00\x03PUT\x02/%\x01h\x03oDd\x00"))
-	f.Add([]byte("\x00\x03\xab\x02\x04Fine\x01a\x01b"))
-	f.Add([]byte("\x00\x03\xab\x02\x00\x01a\x02\r\n"))
-	f.Fuzz(func(t *testing.T, block []byte) {
-		var req, reqAgain message.Request
-		if (codec{}).DecodeRequest(block, &req, false) == nil {
-			Check(t, codec{}.DecodeRequest(codec{}.AppendRequest(nil, &req), &reqAgain, false))
-			text := func(r *message.Request) string {
-				return fmt.Sprintf("%s %s %s %v %d %s", r.Method, r.Target, r.Host, r.Upgrade, r.Length, lines(r.Fields))
-			}
-			Equal(t, "the request", text(&reqAgain), text(&req))
-			Equal(t, "a line break", bytes.ContainsAny([]byte(text(&req)), "\r\n"), false)
+	f.Add([]byte(firstRequest), []byte(secondRequest))
+	f.Add([]byte(someResponse), []byte(someTrailers))
+	f.Add([]byte(someResponse), []byte("\x00\x03\xab\x02\x00\x00\x03\r\n"))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		var requests, responses, sender, receiver codec
+		check := func(got, want string) {
+			Equal(t, "the head", got, want)
+			Equal(t, "a line break", strings.ContainsAny(got, "\r\n"), false)
 		}
-		var resp, respAgain message.Response
-		if (codec{}).DecodeResponse(block, &resp, false) == nil {
-			Check(t, codec{}.DecodeResponse(codec{}.AppendResponse(nil, &resp), &respAgain, false))
-			text := func(r *message.Response) string {
-				return fmt.Sprintf("%d %s %v %d %s", r.Status, r.Reason, r.Close, r.Length, lines(r.Fields))
+		for _, block := range [][]byte{first, second} {
+			var req, reqAgain message.Request
+			if requests.DecodeRequest(block, &req, false) == nil {
+				Check(t, receiver.DecodeRequest(sender.AppendRequest(nil, &req), &reqAgain, false))
+				check(describeRequest(&reqAgain), describeRequest(&req))
 			}
-			Equal(t, "the response", text(&respAgain), text(&resp))
-			Equal(t, "a line break", bytes.ContainsAny([]byte(text(&resp)), "\r\n"), false)
+			var resp, respAgain message.Response
+			if responses.DecodeResponse(block, &resp, false) == nil {
+				Check(t, receiver.DecodeResponse(sender.AppendResponse(nil, &resp), &respAgain, false))
+				check(describeResponse(&respAgain), describeResponse(&resp))
+			}
 		}
 	})
+}
+
+func describeRequest(r *message.Request) string {
+	return fmt.Sprintf("%s %s %s %v %d %s", r.Method, r.Target, r.Host, r.Upgrade, r.Length, lines(r.Fields))
+}
+
+func describeResponse(r *message.Response) string {
+	return fmt.Sprintf("%d %s %v %d %s", r.Status, r.Reason, r.Close, r.Length, lines(r.Fields))
 }
 
 func lines(fields []message.Field) (text []byte) {

@@ -56,6 +56,9 @@ func (t *IdleTimer) Start(limit time.Duration) {
 	t.moved.Store(int64(Now()))
 }
 
+// SetLimit is Start, counting from the last byte that moved. It saves a reading of the clock.
+func (t *IdleTimer) SetLimit(limit time.Duration) { t.limit = min(limit, NoLimit) }
+
 // Limit returns the limit that Start set.
 func (t *IdleTimer) Limit() time.Duration { return t.limit }
 
