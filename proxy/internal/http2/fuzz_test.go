@@ -149,3 +149,28 @@ func FuzzRequestsStayThemselvesAsHTTP1(f *testing.F) {
 		}
 	})
 }
+
+// Each line is a response's fields, with spaces between names and values, or a new size for the table.
+func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
+	f.Add("a 1 b 2\na 1 b 2\na 1 b 2\na 1 c 3 b 2\na 1 b 2\n0\na 1 b 2\na 1 b 2\n40\na 1 b 2\na 1\na 1\nb 2\na 1")
+	f.Fuzz(func(t *testing.T, lines string) {
+		codec, decoder := newHPACK(), hpack.NewDecoder(tableSize, nil)
+		resized := false // the decoder takes only one new size before a block
+		for line := range strings.Lines(strings.ToLower(strings.ToValidUTF8(lines, ""))) {
+			if size := message.Decimal([]byte(strings.TrimSpace(line))); size >= 0 && !resized {
+				codec.SetTableSize(uint32(size))
+				resized = true
+				continue
+			}
+			resized = false
+			resp, want := message.Response{Status: 200}, []hpack.HeaderField{{Name: ":status", Value: "200"}}
+			for words := strings.Fields(line); len(words) >= 2; words = words[2:] {
+				resp.Fields = append(resp.Fields, message.Field{Name: []byte(words[0]), Value: []byte(words[1])})
+				want = append(want, hpack.HeaderField{Name: words[0], Value: words[1]})
+			}
+			got, err := decoder.DecodeFull(codec.AppendResponse(nil, &resp))
+			Check(t, err)
+			Equal(t, "the fields", fmt.Sprint(got), fmt.Sprint(want))
+		}
+	})
+}

@@ -19,9 +19,19 @@ type hpackCodec struct {
 
 	encoder *hpack.Encoder
 	out     []byte
-	// head and trailers have the strings of the last such block, by position. The encoder needs strings,
-	// and most are the same as last time, so they need not be made again.
-	head, trailers []hpack.HeaderField
+	// head and trailers have the fields of the last such block, by position. Most are the same as last
+	// time, and then need neither new strings nor a search of the encoder's table.
+	head, trailers []sentField
+	// tableVersion changes whenever the encoder's table may have.
+	tableVersion uint64
+}
+
+// sentField is a field as it was last sent.
+type sentField struct {
+	name, value string
+	// index, unless it is zero, is the one byte that stands for the field in the table of that version.
+	index        byte
+	tableVersion uint64
 }
 
 func newHPACK() *hpackCodec {
@@ -37,21 +47,27 @@ func (c *hpackCodec) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (c *hpackCodec) SetTableSize(size uint32) { c.encoder.SetMaxDynamicTableSize(size) }
+func (c *hpackCodec) SetTableSize(size uint32) {
+	c.encoder.SetMaxDynamicTableSize(size)
+	c.tableVersion++
+}
 
 var (
 	methodName    = []byte(":method")
 	authorityName = []byte(":authority")
+	schemeName    = []byte(":scheme")
+	statusName    = []byte(":status")
+	clearScheme   = []byte("http")
 	pathName      = []byte(":path")
 )
 
 func (c *hpackCodec) AppendRequest(block []byte, req *message.Request) []byte {
 	c.out = block
 	c.encode(&c.head, 0, methodName, req.Method)
-	_ = c.encoder.WriteField(hpack.HeaderField{Name: ":scheme", Value: "http"}) // Write takes everything
-	c.encode(&c.head, 1, authorityName, req.Host)
-	c.encode(&c.head, 2, pathName, req.Target)
-	position := 3
+	c.encode(&c.head, 1, schemeName, clearScheme)
+	c.encode(&c.head, 2, authorityName, req.Host)
+	c.encode(&c.head, 3, pathName, req.Target)
+	position := 4
 	for _, f := range req.Fields {
 		if f.Role == message.EndToEnd || f.Role == message.ContentLength || f.Role == message.TE {
 			c.encode(&c.head, position, f.Name, f.Value)
@@ -65,12 +81,13 @@ func (c *hpackCodec) AppendRequest(block []byte, req *message.Request) []byte {
 func (c *hpackCodec) AppendResponse(block []byte, resp *message.Response) []byte {
 	c.out = block
 	upgraded := resp.Status == http.StatusSwitchingProtocols
-	status := "200"
-	if resp.Status != http.StatusOK && !upgraded {
-		status = strconv.Itoa(resp.Status)
+	status := resp.Status
+	if upgraded {
+		status = http.StatusOK
 	}
-	_ = c.encoder.WriteField(hpack.HeaderField{Name: ":status", Value: status})
-	position := 0
+	var digits [3]byte
+	c.encode(&c.head, 0, statusName, strconv.AppendInt(digits[:0], int64(status), 10))
+	position := 1
 	for _, f := range resp.Fields {
 		passes := f.Role == message.EndToEnd || f.Role == message.Host || f.Role == message.ContentLength && resp.Status >= http.StatusOK
 		if passes && (!upgraded || !message.Is(f.Name, "sec-websocket-accept")) {
@@ -95,26 +112,31 @@ func (c *hpackCodec) takeOutput() []byte {
 	return out
 }
 
-// encode writes the field at a position of its block, with the last block's strings if they are the same.
-func (c *hpackCodec) encode(last *[]hpack.HeaderField, position int, name, value []byte) {
+// encode writes the field at a position of its block.
+func (c *hpackCodec) encode(last *[]sentField, position int, name, value []byte) {
 	const mostRemembered, longestRemembered = 32, 512
-	var field hpack.HeaderField
-	if position < len(*last) {
-		field = (*last)[position]
+	if position == len(*last) && position < mostRemembered {
+		*last = append(*last, sentField{})
 	}
-	if !message.Is(name, field.Name) {
-		field.Name = string(bytes.ToLower(name))
+	field := &sentField{}
+	if position < len(*last) && len(name)+len(value) <= longestRemembered {
+		field = &(*last)[position]
 	}
-	if string(value) != field.Value {
-		field.Value = string(value)
+	if !message.Is(name, field.name) {
+		field.name, field.index = string(bytes.ToLower(name)), 0
 	}
-	_ = c.encoder.WriteField(field)
-	if len(name)+len(value) > longestRemembered {
-		field = hpack.HeaderField{}
+	if string(value) != field.value {
+		field.value, field.index = string(value), 0
 	}
-	if position < len(*last) {
-		(*last)[position] = field
-	} else if position < mostRemembered {
-		*last = append(*last, field)
+	if field.index != 0 && field.tableVersion == c.tableVersion {
+		c.out = append(c.out, field.index)
+		return
+	}
+	start := len(c.out)
+	_ = c.encoder.WriteField(hpack.HeaderField{Name: field.name, Value: field.value}) // Write takes everything
+	if len(c.out) == start+1 {                                                        // only a reference to the table is so short
+		field.index, field.tableVersion = c.out[start], c.tableVersion
+	} else {
+		c.tableVersion++
 	}
 }

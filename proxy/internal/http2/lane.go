@@ -47,6 +47,8 @@ type lane struct {
 	writer  writerState
 	// wake resumes the parked writer. Closing it ends that writer, and the next one gets another.
 	wake chan struct{}
+	// borrowed is set while writeHereLocked has the socket.
+	borrowed bool
 	// shared is set if streams other than those in the queue may be about to add to it.
 	shared bool
 	writes int
@@ -133,7 +135,27 @@ func (l *lane) flushLocked(by *Stream) {
 	l.startWriterLocked()
 }
 
+// writeHereLocked is for a goroutine that has nothing else to do. It sends the queue itself if the
+// writer is idle, which saves waking that.
+func (l *lane) writeHereLocked() {
+	if l.queuedLocked() == 0 || l.borrowed || l.writer == writerRuns || l.writer == writerDone {
+		return
+	}
+	l.borrowed, l.shared = true, false
+	err := l.writeLocked()
+	l.borrowed = false
+	if err != nil {
+		l.conn.expireLocked()
+	}
+	if l.queuedLocked() > 0 || l.conn.closing {
+		l.startWriterLocked()
+	}
+}
+
 func (l *lane) startWriterLocked() {
+	if l.borrowed {
+		return
+	}
 	switch l.writer {
 	case noWriter:
 		l.writer = writerRuns

@@ -97,7 +97,9 @@ func (s *Stream) queuedLocked(endStream bool) {
 		return
 	}
 	s.sendEnded = true
-	s.lane.flushLocked(s)
+	if !s.flushesAtEnd {
+		s.lane.flushLocked(s)
+	}
 	if s.receiveEnded {
 		s.closeLocked()
 	}

@@ -14,6 +14,7 @@ import (
 // Handler serves the requests of one Stream, one after another.
 type Handler interface {
 	// Serve answers through the Stream. With an error, it is to say what is wrong with the request.
+	// Once it has written a whole response to a whole request, it must return without waiting.
 	Serve(req *message.Request, err error)
 	// Cancel is called from another goroutine when the client has given the request up. It may
 	// come after Serve has returned, but no other request follows it.
@@ -155,6 +156,9 @@ func (srv *Server) begin(s *Stream) bool {
 func (srv *Server) end(s *Stream) bool {
 	srv.mu.Lock()
 	defer srv.unlock()
+	if s.flushesAtEnd {
+		s.lane.writeHereLocked()
+	}
 	srv.running--
 	_, malformed := errors.AsType[message.Malformed](s.malformed)
 	switch {
@@ -206,6 +210,7 @@ func (s *Stream) WriteResponse(resp *message.Response) error {
 		c.guard.earnReset()
 	}
 	s.headSent = true
+	s.flushesAtEnd = len(c.streams) == 1 && s.receiveEnded && s.req.Body == nil && resp.Body == nil
 	headOnly := isHeadOnly(&resp.Message)
 	if err := s.writeResponseHeadLocked(resp, headOnly); err != nil || headOnly || resp.Body != nil {
 		return err

@@ -57,6 +57,8 @@ type streamState struct {
 	expected    int64
 	interrupted bool
 
+	// flushesAtEnd is set if a server's handler is about to return, and its goroutine is to send the response then.
+	flushesAtEnd bool
 	// malformed is what is wrong with a server's request.
 	malformed error
 	// These are a client's. interims are the responses before the final one that are still to be read.
