@@ -1,0 +1,89 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"rouse/internal/client"
+	. "rouse/internal/testenv"
+)
+
+// firstRelease is the commit of release 1.0.0.
+const firstRelease = "6549087d915e13aced4c192232a7534a1716cd1c"
+
+// buildEnvironment is from before TestMain moved the user's caches, so a build finds Go's.
+var buildEnvironment = os.Environ()
+
+// buildRelease builds rouse from a commit in the checkout's history.
+func buildRelease(t *testing.T, commit string) string {
+	source, err := exec.CommandContext(t.Context(), Program(t, "git"), "-C", "..", "archive", commit).Output()
+	if err != nil {
+		Skip(t, "the checkout lacks commit "+commit)
+	}
+	dir := t.TempDir()
+	unpack := exec.CommandContext(t.Context(), "tar", "-C", dir, "-x")
+	unpack.Stdin = bytes.NewReader(source)
+	run(t, 0, unpack)
+	build := exec.CommandContext(t.Context(), "make", "-C", dir, "build")
+	build.Env = buildEnvironment
+	run(t, 0, build)
+	return filepath.Join(dir, "bin", "rouse")
+}
+
+func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
+	LongOnly(t)
+	c, old := newCluster(t), []string{buildRelease(t, firstRelease)}
+	c.add("old-host ams --roles host").Command = old
+	c.add("old-edge ams --roles edge").Command = old
+	c.add("new-host ams --roles host")
+	c.add("new-edge ams --roles edge")
+	Check(t, c.Start(t.Context()))
+	body, sum := randomBody(3 << 20)
+	ways := map[string]*app{}
+	for edge, host := range map[string]string{"old-edge": "new-host", "new-edge": "old-host"} {
+		a := c.nodes[edge].deploy("on-"+host, settings{wake: on(host)})
+		ways[edge] = a
+		for _, web := range []*http.Client{a.web, a.http2Client()} {
+			a.web = web
+			a.act(client.Stop)
+			woke := a.ok(a.request(http.MethodPost, "/sum", bytes.NewReader(body)))
+			Equal(t, "the upload that woke it through "+edge, fmt.Sprint(woke.body, " ", woke.wokeFrom()), sum+" stopped")
+			Equal(t, "the echo is whole", a.request(http.MethodPut, "/echo", bytes.NewReader(body)).body == string(body), true)
+			Contains(t, a.ok(a.request(http.MethodPost, "/fields", bytes.NewReader(body), "Replay", "state=s")).body, "Fly-Replay-Src: ", "3145728 bytes")
+			a.act(client.Stop)
+			lower := a.raise("hold")
+			a.refused(a.request(http.MethodGet, "/", nil, "Rouse-Budget", "1s"), "app_not_ready", "nothing listens")
+			lower()
+		}
+		socket, _ := a.openSocket(wrapNode(t, a.Node).web, "/ws")
+		a.wantEcho(socket)
+		Check(t, socket.CloseNow())
+	}
+
+	// A host is upgraded under traffic, and goes back, with the same machine running.
+	a, host := ways["new-edge"], c.nodes["old-host"]
+	pid := a.get("/pid").body
+	stop := a.steadily(func(answer) {})
+	for _, command := range [][]string{{binary(t)}, old} {
+		Check(t, host.Stop())
+		host.Command = command
+		Check(t, c.Start(t.Context()))
+		Equal(t, "the machine's process", a.get("/pid").body, pid)
+	}
+	stop()
+}
+
+// http2Client reaches the node in HTTP/2 without TLS, whatever host a URL names.
+func (n *node) http2Client() *http.Client {
+	transport := &http.Transport{DialContext: dialTo(n.HTTP), Protocols: &http.Protocols{}}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	n.t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Timeout: 2 * Patience, Transport: transport}
+}
