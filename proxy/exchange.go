@@ -23,6 +23,8 @@ type exchange struct {
 	stream *http2.Stream
 	// timer bounds the waits on both the client and the upstream.
 	timer socket.IdleTimer
+	// forwarding is the fields that the last request got. Only a trusted proxy makes them differ.
+	forwarding []message.Field
 	// hopText is the buffer for the value of Rouse-Hop.
 	hopText []byte
 

@@ -42,9 +42,8 @@ func requested(fields []message.Field) (budget time.Duration, course *steer.Cour
 // removed the visitor's reserved fields already, and added its own.
 func (x *exchange) prepareFields() {
 	req, visitor := x.req, !x.from.edge
-	var forwarding []message.Field
-	if visitor {
-		forwarding = x.from.Fields(req.Fields)
+	if visitor && (x.forwarding == nil || x.from.Trusted != nil) {
+		x.forwarding = x.from.Fields(req.Fields)
 	}
 	kept, hasHost := req.Fields[:0], false
 	for _, f := range req.Fields {
@@ -74,7 +73,7 @@ func (x *exchange) prepareFields() {
 		kept = append(kept, connectionUpgrade)
 	}
 	if visitor {
-		kept = append(append(kept, forwarding...), forwarded.HostField(req.Host))
+		kept = append(append(kept, x.forwarding...), forwarded.HostField(req.Host))
 	}
 	req.Fields, x.ownFields = kept, len(kept)
 	req.Trailers = message.FilterTrailers(req.Trailers, forwarded.PassesToApp)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,47 +46,61 @@ func (p *Proxy) ServeTLS(from, plain net.Listener, ca ACME) {
 	})
 }
 
-// All handshakes share a config, and so the keys of session tickets. Each brings its own
-// chooser in its context.
-type (
-	chooser    func(*tls.ClientHelloInfo) *tls.Config
-	chooserKey struct{}
-)
+// handshake is what the server name has decided for one connection. The config that all share, with
+// the keys of session tickets, finds it in the handshake's context.
+type handshake struct {
+	proxy       *Proxy
+	listener    *listener
+	certificate *tls.Certificate
+	raw         *route
+	refused     *failure
+}
 
-func configForClient(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	return hello.Context().Value(chooserKey{}).(chooser)(hello), nil
+type handshakeKey struct{}
+
+func newTLSConfig() *tls.Config {
+	of := func(hello *tls.ClientHelloInfo) *handshake { return hello.Context().Value(handshakeKey{}).(*handshake) }
+	return &tls.Config{
+		NextProtos:         httpProtocols,
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return of(hello).choose(hello), nil },
+		// With no certificate, the client is sent unrecognized_name.
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return of(hello).certificate, nil },
+	}
+}
+
+// choose returns nil if the shared config will do. Any other stays in memory with its connection.
+func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
+	p, name := h.proxy, strings.ToLower(hello.ServerName)
+	if name == "" && h.listener.sole != "" {
+		name = h.listener.sole + p.suffix
+	}
+	if challenge := p.certs.ChallengeConfig(name, hello.SupportedProtos); challenge != nil {
+		return challenge
+	}
+	r := p.routeAt([]byte(name))
+	h.raw = p.rawRoute(r, h.listener.port)
+	h.certificate = p.certs.Find(name)
+	if h.certificate == nil {
+		h.refused = unknownName(name)
+	}
+	protocols := protocolsOf(r, machine.Door{Port: h.listener.port, Raw: h.raw != nil})
+	if slices.Equal(protocols, httpProtocols) {
+		return nil
+	}
+	return &tls.Config{NextProtos: protocols, GetCertificate: p.tls.GetCertificate}
 }
 
 // shakeHands ends TLS. The server name chooses the certificate, and whether what
 // follows is HTTP or one app's own protocol.
 func (d *downstream) shakeHands(l *listener, deadline time.Time) (speaks protocol, refused *failure) {
-	p := d.proxy
-	choose := func(hello *tls.ClientHelloInfo) *tls.Config {
-		name := strings.ToLower(hello.ServerName)
-		if name == "" && l.sole != "" {
-			name = l.sole + p.suffix
-		}
-		if challenge := p.certs.ChallengeConfig(name, hello.SupportedProtos); challenge != nil {
-			return challenge
-		}
-		r := p.routeAt([]byte(name))
-		speaks.raw = p.rawRoute(r, l.port)
-		chosen := &tls.Config{NextProtos: protocolsOf(r, machine.Door{Port: l.port, Raw: speaks.raw != nil})}
-		if certificate := p.certs.Find(name); certificate != nil {
-			chosen.Certificates = []tls.Certificate{*certificate}
-		} else {
-			refused = unknownName(name) // with no certificate, the client is sent unrecognized_name
-		}
-		return chosen
-	}
+	p, h := d.proxy, &handshake{proxy: d.proxy, listener: l}
 	p.tickets.refresh(p.tls, time.Now())
-	agreed, err := d.conn.AcceptTLS(context.WithValue(context.Background(), chooserKey{}, chooser(choose)), p.tls, deadline)
+	agreed, err := d.conn.AcceptTLS(context.WithValue(context.Background(), handshakeKey{}, h), p.tls, deadline)
 	if err != nil {
-		return protocol{}, cmp.Or(refused, d.explainHandshake(err))
+		return protocol{}, cmp.Or(h.refused, d.explainHandshake(err))
 	}
 	d.Secure = true
-	speaks.http2 = agreed == "h2"
-	return speaks, refused
+	return protocol{http2: agreed == "h2", raw: h.raw}, h.refused
 }
 
 func protocolsOf(r *route, door machine.Door) []string {

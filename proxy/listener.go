@@ -48,11 +48,9 @@ func (d *downstream) serve(conn net.Conn, l *listener) {
 		d.serveRaw(speaks.raw)
 	case speaks.http2:
 		d.Version = "2"
-		d.Settle()
 		d.serveHTTP2()
 	default:
 		d.Version = "1.1"
-		d.Settle()
 		d.serveHTTP1()
 	}
 }
@@ -73,13 +71,13 @@ func (d *downstream) negotiate(conn net.Conn, l *listener) (speaks protocol, ref
 	case refused != nil || speaks.raw != nil:
 	case l.tls:
 		// A handshake grows its goroutine's stack, which an idle connection should not keep.
-		var handshake sync.WaitGroup
+		var shaking sync.WaitGroup
 		refused = clientLeft
-		handshake.Go(func() {
+		shaking.Go(func() {
 			defer d.proxy.recoverPanic()
 			speaks, refused = d.shakeHands(l, deadline)
 		})
-		handshake.Wait()
+		shaking.Wait()
 	case l.raw:
 		speaks.raw = d.proxy.rawRoute(d.proxy.routeOf(l.sole), l.port)
 		if speaks.raw == nil {

@@ -119,7 +119,7 @@ func New(opts Options) *Proxy {
 		private:     privateAddresses{apps: map[netip.Addr][]string{}},
 		claims:      claims{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
 		certs:       certs.NewTable(opts.Records, opts.Logger),
-		tls:         &tls.Config{GetConfigForClient: configForClient},
+		tls:         newTLSConfig(),
 		tickets:     ticketKeys{key: opts.Key},
 	}
 	p.withdrawal = make(chan struct{})

@@ -26,9 +26,6 @@ type Origin struct {
 	Caller string
 	// Trusted is set if Remote is one of these proxies, whose forwarding fields are believed.
 	Trusted []netip.Prefix
-
-	// direct is the fields of a request that no trusted proxy has passed on.
-	direct []message.Field
 }
 
 // Listed reports whether an address is in any of the prefixes.
@@ -48,17 +45,10 @@ type Way struct {
 	port   uint16
 }
 
-// Settle comes once the exported fields are final, and before Fields.
-func (o *Origin) Settle() { o.direct = o.fieldsFor(o.directWay()) }
-
-func (o *Origin) directWay() Way {
-	return Way{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
-}
-
 // WayOf believes the fields of a trusted proxy. The client is the last in the chain that is
 // not one itself, since whatever comes before that is the client's own word.
 func (o *Origin) WayOf(fields []message.Field) Way {
-	way := o.directWay()
+	way := Way{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
 	if o.Trusted == nil {
 		return way
 	}
@@ -107,15 +97,6 @@ func appendChain(chain []netip.Addr, list []byte) []netip.Addr {
 	return chain
 }
 
-// Fields returns the fields that an app may trust, all but X-Forwarded-Host, for a request that
-// has come with the given ones. The caller must not change them.
-func (o *Origin) Fields(sent []message.Field) []message.Field {
-	if o.Trusted == nil {
-		return o.direct
-	}
-	return o.fieldsFor(o.WayOf(sent))
-}
-
 var (
 	forwardedFor   = []byte("X-Forwarded-For")
 	forwardedProto = []byte("X-Forwarded-Proto")
@@ -128,8 +109,10 @@ var (
 	via            = []byte("Via")
 )
 
-// fieldsFor makes Fly's set. As there, the edge's own address ends X-Forwarded-For.
-func (o *Origin) fieldsFor(way Way) []message.Field {
+// Fields returns the fields that an app may trust, all but X-Forwarded-Host, for a request that has come
+// with the given ones. They are Fly's set. As there, the edge's own address ends X-Forwarded-For.
+func (o *Origin) Fields(sent []message.Field) []message.Field {
+	way := o.WayOf(sent)
 	var chain []byte
 	for _, addr := range way.chain {
 		chain = append(addr.AppendTo(chain), ", "...)

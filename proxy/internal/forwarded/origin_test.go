@@ -16,13 +16,12 @@ func FuzzForwardedFields(f *testing.F) {
 		Remote: netip.MustParseAddrPort("10.0.0.9:1"), Local: netip.MustParseAddrPort("10.0.0.2:80"),
 		Trusted: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 	}
-	o.Settle()
 	f.Fuzz(func(t *testing.T, chain, proto, port string) {
 		got := message.Message{Fields: o.Fields([]message.Field{
 			message.NewField("X-Forwarded-For", chain+", 198.51.100.7"),
 			message.NewField("X-Forwarded-Proto", proto), message.NewField("X-Forwarded-Port", port),
 		})}
-		if string(got.Value("fly-client-ip")) != "198.51.100.7" || len(got.Fields) != len(o.direct) {
+		if string(got.Value("fly-client-ip")) != "198.51.100.7" || len(got.Fields) != len(o.Fields(nil)) {
 			t.Fatalf("the app gets %q", got.Fields)
 		}
 		for _, field := range got.Fields {

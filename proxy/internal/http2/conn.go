@@ -44,6 +44,8 @@ type Codec interface {
 	DecodeTrailers(block []byte, trailers *message.Message) error
 	// SetTableSize takes the peer's SETTINGS_HEADER_TABLE_SIZE.
 	SetTableSize(size uint32)
+	// Trim gives up the memory that an idle connection can do without.
+	Trim()
 }
 
 // Options are what a Server and a Client share.

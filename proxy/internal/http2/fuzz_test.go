@@ -151,8 +151,9 @@ func FuzzRequestsStayThemselvesAsHTTP1(f *testing.F) {
 }
 
 // Each line is a response's fields, with spaces between names and values, or a new size for the table.
+// After an empty line the connection is idle.
 func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
-	f.Add("a 1 b 2\na 1 b 2\na 1 b 2\na 1 c 3 b 2\na 1 b 2\n0\na 1 b 2\na 1 b 2\n40\na 1 b 2\na 1\na 1\nb 2\na 1")
+	f.Add("a 1 b 2\na 1 b 2\n\nb 2 a 1\na 1 b 2\na 1 b 2\na 1 c 3 b 2\na 1 b 2\n0\na 1 b 2\na 1 b 2\n40\na 1 b 2\na 1\na 1\nb 2\na 1")
 	f.Fuzz(func(t *testing.T, lines string) {
 		codec, decoder := newHPACK(), hpack.NewDecoder(tableSize, nil)
 		resized := false // the decoder takes only one new size before a block
@@ -160,6 +161,10 @@ func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
 			if size := message.Decimal([]byte(strings.TrimSpace(line))); size >= 0 && !resized {
 				codec.SetTableSize(uint32(size))
 				resized = true
+				continue
+			}
+			if line == "\n" {
+				codec.Trim()
 				continue
 			}
 			resized = false

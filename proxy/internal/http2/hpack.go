@@ -17,7 +17,11 @@ type hpackCodec struct {
 	decoder *hpack.Decoder
 	block   decodedBlock
 
+	// encoder is made when it is needed. A new one is always in step with the peer, since it refers only
+	// to entries that it has added itself. shrunk is set once the peer has asked for a smaller table,
+	// which only the present encoder knows of.
 	encoder *hpack.Encoder
+	shrunk  bool
 	out     []byte
 	// head and trailers have the fields of the last such block, by position. Most are the same as last
 	// time, and then need neither new strings nor a search of the encoder's table.
@@ -37,8 +41,20 @@ type sentField struct {
 func newHPACK() *hpackCodec {
 	c := &hpackCodec{}
 	c.decoder = hpack.NewDecoder(tableSize, c.block.add)
-	c.encoder = hpack.NewEncoder(c)
 	return c
+}
+
+func (c *hpackCodec) needEncoder() *hpack.Encoder {
+	if c.encoder == nil {
+		c.encoder = hpack.NewEncoder(c)
+	}
+	return c.encoder
+}
+
+func (c *hpackCodec) Trim() {
+	if !c.shrunk {
+		c.encoder, c.head, c.trailers = nil, nil, nil
+	}
 }
 
 // Write is for the encoder.
@@ -48,8 +64,11 @@ func (c *hpackCodec) Write(p []byte) (int, error) {
 }
 
 func (c *hpackCodec) SetTableSize(size uint32) {
-	c.encoder.SetMaxDynamicTableSize(size)
-	c.tableVersion++
+	c.shrunk = c.shrunk || size < tableSize
+	if c.shrunk {
+		c.needEncoder().SetMaxDynamicTableSize(size)
+		c.tableVersion++
+	}
 }
 
 var (
@@ -133,8 +152,8 @@ func (c *hpackCodec) encode(last *[]sentField, position int, name, value []byte)
 		return
 	}
 	start := len(c.out)
-	_ = c.encoder.WriteField(hpack.HeaderField{Name: field.name, Value: field.value}) // Write takes everything
-	if len(c.out) == start+1 {                                                        // only a reference to the table is so short
+	_ = c.needEncoder().WriteField(hpack.HeaderField{Name: field.name, Value: field.value}) // Write takes everything
+	if len(c.out) == start+1 {                                                              // only a reference to the table is so short
 		field.index, field.tableVersion = c.out[start], c.tableVersion
 	} else {
 		c.tableVersion++

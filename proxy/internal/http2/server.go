@@ -171,7 +171,7 @@ func (srv *Server) end(s *Stream) bool {
 		s.abortLocked()
 	}
 	if !s.recycleLocked() || srv.closing || srv.served < busyCount {
-		delete(srv.workers, s)
+		srv.dismissLocked(s)
 		return false
 	}
 	srv.parked = append(srv.parked, s)
@@ -179,10 +179,18 @@ func (srv *Server) end(s *Stream) bool {
 	return true
 }
 
+// dismissLocked forgets a Stream whose goroutine ends.
+func (srv *Server) dismissLocked(s *Stream) {
+	delete(srv.workers, s)
+	if len(srv.workers) == 0 {
+		srv.conn.opts.Codec.Trim()
+	}
+}
+
 func (srv *Server) unparkLocked() {
 	for _, s := range srv.parked {
 		close(s.next)
-		delete(srv.workers, s)
+		srv.dismissLocked(s)
 	}
 	srv.parked, srv.served = nil, 0
 }

@@ -66,6 +66,7 @@ func (c *codec) finish(last *items) {
 }
 
 func (*codec) SetTableSize(uint32) {}
+func (*codec) Trim()               {}
 
 func (c *codec) AppendRequest(block []byte, req *message.Request) []byte {
 	var flags byte
