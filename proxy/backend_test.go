@@ -117,3 +117,35 @@ func TestABodyIsNotKeptThroughALongResponse(t *testing.T) {
 	visitor.expect(chunked)
 	f.awaitMetric("rouse_proxy_body_bytes", 0)
 }
+
+func TestAHeadTooLargeForAnH2BackendCostsNoOtherStream(t *testing.T) {
+	f := newFixture(t)
+	f.configure(h2Backend)
+	finish := make(chan struct{})
+	server := &http.Server{Protocols: &http.Protocols{}, MaxHeaderBytes: 16 << 10, ReadHeaderTimeout: Patience}
+	server.Protocols.SetUnencryptedHTTP2(true)
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		<-finish
+		fmt.Fprint(w, "whole")
+	})
+	go func() { _ = server.Serve(f.backend) }()
+	defer func() { _ = server.Close() }()
+	bystander := f.visit(get).skipHead()
+	Contains(t, f.visit("GET / HTTP/1.1\nHost: app.test\nCookie: "+strings.Repeat("x", 20_000)+"\n\n").expectFailure(431, "head_too_large"), "the app takes")
+	close(finish)
+	bystander.expect("5\nwhole\n0\n\n")
+}
+
+func TestAStreamsWindowIsNotKeptThroughALongResponse(t *testing.T) {
+	f := newFixture(t)
+	f.serveApp(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	})
+	resp, err := f.client(true).Post("http://app.test/", "", io.LimitReader(&zeros{}, 20<<20))
+	Check(t, err)
+	defer resp.Body.Close()
+	f.awaitMetric("rouse_proxy_body_bytes", 0)
+}

@@ -51,6 +51,10 @@ func badRequest(cause error) *failure {
 	return newFailure(http.StatusBadRequest, "bad_request", "the request is not valid HTTP: "+cause.Error())
 }
 
+func headTooLarge(cause error) *failure {
+	return newFailure(http.StatusRequestHeaderFieldsTooLarge, "head_too_large", cause.Error()+": send fewer or smaller cookies")
+}
+
 func badResponse(cause error) *failure {
 	if message.IsConnectionLost(cause) {
 		return newFailure(http.StatusBadGateway, "app_bad_response", "the app broke its response off: see `rouse logs`")

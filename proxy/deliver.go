@@ -73,7 +73,7 @@ func (x *exchange) beginDelivery(to *wakeup.Backend) {
 	if to.H2 {
 		limit = max(limit, keptForApp)
 	}
-	x.body.Keep(limit)
+	x.body.Record(limit)
 }
 
 // replayLimit returns how much of the body is worth keeping in case the app asks for a replay.

@@ -53,6 +53,9 @@ func addrPortOf(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 80)
 }
 
+// beginFirst keeps a shutdown from closing a new connection as idle, and reports false if one has.
+func (d *downstream) beginFirst() bool { return d.phase.CompareAndSwap(0, 1) }
+
 // newExchange returns the exchange of a connection that has one request at a time.
 func (d *downstream) newExchange() *exchange {
 	x := &exchange{proxy: d.proxy, from: d, conn: d.conn}

@@ -34,7 +34,7 @@ func newFailure(status int, code, text string) *failure {
 func badHead(err error) *failure {
 	switch {
 	case errors.Is(err, message.ErrHeadTooLarge):
-		return newFailure(http.StatusRequestHeaderFieldsTooLarge, "head_too_large", err.Error()+": send fewer or smaller cookies")
+		return headTooLarge(err)
 	case errors.Is(err, socket.ErrSilent):
 		return slowClient("head")
 	case errors.As(err, new(message.Malformed)):
@@ -66,6 +66,8 @@ func (x *exchange) explainBrokenResponse(err error) error {
 		return clientLeft
 	case errors.Is(err, message.ErrNoAnswer), errors.Is(err, message.ErrUnprocessed), errors.Is(err, socket.ErrHungUp):
 		return err
+	case errors.Is(err, message.ErrHeadRefused):
+		return headTooLarge(err)
 	case errors.Is(err, socket.ErrSilent):
 		return newFailure(http.StatusGatewayTimeout, "app_timeout", fmt.Sprintf(
 			"the app sent nothing for %s: if it needs longer, raise idle_timeout in [http_service.http_options]", x.timer.Limit()))

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -77,6 +78,12 @@ func TestFloodsCostOnlyTheirConnections(t *testing.T) {
 		"window updates": {"frame_flood", func(c *frames, _ uint32, _ int) error { return c.WriteWindowUpdate(0, 1) }},
 		"priorities":     {"frame_flood", func(c *frames, _ uint32, _ int) error { return c.WritePriority(99, xhttp2.PriorityParam{}) }},
 		"unknown frames": {"frame_flood", func(c *frames, _ uint32, _ int) error { return c.WriteRawFrame(0xf0, 0, 0, nil) }},
+		"frames between data that is thrown away": {"frame_flood", func(c *frames, held uint32, round int) error {
+			if round == 0 {
+				return c.WriteRSTStream(held, xhttp2.ErrCodeCancel)
+			}
+			return errors.Join(c.WriteData(held, false, []byte("x")), c.WriteWindowUpdate(0, 1))
+		}},
 		"continuations": {"frame_flood", func(c *frames, _ uint32, round int) error {
 			if round == 0 {
 				return c.WriteHeaders(xhttp2.HeadersFrameParam{StreamID: 3, BlockFragment: []byte{0x82}})

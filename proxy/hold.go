@@ -49,6 +49,10 @@ func (x *exchange) hold(wait func(context.Context) error) error {
 		x.timer.Start(x.proxy.opts.SilenceTimeout)
 		x.tellEdge(link.Held)
 	}
+	if x.stream != nil {
+		x.stream.SetHeld(true)
+		defer x.stream.SetHeld(false)
+	}
 	x.timer.Start(socket.NoLimit) // the request's budget bounds wait
 	// A hang-up on a socket queues behind the body, on this node or at the edge. A visitor's stream
 	// is cancelled whatever it has left to send, so its body can wait at the visitor.

@@ -21,7 +21,7 @@ func (p *Proxy) ServeEdges(from net.Listener) { p.serve(from, fixed(&listener{ed
 // serveEdge has the other end of a link prove the cluster key, and then serves it. A stranger learns nothing.
 func (d *downstream) serveEdge(conn net.Conn) {
 	p := d.proxy
-	if !d.phase.CompareAndSwap(0, 1) { // a shutdown must not write to the connection meanwhile
+	if !d.beginFirst() { // a shutdown must not write to the connection meanwhile
 		return
 	}
 	var version peer.LinkVersion

@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	xhttp2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -225,7 +226,7 @@ func TestNoStreamBecomesTwoRequests(t *testing.T) {
 		"400": {
 			{"GET /evil HTTP/1.1", "/"}, {"GET", "/ HTTP/1.1"}, {"GET", "/", "transfer-encoding", "chunked"}, {"GET", "/", "connection", "x-forwarded-for"},
 			{"GET", "/", "a", "b\r\nHost: other"}, {"GET", "/", "a: b", "c"}, {"GET", "/\r\n\r\n"}, {"GET", "http://other.test/"},
-			{"POST", "/", "content-length", "5"}, {"POST", "/", "content-length", "0", "content-length", "0"}, {"GET", "/", "Host", "other.test"},
+			{"POST", "/", "content-length", "5"}, {"POST", "/", "content-length", "0", "content-length", "0"}, {"GET", "/", "Capital", "letter"},
 		},
 		"431": {{"GET", "/", "a", strings.Repeat("a", 40_000), "b", strings.Repeat("a", 30_000)}},
 		"405": {{"CONNECT", "/"}, {"CONNECT", "/", ":protocol", "h2c"}},
@@ -244,14 +245,20 @@ func TestNoStreamBecomesTwoRequests(t *testing.T) {
 
 	// A length that the stream does not keep to is never passed on as if it had.
 	client := f.visitWithFrames()
-	id, err := client.open(false, "POST", "/", "content-length", "5")
-	Check(t, err)
-	app := f.accept().skipHead()
-	Check(t, client.WriteData(id, true, []byte("abc")))
-	rest, err := io.ReadAll(app.in)
-	if len(rest) > 3 || err == nil {
-		t.Errorf("the app got %q and %v, want a reset", rest, err)
+	for _, fields := range [][]string{{"content-length", "5"}, {"content-length", "5", "trailer", "sum"}} {
+		id, err := client.open(false, "POST", "/", fields...)
+		Check(t, err)
+		app := f.accept().skipHead()
+		Check(t, client.WriteData(id, true, []byte("abc")))
+		rest, err := io.ReadAll(app.in)
+		if bytes.HasSuffix(rest, []byte("0\r\n\r\n")) || len(rest) > len("3\r\nabc\r\n") || err == nil {
+			t.Errorf("the app got %q and %v, want a reset", rest, err)
+		}
 	}
+
+	_, err := client.open(true, "GET", "/", "host", "other.test")
+	Check(t, err)
+	f.accept().expect("GET / HTTP/1.1\nHost: app.test\n" + forwardedFromHTTP2)
 }
 
 func TestAFloodOfResetsCostsOnlyItsConnection(t *testing.T) {
@@ -312,5 +319,24 @@ func TestShutdownLetsAStreamFinish(t *testing.T) {
 	Equal(t, "an idle connection", idle.outcome(1), "closed")
 	app.send(ok)
 	Equal(t, "the status", busy.outcome(id), "200")
+	Equal(t, "the shutdown is clean", <-clean, true)
+}
+
+// The response has left the proxy's streams long before the client has it.
+func TestShutdownWaitsForASlowClientToGetItsResponse(t *testing.T) {
+	const size = 200_000
+	f := newFixture(t)
+	client := f.visitWithFrames(xhttp2.Setting{ID: xhttp2.SettingInitialWindowSize, Val: size})
+	Check(t, errors.Join(client.conn.SetReadBuffer(16<<10), client.WriteWindowUpdate(0, size)))
+	id, err := client.open(true, "GET", "/")
+	Check(t, err)
+	f.accept().skipHead().send("HTTP/1.1 200 OK\nContent-Length: 200000\n\n" + strings.Repeat("x", size))
+	f.awaitMetric(inFlight, 0)
+	clean := make(chan bool)
+	go func() { clean <- f.shutdown(t.Context()) }()
+	time.Sleep(2 * shortLimit) // longer than a closing connection lingers
+	Check(t, client.WritePing(false, [8]byte{}))
+	Equal(t, "what arrives", len(client.data(id, size)), size)
+	client.conn.Close()
 	Equal(t, "the shutdown is clean", <-clean, true)
 }

@@ -11,6 +11,7 @@ package proxy
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -128,16 +129,21 @@ func New(opts Options) *Proxy {
 	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.background, _ = tasks.NewGroup()
-	p.services = upstream.NewServices(p.background, opts.MaxConnections/4)
-	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Owner: p.background, Logger: opts.Logger}
+	p.services = upstream.NewServices(p.background, opts.MaxConnections/4, p.reportPanic)
+	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Owner: p.background, OnPanic: p.reportPanic, Logger: opts.Logger}
 	return p
 }
 
 // recoverPanic is deferred by every goroutine that handles a client's bytes, so that
 // a bug costs one connection and not the process.
 func (p *Proxy) recoverPanic() {
-	if r := recover(); r != nil {
-		p.metrics.panics.Inc()
-		p.opts.Logger.Error("a connection was dropped after a panic", "panic", r, "stack", string(debug.Stack()))
+	if value := recover(); value != nil {
+		p.reportPanic(fmt.Sprint(value))
 	}
+}
+
+// reportPanic is called while the panic's stack is still there.
+func (p *Proxy) reportPanic(value string) {
+	p.metrics.panics.Inc()
+	p.opts.Logger.Error("a connection was dropped after a panic", "panic", value, "stack", string(debug.Stack()))
 }

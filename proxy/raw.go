@@ -25,7 +25,7 @@ const (
 )
 
 func (d *downstream) serveRaw(r *route) {
-	if !d.phase.CompareAndSwap(0, 1) {
+	if !d.beginFirst() {
 		return
 	}
 	d.conn.AllowHalfClose()

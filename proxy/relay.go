@@ -91,7 +91,7 @@ func (x *exchange) beginRelay(step *wakeup.Step) {
 	x.setAttemptFields()
 	x.req.Fields = append(x.req.Fields, field)
 	if x.body != nil {
-		x.body.KeepAll()
+		x.body.RecordAll()
 	}
 }
 
@@ -109,7 +109,7 @@ func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*messa
 		}
 		held = string(word) == link.Held
 		if !held && x.body != nil {
-			x.body.Keep(x.replayLimit())
+			x.body.Record(x.replayLimit())
 		}
 		if word == nil {
 			return resp, nil

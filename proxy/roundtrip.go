@@ -61,7 +61,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.replayOf(resp, order)
 	}
 	if x.body != nil {
-		x.body.Keep(0)
+		x.body.Record(0)
 	}
 	if resp.Status == http.StatusSwitchingProtocols {
 		return false, x.switchProtocols(up, resp, upload)

@@ -13,7 +13,7 @@ import (
 const maxStreams = 250
 
 func (d *downstream) serveHTTP2() {
-	if !d.phase.CompareAndSwap(0, 1) {
+	if !d.beginFirst() {
 		return
 	}
 	opts := d.streamOptions()
@@ -25,7 +25,7 @@ func (d *downstream) serveHTTP2() {
 
 // streamOptions returns what a visitor's HTTP/2 and a multiplexed link share.
 func (d *downstream) streamOptions() http2.ServerOptions {
-	return http2.ServerOptions{Closing: d.closing, NewHandler: func(stream *http2.Stream) http2.Handler {
+	return http2.ServerOptions{Options: http2.Options{OnPanic: d.proxy.reportPanic}, Closing: d.closing, NewHandler: func(stream *http2.Stream) http2.Handler {
 		return &exchange{proxy: d.proxy, from: d, out: stream, stream: stream}
 	}}
 }

@@ -70,6 +70,7 @@ func (c *Client) greet() {
 func (c *Client) close() {
 	c.mu.Lock()
 	defer c.unlock()
+	c.deliverBy = 0
 	c.closeLocked(nil)
 }
 
@@ -145,6 +146,9 @@ func (s *Stream) writeRequestLocked(req *message.Request) error {
 	} else if err != nil {
 		return err
 	}
+	if !c.fitsPeerLocked(req.Fields, req.Method, req.Target) {
+		return message.ErrHeadRefused
+	}
 	c.unsent--
 	s.openLocked((c.lastID + 1) | 1)
 	s.forHead, s.repeatable = req.IsHead(), req.Repeatable() && len(req.Inline) == 0
@@ -182,7 +186,7 @@ func (s *Stream) onResponseLocked(block []byte, ended bool) error {
 		}
 		return nil
 	}
-	s.expected = s.resp.Length
+	s.expected = declaredLength(&s.resp.Message)
 	if s.forHead || s.resp.Bodiless() {
 		s.resp.Length, s.expected = 0, message.Unsized
 	}

@@ -2,13 +2,16 @@
 // two nodes uses the same streams, frames and flow control, with a Codec of its own and a second socket.
 //
 // A connection has one lock. A goroutine reads each socket and never waits for a stream. Streams
-// queue their frames, and another goroutine writes all that has gathered, so no stream waits in a
+// queue their frames, and another goroutine writes all that has gathered, so no handler waits in a
 // system call and concurrent streams share writes.
 package http2
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +22,7 @@ import (
 )
 
 const (
-	// lingerTime is how long a closing connection waits for its peer to read the last frames.
+	// lingerTime is how long a closing connection waits for its peer to close too.
 	lingerTime = time.Second
 	// A connection that has served busyCount streams or writes parks their goroutines for the next
 	// ones, which saves growing new stacks. It ends those that are parked every parkTime.
@@ -59,11 +62,15 @@ type Options struct {
 	Silence time.Duration
 	// Trusted is set for another node, which may send large frames and any number of control frames.
 	Trusted bool
+	// OnPanic, if set, is told of a panic in one of the connection's goroutines, which closes the connection.
+	OnPanic func(value string)
 }
 
 // conn is what a Server and a Client share.
 //
-//	open ──► draining: no new streams ──► closing: no streams, last frames, half-close ──► closed
+//	open ──► draining: opens no streams ──► closing: no streams, last frames, half-close ──► closed
+//
+// A fault goes to closing at once. Whoever may have failed a stream releases the lock with unlock.
 type conn struct {
 	opts Options
 	// lanes has the main socket, and on a link a second for bulk.
@@ -84,19 +91,23 @@ type conn struct {
 	lastID, lastServed, lastReset uint32
 
 	// The peer's settings. gotSettings is set, and greeted closed, with the first.
-	peerWindow  int64
-	peerFrame   int
-	peerStreams int
-	gotSettings bool
-	greeted     chan struct{}
+	peerWindow   int64
+	peerFrame    int
+	peerStreams  int
+	peerHeadSize int64
+	gotSettings  bool
+	greeted      chan struct{}
 	// sendWindow is the connection's, and received counts towards this side's next update of the peer's.
 	sendWindow int64
 	received   int
 
-	// refusing is set once the peer takes no new streams.
-	draining, refusing, closing bool
-	cause                       error
-	readers                     int
+	draining, closing bool
+	// refusing is set once no head can reach the peer any more, not even of a stream that Open has returned.
+	refusing bool
+	cause    error
+	// deliverBy, while the connection is closing, is how long its peer may take over the last frames.
+	deliverBy socket.Instant
+	readers   int
 	// mainRead is signalled when the main lane reaches a barrier, or ends.
 	mainRead sync.Cond
 	// cancelled has the handlers that unlock is to cancel.
@@ -117,6 +128,7 @@ func (c *conn) init(opts Options, sockets []*socket.Conn) {
 	c.streams = map[uint32]*Stream{}
 	c.peerWindow, c.sendWindow = defaultWindow, defaultWindow
 	c.peerFrame, c.peerStreams = defaultFrame, maxStreamID
+	c.peerHeadSize = math.MaxInt64
 	c.mainRead.L = &c.mu
 	c.idleSince = socket.Now()
 	c.readers = len(sockets)
@@ -196,7 +208,16 @@ func (c *conn) drainLocked() {
 
 func (c *conn) closeIfDrainedLocked() {
 	if c.draining && len(c.streams) == 0 && c.unsent == 0 {
-		c.closeLocked(nil)
+		c.closeGracefullyLocked(nil)
+	}
+}
+
+// closeGracefullyLocked is for a connection whose streams have all ended. Their last frames may
+// still be on the way to a slow peer.
+func (c *conn) closeGracefullyLocked(cause error) {
+	if !c.closing {
+		c.deliverBy = socket.Now().Add(c.opts.Silence)
+		c.closeLocked(cause)
 	}
 }
 
@@ -224,11 +245,34 @@ func (c *conn) closeLocked(cause error) {
 	c.expireLocked()
 }
 
-// expireLocked gives the connection lingerTime to end by itself.
+// expireLocked has the connection refuse new streams, and gives it lingerTime to end by itself.
 func (c *conn) expireLocked() {
 	c.refusing = true
 	if c.expiry == nil {
-		c.expiry = time.AfterFunc(lingerTime, c.Abort)
+		c.expiry = time.AfterFunc(lingerTime, c.expire)
+	}
+}
+
+func (c *conn) expire() {
+	c.mu.Lock()
+	delivering := c.readers > 0 && socket.Now() < c.deliverBy && slices.ContainsFunc(c.lanes, (*lane).deliveringLocked)
+	if delivering {
+		c.expiry.Reset(lingerTime)
+	}
+	c.unlock()
+	if !delivering {
+		c.Abort()
+	}
+}
+
+// recoverPanic is deferred by each of the connection's goroutines.
+func (c *conn) recoverPanic() {
+	if c.opts.OnPanic == nil {
+		return
+	}
+	if value := recover(); value != nil {
+		c.opts.OnPanic(fmt.Sprint(value))
+		c.Abort()
 	}
 }
 
@@ -254,6 +298,7 @@ var errUnansweredPing = errors.New("the peer has not answered a ping")
 
 // tick enforces the connection's own deadlines. Streams have theirs.
 func (c *conn) tick() {
+	defer c.recoverPanic()
 	c.mu.Lock()
 	defer c.unlock()
 	if c.closing {
@@ -263,7 +308,7 @@ func (c *conn) tick() {
 	c.unparkLocked()
 	if due, cause := c.idleDeadlineLocked(now); now >= due {
 		c.goAwayLocked(http2.ErrCodeNo)
-		c.closeLocked(cause)
+		c.closeGracefullyLocked(cause)
 		return
 	}
 	for _, l := range c.lanes {
@@ -278,14 +323,14 @@ func (c *conn) tick() {
 // idleDeadlineLocked returns the earliest that the connection could have been idle for too long.
 func (c *conn) idleDeadlineLocked(now socket.Instant) (socket.Instant, error) {
 	switch {
-	case c.server == nil || c.server.opts.IdleTimeout == 0:
+	case c.server == nil || c.server.config.IdleTimeout == 0:
 		return now.Add(socket.NoLimit), nil
 	case c.lastID == 0:
-		return c.idleSince.Add(c.server.opts.HeadTimeout), ErrNoRequest
+		return c.idleSince.Add(c.server.config.HeadTimeout), ErrNoRequest
 	case len(c.streams) > 0:
-		return now.Add(c.server.opts.IdleTimeout), nil
+		return now.Add(c.server.config.IdleTimeout), nil
 	}
-	return c.idleSince.Add(c.server.opts.IdleTimeout), nil
+	return c.idleSince.Add(c.server.config.IdleTimeout), nil
 }
 
 func (c *conn) untilDeadlineLocked(now socket.Instant) time.Duration {

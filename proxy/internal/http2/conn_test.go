@@ -169,3 +169,21 @@ func TestAPeerThatAnswersNoPingIsGivenUp(t *testing.T) {
 		waiting.Wait()
 	})
 }
+
+// panickyCodec fails at each response.
+type panickyCodec struct{ *hpackCodec }
+
+func (panickyCodec) DecodeResponse([]byte, *message.Response, bool) error { panic("a bug") }
+
+func TestAPanicCostsOnlyItsConnection(t *testing.T) {
+	panics := make(chan string, 1)
+	opts := serverOptions(echo)
+	opts.OnPanic = func(value string) { panics <- value }
+	client := connect(t, opts, 1, noTap)
+	client.mu.Lock()
+	client.opts.Codec = panickyCodec{newHPACK()}
+	client.unlock()
+	_, err := answer(ask(t, client, "/"))
+	Equal(t, "the stream's end", err, message.ErrNoAnswer)
+	Equal(t, "the panic", <-panics, "a bug")
+}

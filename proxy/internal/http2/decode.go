@@ -243,11 +243,9 @@ func setLength(m *message.Message, ended bool) (declared bool, err error) {
 	return declared, nil
 }
 
-// allowTrailers gives up a message's length, since HTTP/1.1 has no trailers after a sized body.
-func allowTrailers(m *message.Message) {
-	m.Length = message.Unsized
-	m.Fields = slices.DeleteFunc(m.Fields, func(f message.Field) bool { return f.Role == message.ContentLength })
-}
+// allowTrailers gives up a message's Length, since HTTP/1.1 has no trailers after a sized body.
+// Its Content-Length goes on only in HTTP/2.
+func allowTrailers(m *message.Message) { m.Length = message.Unsized }
 
 func (c *hpackCodec) DecodeResponse(block []byte, resp *message.Response, ended bool) error {
 	b, err := c.decode(block, &resp.Message, 1<<pseudoStatus)

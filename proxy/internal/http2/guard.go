@@ -49,7 +49,7 @@ func (g *guard) earnFrames() {
 
 // spendReset takes a nil stream for one that was refused.
 func (g *guard) spendReset(s *Stream) error {
-	if g != nil && (s == nil || !s.headSent) && !g.resets.spend() {
+	if g != nil && (s == nil || !s.responded) && !g.resets.spend() {
 		return ErrResetFlood
 	}
 	return nil

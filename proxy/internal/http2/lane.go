@@ -47,8 +47,8 @@ type lane struct {
 	writer  writerState
 	// wake resumes the parked writer. Closing it ends that writer, and the next one gets another.
 	wake chan struct{}
-	// borrowed is set while writeHereLocked has the socket.
-	borrowed bool
+	// writingHere is set while writeHereLocked has the socket.
+	writingHere bool
 	// shared is set if streams other than those in the queue may be about to add to it.
 	shared bool
 	writes int
@@ -138,12 +138,12 @@ func (l *lane) flushLocked(by *Stream) {
 // writeHereLocked is for a goroutine that has nothing else to do. It sends the queue itself if the
 // writer is idle, which saves waking that.
 func (l *lane) writeHereLocked() {
-	if l.queuedLocked() == 0 || l.borrowed || l.writer == writerRuns || l.writer == writerDone {
+	if l.queuedLocked() == 0 || l.writingHere || l.writer == writerRuns || l.writer == writerDone {
 		return
 	}
-	l.borrowed, l.shared = true, false
+	l.writingHere, l.shared = true, false
 	err := l.writeLocked()
-	l.borrowed = false
+	l.writingHere = false
 	if err != nil {
 		l.conn.expireLocked()
 	}
@@ -153,7 +153,7 @@ func (l *lane) writeHereLocked() {
 }
 
 func (l *lane) startWriterLocked() {
-	if l.borrowed {
+	if l.writingHere {
 		return
 	}
 	switch l.writer {
@@ -179,6 +179,7 @@ func (l *lane) unparkLocked() {
 // writeLoop sends the queue until it is empty. It ends a closing connection's output.
 func (l *lane) writeLoop() {
 	c := l.conn
+	defer c.recoverPanic()
 	c.mu.Lock()
 	for l.queuedLocked() > 0 || !c.closing {
 		if l.queuedLocked() == 0 {
@@ -268,6 +269,12 @@ func (l *lane) leaveLineLocked(s *Stream) {
 	if i == 0 && len(l.waiters) > 0 {
 		tasks.Signal(l.waiters[0].writable)
 	}
+}
+
+// deliveringLocked reports whether the peer lacks more than the few bytes that end a connection.
+func (l *lane) deliveringLocked() bool {
+	const goodbye = 128
+	return l.writer != writerDone || l.socket.Unacknowledged() > goodbye
 }
 
 // keepAliveLocked pings a peer that is silent, and reports false if the last ping had no effect.

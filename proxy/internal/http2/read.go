@@ -38,13 +38,18 @@ type headerBlock struct {
 
 // readLoop returns when nothing more can be read from the lane.
 func (l *lane) readLoop() {
-	err := l.readPreface()
+	if l.stopReading(l.readFrames()) {
+		_, _ = io.Copy(io.Discard, l) // so that the peer gets the GOAWAY, and not a reset
+	}
+}
+
+func (l *lane) readFrames() (err error) {
+	defer l.conn.recoverPanic()
+	err = l.readPreface()
 	for err == nil {
 		err = l.readFrame()
 	}
-	if l.stopReading(err) {
-		_, _ = io.Copy(io.Discard, l) // so that the peer gets the GOAWAY, and not a reset
-	}
+	return err
 }
 
 func (l *lane) readPreface() error {
@@ -245,12 +250,15 @@ func (c *conn) mayBeLateLocked(id uint32) bool {
 
 func (c *conn) onDataLocked(f *http2.DataFrame) error {
 	c.creditConnLocked(int(f.Length))
-	if len(f.Data()) > 0 {
+	s := c.streams[f.StreamID]
+	if len(f.Data()) == 0 || s == nil && !c.mayBeLateLocked(f.StreamID) {
+		if err := c.guard.spendFrame(); err != nil {
+			return err
+		}
+	} else if s != nil {
 		c.guard.earnFrames()
-	} else if err := c.guard.spendFrame(); err != nil {
-		return err
 	}
-	switch s := c.streams[f.StreamID]; {
+	switch {
 	case s != nil:
 		return s.onDataLocked(f.Data(), int(f.Length), f.StreamEnded())
 	case c.neverOpenedLocked(f.StreamID):
@@ -341,6 +349,8 @@ func (c *conn) applySettingLocked(setting http2.Setting) error {
 		c.opts.Codec.SetTableSize(setting.Val)
 	case http2.SettingMaxConcurrentStreams:
 		c.peerStreams = int(min(setting.Val, maxStreamID))
+	case http2.SettingMaxHeaderListSize:
+		c.peerHeadSize = int64(setting.Val)
 	case http2.SettingMaxFrameSize:
 		c.peerFrame = int(min(setting.Val, largeFrame))
 	case http2.SettingInitialWindowSize:

@@ -117,11 +117,22 @@ func (s *Stream) onEndLocked() error {
 		return s.rejectLocked(http2.ErrCodeProtocol, "its body is shorter than its Content-Length")
 	}
 	s.receiveEnded = true
+	s.window.grown = 0 // the peer will not use it
+	s.window.charge(s.inbox.size)
 	tasks.Signal(s.readable)
 	if s.sendEnded {
-		s.closeLocked()
+		s.removeLocked()
 	}
 	return nil
+}
+
+// declaredLength returns the size that a message's body must have, or message.Unsized. A message that
+// may have trailers has no Length, even with a Content-Length.
+func declaredLength(m *message.Message) int64 {
+	if m.Length != message.Unsized {
+		return m.Length
+	}
+	return message.Decimal(m.Value("content-length"))
 }
 
 // attachBodyLocked gives m the stream's body: inline if all of it is here and small.

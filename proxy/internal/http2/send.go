@@ -50,10 +50,31 @@ func (s *Stream) endLocked(last []byte, trailers []message.Field) error {
 	if err := s.awaitRoomLocked(0); err != nil {
 		return err
 	}
+	if s.client != nil && !s.conn.fitsPeerLocked(trailers) {
+		s.resetLocked(http2.ErrCodeCancel, message.ErrHeadRefused)
+		return s.err
+	}
 	start := s.beginBlockLocked()
 	*s.lane.queue = s.conn.opts.Codec.AppendTrailers(*s.lane.queue, trailers)
 	s.endBlockLocked(start, true)
 	return nil
+}
+
+// fitsPeerLocked reports whether a block is within the app's SETTINGS_MAX_HEADER_LIST_SIZE. An app may
+// close the connection at one that is not, with every other visitor's streams.
+func (c *conn) fitsPeerLocked(fields []message.Field, pseudo ...[]byte) bool {
+	const perField, pseudoName = 32, len(":authority")
+	size := 0
+	if len(pseudo) > 0 {
+		size = 2*(perField+pseudoName) + len("http") // :scheme, and :authority beyond what Host counts
+	}
+	for _, value := range pseudo {
+		size += perField + pseudoName + len(value)
+	}
+	for i := range fields {
+		size += perField + len(fields[i].Name) + len(fields[i].Value)
+	}
+	return c.opts.Trusted || int64(size) <= c.peerHeadSize
 }
 
 // isHeadOnly reports whether a message ends with its head.
@@ -87,11 +108,11 @@ func (s *Stream) endBlockLocked(start int, endStream bool) {
 		}
 		*queue = append(appendFrameHeader(*queue, len(block), kind, http2.FlagContinuationEndHeaders, s.id), block...)
 	}
-	s.queuedLocked(endStream)
+	s.afterFrameLocked(endStream)
 }
 
-// queuedLocked follows each frame that carries a head or data.
-func (s *Stream) queuedLocked(endStream bool) {
+// afterFrameLocked follows each frame that carries a head or data.
+func (s *Stream) afterFrameLocked(endStream bool) {
 	s.conn.guard.earnFrames()
 	if !endStream {
 		return
@@ -101,7 +122,7 @@ func (s *Stream) queuedLocked(endStream bool) {
 		s.lane.flushLocked(s)
 	}
 	if s.receiveEnded {
-		s.closeLocked()
+		s.removeLocked()
 	}
 }
 
@@ -138,7 +159,7 @@ func (s *Stream) queueDataLocked(data []byte, endStream bool) {
 	s.sent += int64(len(data))
 	s.sendWindow -= int64(len(data))
 	s.conn.sendWindow -= int64(len(data))
-	s.queuedLocked(endStream)
+	s.afterFrameLocked(endStream)
 }
 
 // moveToBulkLaneLocked has the stream's later frames take the second socket, if there is one.

@@ -36,7 +36,8 @@ type ServerOptions struct {
 // Server is the side of a connection that takes requests. Each has a goroutine of its own.
 type Server struct {
 	conn
-	opts ServerOptions
+	// config is what only a server has. Its Options, with their defaults, are the connection's.
+	config ServerOptions
 
 	// The connection's lock guards these. running counts the handlers that have not returned,
 	// which can be more than the open streams. parked has those that wait for another request.
@@ -48,7 +49,7 @@ type Server struct {
 
 // NewServer returns a Server, which needs Serve. A second socket is a link's bulk lane.
 func NewServer(opts ServerOptions, sockets ...*socket.Conn) *Server {
-	srv := &Server{opts: opts, workers: map[*Stream]struct{}{}}
+	srv := &Server{config: opts, workers: map[*Stream]struct{}{}}
 	srv.init(opts.Options, sockets)
 	srv.server = srv
 	if !opts.Trusted {
@@ -84,7 +85,8 @@ func (srv *Server) CutOff() {
 
 func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	// A client may replace a stream as soon as it has ended, and before its handler has returned.
-	if srv.draining || len(srv.streams) >= srv.opts.MaxStreams || srv.running/2 >= srv.opts.MaxStreams {
+	const handlersPerStream = 2
+	if srv.draining || len(srv.streams) >= srv.config.MaxStreams || srv.running/handlersPerStream >= srv.config.MaxStreams {
 		if err := srv.skipBlockLocked(block); err != nil {
 			return err
 		}
@@ -97,10 +99,10 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	s.openLocked(id)
 	srv.lastServed = id
 	srv.guard.earnFrames()
-	s.malformed = srv.conn.opts.Codec.DecodeRequest(block, &s.req, ended)
+	s.headErr = srv.opts.Codec.DecodeRequest(block, &s.req, ended)
 	s.headReceived, s.receiveEnded = true, ended
-	s.expected = s.req.Length
-	if s.req.Upgrade || s.malformed != nil {
+	s.expected = declaredLength(&s.req.Message)
+	if s.req.Upgrade || s.headErr != nil {
 		s.expected = message.Unsized
 	}
 	srv.running++
@@ -110,8 +112,8 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	} else {
 		srv.work.Go(func() { srv.serveStream(s) })
 	}
-	if s.malformed != nil && !isStreamFault(s.malformed) {
-		return s.malformed
+	if s.headErr != nil && !isStreamFault(s.headErr) {
+		return s.headErr
 	}
 	return nil
 }
@@ -124,17 +126,18 @@ func (srv *Server) takeStreamLocked() (s *Stream, parked bool) {
 	}
 	s = newStream()
 	s.next = make(chan struct{}, 1)
-	s.handler = srv.opts.NewHandler(s)
+	s.handler = srv.config.NewHandler(s)
 	srv.workers[s] = struct{}{}
 	return s, false
 }
 
 // serveStream is a Stream's goroutine.
 func (srv *Server) serveStream(s *Stream) {
+	defer srv.recoverPanic()
 	defer s.timer.Stop()
 	for more := true; more; _, more = <-s.next {
 		if srv.begin(s) {
-			s.handler.Serve(&s.req, s.malformed)
+			s.handler.Serve(&s.req, s.headErr)
 		}
 		if !srv.end(s) {
 			return
@@ -146,10 +149,10 @@ func (srv *Server) serveStream(s *Stream) {
 func (srv *Server) begin(s *Stream) bool {
 	srv.mu.Lock()
 	defer srv.unlock()
-	if !s.req.Upgrade && s.malformed == nil { // after an upgrade's head, all data is the tunnel's
+	if !s.req.Upgrade && s.headErr == nil { // after an upgrade's head, all data is the tunnel's
 		s.attachBodyLocked(&s.req.Message)
 	}
-	return s.err == nil && (s.malformed == nil || isStreamFault(s.malformed))
+	return s.err == nil && (s.headErr == nil || isStreamFault(s.headErr))
 }
 
 // end resets a stream that its handler has left open, and reports whether the Stream is parked.
@@ -160,7 +163,7 @@ func (srv *Server) end(s *Stream) bool {
 		s.lane.writeHereLocked()
 	}
 	srv.running--
-	_, malformed := errors.AsType[message.Malformed](s.malformed)
+	_, malformed := errors.AsType[message.Malformed](s.headErr)
 	switch {
 	case malformed && s.err == nil:
 		srv.queueResetLocked(s.lane, s.id, http2.ErrCodeProtocol)
@@ -183,7 +186,7 @@ func (srv *Server) end(s *Stream) bool {
 func (srv *Server) dismissLocked(s *Stream) {
 	delete(srv.workers, s)
 	if len(srv.workers) == 0 {
-		srv.conn.opts.Codec.Trim()
+		srv.opts.Codec.Trim()
 	}
 }
 
@@ -211,13 +214,13 @@ func (s *Stream) WriteResponse(resp *message.Response) error {
 	c := s.conn
 	c.mu.Lock()
 	defer c.unlock()
-	if c.server.opts.Closing() {
+	if c.server.config.Closing() {
 		c.drainLocked()
 	}
 	if !resp.Local {
 		c.guard.earnReset()
 	}
-	s.headSent = true
+	s.responded = true
 	s.flushesAtEnd = len(c.streams) == 1 && s.receiveEnded && s.req.Body == nil && resp.Body == nil
 	headOnly := isHeadOnly(&resp.Message)
 	if err := s.writeResponseHeadLocked(resp, headOnly); err != nil || headOnly || resp.Body != nil {
@@ -230,7 +233,7 @@ func (s *Stream) WriteResponse(resp *message.Response) error {
 func (s *Stream) Upgrade(resp *message.Response) (message.Tunnel, error) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
-	s.headSent, s.tunnel = true, true
+	s.responded, s.tunnel = true, true
 	return s, s.writeResponseHeadLocked(resp, false)
 }
 

@@ -14,7 +14,13 @@ import (
 // Stream is one exchange. A Server's is a message.ResponseWriter, and a Client's a message.Upstream.
 // Either is also the message.Body of what it receives, and after an upgrade a message.Tunnel.
 //
-// A Stream that has ended cleanly is used again, with its buffers and its timer.
+// A Stream that has ended cleanly is used again, with its buffers and its timer. The other ends are:
+//
+//	          sends a reset   cancels the handler   for
+//	stop      no              no                    the part that the rest share
+//	fail      no              yes                   the peer's reset, or the connection's end
+//	reject    yes             yes                   the peer's fault
+//	reset     yes             no                    this side's choice, as by Abort
 type Stream struct {
 	// readable and writable get a token when a wait should look again. Spare tokens do no harm.
 	readable, writable chan struct{}
@@ -45,9 +51,10 @@ type streamState struct {
 	// err fails writes, and reads once what has arrived is used up.
 	err error
 
-	lane                *lane
-	sendWindow, sent    int64
-	headSent, sendEnded bool
+	lane             *lane
+	sendWindow, sent int64
+	// responded is set once a server's handler has given its final response.
+	responded, sendEnded bool
 	// inLine is set while the stream is among its lane's waiters, and small if it needs no turn there.
 	inLine, small bool
 
@@ -59,8 +66,8 @@ type streamState struct {
 
 	// flushesAtEnd is set if a server's handler is about to return, and its goroutine is to send the response then.
 	flushesAtEnd bool
-	// malformed is what is wrong with a server's request.
-	malformed error
+	// headErr is the codec's verdict on a server's request.
+	headErr error
 	// These are a client's. interims are the responses before the final one that are still to be read.
 	client                      *Client
 	interims                    []*message.Response
@@ -111,8 +118,8 @@ func (s *Stream) waitLocked(signal <-chan struct{}) error {
 	return nil
 }
 
-// closeLocked takes the stream out of its connection's table.
-func (s *Stream) closeLocked() {
+// removeLocked takes the stream out of its connection's table.
+func (s *Stream) removeLocked() {
 	if !s.open {
 		return
 	}
@@ -131,7 +138,7 @@ func (s *Stream) stopLocked(err error) {
 		s.err = err
 	}
 	s.wake()
-	s.closeLocked()
+	s.removeLocked()
 }
 
 // failLocked is stopLocked for a failure that the stream's handler has not caused.

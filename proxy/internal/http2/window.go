@@ -14,9 +14,10 @@ const connWindow = 1 << 30
 // A stream's window doubles, up to largestWindow, when a quarter of it has been read within
 // quickRead and the reader has had to wait. After slowRead it halves, down to its first size.
 const (
-	largestWindow = 16 << 20
-	quickRead     = 500 * time.Millisecond
-	slowRead      = 2 * time.Second
+	largestWindow     = 16 << 20
+	largestHeldWindow = 1 << 20
+	quickRead         = 500 * time.Millisecond
+	slowRead          = 2 * time.Second
 	// latestUpdate is for a slow reader, whose sender must not take it for a silent one.
 	latestUpdate = 250 * time.Millisecond
 )
@@ -35,6 +36,8 @@ type receiveWindow struct {
 	// Without one, the window keeps its first size.
 	budget         *message.MemoryBudget
 	grown, charged int
+	// held is set while only a buffer reads the stream.
+	held bool
 }
 
 // SetBudget counts the stream's unread data against a budget, and lets its window grow within that.
@@ -43,6 +46,14 @@ func (s *Stream) SetBudget(budget *message.MemoryBudget) {
 	defer s.conn.unlock()
 	s.window.budget = budget
 	s.window.charge(s.inbox.size)
+}
+
+// SetHeld says whether the request waits for a machine. Its window then grows only a little, however
+// quickly its body is read ahead.
+func (s *Stream) SetHeld(held bool) {
+	s.conn.mu.Lock()
+	defer s.conn.unlock()
+	s.window.held = held
 }
 
 func (w *receiveWindow) charge(buffered int) {
@@ -81,7 +92,11 @@ func (w *receiveWindow) resize(took time.Duration) {
 	if took > slowRead {
 		change = -min(w.grown, w.unacked, w.size/2) // what was granted cannot be taken back
 	} else if took < quickRead && w.drained && w.budget != nil {
-		change = min(w.size, largestWindow-w.size)
+		largest := largestWindow
+		if w.held {
+			largest = largestHeldWindow
+		}
+		change = max(min(w.size, largest-w.size), 0)
 		if !w.budget.Spare(change) {
 			change = 0
 		}

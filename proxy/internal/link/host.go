@@ -32,8 +32,9 @@ type Options struct {
 	// Witnesses asks other nodes to reach a host, and names one that did.
 	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
 	// Owner runs the links and the dials, which end with it.
-	Owner  *tasks.Group
-	Logger *slog.Logger
+	Owner   *tasks.Group
+	OnPanic func(value string)
+	Logger  *slog.Logger
 }
 
 // Host is an edge's links to one other host, and its own watch on that host. It is safe for concurrent use.

@@ -38,8 +38,8 @@ const (
 	ackLimit = 10 * time.Second
 )
 
-func linkOptions(window int) http2.Options {
-	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, Trusted: true}
+func linkOptions(window int, onPanic func(value string)) http2.Options {
+	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, Trusted: true, OnPanic: onPanic}
 }
 
 // dialMultiplexed opens both lanes at once.
@@ -67,7 +67,7 @@ func (p *path) dialMultiplexed(ctx context.Context) (*http2.Client, error) {
 		}
 		return nil, err
 	}
-	return http2.Connect(ctx, p.host.opts.Owner, linkOptions(responseWindow), sockets[:]...)
+	return http2.Connect(ctx, p.host.opts.Owner, linkOptions(responseWindow, p.host.opts.OnPanic), sockets[:]...)
 }
 
 // Acceptor pairs the sockets of the multiplexed links that come to a host. The zero value is ready.
@@ -109,7 +109,7 @@ func (a *Acceptor) Accept(ctx context.Context, plain net.Conn, conn *socket.Conn
 	case bulk := <-m.bulk:
 		a.forget(id)
 		defer close(m.over)
-		opts.Options = linkOptions(requestWindow)
+		opts.Options = linkOptions(requestWindow, opts.OnPanic)
 		opts.MaxStreams = math.MaxInt32 // the node's connection slots are the limit
 		serve(http2.NewServer(opts, conn, bulk))
 		return nil

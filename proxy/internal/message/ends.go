@@ -17,6 +17,9 @@ var (
 	ErrUnprocessed = errors.New("the request was turned away unseen")
 )
 
+// ErrHeadRefused is a request that an upstream has said beforehand to be too large for it.
+var ErrHeadRefused = errors.New("the head is larger than the app takes")
+
 // IsConnectionLost reports whether err is the end of a connection, and not a fault in what it carried.
 func IsConnectionLost(err error) bool {
 	_, failed := errors.AsType[syscall.Errno](err)

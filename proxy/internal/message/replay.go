@@ -13,11 +13,11 @@ import (
 const MaxReplay = 10 << 20
 
 // ReplayBuffer is a request's Body, with the means to read it early and to read it again.
-// Keep and KeepAll may be called while another goroutine reads.
+// Record and RecordAll may be called while another goroutine reads.
 type ReplayBuffer struct {
 	source Body
 	length int64
-	// proceed wakes a Wait that KeepAll has paused.
+	// proceed wakes a Wait that RecordAll has paused.
 	proceed chan struct{}
 
 	mu     sync.Mutex // guards the rest, and the source's Next
@@ -38,6 +38,8 @@ type ReplayBuffer struct {
 	read        int64
 	ended       bool
 	interrupted bool
+	// sourcePending is set if the last ErrPending was the source's, and not that of a pause.
+	sourcePending bool
 }
 
 // NewReplayBuffer returns a buffer that keeps nothing yet. It needs Free.
@@ -45,11 +47,11 @@ func NewReplayBuffer(source Body, length int64, budget *MemoryBudget) *ReplayBuf
 	return &ReplayBuffer{source: source, length: length, budget: budget, proceed: make(chan struct{}, 1)}
 }
 
-// Keep keeps the body for as long as it fits in limit and the budget. Zero keeps no more.
-func (r *ReplayBuffer) Keep(limit int) { r.setLimit(limit, false) }
+// Record keeps the body for as long as it fits in limit and the budget. Zero keeps no more.
+func (r *ReplayBuffer) Record(limit int) { r.setLimit(limit, false) }
 
-// KeepAll guarantees that Rewind works. When memory runs out, reading pauses until Keep.
-func (r *ReplayBuffer) KeepAll() { r.setLimit(MaxReplay, true) }
+// RecordAll guarantees that Rewind works. When memory runs out, reading pauses until Record.
+func (r *ReplayBuffer) RecordAll() { r.setLimit(MaxReplay, true) }
 
 func (r *ReplayBuffer) setLimit(limit int, mustKeep bool) {
 	r.mu.Lock()
@@ -128,7 +130,8 @@ func (r *ReplayBuffer) Next() ([]byte, error) {
 
 func (r *ReplayBuffer) nextLocked() ([]byte, error) {
 	if len(r.unreadLocked()) == 0 {
-		if r.pausedLocked() {
+		r.sourcePending = !r.pausedLocked()
+		if !r.sourcePending {
 			return nil, ErrPending
 		}
 		if r.borrowed || r.limit == 0 && len(r.blocks) > 0 {
@@ -151,18 +154,18 @@ func (r *ReplayBuffer) nextLocked() ([]byte, error) {
 
 func (r *ReplayBuffer) pausedLocked() bool { return r.borrowed && r.mustKeep }
 
-// Wait implements Body. The caller of KeepAll bounds a pause.
+// Wait implements Body. The caller of RecordAll bounds a pause.
 func (r *ReplayBuffer) Wait() error {
 	r.mu.Lock()
-	borrowed, paused, interrupted := r.borrowed, r.pausedLocked(), r.interrupted
+	sourcePending, paused, interrupted := r.sourcePending, r.pausedLocked(), r.interrupted
 	r.mu.Unlock()
 	switch {
 	case interrupted:
 		return socket.ErrInterrupted
+	case sourcePending:
+		return r.source.Wait()
 	case paused:
 		<-r.proceed
-	case !borrowed: // otherwise the pause has just ended, and the source has not been asked
-		return r.source.Wait()
 	}
 	return nil
 }

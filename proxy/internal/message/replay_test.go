@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	. "rouse/internal/testenv"
 	"rouse/proxy/internal/socket"
 )
 
@@ -46,7 +47,7 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 		size := rapid.SampledFrom([]int64{0, 1000, 100_000, MaxReplay}).Draw(t, "budget")
 		budget := NewMemoryBudget(size)
 		buffer := NewReplayBuffer(source, rapid.SampledFrom([]int64{Unsized, int64(len(whole))}).Draw(t, "length"), budget)
-		// promised is set while KeepAll has held since the body's start.
+		// promised is set while RecordAll has held since the body's start.
 		position, promised := 0, false
 		t.Repeat(map[string]func(*rapid.T){
 			"read": func(t *rapid.T) {
@@ -62,18 +63,18 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 				}
 			},
 			"keep all": func(*rapid.T) {
-				buffer.KeepAll()
+				buffer.RecordAll()
 				promised = promised || position == 0
 			},
 			"keep some": func(t *rapid.T) {
-				buffer.Keep(rapid.SampledFrom([]int{0, 70_000, MaxReplay}).Draw(t, "limit"))
+				buffer.Record(rapid.SampledFrom([]int{0, 70_000, MaxReplay}).Draw(t, "limit"))
 				promised = false
 			},
 			"rewind": func(t *rapid.T) {
 				if buffer.Rewind() {
 					position = 0
 				} else if promised {
-					t.Fatal("KeepAll has not kept all")
+					t.Fatal("RecordAll has not kept all")
 				}
 			},
 			"": func(t *rapid.T) {
@@ -87,4 +88,20 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 			t.Fatalf("%d bytes are not given back", budget.Used())
 		}
 	})
+}
+
+// arrived is a Body that has all arrived, so a wait for it would never end.
+type arrived struct{ pieces }
+
+func (*arrived) Wait() error { return errors.New("it was waited for") }
+
+func TestAPauseThatEndsBeforeItsWaitWaitsForNothing(t *testing.T) {
+	buffer := NewReplayBuffer(&arrived{pieces{rest: [][]byte{[]byte("body")}}}, Unsized, NewMemoryBudget(0))
+	buffer.RecordAll()
+	_, err := buffer.Next()
+	Check(t, err)
+	_, err = buffer.Next()
+	Equal(t, "without memory", err, ErrPending)
+	buffer.Record(0)
+	Check(t, buffer.Wait())
 }

@@ -43,6 +43,7 @@ func newDirect(socket net.Conn, raw syscall.RawConn) *direct {
 		}
 		return d.out.errno != unix.EAGAIN
 	}
+	// The first call sends, and asks for a wait if all has gone. The second, after that wait, ends it.
 	d.sendThenWait = func(fd uintptr) bool {
 		return d.out.n > 0 || !d.send(fd) || d.out.errno != 0
 	}

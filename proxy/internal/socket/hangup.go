@@ -63,4 +63,12 @@ func (c *Conn) LimitUnsent(bytes int) {
 	}
 }
 
+// Unacknowledged returns how many of the bytes that were sent the peer has yet to take, or zero if that is not known.
+func (c *Conn) Unacknowledged() (bytes int) {
+	if c.raw != nil {
+		_ = c.raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.TIOCOUTQ) })
+	}
+	return bytes
+}
+
 func (c *Conn) poll(events int16) bool { return c.raw != nil && fdpoll.Socket(c.raw, events) }

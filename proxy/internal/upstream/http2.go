@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/tasks"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
@@ -23,8 +22,8 @@ const (
 // http2Pool has the connections to an app that wants HTTP/2 without TLS. It opens another
 // only when each has as many streams as the app allows.
 type http2Pool struct {
-	owner *tasks.Group
-	dial  func() (net.Conn, error)
+	services *Services
+	dial     func() (net.Conn, error)
 	// conns is replaced, and never modified.
 	conns  atomic.Pointer[[]*http2.Client]
 	closed atomic.Bool
@@ -78,7 +77,7 @@ func (p *http2Pool) connectLocked(need Need) (*http2.Stream, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), settingsTimeout)
 	defer cancel()
-	conn, err := http2.Connect(ctx, p.owner, http2.Options{Window: responseWindow}, socket.NewConn(plain))
+	conn, err := http2.Connect(ctx, p.services.owner, http2.Options{Window: responseWindow, OnPanic: p.services.onPanic}, socket.NewConn(plain))
 	if err != nil {
 		return nil, err
 	}

@@ -20,14 +20,15 @@ const shortestKeepAlive = 50 * time.Millisecond
 // Services has the connections to the services of this host's machines. It is safe for concurrent use.
 type Services struct {
 	owner     *tasks.Group
+	onPanic   func(value string)
 	spares    atomic.Int64
 	byBackend sync.Map // *wakeup.Backend to *Service
 }
 
 // NewServices returns Services that keep up to so many connections idle for long, among them all.
-// Their HTTP/2 connections run in owner.
-func NewServices(owner *tasks.Group, spares int) *Services {
-	s := &Services{owner: owner}
+// Their HTTP/2 connections run in owner, and report to onPanic.
+func NewServices(owner *tasks.Group, spares int, onPanic func(value string)) *Services {
+	s := &Services{owner: owner, onPanic: onPanic}
 	s.spares.Store(int64(spares))
 	return s
 }
@@ -40,7 +41,7 @@ func (s *Services) Of(at *wakeup.Endpoint, to *wakeup.Backend) *Service {
 	fresh := &Service{addr: to.Addr, vm: at.VM}
 	fresh.idle = NewPool(PoolOptions{Trusted: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &s.spares})
 	if to.H2 {
-		fresh.h2 = &http2Pool{owner: s.owner, dial: fresh.dial}
+		fresh.h2 = &http2Pool{services: s, dial: fresh.dial}
 	}
 	if known, raced := s.byBackend.LoadOrStore(to, fresh); raced {
 		return known.(*Service)
