@@ -22,6 +22,8 @@ var (
 	errNoAnswer = newFailure(http.StatusBadGateway, "app_no_answer",
 		"the app closed the connection without answering: it may have crashed, so see `rouse logs`")
 
+	turnedAway = newFailure(http.StatusServiceUnavailable, "app_busy", "the app refused the request's stream, and did not act on it: try again")
+
 	plainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
 	resetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
 	frameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")

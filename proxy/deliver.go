@@ -78,7 +78,7 @@ func (x *exchange) beginDelivery(to *wakeup.Backend) {
 
 // replayLimit returns how much of the body is worth keeping in case the app asks for a replay.
 func (x *exchange) replayLimit() int {
-	if x.from.edge || x.req.Length > message.MaxReplay {
+	if x.from.isEdge || x.req.Length > message.MaxReplay {
 		return 0
 	}
 	return message.MaxReplay

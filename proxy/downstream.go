@@ -24,8 +24,8 @@ type downstream struct {
 	forwarded.Origin
 	// port is the one that apps' configs name.
 	port int
-	// edge is set if the other end is a node.
-	edge bool
+	// isEdge is set if the other end is a node, for which this one is the host.
+	isEdge bool
 	// caller and machines are set for a machine. target is then the app that it dialled, unless
 	// each request names one.
 	caller   machine.Caller
@@ -34,14 +34,14 @@ type downstream struct {
 
 	// phase counts up: it is even while a shutdown may close the connection, and odd during a request.
 	phase     atomic.Uint64
-	drainSeen uint64 // one more than the phase that the shutdown last saw
+	drainSeen uint64 // one more than the phase at the shutdown's last look, or zero before its first
 	// exchange serves the connection's requests, unless they come in streams.
 	exchange atomic.Pointer[exchange]
 	streams  atomic.Pointer[http2.Server]
 }
 
 func newDownstream(p *Proxy, conn net.Conn, edge bool) *downstream {
-	d := &downstream{proxy: p, conn: socket.NewConn(conn), edge: edge}
+	d := &downstream{proxy: p, conn: socket.NewConn(conn), isEdge: edge}
 	d.Remote, d.Local, d.Region = addrPortOf(conn.RemoteAddr()), addrPortOf(conn.LocalAddr()), p.opts.Region
 	return d
 }
@@ -70,7 +70,7 @@ func (d *downstream) serveHTTP1() {
 	x, server := d.newExchange(), http1.NewServer(d.conn, d.closing)
 	x.out = server
 	firstPause, laterPause := opts.HeadTimeout, opts.SilenceTimeout
-	if d.edge {
+	if d.isEdge {
 		firstPause, laterPause = link.SerialTimeout, link.SerialTimeout
 	}
 	x.timer.Start(firstPause)
@@ -90,7 +90,7 @@ func (d *downstream) serveHTTP1() {
 
 // closing reports whether the client is to make another connection for its next request.
 func (d *downstream) closing() bool {
-	return d.proxy.draining.Load() || !d.edge && d.proxy.withdrawn.Load()
+	return d.proxy.draining.Load() || !d.isEdge && d.proxy.withdrawn.Load()
 }
 
 // closeIfStillIdle closes a connection that has had no request since the last call, and
@@ -102,7 +102,7 @@ func (d *downstream) closeIfStillIdle() {
 	}
 	phase := d.phase.Load()
 	if phase%2 == 0 && phase+1 == d.drainSeen && d.phase.CompareAndSwap(phase, closedPhase) {
-		if d.edge && phase > 0 {
+		if d.isEdge && phase > 0 {
 			d.conn.CloseAfter(link.Farewell())
 		} else {
 			d.conn.Close()

@@ -18,7 +18,7 @@ type exchange struct {
 	proxy *Proxy
 	from  *downstream
 	out   message.ResponseWriter
-	// Of these one is set: the client's connection if that is the request's alone, or else its stream.
+	// conn is the client's connection if the request has that to itself. Otherwise stream is set.
 	conn   *socket.Conn
 	stream *http2.Stream
 	// timer bounds the waits on both the client and the upstream.
@@ -30,7 +30,7 @@ type exchange struct {
 
 	requestState
 
-	mu sync.Mutex // guards the rest, which Cancel needs
+	mu sync.Mutex // guards cancelled, upstream, streaming and endHold, which Cancel needs
 	// cancelled is set for good when the client has left.
 	cancelled bool
 	upstream  message.Upstream
@@ -53,7 +53,7 @@ type requestState struct {
 	search    search
 	resends   resends
 
-	// These are for one attempt. host is set if that goes to another host, and otherwise endpoint.
+	// host is set while an attempt goes to another host, and endpoint while it goes to a machine here.
 	host     *wakeup.Peer
 	endpoint *wakeup.Endpoint
 	// trace is set for the first request after a wake.
@@ -77,7 +77,7 @@ func (x *exchange) serve(req *message.Request, err error) {
 	switch {
 	case err != nil:
 		x.fail(nil, badHead(err))
-	case x.from.edge:
+	case x.from.isEdge:
 		x.serveHop()
 	default:
 		x.serveVisitor()

@@ -41,7 +41,7 @@ func requested(fields []message.Field) (budget time.Duration, course *steer.Cour
 // prepareFields makes the request's fields those that its app gets. On a host, the edge has
 // removed the visitor's reserved fields already, and added its own.
 func (x *exchange) prepareFields() {
-	req, visitor := x.req, !x.from.edge
+	req, visitor := x.req, !x.from.isEdge
 	if visitor && (x.forwarding == nil || x.from.Trusted != nil) {
 		x.forwarding = x.from.Fields(req.Fields)
 	}
@@ -110,7 +110,7 @@ func (x *exchange) filterResponse(resp *message.Response) {
 func (x *exchange) prepareResponse(resp *message.Response) {
 	x.filterResponse(resp)
 	resp.Trailers = message.FilterTrailers(resp.Trailers, forwarded.PassesToClient)
-	if x.from.edge && resp.Value("fly-replay") != nil {
+	if x.from.isEdge && resp.Value("fly-replay") != nil {
 		resp.Add("Rouse-Source", x.endpoint.Machine+" "+x.endpoint.Region)
 	}
 	x.addServerTiming(resp)

@@ -45,7 +45,7 @@ func (x *exchange) hold(wait func(context.Context) error) error {
 	defer end(nil)
 	x.setHold(end)
 	defer x.setHold(nil)
-	if x.from.edge {
+	if x.from.isEdge {
 		x.timer.Start(x.proxy.opts.SilenceTimeout)
 		x.tellEdge(link.Held)
 	}
@@ -56,7 +56,7 @@ func (x *exchange) hold(wait func(context.Context) error) error {
 	x.timer.Start(socket.NoLimit) // the request's budget bounds wait
 	// A hang-up on a socket queues behind the body, on this node or at the edge. A visitor's stream
 	// is cancelled whatever it has left to send, so its body can wait at the visitor.
-	stop := x.watchClient(x.body != nil && (x.conn != nil || x.from.edge))
+	stop := x.watchClient(x.body != nil && (x.conn != nil || x.from.isEdge))
 	err := wait(ctx)
 	stop()
 	return cmp.Or(context.Cause(ctx), err)

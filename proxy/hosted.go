@@ -38,7 +38,7 @@ func (d *downstream) serveEdge(conn net.Conn) {
 	default:
 		ctx, cancel := context.WithTimeout(p.accepting, p.opts.HeadTimeout)
 		defer cancel()
-		if err := p.links.Accept(ctx, conn, d.conn, d.streamOptions(), d.serveStreams); err != nil {
+		if err := p.acceptor.Accept(ctx, conn, d.conn, d.streamOptions(), d.serveStreams); err != nil {
 			p.opts.Logger.Debug("a link was not completed", "client", d.Remote.Addr(), "error", err)
 		}
 	}

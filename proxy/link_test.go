@@ -1,14 +1,19 @@
 package proxy
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	xhttp2 "golang.org/x/net/http2"
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
@@ -22,6 +27,9 @@ type relay struct {
 	serialOnly bool
 	// bulk, if set, stops a link's bulk lane both ways until it is closed.
 	bulk chan struct{}
+	// forgotten is how many of the first sockets end without a word, at the edge's next bytes.
+	// swallowed counts the times that those bytes were a request.
+	forgotten, swallowed atomic.Int64
 	// sockets counts those that were passed on, and stalled the directions that bulk has stopped.
 	sockets, stalled atomic.Int64
 }
@@ -50,10 +58,10 @@ func (r *relay) carry(edge *net.TCPConn, to *net.TCPAddr) {
 		return
 	}
 	defer host.Close()
-	r.sockets.Add(1)
+	number := r.sockets.Add(1)
 	var isBulk atomic.Bool
 	var back sync.WaitGroup
-	back.Go(func() { r.pump(edge, host, &isBulk) })
+	back.Go(func() { r.pump(edge, host, &isBulk, math.MaxInt64) })
 	_, _ = host.Write(version[:])
 	if peer.LinkVersion(version[0]) == peer.MultiplexedLink {
 		_, _ = io.CopyN(host, edge, greeting-1+proof+id)
@@ -61,18 +69,26 @@ func (r *relay) carry(edge *net.TCPConn, to *net.TCPAddr) {
 		isBulk.Store(lane[0] == 1)
 		_, _ = host.Write(lane[:])
 	}
-	r.pump(host, edge, &isBulk)
+	r.pump(host, edge, &isBulk, number)
 	back.Wait()
 }
 
 // pump passes a reset on as one.
-func (r *relay) pump(to, from *net.TCPConn, isBulk *atomic.Bool) {
+func (r *relay) pump(to, from *net.TCPConn, isBulk *atomic.Bool, number int64) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
 		if n > 0 && r.bulk != nil && isBulk.Load() {
 			r.stalled.Add(1)
 			<-r.bulk
+		}
+		if number <= r.forgotten.Load() {
+			if n > 3 && xhttp2.FrameType(buffer[3]) == xhttp2.FrameHeaders {
+				r.swallowed.Add(1)
+			}
+			from.Close()
+			to.Close()
+			return
 		}
 		if n > 0 {
 			_, err = to.Write(buffer[:n])
@@ -222,4 +238,64 @@ func TestAHangUpBehindABodyReachesTheGate(t *testing.T) {
 		f.setState(machine.Started)
 		f.wantNoMoreConnections()
 	})
+}
+
+func TestTrailersOnBothLanesReachTheirOwnRequests(t *testing.T) {
+	f := newFixture(t, asHost)
+	f.behindEdge(nil)
+	f.serveApp(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Trailer", "Who")
+		echo(w, r)
+		w.Header().Set("Who", r.Trailer.Get("Who"))
+	})
+	var all sync.WaitGroup
+	for i := range 8 {
+		client, size := f.client(true), []int64{10, 100_000}[i%2]
+		all.Go(func() {
+			for j := range 30 {
+				req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://app.test/", io.LimitReader(&zeros{}, size))
+				Check(t, err)
+				req.Trailer = http.Header{"Who": {fmt.Sprint(i, " ", j/10)}}
+				resp, _ := f.do(client, req)
+				Equal(t, "the trailer", resp.Trailer.Get("Who"), req.Trailer.Get("Who"))
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestAGetThatFindsOneLinkDeadTriesNoOtherOldOne(t *testing.T) {
+	const crowd = 40
+	f, r := newFixture(t, asHost), &relay{}
+	f.behindRelay(r)
+	f.setState(machine.Starting)
+	f.serveApp(echo)
+	client := f.client(true)
+	var all sync.WaitGroup
+	for range crowd {
+		all.Go(func() { f.send(client, http.MethodGet, "/", nil) })
+	}
+	f.awaitMetric(held, crowd)
+	Eventually(t, "an edge with several cores has opened a second link for the crowd", func() bool {
+		f.send(client, http.MethodGet, "/", nil, "Rouse-Budget", "0s")
+		return r.sockets.Load() >= int64(2*min(runtime.GOMAXPROCS(0), 2))
+	})
+	f.setState(machine.Started)
+	all.Wait()
+	f.send(client, http.MethodGet, "/", nil)
+	r.forgotten.Store(r.sockets.Load())
+	resp, text := f.send(client, http.MethodGet, "/", nil)
+	Equal(t, "the status, with "+text, resp.StatusCode, http.StatusOK)
+	Equal(t, "requests that were sent on dead links", r.swallowed.Load(), 1)
+}
+
+func TestAShutdownRefusesARequestThatWaitsForALink(t *testing.T) {
+	f, links := newFixture(t), listenOnLoopback(t)
+	edge := f.behindEdge(links)
+	visitor := f.visit(post)
+	f.acceptOn(links)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	edge.Shutdown(ended)
+	visitor.expectFailure(http.StatusServiceUnavailable, "shutting_down")
 }

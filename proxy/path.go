@@ -14,7 +14,9 @@ import (
 //	           │  └──────┘  └──────┘  └─────────┤      retry.go has the rules for each way back
 //	           └────────────────────────────────┘
 //
-// For a gate on another host, the edge connects to that host, whose serveHop begins at admit.
+// dispatch repeats attempt, which ends in deliver for a machine here and in throughHost for another host.
+// Both call send, which repeats roundTrip. For a gate on another host, the edge connects to that host,
+// whose serveHop begins at admit.
 
 // serveVisitor routes a request, dispatches it, and counts it.
 func (x *exchange) serveVisitor() {

@@ -82,7 +82,7 @@ type Proxy struct {
 	services    *upstream.Services
 	hosts       sync.Map // *wakeup.Peer to *link.Host
 	linkOptions link.Options
-	links       link.Acceptor
+	acceptor    link.Acceptor
 
 	routes  routeTable
 	private privateAddresses
@@ -130,7 +130,7 @@ func New(opts Options) *Proxy {
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.background, _ = tasks.NewGroup()
 	p.services = upstream.NewServices(p.background, opts.MaxConnections/4, p.reportPanic)
-	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Owner: p.background, OnPanic: p.reportPanic, Logger: opts.Logger}
+	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Dials: p.ctx, Owner: p.background, OnPanic: p.reportPanic, Logger: opts.Logger}
 	return p
 }
 

@@ -29,7 +29,7 @@ const (
 // errUndelivered means that the machine took no connection, and so has not seen the request.
 var errUndelivered = errors.New("the machine took no connection")
 
-// resends is what has made a request be sent again so far.
+// resends is what has made a request be sent again, since its search came to the current place.
 type resends struct {
 	unprocessed, hostLosses int
 	// dropped is set if a reused connection to the current machine has ended with no answer.
@@ -75,8 +75,12 @@ func (x *exchange) killedApp(dialErr error) bool {
 
 // afterApp takes the outcome of the last round trip to a machine.
 func (x *exchange) afterApp(outcome error) error {
-	if outcome != nil && (errors.Is(outcome, message.ErrNoAnswer) || errors.Is(outcome, message.ErrUnprocessed)) {
+	switch {
+	case outcome == nil:
+	case errors.Is(outcome, message.ErrNoAnswer):
 		return errNoAnswer
+	case errors.Is(outcome, message.ErrUnprocessed):
+		return turnedAway
 	}
 	return outcome
 }
@@ -121,6 +125,7 @@ func (x *exchange) searchAgain(outcome error) (again bool, final error) {
 	if s.continues(outcome) {
 		return true, nil
 	}
+	x.resends = resends{}
 	if order, ordered := errors.AsType[replay](outcome); ordered {
 		outcome = x.followReplay(order)
 		if outcome == nil {

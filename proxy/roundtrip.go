@@ -15,20 +15,20 @@ import (
 // the error of open, or else that of the last round trip.
 func (x *exchange) send(open func(upstream.Need) (message.Upstream, error)) (dialErr, err error) {
 	x.resends.dropped = false
-	for need := (upstream.Need{Raw: x.door.Raw, Budget: x.app.bodies}); ; need.Fresh = true {
+	for need := (upstream.Need{Raw: x.door.Raw, Arrived: x.arrived, Budget: x.app.bodies}); ; need.Fresh = true {
 		up, dialErr := open(need)
 		if dialErr != nil {
 			return dialErr, nil
 		}
 		reused := up.Reused()
-		if err := x.use(up); !x.sendAgain(err, reused) {
+		if err := x.roundTripAndRelease(up); !x.sendAgain(err, reused) {
 			return nil, err
 		}
 	}
 }
 
-// use makes one round trip on an upstream, and releases that.
-func (x *exchange) use(up message.Upstream) (err error) {
+// roundTripAndRelease lets Cancel reach the upstream for the time of one round trip.
+func (x *exchange) roundTripAndRelease(up message.Upstream) (err error) {
 	clean := false
 	defer func() { up.Release(x.setUpstream(nil) && clean) }()
 	if !x.setUpstream(up) {
@@ -47,7 +47,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	}
 	up.WriteRequest(x.req)
 	upload := x.startUpload(up)
-	defer upload.stop()
+	defer func() { _ = upload.stop() }() // every return below has its own error
 
 	resp, err := x.readFinalResponse(up, upload)
 	if err != nil {
@@ -57,7 +57,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 		x.trace.Answered(resp.Status, *x.cause(), x.arrived.Time())
 		x.trace = nil
 	}
-	if order := resp.Value("fly-replay"); order != nil && !x.from.edge {
+	if order := resp.Value("fly-replay"); order != nil && !x.from.isEdge {
 		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.replayOf(resp, order)
 	}
 	if x.body != nil {

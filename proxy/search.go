@@ -81,7 +81,7 @@ func (s *search) continues(outcome error) bool {
 	return false
 }
 
-// nextPlace reports whether there is one.
+// nextPlace moves on, and reports whether there was a place to move to. The app is told of a machine that is passed over.
 func (s *search) nextPlace() bool {
 	if len(s.later) == 0 {
 		return false

@@ -84,7 +84,8 @@ func (x *exchange) holdTime(query string) (time.Duration, error) {
 		text += "s"
 	}
 	ttl, err := time.ParseDuration(text)
-	if delete(values, "ttl"); err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || x.req.Length > int64(len("{}")) {
+	delete(values, "ttl")
+	if err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || x.req.Length > int64(len("{}")) {
 		return 0, machine.Errorf(machine.ErrInvalid, "give the time in the query, like /awake?ttl=90s, up to %s, and no body", longestHold)
 	}
 	return ttl, nil

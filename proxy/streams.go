@@ -47,13 +47,13 @@ func (x *exchange) Serve(req *message.Request, err error) {
 	defer x.proxy.recoverPanic()
 	x.timer.Start(x.proxy.opts.HeadTimeout)
 	x.stream.SetWatch(socket.Watch{Timer: &x.timer})
-	if x.proxy.slots.takeForStream(x.from.edge) {
+	if x.proxy.slots.takeForStream(x.from.isEdge) {
 		defer x.proxy.slots.release()
 		x.serve(req, err)
 		return
 	}
 	x.requestState = requestState{req: req}
-	if x.from.edge {
+	if x.from.isEdge {
 		x.refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host has all the connections that it can take: raise its limit on open files"})
 	} else {
 		x.fail(nil, tooManyStreams)

@@ -92,7 +92,7 @@ func (c *Client) Closed() bool {
 }
 
 // Open returns a stream, which needs Release, or nil if the connection takes none now. The stream
-// answers Reused with reused, and counts its unread data against budget.
+// answers Reused with reused, and its window grows out of budget.
 func (c *Client) Open(reused bool, budget *message.MemoryBudget) *Stream {
 	c.mu.Lock()
 	defer c.unlock()

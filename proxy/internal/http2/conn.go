@@ -35,7 +35,7 @@ const (
 )
 
 // Codec turns heads and trailers into header blocks, and back. The connection's lock is held, and
-// blocks come in the order of the wire. Decoding fails with a message.Malformed or
+// heads are decoded in the order in which they were encoded. On a link, trailers are not. Decoding fails with a message.Malformed or
 // message.ErrHeadTooLarge for a fault of one stream, and with any other error for the connection's.
 type Codec interface {
 	AppendRequest(block []byte, req *message.Request) []byte
@@ -60,8 +60,8 @@ type Options struct {
 	// Silence, unless it is zero, is how long the peer may send nothing before it is pinged,
 	// and then how long it has to answer.
 	Silence time.Duration
-	// Trusted is set for another node, which may send large frames and any number of control frames.
-	Trusted bool
+	// BetweenNodes is set for a link, whose peer may send large frames and any number of control frames.
+	BetweenNodes bool
 	// OnPanic, if set, is told of a panic in one of the connection's goroutines, which closes the connection.
 	OnPanic func(value string)
 }
@@ -140,7 +140,7 @@ func (c *conn) init(opts Options, sockets []*socket.Conn) {
 // greetLocked queues this side's first frames.
 func (c *conn) greetLocked(settings ...http2.Setting) {
 	settings = append(settings, http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(c.opts.Window)})
-	if c.opts.Trusted {
+	if c.opts.BetweenNodes {
 		settings = append(settings, http2.Setting{ID: http2.SettingMaxFrameSize, Val: largeFrame})
 	}
 	main := c.lanes[0]

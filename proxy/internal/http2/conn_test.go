@@ -75,7 +75,7 @@ func TestBulkWaitsForWhatItsStreamSentOnTheMainLane(t *testing.T) {
 		const size = 300_000
 		var onBulk atomic.Int64
 		opts := serverOptions(repeatTarget(size))
-		opts.Trusted = true
+		opts.BetweenNodes = true
 		client := connect(t, opts, 2, func(lane int, p []byte) {
 			if lane == 0 {
 				time.Sleep(time.Second)

@@ -70,9 +70,9 @@ type bucket struct {
 func (b *bucket) earn(tokens int) { b.tokens = min(b.tokens+tokens, b.size) }
 
 func (b *bucket) spend() bool {
-	intervals := socket.Now().Sub(b.filledAt) / refillInterval
-	b.filledAt = b.filledAt.Add(intervals * refillInterval)
-	b.earn(int(intervals))
+	passed := socket.Now().Sub(b.filledAt).Truncate(refillInterval)
+	b.filledAt = b.filledAt.Add(passed)
+	b.earn(int(passed / refillInterval))
 	b.tokens--
 	return b.tokens >= 0
 }

@@ -72,7 +72,7 @@ func newLane(c *conn, s *socket.Conn) *lane {
 	l.framer = http2.NewFramer(l, l)
 	l.framer.SetReuseFrames()
 	l.framer.SetMaxReadFrameSize(defaultFrame)
-	if c.opts.Trusted {
+	if c.opts.BetweenNodes {
 		l.framer.SetMaxReadFrameSize(largeFrame)
 	}
 	s.SetWatch(socket.Watch{})

@@ -126,7 +126,7 @@ func (l *lane) readFrame() error {
 	if len(c.lanes) > 1 {
 		c.mainRead.Broadcast()
 	}
-	if err == nil && !c.opts.Trusted && l.queuedLocked() > floodMark {
+	if err == nil && !c.opts.BetweenNodes && l.queuedLocked() > floodMark {
 		return ErrFrameFlood
 	}
 	return err
@@ -189,7 +189,7 @@ func (l *lane) onControlFrameLocked(frame http2.Frame) error {
 func (l *lane) onFragmentLocked(id uint32, fragment []byte, last bool) error {
 	block := &l.block
 	block.frames++
-	if block.frames > maxBlockFrames || len(block.text)+len(fragment) > maxBlockSize && !l.conn.opts.Trusted {
+	if block.frames > maxBlockFrames || len(block.text)+len(fragment) > maxBlockSize && !l.conn.opts.BetweenNodes {
 		return ErrFrameFlood
 	}
 	if !last || block.text != nil {
@@ -245,7 +245,7 @@ func (c *conn) neverOpenedLocked(id uint32) bool { return id > c.lastID || id%2 
 
 // mayBeLateLocked reports whether the peer could have sent a frame before it knew that the stream was closed.
 func (c *conn) mayBeLateLocked(id uint32) bool {
-	return !c.neverOpenedLocked(id) && (c.server == nil || c.opts.Trusted || id <= c.lastReset)
+	return !c.neverOpenedLocked(id) && (c.server == nil || c.opts.BetweenNodes || id <= c.lastReset)
 }
 
 func (c *conn) onDataLocked(f *http2.DataFrame) error {

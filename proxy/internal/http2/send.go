@@ -74,7 +74,7 @@ func (c *conn) fitsPeerLocked(fields []message.Field, pseudo ...[]byte) bool {
 	for i := range fields {
 		size += perField + len(fields[i].Name) + len(fields[i].Value)
 	}
-	return c.opts.Trusted || int64(size) <= c.peerHeadSize
+	return c.opts.BetweenNodes || int64(size) <= c.peerHeadSize
 }
 
 // isHeadOnly reports whether a message ends with its head.

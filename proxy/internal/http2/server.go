@@ -52,7 +52,7 @@ func NewServer(opts ServerOptions, sockets ...*socket.Conn) *Server {
 	srv := &Server{config: opts, workers: map[*Stream]struct{}{}}
 	srv.init(opts.Options, sockets)
 	srv.server = srv
-	if !opts.Trusted {
+	if !opts.BetweenNodes {
 		srv.guard = newGuard()
 	}
 	srv.mu.Lock()

@@ -32,19 +32,20 @@ type receiveWindow struct {
 	roundAt socket.Instant
 	drained bool
 
-	// budget is charged for the window's growth, or for what is in the inbox if that is more.
-	// Without one, the window keeps its first size.
+	// budget is charged for the window's growth, or with countsInbox for what is in the inbox if that
+	// is more. Without a budget, the window keeps its first size.
+	countsInbox    bool
 	budget         *message.MemoryBudget
 	grown, charged int
 	// held is set while only a buffer reads the stream.
 	held bool
 }
 
-// SetBudget counts the stream's unread data against a budget, and lets its window grow within that.
+// SetBudget counts a request's unread data against a budget, and lets its window grow within that.
 func (s *Stream) SetBudget(budget *message.MemoryBudget) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
-	s.window.budget = budget
+	s.window.budget, s.window.countsInbox = budget, true
 	s.window.charge(s.inbox.size)
 }
 
@@ -57,6 +58,9 @@ func (s *Stream) SetHeld(held bool) {
 }
 
 func (w *receiveWindow) charge(buffered int) {
+	if !w.countsInbox {
+		buffered = 0
+	}
 	if due := max(buffered, w.grown); w.budget != nil && due != w.charged {
 		w.budget.Charge(due - w.charged)
 		w.charged = due
@@ -97,7 +101,7 @@ func (w *receiveWindow) resize(took time.Duration) {
 			largest = largestHeldWindow
 		}
 		change = max(min(w.size, largest-w.size), 0)
-		if !w.budget.Spare(change) {
+		if !w.budget.HalfFreeAfter(change) {
 			change = 0
 		}
 	}

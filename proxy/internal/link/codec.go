@@ -27,15 +27,16 @@ const errBadHead = message.Malformed("its head on the link is not valid")
 // response's reason, and needs no hashing. Numbers are varints.
 //
 //	block      flags, the body's length + 1, the status or 0, and items to the end
-//	item       0 if it is the same as at its position in the last block, or else its size + 1 and its bytes
+//	item       0 if it is the same as at its position in the last head, or else its size + 1 and its bytes
 //	request    the items are method, target and host, and then a name and a value for each field
 //	response   the reason, and then the fields
-//	trailers   the fields. Their last block is the last one of trailers
+//	trailers   the fields, with no item left out
 //
+// Only heads refer to the last, since they all take the main lane and so arrive in order. Trailers may take either.
 // Most items repeat, and a write that fits one packet is far cheaper in the mesh than one that needs three.
 type codec struct {
-	// Each has the last head, and the last trailers.
-	sent, received [2]items
+	// sent and received are the last heads, and trailers the block of trailers that is being dealt with.
+	sent, received, trailers items
 	// next is where a block is gathered, before it changes places with the last.
 	next items
 }
@@ -58,6 +59,15 @@ func (t *items) at(text []byte, i int) []byte {
 		start = t.ends[i-1]
 	}
 	return text[start:t.ends[i]:t.ends[i]]
+}
+
+// lastFor returns the items that a block with these flags may refer to, and then replaces.
+func (c *codec) lastFor(flags byte, head *items) *items {
+	if flags&flagTrailers == 0 {
+		return head
+	}
+	c.trailers.ends = c.trailers.ends[:0]
+	return &c.trailers
 }
 
 // finish makes the gathered block the last.
@@ -89,7 +99,7 @@ func (c *codec) AppendTrailers(block []byte, trailers []message.Field) []byte {
 }
 
 func (c *codec) appendBlock(block []byte, flags byte, status int, m *message.Message, first ...[]byte) []byte {
-	last := &c.sent[flags&flagTrailers]
+	last := c.lastFor(flags, &c.sent)
 	block = binary.AppendUvarint(append(block, flags), uint64(m.Length+1))
 	block = binary.AppendUvarint(block, uint64(status))
 	for _, item := range first {
@@ -149,7 +159,7 @@ func (c *codec) decode(block []byte, m *message.Message, first ...*[]byte) (flag
 	flags = block[0]
 	length, block := cutNumber(block[1:])
 	status, block = cutNumber(block)
-	got := &c.received[flags&flagTrailers]
+	got := c.lastFor(flags, &c.received)
 	if length < 0 || status < 0 || !c.gather(block, got) {
 		return 0, 0, errBadBlock
 	}

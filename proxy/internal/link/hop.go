@@ -53,8 +53,8 @@ type Hop struct {
 	From string
 }
 
-// Field returns the hop as a field whose value is appended to buffer.
-func (h *Hop) Field(buffer []byte, now time.Time) message.Field {
+// Field returns the hop as a field whose text is appended to value.
+func (h *Hop) Field(value []byte, now time.Time) message.Field {
 	ticket, flags := &h.Ticket, int64(0)
 	if ticket.Again {
 		flags |= flagAgain
@@ -68,7 +68,7 @@ func (h *Hop) Field(buffer []byte, now time.Time) message.Field {
 	if h.KeepsBody {
 		flags |= flagKeepsBody
 	}
-	value := append(buffer, h.App...)
+	value = append(value, h.App...)
 	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(h.Door.Port)} {
 		value = strconv.AppendInt(append(value, ' '), n, 10)
 	}

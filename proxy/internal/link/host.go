@@ -31,7 +31,8 @@ type Options struct {
 	Bind netip.AddrPort
 	// Witnesses asks other nodes to reach a host, and names one that did.
 	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
-	// Owner runs the links and the dials, which end with it.
+	// Dials ends the dials, and the requests' waits for them. Owner runs the links, which end with it.
+	Dials   context.Context
 	Owner   *tasks.Group
 	OnPanic func(value string)
 	Logger  *slog.Logger
@@ -43,18 +44,18 @@ type Host struct {
 	peer *wakeup.Peer
 	// maxLinks is how many links may share heavy traffic, so that their locks and readers use several cores.
 	maxLinks int
-	// path is replaced whenever the way to the host changes.
-	path atomic.Pointer[path]
+	// pool is replaced whenever the way to the host changes.
+	pool atomic.Pointer[linkPool]
 
 	requests atomic.Int64 // on their way to the host, or there
 	resting  atomic.Bool
 	traffic  chan struct{} // gets a token with a request while the monitor rests
 	alarm    chan struct{} // gets a token with a failed dial
 
-	// mu guards the links that may have requests on them, each with the path that it took.
+	// mu guards the links that may have requests on them, each with its pool.
 	mu          sync.Mutex
-	multiplexed map[*http2.Client]*path
-	serial      map[*serialLink]*path
+	multiplexed map[*http2.Client]*linkPool
+	serial      map[*serialLink]*linkPool
 }
 
 // NewHost returns a Host with no links. It needs Monitor or else Close.
@@ -62,14 +63,14 @@ func NewHost(opts *Options, host *wakeup.Peer) *Host {
 	h := &Host{
 		opts: opts, peer: host, maxLinks: min(runtime.GOMAXPROCS(0), 4),
 		traffic: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
-		multiplexed: map[*http2.Client]*path{}, serial: map[*serialLink]*path{},
+		multiplexed: map[*http2.Client]*linkPool{}, serial: map[*serialLink]*linkPool{},
 	}
-	h.path.Store(newPath(h, nil))
+	h.pool.Store(newLinkPool(h, nil))
 	return h
 }
 
 // Close closes each link once its last request is over, and lets no other be dialled.
-func (h *Host) Close() { h.path.Load().close() }
+func (h *Host) Close() { h.pool.Load().close() }
 
 // Enter counts a request as on its way to the host, until Leave.
 func (h *Host) Enter() {
@@ -85,7 +86,7 @@ func (h *Host) Leave() { h.requests.Add(-1) }
 // Open returns an upstream for one request, which has Entered. It waits only if there is no link,
 // and then for no longer than the step allows.
 func (h *Host) Open(req *message.Request, need upstream.Need, step *wakeup.Step) (message.Upstream, error) {
-	up, err := h.path.Load().open(req, need, step.DialLimit)
+	up, err := h.pool.Load().open(req, need, step.DialLimit)
 	if err == nil || errors.Is(err, context.Canceled) || peer.OutOfSockets(err) {
 		return up, err
 	}
@@ -99,15 +100,19 @@ func (h *Host) Open(req *message.Request, need upstream.Need, step *wakeup.Step)
 // KeepOpen keeps a link open until ctx ends, so that no request waits for one.
 func (h *Host) KeepOpen(ctx context.Context) {
 	for open := true; open; open = tasks.Pause(ctx, keepInterval) {
-		h.path.Load().replenish()
+		h.pool.Load().replenish()
 	}
 }
 
 // reroute drops the links and the dials that went the old way.
 func (h *Host) reroute(via *peer.Target, lost bool) {
-	old := h.path.Swap(newPath(h, via))
+	next := newLinkPool(h, via)
+	old := h.pool.Swap(next)
 	h.peer.SetLost(lost)
 	old.close()
+	if !lost {
+		next.startDial(0)
+	}
 }
 
 func (h *Host) target() peer.Target { return peer.Target{Name: h.peer.Name, Addr: h.peer.Addr} }
@@ -120,24 +125,24 @@ func (h *Host) connect(ctx context.Context, via *peer.Target, version peer.LinkV
 	return h.opts.Key.DialLink(ctx, h.opts.Bind, h.target(), version)
 }
 
-func (h *Host) track(link *http2.Client, on *path) {
+func (h *Host) track(link *http2.Client, on *linkPool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	maps.DeleteFunc(h.multiplexed, func(old *http2.Client, _ *path) bool { return old.Closed() })
+	maps.DeleteFunc(h.multiplexed, func(old *http2.Client, _ *linkPool) bool { return old.Closed() })
 	h.multiplexed[link] = on
 }
 
-// cut ends the requests on some paths as if the host had left: all, or only those that may be sent again.
-func (h *Host) cut(all bool, on func(*path) bool) {
+// cut ends the requests on some pools' links as if the host had left: all, or only those that may be sent again.
+func (h *Host) cut(all bool, on func(*linkPool) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for link, path := range h.multiplexed {
-		if on(path) {
+	for link, pool := range h.multiplexed {
+		if on(pool) {
 			link.Cut(all)
 		}
 	}
-	for link, path := range h.serial {
-		if on(path) && (all || link.repeatable.Load()) {
+	for link, pool := range h.serial {
+		if on(pool) && (all || link.repeatable.Load()) {
 			link.cut()
 		}
 	}

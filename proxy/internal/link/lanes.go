@@ -39,11 +39,11 @@ const (
 )
 
 func linkOptions(window int, onPanic func(value string)) http2.Options {
-	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, Trusted: true, OnPanic: onPanic}
+	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, BetweenNodes: true, OnPanic: onPanic}
 }
 
 // dialMultiplexed opens both lanes at once.
-func (p *path) dialMultiplexed(ctx context.Context) (*http2.Client, error) {
+func (p *linkPool) dialMultiplexed(ctx context.Context) (*http2.Client, error) {
 	var id linkID
 	rand.Read(id[:])
 	var sockets [lanes]*socket.Conn

@@ -55,6 +55,7 @@ func TestHeadsKeepTheirFormatOnTheLink(t *testing.T) {
 	resp.Add("a", "b")
 	Equal(t, "the request", string(edge.AppendRequest(nil, &req)), firstRequest)
 	Equal(t, "the trailers", string(edge.AppendTrailers(nil, resp.Fields)), someTrailers)
+	Equal(t, "the same trailers again", string(edge.AppendTrailers(nil, resp.Fields)), someTrailers)
 	req.Target = []byte("/b")
 	Equal(t, "the next request", string(edge.AppendRequest(nil, &req)), secondRequest)
 	Equal(t, "the response", string((&codec{}).AppendResponse(nil, &resp)), someResponse)

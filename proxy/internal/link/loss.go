@@ -15,10 +15,10 @@ func (m *monitor) handleLoss() {
 	heardAt := time.Now()
 	m.reroute(nil, true)
 	// While there is a detour, its links are searchDetour's to cut.
-	exposed := func(p *path) bool { return p.via == nil || m.path.Load().via == nil }
+	ours := func(p *linkPool) bool { return p.via == nil || m.pool.Load().via == nil }
 	if m.pulse.Heard() && m.pulse.Missed() >= suspectBeats {
 		m.opts.Logger.Warn("a host has missed its heartbeats", "host", m.peer.Name)
-		m.cut(false, exposed)
+		m.cut(false, ours)
 	}
 	ctx, cancel := context.WithCancel(m.node)
 	var searching sync.WaitGroup
@@ -33,7 +33,7 @@ func (m *monitor) handleLoss() {
 		if unknown || reach == machine.Refused || m.pulse.Heard() && missed < suspectBeats {
 			heardAt = time.Now()
 		} else if time.Since(heardAt) >= giveUpAfter {
-			m.cut(true, exposed)
+			m.cut(true, ours)
 		}
 	}
 	cancel()
@@ -63,18 +63,18 @@ func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reach {
 	return peer.ReachOf(err)
 }
 
-// searchDetour keeps the path going through a witness while one reaches the host. It asks less
+// searchDetour keeps the links going through a witness while one reaches the host. It asks less
 // and less often while none does.
 func (m *monitor) searchDetour(ctx context.Context) {
 	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
-		if old := m.path.Load().via; old != nil {
+		if old := m.pool.Load().via; old != nil {
 			reach := m.probe(ctx, old)
 			if reach == machine.Reached || reach == machine.NotTried || ctx.Err() != nil {
 				continue
 			}
 			m.reroute(nil, true)
 			if reach == machine.Silent {
-				m.cut(true, func(p *path) bool { return p.via != nil })
+				m.cut(true, func(p *linkPool) bool { return p.via != nil })
 			}
 		}
 		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == machine.Reached && ctx.Err() == nil {

@@ -27,7 +27,7 @@ type serialLink struct {
 	repeatable, tunnel atomic.Bool
 }
 
-func (p *path) openSerial(need upstream.Need, limit time.Duration) (_ message.Upstream, err error) {
+func (p *linkPool) openSerial(need upstream.Need, limit time.Duration) (_ message.Upstream, err error) {
 	var conn *upstream.Conn
 	if !need.Fresh {
 		conn = p.idle.Get(true)
@@ -45,7 +45,7 @@ func (p *path) openSerial(need upstream.Need, limit time.Duration) (_ message.Up
 	return link, nil
 }
 
-func (p *path) dialSerial(limit time.Duration) (*upstream.Conn, error) {
+func (p *linkPool) dialSerial(limit time.Duration) (*upstream.Conn, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, limit)
 	defer cancel()
 	conn, err := p.host.connect(ctx, p.via, peer.SerialLink)
@@ -56,7 +56,7 @@ func (p *path) dialSerial(limit time.Duration) (*upstream.Conn, error) {
 }
 
 // keepSerialSpares replaces a spare before it expires, so there is no moment without any.
-func (p *path) keepSerialSpares() {
+func (p *linkPool) keepSerialSpares() {
 	for range serialSpares - p.idle.CountYounger(serialIdleTime/2) {
 		spare, err := p.dialSerial(DialLimit)
 		if err != nil {

@@ -7,6 +7,8 @@ type MemoryBudget struct {
 	size  int64
 	left  atomic.Int64
 	whole *MemoryBudget // set if this is a share of another
+	// overdrafts is how far its shares have gone beyond their sizes.
+	overdrafts atomic.Int64
 }
 
 // NewMemoryBudget returns a budget of the given number of bytes.
@@ -23,8 +25,8 @@ func (b *MemoryBudget) Share(bytes int64) *MemoryBudget {
 	return share
 }
 
-// Used returns how many bytes are taken.
-func (b *MemoryBudget) Used() int64 { return b.size - b.left.Load() }
+// Used returns how many bytes are taken, with those by which shares are overdrawn.
+func (b *MemoryBudget) Used() int64 { return b.size - b.left.Load() + b.overdrafts.Load() }
 
 // Take takes n bytes, or reports that they are not there.
 func (b *MemoryBudget) Take(n int) bool {
@@ -35,15 +37,22 @@ func (b *MemoryBudget) Take(n int) bool {
 	return fits
 }
 
-// Charge takes n bytes even if they are not there, or gives them back if n is negative.
-// It reports whether the budget is kept afterwards.
+// Charge takes n bytes even if they are not there, or gives them back if n is negative. It reports
+// whether the budget is kept afterwards. A share's overdraft takes nothing from the other shares.
 func (b *MemoryBudget) Charge(n int) bool {
-	fits := b.whole == nil || b.whole.Charge(n)
-	return b.left.Add(int64(-n)) >= 0 && fits
+	left := b.left.Add(int64(-n))
+	if b.whole == nil {
+		return left >= 0
+	}
+	within := max(left+int64(n), 0) - max(left, 0)
+	if within != int64(n) {
+		b.whole.overdrafts.Add(int64(n) - within)
+	}
+	return b.whole.Charge(int(within)) && left >= 0
 }
 
-// Spare reports whether half of the budget would be left after n more bytes. Memory that
+// HalfFreeAfter reports whether half of the budget would be left after n more bytes. Memory that
 // only makes a transfer faster must leave that much for what needs it.
-func (b *MemoryBudget) Spare(n int) bool {
-	return b.left.Load()-int64(n) >= b.size/2 && (b.whole == nil || b.whole.Spare(n))
+func (b *MemoryBudget) HalfFreeAfter(n int) bool {
+	return b.left.Load()-int64(n) >= b.size/2 && (b.whole == nil || b.whole.HalfFreeAfter(n))
 }

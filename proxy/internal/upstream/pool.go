@@ -2,6 +2,8 @@
 package upstream
 
 import (
+	"bytes"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -19,13 +21,15 @@ const (
 	sweepInterval = time.Second
 	// A connection that has been idle for spareAge is a spare: it is kept only if nothing is short.
 	spareAge = 3 * time.Second
+	// passOverGrace is how long an app has to answer a new connection while an idle one is left open.
+	passOverGrace = 100 * time.Millisecond
 )
 
 // PoolOptions says how long idle connections are good for.
 type PoolOptions struct {
-	// Trusted is an idle time after which the other end certainly does not close a connection yet.
+	// SafeIdle is an idle time after which the other end certainly does not close a connection yet.
 	// The pool learns a longer one from those that it finds open.
-	Trusted time.Duration
+	SafeIdle time.Duration
 	// MaxAge is the longest that a connection is idle.
 	MaxAge time.Duration
 	// Spares, if set, is how many more spares all the pools that share it may keep.
@@ -40,10 +44,12 @@ type Pool struct {
 
 	mu   sync.Mutex // guards the rest, and the idle connections
 	idle []*Conn    // oldest first
-	// proven is the longest idle time after which a connection was still open.
+	// proven is the longest idle time after which a connection was still open, or the app's own timeout.
 	proven time.Duration
-	sweeps *time.Timer // nil while none is due
-	closed bool
+	// oneAtATime is set once the app has seemed to leave a new connection waiting for an idle one to close.
+	oneAtATime bool
+	sweeps     *time.Timer // nil while none is due
+	closed     bool
 }
 
 // Conn is a message.Upstream that returns to its Pool.
@@ -55,7 +61,8 @@ type Conn struct {
 
 	// These are for an idle connection. checkAt is when a sweep next looks whether it is open.
 	idleSince, checkAt socket.Instant
-	spare              bool
+	// passedOver is set if a request has made a new connection instead, until the next sweep.
+	spare, passedOver bool
 }
 
 // NewPool returns an empty pool.
@@ -73,8 +80,22 @@ func (c *Conn) Reused() bool { return c.used }
 // ReadResponse implements message.Upstream.
 func (c *Conn) ReadResponse() (*message.Response, error) {
 	resp, err := c.Client.ReadResponse()
+	if err == nil && c.unanswered {
+		c.pool.takeKeepAlive(resp.Value("keep-alive"))
+	}
 	c.stopWaiting()
 	return resp, err
+}
+
+// takeKeepAlive takes an app's word for its timeout, as in "timeout=5, max=100".
+func (p *Pool) takeKeepAlive(value []byte) {
+	_, value, _ = bytes.Cut(value, []byte("timeout="))
+	value, _, _ = bytes.Cut(value, []byte(","))
+	if seconds := message.Decimal(message.Trim(value)); seconds > 0 {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.proven = max(p.proven, time.Duration(min(seconds, math.MaxInt32))*time.Second)
+	}
 }
 
 func (c *Conn) stopWaiting() {
@@ -96,32 +117,43 @@ func (c *Conn) Release(clean bool) {
 // that the other end is all but certain not to be closing.
 func (p *Pool) Get(repeatable bool) *Conn {
 	for {
-		c, trusted := p.pop()
-		switch {
-		case c == nil:
+		c, safe := p.pop(repeatable)
+		if c == nil {
 			return nil
-		case !repeatable && socket.Now().Sub(c.idleSince) >= trusted:
-			c.Close() // an app that serves one connection at a time would wait on it
-			return nil
-		case !c.Stale():
+		}
+		if safe && !c.Stale() {
 			return c
 		}
 		c.Close()
+		if !safe {
+			return nil
+		}
 	}
 }
 
-func (p *Pool) pop() (c *Conn, trusted time.Duration) {
+// pop leaves a connection that is too old for the request in the pool, where it can prove a longer
+// time, unless the app could be stuck on it.
+func (p *Pool) pop(repeatable bool) (c *Conn, safe bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := len(p.idle) - 1
 	if last < 0 {
-		return nil, 0
+		return nil, false
 	}
 	c = p.idle[last]
+	safe = repeatable || socket.Now().Sub(c.idleSince) < max(p.opts.SafeIdle, p.proven/2) // apps check their timeouts only now and then
+	if !safe && !p.oneAtATime {
+		if !c.passedOver {
+			p.sweeps.Reset(passOverGrace)
+		}
+		c.passedOver = true
+		return nil, false
+	}
 	p.idle[last] = nil
 	p.idle = p.idle[:last]
 	p.unspareLocked(c)
-	return c, max(p.opts.Trusted, p.proven/2) // apps check their timeouts only now and then
+	c.passedOver = false
+	return c, safe
 }
 
 func (p *Pool) put(c *Conn) (kept bool) {
@@ -174,6 +206,11 @@ func (p *Pool) sweep(now socket.Instant) {
 // keepsLocked looks at a connection less often as it ages.
 func (p *Pool) keepsLocked(c *Conn, now socket.Instant) bool {
 	const longestPause = 16 * sweepInterval
+	if c.passedOver && p.unanswered.Load() > 0 {
+		p.oneAtATime = true
+		return false
+	}
+	c.passedOver = false
 	age := now.Sub(c.idleSince)
 	if age >= p.opts.MaxAge || age >= spareAge && !p.keepsSpareLocked(c) {
 		return false

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"io"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -11,10 +12,10 @@ import (
 )
 
 func newTestPool(t *testing.T, spares int64) *Pool {
-	opts := PoolOptions{Trusted: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &atomic.Int64{}}
+	opts := PoolOptions{SafeIdle: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &atomic.Int64{}}
 	opts.Spares.Store(spares)
 	p := NewPool(opts)
-	p.sweeps = time.AfterFunc(socket.NoLimit, func() {})
+	age(p, 0)
 	t.Cleanup(func() {
 		p.Close()
 		Equal(t, "spares afterwards", opts.Spares.Load(), spares)
@@ -38,7 +39,7 @@ func connect(t *testing.T, p *Pool) (*Conn, net.Conn) {
 	return p.NewConn(ours), app
 }
 
-// age lets time pass for the idle connections, and sweeps them.
+// age lets time pass for the idle connections, and sweeps them. No other sweep runs.
 func age(p *Pool, by time.Duration) {
 	p.mu.Lock()
 	for _, c := range p.idle {
@@ -46,6 +47,9 @@ func age(p *Pool, by time.Duration) {
 	}
 	p.mu.Unlock()
 	p.sweep(socket.Now())
+	if p.sweeps == nil {
+		p.sweeps = time.AfterFunc(socket.NoLimit, func() {})
+	}
 }
 
 func TestAnIdleConnectionIsKeptUntilItsAppClosesIt(t *testing.T) {
@@ -72,15 +76,48 @@ func TestAPostGetsAnIdleConnectionOnlyWellWithinWhatTheAppHasAllowed(t *testing.
 		return p.Get(false) == conn
 	}
 	Equal(t, "after the longest time so far", afterIdling(time.Hour), false)
-	Equal(t, "after most of that", afterIdling(40*time.Minute), false)
-	Equal(t, "after a third of that", afterIdling(20*time.Minute), true)
+	Equal(t, "after over half of what the first has lasted by then", afterIdling(61*time.Minute), false)
+	Equal(t, "after a third of that", afterIdling(time.Hour), true)
 
+	for p.Get(true) != nil {
+		continue
+	}
 	conn, app := connect(t, p)
 	app.Close()
 	Eventually(t, "the close arrives", conn.Stale)
 	conn.Release(true)
 	age(p, 10*time.Minute)
 	Equal(t, "once the app has closed one sooner", afterIdling(5*time.Minute), false)
+}
+
+func TestAnAppsOwnKeepAliveTimeoutIsBelieved(t *testing.T) {
+	p := newTestPool(t, 10)
+	conn, app := connect(t, p)
+	_, err := io.WriteString(app, "HTTP/1.1 204 No Content\r\nKeep-Alive: timeout=600, max=100\r\n\r\n")
+	Check(t, err)
+	_, err = conn.ReadResponse()
+	Check(t, err)
+	conn.Release(true)
+	age(p, 2*time.Minute)
+	Equal(t, "the connection for a POST", p.Get(false), conn)
+}
+
+func TestAnAppThatServesOneConnectionAtATimeIsNotLeftStuck(t *testing.T) {
+	p := newTestPool(t, 10)
+	old, app := connect(t, p)
+	old.Release(true)
+	age(p, time.Second)
+	waiting, _ := connect(t, p)
+	Equal(t, "a POST gets none", p.Get(false) == nil, true)
+	age(p, passOverGrace)
+	Check(t, app.SetDeadline(time.Now().Add(Patience)))
+	_, err := app.Read(make([]byte, 1))
+	Equal(t, "the idle connection, as the app reads it", err, io.EOF)
+
+	waiting.Release(true)
+	age(p, time.Second)
+	p.Get(false)
+	Equal(t, "idle connections that the next POST leaves open", p.CountYounger(socket.NoLimit), 0)
 }
 
 func TestSparesGiveWay(t *testing.T) {

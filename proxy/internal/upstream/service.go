@@ -39,7 +39,7 @@ func (s *Services) Of(at *wakeup.Endpoint, to *wakeup.Backend) *Service {
 		return known.(*Service)
 	}
 	fresh := &Service{addr: to.Addr, vm: at.VM}
-	fresh.idle = NewPool(PoolOptions{Trusted: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &s.spares})
+	fresh.idle = NewPool(PoolOptions{SafeIdle: shortestKeepAlive, MaxAge: socket.NoLimit, Spares: &s.spares})
 	if to.H2 {
 		fresh.h2 = &http2Pool{services: s, dial: fresh.dial}
 	}
@@ -72,9 +72,11 @@ type Service struct {
 type Need struct {
 	// Raw is set for a connection that is not HTTP.
 	Raw bool
-	// Fresh is set after a connection has dropped the request, which rules out the idle ones.
-	Fresh bool
-	// Budget is for what a stream has received and not yet passed on.
+	// Fresh is set after an upstream has dropped the request. That rules out idle HTTP/1.1 connections,
+	// and links from before the request Arrived. A stream to an app no longer counts as reused.
+	Fresh   bool
+	Arrived socket.Instant
+	// Budget is what a stream's window grows out of.
 	Budget *message.MemoryBudget
 }
 

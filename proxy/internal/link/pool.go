@@ -13,6 +13,7 @@ import (
 	"rouse/internal/peer"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 	"rouse/proxy/internal/upstream"
 )
 
@@ -25,8 +26,8 @@ const (
 	upgradeCheck = 5 * time.Second
 )
 
-// path is one way to a host, with the links that have gone that way.
-type path struct {
+// linkPool is the links to a host that go one way: directly, or through one other node.
+type linkPool struct {
 	host *Host
 	// via, if set, is a node that reaches the host when this one does not.
 	via *peer.Target
@@ -35,7 +36,7 @@ type path struct {
 	cancel context.CancelFunc
 
 	// links is replaced, and never modified.
-	links atomic.Pointer[[]*http2.Client]
+	links atomic.Pointer[[]*multiplexedLink]
 	// serialOnly is set if the host has refused a multiplexed link, and taken a serial one.
 	serialOnly atomic.Bool
 	idle       *upstream.Pool
@@ -45,20 +46,25 @@ type path struct {
 	last *dial
 }
 
+type multiplexedLink struct {
+	*http2.Client
+	openedAt socket.Instant
+}
+
 type dial struct {
 	began time.Time
 	done  chan struct{} // closed once err is set
 	err   error
 }
 
-func newPath(h *Host, via *peer.Target) *path {
-	p := &path{host: h, via: via, idle: upstream.NewPool(upstream.PoolOptions{Trusted: serialIdleTime, MaxAge: serialIdleTime})}
-	p.ctx, p.cancel = context.WithCancel(h.opts.Owner.Context())
-	p.links.Store(new([]*http2.Client))
+func newLinkPool(h *Host, via *peer.Target) *linkPool {
+	p := &linkPool{host: h, via: via, idle: upstream.NewPool(upstream.PoolOptions{SafeIdle: serialIdleTime, MaxAge: serialIdleTime})}
+	p.ctx, p.cancel = context.WithCancel(h.opts.Dials)
+	p.links.Store(new([]*multiplexedLink))
 	return p
 }
 
-func (p *path) close() {
+func (p *linkPool) close() {
 	p.cancel()
 	p.idle.Close()
 	p.mu.Lock()
@@ -68,12 +74,15 @@ func (p *path) close() {
 	}
 }
 
-func (p *path) open(req *message.Request, need upstream.Need, limit time.Duration) (message.Upstream, error) {
+func (p *linkPool) open(req *message.Request, need upstream.Need, limit time.Duration) (message.Upstream, error) {
 	// On a stream, nothing would mark where an upgrade's body ends and its tunnel begins.
 	if req.Upgrade && req.Length != 0 && !need.Raw {
 		return p.openSerial(need, limit)
 	}
-	if stream := p.openStream(true, need); stream != nil {
+	if need.Fresh { // what has ended one old link without a word may have ended them all
+		p.drop(func(link *multiplexedLink) bool { return link.openedAt < need.Arrived })
+	}
+	if stream := p.openStream(!need.Fresh, need); stream != nil {
 		return stream, nil
 	}
 	if p.serialOnly.Load() {
@@ -94,7 +103,7 @@ func (p *path) open(req *message.Request, need upstream.Need, limit time.Duratio
 
 // openStream returns nil if there is no link. It fills one link before it uses the next, since
 // streams on one link share their writes.
-func (p *path) openStream(reused bool, need upstream.Need) *http2.Stream {
+func (p *linkPool) openStream(reused bool, need upstream.Need) *http2.Stream {
 	for {
 		links := *p.links.Load()
 		if len(links) == 0 {
@@ -112,15 +121,25 @@ func (p *path) openStream(reused bool, need upstream.Need) *http2.Stream {
 		if stream := best.Open(reused, need.Budget); stream != nil {
 			return stream
 		}
-		p.changeLinks(func(links []*http2.Client) []*http2.Client {
-			return slices.DeleteFunc(links, func(link *http2.Client) bool { return link == best })
-		})
-		best.Drain()
+		p.drop(func(link *multiplexedLink) bool { return link == best })
 	}
 }
 
+// drop has some links take no more requests, and close after their last.
+func (p *linkPool) drop(which func(*multiplexedLink) bool) {
+	p.changeLinks(func(links []*multiplexedLink) []*multiplexedLink {
+		return slices.DeleteFunc(links, func(link *multiplexedLink) bool {
+			if !which(link) {
+				return false
+			}
+			link.Drain()
+			return true
+		})
+	})
+}
+
 // changeLinks gives change a copy.
-func (p *path) changeLinks(change func([]*http2.Client) []*http2.Client) {
+func (p *linkPool) changeLinks(change func([]*multiplexedLink) []*multiplexedLink) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	links := change(slices.Clone(*p.links.Load()))
@@ -128,9 +147,9 @@ func (p *path) changeLinks(change func([]*http2.Client) []*http2.Client) {
 }
 
 // replenish dials what the next request would otherwise wait for.
-func (p *path) replenish() {
+func (p *linkPool) replenish() {
 	switch {
-	case slices.ContainsFunc(*p.links.Load(), (*http2.Client).Usable):
+	case slices.ContainsFunc(*p.links.Load(), (*multiplexedLink).Usable):
 	case p.serialOnly.Load():
 		p.startDial(upgradeCheck)
 		p.keepSerialSpares()
@@ -140,7 +159,7 @@ func (p *path) replenish() {
 }
 
 // startDial returns the dial that is under way, or has begun within pause, or else a new one.
-func (p *path) startDial(pause time.Duration) *dial {
+func (p *linkPool) startDial(pause time.Duration) *dial {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := p.last; last != nil && (!last.over() || time.Since(last.began) < pause) {
@@ -164,7 +183,7 @@ func (d *dial) over() bool {
 	}
 }
 
-func (p *path) await(d *dial, limit time.Duration) error {
+func (p *linkPool) await(d *dial, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(p.ctx, limit)
 	defer cancel()
 	select {
@@ -177,7 +196,7 @@ func (p *path) await(d *dial, limit time.Duration) error {
 
 // dial adds a multiplexed link. A host of release 1.0.0 closes the connection at that greeting,
 // and so does one that is going down, which a serial link then tells apart.
-func (p *path) dial() error {
+func (p *linkPool) dial() error {
 	ctx, cancel := context.WithTimeout(p.ctx, DialLimit)
 	defer cancel()
 	link, err := p.dialMultiplexed(ctx)
@@ -196,10 +215,10 @@ func (p *path) dial() error {
 	return err
 }
 
-func (p *path) add(link *http2.Client) {
+func (p *linkPool) add(link *http2.Client) {
 	p.host.track(link, p)
-	p.changeLinks(func(links []*http2.Client) []*http2.Client {
-		return append(slices.DeleteFunc(links, func(old *http2.Client) bool { return !old.Usable() }), link)
+	p.changeLinks(func(links []*multiplexedLink) []*multiplexedLink {
+		return append(slices.DeleteFunc(links, func(old *multiplexedLink) bool { return !old.Usable() }), &multiplexedLink{link, socket.Now()})
 	})
 	p.serialOnly.Store(false)
 	if p.ctx.Err() != nil {
