@@ -76,11 +76,11 @@ func (f *fixture) warmHTTP2(front secureFront, streams int) func() {
 			if err == nil {
 				_, err = io.ReadFull(in, payload)
 			}
-			if err != nil || kind == xhttp2.FrameRSTStream || kind == xhttp2.FrameData && string(payload) != "ok" {
+			if err != nil || kind == xhttp2.FrameRSTStream || kind == xhttp2.FrameData && len(payload) > 0 && string(payload) != "ok" {
 				f.t.Errorf("got a %v with %q, and %v", kind, payload, err)
 				return
 			}
-			if kind == xhttp2.FrameData {
+			if kind == xhttp2.FrameData && xhttp2.Flags(frame[4]).Has(xhttp2.FlagDataEndStream) {
 				answered++
 			}
 		}
