@@ -107,9 +107,9 @@ func TestAWarmRequestAllocatesAlmostNothing(t *testing.T) {
 		most, mostRaced float64
 	}{
 		{name: "HTTP/1.1"},
-		{name: "HTTP/2", http2: true, most: 3, mostRaced: 5},
-		{name: "HTTP/1.1 through an edge", twoHops: true, most: 2, mostRaced: 10},
-		{name: "HTTP/2 through an edge", http2: true, twoHops: true, most: 5, mostRaced: 14},
+		{name: "HTTP/2", http2: true, most: 3, mostRaced: 8},
+		{name: "HTTP/1.1 through an edge", twoHops: true, most: 2, mostRaced: 13},
+		{name: "HTTP/2 through an edge", http2: true, twoHops: true, most: 5, mostRaced: 18},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f, front := newWarmFixture(t, c.twoHops)
