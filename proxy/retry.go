@@ -19,7 +19,8 @@ import (
 //	a host was lost with the request             repeatable       another gate, twice
 //	the app asked for a replay                   any              where it says, 10 times
 //
-// In each case a body that streams has to have been kept.
+// In each case a body that streams has to have been kept. The first and the fifth are counted anew at
+// each place that a request is steered or replayed to.
 const (
 	maxUnprocessed = 5
 	maxHostLosses  = 2

@@ -70,7 +70,7 @@ func (c *Client) greet() {
 func (c *Client) close() {
 	c.mu.Lock()
 	defer c.unlock()
-	c.deliverBy = 0
+	c.deliverBy = socket.Now()
 	c.closeLocked(nil)
 }
 

@@ -105,7 +105,7 @@ type conn struct {
 	// refusing is set once no head can reach the peer any more, not even of a stream that Open has returned.
 	refusing bool
 	cause    error
-	// deliverBy, while the connection is closing, is how long its peer may take over the last frames.
+	// deliverBy is how long the last frames may take, either way, on a connection that ends without a fault.
 	deliverBy socket.Instant
 	readers   int
 	// mainRead is signalled when the main lane reaches a barrier, or ends.
@@ -131,6 +131,7 @@ func (c *conn) init(opts Options, sockets []*socket.Conn) {
 	c.peerHeadSize = math.MaxInt64
 	c.mainRead.L = &c.mu
 	c.idleSince = socket.Now()
+	c.deliverBy = c.idleSince
 	c.readers = len(sockets)
 	for _, s := range sockets {
 		c.lanes = append(c.lanes, newLane(c, s))

@@ -187,3 +187,28 @@ func TestAPanicCostsOnlyItsConnection(t *testing.T) {
 	Equal(t, "the stream's end", err, message.ErrNoAnswer)
 	Equal(t, "the panic", <-panics, "a bug")
 }
+
+func TestADrainedLinkDeliversABulkTailLongAfterItsMainLaneHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 200_000
+		opts := serverOptions(repeatTarget(size))
+		opts.BetweenNodes, opts.Window, opts.Silence = true, 2*size, time.Minute
+		opts.Closing = func() bool { return true }
+		client := connect(t, opts, 2, func(lane int, _ []byte) {
+			if lane == 1 {
+				time.Sleep(2 * lingerTime)
+			}
+		})
+		text, err := answer(ask(t, client, "/a"))
+		Check(t, err)
+		Equal(t, "the answer's size", len(text), size)
+	})
+}
+
+func TestAResponseThatHasAllArrivedIsChargedUntilItIsRead(t *testing.T) {
+	w := &receiveWindow{budget: message.NewMemoryBudget(1 << 20), grown: 1000, ended: true}
+	for _, c := range []struct{ buffered, charged int }{{5000, 1000}, {300, 300}, {0, 0}} {
+		w.charge(c.buffered)
+		Equal(t, fmt.Sprint("the charge with ", c.buffered, " bytes unread"), w.budget.Used(), int64(c.charged))
+	}
+}

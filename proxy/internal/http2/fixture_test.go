@@ -54,6 +54,9 @@ func (c tappedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+// CloseWrite lets the client read an end. A pipe has no half-close, so the server reads one too.
+func (c tappedConn) CloseWrite() error { return c.Close() }
+
 // connect joins a Client to a Server in memory. tap is called with the lane of each of the server's writes.
 func connect(t *testing.T, opts ServerOptions, lanes int, tap func(lane int, p []byte)) *Client {
 	var ours, theirs []*socket.Conn

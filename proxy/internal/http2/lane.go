@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -178,41 +179,45 @@ func (l *lane) unparkLocked() {
 
 // writeLoop sends the queue until it is empty. It ends a closing connection's output.
 func (l *lane) writeLoop() {
-	c := l.conn
-	defer c.recoverPanic()
-	c.mu.Lock()
-	for l.queuedLocked() > 0 || !c.closing {
-		if l.queuedLocked() == 0 {
-			if !l.parkAndUnlock() {
-				return
-			}
-			c.mu.Lock()
-		} else if err := l.writeLocked(); err != nil {
-			c.expireLocked() // the reader may yet find the peer's last frames
-			break
+	defer l.conn.recoverPanic()
+	for {
+		wake, done := l.writeAll()
+		if done {
+			l.socket.CloseWrite()
+		}
+		if wake == nil {
+			return
+		}
+		if _, resumed := <-wake; !resumed {
+			return
 		}
 	}
-	l.writer = writerDone
-	c.mu.Unlock()
-	l.socket.CloseWrite()
 }
 
-// parkAndUnlock reports whether the writer has been resumed.
-func (l *lane) parkAndUnlock() bool {
-	if l.writes < busyCount {
+// writeAll returns where the writer is to park, or nil if it is to end. done is set if nothing more will be sent.
+func (l *lane) writeAll() (wake <-chan struct{}, done bool) {
+	c := l.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var err error
+	for l.queuedLocked() > 0 && err == nil {
+		err = l.writeLocked()
+	}
+	switch {
+	case err != nil || c.closing:
+		c.expireLocked() // after a failed write, the reader may yet find the peer's last frames
+		l.writer = writerDone
+		return nil, true
+	case l.writes < busyCount:
 		l.writer = noWriter
-		l.conn.mu.Unlock()
-		return false
+		return nil, false
 	}
 	l.writer = writerParked
-	l.conn.parkedLocked()
+	c.parkedLocked()
 	if l.wake == nil {
 		l.wake = make(chan struct{}, 1)
 	}
-	wake := l.wake
-	l.conn.mu.Unlock()
-	_, resumed := <-wake
-	return resumed
+	return l.wake, false
 }
 
 // writeLocked sends the queue in one write, and gives the lock up meanwhile.
@@ -230,10 +235,10 @@ func (l *lane) writeLocked() error {
 	l.writes++
 	l.wakeWaitersLocked()
 	c.mu.Unlock()
+	defer c.mu.Lock()
 	err := l.socket.Send(*batch)
 	*batch = (*batch)[:0]
 	queues.Put(batch)
-	c.mu.Lock()
 	return err
 }
 
@@ -271,9 +276,13 @@ func (l *lane) leaveLineLocked(s *Stream) {
 	}
 }
 
-// deliveringLocked reports whether the peer lacks more than the few bytes that end a connection.
+// deliveringLocked reports whether frames that matter are still on the lane: to the peer, more than the
+// few bytes that end a connection, or from it, those of streams that are making progress.
 func (l *lane) deliveringLocked() bool {
-	const goodbye = 128
+	const goodbye, longestStall = 128, 3 * time.Second
+	if !l.conn.closing {
+		return len(l.conn.streams) > 0 && !l.readEnded && socket.Now().Sub(l.heardAt) < longestStall
+	}
 	return l.writer != writerDone || l.socket.Unacknowledged() > goodbye
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"rouse/internal/tasks"
 	"rouse/proxy/internal/message"
+	"rouse/proxy/internal/socket"
 )
 
 const (
@@ -80,7 +81,8 @@ func (l *lane) stopReading(err error) (fault bool) {
 		c.goAwayLocked(code)
 		c.closeLocked(err)
 	case errors.Is(err, io.EOF) && c.readers > 0:
-		c.expireLocked() // the other lane may have more
+		c.deliverBy = socket.Now().Add(c.opts.Silence) // the other lane may have more
+		c.expireLocked()
 	default:
 		c.closeLocked(err)
 	}

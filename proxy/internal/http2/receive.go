@@ -117,7 +117,7 @@ func (s *Stream) onEndLocked() error {
 		return s.rejectLocked(http2.ErrCodeProtocol, "its body is shorter than its Content-Length")
 	}
 	s.receiveEnded = true
-	s.window.grown = 0 // the peer will not use it
+	s.window.ended = true
 	s.window.charge(s.inbox.size)
 	tasks.Signal(s.readable)
 	if s.sendEnded {

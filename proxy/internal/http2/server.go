@@ -94,7 +94,7 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 		srv.queueResetLocked(srv.lanes[0], id, http2.ErrCodeRefusedStream)
 		return srv.guard.spendReset(nil)
 	}
-	s, parked := srv.takeStreamLocked()
+	s, parked := srv.nextStreamLocked()
 	s.conn = &srv.conn
 	s.openLocked(id)
 	srv.lastServed = id
@@ -107,7 +107,8 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	}
 	srv.running++
 	srv.served++
-	if parked {
+	if parked { // only now, so that after a panic the connection's close still finds its goroutine
+		srv.parked = srv.parked[:len(srv.parked)-1]
 		s.next <- struct{}{}
 	} else {
 		srv.work.Go(func() { srv.serveStream(s) })
@@ -118,11 +119,9 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	return nil
 }
 
-func (srv *Server) takeStreamLocked() (s *Stream, parked bool) {
+func (srv *Server) nextStreamLocked() (s *Stream, parked bool) {
 	if last := len(srv.parked) - 1; last >= 0 {
-		s = srv.parked[last]
-		srv.parked = srv.parked[:last]
-		return s, true
+		return srv.parked[last], true
 	}
 	s = newStream()
 	s.next = make(chan struct{}, 1)

@@ -37,8 +37,9 @@ type receiveWindow struct {
 	countsInbox    bool
 	budget         *message.MemoryBudget
 	grown, charged int
-	// held is set while only a buffer reads the stream.
-	held bool
+	// held is set while only a buffer reads the stream. ended is set once the peer has sent all, so that
+	// only the growth which still holds data is charged.
+	held, ended bool
 }
 
 // SetBudget counts a request's unread data against a budget, and lets its window grow within that.
@@ -58,6 +59,9 @@ func (s *Stream) SetHeld(held bool) {
 }
 
 func (w *receiveWindow) charge(buffered int) {
+	if w.ended {
+		w.grown = min(w.grown, buffered)
+	}
 	if !w.countsInbox {
 		buffered = 0
 	}

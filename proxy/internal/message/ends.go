@@ -18,7 +18,7 @@ var (
 )
 
 // ErrHeadRefused is a request that an upstream has said beforehand to be too large for it.
-var ErrHeadRefused = errors.New("the head is larger than the app takes")
+var ErrHeadRefused = errors.New("the head or the trailers are larger than the app takes")
 
 // IsConnectionLost reports whether err is the end of a connection, and not a fault in what it carried.
 func IsConnectionLost(err error) bool {

@@ -46,6 +46,10 @@ type Pool struct {
 	idle []*Conn    // oldest first
 	// proven is the longest idle time after which a connection was still open, or the app's own timeout.
 	proven time.Duration
+	// passedOver counts the requests that have made a new connection beside an idle one, until grace fires.
+	// closesOwed is how many connections that were in use then are to be closed when they come back.
+	passedOver, closesOwed int
+	grace                  *time.Timer
 	// oneAtATime is set once the app has seemed to leave a new connection waiting for an idle one to close.
 	oneAtATime bool
 	sweeps     *time.Timer // nil while none is due
@@ -61,8 +65,7 @@ type Conn struct {
 
 	// These are for an idle connection. checkAt is when a sweep next looks whether it is open.
 	idleSince, checkAt socket.Instant
-	// passedOver is set if a request has made a new connection instead, until the next sweep.
-	spare, passedOver bool
+	spare              bool
 }
 
 // NewPool returns an empty pool.
@@ -143,17 +146,33 @@ func (p *Pool) pop(repeatable bool) (c *Conn, safe bool) {
 	c = p.idle[last]
 	safe = repeatable || socket.Now().Sub(c.idleSince) < max(p.opts.SafeIdle, p.proven/2) // apps check their timeouts only now and then
 	if !safe && !p.oneAtATime {
-		if !c.passedOver {
-			p.sweeps.Reset(passOverGrace)
+		if p.passedOver == 0 {
+			p.grace = time.AfterFunc(passOverGrace, p.endGrace)
 		}
-		c.passedOver = true
+		p.passedOver++
 		return nil, false
 	}
 	p.idle[last] = nil
 	p.idle = p.idle[:last]
 	p.unspareLocked(c)
-	c.passedOver = false
 	return c, safe
+}
+
+// endGrace closes a connection for each that was passed over, if new ones still wait for the app.
+func (p *Pool) endGrace() {
+	p.mu.Lock()
+	p.closesOwed = min(p.passedOver, int(p.unanswered.Load()))
+	p.passedOver = 0
+	p.oneAtATime = p.oneAtATime || p.closesOwed > 0
+	n := min(p.closesOwed, len(p.idle))
+	unfit := slices.Clone(p.idle[:n])
+	p.idle = slices.Delete(p.idle, 0, n)
+	p.closesOwed -= n
+	for _, c := range unfit {
+		p.unspareLocked(c)
+	}
+	p.mu.Unlock()
+	closeAll(unfit)
 }
 
 func (p *Pool) put(c *Conn) (kept bool) {
@@ -162,6 +181,10 @@ func (p *Pool) put(c *Conn) (kept bool) {
 	c.checkAt = c.idleSince.Add(sweepInterval / 2)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.closesOwed > 0 {
+		p.closesOwed--
+		return false
+	}
 	if p.closed || len(p.idle) == maxIdle {
 		return false
 	}
@@ -206,11 +229,6 @@ func (p *Pool) sweep(now socket.Instant) {
 // keepsLocked looks at a connection less often as it ages.
 func (p *Pool) keepsLocked(c *Conn, now socket.Instant) bool {
 	const longestPause = 16 * sweepInterval
-	if c.passedOver && p.unanswered.Load() > 0 {
-		p.oneAtATime = true
-		return false
-	}
-	c.passedOver = false
 	age := now.Sub(c.idleSince)
 	if age >= p.opts.MaxAge || age >= spareAge && !p.keepsSpareLocked(c) {
 		return false
@@ -261,6 +279,9 @@ func (p *Pool) Close() {
 	}
 	if p.sweeps != nil {
 		p.sweeps.Stop()
+	}
+	if p.grace != nil {
+		p.grace.Stop()
 	}
 	p.mu.Unlock()
 	closeAll(idle)

@@ -73,7 +73,11 @@ func TestAPostGetsAnIdleConnectionOnlyWellWithinWhatTheAppHasAllowed(t *testing.
 		conn, _ := connect(t, p)
 		conn.Release(true)
 		age(p, idle)
-		return p.Get(false) == conn
+		reused = p.Get(false) == conn
+		if p.grace != nil {
+			p.grace.Stop()
+		}
+		return reused
 	}
 	Equal(t, "after the longest time so far", afterIdling(time.Hour), false)
 	Equal(t, "after over half of what the first has lasted by then", afterIdling(61*time.Minute), false)
@@ -103,21 +107,33 @@ func TestAnAppsOwnKeepAliveTimeoutIsBelieved(t *testing.T) {
 }
 
 func TestAnAppThatServesOneConnectionAtATimeIsNotLeftStuck(t *testing.T) {
-	p := newTestPool(t, 10)
-	old, app := connect(t, p)
-	old.Release(true)
-	age(p, time.Second)
-	waiting, _ := connect(t, p)
-	Equal(t, "a POST gets none", p.Get(false) == nil, true)
-	age(p, passOverGrace)
-	Check(t, app.SetDeadline(time.Now().Add(Patience)))
-	_, err := app.Read(make([]byte, 1))
-	Equal(t, "the idle connection, as the app reads it", err, io.EOF)
+	for _, takenByAGet := range []bool{false, true} {
+		p := newTestPool(t, 10)
+		old, app := connect(t, p)
+		old.Release(true)
+		age(p, time.Second)
+		waiting, _ := connect(t, p)
+		Equal(t, "a POST gets none", p.Get(false) == nil, true)
+		if takenByAGet {
+			taken := p.Get(true)
+			Eventually(t, "the grace is over", func() bool {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				return p.passedOver == 0
+			})
+			if taken != nil {
+				taken.Release(true)
+			}
+		}
+		Check(t, app.SetDeadline(time.Now().Add(Patience)))
+		_, err := app.Read(make([]byte, 1))
+		Equal(t, "the old connection, as the app reads it", err, io.EOF)
 
-	waiting.Release(true)
-	age(p, time.Second)
-	p.Get(false)
-	Equal(t, "idle connections that the next POST leaves open", p.CountYounger(socket.NoLimit), 0)
+		waiting.Release(true)
+		age(p, time.Second)
+		p.Get(false)
+		Equal(t, "idle connections that the next POST leaves open", p.CountYounger(socket.NoLimit), 0)
+	}
 }
 
 func TestSparesGiveWay(t *testing.T) {
