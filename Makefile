@@ -23,7 +23,7 @@ demo: build
 
 # Go's test cache does not see the programs that tests run, so -count=1 turns it off.
 test: init
-	$(GO) test -count=1 -timeout $(TESTTIMEOUT) -parallel 4 $(TESTFLAGS) ./...
+	$(GO) test -count=1 -timeout $(TESTTIMEOUT) -parallel 6 $(TESTFLAGS) ./...
 
 # Every test, with the long ones and the full repetitions. The command line must compile for macOS too.
 test-long:
