@@ -106,6 +106,7 @@ func TestNeitherAVisitorNorAnAppCanPoseAsANode(t *testing.T) {
 	visitor.expect("HTTP/1.1 199 Hop\n\nHTTP/1.1 503 Refused\nContent-Length: 2\n\nno")
 
 	// The link and the app's connection both serve again, and the POST is not resent.
+	f.awaitMetric(inFlight, 0)
 	visitor.send(get)
 	app.expect("GET / HTTP/1.1\nHost: app.test\n" + forwardedFields).send(ok)
 	visitor.expect(ok)

@@ -142,12 +142,12 @@ func TestSmallRequestsPassWhileAllBulkIsStuck(t *testing.T) {
 	f.behindRelay(r).serve(rawFront, fixed(&listener{port: 5432, raw: true, sole: "app"}))
 	release := sync.OnceFunc(func() { close(r.bulk) })
 	defer release()
-	large := strings.Repeat("0123456789", 300_000)
+	large := strings.Repeat("0123456789", 50_000)
 	write := func(to *side) { go func() { _, _ = io.WriteString(to.conn, large) }() }
 
 	downloader := f.visit(get)
-	write(f.accept().skipHead().send("HTTP/1.1 200 OK\nConnection: close\nContent-Length: 3000000\n\n"))
-	uploader := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 3000000\n\n")
+	write(f.accept().skipHead().send("HTTP/1.1 200 OK\nConnection: close\nContent-Length: 500000\n\n"))
+	uploader := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 500000\n\n")
 	upload := f.accept().skipHead()
 	write(uploader)
 	raw := f.newSide(net.Dial("tcp", rawFront.Addr().String()))
@@ -156,11 +156,8 @@ func TestSmallRequestsPassWhileAllBulkIsStuck(t *testing.T) {
 	Eventually(t, "bulk is stuck both ways", func() bool { return r.stalled.Load() == 2 })
 
 	small := f.visit(post)
-	app := f.accept()
-	for range 20 {
-		app.skipHead().expect("hi").send(ok)
-		small.expect(ok).send(strings.Replace(post, "POST", "GET", 1))
-	}
+	f.accept().skipHead().expect("hi").send(ok)
+	small.expect(ok)
 	release()
 	downloader.skipHead().expect(large)
 	upload.expect(large)

@@ -158,8 +158,10 @@ func (srv *Server) begin(s *Stream) bool {
 func (srv *Server) end(s *Stream) bool {
 	srv.mu.Lock()
 	defer srv.unlock()
-	if s.flushesAtEnd {
+	if s.flushesAtEnd && len(srv.streams) == 0 {
 		s.lane.writeHereLocked()
+	} else if s.flushesAtEnd {
+		s.lane.flushLocked(s)
 	}
 	srv.running--
 	_, malformed := errors.AsType[message.Malformed](s.headErr)
@@ -220,7 +222,7 @@ func (s *Stream) WriteResponse(resp *message.Response) error {
 		c.guard.earnReset()
 	}
 	s.responded = true
-	s.flushesAtEnd = len(c.streams) == 1 && s.receiveEnded && s.req.Body == nil && resp.Body == nil
+	s.flushesAtEnd = s.receiveEnded && s.req.Body == nil && resp.Body == nil
 	headOnly := isHeadOnly(&resp.Message)
 	if err := s.writeResponseHeadLocked(resp, headOnly); err != nil || headOnly || resp.Body != nil {
 		return err

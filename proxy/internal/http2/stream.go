@@ -64,7 +64,8 @@ type streamState struct {
 	expected    int64
 	interrupted bool
 
-	// flushesAtEnd is set if a server's handler is about to return, and its goroutine is to send the response then.
+	// flushesAtEnd is set if a server's handler is about to return, and the response is to be sent then.
+	// The client's next request so finds the app's connection back in its pool.
 	flushesAtEnd bool
 	// headErr is the codec's verdict on a server's request.
 	headErr error
