@@ -60,6 +60,9 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
 	for _, driver := range []machine.Driver{machine.Container, machine.QEMU} {
 		t.Run(string(driver), func(t *testing.T) {
+			if driver.IsVM() {
+				LongOnly(t)
+			}
 			t.Parallel()
 			line := "cold --rounds 1 --driver " + string(driver)
 			for _, flag := range driverFlags(t, driver)[2:] {

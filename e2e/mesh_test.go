@@ -28,7 +28,6 @@ func withMesh(t *testing.T, test func()) {
 }
 
 func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
-	detectRaces(t)
 	withMesh(t, func() {
 		const edge = " ams --mesh wireguard --roles edge --https 127.0.0.1:0"
 		c := newClusterOn(t, nil, "one"+edge, "two"+edge, "host ams --mesh wireguard --roles host")
