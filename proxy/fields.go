@@ -14,7 +14,6 @@ import (
 
 var (
 	connectionUpgrade = message.NewField("Connection", "Upgrade")
-	hostField         = message.NewField("Host", "")
 	trailersOnly      = []byte("trailers")
 )
 
@@ -67,7 +66,7 @@ func (x *exchange) prepareFields() {
 		}
 	}
 	if !hasHost { // HTTP/1.0 with an absolute target
-		kept = append(kept, message.Field{Name: hostField.Name, Value: req.Host, Role: message.Host})
+		kept = append(kept, message.Field{Name: []byte("Host"), Value: req.Host, Role: message.Host})
 	}
 	if req.Upgrade {
 		kept = append(kept, connectionUpgrade)
