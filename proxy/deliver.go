@@ -31,9 +31,9 @@ func (x *exchange) deliver(pass wakeup.Pass) error {
 	}()
 	backend := pass.Endpoint.Behind(x.door)
 	if backend == nil {
-		return noSuchPort(x.app.app, x.door.Port)
+		return noSuchPort(x.app.name, x.door.Port)
 	}
-	x.host, x.endpoint, x.trace = nil, pass.Endpoint, pass.Trace
+	x.endpoint, x.trace = pass.Endpoint, pass.Trace
 	x.silence = x.silenceOr(backend.Silence)
 	x.noteWait(pass.From)
 	x.setAttemptFields()

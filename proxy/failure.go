@@ -94,7 +94,7 @@ func (p *Proxy) count(r *route, from *downstream, f *failure) {
 	p.metrics.errors.WithLabelValues(f.code).Inc()
 	app := ""
 	if r != nil {
-		app = r.app
+		app = r.name
 	}
 	p.opts.Logger.Debug("request failed", "app", app, "client", from.Remote.Addr(), "code", f.code, "error", f.message)
 }

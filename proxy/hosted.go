@@ -73,7 +73,7 @@ func (x *exchange) serveHop() {
 	if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused {
 		x.refuse(refusal)
 	} else if err != nil && failureOf(err) == shuttingDown {
-		x.refuse(wakeup.Unreachable(r.app))
+		x.refuse(wakeup.Unreachable(r.name))
 	} else if err != nil {
 		x.fail(r, failureOf(err))
 	}

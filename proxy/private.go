@@ -54,7 +54,7 @@ func (a *privateAddresses) at(addr netip.Addr) []string {
 // configFor returns nil unless a machine of caller may reach the app.
 func (r *route) configFor(caller string) *machine.Config {
 	if r != nil {
-		if config := r.Config(); config != nil && (caller == r.app || config.Wake.Allows(caller)) {
+		if config := r.Config(); config != nil && (caller == r.name || config.Wake.Allows(caller)) {
 			return config
 		}
 	}
@@ -88,12 +88,12 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	}
 	switch door, found := r.Config().PrivateDoor(d.port); {
 	case !found && d.port != machine.PortHTTP: // its client may be waiting for the app to speak
-		return nil, noSuchPort(r.app, d.port)
+		return nil, noSuchPort(r.name, d.port)
 	case !door.Raw:
 		return nil, nil
 	case r.configFor(caller) == nil:
-		p.opts.Logger.Info("a machine was refused: add its app to allow_from", "app", r.app, "caller", caller)
-		return nil, notAllowed(r.app, caller)
+		p.opts.Logger.Info("a machine was refused: add its app to allow_from", "app", r.name, "caller", caller)
+		return nil, notAllowed(r.name, caller)
 	default:
 		d.port = door.Port
 		return r, nil

@@ -77,15 +77,15 @@ func (x *exchange) throughHost(step *wakeup.Step) error {
 	case peer.OutOfSockets(dialErr):
 		return overloaded(dialErr)
 	}
-	x.proxy.opts.Logger.Debug("a host took no connection", "app", x.app.app, "host", step.Peer.Name, "error", dialErr)
-	return wakeup.Unreachable(x.app.app)
+	x.proxy.opts.Logger.Debug("a host took no connection", "app", x.app.name, "host", step.Peer.Name, "error", dialErr)
+	return wakeup.Unreachable(x.app.name)
 }
 
 // beginRelay comes when a host is about to get the request.
 func (x *exchange) beginRelay(step *wakeup.Step) {
 	now := time.Now()
 	x.timer.Start(x.silence + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
-	hop := link.Hop{App: x.app.appText, Ticket: step.Ticket, Door: x.door, KeepsBody: x.body != nil, From: step.From}
+	hop := link.Hop{App: x.app.nameText, Ticket: step.Ticket, Door: x.door, KeepsBody: x.body != nil, From: step.From}
 	field := hop.Field(x.hopText[:0], now)
 	x.hopText = field.Value
 	x.setAttemptFields()

@@ -76,13 +76,13 @@ func (x *exchange) followReplay(order replay) error {
 // replayTarget lets an app replay to any that a visitor, or its own machines, could reach.
 func (x *exchange) replayTarget(app string) (*route, error) {
 	from := x.app
-	if app == "" || app == from.app {
+	if app == "" || app == from.name {
 		return from, nil
 	}
 	to := x.proxy.routeOf(app)
-	config := cmp.Or(to.publicConfig(), to.configFor(from.app))
+	config := cmp.Or(to.publicConfig(), to.configFor(from.name))
 	if config == nil {
-		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.app + " replayed the request to an app that does not exist, or does not have it in allow_from"}
+		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.name + " replayed the request to an app that does not exist, or does not have it in allow_from"}
 	}
 	if service, _ := config.Behind(x.door); service < 0 {
 		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.door.Port).message}
@@ -106,6 +106,6 @@ func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
 	r.latest, r.fellBack = nil, true
 	r.ticket.Arrived = time.Now()
 	x.app = r.source
-	x.search.aim(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.app), reason, elapsed))
+	x.search.aim(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.name), reason, elapsed))
 	return true
 }

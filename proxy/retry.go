@@ -19,8 +19,8 @@ import (
 //	a host was lost with the request             repeatable       another gate, twice
 //	the app asked for a replay                   any              where it says, 10 times
 //
-// In each case a body that streams has to have been kept. The first and the fifth are counted anew at
-// each place that a request is steered or replayed to.
+// In each case a body that streams has to have been kept. Streams turned away and hosts lost are counted
+// anew at each place that a request is steered or replayed to.
 const (
 	maxUnprocessed = 5
 	maxHostLosses  = 2
@@ -95,7 +95,7 @@ func (x *exchange) afterHost(outcome error) error {
 	case errors.Is(outcome, message.ErrNoAnswer) && !x.survivesHostLoss():
 		return hostLost
 	case errors.Is(outcome, message.ErrNoAnswer), errors.Is(outcome, message.ErrUnprocessed):
-		outcome = wakeup.Unreachable(x.app.app)
+		outcome = wakeup.Unreachable(x.app.name)
 	}
 	if isRefusal(outcome) && !x.rewind() {
 		return failureOf(outcome)

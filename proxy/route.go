@@ -12,8 +12,9 @@ import (
 
 // route is all that a request needs of its app.
 type route struct {
-	app     string
-	appText []byte
+	// name is the app's, and nameText the same as bytes, which a link needs for each request.
+	name     string
+	nameText []byte
 	*wakeup.Route
 	metrics appMetrics
 	bodies  *message.MemoryBudget
@@ -27,7 +28,7 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 		p.routes.set(app, nil)
 		p.metrics.forget(app)
 	} else {
-		p.routes.set(app, &route{app: app, appText: []byte(app), Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
+		p.routes.set(app, &route{name: app, nameText: []byte(app), Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
 	}
 	p.private.set(app, to != nil)
 }
@@ -88,7 +89,7 @@ func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	}
 	service, port := config.Behind(x.door)
 	if service < 0 {
-		return nil, nil, noSuchPort(r.app, x.door.Port)
+		return nil, nil, noSuchPort(r.name, x.door.Port)
 	}
 	return r, port, nil
 }

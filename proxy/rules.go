@@ -48,7 +48,7 @@ func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, course *steer
 	}
 	if refusal.Waking {
 		x.proxy.metrics.answered.WithLabelValues("waiting_page").Inc()
-		x.answer(waitingPage(r.app))
+		x.answer(waitingPage(r.name))
 		return nil
 	}
 	x.app = r

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/forwarded"
 	"rouse/proxy/internal/message"
 )
@@ -58,17 +59,8 @@ func (u *upload) finish(wantsRest bool) bool {
 		case <-time.After(lastWriteGrace):
 		}
 	}
-	over := u.over()
+	over := tasks.Over(u.done)
 	return u.stop() == nil && over
-}
-
-func (u *upload) over() bool {
-	select {
-	case <-u.done:
-		return true
-	default:
-		return false
-	}
 }
 
 // stop ends the upload if it is under way, and returns how it ended.
@@ -76,7 +68,7 @@ func (u *upload) stop() error {
 	if u == nil {
 		return nil
 	}
-	if !u.over() {
+	if !tasks.Over(u.done) {
 		u.body.Interrupt()
 		u.to.Close()
 		<-u.done

@@ -22,3 +22,13 @@ func Signal(due chan<- struct{}) {
 	default:
 	}
 }
+
+// Over reports whether done has been closed, without waiting.
+func Over(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

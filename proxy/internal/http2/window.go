@@ -14,7 +14,8 @@ const connWindow = 1 << 30
 // A stream's window doubles, up to largestWindow, when a quarter of it has been read within
 // quickRead and the reader has had to wait. After slowRead it halves, down to its first size.
 const (
-	largestWindow     = 16 << 20
+	largestWindow = 16 << 20
+	// largestHeldWindow is the limit while the request waits for a machine.
 	largestHeldWindow = 1 << 20
 	quickRead         = 500 * time.Millisecond
 	slowRead          = 2 * time.Second

@@ -11,6 +11,7 @@ import (
 
 	"rouse/internal/machine"
 	"rouse/internal/peer"
+	"rouse/internal/tasks"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
@@ -162,7 +163,7 @@ func (p *linkPool) replenish() {
 func (p *linkPool) startDial(pause time.Duration) *dial {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if last := p.last; last != nil && (!last.over() || time.Since(last.began) < pause) {
+	if last := p.last; last != nil && (!tasks.Over(last.done) || time.Since(last.began) < pause) {
 		return last
 	}
 	d := &dial{began: time.Now(), done: make(chan struct{})}
@@ -172,15 +173,6 @@ func (p *linkPool) startDial(pause time.Duration) *dial {
 		d.err = p.dial()
 	})
 	return d
-}
-
-func (d *dial) over() bool {
-	select {
-	case <-d.done:
-		return true
-	default:
-		return false
-	}
 }
 
 func (p *linkPool) await(d *dial, limit time.Duration) error {

@@ -19,7 +19,8 @@ const (
 	maxIdle = 1024
 	// sweepInterval is how often a pool looks over its idle connections, while it has any.
 	sweepInterval = time.Second
-	// A connection that has been idle for spareAge is a spare: it is kept only if nothing is short.
+	// A connection that has been idle for spareAge is a spare: it is kept only within PoolOptions.Spares,
+	// and while no new connection waits for the app.
 	spareAge = 3 * time.Second
 	// passOverGrace is how long an app has to answer a new connection while an idle one is left open.
 	passOverGrace = 100 * time.Millisecond
