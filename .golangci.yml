@@ -24,25 +24,25 @@ linters:
         # imports wakeup, and loadtest starts the binary.
         hostd:
           files: ["**/hostd/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
         gossip:
           files: ["**/gossip/**"]
-          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
         wakeup:
           files: ["**/wakeup/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
         proxy:
           files: ["**/proxy/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
         loadtest:
           files: ["**/loadtest/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/standby}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
         standby:
           files: ["**/standby/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/internal/node}]
+          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/cmd/internal/node}]
         product:
           files: ["!$test", "!**/internal/testimage/**", "!**/internal/testapp/**"]
-          deny: [{pkg: rouse/internal/testenv}, {pkg: rouse/internal/testapp}, {pkg: rouse/internal/testimage}]
+          deny: [{pkg: rouse/internal/lab/testenv}, {pkg: rouse/internal/lab/testapp}, {pkg: rouse/internal/lab/testimage}]
     errcheck:
       # Closing what was only read, removing temporary files, and printing.
       # Code that writes a file checks its Close.
@@ -67,9 +67,9 @@ linters:
       enable-default-rules: true
       rules:
         - name: dot-imports
-          arguments: [{allowedPackages: [rouse/internal/testenv]}]
+          arguments: [{allowedPackages: [rouse/internal/lab/testenv]}]
     staticcheck:
-      dot-import-whitelist: [rouse/internal/testenv]
+      dot-import-whitelist: [rouse/internal/lab/testenv]
 
 formatters:
   enable: [gofmt]

@@ -12,8 +12,8 @@ export CGO_CFLAGS ?= -O1
 
 # rouse embeds two static programs: the init of containers and VMs, and a supervisor for processes.
 init:
-	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o hostd/internal/built/programs/ \
-		./hostd/internal/guest/rouse-init ./hostd/internal/process/rouse-supervisor
+	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o hostd/internal/drivers/embedded/programs/ \
+		./hostd/internal/drivers/guest/rouse-init ./hostd/internal/drivers/process/rouse-supervisor
 
 build: init
 	$(GO) build -trimpath -o bin/rouse ./cmd/rouse
@@ -28,14 +28,14 @@ test: init
 # Every test, with the long ones and the full repetitions. The command line must compile for macOS too.
 test-long:
 	ROUSE_TEST_LONG=1 $(MAKE) test
-	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l -dwarf=false' ./internal/cli
+	GOOS=darwin $(GO) build -race=false -gcflags=all='-N -l -dwarf=false' ./cmd/internal/cli
 
 # The linter would share findings between checkouts, and look for their nolint in the wrong one.
 lint: export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rouse-lint$(CURDIR)
 lint:
 	$(GO) vet ./...
 	$(GOLANGCI_LINT) run
-	tsc -p internal/dashboard
+	tsc -p cmd/internal/dashboard
 
 # The peers that are not installed are left out: see docs/performance.md.
 bench: build
@@ -55,4 +55,4 @@ install: build
 	install -m 755 bin/rouse "$(DESTDIR)$(PREFIX)/bin/rouse"
 
 clean:
-	rm -rf bin dist hostd/internal/built/programs/rouse-*
+	rm -rf bin dist hostd/internal/drivers/embedded/programs/rouse-*

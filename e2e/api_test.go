@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/api"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
 )
 
 func (n *node) callAs(authorization, method, path, body string) answer {

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // programs is the directory of the programs that TestMain has built.
@@ -78,7 +78,7 @@ var showSourcesToTestCache = sync.OnceFunc(func() {
 // buildPrograms fills a directory. Each build has the flags of one that may have compiled
 // its packages already: those of `make build`, `make init` and `go test -race`.
 func buildPrograms(dir string) error {
-	static := goBuild("-trimpath", "-o", dir, "../internal/testapp/probe", "../internal/testapp/plain")
+	static := goBuild("-trimpath", "-o", dir, "../internal/lab/testapp/probe", "../internal/lab/testapp/plain")
 	static.Env = append(os.Environ(), "CGO_ENABLED=0")
 	builds := []*exec.Cmd{goBuild("-trimpath", "-o", dir, "../cmd/rouse"), static}
 	if Raced() {

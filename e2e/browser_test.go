@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // tab is one of a headless Chromium, driven over its debugging pipe. It has to run

@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // noAuthority keeps a node from ever ordering from a public one.

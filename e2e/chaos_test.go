@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/report"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/report"
+	. "rouse/internal/lab/testenv"
 )
 
 // The budget is long, so that no slow machine makes a request overdue.
@@ -32,7 +32,7 @@ func TestChaosFindsEachKindOfBug(t *testing.T) {
 	for _, bug := range []struct{ key, file, right, wrong, flags string }{
 		{"lost_changes", "hostd/record.go", "if m.spec != m.loggedSpec {", "if m.loggedSpec == nil {", ""},
 		{"duplicated", "proxy/client.go", "c.inline && c.req.Safe() &&", "c.inline &&", "--posts 50"},
-		{"overdue", "internal/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 300ms"},
+		{"overdue", "internal/model/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 300ms"},
 		{"overcommitted", "hostd/capacity.go", "extra.Beyond(l.capacity.Beyond(l.used))", "extra.Beyond(l.capacity)", ""},
 		{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},
 		{"diverged", "gossip/internal/view/tables.go", "w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)", "", ""},

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // Machines sleep, wake, are placed and expire all the time under these POSTs, so

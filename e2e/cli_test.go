@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"testing"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
-	"rouse/internal/visitor"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/visitor"
+	"rouse/internal/model/api"
 )
 
 // command returns a rouse command with more variables in its environment.

@@ -9,13 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 // cluster is running nodes, with a relay between them that can delay and cut.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"rouse/internal/client"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestTheDashboardInABrowser(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"testing"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 func TestARequestInTheMiddleOfAnUpdateSeesTheNewVersion(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
-	"rouse/internal/testimage"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/testimage"
+	"rouse/internal/model/machine"
 )
 
 // pythonApp answers with a count in its memory and one in its volume, if it has one.

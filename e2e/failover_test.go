@@ -14,11 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/netns"
+	"rouse/internal/lab/netns"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/api"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 // inNamespace runs a test again in a network namespace of its own, where the kernel

@@ -14,12 +14,12 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 func TestMain(m *testing.M) {

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestAnAppThatBindsLateAlwaysAnswersItsFirstRequest(t *testing.T) {

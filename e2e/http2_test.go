@@ -10,8 +10,8 @@ import (
 	"os"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // The app is testdata/shop: a Node server that boots slowly, with a page of many files.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rouse/internal/client"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // Package proxy tests what each side sees byte by byte. These need a real app.

@@ -17,10 +17,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"rouse/internal/appconfig"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
-	"rouse/internal/testimage"
+	"rouse/internal/client/appconfig"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/testimage"
+	"rouse/internal/model/machine"
 )
 
 // newImageApp writes a config that has no command. more follows its [http_service] line.

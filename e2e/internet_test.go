@@ -19,8 +19,8 @@ import (
 	vnetns "github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"rouse/internal/netns"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/netns"
+	. "rouse/internal/lab/testenv"
 )
 
 // place is a network namespace that lasts as long as the confined test's process, and so

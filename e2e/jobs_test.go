@@ -10,7 +10,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestAOneOffMachinePassesOnItsOutputAndCode(t *testing.T) {

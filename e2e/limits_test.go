@@ -15,11 +15,11 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/api"
-	"rouse/internal/bundle"
-	"rouse/internal/localnode"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/bundle"
 )
 
 // endless is a body with no end, which a refusal has to cut short.

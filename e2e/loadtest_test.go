@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/report"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // loadtest runs a scenario, which has to meet the thresholds in its line. A threshold on

@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 const liveHosts = "SELECT name FROM hosts WHERE alive ORDER BY name"

@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"rouse/internal/netns"
+	"rouse/internal/lab/netns"
+	. "rouse/internal/lab/testenv"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 )
 
 // withMesh runs a test in a namespace, where its nodes may add their interfaces.

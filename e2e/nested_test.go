@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/netns"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/netns"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // findFirecracker skips the test even under ROUSE_TEST_STRICT, since no package has it.

@@ -15,10 +15,10 @@ import (
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
 
-	"rouse/internal/api"
-	"rouse/internal/bundle"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/machine"
 )
 
 // contract calls a node, and holds each answer against the document that the node serves.

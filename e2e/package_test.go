@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/localnode"
-	"rouse/internal/release"
-	. "rouse/internal/testenv"
+	"rouse/internal/base/version"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
@@ -23,9 +23,9 @@ func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	t.Parallel()
 	dpkg, dir := Program(t, "dpkg-deb"), t.TempDir()
 	run(t, 0, exec.Command("../packaging/build", binary(t), dir))
-	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+release.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")
-	deb, root := filepath.Join(dir, "rouse_"+release.Number+"_"+runtime.GOARCH+".deb"), filepath.Join(dir, "root")
-	Contains(t, run(t, 0, exec.Command(dpkg, "--field", deb)), "Version: "+release.Number, "libc6 (>= 2.")
+	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+version.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")
+	deb, root := filepath.Join(dir, "rouse_"+version.Number+"_"+runtime.GOARCH+".deb"), filepath.Join(dir, "root")
+	Contains(t, run(t, 0, exec.Command(dpkg, "--field", deb)), "Version: "+version.Number, "libc6 (>= 2.")
 	run(t, 0, exec.Command(dpkg, "--extract", deb, root))
 
 	n := wrapNode(t, &localnode.Node{
@@ -33,7 +33,7 @@ func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	})
 	Check(t, n.Start())
 	defer func() { Check(t, n.Close()) }()
-	Contains(t, n.rouse("version"), "rouse "+release.Number)
+	Contains(t, n.rouse("version"), "rouse "+version.Number)
 	n.deploy("packaged", settings{}).get("/")
 }
 

@@ -22,8 +22,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"rouse/internal/localnode"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
 )
 
 // daemon runs a program until the test ends, and shows its output if that fails.

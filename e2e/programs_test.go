@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // The examples are programs that know nothing of Rouse, and curl and wrk are

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"rouse/internal/client"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // firstRelease is the commit of release 1.0.0.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestNoRequestQueuesOrWakesBesideAnIdleMachine(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"testing"
 
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // driverFlags returns those of a node with the driver, or skips the test. A node with

@@ -19,13 +19,13 @@ import (
 	"time"
 
 	"rouse/gossip"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/report"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/report"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 // BenchmarkRouting races two nodes on core 0, each with one running app. The view of one also

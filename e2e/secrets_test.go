@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"rouse/internal/client"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestSecretsReachMachinesAndNothingElse(t *testing.T) {

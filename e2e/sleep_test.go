@@ -16,8 +16,8 @@ import (
 	"github.com/coder/websocket"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // sweep calls send n times, with gaps that grow from shortest to longest.

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 func TestRoutineCommandsStartNoStandby(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestRequestsGoWhereTheyOrTheirAppSay(t *testing.T) {

@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 // as returns the node for someone who has another token, once that is valid there.

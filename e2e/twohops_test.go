@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // twoHops deploys an app, and returns it as an edge with no machines serves it,

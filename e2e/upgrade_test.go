@@ -15,12 +15,12 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"rouse/internal/base/version"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	"rouse/internal/release"
-	"rouse/internal/selfsigned"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/selfsigned"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // Visitors go to the edge that is ready, as routers would send them, and try nothing twice.
@@ -46,7 +46,7 @@ func TestUpgradingNodesOneAtATimeStopsNoMachineAndFailsNoRequest(t *testing.T) {
 	}
 	Equal(t, "boots", len(a.diary.Entries("boot")), 1)
 	Equal(t, "the sleeper's memory", sleeper.get("/count").body, "2")
-	Equal(t, "nodes of this release", strings.Count(a.rouse("hosts"), " "+release.Number+" "), 3)
+	Equal(t, "nodes of this release", strings.Count(a.rouse("hosts"), " "+version.Number+" "), 3)
 }
 
 var writeFixture = flag.Bool("write-fixture", false, "add this release's directory and backup to testdata")
@@ -77,10 +77,10 @@ func fixtureNode(t *testing.T) *node {
 func TestWhatEveryReleaseStoredOpensWhole(t *testing.T) {
 	t.Parallel()
 	if *writeFixture {
-		storeFixture(t, filepath.Join("testdata", release.Number))
+		storeFixture(t, filepath.Join("testdata", version.Number))
 	}
 	stored, _ := filepath.Glob("testdata/*/directory.tar.gz")
-	Contains(t, strings.Join(stored, " "), release.Number)
+	Contains(t, strings.Join(stored, " "), version.Number)
 	for _, archive := range stored {
 		n := fixtureNode(t)
 		Check(t, exec.Command("tar", "--no-same-owner", "-C", n.Dir, "-xf", archive).Run())

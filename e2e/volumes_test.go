@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 func (a *app) volumes() []api.Volume {

@@ -15,9 +15,9 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"rouse/internal/client"
-	"rouse/internal/netns"
+	"rouse/internal/lab/netns"
+	. "rouse/internal/lab/testenv"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 )
 
 // The world is a second namespace of the test's own, beside the node's.

@@ -12,7 +12,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // A node keeps a copy of each other node's log on disk, so that after a restart it

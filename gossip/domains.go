@@ -5,7 +5,7 @@ import (
 	"io/fs"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Domains returns every domain, sorted by host name.

@@ -26,9 +26,9 @@ import (
 	"rouse/gossip/internal/shared"
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 // Observer is told of changes to the view, one call at a time. It must not block.

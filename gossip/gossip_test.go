@@ -18,10 +18,10 @@ import (
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 func TestMain(m *testing.M) {

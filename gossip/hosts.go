@@ -5,7 +5,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/shared"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Cordon keeps new machines off a host, or with false lets it take them again.

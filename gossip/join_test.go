@@ -11,9 +11,9 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
-	"rouse/internal/machine"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 var joinMachines = flag.Int("machines", 2000, "machines in the cluster that a node joins")

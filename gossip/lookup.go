@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // Peers returns every node that the cluster has had, this one too, by name.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"rouse/gossip/internal/member"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 const (

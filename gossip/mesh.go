@@ -5,7 +5,7 @@ import (
 	"net/netip"
 
 	"rouse/gossip/internal/mesh"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // OpenMesh makes the WireGuard interface of a node whose ports begin at port. It

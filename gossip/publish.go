@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // publishDelay lets the changes of one wake go out as one, and keeps gossip from

@@ -9,7 +9,7 @@ import (
 
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/shared"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
 

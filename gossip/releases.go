@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

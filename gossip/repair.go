@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // A sealed value is a version byte, the id of a data key, and AES-GCM under that key.

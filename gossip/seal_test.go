@@ -10,9 +10,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 )
 
 func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {

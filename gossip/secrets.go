@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // deletionMark is the name of the record that has the time of an app's latest deletion,

@@ -10,9 +10,9 @@ import (
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const (

@@ -23,10 +23,10 @@ import (
 
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
-	. "rouse/internal/testenv"
 )
 
 var (

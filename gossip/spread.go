@@ -13,8 +13,8 @@ import (
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
+	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const (

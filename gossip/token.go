@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // A token is valid on every node, and only its hash is replicated. Each node's

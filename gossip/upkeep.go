@@ -8,7 +8,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/shared"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 )
 
 const (

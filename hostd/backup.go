@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/journal"
-	"rouse/internal/durable"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/durable"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // SnapshotLog returns a copy of machines.db, for AdaptLog to make usable again.

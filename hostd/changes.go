@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Update replaces a machine's config and secrets, ending its run.

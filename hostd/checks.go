@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"rouse/hostd/internal/health"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // startChecks runs the machine's checks, going on from results, until stopChecks.

@@ -3,7 +3,7 @@ package hostd
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // choreRetry is the pause after a chore that could not be done, as for want of room.

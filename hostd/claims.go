@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // maxHolds is for each machine.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Signal sends a signal to a started machine's main process.

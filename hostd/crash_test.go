@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // crashPlan tells a child daemon what to do, and where to kill itself.

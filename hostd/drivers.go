@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"rouse/hostd/internal/driver"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/drivers/driver"
+	"rouse/internal/model/machine"
 )
 
 // Sandboxes configures the drivers that isolate machines.

@@ -9,19 +9,19 @@ import (
 	"path/filepath"
 	"slices"
 
-	"rouse/hostd/internal/built"
-	"rouse/hostd/internal/cgroup"
-	"rouse/hostd/internal/container"
-	"rouse/hostd/internal/driver"
-	"rouse/hostd/internal/ext4"
-	"rouse/hostd/internal/guest"
-	"rouse/hostd/internal/microvm"
-	"rouse/hostd/internal/needs"
-	"rouse/hostd/internal/network"
-	"rouse/hostd/internal/process"
-	"rouse/hostd/internal/sandbox"
-	"rouse/hostd/internal/supervisor"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/drivers/container"
+	"rouse/hostd/internal/drivers/driver"
+	"rouse/hostd/internal/drivers/embedded"
+	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/drivers/microvm"
+	"rouse/hostd/internal/drivers/process"
+	"rouse/hostd/internal/drivers/sandbox"
+	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/hostd/internal/net/network"
+	"rouse/hostd/internal/sys/cgroup"
+	"rouse/hostd/internal/sys/ext4"
+	"rouse/hostd/internal/sys/prereq"
+	"rouse/internal/model/machine"
 )
 
 // Main must come first in a program that opens a Host. The host starts its
@@ -34,7 +34,7 @@ func Main() {
 // a VM driver it boots a guest.
 func Diagnose(ctx context.Context, name machine.Driver, s Sandboxes) []machine.Finding {
 	findings := s.needs(name)
-	if name.IsVM() && needs.Unmet(findings) == nil {
+	if name.IsVM() && prereq.Unmet(findings) == nil {
 		trial := microvm.Trial(ctx, name, s.forVMs(slog.New(slog.DiscardHandler)))
 		trial.Driver = name
 		findings = append(findings, trial)
@@ -85,7 +85,7 @@ func (h *Host) openDrivers() error {
 		var err error
 		switch name {
 		case machine.Process:
-			light, _ := built.Supervisor() // it is only faster
+			light, _ := embedded.Supervisor() // it is only faster
 			opened = &process.Driver{Images: h.images, Launcher: supervisor.NewLauncher(h.opts.Tethered, light), Socket: h.listenForProcesses()}
 		case machine.Container:
 			opened, err = container.New(shared)
@@ -103,7 +103,7 @@ func (h *Host) openDrivers() error {
 func (h *Host) checkNeeds() (err error) {
 	for _, name := range h.opts.Node.Drivers {
 		findings := h.opts.Sandboxes.needs(name)
-		err = errors.Join(err, needs.Unmet(findings))
+		err = errors.Join(err, prereq.Unmet(findings))
 		for _, f := range findings {
 			if f.Fix != "" && f.Optional {
 				h.opts.Logger.Warn("machines lack "+f.Need, "driver", name, "found", f.Found, "fix", f.Fix)

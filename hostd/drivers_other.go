@@ -7,7 +7,7 @@ import (
 	"errors"
 	"net"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 var errNotLinux = errors.New("machines run on Linux only: point ROUSE_API at a node there")

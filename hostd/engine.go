@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/journal"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // abandoned ends an operation whose step has failed and cleaned up after

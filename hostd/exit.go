@@ -3,7 +3,7 @@ package hostd
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

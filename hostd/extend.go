@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // ExtendVolume makes a volume larger. That needs it unmounted, so a machine that has it is

@@ -18,11 +18,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
-	"rouse/internal/bundle"
-	"rouse/internal/machine"
-	"rouse/internal/testapp"
-	. "rouse/internal/testenv"
-	"rouse/internal/visitor"
+	"rouse/internal/lab/testapp"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/visitor"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/machine"
 )
 
 func TestMain(m *testing.M) {

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const maxGraves = 10_000

@@ -19,9 +19,9 @@ import (
 	"rouse/hostd/internal/health"
 	"rouse/hostd/internal/images"
 	"rouse/hostd/internal/journal"
-	"rouse/internal/durable"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/durable"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // Gate is what stands between requests and the host's machines.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/images"
-	"rouse/internal/imageref"
+	"rouse/internal/model/imageref"
 )
 
 const collectInterval = time.Minute

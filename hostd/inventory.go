@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Get returns a machine's status.

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestMachineLife(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/logfile"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const logPollInterval = 100 * time.Millisecond

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/hostd/internal/driver"
+	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/health"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // managed is a machine as its host holds it.

@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 type metrics struct {

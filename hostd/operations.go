@@ -3,7 +3,7 @@ package hostd
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // operationName and the steps' names are stored in the log, so they never change.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/images"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Offer says what the host could do for an order.

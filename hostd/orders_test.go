@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func (f *fixture) order(memoryMB int) machine.Order {

@@ -14,9 +14,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
-	"rouse/hostd/internal/driver"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	"rouse/hostd/internal/drivers/driver"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // idleDriver does nothing, and so do its runs.

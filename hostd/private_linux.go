@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rouse/hostd/internal/names"
-	"rouse/hostd/internal/network"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/net/nameserver"
+	"rouse/hostd/internal/net/network"
+	"rouse/internal/model/machine"
 )
 
 // maxSocketPath is the kernel's limit.
@@ -22,7 +22,7 @@ const maxSocketPath = 107
 
 // servePrivately gives containers and VMs their names, and a way to the proxy.
 func (h *Host) servePrivately(n *network.Network, resolvers []netip.Addr) {
-	server := &names.Server{IsMachine: func(ip netip.Addr) bool { return h.machineAt(ip) != "" }, IsApp: h.opts.IsApp}
+	server := &nameserver.Server{IsMachine: func(ip netip.Addr) bool { return h.machineAt(ip) != "" }, IsApp: h.opts.IsApp}
 	for _, resolver := range resolvers {
 		server.Resolvers = append(server.Resolvers, netip.AddrPortFrom(resolver, 53))
 	}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/journal"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // What the log holds for each machine. The newest spec and the newest progress

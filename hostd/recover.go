@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"rouse/hostd/internal/journal"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // misfit is a setting that does not suit the machines in the log.

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"rouse/hostd/internal/logfile"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestMachinesAreAdopted(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/hostd/internal/driver"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/drivers/driver"
+	"rouse/internal/model/machine"
 )
 
 const (

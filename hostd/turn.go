@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // withTurn calls act when the machine's earlier operations have finished and

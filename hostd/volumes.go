@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"rouse/hostd/internal/journal"
-	"rouse/internal/durable"
-	"rouse/internal/machine"
+	"rouse/internal/base/durable"
+	"rouse/internal/model/machine"
 )
 
 // A volume's entries in the log are its states. Creating and Destroying are intents,

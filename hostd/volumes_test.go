@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func (f *fixture) volumeStates() (states []string) {

@@ -14,13 +14,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"rouse/internal/api"
-	"rouse/internal/appconfig"
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/deploy"
-	"rouse/internal/example"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/client/appconfig"
+	"rouse/internal/client/deploy"
+	"rouse/internal/lab/example"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -13,12 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
-	"rouse/internal/wan"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/report"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/server"
 )

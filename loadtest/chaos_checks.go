@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

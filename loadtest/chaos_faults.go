@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 )
 
 // faultKind is one thing that goes wrong with a victim. other is another node.

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/internal/api"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	"rouse/internal/report"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 const (

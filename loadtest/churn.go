@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

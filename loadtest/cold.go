@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/example"
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	"rouse/internal/visitor"
+	"rouse/internal/lab/example"
+	"rouse/internal/lab/report"
+	"rouse/internal/lab/visitor"
+	"rouse/internal/model/machine"
 )
 
 var cold = Scenario{

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/machine"
 )
 
 var deploys = Scenario{

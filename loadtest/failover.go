@@ -9,11 +9,11 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/example"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/lab/example"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/floor"
 	"rouse/loadtest/internal/generator"
 )

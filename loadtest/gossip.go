@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/localnode"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/model/api"
 )
 
 var gossip = Scenario{

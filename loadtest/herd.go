@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/lab/report"
 )
 
 var herd = Scenario{

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	"rouse/internal/report"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/machine"
 )
 
 // Options sizes a scenario, which uses those that its Defaults set.

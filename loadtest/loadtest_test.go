@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"rouse/internal/report"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/report"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestAThresholdAllowsOnlyItsOwnKindOfError(t *testing.T) {

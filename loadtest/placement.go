@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/bundle"
-	"rouse/internal/machine"
-	"rouse/internal/report"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/api"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/machine"
 )
 
 var placement = Scenario{

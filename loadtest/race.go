@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/report"
+	"rouse/internal/lab/report"
 	"rouse/loadtest/internal/cpu"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/peers"

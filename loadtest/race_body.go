@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/example"
+	"rouse/internal/lab/example"
 )
 
 // runBody moves one large body down and up, and checks its sum.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"rouse/internal/example"
+	"rouse/internal/lab/example"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/peers"
 )

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/internal/report"
-	"rouse/internal/wan"
+	"rouse/internal/lab/report"
+	"rouse/internal/lab/wan"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/h2client"
 	"rouse/loadtest/internal/memory"

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 	"rouse/loadtest/internal/cpu"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/memory"

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/selfsigned"
+	"rouse/internal/lab/selfsigned"
+	"rouse/internal/model/api"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/peers"
 )

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"rouse/internal/example"
-	"rouse/internal/selfsigned"
-	"rouse/internal/visitor"
+	"rouse/internal/lab/example"
+	"rouse/internal/lab/selfsigned"
+	"rouse/internal/lab/visitor"
 	"rouse/loadtest/internal/cpu"
 	"rouse/loadtest/internal/generator"
 	"rouse/loadtest/internal/peers"

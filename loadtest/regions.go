@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
-	"rouse/internal/wan"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/report"
+	"rouse/internal/lab/wan"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/lab/report"
 	"rouse/loadtest/internal/generator"
 )
 

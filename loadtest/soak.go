@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/lab/report"
 	"rouse/loadtest/internal/server"
 )
 

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/netns"
-	"rouse/internal/report"
+	"rouse/internal/lab/netns"
+	"rouse/internal/lab/report"
 )
 
 // No host dies in a storm, so the standby must never start.

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
-	"rouse/internal/localnode"
-	"rouse/internal/machine"
-	"rouse/internal/netns"
-	"rouse/internal/report"
-	"rouse/internal/tasks"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/netns"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestAStreamThatAnAppTurnsAwayUnseenIsSentAgain(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 const held, inFlight = "rouse_gate_held_requests", "rouse_gate_in_flight_requests"

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"

@@ -8,8 +8,8 @@ import (
 
 	xhttp2 "golang.org/x/net/http2"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 const firstWindow = 65535

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // What is left empty must arrive exactly as it was sent.

@@ -17,8 +17,8 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"go.uber.org/goleak"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/wakeup"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/certs"
 	"rouse/proxy/internal/http1"
 	"rouse/proxy/internal/message"

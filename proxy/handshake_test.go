@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // openRecords seals nothing and orders nothing. The real ones are in e2e.

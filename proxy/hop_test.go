@@ -12,9 +12,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 	"rouse/proxy/internal/link"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"

@@ -15,9 +15,9 @@ import (
 
 	xhttp2 "golang.org/x/net/http2"
 
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 	"rouse/wakeup"
 )
 

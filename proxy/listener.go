@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/forwarded"
 	"rouse/proxy/internal/http1"
 	"rouse/proxy/internal/proxyheader"

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"testing"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func networks(texts ...string) (prefixes []netip.Prefix) {

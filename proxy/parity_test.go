@@ -13,7 +13,7 @@ import (
 
 	xhttp2 "golang.org/x/net/http2"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 var forwardedFromHTTP2 = strings.Replace(forwardedFields, "1.1 rouse", "2 rouse", 1)

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // reopenInterval is how often a port that something else has is tried again.

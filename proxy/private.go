@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Machines is this host's machines, as callers.

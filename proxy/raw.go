@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/http1"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestAnEdgeIsAnnouncedOnlyWhileItCanServe(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/message"
 )
 

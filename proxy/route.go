@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )

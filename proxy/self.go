@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/wakeup"
 )
 

@@ -3,7 +3,7 @@ package proxy
 import (
 	"sync/atomic"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 )
 
 // connSlots caps a node's connections and streams together. Taking and releasing a slot take no lock.

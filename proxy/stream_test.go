@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 // The app sends each piece only when the client has the one before, so any

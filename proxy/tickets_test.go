@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	. "rouse/internal/lab/testenv"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
 )
 
 func TestASessionResumesOnEveryEdgeOfItsClusterAndOnNoOther(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 	"rouse/proxy/internal/forwarded"
 	"rouse/proxy/internal/message"
 )

@@ -3,7 +3,7 @@ package standby
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

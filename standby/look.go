@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // freshFor is how long a look at a host stands. Requests that come together share it.

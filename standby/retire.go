@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // settleTime lets a host that has just come back hear the rest of the news.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 func (w *Watcher) postLocked(m machine.Listing) *post {

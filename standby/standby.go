@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const tickInterval = 500 * time.Millisecond

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // NoBudget is the Ticket.Budget of a request that accepts its app's own.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // shortlist is how many hosts are asked at once.

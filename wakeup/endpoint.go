@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Endpoint is where a machine takes requests, for one spell of readiness.

@@ -3,7 +3,7 @@ package wakeup
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // reviewLocked finds machines that traffic keeps awake and does not need. While

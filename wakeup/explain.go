@@ -3,7 +3,7 @@ package wakeup
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Explain returns the ways in which a request that arrived now could be served,

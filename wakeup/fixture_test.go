@@ -12,7 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Gate admits one app's requests to its machines on this host.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func limits(soft, hard int) func(*machine.Service, *machine.Wake) {

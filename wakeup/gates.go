@@ -16,8 +16,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // Host runs the machines. It reports what comes of a call through Observe. The

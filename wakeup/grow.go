@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // fakeCluster refuses every call. The real one is in e2e.

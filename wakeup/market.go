@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

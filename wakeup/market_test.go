@@ -13,9 +13,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
-	. "rouse/internal/testenv"
+	"rouse/internal/base/tasks"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestRanking(t *testing.T) {

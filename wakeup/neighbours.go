@@ -3,7 +3,7 @@ package wakeup
 import (
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // setNeighbours tells the gate of the app's serving machines on other live

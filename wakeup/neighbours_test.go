@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // neighbour is a running machine on another host, with the config of the gate's.

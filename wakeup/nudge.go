@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // nudgeGap is the least time from one nudge of a host to the next.

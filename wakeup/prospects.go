@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // prospects appends what the plan, other requests' refusals and the journey's

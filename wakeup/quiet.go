@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Awake returns the step to a running machine for a request that is not to wake one or keep

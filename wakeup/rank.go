@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // weights make a host without the app beat any that has one of its machines, and

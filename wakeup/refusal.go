@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Code names a reason for a refusal. Codes reach visitors, and never change.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // settleTime is how long a running machine must have had no request to count as

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Route is an edge's way to one app's machines.

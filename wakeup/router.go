@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // Cluster is what an edge asks of other nodes, apart from taking requests.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // site is a region where requests may place an app's machines.

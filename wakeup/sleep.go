@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // call is a request to the host that has not returned.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Need is what an edge asks of a gate. Its values travel between nodes.

@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // ailingWake is the expected wake of a machine that keeps failing: every other

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // keptTraces is for all of a host's apps together.

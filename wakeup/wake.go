@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

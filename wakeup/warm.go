@@ -3,7 +3,7 @@ package wakeup
 import (
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // warmth is where an app stands in its warm hours.

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
+	"rouse/cmd/internal/cli"
 	"rouse/hostd"
-	"rouse/internal/cli"
 )
 
 func main() {

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/api"
+	"rouse/internal/model/api"
 )
 
 // answerTimeout covers the slowest operation: a drain, a stop and an unpack.

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/api"
-	"rouse/internal/backup"
-	"rouse/internal/machine"
+	"rouse/internal/model/api"
+	"rouse/internal/model/backup"
+	"rouse/internal/model/machine"
 )
 
 // Hosts lists the nodes, by region and name.

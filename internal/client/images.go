@@ -10,8 +10,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"rouse/internal/api"
-	"rouse/internal/imageref"
+	"rouse/internal/model/api"
+	"rouse/internal/model/imageref"
 )
 
 // Upload sends a bundle, and returns its image reference.

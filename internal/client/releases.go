@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"rouse/internal/api"
-	"rouse/internal/machine"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 // Releases lists an app's latest releases, newest first.

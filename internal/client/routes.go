@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"strconv"
 
-	"rouse/internal/api"
-	"rouse/internal/machine"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 func appPath(app string) string { return "/v1/apps/" + url.PathEscape(app) }

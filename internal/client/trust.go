@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"rouse/internal/api"
-	"rouse/internal/machine"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 // Trust has the client check the API's certificate against roots, and not the system's.

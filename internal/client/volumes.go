@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"rouse/internal/api"
+	"rouse/internal/model/api"
 )
 
 // Volumes lists an app's volumes, oldest first.

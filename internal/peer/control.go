@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

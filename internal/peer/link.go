@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // DialLink connects to a node's request port, and exchanges proofs of the key.

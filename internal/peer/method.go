@@ -9,7 +9,7 @@ import (
 	"io"
 	"net/http"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // maxArgument bounds a call's JSON. The largest is a digest of every host.

@@ -10,10 +10,10 @@ import (
 	"net/netip"
 	"testing"
 
-	"rouse/internal/machine"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/wan"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	. "rouse/internal/testenv"
-	"rouse/internal/wan"
 )
 
 type tapped struct {

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // A heartbeat is a datagram to a host's request port, which sends it back. It is a

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // belongings is the shared records whose names are an app's, a slash and their own.

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Ref names a record, or a machine by its id. Shared records have no Host.

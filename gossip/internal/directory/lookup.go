@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Nodes returns every node that was ever heard of and not removed, sorted by name.

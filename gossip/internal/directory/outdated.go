@@ -1,6 +1,6 @@
 package directory
 
-import "rouse/internal/machine"
+import "rouse/internal/model/machine"
 
 // outdatedLocked reports whether a deploy has missed a standby, or a machine that a request
 // placed, as when its host was away or placed it from a stale view. That is so only if all the

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // A record's key is its kind, a slash and a name. Its value is a version byte

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // trust is the shared records that say who and what can be believed.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const (

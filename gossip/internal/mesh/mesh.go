@@ -20,7 +20,7 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
 

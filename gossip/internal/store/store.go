@@ -11,7 +11,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"rouse/gossip/internal/shared"
-	"rouse/internal/boltfile"
+	"rouse/internal/base/boltfile"
 )
 
 var format = boltfile.Format{Version: 1, Bucket: []byte("cluster")}

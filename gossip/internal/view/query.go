@@ -14,7 +14,7 @@ import (
 	"github.com/mattn/go-sqlite3"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // The limits on one query.

@@ -18,7 +18,7 @@ import (
 	"github.com/mattn/go-sqlite3"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // View is safe for concurrent use.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // An app's record and its machines' come from different nodes, so in either order.

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

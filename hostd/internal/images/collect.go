@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 const (

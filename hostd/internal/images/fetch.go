@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 const blobsAtOnce = 3

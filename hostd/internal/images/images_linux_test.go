@@ -21,10 +21,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
-	"rouse/internal/testimage"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/lab/testimage"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 var (

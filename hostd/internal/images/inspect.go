@@ -7,8 +7,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 const (

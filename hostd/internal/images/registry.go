@@ -18,8 +18,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 // registries keeps no idle connection, since pulls are rare.

@@ -20,10 +20,10 @@ import (
 	"sync"
 	"time"
 
-	"rouse/internal/bundle"
-	"rouse/internal/durable"
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/internal/base/durable"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 // maxBytes bounds a blob, and an image's unpacked layers together.

@@ -11,12 +11,12 @@ import (
 	"github.com/moby/go-archive"
 	"github.com/moby/go-archive/compression"
 
-	"rouse/hostd/internal/ext4"
-	"rouse/hostd/internal/guest"
-	"rouse/internal/bundle"
-	"rouse/internal/durable"
-	"rouse/internal/imageref"
-	"rouse/internal/machine"
+	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/sys/ext4"
+	"rouse/internal/base/durable"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 // UnpackBundle writes an uploaded directory's files into dir.

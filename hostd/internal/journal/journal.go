@@ -12,7 +12,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"rouse/internal/boltfile"
+	"rouse/internal/base/boltfile"
 )
 
 var format = boltfile.Format{Version: 1, Bucket: []byte("log")}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func readAll(t *testing.T, r *Reader) (texts []string) {

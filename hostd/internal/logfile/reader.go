@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const readBytes = 256 << 10

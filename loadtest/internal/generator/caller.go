@@ -16,7 +16,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"rouse/internal/example"
+	"rouse/internal/lab/example"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rouse/internal/example"
-	"rouse/internal/report"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/example"
+	"rouse/internal/lab/report"
+	. "rouse/internal/lab/testenv"
 )
 
 // against runs a load on a server in virtual time. serve gets the right answer, and returns

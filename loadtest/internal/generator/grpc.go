@@ -12,7 +12,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"rouse/internal/example"
+	"rouse/internal/lab/example"
 	"rouse/loadtest/internal/h2client"
 )
 

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/example"
-	"rouse/internal/report"
+	"rouse/internal/lab/example"
+	"rouse/internal/lab/report"
 )
 
 // maxProblems bounds the kinds of problem that are told apart.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/example"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/example"
+	. "rouse/internal/lab/testenv"
 )
 
 var secureApp = App{Name: "a", Host: "example.com"}

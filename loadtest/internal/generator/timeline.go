@@ -6,7 +6,7 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 
-	"rouse/internal/report"
+	"rouse/internal/lab/report"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/http2/hpack"
 
-	"rouse/internal/example"
+	"rouse/internal/lab/example"
 	"rouse/loadtest/internal/h2client"
 )
 

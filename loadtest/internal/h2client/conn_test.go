@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/net/http2/hpack"
 
-	"rouse/internal/example"
-	. "rouse/internal/testenv"
+	"rouse/internal/lab/example"
+	. "rouse/internal/lab/testenv"
 )
 
 // dial connects to net/http's HTTP/2 server, until ctx ends.

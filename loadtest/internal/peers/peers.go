@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/localnode"
-	"rouse/internal/selfsigned"
+	"rouse/internal/lab/localnode"
+	"rouse/internal/lab/selfsigned"
 )
 
 // Kind is a program with its config.

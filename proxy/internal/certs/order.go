@@ -16,7 +16,7 @@ import (
 	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/mholt/acmez/v3"
 	"github.com/mholt/acmez/v3/acme"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 )
 
 // Store is the cluster's records.

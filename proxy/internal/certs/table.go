@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 )
 
 // Table is safe for concurrent use, and handshakes read only memory.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/message"
 )
 

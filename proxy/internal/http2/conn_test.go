@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
 )

@@ -9,8 +9,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"rouse/internal/tasks"
-	. "rouse/internal/testenv"
+	"rouse/internal/base/tasks"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
 )

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"rouse/internal/tasks"
-	. "rouse/internal/testenv"
+	"rouse/internal/base/tasks"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/http1"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
 )

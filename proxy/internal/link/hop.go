@@ -19,7 +19,7 @@ import (
 	"strconv"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )

@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/upstream"

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"rouse/internal/machine"
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )

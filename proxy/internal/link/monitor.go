@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
 	"rouse/internal/peer"
-	"rouse/internal/tasks"
 )
 
 const (

@@ -3,7 +3,7 @@ package message
 import (
 	"testing"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestAShareThatIsOverdrawnTakesNothingFromTheOthers(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"io"
 	"sync"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 	"rouse/proxy/internal/socket"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/socket"
 )
 

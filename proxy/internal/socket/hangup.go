@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rouse/internal/fdpoll"
+	"rouse/internal/base/fdpoll"
 )
 
 // HungUp reports whether the peer has closed its side, without reading.

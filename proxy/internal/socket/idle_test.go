@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 )
 
 func TestAHalfClosedClientIsGivenUpOnlyAfterSilence(t *testing.T) {

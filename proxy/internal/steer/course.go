@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"rouse/internal/machine"
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 )
 

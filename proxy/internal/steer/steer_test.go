@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/message"
 )
 

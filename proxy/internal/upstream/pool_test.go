@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	. "rouse/internal/testenv"
+	. "rouse/internal/lab/testenv"
 	"rouse/proxy/internal/socket"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/tasks"
+	"rouse/internal/base/tasks"
 	"rouse/proxy/internal/http1"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"

@@ -1,0 +1,156 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// recheckInterval bounds how long a stream or a wait outlasts its token.
+const recheckInterval = time.Second
+
+// access is which tokens a route takes, besides an admin's.
+type access int
+
+const (
+	// forAdmins takes no other, and is what a route has unless it is listed.
+	forAdmins access = iota
+	// forAll routes tell of nothing but the nodes, or limit themselves to the token's app.
+	forAll
+	// forClusterReaders routes tell of every app.
+	forClusterReaders
+	// forDeployers routes are steps of a deploy with no app in their path.
+	forDeployers
+	// forAnyone routes need no token.
+	forAnyone
+	// forOwners routes are about the app in their path.
+	forOwners
+)
+
+var accessByRoute = map[string]access{
+	"GET /v1/hosts": forAll, "GET /v1/apps": forAll, "GET /v1/certificates": forAll, "GET /v1/overview": forAll, "GET " + api.ActivityPath: forAll,
+
+	"GET /healthz": forAnyone, "GET /readyz": forAnyone, "GET /v1/openapi.json": forAnyone,
+
+	"GET /metrics": forClusterReaders, "POST /v1/sql": forClusterReaders,
+
+	"POST /v1/apps": forDeployers, "POST /v1/bundles": forDeployers, "POST /v1/images/pull": forDeployers,
+	"PUT /v1/blobs/{digest}": forDeployers, "GET /v1/blobs/{digest}": forDeployers,
+
+	"DELETE " + appPath: forAdmins,
+}
+
+func accessOf(pattern string) access {
+	if listed, ok := accessByRoute[pattern]; ok || !strings.Contains(pattern, " "+appPath) {
+		return listed
+	}
+	return forOwners
+}
+
+func (a access) allows(token machine.Token, r *http.Request) bool {
+	switch a {
+	case forAll:
+		return true
+	case forClusterReaders:
+		return token.Scope == machine.ScopeRead && token.App == ""
+	case forDeployers:
+		return token.Scope == machine.ScopeDeploy
+	case forOwners:
+		reads := r.Method == http.MethodGet || r.Method == http.MethodHead
+		return covers(token, r.PathValue("app")) && (token.Scope == machine.ScopeDeploy || token.Scope == machine.ScopeRead && reads)
+	default:
+		return false
+	}
+}
+
+func covers(token machine.Token, app string) bool { return token.App == "" || token.App == app }
+
+type tokenKey struct{}
+
+func tokenOf(r *http.Request) machine.Token { return r.Context().Value(tokenKey{}).(machine.Token) }
+
+// guarded lets a request through if its token may use the route, and ends it if the
+// token is revoked or expires meanwhile.
+func (s *Server) guarded(route access, next http.Handler) http.Handler {
+	if route == forAnyone {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		secret := s.secretIn(r.Header.Get("Authorization"))
+		token, refusal := s.authenticate(secret)
+		if refusal == nil && token.Scope != machine.ScopeAdmin && !route.allows(token, r) {
+			refusal = forbidden(token)
+		}
+		if refusal != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			w.Header().Set("Connection", "close")
+			writeJSON(w, refusal.HTTPStatus, refusal)
+			return
+		}
+		ctx, cancel := context.WithCancel(context.WithValue(r.Context(), tokenKey{}, token))
+		defer cancel()
+		s.recheck(ctx, secret, cancel)
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// secretIn takes the last word that is a token. Fly's clients put one or more schemes
+// before it, and may send several with commas between.
+func (s *Server) secretIn(header string) string {
+	const mostWords = 8
+	words := strings.FieldsFunc(header, func(r rune) bool { return r == ' ' || r == ',' })
+	for _, word := range slices.Backward(words[max(len(words)-mostWords, 0):]) {
+		if _, found := s.Fleet.TokenOf(word); found {
+			return word
+		}
+	}
+	return ""
+}
+
+// userOf names a request's token for other people.
+func userOf(r *http.Request) string {
+	token, direct := r.Context().Value(tokenKey{}).(machine.Token)
+	switch {
+	case !direct:
+		return r.Header.Get(userHeader) // the node that passed it on has checked the token
+	case token.Node != "":
+		return "admin@" + token.Node
+	}
+	return cmp.Or(token.Name, "token "+token.ID)
+}
+
+func (s *Server) recheck(request context.Context, secret string, cancel func()) {
+	time.AfterFunc(recheckInterval, func() {
+		if _, refusal := s.authenticate(secret); refusal != nil {
+			cancel()
+		} else if request.Err() == nil {
+			s.recheck(request, secret, cancel)
+		}
+	})
+}
+
+func (s *Server) authenticate(secret string) (machine.Token, *api.Error) {
+	token, found := s.Fleet.TokenOf(secret)
+	switch {
+	case !found:
+		return token, &api.Error{HTTPStatus: http.StatusUnauthorized, Message: "the token is missing, wrong or revoked: the first is in the first node's admin.token"}
+	case token.Expired(time.Now()):
+		return token, &api.Error{HTTPStatus: http.StatusUnauthorized, Message: "the token expired at " + token.ExpiresAt.Format(time.RFC3339) + ": make another with `rouse tokens create`"}
+	}
+	return token, nil
+}
+
+func forbidden(token machine.Token) *api.Error {
+	what := "the cluster"
+	if token.App != "" {
+		what = "app " + token.App
+	}
+	return &api.Error{HTTPStatus: http.StatusForbidden, Message: fmt.Sprintf("the token may only %s %s: this needs another, or an admin's", token.Scope, what)}
+}

@@ -1,0 +1,73 @@
+package apiserver
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+
+	"rouse/cmd/internal/history"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+const (
+	defaultWakes = 50
+	maxWakes     = 1000
+)
+
+// chosenApp returns the one in the query or else the token's, or nothing for all.
+func (s *Server) chosenApp(r *http.Request) (string, error) {
+	app := cmp.Or(r.URL.Query().Get("app"), tokenOf(r).App)
+	if !covers(tokenOf(r), app) {
+		return "", forbidden(tokenOf(r))
+	} else if _, err := s.Fleet.App(app); app != "" && err != nil {
+		return "", err
+	}
+	return app, nil
+}
+
+func (s *Server) activity(r *http.Request) (api.Activity, error) {
+	app, refused := s.chosenApp(r)
+	limit, err := queryInt(r, "limit", defaultWakes, maxWakes)
+	if err := cmp.Or(refused, err); err != nil {
+		return api.Activity{}, err
+	}
+	all, uri := s.activityOf(app, limit), api.ActivityPath+"?"+url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
+	var mu sync.Mutex
+	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Peer) bool { return p.Name == s.Fleet.Self }), func(p machine.Peer) error {
+		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)
+		defer cancel()
+		theirs, err := askNode[api.Activity](ctx, s, p.Name, http.MethodGet, uri, nil)
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			all.Silent = append(all.Silent, p.Name)
+		}
+		all.Wakes, all.Latencies = append(all.Wakes, theirs.Wakes...), history.Merge(append(all.Latencies, theirs.Latencies...))
+		return nil
+	})
+	slices.SortStableFunc(all.Wakes, func(a, b machine.Trace) int { return b.At.Compare(a.At) })
+	if chosen, err := s.Fleet.App(app); err == nil { // not those of an earlier app of that name
+		all.Wakes = slices.DeleteFunc(all.Wakes, func(t machine.Trace) bool { return t.At.Before(chosen.CreatedAt) })
+		all.Latencies = slices.DeleteFunc(all.Latencies, func(l machine.Latencies) bool { return l.At.Before(chosen.CreatedAt) })
+	}
+	slices.Sort(all.Silent)
+	all.Wakes = all.Wakes[:min(limit, len(all.Wakes))]
+	return all, nil
+}
+
+func (s *Server) activityHere(r *http.Request) (api.Activity, error) {
+	limit, err := queryInt(r, "limit", defaultWakes, maxWakes)
+	return s.activityOf(r.URL.Query().Get("app"), limit), err
+}
+
+func (s *Server) activityOf(app string, limit int) api.Activity {
+	return api.Activity{
+		Wakes: append([]machine.Trace{}, s.Fleet.Gates.Traces(app, limit)...), Latencies: s.Latencies.Of(app), Silent: []string{},
+		FirstBucketMS: machine.FirstBucket.Seconds() * 1000, IntervalMS: machine.LatencyInterval.Milliseconds(),
+	}
+}

@@ -1,0 +1,82 @@
+package apiserver
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
+	byHost := map[string][]machine.Listing{}
+	for _, m := range s.Fleet.AllMachines() {
+		byHost[m.Host] = append(byHost[m.Host], m)
+	}
+	var hosts []api.Host
+	for _, p := range s.Fleet.Peers() {
+		host := api.Host{Node: p.Node, Status: api.HostUnreachable, Cordoned: p.Cordoned, NoTunnel: p.Alive && p.NoTunnel, Machines: len(byHost[p.Name])}
+		if p.Alive {
+			host.Status = api.HostOK
+		}
+		if p.Alive && p.RoundTrip != machine.Unmeasured {
+			host.RoundTrip = new(machine.Duration(p.RoundTrip))
+		}
+		for _, m := range byHost[p.Name] {
+			if host.Used = host.Used.Plus(m.Config.Guest.Holds(m.State, m.FreedMB)); m.State == machine.Started {
+				host.Running++
+			}
+		}
+		hosts = append(hosts, host)
+	}
+	slices.SortStableFunc(hosts, func(a, b api.Host) int { return cmp.Compare(a.Region, b.Region) })
+	return hosts, nil
+}
+
+func (s *Server) query(r *http.Request) (machine.Table, error) {
+	req, err := readJSON[api.Query](r)
+	if err != nil {
+		return machine.Table{}, err
+	}
+	return s.Fleet.Query(r.Context(), req.SQL)
+}
+
+// why answers from this node, or from an edge with the name or region in from.
+func (s *Server) why(r *http.Request) (api.Why, error) {
+	app, err := s.Fleet.App(r.PathValue("app"))
+	from := r.URL.Query().Get("from")
+	if err != nil || from == "" {
+		return s.whyHere(r)
+	}
+	edges := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Edge && (p.Region == from || p.Name == from) })
+	switch {
+	case len(edges) == 0:
+		return api.Why{}, machine.Errorf(machine.ErrInvalid, "no live edge has the name or region %q: see `rouse hosts`", from)
+	case edges[0].Name == s.Fleet.Self:
+		return s.whyHere(r)
+	}
+	return askNode[api.Why](r.Context(), s, edges[0].Name, http.MethodGet, "/v1/apps/"+app.Name+"/why", nil)
+}
+
+func (s *Server) whyHere(r *http.Request) (api.Why, error) {
+	app, err := s.Fleet.App(r.PathValue("app"))
+	if err != nil {
+		return api.Why{}, err
+	}
+	self, _ := s.Fleet.Peer(s.Fleet.Self)
+	why := api.Why{App: app.Name, Node: self.Name, Region: self.Region, Ways: []machine.Way{}, Placements: []api.Placement{}}
+	if route := s.Fleet.Router.Route(app.Name); route != nil {
+		why.Ways = route.Explain()
+	}
+	machines := s.Fleet.Machines(app.Name)
+	order, regions := s.Fleet.Market.OrderFor(app.Name)
+	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
+		order, regions = machine.Order{App: app.Name, Config: machines[0].Config.Plain(), Launch: true}, []string{machines[0].Region}
+	}
+	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
+	for _, region := range regions {
+		why.Placements = append(why.Placements, api.Placement{Region: region, Bids: s.Fleet.Market.Bids(r.Context(), region, order)})
+	}
+	return why, nil
+}

@@ -1,0 +1,169 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
+	app := r.PathValue("app")
+	if err := s.awaitApp(r.Context(), app); err != nil {
+		return api.Machine{}, err
+	}
+	req, err := readMachineRequest(r)
+	if err != nil {
+		return api.Machine{}, err
+	}
+	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: launches(&req), Cordoned: req.SkipServiceRegistration, Lease: requestedLease(r, &req)}
+	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
+		return api.Machine{}, err
+	}
+	if order.Apart, err = s.hostsWatched(r.Context(), app, order.Config.Standbys); err != nil {
+		return api.Machine{}, err
+	}
+	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
+		return api.Machine{}, err
+	}
+	if err := s.complete(r.Context(), app, &order.Config, ""); err != nil {
+		return api.Machine{}, err
+	}
+	if req.Name != "" {
+		// Hosts that are asked for offers also say whether they have the name.
+		_, busy := s.naming.LoadOrStore(app+"/"+req.Name, nil)
+		if !busy {
+			defer s.naming.Delete(app + "/" + req.Name)
+		}
+		if busy || slices.ContainsFunc(s.Fleet.Machines(app), func(m machine.Listing) bool { return m.Name == req.Name }) {
+			return api.Machine{}, machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, req.Name)
+		}
+	}
+	// A host finishes an order that it has begun, so the caller has to hear of it.
+	ctx, cancel := outlasting(r, createTimeout)
+	defer cancel()
+	host, id, err := s.place(ctx, cmp.Or(req.Region, s.regionOfVolume(app, order.Config.Mount().Volume), s.nearestRegion()), order)
+	if err != nil {
+		return api.Machine{}, err
+	}
+	s.Fleet.Refresh(ctx, host)
+	shown, err := s.fetchMachine(ctx, host, app, id)
+	return withNonce(shown, order.Lease), err
+}
+
+func (s *Server) awaitApp(ctx context.Context, app string) (err error) {
+	s.soon(ctx, func() bool { _, err = s.Fleet.App(app); return err == nil })
+	return err
+}
+
+// complete pins a config's image, unless that is the one in use, and names its volume.
+func (s *Server) complete(ctx context.Context, app string, config *machine.Config, imageInUse string) (err error) {
+	if config.Image == "" {
+		return machine.Errorf(machine.ErrInvalid, "the config has no image")
+	}
+	if err := s.checkPorts(app, config); err != nil {
+		return err
+	}
+	if len(config.Mounts) > 0 {
+		volume, err := s.findVolume(ctx, app, config.Mount().Volume)
+		if err != nil {
+			return machine.Errorf(machine.ErrInvalid, "config.mounts has %q, which is not the id of a volume of %s", config.Mount().Volume, app)
+		}
+		config.Mounts[0].Name = volume.Name
+	}
+	if config.Image != imageInUse {
+		ctx, cancel := context.WithTimeout(ctx, pinTimeout)
+		defer cancel()
+		config.Image, err = s.Fleet.Host.PinImage(ctx, config.Image)
+	}
+	return err
+}
+
+// checkPorts refuses a port that another app has, and cannot share.
+func (s *Server) checkPorts(app string, config *machine.Config) error {
+	wanted := config.ExtraPorts()
+	if len(wanted) == 0 {
+		return nil
+	}
+	for _, m := range s.Fleet.AllMachines() {
+		for _, theirs := range m.Config.ExtraPorts() {
+			if m.App != app && slices.ContainsFunc(wanted, func(p machine.Port) bool { return p.Clashes(&theirs) }) {
+				return machine.Errorf(machine.ErrInvalid,
+					"app %s has port %d, and apps can share one only if all give it the tls handler, or all http alone: use another", m.App, theirs.Port)
+			}
+		}
+	}
+	return nil
+}
+
+// launches is false for a standby, which only the loss of a host starts.
+func launches(r *api.MachineRequest) bool { return !r.SkipLaunch && !r.Config.IsStandby() }
+
+// hostsWatched returns the hosts of the machines that a standby is to watch.
+func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (hosts []string, err error) {
+	for _, id := range ids {
+		var m machine.Listing
+		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(id); return found }) || m.App != app || m.Config.IsStandby() {
+			return nil, machine.Errorf(machine.ErrInvalid, "config.standbys has %q, which is not a machine of %s, or is a standby itself", id, app)
+		}
+		hosts = append(hosts, m.Host)
+	}
+	return hosts, nil
+}
+
+// place tries a comma-separated list of regions in turn.
+func (s *Server) place(ctx context.Context, regions string, order machine.Order) (host, id string, err error) {
+	var refusals []string
+	for _, region := range s.regionsIn(regions) {
+		if host, id, err = s.Fleet.Market.Place(ctx, region, order); !errors.Is(err, machine.ErrNoRoom) {
+			return host, id, err
+		}
+		refusals = append(refusals, err.Error())
+	}
+	return "", "", machine.Errorf(machine.ErrNoRoom, "%s", strings.Join(refusals, "\n"))
+}
+
+// regionsIn puts the regions that have hosts, nearest first, in place of each alias.
+func (s *Server) regionsIn(list string) (regions []string) {
+	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
+	for name := range strings.SplitSeq(list, ",") {
+		name, known := strings.TrimSpace(name), false
+		for _, host := range hosts {
+			if name == "any" || slices.Contains(machine.RegionsIn(name), host.Region) {
+				if known = true; !slices.Contains(regions, host.Region) {
+					regions = append(regions, host.Region)
+				}
+			}
+		}
+		if !known {
+			regions = append(regions, name) // the market says what is wrong with it
+		}
+	}
+	return regions
+}
+
+// nearestRegion is the node's own, unless that has no host.
+func (s *Server) nearestRegion() string {
+	self, _ := s.Fleet.Peer(s.Fleet.Self)
+	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p machine.Peer) bool { return p.Region == self.Region }) {
+		return self.Region
+	}
+	return hosts[0].Region
+}
+
+func (s *Server) fetchMachine(ctx context.Context, host, app, id string) (api.Machine, error) {
+	if host != s.Fleet.Self {
+		return askNode[api.Machine](ctx, s, host, http.MethodGet, "/v1/apps/"+app+"/machines/"+id, nil)
+	}
+	status, err := s.Fleet.Host.Get(id)
+	if err != nil {
+		return api.Machine{}, err
+	}
+	return s.showMachine(status)
+}

@@ -1,0 +1,75 @@
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"sync"
+	"time"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
+)
+
+const (
+	pinTimeout       = 2 * time.Minute
+	progressInterval = 100 * time.Millisecond
+)
+
+func (s *Server) addBundle(r *http.Request) (api.Bundle, error) {
+	ref, err := s.Fleet.Host.AddBundle(r.Context(), r.Body)
+	return api.Bundle{Image: ref}, err
+}
+
+func (s *Server) addBlob(r *http.Request) (api.Blob, error) {
+	digest := r.PathValue("digest")
+	if !imageref.IsDigest(digest) {
+		return api.Blob{}, machine.Errorf(machine.ErrInvalid, "%q is not a digest: write sha256: and 64 hex digits", digest)
+	}
+	return api.Blob{Digest: digest}, s.Fleet.Host.AddBlob(digest, max(r.ContentLength, 0), r.Body)
+}
+
+func (s *Server) getBlob(r *http.Request) (api.Blob, error) {
+	file, err := s.Fleet.Host.OpenBlob(r.PathValue("digest"))
+	if err == nil {
+		file.Close()
+	}
+	return api.Blob{Digest: r.PathValue("digest")}, err
+}
+
+func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
+	req, err := readJSON[imageref.Pull](r)
+	if err != nil {
+		s.writeError(w, r, err)
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), uploadTimeout)
+	defer cancel()
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	var mu sync.Mutex
+	var line api.PullProgress
+	var sentAt time.Time
+	send := func() {
+		sentAt = time.Now()
+		_ = control.SetWriteDeadline(sentAt.Add(transferTimeout))
+		if json.NewEncoder(w).Encode(line) != nil || control.Flush() != nil {
+			cancel()
+		}
+	}
+	image, err := s.Fleet.Host.PullImage(ctx, req, func(done, total int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		if line.Done, line.Total = done, total; time.Since(sentAt) >= progressInterval {
+			send()
+		}
+	})
+	if err != nil {
+		line.Error = err.Error()
+	} else {
+		line.Image = image
+	}
+	send()
+}

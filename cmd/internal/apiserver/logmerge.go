@@ -1,0 +1,146 @@
+package apiserver
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"rouse/hostd"
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+const (
+	// mergeInterval is how long followed lines are gathered, to be sorted together.
+	mergeInterval = 200 * time.Millisecond
+	maxGathered   = 4096
+	// relistenDelay is the pause before a host whose stream broke is asked again.
+	relistenDelay = time.Second
+)
+
+// mergeLogs is a logSource for all of an app's hosts.
+func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
+	if query.Follow {
+		return s.followLogs(ctx, query, emit)
+	}
+	var mu sync.Mutex
+	var lines, gaps []machine.LogLine
+	hosts := s.logHosts(query)
+	for i, err := range tasks.Each(hosts, func(host string) error {
+		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
+			mu.Lock()
+			defer mu.Unlock()
+			if lines = append(lines, line); len(lines) > 2*query.Lines {
+				lines = newest(lines, query.Lines)
+			}
+		})
+	}) {
+		if err != nil {
+			gaps = append(gaps, gapNote(hosts[i], err))
+		}
+	}
+	return emit(append(newest(lines, query.Lines), gaps...))
+}
+
+func newest(lines []machine.LogLine, count int) []machine.LogLine {
+	slices.SortStableFunc(lines, func(a, b machine.LogLine) int { return a.Time.Compare(b.Time) })
+	return lines[max(0, len(lines)-count):]
+}
+
+func gapNote(host string, err error) machine.LogLine {
+	return machine.LogLine{Time: time.Now().UTC(), Stream: machine.StreamRouse, Text: fmt.Sprintf("lines from host %s are missing: %v", host, err)}
+}
+
+func (s *Server) logHosts(query hostd.LogQuery) []string {
+	return hostsOf(slices.DeleteFunc(s.Fleet.Machines(query.App), func(m machine.Listing) bool {
+		return query.Machine != "" && m.ID != query.Machine
+	}))
+}
+
+// followLogs also follows hosts that gain a machine of the app meanwhile.
+func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	arrivals, followed := make(chan machine.LogLine), map[string]bool{}
+	for ; ctx.Err() == nil; query.Lines = defaultLogLines { // a new machine's first lines are wanted
+		for _, host := range s.logHosts(query) {
+			if query := query; !followed[host] {
+				followed[host] = true
+				following.Go(func() { s.followHost(ctx, host, query, arrivals) })
+			}
+		}
+		if lines := gather(ctx, arrivals); emit(newest(lines, len(lines))) != nil {
+			return io.ErrClosedPipe
+		}
+	}
+	return nil
+}
+
+func gather(ctx context.Context, arrivals <-chan machine.LogLine) (lines []machine.LogLine) {
+	for due := time.After(mergeInterval); len(lines) < maxGathered; {
+		select {
+		case line := <-arrivals:
+			lines = append(lines, line)
+		case <-due:
+			return lines
+		case <-ctx.Done():
+			return lines
+		}
+	}
+	return lines
+}
+
+func (s *Server) followHost(ctx context.Context, host string, query hostd.LogQuery, arrivals chan<- machine.LogLine) {
+	told := false
+	send := func(line machine.LogLine) {
+		select {
+		case arrivals <- line:
+		case <-ctx.Done():
+		}
+	}
+	for ; ; query.Lines = 0 {
+		err := s.readLogs(ctx, host, query, func(line machine.LogLine) { told = false; send(line) })
+		if err != nil && !told && ctx.Err() == nil {
+			told = true
+			send(gapNote(host, err))
+		}
+		select {
+		case <-time.After(relistenDelay):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery, each func(machine.LogLine)) error {
+	if host == s.Fleet.Self {
+		return s.Fleet.Host.Logs(ctx, query, func(lines []machine.LogLine) error {
+			for _, line := range lines {
+				each(line)
+			}
+			return nil
+		})
+	}
+	values := url.Values{"machine": {query.Machine}, "lines": {strconv.Itoa(query.Lines)}, "follow": {strconv.FormatBool(query.Follow)}}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	briefly, answered := s.Fleet.Briefly(ctx, host) // for the stream to begin
+	defer answered()
+	keep := context.AfterFunc(briefly, cancel)
+	stream, err := s.openNode(ctx, host, http.MethodGet, "/v1/apps/"+query.App+"/logs?"+values.Encode(), nil)
+	keep()
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	return api.ReadLogLines(stream, each)
+}

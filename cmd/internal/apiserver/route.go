@@ -1,0 +1,90 @@
+package apiserver
+
+import (
+	"context"
+	"net/http"
+	"reflect"
+	"strings"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// route is one operation of the API, with all that its OpenAPI document says of it.
+type route struct {
+	pattern, summary string
+	status           int
+	query            []string
+	// request and response are nil where there is no JSON, and media is then the type of a stream.
+	request, response reflect.Type
+	media             string
+	// atHost routes are answered by a machine's host, and leased ones only with its lease's nonce.
+	atHost, leased bool
+	handler        http.Handler
+}
+
+// none is the response of a route that has no body.
+type none struct{}
+
+func jsonRoute[T any](s *Server, pattern string, status int, handle func(*http.Request) (T, error), summary string) route {
+	r, timeout := route{pattern: pattern, summary: summary, status: status, response: reflect.TypeFor[T]()}, transferTimeout
+	if r.uploads() {
+		timeout = uploadTimeout
+	}
+	r.handler = answerWithin(s, timeout, status, handle)
+	return r
+}
+
+func (r route) uploads() bool {
+	return r.pattern == "POST /v1/bundles" || r.pattern == "PUT /v1/blobs/{digest}"
+}
+
+func streamRoute(pattern, media string, handle http.Handler, summary string) route {
+	return route{pattern: pattern, summary: summary, status: http.StatusOK, media: media, handler: handle}
+}
+
+// machineRoute makes a route of a function that acts on the machine in the path.
+func machineRoute[T any](s *Server, pattern string, status int, handle func(*http.Request, machine.Status) (T, error), summary string) route {
+	method, rest, _ := strings.Cut(pattern, " M")
+	r := jsonRoute(s, method+" "+machinePath+rest, status, func(r *http.Request) (value T, err error) {
+		status, err := s.findMachine(r)
+		if err != nil {
+			return value, err
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
+		defer cancel()
+		if r.Method != http.MethodGet {
+			defer s.Fleet.Refresh(ctx, s.Fleet.Self)
+		}
+		return handle(r.WithContext(ctx), status)
+	}, summary)
+	r.atHost = true
+	return r
+}
+
+// leasedRoute is machineRoute for a change that a lease reserves to its holder.
+func leasedRoute[T any](s *Server, pattern string, handle func(*http.Request, machine.Status) (T, error), summary string) route {
+	r := machineRoute(s, pattern, http.StatusOK, func(r *http.Request, status machine.Status) (value T, err error) {
+		if err := s.Fleet.Host.CheckLease(status.ID, nonceOf(r)); err != nil {
+			return value, err
+		}
+		return handle(r.WithContext(machine.WithNonce(r.Context(), nonceOf(r))), status)
+	}, summary)
+	r.leased = true
+	return r
+}
+
+func (r route) takes(request reflect.Type) route {
+	r.request = request
+	return r
+}
+
+func (r route) with(query string) route {
+	r.query = strings.Fields(query)
+	return r
+}
+
+// outlasting returns a context for work that goes on if the client leaves.
+func outlasting(r *http.Request, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(r.Context()), timeout)
+}

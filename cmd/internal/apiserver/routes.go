@@ -1,0 +1,127 @@
+package apiserver
+
+import (
+	"rouse/internal/model/api"
+
+	_ "embed"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"rouse/internal/model/imageref"
+)
+
+const (
+	appPath     = "/v1/apps/{app}"
+	machinePath = appPath + "/machines/{id}"
+)
+
+// openAPI is written by this package's tests, from the routes below.
+//
+//go:embed openapi.json
+var openAPI []byte
+
+func (s *Server) routes() []route {
+	return slices.Concat(s.appRoutes(), s.machineRoutes(), s.clusterRoutes())
+}
+
+func (s *Server) appRoutes() []route {
+	const a, ok, created = appPath, http.StatusOK, http.StatusCreated
+	return []route{
+		jsonRoute(s, "GET /v1/apps", ok, s.listApps, "List the apps").with("org_slug"),
+		jsonRoute(s, "POST /v1/apps", created, s.createApp, "Create an app").takes(reflect.TypeFor[api.AppRequest]()),
+		jsonRoute(s, "GET "+a, ok, s.getApp, "Get an app"),
+		jsonRoute(s, "DELETE "+a, http.StatusAccepted, s.deleteApp, "Destroy an app with all it has"),
+
+		jsonRoute(s, "GET "+a+"/machines", ok, s.listMachines, "List machines; also filters by metadata.KEY").with("region state"),
+		jsonRoute(s, "POST "+a+"/machines", ok, s.createMachine, "Create a machine").takes(reflect.TypeFor[api.MachineRequest]()),
+
+		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
+		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()),
+		jsonRoute(s, "GET "+a+"/volumes/{id}", ok, s.getVolume, "Get a volume"),
+		jsonRoute(s, "PUT "+a+"/volumes/{id}", ok, s.getVolume, "Accept settings for snapshots, which have no effect"),
+		jsonRoute(s, "PUT "+a+"/volumes/{id}/extend", ok, s.extendVolume, "Extend a volume, restarting its machine").takes(reflect.TypeFor[api.ExtendRequest]()),
+		jsonRoute(s, "DELETE "+a+"/volumes/{id}", ok, s.destroyVolume, "Destroy a volume"),
+
+		jsonRoute(s, "GET "+a+"/secrets", ok, s.listSecrets, "List secrets, without their values"),
+		jsonRoute(s, "POST "+a+"/secrets", ok, s.setSecrets, "Set secrets, and delete those that are null").takes(reflect.TypeFor[api.SecretsRequest]()),
+		jsonRoute(s, "GET "+a+"/secrets/{name}", ok, s.getSecret, "Get a secret, without its value"),
+		jsonRoute(s, "POST "+a+"/secrets/{name}", ok, s.setSecret, "Set a secret").takes(reflect.TypeFor[api.ValueRequest]()),
+		jsonRoute(s, "DELETE "+a+"/secrets/{name}", ok, s.deleteSecret, "Delete a secret"),
+
+		jsonRoute(s, "GET "+a+"/releases", ok, s.listReleases, "List the latest releases"),
+		jsonRoute(s, "POST "+a+"/releases", created, s.beginRelease, "Record that a deploy begins").takes(reflect.TypeFor[api.ReleaseRequest]()),
+		jsonRoute(s, "POST "+a+"/releases/{id}", ok, s.endRelease, "Record how a deploy ended").takes(reflect.TypeFor[api.Outcome]()),
+
+		jsonRoute(s, "GET "+a+"/why", ok, s.why, "Explain where the next request would go").with("from"),
+		streamRoute("GET "+a+"/logs", "application/x-ndjson", http.HandlerFunc(s.streamLogs), "Read the output of all machines, merged").with("machine lines follow"),
+	}
+}
+
+// machineRoutes are those that a machine's host answers. M stands for its path.
+func (s *Server) machineRoutes() []route {
+	const ok, created, empty = http.StatusOK, http.StatusCreated, http.StatusNoContent
+	wait := jsonRoute(s, "GET "+machinePath+"/wait", ok, s.waitForMachine, "Wait for a state").with("state timeout version instance_id")
+	wait.atHost = true
+	return []route{
+		wait,
+		machineRoute(s, "GET M", ok, s.getMachine, "Get a machine"),
+		leasedRoute(s, "POST M", s.updateMachine, "Replace a machine's config").takes(reflect.TypeFor[api.MachineRequest]()),
+		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain"),
+		leasedRoute(s, "POST M/start", s.startMachine, "Start or resume a machine"),
+		leasedRoute(s, "POST M/stop", s.stopMachine, "Stop a machine").takes(reflect.TypeFor[api.StopRequest]()),
+		leasedRoute(s, "POST M/suspend", s.suspendMachine, "Suspend a machine"),
+		leasedRoute(s, "POST M/restart", s.restartMachine, "Restart a machine").with("timeout signal force_stop"),
+		leasedRoute(s, "POST M/cordon", s.cordonMachine(true), "Keep requests from a machine"),
+		leasedRoute(s, "POST M/uncordon", s.cordonMachine(false), "Let requests reach a machine"),
+		machineRoute(s, "POST M/signal", ok, s.signalMachine, "Signal a machine's main process").takes(reflect.TypeFor[api.SignalRequest]()),
+		machineRoute(s, "GET M/events", ok, s.listEvents, "List a machine's history, newest first").with("limit"),
+
+		machineRoute(s, "GET M/lease", ok, s.getLease, "Get a machine's lease"),
+		machineRoute(s, "POST M/lease", created, s.takeLease, "Take a lease, or with its nonce renew it").with("ttl").takes(reflect.TypeFor[api.LeaseRequest]()),
+		machineRoute(s, "DELETE M/lease", ok, s.releaseLease, "Release the lease with the given nonce"),
+
+		machineRoute(s, "GET M/metadata", ok, s.getMetadata, "Get a machine's metadata"),
+		machineRoute(s, "PUT M/metadata", empty, s.setAllMetadata, "Replace all of it").takes(reflect.TypeFor[api.MetadataRequest]()),
+		machineRoute(s, "PATCH M/metadata", empty, s.setAllMetadata, "Set some keys, and delete those that are null").takes(reflect.TypeFor[api.MetadataRequest]()),
+		machineRoute(s, "POST M/metadata/{key}", empty, s.setMetadata, "Set a key").takes(reflect.TypeFor[api.ValueRequest]()),
+		machineRoute(s, "DELETE M/metadata/{key}", empty, s.deleteMetadata, "Delete a key"),
+	}
+}
+
+func (s *Server) clusterRoutes() []route {
+	const ok, created = http.StatusOK, http.StatusCreated
+	return []route{
+		jsonRoute(s, "GET /healthz", ok, func(*http.Request) (api.OK, error) { return api.OK{OK: true}, nil }, "See that the node serves"),
+		jsonRoute(s, "GET /readyz", ok, s.ready, "See that the node should be sent visitors"),
+		streamRoute("GET /metrics", "text/plain", s.Metrics, "Read the node's metrics"),
+		streamRoute("GET /v1/openapi.json", "application/json", http.HandlerFunc(serveOpenAPI), "Get this document"),
+		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app"),
+		jsonRoute(s, "GET "+api.ActivityPath, ok, s.activity, "Get the latest wakes and latencies of all nodes").with("app limit"),
+		jsonRoute(s, "POST /v1/sql", ok, s.query, "Query the view").takes(reflect.TypeFor[api.Query]()),
+		streamRoute("GET /v1/backup", "application/octet-stream", http.HandlerFunc(s.sendBackup), "Copy this node's log and the cluster's records"),
+
+		jsonRoute(s, "POST /v1/bundles", created, s.addBundle, "Upload a directory, as a gzipped tar"),
+		jsonRoute(s, "PUT /v1/blobs/{digest}", created, s.addBlob, "Upload part of an image"),
+		jsonRoute(s, "GET /v1/blobs/{digest}", ok, s.getBlob, "See whether the node has part of an image"),
+		streamRoute("POST /v1/images/pull", "application/x-ndjson", http.HandlerFunc(s.pullImage), "Fetch an image, with progress").takes(reflect.TypeFor[imageref.Pull]()),
+
+		jsonRoute(s, "GET /v1/hosts", ok, s.listHosts, "List the nodes"),
+		jsonRoute(s, "POST /v1/hosts/{name}/cordon", ok, s.cordon(true), "Keep new machines off a host"),
+		jsonRoute(s, "POST /v1/hosts/{name}/uncordon", ok, s.cordon(false), "Let a host take machines"),
+		jsonRoute(s, "DELETE /v1/hosts/{name}", ok, s.removeHost, "Forget a node that is gone"),
+
+		jsonRoute(s, "GET /v1/tokens", ok, s.listTokens, "List the tokens"),
+		jsonRoute(s, "POST /v1/tokens", created, s.createToken, "Create a token").takes(reflect.TypeFor[api.TokenRequest]()),
+		jsonRoute(s, "DELETE /v1/tokens/{id}", ok, s.revokeToken, "Revoke a token"),
+
+		jsonRoute(s, "GET /v1/certificates", ok, s.listCertificates, "List host names and their certificates"),
+		jsonRoute(s, "PUT /v1/certificates/{hostname}", ok, s.putCertificate, "Give an app a host name").takes(reflect.TypeFor[api.CertificateRequest]()),
+		jsonRoute(s, "DELETE /v1/certificates/{hostname}", ok, s.deleteCertificate, "Remove a host name"),
+	}
+}
+
+func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(openAPI) // fails only if the client has left
+}

@@ -1,0 +1,29 @@
+package apiserver
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+func (s *Server) listTokens(*http.Request) ([]machine.Token, error) {
+	return append([]machine.Token{}, s.Fleet.Tokens()...), nil
+}
+
+func (s *Server) createToken(r *http.Request) (made api.NewToken, err error) {
+	req, err := readJSON[api.TokenRequest](r)
+	if err != nil {
+		return made, err
+	}
+	expiresAt := time.Now().UTC().Add(cmp.Or(req.ExpiresIn.Std(), api.DefaultTokenLife))
+	made.Token, made.Secret, err = s.Fleet.IssueToken(r.Context(), machine.Token{Name: req.Name, Scope: req.Scope, App: req.App, ExpiresAt: expiresAt})
+	return made, err
+}
+
+func (s *Server) revokeToken(r *http.Request) (api.Revocation, error) {
+	unconfirmed, err := s.Fleet.RevokeToken(r.Context(), r.PathValue("id"))
+	return api.Revocation{Unconfirmed: append([]string{}, unconfirmed...)}, err
+}

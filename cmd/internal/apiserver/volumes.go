@@ -1,0 +1,130 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// defaultVolumeGB is Fly's.
+const defaultVolumeGB = 3
+
+func (s *Server) showVolume(v machine.Volume) api.Volume {
+	shown := api.Volume{Volume: v, Zone: v.Host, HostStatus: api.HostOK}
+	if _, err := s.Fleet.Reach(v.Host); err != nil {
+		shown.HostStatus = api.HostUnreachable
+	}
+	for _, m := range s.Fleet.Machines(v.App) {
+		if m.Config.Mount().Volume == v.ID {
+			shown.Machine = &m.ID
+		}
+	}
+	return shown
+}
+
+func (s *Server) listVolumes(r *http.Request) ([]api.Volume, error) {
+	app, err := s.Fleet.App(r.PathValue("app"))
+	volumes := []api.Volume{}
+	for _, v := range s.Fleet.Volumes(app.Name) {
+		volumes = append(volumes, s.showVolume(v))
+	}
+	return volumes, err
+}
+
+func (s *Server) findVolume(ctx context.Context, app, id string) (found machine.Volume, err error) {
+	if !s.soon(ctx, func() bool {
+		volumes := s.Fleet.Volumes(app)
+		if i := slices.IndexFunc(volumes, func(v machine.Volume) bool { return v.ID == id }); i >= 0 {
+			found = volumes[i]
+		}
+		return found.ID != ""
+	}) {
+		err = machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
+	}
+	return found, err
+}
+
+func (s *Server) regionOfVolume(app, id string) string {
+	for _, v := range s.Fleet.Volumes(app) {
+		if v.ID == id {
+			return v.Region
+		}
+	}
+	return ""
+}
+
+func (s *Server) getVolume(r *http.Request) (api.Volume, error) {
+	v, err := s.findVolume(r.Context(), r.PathValue("app"), r.PathValue("id"))
+	return s.showVolume(v), err
+}
+
+func (s *Server) createVolume(r *http.Request) (api.Volume, error) {
+	app := r.PathValue("app")
+	if err := s.awaitApp(r.Context(), app); err != nil {
+		return api.Volume{}, err
+	}
+	req, err := readJSON[api.VolumeRequest](r)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	if req.SnapshotID != "" || req.SourceVolumeID != "" {
+		return api.Volume{}, machine.Errorf(machine.ErrInvalid, "snapshot_id and source_volume_id are not supported: a new volume is empty")
+	}
+	v := machine.Volume{App: app, Name: req.Name, Region: cmp.Or(req.Region, s.nearestRegion()), SizeGB: cmp.Or(req.SizeGB, defaultVolumeGB)}
+	config := machine.Config{Guest: req.Compute, Wake: req.Wake}
+	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
+		return api.Volume{}, err
+	}
+	ctx, cancel := outlasting(r, createTimeout)
+	defer cancel()
+	v, err = s.Fleet.CreateVolume(ctx, v, config)
+	return s.showVolume(v), err
+}
+
+func (s *Server) extendVolume(r *http.Request) (api.Extended, error) {
+	ctx, cancel := outlasting(r, createTimeout)
+	defer cancel()
+	req, badRequest := readJSON[api.ExtendRequest](r)
+	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err = cmp.Or(badRequest, err); err == nil {
+		v.SizeGB = req.SizeGB
+		v, err = s.Fleet.ExtendVolume(ctx, v)
+	}
+	return api.Extended{Volume: s.showVolume(v)}, err
+}
+
+func (s *Server) destroyVolume(r *http.Request) (api.Volume, error) {
+	ctx, cancel := outlasting(r, turnTimeout)
+	defer cancel()
+	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err == nil {
+		v, err = s.Fleet.DestroyVolume(ctx, v)
+	}
+	return s.showVolume(v), err
+}
+
+// reachVolumesOf fails while a volume would outlive its app, and pass to the next of that name.
+func (s *Server) reachVolumesOf(app string) error {
+	for _, v := range s.Fleet.Volumes(app) {
+		if _, err := s.Fleet.Reach(v.Host); err != nil {
+			return fmt.Errorf("%s has a volume on a host that is down: %w", app, err)
+		}
+	}
+	return nil
+}
+
+func (s *Server) destroyVolumesOf(ctx context.Context, app string) error {
+	return errors.Join(tasks.Each(s.Fleet.Volumes(app), func(v machine.Volume) error {
+		if _, err := s.Fleet.DestroyVolume(ctx, v); !errors.Is(err, machine.ErrNotFound) {
+			return err
+		}
+		return nil
+	})...)
+}

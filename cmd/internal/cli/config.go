@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/base/plaintext"
+	"rouse/internal/client/appconfig"
+)
+
+// configSource is the flags that say which config to read, and what to put in place of its values.
+type configSource struct {
+	path string
+	appconfig.Overrides
+}
+
+func (s *configSource) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&s.path, "config", "c", "", "the config file (default: rouse.toml or fly.toml in DIR)")
+	cmd.Flags().StringVarP(&s.Name, "app", "a", "", "the app's name, in place of the file's")
+	cmd.Flags().StringVar(&s.Region, "region", "", "the primary region, in place of the file's")
+}
+
+// load also prints the warnings, and leaves the file's path in s.
+func (s *configSource) load(cmd *cobra.Command, dir string) (app *appconfig.App, err error) {
+	info, err := os.Stat(dir)
+	if err == nil && !info.IsDir() {
+		return nil, usagef("%s is not a directory: name the app's directory, and a config file with --config", dir)
+	} else if err == nil && s.path == "" {
+		s.path, err = appconfig.Find(dir)
+	}
+	if err == nil {
+		app, err = appconfig.Load(s.path, s.Overrides)
+	}
+	if err != nil {
+		return nil, withCode(exitConfig, err)
+	}
+	warn(cmd, app.Warnings)
+	return app, nil
+}
+
+// loadNamed takes a file or a directory.
+func (s *configSource) loadNamed(cmd *cobra.Command, args []string) (*appconfig.App, error) {
+	dir := dirArgument(args)
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() && s.path == "" {
+		dir, s.path = ".", dir
+	}
+	return s.load(cmd, dir)
+}
+
+func configCommand() *cobra.Command {
+	return group(&cobra.Command{Use: "config", Short: "Check a rouse.toml or fly.toml, and show how it is read"}, configValidateCommand(), configShowCommand())
+}
+
+func configValidateCommand() *cobra.Command {
+	var source configSource
+	var strict bool
+	cmd := &cobra.Command{
+		Use:     "validate [DIR|FILE]",
+		Short:   "Name every mistake in a config, and every key that has no effect",
+		Long:    "Name every mistake in a config, and every key that has no effect. It needs no node.",
+		Example: "  rouse config validate\n  rouse config validate fly.toml --strict",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			app, err := source.loadNamed(cmd, args)
+			if err != nil {
+				return err
+			} else if strict && len(app.Warnings) > 0 {
+				return withCode(exitConfig, errors.New("--strict allows no warning"))
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), source.path, "is valid")
+			return nil
+		},
+	}
+	source.addFlags(cmd)
+	cmd.Flags().BoolVar(&strict, "strict", false, "fail if there is a warning")
+	return cmd
+}
+
+func configShowCommand() *cobra.Command {
+	var source configSource
+	cmd := &cobra.Command{
+		Use:     "show [DIR|FILE]",
+		Short:   "Show what a config makes of each process group, with the defaults",
+		Long:    "Show what a config makes of each process group, with the defaults. With --json, it\nprints the configs that a deploy gives the machines. It needs no node.",
+		Example: "  rouse config show\n  rouse config show fly.toml --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			app, err := source.loadNamed(cmd, args)
+			if err != nil {
+				return err
+			}
+			return show(cmd, app, func(w io.Writer) { plaintext.WriteTable(w, app.Explain()) })
+		},
+	}
+	source.addFlags(cmd)
+	addJSONFlag(cmd)
+	return cmd
+}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/client/deploy"
+	"rouse/internal/model/machine"
+)
+
+func deployCommand() *cobra.Command {
+	var d deploy.Deploy
+	var source configSource
+	cmd := &cobra.Command{
+		Use:   "deploy [DIR]",
+		Short: "Run an image or a directory as an app",
+		Long: `Run an app as its rouse.toml or fly.toml says. It runs the first there is of:
+--image, the image in [build], a Dockerfile (built with docker, podman or buildah),
+and the directory itself, less what .rouseignore lists.
+
+Each machine is booted and checked, even if it was asleep. If one fails, the
+previous version is put back everywhere. A deploy that was cut off can be run again.`,
+		Example: "  rouse deploy\n  rouse deploy ./site --app staging\n  rouse deploy --image nginx:1.27 --strategy bluegreen\n  rouse deploy --image docker-archive:app.tar",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			d.Dir, d.Progress = dirArgument(args), cmd.OutOrStdout()
+			if d.App, err = source.load(cmd, d.Dir); err != nil {
+				return err
+			}
+			if d.Client, err = connect(); err != nil {
+				return err
+			}
+			defer d.Client.Close()
+			return runDeploy(cmd, &d)
+		},
+	}
+	source.addFlags(cmd)
+	addRolloutFlags(cmd, &d.Options)
+	cmd.Flags().StringVarP(&d.Image, "image", "i", "", "an image: a registry's REF, docker-archive:FILE or oci:DIR")
+	cmd.Flags().StringVarP(&d.Description, "message", "m", "", "a line to keep with the release")
+	cmd.Flags().BoolVar(&d.Detach, "detach", false, "do not wait for machines to become ready, or roll back")
+	return cmd
+}
+
+func addRolloutFlags(cmd *cobra.Command, o *deploy.Options) {
+	cmd.Flags().Var(new(strategyFlag), "strategy", "rolling, bluegreen, canary or immediate (default: as in [deploy], or rolling)")
+	cmd.Flags().DurationVar(&o.Timeout, "wait-timeout", 0, "how long each machine gets to become ready (default: as in [deploy], or 2m)")
+}
+
+type strategyFlag machine.Strategy
+
+func (s *strategyFlag) String() string { return string(*s) }
+func (s *strategyFlag) Type() string   { return "name" }
+
+func (s *strategyFlag) Set(text string) error {
+	if *s = strategyFlag(text); !slices.Contains(machine.Strategies, machine.Strategy(text)) {
+		return errors.New("use rolling, bluegreen, canary or immediate")
+	}
+	return nil
+}
+
+func runDeploy(cmd *cobra.Command, d *deploy.Deploy) error {
+	if strategy := cmd.Flag("strategy"); strategy.Changed {
+		d.App.Rollout.Strategy = machine.Strategy(strategy.Value.String())
+	}
+	app, err := d.Run(cmd.Context())
+	if err != nil {
+		return err
+	}
+	sentence, warnings := d.Reach(cmd.Context(), app)
+	warn(cmd, warnings)
+	fmt.Fprintln(d.Progress, sentence)
+	return nil
+}

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"rouse/cmd/internal/node"
+	"rouse/internal/peer"
+)
+
+func nodeCommand() *cobra.Command {
+	config := node.DefaultConfig()
+	var cluster clusterFlags
+	var sandbox sandboxFlags
+	var edge edgeFlags
+	var logLevel, logFormat string
+	var shutdownTimeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Run a node: the proxy, the API and this server's machines",
+		Long: `Run a node: the proxy, the API and this server's machines.
+
+Machines keep running when the node stops, and it adopts them when it starts.
+
+Without --bind the node stands alone. With it, the node is in a cluster whose
+nodes share ROUSE_CLUSTER_KEY. It needs --join only the first time.
+
+Each flag is also an environment variable (--head-timeout is
+ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
+(head_timeout). A flag beats the environment, which beats the file.`,
+		Example: `  rouse node --dir /var/lib/rouse --region ams --http :80 --domain apps.example.com
+  rouse node --region iad --bind 10.0.1.1:7946 --join 10.0.0.1:7946 --label disk=ssd`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := fillUnsetFlags(cmd.Flags()); err != nil {
+				return err
+			}
+			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes), edge.applyTo(cmd.Flags(), &config.Edge)); err != nil {
+				return err
+			}
+			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
+				return err
+			}
+			return runNode(cmd.Context(), config, shutdownTimeout)
+		},
+	}
+	flags := cmd.Flags()
+	flags.String("config", "", "a TOML file with any of these settings")
+	flags.StringVar(&config.Dir, "dir", config.Dir, "the directory for the node's state")
+	flags.StringVar(&config.Name, "name", config.Name, "the node's name")
+	flags.StringVar(&config.Region, "region", config.Region, "the node's region")
+	flags.StringSliceVar(&config.Drivers, "driver", config.Drivers, "what runs machines: process (trusted code only), container, firecracker or qemu; of several, the first that suits")
+	sandbox.add(flags, &config.Sandboxes)
+	flags.StringVar(&sandbox.subnet, "subnet", "", "the addresses of containers and VMs (default: a free one from 10.200.0.0/16 on)")
+	flags.StringVar(&config.Sandboxes.Accel, "accel", config.Sandboxes.Accel, "how qemu runs guests: kvm, tcg (emulated), or auto, which tries a boot with KVM")
+	flags.IntVar(&config.Sandboxes.SnapshotMBps, "snapshot-mb-per-second", 0, "caps how fast each VM's memory is written out at a suspend (default: no cap)")
+	flags.StringSliceVar(&config.Roles, "roles", config.Roles, "edge takes visitors' requests, and host runs machines")
+	flags.IntVar(&config.MemoryMB, "memory-mb", config.MemoryMB, "the memory that this host's machines may hold")
+	flags.IntVar(&config.CPUs, "cpus", config.CPUs, "the cores that they may hold; 16 shared CPUs fit on one")
+	flags.StringSliceVar(&cluster.labels, "label", nil, "a KEY=VALUE that apps can ask for with host_labels (repeatable)")
+	flags.StringVar(&cluster.bind, "bind", "", "the IP:PORT for other nodes, which also takes the next three ports")
+	flags.StringVar(&cluster.advertise, "advertise", "", "the IP:PORT at which other nodes reach --bind, if that differs")
+	flags.StringSliceVar(&cluster.join, "join", nil, "the IP:PORT of a node in the cluster (repeatable)")
+	flags.StringVar(&config.Mesh, "mesh", "", "what encrypts requests between nodes: wireguard or none (default: wireguard, unless --bind is on loopback)")
+	flags.StringVar(&config.HTTP, "http", config.HTTP, "the address for visitors")
+	flags.StringVar(&config.API, "api", config.API, "the address for the API and metrics")
+	flags.StringVar(&config.APICert, "api-cert", "", "a PEM file with which the API serves TLS; it is read again when it changes")
+	flags.StringVar(&config.APIKey, "api-key", "", "a PEM file with its private key")
+	edge.add(flags, &config.Edge)
+	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
+	flags.DurationVar(&config.HeadTimeout, "head-timeout", config.HeadTimeout, "how long a client may take to send a request's head")
+	flags.IntVar(&config.MaxConnections, "max-connections", 0, "the most clients at once (default: three eighths of the limit on open files)")
+	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")
+	flags.DurationVar(&shutdownTimeout, "shutdown-timeout", 30*time.Second, "how long requests get to finish at shutdown")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&logFormat, "log-format", "text", "text or json")
+	return cmd
+}
+
+// clusterFlags are those that have to be parsed.
+type clusterFlags struct {
+	bind, advertise string
+	join, labels    []string
+}
+
+func (f *clusterFlags) applyTo(config *node.Config) error {
+	var errs []error
+	parse := func(flag, text string) netip.AddrPort {
+		addr, err := netip.ParseAddrPort(strings.TrimSpace(text))
+		if err != nil && (text != "" || flag == "--join") {
+			errs = append(errs, fmt.Errorf("%s is %q: write an IP address and a port, such as 10.0.0.1:7946", flag, text))
+		}
+		return addr
+	}
+	config.Bind, config.Advertise = parse("--bind", f.bind), parse("--advertise", f.advertise)
+	for _, text := range f.join {
+		config.Join = append(config.Join, parse("--join", text))
+	}
+	config.Labels = map[string]string{}
+	for _, label := range f.labels {
+		key, value, ok := strings.Cut(label, "=")
+		if _, twice := config.Labels[key]; !ok || twice {
+			errs = append(errs, fmt.Errorf("--label is %q: write KEY=VALUE, and each key once", label))
+		}
+		config.Labels[key] = value
+	}
+	if text := os.Getenv(peer.KeyVariable); text != "" {
+		key, err := peer.ParseKey(text)
+		config.Key, errs = key, append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Duration) error {
+	n, err := node.Start(ctx, config)
+	if err != nil {
+		return err
+	}
+	debug.FreeOSMemory() // reading the log leaves as much garbage as it keeps, and an idle node would not collect it
+	if err = n.Wait(ctx); err == nil {
+		config.Logger.Info("node is shutting down; machines keep running")
+	}
+	n.Withdraw()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	return errors.Join(err, n.Shutdown(ctx))
+}
+
+func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {
+	var threshold slog.Level
+	if threshold.UnmarshalText([]byte(level)) != nil {
+		return nil, fmt.Errorf("--log-level is %q: use debug, info, warn or error", level)
+	}
+	switch options := (&slog.HandlerOptions{Level: threshold}); format {
+	case "text":
+		return slog.New(slog.NewTextHandler(w, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(w, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format is %q: use text or json", format)
+}

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/client"
+	"rouse/internal/client/deploy"
+	"rouse/internal/model/machine"
+)
+
+type runFlags struct {
+	env                                  []string
+	memory, schedule, volume, entrypoint string
+	remove, detach                       bool
+}
+
+func machineRunCommand() *cobra.Command {
+	var o deploy.OneOff
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [IMAGE] [-- COMMAND...]",
+		Short: "Run a one-off or scheduled machine",
+		Long: `Run a machine that takes no requests, and that deploys leave alone. It has the app's
+secrets, and with no IMAGE also the image, variables and files of its deployed machines.
+It is not restarted if it fails.
+
+With --rm, its output is shown, it is destroyed when it ends or on Ctrl-C, and its exit
+code is this command's. The code is 125 if it could not be run.`,
+		Example: "  rouse machine run --rm -- ./manage.py migrate\n  rouse machine run --schedule daily --name backup -- ./backup.sh\n  rouse machine run --rm --app tools alpine:3 -- echo hello",
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.Config, err = f.config(cmd, args); err != nil {
+				return err
+			}
+			err = withApp(func(cmd *cobra.Command, c *client.Client, app string, _ []string) error {
+				o.Client, o.App, o.Progress = c, app, cmd.ErrOrStderr()
+				if f.remove && !f.detach {
+					return runToItsEnd(cmd, &o)
+				}
+				m, err := o.Start(cmd.Context())
+				if err == nil {
+					fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s: see `rouse logs %s --machine %[1]s`\n", m.ID, m.State, m.Host, app)
+				}
+				return err
+			})(cmd, nil)
+			if f.remove && !f.detach {
+				return withCode(exitNotRun, err)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.remove, "rm", false, "run it once, and destroy it when it ends")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "with --rm, do not wait for it")
+	flags.StringVar(&f.schedule, "schedule", "", "start it again hourly, daily, weekly, monthly, or at an interval such as 10m")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "a variable, as NAME=VALUE")
+	flags.StringVarP(&o.Name, "name", "n", "", "the machine's name")
+	flags.StringVarP(&o.Region, "region", "r", "", "the region (default: the app's, or the nearest)")
+	flags.StringVar(&f.memory, "vm-memory", "", "its memory, such as 512mb or 2gb")
+	flags.StringVarP(&f.volume, "volume", "v", "", "a free volume to mount, as ID:PATH")
+	flags.StringVar(&f.entrypoint, "entrypoint", "", "a program to run in place of the image's ENTRYPOINT")
+	return cmd
+}
+
+func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Config, err error) {
+	dash := cmd.ArgsLenAtDash()
+	if dash < 0 {
+		dash = len(args)
+	}
+	switch {
+	case dash > 1:
+		return config, usagef("put -- before the command, as in: rouse machine run -- %s", strings.Join(args, " "))
+	case len(args) == 0 && f.entrypoint == "":
+		return config, usagef("name an image, or a command after --")
+	case f.remove && f.schedule != "":
+		return config, usagef("--rm destroys the machine after one run, so it cannot have a --schedule")
+	case dash == 1:
+		config.Image = args[0]
+	}
+	config.Init.Cmd, config.Schedule, config.Env = args[dash:], machine.Schedule(f.schedule), map[string]string{}
+	if f.entrypoint != "" {
+		config.Init.Entrypoint = []string{f.entrypoint}
+	}
+	config.AutoDestroy, config.Restart.Policy = f.remove, machine.RestartNo
+	for _, variable := range f.env {
+		name, value, found := strings.Cut(variable, "=")
+		if config.Env[name] = value; !found {
+			return config, usagef("--env is %q: write NAME=VALUE", variable)
+		}
+	}
+	if id, path, found := strings.Cut(f.volume, ":"); found {
+		config.Mounts = []machine.Mount{{Volume: id, Path: path}}
+	} else if f.volume != "" {
+		return config, usagef("--volume is %q: write ID:PATH, with an id from `rouse volumes list`", f.volume)
+	}
+	if f.memory != "" {
+		config.Guest.MemoryMB, err = machine.ParseMemory(f.memory)
+	}
+	return config, withCode(exitUsage, cmp.Or(err, config.Validate()))
+}
+
+// runToItsEnd passes output on as it is, as a program that ran here would.
+func runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
+	exit, err := o.Run(cmd.Context(), func(line machine.LogLine) {
+		if line.Stream == "stdout" {
+			fmt.Fprintln(cmd.OutOrStdout(), line.Text)
+		} else {
+			fmt.Fprintln(cmd.ErrOrStderr(), line.Text)
+		}
+	})
+	switch {
+	case exit == nil:
+		return err
+	case exit.Error != "" || exit.Code < 0:
+		return errors.Join(fmt.Errorf("the machine %s", exit), err)
+	case exit.Code != 0:
+		return errors.Join(jobExit{exit}, err)
+	}
+	return err
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/base/plaintext"
+	"rouse/internal/client"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+func whyCommand() *cobra.Command {
+	var from string
+	cmd := &cobra.Command{
+		Use:   "why [APP]",
+		Short: "Show where an app's next request and next machine would go, and why",
+		Long: `Show the candidates for an app's next request with their expected times, and each
+allowed region's offers for its next machine with their scores. A score runs from
+0, the worst, to 1. Nothing is woken or placed.`,
+		Example: "  rouse why hello\n  rouse why hello --from syd",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			app, err := requiredApp(cmd, args)
+			if err != nil {
+				return err
+			}
+			why, err := c.Why(cmd.Context(), app, from)
+			if err != nil {
+				return err
+			}
+			return show(cmd, why, func(w io.Writer) {
+				writeWays(w, why)
+				for _, placement := range why.Placements {
+					writePlacement(w, placement, why.Needs)
+				}
+			})
+		}),
+	}
+	addAppFlag(cmd)
+	addJSONFlag(cmd)
+	cmd.Flags().StringVar(&from, "from", "", "the region or name of the edge that the request reaches (default: the node that answers)")
+	return cmd
+}
+
+var actionNotes = map[machine.Action]string{
+	machine.ActionRetry:       "its machines have been failing",
+	machine.ActionWait:        "its machines are full, unready or switched off",
+	machine.ActionNoRoom:      "it has no room to wake a machine",
+	machine.ActionUnreachable: "it does not answer",
+}
+
+func writeWays(w io.Writer, why api.Why) {
+	if len(why.Ways) == 0 {
+		fmt.Fprintf(w, "%s has no machine with a service, so it takes no requests.\n", why.App)
+		return
+	}
+	fmt.Fprintf(w, "A request for %s at %s in %s (budget %s, patience %s):\n", why.App, why.Node, why.Region, why.Wake.Budget, why.Wake.Patience)
+	rows := [][]string{{"REGION", "HOST", "ACTION", "ROUND TRIP", "WAKE", "EXPECTED", "IN FLIGHT", ""}}
+	for _, way := range why.Ways {
+		wake, expected, note := plaintext.Milliseconds(way.Wake.Std()), plaintext.Milliseconds(way.Expected.Std()), actionNotes[way.Action]
+		if note != "" {
+			wake, expected = "-", "-"
+		}
+		if way.Chosen {
+			note = strings.TrimSuffix("<- chosen: "+note, ": ")
+		} else if way.Meanwhile {
+			note = "<- meanwhile, for later requests"
+		}
+		rows = append(rows, []string{
+			way.Region, cmp.Or(way.Host, "-"), string(way.Action), plaintext.Milliseconds(way.RoundTrip.Std()), wake, expected, strconv.Itoa(way.InFlight), note,
+		})
+	}
+	plaintext.WriteTable(w, rows)
+}
+
+func writePlacement(w io.Writer, placement api.Placement, needs machine.Resources) {
+	if len(placement.Bids) == 0 {
+		fmt.Fprintf(w, "\nNo host is in %s.\n", placement.Region)
+		return
+	}
+	fmt.Fprintf(w, "\nOffers in %s for a machine that needs %s:\n", placement.Region, needs)
+	rows := [][]string{{"HOST", "TOTAL", "SPREAD", "MEMORY", "CPU", "BALANCE", "SLEEPERS", "IMAGE", ""}}
+	for _, bid := range placement.Bids {
+		s, row, note := bid.Scores, []string{bid.Host}, bid.Lacks
+		for _, score := range []float64{bid.Total, s.Spread, s.Memory, s.CPU, s.Balance, s.Sleepers, s.Image} {
+			if row = append(row, fmt.Sprintf("%.3f", score)); bid.Lacks != "" {
+				row[len(row)-1] = "-"
+			}
+		}
+		if note == "" && bid.Evicts {
+			note = "would stop an idle machine early"
+		}
+		rows = append(rows, append(row, note))
+	}
+	plaintext.WriteTable(w, rows)
+}

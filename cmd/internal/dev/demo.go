@@ -1,0 +1,111 @@
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"rouse/internal/base/plaintext"
+	"rouse/internal/lab/visitor"
+	"rouse/internal/model/machine"
+	"rouse/wakeup"
+)
+
+// scene is a request, once so many machines have reached a state.
+type scene struct {
+	story    string
+	machines int
+	state    machine.State
+	// from and servedIn are regions, by their position.
+	from, servedIn int
+	// wake is what the response has to say that it waited for.
+	wake string
+}
+
+// Demo lets the example fall asleep in both ways, and wakes it, places it and fails
+// it over with real requests. It fails if a response does not show what the story says.
+func Demo(ctx context.Context, opts Options) (err error) {
+	allowed := opts.Regions[:min(len(opts.Regions), 2)]
+	opts.logLevel = slog.LevelError // it loses a host on purpose
+	s, err := open(ctx, opts, exampleSettings(500*time.Millisecond, 2*time.Second, allowed))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.close(ctx)) }()
+	s.describeRegions()
+	home, second, third := opts.Regions[0], opts.Regions[1], opts.Regions[2]
+	fmt.Fprintf(opts.Out, "\nThe example app is deployed in %s, with a standby, and may also run in %s.\n", home, second)
+	for _, scene := range []scene{
+		{"With no traffic, its machine is suspended. A request thaws it:", 1, machine.Suspended, 0, 0, "suspended"},
+		{"It sleeps again, and keeps its memory:", 1, machine.Suspended, 0, 0, "suspended"},
+		{"Left longer, it is stopped and has no process. A request boots it:", 1, machine.Stopped, 0, 0, "stopped"},
+		{fmt.Sprintf("A request arrives in %s, which has no machine. It is held while one is placed there:", second),
+			1, machine.Stopped, 1, 1, wakeup.FromPlaced},
+		{fmt.Sprintf("The app may not run in %s, so a request there wakes the nearest sleeper, %d ms away:", third, roundTrips[2][1].Milliseconds()),
+			2, machine.Stopped, 2, 1, "stopped"},
+	} {
+		if err := s.play(ctx, scene); err != nil {
+			return err
+		}
+	}
+	return s.loseHost(ctx)
+}
+
+// loseHost has the host of the first machine vanish without a word, and come back.
+func (s *sandbox) loseHost(ctx context.Context) error {
+	// A machine that ran in another region would take the request sooner.
+	if err := s.awaitSleep(ctx, 0, 2, machine.Stopped); err != nil {
+		return err
+	}
+	machines, err := s.client.Machines(ctx, appName)
+	if err != nil {
+		return err
+	}
+	primary, standby := machines[0], machines[1]
+	lost := s.members[1]
+	if primary.Host != lost.config.Name || !standby.Config.IsStandby() {
+		return fmt.Errorf("the example should be on %s, with a standby", lost.config.Name)
+	}
+	fmt.Fprintf(s.opts.Out, "\nHost %s, which has machine %s, goes dead without a word. The standby on %s serves the next request:\n",
+		primary.Host, primary.ID, standby.Host)
+	s.connect(lost, false)
+	answer, err := s.visit(ctx, 0)
+	if s.connect(lost, true); err == nil && !strings.Contains(answer.Body, standby.ID) {
+		err = errors.New("the response should have come from the standby")
+	}
+	return err
+}
+
+func (s *sandbox) visit(ctx context.Context, region int) (visitor.Answer, error) {
+	s.visitedAt = time.Now()
+	answer, err := visitor.Get(ctx, s.edge(region).HTTPAddr(), appName+".localhost", "/")
+	if err == nil {
+		fmt.Fprintf(s.opts.Out, "  200 OK in %s  Server-Timing: %s\n  %s", plaintext.Milliseconds(answer.Took), answer.Timing, answer.Body)
+	}
+	return answer, err
+}
+
+func (s *sandbox) play(ctx context.Context, scene scene) error {
+	if err := s.awaitSleep(ctx, scene.from, scene.machines, scene.state); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.opts.Out, "\n%s\n", scene.story)
+	answer, err := s.visit(ctx, scene.from)
+	if err != nil {
+		return err
+	}
+	if region := s.opts.Regions[scene.servedIn]; !strings.HasSuffix(answer.Timing, "desc="+scene.wake) || !strings.Contains(answer.Body, " in "+region+".") {
+		return fmt.Errorf("the response should have come from %s, with desc=%s", region, scene.wake)
+	}
+	return nil
+}
+
+// awaitSleep waits until a region's edge has heard, since the last request, that so
+// many machines are in a state.
+func (s *sandbox) awaitSleep(ctx context.Context, region, machines int, state machine.State) error {
+	return s.awaitView(ctx, region, fmt.Sprintf("SELECT count(*) = %d AND max(since) > '%s' FROM machines WHERE NOT standby AND state = '%s'",
+		machines, s.visitedAt.UTC().Format("2006-01-02T15:04:05.000Z"), state))
+}

@@ -1,0 +1,83 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
+	"rouse/internal/peer"
+)
+
+const (
+	callHasBlob = peer.Method[string, struct{}]("/v1/fleet/has-blob")
+	callBlob    = peer.Stream[string]("/v1/fleet/blob")
+)
+
+// FetchBlob implements hostd.Fetcher. It tries the hosts whose machines use the
+// image, nearest first, and then asks around: a new one is only where it was
+// uploaded.
+func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error {
+	uses := map[string]bool{}
+	for _, m := range f.AllMachines() {
+		uses[m.Host] = uses[m.Host] || m.Config.Image == image
+	}
+	var failures []error
+	fetched := func(from machine.Peer) bool {
+		err := f.fetchFrom(ctx, from, digest, store)
+		if err != nil && !errors.Is(err, machine.ErrNotFound) {
+			failures = append(failures, fmt.Errorf("from %s: %w", from.Name, err))
+		}
+		return err == nil
+	}
+	if slices.ContainsFunc(f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && uses[p.Name] }), fetched) {
+		return nil
+	}
+	others := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && !uses[p.Name] })
+	for i, err := range tasks.Each(others, func(p machine.Peer) error { return f.hasBlob(ctx, p.Name, digest) }) {
+		if err == nil && fetched(others[i]) {
+			return nil
+		}
+	}
+	if len(failures) == 0 {
+		return machine.ErrNotFound
+	}
+	return errors.New(errors.Join(failures...).Error()) // their kinds would pass for this host's own
+}
+
+func (f *Fleet) fetchFrom(ctx context.Context, from machine.Peer, digest string, store func(io.Reader) error) error {
+	data, err := callBlob.Open(ctx, f.Control, peer.TargetOf(&from.Node), digest)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	return store(data)
+}
+
+func (f *Fleet) hasBlob(ctx context.Context, name, digest string) error {
+	ctx, cancel := f.Briefly(ctx, name)
+	defer cancel()
+	_, err := ask(ctx, f, name, callHasBlob, f.hasBlobHere, digest)
+	return err
+}
+
+func (f *Fleet) hasBlobHere(_ context.Context, digest string) (struct{}, error) {
+	file, err := f.Host.OpenBlob(digest)
+	if err == nil {
+		file.Close()
+	}
+	return struct{}{}, err
+}
+
+func (f *Fleet) sendBlob(_ context.Context, digest string, w io.Writer) error {
+	file, err := f.Host.OpenBlob(digest)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(w, file)
+	return err
+}

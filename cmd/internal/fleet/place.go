@@ -1,0 +1,110 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"rouse/internal/model/machine"
+	"rouse/internal/peer"
+	"rouse/wakeup"
+)
+
+const (
+	callOffer = peer.Method[machine.Order, machine.Offer]("/v1/fleet/offer")
+	callTake  = peer.Method[machine.Order, string]("/v1/fleet/take")
+	callWake  = peer.Method[wakeup.Nudge, *wakeup.Refusal]("/v1/fleet/wake")
+	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
+)
+
+// Offer implements wakeup.Hosts.
+func (f *Fleet) Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error) {
+	ctx, cancel := f.Briefly(ctx, host)
+	defer cancel()
+	return ask(ctx, f, host, callOffer, f.offerHere, order)
+}
+
+func (f *Fleet) offerHere(_ context.Context, order machine.Order) (machine.Offer, error) {
+	return f.Host.Offer(order), nil
+}
+
+// Take implements wakeup.Hosts. The host's own deadlines bound it.
+func (f *Fleet) Take(ctx context.Context, host string, order machine.Order) (string, error) {
+	return ask(ctx, f, host, callTake, f.takeHere, order)
+}
+
+func (f *Fleet) takeHere(_ context.Context, order machine.Order) (string, error) {
+	status, err := f.Host.Create(order)
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+		return "", err
+	}
+	return status.ID, nil
+}
+
+// Wake implements wakeup.Cluster.
+func (f *Fleet) Wake(ctx context.Context, host string, n wakeup.Nudge) (*wakeup.Refusal, error) {
+	return ask(ctx, f, host, callWake, f.wakeHere, n)
+}
+
+func (f *Fleet) wakeHere(ctx context.Context, n wakeup.Nudge) (*wakeup.Refusal, error) {
+	if route := f.Router.Route(n.App); route != nil {
+		return route.Wake(ctx, n), nil
+	}
+	return wakeup.NoMachine(n.App), nil
+}
+
+type growth struct {
+	App    string `json:"app"`
+	Region string `json:"region"`
+	Known  int    `json:"known"`
+}
+
+// Grow implements wakeup.Cluster.
+func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
+	err := machine.Errorf(machine.ErrNoRoom, "no host in %s answers", region)
+	for _, broker := range f.brokers(app, region) {
+		var hosts []string
+		hosts, err = ask(ctx, f, broker.Name, callGrow, f.growHere, growth{app, region, known})
+		if !errors.Is(err, machine.ErrUnreachable) {
+			f.Refresh(ctx, hosts...)
+			break
+		}
+	}
+	return err
+}
+
+func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
+	return f.Market.Grow(ctx, g.App, g.Region, g.Known)
+}
+
+// brokers orders a region's live hosts by a hash, so that every edge turns to the
+// same one for an app without asking, and apps are spread over all of them.
+func (f *Fleet) brokers(app, region string) []machine.Peer {
+	return f.byLot(app, func(p machine.Peer) bool { return p.Host && p.Region == region })
+}
+
+// Orders implements proxy.Records. Edges agree on it as they do on a broker.
+func (f *Fleet) Orders(hostname string, failures int) bool {
+	edges := f.byLot(hostname, func(p machine.Peer) bool { return p.HTTPS != "" && !p.Leaving })
+	return len(edges) > 0 && edges[failures%len(edges)].Name == f.Self
+}
+
+func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.Peer {
+	peers := f.Nearest(wanted)
+	lots := make(map[string]uint64, len(peers))
+	for _, p := range peers {
+		lots[p.Name] = machine.Lot(subject, p.Name)
+	}
+	slices.SortFunc(peers, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	return peers
+}
+
+// WakeWith wakes the apps that one of this host's machines starts with.
+func (f *Fleet) WakeWith(app string, others []string) {
+	for _, other := range others {
+		if route := f.Router.Route(other); route != nil && other != app {
+			route.WakeFor(app)
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package fleet
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
+	"rouse/internal/peer"
+)
+
+const (
+	callProbe    = peer.Method[string, machine.Reach]("/v1/fleet/probe")
+	maxWitnesses = 3
+	// witnessTime covers a probe and a new connection, apart from their round trips.
+	witnessTime  = 400 * time.Millisecond
+	witnessGrace = 100 * time.Millisecond
+)
+
+// Probe tries to reach a host from this node.
+func (f *Fleet) Probe(ctx context.Context, host string) machine.Reach {
+	p, known := f.Peer(host)
+	if host == f.Self {
+		return machine.Reached
+	} else if !known || f.Control == nil {
+		return machine.NotTried
+	}
+	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip), p.Leaving)
+}
+
+// lastKnown takes a host that was never measured to be across the world.
+func lastKnown(roundTrip time.Duration) time.Duration { return min(roundTrip, 600*time.Millisecond) }
+
+func (f *Fleet) probeHere(ctx context.Context, host string) (machine.Reach, error) {
+	return f.Probe(ctx, host), nil
+}
+
+// AskWitnesses has the nearest few other nodes probe a host, and returns the way to
+// one that reaches it. Once one has found it silent, the rest get only a moment more.
+func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Reach, witness peer.Target) {
+	lost, _ := f.Peer(host)
+	witnesses := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && p.Name != host })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var mu sync.Mutex
+	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Peer) error {
+		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
+		defer done()
+		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err != nil, got == machine.NotTried, reach == machine.Reached:
+		case got == machine.Silent:
+			reach = got
+			time.AfterFunc(witnessGrace, cancel)
+		default:
+			reach, witness = got, peer.TargetOf(&p.Node)
+			cancel()
+		}
+		return err
+	})
+	return reach, witness
+}
+
+// Locate returns the way to a node, even one that seems down from here.
+func (f *Fleet) Locate(name string) (peer.Target, bool) {
+	p, known := f.Peer(name)
+	return peer.TargetOf(&p.Node), known
+}

@@ -1,0 +1,117 @@
+// Package history keeps the last minutes of a node's request latencies, in memory, for
+// the dashboard. Anything longer is for whoever scrapes the metrics.
+package history
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+
+	"rouse/internal/model/machine"
+)
+
+const (
+	keptFor = 15 * time.Minute
+	// maxSamples shortens the history of a node with many busy apps.
+	maxSamples = 20_000
+)
+
+// Latencies is safe for concurrent use. The zero value is ready.
+type Latencies struct {
+	mu      sync.Mutex // guards the rest
+	totals  map[string][machine.Buckets]uint64
+	samples []sample // oldest first
+}
+
+type sample struct {
+	app string
+	machine.Latencies
+}
+
+// Follow samples histograms whose only label is an app, until ctx ends. It does so on the
+// clock's own beats, so that the samples of several nodes add up.
+func (l *Latencies) Follow(ctx context.Context, histograms prometheus.Collector) {
+	for {
+		next := time.Now().Truncate(machine.LatencyInterval).Add(machine.LatencyInterval)
+		select {
+		case <-time.After(time.Until(next)):
+			l.take(read(histograms), next.UTC())
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func read(histograms prometheus.Collector) map[string][machine.Buckets]uint64 {
+	metrics, totals := make(chan prometheus.Metric, 64), map[string][machine.Buckets]uint64{}
+	go func() {
+		defer close(metrics)
+		histograms.Collect(metrics)
+	}()
+	for metric := range metrics {
+		var m dto.Metric
+		if metric.Write(&m) != nil {
+			continue
+		}
+		var counts [machine.Buckets]uint64
+		var below uint64
+		for i, bucket := range m.GetHistogram().GetBucket() {
+			counts[i], below = bucket.GetCumulativeCount()-below, bucket.GetCumulativeCount()
+		}
+		counts[machine.Buckets-1] = m.GetHistogram().GetSampleCount() - below
+		totals[m.GetLabel()[0].GetValue()] = counts
+	}
+	return totals
+}
+
+func (l *Latencies) take(totals map[string][machine.Buckets]uint64, at time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for app, counts := range totals {
+		before := l.totals[app]
+		if counts == before {
+			continue
+		}
+		added := slices.Clone(counts[:])
+		for i := range added {
+			if added[i] >= before[i] { // otherwise the app was made anew
+				added[i] -= before[i]
+			}
+		}
+		l.samples = append(l.samples, sample{app, machine.Latencies{At: at, Counts: added}})
+	}
+	old, _ := slices.BinarySearchFunc(l.samples, at.Add(-keptFor), func(s sample, t time.Time) int { return s.At.Compare(t) })
+	l.totals, l.samples = totals, l.samples[max(old, len(l.samples)-maxSamples):]
+}
+
+// Of returns an app's latencies, or with no name those of all, oldest first.
+func (l *Latencies) Of(app string) []machine.Latencies {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var found []machine.Latencies
+	for _, s := range l.samples {
+		if app == "" || s.app == app {
+			found = append(found, s.Latencies)
+		}
+	}
+	return Merge(found)
+}
+
+// Merge sorts samples, and returns the sum for each moment.
+func Merge(samples []machine.Latencies) []machine.Latencies {
+	slices.SortFunc(samples, func(a, b machine.Latencies) int { return a.At.Compare(b.At) })
+	merged := []machine.Latencies{}
+	for _, s := range samples {
+		if len(merged) == 0 || !merged[len(merged)-1].At.Equal(s.At) {
+			merged = append(merged, machine.Latencies{At: s.At, Counts: make([]uint64, machine.Buckets)})
+		}
+		for i, count := range s.Counts[:min(len(s.Counts), machine.Buckets)] {
+			merged[len(merged)-1].Counts[i] += count
+		}
+	}
+	return merged
+}

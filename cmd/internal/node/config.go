@@ -1,0 +1,107 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"rouse/hostd"
+	"rouse/internal/model/machine"
+	"rouse/internal/peer"
+	"rouse/wakeup"
+)
+
+// DefaultAPI is where a node's API listens unless told otherwise.
+const DefaultAPI = "127.0.0.1:4280"
+
+// Config is how a node is set up.
+type Config struct {
+	Dir, Name, Region string
+	HTTP, API, Domain string
+	// APICert and APIKey are the files with which the API serves TLS, if it does.
+	APICert, APIKey string
+	Edge
+	HeadTimeout    time.Duration
+	SilenceTimeout time.Duration
+	// MaxConnections is zero to follow the limit on open files.
+	MaxConnections int
+	Logger         *slog.Logger
+
+	Roles, Drivers []string
+	Sandboxes      hostd.Sandboxes
+	// MemoryMB and CPUs are what a host's machines may take.
+	MemoryMB, CPUs int
+	Labels         map[string]string
+
+	// A node without Bind stands alone. Advertise is where others reach it, if
+	// that is not Bind.
+	Bind, Advertise netip.AddrPort
+	Join            []netip.AddrPort
+	Key             *peer.Key
+	// Mesh is MeshWireGuard or MeshNone, or empty for the one that suits Bind.
+	Mesh string
+
+	// Tethered machines end with the node, for nodes that are thrown away.
+	Tethered bool
+	// OnWake and OnChange may be nil. OnChange must not block.
+	OnWake   func(wakeup.Wake)
+	OnChange func(machine.Status)
+}
+
+// DefaultConfig returns the defaults of everything but the logger.
+func DefaultConfig() Config {
+	return Config{
+		Dir: defaultDir(), Name: defaultName(), Region: "local", Drivers: []string{string(machine.Process)}, Sandboxes: hostd.Sandboxes{Accel: "auto"},
+		HTTP: ":8080", API: DefaultAPI, Domain: "localhost", Edge: Edge{ACMEDirectory: letsEncrypt},
+		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
+		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),
+	}
+}
+
+func defaultDir() string {
+	if state := os.Getenv("XDG_STATE_HOME"); state != "" {
+		return filepath.Join(state, "rouse")
+	}
+	if home, err := os.UserHomeDir(); err == nil && os.Geteuid() != 0 {
+		return filepath.Join(home, ".local", "state", "rouse")
+	}
+	return "/var/lib/rouse"
+}
+
+func defaultName() string {
+	hostname, _ := os.Hostname()
+	name, _, _ := strings.Cut(strings.ToLower(hostname), ".")
+	if machine.CheckName("", name) != nil {
+		return "node"
+	}
+	return name
+}
+
+func (c *Config) validate() error {
+	errs := []error{machine.CheckName("--name", c.Name), machine.CheckName("--region", c.Region)}
+	for label := range strings.SplitSeq(strings.ToLower(c.Domain), ".") {
+		if machine.CheckName("", label) != nil {
+			errs = append(errs, fmt.Errorf("--domain %q is not a domain name: write it like apps.example.com", c.Domain))
+			break
+		}
+	}
+	if c.Dir == "" || c.HTTP == "" || c.API == "" {
+		errs = append(errs, errors.New("--dir, --http and --api cannot be empty"))
+	}
+	if (c.APICert == "") != (c.APIKey == "") {
+		errs = append(errs, errors.New("--api-cert and --api-key go together"))
+	}
+	if c.MaxConnections < 0 {
+		errs = append(errs, errors.New("--max-connections cannot be below zero"))
+	}
+	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
+		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))
+	}
+	return errors.Join(errs...)
+}

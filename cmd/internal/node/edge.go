@@ -1,0 +1,150 @@
+package node
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	"rouse/internal/model/machine"
+	"rouse/proxy"
+)
+
+// letsEncrypt is the authority that edges order from, unless told otherwise.
+const letsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
+
+// Edge is how a node faces the internet, beyond Config.HTTP.
+type Edge struct {
+	HTTPS    string
+	TCPPorts machine.PortRanges
+
+	ACMEDirectory, ACMEEmail string
+	ACMERoots                *x509.CertPool
+
+	ProxyProtocol, TrustedProxies []netip.Prefix
+
+	Anycast proxy.Anycast
+	// WithdrawDelay is how long a node goes on taking visitors after it has said not to send any.
+	WithdrawDelay time.Duration
+}
+
+func (e *Edge) validate(isEdge bool) error {
+	if !isEdge && (len(e.Anycast.Prefixes) > 0 || len(e.TCPPorts) > 0 || e.HTTPS != "") {
+		return errors.New("--https, --tcp-ports and --anycast are for an edge, and --roles lacks that")
+	}
+	if u, err := url.Parse(e.ACMEDirectory); err != nil || u.Scheme != "https" || u.Host == "" {
+		return fmt.Errorf("--acme-ca is %q: give the https:// URL of an ACME directory", e.ACMEDirectory)
+	}
+	if e.WithdrawDelay < 0 {
+		return errors.New("--withdraw-delay cannot be negative")
+	}
+	return validateAnycast(&e.Anycast)
+}
+
+func validateAnycast(a *proxy.Anycast) error {
+	switch {
+	case len(a.Prefixes) == 0 && len(a.Routers) == 0:
+		return nil
+	case len(a.Prefixes) == 0 || len(a.Routers) == 0 || a.AS == 0:
+		return errors.New("--anycast, --bgp-as and --bgp-router go together")
+	case a.HoldTime < 3*time.Second || a.HoldTime > time.Hour:
+		return errors.New("--bgp-hold-time must be from 3s to 1h")
+	case a.RouterID.IsValid() && !a.RouterID.Is4():
+		return errors.New("--bgp-router-id is written as an IPv4 address")
+	}
+	own, err := net.InterfaceAddrs()
+	if err != nil {
+		return err
+	}
+	for _, prefix := range a.Prefixes {
+		told := false
+		for router := range a.Routers {
+			told = told || router.Addr().Is4() == prefix.Addr().Is4()
+		}
+		if !told {
+			return fmt.Errorf("no --bgp-router has an address of the same family as %s", prefix)
+		}
+		if !slices.ContainsFunc(own, func(addr net.Addr) bool {
+			local, err := netip.ParsePrefix(addr.String())
+			return err == nil && prefix.Contains(local.Addr())
+		}) {
+			example := prefix.Addr()
+			if !prefix.IsSingleIP() {
+				example = example.Next()
+			}
+			return fmt.Errorf("the server has no address in %s, so announcing it would lose its traffic: add one, as with `ip address add %s dev lo`", prefix, example)
+		}
+	}
+	return nil
+}
+
+func (n *Node) listenAsEdge() (err error) {
+	c := &n.config
+	if n.visitors, err = net.Listen("tcp", c.HTTP); err != nil {
+		return fmt.Errorf("%w: choose another address with --http", err)
+	}
+	n.self.HTTP, n.self.TCPPorts = n.visitors.Addr().String(), c.TCPPorts
+	if c.HTTPS != "" {
+		if n.secureVisitors, err = net.Listen("tcp", c.HTTPS); err != nil {
+			return fmt.Errorf("%w: choose another address with --https", err)
+		}
+		n.self.HTTPS = n.secureVisitors.Addr().String()
+	}
+	for _, addr := range n.visitorAddrs() {
+		for _, prefix := range c.Anycast.Prefixes {
+			if ip := addr.Addr().Unmap(); !ip.IsUnspecified() && !prefix.Contains(ip) {
+				return fmt.Errorf("the edge listens only at %s, so announcing %s would lose its traffic: leave the address out, as in :%d", addr, prefix, addr.Port())
+			}
+		}
+	}
+	return nil
+}
+
+func (n *Node) visitorAddrs() (addrs []netip.AddrPort) {
+	for _, listener := range []net.Listener{n.visitors, n.secureVisitors} {
+		if listener != nil {
+			addrs = append(addrs, listener.Addr().(*net.TCPAddr).AddrPort())
+		}
+	}
+	return addrs
+}
+
+// serveAsEdge announces the edge last, when every port is open.
+func (n *Node) serveAsEdge() error {
+	c := &n.config
+	n.proxy.Serve(n.visitors)
+	if n.secureVisitors != nil {
+		n.proxy.ServeTLS(n.secureVisitors, n.visitors, proxy.ACME{Directory: c.ACMEDirectory, Email: c.ACMEEmail, Roots: c.ACMERoots})
+	}
+	if host, _, _ := net.SplitHostPort(c.HTTP); len(c.TCPPorts) > 0 {
+		n.proxy.ServePorts(host, c.TCPPorts)
+	}
+	return n.proxy.Advertise(c.Anycast, n.reachesAHost)
+}
+
+// reachesAHost looks no further than the last that it found, while that will do. Only the
+// proxy's watch calls it.
+func (n *Node) reachesAHost() bool {
+	reaches := func(p machine.Peer) bool { return p.Host && !p.NoTunnel && n.fleet.Router.Reaches(p.Name) }
+	if last, _ := n.fleet.Peer(n.reached); reaches(last) {
+		return true
+	}
+	for _, p := range n.fleet.Peers() {
+		if reaches(p) {
+			n.reached = p.Name
+			return true
+		}
+	}
+	return false
+}
+
+func (n *Node) ready() error {
+	if !n.self.Edge {
+		return errors.New("the node is not an edge")
+	}
+	return n.proxy.Ready()
+}

@@ -1,0 +1,238 @@
+// Package node wires a host, its gates, gossip, the proxy and the API into one
+// daemon.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"rouse/cmd/internal/fleet"
+	"rouse/gossip"
+	"rouse/hostd"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+	"rouse/proxy"
+	"rouse/standby"
+	"rouse/wakeup"
+)
+
+// Node is a running daemon.
+type Node struct {
+	// Token is the admin token, if this node issued one.
+	Token string
+
+	config   Config
+	self     machine.Node
+	lock     *os.File
+	registry *prometheus.Registry
+	fleet    fleet.Fleet
+	watcher  *standby.Watcher
+	proxy    *proxy.Proxy
+
+	// Only an edge has visitors, and only a member of a cluster has edges.
+	visitors, secureVisitors, edges, apiListener net.Listener
+	beats                                        *net.UDPConn
+	beating                                      sync.WaitGroup
+	reached                                      string
+	// removed is closed if the node hears that it has been removed.
+	removed chan struct{}
+	removal sync.Once
+
+	api            *http.Server
+	endAPIRequests context.CancelFunc
+	apiServing     sync.WaitGroup
+}
+
+// Start opens the node's directory, recovers its machines, joins its cluster and
+// begins to serve. ctx bounds the join.
+func Start(ctx context.Context, config Config) (*Node, error) {
+	self, err := config.describe()
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{config: config, self: self, registry: prometheus.NewRegistry(), removed: make(chan struct{})}
+	n.registerMetrics()
+	for _, step := range []func() error{n.openCluster, n.listen, n.openParts, func() error { return n.serve(ctx) }} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, n.abandon())
+		}
+	}
+	details := []any{"release", self.Release, "name", self.Name, "region", self.Region, "http", n.self.HTTP, "api", n.apiListener.Addr().String()}
+	if n.self.HTTPS != "" {
+		details = append(details, "https", n.self.HTTPS)
+	}
+	if self.Addr.IsValid() {
+		details = append(details, "cluster", self.Addr.String(), "nodes", len(n.fleet.Peers()))
+	}
+	if n.Token != "" {
+		details = append(details, "token_file", tokenPath(config.Dir))
+	}
+	config.Logger.Info(api.ServingMessage, details...)
+	return n, nil
+}
+
+func (n *Node) openCluster() (err error) {
+	c := n.config
+	if n.lock, err = lockDirectory(c.Dir); err != nil {
+		return err
+	}
+	n.fleet.Self, n.fleet.Key, n.fleet.Bind = c.Name, c.Key, c.Bind
+	sealKey, err := c.sealKey()
+	if err != nil {
+		return err
+	}
+	if n.fleet.Cluster, err = gossip.Open(gossip.Options{Dir: c.Dir, Name: c.Name, Key: sealKey, Logger: c.Logger, Metrics: n.registry}); err != nil {
+		return err
+	}
+	if n.fleet.Joined() && !c.Bind.IsValid() {
+		c.Logger.Warn("this node has been in a cluster, and without --bind it stands alone")
+	}
+	return nil
+}
+
+func (n *Node) openParts() (err error) {
+	c, f := n.config, &n.fleet
+	n.proxy = proxy.New(proxy.Options{
+		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
+		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, usualMaxConnections()),
+		Name: c.Name, Bind: f.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
+	})
+	keepLinks := n.proxy.KeepLinks
+	if !n.self.Edge {
+		keepLinks = func(*wakeup.Peer) {}
+	}
+	f.Market = wakeup.NewMarket(f)
+	f.Router = wakeup.NewRouter(wakeup.RouterOptions{
+		Name: c.Name, Region: c.Region, OnRoute: n.proxy.SetRoute, OnConfig: n.proxy.SetConfig, OnPeer: keepLinks, Cluster: f, Logger: c.Logger,
+	})
+	f.Gates = wakeup.NewGates(wakeup.Options{
+		OnGate: f.Router.SetGate, OnWake: c.OnWake, OnLoad: f.PublishLoad, Logger: c.Logger, Metrics: n.registry,
+		WakeWith: f.WakeWith,
+		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
+	})
+	f.Host, err = hostd.Open(hostd.Options{
+		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered, IsApp: func(name string) bool { return f.Router.Route(name) != nil },
+		Gate: publishingGates{f.Gates, n}, Fetcher: f, Unseal: f.Unseal, KeptImages: f.ReleasedImages, Logger: c.Logger, Metrics: n.registry,
+	})
+	if err == nil {
+		f.Gates.SetHost(f.Host)
+		n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Logger: c.Logger})
+	}
+	return err
+}
+
+// serve takes visitors last, when the node knows where their apps are.
+func (n *Node) serve(ctx context.Context) error {
+	c, f, routes := n.config, &n.fleet, n.newAPI()
+	f.Host.Recover()
+	var network *gossip.Network
+	if f.Control != nil {
+		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join, Founder: c.isFirst()}
+		f.Serve()
+		f.Control.Handle("/v1/apps/", routes.PeerHandler())
+		f.Control.Handle(api.ActivityPath, routes.PeerHandler())
+		n.proxy.ServeEdges(n.edges)
+		n.beating.Go(func() { c.Key.AnswerBeats(n.beats, c.Name) })
+	}
+	// A founder's token is there before anyone can join. Another node learns only
+	// from the cluster that it issued one on a disk that it has lost.
+	founds := c.isFirst() && !f.Joined()
+	if founds {
+		if err := n.loadToken(true); err != nil {
+			return err
+		}
+	}
+	if err := f.Start(ctx, n.self, observer{f.Router, n}, network); err != nil {
+		return err
+	}
+	if err := n.loadToken(founds); err != nil {
+		return err
+	}
+	if f.Removed() {
+		return n.retire()
+	}
+	n.watcher.Start()
+	for _, listener := range f.Host.PrivateListeners() {
+		n.proxy.ServePrivate(listener, f.Host)
+	}
+	if n.self.Edge {
+		if err := n.serveAsEdge(); err != nil {
+			return err
+		}
+	}
+	n.serveAPI(routes)
+	return nil
+}
+
+// Withdraw has routers and load balancers send visitors elsewhere, and serves those that
+// come meanwhile. Shutdown comes next.
+func (n *Node) Withdraw() {
+	if n.self.Edge {
+		n.proxy.Withdraw()
+		time.Sleep(n.config.WithdrawDelay)
+	}
+}
+
+// Shutdown lets requests finish until ctx ends, and leaves machines as they are.
+func (n *Node) Shutdown(ctx context.Context) error {
+	n.fleet.Leave()
+	n.endAPIRequests() // ends waits and log streams; operations go on
+	n.apiServing.Go(func() {
+		if n.api.Shutdown(ctx) != nil {
+			_ = n.api.Close()
+		}
+	})
+	if !n.proxy.Shutdown(ctx) {
+		n.config.Logger.Warn("connections that were still open were cut off")
+	}
+	n.apiServing.Wait()
+	return n.release()
+}
+
+// abandon undoes a start that failed.
+func (n *Node) abandon() error {
+	if n.proxy != nil {
+		ended, cancel := context.WithCancel(context.Background())
+		cancel()
+		n.proxy.Shutdown(ended)
+	}
+	return n.release()
+}
+
+// release closes whatever has been opened.
+func (n *Node) release() (err error) {
+	f := &n.fleet
+	for _, listener := range []net.Listener{n.visitors, n.secureVisitors, n.edges, n.apiListener} {
+		if listener != nil {
+			_ = listener.Close() // a server that ran has closed it
+		}
+	}
+	if n.beats != nil {
+		_ = n.beats.Close()
+		n.beating.Wait()
+	}
+	if f.Control != nil {
+		f.Control.Close()
+	}
+	if f.Host != nil {
+		err = f.Host.Close() // it ends the calls that the gates and the router wait for
+		n.watcher.Close()
+	}
+	if f.Gates != nil {
+		f.Gates.Close()
+		f.Router.Close()
+	}
+	if f.Cluster != nil {
+		err = errors.Join(err, f.Close())
+	}
+	n.lock.Close()
+	return err
+}

@@ -1,0 +1,78 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/model/machine"
+	"rouse/wakeup"
+)
+
+// publishingGates also shows the host's changes to the cluster.
+type publishingGates struct {
+	*wakeup.Gates
+	node *Node
+}
+
+func (g publishingGates) Observe(status machine.Status) {
+	g.Gates.Observe(status)
+	g.node.fleet.Publish(status)
+	if onChange := g.node.config.OnChange; onChange != nil {
+		onChange(status)
+	}
+}
+
+func (g publishingGates) ObserveVolume(volume machine.Volume) { g.node.fleet.PublishVolume(volume) }
+
+// observer shows the view's changes to the router and to the standbys' watcher.
+type observer struct {
+	*wakeup.Router
+	node *Node
+}
+
+func (o observer) SetMachines(app string, machines []machine.Listing) {
+	o.node.watcher.SetMachines(app, machines) // first, so that it knows what a request may ask of it
+	o.Router.SetMachines(app, machines)
+}
+
+func (o observer) SetDomain(domain machine.Domain) { o.node.proxy.SetDomain(domain) }
+
+func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(hostname) }
+
+func (o observer) SetPeers(peers []machine.Peer) {
+	o.node.fence(peers)
+	if o.Router.SetPeers(peers); o.node.fleet.Removed() {
+		o.node.removal.Do(func() { close(o.node.removed) })
+	}
+}
+
+// Wait returns nil when ctx ends, or an error once the node has been removed from
+// its cluster and has stopped its machines. Either way, Shutdown comes next.
+func (n *Node) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-n.removed:
+		return n.retire()
+	}
+}
+
+// retire stops the machines of a removed node, which others have taken the place
+// of. Their files stay.
+func (n *Node) retire() error {
+	const stopTimeout = 15 * time.Minute
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	host := n.fleet.Host
+	errs := []error{fmt.Errorf("this node was removed from its cluster, and has stopped its machines: to join again, empty %s", n.config.Dir)}
+	for _, app := range host.Apps() {
+		errs = append(errs, tasks.Each(host.List(app), func(m machine.Status) error {
+			n.fleet.Gates.Bench(app, m.ID, true)
+			return host.Stop(ctx, m.ID, machine.Stop{})
+		})...)
+	}
+	return errors.Join(errs...)
+}

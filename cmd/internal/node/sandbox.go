@@ -1,0 +1,64 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"rouse/hostd"
+	"rouse/internal/model/machine"
+	"rouse/internal/peer"
+)
+
+// ParseDrivers reads the values of --driver.
+func ParseDrivers(names []string) (drivers []machine.Driver, err error) {
+	for _, name := range names {
+		if !slices.Contains(machine.Drivers, machine.Driver(name)) {
+			return nil, fmt.Errorf("there is no driver %q: use process, container, firecracker or qemu", name)
+		} else if !slices.Contains(drivers, machine.Driver(name)) {
+			drivers = append(drivers, machine.Driver(name))
+		}
+	}
+	if len(drivers) == 0 {
+		return nil, errors.New("--driver cannot be empty")
+	}
+	return drivers, nil
+}
+
+func (c *Config) validateSandboxes() error {
+	switch s := c.Sandboxes; {
+	case s.Subnet.IsValid() && (!s.Subnet.Addr().Is4() || s.Subnet != s.Subnet.Masked() || s.Subnet.Bits() < 8 || s.Subnet.Bits() > 29 || !s.Subnet.Addr().IsGlobalUnicast()):
+		return fmt.Errorf("--subnet is %s: write an IPv4 network from /8 to /29, such as 10.200.0.0/16", s.Subnet)
+	case slices.ContainsFunc(s.Resolvers, func(ip netip.Addr) bool { return !ip.Is4() || ip.IsLoopback() || ip.IsUnspecified() }):
+		return errors.New("--dns takes IPv4 addresses that a machine can reach, so none on loopback")
+	case !slices.Contains([]string{"auto", "kvm", "tcg"}, s.Accel):
+		return fmt.Errorf("--accel is %q: use auto, kvm or tcg", s.Accel)
+	case s.SnapshotMBps < 0:
+		return errors.New("--snapshot-mb-per-second cannot be negative")
+	}
+	return nil
+}
+
+// sandboxes lets machines call apps as any visitor does.
+func (n *Node) sandboxes() hostd.Sandboxes {
+	s := n.config.Sandboxes
+	s.Visitors = n.visitorAddrs()
+	return s
+}
+
+// fence keeps this host's machines from every node's cluster ports.
+func (n *Node) fence(peers []machine.Peer) {
+	var closed []netip.AddrPort
+	for _, p := range peers {
+		for offset := range uint16(peer.Ports) {
+			if p.Addr.IsValid() {
+				closed = append(closed, netip.AddrPortFrom(p.Addr.Addr(), p.Addr.Port()+offset))
+			}
+		}
+	}
+	slices.SortFunc(closed, netip.AddrPort.Compare)
+	if err := n.fleet.Host.Fence(slices.Compact(closed)); err != nil {
+		n.config.Logger.Error("machines may reach a new node's cluster ports", "error", err)
+	}
+}

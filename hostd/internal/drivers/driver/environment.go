@@ -1,0 +1,70 @@
+package driver
+
+import (
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rouse/internal/model/machine"
+)
+
+// Environment returns the machine's variables: the defaults, under its config's, under its
+// secrets, under Fly's.
+func (m Machine) Environment(defaults []string) (env []string, err error) {
+	variables := map[string]string{}
+	for _, variable := range defaults {
+		name, value, _ := strings.Cut(variable, "=")
+		variables[name] = value
+	}
+	maps.Copy(variables, m.Config.Env)
+	for name := range m.Secrets {
+		if variables[name], err = m.secret(name); err != nil {
+			return nil, err
+		}
+	}
+	maps.Copy(variables, map[string]string{
+		"FLY_APP_NAME":        m.App,
+		"FLY_MACHINE_ID":      m.ID,
+		"FLY_ALLOC_ID":        m.ID,
+		"FLY_MACHINE_VERSION": m.Version,
+		"FLY_REGION":          m.Region,
+		"FLY_IMAGE_REF":       m.Config.Image,
+		"FLY_VM_MEMORY_MB":    strconv.Itoa(m.Config.Guest.Memory()),
+	})
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		env = append(env, name+"="+variables[name])
+	}
+	return env, nil
+}
+
+func (m Machine) secret(name string) (string, error) {
+	if m.Secrets[name] == nil {
+		return "", fmt.Errorf("secret %s is not set: run `rouse secrets set %[1]s=...`", name)
+	}
+	value, err := m.Unseal(machine.SecretLabel(m.App, name), m.Secrets[name])
+	if err != nil {
+		return "", fmt.Errorf("secret %s cannot be read: %w", name, err)
+	}
+	return string(value), nil
+}
+
+// Files returns the config's files, with their contents taken from secrets where they say so.
+func (m Machine) Files() ([]machine.File, error) {
+	files := slices.Clone(m.Config.Files)
+	for i, file := range files {
+		if file.SecretName == "" {
+			continue
+		}
+		encoded, err := m.secret(file.SecretName)
+		if err != nil {
+			return nil, err
+		}
+		if files[i].RawValue, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(encoded), "")); err != nil {
+			return nil, fmt.Errorf("secret %s is for the file %s, so it must be in base64", file.SecretName, file.GuestPath)
+		}
+	}
+	return files, nil
+}

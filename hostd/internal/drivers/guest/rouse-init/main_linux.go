@@ -1,0 +1,85 @@
+// Command rouse-init is the first process of a container or a VM. It runs the app,
+// reaps orphans, relays signals and reports the exit. In a VM it also does what a
+// distribution's boot would. It is static, and `make` builds it into rouse.
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"syscall"
+
+	"rouse/hostd/internal/drivers/guest"
+)
+
+func main() {
+	runtime.GOMAXPROCS(1) // few threads: they count against the machine's limit
+	var err error
+	switch {
+	case os.Getpid() != 1:
+		err = fmt.Errorf("it is process %d, and runs only as the first of a machine", os.Getpid())
+	case len(os.Args) == 2 && os.Args[1] == "container":
+		err = runContainer()
+	default:
+		err = runVM()
+	}
+	if err != nil { // a VM's kernel then panics, which ends its VMM
+		fmt.Fprintln(os.Stderr, "rouse-init:", err)
+		os.Exit(1)
+	}
+}
+
+// runContainer ends the container if its supervisor goes away.
+func runContainer() error {
+	file := os.NewFile(guest.ContainerFD, "supervisor")
+	conn, err := net.FileConn(file)
+	if file.Close(); err != nil {
+		return err
+	}
+	_, payload, err := guest.Receive(conn)
+	if err != nil {
+		return err
+	}
+	// The app arrives ahead, so that an empty Start costs only the fork.
+	app, refusal := prepareApp(payload, func(*guest.App) error { return nil })
+	if err := guest.Send(conn, guest.Welcome, nil); err != nil {
+		return err
+	}
+	if _, _, err := guest.Receive(conn); err != nil {
+		return nil // it was made ahead, and never needed
+	}
+	if refusal == nil {
+		refusal = app.start(os.Stdout, os.Stderr)
+	}
+	if refusal != nil {
+		return guest.Send(conn, guest.Refused, []byte(refusal.Error()))
+	}
+	if err := guest.Send(conn, guest.Started, nil); err != nil {
+		return err
+	}
+	go func() {
+		for {
+			kind, payload, err := guest.Receive(conn)
+			if err != nil {
+				syscall.Exit(1)
+			} else if kind == guest.Signal {
+				app.signal(payload)
+			}
+		}
+	}()
+	return guest.Send(conn, guest.Exited, guest.Encode(guest.Exit{Status: uint32(app.wait())}))
+}
+
+// prepareApp calls enter to put the app's files in place.
+func prepareApp(payload []byte, enter func(*guest.App) error) (*process, error) {
+	p := &process{}
+	if err := json.Unmarshal(payload, &p.App); err != nil {
+		return nil, err
+	}
+	if err := enter(&p.App); err != nil {
+		return nil, err
+	}
+	return p, p.prepare()
+}

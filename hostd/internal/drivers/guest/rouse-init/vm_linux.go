@@ -1,0 +1,198 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rouse/hostd/internal/drivers/guest"
+)
+
+// vm is a VM's init. Its goroutines end with the VM.
+//
+// Its sockets block, and bypass the runtime's poller: a request waits for the path
+// from a resume to its Welcome, and every page that this touches has to be read back.
+type vm struct {
+	token []byte
+	app   *process
+
+	mu       sync.Mutex // guards conn, and orders frames
+	conn     io.Writer  // nil between connections
+	attached *sync.Cond
+}
+
+func runVM() error {
+	if err := loadModules(); err != nil {
+		return err
+	}
+	if os.Getenv(guest.IPVariable) == "" {
+		fmt.Println(guest.Listening)
+		return unix.Pause()
+	}
+	if err := joinNetwork(); err != nil {
+		return fmt.Errorf("set up the network: %w", err)
+	}
+	listener, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	patience := unix.NsecToTimeval(int64(10 * time.Second))
+	if err = cmp.Or(err, unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+		// A connection is accepted together with its Hello, and one without is not waited for.
+		unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 10),
+		unix.SetsockoptTimeval(listener, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &patience),
+		unix.Bind(listener, &unix.SockaddrInet4{Port: guest.ControlPort}), unix.Listen(listener, 16)); err != nil {
+		return fmt.Errorf("listen: %w", err)
+	}
+	fmt.Println(guest.Listening)
+	v := &vm{}
+	v.attached = sync.NewCond(&v.mu)
+	for {
+		if fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC); err == nil {
+			v.serve(socket(fd))
+		}
+	}
+}
+
+// socket is a blocking connection.
+type socket int
+
+func (s socket) Read(p []byte) (int, error) {
+	for {
+		switch n, err := unix.Read(int(s), p); {
+		case errors.Is(err, unix.EINTR):
+		case n > 0:
+			return n, nil
+		default:
+			return 0, cmp.Or(err, io.EOF)
+		}
+	}
+}
+
+func (s socket) Write(p []byte) (written int, err error) {
+	for written < len(p) {
+		n, err := unix.SendmsgN(int(s), p[written:], nil, nil, unix.MSG_NOSIGNAL)
+		if written += max(n, 0); err != nil && !errors.Is(err, unix.EINTR) {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// serve obeys one connection, until it ends or is told to.
+func (v *vm) serve(conn socket) {
+	defer syscall.Close(int(conn))
+	if kind, hello, err := guest.Receive(conn); err != nil || kind != guest.Hello || !v.greeted(hello) || guest.Send(conn, guest.Welcome, nil) != nil {
+		return
+	}
+	_ = unix.SetsockoptTimeval(int(conn), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{})
+	v.attach(conn)
+	defer v.attach(nil)
+	for {
+		switch kind, payload, err := guest.Receive(conn); {
+		case err != nil, kind == guest.Detach:
+			return
+		case kind == guest.Hello && v.greeted(payload):
+			v.send(guest.Welcome, nil)
+		case kind == guest.Start && v.app == nil:
+			if err := v.start(payload); err != nil {
+				v.send(guest.Refused, []byte(err.Error()))
+			}
+		case kind == guest.Signal && v.app != nil:
+			v.app.signal(payload)
+		case kind == guest.Sync:
+			go func() {
+				unix.Sync()
+				v.send(guest.Synced, payload)
+			}()
+		}
+	}
+}
+
+// greeted checks the token, and sets the clock, which stood still in the snapshot.
+func (v *vm) greeted(hello []byte) bool {
+	if len(hello) != guest.TokenSize+8 {
+		return false
+	}
+	token := hello[:guest.TokenSize]
+	if v.token == nil {
+		if sum := sha256.Sum256(token); hex.EncodeToString(sum[:]) == os.Getenv(guest.TokenVariable) {
+			v.token = token
+		}
+	}
+	now := unix.NsecToTimespec(int64(binary.BigEndian.Uint64(hello[guest.TokenSize:])))
+	return subtle.ConstantTimeCompare(token, v.token) == 1 && unix.ClockSettime(unix.CLOCK_REALTIME, &now) == nil
+}
+
+func (v *vm) attach(conn io.Writer) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.conn = conn
+	v.attached.Broadcast()
+}
+
+// send waits for a connection, so that no output is lost to a suspend.
+func (v *vm) send(kind guest.Kind, payload []byte) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for v.conn == nil || guest.Send(v.conn, kind, payload) != nil {
+		v.attached.Wait()
+	}
+}
+
+func (v *vm) start(payload []byte) error {
+	app, err := prepareApp(payload, enterRoot)
+	if err != nil {
+		return err
+	}
+	stdout, stdoutWriter, stdoutErr := os.Pipe()
+	stderr, stderrWriter, stderrErr := os.Pipe()
+	defer stdoutWriter.Close()
+	defer stderrWriter.Close()
+	if err := cmp.Or(stdoutErr, stderrErr); err != nil {
+		return err
+	}
+	if err := app.start(stdoutWriter, stderrWriter); err != nil {
+		return err
+	}
+	v.app = app
+	v.send(guest.Started, nil)
+	var relaying sync.WaitGroup
+	relaying.Go(func() { v.relay(guest.Stdout, stdout) })
+	relaying.Go(func() { v.relay(guest.Stderr, stderr) })
+	go func() {
+		exit := guest.Exit{Status: uint32(app.wait()), OOMKills: oomKills()}
+		_ = syscall.Kill(-1, syscall.SIGKILL) // there may be no others
+		relaying.Wait()
+		unix.Sync()
+		v.send(guest.Exited, guest.Encode(exit))
+	}()
+	return nil
+}
+
+func (v *vm) relay(kind guest.Kind, output *os.File) {
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := output.Read(buffer)
+		if err != nil {
+			return
+		}
+		v.send(kind, buffer[:n])
+	}
+}
+
+func oomKills() (count int) {
+	statistics, _ := os.ReadFile("/proc/vmstat")
+	_, rest, _ := bytes.Cut(statistics, []byte("\noom_kill "))
+	_, _ = fmt.Sscan(string(rest), &count)
+	return count
+}

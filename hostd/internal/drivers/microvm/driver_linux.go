@@ -1,0 +1,166 @@
+// Package microvm is the driver that runs a machine in a VM of its own, under Firecracker
+// or QEMU. A suspended VM is a snapshot on disk, with no process.
+package microvm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"rouse/hostd/internal/drivers/driver"
+	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/drivers/sandbox"
+	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/internal/model/machine"
+)
+
+const (
+	// leastMemoryMB is what a distribution's kernel needs to boot.
+	leastMemoryMB = 128
+	mostCPUs      = 32
+	// suspendsAtOnce bounds the memory that Firecracker's snapshots take on their way to disk.
+	suspendsAtOnce = 2
+)
+
+// Driver implements driver.Driver.
+type Driver struct {
+	*sandbox.Host
+	setup      setup
+	suspending chan struct{} // has a token for each suspend
+}
+
+// New prepares the kernel, and for QEMU finds out whether KVM works.
+func New(ctx context.Context, host *sandbox.Host, vmm machine.Driver, opts Options) (*Driver, error) {
+	s, err := prepare(host.Dir, vmm, opts)
+	if err != nil {
+		return nil, err
+	}
+	if vmm == machine.QEMU && opts.Accel != "tcg" {
+		if err := s.tryKVM(ctx, host.Dir); err != nil && opts.Accel == "kvm" {
+			return nil, err
+		} else if s.KVM = err == nil; !s.KVM {
+			opts.Logger.Warn("VMs are emulated, which is slow and no barrier to hostile code", "reason", err)
+		}
+	}
+	return &Driver{host, s, make(chan struct{}, suspendsAtOnce)}, nil
+}
+
+// Accept implements driver.Driver.
+func (d *Driver) Accept(config *machine.Config) error {
+	switch size := config.Guest; {
+	case size.Memory() < leastMemoryMB:
+		return machine.Errorf(machine.ErrInvalid, "a VM needs at least %d MB of memory, and the machine has %d", leastMemoryMB, size.Memory())
+	case size.CPUs > mostCPUs:
+		return machine.Errorf(machine.ErrInvalid, "a VM has at most %d CPUs, and the machine has %d", mostCPUs, size.CPUs)
+	case config.MainPort() == guest.ControlPort:
+		return machine.Errorf(machine.ErrInvalid, "a VM's init has port %d: choose another internal_port", guest.ControlPort)
+	}
+	return d.Host.Accept(config)
+}
+
+// Prepare implements driver.Driver.
+func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
+	if _, err := d.Images.Disk(ctx, m.Config.Image); err != nil {
+		return err
+	}
+	return sandbox.MakeScratch(ctx, m)
+}
+
+func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resume bool) (*supervisor.Handle, error) {
+	p := plan{
+		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.Holdings(m), Scratch: sandbox.Scratch(m), Volume: m.Volume,
+	}
+	var appErr, imageErr error
+	if !resume {
+		p.App, appErr = d.App(m)
+		p.Image, imageErr = d.Images.Disk(ctx, m.Config.Image)
+	}
+	details, err := json.Marshal(p)
+	if err := errors.Join(appErr, imageErr, err); err != nil {
+		return nil, err
+	}
+	return d.Launcher.Launch(ctx, supervisor.Program{Dir: m.Dir, Run: run, LogDir: m.LogDir(), Kind: Kind, Details: details, Resume: resume})
+}
+
+// Launch implements driver.Driver. It returns when the guest has started the app.
+func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
+	handle, err := d.launch(ctx, m, run, false)
+	if err != nil {
+		return nil, d.Failed(ctx, m, err)
+	}
+	return instance{d.NewRun(m, run, handle), d}, nil
+}
+
+// Adopt implements driver.Driver.
+func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
+	handle, err := supervisor.Attach(ctx, m.Dir, run)
+	if err != nil {
+		return nil, err
+	}
+	return instance{d.NewRun(m, run, handle), d}, nil
+}
+
+// Expect gets nothing ready: a stopped VM takes no memory.
+func (d *Driver) Expect(driver.Machine, uint64, time.Time) {}
+
+// Close has nothing to free.
+func (d *Driver) Close() {}
+
+type instance struct {
+	*sandbox.Run
+	driver *Driver
+}
+
+func (i instance) FoundSuspended() bool { return i.Handle().Parked() }
+
+func (i instance) FreedMB() int { return i.Machine.Config.Guest.Memory() }
+
+func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
+	select {
+	case i.driver.suspending <- struct{}{}:
+		defer func() { <-i.driver.suspending }()
+	case <-cancel:
+		return i.stay(ctx) // an earlier daemon may have begun it
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	parking, abort := context.WithCancel(ctx)
+	defer abort()
+	go func() {
+		select {
+		case <-cancel:
+			abort()
+		case <-parking.Done():
+		}
+	}()
+	if err := i.Handle().Park(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	return i.stay(ctx)
+}
+
+// stay returns nil if it is too late.
+func (i instance) stay(ctx context.Context) error {
+	if err := i.Handle().Stay(ctx); err != nil || i.Handle().Parked() {
+		return err
+	}
+	return driver.ErrCancelled
+}
+
+// Resume ends the run if its snapshot is bad, so that the host boots another.
+func (i instance) Resume(ctx context.Context) error {
+	if err := i.Handle().Stay(ctx); err != nil || !i.Handle().Parked() {
+		return err
+	}
+	handle, err := i.driver.launch(ctx, i.Machine, i.Number, true)
+	if err == nil {
+		i.Release()
+		i.Follow(handle)
+	} else if !errors.Is(ctx.Err(), context.Canceled) {
+		exit := supervisor.Failure("its snapshot could not be resumed: " + err.Error())
+		_ = supervisor.Discard(i.Machine.Dir, i.Number, exit) // the snapshot's files go in any case
+		i.End(exit)
+	}
+	return err
+}

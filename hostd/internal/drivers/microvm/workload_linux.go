@@ -1,0 +1,227 @@
+package microvm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/drivers/sandbox"
+	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/hostd/internal/sys/filelock"
+	"rouse/internal/model/machine"
+)
+
+// Kind names the workload that NewWorkload makes.
+const Kind = "vm"
+
+const (
+	// bootTimeout allows for emulation on a busy server.
+	bootTimeout    = 3 * time.Minute
+	restoreTimeout = 30 * time.Second
+	syncTimeout    = 2 * time.Minute
+)
+
+// plan is what the daemon tells a VM's supervisor. A resume needs no Image or App.
+type plan struct {
+	Setup                  setup
+	ID, Addr               string
+	Size                   machine.Guest
+	Image, Scratch, Volume string
+	Holdings               sandbox.Holdings
+	App                    guest.App
+}
+
+// vm is the supervisor's side of a run, from a boot or a resume to its exit or suspend.
+type vm struct {
+	supervisor.Setting
+	plan
+	hold   *sandbox.Hold
+	locks  []*os.File
+	box    *box
+	output *supervisor.Output
+	token  []byte
+
+	reported atomic.Pointer[[]byte] // the init's last frame
+	killed   atomic.Bool
+
+	mu      sync.Mutex // guards the rest once the app runs, and is held while it parks
+	control *control
+	parked  json.RawMessage
+}
+
+// NewWorkload is for supervisor.Kinds.
+func NewWorkload(setting supervisor.Setting) (supervisor.Workload, error) {
+	v := &vm{Setting: setting}
+	return v, json.Unmarshal(setting.Details, &v.plan)
+}
+
+func (v *vm) Prepare() (err error) {
+	if v.hold, err = v.Holdings.Take(v.Dir, v.Resume); err != nil {
+		return err
+	}
+	if v.output, err = supervisor.NewOutput(); err != nil {
+		return err
+	}
+	disks := map[string]string{imageFile: v.Image}
+	for name, path := range map[string]string{scratchFile: v.Scratch, volumeFile: v.Volume} {
+		if path != "" {
+			lock, err := filelock.Open(path, 0)
+			if err != nil {
+				return err
+			}
+			v.locks, disks[name] = append(v.locks, lock), path
+		}
+	}
+	port := &v.Holdings.Port
+	v.box = newBox(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, firstUID+int(binary.BigEndian.Uint32(port.IP.AsSlice())&(1<<24-1)))
+	v.box.port = port
+	if err := v.equip(disks); err != nil {
+		return err
+	}
+	v.box.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, port.IP, guest.GatewayVariable, port.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
+	return nil
+}
+
+// equip fills a new box, or checks that of a snapshot.
+func (v *vm) equip(disks map[string]string) error {
+	v.box.disks = slices.Sorted(maps.Keys(disks))
+	if !v.Resume {
+		v.token = random(guest.TokenSize)
+		return cmp.Or(v.box.furnish(disks), v.Holdings.Port.AddTap(v.box.uid))
+	}
+	var saved snapshot
+	if err := json.Unmarshal(v.Parked, &saved); err != nil {
+		return err
+	}
+	v.token, v.box.KVM = saved.Token, saved.KVM
+	return v.box.check(saved)
+}
+
+func random(size int) []byte {
+	bytes := make([]byte, size)
+	rand.Read(bytes)
+	return bytes
+}
+
+func (v *vm) Start() (string, error) {
+	timeout, begin := bootTimeout, v.box.boot
+	if v.Resume {
+		timeout, begin = restoreTimeout, v.box.restore
+		v.output.Log(v.Logs) // or a backlog of it would hold up the init's answers
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if err := begin(ctx, func(line string) { v.Logs.Line("console", line) }); err != nil {
+		return "", err
+	}
+	if err := v.connect(ctx); err != nil || v.Resume {
+		return v.Addr, v.box.explain(err)
+	}
+	v.App.Seed = random(32)
+	return v.Addr, v.box.explain(v.control.ask(ctx, guest.Start, guest.Encode(v.App), guest.Started, nil))
+}
+
+func (v *vm) Wait() supervisor.Ending {
+	if v.Resume {
+		v.Logs.Note("resumed from its snapshot")
+	} else {
+		v.Logs.Note(fmt.Sprintf("started in a %s VM at %s", v.Setup.VMM, v.Addr))
+		v.output.Log(v.Logs)
+	}
+	defer v.output.Flush()
+	// Only now, since joining a cgroup can take longer than a restore.
+	if err := v.Holdings.Group.Weigh(v.box.process.Pid, v.Size); err != nil && v.reported.Load() == nil {
+		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
+	}
+	<-v.box.gone
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	<-v.control.ended
+	switch reported := v.reported.Load(); {
+	case v.parked != nil:
+		return supervisor.Ending{Parked: v.parked}
+	case reported != nil:
+		return supervisor.Ending{Exit: sandbox.ExitOf(*reported, 0)}
+	case v.killed.Load():
+		return supervisor.Ending{Exit: supervisor.ExitOf(syscall.WaitStatus(syscall.SIGKILL))}
+	}
+	return supervisor.Ending{Exit: supervisor.Failure(v.box.explain(errEnded).Error())}
+}
+
+// Park first has the guest write out its disks, so that a lost snapshot costs only memory.
+func (v *vm) Park(ctx context.Context) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	syncing, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	mark := random(8)
+	if err := v.control.ask(syncing, guest.Sync, mark, guest.Synced, mark); err != nil {
+		return err
+	}
+	v.control.detach()
+	if err := v.box.save(ctx); err != nil {
+		v.carryOn()
+		return err
+	}
+	v.box.kill()
+	stamp, err := v.box.stamp()
+	if err == nil && v.reported.Load() == nil {
+		v.parked, err = json.Marshal(snapshot{snapshotVersion, v.token, v.box.KVM, stamp})
+		v.Logs.Note("suspended to a snapshot")
+	}
+	return err
+}
+
+// carryOn runs the guest again after a snapshot that was not finished, or else ends it.
+func (v *vm) carryOn() {
+	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
+	defer cancel()
+	if v.box.resume() != nil || v.connect(ctx) != nil {
+		v.box.kill()
+	}
+}
+
+func (v *vm) Signal(signal syscall.Signal) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	_ = v.control.send(guest.Signal, []byte{byte(signal)}) // a stop kills one that did not hear
+}
+
+// Kill is a power cut, unless the guest's init still answers.
+func (v *vm) Kill() {
+	const grace = 5 * time.Second
+	v.killed.Store(true)
+	v.Signal(syscall.SIGKILL)
+	time.AfterFunc(grace, v.box.kill)
+}
+
+func (v *vm) Close() {
+	if v.box != nil {
+		v.box.end()
+	}
+	for _, lock := range v.locks {
+		filelock.Unlock(lock)
+	}
+	var err error
+	if v.parked != nil {
+		err = v.Holdings.Group.Remove()
+		v.hold.Unlock()
+	} else if v.hold != nil {
+		err = v.hold.Free()
+	}
+	if err != nil {
+		v.Logs.Note("could not clean up: " + err.Error())
+	}
+}

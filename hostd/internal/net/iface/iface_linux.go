@@ -1,0 +1,44 @@
+// Package iface raises the two ends of the wire between a host and a machine. Each
+// end has one address, and knows the other's hardware address without asking: an
+// ARP request to a VM that is still being restored would cost a second.
+package iface
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+)
+
+// MachineEnd is the name of a machine's own interface.
+const MachineEnd = "eth0"
+
+// MAC returns the hardware address of whichever end has ip.
+func MAC(ip netip.Addr) net.HardwareAddr { return append([]byte{0x02, 0x72}, ip.AsSlice()...) }
+
+// Raise gives an interface its address and its peer, and brings it up.
+func Raise(h *netlink.Handle, end netlink.Link, own, peer netip.Addr) error {
+	single := func(ip netip.Addr) *net.IPNet { return &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(32, 32)} }
+	return cmp.Or(
+		h.AddrAdd(end, &netlink.Addr{IPNet: single(own), Peer: single(peer)}),
+		h.LinkSetUp(end),
+		Introduce(h, end, peer),
+	)
+}
+
+// Introduce tells an interface its peer's hardware address, for good.
+func Introduce(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
+	return h.NeighSet(&netlink.Neigh{LinkIndex: end.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: MAC(peer)})
+}
+
+// RaiseMachineEnd sets up all of a machine's network, in h's namespace.
+func RaiseMachineEnd(h *netlink.Handle, ip, gateway netip.Addr) error {
+	loopback, loopbackErr := h.LinkByName("lo")
+	end, endErr := h.LinkByName(MachineEnd)
+	if err := cmp.Or(loopbackErr, endErr); err != nil {
+		return err
+	}
+	return cmp.Or(h.LinkSetUp(loopback), Raise(h, end, ip, gateway),
+		h.RouteAdd(&netlink.Route{LinkIndex: end.Attrs().Index, Gw: gateway.AsSlice()}))
+}

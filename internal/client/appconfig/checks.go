@@ -1,0 +1,101 @@
+package appconfig
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+func readChecks(kind string, list value) (checks []machine.Check) {
+	for _, v := range list.Items() {
+		judge := v.Judge()
+		check := readCheck(v, kind)
+		judge(check.Validate())
+		checks = append(checks, check)
+	}
+	return checks
+}
+
+func readCheck(v value, kind string) machine.Check {
+	check := machine.Check{
+		Type: kind, Interval: readCheckTime(v.Get("interval"), time.Second), Timeout: readCheckTime(v.Get("timeout"), time.Second),
+		GracePeriod: readCheckTime(v.Get("grace_period"), 0),
+	}
+	if own := v.Get("type").OneOf("http", "tcp"); own != "" {
+		check.Type = own
+	}
+	v.Ignore(hasNoEffect, "restart_limit")
+	if check.Type == "tcp" {
+		v.Ignore("a tcp check only connects", "method", "path", "protocol", "headers")
+		return check
+	}
+	path := v.Get("path")
+	check.Method, check.Path, check.Protocol = strings.ToUpper(v.Get("method").Text()), path.Text(), v.Get("protocol").OneOf("http", "https")
+	path.Check(machine.Check{Type: "http", Path: check.Path}.Validate())
+	check.TLSSkipVerify, check.TLSServerName = v.Get("tls_skip_verify").Bool(), v.Get("tls_server_name").Text()
+	if headers := v.Get("headers"); headers.IsList() {
+		for _, item := range headers.Items() {
+			check.Headers = append(check.Headers, machine.CheckHeader{Name: item.Get("name").Text(), Values: item.Get("value", "values").Texts()})
+		}
+	} else {
+		for _, entry := range headers.Entries() {
+			check.Headers = append(check.Headers, machine.CheckHeader{Name: entry.Key(), Values: entry.Texts()})
+		}
+	}
+	return check
+}
+
+// readCheckTime takes a bare number for milliseconds, as Fly's docs do, unless it is so
+// large that it must be the nanoseconds that flyctl writes. Like flyctl, it holds such a
+// number between least and a minute.
+func readCheckTime(v value, least time.Duration) machine.Duration {
+	count, err := strconv.ParseFloat(v.Text(), 64)
+	if err != nil || count == 0 {
+		return readDurationIn(v, time.Millisecond)
+	}
+	unit := time.Millisecond
+	if count >= 1e6 {
+		unit = time.Nanosecond
+	}
+	written := readDurationIn(v, unit)
+	held := min(max(written, machine.Duration(least)), machine.Duration(time.Minute))
+	if held != written {
+		v.Warn(`a bare number is %s, and is read as %s: give it a unit, such as "10s"`, written, held)
+	}
+	return held
+}
+
+// readNamedChecks takes [checks.NAME], and [[checks]] with a name in each.
+func (r *reader) readNamedChecks() {
+	add := func(name string, v value) {
+		judge := v.Judge()
+		check, port := readCheck(v, ""), v.Get("port")
+		if check.Port = port.Int(1, 65535); check.Type == "" {
+			v.Fail(`the check needs type = "http" or "tcp"`)
+		}
+		judge((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())
+		for _, config := range r.groupsOf(v, r.defaultGroup()) {
+			switch _, taken := config.Checks[name]; {
+			case taken:
+				v.Fail("another check is named %s", name)
+			case !port.Set() && config.Service() == nil:
+				v.Fail("the check needs a port, since process group %s has no service", config.Group())
+			case config.Checks == nil:
+				config.Checks = map[string]machine.Check{name: check}
+			default:
+				config.Checks[name] = check
+			}
+		}
+	}
+	if checks := r.root.Get("checks"); checks.IsList() {
+		for _, item := range checks.Items() {
+			add(item.Get("name").Text(), item)
+		}
+	} else {
+		for _, entry := range checks.Entries() {
+			add(entry.Key(), entry)
+		}
+	}
+}

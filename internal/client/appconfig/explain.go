@@ -1,0 +1,147 @@
+package appconfig
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"rouse/internal/model/machine"
+)
+
+// explanation is rows of a subject and what is said of it.
+type explanation [][]string
+
+func (e *explanation) say(subject, format string, args ...any) {
+	*e = append(*e, []string{subject, fmt.Sprintf(format, args...)})
+}
+
+// Explain says in words what the config does, with its defaults, as rows of two cells.
+func (a *App) Explain() [][]string {
+	var e explanation
+	e.say("App", "%s", a.Name)
+	e.say("Primary region", "%s", cmp.Or(a.Region, "the nearest at the first deploy"))
+	e.say("Image", "%s", cmp.Or(a.Build.Image, a.Build.Dockerfile, "the Dockerfile, or else the directory"))
+	e.say("Strategy", "%s", cmp.Or(a.Rollout.Strategy, machine.Rolling))
+	if command := a.Command.Config.Init.Cmd; len(command) > 0 {
+		e.say("Release command", "%s", shellquote.Join(command...))
+	}
+	for _, group := range a.Groups {
+		e.say("", "")
+		e.say("Process group", "%s", group.Name)
+		e.program(&group.Config)
+		if group.Config.Service() != nil {
+			e.services(&group.Config)
+			e.sleep(&group.Config)
+		} else {
+			e.say("  Requests", "none, so it never sleeps")
+		}
+		for _, name := range slices.Sorted(maps.Keys(group.Config.Checks)) {
+			e.say("  Check", "%s: %s, with no effect on routing", name, describeCheck(group.Config.Checks[name]))
+		}
+	}
+	return e
+}
+
+func (e *explanation) program(c *machine.Config) {
+	e.say("  Command", "%s", cmp.Or(shellquote.Join(c.Init.Command()...), "the image's"))
+	e.say("  Size", "%d %s CPU, %d MB", cmp.Or(c.Guest.CPUs, 1), cmp.Or(c.Guest.CPUKind, "shared"), c.Guest.Memory())
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		e.say("  Variable", "%s=%s", name, c.Env[name])
+	}
+	for _, mount := range c.Mounts {
+		e.say("  Volume", "%s at %s, made with %d GB", mount.Name, mount.Path, mount.SizeGB)
+	}
+	for _, file := range c.Files {
+		if file.SecretName != "" {
+			e.say("  File", "%s, from the secret %s", file.GuestPath, file.SecretName)
+		} else {
+			e.say("  File", "%s, %d bytes", file.GuestPath, len(file.RawValue))
+		}
+	}
+	switch c.Restart.Policy {
+	case machine.RestartNo:
+		e.say("  Restarts", "never")
+	case machine.RestartAlways:
+		e.say("  Restarts", "after every exit")
+	default:
+		e.say("  Restarts", "after a failure, up to %d times in a row", c.Restart.Retries())
+	}
+	stop := c.Stop.Or(machine.Stop{})
+	e.say("  Stops", "on %s, or is killed after %s", stop.Signal, stop.Timeout)
+	if c.WantsStandby() {
+		e.say("  Standby", "one, if there is another host")
+	}
+}
+
+func (e *explanation) services(c *machine.Config) {
+	for _, s := range c.Services {
+		var ports []string
+		for _, p := range s.Ports {
+			text := fmt.Sprintf("%d (%s)", p.Port, cmp.Or(strings.Join(p.Handlers, ", "), "tcp"))
+			if p.ForceHTTPS {
+				text += " redirected to HTTPS"
+			}
+			ports = append(ports, text)
+		}
+		e.say("  Service", "port %d, reached at %s", s.Listens(), strings.Join(ports, " and "))
+		for _, check := range s.Checks {
+			e.say("  Check", "%s", describeCheck(check))
+		}
+	}
+	limits, hard := c.Service().Concurrency, "none"
+	if limits.HardLimit > 0 {
+		hard = fmt.Sprint(limits.HardLimit)
+	}
+	e.say("  Limits", "soft %d, hard %s", limits.Soft(), hard)
+	if !c.Wake.IsPublic() {
+		e.say("  Public", "no")
+	}
+	if len(c.Wake.AllowFrom) > 0 {
+		e.say("  Open to apps", "%s", strings.Join(c.Wake.AllowFrom, ", "))
+	}
+}
+
+func (e *explanation) sleep(c *machine.Config) {
+	service, wake := c.Service(), c.Wake.WithDefaults()
+	switch {
+	case service.Autostop == machine.AutostopOff:
+		e.say("  Sleeps", "never, since auto_stop_machines is off")
+	case service.Autostop == machine.AutostopSuspend && wake.StopAfter > 0:
+		e.say("  Sleeps", "suspended after %s idle and stopped %s later, down to %d running", wake.Idle, wake.StopAfter, service.MinMachinesRunning)
+	default:
+		how := map[machine.Autostop]string{machine.AutostopStop: "stopped", machine.AutostopSuspend: "suspended"}[service.Autostop]
+		e.say("  Sleeps", "%s after %s idle, down to %d running", how, wake.Idle, service.MinMachinesRunning)
+	}
+	if !service.Autostarts() {
+		e.say("  Wakes", "not for requests, since auto_start_machines is false")
+	} else {
+		e.say("  Wakes", "for a request, which is held up to %s", wake.Budget)
+		e.say("  Placed", "up to %d in %s", wake.MaxMachines, cmp.Or(strings.Join(wake.Regions, ", "), "the primary region"))
+	}
+	if wake.WaitingPage > 0 {
+		e.say("  Waiting page", "after %s", wake.WaitingPage)
+	}
+	if len(wake.With) > 0 {
+		e.say("  Wakes with", "%s", strings.Join(wake.With, ", "))
+	}
+	for _, w := range wake.Warm {
+		e.say("  Warm", "%s, %s to %s %s", cmp.Or(strings.Join(w.Days, ", "), "daily"), w.From, w.To, cmp.Or(w.Timezone, "UTC"))
+	}
+	for _, r := range wake.Rules {
+		when := map[bool]string{true: "always", false: "while asleep"}[r.Always]
+		list := func(words []string, fallback string) string { return cmp.Or(strings.Join(words, ", "), fallback) }
+		e.say("  Rule", "%s to %s from %s: %d %s", list(r.Methods, "any method"), list(r.Paths, "any path"), list(r.UserAgents, "anyone"), cmp.Or(r.Status, 200), when)
+	}
+}
+
+func describeCheck(c machine.Check) string {
+	what := "a connection"
+	if c = c.WithDefaults(); c.Type == "http" {
+		what = c.Method + " " + c.Path
+	}
+	return fmt.Sprintf("%s every %s, within %s", what, c.Interval, c.Timeout)
+}

@@ -1,0 +1,86 @@
+package appconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+
+	"rouse/internal/model/machine"
+)
+
+func (r *reader) readMounts() {
+	for _, v := range r.root.Get("mounts", "mount").Items() {
+		judge, source, destination := v.Judge(), v.Get("source"), v.Get("destination")
+		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
+		v.Ignore("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
+		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
+		v.Ignore("a volume is a file on its host, whose disk may be encrypted", "encrypted")
+		if mount.Name == "" || mount.Path == "" {
+			judge(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
+			continue
+		}
+		source.Check(machine.CheckVolume(mount.Name, 1))
+		destination.Check((&machine.Config{Mounts: []machine.Mount{mount}}).Validate())
+		for _, config := range r.groupsOf(v, r.defaultGroup()) {
+			if config.Mounts = append(config.Mounts, mount); len(config.Mounts) > 1 {
+				v.Fail("process group %s has a mount already, and a machine can have one", config.Group())
+			}
+		}
+	}
+}
+
+// readGigabytes takes a number of GB or an amount in decimal units, and rounds it up.
+func readGigabytes(v value) int {
+	amount, unit := machine.ParseAmount(cmp.Or(v.Text(), "1"))
+	count := int(math.Ceil(amount * 1000 / map[string]float64{"m": 1e6, "": 1000, "g": 1000, "t": 1}[unit]))
+	if count < 1 || count > machine.MaxVolumeGB {
+		v.Fail(`%q is not a size of up to %d GB: write it like "10gb"`, v.Text(), machine.MaxVolumeGB)
+	}
+	return count
+}
+
+func (r *reader) readFiles() {
+	for _, v := range r.root.Get("files").Items() {
+		judge, local, secret, raw := v.Judge(), v.Get("local_path"), v.Get("secret_name"), v.Get("raw_value")
+		file := machine.File{GuestPath: v.Get("guest_path").Text(), SecretName: secret.Text(), RawValue: []byte(raw.Text())}
+		switch {
+		case local.Set() && !secret.Set() && !raw.Set():
+			local.Check(r.readLocal(local.Text(), &file))
+		case local.Set() || secret.Set() == raw.Set():
+			v.Fail("a file needs exactly one of local_path, secret_name and raw_value")
+		case secret.Set():
+			secret.Check(machine.CheckSecret(file.SecretName, ""))
+		}
+		for _, config := range r.groupsOf(v, r.allGroups()) {
+			config.Files = append(config.Files, file)
+			judge((&machine.Config{Files: config.Files}).Validate())
+		}
+	}
+}
+
+// readLocal takes a path from the config's directory, and keeps a program executable.
+func (r *reader) readLocal(path string, into *machine.File) error {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.dir, path)
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("the file cannot be read: %w", err)
+	} else if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file: list each file by itself", path)
+	}
+	if info.Mode()&0o100 != 0 {
+		into.Mode = 0o755
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	into.RawValue, err = io.ReadAll(io.LimitReader(file, machine.MaxFileBytes+1))
+	return err
+}

@@ -1,0 +1,76 @@
+package appconfig
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// readEnv merges the tables of [[env]], of which the last wins.
+func (r *reader) readEnv() map[string]string {
+	env := map[string]string{}
+	for _, table := range r.root.Get("env").Items() {
+		for _, entry := range table.Entries() {
+			if entry.IsTable() {
+				entry.Fail("this is a table: a variable's value is text, and a name with dots needs quotes")
+			}
+			env[entry.Key()] = entry.Verbatim()
+			entry.Check((&machine.Config{Env: map[string]string{entry.Key(): entry.Text()}}).Validate())
+			if strings.HasPrefix(entry.Key(), "FLY_") {
+				entry.Warn("names that begin with FLY_ are the platform's, which may replace this one")
+			}
+		}
+	}
+	if r.app.Region = cmp.Or(r.app.Region, env[machine.EnvPrimaryRegion]); r.app.Region != "" {
+		env[machine.EnvPrimaryRegion] = r.app.Region
+	}
+	return env
+}
+
+// readInit keeps a string as one word, as flyctl does.
+func (r *reader) readInit() machine.Init {
+	words := func(key string) []string {
+		v := r.root.Get("experimental").Get(key)
+		if v.IsEmpty() {
+			return nil
+		} else if !v.IsList() && strings.Contains(v.Text(), " ") {
+			v.Warn(`this is one word, spaces and all: to split it, write a list such as ["./server", "--fast"]`)
+		}
+		return v.Texts()
+	}
+	return machine.Init{Exec: words("exec"), Entrypoint: words("entrypoint"), Cmd: words("cmd")}
+}
+
+func (r *reader) readStop() (stop machine.Stop) {
+	signal := r.root.Get("kill_signal")
+	signal.Check(stop.Signal.UnmarshalText([]byte(signal.Text())))
+	for _, timeout := range []value{r.root.Get("experimental").Get("kill_timeout"), r.root.Get("kill_timeout")} {
+		if !timeout.IsEmpty() {
+			stop.Timeout = max(readDurationIn(timeout, time.Second), machine.Duration(time.Millisecond)) // zero would be the default
+			timeout.Check(stop.Validate())
+		}
+	}
+	return stop
+}
+
+func (r *reader) readRestarts() {
+	for _, v := range r.root.Get("restart").Items() {
+		restart := machine.Restart{Policy: machine.RestartPolicy(v.Get("policy").OneOf("on-failure", "always", "never", "no"))}
+		retries := v.Get("retries", "max_retries")
+		restart.MaxRetries = retries.Int(0, 1_000_000)
+		if restart.Policy == "never" { // the file's word for the API's "no"
+			restart.Policy = machine.RestartNo
+		} else if retries.Set() && restart.MaxRetries == 0 && cmp.Or(restart.Policy, machine.RestartOnFailure) == machine.RestartOnFailure {
+			retries.Fail(`it must be 1 or more: for no restarts, set policy = "never"`)
+		}
+		for _, config := range r.groupsOf(v, r.allGroups()) {
+			if config.Restart == (machine.Restart{}) || !v.Get("processes").IsEmpty() { // one that names a group beats one for all
+				config.Restart = restart
+			} else if len(r.app.Groups) == 1 {
+				v.Warn("this entry is ignored: an earlier one is for the same process group")
+			}
+		}
+	}
+}

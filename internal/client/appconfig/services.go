@@ -1,0 +1,181 @@
+package appconfig
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rouse/internal/model/machine"
+)
+
+const (
+	mostRequests = 1_000_000
+	longestRange = 64
+)
+
+func (r *reader) readServices() {
+	v := r.root.Get("http_service")
+	judge := v.Judge()
+	service, plain := readService(v), readPortOptions(v)
+	secure := plain
+	plain.Port, plain.Handlers, plain.TLSOptions = machine.PortHTTP, []string{"http"}, machine.TLSOptions{}
+	secure.Port, secure.Handlers, secure.ForceHTTPS = machine.PortHTTPS, []string{"tls", "http"}, false
+	service.Ports, service.Checks = []machine.Port{plain, secure}, readChecks("http", v.Get("checks"))
+	if v.IsTable() || !v.IsEmpty() {
+		judge(validateService(service))
+		r.addService(v, service)
+	}
+	for _, v := range r.root.Get("services").Items() {
+		if v.IsEmpty() {
+			continue
+		}
+		judge, service := v.Judge(), readService(v)
+		if protocol := v.Get("protocol"); protocol.OneOf("tcp", "udp") == "udp" {
+			protocol.Fail(`"udp" is not supported: remove this service`)
+		}
+		for _, port := range v.Get("ports").Items() {
+			service.Ports = append(service.Ports, readPorts(port)...)
+		}
+		service.Checks = append(readChecks("http", v.Get("http_checks")), readChecks("tcp", v.Get("tcp_checks"))...)
+		v.Ignore(hasNoEffect, "script_checks")
+		judge(validateService(service))
+		r.addService(v, service)
+	}
+}
+
+func validateService(s machine.Service) error {
+	return (&machine.Config{Services: []machine.Service{s}}).Validate()
+}
+
+// readService reads the keys that [http_service] and [[services]] share.
+func readService(v value) machine.Service {
+	s := machine.Service{
+		Protocol: "tcp", InternalPort: cmp.Or(v.Get("internal_port").Int(1, 65535), 8080),
+		Autostart: v.Get("auto_start_machines").OptionalBool(), MinMachinesRunning: v.Get("min_machines_running").Int(0, 1000),
+		Concurrency: readConcurrency(v.Get("concurrency")),
+	}
+	if autostop := v.Get("auto_stop_machines"); !autostop.IsEmpty() {
+		autostop.Check(s.Autostop.UnmarshalText([]byte(strings.ToLower(autostop.Text()))))
+	}
+	v.Ignore("a deploy boots and checks each machine itself", "machine_checks")
+	return s
+}
+
+func readConcurrency(v value) (c machine.Concurrency) {
+	judge := v.Judge()
+	if v.IsEmpty() || v.IsTable() || v.IsList() {
+		c.Type = v.Get("type").OneOf("requests", "connections")
+		c.SoftLimit, c.HardLimit = v.Get("soft_limit").Int(0, mostRequests), v.Get("hard_limit").Int(0, mostRequests)
+	} else {
+		soft, hard, _ := strings.Cut(strings.ReplaceAll(v.Text(), " ", ""), ",")
+		var softErr, hardErr error
+		c.Type = "requests"
+		c.SoftLimit, softErr = strconv.Atoi(soft)
+		if c.HardLimit, hardErr = strconv.Atoi(hard); softErr != nil || hardErr != nil {
+			v.Fail(`%q is not two limits: write concurrency = { soft_limit = 20, hard_limit = 25 }`, v.Text())
+		}
+	}
+	judge(validateService(machine.Service{Concurrency: c}))
+	return c
+}
+
+// readPortOptions reads the keys that [http_service] and [[services.ports]] share.
+func readPortOptions(v value) machine.Port {
+	http, tls := v.Get("http_options"), v.Get("tls_options")
+	http.Ignore("the proxy passes responses on as the app sent them", "compress", "response")
+	http.Ignore("replays are not cached", "replay_cache")
+	http.Ignore("the node's --head-timeout applies to all apps", "headers_read_timeout")
+	tls.Ignore("edges speak TLS 1.2 and 1.3, with the certificates of `rouse certs`", "versions", "default_self_signed")
+	return machine.Port{
+		ForceHTTPS:  v.Get("force_https").Bool(),
+		HTTPOptions: machine.HTTPOptions{IdleTimeout: http.Get("idle_timeout").Int(0, mostRequests), H2Backend: http.Get("h2_backend").Bool()},
+		TLSOptions:  machine.TLSOptions{ALPN: tls.Get("alpn").Texts()},
+	}
+}
+
+// readPorts returns one port, or each of a range.
+func readPorts(v value) (ports []machine.Port) {
+	judge, port := v.Judge(), readPortOptions(v)
+	for _, item := range v.Get("handlers").Items() {
+		if handler := strings.ToLower(item.Text()); handler == "pg_tls" || handler == "proxy_proto" {
+			item.Fail(`%q is not supported: use "http", "tls", both or none`, handler)
+		}
+		port.Handlers = append(port.Handlers, item.OneOf("http", "tls"))
+	}
+	one, first, last := v.Get("port").Int(1, 65535), v.Get("start_port").Int(1, 65535), v.Get("end_port").Int(1, 65535)
+	switch {
+	case one != 0 && first == 0 && last == 0:
+		first, last = one, one
+	case one != 0 || first == 0 || last < first:
+		judge(errNoPort)
+		return nil
+	case last-first >= longestRange:
+		v.Fail("the range has %d ports: the most is %d", last-first+1, longestRange)
+		return nil
+	}
+	for port.Port = first; port.Port <= last; port.Port++ {
+		ports = append(ports, port)
+	}
+	judge(validateService(machine.Service{Ports: ports}))
+	return ports
+}
+
+var errNoPort = machine.Errorf(machine.ErrInvalid, "give it either a port, or a start_port and an end_port that is not below it")
+
+// addService gives a service to its groups. Of two that name a port, the first has it.
+func (r *reader) addService(v value, service machine.Service) {
+	groups := r.groupsOf(v, r.defaultGroup())
+	if len(service.Ports) == 0 {
+		if v.Get("ports").IsEmpty() { // otherwise they are wrong, which has been said
+			v.Warn("the service on internal_port %d has no [[services.ports]], so nothing reaches it and it is ignored", service.InternalPort)
+		}
+		return
+	} else if len(r.app.Groups) > 1 && v.Get("processes").IsEmpty() {
+		v.Warn("it names no process group, so it is for %s: add processes = [%[1]q] to say so", groups[0].Group())
+	}
+	for _, config := range groups {
+		own := service
+		own.Ports = slices.DeleteFunc(slices.Clone(own.Ports), func(p machine.Port) bool {
+			taken := slices.ContainsFunc(portsOf(config), func(other machine.Port) bool { return other.Port == p.Port })
+			if taken {
+				v.Warn("port %d is in two services, and the first has it", p.Port)
+			}
+			return taken
+		})
+		if len(own.Ports) == 0 {
+			continue
+		}
+		config.Services = append(config.Services, own)
+		if first := config.Service(); own.Autostop != first.Autostop || own.Autostarts() != first.Autostarts() ||
+			own.MinMachinesRunning != first.MinMachinesRunning || own.Concurrency != first.Concurrency {
+			v.Warn("a machine sleeps, wakes and is limited as a whole, by its first service: the one on internal_port %d has other settings, which are ignored", own.InternalPort)
+		}
+	}
+}
+
+func portsOf(config *machine.Config) (ports []machine.Port) {
+	for _, s := range config.Services {
+		ports = append(ports, s.Ports...)
+	}
+	return ports
+}
+
+// checkSamePorts refuses groups that a visitor could tell apart, since any of an app's
+// machines with a service may be given any of its visitors.
+func (r *reader) checkSamePorts() {
+	face := func(config *machine.Config) string {
+		var ports []string
+		for _, p := range portsOf(config) {
+			ports = append(ports, fmt.Sprint(p.Port, p.Raw(), p.TLS()))
+		}
+		return strings.Join(slices.Sorted(slices.Values(ports)), " ")
+	}
+	serving := slices.DeleteFunc(r.allGroups(), func(c *machine.Config) bool { return c.Service() == nil })
+	for _, config := range serving {
+		if face(config) != face(serving[0]) {
+			r.root.Get("services").Fail("process groups %q and %q have services on different ports, which is not supported: make them two apps", serving[0].Group(), config.Group())
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package appconfig
+
+import (
+	"rouse/internal/model/machine"
+)
+
+func readWake(v value) machine.Wake {
+	judge := v.Judge()
+	wake := machine.Wake{
+		Idle: readDuration(v.Get("idle")), StopAfter: readDurationOrOff(v.Get("stop_after")), Budget: readDuration(v.Get("budget")),
+		Patience: readDuration(v.Get("patience")), DestroyAfter: readDuration(v.Get("destroy_after")),
+		WaitingPage: readDurationOrOff(v.Get("waiting_page")),
+		MaxHeld:     v.Get("max_held").Int(1, mostRequests), MaxMachines: v.Get("max_machines").Int(1, 1000),
+		Isolation: machine.Isolation(v.Get("isolation").OneOf(string(machine.IsolateContainer), string(machine.IsolateVM))),
+		Standby:   v.Get("standby").OptionalBool(), Public: v.Get("public").OptionalBool(),
+		Regions: v.Get("regions").Texts(), AllowFrom: v.Get("allow_from").Texts(), With: v.Get("wake_with").Texts(),
+		HostLabels: readTexts(v.Get("host_labels")),
+	}
+	if regions := v.Get("regions"); regions.Set() && regions.IsEmpty() {
+		regions.Fail("it is empty: name a region, or leave it out for the primary region alone")
+	}
+	for key, part := range map[string]machine.Wake{
+		"regions": {Regions: wake.Regions}, "allow_from": {AllowFrom: wake.AllowFrom}, "wake_with": {With: wake.With},
+		"host_labels": {HostLabels: wake.HostLabels}, "waiting_page": {WaitingPage: wake.WaitingPage, Budget: wake.Budget},
+	} {
+		v.Get(key).Check((&machine.Config{Wake: part}).Validate())
+	}
+	for _, item := range v.Get("rules", "rule").Items() {
+		wake.Rules = append(wake.Rules, readRule(item))
+	}
+	for _, item := range v.Get("warm").Items() {
+		wake.Warm = append(wake.Warm, readWindow(item))
+	}
+	judge((&machine.Config{Wake: wake}).Validate())
+	return wake
+}
+
+func readTexts(v value) (texts map[string]string) {
+	for _, entry := range v.Entries() {
+		if texts == nil {
+			texts = map[string]string{}
+		}
+		texts[entry.Key()] = entry.Text()
+	}
+	return texts
+}
+
+// readRule refuses a key that it does not know, since without it the rule would match more.
+func readRule(v value) machine.Rule {
+	judge := v.Judge()
+	rule := machine.Rule{
+		Paths: v.Get("path", "paths").Texts(), Methods: v.Get("method", "methods").Texts(), UserAgents: v.Get("user_agent", "user_agents").Texts(),
+		Status: v.Get("status").Int(200, 599), Body: v.Get("body").Text(), ContentType: v.Get("content_type").Text(), Always: v.Get("always").Bool(),
+	}
+	for _, key := range [][]string{{"path", "paths"}, {"method", "methods"}, {"user_agent", "user_agents"}} {
+		if list := v.Get(key...); list.Set() && list.IsEmpty() {
+			list.Fail("it is empty: name one, or leave it out to match any")
+		}
+	}
+	v.RefuseUnread()
+	judge(rule.Validate())
+	return rule
+}
+
+func readWindow(v value) machine.Window {
+	days, from, to, zone := v.Get("days"), v.Get("from"), v.Get("to"), v.Get("timezone")
+	judge, window := v.Judge(), machine.Window{Days: days.Texts(), From: from.Text(), To: to.Text(), Timezone: zone.Text()}
+	const begin, end = "00:00", "24:00"
+	days.Check(machine.Window{Days: window.Days, From: begin, To: end}.Validate())
+	zone.Check(machine.Window{Timezone: window.Timezone, From: begin, To: end}.Validate())
+	from.Check(machine.Window{From: window.From, To: end}.Validate())
+	judge(window.Validate())
+	return window
+}

@@ -1,0 +1,90 @@
+package deploy
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/client"
+	"rouse/internal/model/api"
+)
+
+// DefaultTimeout is how long a machine gets to become ready.
+const DefaultTimeout = 2 * time.Minute
+
+var (
+	// ErrInterrupted means that the caller's context ended first.
+	ErrInterrupted = errors.New("the deploy was interrupted")
+	// ErrBusy means that somebody else is changing the app's machines.
+	ErrBusy = errors.New("another deploy is under way")
+)
+
+// Options is what every change to an app's machines needs.
+type Options struct {
+	Client *client.Client
+	// Timeout is how long each machine gets to become ready, if not DefaultTimeout.
+	Timeout time.Duration
+	// Detach skips the wait for readiness, and so the rollback.
+	Detach bool
+	// Progress gets a line for each step.
+	Progress io.Writer
+}
+
+// change is one run of changes to an app's machines. It holds their leases, and
+// remembers what it did so that it can be undone.
+type change struct {
+	Options
+	app string
+	// purpose is shown to whoever meets one of its leases.
+	purpose string
+	hosts   []api.Host
+
+	mu     sync.Mutex // guards the rest, and Progress
+	leased map[string]bool
+	// replaced holds machines as they were before their update, but with the new
+	// version, and created those that were made.
+	replaced, created []api.Machine
+}
+
+// begin returns a change, and what ends its leases.
+func begin(ctx context.Context, o Options, app, purpose string) (c *change, end func()) {
+	if o.Client = o.Client.WithNonce(rand.Text()); o.Timeout == 0 {
+		o.Timeout = DefaultTimeout
+	}
+	c = &change{Options: o, app: app, purpose: purpose, leased: map[string]bool{}}
+	return c, c.keepLeases(context.WithoutCancel(ctx))
+}
+
+func (c *change) say(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fmt.Fprintf(c.Progress, format+"\n", args...)
+}
+
+func (c *change) remember(list *[]api.Machine, m api.Machine) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	*list = append(*list, m)
+}
+
+// maxAtOnce bounds the requests that a change has under way.
+const maxAtOnce = 64
+
+// together acts on all at once, and returns when all have ended.
+func together[T any](things []T, act func(T) error) error {
+	return errors.Join(slices.CompactFunc(tasks.EachUpTo(maxAtOnce, things, act), errors.Is)...)
+}
+
+func isGone(err error) bool { return client.HasStatus(err, http.StatusNotFound) }
+
+func hasCode(err error, code string) bool {
+	failure, ok := errors.AsType[*api.Error](err)
+	return ok && failure.Code == code
+}

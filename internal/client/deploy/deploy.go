@@ -1,0 +1,130 @@
+// Package deploy puts an app on a cluster. It is all policy, run by the client through
+// the public API: provide the image, lease the machines, replace them as the strategy
+// says, see each become ready, and put the old version back if one does not.
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"rouse/internal/client/appconfig"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// Deploy is one deploy.
+type Deploy struct {
+	Options
+	App *appconfig.App
+	// Dir holds the app's files.
+	Dir string
+	// Image, if set, is deployed whatever the config and the directory hold.
+	Image string
+	// Description is kept with the release.
+	Description string
+}
+
+// Run deploys, and returns the app.
+func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
+	options := d.Options
+	options.Timeout = cmp.Or(d.Timeout, d.App.Rollout.WaitTimeout.Std())
+	c, end := begin(ctx, options, d.App.Name, "a deploy")
+	defer end()
+	if c.hosts, err = c.Client.Hosts(ctx); err != nil {
+		return app, err
+	} else if err := cmp.Or(c.checkRegions(d.App), d.checkStrategy()); err != nil {
+		return app, err
+	}
+	image, err := c.provideImage(ctx, d)
+	if err != nil {
+		return app, err
+	}
+	if app, err = c.Client.ProvideApp(ctx, d.App.Name); err != nil {
+		return app, err
+	}
+	existing, err := c.takeOver(ctx)
+	if err != nil {
+		return app, err
+	} else if err := c.checkVolumes(ctx, d.App.Groups, existing); err != nil {
+		return app, err
+	}
+	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
+	for _, group := range d.App.Groups {
+		req.Groups = append(req.Groups, machine.Group{Name: group.Name, Config: c.running(image, group.Config)})
+	}
+	release, err := c.Client.BeginRelease(ctx, c.app, req)
+	if err != nil {
+		return app, err
+	}
+	status, err := c.release(ctx, d.App, release, existing)
+	if failed := c.Client.EndRelease(context.WithoutCancel(ctx), c.app, release.ID, status); failed != nil && err == nil {
+		err = fmt.Errorf("the new version serves, but its release is not marked complete: %w", failed)
+	}
+	return app, err
+}
+
+// release returns what came of it, which is complete if the new version stays.
+func (c *change) release(ctx context.Context, app *appconfig.App, release machine.Release, existing []api.Machine) (machine.ReleaseStatus, error) {
+	var plans []groupPlan
+	for _, group := range release.Groups {
+		group.Config = withMetadata(group.Config, map[string]string{
+			machine.MetadataPlatform: "v2", machine.MetadataRelease: strconv.Itoa(release.Version), machine.MetadataReleaseID: release.ID,
+		})
+		plans = append(plans, planGroup(app, group, existing, c.canBecome))
+	}
+	c.say("Release v%d of %s, %s:\n%s", release.Version, c.app, cmp.Or(app.Rollout.Strategy, machine.Rolling),
+		strings.Join(describe(app, plans, dropped(app, existing)), "\n"))
+
+	err := c.runReleaseCommand(ctx, app, release.Image, existing)
+	if err == nil {
+		err = c.rollOut(ctx, app.Rollout, plans, existing)
+	}
+	if err == nil && c.Detach {
+		return machine.ReleaseUnchecked, c.clearAway(ctx, plans, dropped(app, existing))
+	} else if err == nil {
+		return machine.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
+	}
+	// The machine of a first deploy stays, for its logs.
+	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {
+		err = errors.Join(err, c.rollBack(ctx, app.Rollout, existing))
+	}
+	if ctx.Err() != nil {
+		return machine.ReleaseInterrupted, err
+	}
+	return machine.ReleaseFailed, err
+}
+
+func (d *Deploy) checkStrategy() error {
+	strategy := d.App.Rollout.Strategy
+	if strategy.Doubles() && slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Mounts) > 0 }) {
+		return fmt.Errorf("%s runs new machines beside the old, which cannot share a volume: use rolling", strategy)
+	} else if strategy.Doubles() && d.Detach {
+		return fmt.Errorf("%s has to see the new version work: leave out --detach", strategy)
+	}
+	return nil
+}
+
+// checkRegions only warns of an allowed region that has no host: it may be a
+// typo, or a region that is yet to come.
+func (c *change) checkRegions(app *appconfig.App) error {
+	var regions []string
+	for _, host := range c.hosts {
+		if host.Host && !slices.Contains(regions, host.Region) {
+			regions = append(regions, host.Region)
+		}
+	}
+	if primary := app.Region; primary != "" && len(regions) > 0 && !slices.Contains(regions, primary) {
+		return fmt.Errorf("no host is in region %q, only in %s: change primary_region, or pass --region", primary, strings.Join(regions, ", "))
+	}
+	for _, region := range app.Groups[0].Config.Wake.Regions {
+		if !slices.Contains(regions, region) {
+			c.say("Warning: [wake] regions has %q, where there is no host: see `rouse hosts`", region)
+		}
+	}
+	return nil
+}

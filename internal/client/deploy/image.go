@@ -1,0 +1,145 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"rouse/internal/client/appconfig"
+	"rouse/internal/client/imagebuild"
+	"rouse/internal/client/progress"
+	"rouse/internal/model/api"
+	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
+)
+
+// provideImage gets what the app runs into the cluster, and returns its pinned name.
+func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
+	build := d.App.Build
+	if usual, err := fileIn(d.Dir, "dockerfile", "Dockerfile"); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
+		build.Dockerfile = cmp.Or(build.Dockerfile, usual)
+	}
+	image := cmp.Or(d.Image, build.Image)
+	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !c.canRun(&machine.Config{}) {
+		return "", errors.New("no host can run an image: start one with --driver container, firecracker or qemu (see `rouse doctor`)")
+	}
+	switch {
+	case imagebuild.IsLocal(image):
+		return c.uploadImage(ctx, image, image)
+	case image != "":
+		return c.pull(ctx, image)
+	case build.Dockerfile != "":
+		return c.build(ctx, d.Dir, build)
+	case !d.hasCommands():
+		return "", errors.New(`nothing says what to run: add a Dockerfile, [build] with an image, or [processes] with a line such as app = "./server"`)
+	}
+	return c.uploadDir(ctx, d.Dir)
+}
+
+func (d *Deploy) hasCommands() bool {
+	return !slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Init.Command()) == 0 })
+}
+
+// running returns a config with an image, in a container if no host runs plain processes.
+func (c *change) running(image string, config machine.Config) machine.Config {
+	if config.Image = image; !c.canRun(&config) && config.Wake.Isolation == "" && c.canRun(&machine.Config{}) {
+		config.Wake.Isolation = machine.IsolateContainer
+	}
+	return config
+}
+
+// canRun reports whether any host has a driver for a config.
+func (c *change) canRun(config *machine.Config) bool {
+	return slices.ContainsFunc(c.hosts, func(h api.Host) bool { _, able := h.DriverFor(config); return able })
+}
+
+// arch is that of the first host that can run an image.
+func (c *change) arch() string {
+	for _, h := range c.hosts {
+		if _, able := h.DriverFor(&machine.Config{}); able {
+			return h.Arch
+		}
+	}
+	return "amd64"
+}
+
+// pull lends the node this user's login only if it cannot do without.
+func (c *change) pull(ctx context.Context, image string) (string, error) {
+	c.say("Fetching %s", image)
+	bar := progress.New(c.Progress)
+	defer bar.Close()
+	req := imageref.Pull{Image: image, Arch: c.arch()}
+	pinned, err := c.Client.Pull(ctx, req, bar.Set)
+	if err == nil || !imageref.InRegistry(image) {
+		return pinned, err
+	}
+	var loginErr error
+	if req.Login, loginErr = loginFor(ctx, image); req.Login == (imageref.Login{}) {
+		return "", errors.Join(err, loginErr)
+	}
+	return c.Client.Pull(ctx, req, bar.Set)
+}
+
+func loginFor(ctx context.Context, image string) (imageref.Login, error) {
+	ref, _ := name.ParseReference(image)
+	if ref == nil { // the node has explained
+		return imageref.Login{}, nil
+	}
+	var login *authn.AuthConfig
+	authenticator, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
+	if err == nil {
+		login, err = authn.Authorization(ctx, authenticator)
+	}
+	if err != nil {
+		return imageref.Login{}, fmt.Errorf("your login to %s could not be read: %w", ref.Context().RegistryStr(), err)
+	}
+	return imageref.Login(*login), nil
+}
+
+func (c *change) build(ctx context.Context, dir string, settings appconfig.Build) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	dockerfile, err := fileIn(settings.Dir, "dockerfile", settings.Dockerfile)
+	ignorefile, missing := fileIn(settings.Dir, "ignorefile", settings.Ignorefile)
+	if err := cmp.Or(err, missing); err != nil {
+		return "", err
+	}
+	builder, err := imagebuild.Builder(ctx)
+	if err != nil {
+		return "", err
+	}
+	scratch, err := os.MkdirTemp("", "rouse-build-*")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	c.say("Building %s with %s", dockerfile, builder)
+	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Ignorefile: ignorefile, Target: settings.Target, Args: settings.Args, Platform: "linux/" + c.arch(), Output: c.Progress}
+	archive := filepath.Join(scratch, "image.tar")
+	if err := build.Run(ctx, builder, archive); err != nil {
+		return "", err
+	}
+	return c.uploadImage(ctx, imagebuild.ArchivePrefix+archive, "the image")
+}
+
+// fileIn finds the file that a key of [build] names, if it names one.
+func fileIn(dir, key, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	if _, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("[build] %s: %w", key, err)
+	}
+	return filepath.Abs(path)
+}

@@ -1,0 +1,109 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"rouse/internal/client"
+	"rouse/internal/model/api"
+)
+
+const (
+	// leaseSeconds is how long a client that was killed keeps the next one waiting.
+	leaseSeconds = 10
+	renewEvery   = 3 * time.Second
+	// leasePatience outlasts such a lease.
+	leasePatience = (leaseSeconds + 2) * time.Second
+	leaseRetry    = 200 * time.Millisecond
+)
+
+// leaseMachines takes the lease of every machine of a process group that can be reached,
+// and returns all of the app's machines as they are then. All clients lease in one order,
+// so that of two at once, one gets them all.
+func (c *change) leaseMachines(ctx context.Context) ([]api.Machine, error) {
+	for {
+		machines, err := c.Client.Machines(ctx, c.app)
+		free := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
+			return groupOf(m) == "" || m.HostStatus != api.HostOK || m.Retired || c.holds(m.ID)
+		})
+		if err != nil || len(free) == 0 {
+			return machines, err
+		}
+		if err := c.lease(ctx, free[0]); err != nil {
+			return nil, err
+		}
+		if err := together(free[1:], func(m api.Machine) error { return c.lease(ctx, m) }); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *change) lease(ctx context.Context, m api.Machine) error {
+	for began, told := time.Now(), false; ; time.Sleep(leaseRetry) {
+		err := c.renew(ctx, m.ID)
+		switch {
+		case err == nil || isGone(err):
+			c.hold(m.ID)
+			return nil
+		case !client.HasStatus(err, http.StatusConflict):
+			return err
+		case time.Since(began) > leasePatience:
+			return fmt.Errorf("%w: %w", ErrBusy, err)
+		case !told:
+			told = true
+			c.say("Waiting up to %s for %v", leasePatience, err)
+		}
+	}
+}
+
+func (c *change) renew(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+	defer cancel()
+	return c.Client.Lease(ctx, c.app, id, api.LeaseRequest{TTL: leaseSeconds, Description: c.purpose})
+}
+
+func (c *change) hold(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.leased[id] = true
+}
+
+func (c *change) holds(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.leased[id]
+}
+
+func (c *change) held() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.leased))
+}
+
+// keepLeases renews them until end. Failures are not reported: a lease that was lost
+// fails the next change to its machine, and one that was not released expires.
+func (c *change) keepLeases(ctx context.Context) (end func()) {
+	ending, ended := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		for ticks := time.Tick(renewEvery); ; {
+			select {
+			case <-ticks:
+				_ = together(c.held(), func(id string) error { return c.renew(ctx, id) })
+			case <-ending:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(ending)
+		<-ended
+		ctx, cancel := context.WithTimeout(ctx, renewEvery)
+		defer cancel()
+		_ = together(c.held(), func(id string) error { return c.Client.EndLease(ctx, c.app, id) })
+	}
+}

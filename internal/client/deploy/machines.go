@@ -1,0 +1,121 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+func groupOf(m api.Machine) string { return m.Config.Group() }
+
+// request asks for a config with the app's latest secrets.
+func request(config machine.Config) api.MachineRequest {
+	return api.MachineRequest{Config: &api.RequestConfig{Config: config}}
+}
+
+// copyOf asks for a config with the secrets that a machine has, and none that are only staged.
+func copyOf(m api.Machine, config machine.Config) api.MachineRequest {
+	req := request(config)
+	req.SecretsFrom = m.ID
+	return req
+}
+
+// update replaces a machine's config, and sees it work. Like place, it sits out an
+// interrupt: the host would finish the operation anyway, and the rollback has to know of it.
+func (c *change) update(ctx context.Context, old api.Machine, req api.MachineRequest) error {
+	c.say("Updating machine %s (%s) on %s", old.ID, cmp.Or(groupOf(old), old.Name), old.Host)
+	req.CurrentVersion = old.Version
+	updated, err := c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, old.ID, req)
+	full := hasCode(err, api.CodeNoRoom) && old.State.Asleep()
+	if full {
+		req.SkipLaunch = true
+		updated, err = c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, old.ID, req)
+	}
+	if err != nil {
+		return err
+	}
+	old.Version = updated.Version
+	if c.remember(&c.replaced, old); full {
+		c.say("Machine %s is updated, but not checked: its host has no room to boot it", old.ID)
+	}
+	if req.SkipLaunch {
+		return nil
+	}
+	return c.verify(ctx, updated)
+}
+
+// place creates a machine under the change's lease.
+func (c *change) place(ctx context.Context, req api.MachineRequest) (api.Machine, error) {
+	req.LeaseTTL = leaseSeconds
+	created, err := c.Client.CreateMachine(context.WithoutCancel(ctx), c.app, req)
+	if hasCode(err, api.CodeNameTaken) && (req.Config.Group() != "" || req.Name == releaseCommandName) {
+		return created, fmt.Errorf("%w: %w", ErrBusy, err)
+	} else if err == nil {
+		c.hold(created.ID)
+	}
+	return created, err
+}
+
+// create adds a machine to a group, with a volume if its config mounts one.
+func (c *change) create(ctx context.Context, req api.MachineRequest, existing []api.Machine) (created api.Machine, err error) {
+	var volume string
+	var isNew bool
+	config := req.Config.Config
+	if len(config.Mounts) > 0 {
+		if volume, isNew, err = c.provideVolume(ctx, config, req.Region); err != nil {
+			return created, err
+		}
+	}
+	req.Config = &api.RequestConfig{Config: withVolume(config, volume)}
+	req.Name = freeName(cmp.Or(config.Group(), "app"), slices.Concat(existing, c.created))
+	created, err = c.place(ctx, req)
+	if isNew && hasCode(err, api.CodeNoRoom) { // it is empty, and would tie every later try to that host
+		err = errors.Join(err, c.Client.DestroyVolume(context.WithoutCancel(ctx), c.app, volume))
+	}
+	if err == nil {
+		c.say("Created machine %s (%s) on %s in %s", created.ID, groupOf(created), created.Host, created.Region)
+		c.remember(&c.created, created)
+	}
+	return created, err
+}
+
+func (c *change) destroy(ctx context.Context, m api.Machine) error {
+	if m.HostStatus != api.HostOK {
+		return c.retire(ctx, m)
+	}
+	c.mentionVolume(m)
+	if err := c.Client.DestroyMachine(ctx, c.app, m.ID, true); !isGone(err) {
+		return err
+	}
+	return nil
+}
+
+// retire lets a machine finish its requests first. If its host is away, it goes
+// when that is back.
+func (c *change) retire(ctx context.Context, m api.Machine) error {
+	if m.HostStatus != api.HostOK {
+		c.say("Machine %s is retired, and goes when its host %s is back", m.ID, m.Host)
+	} else {
+		c.mentionVolume(m)
+	}
+	if err := c.Client.RetireMachine(ctx, c.app, m.ID); !isGone(err) {
+		return err
+	}
+	return nil
+}
+
+// freeName gives two deploys at once the same name, so that the second is
+// refused and the group gets no extra machine.
+func freeName(group string, taken []api.Machine) string {
+	for n := 1; ; n++ {
+		name := fmt.Sprint(machine.NameFrom(group), "-", n)
+		if !slices.ContainsFunc(taken, func(m api.Machine) bool { return m.Name == name }) {
+			return name
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"rouse/internal/client/appconfig"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// OneOff is a machine that belongs to no process group, so that no deploy changes it.
+type OneOff struct {
+	Options
+	App, Name, Region string
+	// Config is what to run. With no image, it is laid over the app's own config.
+	Config machine.Config
+}
+
+// Start creates the machine, and leaves it running.
+func (o *OneOff) Start(ctx context.Context) (api.Machine, error) {
+	c, end := begin(ctx, o.Options, o.App, "a one-off machine")
+	defer end()
+	req, err := o.request(ctx, c)
+	if err != nil {
+		return api.Machine{}, err
+	}
+	return c.place(ctx, req)
+}
+
+// Run runs the machine to its end, passes its output on, and destroys it.
+func (o *OneOff) Run(ctx context.Context, output func(machine.LogLine)) (*machine.Exit, error) {
+	c, end := begin(ctx, o.Options, o.App, "a one-off machine")
+	defer end()
+	req, err := o.request(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return c.runJob(ctx, req, output)
+}
+
+func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest, err error) {
+	config, region := o.Config, o.Region
+	if config.Image == "" {
+		model, err := c.defaultMachine(ctx)
+		if err != nil {
+			return req, err
+		}
+		if config = layOver(config, model.Config); len(config.Mounts) == 0 {
+			region = cmp.Or(region, model.Region)
+		}
+	} else {
+		if c.hosts, err = c.Client.Hosts(ctx); err != nil {
+			return req, err
+		}
+		image, err := c.provideImage(ctx, &Deploy{App: &appconfig.App{}, Image: config.Image})
+		if err != nil {
+			return req, err
+		} else if _, err := c.Client.ProvideApp(ctx, c.app); err != nil {
+			return req, err
+		}
+		config = c.running(image, config)
+	}
+	req = request(config)
+	req.Name, req.Region = o.Name, region
+	return req, nil
+}
+
+// defaultMachine returns one of the group "app", or else of the first by name.
+func (c *change) defaultMachine(ctx context.Context) (api.Machine, error) {
+	machines, err := c.Client.Machines(ctx, c.app)
+	machines = slices.DeleteFunc(machines, func(m api.Machine) bool { return groupOf(m) == "" || m.Retired || m.Cordoned })
+	if err != nil || len(machines) == 0 {
+		return api.Machine{}, cmp.Or(err, fmt.Errorf("%s has no deployed machine to take an image from: name an image, or run `rouse deploy`", c.app))
+	}
+	rank := func(m api.Machine) string { return strings.TrimPrefix(groupOf(m)+" ", "app ") }
+	return slices.MinFunc(machines, func(a, b api.Machine) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Config.Release(), a.Config.Release()))
+	}), nil
+}
+
+// layOver takes from an app's config what its programs need, and nothing that would bring
+// requests or its volume.
+func layOver(own, app machine.Config) machine.Config {
+	env := maps.Clone(app.Env)
+	delete(env, machine.EnvProcessGroup)
+	if env == nil {
+		env = map[string]string{}
+	}
+	maps.Copy(env, own.Env)
+	own.Image, own.Env, own.Files, own.Stop, own.Guest = app.Image, env, app.Files, app.Stop, own.Guest.Or(app.Guest)
+	own.Wake = machine.Wake{Isolation: app.Wake.Isolation, HostLabels: app.Wake.HostLabels}
+	if own.Init.Entrypoint == nil {
+		own.Init.Entrypoint = app.Init.Entrypoint
+	}
+	return own
+}

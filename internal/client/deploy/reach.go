@@ -1,0 +1,74 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// Reach returns a sentence on where a deployed app answers, and a warning for each thing
+// that its config asks of the edges and they do not do.
+func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warnings []string) {
+	var config *machine.Config
+	for i := range d.App.Groups {
+		if group := &d.App.Groups[i]; group.Config.Service() != nil {
+			config = &group.Config
+		}
+	}
+	if config == nil {
+		return fmt.Sprintf("Deployed %s. It has no [http_service] or [[services]], so it takes no requests.", app.Name), nil
+	}
+	if !config.Wake.IsPublic() {
+		if len(config.Wake.AllowFrom) == 0 {
+			warnings = append(warnings, "the app is not public and allow_from is empty, so only its own machines reach it")
+		}
+		return fmt.Sprintf("Deployed %s, for other apps at %[1]s%s", app.Name, machine.PrivateSuffixes[0]), warnings
+	}
+	var places []string
+	service, plain := config.Behind(machine.Door{Port: machine.PortHTTP})
+	if service >= 0 {
+		places = append(places, app.URL)
+	}
+	base, _ := url.Parse(app.URL)
+	for _, s := range config.Services {
+		for _, p := range s.Ports {
+			if base != nil && (p.Extra() || p.Raw() || service < 0) {
+				places = append(places, fmt.Sprint(base.Hostname(), ":", p.Port))
+			}
+		}
+	}
+	if hosts, err := d.Client.Hosts(ctx); err == nil { // the deploy itself has worked
+		warnings = unmetByEdges(hosts, config, plain)
+	}
+	return fmt.Sprintf("Deployed %s at %s", app.Name, strings.Join(places, " and ")), warnings
+}
+
+func unmetByEdges(hosts []api.Host, config *machine.Config, plain *machine.Port) (warnings []string) {
+	lacking := func(has func(api.Host) bool) string {
+		var names []string
+		for _, h := range hosts {
+			if h.Edge && !has(h) {
+				names = append(names, h.Name)
+			}
+		}
+		return strings.Join(slices.Sorted(slices.Values(names)), ", ")
+	}
+	for _, p := range config.ExtraPorts() {
+		if edges := lacking(func(h api.Host) bool { return h.TCPPorts.Has(p.Port) }); edges != "" {
+			warnings = append(warnings, fmt.Sprintf("port %d stays closed on %s: add it to --tcp-ports there", p.Port, edges))
+		}
+	}
+	if edges := lacking(func(h api.Host) bool { return h.HTTPS != "" }); edges != "" {
+		if raw, _ := config.Behind(machine.Door{Port: machine.PortHTTPS, Raw: true}); raw >= 0 {
+			warnings = append(warnings, "port 443 stays closed on "+edges+": add --https there")
+		} else if plain != nil && plain.ForceHTTPS {
+			warnings = append(warnings, "force_https has no effect on "+edges+" without --https, or a --trusted-proxy that ends TLS")
+		}
+	}
+	return warnings
+}

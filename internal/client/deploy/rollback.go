@@ -1,0 +1,51 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"rouse/internal/client/appconfig"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// Rollback returns a deploy of an earlier release's image and config, with no release
+// command. Version 0 is the newest complete one before that which the machines have.
+func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy, error) {
+	releases, err := o.Client.Releases(ctx, app)
+	if err != nil {
+		return nil, err
+	}
+	machines, err := o.Client.Machines(ctx, app)
+	if err != nil {
+		return nil, err
+	}
+	current := currentRelease(machines)
+	i := slices.IndexFunc(releases, func(r machine.Release) bool {
+		return r.Version == version || version == 0 && r.Status == machine.ReleaseComplete && (r.Version < current || current == 0)
+	})
+	if i < 0 && version == 0 {
+		return nil, machine.Errorf(machine.ErrNotFound, "%s has no earlier release that completed: see `rouse releases`", app)
+	} else if i < 0 {
+		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
+	}
+	r := releases[i]
+	if r.Rollout.Strategy == machine.Immediate { // it may have been meant for that once
+		r.Rollout.Strategy = machine.Rolling
+	}
+	return &Deploy{
+		Options: o, Image: r.Image, Description: fmt.Sprintf("rollback to v%d", r.Version),
+		App: &appconfig.App{Name: app, Region: r.Region, Rollout: r.Rollout, Groups: r.Groups},
+	}, nil
+}
+
+// currentRelease returns the newest version that a machine has, or 0.
+func currentRelease(machines []api.Machine) (version int) {
+	for _, m := range machines {
+		if !m.Retired {
+			version = max(version, m.Config.Release())
+		}
+	}
+	return version
+}

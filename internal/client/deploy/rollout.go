@@ -1,0 +1,100 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// rollOut does all that can be undone. Machines that requests placed come last: until
+// the owner's have passed, requests have the old version to fall back on.
+func (c *change) rollOut(ctx context.Context, rollout machine.Rollout, plans []groupPlan, existing []api.Machine) error {
+	for _, p := range plans {
+		if p.hasCanary(rollout) {
+			if err := c.tryCanary(ctx, p, existing); err != nil {
+				return err
+			}
+		}
+	}
+	for _, p := range plans {
+		err := inBatches(ctx, rollout, p.updates, func(old api.Machine) error {
+			return c.update(ctx, old, request(withVolume(p.Config, old.Config.Mount().Volume)))
+		})
+		if err != nil {
+			return err
+		}
+		if err := c.createAll(ctx, p, existing); err != nil {
+			return err
+		}
+	}
+	if err := c.admitCreated(ctx, existing); err != nil {
+		return err
+	}
+	return c.alignPlaced(ctx)
+}
+
+// inBatches acts on as many machines at once as may be unavailable, until one fails.
+func inBatches(ctx context.Context, rollout machine.Rollout, machines []api.Machine, act func(api.Machine) error) error {
+	for batch := range slices.Chunk(machines, rollout.AtOnce(len(machines))) {
+		if ctx.Err() != nil {
+			return ErrInterrupted
+		} else if err := together(batch, act); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// createAll places one after another, so that they spread, and then waits for them all.
+// Successors begin on trial.
+func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Machine) error {
+	var fresh []api.Machine
+	for _, next := range p.creates {
+		req := request(p.Config)
+		if req.Region = next.region; slices.ContainsFunc(p.creates, func(other creation) bool { return other.replaces.ID != "" }) {
+			req = onTrial(p.Config, next)
+		}
+		if ctx.Err() != nil {
+			return ErrInterrupted
+		}
+		m, err := c.create(ctx, req, existing)
+		if hasCode(err, api.CodeNoRoom) && p.shortOfHosts && next.replaces.ID == "" && len(p.updates)+len(fresh) > 0 {
+			c.say("Warning: %s has fewer machines than before in %s: %v", c.app, next.region, err)
+			continue
+		} else if err != nil {
+			return err
+		}
+		fresh = append(fresh, m)
+	}
+	return together(fresh, func(m api.Machine) error { return c.verify(ctx, m) })
+}
+
+// clearAway gives up what could stand in for the new version, now that it has worked.
+func (c *change) clearAway(ctx context.Context, plans []groupPlan, dropped []api.Machine) error {
+	ctx = context.WithoutCancel(ctx)
+	var leaving []api.Machine
+	for _, p := range plans {
+		leaving = append(leaving, p.leaving...)
+	}
+	err := together(slices.Concat(leaving, dropped), func(m api.Machine) error {
+		if !slices.ContainsFunc(plans, func(p groupPlan) bool { return p.Name == groupOf(m) }) {
+			c.say("Destroying machine %s: process group %s is no longer in the config", m.ID, groupOf(m))
+		} else if m.HostStatus == api.HostOK {
+			c.say("Destroying machine %s, which has a successor", m.ID)
+		}
+		return c.retire(ctx, m)
+	})
+	if err == nil {
+		err = together(c.created, func(m api.Machine) error { return c.endTrial(ctx, m) })
+	}
+	if err != nil {
+		return fmt.Errorf("the new version serves, but so may an old machine: deploy again: %w", err)
+	}
+	if err := c.keepStandbys(ctx); err != nil {
+		return fmt.Errorf("the new version serves, but its standby may not have it: %w", err)
+	}
+	return nil
+}

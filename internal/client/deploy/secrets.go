@@ -1,0 +1,70 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// Stale returns the machines that lack the latest secrets. A one-off machine keeps its own.
+func Stale(machines []api.Machine, secrets api.SecretList) []api.Machine {
+	return slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
+		return m.SecretsDigest == secrets.Digest || m.Retired || m.Config.AutoDestroy
+	})
+}
+
+// Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If one
+// fails with them, all get their earlier ones back.
+func Secrets(ctx context.Context, o Options, app string) (err error) {
+	releases, err := o.Client.Releases(ctx, app)
+	if err != nil {
+		return err
+	}
+	var rollout machine.Rollout
+	if i := slices.IndexFunc(releases, func(r machine.Release) bool { return r.Status == machine.ReleaseComplete }); i >= 0 {
+		rollout.MaxUnavailable, o.Timeout = releases[i].Rollout.MaxUnavailable, cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
+	}
+	c, end := begin(ctx, o, app, "a change of secrets")
+	defer end()
+	existing, err := c.takeOver(ctx)
+	if err != nil {
+		return err
+	}
+	secrets, err := c.Client.Secrets(ctx, app)
+	if err != nil {
+		return err
+	}
+	stale := Stale(existing, secrets)
+	if len(stale) == 0 {
+		c.say("No machine of %s has earlier secrets", app)
+	}
+	var updates []api.Machine
+	for _, m := range stale {
+		switch {
+		case m.HostStatus != api.HostOK:
+			c.say("Warning: machine %s keeps its secrets, since %s cannot be reached: run `rouse secrets deploy` when it can", m.ID, m.Host)
+		case groupOf(m) == "" && !m.State.Asleep():
+			c.say("Warning: machine %s keeps its secrets, since no deploy made it and it runs: run `rouse secrets deploy` when it has stopped", m.ID)
+		case groupOf(m) == "" || isOwned(m) || m.OnDemand && len(rosterOf(existing, groupOf(m)).owned) == 0:
+			updates = append(updates, m)
+		}
+	}
+	err = inBatches(ctx, rollout, updates, func(m api.Machine) error {
+		req := request(m.Config)
+		req.MinSecretsVersion, req.SkipLaunch = secrets.Version, m.State.Asleep() && (groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed)
+		return c.update(ctx, m, req)
+	})
+	if err == nil {
+		err = c.alignPlaced(ctx)
+	}
+	if err != nil {
+		err = fmt.Errorf("%w\nThe secrets stay stored, and the next deploy uses them: correct them with `rouse secrets set`", err)
+		return errors.Join(err, c.rollBack(ctx, rollout, existing))
+	}
+	return c.keepStandbys(ctx)
+}

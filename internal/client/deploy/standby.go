@@ -1,0 +1,152 @@
+package deploy
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// roster sorts a process group's machines by what a deploy does with them.
+type roster struct {
+	// owned and standbys can be reached. Each is oldest first.
+	owned, standbys []api.Machine
+	// away is every machine whose host cannot be reached, but for retired ones.
+	away []api.Machine
+}
+
+func rosterOf(machines []api.Machine, group string) (r roster) {
+	for _, m := range machines {
+		switch {
+		case groupOf(m) != group, m.Retired:
+		case m.HostStatus != api.HostOK:
+			r.away = append(r.away, m)
+		case m.Config.IsStandby():
+			r.standbys = append(r.standbys, m)
+		case !m.OnDemand:
+			r.owned = append(r.owned, m)
+		}
+	}
+	return r
+}
+
+func isOwned(m api.Machine) bool { return !m.OnDemand && !m.Config.IsStandby() }
+
+func (c *change) keepStandbys(ctx context.Context) error {
+	machines, err := c.Client.Machines(ctx, c.app)
+	kept := map[string]bool{}
+	for i := 0; i < len(machines) && err == nil; i++ {
+		if group := groupOf(machines[i]); !kept[group] {
+			kept[group], err = true, c.keepStandby(ctx, group)
+		}
+	}
+	return err
+}
+
+// keepStandby leaves a group with one standby, if it wants one, that has the config
+// of its owner's machines and watches those in the primary region. It is never started.
+func (c *change) keepStandby(ctx context.Context, group string) error {
+	machines, err := c.Client.Machines(ctx, c.app)
+	if err != nil || group == "" { // a machine in no group is not a deploy's
+		return err
+	}
+	r := rosterOf(machines, group)
+	if slices.ContainsFunc(r.away, isOwned) {
+		return nil // the standby may be all that serves
+	}
+	var kept api.Machine
+	if len(r.owned) > 0 && r.owned[0].Config.WantsStandby() {
+		if kept, err = c.provideStandby(ctx, r, machines); err != nil {
+			return err
+		}
+	}
+	for _, m := range slices.Concat(r.standbys, r.away) {
+		if m.Config.IsStandby() && m.ID != kept.ID {
+			c.say("Destroying the standby %s on %s", m.ID, m.Host)
+			if err := c.destroy(ctx, m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *change) provideStandby(ctx context.Context, r roster, machines []api.Machine) (api.Machine, error) {
+	model := modelOf(r.owned)
+	config := model.Config
+	region := r.owned[0].Region
+	if primary := config.Env[machine.EnvPrimaryRegion]; slices.ContainsFunc(r.owned, func(m api.Machine) bool { return m.Region == primary }) {
+		region = primary
+	}
+	watched := slices.DeleteFunc(slices.Clone(r.owned), func(m api.Machine) bool { return m.Region != region })
+	elsewhere := otherRegions(config, region)
+	for _, regions := range [][]string{{region}, elsewhere} {
+		if standby, err := c.standbyIn(ctx, regions, model, watched, r.standbys, machines); err != nil || standby.ID != "" {
+			return standby, err
+		}
+	}
+	if hosts, _ := c.Client.Hosts(ctx); len(hosts) > 1 {
+		c.say("%s has no standby: no other host in %s can take one", c.app, strings.Join(append([]string{region}, elsewhere...), ", "))
+	}
+	return api.Machine{}, nil
+}
+
+// standbyIn keeps one of the existing standbys, or else creates one. It returns no
+// machine if no host in the regions can have it.
+func (c *change) standbyIn(ctx context.Context, regions []string, model api.Machine, watched, existing, all []api.Machine) (api.Machine, error) {
+	if len(regions) == 0 {
+		return api.Machine{}, nil
+	}
+	for _, m := range existing {
+		if m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
+			continue
+		}
+		if kept, err := c.refresh(ctx, m, model, idsOff(m.Host, watched)); !hasCode(err, api.CodeNoRoom) {
+			return kept, err
+		}
+	}
+	// A host with none of them is best, and one without the oldest will do.
+	for _, apart := range [][]api.Machine{watched, watched[:1]} {
+		req := standbyLike(model, idsOff("", apart))
+		req.Name, req.Region = freeName(groupOf(model)+"-standby", all), strings.Join(regions, ",")
+		created, err := c.place(ctx, req)
+		if err == nil {
+			c.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
+			return c.refresh(ctx, created, model, idsOff(created.Host, watched))
+		} else if !hasCode(err, api.CodeNoRoom) {
+			return api.Machine{}, err
+		}
+	}
+	return api.Machine{}, nil
+}
+
+// otherRegions returns those that a config allows, apart from one.
+func otherRegions(config machine.Config, region string) []string {
+	return slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(other string) bool { return other == region })
+}
+
+func idsOff(host string, machines []api.Machine) (ids []string) {
+	for _, m := range machines {
+		if m.Host != host {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+func standbyLike(model api.Machine, watched []string) api.MachineRequest {
+	config := settled(model.Config)
+	config.Standbys = watched
+	return copyOf(model, config)
+}
+
+// refresh has a standby run what model does, and watch the given machines.
+func (c *change) refresh(ctx context.Context, standby, model api.Machine, watched []string) (api.Machine, error) {
+	if sameVersion(standby, model) && slices.Equal(standby.Config.Standbys, watched) {
+		return standby, nil
+	}
+	c.say("Updating the standby %s on %s", standby.ID, standby.Host)
+	return c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, standby.ID, standbyLike(model, watched))
+}

@@ -1,0 +1,67 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// rollBack undoes a change, newest first. It also runs after an interrupt.
+func (c *change) rollBack(ctx context.Context, rollout machine.Rollout, existing []api.Machine) (err error) {
+	ctx = context.WithoutCancel(ctx)
+	slices.Reverse(c.replaced)
+	batches := slices.Collect(slices.Chunk(c.replaced, rollout.AtOnce(len(c.replaced))))
+	for i, batch := range batches {
+		paced := err == nil && i < len(batches)-1
+		err = errors.Join(err, together(batch, func(old api.Machine) error { return c.restore(ctx, old, paced) }))
+	}
+	err = errors.Join(err, together(c.created, func(m api.Machine) error {
+		if c.overtaken(ctx, m) {
+			return nil
+		}
+		c.say("Destroying the new machine %s", m.ID)
+		return c.retire(ctx, m)
+	}), c.destroyPlacedSince(ctx, existing))
+	if err != nil {
+		return fmt.Errorf("the rollback failed too: %w", err)
+	}
+	return nil
+}
+
+// restore gives a machine its config and secrets back, and if paced waits until it serves.
+func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error {
+	if c.overtaken(ctx, old) {
+		return nil
+	}
+	c.say("Putting the previous version back on machine %s", old.ID)
+	req := request(old.Config)
+	req.CurrentVersion, req.SkipLaunch, req.SecretsFrom = old.Version, old.State.Asleep(), api.PreviousSecrets
+	restored, err := c.Client.UpdateMachine(ctx, c.app, old.ID, req)
+	if err != nil || !paced || req.SkipLaunch || old.Config.IsStandby() {
+		return err
+	}
+	return c.verify(ctx, restored)
+}
+
+// destroyPlacedSince removes what requests placed with this change's config.
+func (c *change) destroyPlacedSince(ctx context.Context, existing []api.Machine) error {
+	machines, err := c.Client.Machines(ctx, c.app)
+	for _, m := range machines {
+		if m.OnDemand && !slices.ContainsFunc(existing, func(old api.Machine) bool { return old.ID == m.ID || sameVersion(old, m) }) {
+			c.say("Destroying machine %s, which a request placed meanwhile", m.ID)
+			err = errors.Join(err, c.retire(ctx, m))
+		}
+	}
+	return err
+}
+
+// overtaken reports whether somebody else has updated or destroyed a machine after its
+// lease ran out. It is then no longer this change's to undo.
+func (c *change) overtaken(ctx context.Context, m api.Machine) bool {
+	now, err := c.Client.Machine(ctx, c.app, m.ID)
+	return err == nil && now.Version != m.Version || isGone(err)
+}

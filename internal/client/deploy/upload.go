@@ -1,0 +1,94 @@
+package deploy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"rouse/internal/client/imagebuild"
+	"rouse/internal/client/progress"
+	"rouse/internal/model/bundle"
+	"rouse/internal/model/imageref"
+)
+
+// uploadDir packs to a file first, so that nothing is sent if packing fails.
+func (c *change) uploadDir(ctx context.Context, dir string) (image string, err error) {
+	packed, err := os.CreateTemp("", "rouse-bundle-*")
+	if err != nil {
+		return "", err
+	}
+	defer packed.Close()
+	if err := os.Remove(packed.Name()); err != nil { // so that it is not packed into itself
+		return "", err
+	}
+	files, err := bundle.Pack(packed, dir)
+	if err != nil {
+		return "", fmt.Errorf("pack %s: %w", dir, err)
+	}
+	size, err := packed.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return "", err
+	}
+	c.say("Uploading %s (files: %d, packed: %d KiB)", dir, files, (size+1023)/1024)
+	if bundle.Takes(dir, ".env") {
+		c.say("Warning: .env goes to the hosts in clear: if it has secrets, list it in %s and run `rouse secrets import < .env`", bundle.IgnoreFile)
+	}
+	bar := progress.New(c.Progress)
+	defer bar.Close()
+	return c.Client.Upload(ctx, bar.Reader(io.NewSectionReader(packed, 0, size), 0, size))
+}
+
+// uploadImage sends the parts of a local image that the node lacks, and its manifest last.
+func (c *change) uploadImage(ctx context.Context, source, title string) (string, error) {
+	image, err := imagebuild.Open(source, "linux/"+c.arch())
+	if err != nil {
+		return "", err
+	}
+	manifest, manifestErr := image.Manifest()
+	raw, rawErr := image.RawManifest()
+	config, configErr := image.RawConfigFile()
+	digest, err := image.Digest()
+	if err := errors.Join(manifestErr, rawErr, configErr, err); err != nil {
+		return "", fmt.Errorf("read %s: %w", source, err)
+	}
+	var missing []v1.Descriptor
+	var done, total int64
+	for _, layer := range manifest.Layers {
+		if has, err := c.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
+			return "", err
+		} else if !has {
+			missing, total = append(missing, layer), total+layer.Size
+		}
+	}
+	c.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)
+	bar := progress.New(c.Progress)
+	defer bar.Close()
+	for _, part := range missing {
+		if err := c.uploadLayer(ctx, image, part, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
+			return "", fmt.Errorf("upload %s: %w", title, err)
+		}
+		done += part.Size
+	}
+	if err := c.Client.UploadBlob(ctx, manifest.Config.Digest.String(), int64(len(config)), bytes.NewReader(config)); err != nil {
+		return "", err
+	}
+	return imageref.Upload(digest.String()), c.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
+}
+
+func (c *change) uploadLayer(ctx context.Context, image v1.Image, part v1.Descriptor, counted func(io.Reader) io.Reader) error {
+	layer, err := image.LayerByDigest(part.Digest)
+	if err != nil {
+		return err
+	}
+	content, err := layer.Compressed()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return c.Client.UploadBlob(ctx, part.Digest.String(), part.Size, counted(content))
+}

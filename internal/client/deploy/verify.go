@@ -1,0 +1,99 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"rouse/internal/base/plaintext"
+	"rouse/internal/client"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+const (
+	pollInterval = 20 * time.Millisecond
+	// steadyAfter is how long a machine with no service must stay up.
+	steadyAfter = time.Second
+	// hintAfter is when to say what a slow machine is waiting for.
+	hintAfter  = 3 * time.Second
+	shownLines = 15
+)
+
+// verify waits until a machine that was just launched has shown that it works.
+func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
+	version, began, hinted := m.Version, time.Now(), false
+	for {
+		switch {
+		case ctx.Err() != nil:
+			return ErrInterrupted
+		case c.Detach:
+			return nil
+		case m.Version != version:
+			return fmt.Errorf("another deploy has replaced this one on machine %s", m.ID)
+		}
+		elapsed := time.Since(began)
+		waitingFor, failure := judge(m, elapsed)
+		if failure == nil && waitingFor != "" && elapsed >= c.Timeout {
+			failure = fmt.Errorf("was not ready within %s: %s", c.Timeout, waitingFor)
+		}
+		switch {
+		case failure != nil:
+			return fmt.Errorf("machine %s %w%s", m.ID, failure, c.lastOutput(ctx, m))
+		case waitingFor == "":
+			c.say("Machine %s is ready", m.ID)
+			return nil
+		case elapsed >= hintAfter && !hinted:
+			hinted = true
+			c.say("Waiting up to %s for machine %s: %s", c.Timeout, m.ID, waitingFor)
+		}
+		time.Sleep(pollInterval)
+		if m, err = c.Client.Machine(context.WithoutCancel(ctx), c.app, m.ID); err != nil {
+			return err
+		}
+	}
+}
+
+// judge returns what the machine has yet to do, or how it failed. Results of
+// checks outlast a sleep, so a machine that has already gone idle passes.
+func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
+	down := m.State == machine.Failed || m.State == machine.Restarting
+	// A crash counts even if the restart came between two polls.
+	if exit := m.LastExit; exit != nil && !exit.RequestedStop && (down || exit.Code != 0) {
+		return "", errors.New(exit.String())
+	}
+	if down {
+		return "it is " + string(m.State), nil
+	}
+	if m.Config.Service() == nil && (len(m.Config.Checks) == 0 || m.State != machine.Started) {
+		if m.State == machine.Started && elapsed < steadyAfter {
+			return "it has only just started", nil
+		}
+		return "", nil
+	}
+	if failing := machine.FailingCheck(m.Checks); failing != nil && m.State == machine.Stopped {
+		return "", fmt.Errorf("was stopped before it was ready: %s", failing.Output)
+	} else if failing != nil {
+		return failing.Output, nil
+	}
+	if len(m.Checks) == 0 {
+		return "it is " + string(m.State), nil
+	}
+	return "", nil
+}
+
+// lastOutput returns what the machine's latest run printed, as an addendum.
+func (c *change) lastOutput(ctx context.Context, m api.Machine) string {
+	var lines []string
+	// The failure itself is what matters, so a failure to read this is not added.
+	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
+		if line.Stream != machine.StreamRouse {
+			lines = append(lines, "\n  | "+plaintext.Escape(line.Text))
+		} else if machine.BeginsRun(line.Text) {
+			lines = nil
+		}
+	})
+	return strings.Join(lines, "")
+}

@@ -1,0 +1,115 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// withVolume returns a config with its mount, if it has one, on the given volume.
+func withVolume(config machine.Config, id string) machine.Config {
+	if len(config.Mounts) > 0 {
+		mount := config.Mount()
+		mount.Volume = id
+		config.Mounts = []machine.Mount{mount}
+	}
+	return config
+}
+
+// provideVolume returns the oldest free volume with a mount's name in the region, or else
+// a new one. It never takes another in place of one that may have the app's data.
+func (c *change) provideVolume(ctx context.Context, config machine.Config, region string) (id string, isNew bool, err error) {
+	mount := config.Mount()
+	volumes, err := c.Client.Volumes(ctx, c.app)
+	if err != nil {
+		return "", false, err
+	}
+	named := slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Name != mount.Name || v.State != machine.Created })
+	switch i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) }); {
+	case i >= 0 && named[i].HostStatus != api.HostOK:
+		return "", false, errVolumeAway(named[i].ID, named[i].Host)
+	case i >= 0:
+		c.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
+		return named[i].ID, false, nil
+	case len(named) > 0 && !slices.ContainsFunc(named, func(v api.Volume) bool { return v.Machine != nil }):
+		return "", false, fmt.Errorf("volume %s (%s) is in %s: deploy there, or for an empty one run `rouse volumes create %[2]s --region %[4]s`",
+			named[0].ID, mount.Name, named[0].Region, region)
+	}
+	created, err := c.Client.CreateVolume(context.WithoutCancel(ctx), c.app, api.VolumeRequest{
+		Name: mount.Name, Region: region, SizeGB: cmp.Or(mount.SizeGB, 1), Compute: config.Guest, Wake: config.Wake,
+	})
+	if err == nil {
+		c.say("Created volume %s (%s, %d GB) on %s", created.ID, created.Name, created.SizeGB, created.Host)
+	}
+	return created.ID, true, err
+}
+
+func errVolumeAway(id, host string) error {
+	return fmt.Errorf("volume %s is on %s, which cannot be reached: wait for it, or give its data up with `rouse hosts remove %[2]s`", id, host)
+}
+
+// checkVolumes refuses a deploy that would put the app on an empty volume: because the one
+// with its data is out of reach, or stays with a process group that no longer mounts it.
+func (c *change) checkVolumes(ctx context.Context, groups []machine.Group, existing []api.Machine) error {
+	volumes, err := c.Client.Volumes(ctx, c.app)
+	if err != nil {
+		return err
+	}
+	for _, m := range existing {
+		mount := m.Config.Mount()
+		if mount.Volume == "" || m.Retired {
+			continue
+		}
+		if m.HostStatus != api.HostOK {
+			return errVolumeAway(mount.Volume, m.Host)
+		}
+		keeps, heir := groupOf(m) == "", "" // a machine in no group is not a deploy's
+		for _, g := range groups {
+			if name := g.Config.Mount().Name; name != mount.Name {
+				if g.Name == groupOf(m) && name != "" && !slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Name == name }) {
+					return fmt.Errorf("[mounts] source is %q, but machine %s has its data in %q: correct it, or for an empty volume run `rouse volumes create %[1]s`", name, m.ID, mount.Name)
+				}
+				continue
+			}
+			keeps = keeps || g.Name == groupOf(m)
+			if !slices.ContainsFunc(existing, func(o api.Machine) bool { return groupOf(o) == g.Name && o.Config.Mount().Name == mount.Name }) {
+				heir = g.Name
+			}
+		}
+		if !keeps && heir != "" {
+			return fmt.Errorf("[mounts] is now for process group %s, but machine %s of %s has volume %s: set processes in [mounts], or destroy that machine so that its volume passes on",
+				heir, m.ID, groupOf(m), mount.Volume)
+		}
+	}
+	return nil
+}
+
+// canBecome reports whether a machine can be updated to a config. It cannot change its
+// volume, or its host.
+func (c *change) canBecome(m api.Machine, config machine.Config) bool {
+	return m.Config.Mount().Name == config.Mount().Name && !slices.ContainsFunc(c.hosts, func(h api.Host) bool {
+		_, able := h.DriverFor(&config)
+		return h.Name == m.Host && !able && len(m.Config.Mounts) == 0 // with a volume, its host says why not
+	})
+}
+
+// refuseVolumes names the app's volumes on a host, which no drain can move.
+func (c *change) refuseVolumes(ctx context.Context, host string) error {
+	volumes, err := c.Client.Volumes(ctx, c.app)
+	for _, v := range volumes {
+		if v.Host == host && v.HostStatus == api.HostOK {
+			return fmt.Errorf("volume %s keeps its data, and any machine that has it, on %s: copy the data, then destroy both", v.ID, host)
+		}
+	}
+	return err
+}
+
+func (c *change) mentionVolume(doomed api.Machine) {
+	if id := doomed.Config.Mount().Volume; id != "" {
+		c.say("Its volume %s stays, with its data: see `rouse volumes`", id)
+	}
+}

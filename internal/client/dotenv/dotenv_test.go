@@ -1,0 +1,38 @@
+package dotenv
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	. "rouse/internal/lab/testenv"
+)
+
+func TestValuesAreReadAsWritten(t *testing.T) {
+	for text, want := range map[string]string{
+		"A=b":                            "b",
+		"\ufeffexport A = b c \r\n":      "b c",
+		"# note\n\n  # more\nA=b # why":  "b",
+		"A=p#ss$word${X}=":               "p#ss$word${X}=",
+		"A=#fff":                         "#fff",
+		"A= # none":                      "",
+		"A=":                             "",
+		`A="x\n\"y\" # $z" # why`:        "x\n\"y\" # $z",
+		`A='x\n'`:                        `x\n`,
+		"A=\"one\ntwo\"\n":               "one\ntwo",
+		"A=\"\"\"one\n\"two\" \\n\"\"\"": "one\n\"two\" \\n",
+		"A=first\nA=it's":                "it's",
+	} {
+		values, err := Parse(text)
+		Check(t, err)
+		Equal(t, fmt.Sprintf("%q", text), fmt.Sprint(values), fmt.Sprint(map[string]string{"A": want}))
+	}
+}
+
+func TestAnErrorShowsNoValue(t *testing.T) {
+	for _, text := range []string{"A='1\n'\nhunter2", "A=1\n\nB=\"hunter2", "\n\nB='hunter2' x"} {
+		_, err := Parse(text)
+		ErrorContains(t, err, "line 3")
+		Equal(t, "the value is shown", strings.Contains(err.Error(), "hunter2"), false)
+	}
+}

@@ -1,0 +1,30 @@
+package api
+
+import (
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// DefaultTokenLife is that of a token whose request names none.
+const DefaultTokenLife = 365 * 24 * time.Hour
+
+// TokenRequest asks for a token.
+type TokenRequest struct {
+	Name      string           `json:"name,omitempty"`
+	Scope     machine.Scope    `json:"scope"`
+	App       string           `json:"app,omitempty"`
+	ExpiresIn machine.Duration `json:"expires_in,omitempty"`
+}
+
+// NewToken is the only answer that has a token's secret.
+type NewToken struct {
+	machine.Token
+	Secret string `json:"token"`
+}
+
+// Revocation answers the deletion of a token.
+type Revocation struct {
+	// Unconfirmed names the nodes that accept the token until they are back in touch.
+	Unconfirmed []string `json:"unconfirmed"`
+}

@@ -1,0 +1,204 @@
+// Package api has the requests and responses of the HTTP API, which the server and its
+// clients share. It does no I/O of its own.
+package api
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// App is an app as the API shows it.
+type App struct {
+	ID           string `json:"id"`
+	Name         string `json:"name"`
+	Status       string `json:"status"`
+	MachineCount int    `json:"machine_count"`
+	VolumeCount  int    `json:"volume_count"`
+	// CreatedAt is in Unix milliseconds.
+	CreatedAt int64 `json:"created_at"`
+	// URL is where the app's service answers.
+	URL string `json:"url"`
+	// Network and Organization are the same for all apps.
+	Network      string       `json:"network"`
+	Organization Organization `json:"organization"`
+}
+
+// Organization is there for Fly's clients.
+type Organization struct {
+	Name string `json:"name"`
+	Slug string `json:"slug"`
+}
+
+// AppList answers GET /v1/apps.
+type AppList struct {
+	Total int   `json:"total_apps"`
+	Apps  []App `json:"apps"`
+}
+
+// AppRequest creates an app. Fly's clients use either name for the field.
+type AppRequest struct {
+	AppName string `json:"app_name,omitempty"`
+	Name    string `json:"name,omitempty"`
+}
+
+// Machine is a machine as the API shows it.
+type Machine struct {
+	ID         string         `json:"id"`
+	Name       string         `json:"name"`
+	State      machine.State  `json:"state"`
+	Region     string         `json:"region"`
+	Host       string         `json:"host"`
+	HostStatus HostStatus     `json:"host_status"`
+	Driver     machine.Driver `json:"driver"`
+	// PrivateIP is its address on its host, unless it runs as a process.
+	PrivateIP netip.Addr `json:"private_ip,omitzero"`
+	// OnDemand marks a machine that a request placed.
+	OnDemand bool `json:"on_demand,omitempty"`
+	// Retired marks one that was given up while its host was away.
+	Retired  bool `json:"retired,omitempty"`
+	Cordoned bool `json:"cordoned"`
+	// Nonce is set in the answer to a request that took a lease.
+	Nonce     string                `json:"nonce,omitempty"`
+	ImageRef  ImageRef              `json:"image_ref"`
+	Version   string                `json:"instance_id"`
+	Config    machine.Config        `json:"config"`
+	CreatedAt time.Time             `json:"created_at"`
+	UpdatedAt time.Time             `json:"updated_at"`
+	Checks    []machine.CheckResult `json:"checks"`
+	// SecretsDigest equals that of the app's secrets if the machine has the latest.
+	SecretsDigest string `json:"secrets_digest,omitempty"`
+	// LastExit is how this version's previous run ended.
+	LastExit *machine.Exit `json:"last_exit,omitempty"`
+	// Events holds the latest few, newest first.
+	Events []machine.Event `json:"events"`
+}
+
+// ImageRef is a machine's image, in parts.
+type ImageRef struct {
+	Registry   string `json:"registry"`
+	Repository string `json:"repository"`
+	Tag        string `json:"tag"`
+	Digest     string `json:"digest"`
+}
+
+// HostStatus says whether a host answers. If it does not, its machines are shown
+// as they were last heard of.
+type HostStatus string
+
+// The values of HostStatus.
+const (
+	HostOK          HostStatus = "ok"
+	HostUnreachable HostStatus = "unreachable"
+)
+
+// Host is a node, of either role, as the node that answers sees it.
+type Host struct {
+	machine.Node
+	Status   HostStatus `json:"status"`
+	Cordoned bool       `json:"cordoned"`
+	// NoTunnel is set for a live node to which the answering one has no tunnel in the mesh.
+	NoTunnel bool `json:"no_tunnel,omitempty"`
+	// RoundTrip is missing until it has been measured.
+	RoundTrip *machine.Duration `json:"round_trip,omitempty"`
+	Used      machine.Resources `json:"used"`
+	Machines  int               `json:"machines"`
+	Running   int               `json:"running"`
+}
+
+// Why is how one node would serve an app's next request, and where the app's next
+// machine would go.
+type Why struct {
+	App        string            `json:"app"`
+	Node       string            `json:"node"`
+	Region     string            `json:"region"`
+	Wake       machine.Wake      `json:"wake"`
+	Needs      machine.Resources `json:"needs"`
+	Ways       []machine.Way     `json:"candidates"`
+	Placements []Placement       `json:"placements"`
+}
+
+// Placement is a region's offers, best first.
+type Placement struct {
+	Region string        `json:"region"`
+	Bids   []machine.Bid `json:"offers"`
+}
+
+// Query asks the view.
+type Query struct {
+	SQL string `json:"sql"`
+}
+
+// MachineRequest creates or updates a machine.
+type MachineRequest struct {
+	Name           string         `json:"name,omitempty"`
+	Region         string         `json:"region,omitempty"`
+	Config         *RequestConfig `json:"config"`
+	SkipLaunch     bool           `json:"skip_launch,omitempty"`
+	CurrentVersion string         `json:"current_version,omitempty"`
+	// SkipServiceRegistration has the machine begin cordoned.
+	SkipServiceRegistration bool `json:"skip_service_registration,omitempty"`
+	// LeaseTTL, in seconds, also takes the machine's lease.
+	LeaseTTL int `json:"lease_ttl,omitempty"`
+	// The machine gets the app's latest secrets, unless SecretsFrom has the id of a machine
+	// whose secrets to copy, or PreviousSecrets.
+	SecretsFrom       string `json:"secrets_from,omitempty"`
+	SkipSecrets       bool   `json:"skip_secrets,omitempty"`
+	MinSecretsVersion int64  `json:"min_secrets_version,omitempty"`
+}
+
+// RequestConfig is a config as Fly's clients may send it.
+type RequestConfig struct {
+	machine.Config
+	// Size fills what Guest leaves unset.
+	Size string `json:"size,omitempty"`
+	// These two are refused, since ignoring them would change what runs.
+	Processes  []json.RawMessage `json:"processes,omitempty"`
+	Containers []json.RawMessage `json:"containers,omitempty"`
+}
+
+// StopRequest overrides a machine's stop_config.
+type StopRequest machine.Stop
+
+// SignalRequest has a signal's name or number.
+type SignalRequest struct {
+	Signal machine.Signal `json:"signal"`
+}
+
+// ValueRequest sets one secret, or one key of metadata.
+type ValueRequest struct {
+	Value *string `json:"value"`
+}
+
+// Started answers a start. A machine never changes its host.
+type Started struct {
+	PreviousState machine.State `json:"previous_state"`
+	Migrated      bool          `json:"migrated"`
+	NewHost       string        `json:"new_host"`
+}
+
+// OK answers a request that has nothing else to say.
+type OK struct {
+	OK bool `json:"ok"`
+}
+
+// The values of Error.Code that Rouse's own client acts on.
+const (
+	CodeNoRoom    = "insufficient_capacity"
+	CodeNameTaken = "name_taken"
+)
+
+// Error is the body of every error.
+type Error struct {
+	Message string `json:"error"`
+	Code    string `json:"status,omitempty"`
+	// Detail and Kind are set for a lease's conflict, which Fly words differently.
+	Detail string `json:"message,omitempty"`
+	Kind   string `json:"code,omitempty"`
+	// HTTPStatus is the response's status.
+	HTTPStatus int `json:"-"`
+}
+
+func (e *Error) Error() string { return e.Message }
