@@ -95,7 +95,7 @@ type crowd struct {
 	machines []machine.Status
 }
 
-func (crowd) SetPeers([]machine.Peer)               {}
+func (crowd) SetPeers([]machine.Member)             {}
 func (crowd) SetRoundTrip(string, time.Duration)    {}
 func (crowd) SetDomain(machine.Domain)              {}
 func (crowd) RemoveDomain(string)                   {}

@@ -33,7 +33,7 @@ import (
 
 // Observer is told of changes to the view, one call at a time. It must not block.
 type Observer interface {
-	SetPeers(peers []machine.Peer)
+	SetPeers(peers []machine.Member)
 	SetRoundTrip(node string, roundTrip time.Duration)
 	// SetMachines gets all of an app's machines, oldest first.
 	SetMachines(app string, machines []machine.Listing)

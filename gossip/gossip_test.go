@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 
 type nobody struct{}
 
-func (nobody) SetPeers([]machine.Peer)               {}
+func (nobody) SetPeers([]machine.Member)             {}
 func (nobody) SetRoundTrip(string, time.Duration)    {}
 func (nobody) SetDomain(machine.Domain)              {}
 func (nobody) RemoveDomain(string)                   {}

@@ -9,7 +9,7 @@ import (
 )
 
 // Peers returns every node that the cluster has had, this one too, by name.
-func (c *Cluster) Peers() (peers []machine.Peer) {
+func (c *Cluster) Peers() (peers []machine.Member) {
 	for _, node := range c.directory.Nodes() {
 		peers = append(peers, c.peerOf(node))
 	}
@@ -17,16 +17,16 @@ func (c *Cluster) Peers() (peers []machine.Peer) {
 }
 
 // Peer returns one node.
-func (c *Cluster) Peer(name string) (machine.Peer, bool) {
+func (c *Cluster) Peer(name string) (machine.Member, bool) {
 	node := c.directory.Node(name)
 	if node == nil {
-		return machine.Peer{}, false
+		return machine.Member{}, false
 	}
 	return c.peerOf(node), true
 }
 
-func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Peer {
-	p := machine.Peer{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
+func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Member {
+	p := machine.Member{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
 	if node.Name != c.self.Name {
 		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.Boot), c.roundTrips.to(node.Name)
 		p.NoTunnel = c.mesh != nil && !c.mesh.Reaches(node.Mesh)
@@ -64,7 +64,7 @@ func (c *Cluster) Machine(id string) (machine.Listing, bool) {
 func (c *Cluster) Departed(id string) (machine.Listing, bool) { return c.directory.Departed(id) }
 
 // Query runs read-only SQL on the view.
-func (c *Cluster) Query(ctx context.Context, query string) (machine.Table, error) {
+func (c *Cluster) Query(ctx context.Context, query string) (machine.QueryResult, error) {
 	c.flush()
 	return c.view.Query(ctx, query)
 }

@@ -123,5 +123,5 @@ func (c *Cluster) isRetired(fingerprint string) bool {
 	remembered := len(c.membership.Peers)
 	c.remembering.Unlock()
 	peers := c.Peers()
-	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p machine.Peer) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
+	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p machine.Member) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
 }

@@ -71,7 +71,7 @@ func (c *Cluster) writeAllShared(records map[string][]byte) error {
 // least one, if any is alive.
 func (c *Cluster) spreadShared(ctx context.Context) error {
 	if c.members != nil {
-		c.tellAll(ctx, func(p machine.Peer) bool { return p.Alive })
+		c.tellAll(ctx, func(p machine.Member) bool { return p.Alive })
 	}
 	return c.secureCopy(ctx)
 }
@@ -128,10 +128,10 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 
 // tellAll has some of the other nodes fetch this one's shared records now, and names
 // those that did not.
-func (c *Cluster) tellAll(ctx context.Context, wanted func(machine.Peer) bool) (unconfirmed []string) {
+func (c *Cluster) tellAll(ctx context.Context, wanted func(machine.Member) bool) (unconfirmed []string) {
 	const atOnce = 32
-	peers := slices.DeleteFunc(c.Peers(), func(p machine.Peer) bool { return p.Name == c.self.Name || !wanted(p) })
-	for i, err := range tasks.EachUpTo(atOnce, peers, func(p machine.Peer) error {
+	peers := slices.DeleteFunc(c.Peers(), func(p machine.Member) bool { return p.Name == c.self.Name || !wanted(p) })
+	for i, err := range tasks.EachUpTo(atOnce, peers, func(p machine.Member) error {
 		if !p.Alive {
 			return machine.ErrUnreachable
 		}

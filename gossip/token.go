@@ -62,7 +62,7 @@ func (c *Cluster) IssueToken(ctx context.Context, token machine.Token) (_ machin
 	if len(c.directory.Tokens()) >= maxTokens {
 		return token, "", machine.Errorf(machine.ErrPrecondition, "the cluster has %d tokens, which is the most: revoke some", maxTokens)
 	}
-	token.ID, secret = machine.NewID(), machine.NewSecret()
+	token.ID, secret = machine.NewID(), machine.NewTokenSecret()
 	record := newTokenRecord(token, secret)
 	if err := c.writeShared(directory.Key(directory.KindToken, token.ID), directory.Encode(record)); err != nil {
 		return token, "", err
@@ -81,7 +81,7 @@ func (c *Cluster) RevokeToken(ctx context.Context, id string) (unconfirmed []str
 	if err != nil {
 		return nil, err
 	}
-	return c.tellAll(ctx, func(machine.Peer) bool { return true }), nil
+	return c.tellAll(ctx, func(machine.Member) bool { return true }), nil
 }
 
 // Tokens returns those that are not revoked, oldest first.

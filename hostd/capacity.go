@@ -39,8 +39,8 @@ type share struct {
 func (l *ledger) grow(s *share, need machine.Resources) (short machine.Resources) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	extra := need.Beyond(s.held)
-	if short = extra.Beyond(l.capacity.Beyond(l.used)); short == (machine.Resources{}) {
+	extra := need.Minus(s.held)
+	if short = extra.Minus(l.capacity.Minus(l.used)); short == (machine.Resources{}) {
 		l.setLocked(s, share{held: s.held.Plus(extra)})
 	}
 	return short
@@ -53,7 +53,7 @@ func (l *ledger) set(s *share, to share) {
 }
 
 func (l *ledger) setLocked(s *share, to share) {
-	l.used = l.used.Beyond(s.held).Plus(to.held)
+	l.used = l.used.Minus(s.held).Plus(to.held)
 	l.parked += to.parked - s.parked
 	*s = to
 }
@@ -79,7 +79,7 @@ func (m *managed) claim(size machine.Guest) error {
 	return nil
 }
 
-func (h *Host) errNoRoom(lacks string) error { return machine.Refusal(h.opts.Node.Name, lacks) }
+func (h *Host) errNoRoom(lacks string) error { return machine.NoRoomError(h.opts.Node.Name, lacks) }
 
 func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {
 	h := m.host
@@ -101,11 +101,11 @@ func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resourc
 // settle brings the machine's share in line with its state and its claim.
 func (m *managed) settle() {
 	size := m.spec.Config.Guest
-	held := size.Holds(m.State, m.FreedMB)
+	held := size.Reserves(m.State, m.FreedMB)
 	if !m.inherited { // only a claim takes more: a sleeper passes through busy states without one
-		held = held.Beyond(held.Beyond(m.share.held))
+		held = held.Minus(held.Minus(m.share.held))
 	}
-	to := share{held: held.Plus(m.claimed.Beyond(held))}
+	to := share{held: held.Plus(m.claimed.Minus(held))}
 	if to.held.MemoryMB == 0 && m.State != machine.Destroyed {
 		to.parked = size.Memory()
 	}

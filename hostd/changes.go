@@ -24,7 +24,7 @@ func (h *Host) Update(ctx context.Context, id string, u machine.Update) (machine
 		next := *m.spec
 		next.Version, next.Config, next.Secrets, next.UpdatedAt = machine.NewVersion(), u.Config, u.Secrets, time.Now().UTC()
 		next.Cordoned = next.Cordoned || u.Cordon
-		if u.FormerSecrets {
+		if u.PreviousSecrets {
 			next.Secrets, err = m.formerSecrets()
 		}
 		if err := cmp.Or(err, m.place(&next)); err != nil {

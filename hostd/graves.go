@@ -16,7 +16,7 @@ type grave struct {
 	events []machine.Event
 }
 
-func (g grave) old() bool { return time.Since(g.status.Since) > machine.Afterlife }
+func (g grave) old() bool { return time.Since(g.status.Since) > machine.TombstoneTTL }
 
 // bury is called while the log still has the machine's history.
 func (h *Host) bury(m *managed) {

@@ -14,14 +14,14 @@ import (
 func (h *Host) Offer(order machine.Order) machine.Offer {
 	offer := machine.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.images.Has(order.Config.Image)}
 	h.mu.RLock()
-	offer.Taken = h.taken
+	offer.OrdersFilled = h.taken
 	h.mu.RUnlock()
-	offer.Used, offer.Parked = h.ledger.totals()
+	offer.Used, offer.StoppedMB = h.ledger.totals()
 	short := func(need machine.Resources) (lacking machine.Resources, evicts bool) {
-		if lacking = need.Beyond(offer.Capacity.Beyond(offer.Used)); lacking == (machine.Resources{}) {
+		if lacking = need.Minus(offer.Capacity.Minus(offer.Used)); lacking == (machine.Resources{}) {
 			return lacking, false
 		}
-		return lacking.Beyond(h.opts.Gate.Reclaimable()), true
+		return lacking.Minus(h.opts.Gate.Reclaimable()), true
 	}
 
 	for _, status := range h.List(order.App) {
@@ -30,22 +30,22 @@ func (h *Host) Offer(order machine.Order) machine.Offer {
 		if size := status.Config.Guest; status.Config.Service() != nil && !status.Config.IsStandby() && status.State != machine.Destroying {
 			offer.Serving++
 			if status.State.Asleep() {
-				if lacking, _ := short(size.Needs().Beyond(size.Holds(status.State, status.FreedMB))); lacking != (machine.Resources{}) {
-					offer.Stranded++
+				if lacking, _ := short(size.Needs().Minus(size.Reserves(status.State, status.FreedMB))); lacking != (machine.Resources{}) {
+					offer.NoRoomToWake++
 				}
 			}
 		}
 	}
-	offer.Lacks = h.unsuited(&order.Config)
-	if offer.Lacks == "" && order.DiskGB > 0 {
+	offer.Rejection = h.unsuited(&order.Config)
+	if offer.Rejection == "" && order.DiskGB > 0 {
 		if free, _, _ := images.Space(h.opts.Dir); free < int64(order.DiskGB)<<30 {
-			offer.Lacks = fmt.Sprintf("has only %d GB of disk free", free>>30)
+			offer.Rejection = fmt.Sprintf("has only %d GB of disk free", free>>30)
 		}
 	}
-	if offer.Lacks == "" && order.Launch {
+	if offer.Rejection == "" && order.Launch {
 		var lacking machine.Resources
 		if lacking, offer.Evicts = short(order.Config.Guest.Needs()); lacking != (machine.Resources{}) {
-			offer.Lacks = "lacks " + lacking.String()
+			offer.Rejection = "lacks " + lacking.String()
 		}
 	}
 	return offer

@@ -26,7 +26,7 @@ func (f *fixture) order(memoryMB int) machine.Order {
 func (f *fixture) wantUsed(memoryMB, parked int) {
 	f.t.Helper()
 	offer := f.Offer(f.order(1))
-	Equal(f.t, "used and parked memory", [2]int{offer.Used.MemoryMB, offer.Parked}, [2]int{memoryMB, parked})
+	Equal(f.t, "used and parked memory", [2]int{offer.Used.MemoryMB, offer.StoppedMB}, [2]int{memoryMB, parked})
 }
 
 func TestConcurrentOrdersNeverOvercommit(t *testing.T) {
@@ -46,7 +46,7 @@ func TestConcurrentOrdersNeverOvercommit(t *testing.T) {
 	Equal(t, "filled and refused", [2]int32{filled.Load(), refused.Load()}, [2]int32{4, 16})
 	Equal(t, "machines", len(f.List("app")), 4)
 	f.wantUsed(4096, 0)
-	Equal(t, "what the host lacks", f.Offer(f.order(512)).Lacks, "lacks 512 MB of memory")
+	Equal(t, "what the host lacks", f.Offer(f.order(512)).Rejection, "lacks 512 MB of memory")
 }
 
 func TestOnlyMachinesWithMemoryCount(t *testing.T) {
@@ -61,7 +61,7 @@ func TestOnlyMachinesWithMemoryCount(t *testing.T) {
 	f.close()
 	f.open()
 	f.wantUsed(2000, 3000)
-	Equal(t, "stranded sleepers", f.Offer(f.order(1)).Stranded, 1)
+	Equal(t, "stranded sleepers", f.Offer(f.order(1)).NoRoomToWake, 1)
 	_, updateErr := f.Update(ctx, first, machine.Update{Config: f.order(3000).Config, Launch: true})
 	for _, err := range []error{f.Wake(ctx, first), f.Start(ctx, first), f.Restart(ctx, first, machine.Stop{}), updateErr} {
 		ErrorContains(t, err, "host-1 lacks 904 MB of memory")
@@ -78,7 +78,7 @@ func TestOrdersThatDoNotSuitAreRefused(t *testing.T) {
 	f := newFixture(t)
 	labelled, huge, late := f.order(1), f.order(5000), f.order(1)
 	labelled.Config.Wake.HostLabels = map[string]string{"disk": "ssd", "gpu": "yes"}
-	late.Limit = f.Offer(late).Taken + 1
+	late.Limit = f.Offer(late).OrdersFilled + 1
 	f.launch(f.order(1).Config)
 	for reason, order := range map[string]machine.Order{"lacks the label gpu=yes": labelled, "has only 4096 MB": huge, "since its offer": late} {
 		_, err := f.Create(order)

@@ -53,8 +53,8 @@ func BenchmarkPlacements(b *testing.B) {
 				group.Go(func() error {
 					for i := next.Add(1); i <= int64(b.N); i = next.Add(1) {
 						order := machine.Order{App: fmt.Sprint("app-", i), Config: config, Launch: true}
-						if offer := h.Offer(order); offer.Lacks != "" {
-							return errors.New(offer.Lacks)
+						if offer := h.Offer(order); offer.Rejection != "" {
+							return errors.New(offer.Rejection)
 						} else if _, err := h.Create(order); err != nil {
 							return err
 						}

@@ -117,7 +117,7 @@ func TestWhatNeedsIsolationIsNeverAProcess(t *testing.T) {
 	} {
 		order := f.order(1)
 		change(&order.Config)
-		Contains(t, f.Offer(order).Lacks, "has the driver process, and the machine needs")
+		Contains(t, f.Offer(order).Rejection, "has the driver process, and the machine needs")
 		_, err := f.Create(order)
 		Equal(t, name+" is refused", errors.Is(err, machine.ErrNoRoom), true)
 	}

@@ -45,7 +45,7 @@ type requestState struct {
 	// body is req's, or nil if all of that came with the head.
 	body    *message.ReplayBuffer
 	arrived socket.Instant
-	door    machine.Door
+	door    machine.Ingress
 	// app is where the request is going, which a replay can change.
 	app *route
 	// ownFields is how many of req's fields go with every attempt.

@@ -83,7 +83,7 @@ func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	if h.certificate == nil {
 		h.refused = unknownName(name)
 	}
-	protocols := protocolsOf(r, machine.Door{Port: h.listener.port, Raw: h.raw != nil})
+	protocols := protocolsOf(r, machine.Ingress{Port: h.listener.port, Raw: h.raw != nil})
 	if slices.Equal(protocols, httpProtocols) {
 		return nil
 	}
@@ -103,9 +103,9 @@ func (d *downstream) shakeHands(l *listener, deadline time.Time) (speaks protoco
 	return protocol{http2: agreed == "h2", raw: h.raw}, h.refused
 }
 
-func protocolsOf(r *route, door machine.Door) []string {
+func protocolsOf(r *route, door machine.Ingress) []string {
 	if config := r.publicConfig(); config != nil {
-		if _, port := config.Behind(door); port != nil && (door.Raw || len(port.TLSOptions.ALPN) > 0) {
+		if _, port := config.ServiceAt(door); port != nil && (door.Raw || len(port.TLSOptions.ALPN) > 0) {
 			return port.TLSOptions.ALPN
 		}
 	}

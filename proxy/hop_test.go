@@ -22,7 +22,7 @@ import (
 
 var clusterKey = peer.NewKey()
 
-func noWitness(context.Context, string) (machine.Reach, peer.Target) {
+func noWitness(context.Context, string) (machine.Reachability, peer.Target) {
 	return machine.NotTried, peer.Target{}
 }
 
@@ -49,7 +49,7 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: unmonitored, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()
 	base := netip.AddrPortFrom(addr.Addr(), addr.Port()-uint16(peer.RequestPort))
-	router.SetPeers([]machine.Peer{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
+	router.SetPeers([]machine.Member{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
 	router.SetMachines("app", []machine.Listing{{Spec: f.spec, Host: "host", Condition: machine.Condition{State: machine.Started, Ready: true}}})
 	front := listenOnLoopback(f.t)
 	edge.Serve(front)

@@ -109,7 +109,7 @@ func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure
 // rawRoute returns r if that app takes visitors' connections on a port, unread.
 func (p *Proxy) rawRoute(r *route, port int) *route {
 	if config := r.publicConfig(); config != nil {
-		if service, _ := config.Behind(machine.Door{Port: port, Raw: true}); service >= 0 {
+		if service, _ := config.ServiceAt(machine.Ingress{Port: port, Raw: true}); service >= 0 {
 			return r
 		}
 	}

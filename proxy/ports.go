@@ -53,7 +53,7 @@ func (c *claims) listeners(allowed machine.PortRanges) map[int]*listener {
 		for _, port := range c.byApp[app] {
 			if earlier, taken := first[port.Port]; !taken && allowed.Has(port.Port) {
 				first[port.Port], listeners[port.Port] = port, &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), sole: app}
-			} else if taken && !earlier.Clashes(&port) {
+			} else if taken && !earlier.Conflicts(&port) {
 				listeners[port.Port].sole = ""
 			}
 		}

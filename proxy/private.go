@@ -86,7 +86,7 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	if r == nil || r.Config() == nil {
 		return nil, nil
 	}
-	switch door, found := r.Config().PrivateDoor(d.port); {
+	switch door, found := r.Config().PrivateIngress(d.port); {
 	case !found && d.port != machine.PortHTTP: // its client may be waiting for the app to speak
 		return nil, noSuchPort(r.name, d.port)
 	case !door.Raw:
@@ -116,7 +116,7 @@ func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
 	} else if config == nil {
 		return nil, nil, notAllowed(app, x.from.caller.App)
 	}
-	door, found := config.PrivateDoor(port)
+	door, found := config.PrivateIngress(port)
 	x.door = door
 	if !found || door.Raw {
 		return nil, nil, noSuchPort(app, port)

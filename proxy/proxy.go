@@ -64,7 +64,7 @@ type Options struct {
 	Key  *peer.Key
 	// Witnesses asks other nodes to reach a host, and names one that did. Locate says
 	// where a node is.
-	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
+	Witnesses func(ctx context.Context, host string) (machine.Reachability, peer.Target)
 	Locate    func(name string) (peer.Target, bool)
 
 	Logger  *slog.Logger

@@ -36,7 +36,7 @@ func (d *downstream) serveRaw(r *route) {
 	x := d.newExchange()
 	x.out = rawWriter{http1.NewTunnel(d.conn)}
 	x.timer.Start(d.proxy.opts.HeadTimeout)
-	x.requestState = requestState{req: req, arrived: x.timer.Moved(), door: machine.Door{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
+	x.requestState = requestState{req: req, arrived: x.timer.Moved(), door: machine.Ingress{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }
 

@@ -84,7 +84,7 @@ func (x *exchange) replayTarget(app string) (*route, error) {
 	if config == nil {
 		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.name + " replayed the request to an app that does not exist, or does not have it in allow_from"}
 	}
-	if service, _ := config.Behind(x.door); service < 0 {
+	if service, _ := config.ServiceAt(x.door); service < 0 {
 		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.door.Port).message}
 	}
 	return to, nil

@@ -74,7 +74,7 @@ func (r *route) publicConfig() *machine.Config {
 // route finds the request's app, and the port of it that the request has come to.
 func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	var config *machine.Config
-	x.door = machine.Door{Port: x.from.port}
+	x.door = machine.Ingress{Port: x.from.port}
 	if x.from.caller.App != "" {
 		r, config, refused = x.routePrivately()
 	} else {
@@ -87,7 +87,7 @@ func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	} else if config == nil {
 		return nil, nil, unknownHost(x.req.Host, x.proxy.suffix)
 	}
-	service, port := config.Behind(x.door)
+	service, port := config.ServiceAt(x.door)
 	if service < 0 {
 		return nil, nil, noSuchPort(r.name, x.door.Port)
 	}
@@ -114,10 +114,10 @@ func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
 }
 
 // silenceBehind returns the app's limit on silence for a door, or zero.
-func (r *route) silenceBehind(door machine.Door) time.Duration {
+func (r *route) silenceBehind(door machine.Ingress) time.Duration {
 	if config := r.Config(); config != nil {
-		if service, _ := config.Behind(door); service >= 0 {
-			return config.Services[service].Silence()
+		if service, _ := config.ServiceAt(door); service >= 0 {
+			return config.Services[service].IdleTimeout()
 		}
 	}
 	return 0

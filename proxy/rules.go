@@ -125,11 +125,11 @@ func waitingPage(app string) reply {
 }
 
 // cause describes the request for the trace of a wake.
-func (x *exchange) cause() *machine.Cause {
+func (x *exchange) cause() *machine.WakeCause {
 	if x.door.Raw {
-		return &machine.Cause{Reason: fmt.Sprint("a connection came to port ", x.door.Port)}
+		return &machine.WakeCause{Reason: fmt.Sprint("a connection came to port ", x.door.Port)}
 	}
 	const longest = 256
 	text := func(b []byte) string { return string(b[:min(len(b), longest)]) }
-	return &machine.Cause{Method: text(x.req.Method), Host: text(x.req.Host), Path: text(x.path()), UserAgent: text(x.req.Value("user-agent"))}
+	return &machine.WakeCause{Method: text(x.req.Method), Host: text(x.req.Host), Path: text(x.path()), UserAgent: text(x.req.Value("user-agent"))}
 }

@@ -24,7 +24,7 @@ const (
 // sighting is what a standby's host has found of one primary's host.
 type sighting struct {
 	// direct is this host's own probe, and witness the best of other nodes'.
-	direct, witness machine.Reach
+	direct, witness machine.Reachability
 	// alive is gossip's word.
 	alive bool
 	// leftAgo is how long ago the node said that it was leaving, if it did.

@@ -14,7 +14,7 @@ const (
 	none    = machine.NotTried
 	reached = machine.Reached
 	refused = machine.Refused
-	silent  = machine.Silent
+	silent  = machine.TimedOut
 )
 
 func TestWhenAStandbyTakesOver(t *testing.T) {

@@ -27,7 +27,7 @@ func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
 		return w.afterRequests(ctx, m, func() error {
 			w.opts.Logger.Info("a machine was retired while its host was away, or a deploy has missed it", "app", m.App, "machine", m.ID)
 			if config, wanted := w.asStandby(m, machines); wanted {
-				update := machine.Update{Version: m.Version, Config: config, Secrets: m.Heirs(machines)[0].Secrets}
+				update := machine.Update{Version: m.Version, Config: config, Secrets: m.Replacements(machines)[0].Secrets}
 				if _, err := w.opts.Host.Update(ctx, m.ID, update); !errors.Is(err, machine.ErrNoRoom) {
 					return err // otherwise the new config is not for this host
 				}
@@ -41,7 +41,7 @@ func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
 // heirs, and whether it should. Of several that come back, the oldest does.
 func (w *Watcher) asStandby(m machine.Listing, machines []machine.Listing) (config machine.Config, wanted bool) {
 	self, _ := w.opts.Cluster.Peer(w.opts.Name)
-	heirs := m.Heirs(machines)
+	heirs := m.Replacements(machines)
 	if len(heirs) == 0 || heirs[0].Host == m.Host || m.OnDemand || self.Cordoned || m.Config.Group() == "" {
 		return config, false
 	}

@@ -36,7 +36,7 @@ func (w *Watcher) reviewLocked(app string, requested bool) {
 			continue
 		}
 		switch {
-		case m.Yields(machines, w.alive):
+		case m.Superseded(machines, w.alive):
 			w.retireLocked(m, machines)
 		case m.Config.IsStandby():
 			w.reviewStandbyLocked(m, machines, requested)
@@ -58,7 +58,7 @@ func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.List
 		primaries = append(primaries, seen)
 		mustRun = mustRun || seen.mustRun && seen.host.direct != machine.NotTried && !seen.host.reached()
 	}
-	if len(primaries) == 0 && len(m.Heirs(machines)) > 0 {
+	if len(primaries) == 0 && len(m.Replacements(machines)) > 0 {
 		// Its machines have made way for others, and a deploy is about to say so.
 		primaries = []primary{{host: history{sighting: sighting{direct: machine.Reached, alive: true}}}}
 	}
@@ -88,7 +88,7 @@ func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.List
 
 func unfit(m machine.Listing) bool {
 	service := m.Config.Service()
-	return m.Ailing || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
+	return m.Unhealthy || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
 }
 
 // mustRun reports whether a machine was running, and its owner wants it to be

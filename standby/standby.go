@@ -22,11 +22,11 @@ const tickInterval = 500 * time.Millisecond
 
 // Cluster is what the watcher learns of other hosts.
 type Cluster interface {
-	Peer(name string) (machine.Peer, bool)
-	Peers() []machine.Peer
+	Peer(name string) (machine.Member, bool)
+	Peers() []machine.Member
 	// Probe tries to reach a host from this node, and AskWitnesses from others.
-	Probe(ctx context.Context, host string) machine.Reach
-	AskWitnesses(ctx context.Context, host string) (machine.Reach, peer.Target)
+	Probe(ctx context.Context, host string) machine.Reachability
+	AskWitnesses(ctx context.Context, host string) (machine.Reachability, peer.Target)
 }
 
 // Host runs this host's machines.

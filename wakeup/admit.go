@@ -27,7 +27,7 @@ type Ticket struct {
 	// Failover marks a request whose edge has lost a machine that a standby here watches.
 	Failover bool
 	// Cause is for the trace of a wake, if the request leads to one.
-	Cause *machine.Cause
+	Cause *machine.WakeCause
 	// nudge marks a ticket that only stands for requests to come.
 	nudge bool
 }
@@ -38,7 +38,7 @@ type waiter struct {
 	need     Need
 	want     Want
 	nudge    bool
-	cause    *machine.Cause
+	cause    *machine.WakeCause
 	place    *list.Element // nil once it is answered
 	answered chan struct{}
 	pass     Pass

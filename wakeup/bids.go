@@ -36,33 +36,33 @@ func (m *Market) bids(ctx context.Context, region string, order machine.Order, e
 }
 
 // isFresh reports whether no other host could beat an offer by much.
-func isFresh(o machine.Offer) bool { return o.Lacks == "" && !o.Evicts && o.Siblings == 0 }
+func isFresh(o machine.Offer) bool { return o.Rejection == "" && !o.Evicts && o.Siblings == 0 }
 
 // inOrderOfAsking returns a region's hosts, and how many of the first have the app.
-func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Peer, have int) {
-	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p machine.Peer) bool { return !p.Host || p.Region != region })
+func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Member, have int) {
+	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p machine.Member) bool { return !p.Host || p.Region != region })
 	if len(hosts) <= shortlist {
 		return hosts, 0
 	}
 	lots := make(map[string]uint64, len(hosts))
 	for _, host := range hosts {
-		lots[host.Name] = machine.Lot(app, host.Name) | 1
+		lots[host.Name] = machine.RendezvousHash(app, host.Name) | 1
 	}
 	for _, listing := range m.hosts.Machines(app) {
 		if lots[listing.Host] != 0 {
 			lots[listing.Host], have = 0, have+1
 		}
 	}
-	slices.SortFunc(hosts, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	slices.SortFunc(hosts, func(a, b machine.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return hosts, have
 }
 
-func (m *Market) ask(ctx context.Context, hosts []machine.Peer, order machine.Order) []machine.Offer {
+func (m *Market) ask(ctx context.Context, hosts []machine.Member, order machine.Order) []machine.Offer {
 	offers := make([]machine.Offer, len(hosts))
 	var asking errgroup.Group
 	asking.SetLimit(shortlist)
 	for i, host := range hosts {
-		if offers[i] = (machine.Offer{Host: host.Name, Lacks: noAnswer}); !host.Alive {
+		if offers[i] = (machine.Offer{Host: host.Name, Rejection: noAnswer}); !host.Alive {
 			continue
 		}
 		asking.Go(func() error {
@@ -71,9 +71,9 @@ func (m *Market) ask(ctx context.Context, hosts []machine.Peer, order machine.Or
 			case err != nil:
 				return nil
 			case host.Cordoned:
-				offer.Lacks = "is cordoned"
-			case slices.Contains(order.Apart, host.Name):
-				offer.Lacks = "has a machine that the standby is to watch"
+				offer.Rejection = "is cordoned"
+			case slices.Contains(order.ExcludeHosts, host.Name):
+				offer.Rejection = "has a machine that the standby is to watch"
 			}
 			offers[i] = offer
 			return nil

@@ -32,15 +32,15 @@ type Backend struct {
 func newEndpoint(status *machine.Status) *Endpoint {
 	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
 	for _, service := range e.config.Services {
-		e.backends = append(e.backends, Backend{e.config.AddrOf(service.Listens(), status.Addr), service.H2Backend(), service.Silence()})
+		e.backends = append(e.backends, Backend{e.config.AddrOf(service.ListenPort(), status.Addr), service.H2Backend(), service.IdleTimeout()})
 	}
 	e.spell, e.end = context.WithCancel(context.Background())
 	return e
 }
 
 // Behind returns the service behind a door, or nil.
-func (e *Endpoint) Behind(door machine.Door) *Backend {
-	if service, _ := e.config.Behind(door); service >= 0 {
+func (e *Endpoint) Behind(door machine.Ingress) *Backend {
+	if service, _ := e.config.ServiceAt(door); service >= 0 {
 		return &e.backends[service]
 	}
 	return nil

@@ -24,7 +24,7 @@ func (g *Gate) reviewLocked(now time.Time) {
 	}
 	if several && g.unjudged {
 		if s := g.excessLocked(g.runningInLocked(region)); s != nil && !now.Before(s.status.AwakeUntil) {
-			s.load.Excess = true
+			s.load.ScalingDown = true
 		}
 		g.unjudged = false
 		return
@@ -32,7 +32,7 @@ func (g *Gate) reviewLocked(now time.Time) {
 	g.unjudged = several
 	for _, s := range g.slots {
 		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
-		if s.load = (machine.Load{Excess: s.load.Excess}); measured {
+		if s.load = (machine.Load{ScalingDown: s.load.ScalingDown}); measured {
 			s.load.Measured, s.load.Peak = true, s.peak
 		}
 		s.peak = s.inFlight
@@ -77,7 +77,7 @@ func (g *Gate) excessLocked(region []running) *slot {
 // was one.
 func (g *Gate) reprieveLocked(want Want) bool {
 	for _, s := range g.slots {
-		if s.load.Excess && want.takes(s.status.ID) {
+		if s.load.ScalingDown && want.takes(s.status.ID) {
 			s.load = machine.Load{}
 			g.publishLoadsLocked()
 			return true

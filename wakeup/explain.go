@@ -8,15 +8,15 @@ import (
 
 // Explain returns the ways in which a request that arrived now could be served,
 // nearest region first, and which it would take.
-func (r *Route) Explain() []machine.Way {
+func (r *Route) Explain() []machine.Candidate {
 	now, p := time.Now(), r.plan.Load()
 	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
 	prospects := j.prospects(nil, p, now)
 	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
-	ways := make([]machine.Way, len(prospects))
+	ways := make([]machine.Candidate, len(prospects))
 	for i := range prospects {
 		pr := &prospects[i]
-		way := machine.Way{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Meanwhile: pr == c.nudge}
+		way := machine.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.nudge}
 		if pr.standing&room == 0 && pr.standing&(wakeable|booting) != 0 && pr.wake < ailingWake/2 {
 			way.Wake = machine.Duration(pr.wake)
 		}

@@ -22,7 +22,7 @@ const (
 
 // Hosts is the cluster, as a market sees it.
 type Hosts interface {
-	Peers() []machine.Peer
+	Peers() []machine.Member
 	// Machines returns an app's machines from the view, oldest first.
 	Machines(app string) []machine.Listing
 	Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error)
@@ -68,15 +68,15 @@ func (m *Market) place(ctx context.Context, region string, order machine.Order, 
 func (m *Market) takeBest(ctx context.Context, region string, order machine.Order, bids []machine.Bid, limited bool) (host, id string, err error) {
 	lacked := make([]string, len(bids))
 	for i, bid := range bids {
-		if lacked[i] = bid.Host + " " + bid.Lacks; bid.Lacks != "" {
+		if lacked[i] = bid.Host + " " + bid.Rejection; bid.Rejection != "" {
 			continue
 		}
 		if limited && len(bids) > 1 {
-			order.Limit = bid.Taken + orderSlack
+			order.Limit = bid.OrdersFilled + orderSlack
 		}
 		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
 		case errors.Is(err, machine.ErrNoRoom):
-			lacked[i] = machine.LackIn(err, bid.Host)
+			lacked[i] = machine.RejectionIn(err, bid.Host)
 		case errors.Is(err, machine.ErrUnreachable):
 			lacked[i] = bid.Host + " " + noAnswer
 		default:
@@ -112,7 +112,7 @@ func (m *Market) OrderFor(app string) (machine.Order, []string) {
 		return machine.Order{}, nil
 	}
 	model := modelOf(machines)
-	return machine.Order{App: app, Config: model.Config.Plain(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
+	return machine.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
 }
 
 // Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
@@ -136,13 +136,13 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 	bids, partial := m.bids(ctx, region, order, isFresh)
 	all, stranded := 0, 0
 	for _, bid := range bids {
-		if all, stranded = all+bid.Serving, stranded+bid.Stranded; bid.Serving > 0 {
+		if all, stranded = all+bid.Serving, stranded+bid.NoRoomToWake; bid.Serving > 0 {
 			hosts = append(hosts, bid.Host)
 		}
 	}
 	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
 		if !listing.Config.IsStandby() && !listing.Retired &&
-			slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Lacks == noAnswer }) {
+			slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Rejection == noAnswer }) {
 			all++
 		}
 	}

@@ -31,9 +31,9 @@ func TestRanking(t *testing.T) {
 		"a cached image":               {changes{use(1200, 1200), cached}, changes{use(1000, 1000)}},
 		"load beats an image":          {changes{use(1000, 1000)}, changes{use(2000, 2000), cached}},
 		"spreading beats all the rest": {changes{use(9500, 9500)}, changes{sibling, cached}},
-		"fewer sleepers":               {nil, changes{func(o *machine.Offer) { o.Parked = 5000 }}},
+		"fewer sleepers":               {nil, changes{func(o *machine.Offer) { o.StoppedMB = 5000 }}},
 		"no eviction":                  {changes{use(9000, 9000), sibling}, changes{func(o *machine.Offer) { o.Evicts = true }}},
-		"lacking nothing":              {changes{func(o *machine.Offer) { o.Evicts = true }}, changes{func(o *machine.Offer) { o.Lacks = "x" }}},
+		"lacking nothing":              {changes{func(o *machine.Offer) { o.Evicts = true }}, changes{func(o *machine.Offer) { o.Rejection = "x" }}},
 	} {
 		offers := []machine.Offer{{Host: "worse"}, {Host: "better"}}
 		for i, all := range []changes{c.worse, c.better} {
@@ -60,10 +60,10 @@ type fakeHosts struct {
 	offers int
 }
 
-func (f *fakeHosts) Peers() (peers []machine.Peer) {
-	peers = make([]machine.Peer, 0, len(f.taken))
+func (f *fakeHosts) Peers() (peers []machine.Member) {
+	peers = make([]machine.Member, 0, len(f.taken))
 	for i := range f.taken {
-		peers = append(peers, machine.Peer{Node: machine.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
+		peers = append(peers, machine.Member{Node: machine.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
 	}
 	return peers
 }
@@ -84,10 +84,10 @@ func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (
 	taken, leave := f.arrive(host)
 	defer leave()
 	offer := machine.Offer{
-		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, Taken: uint64(*taken),
+		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, OrdersFilled: uint64(*taken),
 	}
 	if f.offers++; *taken == f.room {
-		offer.Lacks = "lacks memory"
+		offer.Rejection = "lacks memory"
 	}
 	if order.OnDemand {
 		offer.Serving = *taken
@@ -102,7 +102,7 @@ func (f *fakeHosts) Take(_ context.Context, host string, order machine.Order) (s
 		return "", machine.ErrOutbid
 	}
 	if *taken == f.room {
-		return "", machine.Refusal(host, "lacks memory")
+		return "", machine.NoRoomError(host, "lacks memory")
 	}
 	*taken++
 	return "id", nil

@@ -24,12 +24,12 @@ type running struct {
 // runningInLocked returns those of a region, oldest first.
 func (g *Gate) runningInLocked(region string) (all []running) {
 	for _, s := range g.slots {
-		if s.endpoint != nil && !s.benched && !s.load.Excess {
+		if s.endpoint != nil && !s.benched && !s.load.ScalingDown {
 			all = append(all, running{s.status.Spec, s.load, s})
 		}
 	}
 	for _, n := range *g.neighbours.Load() {
-		if n.Ready && !n.Load.Excess && n.Region == region {
+		if n.Ready && !n.Load.ScalingDown && n.Region == region {
 			all = append(all, running{n.Spec, n.Load, nil})
 		}
 	}

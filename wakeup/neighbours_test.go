@@ -57,7 +57,7 @@ func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 		"the other is less busy":      {5, machine.Load{Measured: true, Peak: 4}, ""},
 		"one could not carry both":    {10, machine.Load{Measured: true, Peak: 11}, ""},
 		"the other is not measured":   {3, machine.Load{}, ""},
-		"the other is already excess": {3, machine.Load{Measured: true, Peak: 4, Excess: true}, ""},
+		"the other is already excess": {3, machine.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, "a", nil, func(h *fakeHost) {

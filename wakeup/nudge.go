@@ -92,7 +92,7 @@ func (r *Route) Wake(ctx context.Context, n Nudge) *Refusal {
 	}
 	now := time.Now()
 	pass, err := gate.Admit(ctx, Ticket{
-		Arrived: now, Budget: NoBudget, Until: now.Add(wakeTurnTimeout), Need: NeedWake, Failover: n.Failover, Cause: &machine.Cause{Reason: n.Reason}, nudge: true,
+		Arrived: now, Budget: NoBudget, Until: now.Add(wakeTurnTimeout), Need: NeedWake, Failover: n.Failover, Cause: &machine.WakeCause{Reason: n.Reason}, nudge: true,
 	})
 	if err == nil {
 		pass.Release()

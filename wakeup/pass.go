@@ -42,7 +42,7 @@ func (p Pass) Release() {
 		if p.gate.queue.Len() == 0 {
 			p.gate.reconsiderLocked() // no machine sleeps while requests wait
 		}
-	} else if (p.slot.load.Excess || p.quiet) && p.slot.inFlight == 0 {
+	} else if (p.slot.load.ScalingDown || p.quiet) && p.slot.inFlight == 0 {
 		p.gate.reconsiderLocked()
 	}
 }

@@ -66,7 +66,7 @@ func (g *Gate) Excuse(id string) error {
 	case g.keptByMinimumLocked(s.status.Spec):
 		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by min_machines_running, or by its warm hours")
 	}
-	s.load.Excess = true
+	s.load.ScalingDown = true
 	g.reconsiderLocked()
 	return nil
 }

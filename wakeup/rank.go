@@ -32,14 +32,14 @@ func scoreUse(use float64) float64 {
 func rank(offers []machine.Offer, order *machine.Order) []machine.Bid {
 	bids := make([]machine.Bid, len(offers))
 	for i, offer := range offers {
-		if bids[i].Offer = offer; offer.Lacks == "" {
+		if bids[i].Offer = offer; offer.Rejection == "" {
 			bids[i].Scores = score(offer, order.Config.Guest.Needs())
 			bids[i].Total = total(bids[i].Scores)
 		}
 	}
 	tier := func(b machine.Bid) int {
 		switch {
-		case b.Lacks != "":
+		case b.Rejection != "":
 			return 2
 		case b.Evicts:
 			return 1
@@ -48,7 +48,7 @@ func rank(offers []machine.Offer, order *machine.Order) []machine.Bid {
 	}
 	rand.Shuffle(len(bids), func(i, j int) { bids[i], bids[j] = bids[j], bids[i] })
 	slices.SortStableFunc(bids, func(a, b machine.Bid) int {
-		if a.Lacks != "" && b.Lacks != "" {
+		if a.Rejection != "" && b.Rejection != "" {
 			return cmp.Compare(a.Host, b.Host)
 		}
 		return cmp.Or(cmp.Compare(tier(a), tier(b)), cmp.Compare(b.Total, a.Total))
@@ -62,7 +62,7 @@ func score(offer machine.Offer, need machine.Resources) machine.Scores {
 	memory, cpu := min(share(after.MemoryMB, capacity.MemoryMB), 1), min(share(after.MilliCPUs, capacity.MilliCPUs), 1)
 	scores := machine.Scores{
 		Spread: 1 / float64(1+offer.Siblings), Memory: scoreUse(memory), CPU: scoreUse(cpu),
-		Balance: 1 - math.Abs(memory-cpu), Sleepers: 1 / (1 + share(offer.Parked, capacity.MemoryMB)),
+		Balance: 1 - math.Abs(memory-cpu), Sleepers: 1 / (1 + share(offer.StoppedMB, capacity.MemoryMB)),
 	}
 	if offer.Cached {
 		scores.Image = 1

@@ -35,7 +35,7 @@ func (gs *Gates) Reclaimable() (total machine.Resources) {
 func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id string) bool {
 	var chosen []idler
 	for _, m := range gs.idlers(id) {
-		if left := short.Beyond(m.holds); left != short {
+		if left := short.Minus(m.holds); left != short {
 			chosen, short = append(chosen, m), left
 		}
 	}
@@ -57,7 +57,7 @@ func (gs *Gates) idlers(except string) (idlers []idler) {
 		g.mu.Lock()
 		for _, s := range g.slots {
 			if s.status.ID != except && g.evictableLocked(s, now) {
-				idlers = append(idlers, idler{g, s, s.usedAt, s.status.Config.Guest.Holds(s.status.State, s.status.FreedMB)})
+				idlers = append(idlers, idler{g, s, s.usedAt, s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)})
 			}
 		}
 		g.mu.Unlock()

@@ -69,7 +69,7 @@ func (r *Route) replanLocked() {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
 	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
-		return m.Yields(r.listed, r.router.aliveLocked)
+		return m.Superseded(r.listed, r.router.aliveLocked)
 	})
 	p.config = facingConfig(r.machines)
 	var neighbours []machine.Listing
@@ -113,7 +113,7 @@ func (r *Route) coveredByLocked(standby *machine.Listing) (hosts []*Peer) {
 			}
 		}
 	}
-	if !watches && len(standby.Heirs(r.listed)) == 0 {
+	if !watches && len(standby.Replacements(r.listed)) == 0 {
 		return []*Peer{nil}
 	}
 	return hosts

@@ -154,7 +154,7 @@ func (r *Router) change(app string, change func(*Route)) {
 }
 
 // SetPeers takes every node of the cluster.
-func (r *Router) SetPeers(nodes []machine.Peer) {
+func (r *Router) SetPeers(nodes []machine.Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old, changed := r.peers, map[string]bool{}
@@ -164,10 +164,10 @@ func (r *Router) SetPeers(nodes []machine.Peer) {
 		switch {
 		case !node.Host:
 			continue
-		case p != nil && p.Addr == node.InnerAddr() && p.alive == node.Alive && p.region.name == node.Region:
+		case p != nil && p.Addr == node.PrivateAddr() && p.alive == node.Alive && p.region.name == node.Region:
 			delete(old, node.Name)
 		default:
-			p, changed[node.Name] = &Peer{Name: node.Name, Addr: node.InnerAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
+			p, changed[node.Name] = &Peer{Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
 			p.spell, p.end = context.WithCancel(context.Background())
 		}
 		p.roundTrip.Store(int64(node.RoundTrip))

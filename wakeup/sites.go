@@ -20,14 +20,14 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 	model := modelOf(r.machines)
 	p.limits = model.Config.Wake.WithDefaults()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
-	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Ailing && !m.Cordoned }) {
+	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Unhealthy && !m.Cordoned }) {
 		return
 	}
 	for _, name := range allowedRegions(r.machines) {
 		s, ailing := site{region: r.router.regionLocked(name)}, false
 		for _, m := range r.machines {
 			if m.Region == name && !m.Config.IsStandby() {
-				s.machines, ailing = s.machines+1, ailing || m.Ailing
+				s.machines, ailing = s.machines+1, ailing || m.Unhealthy
 			}
 		}
 		if !ailing {

@@ -27,9 +27,9 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 		at, how = s.status.Since.Add(s.wake.StopAfter.Std()), machine.AutostopStop
 	case state != machine.Started || how == machine.AutostopOff:
 		return time.Time{}, how
-	case s.inFlight > s.quiet, s.inFlight > 0 && s.load.Excess:
+	case s.inFlight > s.quiet, s.inFlight > 0 && s.load.ScalingDown:
 		at = now.Add(s.wake.Idle.Std())
-	case s.load.Excess:
+	case s.load.ScalingDown:
 		at = s.quietSince
 	case !s.status.Booted:
 		at, how = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance)), machine.AutostopStop
@@ -60,7 +60,7 @@ func (g *Gate) sleepLocked(now time.Time) {
 			g.gates.tasks.Go(g.beginCallLocked(s, "expire", g.gates.host.Expire))
 		case !due(at, now):
 		case s.status.State == machine.Started && g.keptByMinimumLocked(s.status.Spec):
-			s.load.Excess = false
+			s.load.ScalingDown = false
 		default:
 			g.gates.tasks.Go(g.beginSleepLocked(s, how))
 		}

@@ -113,7 +113,7 @@ func (s *slot) closeEndpoint() {
 }
 
 func (s *slot) hasRoom() bool {
-	return s.endpoint != nil && !s.avoided && !s.benched && !s.load.Excess && s.inFlight < s.hard
+	return s.endpoint != nil && !s.avoided && !s.benched && !s.load.ScalingDown && s.inFlight < s.hard
 }
 
 // coming reports whether the machine takes requests, or is on its way to.
@@ -121,7 +121,7 @@ func (s *slot) coming() bool {
 	switch {
 	case s.recalled:
 		return true
-	case s.call == sleepCall, s.load.Excess, s.benched:
+	case s.call == sleepCall, s.load.ScalingDown, s.benched:
 		return false
 	case s.status.State == machine.Started:
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided

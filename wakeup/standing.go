@@ -79,7 +79,7 @@ func (g *Gate) standingLocked(want Want, now time.Time) Standing {
 			standing |= spare | room
 		case s.hasRoom():
 			standing |= room
-		case s.load.Excess, s.wakeable(now):
+		case s.load.ScalingDown, s.wakeable(now):
 			standing |= wakeable
 		case s.stranded(now):
 			standing |= stranded

@@ -46,23 +46,23 @@ type correction struct {
 
 func (t *target) add(m *machine.Listing) {
 	service, wakeTime := m.Config.Service(), m.WakeTime()
-	if t.ids = append(t.ids, m.ID); m.Ailing {
+	if t.ids = append(t.ids, m.ID); m.Unhealthy {
 		wakeTime = ailingWake
 	}
 	if !m.Config.IsStandby() {
 		t.machines++
 	}
-	t.sound = t.sound || !m.Ailing && !m.Cordoned && !m.Config.IsStandby() && (!m.State.Asleep() || service.Autostarts())
+	t.sound = t.sound || !m.Unhealthy && !m.Cordoned && !m.Config.IsStandby() && (!m.State.Asleep() || service.Autostarts())
 	switch {
 	case m.Cordoned:
 	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:
 		t.wakeTime = min(t.wakeTime, wakeTime)
-	case m.Ready && m.Load.Excess:
+	case m.Ready && m.Load.ScalingDown:
 		t.standing, t.wakeTime = t.standing|wakeable, 0
 	case m.Ready:
 		t.standing, t.soft = t.standing|spare|room, t.soft+service.Concurrency.Soft()
 		t.wakeTime = min(t.wakeTime, wakeTime) // in case it has just gone to sleep
-	case m.State == machine.Creating, m.State == machine.Starting, m.State == machine.Started && !m.Ailing:
+	case m.State == machine.Creating, m.State == machine.Starting, m.State == machine.Started && !m.Unhealthy:
 		t.standing, t.dueAt = t.standing|wakeable|booting, m.HeardAt.Add(wakeTime) // by this clock, not its host's
 	case m.State.Asleep() && service.Autostarts():
 		t.standing, t.sleepers, t.wakeTime = t.standing|wakeable, t.sleepers+1, min(t.wakeTime, wakeTime)

@@ -29,13 +29,13 @@ type traces struct {
 // Trace is the record of a wake, as it is being written.
 type Trace struct {
 	all    *traces
-	record machine.Trace
+	record machine.WakeTrace
 	// last is when the latest phase ended.
 	last time.Time
 }
 
-func (ts *traces) begin(status *machine.Status, from string, cause machine.Cause, at time.Time) *Trace {
-	t := &Trace{ts, machine.Trace{App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at}, at}
+func (ts *traces) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
+	t := &Trace{ts, machine.WakeTrace{App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at}, at}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.latest = append(ts.latest[max(len(ts.latest)+1-keptTraces, 0):], t)
@@ -54,7 +54,7 @@ func (t *Trace) mark(name string, now time.Time) {
 
 // Answered ends the trace with the response to the first request. A machine is placed
 // before its host has seen any, so that one is also taken for the cause.
-func (t *Trace) Answered(status int, request machine.Cause, arrived time.Time) {
+func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Time) {
 	t.all.mu.Lock()
 	defer t.all.mu.Unlock()
 	r := &t.record
@@ -70,7 +70,7 @@ func (t *Trace) Answered(status int, request machine.Cause, arrived time.Time) {
 }
 
 // Traces returns up to limit of the host's latest wakes, newest first. An empty app means all.
-func (gs *Gates) Traces(app string, limit int) (found []machine.Trace) {
+func (gs *Gates) Traces(app string, limit int) (found []machine.WakeTrace) {
 	gs.traces.mu.Lock()
 	defer gs.traces.mu.Unlock()
 	for _, t := range slices.Backward(gs.traces.latest) {
@@ -83,20 +83,20 @@ func (gs *Gates) Traces(app string, limit int) (found []machine.Trace) {
 }
 
 // causeLocked returns the request that has waited longest for such a machine.
-func (g *Gate) causeLocked(want Want, now time.Time) (cause machine.Cause, arrived time.Time) {
+func (g *Gate) causeLocked(want Want, now time.Time) (cause machine.WakeCause, arrived time.Time) {
 	for e := g.queue.Front(); e != nil; e = e.Next() {
 		if w := waiterAt(e); w.want == want && w.cause != nil {
 			return *w.cause, w.arrived
 		}
 	}
-	return machine.Cause{Reason: "its other machines were over their soft limit"}, now
+	return machine.WakeCause{Reason: "its other machines were over their soft limit"}, now
 }
 
 // traceLocked follows a machine through its wake.
 func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 	status := &s.status
 	if before == "" && status.OnDemand && status.State == machine.Starting {
-		s.trace = g.gates.traces.begin(status, FromPlaced, machine.Cause{Reason: "requests needed a machine in its region"}, status.CreatedAt)
+		s.trace = g.gates.traces.begin(status, FromPlaced, machine.WakeCause{Reason: "requests needed a machine in its region"}, status.CreatedAt)
 	}
 	if s.endpoint == nil {
 		s.unanswered = nil

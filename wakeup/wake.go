@@ -53,7 +53,7 @@ func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
 	return s
 }
 
-func (g *Gate) wakeSlotLocked(s *slot, cause machine.Cause, arrived, now time.Time) {
+func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now time.Time) {
 	s.call, s.wokenAt = wakeCall, now
 	id := s.status.ID
 	g.gates.tasks.Go(func() { g.start(s, id) })

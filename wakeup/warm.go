@@ -18,7 +18,7 @@ type warmth struct {
 }
 
 func (w *warmth) readAt(windows []machine.Window, now time.Time) {
-	w.warm, w.changesAt = machine.Warmth(windows, now)
+	w.warm, w.changesAt = machine.InWarmWindow(windows, now)
 	w.met = false
 }
 
@@ -40,7 +40,7 @@ func (g *Gate) warmLocked(now time.Time) {
 			continue
 		}
 		if s.wakeable(now) {
-			g.wakeSlotLocked(s, machine.Cause{Reason: "its warm hours began"}, now, now)
+			g.wakeSlotLocked(s, machine.WakeCause{Reason: "its warm hours began"}, now, now)
 		}
 		return
 	}

@@ -34,7 +34,7 @@ type Target struct {
 }
 
 // TargetOf returns the way to a node, which is through the mesh if it has one.
-func TargetOf(node *machine.Node) Target { return Target{node.Name, node.InnerAddr()} }
+func TargetOf(node *machine.Node) Target { return Target{node.Name, node.PrivateAddr()} }
 
 func (t Target) String() string {
 	if t.Name == "" {

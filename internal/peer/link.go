@@ -37,14 +37,14 @@ func Within(ctx context.Context, socket net.Conn, talk func() error) error {
 }
 
 // ReachOf returns what the outcome of DialLink says of a node.
-func ReachOf(err error) machine.Reach {
+func ReachOf(err error) machine.Reachability {
 	switch {
 	case err == nil:
 		return machine.Reached
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF), errors.Is(err, ErrStranger):
 		return machine.Refused
 	}
-	return machine.Silent
+	return machine.TimedOut
 }
 
 // OutOfSockets reports whether a dial failed for want of descriptors or ports.

@@ -152,12 +152,12 @@ func BeatsIn(roundTrip time.Duration) int {
 // Either will do, unless the host is leaving: it answers heartbeats while it finishes
 // its requests, and takes no more. It returns NotTried if the fault may be this
 // node's own.
-func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) machine.Reach {
+func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) machine.Reachability {
 	pulse, err := k.NewPulse(bind, to)
 	if err != nil && OutOfSockets(err) {
 		return machine.NotTried
 	} else if err != nil {
-		return machine.Silent // there is no route
+		return machine.TimedOut // there is no route
 	}
 	defer pulse.Close()
 	var dialing sync.WaitGroup
@@ -183,12 +183,12 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 		case <-answered:
 			return machine.Reached
 		case err := <-dialed:
-			if reach := ReachOf(err); reach != machine.Silent {
+			if reach := ReachOf(err); reach != machine.TimedOut {
 				return reach
 			}
 		case <-ticker.C:
 			if beats++; beats > probeBeats+BeatsIn(roundTrip) {
-				return machine.Silent
+				return machine.TimedOut
 			}
 		case <-ctx.Done():
 			return machine.NotTried

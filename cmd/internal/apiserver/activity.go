@@ -38,24 +38,24 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 	}
 	all, uri := s.activityOf(app, limit), api.ActivityPath+"?"+url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
 	var mu sync.Mutex
-	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Peer) bool { return p.Name == s.Fleet.Self }), func(p machine.Peer) error {
+	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Member) bool { return p.Name == s.Fleet.Self }), func(p machine.Member) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)
 		defer cancel()
 		theirs, err := askNode[api.Activity](ctx, s, p.Name, http.MethodGet, uri, nil)
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
-			all.Silent = append(all.Silent, p.Name)
+			all.Unreachable = append(all.Unreachable, p.Name)
 		}
 		all.Wakes, all.Latencies = append(all.Wakes, theirs.Wakes...), history.Merge(append(all.Latencies, theirs.Latencies...))
 		return nil
 	})
-	slices.SortStableFunc(all.Wakes, func(a, b machine.Trace) int { return b.At.Compare(a.At) })
+	slices.SortStableFunc(all.Wakes, func(a, b machine.WakeTrace) int { return b.At.Compare(a.At) })
 	if chosen, err := s.Fleet.App(app); err == nil { // not those of an earlier app of that name
-		all.Wakes = slices.DeleteFunc(all.Wakes, func(t machine.Trace) bool { return t.At.Before(chosen.CreatedAt) })
+		all.Wakes = slices.DeleteFunc(all.Wakes, func(t machine.WakeTrace) bool { return t.At.Before(chosen.CreatedAt) })
 		all.Latencies = slices.DeleteFunc(all.Latencies, func(l machine.Latencies) bool { return l.At.Before(chosen.CreatedAt) })
 	}
-	slices.Sort(all.Silent)
+	slices.Sort(all.Unreachable)
 	all.Wakes = all.Wakes[:min(limit, len(all.Wakes))]
 	return all, nil
 }
@@ -67,7 +67,7 @@ func (s *Server) activityHere(r *http.Request) (api.Activity, error) {
 
 func (s *Server) activityOf(app string, limit int) api.Activity {
 	return api.Activity{
-		Wakes: append([]machine.Trace{}, s.Fleet.Gates.Traces(app, limit)...), Latencies: s.Latencies.Of(app), Silent: []string{},
+		Wakes: append([]machine.WakeTrace{}, s.Fleet.Gates.Traces(app, limit)...), Latencies: s.Latencies.Of(app), Unreachable: []string{},
 		FirstBucketMS: machine.FirstBucket.Seconds() * 1000, IntervalMS: machine.LatencyInterval.Milliseconds(),
 	}
 }

@@ -90,7 +90,7 @@ func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
 			}
 		}
 		var destroyed atomic.Int64
-		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host }), func(host machine.Peer) error {
+		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p machine.Member) bool { return p.Host }), func(host machine.Member) error {
 			count, err := s.destroyMachinesOn(ctx, host.Name, app)
 			if isListed := slices.Contains(listed, host.Name); isSilence(err) && !isListed {
 				return nil

@@ -28,7 +28,7 @@ func (s *Server) listCertificates(r *http.Request) ([]api.Certificate, error) {
 }
 
 func (s *Server) hasTLSEdge() bool {
-	return slices.ContainsFunc(s.Fleet.Peers(), func(p machine.Peer) bool { return p.HTTPS != "" })
+	return slices.ContainsFunc(s.Fleet.Peers(), func(p machine.Member) bool { return p.HTTPS != "" })
 }
 
 func (s *Server) showCertificate(d machine.Domain, tlsEdge bool) api.Certificate {

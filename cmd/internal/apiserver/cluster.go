@@ -24,7 +24,7 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 			host.RoundTrip = new(machine.Duration(p.RoundTrip))
 		}
 		for _, m := range byHost[p.Name] {
-			if host.Used = host.Used.Plus(m.Config.Guest.Holds(m.State, m.FreedMB)); m.State == machine.Started {
+			if host.Used = host.Used.Plus(m.Config.Guest.Reserves(m.State, m.FreedMB)); m.State == machine.Started {
 				host.Running++
 			}
 		}
@@ -34,10 +34,10 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 	return hosts, nil
 }
 
-func (s *Server) query(r *http.Request) (machine.Table, error) {
+func (s *Server) query(r *http.Request) (machine.QueryResult, error) {
 	req, err := readJSON[api.Query](r)
 	if err != nil {
-		return machine.Table{}, err
+		return machine.QueryResult{}, err
 	}
 	return s.Fleet.Query(r.Context(), req.SQL)
 }
@@ -49,7 +49,7 @@ func (s *Server) why(r *http.Request) (api.Why, error) {
 	if err != nil || from == "" {
 		return s.whyHere(r)
 	}
-	edges := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Edge && (p.Region == from || p.Name == from) })
+	edges := s.Fleet.Nearest(func(p machine.Member) bool { return p.Edge && (p.Region == from || p.Name == from) })
 	switch {
 	case len(edges) == 0:
 		return api.Why{}, machine.Errorf(machine.ErrInvalid, "no live edge has the name or region %q: see `rouse hosts`", from)
@@ -65,14 +65,14 @@ func (s *Server) whyHere(r *http.Request) (api.Why, error) {
 		return api.Why{}, err
 	}
 	self, _ := s.Fleet.Peer(s.Fleet.Self)
-	why := api.Why{App: app.Name, Node: self.Name, Region: self.Region, Ways: []machine.Way{}, Placements: []api.Placement{}}
+	why := api.Why{App: app.Name, Node: self.Name, Region: self.Region, Candidates: []machine.Candidate{}, Placements: []api.Placement{}}
 	if route := s.Fleet.Router.Route(app.Name); route != nil {
-		why.Ways = route.Explain()
+		why.Candidates = route.Explain()
 	}
 	machines := s.Fleet.Machines(app.Name)
 	order, regions := s.Fleet.Market.OrderFor(app.Name)
 	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
-		order, regions = machine.Order{App: app.Name, Config: machines[0].Config.Plain(), Launch: true}, []string{machines[0].Region}
+		order, regions = machine.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}, []string{machines[0].Region}
 	}
 	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
 	for _, region := range regions {

@@ -25,7 +25,7 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
 		return api.Machine{}, err
 	}
-	if order.Apart, err = s.hostsWatched(r.Context(), app, order.Config.Standbys); err != nil {
+	if order.ExcludeHosts, err = s.hostsWatched(r.Context(), app, order.Config.Standbys); err != nil {
 		return api.Machine{}, err
 	}
 	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
@@ -92,7 +92,7 @@ func (s *Server) checkPorts(app string, config *machine.Config) error {
 	}
 	for _, m := range s.Fleet.AllMachines() {
 		for _, theirs := range m.Config.ExtraPorts() {
-			if m.App != app && slices.ContainsFunc(wanted, func(p machine.Port) bool { return p.Clashes(&theirs) }) {
+			if m.App != app && slices.ContainsFunc(wanted, func(p machine.Port) bool { return p.Conflicts(&theirs) }) {
 				return machine.Errorf(machine.ErrInvalid,
 					"app %s has port %d, and apps can share one only if all give it the tls handler, or all http alone: use another", m.App, theirs.Port)
 			}
@@ -130,7 +130,7 @@ func (s *Server) place(ctx context.Context, regions string, order machine.Order)
 
 // regionsIn puts the regions that have hosts, nearest first, in place of each alias.
 func (s *Server) regionsIn(list string) (regions []string) {
-	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
+	hosts := s.Fleet.Nearest(func(p machine.Member) bool { return p.Host })
 	for name := range strings.SplitSeq(list, ",") {
 		name, known := strings.TrimSpace(name), false
 		for _, host := range hosts {
@@ -150,8 +150,8 @@ func (s *Server) regionsIn(list string) (regions []string) {
 // nearestRegion is the node's own, unless that has no host.
 func (s *Server) nearestRegion() string {
 	self, _ := s.Fleet.Peer(s.Fleet.Self)
-	hosts := s.Fleet.Nearest(func(p machine.Peer) bool { return p.Host })
-	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p machine.Peer) bool { return p.Region == self.Region }) {
+	hosts := s.Fleet.Nearest(func(p machine.Member) bool { return p.Host })
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p machine.Member) bool { return p.Region == self.Region }) {
 		return self.Region
 	}
 	return hosts[0].Region

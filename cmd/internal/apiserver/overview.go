@@ -38,7 +38,7 @@ func addMachines(o *api.Overview, machines []machine.Listing) {
 	o.Omitted += len(machines) - shown
 	for _, m := range machines[:shown] {
 		o.Machines = append(o.Machines, api.MachineSummary{
-			ID: m.ID, Name: m.Name, App: m.App, Host: m.Host, State: m.State, Since: m.Since, Ailing: m.Ailing, Standby: m.Config.IsStandby(),
+			ID: m.ID, Name: m.Name, App: m.App, Host: m.Host, State: m.State, Since: m.Since, Unhealthy: m.Unhealthy, Standby: m.Config.IsStandby(),
 			Cordoned: m.Cordoned, OnDemand: m.OnDemand, Release: m.Config.Metadata[machine.MetadataRelease],
 		})
 	}
@@ -55,8 +55,8 @@ func (s *Server) summarize(app string, machines []machine.Listing, now time.Time
 		}
 		life, asleep := max(now.Sub(m.CreatedAt), 0), m.Slept.Std()
 		switch _, unreachable := s.Fleet.Reach(m.Host); {
-		case m.Ailing || unreachable != nil:
-			summary.Ailing++
+		case m.Unhealthy || unreachable != nil:
+			summary.Unhealthy++
 		case m.State == machine.Started:
 			summary.Running++
 		}

@@ -18,7 +18,7 @@ func (s *Server) listSecrets(r *http.Request) (api.SecretList, error) {
 		return api.SecretList{}, &api.Error{HTTPStatus: http.StatusForbidden, Message: "the values of secrets are never shown: leave out show_secrets"}
 	}
 	secrets, version := s.Fleet.Secrets(app)
-	list := api.SecretList{Secrets: []api.Secret{}, Digest: machine.SealedOf(secrets).Digest(), SecretsVersion: api.SecretsVersion{Version: version}}
+	list := api.SecretList{Secrets: []api.Secret{}, Digest: machine.SealedValues(secrets).Digest(), SecretsVersion: api.SecretsVersion{Version: version}}
 	for _, secret := range secrets {
 		list.Secrets = append(list.Secrets, api.Secret{Name: secret.Name, Digest: secret.Digest, UpdatedAt: secret.UpdatedAt})
 	}
@@ -103,5 +103,5 @@ func (s *Server) latestSecrets(ctx context.Context, app string, least int64) (ma
 	if !s.soon(ctx, func() bool { latest, version = s.Fleet.Secrets(app); return version >= least }) {
 		return nil, machine.Errorf(machine.ErrPrecondition, "node %s has version %d of the secrets, and not yet %d: try again", s.Fleet.Self, version, least)
 	}
-	return machine.SealedOf(latest), nil
+	return machine.SealedValues(latest), nil
 }

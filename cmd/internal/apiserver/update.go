@@ -21,9 +21,9 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 		return api.Machine{}, err
 	}
 	update := machine.Update{
-		Version: req.CurrentVersion, Config: req.Config.Config, FormerSecrets: req.SecretsFrom == api.PreviousSecrets, Launch: launches(&req), Cordon: req.SkipServiceRegistration,
+		Version: req.CurrentVersion, Config: req.Config.Config, PreviousSecrets: req.SecretsFrom == api.PreviousSecrets, Launch: launches(&req), Cordon: req.SkipServiceRegistration,
 	}
-	if !update.FormerSecrets {
+	if !update.PreviousSecrets {
 		if update.Secrets, err = s.secretsFor(r.Context(), current.App, &req); err != nil {
 			return api.Machine{}, err
 		}

@@ -192,7 +192,7 @@ func machineCloneCommand() *cobra.Command {
 				return fmt.Errorf("machine %s has a volume, which cannot be copied: `rouse scale count` adds machines with volumes of their own", m.ID)
 			}
 			clone, err := m.client.CreateMachine(ctx, m.app, api.MachineRequest{
-				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.Plain()}, SecretsFrom: m.ID,
+				Region: cmp.Or(region, m.Region), Config: &api.RequestConfig{Config: m.Config.WithoutStandbys()}, SecretsFrom: m.ID,
 			})
 			if err == nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s\n", clone.ID, clone.State, clone.Host)

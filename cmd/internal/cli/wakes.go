@@ -38,8 +38,8 @@ The times are milliseconds:
 			activity, err := c.Activity(cmd.Context(), app, limit)
 			if err != nil {
 				return err
-			} else if len(activity.Silent) > 0 {
-				warn(cmd, []string{"these nodes did not answer, and are left out: " + strings.Join(activity.Silent, ", ")})
+			} else if len(activity.Unreachable) > 0 {
+				warn(cmd, []string{"these nodes did not answer, and are left out: " + strings.Join(activity.Unreachable, ", ")})
 			}
 			return show(cmd, activity.Wakes, func(w io.Writer) { writeWakes(w, activity.Wakes) })
 		}),
@@ -50,7 +50,7 @@ The times are milliseconds:
 	return cmd
 }
 
-func writeWakes(w io.Writer, wakes []machine.Trace) {
+func writeWakes(w io.Writer, wakes []machine.WakeTrace) {
 	if len(wakes) == 0 {
 		fmt.Fprintln(w, "Nothing has woken lately.")
 		return

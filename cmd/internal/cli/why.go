@@ -56,20 +56,20 @@ var actionNotes = map[machine.Action]string{
 }
 
 func writeWays(w io.Writer, why api.Why) {
-	if len(why.Ways) == 0 {
+	if len(why.Candidates) == 0 {
 		fmt.Fprintf(w, "%s has no machine with a service, so it takes no requests.\n", why.App)
 		return
 	}
 	fmt.Fprintf(w, "A request for %s at %s in %s (budget %s, patience %s):\n", why.App, why.Node, why.Region, why.Wake.Budget, why.Wake.Patience)
 	rows := [][]string{{"REGION", "HOST", "ACTION", "ROUND TRIP", "WAKE", "EXPECTED", "IN FLIGHT", ""}}
-	for _, way := range why.Ways {
+	for _, way := range why.Candidates {
 		wake, expected, note := plaintext.Milliseconds(way.Wake.Std()), plaintext.Milliseconds(way.Expected.Std()), actionNotes[way.Action]
 		if note != "" {
 			wake, expected = "-", "-"
 		}
 		if way.Chosen {
 			note = strings.TrimSuffix("<- chosen: "+note, ": ")
-		} else if way.Meanwhile {
+		} else if way.Background {
 			note = "<- meanwhile, for later requests"
 		}
 		rows = append(rows, []string{
@@ -87,9 +87,9 @@ func writePlacement(w io.Writer, placement api.Placement, needs machine.Resource
 	fmt.Fprintf(w, "\nOffers in %s for a machine that needs %s:\n", placement.Region, needs)
 	rows := [][]string{{"HOST", "TOTAL", "SPREAD", "MEMORY", "CPU", "BALANCE", "SLEEPERS", "IMAGE", ""}}
 	for _, bid := range placement.Bids {
-		s, row, note := bid.Scores, []string{bid.Host}, bid.Lacks
+		s, row, note := bid.Scores, []string{bid.Host}, bid.Rejection
 		for _, score := range []float64{bid.Total, s.Spread, s.Memory, s.CPU, s.Balance, s.Sleepers, s.Image} {
-			if row = append(row, fmt.Sprintf("%.3f", score)); bid.Lacks != "" {
+			if row = append(row, fmt.Sprintf("%.3f", score)); bid.Rejection != "" {
 				row[len(row)-1] = "-"
 			}
 		}

@@ -66,9 +66,9 @@ func (f *Fleet) Briefly(ctx context.Context, name string) (context.Context, cont
 }
 
 // Nearest returns the live nodes that pass a test, nearest first.
-func (f *Fleet) Nearest(wanted func(machine.Peer) bool) []machine.Peer {
-	peers := slices.DeleteFunc(f.Peers(), func(p machine.Peer) bool { return !p.Alive || !wanted(p) })
-	slices.SortStableFunc(peers, func(a, b machine.Peer) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
+func (f *Fleet) Nearest(wanted func(machine.Member) bool) []machine.Member {
+	peers := slices.DeleteFunc(f.Peers(), func(p machine.Member) bool { return !p.Alive || !wanted(p) })
+	slices.SortStableFunc(peers, func(a, b machine.Member) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
 	return peers
 }
 
@@ -87,7 +87,7 @@ const callCatchUp = peer.Method[string, bool]("/v1/fleet/catch-up")
 // TellEdges has the edges that answer Refresh their views of this node.
 func (f *Fleet) TellEdges(ctx context.Context) {
 	f.Refresh(ctx, f.Self)
-	tasks.Each(f.Nearest(func(p machine.Peer) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Peer) error {
+	tasks.Each(f.Nearest(func(p machine.Member) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Member) error {
 		ctx, cancel := f.Briefly(ctx, edge.Name)
 		defer cancel()
 		_, err := ask(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)

@@ -80,23 +80,23 @@ func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
 
 // brokers orders a region's live hosts by a hash, so that every edge turns to the
 // same one for an app without asking, and apps are spread over all of them.
-func (f *Fleet) brokers(app, region string) []machine.Peer {
-	return f.byLot(app, func(p machine.Peer) bool { return p.Host && p.Region == region })
+func (f *Fleet) brokers(app, region string) []machine.Member {
+	return f.byLot(app, func(p machine.Member) bool { return p.Host && p.Region == region })
 }
 
 // Orders implements proxy.Records. Edges agree on it as they do on a broker.
 func (f *Fleet) Orders(hostname string, failures int) bool {
-	edges := f.byLot(hostname, func(p machine.Peer) bool { return p.HTTPS != "" && !p.Leaving })
+	edges := f.byLot(hostname, func(p machine.Member) bool { return p.HTTPS != "" && !p.Leaving })
 	return len(edges) > 0 && edges[failures%len(edges)].Name == f.Self
 }
 
-func (f *Fleet) byLot(subject string, wanted func(machine.Peer) bool) []machine.Peer {
+func (f *Fleet) byLot(subject string, wanted func(machine.Member) bool) []machine.Member {
 	peers := f.Nearest(wanted)
 	lots := make(map[string]uint64, len(peers))
 	for _, p := range peers {
-		lots[p.Name] = machine.Lot(subject, p.Name)
+		lots[p.Name] = machine.RendezvousHash(subject, p.Name)
 	}
-	slices.SortFunc(peers, func(a, b machine.Peer) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	slices.SortFunc(peers, func(a, b machine.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return peers
 }
 

@@ -30,8 +30,8 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 	slices.SortStableFunc(bids, func(a, b machine.Bid) int { return cmp.Compare(namesakes[a.Host], namesakes[b.Host]) })
 	var lacks []string
 	for _, bid := range bids {
-		if bid.Lacks != "" {
-			lacks = append(lacks, bid.Host+" "+bid.Lacks)
+		if bid.Rejection != "" {
+			lacks = append(lacks, bid.Host+" "+bid.Rejection)
 			continue
 		}
 		created, err := ask(ctx, f, bid.Host, callCreateVolume, f.createVolumeHere, v)

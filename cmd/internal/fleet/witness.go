@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	callProbe    = peer.Method[string, machine.Reach]("/v1/fleet/probe")
+	callProbe    = peer.Method[string, machine.Reachability]("/v1/fleet/probe")
 	maxWitnesses = 3
 	// witnessTime covers a probe and a new connection, apart from their round trips.
 	witnessTime  = 400 * time.Millisecond
@@ -19,7 +19,7 @@ const (
 )
 
 // Probe tries to reach a host from this node.
-func (f *Fleet) Probe(ctx context.Context, host string) machine.Reach {
+func (f *Fleet) Probe(ctx context.Context, host string) machine.Reachability {
 	p, known := f.Peer(host)
 	if host == f.Self {
 		return machine.Reached
@@ -32,19 +32,19 @@ func (f *Fleet) Probe(ctx context.Context, host string) machine.Reach {
 // lastKnown takes a host that was never measured to be across the world.
 func lastKnown(roundTrip time.Duration) time.Duration { return min(roundTrip, 600*time.Millisecond) }
 
-func (f *Fleet) probeHere(ctx context.Context, host string) (machine.Reach, error) {
+func (f *Fleet) probeHere(ctx context.Context, host string) (machine.Reachability, error) {
 	return f.Probe(ctx, host), nil
 }
 
 // AskWitnesses has the nearest few other nodes probe a host, and returns the way to
 // one that reaches it. Once one has found it silent, the rest get only a moment more.
-func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Reach, witness peer.Target) {
+func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Reachability, witness peer.Target) {
 	lost, _ := f.Peer(host)
-	witnesses := f.Nearest(func(p machine.Peer) bool { return p.Name != f.Self && p.Name != host })
+	witnesses := f.Nearest(func(p machine.Member) bool { return p.Name != f.Self && p.Name != host })
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var mu sync.Mutex
-	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Peer) error {
+	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Member) error {
 		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
 		defer done()
 		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)
@@ -52,7 +52,7 @@ func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Re
 		defer mu.Unlock()
 		switch {
 		case err != nil, got == machine.NotTried, reach == machine.Reached:
-		case got == machine.Silent:
+		case got == machine.TimedOut:
 			reach = got
 			time.AfterFunc(witnessGrace, cancel)
 		default:

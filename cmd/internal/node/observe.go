@@ -42,7 +42,7 @@ func (o observer) SetDomain(domain machine.Domain) { o.node.proxy.SetDomain(doma
 
 func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(hostname) }
 
-func (o observer) SetPeers(peers []machine.Peer) {
+func (o observer) SetPeers(peers []machine.Member) {
 	o.node.fence(peers)
 	if o.Router.SetPeers(peers); o.node.fleet.Removed() {
 		o.node.removal.Do(func() { close(o.node.removed) })

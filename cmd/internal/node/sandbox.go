@@ -48,7 +48,7 @@ func (n *Node) sandboxes() hostd.Sandboxes {
 }
 
 // fence keeps this host's machines from every node's cluster ports.
-func (n *Node) fence(peers []machine.Peer) {
+func (n *Node) fence(peers []machine.Member) {
 	var closed []netip.AddrPort
 	for _, p := range peers {
 		for offset := range uint16(peer.Ports) {

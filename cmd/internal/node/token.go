@@ -29,7 +29,7 @@ func (n *Node) loadToken(founds bool) error {
 			}
 			return nil
 		}
-		data = []byte(machine.NewSecret() + "\n")
+		data = []byte(machine.NewTokenSecret() + "\n")
 		err = durable.WriteFile(path, data)
 	}
 	if err != nil {

@@ -56,7 +56,7 @@ func (d *Directory) Releases(app string) []machine.Release {
 }
 
 func (d *Directory) noteDepartureLocked(spec *machine.Spec, host string) {
-	maps.DeleteFunc(d.departed, func(_ string, m machine.Listing) bool { return time.Since(m.HeardAt) > machine.Afterlife })
+	maps.DeleteFunc(d.departed, func(_ string, m machine.Listing) bool { return time.Since(m.HeardAt) > machine.TombstoneTTL })
 	d.departed[spec.ID] = machine.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
 }
 
@@ -65,7 +65,7 @@ func (d *Directory) Departed(id string) (machine.Listing, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	m, found := d.departed[id]
-	return m, found && time.Since(m.HeardAt) <= machine.Afterlife
+	return m, found && time.Since(m.HeardAt) <= machine.TombstoneTTL
 }
 
 func (d *Directory) putVolumeLocked(ref Ref, value []byte) error {

@@ -42,7 +42,7 @@ type Mesh struct {
 	looping sync.WaitGroup
 
 	mu    sync.Mutex // guards the rest
-	peers []machine.Peer
+	peers []machine.Member
 	up    map[string]bool
 }
 
@@ -89,7 +89,7 @@ func addressOf(key wgtypes.Key) netip.Addr {
 }
 
 // SetPeers takes every node of the cluster. It never blocks.
-func (m *Mesh) SetPeers(peers []machine.Peer) {
+func (m *Mesh) SetPeers(peers []machine.Member) {
 	m.mu.Lock()
 	m.peers = peers
 	m.mu.Unlock()

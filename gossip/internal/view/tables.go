@@ -105,7 +105,7 @@ func (w *writer) putApp(app machine.App) {
 	w.exec(`INSERT OR REPLACE INTO apps VALUES (?, ?, ?)`, app.Name, app.ID, timeText(app.CreatedAt))
 }
 
-func (w *writer) putHost(p machine.Peer) {
+func (w *writer) putHost(p machine.Member) {
 	roundTrip := sql.NullFloat64{Float64: float64(p.RoundTrip.Microseconds()) / 1000, Valid: p.RoundTrip != machine.Unmeasured}
 	w.exec(`INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		p.Name, p.Region, p.Edge, p.Host, p.Alive, p.Cordoned, sql.NullString{String: p.Addr.String(), Valid: p.Addr.IsValid()},

@@ -25,7 +25,7 @@ import (
 type View struct {
 	path      string
 	directory *directory.Directory
-	peers     func() []machine.Peer
+	peers     func() []machine.Member
 
 	writing sync.Mutex // guards db and file
 	db      *sql.DB    // nil until the file has been built
@@ -41,7 +41,7 @@ func nothingStale() directory.Changes {
 }
 
 // New returns a View, whose file is written by the first Refresh.
-func New(path string, d *directory.Directory, peers func() []machine.Peer) *View {
+func New(path string, d *directory.Directory, peers func() []machine.Member) *View {
 	return &View{path: path, directory: d, peers: peers, stale: nothingStale()}
 }
 

@@ -13,7 +13,7 @@ import (
 // An app's record and its machines' come from different nodes, so in either order.
 func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 	d := directory.New(slog.New(slog.DiscardHandler))
-	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []machine.Peer { return nil })
+	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []machine.Member { return nil })
 	defer v.Close()
 	apps := func() int {
 		v.Note(d.TakeChanges())

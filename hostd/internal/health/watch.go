@@ -43,15 +43,15 @@ func Checks(config *machine.Config) (checks []Check) {
 	add := func(check machine.Check, name string, port int) {
 		check = check.WithDefaults()
 		check.Port, name = port, cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
-		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool { return s.Listens() == port && s.H2Backend() })
+		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool { return s.ListenPort() == port && s.H2Backend() })
 		checks = append(checks, Check{check, name, port == config.MainPort(), h2})
 	}
 	for _, service := range config.Services {
 		for _, check := range service.Checks {
-			add(check, "", service.Listens())
+			add(check, "", service.ListenPort())
 		}
 		if len(service.Checks) == 0 {
-			add(machine.Check{Type: "tcp"}, "", service.Listens())
+			add(machine.Check{Type: "tcp"}, "", service.ListenPort())
 			checks[len(checks)-1].Interval = 0
 		}
 	}

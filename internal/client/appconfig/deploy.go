@@ -29,7 +29,7 @@ func (r *reader) readDeploy() {
 	v := r.root.Get("deploy")
 	strategy, rollout := v.Get("strategy"), &r.app.Rollout
 	rollout.Strategy = machine.Strategy(strategy.OneOf("rolling", "bluegreen", "canary", "immediate"))
-	if rollout.Strategy.Doubles() && slices.ContainsFunc(r.allGroups(), func(c *machine.Config) bool { return len(c.Mounts) > 0 }) {
+	if rollout.Strategy.RunsSideBySide() && slices.ContainsFunc(r.allGroups(), func(c *machine.Config) bool { return len(c.Mounts) > 0 }) {
 		strategy.Fail(`%s runs new machines beside the old, which cannot share a volume: use "rolling"`, rollout.Strategy)
 	}
 	if most := v.Get("max_unavailable"); most.Set() {

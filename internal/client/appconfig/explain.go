@@ -87,7 +87,7 @@ func (e *explanation) services(c *machine.Config) {
 			}
 			ports = append(ports, text)
 		}
-		e.say("  Service", "port %d, reached at %s", s.Listens(), strings.Join(ports, " and "))
+		e.say("  Service", "port %d, reached at %s", s.ListenPort(), strings.Join(ports, " and "))
 		for _, check := range s.Checks {
 			e.say("  Check", "%s", describeCheck(check))
 		}

@@ -101,9 +101,9 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release machin
 
 func (d *Deploy) checkStrategy() error {
 	strategy := d.App.Rollout.Strategy
-	if strategy.Doubles() && slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Mounts) > 0 }) {
+	if strategy.RunsSideBySide() && slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Mounts) > 0 }) {
 		return fmt.Errorf("%s runs new machines beside the old, which cannot share a volume: use rolling", strategy)
-	} else if strategy.Doubles() && d.Detach {
+	} else if strategy.RunsSideBySide() && d.Detach {
 		return fmt.Errorf("%s has to see the new version work: leave out --detach", strategy)
 	}
 	return nil

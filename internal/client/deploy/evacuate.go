@@ -134,7 +134,7 @@ func anyRegion(m api.Machine) string {
 // succeed puts another machine in the place of old: its standby if old is lost, and
 // otherwise a new one. That runs if old did.
 func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
-	req := copyOf(old, old.Config.Plain())
+	req := copyOf(old, old.Config.WithoutStandbys())
 	req.SkipLaunch, req.SkipServiceRegistration = old.State.Asleep(), old.Cordoned
 	watchers := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
 		return m.HostStatus != api.HostOK || m.Retired || !slices.Contains(m.Config.Standbys, old.ID)

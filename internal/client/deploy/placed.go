@@ -44,8 +44,8 @@ func (c *change) touched(m api.Machine) bool {
 
 // sameVersion reports whether two machines run the same, whichever they stand by for.
 func sameVersion(a, b api.Machine) bool {
-	first, _ := json.Marshal(settled(a.Config.Plain()))
-	second, _ := json.Marshal(settled(b.Config.Plain()))
+	first, _ := json.Marshal(settled(a.Config.WithoutStandbys()))
+	second, _ := json.Marshal(settled(b.Config.WithoutStandbys()))
 	return string(first) == string(second) && a.SecretsDigest == b.SecretsDigest
 }
 

@@ -30,7 +30,7 @@ func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warni
 		return fmt.Sprintf("Deployed %s, for other apps at %[1]s%s", app.Name, machine.PrivateSuffixes[0]), warnings
 	}
 	var places []string
-	service, plain := config.Behind(machine.Door{Port: machine.PortHTTP})
+	service, plain := config.ServiceAt(machine.Ingress{Port: machine.PortHTTP})
 	if service >= 0 {
 		places = append(places, app.URL)
 	}
@@ -64,7 +64,7 @@ func unmetByEdges(hosts []api.Host, config *machine.Config, plain *machine.Port)
 		}
 	}
 	if edges := lacking(func(h api.Host) bool { return h.HTTPS != "" }); edges != "" {
-		if raw, _ := config.Behind(machine.Door{Port: machine.PortHTTPS, Raw: true}); raw >= 0 {
+		if raw, _ := config.ServiceAt(machine.Ingress{Port: machine.PortHTTPS, Raw: true}); raw >= 0 {
 			warnings = append(warnings, "port 443 stays closed on "+edges+": add --https there")
 		} else if plain != nil && plain.ForceHTTPS {
 			warnings = append(warnings, "force_https has no effect on "+edges+" without --https, or a --trusted-proxy that ends TLS")

@@ -38,7 +38,7 @@ func (c *change) rollOut(ctx context.Context, rollout machine.Rollout, plans []g
 
 // inBatches acts on as many machines at once as may be unavailable, until one fails.
 func inBatches(ctx context.Context, rollout machine.Rollout, machines []api.Machine, act func(api.Machine) error) error {
-	for batch := range slices.Chunk(machines, rollout.AtOnce(len(machines))) {
+	for batch := range slices.Chunk(machines, rollout.BatchSize(len(machines))) {
 		if ctx.Err() != nil {
 			return ErrInterrupted
 		} else if err := together(batch, act); err != nil {

@@ -46,7 +46,7 @@ func (s *Scale) Run(ctx context.Context) error {
 	for _, region := range regions {
 		missing, surplus := s.plan(group, region)
 		for range missing {
-			req := copyOf(model, settled(model.Config.Plain()))
+			req := copyOf(model, settled(model.Config.WithoutStandbys()))
 			req.Region = region
 			created, err := c.create(ctx, req, all)
 			if err == nil {

@@ -14,7 +14,7 @@ import (
 func (c *change) rollBack(ctx context.Context, rollout machine.Rollout, existing []api.Machine) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	slices.Reverse(c.replaced)
-	batches := slices.Collect(slices.Chunk(c.replaced, rollout.AtOnce(len(c.replaced))))
+	batches := slices.Collect(slices.Chunk(c.replaced, rollout.BatchSize(len(c.replaced))))
 	for i, batch := range batches {
 		paced := err == nil && i < len(batches)-1
 		err = errors.Join(err, together(batch, func(old api.Machine) error { return c.restore(ctx, old, paced) }))

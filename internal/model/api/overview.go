@@ -20,12 +20,12 @@ type Overview struct {
 
 // AppSummary leaves standbys out of all but their own count.
 type AppSummary struct {
-	Name     string `json:"name"`
-	URL      string `json:"url,omitempty"`
-	Machines int    `json:"machines"`
-	Running  int    `json:"running"`
-	Ailing   int    `json:"ailing"`
-	Standbys int    `json:"standbys"`
+	Name      string `json:"name"`
+	URL       string `json:"url,omitempty"`
+	Machines  int    `json:"machines"`
+	Running   int    `json:"running"`
+	Unhealthy int    `json:"ailing"`
+	Standbys  int    `json:"standbys"`
 	// AsleepSeconds and LifeSeconds are summed over its present machines.
 	AsleepSeconds float64 `json:"asleep_seconds"`
 	LifeSeconds   float64 `json:"life_seconds"`
@@ -33,15 +33,15 @@ type AppSummary struct {
 
 // MachineSummary is a machine without its config.
 type MachineSummary struct {
-	ID       string        `json:"id"`
-	Name     string        `json:"name"`
-	App      string        `json:"app"`
-	Host     string        `json:"host"`
-	State    machine.State `json:"state"`
-	Since    time.Time     `json:"since"`
-	Ailing   bool          `json:"ailing"`
-	Standby  bool          `json:"standby"`
-	Cordoned bool          `json:"cordoned"`
-	OnDemand bool          `json:"on_demand"`
-	Release  string        `json:"release,omitempty"`
+	ID        string        `json:"id"`
+	Name      string        `json:"name"`
+	App       string        `json:"app"`
+	Host      string        `json:"host"`
+	State     machine.State `json:"state"`
+	Since     time.Time     `json:"since"`
+	Unhealthy bool          `json:"ailing"`
+	Standby   bool          `json:"standby"`
+	Cordoned  bool          `json:"cordoned"`
+	OnDemand  bool          `json:"on_demand"`
+	Release   string        `json:"release,omitempty"`
 }

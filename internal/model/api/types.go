@@ -111,13 +111,13 @@ type Host struct {
 // Why is how one node would serve an app's next request, and where the app's next
 // machine would go.
 type Why struct {
-	App        string            `json:"app"`
-	Node       string            `json:"node"`
-	Region     string            `json:"region"`
-	Wake       machine.Wake      `json:"wake"`
-	Needs      machine.Resources `json:"needs"`
-	Ways       []machine.Way     `json:"candidates"`
-	Placements []Placement       `json:"placements"`
+	App        string              `json:"app"`
+	Node       string              `json:"node"`
+	Region     string              `json:"region"`
+	Wake       machine.Wake        `json:"wake"`
+	Needs      machine.Resources   `json:"needs"`
+	Candidates []machine.Candidate `json:"candidates"`
+	Placements []Placement         `json:"placements"`
 }
 
 // Placement is a region's offers, best first.

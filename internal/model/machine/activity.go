@@ -2,8 +2,8 @@ package machine
 
 import "time"
 
-// Cause is what made a machine wake.
-type Cause struct {
+// WakeCause is what made a machine wake.
+type WakeCause struct {
 	// Reason is set if no request to this machine did, as for warm hours.
 	Reason string `json:"reason,omitempty"`
 	// Path has no query, which may hold secrets. All four are a visitor's text.
@@ -13,15 +13,15 @@ type Cause struct {
 	UserAgent string `json:"user_agent,omitempty"`
 }
 
-// Trace is one wake, as the machine's host saw it.
-type Trace struct {
+// WakeTrace is one wake, as the machine's host saw it.
+type WakeTrace struct {
 	App     string `json:"app"`
 	Machine string `json:"machine"`
 	Host    string `json:"host"`
 	Region  string `json:"region"`
 	// From is stopped, suspended or placed.
-	From  string `json:"from"`
-	Cause Cause  `json:"cause"`
+	From  string    `json:"from"`
+	Cause WakeCause `json:"cause"`
 	// At is when the request reached its edge, and Phases follow one another from then.
 	At     time.Time `json:"at"`
 	Phases []Phase   `json:"phases"`

@@ -56,7 +56,7 @@ func (c *Config) Service() *Service {
 }
 
 // MainPort returns the first service's internal port, or the default.
-func (c *Config) MainPort() int { return cmp.Or(c.Service(), &Service{}).Listens() }
+func (c *Config) MainPort() int { return cmp.Or(c.Service(), &Service{}).ListenPort() }
 
 // AddrOf returns where an internal port is reached, given where the main one is. That may
 // be at any port, and the others are at their own numbers on the same address.

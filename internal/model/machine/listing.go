@@ -23,11 +23,11 @@ type Condition struct {
 	State State     `json:"state"`
 	Since time.Time `json:"since"`
 	Ready bool      `json:"ready,omitempty"`
-	// Ailing is set while the machine crashes, or fails a check that it had passed.
-	Ailing  bool     `json:"ailing,omitempty"`
-	Timings Timings  `json:"timings,omitzero"`
-	FreedMB int      `json:"freed_mb,omitempty"`
-	Slept   Duration `json:"slept,omitempty"`
+	// Unhealthy is set while the machine crashes, or fails a check that it had passed.
+	Unhealthy bool     `json:"ailing,omitempty"`
+	Timings   Timings  `json:"timings,omitzero"`
+	FreedMB   int      `json:"freed_mb,omitempty"`
+	Slept     Duration `json:"slept,omitempty"`
 }
 
 // Condition returns what the host publishes of s.
@@ -35,7 +35,7 @@ func (s *Status) Condition() Condition {
 	ready := s.Ready()
 	return Condition{
 		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings, FreedMB: s.FreedMB, Slept: s.Slept,
-		Ailing: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
+		Unhealthy: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
 	}
 }
 
@@ -61,8 +61,8 @@ type Load struct {
 	// then the most requests that it had at once during the last one.
 	Measured bool `json:"measured,omitempty"`
 	Peak     int  `json:"peak,omitempty"`
-	// Excess is set while the machine finishes its requests in order to sleep.
-	Excess bool `json:"excess,omitempty"`
+	// ScalingDown is set while the machine finishes its requests in order to sleep.
+	ScalingDown bool `json:"excess,omitempty"`
 }
 
 // ByAge orders machines oldest first, alike on every node.

@@ -48,8 +48,8 @@ type Mesh struct {
 	Since time.Time      `json:"since"`
 }
 
-// InnerAddr returns where the node's ports begin for all traffic but gossip.
-func (n *Node) InnerAddr() netip.AddrPort { return cmp.Or(n.Mesh.Addr, n.Addr) }
+// PrivateAddr returns where the node's ports begin for all traffic but gossip.
+func (n *Node) PrivateAddr() netip.AddrPort { return cmp.Or(n.Mesh.Addr, n.Addr) }
 
 // MissingLabels returns the wanted labels that the node lacks, as KEY=VALUE.
 func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
@@ -61,8 +61,8 @@ func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
 	return missing
 }
 
-// Peer is a node as one node sees it, which may be itself.
-type Peer struct {
+// Member is a node as one node sees it, which may be itself.
+type Member struct {
 	Node
 	Alive bool
 	// NoTunnel is set while the mesh has no working tunnel to it.
@@ -86,14 +86,14 @@ type App struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-// Table is the result of a query of the view. Each value is JSON.
-type Table struct {
+// QueryResult is the result of a query of the view. Each value is JSON.
+type QueryResult struct {
 	Columns []string            `json:"columns"`
 	Rows    [][]json.RawMessage `json:"rows"`
 }
 
-// Lot orders nodes for a subject, alike on every node and differently for each subject.
-func Lot(subject, node string) uint64 {
+// RendezvousHash orders nodes for a subject, alike on every node and differently for each subject.
+func RendezvousHash(subject, node string) uint64 {
 	sum := sha256.Sum256([]byte(subject + "/" + node))
 	return binary.BigEndian.Uint64(sum[:])
 }

@@ -15,8 +15,8 @@ type Order struct {
 	Secrets  Secrets `json:"secrets,omitempty"`
 	// Lease, if set, is held from the machine's first moment.
 	Lease *LeaseRequest `json:"lease,omitempty"`
-	// Apart lists hosts that may not take it, as those of a standby's primaries.
-	Apart []string `json:"apart,omitempty"`
+	// ExcludeHosts lists hosts that may not take it, as those of a standby's primaries.
+	ExcludeHosts []string `json:"apart,omitempty"`
 	// DiskGB asks only for an offer, for a volume that the machine is to have.
 	DiskGB int `json:"disk_gb,omitempty"`
 	// Limit, if set, cancels the order once the host's Offer.Taken has reached it.
@@ -26,24 +26,24 @@ type Order struct {
 // Offer is what a host could do for an order at one moment. It reserves nothing.
 type Offer struct {
 	Host string `json:"host"`
-	// Lacks says why the host cannot take the order, if it cannot.
-	Lacks    string    `json:"lacks,omitempty"`
-	Capacity Resources `json:"capacity"`
-	Used     Resources `json:"used"`
+	// Rejection says why the host cannot take the order, if it cannot.
+	Rejection string    `json:"lacks,omitempty"`
+	Capacity  Resources `json:"capacity"`
+	Used      Resources `json:"used"`
 	// Evicts is set if idle machines would have to be stopped early.
 	Evicts bool `json:"evicts,omitempty"`
-	// Parked is the memory, in MB, that its stopped machines would need.
-	Parked int `json:"parked_mb"`
+	// StoppedMB is the memory, in MB, that its stopped machines would need.
+	StoppedMB int `json:"parked_mb"`
 	// Cached is set if the host has the image.
 	Cached bool `json:"cached,omitempty"`
 	// Siblings counts the app's machines there. Serving counts those with a
 	// service, and Stranded those of them that there is no room to wake.
-	Siblings  int  `json:"siblings"`
-	Serving   int  `json:"serving"`
-	Stranded  int  `json:"stranded"`
-	NameTaken bool `json:"name_taken,omitempty"`
-	// Taken counts the orders that the host has taken since it started.
-	Taken uint64 `json:"taken"`
+	Siblings     int  `json:"siblings"`
+	Serving      int  `json:"serving"`
+	NoRoomToWake int  `json:"stranded"`
+	NameTaken    bool `json:"name_taken,omitempty"`
+	// OrdersFilled counts the orders that the host has taken since it started.
+	OrdersFilled uint64 `json:"taken"`
 }
 
 // Update replaces a machine's version.
@@ -52,23 +52,23 @@ type Update struct {
 	Version string
 	Config  Config
 	Secrets Secrets
-	// FormerSecrets takes those of the version before the machine's current one, in place of Secrets.
-	FormerSecrets bool
+	// PreviousSecrets takes those of the version before the machine's current one, in place of Secrets.
+	PreviousSecrets bool
 	// Launch also starts the new version, and Cordon keeps requests from it.
 	Launch, Cordon bool
 }
 
-// refusalWords begin with those that Fly's clients look for.
-const refusalWords = "could not reserve resource for machine: host "
+// noRoomPrefix begin with those that Fly's clients look for.
+const noRoomPrefix = "could not reserve resource for machine: host "
 
-// Refusal is the ErrNoRoom of a host that lacks something.
-func Refusal(host, lacks string) error {
-	return Errorf(ErrNoRoom, "%s%s %s", refusalWords, host, lacks)
+// NoRoomError is the ErrNoRoom of a host that lacks something.
+func NoRoomError(host, lacks string) error {
+	return Errorf(ErrNoRoom, "%s%s %s", noRoomPrefix, host, lacks)
 }
 
-// LackIn returns the host's name and what it lacked, from any ErrNoRoom of that host.
-func LackIn(err error, host string) string {
-	if _, lack, found := strings.Cut(err.Error(), refusalWords); found {
+// RejectionIn returns the host's name and what it lacked, from any ErrNoRoom of that host.
+func RejectionIn(err error, host string) string {
+	if _, lack, found := strings.Cut(err.Error(), noRoomPrefix); found {
 		return lack
 	}
 	return host + ": " + err.Error()

@@ -47,9 +47,9 @@ func (p *Port) TLS() bool { return slices.Contains(p.Handlers, "tls") }
 // Extra reports whether edges need a listener of its own for the port.
 func (p *Port) Extra() bool { return p.Port != 0 && p.Port != PortHTTP && p.Port != PortHTTPS }
 
-// Clashes reports whether two apps cannot have these ports. They can share one only
+// Conflicts reports whether two apps cannot have these ports. They can share one only
 // if a connection names its app, in a Host field or in TLS.
-func (p *Port) Clashes(other *Port) bool {
+func (p *Port) Conflicts(other *Port) bool {
 	return p.Extra() && p.Port == other.Port && (p.TLS() != other.TLS() || !p.TLS() && (p.Raw() || other.Raw()))
 }
 
@@ -74,15 +74,15 @@ func (p *Port) validate() error {
 	return errors.Join(checkRange("port", p.Port, 65535), checkRange("idle_timeout", p.HTTPOptions.IdleTimeout, maxLimit))
 }
 
-// Door is how a visitor came in, which chooses among a machine's services.
-type Door struct {
+// Ingress is how a visitor came in, which chooses among a machine's services.
+type Ingress struct {
 	Port int
 	Raw  bool
 }
 
-// Behind returns the index of the service behind a door, or -1, and its port, which
+// ServiceAt returns the index of the service behind a door, or -1, and its port, which
 // may be nil. A service that numbers no port answers at --http, and any there at --https.
-func (c *Config) Behind(door Door) (int, *Port) {
+func (c *Config) ServiceAt(door Ingress) (int, *Port) {
 	for i := range c.Services {
 		for j := range c.Services[i].Ports {
 			if p := &c.Services[i].Ports[j]; p.Port == door.Port && p.Raw() == door.Raw {
@@ -98,23 +98,23 @@ func (c *Config) Behind(door Door) (int, *Port) {
 	}), nil
 }
 
-// PrivateDoor returns the door for another app's connection to a port, which may also
+// PrivateIngress returns the door for another app's connection to a port, which may also
 // be a service's internal one.
-func (c *Config) PrivateDoor(port int) (Door, bool) {
-	doors := []Door{{port, false}, {port, true}}
+func (c *Config) PrivateIngress(port int) (Ingress, bool) {
+	doors := []Ingress{{port, false}, {port, true}}
 	for _, s := range c.Services {
-		if s.Listens() == port && len(s.Ports) > 0 {
-			doors = append(doors, Door{cmp.Or(s.Ports[0].Port, PortHTTP), s.Ports[0].Raw()})
-		} else if s.Listens() == port {
-			doors = append(doors, Door{PortHTTP, false})
+		if s.ListenPort() == port && len(s.Ports) > 0 {
+			doors = append(doors, Ingress{cmp.Or(s.Ports[0].Port, PortHTTP), s.Ports[0].Raw()})
+		} else if s.ListenPort() == port {
+			doors = append(doors, Ingress{PortHTTP, false})
 		}
 	}
 	for _, door := range doors {
-		if service, _ := c.Behind(door); service >= 0 {
+		if service, _ := c.ServiceAt(door); service >= 0 {
 			return door, true
 		}
 	}
-	return Door{}, false
+	return Ingress{}, false
 }
 
 // ExtraPorts returns the ports that the config asks edges to open.

@@ -19,8 +19,8 @@ const (
 // Strategies lists them all.
 var Strategies = []Strategy{Rolling, BlueGreen, Canary, Immediate}
 
-// Doubles reports whether new machines run beside the old, which no volume allows.
-func (s Strategy) Doubles() bool { return s == BlueGreen || s == Canary }
+// RunsSideBySide reports whether new machines run beside the old, which no volume allows.
+func (s Strategy) RunsSideBySide() bool { return s == BlueGreen || s == Canary }
 
 // Rollout is how a release reaches the machines.
 type Rollout struct {
@@ -31,8 +31,8 @@ type Rollout struct {
 	WaitTimeout Duration `json:"wait_timeout,omitempty"`
 }
 
-// AtOnce returns how many of a group's machines are updated together.
-func (r Rollout) AtOnce(machines int) int {
+// BatchSize returns how many of a group's machines are updated together.
+func (r Rollout) BatchSize(machines int) int {
 	switch most := cmp.Or(r.MaxUnavailable, 0.33); {
 	case r.Strategy == Immediate:
 		return max(machines, 1)

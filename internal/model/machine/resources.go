@@ -32,9 +32,9 @@ func (g Guest) Needs() Resources {
 	return Resources{g.Memory(), cmp.Or(g.CPUs, 1) * perCPU}
 }
 
-// Holds returns what a machine of this size takes in a state. A suspended one
+// Reserves returns what a machine of this size takes in a state. A suspended one
 // keeps the memory that it has not freed, and one between restarts keeps its place.
-func (g Guest) Holds(state State, freedMB int) Resources {
+func (g Guest) Reserves(state State, freedMB int) Resources {
 	switch state {
 	case Starting, Started, Suspending, Stopping, Restarting, Replacing, Destroying:
 		return g.Needs()
@@ -50,13 +50,13 @@ func (r Resources) Plus(other Resources) Resources {
 	return Resources{r.MemoryMB + other.MemoryMB, r.MilliCPUs + other.MilliCPUs}
 }
 
-// Beyond returns how much r has that other lacks, which is never negative.
-func (r Resources) Beyond(other Resources) Resources {
+// Minus returns how much r has that other lacks, which is never negative.
+func (r Resources) Minus(other Resources) Resources {
 	return Resources{max(r.MemoryMB-other.MemoryMB, 0), max(r.MilliCPUs-other.MilliCPUs, 0)}
 }
 
 // Covers reports whether need fits in r.
-func (r Resources) Covers(need Resources) bool { return need.Beyond(r) == Resources{} }
+func (r Resources) Covers(need Resources) bool { return need.Minus(r) == Resources{} }
 
 // String names the amounts that are not zero.
 func (r Resources) String() string {

@@ -32,8 +32,8 @@ type Secret struct {
 // Secrets holds sealed values by name.
 type Secrets map[string][]byte
 
-// SealedOf returns what a machine keeps of its app's secrets.
-func SealedOf(secrets []Secret) Secrets {
+// SealedValues returns what a machine keeps of its app's secrets.
+func SealedValues(secrets []Secret) Secrets {
 	sealed := Secrets{}
 	for _, secret := range secrets {
 		sealed[secret.Name] = secret.Sealed

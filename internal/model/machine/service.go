@@ -24,17 +24,17 @@ type Service struct {
 // Autostarts reports whether a request may wake the machine.
 func (s *Service) Autostarts() bool { return s.Autostart == nil || *s.Autostart }
 
-// Listens returns the port that the app listens on.
-func (s *Service) Listens() int { return cmp.Or(s.InternalPort, 8080) }
+// ListenPort returns the port that the app listens on.
+func (s *Service) ListenPort() int { return cmp.Or(s.InternalPort, 8080) }
 
 // H2Backend reports whether the app wants HTTP/2.
 func (s *Service) H2Backend() bool {
 	return slices.ContainsFunc(s.Ports, func(p Port) bool { return p.HTTPOptions.H2Backend })
 }
 
-// Silence returns how long an exchange may carry no byte; zero leaves it to
+// IdleTimeout returns how long an exchange may carry no byte; zero leaves it to
 // the node.
-func (s *Service) Silence() time.Duration {
+func (s *Service) IdleTimeout() time.Duration {
 	for _, p := range s.Ports {
 		if p.HTTPOptions.IdleTimeout > 0 {
 			return time.Duration(p.HTTPOptions.IdleTimeout) * time.Second

@@ -53,7 +53,7 @@ func TestWarmHoursFollowTheClockOnTheWall(t *testing.T) {
 		{night, "2026-03-30 01:00", "2026-03-30 02:00", true},
 		{Window{From: "00:00", To: "24:00"}, "2026-03-30 00:00", "2026-03-31 00:00", true},
 	} {
-		warm, next := Warmth([]Window{c.window}, moment(t, c.now))
+		warm, next := InWarmWindow([]Window{c.window}, moment(t, c.now))
 		testenv.Equal(t, "warm at "+c.now, warm, c.warm)
 		testenv.Equal(t, "the change after "+c.now, next.UTC(), moment(t, c.next))
 	}

@@ -12,8 +12,8 @@ func (c *Config) WantsStandby() bool {
 	return len(c.Mounts) == 0 && (c.Wake.Standby == nil || *c.Wake.Standby)
 }
 
-// Plain returns the config of a machine that is no standby.
-func (c Config) Plain() Config {
+// WithoutStandbys returns the config of a machine that is no standby.
+func (c Config) WithoutStandbys() Config {
 	c.Standbys = nil
 	return c
 }
@@ -21,32 +21,32 @@ func (c Config) Plain() Config {
 // Group returns the machine's process group, if a deploy made it.
 func (c *Config) Group() string { return c.Metadata[MetadataProcessGroup] }
 
-// Heirs returns the owner's machines that carry on for a retired one, oldest first.
-func (m *Listing) Heirs(all []Listing) []Listing {
+// Replacements returns the owner's machines that carry on for a retired one, oldest first.
+func (m *Listing) Replacements(all []Listing) []Listing {
 	return slices.DeleteFunc(slices.Clone(all), func(other Listing) bool {
 		return other.Retired || other.OnDemand || other.Config.IsStandby() || other.Config.Group() != m.Config.Group()
 	})
 }
 
-// Yields reports whether a machine is retired, and is not needed after all because
+// Superseded reports whether a machine is retired, and is not needed after all because
 // the hosts of all its heirs are down.
-func (m *Listing) Yields(all []Listing, alive func(host string) bool) bool {
+func (m *Listing) Superseded(all []Listing, alive func(host string) bool) bool {
 	if !m.Retired {
 		return false
 	}
-	heirs := m.Heirs(all)
+	heirs := m.Replacements(all)
 	return len(heirs) == 0 || slices.ContainsFunc(heirs, func(heir Listing) bool { return alive(heir.Host) })
 }
 
-// Reach is what came of trying to reach a host.
-type Reach uint8
+// Reachability is what came of trying to reach a host.
+type Reachability uint8
 
 // The values of Reach travel between nodes.
 const (
 	// NotTried is also the word of witnesses when none answers.
-	NotTried Reach = iota
+	NotTried Reachability = iota
 	Reached
 	// Refused means that the server is there, and its node is not.
 	Refused
-	Silent
+	TimedOut
 )

@@ -61,5 +61,5 @@ func (s State) Asleep() bool {
 // Settled reports whether the machine stays in s until something acts on it.
 func (s State) Settled() bool { return s == Started || s.Asleep() }
 
-// Afterlife is how long the API still shows a machine with auto_destroy that is destroyed.
-const Afterlife = time.Minute
+// TombstoneTTL is how long the API still shows a machine with auto_destroy that is destroyed.
+const TombstoneTTL = time.Minute

@@ -30,8 +30,8 @@ type Token struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
-// NewSecret returns the text of a new token. Its prefix has the format's version.
-func NewSecret() string { return "rouse1_" + rand.Text() }
+// NewTokenSecret returns the text of a new token. Its prefix has the format's version.
+func NewTokenSecret() string { return "rouse1_" + rand.Text() }
 
 // Expired reports whether the token's time is over.
 func (t *Token) Expired(now time.Time) bool { return !t.ExpiresAt.IsZero() && !now.Before(t.ExpiresAt) }

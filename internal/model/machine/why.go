@@ -18,8 +18,8 @@ const (
 	ActionUnreachable Action = "unreachable"
 )
 
-// Way is one way in which an edge could serve a request.
-type Way struct {
+// Candidate is one way in which an edge could serve a request.
+type Candidate struct {
 	Region string `json:"region"`
 	// Host is empty for a placement.
 	Host      string   `json:"host,omitempty"`
@@ -31,8 +31,8 @@ type Way struct {
 	InFlight int `json:"in_flight"`
 	// Chosen marks the way that is taken, and Meanwhile one that is woken or placed
 	// for later requests.
-	Chosen    bool `json:"chosen"`
-	Meanwhile bool `json:"meanwhile"`
+	Chosen     bool `json:"chosen"`
+	Background bool `json:"meanwhile"`
 }
 
 // Bid is an offer as it was ranked. One that lacks something has no scores.

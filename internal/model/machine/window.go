@@ -85,9 +85,9 @@ func weekday(text string) int {
 	})
 }
 
-// Warmth reports whether any of the windows is open now, and when that may next change,
+// InWarmWindow reports whether any of the windows is open now, and when that may next change,
 // which is the zero time if there are none. Times follow the clock on the wall.
-func Warmth(windows []Window, now time.Time) (warm bool, next time.Time) {
+func InWarmWindow(windows []Window, now time.Time) (warm bool, next time.Time) {
 	for _, w := range windows {
 		h, err := w.parse()
 		for offset := -1; offset <= 7 && err == nil; offset++ {

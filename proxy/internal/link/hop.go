@@ -46,7 +46,7 @@ const (
 type Hop struct {
 	App    []byte
 	Ticket wakeup.Ticket
-	Door   machine.Door
+	Door   machine.Ingress
 	// KeepsBody is set if the edge keeps all of the body until it hears Admitted.
 	KeepsBody bool
 	// From is what the request has waited for so far.
@@ -100,7 +100,7 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
 	}
 	h.KeepsBody = flags&flagKeepsBody != 0
-	h.Door = machine.Door{Port: int(port), Raw: flags&flagRaw != 0}
+	h.Door = machine.Ingress{Port: int(port), Raw: flags&flagRaw != 0}
 	h.From = string(next())
 	h.Ticket.Want = wakeup.Want{Only: string(next()), Not: string(next())}
 	return h, true

@@ -30,7 +30,7 @@ type Options struct {
 	Key  *peer.Key
 	Bind netip.AddrPort
 	// Witnesses asks other nodes to reach a host, and names one that did.
-	Witnesses func(ctx context.Context, host string) (machine.Reach, peer.Target)
+	Witnesses func(ctx context.Context, host string) (machine.Reachability, peer.Target)
 	// Dials ends the dials, and the requests' waits for them. Owner runs the links, which end with it.
 	Dials   context.Context
 	Owner   *tasks.Group

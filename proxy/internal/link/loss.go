@@ -47,7 +47,7 @@ func (m *monitor) handleLoss() {
 
 // probe makes a connection to the host, directly or through via. This node's own want of
 // sockets says nothing of the host.
-func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reach {
+func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reachability {
 	limit := recheckInterval + 3*m.peer.RoundTrip()
 	if via != nil {
 		limit = 4 * limit
@@ -73,7 +73,7 @@ func (m *monitor) searchDetour(ctx context.Context) {
 				continue
 			}
 			m.reroute(nil, true)
-			if reach == machine.Silent {
+			if reach == machine.TimedOut {
 				m.cut(true, func(p *linkPool) bool { return p.via != nil })
 			}
 		}

@@ -102,7 +102,7 @@ func (m *monitor) seemsSilent() bool {
 	if beyond < 0 || m.pulse.Heard() {
 		return beyond >= 0
 	}
-	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == machine.Silent
+	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == machine.TimedOut
 }
 
 func (m *monitor) rest() {
