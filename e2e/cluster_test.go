@@ -18,23 +18,23 @@ import (
 	"rouse/internal/peer"
 )
 
-// cluster is running nodes, with a relay between them that can delay and cut.
-type cluster struct {
+// testCluster is running nodes, with a relay between them that can delay and cut.
+type testCluster struct {
 	*localnode.Cluster
 	t     *testing.T
 	nodes map[string]*node
 }
 
 // newCluster takes a line for each node: its name, its region and its flags.
-func newCluster(t *testing.T, lines ...string) *cluster {
+func newCluster(t *testing.T, lines ...string) *testCluster {
 	t.Helper()
 	t.Parallel()
 	return newClusterOn(t, wan.New(), lines...)
 }
 
-func newClusterOn(t *testing.T, network *wan.Network, lines ...string) *cluster {
+func newClusterOn(t *testing.T, network *wan.Network, lines ...string) *testCluster {
 	t.Helper()
-	c := &cluster{&localnode.Cluster{Command: []string{binary(t)}, Dir: TempDir(t), Network: network}, t, map[string]*node{}}
+	c := &testCluster{&localnode.Cluster{Command: []string{binary(t)}, Dir: TempDir(t), Network: network}, t, map[string]*node{}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, n := range c.nodes {
@@ -57,7 +57,7 @@ func newClusterOn(t *testing.T, network *wan.Network, lines ...string) *cluster 
 	return c
 }
 
-func (c *cluster) add(line string) *node {
+func (c *testCluster) add(line string) *node {
 	c.t.Helper()
 	words := strings.Fields(line)
 	added, err := c.Add(words[0], words[1], append(words[2:], "--label", "name="+words[0])...)
@@ -76,7 +76,7 @@ func limits(soft, hard int) string {
 }
 
 // isolate cuts some of a node's ports off from all others, until heal.
-func (c *cluster) isolate(name string, ports ...peer.Port) (heal func()) {
+func (c *testCluster) isolate(name string, ports ...peer.Port) (heal func()) {
 	for _, other := range c.Nodes {
 		c.Network.Cut(c.nodes[name].Site, other.Site, ports...)
 	}
@@ -88,7 +88,7 @@ func (c *cluster) isolate(name string, ports ...peer.Port) (heal func()) {
 }
 
 // pauseUpdates leaves a node only the port for visitors' requests.
-func (c *cluster) pauseUpdates(name string) (resume func()) {
+func (c *testCluster) pauseUpdates(name string) (resume func()) {
 	return c.isolate(name, peer.GossipPort, peer.ControlPort)
 }
 

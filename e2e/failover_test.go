@@ -46,7 +46,7 @@ func inNamespace(t *testing.T, test func()) {
 }
 
 // drop has the kernel drop the packets from some nodes to others, and no more.
-func (c *cluster) drop(ways ...[2]string) {
+func (c *testCluster) drop(ways ...[2]string) {
 	c.t.Helper()
 	var matches []string
 	for _, way := range ways {
@@ -56,7 +56,7 @@ func (c *cluster) drop(ways ...[2]string) {
 }
 
 // cutOff drops everything to and from a node.
-func (c *cluster) cutOff(name string) {
+func (c *testCluster) cutOff(name string) {
 	c.t.Helper()
 	var ways [][2]string
 	for other := range c.nodes {
@@ -67,7 +67,7 @@ func (c *cluster) cutOff(name string) {
 	c.drop(ways...)
 }
 
-func newKernelCluster(t *testing.T, lines ...string) *cluster {
+func newKernelCluster(t *testing.T, lines ...string) *testCluster {
 	c := newClusterOn(t, nil, lines...)
 	t.Cleanup(func() { c.drop() })
 	return c
@@ -76,7 +76,7 @@ func newKernelCluster(t *testing.T, lines ...string) *cluster {
 var edgeAndTwoHosts = []string{"edge ams --roles edge", "h1 ams", "h2 ams"}
 
 // pair returns the app's first machine and its standby, once all nodes have heard.
-func (c *cluster) pair(a *app) (primary, standby api.Machine) {
+func (c *testCluster) pair(a *app) (primary, standby api.Machine) {
 	c.t.Helper()
 	machines := a.machines()
 	i := slices.IndexFunc(machines, func(m api.Machine) bool { return m.Config.IsStandby() })

@@ -13,6 +13,7 @@ import (
 	"rouse/internal/client"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -161,7 +162,7 @@ func TestPlacementObeysLabelsAndSizes(t *testing.T) {
 
 	var why api.Why
 	Check(t, json.Unmarshal([]byte(a.rouse("why", a.name, "--from", "fast", "--json")), &why))
-	if len(why.Candidates) != 1 || why.Node != "fast" || !why.Candidates[0].Chosen || why.Candidates[0].Action != machine.ActionServe || len(why.Placements[0].Bids) != 3 {
+	if len(why.Candidates) != 1 || why.Node != "fast" || !why.Candidates[0].Chosen || why.Candidates[0].Action != cluster.ActionServe || len(why.Placements[0].Bids) != 3 {
 		t.Errorf("got %+v, want fast to serve, and three offers", why)
 	}
 	Equal(t, "machines after scaling down", len(a.scale(1)), 1)

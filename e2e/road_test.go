@@ -37,7 +37,7 @@ func (s *site) attach(name string, n int) *place {
 	return p
 }
 
-func (s *site) addNode(c *cluster, name string, n int, flags ...string) *place {
+func (s *site) addNode(c *testCluster, name string, n int, flags ...string) *place {
 	p, addr := s.attach(name, n), link{s.number, n}.v4(2)
 	added := c.add(strings.Join(append([]string{name, s.region, "--api", addr + ":4280", "--domain", "apps.example"}, flags...), " "))
 	bind := netip.MustParseAddrPort(addr + ":7946")
@@ -45,7 +45,7 @@ func (s *site) addNode(c *cluster, name string, n int, flags ...string) *place {
 	return p
 }
 
-func (s *site) addEdge(c *cluster, flags []string) {
+func (s *site) addEdge(c *testCluster, flags []string) {
 	const as = 64600
 	own := link{s.number, 1}
 	s.addNode(c, s.region+"-edge", own.n, append(flags, "--roles edge --http :80 --https :443 --withdraw-delay 1s",

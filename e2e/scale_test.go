@@ -24,6 +24,7 @@ import (
 	"rouse/internal/lab/testapp"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/lab/wan"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -95,11 +96,11 @@ type crowd struct {
 	machines []machine.Status
 }
 
-func (crowd) SetPeers([]machine.Member)             {}
+func (crowd) SetPeers([]cluster.Member)             {}
 func (crowd) SetRoundTrip(string, time.Duration)    {}
-func (crowd) SetDomain(machine.Domain)              {}
+func (crowd) SetDomain(cluster.Domain)              {}
 func (crowd) RemoveDomain(string)                   {}
-func (crowd) SetMachines(string, []machine.Listing) {}
+func (crowd) SetMachines(string, []cluster.Listing) {}
 
 func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {
 	logger, addr := slog.New(slog.DiscardHandler), wan.LoopbackAddr()
@@ -118,7 +119,7 @@ func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {
 		c.machines = append(c.machines, testapp.TypicalMachine(fmt.Sprint("app-", i/2)))
 		c.Publish(c.machines[i])
 	}
-	Check(b, c.Start(b.Context(), machine.Node{Name: "crowd", Region: "ams", Host: true, Addr: addr}, c,
+	Check(b, c.Start(b.Context(), cluster.Node{Name: "crowd", Region: "ams", Host: true, Addr: addr}, c,
 		&gossip.Network{Bind: addr, Key: key, Control: control, Seeds: []netip.AddrPort{seed.Site.Advertise}}))
 	return c
 }

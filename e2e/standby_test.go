@@ -98,7 +98,7 @@ func TestDrainingAHostFailsNoRequest(t *testing.T) {
 }
 
 // watchedPair returns the app's two machines, of which one stands by for the other.
-func (c *cluster) watchedPair(a *app) (primary, standby api.Machine) {
+func (c *testCluster) watchedPair(a *app) (primary, standby api.Machine) {
 	c.t.Helper()
 	machines := a.machines()
 	if len(machines) == 2 && machines[0].Config.IsStandby() {
@@ -150,7 +150,7 @@ func TestALostRegionsRequestsGoToTheNextAllowedOne(t *testing.T) {
 }
 
 // lose kills a host, and waits until the app's node has given it up.
-func (c *cluster) lose(a *app, host string) {
+func (c *testCluster) lose(a *app, host string) {
 	c.t.Helper()
 	c.nodes[host].Kill()
 	a.awaitSQL("SELECT alive FROM hosts WHERE name = '"+host+"'", "0")

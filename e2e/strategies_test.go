@@ -13,7 +13,7 @@ import (
 	"rouse/internal/client"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 func coloured(colour string) settings {
@@ -38,13 +38,13 @@ func TestEveryStrategyCrossesRegionsUnderLoad(t *testing.T) {
 	a.scale(1, "--region", "syd")
 	defer a.steadily(func(answer) {})()
 	defer a.via(c.nodes["s"]).steadily(func(answer) {})()
-	for _, strategy := range machine.Strategies {
+	for _, strategy := range cluster.Strategies {
 		before := a.machines()
 		a.configure(coloured(string(strategy)))
 		plan, _, _ := strings.Cut(a.rouse("deploy", a.dir, "--strategy", string(strategy)), "\nCreated")
 		a.wantColours(fmt.Sprintf("ams:%s ams:%[1]s syd:%[1]s", strategy))
 		kept := slices.ContainsFunc(a.machines(), func(m api.Machine) bool { return m.ID == before[0].ID })
-		Equal(t, string(strategy)+" kept the machines", kept, strategy != machine.BlueGreen)
+		Equal(t, string(strategy)+" kept the machines", kept, strategy != cluster.BlueGreen)
 		for _, m := range before {
 			Contains(t, plan, m.ID)
 		}

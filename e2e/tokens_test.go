@@ -13,6 +13,7 @@ import (
 	"rouse/internal/lab/localnode"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -83,7 +84,7 @@ func TestATokenDoesWhatItsScopeSaysOnEveryNode(t *testing.T) {
 	deployer.fails("revoked", "status")
 	<-following
 
-	brief, err := two.Client.CreateToken(t.Context(), api.TokenRequest{Scope: machine.ScopeAdmin, ExpiresIn: machine.Duration(time.Millisecond)})
+	brief, err := two.Client.CreateToken(t.Context(), api.TokenRequest{Scope: cluster.ScopeAdmin, ExpiresIn: machine.Duration(time.Millisecond)})
 	Check(t, err)
 	time.Sleep(time.Until(brief.ExpiresAt))
 	reader.Token = brief.Secret

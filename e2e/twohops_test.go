@@ -23,7 +23,7 @@ import (
 
 // twoHops deploys an app, and returns it as an edge with no machines serves it,
 // and as its host does.
-func twoHops(t *testing.T, s settings) (c *cluster, far, near *app) {
+func twoHops(t *testing.T, s settings) (c *testCluster, far, near *app) {
 	c = newCluster(t, "host ams", "edge iad --roles edge")
 	far = c.nodes["edge"].deploy("far", s)
 	return c, far, far.via(c.nodes["host"])

@@ -5,17 +5,17 @@ import (
 	"io/fs"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Domains returns every domain, sorted by host name.
-func (c *Cluster) Domains() []machine.Domain { return c.directory.Domains() }
+func (c *Cluster) Domains() []cluster.Domain { return c.directory.Domains() }
 
 // Domain returns one domain.
-func (c *Cluster) Domain(hostname string) (machine.Domain, bool) { return c.directory.Domain(hostname) }
+func (c *Cluster) Domain(hostname string) (cluster.Domain, bool) { return c.directory.Domain(hostname) }
 
 // PutDomain adds a domain, or replaces the one of its name.
-func (c *Cluster) PutDomain(ctx context.Context, d machine.Domain) error {
+func (c *Cluster) PutDomain(ctx context.Context, d cluster.Domain) error {
 	return c.share(ctx, directory.Key(directory.KindDomain, d.Hostname), directory.Encode(d))
 }
 
@@ -30,7 +30,7 @@ func (c *Cluster) DeleteDomain(ctx context.Context, hostname string) error {
 }
 
 // PutIssuance stores what came of an order.
-func (c *Cluster) PutIssuance(ctx context.Context, hostname string, issuance machine.Issuance) error {
+func (c *Cluster) PutIssuance(ctx context.Context, hostname string, issuance cluster.Issuance) error {
 	if issuance.Certificate != nil {
 		if err := c.writeShared(directory.Key(directory.KindCertificate, hostname), directory.Encode(issuance.Certificate)); err != nil {
 			return err
@@ -52,7 +52,7 @@ func (c *Cluster) PutACME(ctx context.Context, name string, value []byte) (err e
 	if err := c.writeShared(key, directory.Encode(value)); err != nil {
 		return err
 	}
-	c.tellAll(ctx, func(p machine.Member) bool { return p.Edge && p.Alive }) // one that does not answer is likely to get no visitors
+	c.tellAll(ctx, func(p cluster.Member) bool { return p.Edge && p.Alive }) // one that does not answer is likely to get no visitors
 	return nil
 }
 

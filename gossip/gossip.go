@@ -27,17 +27,17 @@ import (
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
 // Observer is told of changes to the view, one call at a time. It must not block.
 type Observer interface {
-	SetPeers(peers []machine.Member)
+	SetPeers(peers []cluster.Member)
 	SetRoundTrip(node string, roundTrip time.Duration)
 	// SetMachines gets all of an app's machines, oldest first.
-	SetMachines(app string, machines []machine.Listing)
-	SetDomain(domain machine.Domain)
+	SetMachines(app string, machines []cluster.Listing)
+	SetDomain(domain cluster.Domain)
 	RemoveDomain(hostname string)
 }
 
@@ -86,7 +86,7 @@ type Cluster struct {
 	mesh      *mesh.Mesh // nil without one
 
 	// Start sets these. A node that stands alone has no network and no members.
-	node     machine.Node
+	node     cluster.Node
 	observer Observer
 	network  *Network
 	members  members
@@ -166,7 +166,7 @@ func (c *Cluster) claimDirectory() error {
 
 // Start announces the node, which must have published all its machines, and
 // learns the cluster if it can. network is nil for a node that stands alone.
-func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observer, network *Network) error {
+func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observer, network *Network) error {
 	c.observer, c.network, c.self.Addr = observer, network, node.Addr
 	if network != nil {
 		list, err := member.Listen(c.self, network.Bind, network.Key, c.opts.Logger)
@@ -195,7 +195,7 @@ func (c *Cluster) Start(ctx context.Context, node machine.Node, observer Observe
 	return errors.Join(c.rememberPeers(), c.rewrap())
 }
 
-func (c *Cluster) publishNode(node machine.Node) {
+func (c *Cluster) publishNode(node cluster.Node) {
 	c.node = node
 	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot, Disk: c.membership.Disk}))
 	c.flush()

@@ -20,6 +20,7 @@ import (
 	"rouse/gossip/internal/shared"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/lab/wan"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -31,11 +32,11 @@ func TestMain(m *testing.M) {
 
 type nobody struct{}
 
-func (nobody) SetPeers([]machine.Member)             {}
+func (nobody) SetPeers([]cluster.Member)             {}
 func (nobody) SetRoundTrip(string, time.Duration)    {}
-func (nobody) SetDomain(machine.Domain)              {}
+func (nobody) SetDomain(cluster.Domain)              {}
 func (nobody) RemoveDomain(string)                   {}
-func (nobody) SetMachines(string, []machine.Listing) {}
+func (nobody) SetMachines(string, []cluster.Listing) {}
 
 // testCluster is real nodes in this process, with a relay between them.
 type testCluster struct {
@@ -78,7 +79,7 @@ func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	for _, change := range prepare {
 		change(n.Cluster)
 	}
-	Check(c.t, n.Start(c.t.Context(), machine.Node{Name: name, Addr: n.site.Advertise}, nobody{},
+	Check(c.t, n.Start(c.t.Context(), cluster.Node{Name: name, Addr: n.site.Advertise}, nobody{},
 		&Network{Bind: n.site.Bind, Key: c.key, Control: control, Seeds: c.seed}))
 	if c.seed == nil {
 		c.seed = []netip.AddrPort{n.site.Advertise}

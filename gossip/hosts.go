@@ -5,6 +5,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/shared"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -22,7 +23,7 @@ func (c *Cluster) Remove(ctx context.Context, name string) error {
 }
 
 // Retire gives up a machine whose host cannot be asked to destroy it.
-func (c *Cluster) Retire(ctx context.Context, m machine.Listing) error {
+func (c *Cluster) Retire(ctx context.Context, m cluster.Listing) error {
 	return c.share(ctx, directory.Key(directory.KindRetired, m.Version), directory.Encode(directory.Retirement{Host: m.Host, Machine: m.ID}))
 }
 

@@ -13,7 +13,7 @@ import (
 	"rouse/gossip/internal/hostlog"
 	"rouse/internal/lab/testapp"
 	. "rouse/internal/lab/testenv"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 var joinMachines = flag.Int("machines", 2000, "machines in the cluster that a node joins")
@@ -25,7 +25,7 @@ func TestANewNodeLearnsALargeCluster(t *testing.T) {
 	c.start("member", func(n *Cluster) {
 		n.logs = hostlog.New("member", 1, func(string, string, []byte) {}) // it need not read them
 		for host := range *simHosts {
-			node := machine.Node{Name: fmt.Sprintf("host-%04d", host), Region: "ams", Host: true}
+			node := cluster.Node{Name: fmt.Sprintf("host-%04d", host), Region: "ams", Host: true}
 			log := hostlog.New(node.Name, 1, func(_, key string, value []byte) { bytes += len(key) + len(value) })
 			log.Write(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node}), time.Now())
 			for i := host; i < *joinMachines; i += *simHosts {

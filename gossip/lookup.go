@@ -5,11 +5,12 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // Peers returns every node that the cluster has had, this one too, by name.
-func (c *Cluster) Peers() (peers []machine.Member) {
+func (c *Cluster) Peers() (peers []cluster.Member) {
 	for _, node := range c.directory.Nodes() {
 		peers = append(peers, c.peerOf(node))
 	}
@@ -17,16 +18,16 @@ func (c *Cluster) Peers() (peers []machine.Member) {
 }
 
 // Peer returns one node.
-func (c *Cluster) Peer(name string) (machine.Member, bool) {
+func (c *Cluster) Peer(name string) (cluster.Member, bool) {
 	node := c.directory.Node(name)
 	if node == nil {
-		return machine.Member{}, false
+		return cluster.Member{}, false
 	}
 	return c.peerOf(node), true
 }
 
-func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Member {
-	p := machine.Member{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
+func (c *Cluster) peerOf(node *directory.NodeRecord) cluster.Member {
+	p := cluster.Member{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
 	if node.Name != c.self.Name {
 		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.Boot), c.roundTrips.to(node.Name)
 		p.NoTunnel = c.mesh != nil && !c.mesh.Reaches(node.Mesh)
@@ -35,7 +36,7 @@ func (c *Cluster) peerOf(node *directory.NodeRecord) machine.Member {
 }
 
 // App returns an app.
-func (c *Cluster) App(name string) (machine.App, error) {
+func (c *Cluster) App(name string) (cluster.App, error) {
 	app, ok := c.directory.App(name)
 	if !ok {
 		return app, machine.Errorf(machine.ErrNotFound, "Could not find App %q", name)
@@ -44,27 +45,27 @@ func (c *Cluster) App(name string) (machine.App, error) {
 }
 
 // Apps returns every app, sorted by name.
-func (c *Cluster) Apps() []machine.App { return c.directory.Apps() }
+func (c *Cluster) Apps() []cluster.App { return c.directory.Apps() }
 
 // Machines returns an app's machines, oldest first.
-func (c *Cluster) Machines(app string) []machine.Listing { return c.directory.Machines(app) }
+func (c *Cluster) Machines(app string) []cluster.Listing { return c.directory.Machines(app) }
 
 // Volumes returns an app's volumes, oldest first.
 func (c *Cluster) Volumes(app string) []machine.Volume { return c.directory.Volumes(app) }
 
 // AllMachines returns every machine, in no order.
-func (c *Cluster) AllMachines() []machine.Listing { return c.directory.AllMachines() }
+func (c *Cluster) AllMachines() []cluster.Listing { return c.directory.AllMachines() }
 
 // Machine returns the machine with the given id.
-func (c *Cluster) Machine(id string) (machine.Listing, bool) {
+func (c *Cluster) Machine(id string) (cluster.Listing, bool) {
 	return c.directory.Machine(directory.Ref{Name: id})
 }
 
 // Departed returns a machine with auto_destroy that has gone within machine.Afterlife.
-func (c *Cluster) Departed(id string) (machine.Listing, bool) { return c.directory.Departed(id) }
+func (c *Cluster) Departed(id string) (cluster.Listing, bool) { return c.directory.Departed(id) }
 
 // Query runs read-only SQL on the view.
-func (c *Cluster) Query(ctx context.Context, query string) (machine.QueryResult, error) {
+func (c *Cluster) Query(ctx context.Context, query string) (cluster.QueryResult, error) {
 	c.flush()
 	return c.view.Query(ctx, query)
 }

@@ -8,7 +8,7 @@ import (
 
 	"rouse/gossip/internal/member"
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 const (
@@ -40,7 +40,7 @@ func (r *roundTrips) to(node string) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.samples[node]) == 0 {
-		return machine.Unmeasured
+		return cluster.Unmeasured
 	}
 	return slices.Min(r.samples[node])
 }
@@ -102,7 +102,7 @@ func (c *Cluster) receiveProbe(p *packet) {
 		return
 	}
 	// An answer to an earlier process can have any reading.
-	if sample := time.Since(epoch) - time.Duration(p.Pong); sample > 0 && sample < machine.Unmeasured {
+	if sample := time.Since(epoch) - time.Duration(p.Pong); sample > 0 && sample < cluster.Unmeasured {
 		c.roundTrips.add(p.From, sample)
 		c.notifying.Lock()
 		c.observer.SetRoundTrip(p.From, c.roundTrips.to(p.From))

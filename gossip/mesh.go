@@ -5,13 +5,13 @@ import (
 	"net/netip"
 
 	"rouse/gossip/internal/mesh"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // OpenMesh makes the WireGuard interface of a node whose ports begin at port. It
 // returns what the node must publish, and its own address there. From Start on, the
 // tunnels follow the cluster's nodes, until Close.
-func (c *Cluster) OpenMesh(port uint16) (public machine.Mesh, bind netip.AddrPort, err error) {
+func (c *Cluster) OpenMesh(port uint16) (public cluster.Mesh, bind netip.AddrPort, err error) {
 	if c.mesh, err = mesh.Open(c.membership.Disk, port, c.opts.Logger); err != nil {
 		return public, bind, fmt.Errorf("open the WireGuard mesh: %w; on a network that you trust, use --mesh none", err)
 	}

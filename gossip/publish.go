@@ -6,6 +6,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -54,9 +55,9 @@ func (c *Cluster) Publish(status machine.Status) {
 }
 
 // PublishLoad takes the newest load of one of the node's machines. It never blocks.
-func (c *Cluster) PublishLoad(id string, load machine.Load) {
+func (c *Cluster) PublishLoad(id string, load cluster.Load) {
 	var value []byte
-	if load != (machine.Load{}) {
+	if load != (cluster.Load{}) {
 		value = directory.Encode(load)
 	}
 	c.pending.set(directory.Key(directory.KindLoad, id), value)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -17,22 +18,22 @@ const (
 )
 
 // Releases returns an app's latest releases, newest first.
-func (c *Cluster) Releases(app string) []machine.Release { return c.directory.Releases(app) }
+func (c *Cluster) Releases(app string) []cluster.Release { return c.directory.Releases(app) }
 
 func releaseKey(app, id string) string { return directory.Key(directory.KindRelease, app+"/"+id) }
 
 // BeginRelease numbers and stores a release. Any that is still running was interrupted.
-func (c *Cluster) BeginRelease(ctx context.Context, app string, release machine.Release) (machine.Release, error) {
+func (c *Cluster) BeginRelease(ctx context.Context, app string, release cluster.Release) (cluster.Release, error) {
 	c.belonging.Lock()
-	release.ID, release.Version, release.Status, release.CreatedAt = machine.NewID(), 1, machine.ReleaseRunning, time.Now().UTC()
+	release.ID, release.Version, release.Status, release.CreatedAt = machine.NewID(), 1, cluster.ReleaseRunning, time.Now().UTC()
 	records, counts := map[string][]byte{}, map[bool]int{}
 	for _, earlier := range c.Releases(app) {
 		release.Version = max(release.Version, earlier.Version+1)
-		complete := earlier.Status == machine.ReleaseComplete
+		complete := earlier.Status == cluster.ReleaseComplete
 		if counts[complete]++; counts[complete] >= keptReleases {
 			records[releaseKey(app, earlier.ID)] = nil
-		} else if earlier.Status == machine.ReleaseRunning {
-			earlier.Status = machine.ReleaseInterrupted
+		} else if earlier.Status == cluster.ReleaseRunning {
+			earlier.Status = cluster.ReleaseInterrupted
 			records[releaseKey(app, earlier.ID)] = directory.Encode(earlier)
 		}
 	}
@@ -46,11 +47,11 @@ func (c *Cluster) BeginRelease(ctx context.Context, app string, release machine.
 }
 
 // EndRelease records what came of a release.
-func (c *Cluster) EndRelease(ctx context.Context, app, id string, status machine.ReleaseStatus) (machine.Release, error) {
+func (c *Cluster) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) (cluster.Release, error) {
 	releases := c.Releases(app)
-	i := slices.IndexFunc(releases, func(r machine.Release) bool { return r.ID == id })
+	i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.ID == id })
 	if i < 0 {
-		return machine.Release{}, machine.Errorf(machine.ErrNotFound, "release not found: %q", id)
+		return cluster.Release{}, machine.Errorf(machine.ErrNotFound, "release not found: %q", id)
 	}
 	releases[i].Status = status
 	return releases[i], c.share(ctx, releaseKey(app, id), directory.Encode(releases[i]))
@@ -59,7 +60,7 @@ func (c *Cluster) EndRelease(ctx context.Context, app, id string, status machine
 // ReleasedImages returns those that a rollback may need.
 func (c *Cluster) ReleasedImages() (images []string) {
 	for _, app := range c.Apps() {
-		complete := slices.DeleteFunc(c.Releases(app.Name), func(r machine.Release) bool { return r.Status != machine.ReleaseComplete })
+		complete := slices.DeleteFunc(c.Releases(app.Name), func(r cluster.Release) bool { return r.Status != cluster.ReleaseComplete })
 		for _, release := range complete[:min(len(complete), keptImages)] {
 			images = append(images, release.Image)
 		}

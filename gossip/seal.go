@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"rouse/gossip/internal/directory"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -123,5 +124,5 @@ func (c *Cluster) isRetired(fingerprint string) bool {
 	remembered := len(c.membership.Peers)
 	c.remembering.Unlock()
 	peers := c.Peers()
-	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p machine.Member) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
+	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p cluster.Member) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
 }

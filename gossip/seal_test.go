@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	. "rouse/internal/lab/testenv"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
@@ -20,7 +20,7 @@ func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
 	with := func(key *peer.Key, use func(*Cluster)) {
 		c, err := Open(Options{Dir: dir, Name: "one", Key: key, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
 		Check(t, err)
-		Check(t, c.Start(t.Context(), machine.Node{Name: "one", Keys: key.Fingerprints()}, nobody{}, nil))
+		Check(t, c.Start(t.Context(), cluster.Node{Name: "one", Keys: key.Fingerprints()}, nobody{}, nil))
 		use(c)
 		Check(t, errors.Join(c.rewrap(), c.Close()))
 	}

@@ -11,6 +11,7 @@ import (
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -21,19 +22,19 @@ const (
 )
 
 // CreateApp adds an app, unless the name is invalid or known to be taken.
-func (c *Cluster) CreateApp(ctx context.Context, name string) (machine.App, error) {
+func (c *Cluster) CreateApp(ctx context.Context, name string) (cluster.App, error) {
 	if err := machine.CheckName("app name", name); err != nil {
-		return machine.App{}, err
+		return cluster.App{}, err
 	}
-	app, taken := machine.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}, false
+	app, taken := cluster.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}, false
 	err := c.changeShared(func() (shared.Change, bool) {
 		_, taken = c.directory.App(name)
 		return c.planWrite(directory.Key(directory.KindApp, name), directory.Encode(app)), !taken
 	})
 	if taken {
-		return machine.App{}, machine.Errorf(machine.ErrNameTaken, "an app named %s already exists", name)
+		return cluster.App{}, machine.Errorf(machine.ErrNameTaken, "an app named %s already exists", name)
 	} else if err != nil {
-		return machine.App{}, err
+		return cluster.App{}, err
 	}
 	return app, c.secureCopy(ctx)
 }
@@ -71,7 +72,7 @@ func (c *Cluster) writeAllShared(records map[string][]byte) error {
 // least one, if any is alive.
 func (c *Cluster) spreadShared(ctx context.Context) error {
 	if c.members != nil {
-		c.tellAll(ctx, func(p machine.Member) bool { return p.Alive })
+		c.tellAll(ctx, func(p cluster.Member) bool { return p.Alive })
 	}
 	return c.secureCopy(ctx)
 }
@@ -128,10 +129,10 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 
 // tellAll has some of the other nodes fetch this one's shared records now, and names
 // those that did not.
-func (c *Cluster) tellAll(ctx context.Context, wanted func(machine.Member) bool) (unconfirmed []string) {
+func (c *Cluster) tellAll(ctx context.Context, wanted func(cluster.Member) bool) (unconfirmed []string) {
 	const atOnce = 32
-	peers := slices.DeleteFunc(c.Peers(), func(p machine.Member) bool { return p.Name == c.self.Name || !wanted(p) })
-	for i, err := range tasks.EachUpTo(atOnce, peers, func(p machine.Member) error {
+	peers := slices.DeleteFunc(c.Peers(), func(p cluster.Member) bool { return p.Name == c.self.Name || !wanted(p) })
+	for i, err := range tasks.EachUpTo(atOnce, peers, func(p cluster.Member) error {
 		if !p.Alive {
 			return machine.ErrUnreachable
 		}

@@ -25,6 +25,7 @@ import (
 	"rouse/gossip/internal/member"
 	"rouse/internal/base/tasks"
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -114,7 +115,7 @@ func (h *simHost) ask(ctx context.Context, from peer.Target, ours digest) (io.Re
 	return io.NopCloser(answer), err
 }
 
-func (h *simHost) SetMachines(_ string, machines []machine.Listing) {
+func (h *simHost) SetMachines(_ string, machines []cluster.Listing) {
 	h.world.mu.Lock()
 	defer h.world.mu.Unlock()
 	for _, m := range machines {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -32,7 +33,7 @@ func (c *Cluster) AdminTokens() (exists, fromNode, fromDirectory bool) {
 // that replaces another, it also revokes those from the node's lost disks. Until
 // then they stay valid, so that the loss of a disk locks nobody out.
 func (c *Cluster) SetAdminToken(secret string) error {
-	record := newTokenRecord(machine.Token{ID: c.membership.Disk, Scope: machine.ScopeAdmin, Node: c.self.Name}, secret)
+	record := newTokenRecord(cluster.Token{ID: c.membership.Disk, Scope: cluster.ScopeAdmin, Node: c.self.Name}, secret)
 	if old := c.directory.Token(record.ID); old != nil {
 		if record.Revoked = old.Revoked && slices.Equal(old.SHA256, record.SHA256); slices.Equal(old.SHA256, record.SHA256) && old.Node == record.Node {
 			return nil
@@ -48,21 +49,21 @@ func (c *Cluster) SetAdminToken(secret string) error {
 	return c.writeShared(directory.Key(directory.KindToken, record.ID), directory.Encode(record))
 }
 
-func newTokenRecord(token machine.Token, secret string) directory.TokenRecord {
+func newTokenRecord(token cluster.Token, secret string) directory.TokenRecord {
 	sum := sha256.Sum256([]byte(secret))
 	token.CreatedAt = time.Now().UTC()
 	return directory.TokenRecord{Token: token, SHA256: sum[:]}
 }
 
 // IssueToken makes a token like the one given, and returns it with its secret.
-func (c *Cluster) IssueToken(ctx context.Context, token machine.Token) (_ machine.Token, secret string, err error) {
+func (c *Cluster) IssueToken(ctx context.Context, token cluster.Token) (_ cluster.Token, secret string, err error) {
 	if err := token.Validate(); err != nil {
 		return token, "", err
 	}
 	if len(c.directory.Tokens()) >= maxTokens {
 		return token, "", machine.Errorf(machine.ErrPrecondition, "the cluster has %d tokens, which is the most: revoke some", maxTokens)
 	}
-	token.ID, secret = machine.NewID(), machine.NewTokenSecret()
+	token.ID, secret = machine.NewID(), cluster.NewTokenSecret()
 	record := newTokenRecord(token, secret)
 	if err := c.writeShared(directory.Key(directory.KindToken, token.ID), directory.Encode(record)); err != nil {
 		return token, "", err
@@ -81,11 +82,11 @@ func (c *Cluster) RevokeToken(ctx context.Context, id string) (unconfirmed []str
 	if err != nil {
 		return nil, err
 	}
-	return c.tellAll(ctx, func(machine.Member) bool { return true }), nil
+	return c.tellAll(ctx, func(cluster.Member) bool { return true }), nil
 }
 
 // Tokens returns those that are not revoked, oldest first.
-func (c *Cluster) Tokens() (tokens []machine.Token) {
+func (c *Cluster) Tokens() (tokens []cluster.Token) {
 	for _, record := range c.directory.Tokens() {
 		if !record.Revoked {
 			tokens = append(tokens, record.Token)
@@ -95,7 +96,7 @@ func (c *Cluster) Tokens() (tokens []machine.Token) {
 }
 
 // TokenOf returns the token that has a secret, even if it has expired.
-func (c *Cluster) TokenOf(secret string) (machine.Token, bool) {
+func (c *Cluster) TokenOf(secret string) (cluster.Token, bool) {
 	return c.directory.TokenWith(sha256.Sum256([]byte(secret)))
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -79,7 +80,7 @@ func (m *managed) claim(size machine.Guest) error {
 	return nil
 }
 
-func (h *Host) errNoRoom(lacks string) error { return machine.NoRoomError(h.opts.Node.Name, lacks) }
+func (h *Host) errNoRoom(lacks string) error { return cluster.NoRoomError(h.opts.Node.Name, lacks) }
 
 func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {
 	h := m.host

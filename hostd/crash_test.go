@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -47,7 +48,7 @@ func crashingDaemonMain() {
 	default:
 		switch plan.Operation {
 		case opCreate:
-			_, err = h.Create(machine.Order{App: "app", Config: plan.Config, Launch: true})
+			_, err = h.Create(cluster.Order{App: "app", Config: plan.Config, Launch: true})
 		case opStart:
 			err = h.Start(ctx, plan.ID)
 		case opWake:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -53,7 +54,7 @@ func TestRestartsBackOffAndGiveUp(t *testing.T) {
 	Check(t, os.WriteFile(crash, nil, 0o600))
 	config := f.config(map[string]string{"CRASH_FILE": crash})
 	config.Restart.MaxRetries = 3
-	status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
+	status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 	Check(t, err)
 	Equal(t, "exit code", f.awaitState(status.ID, machine.Failed).LastExit.Code, 3)
 	Equal(t, "history", f.history(status.ID), "launch exit start exit start exit start exit")
@@ -76,7 +77,7 @@ func TestStopEndsARestartLoop(t *testing.T) {
 	f := newFixture(t)
 	config := f.config(map[string]string{"CRASH_FILE": "/"})
 	config.Restart.Policy = machine.RestartAlways
-	status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
+	status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 	Check(t, err)
 	f.awaitState(status.ID, machine.Restarting)
 	Check(t, f.Stop(t.Context(), status.ID, machine.Stop{}))

@@ -22,6 +22,7 @@ import (
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/lab/visitor"
 	"rouse/internal/model/bundle"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -42,7 +43,7 @@ func (openGate) Reclaimable() machine.Resources                           { retu
 func (openGate) MakeRoom(context.Context, machine.Resources, string) bool { return false }
 
 // testNode has room for sixteen machines of the default size.
-var testNode = machine.Node{
+var testNode = cluster.Node{
 	Name: "host-1", Region: "ams", Host: true, Drivers: []machine.Driver{machine.Process}, Capacity: machine.Cores(2, 4096), Labels: map[string]string{"disk": "ssd"},
 }
 
@@ -132,7 +133,7 @@ func (f *fixture) config(env map[string]string) machine.Config {
 // launch creates a machine and waits until it is ready.
 func (f *fixture) launch(config machine.Config) string {
 	f.t.Helper()
-	status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
+	status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 	Check(f.t, err)
 	f.awaitReady(status.ID)
 	return status.ID

@@ -21,6 +21,7 @@ import (
 	"rouse/hostd/internal/journal"
 	"rouse/internal/base/durable"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -45,7 +46,7 @@ type Options struct {
 	// Dir holds the log, the images, the volumes and the machines' files.
 	Dir string
 	// Node names the host, its drivers, its capacity and its labels.
-	Node      machine.Node
+	Node      cluster.Node
 	Sandboxes Sandboxes
 	// IsApp reports whether a private name is to be resolved. It must not block.
 	IsApp func(name string) bool

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -97,7 +98,7 @@ func (f *fixture) machineIn(state machine.State) string {
 	config := f.config(nil)
 	config.Restart.Policy = machine.RestartNo
 	if state == machine.Created {
-		status, err := f.Create(machine.Order{App: "app", Config: config})
+		status, err := f.Create(cluster.Order{App: "app", Config: config})
 		Check(f.t, err)
 		return status.ID
 	}
@@ -264,7 +265,7 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 	ErrorContains(t, err, "unpack")
 	Equal(t, "the process after a failed update", f.pid(id), pid)
 	damage()
-	_, err = f.Create(machine.Order{App: "app", Config: broken, Launch: true})
+	_, err = f.Create(cluster.Order{App: "app", Config: broken, Launch: true})
 	ErrorContains(t, err, "unpack")
 	f.close()
 	f.open()
@@ -274,7 +275,7 @@ func TestFailedPrepareLosesNothing(t *testing.T) {
 
 func TestBadMachinesAreRefusedByName(t *testing.T) {
 	f := newFixture(t)
-	_, err := f.Create(machine.Order{App: "app", Name: "web", Config: f.config(nil)})
+	_, err := f.Create(cluster.Order{App: "app", Name: "web", Config: f.config(nil)})
 	Check(t, err)
 	for want, change := range map[string]func(c *machine.Config) (name string){
 		"already has a machine named web": func(*machine.Config) string { return "web" },
@@ -285,7 +286,7 @@ func TestBadMachinesAreRefusedByName(t *testing.T) {
 	} {
 		config := f.config(nil)
 		name := change(&config)
-		_, err := f.Create(machine.Order{App: "app", Name: name, Config: config, Launch: true})
+		_, err := f.Create(cluster.Order{App: "app", Name: name, Config: config, Launch: true})
 		ErrorContains(t, err, want)
 	}
 	Equal(t, "machines", len(f.List("app")), 1)
@@ -300,7 +301,7 @@ func TestAProgramThatCannotRunIsExplained(t *testing.T) {
 	} {
 		config := f.config(nil)
 		config.Image, config.Init.Cmd, config.Restart.Policy = image, []string{command}, machine.RestartNo
-		status, err := f.Create(machine.Order{App: "app", Config: config, Launch: true})
+		status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 		if !errors.Is(err, machine.ErrLaunch) {
 			t.Fatalf("%s: got %v", command, err)
 		}
@@ -327,7 +328,7 @@ func TestFailedCommitFailsTheOperation(t *testing.T) {
 	failFrom(1)
 	ErrorContains(t, f.Stop(t.Context(), id, machine.Stop{}), "no space left")
 	Equal(t, "the process, when not even the intent was recorded", f.pid(id), pid)
-	_, err := f.Create(machine.Order{App: "app", Config: f.config(nil), Launch: true})
+	_, err := f.Create(cluster.Order{App: "app", Config: f.config(nil), Launch: true})
 	ErrorContains(t, err, "no space left")
 	Equal(t, "machines", len(f.List("app")), 1)
 

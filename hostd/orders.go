@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"rouse/hostd/internal/images"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // Offer says what the host could do for an order.
-func (h *Host) Offer(order machine.Order) machine.Offer {
-	offer := machine.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.images.Has(order.Config.Image)}
+func (h *Host) Offer(order cluster.Order) cluster.Offer {
+	offer := cluster.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.images.Has(order.Config.Image)}
 	h.mu.RLock()
 	offer.OrdersFilled = h.taken
 	h.mu.RUnlock()
@@ -79,7 +80,7 @@ func (h *Host) unsuited(config *machine.Config) string {
 // Create fills an order: it reserves what the machine needs, or refuses with
 // ErrNoRoom or ErrOutbid. If only the launch fails, it returns the machine and
 // ErrLaunch.
-func (h *Host) Create(order machine.Order) (machine.Status, error) {
+func (h *Host) Create(order cluster.Order) (machine.Status, error) {
 	id, now := machine.NewID(), time.Now().UTC()
 	spec := &machine.Spec{
 		ID: id, Name: cmp.Or(order.Name, id), App: order.App, Version: machine.NewVersion(), OnDemand: order.OnDemand,
@@ -124,7 +125,7 @@ func (m *managed) leaseAtFirst(req *machine.LeaseRequest) {
 	}
 }
 
-func sourceOf(order machine.Order) machine.Source {
+func sourceOf(order cluster.Order) machine.Source {
 	if order.OnDemand {
 		return machine.SourceProxy
 	}

@@ -14,13 +14,14 @@ import (
 	"testing"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
-func (f *fixture) order(memoryMB int) machine.Order {
+func (f *fixture) order(memoryMB int) cluster.Order {
 	config := f.config(nil)
 	config.Guest.MemoryMB = memoryMB
-	return machine.Order{App: "app", Config: config, Launch: true}
+	return cluster.Order{App: "app", Config: config, Launch: true}
 }
 
 func (f *fixture) wantUsed(memoryMB, parked int) {
@@ -80,7 +81,7 @@ func TestOrdersThatDoNotSuitAreRefused(t *testing.T) {
 	labelled.Config.Wake.HostLabels = map[string]string{"disk": "ssd", "gpu": "yes"}
 	late.Limit = f.Offer(late).OrdersFilled + 1
 	f.launch(f.order(1).Config)
-	for reason, order := range map[string]machine.Order{"lacks the label gpu=yes": labelled, "has only 4096 MB": huge, "since its offer": late} {
+	for reason, order := range map[string]cluster.Order{"lacks the label gpu=yes": labelled, "has only 4096 MB": huge, "since its offer": late} {
 		_, err := f.Create(order)
 		ErrorContains(t, err, reason)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"rouse/hostd/internal/drivers/driver"
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -52,7 +53,7 @@ func BenchmarkPlacements(b *testing.B) {
 			for range callers {
 				group.Go(func() error {
 					for i := next.Add(1); i <= int64(b.N); i = next.Add(1) {
-						order := machine.Order{App: fmt.Sprint("app-", i), Config: config, Launch: true}
+						order := cluster.Order{App: fmt.Sprint("app-", i), Config: config, Launch: true}
 						if offer := h.Offer(order); offer.Rejection != "" {
 							return errors.New(offer.Rejection)
 						} else if _, err := h.Create(order); err != nil {

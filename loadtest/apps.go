@@ -20,6 +20,7 @@ import (
 	"rouse/internal/client/deploy"
 	"rouse/internal/lab/example"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/generator"
 )
@@ -79,7 +80,7 @@ func (t *trial) deploy(ctx context.Context, config machine.Config) (app, error) 
 }
 
 // release does what `rouse deploy` does.
-func (t *trial) release(ctx context.Context, name string, config machine.Config, strategy machine.Strategy) (a app, err error) {
+func (t *trial) release(ctx context.Context, name string, config machine.Config, strategy cluster.Strategy) (a app, err error) {
 	d := deploy.Deploy{Options: deploy.Options{Client: t.Client, Progress: io.Discard}, Dir: filepath.Join(t.dir, "rootfs"), Image: t.image}
 	if t.image == "" {
 		if d.Image, t.command, err = t.pack(ctx, d.Dir); err != nil {
@@ -87,7 +88,7 @@ func (t *trial) release(ctx context.Context, name string, config machine.Config,
 		}
 	}
 	config.Init.Cmd = t.command
-	d.App = &appconfig.App{Name: name, Rollout: machine.Rollout{Strategy: strategy}, Groups: []machine.Group{{Name: "app", Config: config}}}
+	d.App = &appconfig.App{Name: name, Rollout: cluster.Rollout{Strategy: strategy}, Groups: []cluster.Group{{Name: "app", Config: config}}}
 	deployed, err := d.Run(ctx)
 	if err != nil {
 		return a, fmt.Errorf("deploy %s: %w", name, err)

@@ -10,17 +10,17 @@ import (
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/lab/report"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 var deploys = Scenario{
 	Name: "deploy", Summary: "Deploy an app again and again under steady traffic", Remote: true, AnyDriver: true,
-	Defaults: steady(500, Options{Rounds: 10, Machines: 2, Hosts: 2, Strategy: string(machine.Rolling)}), run: runDeploys,
+	Defaults: steady(500, Options{Rounds: 10, Machines: 2, Hosts: 2, Strategy: string(cluster.Rolling)}), run: runDeploys,
 }
 
 func checkStrategy(name string) error {
-	if name != "" && !slices.Contains(machine.Strategies, machine.Strategy(name)) {
-		return fmt.Errorf("--strategy is %q: use one of %s", name, machine.Strategies)
+	if name != "" && !slices.Contains(cluster.Strategies, cluster.Strategy(name)) {
+		return fmt.Errorf("--strategy is %q: use one of %s", name, cluster.Strategies)
 	}
 	return nil
 }
@@ -60,6 +60,6 @@ func (t *trial) redeploy(ctx context.Context, a app, number int) error {
 	config := a.machine.Config
 	config.Env = map[string]string{deployVariable: strconv.Itoa(number)}
 	maps.Copy(config.Env, a.machine.Config.Env)
-	_, err := t.release(ctx, a.Name, config, machine.Strategy(t.Strategy))
+	_, err := t.release(ctx, a.Name, config, cluster.Strategy(t.Strategy))
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -22,15 +23,15 @@ type openRecords struct{}
 func (openRecords) Seal(_ string, secret []byte) ([]byte, error)   { return secret, nil }
 func (openRecords) Unseal(_ string, sealed []byte) ([]byte, error) { return sealed, nil }
 func (openRecords) Orders(string, int) bool                        { return false }
-func (openRecords) PutIssuance(context.Context, string, machine.Issuance) error {
+func (openRecords) PutIssuance(context.Context, string, cluster.Issuance) error {
 	return errors.ErrUnsupported
 }
 func (openRecords) PutACME(context.Context, string, []byte) error { return errors.ErrUnsupported }
 func (openRecords) ACME(string) ([]byte, error)                   { return nil, fs.ErrNotExist }
 func (openRecords) ACMENames() []string                           { return nil }
 
-func domainOf(hostname, app string, s SelfSigned) machine.Domain {
-	return machine.Domain{Hostname: hostname, App: app, Imported: machine.NewCertificate([][]byte{s.Leaf.Raw}, s.Leaf, []byte(s.Key))}
+func domainOf(hostname, app string, s SelfSigned) cluster.Domain {
+	return cluster.Domain{Hostname: hostname, App: app, Imported: cluster.NewCertificate([][]byte{s.Leaf.Raw}, s.Leaf, []byte(s.Key))}
 }
 
 // secureFront is a listener with a certificate for *.test.
@@ -64,7 +65,7 @@ func TestEachNameGetsItsOwnCertificateOrARefusal(t *testing.T) {
 	shop, expired := SelfSign(t, time.Hour, "shop.example"), SelfSign(t, -time.Minute, "app.test")
 	damaged := domainOf("damaged.example", "app", SelfSign(t, time.Hour, "damaged.example"))
 	damaged.Imported.SealedKey = []byte("no key")
-	for _, d := range []machine.Domain{domainOf("app.test", "app", expired), damaged, domainOf("shop.example", "app", shop)} {
+	for _, d := range []cluster.Domain{domainOf("app.test", "app", expired), damaged, domainOf("shop.example", "app", shop)} {
 		f.proxy.SetDomain(d)
 	}
 	front.Roots.AddCert(shop.Leaf)

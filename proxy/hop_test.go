@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/link"
@@ -22,8 +23,8 @@ import (
 
 var clusterKey = peer.NewKey()
 
-func noWitness(context.Context, string) (machine.Reachability, peer.Target) {
-	return machine.NotTried, peer.Target{}
+func noWitness(context.Context, string) (cluster.Reachability, peer.Target) {
+	return cluster.NotTried, peer.Target{}
 }
 
 func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
@@ -49,8 +50,8 @@ func (f *fixture) behindEdge(links *net.TCPListener) *Proxy {
 	router := wakeup.NewRouter(wakeup.RouterOptions{Name: "edge", OnRoute: edge.SetRoute, OnPeer: unmonitored, Logger: logger})
 	addr := links.Addr().(*net.TCPAddr).AddrPort()
 	base := netip.AddrPortFrom(addr.Addr(), addr.Port()-uint16(peer.RequestPort))
-	router.SetPeers([]machine.Member{{Node: machine.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
-	router.SetMachines("app", []machine.Listing{{Spec: f.spec, Host: "host", Condition: machine.Condition{State: machine.Started, Ready: true}}})
+	router.SetPeers([]cluster.Member{{Node: cluster.Node{Name: "host", Region: "far", Host: true, Addr: base}, Alive: true}})
+	router.SetMachines("app", []cluster.Listing{{Spec: f.spec, Host: "host", Condition: machine.Condition{State: machine.Started, Ready: true}}})
 	front := listenOnLoopback(f.t)
 	edge.Serve(front)
 	f.addr = front.Addr().String()

@@ -24,6 +24,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/certs"
@@ -64,7 +65,7 @@ type Options struct {
 	Key  *peer.Key
 	// Witnesses asks other nodes to reach a host, and names one that did. Locate says
 	// where a node is.
-	Witnesses func(ctx context.Context, host string) (machine.Reachability, peer.Target)
+	Witnesses func(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 	Locate    func(name string) (peer.Target, bool)
 
 	Logger  *slog.Logger

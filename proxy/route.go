@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
@@ -34,7 +35,7 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 }
 
 // SetDomain takes a host name that has been given to an app, or has changed.
-func (p *Proxy) SetDomain(domain machine.Domain) { p.certs.Set(domain) }
+func (p *Proxy) SetDomain(domain cluster.Domain) { p.certs.Set(domain) }
 
 // RemoveDomain forgets a host name.
 func (p *Proxy) RemoveDomain(hostname string) { p.certs.Remove(hostname) }

@@ -3,7 +3,7 @@ package standby
 import (
 	"time"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // sighting is what a standby's host has found of one primary's host.
 type sighting struct {
 	// direct is this host's own probe, and witness the best of other nodes'.
-	direct, witness machine.Reachability
+	direct, witness cluster.Reachability
 	// alive is gossip's word.
 	alive bool
 	// leftAgo is how long ago the node said that it was leaving, if it did.
@@ -35,7 +35,7 @@ type sighting struct {
 
 func (s sighting) expectedBack(grace time.Duration) bool { return s.leftAgo > 0 && s.leftAgo < grace }
 
-func (s sighting) reached() bool { return s.direct == machine.Reached || s.witness == machine.Reached }
+func (s sighting) reached() bool { return s.direct == cluster.Reached || s.witness == cluster.Reached }
 
 // history is how long a host has been lost, or back.
 type history struct {
@@ -88,12 +88,12 @@ func decide(d duty, primaries []primary, requested bool, now time.Duration) duty
 func needed(primaries []primary, requested bool) bool {
 	for _, p := range primaries {
 		switch h := p.host; {
-		case h.reached(), h.direct == machine.NotTried:
+		case h.reached(), h.direct == cluster.NotTried:
 		case requested && !h.expectedBack(restartGraceForRequests):
 			// A request has got here, so this host is of use even if no witness answers.
 			return true
 		case !p.mustRun, h.alive, h.expectedBack(restartGrace):
-		case h.witness != machine.NotTried, h.pair && h.direct == machine.Refused:
+		case h.witness != cluster.NotTried, h.pair && h.direct == cluster.Refused:
 			// Otherwise this host may be the one that is cut off.
 			return true
 		}

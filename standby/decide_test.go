@@ -7,14 +7,14 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 const (
-	none    = machine.NotTried
-	reached = machine.Reached
-	refused = machine.Refused
-	silent  = machine.TimedOut
+	none    = cluster.NotTried
+	reached = cluster.Reached
+	refused = cluster.Refused
+	silent  = cluster.TimedOut
 )
 
 func TestWhenAStandbyTakesOver(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // freshFor is how long a look at a host stands. Requests that come together share it.
@@ -16,7 +16,7 @@ const freshFor = 100 * time.Millisecond
 
 // hostsToCheckLocked returns the hosts of the primaries that an app's standbys here
 // watch, where wanted says so.
-func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, machine.Listing) bool) (hosts []string) {
+func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, cluster.Listing) bool) (hosts []string) {
 	machines := w.apps[app]
 	for _, m := range machines {
 		if m.Host != w.opts.Name || !m.Config.IsStandby() {
@@ -31,8 +31,8 @@ func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, machine.List
 	return hosts
 }
 
-func watchedBy(standby machine.Listing, machines []machine.Listing) []machine.Listing {
-	return slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool { return !slices.Contains(standby.Config.Standbys, m.ID) })
+func watchedBy(standby cluster.Listing, machines []cluster.Listing) []cluster.Listing {
+	return slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool { return !slices.Contains(standby.Config.Standbys, m.ID) })
 }
 
 // lookAt returns when the hosts' histories are fresh. Every probe has a deadline.
@@ -65,11 +65,11 @@ func (w *Watcher) look(host string) {
 	var s sighting
 	var asking sync.WaitGroup
 	asking.Go(func() {
-		if s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host); s.witness == machine.Reached {
+		if s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host); s.witness == cluster.Reached {
 			cancel()
 		}
 	})
-	if s.direct = w.opts.Cluster.Probe(ctx, host); s.direct == machine.Reached {
+	if s.direct = w.opts.Cluster.Probe(ctx, host); s.direct == cluster.Reached {
 		cancel()
 	}
 	asking.Wait()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -14,7 +15,7 @@ const settleTime = 2 * time.Second
 
 // retireLocked ends a machine that its owner gave up while this host was away. It
 // becomes its group's standby if there is none, and is otherwise destroyed.
-func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
+func (w *Watcher) retireLocked(m cluster.Listing, machines []cluster.Listing) {
 	w.opts.Gates.Bench(m.App, m.ID, true)
 	p := w.postLocked(m)
 	if p.duty = (duty{}); p.retiredAt == 0 {
@@ -39,7 +40,7 @@ func (w *Watcher) retireLocked(m machine.Listing, machines []machine.Listing) {
 
 // asStandby returns the config with which a retired machine would stand by for its
 // heirs, and whether it should. Of several that come back, the oldest does.
-func (w *Watcher) asStandby(m machine.Listing, machines []machine.Listing) (config machine.Config, wanted bool) {
+func (w *Watcher) asStandby(m cluster.Listing, machines []cluster.Listing) (config machine.Config, wanted bool) {
 	self, _ := w.opts.Cluster.Peer(w.opts.Name)
 	heirs := m.Replacements(machines)
 	if len(heirs) == 0 || heirs[0].Host == m.Host || m.OnDemand || self.Cordoned || m.Config.Group() == "" {
@@ -52,7 +53,7 @@ func (w *Watcher) asStandby(m machine.Listing, machines []machine.Listing) (conf
 		}
 	}
 	allowed := m.Region == heirs[0].Region || slices.Contains(config.Wake.Regions, m.Region) || m.Region == config.Env[machine.EnvPrimaryRegion]
-	return config, allowed && config.WantsStandby() && !slices.ContainsFunc(machines, func(other machine.Listing) bool {
+	return config, allowed && config.WantsStandby() && !slices.ContainsFunc(machines, func(other cluster.Listing) bool {
 		if other.Config.Group() != m.Config.Group() || other.OnDemand {
 			return false
 		}

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
-func (w *Watcher) postLocked(m machine.Listing) *post {
+func (w *Watcher) postLocked(m cluster.Listing) *post {
 	if w.posts[m.ID] == nil {
 		// One that runs was on duty before a restart, and steps back in the usual way.
 		w.posts[m.ID] = &post{duty: duty{on: m.Config.IsStandby() && running(m.State)}, started: m.Version}
@@ -16,7 +17,7 @@ func (w *Watcher) postLocked(m machine.Listing) *post {
 }
 
 // dropPostLocked forgets a machine that has gone, or is no longer a standby or retired.
-func (w *Watcher) dropPostLocked(m machine.Listing) {
+func (w *Watcher) dropPostLocked(m cluster.Listing) {
 	if p := w.posts[m.ID]; p != nil {
 		delete(w.posts, m.ID)
 		p.cancelTask()
@@ -46,7 +47,7 @@ func (w *Watcher) reviewLocked(app string, requested bool) {
 	}
 }
 
-func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.Listing, requested bool) {
+func (w *Watcher) reviewStandbyLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
 	var primaries []primary
 	p, now, mustRun := w.postLocked(m), w.now(), false
 	p.retiredAt = 0
@@ -56,11 +57,11 @@ func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.List
 			seen.host = history{}
 		}
 		primaries = append(primaries, seen)
-		mustRun = mustRun || seen.mustRun && seen.host.direct != machine.NotTried && !seen.host.reached()
+		mustRun = mustRun || seen.mustRun && seen.host.direct != cluster.NotTried && !seen.host.reached()
 	}
 	if len(primaries) == 0 && len(m.Replacements(machines)) > 0 {
 		// Its machines have made way for others, and a deploy is about to say so.
-		primaries = []primary{{host: history{sighting: sighting{direct: machine.Reached, alive: true}}}}
+		primaries = []primary{{host: history{sighting: sighting{direct: cluster.Reached, alive: true}}}}
 	}
 	before := p.duty
 	if p.duty = decide(before, primaries, requested, now); p.on != before.on {
@@ -86,14 +87,14 @@ func (w *Watcher) reviewStandbyLocked(m machine.Listing, machines []machine.List
 	}
 }
 
-func unfit(m machine.Listing) bool {
+func unfit(m cluster.Listing) bool {
 	service := m.Config.Service()
 	return m.Unhealthy || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
 }
 
 // mustRun reports whether a machine was running, and its owner wants it to be
 // whether or not requests come.
-func (w *Watcher) mustRun(m machine.Listing, machines []machine.Listing) bool {
+func (w *Watcher) mustRun(m cluster.Listing, machines []cluster.Listing) bool {
 	service := m.Config.Service()
 	if !running(m.State) || service == nil || service.Autostop == machine.AutostopOff {
 		return running(m.State)

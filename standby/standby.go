@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -22,11 +23,11 @@ const tickInterval = 500 * time.Millisecond
 
 // Cluster is what the watcher learns of other hosts.
 type Cluster interface {
-	Peer(name string) (machine.Member, bool)
-	Peers() []machine.Member
+	Peer(name string) (cluster.Member, bool)
+	Peers() []cluster.Member
 	// Probe tries to reach a host from this node, and AskWitnesses from others.
-	Probe(ctx context.Context, host string) machine.Reachability
-	AskWitnesses(ctx context.Context, host string) (machine.Reachability, peer.Target)
+	Probe(ctx context.Context, host string) cluster.Reachability
+	AskWitnesses(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 }
 
 // Host runs this host's machines.
@@ -66,7 +67,7 @@ type Watcher struct {
 
 	mu sync.Mutex // guards the rest
 	// apps holds those with a standby here, or with a machine here that is retired.
-	apps  map[string][]machine.Listing
+	apps  map[string][]cluster.Listing
 	posts map[string]*post
 	hosts map[string]history
 }
@@ -86,7 +87,7 @@ type post struct {
 func New(opts Options) *Watcher {
 	w := &Watcher{
 		opts: opts, epoch: time.Now().Add(-time.Second),
-		apps: map[string][]machine.Listing{}, posts: map[string]*post{}, hosts: map[string]history{},
+		apps: map[string][]cluster.Listing{}, posts: map[string]*post{}, hosts: map[string]history{},
 	}
 	w.tasks, w.ctx = tasks.NewGroup()
 	return w
@@ -114,14 +115,14 @@ func (w *Watcher) Close() { w.tasks.Close() }
 func (w *Watcher) now() time.Duration { return time.Since(w.epoch) }
 
 // SetMachines takes all of an app's machines from the view. It does not block.
-func (w *Watcher) SetMachines(app string, machines []machine.Listing) {
-	concerns := slices.ContainsFunc(machines, func(m machine.Listing) bool {
+func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
+	concerns := slices.ContainsFunc(machines, func(m cluster.Listing) bool {
 		return m.Host == w.opts.Name && (m.Config.IsStandby() || m.Retired)
 	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, old := range w.apps[app] {
-		if i := slices.IndexFunc(machines, func(m machine.Listing) bool { return m.ID == old.ID }); i < 0 {
+		if i := slices.IndexFunc(machines, func(m cluster.Listing) bool { return m.ID == old.ID }); i < 0 {
 			w.dropPostLocked(old)
 		} else if !concerns {
 			w.dropPostLocked(machines[i])
@@ -139,7 +140,7 @@ func (w *Watcher) SetMachines(app string, machines []machine.Listing) {
 func (w *Watcher) Failover(ctx context.Context, app string) {
 	checked := w.looking.DoChan("app/"+app, func() (any, error) {
 		w.mu.Lock()
-		hosts := w.hostsToCheckLocked(app, func(p *post, _ machine.Listing) bool { return !p.on })
+		hosts := w.hostsToCheckLocked(app, func(p *post, _ cluster.Listing) bool { return !p.on })
 		w.mu.Unlock()
 		w.lookAt(hosts)
 		w.mu.Lock()
@@ -158,7 +159,7 @@ func (w *Watcher) tick() {
 	var hosts []string
 	w.mu.Lock()
 	for app, machines := range w.apps {
-		hosts = append(hosts, w.hostsToCheckLocked(app, func(p *post, primary machine.Listing) bool {
+		hosts = append(hosts, w.hostsToCheckLocked(app, func(p *post, primary cluster.Listing) bool {
 			return p.on || !w.alive(primary.Host) && w.mustRun(primary, machines)
 		})...)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -17,7 +18,7 @@ const (
 )
 
 // afterRequests calls act once a benched machine has finished its requests.
-func (w *Watcher) afterRequests(ctx context.Context, m machine.Listing, act func() error) error {
+func (w *Watcher) afterRequests(ctx context.Context, m cluster.Listing, act func() error) error {
 	draining, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	if w.opts.Gates.Drain(draining, m.App, m.ID); ctx.Err() != nil {
@@ -28,7 +29,7 @@ func (w *Watcher) afterRequests(ctx context.Context, m machine.Listing, act func
 
 // runLocked runs a machine's task in the background, unless it has one. A later
 // review tries again if the task fails.
-func (w *Watcher) runLocked(m machine.Listing, p *post, task func(context.Context) error) {
+func (w *Watcher) runLocked(m cluster.Listing, p *post, task func(context.Context) error) {
 	if p.task != nil || w.ctx.Err() != nil {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // shortlist is how many hosts are asked at once.
@@ -19,15 +19,15 @@ const noAnswer = "does not answer"
 // the others a shortlist at a time until one has room, so an order costs no more in a
 // large region. An app's shortlists are always the same, so a machine that was placed too
 // lately for the view is still counted.
-func (m *Market) Bids(ctx context.Context, region string, order machine.Order) []machine.Bid {
+func (m *Market) Bids(ctx context.Context, region string, order cluster.Order) []cluster.Bid {
 	bids, _ := m.bids(ctx, region, order, isFresh)
 	return bids
 }
 
 // bids stops asking once an offer is enough, and reports whether that left a host out.
-func (m *Market) bids(ctx context.Context, region string, order machine.Order, enough func(machine.Offer) bool) (_ []machine.Bid, partial bool) {
+func (m *Market) bids(ctx context.Context, region string, order cluster.Order, enough func(cluster.Offer) bool) (_ []cluster.Bid, partial bool) {
 	hosts, count := m.inOrderOfAsking(region, order.App)
-	var offers []machine.Offer
+	var offers []cluster.Offer
 	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, enough); count = shortlist {
 		count = min(count, len(hosts))
 		offers, hosts = append(offers, m.ask(ctx, hosts[:count], order)...), hosts[count:]
@@ -36,33 +36,33 @@ func (m *Market) bids(ctx context.Context, region string, order machine.Order, e
 }
 
 // isFresh reports whether no other host could beat an offer by much.
-func isFresh(o machine.Offer) bool { return o.Rejection == "" && !o.Evicts && o.Siblings == 0 }
+func isFresh(o cluster.Offer) bool { return o.Rejection == "" && !o.Evicts && o.Siblings == 0 }
 
 // inOrderOfAsking returns a region's hosts, and how many of the first have the app.
-func (m *Market) inOrderOfAsking(region, app string) (hosts []machine.Member, have int) {
-	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p machine.Member) bool { return !p.Host || p.Region != region })
+func (m *Market) inOrderOfAsking(region, app string) (hosts []cluster.Member, have int) {
+	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p cluster.Member) bool { return !p.Host || p.Region != region })
 	if len(hosts) <= shortlist {
 		return hosts, 0
 	}
 	lots := make(map[string]uint64, len(hosts))
 	for _, host := range hosts {
-		lots[host.Name] = machine.RendezvousHash(app, host.Name) | 1
+		lots[host.Name] = cluster.RendezvousHash(app, host.Name) | 1
 	}
 	for _, listing := range m.hosts.Machines(app) {
 		if lots[listing.Host] != 0 {
 			lots[listing.Host], have = 0, have+1
 		}
 	}
-	slices.SortFunc(hosts, func(a, b machine.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	slices.SortFunc(hosts, func(a, b cluster.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return hosts, have
 }
 
-func (m *Market) ask(ctx context.Context, hosts []machine.Member, order machine.Order) []machine.Offer {
-	offers := make([]machine.Offer, len(hosts))
+func (m *Market) ask(ctx context.Context, hosts []cluster.Member, order cluster.Order) []cluster.Offer {
+	offers := make([]cluster.Offer, len(hosts))
 	var asking errgroup.Group
 	asking.SetLimit(shortlist)
 	for i, host := range hosts {
-		if offers[i] = (machine.Offer{Host: host.Name, Rejection: noAnswer}); !host.Alive {
+		if offers[i] = (cluster.Offer{Host: host.Name, Rejection: noAnswer}); !host.Alive {
 			continue
 		}
 		asking.Go(func() error {

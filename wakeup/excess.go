@@ -3,6 +3,7 @@ package wakeup
 import (
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -32,7 +33,7 @@ func (g *Gate) reviewLocked(now time.Time) {
 	g.unjudged = several
 	for _, s := range g.slots {
 		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
-		if s.load = (machine.Load{ScalingDown: s.load.ScalingDown}); measured {
+		if s.load = (cluster.Load{ScalingDown: s.load.ScalingDown}); measured {
 			s.load.Measured, s.load.Peak = true, s.peak
 		}
 		s.peak = s.inFlight
@@ -78,7 +79,7 @@ func (g *Gate) excessLocked(region []running) *slot {
 func (g *Gate) reprieveLocked(want Want) bool {
 	for _, s := range g.slots {
 		if s.load.ScalingDown && want.takes(s.status.ID) {
-			s.load = machine.Load{}
+			s.load = cluster.Load{}
 			g.publishLoadsLocked()
 			return true
 		}

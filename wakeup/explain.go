@@ -3,20 +3,21 @@ package wakeup
 import (
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // Explain returns the ways in which a request that arrived now could be served,
 // nearest region first, and which it would take.
-func (r *Route) Explain() []machine.Candidate {
+func (r *Route) Explain() []cluster.Candidate {
 	now, p := time.Now(), r.plan.Load()
 	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
 	prospects := j.prospects(nil, p, now)
 	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
-	ways := make([]machine.Candidate, len(prospects))
+	ways := make([]cluster.Candidate, len(prospects))
 	for i := range prospects {
 		pr := &prospects[i]
-		way := machine.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.nudge}
+		way := cluster.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.nudge}
 		if pr.standing&room == 0 && pr.standing&(wakeable|booting) != 0 && pr.wake < ailingWake/2 {
 			way.Wake = machine.Duration(pr.wake)
 		}
@@ -31,22 +32,22 @@ func (r *Route) Explain() []machine.Candidate {
 	return ways
 }
 
-func (p *prospect) action() machine.Action {
+func (p *prospect) action() cluster.Action {
 	switch {
 	case p.target == nil:
-		return machine.ActionPlace
+		return cluster.ActionPlace
 	case p.down:
-		return machine.ActionUnreachable
+		return cluster.ActionUnreachable
 	case p.standing&room != 0:
-		return machine.ActionServe
+		return cluster.ActionServe
 	case p.failover:
-		return machine.ActionFailover
+		return cluster.ActionFailover
 	case p.standing&wakeable != 0 && p.wake >= ailingWake/2:
-		return machine.ActionRetry
+		return cluster.ActionRetry
 	case p.standing&wakeable != 0:
-		return machine.ActionWake
+		return cluster.ActionWake
 	case p.standing&stranded != 0:
-		return machine.ActionNoRoom
+		return cluster.ActionNoRoom
 	}
-	return machine.ActionWait
+	return cluster.ActionWait
 }

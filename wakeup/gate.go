@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -16,7 +17,7 @@ type Gate struct {
 	app   string
 	timer *time.Timer // calls reconsider when time alone changes the answer
 	// neighbours is the app's serving machines on other live hosts, oldest first.
-	neighbours atomic.Pointer[[]machine.Listing]
+	neighbours atomic.Pointer[[]cluster.Listing]
 	// config is the newest of its machines'.
 	config atomic.Pointer[machine.Config]
 
@@ -38,7 +39,7 @@ type Gate struct {
 
 func newGate(gs *Gates, app string) *Gate {
 	g := &Gate{gates: gs, app: app}
-	g.neighbours.Store(new([]machine.Listing))
+	g.neighbours.Store(new([]cluster.Listing))
 	g.timer = time.AfterFunc(time.Hour, g.reconsider)
 	g.timer.Stop()
 	return g

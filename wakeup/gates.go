@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -53,7 +54,7 @@ type Options struct {
 	Failover func(ctx context.Context, app string)
 	// OnLoad is told of what other hosts need to know of a machine's load. It may
 	// be nil, and must not block.
-	OnLoad  func(id string, load machine.Load)
+	OnLoad  func(id string, load cluster.Load)
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -127,7 +128,7 @@ func (gs *Gates) Bench(app, id string, benched bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s := g.findLocked(id); s != nil && s.sidelined != benched {
-		s.sidelined, s.benched, s.load = benched, benched || s.status.Cordoned, machine.Load{}
+		s.sidelined, s.benched, s.load = benched, benched || s.status.Cordoned, cluster.Load{}
 		g.reconsiderLocked()
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -32,13 +33,13 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 		Cluster: fakeCluster{}, Logger: slog.New(slog.DiscardHandler),
 	})
 	t.Cleanup(router.Close)
-	var peers []machine.Member
-	var machines []machine.Listing
+	var peers []cluster.Member
+	var machines []cluster.Listing
 	for i, state := range states {
-		node := machine.Node{Name: fmt.Sprint("h", i), Region: fmt.Sprint("r", i/2), Host: true}
-		peers = append(peers, machine.Member{Node: node, Alive: true, RoundTrip: time.Duration(1+i/2*50) * ms})
+		node := cluster.Node{Name: fmt.Sprint("h", i), Region: fmt.Sprint("r", i/2), Host: true}
+		peers = append(peers, cluster.Member{Node: node, Alive: true, RoundTrip: time.Duration(1+i/2*50) * ms})
 		spec := &machine.Spec{ID: node.Name, App: "app", Region: node.Region, Config: machine.Config{Services: []machine.Service{{}}, Wake: wake}}
-		machines = append(machines, machine.Listing{Spec: spec, Host: node.Name, Condition: machine.Condition{State: state, Ready: state == machine.Started}})
+		machines = append(machines, cluster.Listing{Spec: spec, Host: node.Name, Condition: machine.Condition{State: state, Ready: state == machine.Started}})
 	}
 	router.SetPeers(peers)
 	router.SetMachines("app", machines)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -22,12 +23,12 @@ const (
 
 // Hosts is the cluster, as a market sees it.
 type Hosts interface {
-	Peers() []machine.Member
+	Peers() []cluster.Member
 	// Machines returns an app's machines from the view, oldest first.
-	Machines(app string) []machine.Listing
-	Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error)
+	Machines(app string) []cluster.Listing
+	Offer(ctx context.Context, host string, order cluster.Order) (cluster.Offer, error)
 	// Take has a host fill an order, and returns the machine's id.
-	Take(ctx context.Context, host string, order machine.Order) (string, error)
+	Take(ctx context.Context, host string, order cluster.Order) (string, error)
 }
 
 // Market places machines. An order is filled at once or cancelled: nothing is
@@ -42,20 +43,20 @@ func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
 
 // Place fills an order in a region, and returns the host and the machine's id.
 // It fails with ErrNoRoom, and what each host lacked, if none takes it.
-func (m *Market) Place(ctx context.Context, region string, order machine.Order) (host, id string, err error) {
+func (m *Market) Place(ctx context.Context, region string, order cluster.Order) (host, id string, err error) {
 	bids, partial := m.bids(ctx, region, order, isFresh)
 	return m.place(ctx, region, order, bids, partial)
 }
 
-func (m *Market) place(ctx context.Context, region string, order machine.Order, bids []machine.Bid, partial bool) (host, id string, err error) {
+func (m *Market) place(ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, partial bool) (host, id string, err error) {
 	for round := 1; ; round++ {
-		if slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.NameTaken }) {
+		if slices.ContainsFunc(bids, func(b cluster.Bid) bool { return b.NameTaken }) {
 			return "", "", machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", order.App, order.Name)
 		}
 		host, id, err = m.takeBest(ctx, region, order, bids, round <= limitedRounds)
 		enough := isFresh
 		if errors.Is(err, machine.ErrNoRoom) && partial { // the room that was offered has gone, and others may have some
-			enough = func(machine.Offer) bool { return false }
+			enough = func(cluster.Offer) bool { return false }
 		} else if !errors.Is(err, machine.ErrOutbid) {
 			return host, id, err
 		}
@@ -65,7 +66,7 @@ func (m *Market) place(ctx context.Context, region string, order machine.Order, 
 
 // takeBest goes down the bids for as long as hosts certainly did not take the
 // order. With limited, a host whose offer is out of date ends the round.
-func (m *Market) takeBest(ctx context.Context, region string, order machine.Order, bids []machine.Bid, limited bool) (host, id string, err error) {
+func (m *Market) takeBest(ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, limited bool) (host, id string, err error) {
 	lacked := make([]string, len(bids))
 	for i, bid := range bids {
 		if lacked[i] = bid.Host + " " + bid.Rejection; bid.Rejection != "" {
@@ -76,7 +77,7 @@ func (m *Market) takeBest(ctx context.Context, region string, order machine.Orde
 		}
 		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
 		case errors.Is(err, machine.ErrNoRoom):
-			lacked[i] = machine.RejectionIn(err, bid.Host)
+			lacked[i] = cluster.RejectionIn(err, bid.Host)
 		case errors.Is(err, machine.ErrUnreachable):
 			lacked[i] = bid.Host + " " + noAnswer
 		default:
@@ -106,13 +107,13 @@ func (m *Market) unknownRegion(region string) error {
 
 // OrderFor returns the order that a request would place for an app, and the
 // regions where it may. There are none for an app that takes no requests.
-func (m *Market) OrderFor(app string) (machine.Order, []string) {
-	machines := slices.DeleteFunc(serving(m.hosts.Machines(app)), func(m machine.Listing) bool { return m.Retired })
+func (m *Market) OrderFor(app string) (cluster.Order, []string) {
+	machines := slices.DeleteFunc(serving(m.hosts.Machines(app)), func(m cluster.Listing) bool { return m.Retired })
 	if len(machines) == 0 {
-		return machine.Order{}, nil
+		return cluster.Order{}, nil
 	}
 	model := modelOf(machines)
-	return machine.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
+	return cluster.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
 }
 
 // Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
@@ -142,7 +143,7 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 	}
 	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
 		if !listing.Config.IsStandby() && !listing.Retired &&
-			slices.ContainsFunc(bids, func(b machine.Bid) bool { return b.Host == listing.Host && b.Rejection == noAnswer }) {
+			slices.ContainsFunc(bids, func(b cluster.Bid) bool { return b.Host == listing.Host && b.Rejection == noAnswer }) {
 			all++
 		}
 	}

@@ -15,15 +15,16 @@ import (
 
 	"rouse/internal/base/tasks"
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 func TestRanking(t *testing.T) {
-	use := func(memoryMB, milliCPUs int) func(*machine.Offer) {
-		return func(o *machine.Offer) { o.Used = machine.Resources{MemoryMB: memoryMB, MilliCPUs: milliCPUs} }
+	use := func(memoryMB, milliCPUs int) func(*cluster.Offer) {
+		return func(o *cluster.Offer) { o.Used = machine.Resources{MemoryMB: memoryMB, MilliCPUs: milliCPUs} }
 	}
-	type changes []func(*machine.Offer)
-	cached, sibling := func(o *machine.Offer) { o.Cached = true }, func(o *machine.Offer) { o.Siblings = 1 }
+	type changes []func(*cluster.Offer)
+	cached, sibling := func(o *cluster.Offer) { o.Cached = true }, func(o *cluster.Offer) { o.Siblings = 1 }
 	for name, c := range map[string]struct{ better, worse changes }{
 		"less memory in use":           {changes{use(1000, 1000)}, changes{use(1300, 1000)}},
 		"less CPU in use":              {changes{use(1000, 1000)}, changes{use(1000, 1300)}},
@@ -31,11 +32,11 @@ func TestRanking(t *testing.T) {
 		"a cached image":               {changes{use(1200, 1200), cached}, changes{use(1000, 1000)}},
 		"load beats an image":          {changes{use(1000, 1000)}, changes{use(2000, 2000), cached}},
 		"spreading beats all the rest": {changes{use(9500, 9500)}, changes{sibling, cached}},
-		"fewer sleepers":               {nil, changes{func(o *machine.Offer) { o.StoppedMB = 5000 }}},
-		"no eviction":                  {changes{use(9000, 9000), sibling}, changes{func(o *machine.Offer) { o.Evicts = true }}},
-		"lacking nothing":              {changes{func(o *machine.Offer) { o.Evicts = true }}, changes{func(o *machine.Offer) { o.Rejection = "x" }}},
+		"fewer sleepers":               {nil, changes{func(o *cluster.Offer) { o.StoppedMB = 5000 }}},
+		"no eviction":                  {changes{use(9000, 9000), sibling}, changes{func(o *cluster.Offer) { o.Evicts = true }}},
+		"lacking nothing":              {changes{func(o *cluster.Offer) { o.Evicts = true }}, changes{func(o *cluster.Offer) { o.Rejection = "x" }}},
 	} {
-		offers := []machine.Offer{{Host: "worse"}, {Host: "better"}}
+		offers := []cluster.Offer{{Host: "worse"}, {Host: "better"}}
 		for i, all := range []changes{c.worse, c.better} {
 			offers[i].Capacity = machine.Cores(10, 10_000)
 			for _, change := range all {
@@ -43,7 +44,7 @@ func TestRanking(t *testing.T) {
 			}
 		}
 		for range 20 { // a tie would fall either way
-			Equal(t, name, rank(offers, &machine.Order{})[0].Host, "better")
+			Equal(t, name, rank(offers, &cluster.Order{})[0].Host, "better")
 		}
 	}
 }
@@ -52,7 +53,7 @@ func TestRanking(t *testing.T) {
 // market in e2e and in the placement load test.
 type fakeHosts struct {
 	room  int
-	model machine.Listing
+	model cluster.Listing
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -60,15 +61,15 @@ type fakeHosts struct {
 	offers int
 }
 
-func (f *fakeHosts) Peers() (peers []machine.Member) {
-	peers = make([]machine.Member, 0, len(f.taken))
+func (f *fakeHosts) Peers() (peers []cluster.Member) {
+	peers = make([]cluster.Member, 0, len(f.taken))
 	for i := range f.taken {
-		peers = append(peers, machine.Member{Node: machine.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
+		peers = append(peers, cluster.Member{Node: cluster.Node{Name: fmt.Sprint(i), Region: "ams", Host: true}, Alive: true})
 	}
 	return peers
 }
 
-func (f *fakeHosts) Machines(string) []machine.Listing { return []machine.Listing{f.model} }
+func (f *fakeHosts) Machines(string) []cluster.Listing { return []cluster.Listing{f.model} }
 
 func (f *fakeHosts) arrive(host string) (taken *int, leave func()) {
 	f.mu.Lock()
@@ -80,10 +81,10 @@ func (f *fakeHosts) arrive(host string) (taken *int, leave func()) {
 	return &f.taken[i], f.mu.Unlock
 }
 
-func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (machine.Offer, error) {
+func (f *fakeHosts) Offer(_ context.Context, host string, order cluster.Order) (cluster.Offer, error) {
 	taken, leave := f.arrive(host)
 	defer leave()
-	offer := machine.Offer{
+	offer := cluster.Offer{
 		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, OrdersFilled: uint64(*taken),
 	}
 	if f.offers++; *taken == f.room {
@@ -95,14 +96,14 @@ func (f *fakeHosts) Offer(_ context.Context, host string, order machine.Order) (
 	return offer, nil
 }
 
-func (f *fakeHosts) Take(_ context.Context, host string, order machine.Order) (string, error) {
+func (f *fakeHosts) Take(_ context.Context, host string, order cluster.Order) (string, error) {
 	taken, leave := f.arrive(host)
 	defer leave()
 	if order.Limit != 0 && uint64(*taken) >= order.Limit {
 		return "", machine.ErrOutbid
 	}
 	if *taken == f.room {
-		return "", machine.NoRoomError(host, "lacks memory")
+		return "", cluster.NoRoomError(host, "lacks memory")
 	}
 	*taken++
 	return "id", nil
@@ -117,7 +118,7 @@ func TestConcurrentOrdersFillHostsEvenly(t *testing.T) {
 			for range callers {
 				orders.Go(func() {
 					for range each {
-						if _, _, err := market.Place(t.Context(), "ams", machine.Order{}); err != nil {
+						if _, _, err := market.Place(t.Context(), "ams", cluster.Order{}); err != nil {
 							t.Error(err)
 						}
 					}
@@ -129,9 +130,9 @@ func TestConcurrentOrdersFillHostsEvenly(t *testing.T) {
 			t.Errorf("the hosts have %v machines", hosts.taken)
 		}
 		order(100, 1)
-		_, _, err := market.Place(t.Context(), "ams", machine.Order{})
+		_, _, err := market.Place(t.Context(), "ams", cluster.Order{})
 		ErrorContains(t, err, "in ams", "0 lacks memory; 1 lacks memory")
-		_, _, err = market.Place(t.Context(), "syd", machine.Order{})
+		_, _, err = market.Place(t.Context(), "syd", cluster.Order{})
 		ErrorContains(t, err, `no host is in region "syd"`, "ams")
 	})
 }
@@ -147,7 +148,7 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 		for caller := range callers {
 			orders.Go(func() {
 				for i := caller; i < *simOrders; i += callers {
-					if _, _, err := market.Place(t.Context(), "ams", machine.Order{App: fmt.Sprint("app-", i)}); err != nil {
+					if _, _, err := market.Place(t.Context(), "ams", cluster.Order{App: fmt.Sprint("app-", i)}); err != nil {
 						t.Error(err)
 					}
 				}
@@ -165,7 +166,7 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 		}
 		for last := range 10 {
 			hosts.taken[last]--
-			host, _, err := market.Place(t.Context(), "ams", machine.Order{App: "app"})
+			host, _, err := market.Place(t.Context(), "ams", cluster.Order{App: "app"})
 			Check(t, err)
 			Equal(t, "the host with the last room", host, fmt.Sprint(last))
 		}
@@ -173,7 +174,7 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 			hosts.taken[i*10]--
 		}
 		Check(t, errors.Join(tasks.Each(make([]int, 10), func(int) error {
-			_, _, err := market.Place(t.Context(), "ams", machine.Order{App: "app"})
+			_, _, err := market.Place(t.Context(), "ams", cluster.Order{App: "app"})
 			return err
 		})...))
 	})
@@ -182,7 +183,7 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 func TestEdgesThatMissTheSameMachineGetOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := machine.Config{Services: []machine.Service{{}}, Wake: machine.Wake{Regions: []string{"ams"}, MaxMachines: 2}}
-		hosts := &fakeHosts{room: 9, random: rand.New(rand.NewPCG(1, 5)), taken: make([]int, 3), model: machine.Listing{Spec: &machine.Spec{Config: config}}}
+		hosts := &fakeHosts{room: 9, random: rand.New(rand.NewPCG(1, 5)), taken: make([]int, 3), model: cluster.Listing{Spec: &machine.Spec{Config: config}}}
 		market := NewMarket(hosts)
 		for known, want := range []int{1, 2, 2} {
 			var edges sync.WaitGroup

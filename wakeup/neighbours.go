@@ -3,12 +3,13 @@ package wakeup
 import (
 	"slices"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // setNeighbours tells the gate of the app's serving machines on other live
 // hosts, oldest first. It does not wait for the gate's lock.
-func (g *Gate) setNeighbours(neighbours []machine.Listing) {
+func (g *Gate) setNeighbours(neighbours []cluster.Listing) {
 	if old := g.neighbours.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
 		g.gates.tasks.Go(g.reconsider)
 	}
@@ -17,7 +18,7 @@ func (g *Gate) setNeighbours(neighbours []machine.Listing) {
 // running is a machine that takes requests, here or on another host.
 type running struct {
 	*machine.Spec
-	load machine.Load
+	load cluster.Load
 	slot *slot // nil on another host
 }
 

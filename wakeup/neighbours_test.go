@@ -6,17 +6,18 @@ import (
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // neighbour is a running machine on another host, with the config of the gate's.
-func (h *fakeHost) neighbour(age time.Duration, load machine.Load) machine.Listing {
+func (h *fakeHost) neighbour(age time.Duration, load cluster.Load) cluster.Listing {
 	spec := *h.status("a").Spec
 	spec.ID, spec.CreatedAt = "other", spec.CreatedAt.Add(-age)
-	return machine.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
+	return cluster.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
 }
 
-func (h *fakeHost) tellOf(neighbours ...machine.Listing) {
+func (h *fakeHost) tellOf(neighbours ...cluster.Listing) {
 	h.gate.setNeighbours(neighbours)
 	pause(0)
 }
@@ -39,10 +40,10 @@ func (h *fakeHost) trickle(atOnce int, d time.Duration) {
 func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
 	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 1 }, func(h *fakeHost) {
 		h.boot("a")
-		h.tellOf(h.neighbour(-time.Hour, machine.Load{}))
+		h.tellOf(h.neighbour(-time.Hour, cluster.Load{}))
 		pause(5 * idle)
 		h.wantCalls("")
-		h.tellOf(h.neighbour(time.Hour, machine.Load{}))
+		h.tellOf(h.neighbour(time.Hour, cluster.Load{}))
 		h.wantCalls("stop a")
 	})
 }
@@ -50,14 +51,14 @@ func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
 func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 	for name, c := range map[string]struct {
 		here  int
-		other machine.Load
+		other cluster.Load
 		want  string
 	}{
-		"it is the least busy":        {3, machine.Load{Measured: true, Peak: 4}, "stop a"},
-		"the other is less busy":      {5, machine.Load{Measured: true, Peak: 4}, ""},
-		"one could not carry both":    {10, machine.Load{Measured: true, Peak: 11}, ""},
-		"the other is not measured":   {3, machine.Load{}, ""},
-		"the other is already excess": {3, machine.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
+		"it is the least busy":        {3, cluster.Load{Measured: true, Peak: 4}, "stop a"},
+		"the other is less busy":      {5, cluster.Load{Measured: true, Peak: 4}, ""},
+		"one could not carry both":    {10, cluster.Load{Measured: true, Peak: 11}, ""},
+		"the other is not measured":   {3, cluster.Load{}, ""},
+		"the other is already excess": {3, cluster.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, "a", nil, func(h *fakeHost) {
@@ -76,11 +77,11 @@ func TestTwoHostsNeverBothFindTheirMachineExcess(t *testing.T) {
 		h.boot("a")
 		pause(bootTime)
 		// The load of both falls, and the news of the other's comes late.
-		h.tellOf(h.neighbour(-time.Hour, machine.Load{Measured: true, Peak: 15}))
+		h.tellOf(h.neighbour(-time.Hour, cluster.Load{Measured: true, Peak: 15}))
 		h.trickle(15, idle*9/10)
 		pause(idle / 5)
 		h.trickle(1, idle)
-		h.tellOf(h.neighbour(-time.Hour, machine.Load{Measured: true, Peak: 1}))
+		h.tellOf(h.neighbour(-time.Hour, cluster.Load{Measured: true, Peak: 1}))
 		h.trickle(1, 2*idle)
 		h.wantCalls("")
 	})
@@ -105,7 +106,7 @@ func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
 func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
 	inBubble(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted()
-		h.tellOf(h.neighbour(time.Hour, machine.Load{Measured: true, Peak: 4}))
+		h.tellOf(h.neighbour(time.Hour, cluster.Load{Measured: true, Peak: 4}))
 		pause(2 * idle)
 		_, ok := h.gate.TryAdmit(NeedRoom, Want{})
 		Equal(t, "it takes new requests", ok, false)
@@ -123,7 +124,7 @@ func TestDisuseDestroysAPlacedMachineButNeverTheOldest(t *testing.T) {
 		pause(2 * time.Hour)
 		h.wantCalls("")
 		h.send().admitted().Release()
-		h.tellOf(h.neighbour(time.Hour, machine.Load{}))
+		h.tellOf(h.neighbour(time.Hour, cluster.Load{}))
 		pause(time.Hour)
 		h.wantCalls("wake a, stop a")
 		pause(2 * idle)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // prospects appends what the plan, other requests' refusals and the journey's
@@ -96,7 +96,7 @@ func (s site) count(hosts []prospect, choosy bool) (known, usable int) {
 // measured returns a round trip as a cost. One that is not known yet costs
 // nothing, or it would use up a short budget.
 func measured(roundTrip time.Duration) time.Duration {
-	if roundTrip < 0 || roundTrip == machine.Unmeasured {
+	if roundTrip < 0 || roundTrip == cluster.Unmeasured {
 		return 0
 	}
 	return roundTrip

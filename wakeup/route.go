@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -20,9 +21,9 @@ type Route struct {
 
 	// The plan's inputs, guarded by the router's lock.
 	gate   *Gate
-	listed []machine.Listing
+	listed []cluster.Listing
 	// machines is those of them that serve, and are not retired.
-	machines []machine.Listing
+	machines []cluster.Listing
 
 	growing sync.Mutex         // guards growths
 	growths map[string]*growth // the latest placement in each region
@@ -68,11 +69,11 @@ func (r *Route) replanLocked() {
 	if r.gate != nil {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
-	r.machines = slices.DeleteFunc(serving(r.listed), func(m machine.Listing) bool {
+	r.machines = slices.DeleteFunc(serving(r.listed), func(m cluster.Listing) bool {
 		return m.Superseded(r.listed, r.router.aliveLocked)
 	})
 	p.config = facingConfig(r.machines)
-	var neighbours []machine.Listing
+	var neighbours []cluster.Listing
 	usual := r.usualTimingsLocked()
 	for _, m := range r.machines {
 		m.Timings.Boot = cmp.Or(m.Timings.Boot, usual.Boot)
@@ -104,7 +105,7 @@ func (r *Router) aliveLocked(host string) bool {
 	return host == r.opts.Name || r.peers[host] != nil && r.peers[host].alive
 }
 
-func (r *Route) coveredByLocked(standby *machine.Listing) (hosts []*Peer) {
+func (r *Route) coveredByLocked(standby *cluster.Listing) (hosts []*Peer) {
 	watches := false
 	for _, m := range r.listed {
 		if slices.Contains(standby.Config.Standbys, m.ID) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -124,12 +125,12 @@ func (r *Router) SetGate(app string, gate *Gate) {
 }
 
 // SetMachines takes all of an app's machines, oldest first.
-func (r *Router) SetMachines(app string, machines []machine.Listing) {
+func (r *Router) SetMachines(app string, machines []cluster.Listing) {
 	r.change(app, func(route *Route) { route.listed = machines })
 }
 
-func serving(machines []machine.Listing) []machine.Listing {
-	return slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool {
+func serving(machines []cluster.Listing) []cluster.Listing {
+	return slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool {
 		return m.Config.Service() == nil || m.State == machine.Destroying
 	})
 }
@@ -154,7 +155,7 @@ func (r *Router) change(app string, change func(*Route)) {
 }
 
 // SetPeers takes every node of the cluster.
-func (r *Router) SetPeers(nodes []machine.Member) {
+func (r *Router) SetPeers(nodes []cluster.Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old, changed := r.peers, map[string]bool{}
@@ -206,7 +207,7 @@ func (r *Router) replanForLocked(hosts map[string]bool, all bool) {
 		return
 	}
 	for _, route := range r.routes {
-		if all || slices.ContainsFunc(route.listed, func(m machine.Listing) bool { return hosts[m.Host] }) {
+		if all || slices.ContainsFunc(route.listed, func(m cluster.Listing) bool { return hosts[m.Host] }) {
 			route.replanLocked()
 		}
 	}
@@ -233,13 +234,13 @@ func (r *Router) SetRoundTrip(node string, roundTrip time.Duration) {
 func (r *Router) regionLocked(name string) *region {
 	if r.regions[name] == nil {
 		r.regions[name] = &region{name: name}
-		r.regions[name].distance.Store(int64(machine.Unmeasured))
+		r.regions[name].distance.Store(int64(cluster.Unmeasured))
 	}
 	return r.regions[name]
 }
 
 func (r *Router) measureLocked(region *region) {
-	distance := int64(machine.Unmeasured)
+	distance := int64(cluster.Unmeasured)
 	for _, p := range region.live {
 		distance = min(distance, p.roundTrip.Load())
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -20,7 +21,7 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 	model := modelOf(r.machines)
 	p.limits = model.Config.Wake.WithDefaults()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
-	if !slices.ContainsFunc(r.machines, func(m machine.Listing) bool { return !m.Unhealthy && !m.Cordoned }) {
+	if !slices.ContainsFunc(r.machines, func(m cluster.Listing) bool { return !m.Unhealthy && !m.Cordoned }) {
 		return
 	}
 	for _, name := range allowedRegions(r.machines) {
@@ -38,19 +39,19 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 
 // modelOf returns the machine whose config a placed one copies: the owner's most
 // recently updated. A placed machine is newer than its config, and a cordoned one may be on trial.
-func modelOf(machines []machine.Listing) *machine.Spec {
-	rank := func(m machine.Listing) int {
+func modelOf(machines []cluster.Listing) *machine.Spec {
+	rank := func(m cluster.Listing) int {
 		return slices.Index([]bool{m.Cordoned, m.OnDemand, m.Config.IsStandby(), true}, true)
 	}
-	return slices.MaxFunc(machines, func(a, b machine.Listing) int {
+	return slices.MaxFunc(machines, func(a, b cluster.Listing) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.UpdatedAt.Compare(b.UpdatedAt))
 	}).Spec
 }
 
 // facingConfig returns the model's config, or nil. An app is public only if all its machines
 // are, so that one whose config says nothing of that does not expose the rest.
-func facingConfig(machines []machine.Listing) *machine.Config {
-	if private := slices.DeleteFunc(slices.Clone(machines), func(m machine.Listing) bool { return m.Config.Wake.IsPublic() }); len(private) > 0 {
+func facingConfig(machines []cluster.Listing) *machine.Config {
+	if private := slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool { return m.Config.Wake.IsPublic() }); len(private) > 0 {
 		machines = private
 	} else if len(machines) == 0 {
 		return nil
@@ -59,7 +60,7 @@ func facingConfig(machines []machine.Listing) *machine.Config {
 }
 
 // allowedRegions returns where requests may place more of an app's machines.
-func allowedRegions(machines []machine.Listing) []string {
+func allowedRegions(machines []cluster.Listing) []string {
 	config := &modelOf(machines).Config
 	switch {
 	case !config.Service().Autostarts(), len(config.Mounts) > 0: // a new machine would have none of the data

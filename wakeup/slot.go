@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -38,7 +39,7 @@ type slot struct {
 
 	// peak is the most requests at once since the gate's last review.
 	peak                int
-	load, publishedLoad machine.Load
+	load, publishedLoad cluster.Load
 
 	call         call
 	recalled     bool // from a suspend that is under way
@@ -106,7 +107,7 @@ func (s *slot) closeEndpoint() {
 		return
 	}
 	s.endpoint.end()
-	s.endpoint, s.load = nil, machine.Load{}
+	s.endpoint, s.load = nil, cluster.Load{}
 	if s.status.State == machine.Started && s.call == noCall {
 		s.from = "" // it fails a check; whoever waits for it does not wait for a wake
 	}

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -44,7 +45,7 @@ type correction struct {
 	until    time.Time
 }
 
-func (t *target) add(m *machine.Listing) {
+func (t *target) add(m *cluster.Listing) {
 	service, wakeTime := m.Config.Service(), m.WakeTime()
 	if t.ids = append(t.ids, m.ID); m.Unhealthy {
 		wakeTime = ailingWake

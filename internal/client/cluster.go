@@ -10,7 +10,7 @@ import (
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/backup"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Hosts lists the nodes, by region and name.
@@ -50,8 +50,8 @@ func (c *Client) Activity(ctx context.Context, app string, limit int) (api.Activ
 }
 
 // Query runs read-only SQL on the node's view.
-func (c *Client) Query(ctx context.Context, sql string) (machine.QueryResult, error) {
-	return post[machine.QueryResult](ctx, c, "/v1/sql", api.Query{SQL: sql})
+func (c *Client) Query(ctx context.Context, sql string) (cluster.QueryResult, error) {
+	return post[cluster.QueryResult](ctx, c, "/v1/sql", api.Query{SQL: sql})
 }
 
 // Cordon keeps new machines off a host, or with false lets it take them again.

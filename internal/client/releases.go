@@ -6,22 +6,22 @@ import (
 	"net/url"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Releases lists an app's latest releases, newest first.
-func (c *Client) Releases(ctx context.Context, app string) ([]machine.Release, error) {
-	return call[[]machine.Release](ctx, c, http.MethodGet, appPath(app)+"/releases", nil)
+func (c *Client) Releases(ctx context.Context, app string) ([]cluster.Release, error) {
+	return call[[]cluster.Release](ctx, c, http.MethodGet, appPath(app)+"/releases", nil)
 }
 
 // BeginRelease records that a deploy begins.
-func (c *Client) BeginRelease(ctx context.Context, app string, req api.ReleaseRequest) (machine.Release, error) {
-	return post[machine.Release](ctx, c, appPath(app)+"/releases", req)
+func (c *Client) BeginRelease(ctx context.Context, app string, req api.ReleaseRequest) (cluster.Release, error) {
+	return post[cluster.Release](ctx, c, appPath(app)+"/releases", req)
 }
 
 // EndRelease records how a deploy ended.
-func (c *Client) EndRelease(ctx context.Context, app, id string, status machine.ReleaseStatus) error {
-	_, err := post[machine.Release](ctx, c, appPath(app)+"/releases/"+url.PathEscape(id), api.Outcome{Status: status})
+func (c *Client) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) error {
+	_, err := post[cluster.Release](ctx, c, appPath(app)+"/releases/"+url.PathEscape(id), api.Outcome{Status: status})
 	return err
 }
 

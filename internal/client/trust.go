@@ -8,7 +8,7 @@ import (
 	"net/url"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Trust has the client check the API's certificate against roots, and not the system's.
@@ -17,8 +17,8 @@ func (c *Client) Trust(roots *x509.CertPool) {
 }
 
 // Tokens lists the tokens, oldest first.
-func (c *Client) Tokens(ctx context.Context) ([]machine.Token, error) {
-	return call[[]machine.Token](ctx, c, http.MethodGet, "/v1/tokens", nil)
+func (c *Client) Tokens(ctx context.Context) ([]cluster.Token, error) {
+	return call[[]cluster.Token](ctx, c, http.MethodGet, "/v1/tokens", nil)
 }
 
 // CreateToken makes a token.

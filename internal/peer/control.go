@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -34,7 +35,7 @@ type Target struct {
 }
 
 // TargetOf returns the way to a node, which is through the mesh if it has one.
-func TargetOf(node *machine.Node) Target { return Target{node.Name, node.PrivateAddr()} }
+func TargetOf(node *cluster.Node) Target { return Target{node.Name, node.PrivateAddr()} }
 
 func (t Target) String() string {
 	if t.Name == "" {

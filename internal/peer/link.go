@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // DialLink connects to a node's request port, and exchanges proofs of the key.
@@ -37,14 +37,14 @@ func Within(ctx context.Context, socket net.Conn, talk func() error) error {
 }
 
 // ReachOf returns what the outcome of DialLink says of a node.
-func ReachOf(err error) machine.Reachability {
+func ReachOf(err error) cluster.Reachability {
 	switch {
 	case err == nil:
-		return machine.Reached
+		return cluster.Reached
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF), errors.Is(err, ErrStranger):
-		return machine.Refused
+		return cluster.Refused
 	}
-	return machine.TimedOut
+	return cluster.TimedOut
 }
 
 // OutOfSockets reports whether a dial failed for want of descriptors or ports.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // A heartbeat is a datagram to a host's request port, which sends it back. It is a
@@ -152,12 +152,12 @@ func BeatsIn(roundTrip time.Duration) int {
 // Either will do, unless the host is leaving: it answers heartbeats while it finishes
 // its requests, and takes no more. It returns NotTried if the fault may be this
 // node's own.
-func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) machine.Reachability {
+func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) cluster.Reachability {
 	pulse, err := k.NewPulse(bind, to)
 	if err != nil && OutOfSockets(err) {
-		return machine.NotTried
+		return cluster.NotTried
 	} else if err != nil {
-		return machine.TimedOut // there is no route
+		return cluster.TimedOut // there is no route
 	}
 	defer pulse.Close()
 	var dialing sync.WaitGroup
@@ -181,17 +181,17 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 		pulse.Beat()
 		select {
 		case <-answered:
-			return machine.Reached
+			return cluster.Reached
 		case err := <-dialed:
-			if reach := ReachOf(err); reach != machine.TimedOut {
+			if reach := ReachOf(err); reach != cluster.TimedOut {
 				return reach
 			}
 		case <-ticker.C:
 			if beats++; beats > probeBeats+BeatsIn(roundTrip) {
-				return machine.TimedOut
+				return cluster.TimedOut
 			}
 		case <-ctx.Done():
-			return machine.NotTried
+			return cluster.NotTried
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // recheckInterval bounds how long a stream or a wait outlasts its token.
@@ -54,27 +54,27 @@ func accessOf(pattern string) access {
 	return forOwners
 }
 
-func (a access) allows(token machine.Token, r *http.Request) bool {
+func (a access) allows(token cluster.Token, r *http.Request) bool {
 	switch a {
 	case forAll:
 		return true
 	case forClusterReaders:
-		return token.Scope == machine.ScopeRead && token.App == ""
+		return token.Scope == cluster.ScopeRead && token.App == ""
 	case forDeployers:
-		return token.Scope == machine.ScopeDeploy
+		return token.Scope == cluster.ScopeDeploy
 	case forOwners:
 		reads := r.Method == http.MethodGet || r.Method == http.MethodHead
-		return covers(token, r.PathValue("app")) && (token.Scope == machine.ScopeDeploy || token.Scope == machine.ScopeRead && reads)
+		return covers(token, r.PathValue("app")) && (token.Scope == cluster.ScopeDeploy || token.Scope == cluster.ScopeRead && reads)
 	default:
 		return false
 	}
 }
 
-func covers(token machine.Token, app string) bool { return token.App == "" || token.App == app }
+func covers(token cluster.Token, app string) bool { return token.App == "" || token.App == app }
 
 type tokenKey struct{}
 
-func tokenOf(r *http.Request) machine.Token { return r.Context().Value(tokenKey{}).(machine.Token) }
+func tokenOf(r *http.Request) cluster.Token { return r.Context().Value(tokenKey{}).(cluster.Token) }
 
 // guarded lets a request through if its token may use the route, and ends it if the
 // token is revoked or expires meanwhile.
@@ -85,7 +85,7 @@ func (s *Server) guarded(route access, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		secret := s.secretIn(r.Header.Get("Authorization"))
 		token, refusal := s.authenticate(secret)
-		if refusal == nil && token.Scope != machine.ScopeAdmin && !route.allows(token, r) {
+		if refusal == nil && token.Scope != cluster.ScopeAdmin && !route.allows(token, r) {
 			refusal = forbidden(token)
 		}
 		if refusal != nil {
@@ -116,7 +116,7 @@ func (s *Server) secretIn(header string) string {
 
 // userOf names a request's token for other people.
 func userOf(r *http.Request) string {
-	token, direct := r.Context().Value(tokenKey{}).(machine.Token)
+	token, direct := r.Context().Value(tokenKey{}).(cluster.Token)
 	switch {
 	case !direct:
 		return r.Header.Get(userHeader) // the node that passed it on has checked the token
@@ -136,7 +136,7 @@ func (s *Server) recheck(request context.Context, secret string, cancel func()) 
 	})
 }
 
-func (s *Server) authenticate(secret string) (machine.Token, *api.Error) {
+func (s *Server) authenticate(secret string) (cluster.Token, *api.Error) {
 	token, found := s.Fleet.TokenOf(secret)
 	switch {
 	case !found:
@@ -147,7 +147,7 @@ func (s *Server) authenticate(secret string) (machine.Token, *api.Error) {
 	return token, nil
 }
 
-func forbidden(token machine.Token) *api.Error {
+func forbidden(token cluster.Token) *api.Error {
 	what := "the cluster"
 	if token.App != "" {
 		what = "app " + token.App

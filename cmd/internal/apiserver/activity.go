@@ -11,6 +11,7 @@ import (
 	"rouse/cmd/internal/history"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -38,7 +39,7 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 	}
 	all, uri := s.activityOf(app, limit), api.ActivityPath+"?"+url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
 	var mu sync.Mutex
-	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p machine.Member) bool { return p.Name == s.Fleet.Self }), func(p machine.Member) error {
+	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p cluster.Member) bool { return p.Name == s.Fleet.Self }), func(p cluster.Member) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)
 		defer cancel()
 		theirs, err := askNode[api.Activity](ctx, s, p.Name, http.MethodGet, uri, nil)

@@ -11,10 +11,11 @@ import (
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
-func (s *Server) showApp(app machine.App) api.App {
+func (s *Server) showApp(app cluster.App) api.App {
 	shown := api.App{
 		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Fleet.Machines(app.Name)),
 		VolumeCount: len(s.Fleet.Volumes(app.Name)), CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
@@ -27,7 +28,7 @@ func (s *Server) showApp(app machine.App) api.App {
 }
 
 func (s *Server) listApps(r *http.Request) (api.AppList, error) {
-	all := slices.DeleteFunc(s.Fleet.Apps(), func(app machine.App) bool { return !covers(tokenOf(r), app.Name) })
+	all := slices.DeleteFunc(s.Fleet.Apps(), func(app cluster.App) bool { return !covers(tokenOf(r), app.Name) })
 	list := api.AppList{Total: len(all), Apps: []api.App{}}
 	for _, app := range all {
 		list.Apps = append(list.Apps, s.showApp(app))
@@ -90,7 +91,7 @@ func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
 			}
 		}
 		var destroyed atomic.Int64
-		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p machine.Member) bool { return p.Host }), func(host machine.Member) error {
+		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host }), func(host cluster.Member) error {
 			count, err := s.destroyMachinesOn(ctx, host.Name, app)
 			if isListed := slices.Contains(listed, host.Name); isSilence(err) && !isListed {
 				return nil

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -28,10 +29,10 @@ func (s *Server) listCertificates(r *http.Request) ([]api.Certificate, error) {
 }
 
 func (s *Server) hasTLSEdge() bool {
-	return slices.ContainsFunc(s.Fleet.Peers(), func(p machine.Member) bool { return p.HTTPS != "" })
+	return slices.ContainsFunc(s.Fleet.Peers(), func(p cluster.Member) bool { return p.HTTPS != "" })
 }
 
-func (s *Server) showCertificate(d machine.Domain, tlsEdge bool) api.Certificate {
+func (s *Server) showCertificate(d cluster.Domain, tlsEdge bool) api.Certificate {
 	shown, c := api.Certificate{Hostname: d.Hostname, App: d.App, Imported: d.Imported != nil}, d.Certificate()
 	var problems []string
 	if c != nil {
@@ -62,8 +63,8 @@ func (s *Server) putCertificate(r *http.Request) (api.Certificate, error) {
 	if err != nil {
 		return api.Certificate{}, err
 	}
-	d := machine.Domain{App: req.App, UpdatedAt: time.Now().UTC()}
-	if d.Hostname, err = machine.ParseHostname(r.PathValue("hostname")); err != nil {
+	d := cluster.Domain{App: req.App, UpdatedAt: time.Now().UTC()}
+	if d.Hostname, err = cluster.ParseHostname(r.PathValue("hostname")); err != nil {
 		return api.Certificate{}, err
 	}
 	if d.Hostname == "*."+s.Domain {
@@ -86,7 +87,7 @@ func (s *Server) putCertificate(r *http.Request) (api.Certificate, error) {
 }
 
 // checkClaim refuses a name that leads to another app.
-func (s *Server) checkClaim(ctx context.Context, d machine.Domain) error {
+func (s *Server) checkClaim(ctx context.Context, d cluster.Domain) error {
 	if d.App == "" {
 		return machine.Errorf(machine.ErrInvalid, "name the app that answers at %s: only *.%s is for all", d.Hostname, s.Domain)
 	}
@@ -99,7 +100,7 @@ func (s *Server) checkClaim(ctx context.Context, d machine.Domain) error {
 	return s.awaitApp(ctx, d.App)
 }
 
-func (s *Server) importCertificate(d machine.Domain, req api.CertificateRequest) (*machine.Certificate, error) {
+func (s *Server) importCertificate(d cluster.Domain, req api.CertificateRequest) (*cluster.Certificate, error) {
 	pair, err := tls.X509KeyPair([]byte(req.Chain), []byte(req.Key))
 	switch {
 	case len(req.Chain) > maxChainBytes || len(req.Key) > maxChainBytes:
@@ -116,11 +117,11 @@ func (s *Server) importCertificate(d machine.Domain, req api.CertificateRequest)
 		return nil, machine.Errorf(machine.ErrInvalid, "the certificate is for %q, and not for %s", pair.Leaf.DNSNames, d.Hostname)
 	}
 	sealed, err := s.Fleet.Seal(d.KeyLabel(), []byte(req.Key))
-	return machine.NewCertificate(pair.Certificate, pair.Leaf, sealed), err
+	return cluster.NewCertificate(pair.Certificate, pair.Leaf, sealed), err
 }
 
 func (s *Server) deleteCertificate(r *http.Request) (api.OK, error) {
-	hostname, err := machine.ParseHostname(r.PathValue("hostname"))
+	hostname, err := cluster.ParseHostname(r.PathValue("hostname"))
 	if err != nil {
 		return api.OK{}, err
 	}

@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
-	byHost := map[string][]machine.Listing{}
+	byHost := map[string][]cluster.Listing{}
 	for _, m := range s.Fleet.AllMachines() {
 		byHost[m.Host] = append(byHost[m.Host], m)
 	}
@@ -20,7 +21,7 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 		if p.Alive {
 			host.Status = api.HostOK
 		}
-		if p.Alive && p.RoundTrip != machine.Unmeasured {
+		if p.Alive && p.RoundTrip != cluster.Unmeasured {
 			host.RoundTrip = new(machine.Duration(p.RoundTrip))
 		}
 		for _, m := range byHost[p.Name] {
@@ -34,10 +35,10 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 	return hosts, nil
 }
 
-func (s *Server) query(r *http.Request) (machine.QueryResult, error) {
+func (s *Server) query(r *http.Request) (cluster.QueryResult, error) {
 	req, err := readJSON[api.Query](r)
 	if err != nil {
-		return machine.QueryResult{}, err
+		return cluster.QueryResult{}, err
 	}
 	return s.Fleet.Query(r.Context(), req.SQL)
 }
@@ -49,7 +50,7 @@ func (s *Server) why(r *http.Request) (api.Why, error) {
 	if err != nil || from == "" {
 		return s.whyHere(r)
 	}
-	edges := s.Fleet.Nearest(func(p machine.Member) bool { return p.Edge && (p.Region == from || p.Name == from) })
+	edges := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Edge && (p.Region == from || p.Name == from) })
 	switch {
 	case len(edges) == 0:
 		return api.Why{}, machine.Errorf(machine.ErrInvalid, "no live edge has the name or region %q: see `rouse hosts`", from)
@@ -65,14 +66,14 @@ func (s *Server) whyHere(r *http.Request) (api.Why, error) {
 		return api.Why{}, err
 	}
 	self, _ := s.Fleet.Peer(s.Fleet.Self)
-	why := api.Why{App: app.Name, Node: self.Name, Region: self.Region, Candidates: []machine.Candidate{}, Placements: []api.Placement{}}
+	why := api.Why{App: app.Name, Node: self.Name, Region: self.Region, Candidates: []cluster.Candidate{}, Placements: []api.Placement{}}
 	if route := s.Fleet.Router.Route(app.Name); route != nil {
 		why.Candidates = route.Explain()
 	}
 	machines := s.Fleet.Machines(app.Name)
 	order, regions := s.Fleet.Market.OrderFor(app.Name)
 	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
-		order, regions = machine.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}, []string{machines[0].Region}
+		order, regions = cluster.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}, []string{machines[0].Region}
 	}
 	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
 	for _, region := range regions {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -21,7 +22,7 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if err != nil {
 		return api.Machine{}, err
 	}
-	order := machine.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: launches(&req), Cordoned: req.SkipServiceRegistration, Lease: requestedLease(r, &req)}
+	order := cluster.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: launches(&req), Cordoned: req.SkipServiceRegistration, Lease: requestedLease(r, &req)}
 	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
 		return api.Machine{}, err
 	}
@@ -40,7 +41,7 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 		if !busy {
 			defer s.naming.Delete(app + "/" + req.Name)
 		}
-		if busy || slices.ContainsFunc(s.Fleet.Machines(app), func(m machine.Listing) bool { return m.Name == req.Name }) {
+		if busy || slices.ContainsFunc(s.Fleet.Machines(app), func(m cluster.Listing) bool { return m.Name == req.Name }) {
 			return api.Machine{}, machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, req.Name)
 		}
 	}
@@ -107,7 +108,7 @@ func launches(r *api.MachineRequest) bool { return !r.SkipLaunch && !r.Config.Is
 // hostsWatched returns the hosts of the machines that a standby is to watch.
 func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (hosts []string, err error) {
 	for _, id := range ids {
-		var m machine.Listing
+		var m cluster.Listing
 		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(id); return found }) || m.App != app || m.Config.IsStandby() {
 			return nil, machine.Errorf(machine.ErrInvalid, "config.standbys has %q, which is not a machine of %s, or is a standby itself", id, app)
 		}
@@ -117,7 +118,7 @@ func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (ho
 }
 
 // place tries a comma-separated list of regions in turn.
-func (s *Server) place(ctx context.Context, regions string, order machine.Order) (host, id string, err error) {
+func (s *Server) place(ctx context.Context, regions string, order cluster.Order) (host, id string, err error) {
 	var refusals []string
 	for _, region := range s.regionsIn(regions) {
 		if host, id, err = s.Fleet.Market.Place(ctx, region, order); !errors.Is(err, machine.ErrNoRoom) {
@@ -130,11 +131,11 @@ func (s *Server) place(ctx context.Context, regions string, order machine.Order)
 
 // regionsIn puts the regions that have hosts, nearest first, in place of each alias.
 func (s *Server) regionsIn(list string) (regions []string) {
-	hosts := s.Fleet.Nearest(func(p machine.Member) bool { return p.Host })
+	hosts := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host })
 	for name := range strings.SplitSeq(list, ",") {
 		name, known := strings.TrimSpace(name), false
 		for _, host := range hosts {
-			if name == "any" || slices.Contains(machine.RegionsIn(name), host.Region) {
+			if name == "any" || slices.Contains(cluster.RegionsIn(name), host.Region) {
 				if known = true; !slices.Contains(regions, host.Region) {
 					regions = append(regions, host.Region)
 				}
@@ -150,8 +151,8 @@ func (s *Server) regionsIn(list string) (regions []string) {
 // nearestRegion is the node's own, unless that has no host.
 func (s *Server) nearestRegion() string {
 	self, _ := s.Fleet.Peer(s.Fleet.Self)
-	hosts := s.Fleet.Nearest(func(p machine.Member) bool { return p.Host })
-	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p machine.Member) bool { return p.Region == self.Region }) {
+	hosts := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host })
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(p cluster.Member) bool { return p.Region == self.Region }) {
 		return self.Region
 	}
 	return hosts[0].Region

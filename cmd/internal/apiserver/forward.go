@@ -16,6 +16,7 @@ import (
 
 	"rouse/internal/base/plaintext"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -43,7 +44,7 @@ const userHeader = "Rouse-User"
 // The route takes it here if that is this node, or if no node has the machine.
 func (s *Server) atHost(local route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var listing machine.Listing
+		var listing cluster.Listing
 		s.soon(r.Context(), func() (found bool) {
 			if _, err := s.Fleet.Host.Get(r.PathValue("id")); err == nil {
 				return true
@@ -60,7 +61,7 @@ func (s *Server) atHost(local route) http.Handler {
 	})
 }
 
-func (s *Server) forward(r *http.Request, to machine.Listing) (json.RawMessage, error) {
+func (s *Server) forward(r *http.Request, to cluster.Listing) (json.RawMessage, error) {
 	body, err := readBody(r)
 	if err != nil {
 		return nil, err
@@ -139,7 +140,7 @@ func askNode[T any](ctx context.Context, s *Server, node, method, uri string, se
 }
 
 // hostsOf returns the hosts of some machines, sorted.
-func hostsOf(machines []machine.Listing) (hosts []string) {
+func hostsOf(machines []cluster.Listing) (hosts []string) {
 	for _, m := range machines {
 		hosts = append(hosts, m.Host)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/imageref"
 	"rouse/internal/model/machine"
 )
@@ -27,7 +28,7 @@ func (s *Server) listMachines(r *http.Request) ([]api.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	listings := slices.DeleteFunc(s.Fleet.Machines(app.Name), func(m machine.Listing) bool { return m.Host == s.Fleet.Self })
+	listings := slices.DeleteFunc(s.Fleet.Machines(app.Name), func(m cluster.Listing) bool { return m.Host == s.Fleet.Self })
 	var mu sync.Mutex
 	err = errors.Join(tasks.Each(hostsOf(listings), func(host string) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), host)
@@ -60,7 +61,7 @@ func (s *Server) listMachinesHere(r *http.Request) ([]api.Machine, error) {
 	return machines, nil
 }
 
-func lastHeard(r *http.Request, listings []machine.Listing, host string) (machines []api.Machine) {
+func lastHeard(r *http.Request, listings []cluster.Listing, host string) (machines []api.Machine) {
 	for _, m := range listings {
 		if m.Host == host && selects(r, m.Spec, m.State) {
 			machines = append(machines, showListing(m))
@@ -85,7 +86,7 @@ func selects(r *http.Request, spec *machine.Spec, state machine.State) bool {
 }
 
 func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
-	shown := showListing(machine.Listing{Spec: status.Spec, Host: status.Host, Condition: status.Condition()})
+	shown := showListing(cluster.Listing{Spec: status.Spec, Host: status.Host, Condition: status.Condition()})
 	if listing, ok := s.Fleet.Machine(status.ID); ok {
 		shown.Retired = listing.Retired && listing.Version == status.Version
 	}
@@ -95,7 +96,7 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 	return shown, err
 }
 
-func showListing(m machine.Listing) api.Machine {
+func showListing(m cluster.Listing) api.Machine {
 	updated := m.UpdatedAt
 	if m.Since.After(updated) {
 		updated = m.Since

@@ -14,6 +14,7 @@ import (
 	"rouse/hostd"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -59,7 +60,7 @@ func gapNote(host string, err error) machine.LogLine {
 }
 
 func (s *Server) logHosts(query hostd.LogQuery) []string {
-	return hostsOf(slices.DeleteFunc(s.Fleet.Machines(query.App), func(m machine.Listing) bool {
+	return hostsOf(slices.DeleteFunc(s.Fleet.Machines(query.App), func(m cluster.Listing) bool {
 		return query.Machine != "" && m.ID != query.Machine
 	}))
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -33,7 +34,7 @@ func (s *Server) overview(r *http.Request) (api.Overview, error) {
 	return o, err
 }
 
-func addMachines(o *api.Overview, machines []machine.Listing) {
+func addMachines(o *api.Overview, machines []cluster.Listing) {
 	shown := min(len(machines), maxShown-len(o.Machines))
 	o.Omitted += len(machines) - shown
 	for _, m := range machines[:shown] {
@@ -44,7 +45,7 @@ func addMachines(o *api.Overview, machines []machine.Listing) {
 	}
 }
 
-func (s *Server) summarize(app string, machines []machine.Listing, now time.Time) api.AppSummary {
+func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time) api.AppSummary {
 	summary := api.AppSummary{Name: app}
 	for _, m := range machines {
 		if m.Config.IsStandby() {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -75,7 +76,7 @@ func (s *Server) secretsFor(ctx context.Context, app string, req *api.MachineReq
 	switch {
 	case req.SkipSecrets:
 	case req.SecretsFrom != "":
-		var m machine.Listing
+		var m cluster.Listing
 		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(req.SecretsFrom); return found }) || m.App != app {
 			return nil, machine.Errorf(machine.ErrInvalid, "secrets_from is %q, which is not a machine of %s", req.SecretsFrom, app)
 		}

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
-func (s *Server) listTokens(*http.Request) ([]machine.Token, error) {
-	return append([]machine.Token{}, s.Fleet.Tokens()...), nil
+func (s *Server) listTokens(*http.Request) ([]cluster.Token, error) {
+	return append([]cluster.Token{}, s.Fleet.Tokens()...), nil
 }
 
 func (s *Server) createToken(r *http.Request) (made api.NewToken, err error) {
@@ -19,7 +19,7 @@ func (s *Server) createToken(r *http.Request) (made api.NewToken, err error) {
 		return made, err
 	}
 	expiresAt := time.Now().UTC().Add(cmp.Or(req.ExpiresIn.Std(), api.DefaultTokenLife))
-	made.Token, made.Secret, err = s.Fleet.IssueToken(r.Context(), machine.Token{Name: req.Name, Scope: req.Scope, App: req.App, ExpiresAt: expiresAt})
+	made.Token, made.Secret, err = s.Fleet.IssueToken(r.Context(), cluster.Token{Name: req.Name, Scope: req.Scope, App: req.App, ExpiresAt: expiresAt})
 	return made, err
 }
 

@@ -13,7 +13,7 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // completionTimeout keeps a node that is away from hanging the shell.
@@ -148,7 +148,7 @@ func volumeIDs(ctx context.Context, c *client.Client, app string) ([]string, err
 
 func tokenIDs(ctx context.Context, c *client.Client, _ string) ([]string, error) {
 	tokens, err := c.Tokens(ctx)
-	return wordsOf(tokens, func(t machine.Token) string { return t.ID + "\t" + t.Name }), err
+	return wordsOf(tokens, func(t cluster.Token) string { return t.ID + "\t" + t.Name }), err
 }
 
 func secretNames(ctx context.Context, c *client.Client, app string) ([]string, error) {
@@ -163,7 +163,7 @@ func hostnames(ctx context.Context, c *client.Client, app string) ([]string, err
 
 func releaseVersions(ctx context.Context, c *client.Client, app string) ([]string, error) {
 	releases, err := c.Releases(ctx, app)
-	return wordsOf(releases, func(r machine.Release) string {
+	return wordsOf(releases, func(r cluster.Release) string {
 		return fmt.Sprintf("v%d\t%s, %s", r.Version, r.Status, ago(r.CreatedAt))
 	}), err
 }

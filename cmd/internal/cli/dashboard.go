@@ -10,6 +10,7 @@ import (
 	"rouse/cmd/internal/dashboard"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -25,7 +26,7 @@ read, for 12 hours. With any other, the page asks for a token.`,
 		Args:    cobra.NoArgs,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			token, err := c.CreateToken(cmd.Context(), api.TokenRequest{
-				Name: "dashboard", Scope: machine.ScopeRead, App: cmd.Flag("app").Value.String(), ExpiresIn: machine.Duration(dashboardTokenLife),
+				Name: "dashboard", Scope: cluster.ScopeRead, App: cmd.Flag("app").Value.String(), ExpiresIn: machine.Duration(dashboardTokenLife),
 			})
 			if err != nil && !client.HasStatus(err, http.StatusForbidden) {
 				return err

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/client/deploy"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 func deployCommand() *cobra.Command {
@@ -50,13 +50,13 @@ func addRolloutFlags(cmd *cobra.Command, o *deploy.Options) {
 	cmd.Flags().DurationVar(&o.Timeout, "wait-timeout", 0, "how long each machine gets to become ready (default: as in [deploy], or 2m)")
 }
 
-type strategyFlag machine.Strategy
+type strategyFlag cluster.Strategy
 
 func (s *strategyFlag) String() string { return string(*s) }
 func (s *strategyFlag) Type() string   { return "name" }
 
 func (s *strategyFlag) Set(text string) error {
-	if *s = strategyFlag(text); !slices.Contains(machine.Strategies, machine.Strategy(text)) {
+	if *s = strategyFlag(text); !slices.Contains(cluster.Strategies, cluster.Strategy(text)) {
 		return errors.New("use rolling, bluegreen, canary or immediate")
 	}
 	return nil
@@ -64,7 +64,7 @@ func (s *strategyFlag) Set(text string) error {
 
 func runDeploy(cmd *cobra.Command, d *deploy.Deploy) error {
 	if strategy := cmd.Flag("strategy"); strategy.Changed {
-		d.App.Rollout.Strategy = machine.Strategy(strategy.Value.String())
+		d.App.Rollout.Strategy = cluster.Strategy(strategy.Value.String())
 	}
 	app, err := d.Run(cmd.Context())
 	if err != nil {

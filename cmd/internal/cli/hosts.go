@@ -13,6 +13,7 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -83,7 +84,7 @@ func hostRow(h api.Host) []string {
 	if h.NoTunnel {
 		status += ", no tunnel"
 	}
-	labels := new(machine.Node).MissingLabels(h.Labels) // all of them, sorted
+	labels := new(cluster.Node).MissingLabels(h.Labels) // all of them, sorted
 	return []string{
 		h.Name, h.Region, strings.Join(roles, ","), cmp.Or(machine.JoinDrivers(h.Drivers), "-"), status,
 		roundTrip, running, memory, cpus, addr, h.Release, cmp.Or(strings.Join(labels, ","), "-"),

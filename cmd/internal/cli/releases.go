@@ -12,7 +12,7 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/client/deploy"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 func releasesCommand() *cobra.Command {
@@ -36,7 +36,7 @@ func releasesCommand() *cobra.Command {
 				rows := [][]string{{"VERSION", "STATUS", "MACHINES", "STRATEGY", "BEGAN", "BY", "IMAGE", "MESSAGE"}}
 				for _, r := range releases {
 					rows = append(rows, []string{
-						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(carried[r.Version]), string(cmp.Or(r.Rollout.Strategy, machine.Rolling)),
+						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(carried[r.Version]), string(cmp.Or(r.Rollout.Strategy, cluster.Rolling)),
 						ago(r.CreatedAt), r.User, shortImage(r.Image), r.Description,
 					})
 				}

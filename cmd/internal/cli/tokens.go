@@ -13,6 +13,7 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -35,10 +36,10 @@ func tokensCreateCommand() *cobra.Command {
   read     may see the whole cluster, or with --app one app, and change nothing`,
 		Example:   "  rouse tokens create deploy --app shop --name ci --expiry 90d\n  rouse tokens create read --name prometheus",
 		Args:      cobra.ExactArgs(1),
-		ValidArgs: []string{string(machine.ScopeAdmin), string(machine.ScopeDeploy), string(machine.ScopeRead)},
+		ValidArgs: []string{string(cluster.ScopeAdmin), string(cluster.ScopeDeploy), string(cluster.ScopeRead)},
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
-			req.Scope, req.App = machine.Scope(args[0]), cmd.Flag("app").Value.String()
-			if req.ExpiresIn, err = parseExpiry(expiry); err == nil && req.Scope == machine.ScopeDeploy {
+			req.Scope, req.App = cluster.Scope(args[0]), cmd.Flag("app").Value.String()
+			if req.ExpiresIn, err = parseExpiry(expiry); err == nil && req.Scope == cluster.ScopeDeploy {
 				req.App, err = requiredApp(cmd, nil)
 			}
 			if err != nil {

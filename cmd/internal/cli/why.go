@@ -12,6 +12,7 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -48,11 +49,11 @@ allowed region's offers for its next machine with their scores. A score runs fro
 	return cmd
 }
 
-var actionNotes = map[machine.Action]string{
-	machine.ActionRetry:       "its machines have been failing",
-	machine.ActionWait:        "its machines are full, unready or switched off",
-	machine.ActionNoRoom:      "it has no room to wake a machine",
-	machine.ActionUnreachable: "it does not answer",
+var actionNotes = map[cluster.Action]string{
+	cluster.ActionRetry:       "its machines have been failing",
+	cluster.ActionWait:        "its machines are full, unready or switched off",
+	cluster.ActionNoRoom:      "it has no room to wake a machine",
+	cluster.ActionUnreachable: "it does not answer",
 }
 
 func writeWays(w io.Writer, why api.Why) {

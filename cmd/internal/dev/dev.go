@@ -16,7 +16,7 @@ import (
 	"rouse/cmd/internal/dashboard"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 const appName = "hello"
@@ -72,7 +72,7 @@ func Run(ctx context.Context, opts Options, publish func(api, token string) (wit
 func (s *sandbox) dashboardLink(ctx context.Context) (string, error) {
 	c := client.New(s.edge(0).APIURL(), s.edge(0).Token)
 	defer c.Close()
-	token, err := c.CreateToken(ctx, api.TokenRequest{Name: "dashboard", Scope: machine.ScopeRead})
+	token, err := c.CreateToken(ctx, api.TokenRequest{Name: "dashboard", Scope: cluster.ScopeRead})
 	return dashboard.Link(c.URL(), token.Secret), err
 }
 

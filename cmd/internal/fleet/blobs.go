@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -26,18 +27,18 @@ func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(
 		uses[m.Host] = uses[m.Host] || m.Config.Image == image
 	}
 	var failures []error
-	fetched := func(from machine.Member) bool {
+	fetched := func(from cluster.Member) bool {
 		err := f.fetchFrom(ctx, from, digest, store)
 		if err != nil && !errors.Is(err, machine.ErrNotFound) {
 			failures = append(failures, fmt.Errorf("from %s: %w", from.Name, err))
 		}
 		return err == nil
 	}
-	if slices.ContainsFunc(f.Nearest(func(p machine.Member) bool { return p.Name != f.Self && uses[p.Name] }), fetched) {
+	if slices.ContainsFunc(f.Nearest(func(p cluster.Member) bool { return p.Name != f.Self && uses[p.Name] }), fetched) {
 		return nil
 	}
-	others := f.Nearest(func(p machine.Member) bool { return p.Name != f.Self && !uses[p.Name] })
-	for i, err := range tasks.Each(others, func(p machine.Member) error { return f.hasBlob(ctx, p.Name, digest) }) {
+	others := f.Nearest(func(p cluster.Member) bool { return p.Name != f.Self && !uses[p.Name] })
+	for i, err := range tasks.Each(others, func(p cluster.Member) error { return f.hasBlob(ctx, p.Name, digest) }) {
 		if err == nil && fetched(others[i]) {
 			return nil
 		}
@@ -48,7 +49,7 @@ func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(
 	return errors.New(errors.Join(failures...).Error()) // their kinds would pass for this host's own
 }
 
-func (f *Fleet) fetchFrom(ctx context.Context, from machine.Member, digest string, store func(io.Reader) error) error {
+func (f *Fleet) fetchFrom(ctx context.Context, from cluster.Member, digest string, store func(io.Reader) error) error {
 	data, err := callBlob.Open(ctx, f.Control, peer.TargetOf(&from.Node), digest)
 	if err != nil {
 		return err

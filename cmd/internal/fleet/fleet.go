@@ -12,6 +12,7 @@ import (
 	"rouse/gossip"
 	"rouse/hostd"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 	"rouse/wakeup"
@@ -66,9 +67,9 @@ func (f *Fleet) Briefly(ctx context.Context, name string) (context.Context, cont
 }
 
 // Nearest returns the live nodes that pass a test, nearest first.
-func (f *Fleet) Nearest(wanted func(machine.Member) bool) []machine.Member {
-	peers := slices.DeleteFunc(f.Peers(), func(p machine.Member) bool { return !p.Alive || !wanted(p) })
-	slices.SortStableFunc(peers, func(a, b machine.Member) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
+func (f *Fleet) Nearest(wanted func(cluster.Member) bool) []cluster.Member {
+	peers := slices.DeleteFunc(f.Peers(), func(p cluster.Member) bool { return !p.Alive || !wanted(p) })
+	slices.SortStableFunc(peers, func(a, b cluster.Member) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
 	return peers
 }
 
@@ -87,7 +88,7 @@ const callCatchUp = peer.Method[string, bool]("/v1/fleet/catch-up")
 // TellEdges has the edges that answer Refresh their views of this node.
 func (f *Fleet) TellEdges(ctx context.Context) {
 	f.Refresh(ctx, f.Self)
-	tasks.Each(f.Nearest(func(p machine.Member) bool { return p.Edge && p.Name != f.Self }), func(edge machine.Member) error {
+	tasks.Each(f.Nearest(func(p cluster.Member) bool { return p.Edge && p.Name != f.Self }), func(edge cluster.Member) error {
 		ctx, cancel := f.Briefly(ctx, edge.Name)
 		defer cancel()
 		_, err := ask(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)

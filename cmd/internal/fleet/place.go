@@ -6,35 +6,36 @@ import (
 	"errors"
 	"slices"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 	"rouse/wakeup"
 )
 
 const (
-	callOffer = peer.Method[machine.Order, machine.Offer]("/v1/fleet/offer")
-	callTake  = peer.Method[machine.Order, string]("/v1/fleet/take")
+	callOffer = peer.Method[cluster.Order, cluster.Offer]("/v1/fleet/offer")
+	callTake  = peer.Method[cluster.Order, string]("/v1/fleet/take")
 	callWake  = peer.Method[wakeup.Nudge, *wakeup.Refusal]("/v1/fleet/wake")
 	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
 )
 
 // Offer implements wakeup.Hosts.
-func (f *Fleet) Offer(ctx context.Context, host string, order machine.Order) (machine.Offer, error) {
+func (f *Fleet) Offer(ctx context.Context, host string, order cluster.Order) (cluster.Offer, error) {
 	ctx, cancel := f.Briefly(ctx, host)
 	defer cancel()
 	return ask(ctx, f, host, callOffer, f.offerHere, order)
 }
 
-func (f *Fleet) offerHere(_ context.Context, order machine.Order) (machine.Offer, error) {
+func (f *Fleet) offerHere(_ context.Context, order cluster.Order) (cluster.Offer, error) {
 	return f.Host.Offer(order), nil
 }
 
 // Take implements wakeup.Hosts. The host's own deadlines bound it.
-func (f *Fleet) Take(ctx context.Context, host string, order machine.Order) (string, error) {
+func (f *Fleet) Take(ctx context.Context, host string, order cluster.Order) (string, error) {
 	return ask(ctx, f, host, callTake, f.takeHere, order)
 }
 
-func (f *Fleet) takeHere(_ context.Context, order machine.Order) (string, error) {
+func (f *Fleet) takeHere(_ context.Context, order cluster.Order) (string, error) {
 	status, err := f.Host.Create(order)
 	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
 		return "", err
@@ -80,23 +81,23 @@ func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
 
 // brokers orders a region's live hosts by a hash, so that every edge turns to the
 // same one for an app without asking, and apps are spread over all of them.
-func (f *Fleet) brokers(app, region string) []machine.Member {
-	return f.byLot(app, func(p machine.Member) bool { return p.Host && p.Region == region })
+func (f *Fleet) brokers(app, region string) []cluster.Member {
+	return f.byLot(app, func(p cluster.Member) bool { return p.Host && p.Region == region })
 }
 
 // Orders implements proxy.Records. Edges agree on it as they do on a broker.
 func (f *Fleet) Orders(hostname string, failures int) bool {
-	edges := f.byLot(hostname, func(p machine.Member) bool { return p.HTTPS != "" && !p.Leaving })
+	edges := f.byLot(hostname, func(p cluster.Member) bool { return p.HTTPS != "" && !p.Leaving })
 	return len(edges) > 0 && edges[failures%len(edges)].Name == f.Self
 }
 
-func (f *Fleet) byLot(subject string, wanted func(machine.Member) bool) []machine.Member {
+func (f *Fleet) byLot(subject string, wanted func(cluster.Member) bool) []cluster.Member {
 	peers := f.Nearest(wanted)
 	lots := make(map[string]uint64, len(peers))
 	for _, p := range peers {
-		lots[p.Name] = machine.RendezvousHash(subject, p.Name)
+		lots[p.Name] = cluster.RendezvousHash(subject, p.Name)
 	}
-	slices.SortFunc(peers, func(a, b machine.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	slices.SortFunc(peers, func(a, b cluster.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
 	return peers
 }
 

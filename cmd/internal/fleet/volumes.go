@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -26,8 +27,8 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 			namesakes[other.Host]++
 		}
 	}
-	bids := f.Market.Bids(ctx, v.Region, machine.Order{App: v.App, Config: config, Launch: true, DiskGB: v.SizeGB})
-	slices.SortStableFunc(bids, func(a, b machine.Bid) int { return cmp.Compare(namesakes[a.Host], namesakes[b.Host]) })
+	bids := f.Market.Bids(ctx, v.Region, cluster.Order{App: v.App, Config: config, Launch: true, DiskGB: v.SizeGB})
+	slices.SortStableFunc(bids, func(a, b cluster.Bid) int { return cmp.Compare(namesakes[a.Host], namesakes[b.Host]) })
 	var lacks []string
 	for _, bid := range bids {
 		if bid.Rejection != "" {

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
 const (
-	callProbe    = peer.Method[string, machine.Reachability]("/v1/fleet/probe")
+	callProbe    = peer.Method[string, cluster.Reachability]("/v1/fleet/probe")
 	maxWitnesses = 3
 	// witnessTime covers a probe and a new connection, apart from their round trips.
 	witnessTime  = 400 * time.Millisecond
@@ -19,12 +19,12 @@ const (
 )
 
 // Probe tries to reach a host from this node.
-func (f *Fleet) Probe(ctx context.Context, host string) machine.Reachability {
+func (f *Fleet) Probe(ctx context.Context, host string) cluster.Reachability {
 	p, known := f.Peer(host)
 	if host == f.Self {
-		return machine.Reached
+		return cluster.Reached
 	} else if !known || f.Control == nil {
-		return machine.NotTried
+		return cluster.NotTried
 	}
 	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip), p.Leaving)
 }
@@ -32,27 +32,27 @@ func (f *Fleet) Probe(ctx context.Context, host string) machine.Reachability {
 // lastKnown takes a host that was never measured to be across the world.
 func lastKnown(roundTrip time.Duration) time.Duration { return min(roundTrip, 600*time.Millisecond) }
 
-func (f *Fleet) probeHere(ctx context.Context, host string) (machine.Reachability, error) {
+func (f *Fleet) probeHere(ctx context.Context, host string) (cluster.Reachability, error) {
 	return f.Probe(ctx, host), nil
 }
 
 // AskWitnesses has the nearest few other nodes probe a host, and returns the way to
 // one that reaches it. Once one has found it silent, the rest get only a moment more.
-func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach machine.Reachability, witness peer.Target) {
+func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach cluster.Reachability, witness peer.Target) {
 	lost, _ := f.Peer(host)
-	witnesses := f.Nearest(func(p machine.Member) bool { return p.Name != f.Self && p.Name != host })
+	witnesses := f.Nearest(func(p cluster.Member) bool { return p.Name != f.Self && p.Name != host })
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var mu sync.Mutex
-	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p machine.Member) error {
+	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p cluster.Member) error {
 		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
 		defer done()
 		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)
 		mu.Lock()
 		defer mu.Unlock()
 		switch {
-		case err != nil, got == machine.NotTried, reach == machine.Reached:
-		case got == machine.TimedOut:
+		case err != nil, got == cluster.NotTried, reach == cluster.Reached:
+		case got == cluster.TimedOut:
 			reach = got
 			time.AfterFunc(witnessGrace, cancel)
 		default:

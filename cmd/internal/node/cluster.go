@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rouse/internal/base/version"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -32,8 +33,8 @@ func (c *Config) meshed() bool {
 }
 
 // describe checks the config, and returns what the node tells its cluster.
-func (c *Config) describe() (machine.Node, error) {
-	self := machine.Node{
+func (c *Config) describe() (cluster.Node, error) {
+	self := cluster.Node{
 		StartedAt: time.Now().UTC(), Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
 		Release: version.Number, Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
 	}
@@ -60,7 +61,7 @@ func (c *Config) validateRoles() error {
 	return machine.CheckLabels(c.Labels)
 }
 
-func (c *Config) validateCluster(self machine.Node) error {
+func (c *Config) validateCluster(self cluster.Node) error {
 	advertised := self.Addr
 	switch {
 	case c.Mesh != "" && c.Mesh != MeshWireGuard && c.Mesh != MeshNone:

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/proxy"
 )
@@ -129,7 +130,7 @@ func (n *Node) serveAsEdge() error {
 // reachesAHost looks no further than the last that it found, while that will do. Only the
 // proxy's watch calls it.
 func (n *Node) reachesAHost() bool {
-	reaches := func(p machine.Member) bool { return p.Host && !p.NoTunnel && n.fleet.Router.Reaches(p.Name) }
+	reaches := func(p cluster.Member) bool { return p.Host && !p.NoTunnel && n.fleet.Router.Reaches(p.Name) }
 	if last, _ := n.fleet.Peer(n.reached); reaches(last) {
 		return true
 	}

@@ -18,7 +18,7 @@ import (
 	"rouse/cmd/internal/apiserver"
 	"rouse/cmd/internal/history"
 	"rouse/internal/base/pemfile"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
@@ -124,7 +124,7 @@ func (n *Node) APIURL() string {
 func (n *Node) AppURL(app string) string {
 	name, edge := strings.ToLower(app+"."+n.config.Domain), n.self
 	if !edge.Edge {
-		if edges := n.fleet.Nearest(func(p machine.Member) bool { return p.Edge }); len(edges) > 0 {
+		if edges := n.fleet.Nearest(func(p cluster.Member) bool { return p.Edge }); len(edges) > 0 {
 			edge = edges[0].Node
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"rouse/gossip"
 	"rouse/hostd"
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/proxy"
 	"rouse/standby"
 	"rouse/wakeup"
@@ -30,7 +30,7 @@ type Node struct {
 	Token string
 
 	config   Config
-	self     machine.Node
+	self     cluster.Node
 	lock     *os.File
 	registry *prometheus.Registry
 	fleet    fleet.Fleet

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/wakeup"
 )
@@ -33,16 +34,16 @@ type observer struct {
 	node *Node
 }
 
-func (o observer) SetMachines(app string, machines []machine.Listing) {
+func (o observer) SetMachines(app string, machines []cluster.Listing) {
 	o.node.watcher.SetMachines(app, machines) // first, so that it knows what a request may ask of it
 	o.Router.SetMachines(app, machines)
 }
 
-func (o observer) SetDomain(domain machine.Domain) { o.node.proxy.SetDomain(domain) }
+func (o observer) SetDomain(domain cluster.Domain) { o.node.proxy.SetDomain(domain) }
 
 func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(hostname) }
 
-func (o observer) SetPeers(peers []machine.Member) {
+func (o observer) SetPeers(peers []cluster.Member) {
 	o.node.fence(peers)
 	if o.Router.SetPeers(peers); o.node.fleet.Removed() {
 		o.node.removal.Do(func() { close(o.node.removed) })

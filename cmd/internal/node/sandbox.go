@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"rouse/hostd"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
 )
@@ -48,7 +49,7 @@ func (n *Node) sandboxes() hostd.Sandboxes {
 }
 
 // fence keeps this host's machines from every node's cluster ports.
-func (n *Node) fence(peers []machine.Member) {
+func (n *Node) fence(peers []cluster.Member) {
 	var closed []netip.AddrPort
 	for _, p := range peers {
 		for offset := range uint16(peer.Ports) {

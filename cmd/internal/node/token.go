@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"rouse/internal/base/durable"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 const minTokenLength = 16
@@ -29,7 +29,7 @@ func (n *Node) loadToken(founds bool) error {
 			}
 			return nil
 		}
-		data = []byte(machine.NewTokenSecret() + "\n")
+		data = []byte(cluster.NewTokenSecret() + "\n")
 		err = durable.WriteFile(path, data)
 	}
 	if err != nil {

@@ -7,13 +7,14 @@ import (
 	"strings"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // belongings is the shared records whose names are an app's, a slash and their own.
 type belongings struct {
 	secrets  perApp[machine.Secret]
-	releases perApp[machine.Release]
+	releases perApp[cluster.Release]
 }
 
 type perApp[T any] map[string]map[string]*T
@@ -47,21 +48,21 @@ func (d *Directory) Secrets(app string) []machine.Secret {
 }
 
 // Releases returns an app's releases, newest first.
-func (d *Directory) Releases(app string) []machine.Release {
+func (d *Directory) Releases(app string) []cluster.Release {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return d.releases.sorted(app, func(a, b machine.Release) int {
+	return d.releases.sorted(app, func(a, b cluster.Release) int {
 		return cmp.Or(cmp.Compare(b.Version, a.Version), b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID))
 	})
 }
 
 func (d *Directory) noteDepartureLocked(spec *machine.Spec, host string) {
-	maps.DeleteFunc(d.departed, func(_ string, m machine.Listing) bool { return time.Since(m.HeardAt) > machine.TombstoneTTL })
-	d.departed[spec.ID] = machine.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
+	maps.DeleteFunc(d.departed, func(_ string, m cluster.Listing) bool { return time.Since(m.HeardAt) > machine.TombstoneTTL })
+	d.departed[spec.ID] = cluster.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
 }
 
 // Departed returns a machine that has just destroyed itself, and that its host still shows.
-func (d *Directory) Departed(id string) (machine.Listing, bool) {
+func (d *Directory) Departed(id string) (cluster.Listing, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	m, found := d.departed[id]

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -21,7 +22,7 @@ type Ref struct{ Host, Name string }
 type parts struct {
 	spec      *machine.Spec
 	condition *machine.Condition
-	load      *machine.Load
+	load      *cluster.Load
 	heardAt   time.Time
 }
 
@@ -42,7 +43,7 @@ type Directory struct {
 
 	mu           sync.RWMutex // guards the rest
 	nodes        map[string]*NodeRecord
-	apps         map[string]*machine.App
+	apps         map[string]*cluster.App
 	rulings      map[string]*Ruling
 	retired      map[string]*Retirement
 	machines     map[Ref]parts
@@ -55,14 +56,14 @@ type Directory struct {
 	trust
 	belongings
 	// departed has the machines with auto_destroy that have just gone, by id.
-	departed map[string]machine.Listing
+	departed map[string]cluster.Listing
 }
 
 // New returns an empty Directory.
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
-		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*machine.App{}, trust: newTrust(),
-		belongings: belongings{perApp[machine.Secret]{}, perApp[machine.Release]{}}, departed: map[string]machine.Listing{},
+		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*cluster.App{}, trust: newTrust(),
+		belongings: belongings{perApp[machine.Secret]{}, perApp[cluster.Release]{}}, departed: map[string]cluster.Listing{},
 		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{}, volumesByApp: perApp[machine.Volume]{},
 		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
@@ -112,7 +113,7 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	d.changes.Shared = true
 	switch kind {
 	case KindApp:
-		return putIn(d.apps, name, value, func(app *machine.App) error { return checkNamed(name, app.Name) })
+		return putIn(d.apps, name, value, func(app *cluster.App) error { return checkNamed(name, app.Name) })
 	case KindSecret:
 		return d.secrets.put(name, value)
 	case KindRelease:
@@ -177,7 +178,7 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 	case KindCondition:
 		p.condition, err = decode[machine.Condition](value, nil)
 	case KindLoad:
-		p.load, err = decode[machine.Load](value, nil)
+		p.load, err = decode[cluster.Load](value, nil)
 	default:
 		return errUnknownKind
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -54,24 +55,24 @@ func (d *Directory) IsRemoved(name string) bool {
 
 // App returns an app. One that has machines exists even without a record, so
 // that a lost record or a race with a deletion cannot hide machines that run.
-func (d *Directory) App(name string) (machine.App, bool) {
+func (d *Directory) App(name string) (cluster.App, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.appLocked(name)
 }
 
-func (d *Directory) appLocked(name string) (machine.App, bool) {
+func (d *Directory) appLocked(name string) (cluster.App, bool) {
 	if app := d.apps[name]; app != nil {
 		return *app, true
 	}
 	if listings := d.listingsLocked(name); len(listings) > 0 {
-		return machine.App{ID: listings[0].ID, Name: name, CreatedAt: listings[0].CreatedAt}, true
+		return cluster.App{ID: listings[0].ID, Name: name, CreatedAt: listings[0].CreatedAt}, true
 	}
-	return machine.App{}, false
+	return cluster.App{}, false
 }
 
 // Apps returns every app, sorted by name.
-func (d *Directory) Apps() (apps []machine.App) {
+func (d *Directory) Apps() (apps []cluster.App) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	names := slices.AppendSeq(slices.Collect(maps.Keys(d.apps)), maps.Keys(d.byApp))
@@ -85,32 +86,32 @@ func (d *Directory) Apps() (apps []machine.App) {
 }
 
 // Machines returns an app's machines, oldest first.
-func (d *Directory) Machines(app string) []machine.Listing {
+func (d *Directory) Machines(app string) []cluster.Listing {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.listingsLocked(app)
 }
 
-func (d *Directory) listingsLocked(app string) []machine.Listing {
-	listings := make([]machine.Listing, 0, len(d.byApp[app]))
+func (d *Directory) listingsLocked(app string) []cluster.Listing {
+	listings := make([]cluster.Listing, 0, len(d.byApp[app]))
 	for ref := range d.byApp[app] {
 		if listing, ok := d.listingLocked(ref); ok {
 			listings = append(listings, listing)
 		}
 	}
-	slices.SortFunc(listings, func(a, b machine.Listing) int { return machine.ByAge(a.Spec, b.Spec) })
+	slices.SortFunc(listings, func(a, b cluster.Listing) int { return machine.ByAge(a.Spec, b.Spec) })
 	return listings
 }
 
 // Machine returns one machine. If ref has no host, it may be on any.
-func (d *Directory) Machine(ref Ref) (machine.Listing, bool) {
+func (d *Directory) Machine(ref Ref) (cluster.Listing, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.listingLocked(Ref{cmp.Or(ref.Host, d.hostOf[ref.Name]), ref.Name})
 }
 
 // AllMachines returns every machine, in no order.
-func (d *Directory) AllMachines() (listings []machine.Listing) {
+func (d *Directory) AllMachines() (listings []cluster.Listing) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for ref := range d.machines {
@@ -121,12 +122,12 @@ func (d *Directory) AllMachines() (listings []machine.Listing) {
 	return listings
 }
 
-func (d *Directory) listingLocked(ref Ref) (machine.Listing, bool) {
+func (d *Directory) listingLocked(ref Ref) (cluster.Listing, bool) {
 	p := d.machines[ref]
 	if p.spec == nil || p.condition == nil || d.removedLocked(ref.Host) {
-		return machine.Listing{}, false
+		return cluster.Listing{}, false
 	}
-	listing := machine.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
+	listing := cluster.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
 	listing.Retired = d.retired[p.spec.Version] != nil || d.outdatedLocked(p.spec)
 	if p.load != nil {
 		listing.Load = *p.load

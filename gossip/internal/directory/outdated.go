@@ -1,6 +1,9 @@
 package directory
 
-import "rouse/internal/model/machine"
+import (
+	"rouse/internal/model/cluster"
+	"rouse/internal/model/machine"
+)
 
 // outdatedLocked reports whether a deploy has missed a standby, or a machine that a request
 // placed, as when its host was away or placed it from a stale view. That is so only if all the
@@ -11,7 +14,7 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	}
 	own, latest := spec.Config.Release(), 0
 	for _, release := range d.releases[spec.App] {
-		if release.Status == machine.ReleaseComplete {
+		if release.Status == cluster.ReleaseComplete {
 			latest = max(latest, release.Version)
 		}
 	}

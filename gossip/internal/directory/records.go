@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -36,7 +37,7 @@ const (
 
 // NodeRecord is the record of a node, for one start of it.
 type NodeRecord struct {
-	machine.Node
+	cluster.Node
 	Boot    string    `json:"boot"`
 	Disk    string    `json:"disk"`
 	HeardAt time.Time `json:"-"`
@@ -58,7 +59,7 @@ type Retirement struct {
 
 // TokenRecord stands for a token.
 type TokenRecord struct {
-	machine.Token
+	cluster.Token
 	SHA256 []byte `json:"sha256"`
 	// Revoked is for a node's own token. Any other is deleted.
 	Revoked bool `json:"revoked,omitempty"`

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // trust is the shared records that say who and what can be believed.
@@ -13,16 +13,16 @@ type trust struct {
 	tokens    map[string]*TokenRecord
 	bySum     map[[32]byte][]string // the ids of tokens; directories may share a secret
 	dataKeys  map[string]*DataKey
-	domains   map[string]*machine.Domain
-	issuances map[string]*machine.Issuance
-	issued    map[string]*machine.Certificate
+	domains   map[string]*cluster.Domain
+	issuances map[string]*cluster.Issuance
+	issued    map[string]*cluster.Certificate
 	acme      map[string]*[]byte
 }
 
 func newTrust() trust {
 	return trust{
 		tokens: map[string]*TokenRecord{}, bySum: map[[32]byte][]string{}, dataKeys: map[string]*DataKey{},
-		domains: map[string]*machine.Domain{}, issuances: map[string]*machine.Issuance{}, issued: map[string]*machine.Certificate{},
+		domains: map[string]*cluster.Domain{}, issuances: map[string]*cluster.Issuance{}, issued: map[string]*cluster.Certificate{},
 		acme: map[string]*[]byte{},
 	}
 }
@@ -40,9 +40,9 @@ func (d *Directory) putTrustLocked(kind, name string, value []byte) error {
 		return putIn(d.dataKeys, name, value, nil)
 	case KindDomain:
 		d.changes.Domains[name] = true
-		return putIn(d.domains, name, value, func(domain *machine.Domain) error {
+		return putIn(d.domains, name, value, func(domain *cluster.Domain) error {
 			domain.Hostname = name
-			_, err := machine.ParseHostname(name)
+			_, err := cluster.ParseHostname(name)
 			return err
 		})
 	case KindCertificate:
@@ -67,7 +67,7 @@ func (d *Directory) putTokenLocked(id string, value []byte) error {
 			return errBadHash
 		}
 		if token.Node != "" {
-			token.Scope = machine.ScopeAdmin
+			token.Scope = cluster.ScopeAdmin
 		}
 		sum := [32]byte(token.SHA256)
 		d.bySum[sum] = append(d.bySum[sum], id)
@@ -93,12 +93,12 @@ func (d *Directory) Token(id string) *TokenRecord {
 
 // TokenWith returns the token whose secret has the given SHA-256, unless any with
 // that secret is revoked.
-func (d *Directory) TokenWith(sum [32]byte) (token machine.Token, found bool) {
+func (d *Directory) TokenWith(sum [32]byte) (token cluster.Token, found bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for _, id := range d.bySum[sum] {
 		if d.tokens[id].Revoked {
-			return machine.Token{}, false
+			return cluster.Token{}, false
 		}
 		token, found = d.tokens[id].Token, true
 	}
@@ -113,7 +113,7 @@ func (d *Directory) DataKeys() map[string]*DataKey {
 }
 
 // Domains returns every domain, sorted by host name.
-func (d *Directory) Domains() (domains []machine.Domain) {
+func (d *Directory) Domains() (domains []cluster.Domain) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for _, hostname := range slices.Sorted(maps.Keys(d.domains)) {
@@ -124,13 +124,13 @@ func (d *Directory) Domains() (domains []machine.Domain) {
 }
 
 // Domain returns one domain.
-func (d *Directory) Domain(hostname string) (machine.Domain, bool) {
+func (d *Directory) Domain(hostname string) (cluster.Domain, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.domainLocked(hostname)
 }
 
-func (d *Directory) domainLocked(hostname string) (domain machine.Domain, found bool) {
+func (d *Directory) domainLocked(hostname string) (domain cluster.Domain, found bool) {
 	if d.domains[hostname] == nil {
 		return domain, false
 	}

@@ -20,14 +20,14 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
 // Mesh is one node's interface. It is safe for concurrent use.
 type Mesh struct {
 	// Self is what the other nodes need to know.
-	Self machine.Mesh
+	Self cluster.Mesh
 	// Link is the interface's name, and InKernel is set if the kernel does the work.
 	Link     string
 	InKernel bool
@@ -42,7 +42,7 @@ type Mesh struct {
 	looping sync.WaitGroup
 
 	mu    sync.Mutex // guards the rest
-	peers []machine.Member
+	peers []cluster.Member
 	up    map[string]bool
 }
 
@@ -56,7 +56,7 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 	}
 	public, name := private.PublicKey(), sha256.Sum256([]byte(disk))
 	m := &Mesh{
-		Self: machine.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
+		Self: cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
 		Link: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
 	}
 	m.tunnels = tunnels{self: m.Self, byKey: map[wgtypes.Key]*tunnel{}}
@@ -89,7 +89,7 @@ func addressOf(key wgtypes.Key) netip.Addr {
 }
 
 // SetPeers takes every node of the cluster. It never blocks.
-func (m *Mesh) SetPeers(peers []machine.Member) {
+func (m *Mesh) SetPeers(peers []cluster.Member) {
 	m.mu.Lock()
 	m.peers = peers
 	m.mu.Unlock()
@@ -100,7 +100,7 @@ func (m *Mesh) SetPeers(peers []machine.Member) {
 }
 
 // Reaches reports whether the tunnel to a node worked when it was last looked at.
-func (m *Mesh) Reaches(other machine.Mesh) bool {
+func (m *Mesh) Reaches(other cluster.Mesh) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.up[other.Key]

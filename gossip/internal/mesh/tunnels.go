@@ -7,7 +7,7 @@ import (
 
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
@@ -35,14 +35,14 @@ type tunnel struct {
 
 // tunnels decides what to change in the device. It does no I/O.
 type tunnels struct {
-	self  machine.Mesh
+	self  cluster.Mesh
 	byKey map[wgtypes.Key]*tunnel
 }
 
 type plan struct {
 	changes []wgtypes.PeerConfig
 	// overdue has the live nodes that have just run out of time for a first handshake.
-	overdue []machine.Member
+	overdue []cluster.Member
 	// up has the keys of the tunnels that work.
 	up map[string]bool
 	// next, if set, is when there is something to change, and poll how soon to look anyway.
@@ -56,7 +56,7 @@ func (p *plan) lookAt(t time.Time) {
 	}
 }
 
-func (ts *tunnels) plan(peers []machine.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
+func (ts *tunnels) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
 	has := map[wgtypes.Key]*wgtypes.Peer{}
 	p.up, p.poll = map[string]bool{}, restPoll
 	for i := range configured {
@@ -85,11 +85,11 @@ func (ts *tunnels) plan(peers []machine.Member, configured []wgtypes.Peer, now t
 	return p
 }
 
-func (ts *tunnels) tend(p *plan, key wgtypes.Key, other machine.Member, has *wgtypes.Peer, now time.Time) {
+func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
 	t, calls := ts.byKey[key], cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
 	switch {
 	case has == nil || t == nil:
-		t = &tunnel{began: now, redialAt: now.Add(firstRedial + 2*(other.RoundTrip%machine.Unmeasured))}
+		t = &tunnel{began: now, redialAt: now.Add(firstRedial + 2*(other.RoundTrip%cluster.Unmeasured))}
 		ts.byKey[key] = t
 		p.changes = append(p.changes, configOf(key, other, calls))
 	case !has.LastHandshakeTime.IsZero(), t.overdue:
@@ -112,7 +112,7 @@ func (ts *tunnels) tend(p *plan, key wgtypes.Key, other machine.Member, has *wgt
 	}
 }
 
-func configOf(key wgtypes.Key, other machine.Member, calls bool) wgtypes.PeerConfig {
+func configOf(key wgtypes.Key, other cluster.Member, calls bool) wgtypes.PeerConfig {
 	config := wgtypes.PeerConfig{PublicKey: key, AllowedIPs: []net.IPNet{{IP: addressOf(key).AsSlice(), Mask: net.CIDRMask(128, 128)}}}
 	if calls {
 		config.Endpoint, config.PersistentKeepaliveInterval = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr)), new(keepalive)

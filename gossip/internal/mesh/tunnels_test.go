@@ -10,18 +10,18 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
 	. "rouse/internal/lab/testenv"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 var epoch = time.Unix(1e9, 0)
 
-func started(key byte, after time.Duration) machine.Member {
-	mesh := machine.Mesh{Key: wgtypes.Key{key}.String(), Since: epoch.Add(after)}
-	return machine.Member{Node: machine.Node{Mesh: mesh, Addr: netip.MustParseAddrPort("192.0.2.1:7946")}, Alive: true, RoundTrip: machine.Unmeasured}
+func started(key byte, after time.Duration) cluster.Member {
+	mesh := cluster.Mesh{Key: wgtypes.Key{key}.String(), Since: epoch.Add(after)}
+	return cluster.Member{Node: cluster.Node{Mesh: mesh, Addr: netip.MustParseAddrPort("192.0.2.1:7946")}, Alive: true, RoundTrip: cluster.Unmeasured}
 }
 
 // play follows the plans against a device on which no handshake succeeds. The real one is in e2e.
-func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...machine.Member) string {
+func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Member) string {
 	var log []string
 	for now := epoch; !now.IsZero(); {
 		var configured []wgtypes.Peer
@@ -45,19 +45,19 @@ func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...machine.Mem
 
 func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
 	older, younger := started(2, 0), started(1, time.Second)
-	for self, want := range map[*machine.Member]string{
+	for self, want := range map[*cluster.Member]string{
 		&older:   "0s call, 250ms call, 500ms call, 1s call, 2s call, 4s call, 5s call, overdue",
 		&younger: "0s <nil>, 5s call, overdue",
 	} {
 		ts := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}
-		Equal(t, "the changes", play(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, machine.Member{}), want)
+		Equal(t, "the changes", play(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, cluster.Member{}), want)
 	}
 }
 
 func TestATunnelThatWorksIsLeftAloneAndAnOldKeyGoes(t *testing.T) {
 	self, other := started(1, 0), started(2, time.Second)
 	ts, device := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}, map[wgtypes.Key]wgtypes.Peer{}
-	ts.plan([]machine.Member{other}, nil, epoch)
+	ts.plan([]cluster.Member{other}, nil, epoch)
 	device[wgtypes.Key{2}] = wgtypes.Peer{PublicKey: wgtypes.Key{2}, LastHandshakeTime: epoch}
 	Equal(t, "the changes", play(ts, device, other), "")
 

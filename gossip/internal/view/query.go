@@ -14,6 +14,7 @@ import (
 	"github.com/mattn/go-sqlite3"
 
 	"rouse/gossip/internal/directory"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -34,14 +35,14 @@ const (
 )
 
 // Query runs a statement that only reads, on an up-to-date view.
-func (v *View) Query(ctx context.Context, query string) (machine.QueryResult, error) {
+func (v *View) Query(ctx context.Context, query string) (cluster.QueryResult, error) {
 	query, err := oneStatement(query)
 	if err != nil {
-		return machine.QueryResult{}, err
+		return cluster.QueryResult{}, err
 	}
 	v.Note(directory.Changes{}) // round trips change without notice
 	if err := v.Refresh(context.WithoutCancel(ctx)); err != nil {
-		return machine.QueryResult{}, err
+		return cluster.QueryResult{}, err
 	}
 	table, err := v.read(ctx, query)
 	if isDamage(err) {
@@ -83,7 +84,7 @@ func oneStatement(query string) (string, error) {
 }
 
 // read has a connection of its own, so that nothing outlasts the query.
-func (v *View) read(ctx context.Context, query string) (table machine.QueryResult, err error) {
+func (v *View) read(ctx context.Context, query string) (table cluster.QueryResult, err error) {
 	db := open(v.path, "mode=ro&_query_only=true", func(conn *sqlite3.SQLiteConn) error {
 		limitValues(conn)
 		conn.RegisterAuthorizer(func(action int, _, _, _ string) int {

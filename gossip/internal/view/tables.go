@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -101,18 +102,18 @@ func (w *writer) updateApps(stale directory.Changes) {
 	}
 }
 
-func (w *writer) putApp(app machine.App) {
+func (w *writer) putApp(app cluster.App) {
 	w.exec(`INSERT OR REPLACE INTO apps VALUES (?, ?, ?)`, app.Name, app.ID, timeText(app.CreatedAt))
 }
 
-func (w *writer) putHost(p machine.Member) {
-	roundTrip := sql.NullFloat64{Float64: float64(p.RoundTrip.Microseconds()) / 1000, Valid: p.RoundTrip != machine.Unmeasured}
+func (w *writer) putHost(p cluster.Member) {
+	roundTrip := sql.NullFloat64{Float64: float64(p.RoundTrip.Microseconds()) / 1000, Valid: p.RoundTrip != cluster.Unmeasured}
 	w.exec(`INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		p.Name, p.Region, p.Edge, p.Host, p.Alive, p.Cordoned, sql.NullString{String: p.Addr.String(), Valid: p.Addr.IsValid()},
 		roundTrip, p.Capacity.MemoryMB, p.Capacity.MilliCPUs, machine.JoinDrivers(p.Drivers), jsonText(p.Labels))
 }
 
-func (w *writer) putMachine(m machine.Listing) {
+func (w *writer) putMachine(m cluster.Listing) {
 	need := m.Config.Guest.Needs()
 	w.exec(`INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		m.ID, m.App, m.Name, m.Host, m.Region, string(m.State), timeText(m.Since), timeText(m.HeardAt), m.Ready, m.OnDemand, m.Config.IsStandby(),

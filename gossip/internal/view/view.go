@@ -18,14 +18,14 @@ import (
 	"github.com/mattn/go-sqlite3"
 
 	"rouse/gossip/internal/directory"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // View is safe for concurrent use.
 type View struct {
 	path      string
 	directory *directory.Directory
-	peers     func() []machine.Member
+	peers     func() []cluster.Member
 
 	writing sync.Mutex // guards db and file
 	db      *sql.DB    // nil until the file has been built
@@ -41,7 +41,7 @@ func nothingStale() directory.Changes {
 }
 
 // New returns a View, whose file is written by the first Refresh.
-func New(path string, d *directory.Directory, peers func() []machine.Member) *View {
+func New(path string, d *directory.Directory, peers func() []cluster.Member) *View {
 	return &View{path: path, directory: d, peers: peers, stale: nothingStale()}
 }
 

@@ -7,13 +7,14 @@ import (
 
 	"rouse/gossip/internal/directory"
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // An app's record and its machines' come from different nodes, so in either order.
 func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 	d := directory.New(slog.New(slog.DiscardHandler))
-	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []machine.Member { return nil })
+	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []cluster.Member { return nil })
 	defer v.Close()
 	apps := func() int {
 		v.Note(d.TakeChanges())
@@ -26,7 +27,7 @@ func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 	d.Put("host", spec, directory.Encode(machine.Spec{ID: "m1", App: "shop"}))
 	d.Put("host", directory.Key(directory.KindCondition, "m1"), directory.Encode(machine.Condition{State: machine.Stopped}))
 	Equal(t, "apps with only a machine", apps(), 1)
-	d.Put("", record, directory.Encode(machine.App{Name: "shop"}))
+	d.Put("", record, directory.Encode(cluster.App{Name: "shop"}))
 	Equal(t, "apps with both", apps(), 1)
 	d.Put("", record, nil)
 	Equal(t, "apps once the record has gone", apps(), 1)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -28,7 +29,7 @@ func (r *reader) readBuild() {
 func (r *reader) readDeploy() {
 	v := r.root.Get("deploy")
 	strategy, rollout := v.Get("strategy"), &r.app.Rollout
-	rollout.Strategy = machine.Strategy(strategy.OneOf("rolling", "bluegreen", "canary", "immediate"))
+	rollout.Strategy = cluster.Strategy(strategy.OneOf("rolling", "bluegreen", "canary", "immediate"))
 	if rollout.Strategy.RunsSideBySide() && slices.ContainsFunc(r.allGroups(), func(c *machine.Config) bool { return len(c.Mounts) > 0 }) {
 		strategy.Fail(`%s runs new machines beside the old, which cannot share a volume: use "rolling"`, rollout.Strategy)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -25,7 +26,7 @@ func (a *App) Explain() [][]string {
 	e.say("App", "%s", a.Name)
 	e.say("Primary region", "%s", cmp.Or(a.Region, "the nearest at the first deploy"))
 	e.say("Image", "%s", cmp.Or(a.Build.Image, a.Build.Dockerfile, "the Dockerfile, or else the directory"))
-	e.say("Strategy", "%s", cmp.Or(a.Rollout.Strategy, machine.Rolling))
+	e.say("Strategy", "%s", cmp.Or(a.Rollout.Strategy, cluster.Rolling))
 	if command := a.Command.Config.Init.Cmd; len(command) > 0 {
 		e.say("Release command", "%s", shellquote.Join(command...))
 	}

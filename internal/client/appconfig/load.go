@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"rouse/internal/client/configfile"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -24,10 +25,10 @@ type App struct {
 	Name    string          `json:"app"`
 	Region  string          `json:"primary_region,omitempty"`
 	Build   Build           `json:"build,omitzero"`
-	Rollout machine.Rollout `json:"rollout"`
+	Rollout cluster.Rollout `json:"rollout"`
 	Command ReleaseCommand  `json:"release_command,omitzero"`
 	// Groups is sorted by name. Their configs lack only the image and the volume's id.
-	Groups []machine.Group `json:"groups"`
+	Groups []cluster.Group `json:"groups"`
 	// Warnings has a line for each key that was ignored.
 	Warnings []string `json:"-"`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"rouse/internal/client/configfile"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -90,7 +91,7 @@ func (r *reader) readGroups(common machine.Config) {
 		if config.Env[machine.EnvProcessGroup] = name; len(commands[name]) > 0 {
 			config.Init.Cmd = commands[name]
 		}
-		r.app.Groups = append(r.app.Groups, machine.Group{Name: name, Config: config})
+		r.app.Groups = append(r.app.Groups, cluster.Group{Name: name, Config: config})
 	}
 }
 
@@ -116,7 +117,7 @@ func (r *reader) groupsOf(section value, fallback []*machine.Config) (configs []
 
 // defaultGroup is "app", or else the first by name.
 func (r *reader) defaultGroup() []*machine.Config {
-	i := slices.IndexFunc(r.app.Groups, func(g machine.Group) bool { return g.Name == "app" })
+	i := slices.IndexFunc(r.app.Groups, func(g cluster.Group) bool { return g.Name == "app" })
 	return []*machine.Config{&r.app.Groups[max(i, 0)].Config}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -55,7 +56,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	}
 	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
 	for _, group := range d.App.Groups {
-		req.Groups = append(req.Groups, machine.Group{Name: group.Name, Config: c.running(image, group.Config)})
+		req.Groups = append(req.Groups, cluster.Group{Name: group.Name, Config: c.running(image, group.Config)})
 	}
 	release, err := c.Client.BeginRelease(ctx, c.app, req)
 	if err != nil {
@@ -69,7 +70,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 }
 
 // release returns what came of it, which is complete if the new version stays.
-func (c *change) release(ctx context.Context, app *appconfig.App, release machine.Release, existing []api.Machine) (machine.ReleaseStatus, error) {
+func (c *change) release(ctx context.Context, app *appconfig.App, release cluster.Release, existing []api.Machine) (cluster.ReleaseStatus, error) {
 	var plans []groupPlan
 	for _, group := range release.Groups {
 		group.Config = withMetadata(group.Config, map[string]string{
@@ -77,7 +78,7 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release machin
 		})
 		plans = append(plans, planGroup(app, group, existing, c.canBecome))
 	}
-	c.say("Release v%d of %s, %s:\n%s", release.Version, c.app, cmp.Or(app.Rollout.Strategy, machine.Rolling),
+	c.say("Release v%d of %s, %s:\n%s", release.Version, c.app, cmp.Or(app.Rollout.Strategy, cluster.Rolling),
 		strings.Join(describe(app, plans, dropped(app, existing)), "\n"))
 
 	err := c.runReleaseCommand(ctx, app, release.Image, existing)
@@ -85,23 +86,23 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release machin
 		err = c.rollOut(ctx, app.Rollout, plans, existing)
 	}
 	if err == nil && c.Detach {
-		return machine.ReleaseUnchecked, c.clearAway(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseUnchecked, c.clearAway(ctx, plans, dropped(app, existing))
 	} else if err == nil {
-		return machine.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
 	}
 	// The machine of a first deploy stays, for its logs.
 	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {
 		err = errors.Join(err, c.rollBack(ctx, app.Rollout, existing))
 	}
 	if ctx.Err() != nil {
-		return machine.ReleaseInterrupted, err
+		return cluster.ReleaseInterrupted, err
 	}
-	return machine.ReleaseFailed, err
+	return cluster.ReleaseFailed, err
 }
 
 func (d *Deploy) checkStrategy() error {
 	strategy := d.App.Rollout.Strategy
-	if strategy.RunsSideBySide() && slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Mounts) > 0 }) {
+	if strategy.RunsSideBySide() && slices.ContainsFunc(d.App.Groups, func(g cluster.Group) bool { return len(g.Config.Mounts) > 0 }) {
 		return fmt.Errorf("%s runs new machines beside the old, which cannot share a volume: use rolling", strategy)
 	} else if strategy.RunsSideBySide() && d.Detach {
 		return fmt.Errorf("%s has to see the new version work: leave out --detach", strategy)

@@ -16,6 +16,7 @@ import (
 	"rouse/internal/client/imagebuild"
 	"rouse/internal/client/progress"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/imageref"
 	"rouse/internal/model/machine"
 )
@@ -44,7 +45,7 @@ func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
 }
 
 func (d *Deploy) hasCommands() bool {
-	return !slices.ContainsFunc(d.App.Groups, func(g machine.Group) bool { return len(g.Config.Init.Command()) == 0 })
+	return !slices.ContainsFunc(d.App.Groups, func(g cluster.Group) bool { return len(g.Config.Init.Command()) == 0 })
 }
 
 // running returns a config with an image, in a container if no host runs plain processes.

@@ -10,12 +10,13 @@ import (
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // groupPlan is what a deploy will do to the owner's machines of one process group.
 type groupPlan struct {
-	machine.Group
+	cluster.Group
 	// updates has the primary region's first.
 	updates []api.Machine
 	creates []creation
@@ -33,11 +34,11 @@ type creation struct {
 }
 
 // planGroup decides without doing anything. stays reports whether a machine can be updated.
-func planGroup(app *appconfig.App, group machine.Group, existing []api.Machine, stays func(api.Machine, machine.Config) bool) groupPlan {
+func planGroup(app *appconfig.App, group cluster.Group, existing []api.Machine, stays func(api.Machine, machine.Config) bool) groupPlan {
 	r := rosterOf(existing, group.Name)
 	p, wanted := groupPlan{Group: group, leaving: r.away, shortOfHosts: len(r.away) > 0}, wantedIn(app.Region, group, r)
 	for _, old := range r.owned {
-		if wanted[old.Region]--; app.Rollout.Strategy != machine.BlueGreen && stays(old, group.Config) {
+		if wanted[old.Region]--; app.Rollout.Strategy != cluster.BlueGreen && stays(old, group.Config) {
 			p.updates = append(p.updates, old)
 		} else {
 			p.creates, p.leaving = append(p.creates, creation{old.Region, old}), append(slices.Clip(p.leaving), old)
@@ -62,7 +63,7 @@ func planGroup(app *appconfig.App, group machine.Group, existing []api.Machine, 
 
 // wantedIn returns how many of the owner's machines each region should have: as many
 // as it has, counting those that are away, and enough in the primary region.
-func wantedIn(primary string, group machine.Group, r roster) map[string]int {
+func wantedIn(primary string, group cluster.Group, r roster) map[string]int {
 	wanted, least := map[string]int{}, 1
 	for _, m := range slices.Concat(r.owned, r.away) {
 		if isOwned(m) {
@@ -81,7 +82,7 @@ func wantedIn(primary string, group machine.Group, r roster) map[string]int {
 // deploy made are left alone.
 func dropped(app *appconfig.App, existing []api.Machine) []api.Machine {
 	return slices.DeleteFunc(slices.Clone(existing), func(m api.Machine) bool {
-		return m.Config.Metadata[machine.MetadataPlatform] == "" || groupOf(m) == "" || m.Retired || slices.ContainsFunc(app.Groups, func(g machine.Group) bool { return g.Name == groupOf(m) })
+		return m.Config.Metadata[machine.MetadataPlatform] == "" || groupOf(m) == "" || m.Retired || slices.ContainsFunc(app.Groups, func(g cluster.Group) bool { return g.Name == groupOf(m) })
 	})
 }
 
@@ -118,6 +119,6 @@ func describe(app *appconfig.App, plans []groupPlan, doomed []api.Machine) (line
 	return lines
 }
 
-func (p *groupPlan) hasCanary(rollout machine.Rollout) bool {
-	return rollout.Strategy == machine.Canary && len(p.updates) > 0
+func (p *groupPlan) hasCanary(rollout cluster.Rollout) bool {
+	return rollout.Strategy == cluster.Canary && len(p.updates) > 0
 }

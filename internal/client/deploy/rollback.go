@@ -7,6 +7,7 @@ import (
 
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -22,8 +23,8 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 		return nil, err
 	}
 	current := currentRelease(machines)
-	i := slices.IndexFunc(releases, func(r machine.Release) bool {
-		return r.Version == version || version == 0 && r.Status == machine.ReleaseComplete && (r.Version < current || current == 0)
+	i := slices.IndexFunc(releases, func(r cluster.Release) bool {
+		return r.Version == version || version == 0 && r.Status == cluster.ReleaseComplete && (r.Version < current || current == 0)
 	})
 	if i < 0 && version == 0 {
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no earlier release that completed: see `rouse releases`", app)
@@ -31,8 +32,8 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
 	}
 	r := releases[i]
-	if r.Rollout.Strategy == machine.Immediate { // it may have been meant for that once
-		r.Rollout.Strategy = machine.Rolling
+	if r.Rollout.Strategy == cluster.Immediate { // it may have been meant for that once
+		r.Rollout.Strategy = cluster.Rolling
 	}
 	return &Deploy{
 		Options: o, Image: r.Image, Description: fmt.Sprintf("rollback to v%d", r.Version),

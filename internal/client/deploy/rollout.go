@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // rollOut does all that can be undone. Machines that requests placed come last: until
 // the owner's have passed, requests have the old version to fall back on.
-func (c *change) rollOut(ctx context.Context, rollout machine.Rollout, plans []groupPlan, existing []api.Machine) error {
+func (c *change) rollOut(ctx context.Context, rollout cluster.Rollout, plans []groupPlan, existing []api.Machine) error {
 	for _, p := range plans {
 		if p.hasCanary(rollout) {
 			if err := c.tryCanary(ctx, p, existing); err != nil {
@@ -37,7 +37,7 @@ func (c *change) rollOut(ctx context.Context, rollout machine.Rollout, plans []g
 }
 
 // inBatches acts on as many machines at once as may be unavailable, until one fails.
-func inBatches(ctx context.Context, rollout machine.Rollout, machines []api.Machine, act func(api.Machine) error) error {
+func inBatches(ctx context.Context, rollout cluster.Rollout, machines []api.Machine, act func(api.Machine) error) error {
 	for batch := range slices.Chunk(machines, rollout.BatchSize(len(machines))) {
 		if ctx.Err() != nil {
 			return ErrInterrupted

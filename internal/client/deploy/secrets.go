@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -25,8 +26,8 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 	if err != nil {
 		return err
 	}
-	var rollout machine.Rollout
-	if i := slices.IndexFunc(releases, func(r machine.Release) bool { return r.Status == machine.ReleaseComplete }); i >= 0 {
+	var rollout cluster.Rollout
+	if i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.Status == cluster.ReleaseComplete }); i >= 0 {
 		rollout.MaxUnavailable, o.Timeout = releases[i].Rollout.MaxUnavailable, cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
 	}
 	c, end := begin(ctx, o, app, "a change of secrets")

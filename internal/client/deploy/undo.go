@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // rollBack undoes a change, newest first. It also runs after an interrupt.
-func (c *change) rollBack(ctx context.Context, rollout machine.Rollout, existing []api.Machine) (err error) {
+func (c *change) rollBack(ctx context.Context, rollout cluster.Rollout, existing []api.Machine) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	slices.Reverse(c.replaced)
 	batches := slices.Collect(slices.Chunk(c.replaced, rollout.BatchSize(len(c.replaced))))

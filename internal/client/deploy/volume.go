@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -54,7 +55,7 @@ func errVolumeAway(id, host string) error {
 
 // checkVolumes refuses a deploy that would put the app on an empty volume: because the one
 // with its data is out of reach, or stays with a process group that no longer mounts it.
-func (c *change) checkVolumes(ctx context.Context, groups []machine.Group, existing []api.Machine) error {
+func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, existing []api.Machine) error {
 	volumes, err := c.Client.Volumes(ctx, c.app)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package api
 import (
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -12,14 +13,14 @@ const DefaultTokenLife = 365 * 24 * time.Hour
 // TokenRequest asks for a token.
 type TokenRequest struct {
 	Name      string           `json:"name,omitempty"`
-	Scope     machine.Scope    `json:"scope"`
+	Scope     cluster.Scope    `json:"scope"`
 	App       string           `json:"app,omitempty"`
 	ExpiresIn machine.Duration `json:"expires_in,omitempty"`
 }
 
 // NewToken is the only answer that has a token's secret.
 type NewToken struct {
-	machine.Token
+	cluster.Token
 	Secret string `json:"token"`
 }
 

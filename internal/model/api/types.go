@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -96,7 +97,7 @@ const (
 
 // Host is a node, of either role, as the node that answers sees it.
 type Host struct {
-	machine.Node
+	cluster.Node
 	Status   HostStatus `json:"status"`
 	Cordoned bool       `json:"cordoned"`
 	// NoTunnel is set for a live node to which the answering one has no tunnel in the mesh.
@@ -116,14 +117,14 @@ type Why struct {
 	Region     string              `json:"region"`
 	Wake       machine.Wake        `json:"wake"`
 	Needs      machine.Resources   `json:"needs"`
-	Candidates []machine.Candidate `json:"candidates"`
+	Candidates []cluster.Candidate `json:"candidates"`
 	Placements []Placement         `json:"placements"`
 }
 
 // Placement is a region's offers, best first.
 type Placement struct {
 	Region string        `json:"region"`
-	Bids   []machine.Bid `json:"offers"`
+	Bids   []cluster.Bid `json:"offers"`
 }
 
 // Query asks the view.

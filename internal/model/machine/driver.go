@@ -2,7 +2,6 @@ package machine
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -61,15 +60,6 @@ func (c *Config) Drivers() []Driver {
 		return []Driver{Process}
 	}
 	return []Driver{Container, Firecracker, QEMU}
-}
-
-// DriverFor returns the first of the node's drivers that can run a config.
-func (n *Node) DriverFor(config *Config) (Driver, bool) {
-	able := config.Drivers()
-	if i := slices.IndexFunc(n.Drivers, func(d Driver) bool { return slices.Contains(able, d) }); i >= 0 {
-		return n.Drivers[i], true
-	}
-	return "", false
 }
 
 // Finding is one thing that a driver needs of a server.

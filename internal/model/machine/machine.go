@@ -4,6 +4,7 @@
 package machine
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 )
@@ -82,4 +83,19 @@ type LogLine struct {
 	// Stream is "stdout", "stderr", a VM's "console", or StreamRouse.
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
+}
+
+// ByAge orders machines oldest first, alike on every node.
+func ByAge(a, b *Spec) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) }
+
+// Update replaces a machine's version.
+type Update struct {
+	// Version, if set, is the one that the machine must be at.
+	Version string
+	Config  Config
+	Secrets Secrets
+	// PreviousSecrets takes those of the version before the machine's current one, in place of Secrets.
+	PreviousSecrets bool
+	// Launch also starts the new version, and Cordon keeps requests from it.
+	Launch, Cordon bool
 }

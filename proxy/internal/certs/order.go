@@ -16,6 +16,7 @@ import (
 	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -39,7 +40,7 @@ type Authority struct {
 
 // dueAt returns when a domain next needs an order: at once, or with a third of its
 // certificate's life left.
-func dueAt(d *machine.Domain) (at time.Time) {
+func dueAt(d *cluster.Domain) (at time.Time) {
 	last := d.Issuance
 	if c := last.Certificate; c != nil {
 		at = c.RenewAt()
@@ -127,11 +128,11 @@ func (t *Table) newIssuer(a Authority) (issuer *certmagic.ACMEIssuer, stop func(
 }
 
 // order stores the outcome, and a failure leaves the last certificate in place.
-func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d machine.Domain) {
+func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d cluster.Domain) {
 	ctx, cancel := context.WithTimeout(life, orderTimeout)
 	defer cancel()
 	certificate, err := t.issue(ctx, issuer, d)
-	outcome := machine.Issuance{Certificate: certificate, For: d.UpdatedAt, TriedAt: time.Now().UTC()}
+	outcome := cluster.Issuance{Certificate: certificate, For: d.UpdatedAt, TriedAt: time.Now().UTC()}
 	switch {
 	case t.named(d.Hostname) == nil, err != nil && life.Err() != nil:
 		return
@@ -150,7 +151,7 @@ func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d mach
 	}
 }
 
-func (t *Table) issue(ctx context.Context, issuer *certmagic.ACMEIssuer, d machine.Domain) (*machine.Certificate, error) {
+func (t *Table) issue(ctx context.Context, issuer *certmagic.ACMEIssuer, d cluster.Domain) (*cluster.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -179,7 +180,7 @@ func (t *Table) issue(ctx context.Context, issuer *certmagic.ACMEIssuer, d machi
 	if err != nil {
 		return nil, err
 	}
-	return machine.NewCertificate(pair.Certificate, pair.Leaf, sealed), nil
+	return cluster.NewCertificate(pair.Certificate, pair.Leaf, sealed), nil
 }
 
 func requestFor(hostname string, key *ecdsa.PrivateKey) (*x509.CertificateRequest, error) {

@@ -14,7 +14,7 @@ import (
 	"github.com/mholt/acmez/v3"
 	"github.com/mholt/acmez/v3/acme"
 
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Store is the cluster's records.
@@ -24,7 +24,7 @@ type Store interface {
 	// Orders reports whether this edge is the one that orders for a host name. After
 	// each failure it is the next edge's turn.
 	Orders(hostname string, failures int) bool
-	PutIssuance(ctx context.Context, hostname string, issuance machine.Issuance) error
+	PutIssuance(ctx context.Context, hostname string, issuance cluster.Issuance) error
 	// PutACME returns once every live edge has the value. nil deletes it.
 	PutACME(ctx context.Context, name string, value []byte) error
 	// ACME fails with fs.ErrNotExist if there is no such value.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 )
 
 // Table is safe for concurrent use, and handshakes read only memory.
@@ -32,13 +32,13 @@ type Table struct {
 
 // entry is never modified once requests can see it.
 type entry struct {
-	machine.Domain
+	cluster.Domain
 	// pair is read at the first handshake that needs it.
 	pair *pair
 }
 
 type pair struct {
-	of     *machine.Certificate
+	of     *cluster.Certificate
 	load   func() *tls.Certificate
 	failed atomic.Bool
 }
@@ -59,7 +59,7 @@ func (t *Table) placeOf(hostname string) (entries map[string]*entry, key string)
 }
 
 // Set adds a domain, or replaces the one of its name.
-func (t *Table) Set(d machine.Domain) {
+func (t *Table) Set(d cluster.Domain) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	entries, key := t.placeOf(d.Hostname)
@@ -102,7 +102,7 @@ func (t *Table) takeFresh() []string {
 	return slices.Collect(maps.Keys(fresh))
 }
 
-func (t *Table) newPair(d machine.Domain, certificate *machine.Certificate) *pair {
+func (t *Table) newPair(d cluster.Domain, certificate *cluster.Certificate) *pair {
 	p := &pair{of: certificate}
 	p.load = sync.OnceValue(func() *tls.Certificate {
 		var loaded tls.Certificate

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
@@ -30,7 +30,7 @@ type Options struct {
 	Key  *peer.Key
 	Bind netip.AddrPort
 	// Witnesses asks other nodes to reach a host, and names one that did.
-	Witnesses func(ctx context.Context, host string) (machine.Reachability, peer.Target)
+	Witnesses func(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 	// Dials ends the dials, and the requests' waits for them. Owner runs the links, which end with it.
 	Dials   context.Context
 	Owner   *tasks.Group

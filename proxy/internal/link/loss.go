@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
@@ -25,12 +25,12 @@ func (m *monitor) handleLoss() {
 	searching.Go(func() { m.searchDetour(ctx) })
 	for ; ctx.Err() == nil && m.needed(); tasks.Pause(ctx, recheckInterval) {
 		reach := m.probe(ctx, nil)
-		if reach == machine.Reached {
+		if reach == cluster.Reached {
 			break
 		}
 		// A host that refuses connections, or answers heartbeats, may be finishing its requests.
-		missed, unknown := m.pulse.Beat(), reach == machine.NotTried && !m.pulse.Heard()
-		if unknown || reach == machine.Refused || m.pulse.Heard() && missed < suspectBeats {
+		missed, unknown := m.pulse.Beat(), reach == cluster.NotTried && !m.pulse.Heard()
+		if unknown || reach == cluster.Refused || m.pulse.Heard() && missed < suspectBeats {
 			heardAt = time.Now()
 		} else if time.Since(heardAt) >= giveUpAfter {
 			m.cut(true, ours)
@@ -47,7 +47,7 @@ func (m *monitor) handleLoss() {
 
 // probe makes a connection to the host, directly or through via. This node's own want of
 // sockets says nothing of the host.
-func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reachability {
+func (m *monitor) probe(ctx context.Context, via *peer.Target) cluster.Reachability {
 	limit := recheckInterval + 3*m.peer.RoundTrip()
 	if via != nil {
 		limit = 4 * limit
@@ -58,7 +58,7 @@ func (m *monitor) probe(ctx context.Context, via *peer.Target) machine.Reachabil
 	if err == nil {
 		conn.Close()
 	} else if peer.OutOfSockets(err) {
-		return machine.NotTried
+		return cluster.NotTried
 	}
 	return peer.ReachOf(err)
 }
@@ -69,15 +69,15 @@ func (m *monitor) searchDetour(ctx context.Context) {
 	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
 		if old := m.pool.Load().via; old != nil {
 			reach := m.probe(ctx, old)
-			if reach == machine.Reached || reach == machine.NotTried || ctx.Err() != nil {
+			if reach == cluster.Reached || reach == cluster.NotTried || ctx.Err() != nil {
 				continue
 			}
 			m.reroute(nil, true)
-			if reach == machine.TimedOut {
+			if reach == cluster.TimedOut {
 				m.cut(true, func(p *linkPool) bool { return p.via != nil })
 			}
 		}
-		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == machine.Reached && ctx.Err() == nil {
+		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == cluster.Reached && ctx.Err() == nil {
 			m.opts.Logger.Warn("a host is reached only through another node", "host", m.peer.Name, "via", witness.Name)
 			m.reroute(&witness, false)
 			pause = recheckInterval

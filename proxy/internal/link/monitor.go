@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
 
@@ -102,7 +102,7 @@ func (m *monitor) seemsSilent() bool {
 	if beyond < 0 || m.pulse.Heard() {
 		return beyond >= 0
 	}
-	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == machine.TimedOut
+	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == cluster.TimedOut
 }
 
 func (m *monitor) rest() {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/model/machine"
+	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
@@ -196,7 +196,7 @@ func (p *linkPool) dial() error {
 		p.add(link)
 		return nil
 	}
-	if peer.ReachOf(err) != machine.Refused || p.serialOnly.Load() {
+	if peer.ReachOf(err) != cluster.Refused || p.serialOnly.Load() {
 		return err
 	}
 	spare, err := p.dialSerial(DialLimit)

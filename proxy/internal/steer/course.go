@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/wakeup"
@@ -89,7 +90,7 @@ func (c *Course) Steers() (steers []wakeup.Steer) {
 			anywhere = true
 			break
 		}
-		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}, Regions: machine.RegionsIn(region), Preferred: true})
+		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}, Regions: cluster.RegionsIn(region), Preferred: true})
 	}
 	if anywhere {
 		steers = append(steers, wakeup.Steer{Want: wakeup.Want{Not: c.Not}})

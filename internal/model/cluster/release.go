@@ -1,8 +1,10 @@
-package machine
+package cluster
 
 import (
 	"cmp"
 	"time"
+
+	"rouse/internal/model/machine"
 )
 
 // Strategy is how a deploy replaces machines.
@@ -28,7 +30,7 @@ type Rollout struct {
 	// MaxUnavailable is a number of machines, or below 1 a share of a group's.
 	MaxUnavailable float64 `json:"max_unavailable,omitempty"`
 	// WaitTimeout is how long each machine gets to become ready.
-	WaitTimeout Duration `json:"wait_timeout,omitempty"`
+	WaitTimeout machine.Duration `json:"wait_timeout,omitempty"`
 }
 
 // BatchSize returns how many of a group's machines are updated together.
@@ -45,8 +47,8 @@ func (r Rollout) BatchSize(machines int) int {
 
 // Group is a process group, and the config of its machines.
 type Group struct {
-	Name   string `json:"name"`
-	Config Config `json:"config"`
+	Name   string         `json:"name"`
+	Config machine.Config `json:"config"`
 }
 
 // ReleaseStatus is what came of a deploy.

@@ -1,4 +1,6 @@
-package machine
+package cluster
+
+import "rouse/internal/model/machine"
 
 // Action is what a Way would do for a request.
 type Action string
@@ -22,11 +24,11 @@ const (
 type Candidate struct {
 	Region string `json:"region"`
 	// Host is empty for a placement.
-	Host      string   `json:"host,omitempty"`
-	Action    Action   `json:"action"`
-	RoundTrip Duration `json:"round_trip"`
-	Wake      Duration `json:"wake"`
-	Expected  Duration `json:"expected"`
+	Host      string           `json:"host,omitempty"`
+	Action    Action           `json:"action"`
+	RoundTrip machine.Duration `json:"round_trip"`
+	Wake      machine.Duration `json:"wake"`
+	Expected  machine.Duration `json:"expected"`
 	// InFlight counts this edge's requests there.
 	InFlight int `json:"in_flight"`
 	// Chosen marks the way that is taken, and Meanwhile one that is woken or placed

@@ -1,4 +1,4 @@
-package machine
+package cluster
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"rouse/internal/model/machine"
 
 	"golang.org/x/net/idna"
 )
@@ -89,10 +91,10 @@ func ParseHostname(text string) (string, error) {
 	name, err := idna.Lookup.ToASCII(name)
 	valid := err == nil && len(name) <= 251
 	for label := range strings.SplitSeq(name, ".") {
-		valid = valid && namePattern.MatchString(label)
+		valid = valid && machine.CheckName("label", label) == nil
 	}
 	if _, err := netip.ParseAddr(name); err == nil || !valid {
-		return "", Errorf(ErrInvalid, "%.300q is not a host name: write it like shop.example.com or *.example.com, with no scheme, port or path", text)
+		return "", machine.Errorf(machine.ErrInvalid, "%.300q is not a host name: write it like shop.example.com or *.example.com, with no scheme, port or path", text)
 	}
 	if wild {
 		name = "*." + name

@@ -1,20 +1,24 @@
-package machine
+package cluster
 
-import "strings"
+import (
+	"strings"
+
+	"rouse/internal/model/machine"
+)
 
 // Order asks a host for a new machine. It is filled at once or refused.
 type Order struct {
 	App string `json:"app"`
 	// Name may be empty.
-	Name   string `json:"name,omitempty"`
-	Config Config `json:"config"`
+	Name   string         `json:"name,omitempty"`
+	Config machine.Config `json:"config"`
 	// Launch also starts the machine.
-	Launch   bool    `json:"launch,omitempty"`
-	OnDemand bool    `json:"on_demand,omitempty"`
-	Cordoned bool    `json:"cordoned,omitempty"`
-	Secrets  Secrets `json:"secrets,omitempty"`
+	Launch   bool            `json:"launch,omitempty"`
+	OnDemand bool            `json:"on_demand,omitempty"`
+	Cordoned bool            `json:"cordoned,omitempty"`
+	Secrets  machine.Secrets `json:"secrets,omitempty"`
 	// Lease, if set, is held from the machine's first moment.
-	Lease *LeaseRequest `json:"lease,omitempty"`
+	Lease *machine.LeaseRequest `json:"lease,omitempty"`
 	// ExcludeHosts lists hosts that may not take it, as those of a standby's primaries.
 	ExcludeHosts []string `json:"apart,omitempty"`
 	// DiskGB asks only for an offer, for a volume that the machine is to have.
@@ -27,9 +31,9 @@ type Order struct {
 type Offer struct {
 	Host string `json:"host"`
 	// Rejection says why the host cannot take the order, if it cannot.
-	Rejection string    `json:"lacks,omitempty"`
-	Capacity  Resources `json:"capacity"`
-	Used      Resources `json:"used"`
+	Rejection string            `json:"lacks,omitempty"`
+	Capacity  machine.Resources `json:"capacity"`
+	Used      machine.Resources `json:"used"`
 	// Evicts is set if idle machines would have to be stopped early.
 	Evicts bool `json:"evicts,omitempty"`
 	// StoppedMB is the memory, in MB, that its stopped machines would need.
@@ -46,24 +50,12 @@ type Offer struct {
 	OrdersFilled uint64 `json:"taken"`
 }
 
-// Update replaces a machine's version.
-type Update struct {
-	// Version, if set, is the one that the machine must be at.
-	Version string
-	Config  Config
-	Secrets Secrets
-	// PreviousSecrets takes those of the version before the machine's current one, in place of Secrets.
-	PreviousSecrets bool
-	// Launch also starts the new version, and Cordon keeps requests from it.
-	Launch, Cordon bool
-}
-
 // noRoomPrefix begin with those that Fly's clients look for.
 const noRoomPrefix = "could not reserve resource for machine: host "
 
 // NoRoomError is the ErrNoRoom of a host that lacks something.
 func NoRoomError(host, lacks string) error {
-	return Errorf(ErrNoRoom, "%s%s %s", noRoomPrefix, host, lacks)
+	return machine.Errorf(machine.ErrNoRoom, "%s%s %s", noRoomPrefix, host, lacks)
 }
 
 // RejectionIn returns the host's name and what it lacked, from any ErrNoRoom of that host.

@@ -1,14 +1,18 @@
-package machine
+// Package cluster is the vocabulary that nodes share: what they tell each other of
+// themselves, of their machines and of apps, and the orders and offers by which machines
+// are placed. It does no I/O. JSON names are the stored and gossiped format.
+package cluster
 
 import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"maps"
 	"net/netip"
 	"slices"
 	"time"
+
+	"rouse/internal/model/machine"
 )
 
 // Node is what a node tells the cluster of itself.
@@ -16,14 +20,14 @@ type Node struct {
 	Name   string `json:"name"`
 	Region string `json:"region"`
 	// An edge takes visitors' requests, and a host runs machines.
-	Edge    bool     `json:"edge"`
-	Host    bool     `json:"host"`
-	Drivers []Driver `json:"drivers,omitempty"`
-	Release string   `json:"release,omitempty"`
+	Edge    bool             `json:"edge"`
+	Host    bool             `json:"host"`
+	Drivers []machine.Driver `json:"drivers,omitempty"`
+	Release string           `json:"release,omitempty"`
 	// Arch is its CPU's, as Go and OCI name it.
 	Arch     string            `json:"arch,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
-	Capacity Resources         `json:"capacity"`
+	Capacity machine.Resources `json:"capacity"`
 	// Addr is where its cluster ports begin. A node that stands alone has none.
 	Addr netip.AddrPort `json:"addr,omitzero"`
 	Mesh Mesh           `json:"mesh,omitzero"`
@@ -31,9 +35,9 @@ type Node struct {
 	Keys []string `json:"keys,omitempty"`
 	// HTTP and HTTPS are where an edge listens for visitors, and TCPPorts the ports
 	// that it opens for apps that ask.
-	HTTP     string     `json:"http,omitempty"`
-	HTTPS    string     `json:"https,omitempty"`
-	TCPPorts PortRanges `json:"tcp_ports,omitempty"`
+	HTTP     string             `json:"http,omitempty"`
+	HTTPS    string             `json:"https,omitempty"`
+	TCPPorts machine.PortRanges `json:"tcp_ports,omitempty"`
 	// StartedAt is by its own clock.
 	StartedAt time.Time `json:"started_at,omitzero"`
 	// Leaving is set by a node that shuts down, and is expected back.
@@ -78,22 +82,17 @@ type Member struct {
 // Unmeasured is longer than any real round trip, so such a node counts as far.
 const Unmeasured = 2 * time.Second
 
-// App is an app's record. An app is only a name that machines belong to:
-// everything about running it is in their configs.
-type App struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name"`
-	CreatedAt time.Time `json:"created_at"`
-}
-
-// QueryResult is the result of a query of the view. Each value is JSON.
-type QueryResult struct {
-	Columns []string            `json:"columns"`
-	Rows    [][]json.RawMessage `json:"rows"`
-}
-
 // RendezvousHash orders nodes for a subject, alike on every node and differently for each subject.
 func RendezvousHash(subject, node string) uint64 {
 	sum := sha256.Sum256([]byte(subject + "/" + node))
 	return binary.BigEndian.Uint64(sum[:])
+}
+
+// DriverFor returns the first of the node's drivers that can run a config.
+func (n *Node) DriverFor(config *machine.Config) (machine.Driver, bool) {
+	able := config.Drivers()
+	if i := slices.IndexFunc(n.Drivers, func(d machine.Driver) bool { return slices.Contains(able, d) }); i >= 0 {
+		return n.Drivers[i], true
+	}
+	return "", false
 }

@@ -1,9 +1,11 @@
-package machine
+package cluster
 
 import (
 	"crypto/rand"
 	"slices"
 	"time"
+
+	"rouse/internal/model/machine"
 )
 
 // Scope is what a token may do.
@@ -40,15 +42,15 @@ func (t *Token) Expired(now time.Time) bool { return !t.ExpiresAt.IsZero() && !n
 func (t *Token) Validate() error {
 	switch {
 	case !slices.Contains([]Scope{ScopeAdmin, ScopeDeploy, ScopeRead}, t.Scope):
-		return Errorf(ErrInvalid, "scope %q is unknown: use admin, deploy or read", t.Scope)
+		return machine.Errorf(machine.ErrInvalid, "scope %q is unknown: use admin, deploy or read", t.Scope)
 	case t.Scope == ScopeDeploy && t.App == "":
-		return Errorf(ErrInvalid, "a deploy token is for one app: name it")
+		return machine.Errorf(machine.ErrInvalid, "a deploy token is for one app: name it")
 	case t.Scope == ScopeAdmin && t.App != "":
-		return Errorf(ErrInvalid, "an admin token is for the whole cluster: for one app, make a deploy token")
+		return machine.Errorf(machine.ErrInvalid, "an admin token is for the whole cluster: for one app, make a deploy token")
 	case len(t.Name) > 100:
-		return Errorf(ErrInvalid, "a token's name has 100 bytes at most")
+		return machine.Errorf(machine.ErrInvalid, "a token's name has 100 bytes at most")
 	case t.App != "":
-		return CheckName("app name", t.App)
+		return machine.CheckName("app name", t.App)
 	}
 	return nil
 }

@@ -1,22 +1,6 @@
 package machine
 
-import (
-	"cmp"
-	"time"
-)
-
-// Listing is a machine as the rest of the cluster knows it. It may be out of
-// date: only the machine's host has the facts.
-type Listing struct {
-	*Spec
-	Host string
-	Condition
-	Load Load
-	// Retired is set if its owner gave this version up while its host was away, or a deploy has missed it.
-	Retired bool
-	// HeardAt is when this node last got a change to the spec or the condition.
-	HeardAt time.Time
-}
+import "time"
 
 // Condition is the part of a Status that hosts publish as it changes.
 type Condition struct {
@@ -54,16 +38,3 @@ func (c *Condition) WakeTime() time.Duration {
 	}
 	return c.Timings.Boot.Std()
 }
-
-// Load is how busy a running machine has been, as its gate counted.
-type Load struct {
-	// Measured is set once the machine has run for a whole idle time, and Peak is
-	// then the most requests that it had at once during the last one.
-	Measured bool `json:"measured,omitempty"`
-	Peak     int  `json:"peak,omitempty"`
-	// ScalingDown is set while the machine finishes its requests in order to sleep.
-	ScalingDown bool `json:"excess,omitempty"`
-}
-
-// ByAge orders machines oldest first, alike on every node.
-func ByAge(a, b *Spec) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) }
