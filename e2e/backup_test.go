@@ -23,11 +23,15 @@ func (n *node) restore(code int, file string) string {
 }
 
 func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
-	n, file := newNode(t), filepath.Join(t.TempDir(), "backup")
-	kept, changed := n.deploy("kept", settings{}), n.deploy("changed", settings{env: "VERSION = 1"})
+	n := newNode(t)
+	file := filepath.Join(t.TempDir(), "backup")
+	kept := n.deploy("kept", settings{})
+	changed := n.deploy("changed", settings{env: "VERSION = 1"})
 	n.rouse("secrets", "set", "KEY=sealed", "--app", "kept")
 	job := &api.RequestConfig{Config: kept.machine().Config}
-	job.Services, job.Metadata, job.Restart.Policy = nil, nil, machine.RestartNo
+	job.Services = nil
+	job.Metadata = nil
+	job.Restart.Policy = machine.RestartNo
 	running, err := n.Client.CreateMachine(t.Context(), "kept", api.MachineRequest{Config: job})
 	Check(t, err)
 	Contains(t, n.rouse("backup", file), "Saved local")
@@ -38,7 +42,8 @@ func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
 	changed.configure(settings{env: "VERSION = 2"})
 	n.rouse("deploy", changed.dir)
 	later := n.deploy("later", settings{})
-	laterID, oldPID := later.machine().ID, kept.get("/pid").body
+	laterID := later.machine().ID
+	oldPID := kept.get("/pid").body
 	Contains(t, n.restore(1, file), "stop that node first")
 
 	n.Kill()
@@ -71,8 +76,10 @@ func TestADamagedLogIsRestoredUnderRunningMachines(t *testing.T) {
 }
 
 func TestAHostsLostDiskIsRestored(t *testing.T) {
-	c, file := newCluster(t, "edge ams --roles edge", "host ams --roles host"), filepath.Join(t.TempDir(), "backup")
-	edge, host := c.nodes["edge"], c.nodes["host"]
+	c := newCluster(t, "edge ams --roles edge", "host ams --roles host")
+	file := filepath.Join(t.TempDir(), "backup")
+	edge := c.nodes["edge"]
+	host := c.nodes["host"]
 	a := edge.deploy("app", settings{})
 	edge.rouse("secrets", "set", "KEY=sealed", "--app", "app")
 	edge.rouse("apps", "create", "deleted")

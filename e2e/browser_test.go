@@ -41,7 +41,8 @@ func newTab(t *testing.T, flags ...string) *tab {
 	Check(t, err)
 	answers, theirOut, err := os.Pipe()
 	Check(t, err)
-	cmd.ExtraFiles, cmd.Env = []*os.File{theirIn, theirOut}, append(os.Environ(), "HOME="+profile, "XDG_CACHE_HOME="+profile)
+	cmd.ExtraFiles = []*os.File{theirIn, theirOut}
+	cmd.Env = append(os.Environ(), "HOME="+profile, "XDG_CACHE_HOME="+profile)
 	Check(t, cmd.Start())
 	theirIn.Close()
 	theirOut.Close()

@@ -36,7 +36,8 @@ func (n *node) importCertificate(hostname string, flags ...string) SelfSigned {
 func (n *node) fails(want string, args ...string) {
 	n.t.Helper()
 	output, err := n.Rouse(n.t.Context(), args...).CombinedOutput()
-	if Contains(n.t, string(output), want); err == nil {
+	Contains(n.t, string(output), want)
+	if err == nil {
 		n.t.Errorf("rouse %s succeeded", strings.Join(args, " "))
 	}
 }
@@ -89,7 +90,8 @@ func TestImportedCertificatesServeAndOneThatIsMissingCostsNoOther(t *testing.T) 
 	Contains(t, visit("https://a.example/fields").body, "Via: 2 rouse", "X-Forwarded-Proto: https")
 	Equal(t, "the redirect", read(browser(dialTo(n.HTTP), nil).Get("http://a.example/x?y")).header.Get("Location"), "https://a.example/x?y")
 
-	other, expired := SelfSign(t, time.Hour, "other.example"), SelfSign(t, -time.Minute, "e.example")
+	other := SelfSign(t, time.Hour, "other.example")
+	expired := SelfSign(t, -time.Minute, "e.example")
 	n.fails(`is for ["other.example"], and not for e.example`, "certs", "add", "e.example", "-a", "a", "--cert", other.CertFile, "--key", other.KeyFile)
 	n.fails("private key does not match", "certs", "add", "other.example", "-a", "a", "--cert", other.CertFile, "--key", expired.KeyFile)
 	n.fails("expired at", "certs", "add", "e.example", "-a", "a", "--cert", expired.CertFile, "--key", expired.KeyFile)
@@ -140,7 +142,8 @@ func TestAnyEdgeAnswersAChallengeAndRenewalNeedsNoRestart(t *testing.T) {
 			ca := startPebble(t, "127.0.0.1", "127.0.0.1", ports["http"], ports["tls"], 9*time.Second)
 			flags := " --https 127.0.0.1:0 " + strings.Join(ca.flags, " ")
 			c := newClusterOn(t, nil, "one ams"+flags, "two ams"+flags)
-			one, two := c.nodes["one"], c.nodes["two"]
+			one := c.nodes["one"]
+			two := c.nodes["two"]
 			front.to.Store(map[string]*string{"http": &one.HTTP, "tls": &one.HTTPS}[challenge])
 
 			a := one.deploy("shop", settings{})

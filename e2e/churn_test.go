@@ -35,7 +35,8 @@ func TestEveryPostArrivesOnceAmidChurn(t *testing.T) {
 	var senders sync.WaitGroup
 	const perSender = 20
 	for seed, n := range slices.Repeat(c.Nodes, 2) {
-		edge, random := *a, rand.New(rand.NewPCG(uint64(seed), 6))
+		edge := *a
+		random := rand.New(rand.NewPCG(uint64(seed), 6))
 		edge.node = c.nodes[n.Name]
 		edge.awaitSQL("SELECT count(*) > 0 FROM machines", "1")
 		senders.Go(func() {

@@ -52,7 +52,8 @@ func start(t *testing.T, cmd *exec.Cmd) *running {
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 	Check(t, err)
 	defer output.Close()
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout = output
+	cmd.Stderr = output
 	Check(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
@@ -165,7 +166,8 @@ func TestDevServesTheExampleAndLeavesNothing(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
-			scratch, cache := TempDir(t), t.TempDir() // TempDir checks that no machine is left
+			scratch := TempDir(t)
+			cache := t.TempDir() // TempDir checks that no machine is left
 			env := []string{"TMPDIR=" + scratch, "XDG_CACHE_HOME=" + cache}
 			dev := start(t, command(t, env, "dev", "--http", "127.0.0.1:0"))
 			port := dev.await(`http://hello.localhost:(\d+)`)[1]

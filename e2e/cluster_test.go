@@ -159,7 +159,8 @@ func (a *app) machineOn(host string) api.Machine {
 // of the request.
 func (a *app) occupy(n int) (id string, finish func()) {
 	a.t.Helper()
-	before, signal := len(a.diary.Entries("waiting")), fmt.Sprint("go", n)
+	before := len(a.diary.Entries("waiting"))
+	signal := fmt.Sprint("go", n)
 	response := background(func() answer { return a.get("/until?file=" + a.path(signal)) })
 	Eventually(a.t, "the request has reached a machine", func() bool { return len(a.diary.Entries("waiting")) > before })
 	return a.diary.Entries("waiting")[before], func() {

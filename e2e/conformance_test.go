@@ -95,7 +95,8 @@ const (
 )
 
 func conform(t *testing.T, driver machine.Driver, flags []string) {
-	checks, more := everyDriver, ""
+	checks := everyDriver
+	more := ""
 	if driver != machine.Process {
 		checks, more, flags = append(checks, everySandbox...), withVolume, append(flags, newWorld(t)...)
 	}

@@ -89,7 +89,8 @@ func (a *app) tellHost(method, path string) string {
 func TestAMachineHoldsItselfAwake(t *testing.T) {
 	n := newNode(t)
 	idle := settings{service: suspends, wake: "idle = '100ms'"}
-	a, clock := n.deploy("busy", idle), n.deploy("clock", idle)
+	a := n.deploy("busy", idle)
+	clock := n.deploy("clock", idle)
 	outlastIdleTime := func() {
 		for range 2 {
 			clock.get("/")

@@ -83,7 +83,8 @@ func liveDistribution(t *testing.T, driver machine.Driver, flags []string) {
 	Check(t, db.Client.DeleteApp(t.Context(), db.name))
 
 	web := deploy("web", "")
-	primary, standby := web.machines()[0], web.machines()[1]
+	primary := web.machines()[0]
+	standby := web.machines()[1]
 	Equal(t, "the driver", primary.Driver, driver)
 	Equal(t, "blobs that the registry sent, for three nodes", registry.BlobsSent.Load(), 3)
 	before := web.count()

@@ -25,13 +25,15 @@ import (
 // Package hostd crashes at every step. This crashes anywhere.
 func TestKillingTheDaemonAtRandomLosesAndDuplicatesNothing(t *testing.T) {
 	a := newNode(t).deploy("survivor", settings{})
-	steadyPID, config := a.get("/pid").body, a.machine().Config
+	steadyPID := a.get("/pid").body
+	config := a.machine().Config
 	random := rand.New(rand.NewPCG(1, 2))
 	// known has the last acknowledged state of each machine, or "" where a later
 	// request may have changed it.
 	known := map[string]machine.State{}
 	for round := range 15 {
-		c, done := a.Client, make(chan struct{})
+		c := a.Client
+		done := make(chan struct{})
 		go func() {
 			defer close(done)
 			m, err := c.CreateMachine(t.Context(), a.name, api.MachineRequest{Config: &api.RequestConfig{Config: config}})
@@ -40,7 +42,8 @@ func TestKillingTheDaemonAtRandomLosesAndDuplicatesNothing(t *testing.T) {
 				action := map[machine.State]client.Action{machine.Started: client.Stop, machine.Stopped: client.Start}[state]
 				if err = c.Act(t.Context(), a.name, m.ID, action); err == nil {
 					state = map[client.Action]machine.State{client.Stop: machine.Stopped, client.Start: machine.Started}[action]
-					if known[m.ID] = state; round%3 == 0 {
+					known[m.ID] = state
+					if round%3 == 0 {
 						return // leaves an acknowledged state to check
 					}
 				}

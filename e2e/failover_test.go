@@ -37,7 +37,8 @@ func inNamespace(t *testing.T, test func()) {
 	var output strings.Builder
 	cmd.Stdout = io.MultiWriter(&output, t.Output())
 	cmd.Stderr = cmd.Stdout
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil {
 		Skip(t, fmt.Sprint("a network namespace needs root, or user namespaces: ", err))
 	} else if err != nil {
 		t.Fatal(err)

@@ -75,7 +75,8 @@ func newNodeWith(t *testing.T, command []string, flags ...string) *node {
 		if err := n.Close(); err != nil {
 			t.Errorf("the node did not end well: %v", err)
 		}
-		if n.checkLog(); t.Failed() {
+		n.checkLog()
+		if t.Failed() {
 			n.showLog()
 		}
 	})

@@ -41,7 +41,8 @@ func serveGRPC() {
 			var message wrapperspb.StringValue
 			err := stream.RecvMsg(&message)
 			if err != nil || message.GetValue() == "enough" {
-				if stream.SetTrailer(metadata.Pairs("count", fmt.Sprint(count))); errors.Is(err, io.EOF) {
+				stream.SetTrailer(metadata.Pairs("count", fmt.Sprint(count)))
+				if errors.Is(err, io.EOF) {
 					return nil
 				}
 				return status.Error(codes.OutOfRange, "that is enough")

@@ -85,7 +85,8 @@ func TestAnAppThatExitsOnBootIsReportedUntilItIsFixed(t *testing.T) {
 	Contains(t, a.rouse("logs", "--app", "broken"), "crashing as told")
 
 	// Requests do not shorten the back-off, which doubles from 100 ms.
-	began, before := time.Now(), len(a.diary.Entries("boot"))
+	began := time.Now()
+	before := len(a.diary.Entries("boot"))
 	for range 50 {
 		a.request(http.MethodGet, "/", nil, "Rouse-Budget", "5ms")
 	}
@@ -112,7 +113,8 @@ func TestAnAppThatNeverListensIsExplained(t *testing.T) {
 func TestTheHoldQueueIsBounded(t *testing.T) {
 	detectRaces(t)
 	n := newNode(t)
-	slow, other := n.deploy("slow", settings{wake: "max_held = 100\nbudget = '2m'"}), n.deploy("other", settings{})
+	slow := n.deploy("slow", settings{wake: "max_held = 100\nbudget = '2m'"})
+	other := n.deploy("other", settings{})
 	slow.act(client.Stop)
 	lower := slow.raise("hold")
 	var served, refused atomic.Int64

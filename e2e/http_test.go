@@ -51,7 +51,8 @@ func TestEchoesAreNeverCutShort(t *testing.T) {
 			echo := bytes.NewBuffer(make([]byte, 0, 2*len(body)))
 			for i := range Repetitions(50, 1000) {
 				resp, err := a.web.Post(a.url("/echo"), "", bytes.NewReader(body))
-				if echo.Reset(); err == nil {
+				echo.Reset()
+				if err == nil {
 					_, err = echo.ReadFrom(resp.Body)
 					resp.Body.Close()
 				}

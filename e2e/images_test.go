@@ -56,7 +56,8 @@ func (a *app) failDeploy(flags ...string) string {
 
 // loggedIn returns the variable for a client that has logged in. No node has it.
 func loggedIn(t *testing.T, registry *testimage.Registry) []string {
-	dir, login := t.TempDir(), base64.StdEncoding.EncodeToString([]byte(testimage.User+":"+testimage.Password))
+	dir := t.TempDir()
+	login := base64.StdEncoding.EncodeToString([]byte(testimage.User + ":" + testimage.Password))
 	WriteFiles(t, dir, map[string]string{"config.json": fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, registry.Host, login)})
 	return []string{"DOCKER_CONFIG=" + dir}
 }
@@ -74,7 +75,8 @@ func probeImage(t *testing.T, source string) v1.Image {
 func TestImagesComeFromEverySource(t *testing.T) {
 	Program(t, "buildah")
 	withDriver(t, machine.Container, func(flags []string) {
-		a, dir := newNode(t, flags...).newImageApp("web", "internal_port = 80\n"+withVolume), t.TempDir()
+		a := newNode(t, flags...).newImageApp("web", "internal_port = 80\n"+withVolume)
+		dir := t.TempDir()
 		registry := testimage.NewRegistry(t)
 		pushed := registry.Push("web:v1", probeImage(t, "registry"))
 		Contains(t, a.failDeploy(), "nothing says what to run")

@@ -44,7 +44,8 @@ func newPlace(t *testing.T, own bool) *place {
 	if !netns.Confined() {
 		t.Fatal("places need a namespace of the test's own")
 	}
-	p, open := &place{t: t}, map[bool]func() (vnetns.NsHandle, error){false: vnetns.New, true: vnetns.Get}[own]
+	p := &place{t: t}
+	open := map[bool]func() (vnetns.NsHandle, error){false: vnetns.New, true: vnetns.Get}[own]
 	Check(t, onOwnThread(func() (err error) { p.handle, err = open(); return err }))
 	// Addresses work at once, without the wait to see whether another has them.
 	_ = p.do(func() error { return os.WriteFile("/proc/sys/net/ipv6/conf/default/accept_dad", []byte("0"), 0) })
@@ -116,7 +117,8 @@ func (p *place) route(as int, id string, neighbours ...neighbour) {
 	for _, family := range []string{"ipv4", "ipv6"} {
 		config += "protocol kernel { " + family + " { export where source = RTS_BGP; }; }\n"
 		for _, n := range neighbours {
-			addr, password := map[string]string{"ipv4": n.v4(n.end), "ipv6": n.v6(n.end)}[family], ""
+			addr := map[string]string{"ipv4": n.v4(n.end), "ipv6": n.v6(n.end)}[family]
+			password := ""
 			if n.password != "" {
 				password = fmt.Sprintf("password %q;", n.password)
 			}

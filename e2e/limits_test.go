@@ -112,12 +112,14 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 	create := func(n *localnode.Node, app, image string) error {
 		config := testapp.TypicalMachine(app).Config
-		config.Image, config.Init.Cmd = image, []string{"true"}
+		config.Image = image
+		config.Init.Cmd = []string{"true"}
 		_, err := n.Client.CreateMachine(b.Context(), app, api.MachineRequest{SkipLaunch: true, Config: &api.RequestConfig{Config: config}})
 		return err
 	}
 	upload := func(n *localnode.Node, files int) string {
-		dir, packed := b.TempDir(), new(bytes.Buffer)
+		dir := b.TempDir()
+		packed := new(bytes.Buffer)
 		for i := range files {
 			WriteFiles(b, dir, map[string]string{fmt.Sprint(i%100, "/", i): fmt.Sprint(i)})
 		}
@@ -150,7 +152,8 @@ func BenchmarkGrowth(b *testing.B) {
 				defer func() { Check(b, n.Stop()) }()
 				_, err := n.Client.CreateApp(b.Context(), "app")
 				Check(b, err)
-				image, before := upload(n, 0), cpuSeconds(b, n)
+				image := upload(n, 0)
+				before := cpuSeconds(b, n)
 				c.work(n, image, count)
 				return (cpuSeconds(b, n) - before) / float64(count)
 			}

@@ -99,10 +99,12 @@ func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
 }
 
 func TestALoadTestAtATargetJudgesReportsAndCleansUp(t *testing.T) {
-	n, dir := newNode(t), t.TempDir()
+	n := newNode(t)
+	dir := t.TempDir()
 	n.deploy("bystander", settings{})
 	env, target := []string{"ROUSE_API=" + n.API, "ROUSE_TOKEN=" + n.Token}, " --target http://"+n.HTTP
-	page, line := filepath.Join(dir, "report.html"), "churn --apps 3 --idle 50ms --rate 5 --posts 50 --duration 3s"+target
+	page := filepath.Join(dir, "report.html")
+	line := "churn --apps 3 --idle 50ms --rate 5 --posts 50 --duration 3s" + target
 	text := loadtest(t, env, line+" --html "+page, "requests=15", "errors=0")
 	result := decode[report.Report](t, text)
 	Equal(t, "some request woke an app", slices.ContainsFunc(result.Latencies, func(s *report.Series) bool { return s.Key == "stopped" }), true)

@@ -55,7 +55,9 @@ func TestEveryNodeServesTheWholeAPI(t *testing.T) {
 
 func TestNodesComeBackWithoutJoin(t *testing.T) {
 	c := newCluster(t, "first ams", "second ams", "third ams")
-	first, second, third := c.nodes["first"], c.nodes["second"], c.nodes["third"]
+	first := c.nodes["first"]
+	second := c.nodes["second"]
+	third := c.nodes["third"]
 	a := first.deploy("steady", settings{wake: on("second")})
 	pid := a.get("/pid").body
 	a.via(third)
@@ -114,7 +116,8 @@ func TestARestartedNodeRemembersAHostThatIsDown(t *testing.T) {
 
 func TestTokensOutlastADiskUntilTheyAreReplaced(t *testing.T) {
 	c := newCluster(t, "first ams", "second ams")
-	first, second := c.nodes["first"], c.nodes["second"]
+	first := c.nodes["first"]
+	second := c.nodes["second"]
 	valid := func(token string) bool {
 		other := client.New(second.API, token)
 		defer other.Close()
@@ -139,7 +142,8 @@ func TestTokensOutlastADiskUntilTheyAreReplaced(t *testing.T) {
 
 func TestNodesCanAllHaveTheSameJoinList(t *testing.T) {
 	c := newCluster(t)
-	first, second := c.add("first ams"), c.add("second ams")
+	first := c.add("first ams")
+	second := c.add("second ams")
 	for _, n := range c.nodes {
 		n.Flags = append(n.Flags, "--join", first.Site.Advertise.String()+","+second.Site.Advertise.String())
 	}
@@ -149,14 +153,16 @@ func TestNodesCanAllHaveTheSameJoinList(t *testing.T) {
 
 func TestAPartitionHealsAndNothingDeletedReturns(t *testing.T) {
 	c := newCluster(t, "first ams", "second ams", "apart syd")
-	first, apart := c.nodes["first"], c.nodes["apart"]
+	first := c.nodes["first"]
+	apart := c.nodes["apart"]
 	doomed := first.deploy("doomed", settings{}).via(apart)
 	heal := c.isolate("apart")
 	first.awaitSQL(liveHosts, "first second")
 	apart.awaitSQL(liveHosts, "apart")
 
 	Check(t, first.Client.DeleteApp(t.Context(), doomed.name))
-	left, right := first.deploy("left", settings{}), apart.deploy("right", settings{})
+	left := first.deploy("left", settings{})
+	right := apart.deploy("right", settings{})
 	heal()
 	for _, n := range c.nodes {
 		n.awaitSQL(liveHosts, "apart first second")
@@ -211,8 +217,10 @@ func TestTheViewIsReadOnlyAndRebuildsFromNothing(t *testing.T) {
 
 func TestMistakesInJoining(t *testing.T) {
 	c := newCluster(t, "first ams", "second ams")
-	first, second := c.nodes["first"], c.nodes["second"]
-	key, seed := first.Env[0], first.Site.Advertise.String()
+	first := c.nodes["first"]
+	second := c.nodes["second"]
+	key := first.Env[0]
+	seed := first.Site.Advertise.String()
 	bind := func(flags ...string) []string {
 		return append([]string{"--bind", wan.LoopbackAddr().String()}, flags...)
 	}

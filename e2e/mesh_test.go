@@ -31,16 +31,20 @@ func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
 	withMesh(t, func() {
 		const edge = " ams --mesh wireguard --roles edge --https 127.0.0.1:0"
 		c := newClusterOn(t, nil, "one"+edge, "two"+edge, "host ams --mesh wireguard --roles host")
-		one, two, host := c.nodes["one"], c.nodes["two"], c.nodes["host"]
+		one := c.nodes["one"]
+		two := c.nodes["two"]
+		host := c.nodes["host"]
 		a := one.deploy("web", settings{})
-		roots, pid := one.importCertificate("web.localhost", "--app", "web").Roots, a.via(two).get("/pid").body
+		roots := one.importCertificate("web.localhost", "--app", "web").Roots
+		pid := a.via(two).get("/pid").body
 		t.Log("the kernel's WireGuard is in use:", host.logged(`"in_kernel":true`))
 		_, err := net.Dial("tcp", peer.RequestPort.Of(host.Site.Bind).String())
 		ErrorContains(t, err, "refused")
 
 		var posts atomic.Int64
 		restart := func(n *node, key string) {
-			web, done := browser(dialTo(map[bool]*node{true: two, false: one}[n == one].HTTPS), roots), make(chan struct{})
+			web := browser(dialTo(map[bool]*node{true: two, false: one}[n == one].HTTPS), roots)
+			done := make(chan struct{})
 			post := func() {
 				a.ok(read(web.Post(fmt.Sprint("https://web.localhost/sum?id=", posts.Add(1)-1), "", strings.NewReader("body"))))
 			}
@@ -94,8 +98,11 @@ func TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh(t *testing.T) {
 		Eventually(t, "it is ready", func() bool { return two.statusOf("GET /readyz") == http.StatusOK })
 
 		for want, change := range map[string]func(*node){
-			"another cluster key":     func(n *node) { n.Env = []string{peer.KeyVariable + "=" + old} },
-			"give all nodes the same": func(n *node) { n.Env, n.Flags = one.Env, append(n.Flags, "--mesh", "none") },
+			"another cluster key": func(n *node) { n.Env = []string{peer.KeyVariable + "=" + old} },
+			"give all nodes the same": func(n *node) {
+				n.Env = one.Env
+				n.Flags = append(n.Flags, "--mesh", "none")
+			},
 		} {
 			n := c.add(fmt.Sprint("late", len(want), " ams --mesh wireguard"))
 			change(n)

@@ -88,10 +88,13 @@ func inEmulatedServer(t *testing.T, test string) string {
 }
 
 func emulate(t *testing.T, command string) string {
-	qemu, kernel, dir := Program(t, "qemu-system-x86_64"), GuestKernel(t), t.TempDir()
+	qemu := Program(t, "qemu-system-x86_64")
+	kernel := GuestKernel(t)
+	dir := t.TempDir()
 	_, release, _ := strings.Cut(filepath.Base(kernel), "-")
 	modules := filepath.Join(filepath.Dir(kernel), "..", "lib", "modules", release)
-	root, early := filepath.Join(dir, "root"), filepath.Join(dir, "early")
+	root := filepath.Join(dir, "root")
+	early := filepath.Join(dir, "early")
 	self, err := os.Executable()
 	Check(t, err)
 	for _, tree := range []string{root, early} {
@@ -126,8 +129,10 @@ func emulate(t *testing.T, command string) string {
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable nohz=off highres=off",
 		"-drive", "file=disk,format=raw,if=virtio,cache=unsafe", "-drive", "file=swap,format=raw,if=virtio,cache=unsafe")
 	var output bytes.Buffer
-	server.Dir, server.Stdout = dir, io.MultiWriter(&output, t.Output())
-	server.Stderr, server.SysProcAttr = server.Stdout, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	server.Dir = dir
+	server.Stdout = io.MultiWriter(&output, t.Output())
+	server.Stderr = server.Stdout
+	server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	Check(t, server.Run())
 	return output.String()
 }

@@ -50,8 +50,10 @@ func (c *contract) want(status int, route, body string, parts ...string) string 
 	}
 	req, err := http.NewRequestWithContext(c.t.Context(), method, c.API+path, strings.NewReader(body))
 	Check(c.t, err)
-	req.Close, req.Header = true, http.Header{"Authorization": {"Bearer " + c.Token}, api.NonceHeader: {c.nonce}}
-	got, operation := read(http.DefaultClient.Do(req)), c.document.Paths.Value(template).GetOperation(method)
+	req.Close = true
+	req.Header = http.Header{"Authorization": {"Bearer " + c.Token}, api.NonceHeader: {c.nonce}}
+	got := read(http.DefaultClient.Do(req))
+	operation := c.document.Paths.Value(template).GetOperation(method)
 	c.met[operation] = c.met[operation] || got.status < 300
 	err = openapi3filter.ValidateResponse(c.t.Context(), &openapi3filter.ResponseValidationInput{
 		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: req, Route: &routers.Route{Spec: c.document, Operation: operation}},

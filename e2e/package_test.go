@@ -21,10 +21,12 @@ import (
 func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	LongOnly(t)
 	t.Parallel()
-	dpkg, dir := Program(t, "dpkg-deb"), t.TempDir()
+	dpkg := Program(t, "dpkg-deb")
+	dir := t.TempDir()
 	run(t, 0, exec.Command("../packaging/build", binary(t), dir))
 	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+version.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")
-	deb, root := filepath.Join(dir, "rouse_"+version.Number+"_"+runtime.GOARCH+".deb"), filepath.Join(dir, "root")
+	deb := filepath.Join(dir, "rouse_"+version.Number+"_"+runtime.GOARCH+".deb")
+	root := filepath.Join(dir, "root")
 	Contains(t, run(t, 0, exec.Command(dpkg, "--field", deb)), "Version: "+version.Number, "libc6 (>= 2.")
 	run(t, 0, exec.Command(dpkg, "--extract", deb, root))
 

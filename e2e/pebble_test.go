@@ -30,11 +30,14 @@ import (
 func daemon(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	var output bytes.Buffer
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &output, &output, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Stdout = &output
+	cmd.Stderr = &output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	Check(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		if _ = cmd.Wait(); t.Failed() {
+		_ = cmd.Wait()
+		if t.Failed() {
 			t.Logf("%s said:\n%s", cmd.Args, output.Bytes()[max(0, output.Len()-3000):])
 		}
 	})
@@ -50,14 +53,19 @@ type pebble struct {
 
 // startPebble listens at ip. To it every name is at target, and is challenged on the given ports.
 func startPebble(t *testing.T, ip, target string, httpPort, tlsPort int, validity time.Duration) *pebble {
-	program, dir, own, p := Program(t, "pebble"), t.TempDir(), SelfSign(t, time.Hour, ip), &pebble{roots: x509.NewCertPool()}
+	program := Program(t, "pebble")
+	dir := t.TempDir()
+	own := SelfSign(t, time.Hour, ip)
+	p := &pebble{roots: x509.NewCertPool()}
 	resolver, err := net.ListenPacket("udp4", "127.0.0.1:0")
 	Check(t, err)
 	t.Cleanup(func() { _ = resolver.Close() })
 	go func() {
 		_ = dns.ActivateAndServe(nil, resolver, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-			reply, name := new(dns.Msg).SetReply(query), query.Question[0].Name
-			if p.names.Store(name, true); query.Question[0].Qtype == dns.TypeA {
+			reply := new(dns.Msg).SetReply(query)
+			name := query.Question[0].Name
+			p.names.Store(name, true)
+			if query.Question[0].Qtype == dns.TypeA {
 				reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP(target)}}
 			}
 			_ = w.WriteMsg(reply)

@@ -39,7 +39,8 @@ func TestManyEdgesPlaceOneMachine(t *testing.T) {
 	herd.Wait()
 	placed := 0
 	for _, got := range answers {
-		if Contains(t, got.body, "FLY_REGION=iad"); got.wokeFrom() == "placed" {
+		Contains(t, got.body, "FLY_REGION=iad")
+		if got.wokeFrom() == "placed" {
 			placed++
 		}
 	}
@@ -141,7 +142,8 @@ func TestAWakeMakesRoomByStoppingTheLongestIdleMachine(t *testing.T) {
 	busy := n.deploy("busy", settings{service: stops})
 	_, finish := busy.occupy(1)
 	defer finish()
-	recent, longest := n.deploy("recent", settings{service: suspends}), n.deploy("longest", settings{service: suspends})
+	recent := n.deploy("recent", settings{service: suspends})
+	longest := n.deploy("longest", settings{service: suspends})
 	recent.get("/")
 	time.Sleep(1100 * time.Millisecond) // until they count as idle
 

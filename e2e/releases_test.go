@@ -39,7 +39,8 @@ func buildRelease(t *testing.T, commit string) string {
 
 func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 	LongOnly(t)
-	c, old := newCluster(t), []string{buildRelease(t, firstRelease)}
+	c := newCluster(t)
+	old := []string{buildRelease(t, firstRelease)}
 	c.add("old-host ams --roles host").Command = old
 	c.add("old-edge ams --roles edge").Command = old
 	c.add("new-host ams --roles host")
@@ -68,7 +69,8 @@ func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 	}
 
 	// A host is upgraded under traffic, and goes back, with the same machine running.
-	a, host := ways["new-edge"], c.nodes["old-host"]
+	a := ways["new-edge"]
+	host := c.nodes["old-host"]
 	pid := a.get("/pid").body
 	stop := a.steadily(func(answer) {})
 	for _, command := range [][]string{{binary(t)}, old} {

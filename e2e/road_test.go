@@ -38,10 +38,13 @@ func (s *site) attach(name string, n int) *place {
 }
 
 func (s *site) addNode(c *testCluster, name string, n int, flags ...string) *place {
-	p, addr := s.attach(name, n), link{s.number, n}.v4(2)
+	p := s.attach(name, n)
+	addr := link{s.number, n}.v4(2)
 	added := c.add(strings.Join(append([]string{name, s.region, "--api", addr + ":4280", "--domain", "apps.example"}, flags...), " "))
 	bind := netip.MustParseAddrPort(addr + ":7946")
-	added.Command, added.Site, added.Env = p.command(binary(c.t)), &wan.Site{Bind: bind, Advertise: bind}, append(added.Env, "ROUSE_BGP_PASSWORD="+bgpPassword)
+	added.Command = p.command(binary(c.t))
+	added.Site = &wan.Site{Bind: bind, Advertise: bind}
+	added.Env = append(added.Env, "ROUSE_BGP_PASSWORD="+bgpPassword)
 	return p
 }
 
@@ -63,10 +66,12 @@ func TestTheWholeRoad(t *testing.T) {
 		Program(t, program)
 	}
 	withMesh(t, func() {
-		ams, iad := &site{region: "ams", number: 1, router: newPlace(t, true)}, &site{region: "iad", number: 2, router: newPlace(t, false)}
+		ams := &site{region: "ams", number: 1, router: newPlace(t, true)}
+		iad := &site{region: "iad", number: 2, router: newPlace(t, false)}
 		link{0, 0}.connect(ams.router, iad.router, "iad")
 		ams.router.ip("route add 10.2.0.0/16 via 10.0.0.2", "route add fd00:2::/32 via fd00::2")
-		underlay, ca := newCapture(ams.router, iad.router), startPebble(t, "10.0.0.1", anycast4, 80, 443, time.Hour)
+		underlay := newCapture(ams.router, iad.router)
+		ca := startPebble(t, "10.0.0.1", anycast4, 80, 443, time.Hour)
 		c := newClusterOn(t, nil)
 		for _, s := range []*site{ams, iad} {
 			s.addEdge(c, ca.flags)
@@ -74,7 +79,8 @@ func TestTheWholeRoad(t *testing.T) {
 		}
 		ams.addNode(c, "ams-spare", 3, "--roles host")
 		Check(t, c.Start(t.Context()))
-		amsEdge, iadEdge := c.nodes["ams-edge"], c.nodes["iad-edge"]
+		amsEdge := c.nodes["ams-edge"]
+		iadEdge := c.nodes["iad-edge"]
 
 		// The answer says which edge the request met, and which machine.
 		const hostname, secret = "www.shop.example", "a-secret-of-the-visitors"
@@ -94,7 +100,8 @@ func TestTheWholeRoad(t *testing.T) {
 		awaitRoute(iad, link{2, 1}, 2)
 
 		a := amsEdge.deploy("shop", settings{top: inAms, service: suspends + "force_https = true", wake: "idle = '300ms'\nregions = ['ams', 'iad']", standby: true})
-		primary, standby := a.machines()[0], a.machines()[1]
+		primary := a.machines()[0]
+		standby := a.machines()[1]
 		a.scale(1, "--region", "iad")
 		abroad := a.machineOn("iad-host")
 		a.rouse("certs", "add", hostname, "--app", "shop")

@@ -48,7 +48,8 @@ func TestAnEdgeThatHearsNothingRoutesAroundAKilledHost(t *testing.T) {
 	a.scale(2)
 	a.awaitStates("started started")
 	used := a.get("/").machine()
-	victim, survivor := a.machineOn("h1"), a.machineOn("h2")
+	victim := a.machineOn("h1")
+	survivor := a.machineOn("h2")
 	if used != victim.ID {
 		victim, survivor = survivor, victim
 	}
@@ -91,7 +92,8 @@ func TestARefusedPostGoesElsewhereWhole(t *testing.T) {
 	near := c.nodes["near"].deploy("moved", settings{top: inAms, service: "auto_start_machines = false"})
 	near.scale(1, "--region", "iad")
 	near.awaitStates("started started")
-	a, survivor := near.via(c.nodes["edge"]), near.machineOn("far")
+	a := near.via(c.nodes["edge"])
+	survivor := near.machineOn("far")
 	defer c.pauseUpdates("edge")()
 	Check(t, near.Client.DestroyMachine(t.Context(), a.name, near.machineOn("near").ID, true))
 
@@ -119,7 +121,8 @@ func TestTheNearestRegionServesUnlessItsWakeIsTooSlow(t *testing.T) {
 	a := c.nodes["near"].deploy("slow", settings{top: inAms, wake: "patience = '20s'"})
 	a.scale(1, "--region", "iad,syd")
 	a.awaitSQL("SELECT name FROM hosts WHERE round_trip_ms > 30 ORDER BY round_trip_ms", "mid far")
-	near, mid := a.machineOn("near"), a.machineOn("mid")
+	near := a.machineOn("near")
+	mid := a.machineOn("mid")
 	a.actOn(near, client.Stop)
 	Equal(t, "with patience, the machine", a.get("/").machine(), near.ID)
 

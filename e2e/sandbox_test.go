@@ -33,7 +33,8 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 		Skip(t, "the guest init is not built: run `make init`")
 	}
 	flags = append(flags, "--dns", worldIP)
-	if Program(t, "mke2fs"); driver == machine.Container {
+	Program(t, "mke2fs")
+	if driver == machine.Container {
 		Program(t, "runc")
 		return flags
 	} else if driver == machine.QEMU {

@@ -35,7 +35,8 @@ func BenchmarkRouting(b *testing.B) {
 	const rounds, machines, changes, duration = 9, 100_000, 1000, 3 * time.Second
 	Program(b, "wrk")
 	Check(b, exec.Command(Program(b, "taskset"), "-apc", "1", strconv.Itoa(os.Getpid())).Run())
-	alone, crowded := startPinned(b), startPinned(b)
+	alone := startPinned(b)
+	crowded := startPinned(b)
 	crowd := joinCrowd(b, crowded, machines)
 	Eventually(b, "the view has them all", func() bool {
 		table, err := crowded.Client.Query(b.Context(), "SELECT count(*) FROM machines")
@@ -49,7 +50,8 @@ func BenchmarkRouting(b *testing.B) {
 		rate := requestsPerCPUSecond(b, crowded, duration)
 		stop()
 		time.Sleep(time.Second)
-		ratios, rates = append(ratios, rate/base), append(rates, base)
+		ratios = append(ratios, rate/base)
+		rates = append(rates, base)
 	}
 	b.ReportMetric(report.Median(rates), "alone/CPU-s")
 	b.ReportMetric(report.Median(ratios), "x")
@@ -103,7 +105,8 @@ func (crowd) RemoveDomain(string)                   {}
 func (crowd) SetMachines(string, []cluster.Listing) {}
 
 func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {
-	logger, addr := slog.New(slog.DiscardHandler), wan.LoopbackAddr()
+	logger := slog.New(slog.DiscardHandler)
+	addr := wan.LoopbackAddr()
 	key, err := peer.ParseKey(strings.TrimPrefix(seed.Env[0], peer.KeyVariable+"="))
 	Check(b, err)
 	control, err := peer.Listen(key, "crowd", addr, netip.AddrPort{}, logger)
@@ -131,7 +134,10 @@ func (c crowd) churn(perSecond int) (stop func()) {
 		for began, done := time.Now(), 0; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 			for ; done < int(time.Since(began).Seconds()*float64(perSecond)); done++ {
 				m := &c.machines[rand.IntN(len(c.machines))]
-				if m.Booted, m.State, m.Since = !m.Booted, machine.Stopped, time.Now().UTC(); m.Booted {
+				m.Booted = !m.Booted
+				m.State = machine.Stopped
+				m.Since = time.Now().UTC()
+				if m.Booted {
 					m.State = machine.Started
 				}
 				c.Publish(*m)

@@ -184,7 +184,8 @@ func TestAStopLetsRequestsFinishFirst(t *testing.T) {
 	a := newNode(t).deploy("draining", settings{top: "kill_timeout = '1m'"})
 	inFlight := background(func() answer { return a.get("/until?file=" + a.path("go")) })
 	a.awaitGate("in_flight", 1)
-	id, stopped := a.machine().ID, make(chan error, 1)
+	id := a.machine().ID
+	stopped := make(chan error, 1)
 	go func() { stopped <- a.Client.Act(t.Context(), a.name, id, client.Stop) }()
 	Eventually(t, "the stop has begun", func() bool { return a.machine().State == machine.Stopping })
 	Equal(t, "signals so far", len(a.diary.Entries("signal")), 0)

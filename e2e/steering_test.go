@@ -73,7 +73,8 @@ func TestRequestsGoWhereTheyOrTheirAppSay(t *testing.T) {
 }
 
 func TestASleepingRedisAnswersItsOwnClient(t *testing.T) {
-	server, client := Program(t, "redis-server"), Program(t, "redis-cli")
+	server := Program(t, "redis-server")
+	client := Program(t, "redis-cli")
 	var ports [2]string
 	for i := range ports {
 		var err error

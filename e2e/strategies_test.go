@@ -154,7 +154,8 @@ func TestALeaseHoldsOffAChangeThatWasWaitingItsTurn(t *testing.T) {
 	destroying := background(func() answer { return a.call(http.MethodDelete, path+"?force=true", "") })
 	a.call(http.MethodGet, path+"/wait?state=suspended&timeout=1", "")
 	lease := decode[api.Lease](t, a.call(http.MethodPost, path+"/lease", "").body)
-	if a.ok(stopping()); lease.Data.Nonce != "" { // unless this test was slower than the stop
+	a.ok(stopping())
+	if lease.Data.Nonce != "" { // unless this test was slower than the stop
 		Equal(t, "the destroy", destroying().status, http.StatusConflict)
 	}
 }

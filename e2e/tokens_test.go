@@ -41,10 +41,12 @@ func (n *node) statusOf(route string) int {
 
 func TestATokenDoesWhatItsScopeSaysOnEveryNode(t *testing.T) {
 	c := newCluster(t, "one ams", "two ams")
-	one, two := c.nodes["one"], c.nodes["two"]
+	one := c.nodes["one"]
+	two := c.nodes["two"]
 	theirs := "/machines/" + one.deploy("other", settings{}).via(two).machine().ID
 	deployer := two.as(one.rouse("tokens", "create", "deploy", "--app", "shop", "--name", "ci"))
-	reader, appReader := two.as(one.rouse("tokens", "create", "read")), two.as(one.rouse("tokens", "create", "read", "--app", "shop"))
+	reader := two.as(one.rouse("tokens", "create", "read"))
+	appReader := two.as(one.rouse("tokens", "create", "read", "--app", "shop"))
 	shop := deployer.deploy("shop", settings{})
 	ours := "/v1/apps/shop/machines/" + shop.machine().ID
 	Equal(t, "the apps that a deployer sees", strings.Contains(deployer.rouse("status"), "other"), false)
@@ -110,7 +112,8 @@ func TestATokenDoesWhatItsScopeSaysOnEveryNode(t *testing.T) {
 
 func TestTheAPIServesTLSAndFollowsItsFiles(t *testing.T) {
 	t.Parallel()
-	first, second := SelfSign(t, time.Hour, "127.0.0.1"), SelfSign(t, time.Hour, "127.0.0.1")
+	first := SelfSign(t, time.Hour, "127.0.0.1")
+	second := SelfSign(t, time.Hour, "127.0.0.1")
 	n := wrapNode(t, &localnode.Node{Command: []string{binary(t)}, Dir: TempDir(t), Flags: []string{"--api-cert", first.CertFile, "--api-key", first.KeyFile}})
 	Check(t, n.Start())
 	defer func() { Check(t, n.Stop()) }()

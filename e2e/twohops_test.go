@@ -94,7 +94,8 @@ func TestOneStartForAHerdThroughTwoEdges(t *testing.T) {
 	second := c.add("second syd --roles edge")
 	Check(t, c.Start(t.Context()))
 	a.act(client.Stop)
-	edges, lower := []*app{a, a.via(second)}, a.raise("hold")
+	edges := []*app{a, a.via(second)}
+	lower := a.raise("hold")
 	var herd sync.WaitGroup
 	for i := range 300 {
 		herd.Go(func() { edges[i%2].get("/") })

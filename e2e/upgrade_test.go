@@ -100,7 +100,8 @@ func TestWhatEveryReleaseStoredOpensWhole(t *testing.T) {
 func (n *node) checkFixture() {
 	Check(n.t, n.Start())
 	n.web.CloseIdleConnections()
-	a, since := &app{node: n, name: "kept"}, time.Now()
+	a := &app{node: n, name: "kept"}
+	since := time.Now()
 	Equal(n.t, "the wake", a.get("/").wokeFrom(), "stopped")
 	Eventually(n.t, "the machine has had its file, its variable and its secret", func() (found bool) {
 		Check(n.t, n.Client.Logs(n.t.Context(), a.name, client.LogQuery{Lines: 100}, func(line machine.LogLine) {
@@ -131,7 +132,8 @@ func (n *node) checkNewerIsRefused() {
 
 func storeFixture(t *testing.T, to string) {
 	Check(t, errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.Mkdir(to, 0o755)))
-	n, dir := fixtureNode(t), t.TempDir()
+	n := fixtureNode(t)
+	dir := t.TempDir()
 	Check(t, n.Start())
 	own, err := selfsigned.New(100*365*24*time.Hour, "kept.example.com")
 	Check(t, err)

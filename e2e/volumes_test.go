@@ -43,7 +43,8 @@ func TestAVolumePinsItsMachine(t *testing.T) {
 		Contains(t, a.rouse("volumes", "create", "data", "--app", "db", "--size", "2"), "data, 2 GB")
 		a.configureProbe(machine.Process, "./probe", withVolume)
 		a.mustDeploy(nil)
-		m, volume := a.machine(), a.volumes()[0]
+		m := a.machine()
+		volume := a.volumes()[0]
 		Equal(t, "machines and volumes", fmt.Sprint(len(a.machines()), len(a.volumes())), "1 1")
 		Equal(t, "its host and driver", fmt.Sprint(m.Host, m.Driver, *volume.Machine), fmt.Sprint(volume.Host, machine.Container, m.ID))
 		Contains(t, a.rouse("volumes", "list", "--app", "db"), volume.ID, "2 GB", m.ID)

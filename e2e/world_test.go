@@ -74,7 +74,8 @@ func serveWorld(t *testing.T) error {
 	go func() {
 		_ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 			reply := new(dns.Msg).SetReply(query)
-			if reply.RecursionAvailable = true; query.Question[0].Qtype == dns.TypeA {
+			reply.RecursionAvailable = true
+			if query.Question[0].Qtype == dns.TypeA {
 				reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: query.Question[0].Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP(worldIP)}}
 			}
 			_ = w.WriteMsg(reply)

@@ -126,7 +126,8 @@ func Open(opts Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := newCluster(opts)
-	c.store, c.membership = file, membership
+	c.store = file
+	c.membership = membership
 	if err := c.claimDirectory(); err != nil {
 		_ = c.store.Close() // nothing is unwritten
 		return nil, err
@@ -139,7 +140,8 @@ func newCluster(opts Options) *Cluster {
 	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, Boot: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.putOwnedLocked)
-	c.uncached, c.peersChanged = map[string]bool{}, make(chan struct{}, 1)
+	c.uncached = map[string]bool{}
+	c.peersChanged = make(chan struct{}, 1)
 	c.pending.init()
 	c.outbox.init()
 	c.repairs.init()
@@ -158,7 +160,8 @@ func (c *Cluster) claimDirectory() error {
 	if len(m.Peers) > 0 {
 		return fmt.Errorf("the cluster knows the node in %s as %s, and not %s: pass --name %[2]s", c.opts.Dir, m.Name, c.opts.Name)
 	}
-	if c.membership.Name = c.opts.Name; m.Disk == "" {
+	c.membership.Name = c.opts.Name
+	if m.Disk == "" {
 		c.membership.Disk = rand.Text()
 	}
 	return c.store.Remember(c.membership)
@@ -167,13 +170,16 @@ func (c *Cluster) claimDirectory() error {
 // Start announces the node, which must have published all its machines, and
 // learns the cluster if it can. network is nil for a node that stands alone.
 func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observer, network *Network) error {
-	c.observer, c.network, c.self.Addr = observer, network, node.Addr
+	c.observer = observer
+	c.network = network
+	c.self.Addr = node.Addr
 	if network != nil {
 		list, err := member.Listen(c.self, network.Bind, network.Key, c.opts.Logger)
 		if err != nil {
 			return fmt.Errorf("%w: choose another address with --bind", err)
 		}
-		c.members, c.askPeer = list, c.askOverControl
+		c.members = list
+		c.askPeer = c.askOverControl
 		c.loadCache()
 	}
 	c.publishNode(node)

@@ -63,7 +63,8 @@ func newTestCluster(t *testing.T) *testCluster {
 // start calls prepare between Open and Start.
 func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	c.t.Helper()
-	logger, n := slog.New(slog.DiscardHandler), &testNode{dir: c.t.TempDir()}
+	logger := slog.New(slog.DiscardHandler)
+	n := &testNode{dir: c.t.TempDir()}
 	var err error
 	n.site, err = c.Add()
 	Check(c.t, err)
@@ -113,9 +114,11 @@ func TestStateBeyondMemberlistsLimitsArrives(t *testing.T) {
 func TestChangesAreRelayedAroundACutLink(t *testing.T) {
 	c := newTestCluster(t)
 	c.start("middle")
-	left, right := c.start("left"), c.start("right")
+	left := c.start("left")
+	right := c.start("right")
 	c.Cut(left.site, right.site)
-	small, large := status("app", "small", 1), status("app", "large", 4<<10)
+	small := status("app", "small", 1)
+	large := status("app", "large", 4<<10)
 	left.Publish(small)
 	left.Publish(large)
 	c.awaitMachines(right, "app", 2)
@@ -126,7 +129,8 @@ func TestChangesAreRelayedAroundACutLink(t *testing.T) {
 
 func TestLostRumoursAreRepaired(t *testing.T) {
 	c := newTestCluster(t)
-	host, edge := c.start("host"), c.start("edge")
+	host := c.start("host")
+	edge := c.start("edge")
 	host.mu.Lock() // it writes its log, and tells nobody
 	host.logs.Write(directory.Key(directory.KindSpec, "m"), directory.Encode(status("app", "m", 1).Spec), time.Now())
 	host.logs.Write(directory.Key(directory.KindCondition, "m"), directory.Encode(machine.Condition{}), time.Now())
@@ -137,7 +141,8 @@ func TestLostRumoursAreRepaired(t *testing.T) {
 
 func TestABadOrUnknownRecordHarmsNothingElse(t *testing.T) {
 	c := newTestCluster(t)
-	newer, middle := c.start("newer"), c.start("middle")
+	newer := c.start("newer")
+	middle := c.start("middle")
 	for _, app := range []string{"good", "garbled", "future"} {
 		newer.Publish(status(app, app, 1))
 	}

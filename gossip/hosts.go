@@ -18,7 +18,8 @@ func (c *Cluster) Cordon(ctx context.Context, name string, cordoned bool) error 
 // used again by a node with a new directory.
 func (c *Cluster) Remove(ctx context.Context, name string) error {
 	return c.ruleOn(ctx, name, func(node *directory.NodeRecord, r *directory.Ruling) {
-		r.Cordoned, r.RemovedDisks = false, append(r.RemovedDisks[:len(r.RemovedDisks):len(r.RemovedDisks)], node.Disk)
+		r.Cordoned = false
+		r.RemovedDisks = append(r.RemovedDisks[:len(r.RemovedDisks):len(r.RemovedDisks)], node.Disk)
 	})
 }
 
@@ -40,7 +41,8 @@ func (c *Cluster) ruleOn(ctx context.Context, name string, change func(*director
 		change(node, &ruling)
 		return c.planWrite(directory.Key(directory.KindRuling, name), directory.Encode(ruling)), true
 	})
-	if c.notify(false); err != nil {
+	c.notify(false)
+	if err != nil {
 		return err
 	}
 	return c.secureCopy(ctx)

@@ -47,7 +47,8 @@ func (c *Cluster) serveHello(_ context.Context, newcomer string) (hello, error) 
 // join learns the cluster from the first node that answers. A node that has
 // never met another must find one, and a member goes on without.
 func (c *Cluster) join(ctx context.Context) error {
-	addrs, newcomer := c.missing(), !c.Joined()
+	addrs := c.missing()
+	newcomer := !c.Joined()
 	if len(addrs) == 0 {
 		return nil
 	}
@@ -80,12 +81,18 @@ func (c *Cluster) firstHello(ctx context.Context, addrs []netip.AddrPort) (first
 	for i, addr := range addrs {
 		calls.Go(func() {
 			got, err := callHello.Call(ctx, c.network.Control, peer.Target{Addr: addr}, c.self.Name)
-			if failures[i] = err; err == nil {
-				once.Do(func() { first, answer = addr, got; cancel() })
+			failures[i] = err
+			if err == nil {
+				once.Do(func() {
+					first = addr
+					answer = got
+					cancel()
+				})
 			}
 		})
 	}
-	if calls.Wait(); !first.IsValid() {
+	calls.Wait()
+	if !first.IsValid() {
 		err = errors.Join(failures...)
 	}
 	return first, answer, err

@@ -36,7 +36,8 @@ func TestANewNodeLearnsALargeCluster(t *testing.T) {
 			n.logs.Apply(log.Whole(node.Name), time.Now())
 		}
 	})
-	before, began := liveBytes(), time.Now()
+	before := liveBytes()
+	began := time.Now()
 	newcomer := c.start("newcomer")
 	took := time.Since(began)
 	Equal(t, "machines when the start returns", len(newcomer.AllMachines()), *joinMachines)

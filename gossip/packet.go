@@ -38,7 +38,8 @@ type packet struct {
 func (p *packet) sender() peer.Target { return peer.Target{Name: p.From, Addr: p.Addr} }
 
 func (c *Cluster) encode(p packet) []byte {
-	p.From, p.Addr = c.self.Name, c.self.Addr
+	p.From = c.self.Name
+	p.Addr = c.self.Addr
 	var body []byte
 	codec.NewEncoderBytes(&body, msgpack).MustEncode(&p) // no field can fail
 	return append([]byte{wireVersion}, body...)

@@ -34,8 +34,10 @@ func (p *pending) init() {
 func (p *pending) take() (map[string][]byte, map[string]machine.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	values, statuses := p.values, p.statuses
-	p.values, p.statuses = map[string][]byte{}, map[string]machine.Status{}
+	values := p.values
+	statuses := p.statuses
+	p.values = map[string][]byte{}
+	p.statuses = map[string]machine.Status{}
 	return values, statuses
 }
 

@@ -68,7 +68,8 @@ func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time
 func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {
 	c.flush()
 	c.mu.Lock()
-	head, deltas := deltaHead{Shared: c.shared.Delta(theirs.Shared)}, c.logs.Deltas(theirs.Marks, theirs.Only)
+	head := deltaHead{Shared: c.shared.Delta(theirs.Shared)}
+	deltas := c.logs.Deltas(theirs.Marks, theirs.Only)
 	c.mu.Unlock()
 	head.Logs = len(deltas)
 	buffered := bufio.NewWriter(w)

@@ -25,12 +25,17 @@ func releaseKey(app, id string) string { return directory.Key(directory.KindRele
 // BeginRelease numbers and stores a release. Any that is still running was interrupted.
 func (c *Cluster) BeginRelease(ctx context.Context, app string, release cluster.Release) (cluster.Release, error) {
 	c.belonging.Lock()
-	release.ID, release.Version, release.Status, release.CreatedAt = machine.NewID(), 1, cluster.ReleaseRunning, time.Now().UTC()
-	records, counts := map[string][]byte{}, map[bool]int{}
+	release.ID = machine.NewID()
+	release.Version = 1
+	release.Status = cluster.ReleaseRunning
+	release.CreatedAt = time.Now().UTC()
+	records := map[string][]byte{}
+	counts := map[bool]int{}
 	for _, earlier := range c.Releases(app) {
 		release.Version = max(release.Version, earlier.Version+1)
 		complete := earlier.Status == cluster.ReleaseComplete
-		if counts[complete]++; counts[complete] >= keptReleases {
+		counts[complete]++
+		if counts[complete] >= keptReleases {
 			records[releaseKey(app, earlier.ID)] = nil
 		} else if earlier.Status == cluster.ReleaseRunning {
 			earlier.Status = cluster.ReleaseInterrupted

@@ -44,7 +44,8 @@ func (r *repairs) take(topic string) *need {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := r.next[topic]
-	if r.next[topic] = nil; n == nil {
+	r.next[topic] = nil
+	if n == nil {
 		delete(r.next, topic)
 	}
 	return n
@@ -64,7 +65,8 @@ func (c *Cluster) repair(n need) {
 	c.repairs.mu.Lock()
 	defer c.repairs.mu.Unlock()
 	_, running := c.repairs.next[n.topic]
-	if c.repairs.next[n.topic] = &n; running {
+	c.repairs.next[n.topic] = &n
+	if running {
 		return
 	}
 	c.tasks.Go(func() {

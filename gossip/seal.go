@@ -59,7 +59,8 @@ func (c *Cluster) Unseal(label string, sealed []byte) ([]byte, error) {
 
 // dataKey returns nil if none of the node's keys unwraps it.
 func (c *Cluster) dataKey(id string) []byte {
-	wraps, ours := c.directory.DataKeys(), c.opts.Key.Derive(wrapPurpose)
+	wraps := c.directory.DataKeys()
+	ours := c.opts.Key.Derive(wrapPurpose)
 	for i, fingerprint := range c.opts.Key.Fingerprints() {
 		if wrap := wraps[id+"/"+fingerprint]; wrap != nil {
 			if key, err := newAEAD(ours[i]).Open(nil, nil, wrap.Wrapped, []byte(id)); err == nil {
@@ -81,7 +82,8 @@ func (c *Cluster) currentDataKey() (id string, key []byte, err error) {
 			}
 		}
 	}
-	id, key = machine.NewID(), make([]byte, 32)
+	id = machine.NewID()
+	key = make([]byte, 32)
 	rand.Read(key)
 	return id, key, c.wrap(id, key, ours)
 }

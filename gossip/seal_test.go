@@ -16,7 +16,9 @@ import (
 )
 
 func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
-	dir, old, next := t.TempDir(), peer.NewKey(), peer.NewKey()
+	dir := t.TempDir()
+	old := peer.NewKey()
+	next := peer.NewKey()
 	with := func(key *peer.Key, use func(*Cluster)) {
 		c, err := Open(Options{Dir: dir, Name: "one", Key: key, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
 		Check(t, err)

@@ -43,7 +43,9 @@ func (c *Cluster) SetSecrets(ctx context.Context, app string, values map[string]
 
 func (c *Cluster) planSecrets(app string, values map[string]*string) (map[string][]byte, error) {
 	current, version := c.Secrets(app)
-	at, sizes, records := time.UnixMilli(max(time.Now().UnixMilli(), version+1)).UTC(), map[string]int{}, map[string][]byte{}
+	at := time.UnixMilli(max(time.Now().UnixMilli(), version+1)).UTC()
+	sizes := map[string]int{}
+	records := map[string][]byte{}
 	for _, secret := range current {
 		sizes[secret.Name] = len(secret.Sealed)
 	}
@@ -81,7 +83,8 @@ func (c *Cluster) sealSecret(app, name, value string) (secret machine.Secret, er
 	label := machine.SecretLabel(app, name)
 	mac := hmac.New(sha256.New, c.opts.Key.Derive("secret digests")[0])
 	mac.Write([]byte(label + "=" + value))
-	secret.Name, secret.Digest = name, hex.EncodeToString(mac.Sum(nil)[:8])
+	secret.Name = name
+	secret.Digest = hex.EncodeToString(mac.Sum(nil)[:8])
 	secret.Sealed, err = c.Seal(label, []byte(value))
 	return secret, err
 }

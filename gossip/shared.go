@@ -26,7 +26,8 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (cluster.App, erro
 	if err := machine.CheckName("app name", name); err != nil {
 		return cluster.App{}, err
 	}
-	app, taken := cluster.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}, false
+	app := cluster.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}
+	taken := false
 	err := c.changeShared(func() (shared.Change, bool) {
 		_, taken = c.directory.App(name)
 		return c.planWrite(directory.Key(directory.KindApp, name), directory.Encode(app)), !taken

@@ -91,7 +91,8 @@ func (w wire) Others() []member.Member { return w.world.all }
 
 func (w wire) Send(addr netip.AddrPort, datagram []byte) {
 	w.world.datagramBytes.Add(int64(len(datagram) + datagramOverhead))
-	if to := w.world.at(addr); rand.Float64() >= simLoss {
+	to := w.world.at(addr)
+	if rand.Float64() >= simLoss {
 		w.world.flight.Add(1)
 		time.AfterFunc(oneWay(w.simHost, to), func() {
 			defer w.world.flight.Done()
@@ -105,7 +106,8 @@ func (w wire) Send(addr netip.AddrPort, datagram []byte) {
 
 // ask takes three round trips, as a call on a new connection does.
 func (h *simHost) ask(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
-	other, answer := h.world.at(from.Addr), new(bytes.Buffer)
+	other := h.world.at(from.Addr)
+	answer := new(bytes.Buffer)
 	time.Sleep(5 * oneWay(h, other))
 	err := other.servePull(ctx, ours, answer)
 	time.Sleep(oneWay(h, other))
@@ -134,8 +136,12 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 		h := &simHost{world: w, region: i % simRegions, inbox: make(chan []byte, 1024), seen: map[time.Time]bool{}}
 		h.Cluster = newCluster(Options{Name: fmt.Sprintf("host-%04d", i), Logger: slog.New(slog.DiscardHandler)})
 		h.self.Addr = netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), uint16(i))
-		h.observer, h.network, h.members, h.askPeer = h, &Network{}, wire{h}, h.ask
-		w.hosts, w.all = append(w.hosts, h), append(w.all, h.self)
+		h.observer = h
+		h.network = &Network{}
+		h.members = wire{h}
+		h.askPeer = h.ask
+		w.hosts = append(w.hosts, h)
+		w.all = append(w.all, h.self)
 	}
 	for i, m := range machines {
 		w.hosts[i%writers].Publish(m)
@@ -148,7 +154,8 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 	}
 	// The rest share one empty log, or every host would come to hold one for each of them.
 	for i, h := range w.hosts[writers:] {
-		if h.logs = hostlog.New("idle", 1, h.putOwnedLocked); i == 0 {
+		h.logs = hostlog.New("idle", 1, h.putOwnedLocked)
+		if i == 0 {
 			logs = append(logs, h.logs.Whole("idle"))
 		}
 	}
@@ -203,7 +210,8 @@ func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	}
 	synctest.Test(t, func(t *testing.T) {
-		writers, machines := min(*simHosts, *simWriters), make([]machine.Status, *simChanges)
+		writers := min(*simHosts, *simWriters)
+		machines := make([]machine.Status, *simChanges)
 		for i := range machines {
 			machines[i] = status(fmt.Sprint("app-", i), machine.NewID(), 0)
 		}
@@ -214,7 +222,10 @@ func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
 		Equal(t, "pulls at rest", w.pulls.Load(), 0)
 
 		for i, m := range machines {
-			m.State, m.Booted, m.Since, m.Timings.Boot = machine.Started, true, time.Now().UTC(), machine.Duration(123456789)
+			m.State = machine.Started
+			m.Booted = true
+			m.Since = time.Now().UTC()
+			m.Timings.Boot = machine.Duration(123456789)
 			w.hosts[i%writers].Publish(m)
 			time.Sleep(time.Second / time.Duration(*simRate))
 		}

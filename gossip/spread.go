@@ -39,7 +39,10 @@ type outbox struct {
 	shared  shared.Clock
 }
 
-func (o *outbox) init() { o.due, o.marks = make(chan struct{}, 1), map[string]hostlog.Mark{} }
+func (o *outbox) init() {
+	o.due = make(chan struct{}, 1)
+	o.marks = map[string]hostlog.Mark{}
+}
 
 func sizeOf(r hostlog.Rumour) int {
 	return len(r.Origin) + len(r.Record.Key) + len(r.Record.Value) + itemOverhead
@@ -49,7 +52,8 @@ func (o *outbox) addRumour(r hostlog.Rumour) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if size := sizeOf(r); size <= packetRoom && o.bytes+size <= maxRoundBytes {
-		o.rumours, o.bytes = append(o.rumours, r), o.bytes+size
+		o.rumours = append(o.rumours, r)
+		o.bytes = o.bytes + size
 	} else {
 		o.marks[r.Origin] = r.Mark()
 	}
@@ -83,7 +87,8 @@ func (o *outbox) take() (packets []packet) {
 	room := 0
 	withRoom := func(size int) *packet {
 		if size > room {
-			packets, room = append(packets, packet{}), packetRoom
+			packets = append(packets, packet{})
+			room = packetRoom
 		}
 		room -= size
 		return &packets[len(packets)-1]
@@ -99,7 +104,10 @@ func (o *outbox) take() (packets []packet) {
 	if o.shared != nil {
 		withRoom(2 * itemOverhead).Shared = o.shared
 	}
-	o.rumours, o.bytes, o.marks, o.shared = nil, 0, map[string]hostlog.Mark{}, nil
+	o.rumours = nil
+	o.bytes = 0
+	o.marks = map[string]hostlog.Mark{}
+	o.shared = nil
 	return packets
 }
 
@@ -119,7 +127,8 @@ func (c *Cluster) spreadLoop() {
 // spread sends the outbox to a few members at once, where memberlist's own
 // broadcasts would wait for a tick at every hop.
 func (c *Cluster) spread() {
-	packets, chosen := c.outbox.take(), chooseFanout(c.members.Others())
+	packets := c.outbox.take()
+	chosen := chooseFanout(c.members.Others())
 	for _, p := range packets {
 		datagram := c.encode(p)
 		for _, to := range chosen {
@@ -131,10 +140,12 @@ func (c *Cluster) spread() {
 // chooseFanout draws so many that a rumour misses some node at most about once in 400 times.
 func chooseFanout(others []member.Member) []netip.AddrPort {
 	count := min(len(others), int(math.Ceil(math.Log(float64(len(others)+1))))+6)
-	drawn, addrs := make([]int, 0, count), make([]netip.AddrPort, 0, count)
+	drawn := make([]int, 0, count)
+	addrs := make([]netip.AddrPort, 0, count)
 	for len(drawn) < count {
 		if i := rand.IntN(len(others)); !slices.Contains(drawn, i) {
-			drawn, addrs = append(drawn, i), append(addrs, others[i].Addr)
+			drawn = append(drawn, i)
+			addrs = append(addrs, others[i].Addr)
 		}
 	}
 	return addrs
@@ -163,7 +174,8 @@ func (c *Cluster) receive(p *packet) {
 		return
 	}
 	var gaps []hostlog.Mark
-	news, now := false, time.Now()
+	news := false
+	now := time.Now()
 	c.mu.Lock()
 	for _, rumour := range p.Rumours {
 		if c.logs.Hear(rumour, now) {

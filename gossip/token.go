@@ -24,7 +24,9 @@ const (
 // from any directory, and whether from this one.
 func (c *Cluster) AdminTokens() (exists, fromNode, fromDirectory bool) {
 	for _, token := range c.directory.Tokens() {
-		exists, fromNode, fromDirectory = true, fromNode || token.Node == c.self.Name, fromDirectory || token.ID == c.membership.Disk
+		exists = true
+		fromNode = fromNode || token.Node == c.self.Name
+		fromDirectory = fromDirectory || token.ID == c.membership.Disk
 	}
 	return exists, fromNode, fromDirectory
 }
@@ -35,7 +37,8 @@ func (c *Cluster) AdminTokens() (exists, fromNode, fromDirectory bool) {
 func (c *Cluster) SetAdminToken(secret string) error {
 	record := newTokenRecord(cluster.Token{ID: c.membership.Disk, Scope: cluster.ScopeAdmin, Node: c.self.Name}, secret)
 	if old := c.directory.Token(record.ID); old != nil {
-		if record.Revoked = old.Revoked && slices.Equal(old.SHA256, record.SHA256); slices.Equal(old.SHA256, record.SHA256) && old.Node == record.Node {
+		record.Revoked = old.Revoked && slices.Equal(old.SHA256, record.SHA256)
+		if slices.Equal(old.SHA256, record.SHA256) && old.Node == record.Node {
 			return nil
 		}
 		for _, other := range c.directory.Tokens() {
@@ -110,7 +113,8 @@ func (c *Cluster) revoke(which func(*directory.TokenRecord) bool) error {
 			continue
 		}
 		var value []byte
-		if revoked := *record; record.Node != "" { // or its node would issue it again, from its file
+		revoked := *record
+		if record.Node != "" { // or its node would issue it again, from its file
 			revoked.Revoked = true
 			value = directory.Encode(revoked)
 		}

@@ -24,13 +24,15 @@ const (
 )
 
 func (c *Cluster) upkeepLoop() {
-	collected, failing := time.Now(), false
+	collected := time.Now()
+	failing := false
 	for wait := upkeepInterval; tasks.Pause(c.ctx, wait); {
 		began := time.Now()
 		err := cmp.Or(c.rememberPeers(), c.rewrap(), c.saveCache(), c.view.Refresh(c.ctx))
 		wait = max(upkeepInterval, upkeepShare*time.Since(began))
 		if time.Since(collected) >= collectInterval {
-			collected, err = time.Now(), cmp.Or(err, c.collect(), c.collectTokens())
+			collected = time.Now()
+			err = cmp.Or(err, c.collect(), c.collectTokens())
 		}
 		if err != nil && !failing && c.ctx.Err() == nil {
 			c.opts.Logger.Error("the cluster's files are out of date, and will be written again", "error", err)

@@ -46,9 +46,11 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 			rewind = h.keepVolume
 		}
 		change, failed := rewind(id)
-		changes, err = append(changes, change), errors.Join(err, failed)
+		changes = append(changes, change)
+		err = errors.Join(err, failed)
 	}
-	machines, volumes := pathsIn(h.machinesDir(), `^[0-9a-f]{14}$`), pathsIn(h.volumesDir(), `^`+machine.VolumePrefix+`[0-9a-f]{14}\.ext4$`)
+	machines := pathsIn(h.machinesDir(), `^[0-9a-f]{14}$`)
+	volumes := pathsIn(h.volumesDir(), `^`+machine.VolumePrefix+`[0-9a-f]{14}\.ext4$`)
 	if err == nil {
 		err = errors.Join(tasks.Each(machines, func(dir string) error { return endRunIn(ctx, dir) })...)
 	}
@@ -56,7 +58,8 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 		if name := filepath.Base(files); err == nil && !slices.Contains(ids, strings.TrimSuffix(name, ".ext4")) {
 			aside := filepath.Join(dir, "unlisted", name)
 			err = errors.Join(durable.Mkdir(filepath.Dir(aside)), durable.Rename(files, aside))
-			if notes = append(notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside)); i >= len(machines) {
+			notes = append(notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside))
+			if i >= len(machines) {
 				notes = append(notes, "that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/operations.md")
 			}
 		}
@@ -97,14 +100,16 @@ func (h *Host) rewind(id string) (journal.Change, error) {
 	if len(latest) == 0 || len(specs) == 0 {
 		return nil, errors.Join(err, specErr, fmt.Errorf("the entries of machine %s are incomplete", id))
 	}
-	was, now := latest[0], time.Now().UTC()
+	was := latest[0]
+	now := time.Now().UTC()
 	p := progress{State: machine.Stopped, Since: now, Run: was.Run, LastExit: was.LastExit, Slept: was.Slept, Restored: true}
 	switch config := &specs[0].Config; {
 	case was.Intent.Operation == opDestroy, config.AutoDestroy:
 		p.Intent = intent{Operation: opDestroy, Source: machine.SourceHost}
 	case config.Schedule != "", config.Service() == nil && config.Restart.Policy == machine.RestartNo, was.Intent.Operation == opStop:
 	case was.State == machine.Started, was.State == machine.Restarting, was.Intent.Launch:
-		p.State, p.RetryAt = machine.Restarting, now
+		p.State = machine.Restarting
+		p.RetryAt = now
 	}
 	return progressStream.Append(id, p), nil
 }
@@ -124,7 +129,8 @@ func (m *managed) mend() error {
 			err = errors.Join(err, driver.RemoveTree(disk.VersionDir()))
 		}
 	}
-	if m.Restored = err != nil; m.Restored {
+	m.Restored = err != nil
+	if m.Restored {
 		return fmt.Errorf("its files are not in the backup, so deploy the app again: %w", err)
 	}
 	return nil

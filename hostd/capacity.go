@@ -41,7 +41,8 @@ func (l *ledger) grow(s *share, need machine.Resources) (short machine.Resources
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	extra := need.Minus(s.held)
-	if short = extra.Minus(l.capacity.Minus(l.used)); short == (machine.Resources{}) {
+	short = extra.Minus(l.capacity.Minus(l.used))
+	if short == (machine.Resources{}) {
 		l.setLocked(s, share{held: s.held.Plus(extra)})
 	}
 	return short
@@ -68,7 +69,8 @@ func (l *ledger) totals() (used machine.Resources, parked int) {
 // claim reserves what a run of the given size needs until the turn ends, by when
 // the machine holds it through its state. It stops idle machines if it has to.
 func (m *managed) claim(size machine.Guest) error {
-	h, need := m.host, size.Needs()
+	h := m.host
+	need := size.Needs()
 	short := h.ledger.grow(&m.share, need)
 	if short != (machine.Resources{}) {
 		short = m.claimByEvicting(need)

@@ -22,7 +22,10 @@ func (h *Host) Update(ctx context.Context, id string, u machine.Update) (machine
 			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, u.Version)
 		}
 		next := *m.spec
-		next.Version, next.Config, next.Secrets, next.UpdatedAt = machine.NewVersion(), u.Config, u.Secrets, time.Now().UTC()
+		next.Version = machine.NewVersion()
+		next.Config = u.Config
+		next.Secrets = u.Secrets
+		next.UpdatedAt = time.Now().UTC()
 		next.Cordoned = next.Cordoned || u.Cordon
 		if u.PreviousSecrets {
 			next.Secrets, err = m.formerSecrets()
@@ -51,7 +54,8 @@ func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*st
 			maps.Copy(metadata, spec.Config.Metadata)
 		}
 		for key, value := range values {
-			if delete(metadata, key); value != nil {
+			delete(metadata, key)
+			if value != nil {
 				metadata[key] = *value
 			}
 		}
@@ -62,7 +66,8 @@ func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*st
 // amend changes what needs no new version, and leaves the run alone.
 func (h *Host) amend(ctx context.Context, id string, change func(*machine.Spec)) error {
 	_, err := h.command(ctx, id, func(m *managed) error {
-		before, next := m.spec, *m.spec
+		before := m.spec
+		next := *m.spec
 		change(&next)
 		if err := next.Config.Validate(); err != nil {
 			return err

@@ -29,7 +29,8 @@ func (m *managed) failChecks(output string) {
 	}
 	status, _ := m.snapshot()
 	for i, result := range status.Checks {
-		result.Status, result.Output = machine.CheckCritical, output
+		result.Status = machine.CheckCritical
+		result.Output = output
 		m.setCheck(m.host.ctx, i, result)
 	}
 }

@@ -19,9 +19,11 @@ func (m *managed) nextChore() (at time.Time, do func() error) {
 		return at, nil
 	case config.AutoDestroy && !m.Live && m.LastExit != nil:
 		status, _ := m.snapshot() // whoever has its lease may want its logs
-		at, do = status.LeasedUntil, func() error { return m.perform(intent{Operation: opDestroy, Source: machine.SourceHost}) }
+		at = status.LeasedUntil
+		do = func() error { return m.perform(intent{Operation: opDestroy, Source: machine.SourceHost}) }
 	case config.Schedule != "":
-		at, do = config.Schedule.Next(m.spec.CreatedAt, m.Since), m.startOnSchedule
+		at = config.Schedule.Next(m.spec.CreatedAt, m.Since)
+		do = m.startOnSchedule
 	default:
 		return at, nil
 	}

@@ -33,7 +33,8 @@ func (h hold) liveIn(s *machine.Status) bool {
 // showClaimsLocked follows a change to the claims, or to the run.
 func (m *managed) showClaimsLocked() {
 	s := &m.status
-	s.LeasedUntil, s.AwakeUntil = m.claims.Lease.Until, time.Time{}
+	s.LeasedUntil = m.claims.Lease.Until
+	s.AwakeUntil = time.Time{}
 	for _, h := range m.claims.Holds {
 		if h.liveIn(s) && h.Until.After(s.AwakeUntil) {
 			s.AwakeUntil = h.Until

@@ -106,7 +106,9 @@ func TestCrashOnBothSidesOfEveryStep(t *testing.T) {
 				t.Run(fmt.Sprintf("%s from %s", point, c.from), func(t *testing.T) {
 					if c := c; c.operation == opWake && side == "before" {
 						// Nothing was done or promised, so the machine sleeps on.
-						c.want, c.boots, c.history = c.from, 1, ""
+						c.want = c.from
+						c.boots = 1
+						c.history = ""
 						testCrash(t, c, point)
 						return
 					}
@@ -160,7 +162,8 @@ func testCrash(t *testing.T, c crashCase, point string) {
 	Equal(t, "boots", len(boots), c.boots)
 	for i, boot := range boots {
 		pid, _ := strconv.Atoi(boot)
-		state, newest := ProcessState(pid), i == len(boots)-1
+		state := ProcessState(pid)
+		newest := i == len(boots)-1
 		Equal(t, "process "+boot+" is alive", state != "", newest && (c.want == machine.Started || c.want == machine.Suspended))
 		Equal(t, "process "+boot+" is frozen", state == "T", newest && c.want == machine.Suspended)
 	}

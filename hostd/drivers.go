@@ -89,7 +89,8 @@ func (h *Host) driverOf(spec *machine.Spec) driver.Driver { return h.drivers.byN
 // The address stays with the machine for good.
 func (m *managed) place(spec *machine.Spec) error {
 	h := m.host
-	if spec.Driver, _ = h.opts.Node.DriverFor(&spec.Config); spec.Driver == machine.Process {
+	spec.Driver, _ = h.opts.Node.DriverFor(&spec.Config)
+	if spec.Driver == machine.Process {
 		return nil
 	}
 	h.mu.Lock()
@@ -100,11 +101,13 @@ func (m *managed) place(spec *machine.Spec) error {
 		if tries == 0 {
 			return h.errNoRoom(fmt.Sprintf("has no free address in %s", subnet))
 		}
-		if h.lastAddress = h.lastAddress.Next(); !subnet.Contains(h.lastAddress) || !subnet.Contains(h.lastAddress.Next()) {
+		h.lastAddress = h.lastAddress.Next()
+		if !subnet.Contains(h.lastAddress) || !subnet.Contains(h.lastAddress.Next()) {
 			h.lastAddress = subnet.Addr().Next().Next() // the first is the host's
 		}
 		if h.addresses[h.lastAddress] == "" {
-			m.address, h.addresses[h.lastAddress] = h.lastAddress, spec.ID
+			m.address = h.lastAddress
+			h.addresses[h.lastAddress] = spec.ID
 		}
 	}
 	spec.IP = netip.PrefixFrom(m.address, subnet.Bits())

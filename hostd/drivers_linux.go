@@ -124,7 +124,8 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	}
 	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, Visitors: h.opts.Sandboxes.Visitors})
 	if err == nil {
-		h.drivers.subnet, h.drivers.fence = opened.Subnet(), opened
+		h.drivers.subnet = opened.Subnet()
+		h.drivers.fence = opened
 		h.servePrivately(opened, shared.Resolvers)
 	}
 	return err

@@ -44,7 +44,8 @@ func (m *managed) proceed() error {
 			return m.stalled(err)
 		}
 		m.Intent.Done = s.name
-		if s, more = m.nextStep(op); more { // the last step is recorded by finish
+		s, more = m.nextStep(op)
+		if more { // the last step is recorded by finish
 			if err := m.commit(); err != nil {
 				return m.stalled(err)
 			}
@@ -86,7 +87,8 @@ func (m *managed) finish(op operation, failure error) error {
 			return m.stalled(err)
 		}
 	}
-	in, earlier := m.Intent, m.unlogged
+	in := m.Intent
+	earlier := m.unlogged
 	if m.State == machine.Destroyed {
 		m.setFlag(&m.logged, false)
 		m.host.bury(m)
@@ -99,14 +101,16 @@ func (m *managed) finish(op operation, failure error) error {
 		time.Sleep(op.recordAfter)
 		m.Intent = intent{}
 		if err := m.commit(); err != nil {
-			m.Intent, m.unlogged = in, earlier
+			m.Intent = in
+			m.unlogged = earlier
 			if failure != nil {
 				m.Intent = intent{Operation: opExit} // nothing is left but to record it
 			}
 			return m.stalled(err)
 		}
 	}
-	m.Intent, m.stalls = intent{}, 0
+	m.Intent = intent{}
+	m.stalls = 0
 	m.logFinished(in, failure)
 	return nil
 }
@@ -125,7 +129,8 @@ func (m *managed) addEventFor(in intent, op operation, failure error) {
 }
 
 func (m *managed) logFinished(in intent, failure error) {
-	result, log := "ok", m.log().With("operation", in.Operation, "source", in.Source, "state", m.State)
+	result := "ok"
+	log := m.log().With("operation", in.Operation, "source", in.Source, "state", m.State)
 	switch {
 	case failure != nil:
 		result = "error"

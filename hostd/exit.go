@@ -94,7 +94,11 @@ func (m *managed) applyExit(exit machine.Exit) error {
 
 // endRun forgets the run, and adds its exit to the history.
 func (m *managed) endRun(exit machine.Exit, next machine.State) {
-	m.instance, m.Live, m.RunSince, m.RetryAt, m.LastExit = nil, false, time.Time{}, time.Time{}, &exit
+	m.instance = nil
+	m.Live = false
+	m.RunSince = time.Time{}
+	m.RetryAt = time.Time{}
+	m.LastExit = &exit
 	m.unlogged = append(m.unlogged, machine.Event{
 		Type:      "exit",
 		Status:    next,

@@ -63,7 +63,8 @@ func TestRestartsBackOffAndGiveUp(t *testing.T) {
 	Check(t, err)
 	slices.Reverse(events)
 	for failure := 1; failure <= 3; failure++ {
-		exit, start := events[2*failure-1], events[2*failure]
+		exit := events[2*failure-1]
+		start := events[2*failure]
 		if pause := time.Duration(start.Timestamp-exit.Timestamp+1) * time.Millisecond; pause < backOff(failure) {
 			t.Errorf("restart %d came after %s, before its back-off of %s", failure, pause, backOff(failure))
 		}

@@ -27,12 +27,14 @@ func (h *Host) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (ma
 	} else if err := h.images.MakeRoom(int64(sizeGB-v.SizeGB) << 30); err != nil {
 		return v, err
 	}
-	if v.SizeGB = sizeGB; held.machine == "" {
+	v.SizeGB = sizeGB
+	if held.machine == "" {
 		return v, h.growVolume(v)
 	}
 	_, err = h.command(machine.WithNonce(ctx, ""), held.machine, func(m *managed) error {
 		in := intent{Operation: opExtend, Source: machine.SourceUser, VolumeGB: sizeGB}
-		if in.Launch = !m.State.Asleep(); in.Launch {
+		in.Launch = !m.State.Asleep()
+		if in.Launch {
 			return m.launchFor(in)
 		}
 		return m.perform(in)
@@ -56,7 +58,8 @@ func (m *managed) growVolume() error {
 	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil { // a container made ahead has it mounted
 		return err
 	}
-	if err := m.host.growVolume(v); m.host.ctx.Err() != nil {
+	err := m.host.growVolume(v)
+	if m.host.ctx.Err() != nil {
 		return errClosing
 	} else if err != nil {
 		m.log().Error("a volume was not extended", "error", err)

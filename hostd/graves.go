@@ -28,7 +28,8 @@ func (h *Host) bury(m *managed) {
 	last := machine.Event{Type: "destroy", Status: machine.Destroyed, Source: m.Intent.Source, Timestamp: status.Since.UnixMilli()}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if maps.DeleteFunc(h.graves, func(_ string, g grave) bool { return g.old() }); len(h.graves) < maxGraves {
+	maps.DeleteFunc(h.graves, func(_ string, g grave) bool { return g.old() })
+	if len(h.graves) < maxGraves {
 		h.graves[status.ID] = grave{status, append([]machine.Event{last}, events...)}
 	}
 }

@@ -102,7 +102,8 @@ func Open(opts Options) (*Host, error) {
 		opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{},
 		volumes: map[string]*volume{}, graves: map[string]grave{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
 	}
-	h.ledger.capacity, h.ledger.evicting = opts.Node.Capacity, make(chan struct{}, 1)
+	h.ledger.capacity = opts.Node.Capacity
+	h.ledger.evicting = make(chan struct{}, 1)
 	if err := durable.Mkdir(opts.Dir); err != nil {
 		return nil, err
 	}

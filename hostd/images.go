@@ -43,7 +43,9 @@ func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
 // PullImage is PinImage, and also stores the image for the hosts that will want it.
 func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (_ string, err error) {
 	t := h.transfer(pull.Image)
-	t.Arch, t.Login, t.Progress = pull.Arch, pull.Login, progress
+	t.Arch = pull.Arch
+	t.Login = pull.Login
+	t.Progress = progress
 	if t.Image, err = t.Pin(ctx); err != nil {
 		return "", err
 	}

@@ -96,7 +96,8 @@ func (h *Host) all() []*managed {
 }
 
 func (h *Host) addLocked(m *managed) error {
-	app, name := m.spec.App, m.spec.Name
+	app := m.spec.App
+	name := m.spec.Name
 	if h.apps[app][name] != nil {
 		return machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
 	}

@@ -20,7 +20,8 @@ import (
 )
 
 func TestMachineLife(t *testing.T) {
-	f, ctx := newFixture(t), t.Context()
+	f := newFixture(t)
+	ctx := t.Context()
 	id := f.launch(f.config(nil))
 	first := f.pid(id)
 	Equal(t, "count", f.get(id, "/count"), "1")
@@ -84,7 +85,8 @@ func TestEveryCommandInEveryRestingState(t *testing.T) {
 				err := command(f, id)
 				got, _ := f.Get(id)
 				if errors.Is(err, machine.ErrPrecondition) && got.State == from {
-					got.State, err = refused, nil
+					got.State = refused
+					err = nil
 				}
 				Check(t, err)
 				Equal(t, "state after "+name, got.State, want)
@@ -203,7 +205,8 @@ func (f *fixture) launchTree() (id string, pids []int) {
 	f.t.Helper()
 	Program(f.t, "setsid")
 	config := f.config(nil)
-	config.Image, config.Init.Cmd = f.upload(map[string]string{"run": treeScript}), []string{"./run"}
+	config.Image = f.upload(map[string]string{"run": treeScript})
+	config.Init.Cmd = []string{"./run"}
 	id = f.launch(config)
 	for _, entry := range f.diary.Entries("child") {
 		pid, _ := strconv.Atoi(entry)
@@ -300,7 +303,9 @@ func TestAProgramThatCannotRunIsExplained(t *testing.T) {
 		"./text": "is not a program", "./crlf": "line endings", "./dir": "may not be run",
 	} {
 		config := f.config(nil)
-		config.Image, config.Init.Cmd, config.Restart.Policy = image, []string{command}, machine.RestartNo
+		config.Image = image
+		config.Init.Cmd = []string{command}
+		config.Restart.Policy = machine.RestartNo
 		status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 		if !errors.Is(err, machine.ErrLaunch) {
 			t.Fatalf("%s: got %v", command, err)
@@ -318,7 +323,8 @@ func TestFailedCommitFailsTheOperation(t *testing.T) {
 		commits := 0
 		f.fault.Store(new(func(point string) error {
 			if point == "commit" {
-				if commits++; commits >= nth {
+				commits++
+				if commits >= nth {
 					return syscall.ENOSPC
 				}
 			}

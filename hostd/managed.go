@@ -78,7 +78,8 @@ func (m *managed) become(next machine.State) error {
 		if m.State.Asleep() {
 			m.Slept += machine.Duration(max(time.Since(m.Since), 0))
 		}
-		m.State, m.Since = next, time.Now().UTC()
+		m.State = next
+		m.Since = time.Now().UTC()
 	}
 	if next != machine.Suspended {
 		m.FreedMB = 0
@@ -113,10 +114,17 @@ func (m *managed) copyToStatusLocked() {
 		m.startTimingLocked()
 	}
 	if s.Spec == nil || s.Version != m.spec.Version {
-		s.Booted, s.Checks = false, nil
+		s.Booted = false
+		s.Checks = nil
 	}
-	s.Spec, s.State, s.Since, s.FreedMB = m.spec, m.State, m.Since, m.FreedMB
-	s.Failures, s.RetryAt, s.LastExit, s.Slept = m.Failures, m.RetryAt, m.LastExit, m.Slept
+	s.Spec = m.spec
+	s.State = m.State
+	s.Since = m.Since
+	s.FreedMB = m.FreedMB
+	s.Failures = m.Failures
+	s.RetryAt = m.RetryAt
+	s.LastExit = m.LastExit
+	s.Slept = m.Slept
 	m.showClaimsLocked()
 	s.Addr = ""
 	if m.instance != nil {
@@ -132,9 +140,11 @@ func (m *managed) startTimingLocked() {
 	}
 	switch {
 	case m.State == machine.Starting && s.State == machine.Suspended:
-		m.timing, m.startedAt = &s.Timings.Resume, time.Now()
+		m.timing = &s.Timings.Resume
+		m.startedAt = time.Now()
 	case m.State == machine.Starting:
-		m.timing, m.startedAt = &s.Timings.Boot, time.Now()
+		m.timing = &s.Timings.Boot
+		m.startedAt = time.Now()
 	case m.State != machine.Started:
 		m.timing = nil
 	}

@@ -19,7 +19,8 @@ func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	h.mu.RUnlock()
 	offer.Used, offer.StoppedMB = h.ledger.totals()
 	short := func(need machine.Resources) (lacking machine.Resources, evicts bool) {
-		if lacking = need.Minus(offer.Capacity.Minus(offer.Used)); lacking == (machine.Resources{}) {
+		lacking = need.Minus(offer.Capacity.Minus(offer.Used))
+		if lacking == (machine.Resources{}) {
 			return lacking, false
 		}
 		return lacking.Minus(h.opts.Gate.Reclaimable()), true
@@ -28,7 +29,8 @@ func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	for _, status := range h.List(order.App) {
 		offer.Siblings++
 		offer.NameTaken = offer.NameTaken || status.Name == order.Name
-		if size := status.Config.Guest; status.Config.Service() != nil && !status.Config.IsStandby() && status.State != machine.Destroying {
+		size := status.Config.Guest
+		if status.Config.Service() != nil && !status.Config.IsStandby() && status.State != machine.Destroying {
 			offer.Serving++
 			if status.State.Asleep() {
 				if lacking, _ := short(size.Needs().Minus(size.Reserves(status.State, status.FreedMB))); lacking != (machine.Resources{}) {
@@ -45,7 +47,8 @@ func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	}
 	if offer.Rejection == "" && order.Launch {
 		var lacking machine.Resources
-		if lacking, offer.Evicts = short(order.Config.Guest.Needs()); lacking != (machine.Resources{}) {
+		lacking, offer.Evicts = short(order.Config.Guest.Needs())
+		if lacking != (machine.Resources{}) {
 			offer.Rejection = "lacks " + lacking.String()
 		}
 	}
@@ -81,7 +84,8 @@ func (h *Host) unsuited(config *machine.Config) string {
 // ErrNoRoom or ErrOutbid. If only the launch fails, it returns the machine and
 // ErrLaunch.
 func (h *Host) Create(order cluster.Order) (machine.Status, error) {
-	id, now := machine.NewID(), time.Now().UTC()
+	id := machine.NewID()
+	now := time.Now().UTC()
 	spec := &machine.Spec{
 		ID: id, Name: cmp.Or(order.Name, id), App: order.App, Version: machine.NewVersion(), OnDemand: order.OnDemand,
 		Region: h.opts.Node.Region, Config: order.Config, Cordoned: order.Cordoned, Secrets: order.Secrets, CreatedAt: now, UpdatedAt: now,
@@ -157,7 +161,8 @@ func (h *Host) check(config *machine.Config) error {
 // provide gets what a config needs of the host: room to launch, and the image.
 // Idle machines are stopped last, so never for a config that is then refused.
 func (m *managed) provide(spec *machine.Spec, launch bool) error {
-	h, config := m.host, &spec.Config
+	h := m.host
+	config := &spec.Config
 	if launch {
 		if short := h.ledger.grow(&m.share, config.Guest.Needs()); short != (machine.Resources{}) && !h.opts.Gate.Reclaimable().Covers(short) {
 			return h.errNoRoom("lacks " + short.String())

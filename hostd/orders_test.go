@@ -52,7 +52,8 @@ func TestConcurrentOrdersNeverOvercommit(t *testing.T) {
 
 func TestOnlyMachinesWithMemoryCount(t *testing.T) {
 	f := newFixture(t)
-	ctx, first := t.Context(), f.launch(f.order(3000).Config)
+	ctx := t.Context()
+	first := f.launch(f.order(3000).Config)
 	Check(t, f.Suspend(ctx, first))
 	f.wantUsed(3000, 0)
 	Check(t, f.Stop(ctx, first, machine.Stop{}))
@@ -77,7 +78,9 @@ func TestOnlyMachinesWithMemoryCount(t *testing.T) {
 
 func TestOrdersThatDoNotSuitAreRefused(t *testing.T) {
 	f := newFixture(t)
-	labelled, huge, late := f.order(1), f.order(5000), f.order(1)
+	labelled := f.order(1)
+	huge := f.order(5000)
+	late := f.order(1)
 	labelled.Config.Wake.HostLabels = map[string]string{"disk": "ssd", "gpu": "yes"}
 	late.Limit = f.Offer(late).OrdersFilled + 1
 	f.launch(f.order(1).Config)
@@ -111,7 +114,8 @@ func TestAFetchedBundleMustMatchItsDigest(t *testing.T) {
 		return data
 	}
 	order := f.order(1)
-	right, wrong := read(f.image), read(f.upload(map[string]string{"greeting": "other"}))
+	right := read(f.image)
+	wrong := read(f.upload(map[string]string{"greeting": "other"}))
 	file, err := f.OpenBlob(strings.TrimPrefix(f.image, machine.BundlePrefix))
 	Check(t, err)
 	Check(t, errors.Join(file.Close(), os.Remove(file.Name())))

@@ -74,7 +74,8 @@ func (m *managed) commit() error {
 	if err := m.host.write(changes...); err != nil {
 		return err
 	}
-	m.loggedSpec, m.unlogged = m.spec, nil
+	m.loggedSpec = m.spec
+	m.unlogged = nil
 	m.setFlag(&m.logged, true)
 	return nil
 }

@@ -63,7 +63,10 @@ func (h *Host) loadMachine(id string) error {
 		return fmt.Errorf("the entries of machine %s are incomplete", id)
 	}
 	m := h.newManaged(specs[0], latest[0])
-	m.loggedSpec, m.logged, m.inherited, m.claims = m.spec, true, true, append(claimed, claims{})[0]
+	m.loggedSpec = m.spec
+	m.logged = true
+	m.inherited = true
+	m.claims = append(claimed, claims{})[0]
 	if _, known := m.Intent.Operation.definition(); m.busy() && !known {
 		return fmt.Errorf("machine %s is in the middle of %q, which this release does not know", id, m.Intent.Operation)
 	}
@@ -89,10 +92,12 @@ func (m *managed) inherit(spec *machine.Spec) error {
 	if !spec.IP.IsValid() {
 		return nil
 	}
-	if h.drivers.subnet = cmp.Or(h.drivers.subnet, spec.IP.Masked()); h.drivers.subnet != spec.IP.Masked() {
+	h.drivers.subnet = cmp.Or(h.drivers.subnet, spec.IP.Masked())
+	if h.drivers.subnet != spec.IP.Masked() {
 		return misfit(fmt.Sprintf("this node has machines in %s, so --subnet must be that until they are destroyed", spec.IP.Masked()))
 	}
-	m.address, h.addresses[spec.IP.Addr()] = spec.IP.Addr(), spec.ID
+	m.address = spec.IP.Addr()
+	h.addresses[spec.IP.Addr()] = spec.ID
 	return nil
 }
 
@@ -148,6 +153,7 @@ func (m *managed) adopt(ctx context.Context) (err error) {
 		m.claimed = cmp.Or(m.Intent.Next, m.spec).Config.Guest.Needs()
 		m.settle()
 	}
-	m.inherited, m.stalls = false, 0
+	m.inherited = false
+	m.stalls = 0
 	return nil
 }

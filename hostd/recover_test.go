@@ -19,8 +19,10 @@ import (
 
 func TestMachinesAreAdopted(t *testing.T) {
 	f := newFixture(t)
-	running, frozen := f.machineIn(machine.Started), f.machineIn(machine.Started)
-	runningPID, frozenPID := f.pid(running), f.pid(frozen)
+	running := f.machineIn(machine.Started)
+	frozen := f.machineIn(machine.Started)
+	runningPID := f.pid(running)
+	frozenPID := f.pid(frozen)
 	Check(t, f.Suspend(t.Context(), frozen))
 	f.close()
 	f.open()
@@ -34,8 +36,12 @@ func TestMachinesAreAdopted(t *testing.T) {
 
 func TestAnExitWhileTheDaemonIsDownIsLearned(t *testing.T) {
 	f := newFixture(t)
-	failing, restarting, frozen := f.machineIn(machine.Started), f.launch(f.config(nil)), f.launch(f.config(nil))
-	failingAddr, restartingAddr, frozenPID := f.awaitReady(failing).Addr, f.awaitReady(restarting).Addr, f.pid(frozen)
+	failing := f.machineIn(machine.Started)
+	restarting := f.launch(f.config(nil))
+	frozen := f.launch(f.config(nil))
+	failingAddr := f.awaitReady(failing).Addr
+	restartingAddr := f.awaitReady(restarting).Addr
+	frozenPID := f.pid(frozen)
 	Check(t, f.Suspend(t.Context(), frozen))
 	f.close()
 	exitWith(failingAddr, 42)
@@ -54,7 +60,8 @@ func TestLogsFlowWhileTheDaemonIsDown(t *testing.T) {
 	id := f.launch(f.config(map[string]string{"CHATTER": "2ms"}))
 	seen := len(f.output(id))
 	f.close()
-	reader, written := logfile.NewReader(filepath.Join(f.dir, "machines", id, "logs")), 0
+	reader := logfile.NewReader(filepath.Join(f.dir, "machines", id, "logs"))
+	written := 0
 	Eventually(t, "more lines are on disk", func() bool {
 		lines, err := reader.Next()
 		Check(t, err)

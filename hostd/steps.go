@@ -63,14 +63,16 @@ func (m *managed) launch() error {
 		if err != nil && m.host.ctx.Err() != nil {
 			return err
 		}
-		m.Run, m.RunSince = m.Run+1, time.Now().UTC()
+		m.Run = m.Run + 1
+		m.RunSince = time.Now().UTC()
 		if err != nil {
 			if err := m.applyExit(machine.Exit{Code: -1, Error: err.Error(), ExitedAt: m.RunSince}); err != nil {
 				return err
 			}
 			return abandon(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
 		}
-		m.Live, m.RetryAt = true, time.Time{}
+		m.Live = true
+		m.RetryAt = time.Time{}
 		m.attach(instance)
 		return m.become(machine.Started) // requests need not wait for the commit that follows
 	})
@@ -181,7 +183,10 @@ func (m *managed) switchVersion() error {
 		return err
 	}
 	m.spec = m.Intent.Next
-	m.Failures, m.RetryAt, m.LastExit, m.Restored = 0, time.Time{}, nil, false
+	m.Failures = 0
+	m.RetryAt = time.Time{}
+	m.LastExit = nil
+	m.Restored = false
 	m.publish()
 	return nil
 }

@@ -44,7 +44,8 @@ func (m *managed) catchUp() error {
 	}
 	if m.busy() {
 		// An operation that ends in failure is in the history, and is over.
-		if err := m.proceed(); m.busy() {
+		err := m.proceed()
+		if m.busy() {
 			if m.exited() {
 				m.failChecks("the app has exited, and its host is stuck: see the node's log")
 			}
@@ -88,7 +89,8 @@ func (m *managed) endTurn() {
 		m.host.driverOf(m.spec).Expect(m.onDisk(m.spec), m.Run+1, m.Since)
 	}
 	m.stopTimer()
-	if at, do := m.nextChore(); m.stalls > 0 {
+	at, do := m.nextChore()
+	if m.stalls > 0 {
 		m.timer = time.AfterFunc(backOff(m.stalls), m.tend)
 	} else if do != nil {
 		m.timer = time.AfterFunc(time.Until(at), m.tend)

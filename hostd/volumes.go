@@ -104,7 +104,8 @@ func (h *Host) occupyVolume(app, id string) (volume, error) {
 func (h *Host) finishVolume(v machine.Volume) (failure error) {
 	defer h.freeVolume(v.ID)
 	if v.State == machine.Creating {
-		if failure = h.volumeStep("format", v, h.formatVolume); failure == nil {
+		failure = h.volumeStep("format", v, h.formatVolume)
+		if failure == nil {
 			v.State = machine.Created
 			return h.recordVolume(v)
 		} else if h.ctx.Err() != nil {
@@ -157,7 +158,9 @@ func (h *Host) recordVolume(v machine.Volume) error {
 	}
 	h.mu.Lock()
 	held := cmp.Or(h.volumes[v.ID], &volume{busy: true})
-	if held.Volume, h.volumes[v.ID] = v, held; v.State == machine.Destroyed {
+	held.Volume = v
+	h.volumes[v.ID] = held
+	if v.State == machine.Destroyed {
 		delete(h.volumes, v.ID)
 	}
 	h.mu.Unlock()
@@ -211,7 +214,8 @@ func (h *Host) recoverVolumes() {
 	}
 	h.mu.RUnlock()
 	for _, v := range all {
-		if h.opts.Gate.ObserveVolume(v); v.State != machine.Created {
+		h.opts.Gate.ObserveVolume(v)
+		if v.State != machine.Created {
 			h.tasks.Go(func() {
 				if err := h.finishVolume(v); err != nil {
 					h.opts.Logger.Error("an operation on a volume was not finished", "error", err)

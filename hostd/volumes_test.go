@@ -35,11 +35,13 @@ func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
 		t.Run(point, func(t *testing.T) {
 			Program(t, "mke2fs")
 			f := newFixture(t)
-			plan, want := crashPlan{Dir: f.dir, Point: point}, []string{"created"}
+			plan := crashPlan{Dir: f.dir, Point: point}
+			want := []string{"created"}
 			if strings.HasSuffix(point, "erase") {
 				v, err := f.CreateVolume("app", "data", 1)
 				Check(t, err)
-				plan.ID, want = v.ID, nil
+				plan.ID = v.ID
+				want = nil
 			}
 			f.close()
 			runCrashingDaemon(t, plan)

@@ -109,7 +109,9 @@ func (o *ordeal) open(ctx context.Context) (err error) {
 	for i := range o.Apps {
 		config := o.config()
 		config.Services[0].Autostop = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2]
-		config.Wake.Idle, config.Wake.Budget, config.Wake.Standby = machine.Duration(o.Idle), machine.Duration(o.Budget), new(i%3 != 2)
+		config.Wake.Idle = machine.Duration(o.Idle)
+		config.Wake.Budget = machine.Duration(o.Budget)
+		config.Wake.Standby = new(i%3 != 2)
 		config.Wake.MaxMachines = 1 + i/2%2
 		a, err := o.deploy(ctx, config)
 		if err != nil {
@@ -161,7 +163,8 @@ func (o *ordeal) act(ctx context.Context, tr *traffic, faults int) error {
 	}
 	for faults > 0 && ctx.Err() == nil {
 		injected, err := o.strike(ctx, tr, faults)
-		if faults -= injected; err != nil {
+		faults -= injected
+		if err != nil {
 			return err
 		}
 	}
@@ -173,13 +176,15 @@ func (o *ordeal) violate(key, format string, args ...any) {
 	const mostFindings = 20
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.violations[key]++; len(o.findings) < mostFindings {
+	o.violations[key]++
+	if len(o.findings) < mostFindings {
 		o.findings = append(o.findings, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 	}
 }
 
 func (o *ordeal) sumUp(failed bool) {
-	r, total := o.report, 0
+	r := o.report
+	total := 0
 	for _, kind := range faultKinds {
 		r.Add("faults_"+kind.key, "faults: "+kind.name, float64(o.injected[kind.key]), report.Count)
 		total += o.injected[kind.key]
@@ -220,7 +225,8 @@ func (o *ordeal) saveLogs() (where string) {
 // close also ends what a broken cluster has left running.
 func (o *ordeal) close() error {
 	err := o.cluster.Close()
-	if o.cluster = nil; len(o.violations) > 0 {
+	o.cluster = nil
+	if len(o.violations) > 0 {
 		err = nil // they are the news
 	}
 	o.made = nil

@@ -53,7 +53,8 @@ func (o *ordeal) judgeWait(due time.Time, a generator.Answer) {
 			overlap -= max(due.Add(a.Took).Sub(s.to), 0)
 		}
 		if overlap > 0 {
-			if silent = silentWait; s.paused {
+			silent = silentWait
+			if s.paused {
 				allowed += overlap
 			}
 		}
@@ -135,7 +136,8 @@ func (o *ordeal) inspect(ctx context.Context) (found []finding, err error) {
 	machines := map[string][]api.Machine{}
 	apps, err := o.Client.Apps(ctx)
 	for i := 0; i < len(apps) && err == nil; i++ {
-		if names = append(names, apps[i].Name); !strings.Contains(apps[i].Name, "-empty-") {
+		names = append(names, apps[i].Name)
+		if !strings.Contains(apps[i].Name, "-empty-") {
 			machines[apps[i].Name], err = o.Client.Machines(ctx, apps[i].Name)
 		}
 	}
@@ -160,7 +162,9 @@ func (o *ordeal) inspectViews(ctx context.Context, apps []string, machines []api
 		for i, row := range table.Rows {
 			err = errors.Join(err, json.Unmarshal(row[0], &got[i]))
 		}
-		if lacks, extra := without(want, got), without(got, want); err != nil {
+		lacks := without(want, got)
+		extra := without(got, want)
+		if err != nil {
 			found = append(found, findingf("diverged", "the view of %s cannot be read: %v", v.Name, err))
 		} else if len(lacks)+len(extra) > 0 {
 			found = append(found, findingf("diverged", "the view of %s lacks %q, and has %q", v.Name, lacks, extra))
@@ -185,7 +189,8 @@ func (o *ordeal) inspectServers(machines []api.Machine) (found []finding) {
 		var listed, live, running []string
 		for _, m := range machines {
 			if m.Host == v.Name {
-				if listed = append(listed, m.ID); m.State == machine.Started || m.State == machine.Suspended {
+				listed = append(listed, m.ID)
+				if m.State == machine.Started || m.State == machine.Suspended {
 					live = append(live, m.ID)
 				} else if !m.State.Asleep() {
 					found = append(found, findingf("orphans", "machine %s on %s is still %s", m.ID, v.Name, m.State))

@@ -100,14 +100,16 @@ func (o *ordeal) cut(v *victim, from ...*victim) (heal func() error) {
 // strike injects one fault, or two on different nodes, and undoes them. One in twelve lasts
 // long enough for gossip to declare a death.
 func (o *ordeal) strike(ctx context.Context, tr *traffic, most int) (injected int, err error) {
-	order, count := o.random.Perm(len(o.victims)), min(1+o.random.IntN(2), most)
+	order := o.random.Perm(len(o.victims))
+	count := min(1+o.random.IntN(2), most)
 	lasts := time.Duration(o.random.Int64N(int64(1200 * time.Millisecond)))
 	if o.random.IntN(12) == 0 {
 		lasts += 7 * time.Second
 	}
 	var undos []func() error
 	for ; injected < count && err == nil; injected++ {
-		kind, v := faultKinds[o.random.IntN(len(faultKinds))], o.victims[order[injected]]
+		kind := faultKinds[o.random.IntN(len(faultKinds))]
+		v := o.victims[order[injected]]
 		if kind.key == "cluster" && injected > 0 {
 			break
 		}

@@ -132,7 +132,8 @@ func (l *ledger) changeWorkers(ctx context.Context, random *rand.Rand) {
 		}
 		return
 	}
-	w, choice := l.workers[id], random.IntN(7)
+	w := l.workers[id]
+	choice := random.IntN(7)
 	next := *w
 	done, unclear := l.try(ctx, random, func(ctx context.Context, c *client.Client) (err error) {
 		switch choice {
@@ -155,7 +156,8 @@ func (l *ledger) changeWorkers(ctx context.Context, random *rand.Rand) {
 	if done {
 		*w = next
 	} else if unclear {
-		w.inDoubt, w.mayBeGone = true, next.state == machine.Destroyed
+		w.inDoubt = true
+		w.mayBeGone = next.state == machine.Destroyed
 	}
 }
 
@@ -163,7 +165,8 @@ func (l *ledger) changeWorkers(ctx context.Context, random *rand.Rand) {
 func (l *ledger) deployOne(ctx context.Context, random *rand.Rand) {
 	ctx, cancel := context.WithTimeout(ctx, 6*changeTimeout)
 	defer cancel()
-	a, version := l.apps[random.IntN(len(l.apps))], int(l.serial.Add(1))
+	a := l.apps[random.IntN(len(l.apps))]
+	version := int(l.serial.Add(1))
 	if l.redeploy(ctx, a, version) == nil {
 		l.deployed[a.Name] = version
 		l.deploys.Add(1)

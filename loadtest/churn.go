@@ -32,13 +32,15 @@ func (t *trial) startChurners(ctx context.Context) ([]app, error) {
 		return nil, err
 	}
 	return t.createApps(ctx, t.Apps, func(i int, config *machine.Config) {
-		config.Services[0].Autostop, config.Wake.Idle = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2], machine.Duration(t.Idle)
+		config.Services[0].Autostop = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2]
+		config.Wake.Idle = machine.Duration(t.Idle)
 	})
 }
 
 // zipfLoad gives the nth app a share in proportion to 1/n^1.1, in the same order each run.
 func (tr *traffic) zipfLoad(apps []app) generator.Load {
-	load, zipf := tr.load(apps...), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(len(apps)-1))
+	load := tr.load(apps...)
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(len(apps)-1))
 	load.Choose = func(int) generator.App { return apps[zipf.Uint64()].App }
 	return load
 }

@@ -24,12 +24,14 @@ func runCold(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	r, driver := t.report, a.machine.Driver
+	r := t.report
+	driver := a.machine.Driver
 	t.summarize("%d rounds under the %s driver, from a new connection to the whole answer", t.Rounds, driver)
 	first := func(key, label string, how client.Action) sampler {
 		return sampler{r.Series(key, label), t.firstRequest(ctx, t.edges[0], a, how)}
 	}
-	suspended, stopped := first("suspended", "to a suspended machine", client.Suspend), first("stopped", "to a stopped machine", client.Stop)
+	suspended := first("suspended", "to a suspended machine", client.Suspend)
+	stopped := first("stopped", "to a stopped machine", client.Stop)
 	running := first("running", "to a running machine", "")
 	samplers := []sampler{stopped, running, suspended}
 	floor, err := t.floorOf(ctx, a)
@@ -42,7 +44,8 @@ func runCold(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	switch t.addExcess("suspended_excess", "suspended, over running", suspended.series, running.series); {
+	t.addExcess("suspended_excess", "suspended, over running", suspended.series, running.series)
+	switch {
 	case floor.series == nil:
 	case driver.IsVM():
 		r.Add("floor_ratio", "suspended, over a bare restore, at p50", suspended.series.At(50)/floor.series.At(50), report.Times)

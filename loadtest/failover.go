@@ -83,9 +83,11 @@ func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, e
 	err = tr.during(ctx, tr.load(a), func() error {
 		tasks.Pause(ctx, outage)
 		tr.Markf("%s to %s", f.name, host.Name)
-		began, undo := time.Now(), f.inject(host)
+		began := time.Now()
+		undo := f.inject(host)
 		err := await(ctx, func() error {
-			if took = tr.FirstAnswer(standby.ID).Sub(began); took < 0 {
+			took = tr.FirstAnswer(standby.ID).Sub(began)
+			if took < 0 {
 				return fmt.Errorf("the standby's first answer did not come after the %s", f.name)
 			}
 			return nil

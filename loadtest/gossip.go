@@ -42,7 +42,9 @@ func runGossip(ctx context.Context, t *trial) error {
 		return err
 	}
 	tasks.Pause(ctx, 10*changeInterval) // asking only at the end keeps that from slowing the nodes
-	every, one, last := t.report.Series("every", "until every node has it"), t.report.Series("one", "until one node has it"), map[string]time.Duration{}
+	every := t.report.Series("every", "until every node has it")
+	one := t.report.Series("one", "until one node has it")
+	last := map[string]time.Duration{}
 	for _, n := range t.cluster.Nodes {
 		var lags map[string]time.Duration
 		if err := await(ctx, func() (err error) { lags, err = t.lagsAt(ctx, n); return err }); err != nil {

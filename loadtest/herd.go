@@ -44,7 +44,8 @@ func runHerd(ctx context.Context, t *trial) error {
 		load.Run(ctx, tr.Recorder)
 		return nil
 	})
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	if w := <-weighed; w.held > 0 {

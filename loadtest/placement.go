@@ -50,7 +50,8 @@ func runPlacement(ctx context.Context, t *trial) error {
 	if err := p.order(ctx, t.Machines, t.report.Series("orders", "an order, until its machine runs")); err != nil {
 		return err
 	}
-	filled, counts := float64(t.Machines-p.refused-p.skipped), append(slices.Sorted(maps.Values(p.perHost)), 0)
+	filled := float64(t.Machines - p.refused - p.skipped)
+	counts := append(slices.Sorted(maps.Values(p.perHost)), 0)
 	t.report.Add("rate", "orders filled", filled/time.Since(began).Seconds(), "/s")
 	t.report.Add("refused", "orders refused for want of room", float64(p.refused), report.Count)
 	t.report.Add("hosts", "hosts that could take them", float64(len(p.perHost)), report.Count)
@@ -118,7 +119,8 @@ func (t *trial) startIdlers(ctx context.Context, region func(i int) string, flag
 func (p *placer) order(ctx context.Context, count int, series *report.Series) error {
 	p.sayf("ordering %d machines", count)
 	return inParallel(ctx, count, p.Connections, func(ctx context.Context, i int) error {
-		through, began := p.Client, time.Now()
+		through := p.Client
+		began := time.Now()
 		if !p.remote() {
 			through = p.cluster.Nodes[i%p.Hosts].Client
 		} else if p.skipsOnceFull() {

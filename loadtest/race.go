@@ -87,7 +87,8 @@ func runRace(ctx context.Context, t *trial) error {
 	} else if len(cores) == 1 {
 		t.report.Warnf("there is one core, which the proxies share with the app and the load")
 	}
-	proxyCores, otherCores := cores[:1], cores[min(1, len(cores)-1):]
+	proxyCores := cores[:1]
+	otherCores := cores[min(1, len(cores)-1):]
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(len(otherCores)))
 	err = cpu.Pin(os.Getpid(), otherCores)
 	for i := 0; i < len(t.Courses) && err == nil; i++ {
@@ -154,7 +155,8 @@ func (k *track) inTurn(field []*contender, measure func(*contender) (float64, er
 // addResults adds each contender's, and round by round the first's as a multiple of that.
 func (k *track) addResults(field []*contender, results [][]float64, suffix, what string, unit report.Unit) {
 	for i, c := range field {
-		if k.report.AddRounds(c.key+suffix, c.name+": "+what, results[i], unit); i > 0 {
+		k.report.AddRounds(c.key+suffix, c.name+": "+what, results[i], unit)
+		if i > 0 {
 			ratios := slices.Clone(results[0])
 			for round := range ratios {
 				ratios[round] /= results[i][round]
@@ -211,13 +213,15 @@ func (k *track) runLatency(ctx context.Context) error {
 		recorder := generator.NewRecorder(round)
 		load.Edges = []generator.Edge{c.edge}
 		load.Run(ctx, recorder)
-		if recorder.Finish(); round.Value("errors") > 0 {
+		recorder.Finish()
+		if round.Value("errors") > 0 {
 			return 0, fmt.Errorf("%s", round.Warnings)
 		}
 		if len(round.Warnings) > 0 {
 			doubt = round.Warnings[0]
 		}
-		late, medians[c] = append(late, round.Value("lateness")), append(medians[c], round.Latencies[0].At(50))
+		late = append(late, round.Value("lateness"))
+		medians[c] = append(medians[c], round.Latencies[0].At(50))
 		return round.Latencies[0].At(99), ctx.Err()
 	})
 	if err != nil {

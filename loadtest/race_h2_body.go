@@ -91,7 +91,8 @@ func (k *track) compareTransfers(ctx context.Context, field []*contender, course
 		}
 		costs[c] = &transferCosts{before: before}
 	}
-	body, megabytes := generator.NewBody(course.megabytes*1_000_000), float64(course.megabytes)
+	body := generator.NewBody(course.megabytes * 1_000_000)
+	megabytes := float64(course.megabytes)
 	rates, err := k.inTurn(field, func(c *contender) (float64, error) {
 		var took time.Duration
 		var seconds float64

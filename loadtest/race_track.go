@@ -49,7 +49,8 @@ func (c *contender) cpuSeconds(act func() error) (seconds float64, err error) {
 	add := func(sign float64) {
 		for _, pid := range c.pids {
 			used, failed := cpu.Used(pid)
-			seconds, err = seconds+sign*used.Seconds(), errors.Join(err, failed)
+			seconds = seconds + sign*used.Seconds()
+			err = errors.Join(err, failed)
 		}
 	}
 	add(-1)

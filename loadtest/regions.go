@@ -20,7 +20,8 @@ var regions = Scenario{
 
 func runRegions(ctx context.Context, t *trial) error {
 	names := t.Targets
-	if t.summarize("%d rounds of first requests to one machine, through each edge", t.Rounds); !t.remote() {
+	t.summarize("%d rounds of first requests to one machine, through each edge", t.Rounds)
+	if !t.remote() {
 		names = []string{"its own host", fmt.Sprint("an edge ", t.RoundTrip, " away")}
 		if err := t.startNearAndFar(ctx); err != nil {
 			return err

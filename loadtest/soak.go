@@ -56,7 +56,9 @@ func runSoak(ctx context.Context, t *trial) error {
 		})
 	})
 	for i := 0; i < len(gauges) && err == nil; i++ {
-		g, early, late := gauges[i], taken[i][readings/4:readings/2], taken[i][readings*3/4:]
+		g := gauges[i]
+		early := taken[i][readings/4 : readings/2]
+		late := taken[i][readings*3/4:]
 		if t.remote() && (g.metric == outputBytes || g.metric == diskBytes) {
 			continue
 		}
@@ -84,7 +86,8 @@ func (t *trial) readGauges(ctx context.Context, taken [][]float64) error {
 		}
 		if !t.remote() {
 			output, others := server.Server{Dir: t.cluster.Nodes[node].StateDir()}.Bytes()
-			metrics[outputBytes], metrics[diskBytes] = float64(output), float64(others)
+			metrics[outputBytes] = float64(output)
+			metrics[diskBytes] = float64(others)
 		}
 		for i, g := range gauges {
 			taken[i][len(taken[i])-1] += g.scale * metrics[g.metric]

@@ -52,7 +52,9 @@ func runStampede(ctx context.Context, t *trial) error {
 		if err != nil {
 			return err
 		}
-		woken, direct, ratios = append(woken, took), append(direct, floor), append(ratios, took/floor)
+		woken = append(woken, took)
+		direct = append(direct, floor)
+		ratios = append(ratios, took/floor)
 	}
 	t.report.Latencies[0], t.report.Latencies[1] = t.report.Latencies[1], t.report.Latencies[0]
 	t.report.AddRounds("woken_seconds", "until the last has answered, woken", woken, report.Seconds)
@@ -64,7 +66,8 @@ func runStampede(ctx context.Context, t *trial) error {
 // allAtOnce returns the seconds until act has finished for every app.
 func (t *trial) allAtOnce(ctx context.Context, series *report.Series, act func(i int) error) (float64, error) {
 	tasks.Pause(ctx, 10*t.quiet())
-	began, took := time.Now(), make([]time.Duration, t.Apps)
+	began := time.Now()
+	took := make([]time.Duration, t.Apps)
 	err := inParallel(ctx, t.Apps, t.Apps, func(_ context.Context, i int) error {
 		defer func() { took[i] = time.Since(began) }()
 		return act(i)

@@ -21,7 +21,10 @@ const (
 
 // steady are the defaults of a scenario with an open loop.
 func steady(rate int, more Options) Options {
-	more.Rate, more.Posts, more.Connections, more.Timeout = rate, 10, 4000, time.Minute
+	more.Rate = rate
+	more.Posts = 10
+	more.Connections = 4000
+	more.Timeout = time.Minute
 	return more
 }
 
@@ -78,7 +81,8 @@ func (tr *traffic) load(apps ...app) generator.Load {
 // during keeps a load on for as long as act takes.
 func (tr *traffic) during(ctx context.Context, load generator.Load, act func() error) error {
 	stop := make(chan struct{})
-	load.Stop, load.Requests = stop, maxRequests
+	load.Stop = stop
+	load.Requests = maxRequests
 	var sending sync.WaitGroup
 	sending.Go(func() { load.Run(ctx, tr.Recorder) })
 	defer sending.Wait()

@@ -62,7 +62,8 @@ func (t *trial) open(confined bool) (err error) {
 		return err
 	}
 	t.prefix = "loadtest-" + strings.ToLower(rand.Text()[:6])
-	if t.edges, _ = edgesOf(t.Targets); t.remote() { // they have been checked
+	t.edges, _ = edgesOf(t.Targets)
+	if t.remote() { // they have been checked
 		t.sayf("its apps are named %s-*", t.prefix)
 	}
 	if t.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil || !confined {
@@ -77,9 +78,11 @@ func edgesOf(targets []string) (edges []generator.Edge, err error) {
 		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.Trim(u.Path, "/") != "" || u.User != nil {
 			return nil, fmt.Errorf("--target is %q: give the address at which an edge takes visitors, like http://203.0.113.1 or https://edge.example.com", target)
 		}
-		edge, port := generator.Edge{}, "80"
+		edge := generator.Edge{}
+		port := "80"
 		if u.Scheme == "https" {
-			edge.TLS, port = &tls.Config{NextProtos: []string{"http/1.1"}}, "443"
+			edge.TLS = &tls.Config{NextProtos: []string{"http/1.1"}}
+			port = "443"
 		}
 		edge.Addr = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
 		edges = append(edges, edge)

@@ -102,7 +102,10 @@ func TestOneAppsStreamsLeaveRoomForOtherVisitors(t *testing.T) {
 }
 
 func TestAnHTTP2ConnectionMustBeginARequestInTime(t *testing.T) {
-	f := newFixture(t, func(o *Options) { o.HeadTimeout, o.SilenceTimeout = shortLimit, time.Hour })
+	f := newFixture(t, func(o *Options) {
+		o.HeadTimeout = shortLimit
+		o.SilenceTimeout = time.Hour
+	})
 	Equal(t, "the connection", f.visitWithFrames().outcome(1), "closed")
 	f.awaitError("client_timeout")
 }

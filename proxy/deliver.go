@@ -33,7 +33,8 @@ func (x *exchange) deliver(pass wakeup.Pass) error {
 	if backend == nil {
 		return noSuchPort(x.app.name, x.door.Port)
 	}
-	x.endpoint, x.trace = pass.Endpoint, pass.Trace
+	x.endpoint = pass.Endpoint
+	x.trace = pass.Trace
 	x.silence = x.silenceOr(backend.Silence)
 	x.noteWait(pass.From)
 	x.setAttemptFields()

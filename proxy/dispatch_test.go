@@ -276,7 +276,8 @@ func TestAcceptErrorsAndPanicsCostOnlyAConnection(t *testing.T) {
 
 func TestShutdownLetsRequestsFinish(t *testing.T) {
 	f := newFixture(t)
-	idle, busy := f.visit(""), f.visit(get)
+	idle := f.visit("")
+	busy := f.visit(get)
 	app := f.accept().skipHead()
 	clean := make(chan bool, 1)
 	go func() { clean <- f.shutdown(t.Context()) }()

@@ -67,11 +67,14 @@ func (d *downstream) newExchange() *exchange {
 // serveHTTP1 serves a visitor's connection, or a serial link.
 func (d *downstream) serveHTTP1() {
 	opts := &d.proxy.opts
-	x, server := d.newExchange(), http1.NewServer(d.conn, d.closing)
+	x := d.newExchange()
+	server := http1.NewServer(d.conn, d.closing)
 	x.out = server
-	firstPause, laterPause := opts.HeadTimeout, opts.SilenceTimeout
+	firstPause := opts.HeadTimeout
+	laterPause := opts.SilenceTimeout
 	if d.isEdge {
-		firstPause, laterPause = link.SerialTimeout, link.SerialTimeout
+		firstPause = link.SerialTimeout
+		laterPause = link.SerialTimeout
 	}
 	x.timer.Start(firstPause)
 	for pause := firstPause; ; pause = laterPause {

@@ -40,18 +40,22 @@ func requested(fields []message.Field) (budget time.Duration, course *steer.Cour
 // prepareFields makes the request's fields those that its app gets. On a host, the edge has
 // removed the visitor's reserved fields already, and added its own.
 func (x *exchange) prepareFields() {
-	req, visitor := x.req, !x.from.isEdge
+	req := x.req
+	visitor := !x.from.isEdge
 	if visitor && (x.forwarding == nil || x.from.Trusted != nil) {
 		x.forwarding = x.from.Fields(req.Fields)
 	}
-	kept, hasHost := req.Fields[:0], false
+	kept := req.Fields[:0]
+	hasHost := false
 	for _, f := range req.Fields {
 		var passes bool
 		switch f.Role {
 		case message.EndToEnd:
 			passes = visitor && forwarded.PassesToApp(f) || !visitor && !message.Is(f.Name, link.HopField)
 		case message.Host:
-			f.Value, hasHost, passes = req.Host, true, true
+			f.Value = req.Host
+			hasHost = true
+			passes = true
 		case message.Upgrade:
 			passes = req.Upgrade
 		case message.TE:
@@ -74,7 +78,8 @@ func (x *exchange) prepareFields() {
 	if visitor {
 		kept = append(append(kept, x.forwarding...), forwarded.HostField(req.Host))
 	}
-	req.Fields, x.ownFields = kept, len(kept)
+	req.Fields = kept
+	x.ownFields = len(kept)
 	req.Trailers = message.FilterTrailers(req.Trailers, forwarded.PassesToApp)
 }
 

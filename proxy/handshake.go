@@ -70,7 +70,8 @@ func newTLSConfig() *tls.Config {
 
 // choose returns nil if the shared config will do. Any other stays in memory with its connection.
 func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
-	p, name := h.proxy, strings.ToLower(hello.ServerName)
+	p := h.proxy
+	name := strings.ToLower(hello.ServerName)
 	if name == "" && h.listener.sole != "" {
 		name = h.listener.sole + p.suffix
 	}
@@ -93,7 +94,8 @@ func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 // shakeHands ends TLS. The server name chooses the certificate, and whether what
 // follows is HTTP or one app's own protocol.
 func (d *downstream) shakeHands(l *listener, deadline time.Time) (speaks protocol, refused *failure) {
-	p, h := d.proxy, &handshake{proxy: d.proxy, listener: l}
+	p := d.proxy
+	h := &handshake{proxy: d.proxy, listener: l}
 	p.tickets.refresh(p.tls, time.Now())
 	agreed, err := d.conn.AcceptTLS(context.WithValue(context.Background(), handshakeKey{}, h), p.tls, deadline)
 	if err != nil {

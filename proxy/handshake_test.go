@@ -62,7 +62,8 @@ func (s secureFront) dial(t *testing.T, name string) (*tls.Conn, error) {
 func TestEachNameGetsItsOwnCertificateOrARefusal(t *testing.T) {
 	f := newFixture(t)
 	front := f.serveTLS()
-	shop, expired := SelfSign(t, time.Hour, "shop.example"), SelfSign(t, -time.Minute, "app.test")
+	shop := SelfSign(t, time.Hour, "shop.example")
+	expired := SelfSign(t, -time.Minute, "app.test")
 	damaged := domainOf("damaged.example", "app", SelfSign(t, time.Hour, "damaged.example"))
 	damaged.Imported.SealedKey = []byte("no key")
 	for _, d := range []cluster.Domain{domainOf("app.test", "app", expired), damaged, domainOf("shop.example", "app", shop)} {
@@ -120,7 +121,8 @@ func TestTLSOutlastsTheIdleTimersDeadlines(t *testing.T) {
 	Check(t, err)
 	time.Sleep(2 * silence)
 	n, err := io.Copy(io.Discard, conn)
-	if Check(t, err); n < size {
+	Check(t, err)
+	if n < size {
 		t.Errorf("got %d bytes, want over %d", n, size)
 	}
 }
@@ -190,7 +192,9 @@ func TestAnAppWithTLSAloneGetsItsOwnBytesOnPort443(t *testing.T) {
 }
 
 func TestAPortIsOpenOnlyWhileItIsAllowedAndAskedFor(t *testing.T) {
-	f, occupant, forbidden := newFixture(t), listenOnLoopback(t), listenOnLoopback(t)
+	f := newFixture(t)
+	occupant := listenOnLoopback(t)
+	forbidden := listenOnLoopback(t)
 	portOf := func(l net.Listener) int { return l.Addr().(*net.TCPAddr).Port }
 	open := func(l net.Listener) bool {
 		conn, err := net.Dial("tcp", l.Addr().String())

@@ -27,7 +27,10 @@ func noWitness(context.Context, string) (cluster.Reachability, peer.Target) {
 	return cluster.NotTried, peer.Target{}
 }
 
-func asHost(o *Options) { o.Name, o.Key = "host", clusterKey }
+func asHost(o *Options) {
+	o.Name = "host"
+	o.Key = clusterKey
+}
 
 // behindEdge puts an edge before a host that listens on links, and has visit go
 // there. If links is nil, the fixture's proxy is that host. The edge does not monitor
@@ -128,7 +131,8 @@ func TestAHostServesOnlyThoseWhoProveTheKey(t *testing.T) {
 }
 
 func TestAfterALostHostOnlySafeRequestsAreSentAgain(t *testing.T) {
-	f, links := newFixture(t), listenOnLoopback(t)
+	f := newFixture(t)
+	links := listenOnLoopback(t)
 	f.behindEdge(links)
 	visitor := f.visit(post)
 	f.acceptLink(links).skipHead().expect("hi").conn.Close()
@@ -142,7 +146,8 @@ func TestAfterALostHostOnlySafeRequestsAreSentAgain(t *testing.T) {
 
 // TestMain finds whatever the monitor leaves running after the edge's shutdown.
 func TestTheMonitorDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
-	f, links := newFixture(t), listenOnLoopback(t)
+	f := newFixture(t)
+	links := listenOnLoopback(t)
 	edge := f.behindEdge(links)
 	var host *wakeup.Peer
 	for known := range edge.hosts.Range {
@@ -157,7 +162,8 @@ func TestTheMonitorDialsAHostThatAnswersNoHeartbeat(t *testing.T) {
 func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
 	for name, budget := range map[string]int64{"plenty": maxBodyBytes, "none": 0} {
 		t.Run(name, func(t *testing.T) {
-			f, links := newFixture(t), listenOnLoopback(t)
+			f := newFixture(t)
+			links := listenOnLoopback(t)
 			edge := f.behindEdge(links)
 			edge.mu.Lock() // orders this before the visitor's goroutine
 			bodies := message.NewMemoryBudget(budget)

@@ -58,7 +58,9 @@ func (x *exchange) serveHop() {
 		return
 	}
 	x.arrived = x.arrived.Add(hop.Ticket.Arrived.Sub(now))
-	x.waitedFor, x.edgeKeepsBody, x.door = hop.From, hop.KeepsBody, hop.Door
+	x.waitedFor = hop.From
+	x.edgeKeepsBody = hop.KeepsBody
+	x.door = hop.Door
 	if x.door.Raw {
 		x.req.Body = nil // first bytes that have yet to arrive go with the rest
 	}

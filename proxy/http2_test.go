@@ -113,7 +113,8 @@ func TestACancelAndABreakBothGetThrough(t *testing.T) {
 		cancelled := make(chan struct{})
 		f.serveApp(func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprint(w, "first")
-			if _ = http.NewResponseController(w).Flush(); r.URL.Path == "/break" {
+			_ = http.NewResponseController(w).Flush()
+			if r.URL.Path == "/break" {
 				panic(http.ErrAbortHandler)
 			}
 			<-r.Context().Done()
@@ -193,7 +194,8 @@ func (c *frames) openAt(host string, end bool, method, path string, fields ...st
 	for i := 0; i < len(fields); i += 2 {
 		_ = encoder.WriteField(hpack.HeaderField{Name: fields[i], Value: fields[i+1]})
 	}
-	id, c.next = c.next, c.next+2
+	id = c.next
+	c.next = c.next + 2
 	first := block.Next(frameSize)
 	err = c.WriteHeaders(xhttp2.HeadersFrameParam{StreamID: id, BlockFragment: first, EndStream: end, EndHeaders: block.Len() == 0})
 	for err == nil && block.Len() > 0 {
@@ -269,13 +271,15 @@ func TestAFloodOfResetsCostsOnlyItsConnection(t *testing.T) {
 	for sent, closed := 0, false; !closed; {
 		for range 100 {
 			id, err := flood.open(true, "GET", "/")
-			if closed = err != nil || flood.WriteRSTStream(id, xhttp2.ErrCodeCancel) != nil; closed {
+			closed = err != nil || flood.WriteRSTStream(id, xhttp2.ErrCodeCancel) != nil
+			if closed {
 				break
 			}
 			sent++
 		}
 		id, _ := flood.open(true, "GET", readyPath)
-		if closed = closed || flood.outcome(id) == "closed"; sent > 20_000 {
+		closed = closed || flood.outcome(id) == "closed"
+		if sent > 20_000 {
 			t.Fatal("the connection is still open")
 		}
 	}
@@ -288,7 +292,10 @@ func TestAFloodOfResetsCostsOnlyItsConnection(t *testing.T) {
 }
 
 func TestAStreamThatStallsIsEnded(t *testing.T) {
-	f := newFixture(t, func(o *Options) { o.HeadTimeout, o.SilenceTimeout = shortLimit, 2*shortLimit })
+	f := newFixture(t, func(o *Options) {
+		o.HeadTimeout = shortLimit
+		o.SilenceTimeout = 2 * shortLimit
+	})
 	f.serveApp(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(io.Discard, r.Body); err == nil {
 			fmt.Fprint(w, strings.Repeat("x", 1<<20))
@@ -311,10 +318,12 @@ func TestAStreamThatStallsIsEnded(t *testing.T) {
 
 func TestShutdownLetsAStreamFinish(t *testing.T) {
 	f := newFixture(t)
-	idle, busy := f.visitWithFrames(), f.visitWithFrames()
+	idle := f.visitWithFrames()
+	busy := f.visitWithFrames()
 	id, err := busy.open(true, "GET", "/")
 	Check(t, err)
-	app, clean := f.accept().skipHead(), make(chan bool)
+	app := f.accept().skipHead()
+	clean := make(chan bool)
 	go func() { clean <- f.shutdown(t.Context()) }()
 	Equal(t, "an idle connection", idle.outcome(1), "closed")
 	app.send(ok)

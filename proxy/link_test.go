@@ -36,7 +36,8 @@ type relay struct {
 
 // behindRelay is behindEdge, with the links passing through r to the fixture's proxy.
 func (f *fixture) behindRelay(r *relay) *Proxy {
-	outer, inner := listenOnLoopback(f.t), listenOnLoopback(f.t)
+	outer := listenOnLoopback(f.t)
+	inner := listenOnLoopback(f.t)
 	f.proxy.ServeEdges(inner)
 	go func() {
 		for edge, err := outer.AcceptTCP(); err == nil; edge, err = outer.AcceptTCP() {
@@ -111,7 +112,8 @@ func echo(w http.ResponseWriter, r *http.Request) {
 
 func TestConcurrentRequestsShareALinkThatIsOpenBeforehand(t *testing.T) {
 	const requests = 20
-	f, r := newFixture(t, asHost), &relay{}
+	f := newFixture(t, asHost)
+	r := &relay{}
 	edge := f.behindRelay(r)
 	for host := range edge.hosts.Range {
 		edge.KeepLinks(host.(*wakeup.Peer))
@@ -134,7 +136,8 @@ func TestConcurrentRequestsShareALinkThatIsOpenBeforehand(t *testing.T) {
 }
 
 func TestSmallRequestsPassWhileAllBulkIsStuck(t *testing.T) {
-	f, r := newFixture(t, asHost), &relay{bulk: make(chan struct{})}
+	f := newFixture(t, asHost)
+	r := &relay{bulk: make(chan struct{})}
 	config := rawConfig(80, "http")
 	config.Services[0].Ports = append(config.Services[0].Ports, machine.Port{Port: 5432})
 	f.configure(config)
@@ -247,7 +250,8 @@ func TestTrailersOnBothLanesReachTheirOwnRequests(t *testing.T) {
 	})
 	var all sync.WaitGroup
 	for i := range 8 {
-		client, size := f.client(true), []int64{10, 100_000}[i%2]
+		client := f.client(true)
+		size := []int64{10, 100_000}[i%2]
 		all.Go(func() {
 			for j := range 30 {
 				req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://app.test/", io.LimitReader(&zeros{}, size))
@@ -263,7 +267,8 @@ func TestTrailersOnBothLanesReachTheirOwnRequests(t *testing.T) {
 
 func TestAGetThatFindsOneLinkDeadTriesNoOtherOldOne(t *testing.T) {
 	const crowd = 40
-	f, r := newFixture(t, asHost), &relay{}
+	f := newFixture(t, asHost)
+	r := &relay{}
 	f.behindRelay(r)
 	f.setState(machine.Starting)
 	f.serveApp(echo)
@@ -287,7 +292,8 @@ func TestAGetThatFindsOneLinkDeadTriesNoOtherOldOne(t *testing.T) {
 }
 
 func TestAShutdownRefusesARequestThatWaitsForALink(t *testing.T) {
-	f, links := newFixture(t), listenOnLoopback(t)
+	f := newFixture(t)
+	links := listenOnLoopback(t)
 	edge := f.behindEdge(links)
 	visitor := f.visit(post)
 	f.acceptOn(links)

@@ -97,7 +97,8 @@ func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure
 			return badProxyHeader(err)
 		}
 		if remote.IsValid() {
-			d.Remote, d.Local = remote, local
+			d.Remote = remote
+			d.Local = local
 		}
 	}
 	if forwarded.Listed(opts.TrustedProxies, d.Remote.Addr()) {

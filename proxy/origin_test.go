@@ -50,7 +50,8 @@ func TestOnlyATrustedProxyIsBelieved(t *testing.T) {
 		"X-Forwarded-For: 6.6.6.6, <b>, 10.0.0.1\nX-Forwarded-Port: 8443\n": {"X-Forwarded-For: 10.0.0.1, 127.0.0.1, 127", "Fly-Client-IP: 10.0.0.1\n", "X-Forwarded-Port: 8443\n"},
 		"X_Forwarded_For: 6.6.6.6\nFly-Client-IP: 6.6.6.6\n":                {"test\nX-Forwarded-For: 127.0.0.1, 127.0.0.1\n", "Fly-Client-IP: 127.0.0.1\n"},
 	} {
-		if visitor.send("GET / HTTP/1.1\n" + fields + "Host: app.test\n\n"); app == nil {
+		visitor.send("GET / HTTP/1.1\n" + fields + "Host: app.test\n\n")
+		if app == nil {
 			app = f.accept()
 		}
 		Contains(t, app.head(), want...)

@@ -72,7 +72,8 @@ func TestTheAppDecidesOnExpectAndItsInterimResponsesPass(t *testing.T) {
 		})
 		client.Transport.(*http.Transport).ExpectContinueTimeout = Patience
 		for size, want := range map[int64]string{30_000_000: "[] 413  0", 1000: "[100 103] 200 1000 1000"} {
-			body, interims := &zeros{}, []int{}
+			body := &zeros{}
+			interims := []int{}
 			ctx := httptrace.WithClientTrace(context.WithoutCancel(t.Context()), &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
 				interims = append(interims, status)
 				return nil

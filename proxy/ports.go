@@ -48,7 +48,8 @@ func (p *Proxy) SetConfig(app string, config *machine.Config) {
 func (c *claims) listeners(allowed machine.PortRanges) map[int]*listener {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	listeners, first := map[int]*listener{}, map[int]machine.Port{}
+	listeners := map[int]*listener{}
+	first := map[int]machine.Port{}
 	for _, app := range slices.Sorted(maps.Keys(c.byApp)) {
 		for _, port := range c.byApp[app] {
 			if earlier, taken := first[port.Port]; !taken && allowed.Has(port.Port) {

@@ -68,7 +68,8 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	if err != nil {
 		return nil, unknownCaller(err)
 	}
-	caller, dialled := from.App, from.Dialled
+	caller := from.App
+	dialled := from.Dialled
 	d.caller, d.Caller, d.machines = from, caller, machines
 	if !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
 		return nil, nil
@@ -81,7 +82,9 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	if len(apps) != 1 {
 		return nil, unknownAddress(dialled.Addr(), apps)
 	}
-	d.target, d.Local, d.port = apps[0], dialled, int(dialled.Port())
+	d.target = apps[0]
+	d.Local = dialled
+	d.port = int(dialled.Port())
 	r := p.routeOf(d.target)
 	if r == nil || r.Config() == nil {
 		return nil, nil
@@ -101,10 +104,12 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 }
 
 func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
-	app, port := x.from.target, x.from.port
+	app := x.from.target
+	port := x.from.port
 	if app == "" {
 		name, number, hasPort := strings.Cut(string(x.req.Host), ":")
-		app, port = machine.PrivateApp(name), machine.PortHTTP
+		app = machine.PrivateApp(name)
+		port = machine.PortHTTP
 		if hasPort {
 			port, _ = strconv.Atoi(number)
 		}

@@ -56,13 +56,15 @@ func (p *Proxy) Ready() error {
 // Advertise makes the edge ready for as long as it reaches a host, until Withdraw. It
 // announces any prefixes for just as long.
 func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
-	announce, done := func(bool) error { return nil }, func() {}
+	announce := func(bool) error { return nil }
+	done := func() {}
 	if len(anycast.Prefixes) > 0 {
 		speaker, err := bgp.Start(bgp.Config(anycast), p.opts.Logger, p.opts.Metrics)
 		if err != nil {
 			return err
 		}
-		announce, done = speaker.Announce, speaker.Close
+		announce = speaker.Announce
+		done = speaker.Close
 	}
 	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger, began: time.Now()}
 	w.look()

@@ -16,7 +16,8 @@ func TestAnEdgeIsAnnouncedOnlyWhileItCanServe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reaches atomic.Bool
 		var told []string
-		p, began := &Proxy{}, time.Now()
+		p := &Proxy{}
+		began := time.Now()
 		p.withdrawal = make(chan struct{})
 		p.problem.Store(&errStarting)
 		w := &readinessWatch{readiness: &p.readiness, reachesAHost: reaches.Load, logger: slog.New(slog.DiscardHandler), announce: func(on bool) error {

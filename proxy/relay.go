@@ -56,7 +56,9 @@ func (x *exchange) throughHost(step *wakeup.Step) error {
 	links := x.proxy.linksTo(step.Peer)
 	links.Enter()
 	defer links.Leave()
-	x.host, x.endpoint, x.trace = step.Peer, nil, nil
+	x.host = step.Peer
+	x.endpoint = nil
+	x.trace = nil
 	defer func() { x.host = nil }()
 	x.silence = x.silenceOr(x.app.silenceBehind(x.door))
 	if x.door.Raw {

@@ -51,7 +51,8 @@ func (x *exchange) replayOf(resp *message.Response, order []byte) error {
 
 // followReplay aims the search where an app has said, or returns why it cannot.
 func (x *exchange) followReplay(order replay) error {
-	s, r := &x.search, &x.search.replays
+	s := &x.search
+	r := &x.search.replays
 	switch {
 	case r.fellBack:
 		return replayAfterFallback
@@ -60,7 +61,8 @@ func (x *exchange) followReplay(order replay) error {
 	}
 	x.proxy.metrics.replays.Inc()
 	r.count++
-	r.latest, r.source = order.Replay, x.app
+	r.latest = order.Replay
+	r.source = x.app
 	r.ticket.Arrived = time.Now()
 	s.later = nil
 	to, err := x.replayTarget(order.App)
@@ -97,13 +99,15 @@ func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
 	if order == nil || order.Fallback() == nil {
 		return false
 	}
-	elapsed, reason := time.Since(r.ticket.Arrived), "retries_exhausted"
+	elapsed := time.Since(r.ticket.Arrived)
+	reason := "retries_exhausted"
 	if refusal.Code == wakeup.CodeNoCandidate || refusal.Code == wakeup.CodeNoMachine {
 		reason = "no_candidate"
 	} else if order.Timeout > 0 && elapsed >= order.Timeout/2 { // a hold ends a round trip early
 		reason = "timeout"
 	}
-	r.latest, r.fellBack = nil, true
+	r.latest = nil
+	r.fellBack = true
 	r.ticket.Arrived = time.Now()
 	x.app = r.source
 	x.search.aim(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.name), reason, elapsed))

@@ -42,7 +42,8 @@ func (r reply) response() *message.Response {
 	resp.Add("Cache-Control", "no-store")
 	if r.status != http.StatusNoContent {
 		resp.Add("Content-Length", strconv.Itoa(len(r.body)))
-		resp.Inline, resp.Length = []byte(r.body), int64(len(r.body))
+		resp.Inline = []byte(r.body)
+		resp.Length = int64(len(r.body))
 	}
 	return resp
 }
@@ -54,7 +55,8 @@ func (x *exchange) answer(r reply) {
 	}
 	resp := r.response()
 	if x.req.IsHead() {
-		resp.Inline, resp.Length = nil, 0
+		resp.Inline = nil
+		resp.Length = 0
 	}
 	x.addServerTiming(resp)
 	x.writeOwn(resp)
@@ -109,7 +111,8 @@ func (x *exchange) redirectToHTTPS(port *machine.Port) bool {
 	if port == nil || !port.ForceHTTPS || x.from.caller.App != "" || x.from.Secure && x.from.Trusted == nil {
 		return false
 	}
-	way, securePort := x.from.WayOf(x.req.Fields), int(x.proxy.securePort.Load())
+	way := x.from.WayOf(x.req.Fields)
+	securePort := int(x.proxy.securePort.Load())
 	if way.Secure || !way.Stated && securePort == 0 {
 		return false
 	}

@@ -39,7 +39,8 @@ func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, course *steer.Course) 
 }
 
 func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, course *steer.Course, delay time.Duration) error {
-	r, brief := x.app, ticket
+	r := x.app
+	brief := ticket
 	brief.Budget = delay
 	err := x.dispatch(brief, course)
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
@@ -65,7 +66,8 @@ func (x *exchange) matchRule(rules []machine.Rule) *machine.Rule {
 	if len(rules) == 0 {
 		return nil
 	}
-	path, userAgent := x.path(), x.req.Value("user-agent")
+	path := x.path()
+	userAgent := x.req.Value("user-agent")
 	for i := range rules {
 		if rules[i].Matches(x.req.Method, path, userAgent) {
 			return &rules[i]

@@ -42,11 +42,16 @@ func (s *search) begin(r *route, ticket wakeup.Ticket, course *steer.Course) {
 
 // aim starts afresh from the first place on a course.
 func (s *search) aim(r *route, ticket wakeup.Ticket, course *steer.Course, notes ...message.Field) {
-	s.route, s.ticket, s.notes = r, ticket, notes
-	s.state, s.place, s.later = atPlace, wakeup.Steer{}, nil
+	s.route = r
+	s.ticket = ticket
+	s.notes = notes
+	s.state = atPlace
+	s.place = wakeup.Steer{}
+	s.later = nil
 	if course != nil {
 		places := course.Steers()
-		s.place, s.later = places[0], places[1:]
+		s.place = places[0]
+		s.later = places[1:]
 	}
 }
 
@@ -89,7 +94,9 @@ func (s *search) nextPlace() bool {
 	if s.place.Only != "" {
 		s.notes = append(s.notes, message.NewField("Fly-Preferred-Instance-Unavailable", s.place.Only))
 	}
-	s.state, s.place, s.later = atPlace, s.later[0], s.later[1:]
+	s.state = atPlace
+	s.place = s.later[0]
+	s.later = s.later[1:]
 	return true
 }
 

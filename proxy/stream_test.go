@@ -24,7 +24,8 @@ func TestResponsesAreNotBuffered(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			if c.seenHead == "" {
-				c.seenHead, c.seenPiece = c.head, c.piece
+				c.seenHead = c.head
+				c.seenPiece = c.piece
 			}
 			client := f.visit(get)
 			app := f.accept().skipHead().send("HTTP/1.1 200 OK\n" + c.head)
@@ -126,11 +127,13 @@ func TestLargeEchoesArriveWhole(t *testing.T) {
 	// 64 MB is far more than the sockets on the way can buffer.
 	for round, size := range []int64{0, 1, 4095, 4096, 4097, 65535, 65536, 69632, 69633, 1 << 20, 64 << 20} {
 		for _, declared := range []int64{size, -1} {
-			sent, received := sha256.New(), sha256.New()
+			sent := sha256.New()
+			received := sha256.New()
 			body := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{byte(round)}), size), sent)
 			req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+f.addr, body)
 			Check(t, err)
-			req.Host, req.ContentLength = "app.test", declared
+			req.Host = "app.test"
+			req.ContentLength = declared
 			resp, err := transport.RoundTrip(req)
 			Check(t, err)
 			n, err := io.Copy(received, resp.Body)

@@ -19,7 +19,8 @@ func (d *downstream) serveHTTP2() {
 	opts := d.streamOptions()
 	opts.MaxStreams = maxStreams
 	opts.HeadTimeout = d.proxy.opts.HeadTimeout
-	opts.IdleTimeout, opts.Silence = d.proxy.opts.SilenceTimeout, d.proxy.opts.SilenceTimeout
+	opts.IdleTimeout = d.proxy.opts.SilenceTimeout
+	opts.Silence = d.proxy.opts.SilenceTimeout
 	d.serveStreams(http2.NewServer(opts, d.conn))
 }
 

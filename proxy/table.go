@@ -31,7 +31,8 @@ func (t *routeTable) get(app []byte) *route {
 func (t *routeTable) set(app string, r *route) {
 	t.changing.Lock()
 	defer t.changing.Unlock()
-	slot, shard := t.shardOf([]byte(app)), map[string]*route{}
+	slot := t.shardOf([]byte(app))
+	shard := map[string]*route{}
 	if old := slot.Load(); old != nil {
 		maps.Copy(shard, *old)
 	}

@@ -11,14 +11,19 @@ import (
 )
 
 func TestASessionResumesOnEveryEdgeOfItsClusterAndOnNoOther(t *testing.T) {
-	certificate, next := SelfSign(t, time.Hour, "*.test"), peer.NewKey()
+	certificate := SelfSign(t, time.Hour, "*.test")
+	next := peer.NewKey()
 	edgeWith := func(key *peer.Key) string {
-		f, listener := newLoneFixture(t, func(o *Options) { o.Key = key }), listenOnLoopback(t)
+		f := newLoneFixture(t, func(o *Options) { o.Key = key })
+		listener := listenOnLoopback(t)
 		f.proxy.SetDomain(domainOf("*.test", "", certificate))
 		f.proxy.ServeTLS(listener, listener, ACME{Directory: "https://127.0.0.1:1/"})
 		return listener.Addr().String()
 	}
-	first, second, rotating, stranger := edgeWith(clusterKey), edgeWith(clusterKey), edgeWith(next.Accepting(clusterKey)), edgeWith(next)
+	first := edgeWith(clusterKey)
+	second := edgeWith(clusterKey)
+	rotating := edgeWith(next.Accepting(clusterKey))
+	stranger := edgeWith(next)
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		for addr, want := range map[string]bool{second: true, rotating: true, stranger: false} {
 			config := &tls.Config{ServerName: "none.test", RootCAs: certificate.Roots, MaxVersion: version, ClientSessionCache: tls.NewLRUClientSessionCache(1)}

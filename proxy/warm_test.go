@@ -39,7 +39,9 @@ func (f *fixture) serveWarmApp() {
 
 // warmHTTP1 returns a GET over HTTP/1.1 that allocates nothing.
 func (f *fixture) warmHTTP1() func() {
-	visitor, request, answer := f.visit(""), []byte(toWire.Replace(get)), make([]byte, len(warmResponse))
+	visitor := f.visit("")
+	request := []byte(toWire.Replace(get))
+	answer := make([]byte, len(warmResponse))
 	return func() {
 		_, _ = visitor.conn.Write(request)
 		if _, err := io.ReadFull(visitor.conn, answer); err != nil || !bytes.Equal(answer, warmResponse) {
@@ -55,11 +57,14 @@ func (f *fixture) warmHTTP2(front secureFront, streams int) func() {
 	f.t.Cleanup(func() { _ = conn.Close() })
 	var out, block bytes.Buffer
 	out.WriteString(xhttp2.ClientPreface)
-	framer, encoder, in := xhttp2.NewFramer(&out, nil), hpack.NewEncoder(&block), bufio.NewReader(conn)
+	framer := xhttp2.NewFramer(&out, nil)
+	encoder := hpack.NewEncoder(&block)
+	in := bufio.NewReader(conn)
 	Check(f.t, framer.WriteSettings())
 	Check(f.t, framer.WriteWindowUpdate(0, 1<<30))
 	fields := []hpack.HeaderField{{Name: ":method", Value: "GET"}, {Name: ":scheme", Value: "https"}, {Name: ":authority", Value: "app.test"}, {Name: ":path", Value: "/"}}
-	id, frame := uint32(1), make([]byte, 1024)
+	id := uint32(1)
+	frame := make([]byte, 1024)
 	return func() {
 		for range streams {
 			block.Reset()
@@ -72,7 +77,8 @@ func (f *fixture) warmHTTP2(front secureFront, streams int) func() {
 		_, _ = out.WriteTo(conn)
 		for answered := 0; answered < streams; {
 			_, err := io.ReadFull(in, frame[:9])
-			kind, payload := xhttp2.FrameType(frame[3]), frame[9:][:binary.BigEndian.Uint32(frame)>>8]
+			kind := xhttp2.FrameType(frame[3])
+			payload := frame[9:][:binary.BigEndian.Uint32(frame)>>8]
 			if err == nil {
 				_, err = io.ReadFull(in, payload)
 			}

@@ -74,7 +74,8 @@ type duty struct {
 // for it. primaries is empty if all that it watches have ceased to exist.
 func decide(d duty, primaries []primary, requested bool, now time.Duration) duty {
 	if !d.on && needed(primaries, requested) {
-		if d.flaps++; d.changed == 0 || now-d.changed > forgetAfter {
+		d.flaps++
+		if d.changed == 0 || now-d.changed > forgetAfter {
 			d.flaps = 0
 		}
 		return duty{true, now, d.flaps}

@@ -84,7 +84,8 @@ func (w *world) step(mustRun, requested bool) (reachable, connected bool) {
 	}
 	for witness := 2; witness < w.nodes; witness++ {
 		if w.passes(1, witness) && s.witness != reached {
-			if s.witness = silent; w.passes(witness, 0) {
+			s.witness = silent
+			if w.passes(witness, 0) {
 				s.witness = reached
 			}
 		}
@@ -96,7 +97,8 @@ func (w *world) step(mustRun, requested bool) (reachable, connected bool) {
 	now := w.offset + time.Duration(float64(w.real)*w.rate)
 	w.history = w.history.with(s, now)
 	before := w.duty
-	if w.duty = decide(before, []primary{{host: w.history, mustRun: mustRun}}, requested, now); w.duty.on && !before.on {
+	w.duty = decide(before, []primary{{host: w.history, mustRun: mustRun}}, requested, now)
+	if w.duty.on && !before.on {
 		w.takeovers++
 	}
 	return s.reached(), s.direct == reached || s.witness != none || s.pair && w.rejects
@@ -106,12 +108,16 @@ func newWorld(seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 7))
 	w := &world{random: random, nodes: 2 + random.IntN(4), cut: map[[2]int]bool{}}
 	w.rejects = random.IntN(3) == 0
-	w.down, w.offset, w.rate = make([]bool, w.nodes), time.Duration(1+random.IntN(1e6))*time.Second, 0.8+0.4*random.Float64()
+	w.down = make([]bool, w.nodes)
+	w.offset = time.Duration(1+random.IntN(1e6)) * time.Second
+	w.rate = 0.8 + 0.4*random.Float64()
 	return w
 }
 
 func (w *world) disturb() {
-	switch a, b := w.random.IntN(w.nodes), w.random.IntN(w.nodes); w.random.IntN(60) {
+	a := w.random.IntN(w.nodes)
+	b := w.random.IntN(w.nodes)
+	switch w.random.IntN(60) {
 	case 0:
 		w.down[a] = a != 1 && !w.down[a]
 	case 1, 2:
@@ -125,11 +131,13 @@ func TestSeededCrashesPartitionsAndSkew(t *testing.T) {
 	takeovers := 0
 	for seed := range uint64(1000) {
 		w := newWorld(seed)
-		mustRun, lostSince := seed%2 == 0, time.Duration(0)
+		mustRun := seed%2 == 0
+		lostSince := time.Duration(0)
 		fail := func(what string) { t.Fatalf("seed %d, at %s: %s", seed, w.real, what) }
 		for range 1500 {
 			w.disturb()
-			before, requested := w.duty.on, w.random.IntN(40) == 0
+			before := w.duty.on
+			requested := w.random.IntN(40) == 0
 			reachable, connected := w.step(mustRun, requested)
 			if reachable || !connected {
 				lostSince = w.real
@@ -152,7 +160,8 @@ func TestSeededCrashesPartitionsAndSkew(t *testing.T) {
 		for range 2 * longestSteadyTime / tickInterval {
 			w.step(mustRun, true)
 		}
-		if takeovers += w.takeovers; w.duty.on {
+		takeovers += w.takeovers
+		if w.duty.on {
 			fail("two copies remain after everything has healed")
 		}
 	}

@@ -65,11 +65,13 @@ func (w *Watcher) look(host string) {
 	var s sighting
 	var asking sync.WaitGroup
 	asking.Go(func() {
-		if s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host); s.witness == cluster.Reached {
+		s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host)
+		if s.witness == cluster.Reached {
 			cancel()
 		}
 	})
-	if s.direct = w.opts.Cluster.Probe(ctx, host); s.direct == cluster.Reached {
+	s.direct = w.opts.Cluster.Probe(ctx, host)
+	if s.direct == cluster.Reached {
 		cancel()
 	}
 	asking.Wait()

@@ -18,7 +18,8 @@ const settleTime = 2 * time.Second
 func (w *Watcher) retireLocked(m cluster.Listing, machines []cluster.Listing) {
 	w.opts.Gates.Bench(m.App, m.ID, true)
 	p := w.postLocked(m)
-	if p.duty = (duty{}); p.retiredAt == 0 {
+	p.duty = (duty{})
+	if p.retiredAt == 0 {
 		p.retiredAt = w.now()
 	}
 	if w.now()-p.retiredAt < settleTime {

@@ -49,7 +49,9 @@ func (w *Watcher) reviewLocked(app string, requested bool) {
 
 func (w *Watcher) reviewStandbyLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
 	var primaries []primary
-	p, now, mustRun := w.postLocked(m), w.now(), false
+	p := w.postLocked(m)
+	now := w.now()
+	mustRun := false
 	p.retiredAt = 0
 	for _, other := range watchedBy(m, machines) {
 		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), unfit: unfit(other)}
@@ -64,7 +66,8 @@ func (w *Watcher) reviewStandbyLocked(m cluster.Listing, machines []cluster.List
 		primaries = []primary{{host: history{sighting: sighting{direct: cluster.Reached, alive: true}}}}
 	}
 	before := p.duty
-	if p.duty = decide(before, primaries, requested, now); p.on != before.on {
+	p.duty = decide(before, primaries, requested, now)
+	if p.on != before.on {
 		p.cancelTask()
 		p.started = ""
 		w.opts.Logger.Warn(map[bool]string{true: "a standby takes over", false: "a standby steps back"}[p.on], "app", m.App, "machine", m.ID)
@@ -74,7 +77,8 @@ func (w *Watcher) reviewStandbyLocked(m cluster.Listing, machines []cluster.List
 	case p.on && mustRun && p.started != m.Version: // once: a job that then ends stays ended
 		w.runLocked(m, p, func(ctx context.Context) error {
 			err := w.opts.Host.Start(ctx, m.ID)
-			if w.mu.Lock(); err == nil || errors.Is(err, machine.ErrLaunch) {
+			w.mu.Lock()
+			if err == nil || errors.Is(err, machine.ErrLaunch) {
 				p.started = m.Version
 			}
 			w.mu.Unlock()

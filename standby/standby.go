@@ -128,7 +128,8 @@ func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
 			w.dropPostLocked(machines[i])
 		}
 	}
-	if w.apps[app] = machines; !concerns {
+	w.apps[app] = machines
+	if !concerns {
 		delete(w.apps, app)
 	}
 }

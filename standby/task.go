@@ -21,7 +21,8 @@ const (
 func (w *Watcher) afterRequests(ctx context.Context, m cluster.Listing, act func() error) error {
 	draining, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
-	if w.opts.Gates.Drain(draining, m.App, m.ID); ctx.Err() != nil {
+	w.opts.Gates.Drain(draining, m.App, m.ID)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return act()

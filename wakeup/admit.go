@@ -134,10 +134,12 @@ func (g *Gate) countLocked(w *waiter, change int) {
 	case w.nudge:
 		g.nudges += change
 	case w.want.choosy():
-		if g.choosy += change; g.wants == nil {
+		g.choosy += change
+		if g.wants == nil {
 			g.wants = map[Want]int{}
 		}
-		if g.wants[w.want] += change; g.wants[w.want] == 0 {
+		g.wants[w.want] += change
+		if g.wants[w.want] == 0 {
 			delete(g.wants, w.want)
 		}
 	}
@@ -174,7 +176,9 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	if refusal != nil {
 		refusal = g.withStandingLocked(w, refusal)
 	}
-	w.place, w.pass, w.refusal = nil, pass, refusal
+	w.place = nil
+	w.pass = pass
+	w.refusal = refusal
 	close(w.answered)
 }
 

@@ -30,7 +30,8 @@ func (m *Market) bids(ctx context.Context, region string, order cluster.Order, e
 	var offers []cluster.Offer
 	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, enough); count = shortlist {
 		count = min(count, len(hosts))
-		offers, hosts = append(offers, m.ask(ctx, hosts[:count], order)...), hosts[count:]
+		offers = append(offers, m.ask(ctx, hosts[:count], order)...)
+		hosts = hosts[count:]
 	}
 	return rank(offers, &order), len(hosts) > 0
 }
@@ -50,7 +51,8 @@ func (m *Market) inOrderOfAsking(region, app string) (hosts []cluster.Member, ha
 	}
 	for _, listing := range m.hosts.Machines(app) {
 		if lots[listing.Host] != 0 {
-			lots[listing.Host], have = 0, have+1
+			lots[listing.Host] = 0
+			have = have + 1
 		}
 	}
 	slices.SortFunc(hosts, func(a, b cluster.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
@@ -62,7 +64,8 @@ func (m *Market) ask(ctx context.Context, hosts []cluster.Member, order cluster.
 	var asking errgroup.Group
 	asking.SetLimit(shortlist)
 	for i, host := range hosts {
-		if offers[i] = (cluster.Offer{Host: host.Name, Rejection: noAnswer}); !host.Alive {
+		offers[i] = (cluster.Offer{Host: host.Name, Rejection: noAnswer})
+		if !host.Alive {
 			continue
 		}
 		asking.Go(func() error {

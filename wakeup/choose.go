@@ -63,7 +63,8 @@ func choose(prospects []prospect, left, patience time.Duration) choice {
 			size++
 		}
 		near := chooseInRegion(rest[:size], patience)
-		if rest = rest[size:]; near.to != nil && near.need.Waits() {
+		rest = rest[size:]
+		if near.to != nil && near.need.Waits() {
 			return weigh(near, rest, left, patience)
 		} else if near.to != nil {
 			return near
@@ -76,7 +77,8 @@ func choose(prospects []prospect, left, patience time.Duration) choice {
 }
 
 func chooseInRegion(region []prospect, patience time.Duration) choice {
-	light, roomy := best(region, has(spare), lighter), best(region, has(room), lighter)
+	light := best(region, has(spare), lighter)
+	roomy := best(region, has(room), lighter)
 	grow := best(region, has(wakeable), func(a, b *prospect) bool { return wakeRank(a, patience) < wakeRank(b, patience) })
 	if light == nil && grow != nil && !grow.underWay {
 		// No machine is woken on hearsay.

@@ -22,7 +22,8 @@ var (
 func host(name string, in *region, standing Standing, wake time.Duration, changes ...func(*prospect)) prospect {
 	p := prospect{region: in, distance: distances[in], roundTrip: distances[in], wake: wake, standing: standing}
 	if name != "" {
-		p.target, p.standing = &target{peer: &Peer{Name: name}}, standing|waitable
+		p.target = &target{peer: &Peer{Name: name}}
+		p.standing = standing | waitable
 	}
 	for _, change := range changes {
 		change(&p)

@@ -33,12 +33,15 @@ func (g *Gate) reviewLocked(now time.Time) {
 	g.unjudged = several
 	for _, s := range g.slots {
 		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
-		if s.load = (cluster.Load{ScalingDown: s.load.ScalingDown}); measured {
-			s.load.Measured, s.load.Peak = true, s.peak
+		s.load = (cluster.Load{ScalingDown: s.load.ScalingDown})
+		if measured {
+			s.load.Measured = true
+			s.load.Peak = s.peak
 		}
 		s.peak = s.inFlight
 	}
-	if g.reviewedAt = now; !several {
+	g.reviewedAt = now
+	if !several {
 		g.reviewedAt = time.Time{}
 	}
 }

@@ -10,7 +10,8 @@ import (
 // Explain returns the ways in which a request that arrived now could be served,
 // nearest region first, and which it would take.
 func (r *Route) Explain() []cluster.Candidate {
-	now, p := time.Now(), r.plan.Load()
+	now := time.Now()
+	p := r.plan.Load()
 	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
 	prospects := j.prospects(nil, p, now)
 	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
@@ -22,7 +23,9 @@ func (r *Route) Explain() []cluster.Candidate {
 			way.Wake = machine.Duration(pr.wake)
 		}
 		if t := pr.target; t != nil {
-			if way.Host, way.InFlight = r.router.opts.Name, int(t.inFlight.Load()); t.peer != nil {
+			way.Host = r.router.opts.Name
+			way.InFlight = int(t.inFlight.Load())
+			if t.peer != nil {
 				way.Host = t.peer.Name
 			}
 		}

@@ -67,7 +67,9 @@ func (h *fakeHost) set(id string, state machine.State, change func(*machine.Stat
 	defer h.mu.Unlock()
 	s := h.machines[id]
 	if s.State != state {
-		s.State, s.Since, s.Epoch = state, time.Now(), s.Epoch+1
+		s.State = state
+		s.Since = time.Now()
+		s.Epoch = s.Epoch + 1
 	}
 	if change != nil {
 		change(s)
@@ -94,19 +96,25 @@ func (h *fakeHost) boot(id string) {
 		return
 	}
 	h.set(id, machine.Started, func(s *machine.Status) {
-		s.Booted, s.Checks = false, []machine.CheckResult{{Name: machine.ServiceCheckPrefix, Status: machine.CheckWarning, Output: "nothing listens on port 8080"}}
+		s.Booted = false
+		s.Checks = []machine.CheckResult{{Name: machine.ServiceCheckPrefix, Status: machine.CheckWarning, Output: "nothing listens on port 8080"}}
 	})
 	epoch := h.status(id).Epoch
 	time.AfterFunc(bootTime, func() {
 		if h.status(id).Epoch == epoch {
-			h.set(id, machine.Started, func(s *machine.Status) { s.Booted, s.Checks = true, nil })
+			h.set(id, machine.Started, func(s *machine.Status) {
+				s.Booted = true
+				s.Checks = nil
+			})
 		}
 	})
 }
 
 func (h *fakeHost) crash(id string, failures int, backOff time.Duration) {
 	h.set(id, machine.Failed, func(s *machine.Status) {
-		s.Failures, s.RetryAt, s.LastExit = failures, time.Now().Add(backOff), &machine.Exit{Code: 3, ExitedAt: time.Now()}
+		s.Failures = failures
+		s.RetryAt = time.Now().Add(backOff)
+		s.LastExit = &machine.Exit{Code: 3, ExitedAt: time.Now()}
 	})
 }
 
@@ -200,7 +208,8 @@ func (r *request) held() bool {
 
 func (r *request) admitted() Pass {
 	r.t.Helper()
-	if <-r.done; r.err != nil {
+	<-r.done
+	if r.err != nil {
 		r.t.Fatalf("the request was refused: %v", r.err)
 	}
 	return r.pass

@@ -98,7 +98,8 @@ func (g *Gate) updateLocked(status machine.Status) {
 		g.slots = append(g.slots, s)
 		slices.SortStableFunc(g.slots, func(a, b *slot) int { return machine.ByAge(a.status.Spec, b.status.Spec) })
 	}
-	before, now := s.status.State, time.Now()
+	before := s.status.State
+	now := time.Now()
 	if wake, woke := s.update(status, now); woke {
 		g.gates.report(wake)
 	}
@@ -108,7 +109,8 @@ func (g *Gate) updateLocked(status machine.Status) {
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.wake
-	if g.config.Store(&newest.status.Config); g.warmth.version != newest.status.Version {
+	g.config.Store(&newest.status.Config)
+	if g.warmth.version != newest.status.Version {
 		g.warmth.version = newest.status.Version
 		g.warmth.readAt(g.limits.Warm, now)
 	}

@@ -83,7 +83,8 @@ func TestNoRequestQueuesBesideAnIdleMachine(t *testing.T) {
 		h.boot("a")
 		h.boot("b")
 		pause(bootTime)
-		first, second := h.send(), h.send()
+		first := h.send()
+		second := h.send()
 		Equal(t, "machines", first.admitted().Endpoint.Machine+second.admitted().Endpoint.Machine, "ab")
 		Equal(t, "wait", second.waited, 0)
 		h.wantCalls("")
@@ -100,7 +101,8 @@ func TestASuspendedMachineIsWokenBeforeAStoppedOne(t *testing.T) {
 
 func TestTheBudgetEndsAHoldAndNamesTheCause(t *testing.T) {
 	inBubble(t, "a", func(s *machine.Service, w *machine.Wake) {
-		s.Concurrency.HardLimit, w.Budget = 1, machine.Duration(time.Second)
+		s.Concurrency.HardLimit = 1
+		w.Budget = machine.Duration(time.Second)
 	}, func(h *fakeHost) {
 		h.sendWithin(40*time.Millisecond).wantRefusal(CodeAppNotReady, 40*time.Millisecond, "nothing listens on port 8080")
 		pass := h.send().admitted()
@@ -121,10 +123,12 @@ func TestAZeroBudgetStillWakes(t *testing.T) {
 
 func TestTheLineIsCappedAndLeaversFreeIt(t *testing.T) {
 	inBubble(t, "a", func(_ *machine.Service, w *machine.Wake) { w.MaxHeld = 2 }, func(h *fakeHost) {
-		leaver, stayer := h.send(), h.send()
+		leaver := h.send()
+		stayer := h.send()
 		h.send().wantRefusal(CodeTooManyHeld, 0, "max_held")
 		leaver.cancel()
-		if <-leaver.done; !errors.Is(leaver.err, context.Canceled) {
+		<-leaver.done
+		if !errors.Is(leaver.err, context.Canceled) {
 			t.Errorf("got %v for a request that left", leaver.err)
 		}
 		h.send().admitted().Release()
@@ -148,7 +152,8 @@ func TestIdleCountsFromTheLastRequestsEnd(t *testing.T) {
 
 func TestAMachineSleepsWhoeverStartedIt(t *testing.T) {
 	inBubble(t, "a", func(s *machine.Service, w *machine.Wake) {
-		s.Autostop, w.StopAfter = machine.AutostopSuspend, machine.Duration(time.Hour)
+		s.Autostop = machine.AutostopSuspend
+		w.StopAfter = machine.Duration(time.Hour)
 	}, func(h *fakeHost) {
 		h.boot("a")
 		pause(bootTime + idle)
@@ -205,7 +210,8 @@ func TestARequestCallsASuspendOff(t *testing.T) {
 	inBubble(t, "ab", nil, func(h *fakeHost) {
 		h.send().admitted().Release()
 		h.set("a", machine.Suspending, nil)
-		first, second := h.send(), h.send()
+		first := h.send()
+		second := h.send()
 		first.admitted()
 		second.admitted()
 		h.wantCalls("wake a, cancel a") // and b sleeps on
@@ -289,7 +295,8 @@ func TestInvariantsUnderSeededTraffic(t *testing.T) {
 		hard := 1 + random.IntN(4)
 		how := []machine.Autostop{machine.AutostopStop, machine.AutostopSuspend}[random.IntN(2)]
 		inBubble(t, "abc", func(s *machine.Service, _ *machine.Wake) {
-			s.Autostop, s.Concurrency = how, machine.Concurrency{SoftLimit: 1 + random.IntN(hard), HardLimit: hard}
+			s.Autostop = how
+			s.Concurrency = machine.Concurrency{SoftLimit: 1 + random.IntN(hard), HardLimit: hard}
 		}, func(h *fakeHost) {
 			var mu sync.Mutex
 			inFlight := map[string]int{}
@@ -304,7 +311,8 @@ func TestInvariantsUnderSeededTraffic(t *testing.T) {
 			var visitors sync.WaitGroup
 			for range 200 {
 				time.Sleep([]time.Duration{0, 0, 0, 10 * time.Millisecond, idle, idle + stopTime/2}[random.IntN(6)])
-				work, patience := time.Duration(random.IntN(3))*idle/4, time.Duration(1+random.IntN(40))*bootTime/2
+				work := time.Duration(random.IntN(3)) * idle / 4
+				patience := time.Duration(1+random.IntN(40)) * bootTime / 2
 				visitors.Go(func() {
 					ctx, cancel := context.WithTimeout(h.t.Context(), patience)
 					defer cancel()

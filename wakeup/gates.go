@@ -128,7 +128,9 @@ func (gs *Gates) Bench(app, id string, benched bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s := g.findLocked(id); s != nil && s.sidelined != benched {
-		s.sidelined, s.benched, s.load = benched, benched || s.status.Cordoned, cluster.Load{}
+		s.sidelined = benched
+		s.benched = benched || s.status.Cordoned
+		s.load = cluster.Load{}
 		g.reconsiderLocked()
 	}
 }

@@ -64,7 +64,8 @@ func (r *Route) grow(region *region, known int) *growth {
 		ctx, cancel := context.WithTimeout(r.router.ctx, growTimeout)
 		defer cancel()
 		if err := r.router.opts.Cluster.Grow(ctx, r.app, region.name, known); err != nil {
-			g.refusal, g.retryAt = r.explainGrowth(region.name, err), time.Now().Add(growRetry)
+			g.refusal = r.explainGrowth(region.name, err)
+			g.retryAt = time.Now().Add(growRetry)
 		}
 	})
 	return g

@@ -71,7 +71,8 @@ func (r *Route) Begin(ticket Ticket, steer Steer) Journey {
 
 // Next returns the next step, or the refusal that ends the journey.
 func (j *Journey) Next() (Step, error) {
-	p, now := j.route.plan.Load(), time.Now()
+	p := j.route.plan.Load()
+	now := time.Now()
 	waited := now.Sub(j.ticket.Arrived)
 	left := min(j.ticket.Budget, p.limits.Budget.Std()) - waited
 	var few [8]prospect
@@ -90,24 +91,29 @@ func (j *Journey) Next() (Step, error) {
 		return Step{}, j.finalRefusal()
 	}
 	j.to = *c.to
-	hold, dial := left-j.to.roundTrip, left
+	hold := left - j.to.roundTrip
+	dial := left
 	if c.limit > 0 {
 		hold = min(hold, c.limit)
 	}
 	if len(prospects) > 1 {
-		hold, dial = min(hold, c.turn(prospects, waited)), left/2
+		hold = min(hold, c.turn(prospects, waited))
+		dial = left / 2
 	} else if !j.spent && j.to.target != nil {
 		c.need = NeedAny // with nowhere else to go, one round trip settles it
 	}
-	j.step.Ticket.Need, j.step.Ticket.Until = c.need, now.Add(max(hold, 0))
+	j.step.Ticket.Need = c.need
+	j.step.Ticket.Until = now.Add(max(hold, 0))
 	if t := j.to.target; t != nil {
-		if t.inFlight.Add(1); len(prospects) > 1 && t.peer != nil && t.peer.Lost() {
+		t.inFlight.Add(1)
+		if len(prospects) > 1 && t.peer != nil && t.peer.Lost() {
 			dial = 0 // it is a last resort, and another host may be about to serve
 		}
 		j.step.DialLimit = min(j.to.dialLimit(), max(dial, 3*j.to.roundTrip+retryPause))
 		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.to.dialLimit()
 		j.step.Ticket.Failover = j.to.failover && c.need.Waits()
-		if j.step.Peer = t.peer; t.peer == nil {
+		j.step.Peer = t.peer
+		if t.peer == nil {
 			j.step.Gate = p.gate
 		}
 	}
@@ -120,7 +126,8 @@ func (p *prospect) dialLimit() time.Duration { return time.Second + 4*p.roundTri
 // Wait carries out a step that goes to no gate: it waits for a placement, or for
 // hosts to come back.
 func (j *Journey) Wait(ctx context.Context) error {
-	r, limit := j.route, j.route.plan.Load().limits.MaxHeld
+	r := j.route
+	limit := j.route.plan.Load().limits.MaxHeld
 	defer r.waiting.Add(-1)
 	if r.waiting.Add(1) > int64(limit) && !j.ticket.Again {
 		j.spent = true
@@ -133,20 +140,23 @@ func (j *Journey) Wait(ctx context.Context) error {
 	var placed <-chan struct{}
 	if j.to.region != nil {
 		g = r.grow(j.to.region, j.to.known)
-		j.grown, placed = append(j.grown, j.to.region), g.done
+		j.grown = append(j.grown, j.to.region)
+		placed = g.done
 	}
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-placed:
 		if g.refusal == nil {
-			j.said, j.from = j.said[:0], FromPlaced
+			j.said = j.said[:0]
+			j.from = FromPlaced
 			return errLookAgain
 		}
 		return g.refusal
 	case <-timer.C:
 	}
-	if j.newRound(); g == nil {
+	j.newRound()
+	if g == nil {
 		return errLookAgain
 	}
 	refusal := refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.to.region.name)
@@ -165,11 +175,13 @@ func (j *Journey) Continue(outcome error) bool {
 	if !refused {
 		return errors.Is(outcome, errLookAgain)
 	}
-	now, need := time.Now(), j.step.Ticket.Need
+	now := time.Now()
+	need := j.step.Ticket.Need
 	if refusal.weight() >= j.refusal.weight() {
 		j.refusal = refusal
 	}
-	appBudget, held := j.route.plan.Load().limits.Budget.Std(), need.Waits() && !now.Before(j.step.Ticket.Until)
+	appBudget := j.route.plan.Load().limits.Budget.Std()
+	held := need.Waits() && !now.Before(j.step.Ticket.Until)
 	if held {
 		j.from = cmp.Or(j.from, FromBusy)
 	}
@@ -208,7 +220,11 @@ func (j *Journey) End() {
 	}
 }
 
-func (j *Journey) newRound() { j.said, j.grown, j.again = j.said[:0], j.grown[:0], false }
+func (j *Journey) newRound() {
+	j.said = j.said[:0]
+	j.grown = j.grown[:0]
+	j.again = false
+}
 
 func (j *Journey) saidBy(t *target) *said {
 	if i := slices.IndexFunc(j.said, func(s said) bool { return s.by == t.usage }); i >= 0 {

@@ -86,7 +86,8 @@ func (c *countingCluster) Wake(context.Context, string, Nudge) (*Refusal, error)
 
 func TestEveryStartOfAnAppWakesThoseThatWakeWithIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, cluster := newRoute(t, machine.Wake{}, machine.Stopped), new(countingCluster)
+		r := newRoute(t, machine.Wake{}, machine.Stopped)
+		cluster := new(countingCluster)
 		r.router.opts.Cluster = cluster
 		for range 2 {
 			r.WakeFor("web")
@@ -200,7 +201,8 @@ func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
 				states[i] = []machine.State{machine.Started, machine.Stopped, machine.Starting, machine.Stopping}[random.IntN(4)]
 			}
 			r := newRoute(t, machine.Wake{MaxMachines: 1 + random.IntN(3), Regions: []string{"r0", "r1"}}, states...)
-			began, budget := time.Now(), time.Duration(random.IntN(3000))*ms
+			began := time.Now()
+			budget := time.Duration(random.IntN(3000)) * ms
 			_, err := travel(t, r, budget, func(step Step) error {
 				if random.IntN(8) == 0 {
 					return Unreachable("app")
@@ -224,7 +226,8 @@ func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
 
 func TestALostHostKeepsNoRequestFromAnotherForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, began := newRoute(t, machine.Wake{}, machine.Started, machine.Started), time.Now()
+		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started)
+		began := time.Now()
 		r.router.peers["h0"].SetLost(true)
 		asked, err := travel(t, r, NoBudget, func(step Step) error {
 			if step.Peer.Lost() {

@@ -69,7 +69,8 @@ func (m *Market) place(ctx context.Context, region string, order cluster.Order, 
 func (m *Market) takeBest(ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, limited bool) (host, id string, err error) {
 	lacked := make([]string, len(bids))
 	for i, bid := range bids {
-		if lacked[i] = bid.Host + " " + bid.Rejection; bid.Rejection != "" {
+		lacked[i] = bid.Host + " " + bid.Rejection
+		if bid.Rejection != "" {
 			continue
 		}
 		if limited && len(bids) > 1 {
@@ -135,9 +136,12 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
 	}
 	bids, partial := m.bids(ctx, region, order, isFresh)
-	all, stranded := 0, 0
+	all := 0
+	stranded := 0
 	for _, bid := range bids {
-		if all, stranded = all+bid.Serving, stranded+bid.NoRoomToWake; bid.Serving > 0 {
+		all = all + bid.Serving
+		stranded = stranded + bid.NoRoomToWake
+		if bid.Serving > 0 {
 			hosts = append(hosts, bid.Host)
 		}
 	}

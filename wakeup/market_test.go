@@ -24,7 +24,8 @@ func TestRanking(t *testing.T) {
 		return func(o *cluster.Offer) { o.Used = machine.Resources{MemoryMB: memoryMB, MilliCPUs: milliCPUs} }
 	}
 	type changes []func(*cluster.Offer)
-	cached, sibling := func(o *cluster.Offer) { o.Cached = true }, func(o *cluster.Offer) { o.Siblings = 1 }
+	cached := func(o *cluster.Offer) { o.Cached = true }
+	sibling := func(o *cluster.Offer) { o.Siblings = 1 }
 	for name, c := range map[string]struct{ better, worse changes }{
 		"less memory in use":           {changes{use(1000, 1000)}, changes{use(1300, 1000)}},
 		"less CPU in use":              {changes{use(1000, 1000)}, changes{use(1000, 1300)}},
@@ -87,7 +88,8 @@ func (f *fakeHosts) Offer(_ context.Context, host string, order cluster.Order) (
 	offer := cluster.Offer{
 		Host: host, Capacity: machine.Cores(f.room, 256*f.room), Used: machine.Resources{MemoryMB: 256 * *taken}, OrdersFilled: uint64(*taken),
 	}
-	if f.offers++; *taken == f.room {
+	f.offers++
+	if *taken == f.room {
 		offer.Rejection = "lacks memory"
 	}
 	if order.OnDemand {
@@ -126,7 +128,8 @@ func TestConcurrentOrdersFillHostsEvenly(t *testing.T) {
 			}
 			orders.Wait()
 		}
-		if order(50, 20); slices.Max(hosts.taken)-slices.Min(hosts.taken) > 10 {
+		order(50, 20)
+		if slices.Max(hosts.taken)-slices.Min(hosts.taken) > 10 {
 			t.Errorf("the hosts have %v machines", hosts.taken)
 		}
 		order(100, 1)
@@ -143,7 +146,8 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const callers = 50
 		hosts := &fakeHosts{room: *simOrders / *simHosts * 2, random: rand.New(rand.NewPCG(1, 6)), taken: make([]int, *simHosts)}
-		market, began := NewMarket(hosts), time.Now()
+		market := NewMarket(hosts)
+		began := time.Now()
 		var orders sync.WaitGroup
 		for caller := range callers {
 			orders.Go(func() {
@@ -155,7 +159,9 @@ func TestAnOrderAsksFewHostsOfALargeRegionUntilThoseAreFull(t *testing.T) {
 			})
 		}
 		orders.Wait()
-		each, fewest, most := hosts.offers / *simOrders, slices.Min(hosts.taken), slices.Max(hosts.taken)
+		each := hosts.offers / *simOrders
+		fewest := slices.Min(hosts.taken)
+		most := slices.Max(hosts.taken)
 		t.Logf("%d orders on %d hosts: %d offers and %s for each, and %d to %d machines a host", *simOrders, *simHosts, each, time.Since(began)*callers/time.Duration(*simOrders), fewest, most)
 		if each > 3*shortlist || most-fewest > 4 {
 			t.Error("that is too many offers, or too uneven")

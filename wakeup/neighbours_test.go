@@ -13,7 +13,8 @@ import (
 // neighbour is a running machine on another host, with the config of the gate's.
 func (h *fakeHost) neighbour(age time.Duration, load cluster.Load) cluster.Listing {
 	spec := *h.status("a").Spec
-	spec.ID, spec.CreatedAt = "other", spec.CreatedAt.Add(-age)
+	spec.ID = "other"
+	spec.CreatedAt = spec.CreatedAt.Add(-age)
 	return cluster.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
 }
 

@@ -54,7 +54,8 @@ func (p Pass) Unreachable(err error) {
 	defer p.gate.mu.Unlock()
 	p.releaseLocked()
 	if p.slot.endpoint == p.Endpoint {
-		p.slot.avoidUntil, p.slot.dialError = time.Now().Add(avoidFor), err
+		p.slot.avoidUntil = time.Now().Add(avoidFor)
+		p.slot.dialError = err
 	}
 	p.gate.reconsiderLocked()
 }
@@ -63,7 +64,8 @@ func (p Pass) Unreachable(err error) {
 // could sleep, and finds the later time when it fires.
 func (p Pass) releaseLocked() {
 	s := p.slot
-	if s.inFlight--; p.quiet {
+	s.inFlight--
+	if p.quiet {
 		s.quiet--
 	} else if s.inFlight == s.quiet {
 		s.quietSince = time.Now()

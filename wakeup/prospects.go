@@ -46,7 +46,8 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 	}
 	if !t.dueAt.IsZero() {
 		// A boot that is overdue is expected to take as long again.
-		pr.wake, pr.underWay = min(pr.wake, t.dueAt.Sub(now).Abs()), true
+		pr.wake = min(pr.wake, t.dueAt.Sub(now).Abs())
+		pr.underWay = true
 	}
 	if t.peer == nil {
 		pr.standing = p.gate.standing(j.steer.Want, now) | waitable
@@ -57,7 +58,8 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 		if inFlight >= t.soft {
 			pr.standing &^= spare
 		}
-		if c := t.correction.Load(); pr.down {
+		c := t.correction.Load()
+		if pr.down {
 			pr.standing = waitable
 		} else if c != nil && now.Before(c.until) {
 			pr.standing = c.standing | waitable
@@ -78,14 +80,17 @@ func (j *Journey) prospectOf(t *target, p *plan, now time.Time) prospect {
 // count returns how many machines a site has, less those that gates say have gone,
 // and how many of them are usable, which a sleeper with no room to wake is not.
 func (s site) count(hosts []prospect, choosy bool) (known, usable int) {
-	if known, usable = s.machines, s.machines; choosy { // the gates have spoken of only some machines
+	known = s.machines
+	usable = s.machines
+	if choosy { // the gates have spoken of only some machines
 		return known, usable
 	}
 	for _, host := range hosts {
 		switch {
 		case host.region != s.region || host.target == nil:
 		case host.standing&gone != 0:
-			known, usable = known-host.target.machines, usable-host.target.machines
+			known = known - host.target.machines
+			usable = usable - host.target.machines
 		case host.standing&stranded != 0:
 			usable -= host.target.sleepers
 		}

@@ -10,7 +10,8 @@ import (
 // Awake returns the step to a running machine for a request that is not to wake one or keep
 // it awake. The step has no Gate or Peer if there is none.
 func (r *Route) Awake(arrived time.Time) Step {
-	p, now := r.plan.Load(), time.Now()
+	p := r.plan.Load()
+	now := time.Now()
 	step := Step{Ticket: Ticket{Arrived: arrived, Budget: NoBudget, Need: NeedQuiet, Until: now}}
 	if p.gate != nil && p.gate.standing(Want{}, now)&room != 0 {
 		step.Gate = p.gate
@@ -27,7 +28,8 @@ func (r *Route) Awake(arrived time.Time) Step {
 // Ailment returns why no machine could serve even if it were woken, or nil. A monitor must
 // hear of that, whatever answers it while the app sleeps.
 func (r *Route) Ailment() *Refusal {
-	p, now := r.plan.Load(), time.Now()
+	p := r.plan.Load()
+	now := time.Now()
 	switch reachable := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return t.peer != nil && t.peer.down(now) }); {
 	case len(reachable) == 0:
 		return Unreachable(r.app)
@@ -46,7 +48,8 @@ func (g *Gate) admitQuietlyLocked(s *slot) (Pass, bool) {
 	if overdue && !g.keptByMinimumLocked(s.status.Spec) {
 		return Pass{}, false
 	}
-	s.inFlight, s.quiet = s.inFlight+1, s.quiet+1
+	s.inFlight = s.inFlight + 1
+	s.quiet = s.quiet + 1
 	return Pass{Endpoint: s.endpoint, gate: g, slot: s, quiet: true}, true
 }
 

@@ -20,7 +20,8 @@ var useCurve = []struct{ use, score float64 }{{0, 1}, {0.5, 0.7}, {0.8, 0.35}, {
 
 func scoreUse(use float64) float64 {
 	for i, to := range useCurve[1:] {
-		if from := useCurve[i]; use <= to.use {
+		from := useCurve[i]
+		if use <= to.use {
 			return from.score + (to.score-from.score)*(use-from.use)/(to.use-from.use)
 		}
 	}
@@ -33,7 +34,8 @@ func scoreUse(use float64) float64 {
 func rank(offers []cluster.Offer, order *cluster.Order) []cluster.Bid {
 	bids := make([]cluster.Bid, len(offers))
 	for i, offer := range offers {
-		if bids[i].Offer = offer; offer.Rejection == "" {
+		bids[i].Offer = offer
+		if offer.Rejection == "" {
 			bids[i].Scores = score(offer, order.Config.Guest.Needs())
 			bids[i].Total = total(bids[i].Scores)
 		}
@@ -59,8 +61,10 @@ func rank(offers []cluster.Offer, order *cluster.Order) []cluster.Bid {
 
 func score(offer cluster.Offer, need machine.Resources) cluster.Scores {
 	share := func(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
-	after, capacity := offer.Used.Plus(need), offer.Capacity
-	memory, cpu := min(share(after.MemoryMB, capacity.MemoryMB), 1), min(share(after.MilliCPUs, capacity.MilliCPUs), 1)
+	after := offer.Used.Plus(need)
+	capacity := offer.Capacity
+	memory := min(share(after.MemoryMB, capacity.MemoryMB), 1)
+	cpu := min(share(after.MilliCPUs, capacity.MilliCPUs), 1)
 	scores := cluster.Scores{
 		Spread: 1 / float64(1+offer.Siblings), Memory: scoreUse(memory), CPU: scoreUse(cpu),
 		Balance: 1 - math.Abs(memory-cpu), Sleepers: 1 / (1 + share(offer.StoppedMB, capacity.MemoryMB)),

@@ -103,7 +103,8 @@ func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 		if s.status.State == machine.Destroying || s.benched || !w.want.takes(s.status.ID) {
 			continue
 		}
-		if refusal = s.hopeless(w); refusal == nil {
+		refusal = s.hopeless(w)
+		if refusal == nil {
 			return nil
 		}
 	}

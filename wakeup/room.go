@@ -36,7 +36,8 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 	var chosen []idler
 	for _, m := range gs.idlers(id) {
 		if left := short.Minus(m.holds); left != short {
-			chosen, short = append(chosen, m), left
+			chosen = append(chosen, m)
+			short = left
 		}
 	}
 	if short != (machine.Resources{}) {

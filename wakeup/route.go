@@ -81,7 +81,8 @@ func (r *Route) replanLocked() {
 		if t == nil {
 			continue
 		}
-		if t.add(&m); m.Config.IsStandby() {
+		t.add(&m)
+		if m.Config.IsStandby() {
 			t.covers = append(t.covers, r.coveredByLocked(&m)...)
 		} else if t.peer != nil && t.peer.alive && !m.Cordoned {
 			neighbours = append(neighbours, m)
@@ -109,7 +110,8 @@ func (r *Route) coveredByLocked(standby *cluster.Listing) (hosts []*Peer) {
 	watches := false
 	for _, m := range r.listed {
 		if slices.Contains(standby.Config.Standbys, m.ID) {
-			if watches = true; m.Host != r.router.opts.Name && r.router.peers[m.Host] != nil {
+			watches = true
+			if m.Host != r.router.opts.Name && r.router.peers[m.Host] != nil {
 				hosts = append(hosts, r.router.peers[m.Host])
 			}
 		}
@@ -123,7 +125,8 @@ func (r *Route) coveredByLocked(standby *cluster.Listing) (hosts []*Peer) {
 // usualTimingsLocked stands in for a machine's own until those are measured.
 func (r *Route) usualTimingsLocked() (usual machine.Timings) {
 	for _, m := range r.machines {
-		usual.Create, usual.Boot = cmp.Or(m.Timings.Create, usual.Create), cmp.Or(m.Timings.Boot, usual.Boot)
+		usual.Create = cmp.Or(m.Timings.Create, usual.Create)
+		usual.Boot = cmp.Or(m.Timings.Boot, usual.Boot)
 	}
 	return usual
 }

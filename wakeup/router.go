@@ -79,7 +79,8 @@ func (p *Peer) RoundTrip() time.Duration { return min(time.Duration(p.roundTrip.
 
 // SetLost takes the proxy's word on whether it can get a request to the peer.
 func (p *Peer) SetLost(lost bool) {
-	if p.lost.Store(lost); !lost {
+	p.lost.Store(lost)
+	if !lost {
 		p.downUntil.Store(0)
 	}
 }
@@ -158,7 +159,8 @@ func (r *Router) change(app string, change func(*Route)) {
 func (r *Router) SetPeers(nodes []cluster.Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, changed := r.peers, map[string]bool{}
+	old := r.peers
+	changed := map[string]bool{}
 	r.peers = make(map[string]*Peer, len(nodes))
 	for _, node := range nodes {
 		p := old[node.Name]
@@ -168,7 +170,8 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 		case p != nil && p.Addr == node.PrivateAddr() && p.alive == node.Alive && p.region.name == node.Region:
 			delete(old, node.Name)
 		default:
-			p, changed[node.Name] = &Peer{Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region), alive: node.Alive}, true
+			p = &Peer{Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region), alive: node.Alive}
+			changed[node.Name] = true
 			p.spell, p.end = context.WithCancel(context.Background())
 		}
 		p.roundTrip.Store(int64(node.RoundTrip))

@@ -25,10 +25,12 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 		return
 	}
 	for _, name := range allowedRegions(r.machines) {
-		s, ailing := site{region: r.router.regionLocked(name)}, false
+		s := site{region: r.router.regionLocked(name)}
+		ailing := false
 		for _, m := range r.machines {
 			if m.Region == name && !m.Config.IsStandby() {
-				s.machines, ailing = s.machines+1, ailing || m.Unhealthy
+				s.machines = s.machines + 1
+				ailing = ailing || m.Unhealthy
 			}
 		}
 		if !ailing {

@@ -24,7 +24,8 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 	how = s.service.Autostop
 	switch state := s.status.State; {
 	case state == machine.Suspended && s.wake.StopAfter > 0:
-		at, how = s.status.Since.Add(s.wake.StopAfter.Std()), machine.AutostopStop
+		at = s.status.Since.Add(s.wake.StopAfter.Std())
+		how = machine.AutostopStop
 	case state != machine.Started || how == machine.AutostopOff:
 		return time.Time{}, how
 	case s.inFlight > s.quiet, s.inFlight > 0 && s.load.ScalingDown:
@@ -32,10 +33,12 @@ func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
 	case s.load.ScalingDown:
 		at = s.quietSince
 	case !s.status.Booted:
-		at, how = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance)), machine.AutostopStop
+		at = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance))
+		how = machine.AutostopStop
 	case !s.status.Ready():
 		// A resume would bring back whatever ails it.
-		at, how = s.quietSince.Add(s.wake.Idle.Std()), machine.AutostopStop
+		at = s.quietSince.Add(s.wake.Idle.Std())
+		how = machine.AutostopStop
 	default:
 		at = s.quietSince.Add(s.wake.Idle.Std())
 	}
@@ -92,7 +95,8 @@ type hostCall func(ctx context.Context, id string, epoch uint64) error
 func (g *Gate) beginCallLocked(s *slot, what string, call hostCall) (finish func()) {
 	s.call = sleepCall
 	s.closeEndpoint()
-	id, epoch := s.status.ID, s.status.Epoch
+	id := s.status.ID
+	epoch := s.status.Epoch
 	return func() { g.finishCall(s, id, epoch, what, call) }
 }
 
@@ -108,7 +112,8 @@ func (g *Gate) finishCall(s *slot, id string, epoch uint64, what string, call ho
 	now := time.Now()
 	s.call = noCall
 	if s.status.Epoch == epoch {
-		s.sleepAfter, s.from = now.Add(sleepRetry), ""
+		s.sleepAfter = now.Add(sleepRetry)
+		s.from = ""
 	}
 	if g.findLocked(id) == s {
 		s.syncEndpoint(now)

@@ -98,7 +98,10 @@ func (s *slot) syncEndpoint(now time.Time) {
 		s.closeEndpoint()
 	} else if s.endpoint == nil {
 		s.endpoint = newEndpoint(&s.status)
-		s.openedAt, s.usedAt, s.avoidUntil, s.dialError = now, now, time.Time{}, nil
+		s.openedAt = now
+		s.usedAt = now
+		s.avoidUntil = time.Time{}
+		s.dialError = nil
 	}
 }
 
@@ -107,7 +110,8 @@ func (s *slot) closeEndpoint() {
 		return
 	}
 	s.endpoint.end()
-	s.endpoint, s.load = nil, cluster.Load{}
+	s.endpoint = nil
+	s.load = cluster.Load{}
 	if s.status.State == machine.Started && s.call == noCall {
 		s.from = "" // it fails a check; whoever waits for it does not wait for a wake
 	}

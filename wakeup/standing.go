@@ -68,7 +68,9 @@ func (g *Gate) standing(want Want, now time.Time) Standing {
 
 // standingLocked leaves out waitable, which depends on the request.
 func (g *Gate) standingLocked(want Want, now time.Time) Standing {
-	standing, softLeft, hardLeft := gone, -g.claimsLocked(), -g.claimsLocked()
+	standing := gone
+	softLeft := -g.claimsLocked()
+	hardLeft := -g.claimsLocked()
 	for _, s := range g.slots {
 		if s.status.State == machine.Destroying || s.benched || !want.takes(s.status.ID) {
 			continue
@@ -85,7 +87,8 @@ func (g *Gate) standingLocked(want Want, now time.Time) Standing {
 			standing |= stranded
 		case s.endpoint != nil:
 		case s.coming(), (s.call == sleepCall || inTransit(s.status.State)) && s.service.Autostarts():
-			softLeft, hardLeft = softLeft+s.soft, hardLeft+min(s.hard, g.limits.MaxHeld+1)
+			softLeft = softLeft + s.soft
+			hardLeft = hardLeft + min(s.hard, g.limits.MaxHeld+1)
 		}
 	}
 	if softLeft > 0 {

@@ -13,7 +13,8 @@ import (
 func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {
 	inBubble(t, "abc", limits(5, 5), func(h *fakeHost) {
 		h.send().admitted()
-		choosy, elsewhere := h.sendFor(Want{Only: "c"}, NoBudget), h.sendFor(Want{Not: "a"}, NoBudget)
+		choosy := h.sendFor(Want{Only: "c"}, NoBudget)
+		elsewhere := h.sendFor(Want{Not: "a"}, NoBudget)
 		h.wantCalls("wake a, wake c")
 		Equal(t, "another request is held", h.send().held(), false)
 		Equal(t, "their machines", choosy.admitted().Endpoint.Machine+elsewhere.admitted().Endpoint.Machine, "cc")
@@ -23,10 +24,12 @@ func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {
 
 func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
 	inBubble(t, "ab", limits(1, 1), func(h *fakeHost) {
-		a, b := h.send().admitted(), h.send().admitted()
+		a := h.send().admitted()
+		b := h.send().admitted()
 		choosy := h.sendFor(Want{Only: "a"}, NoBudget)
 		pause(ms)
-		second, third := h.send(), h.send()
+		second := h.send()
+		third := h.send()
 		b.Release()
 		Equal(t, "the second's machine", second.admitted().Endpoint.Machine, "b")
 		a.Release()
@@ -38,7 +41,8 @@ func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
 
 func TestARequestForAnotherMachineWakesOneIfTheRestAreFull(t *testing.T) {
 	inBubble(t, "abc", limits(1, 1), func(h *fakeHost) {
-		a, _ := h.send().admitted(), h.send().admitted()
+		a := h.send().admitted()
+		_ = h.send().admitted()
 		a.Release()
 		Equal(t, "its machine", h.sendFor(Want{Not: "a"}, NoBudget).admitted().Endpoint.Machine, "c")
 	})
@@ -54,7 +58,8 @@ func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
 				Equal(t, "what the gate is asked for", step.Ticket.Want, steer.Want)
 				return nil
 			})
-			if Equal(t, "the hosts", strings.Join(asked, " "), want); want == "" {
+			Equal(t, "the hosts", strings.Join(asked, " "), want)
+			if want == "" {
 				ErrorContains(t, err, "no machine where the request was steered to")
 			}
 		}
@@ -65,7 +70,8 @@ func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
 
 		began := time.Now()
 		_, err := travelBy(t, r, Steer{Regions: []string{"r1"}, Preferred: true}, NoBudget, func(Step) error { return Unreachable("app") })
-		if ErrorContains(t, err, "cannot be reached"); time.Since(began) > 200*ms {
+		ErrorContains(t, err, "cannot be reached")
+		if time.Since(began) > 200*ms {
 			t.Errorf("a preferred region that is down held the request for %s", time.Since(began))
 		}
 	})

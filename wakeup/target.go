@@ -46,8 +46,10 @@ type correction struct {
 }
 
 func (t *target) add(m *cluster.Listing) {
-	service, wakeTime := m.Config.Service(), m.WakeTime()
-	if t.ids = append(t.ids, m.ID); m.Unhealthy {
+	service := m.Config.Service()
+	wakeTime := m.WakeTime()
+	t.ids = append(t.ids, m.ID)
+	if m.Unhealthy {
 		wakeTime = ailingWake
 	}
 	if !m.Config.IsStandby() {
@@ -59,16 +61,21 @@ func (t *target) add(m *cluster.Listing) {
 	case m.Config.IsStandby() && m.State != machine.Started && m.State != machine.Starting:
 		t.wakeTime = min(t.wakeTime, wakeTime)
 	case m.Ready && m.Load.ScalingDown:
-		t.standing, t.wakeTime = t.standing|wakeable, 0
+		t.standing = t.standing | wakeable
+		t.wakeTime = 0
 	case m.Ready:
 		t.standing, t.soft = t.standing|spare|room, t.soft+service.Concurrency.Soft()
 		t.wakeTime = min(t.wakeTime, wakeTime) // in case it has just gone to sleep
 	case m.State == machine.Creating, m.State == machine.Starting, m.State == machine.Started && !m.Unhealthy:
-		t.standing, t.dueAt = t.standing|wakeable|booting, m.HeardAt.Add(wakeTime) // by this clock, not its host's
+		t.standing = t.standing | wakeable | booting
+		t.dueAt = m.HeardAt.Add(wakeTime) // by this clock, not its host's
 	case m.State.Asleep() && service.Autostarts():
-		t.standing, t.sleepers, t.wakeTime = t.standing|wakeable, t.sleepers+1, min(t.wakeTime, wakeTime)
+		t.standing = t.standing | wakeable
+		t.sleepers = t.sleepers + 1
+		t.wakeTime = min(t.wakeTime, wakeTime)
 	case inTransit(m.State) && service.Autostarts():
 		const transitTime = 100 * time.Millisecond // so that a real sleeper goes first
-		t.standing, t.wakeTime = t.standing|wakeable, min(t.wakeTime, wakeTime+transitTime)
+		t.standing = t.standing | wakeable
+		t.wakeTime = min(t.wakeTime, wakeTime+transitTime)
 	}
 }

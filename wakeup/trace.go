@@ -49,7 +49,8 @@ func phase(name string, from, to time.Time) machine.Phase {
 func (t *Trace) mark(name string, now time.Time) {
 	t.all.mu.Lock()
 	defer t.all.mu.Unlock()
-	t.record.Phases, t.last = append(t.record.Phases, phase(name, t.last, now)), now
+	t.record.Phases = append(t.record.Phases, phase(name, t.last, now))
+	t.last = now
 }
 
 // Answered ends the trace with the response to the first request. A machine is placed
@@ -62,11 +63,14 @@ func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Tim
 		return // it never waited
 	}
 	if r.From == FromPlaced {
-		if r.Cause = request; arrived.Before(r.At) {
-			r.Phases, r.At = slices.Insert(r.Phases, 0, phase(phaseRoute, arrived, r.At)), arrived
+		r.Cause = request
+		if arrived.Before(r.At) {
+			r.Phases = slices.Insert(r.Phases, 0, phase(phaseRoute, arrived, r.At))
+			r.At = arrived
 		}
 	}
-	r.Phases, r.Status = append(r.Phases, phase(phaseRespond, t.last, time.Now())), status
+	r.Phases = append(r.Phases, phase(phaseRespond, t.last, time.Now()))
+	r.Status = status
 }
 
 // Traces returns up to limit of the host's latest wakes, newest first. An empty app means all.
@@ -75,7 +79,8 @@ func (gs *Gates) Traces(app string, limit int) (found []machine.WakeTrace) {
 	defer gs.traces.mu.Unlock()
 	for _, t := range slices.Backward(gs.traces.latest) {
 		if record := t.record; len(found) < limit && (app == "" || app == record.App) {
-			record.Phases, record.At = append([]machine.Phase{}, record.Phases...), record.At.UTC()
+			record.Phases = append([]machine.Phase{}, record.Phases...)
+			record.At = record.At.UTC()
 			found = append(found, record)
 		}
 	}
@@ -124,6 +129,7 @@ func (s *slot) abandonTrace(reason string) {
 	if t := s.trace; t != nil {
 		t.all.mu.Lock()
 		defer t.all.mu.Unlock()
-		t.record.Error, s.trace = reason, nil
+		t.record.Error = reason
+		s.trace = nil
 	}
 }

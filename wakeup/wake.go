@@ -54,7 +54,8 @@ func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
 }
 
 func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now time.Time) {
-	s.call, s.wokenAt = wakeCall, now
+	s.call = wakeCall
+	s.wokenAt = now
 	id := s.status.ID
 	g.gates.tasks.Go(func() { g.start(s, id) })
 	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.from, machine.Stopped)), cause, arrived)
@@ -129,7 +130,8 @@ func (g *Gate) start(s *slot, id string) {
 	defer g.mu.Unlock()
 	s.call = noCall
 	if hostFailed {
-		s.wakeFailedAt, s.noRoom = time.Now(), noRoom
+		s.wakeFailedAt = time.Now()
+		s.noRoom = noRoom
 		s.abandonTrace(err.Error())
 	}
 	g.reconsiderLocked()

@@ -32,7 +32,8 @@ func (g *Gate) warmLocked(now time.Time) {
 		return
 	}
 	region := g.slots[0].status.Region
-	if g.warmth.met = len(g.runningInLocked(region)) > 0; g.warmth.met || region != primaryRegion(g.config.Load(), g.oldestLocked()) {
+	g.warmth.met = len(g.runningInLocked(region)) > 0
+	if g.warmth.met || region != primaryRegion(g.config.Load(), g.oldestLocked()) {
 		return
 	}
 	for _, s := range g.slots {

@@ -33,7 +33,8 @@ var ErrNoAnswer = errors.New("no answer from the API")
 // New returns a Client for the API at the base URL.
 func New(baseURL, token string) *Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost = answerTimeout, 64
+	transport.ResponseHeaderTimeout = answerTimeout
+	transport.MaxIdleConnsPerHost = 64
 	return &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, http: &http.Client{Transport: transport}}
 }
 

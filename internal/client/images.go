@@ -59,7 +59,8 @@ func (c *Client) Pull(ctx context.Context, req imageref.Pull, progress func(done
 		} else if line.Error != "" {
 			return "", errors.New(line.Error)
 		}
-		if progress(line.Done, line.Total); line.Image != "" {
+		progress(line.Done, line.Total)
+		if line.Image != "" {
 			return line.Image, nil
 		}
 	}

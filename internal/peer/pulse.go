@@ -57,7 +57,8 @@ func (s beatSigner) check(direction string, beat []byte) (nonce []byte, ok bool)
 // AnswerBeats answers heartbeats until the socket is closed. It touches nothing
 // else of the node, so a slow app or a slow disk never looks like a dead host.
 func (k *Key) AnswerBeats(socket *net.UDPConn, host string) {
-	signer, buffer := k.beatSigner(host), make([]byte, 2*beatSize)
+	signer := k.beatSigner(host)
+	buffer := make([]byte, 2*beatSize)
 	for {
 		n, from, err := socket.ReadFromUDPAddrPort(buffer)
 		if errors.Is(err, net.ErrClosed) {
@@ -167,7 +168,8 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 	dialed := make(chan error, 1)
 	dialing.Go(func() {
 		conn, err := k.DialLink(ctx, bind, to, SerialLink)
-		if dialed <- err; err == nil {
+		dialed <- err
+		if err == nil {
 			conn.Close()
 		}
 	})
@@ -187,7 +189,8 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 				return reach
 			}
 		case <-ticker.C:
-			if beats++; beats > probeBeats+BeatsIn(roundTrip) {
+			beats++
+			if beats > probeBeats+BeatsIn(roundTrip) {
 				return cluster.TimedOut
 			}
 		case <-ctx.Done():

@@ -16,7 +16,8 @@ func (k *Key) tlsConfig() *tls.Config {
 	for _, seed := range seeds {
 		accepted = append(accepted, ed25519.NewKeyFromSeed(seed).Public().(ed25519.PublicKey))
 	}
-	private, public := ed25519.NewKeyFromSeed(seeds[0]), accepted[0]
+	private := ed25519.NewKeyFromSeed(seeds[0])
+	public := accepted[0]
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	if err != nil {

@@ -37,7 +37,8 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 	if err := cmp.Or(refused, err); err != nil {
 		return api.Activity{}, err
 	}
-	all, uri := s.activityOf(app, limit), api.ActivityPath+"?"+url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
+	all := s.activityOf(app, limit)
+	uri := api.ActivityPath + "?" + url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
 	var mu sync.Mutex
 	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p cluster.Member) bool { return p.Name == s.Fleet.Self }), func(p cluster.Member) error {
 		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)

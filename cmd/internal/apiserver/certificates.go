@@ -18,7 +18,9 @@ import (
 const maxChainBytes = 32 << 10
 
 func (s *Server) listCertificates(r *http.Request) ([]api.Certificate, error) {
-	shown, token, app := []api.Certificate{}, tokenOf(r), r.URL.Query().Get("app")
+	shown := []api.Certificate{}
+	token := tokenOf(r)
+	app := r.URL.Query().Get("app")
 	tlsEdge := s.hasTLSEdge()
 	for _, d := range s.Fleet.Domains() {
 		if d.App == "" || covers(token, d.App) && (app == "" || app == d.App) {
@@ -33,10 +35,12 @@ func (s *Server) hasTLSEdge() bool {
 }
 
 func (s *Server) showCertificate(d cluster.Domain, tlsEdge bool) api.Certificate {
-	shown, c := api.Certificate{Hostname: d.Hostname, App: d.App, Imported: d.Imported != nil}, d.Certificate()
+	shown := api.Certificate{Hostname: d.Hostname, App: d.App, Imported: d.Imported != nil}
+	c := d.Certificate()
 	var problems []string
 	if c != nil {
-		shown.Issuer, shown.ExpiresAt = c.Issuer, c.NotAfter
+		shown.Issuer = c.Issuer
+		shown.ExpiresAt = c.NotAfter
 		if _, err := s.Fleet.Unseal(d.KeyLabel(), c.SealedKey); err != nil {
 			problems = append(problems, "its key cannot be read: "+err.Error())
 		} else if time.Now().After(c.NotAfter) {

@@ -25,7 +25,8 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 			host.RoundTrip = new(machine.Duration(p.RoundTrip))
 		}
 		for _, m := range byHost[p.Name] {
-			if host.Used = host.Used.Plus(m.Config.Guest.Reserves(m.State, m.FreedMB)); m.State == machine.Started {
+			host.Used = host.Used.Plus(m.Config.Guest.Reserves(m.State, m.FreedMB))
+			if m.State == machine.Started {
 				host.Running++
 			}
 		}
@@ -73,7 +74,8 @@ func (s *Server) whyHere(r *http.Request) (api.Why, error) {
 	machines := s.Fleet.Machines(app.Name)
 	order, regions := s.Fleet.Market.OrderFor(app.Name)
 	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
-		order, regions = cluster.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}, []string{machines[0].Region}
+		order = cluster.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}
+		regions = []string{machines[0].Region}
 	}
 	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
 	for _, region := range regions {

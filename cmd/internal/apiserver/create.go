@@ -133,10 +133,12 @@ func (s *Server) place(ctx context.Context, regions string, order cluster.Order)
 func (s *Server) regionsIn(list string) (regions []string) {
 	hosts := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host })
 	for name := range strings.SplitSeq(list, ",") {
-		name, known := strings.TrimSpace(name), false
+		name := strings.TrimSpace(name)
+		known := false
 		for _, host := range hosts {
 			if name == "any" || slices.Contains(cluster.RegionsIn(name), host.Region) {
-				if known = true; !slices.Contains(regions, host.Region) {
+				known = true
+				if !slices.Contains(regions, host.Region) {
 					regions = append(regions, host.Region)
 				}
 			}

@@ -66,7 +66,8 @@ func (s *Server) forward(r *http.Request, to cluster.Listing) (json.RawMessage, 
 	if err != nil {
 		return nil, err
 	}
-	ctx, isGet := r.Context(), r.Pattern == "GET "+machinePath
+	ctx := r.Context()
+	isGet := r.Pattern == "GET "+machinePath
 	if isGet || strings.HasSuffix(r.Pattern, "/lease") {
 		var cancel context.CancelFunc
 		ctx, cancel = s.Fleet.Briefly(ctx, to.Host)

@@ -62,7 +62,9 @@ func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
 	image, err := s.Fleet.Host.PullImage(ctx, req, func(done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
-		if line.Done, line.Total = done, total; time.Since(sentAt) >= progressInterval {
+		line.Done = done
+		line.Total = total
+		if time.Since(sentAt) >= progressInterval {
 			send()
 		}
 	})

@@ -54,7 +54,8 @@ func (s *Server) getLease(_ *http.Request, status machine.Status) (api.Lease, er
 func (s *Server) takeLease(r *http.Request, status machine.Status) (api.Lease, error) {
 	req, badBody := readJSON[api.LeaseRequest](r)
 	seconds, err := queryInt(r, "ttl", req.TTL, math.MaxInt)
-	switch seconds = cmp.Or(seconds, defaultLeaseSeconds); {
+	seconds = cmp.Or(seconds, defaultLeaseSeconds)
+	switch {
 	case badBody != nil || err != nil:
 		return api.Lease{}, cmp.Or(badBody, err)
 	case seconds < 0 || seconds > int(machine.MaxLease.Seconds()):

@@ -35,7 +35,8 @@ func (s *Server) listMachines(r *http.Request) ([]api.Machine, error) {
 		defer cancel()
 		theirs, err := askNode[[]api.Machine](ctx, s, host, http.MethodGet, r.URL.RequestURI(), nil)
 		if isSilence(err) {
-			theirs, err = lastHeard(r, listings, host), nil
+			theirs = lastHeard(r, listings, host)
+			err = nil
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -91,8 +92,10 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 		shown.Retired = listing.Retired && listing.Version == status.Version
 	}
 	events, err := s.Fleet.Host.Events(status.ID, inlineEvents)
-	shown.HostStatus, shown.LastExit = api.HostOK, status.LastExit
-	shown.Checks, shown.Events = append(shown.Checks, status.Checks...), append(shown.Events, events...)
+	shown.HostStatus = api.HostOK
+	shown.LastExit = status.LastExit
+	shown.Checks = append(shown.Checks, status.Checks...)
+	shown.Events = append(shown.Events, events...)
 	return shown, err
 }
 
@@ -114,7 +117,9 @@ func imageRefOf(image string) (ref api.ImageRef) {
 	}
 	ref.Repository, ref.Digest, _ = strings.Cut(image, "@")
 	if tag, err := name.NewTag(ref.Repository, name.WithDefaultTag("")); err == nil && imageref.InRegistry(image) {
-		ref.Registry, ref.Repository, ref.Tag = tag.RegistryStr(), tag.RepositoryStr(), tag.TagStr()
+		ref.Registry = tag.RegistryStr()
+		ref.Repository = tag.RepositoryStr()
+		ref.Tag = tag.TagStr()
 	}
 	return ref
 }

@@ -38,7 +38,8 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
 			mu.Lock()
 			defer mu.Unlock()
-			if lines = append(lines, line); len(lines) > 2*query.Lines {
+			lines = append(lines, line)
+			if len(lines) > 2*query.Lines {
 				lines = newest(lines, query.Lines)
 			}
 		})
@@ -71,7 +72,8 @@ func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func
 	defer following.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	arrivals, followed := make(chan machine.LogLine), map[string]bool{}
+	arrivals := make(chan machine.LogLine)
+	followed := map[string]bool{}
 	for ; ctx.Err() == nil; query.Lines = defaultLogLines { // a new machine's first lines are wanted
 		for _, host := range s.logHosts(query) {
 			if query := query; !followed[host] {

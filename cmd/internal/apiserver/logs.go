@@ -18,7 +18,8 @@ const (
 type logSource func(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error
 
 func (s *Server) streamLogs(w http.ResponseWriter, r *http.Request) {
-	app, id := r.PathValue("app"), r.URL.Query().Get("machine")
+	app := r.PathValue("app")
+	id := r.URL.Query().Get("machine")
 	_, err := s.Fleet.App(app)
 	if m, found := s.Fleet.Machine(id); err == nil && id != "" && (!found || m.App != app) {
 		err = errNoMachine(id)
@@ -46,7 +47,8 @@ func (s *Server) writeLogs(w http.ResponseWriter, r *http.Request, source logSou
 		return
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	control, encoder := http.NewResponseController(w), json.NewEncoder(w)
+	control := http.NewResponseController(w)
+	encoder := json.NewEncoder(w)
 	err = source(r.Context(), query, func(lines []machine.LogLine) error {
 		_ = control.SetWriteDeadline(time.Now().Add(transferTimeout))
 		for _, line := range lines {

@@ -26,7 +26,8 @@ var rewrite = flag.Bool("rewrite", false, "write openapi.json anew")
 func TestTheOpenAPIDocumentIsThatOfTheRoutes(t *testing.T) {
 	text, err := json.MarshalIndent(describeRoutes(new(Server).routes()), "", " ")
 	Check(t, err)
-	if text = append(text, '\n'); *rewrite {
+	text = append(text, '\n')
+	if *rewrite {
 		Check(t, os.WriteFile("openapi.json", text, 0o644))
 	} else if string(text) != string(openAPI) {
 		t.Error("openapi.json is out of date: run `go test ./cmd/internal/apiserver -rewrite`")
@@ -161,7 +162,8 @@ func (d describer) named(t reflect.Type, sent bool) *openapi3.SchemaRef {
 	}
 	if _, known := d.types[name]; !known {
 		object := openapi3.NewObjectSchema()
-		d.types[name], d.schemas[name] = t, object.NewRef()
+		d.types[name] = t
+		d.schemas[name] = object.NewRef()
 		for _, field := range reflect.VisibleFields(t) {
 			key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 			if !field.IsExported() || key == "-" || key == "" && field.Anonymous {
@@ -169,7 +171,8 @@ func (d describer) named(t reflect.Type, sent bool) *openapi3.SchemaRef {
 			} else if key == "" {
 				panic(t.String() + "." + field.Name + " has no JSON name")
 			}
-			if object.WithPropertyRef(key, d.schema(field.Type, sent)); sent && options == "" {
+			object.WithPropertyRef(key, d.schema(field.Type, sent))
+			if sent && options == "" {
 				object.Required = append(object.Required, key)
 			}
 		}

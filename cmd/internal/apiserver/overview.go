@@ -26,7 +26,8 @@ func (s *Server) overview(r *http.Request) (api.Overview, error) {
 			continue
 		}
 		machines := s.Fleet.Machines(app.Name)
-		if o.Apps = append(o.Apps, s.summarize(app.Name, machines, o.Now)); chosen == "" || chosen == app.Name {
+		o.Apps = append(o.Apps, s.summarize(app.Name, machines, o.Now))
+		if chosen == "" || chosen == app.Name {
 			addMachines(&o, machines)
 		}
 	}
@@ -54,7 +55,8 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		} else if m.Config.Service() != nil && m.Config.Wake.IsPublic() {
 			summary.URL = s.AppURL(app)
 		}
-		life, asleep := max(now.Sub(m.CreatedAt), 0), m.Slept.Std()
+		life := max(now.Sub(m.CreatedAt), 0)
+		asleep := m.Slept.Std()
 		switch _, unreachable := s.Fleet.Reach(m.Host); {
 		case m.Unhealthy || unreachable != nil:
 			summary.Unhealthy++
@@ -64,7 +66,9 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		if m.State.Asleep() {
 			asleep += max(now.Sub(m.Since), 0)
 		}
-		summary.Machines, summary.LifeSeconds, summary.AsleepSeconds = summary.Machines+1, summary.LifeSeconds+life.Seconds(), summary.AsleepSeconds+min(asleep, life).Seconds()
+		summary.Machines = summary.Machines + 1
+		summary.LifeSeconds = summary.LifeSeconds + life.Seconds()
+		summary.AsleepSeconds = summary.AsleepSeconds + min(asleep, life).Seconds()
 	}
 	return summary
 }

@@ -27,7 +27,8 @@ type route struct {
 type none struct{}
 
 func jsonRoute[T any](s *Server, pattern string, status int, handle func(*http.Request) (T, error), summary string) route {
-	r, timeout := route{pattern: pattern, summary: summary, status: status, response: reflect.TypeFor[T]()}, transferTimeout
+	r := route{pattern: pattern, summary: summary, status: status, response: reflect.TypeFor[T]()}
+	timeout := transferTimeout
 	if r.uploads() {
 		timeout = uploadTimeout
 	}

@@ -69,7 +69,8 @@ func (s *Server) Handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Fly-Request-Id", rand.Text())
 		if strings.HasPrefix(r.URL.Path, "/v1/") { // clients end some paths with a slash
-			r.URL.Path, r.URL.RawPath = strings.TrimSuffix(r.URL.Path, "/"), strings.TrimSuffix(r.URL.RawPath, "/")
+			r.URL.Path = strings.TrimSuffix(r.URL.Path, "/")
+			r.URL.RawPath = strings.TrimSuffix(r.URL.RawPath, "/")
 		}
 		mux.ServeHTTP(w, r)
 	})
@@ -144,19 +145,28 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.Is(err, machine.ErrNotFound):
 		e.HTTPStatus = http.StatusNotFound
 	case errors.Is(err, machine.ErrPrecondition):
-		e.HTTPStatus, e.Message = http.StatusPreconditionFailed, "failed_precondition: "+e.Message
+		e.HTTPStatus = http.StatusPreconditionFailed
+		e.Message = "failed_precondition: " + e.Message
 	case errors.Is(err, machine.ErrLeased):
-		e.HTTPStatus, e.Code, e.Detail, e.Kind = http.StatusConflict, "error", e.Message, "conflict"
+		e.HTTPStatus = http.StatusConflict
+		e.Code = "error"
+		e.Detail = e.Message
+		e.Kind = "conflict"
 	case errors.Is(err, machine.ErrNameTaken):
-		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, api.CodeNameTaken
+		e.HTTPStatus = http.StatusUnprocessableEntity
+		e.Code = api.CodeNameTaken
 	case errors.Is(err, machine.ErrLaunch):
-		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, "launch_failed"
+		e.HTTPStatus = http.StatusUnprocessableEntity
+		e.Code = "launch_failed"
 	case errors.Is(err, machine.ErrNoRoom):
-		e.HTTPStatus, e.Code = http.StatusUnprocessableEntity, api.CodeNoRoom
+		e.HTTPStatus = http.StatusUnprocessableEntity
+		e.Code = api.CodeNoRoom
 	case errors.Is(err, machine.ErrUnreachable):
-		e.HTTPStatus, e.Code = http.StatusServiceUnavailable, "host_unreachable"
+		e.HTTPStatus = http.StatusServiceUnavailable
+		e.Code = "host_unreachable"
 	case errors.Is(err, machine.ErrNoAnswer): // not 503, which clients repeat
-		e.HTTPStatus, e.Code = http.StatusGatewayTimeout, "host_unreachable"
+		e.HTTPStatus = http.StatusGatewayTimeout
+		e.Code = "host_unreachable"
 	case errors.Is(err, context.DeadlineExceeded):
 		e.HTTPStatus = http.StatusRequestTimeout
 	case errors.Is(err, context.Canceled):

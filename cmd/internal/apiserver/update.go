@@ -28,7 +28,8 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 			return api.Machine{}, err
 		}
 	}
-	lease, ctx := requestedLease(r, &req), r.Context()
+	lease := requestedLease(r, &req)
+	ctx := r.Context()
 	if lease != nil {
 		if _, err := s.Fleet.Host.TakeLease(current.ID, *lease); err != nil {
 			return api.Machine{}, err

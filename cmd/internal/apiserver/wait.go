@@ -49,7 +49,8 @@ func (s *Server) wait(r *http.Request) error {
 		})
 	}
 	if err == nil && version != "" && version != status.Version && status.State != machine.Destroyed {
-		status.State, err = "replaced", context.DeadlineExceeded // an update returns only once its version is there
+		status.State = "replaced"
+		err = context.DeadlineExceeded // an update returns only once its version is there
 	}
 	switch {
 	case errors.Is(err, machine.ErrNotFound) && status.State == machine.Destroyed && status.Config.AutoDestroy && slices.Contains(targets, string(machine.Stopped)):

@@ -97,7 +97,9 @@ func certsListCommand() *cobra.Command {
 func writeCertificates(w io.Writer, certificates []api.Certificate) {
 	rows := [][]string{{"HOSTNAME", "APP", "CERTIFICATE", "EXPIRES", "STATUS"}}
 	for _, c := range certificates {
-		source, expires, status := "automatic", "-", c.Problem
+		source := "automatic"
+		expires := "-"
+		status := c.Problem
 		if c.Imported {
 			source = "imported"
 		}

@@ -59,7 +59,8 @@ var flagCompletions = map[string]cobra.CompletionFunc{
 
 func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 	words := append(strings.Fields(cmd.Use), "")
-	placeholder, parent := strings.Trim(words[1], "[]."), ""
+	placeholder := strings.Trim(words[1], "[].")
+	parent := ""
 	if cmd.HasParent() {
 		parent = cmd.Parent().Name()
 	}

@@ -58,7 +58,8 @@ func (a devAddress) publish() (withdraw func(), err error) {
 
 // connect finds the API from the environment, or else a local `rouse dev`.
 func connect() (*client.Client, error) {
-	base, token := os.Getenv("ROUSE_API"), strings.TrimSpace(os.Getenv("ROUSE_TOKEN"))
+	base := os.Getenv("ROUSE_API")
+	token := strings.TrimSpace(os.Getenv("ROUSE_TOKEN"))
 	if dev := readDevAddress(); token == "" && dev.API != "" && (base == "" || base == dev.API) {
 		return client.New(dev.API, dev.Token), nil
 	}

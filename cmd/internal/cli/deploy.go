@@ -26,7 +26,8 @@ previous version is put back everywhere. A deploy that was cut off can be run ag
 		Example: "  rouse deploy\n  rouse deploy ./site --app staging\n  rouse deploy --image nginx:1.27 --strategy bluegreen\n  rouse deploy --image docker-archive:app.tar",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			d.Dir, d.Progress = dirArgument(args), cmd.OutOrStdout()
+			d.Dir = dirArgument(args)
+			d.Progress = cmd.OutOrStdout()
 			if d.App, err = source.load(cmd, d.Dir); err != nil {
 				return err
 			}
@@ -56,7 +57,8 @@ func (s *strategyFlag) String() string { return string(*s) }
 func (s *strategyFlag) Type() string   { return "name" }
 
 func (s *strategyFlag) Set(text string) error {
-	if *s = strategyFlag(text); !slices.Contains(cluster.Strategies, cluster.Strategy(text)) {
+	*s = strategyFlag(text)
+	if !slices.Contains(cluster.Strategies, cluster.Strategy(text)) {
 		return errors.New("use rolling, bluegreen, canary or immediate")
 	}
 	return nil

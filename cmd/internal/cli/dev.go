@@ -29,7 +29,8 @@ Other commands find it by themselves. Ctrl-C stops and removes everything.`,
 		Example: "  rouse dev\n  curl -i http://hello.localhost:8080\n  rouse dev visit syd",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.Out, options.Log = cmd.OutOrStdout(), cmd.ErrOrStderr()
+			options.Out = cmd.OutOrStdout()
+			options.Log = cmd.ErrOrStderr()
 			if demo {
 				if !cmd.Flag("http").Changed {
 					options.HTTP = "127.0.0.1:0"

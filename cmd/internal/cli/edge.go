@@ -70,7 +70,8 @@ func (f *edgeFlags) applyTo(flags *pflag.FlagSet, e *node.Edge) (err error) {
 		e.ACMERoots, err = pemfile.Roots(f.acmeRoots)
 		note("--acme-ca-file", err)
 	}
-	if e.Anycast.Password = os.Getenv(bgpPasswordVariable); len(f.anycast) > 0 && !flags.Changed("withdraw-delay") {
+	e.Anycast.Password = os.Getenv(bgpPasswordVariable)
+	if len(f.anycast) > 0 && !flags.Changed("withdraw-delay") {
 		e.WithdrawDelay = anycastWithdrawal
 	}
 	return errors.Join(errs...)
@@ -99,7 +100,8 @@ func parseRouters(texts []string) (map[netip.AddrPort]uint32, error) {
 		address, number, _ := strings.Cut(strings.TrimSpace(text), "=")
 		router, err := netip.ParseAddrPort(address)
 		if addr, hasPort := netip.ParseAddr(address); hasPort == nil {
-			router, err = netip.AddrPortFrom(addr, bgpPort), nil
+			router = netip.AddrPortFrom(addr, bgpPort)
+			err = nil
 		}
 		as, asErr := strconv.ParseUint(strings.TrimPrefix(strings.ToUpper(number), "AS"), 10, 32)
 		if err != nil || asErr != nil || as == 0 {

@@ -62,12 +62,17 @@ func writeRotation(w io.Writer, hosts []api.Host) {
 
 func hostRow(h api.Host) []string {
 	var roles []string
-	roundTrip, running, memory, cpus, addr := "-", "-", "-", "-", "-"
+	roundTrip := "-"
+	running := "-"
+	memory := "-"
+	cpus := "-"
+	addr := "-"
 	if h.Edge {
 		roles = append(roles, node.RoleEdge)
 	}
 	if h.Host {
-		roles, running = append(roles, node.RoleHost), fmt.Sprintf("%d/%d", h.Running, h.Machines)
+		roles = append(roles, node.RoleHost)
+		running = fmt.Sprintf("%d/%d", h.Running, h.Machines)
 		memory = fmt.Sprintf("%d/%d MB", h.Used.MemoryMB, h.Capacity.MemoryMB)
 		cpus = fmt.Sprintf("%.2f/%d", float64(h.Used.MilliCPUs)/1000, h.Capacity.MilliCPUs/1000)
 	}

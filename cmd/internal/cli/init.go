@@ -73,7 +73,8 @@ func describeApp(dir, command string) (runs, tables string, err error) {
 		if all := exposed.FindAllSubmatch(dockerfile, -1); all != nil {
 			port = cmp.Or(strings.TrimLeft(string(all[len(all)-1][1]), "0"), port) // that of the last stage
 		}
-		if service += "\ninternal_port = " + port + " # where the app listens, at 0.0.0.0"; command == "" {
+		service += "\ninternal_port = " + port + " # where the app listens, at 0.0.0.0"
+		if command == "" {
 			return "the Dockerfile", service, nil
 		}
 	}

@@ -35,7 +35,9 @@ through ROUSE_API with an admin's token, injects no fault, and destroys the apps
 }
 
 func scenarioCommand(s loadtest.Scenario) *cobra.Command {
-	options, page, thresholds := s.Defaults, "", []string{}
+	options := s.Defaults
+	page := ""
+	thresholds := []string{}
 	cmd := &cobra.Command{
 		Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, Example: "  rouse loadtest " + s.Name + " --html report.html",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -74,7 +76,8 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 
 // addScenarioFlags adds one for each option that the scenario has a default for.
 func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Options) {
-	number, duration := flagIfSet(flags.IntVar), flagIfSet(flags.DurationVar)
+	number := flagIfSet(flags.IntVar)
+	duration := flagIfSet(flags.DurationVar)
 	number(&o.Rate, "rate", "requests a second")
 	number(&o.Posts, "posts", "the percentage of them that are POSTs")
 	number(&o.Connections, "connections", "the most requests in flight")
@@ -135,7 +138,8 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 		}
 	}
 	result.Judge(limits)
-	if err = errors.Join(err, show(cmd, result, result.WriteText)); page != nil {
+	err = errors.Join(err, show(cmd, result, result.WriteText))
+	if page != nil {
 		err = errors.Join(err, page.Truncate(0), result.WriteHTML(page))
 	}
 	if missed := result.Missed(); err == nil && len(missed) > 0 {
@@ -161,7 +165,8 @@ var errSaid = errors.New("it has said why")
 // runInOwnNetwork runs the command again in a new network namespace.
 func runInOwnNetwork(cmd *cobra.Command) error {
 	again := exec.Command("/proc/self/exe", os.Args[1:]...)
-	again.Stdout, again.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+	again.Stdout = cmd.OutOrStdout()
+	again.Stderr = cmd.ErrOrStderr()
 	netns.Confine(again)
 	netns.ConfineMounts(again)
 	if err := again.Start(); err != nil {
@@ -169,7 +174,8 @@ func runInOwnNetwork(cmd *cobra.Command) error {
 	}
 	// It gets one signal, from here alone, and cleans up.
 	defer context.AfterFunc(cmd.Context(), func() { _ = again.Process.Signal(os.Interrupt) })()
-	if err := again.Wait(); again.ProcessState.ExitCode() <= 0 {
+	err := again.Wait()
+	if again.ProcessState.ExitCode() <= 0 {
 		return err
 	}
 	return withCode(again.ProcessState.ExitCode(), errSaid)

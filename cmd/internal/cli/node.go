@@ -116,7 +116,8 @@ func (f *clusterFlags) applyTo(config *node.Config) error {
 	}
 	if text := os.Getenv(peer.KeyVariable); text != "" {
 		key, err := peer.ParseKey(text)
-		config.Key, errs = key, append(errs, err)
+		config.Key = key
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
@@ -141,7 +142,8 @@ func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {
 	if threshold.UnmarshalText([]byte(level)) != nil {
 		return nil, fmt.Errorf("--log-level is %q: use debug, info, warn or error", level)
 	}
-	switch options := (&slog.HandlerOptions{Level: threshold}); format {
+	options := (&slog.HandlerOptions{Level: threshold})
+	switch format {
 	case "text":
 		return slog.New(slog.NewTextHandler(w, options)), nil
 	case "json":

@@ -74,7 +74,8 @@ command.`,
 					return usagef("the version is %q: write it as `rouse releases` does, such as v12", args[0])
 				}
 			}
-			options.Client, options.Progress = c, cmd.OutOrStdout()
+			options.Client = c
+			options.Progress = cmd.OutOrStdout()
 			d, err := deploy.Rollback(cmd.Context(), options, app, version)
 			if err != nil {
 				return err

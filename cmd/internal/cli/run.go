@@ -37,7 +37,9 @@ code is this command's. The code is 125 if it could not be run.`,
 				return err
 			}
 			err = withApp(func(cmd *cobra.Command, c *client.Client, app string, _ []string) error {
-				o.Client, o.App, o.Progress = c, app, cmd.ErrOrStderr()
+				o.Client = c
+				o.App = app
+				o.Progress = cmd.ErrOrStderr()
 				if f.remove && !f.detach {
 					return runToItsEnd(cmd, &o)
 				}
@@ -81,14 +83,18 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 	case dash == 1:
 		config.Image = args[0]
 	}
-	config.Init.Cmd, config.Schedule, config.Env = args[dash:], machine.Schedule(f.schedule), map[string]string{}
+	config.Init.Cmd = args[dash:]
+	config.Schedule = machine.Schedule(f.schedule)
+	config.Env = map[string]string{}
 	if f.entrypoint != "" {
 		config.Init.Entrypoint = []string{f.entrypoint}
 	}
-	config.AutoDestroy, config.Restart.Policy = f.remove, machine.RestartNo
+	config.AutoDestroy = f.remove
+	config.Restart.Policy = machine.RestartNo
 	for _, variable := range f.env {
 		name, value, found := strings.Cut(variable, "=")
-		if config.Env[name] = value; !found {
+		config.Env[name] = value
+		if !found {
 			return config, usagef("--env is %q: write NAME=VALUE", variable)
 		}
 	}

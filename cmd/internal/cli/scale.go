@@ -65,7 +65,8 @@ would not last.`,
 			if s.App, err = requiredApp(cmd, nil); err != nil {
 				return err
 			}
-			s.Client, s.Progress = c, cmd.OutOrStdout()
+			s.Client = c
+			s.Progress = cmd.OutOrStdout()
 			return s.Run(cmd.Context())
 		}),
 	}

@@ -97,7 +97,8 @@ func readSecretInput(stdin io.Reader) (string, error) {
 }
 
 func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
-	values, drained := secretValues{}, false
+	values := secretValues{}
+	drained := false
 	for i, arg := range args {
 		name, value, found := strings.Cut(arg, "=")
 		switch {
@@ -112,7 +113,9 @@ func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
 			if err != nil {
 				return nil, err
 			}
-			if drained, value = true, text; strings.Count(text, "\n") == 1 { // as echo leaves it
+			drained = true
+			value = text
+			if strings.Count(text, "\n") == 1 { // as echo leaves it
 				value = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 			}
 		}

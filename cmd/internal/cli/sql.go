@@ -29,7 +29,8 @@ Its tables are hosts, apps, machines and bad_records.`,
 				for _, values := range table.Rows {
 					row := make([]string, len(values))
 					for i, value := range values {
-						if row[i] = string(value); row[i] == "null" {
+						row[i] = string(value)
+						if row[i] == "null" {
 							row[i] = "NULL"
 						}
 						_ = json.Unmarshal(value, &row[i]) // only text loses its quotes

@@ -86,7 +86,8 @@ func fetchStatuses(ctx context.Context, c *client.Client, name string) (statuses
 	}
 	statuses = make([]appStatus, len(apps))
 	for i, app := range apps {
-		statuses[i].App, statuses[i].Certificates = app, slices.Concat(byApp[app.Name], byApp[""])
+		statuses[i].App = app
+		statuses[i].Certificates = slices.Concat(byApp[app.Name], byApp[""])
 		if statuses[i].Machines, err = c.Machines(ctx, app.Name); err != nil {
 			return nil, err
 		}

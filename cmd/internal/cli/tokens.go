@@ -38,7 +38,8 @@ func tokensCreateCommand() *cobra.Command {
 		Args:      cobra.ExactArgs(1),
 		ValidArgs: []string{string(cluster.ScopeAdmin), string(cluster.ScopeDeploy), string(cluster.ScopeRead)},
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
-			req.Scope, req.App = cluster.Scope(args[0]), cmd.Flag("app").Value.String()
+			req.Scope = cluster.Scope(args[0])
+			req.App = cmd.Flag("app").Value.String()
 			if req.ExpiresIn, err = parseExpiry(expiry); err == nil && req.Scope == cluster.ScopeDeploy {
 				req.App, err = requiredApp(cmd, nil)
 			}
@@ -85,7 +86,8 @@ func tokensListCommand() *cobra.Command {
 			return show(cmd, tokens, func(w io.Writer) {
 				rows := [][]string{{"ID", "NAME", "SCOPE", "APP", "EXPIRES"}}
 				for _, t := range tokens {
-					name, expires := cmp.Or(t.Name, "-"), "never"
+					name := cmp.Or(t.Name, "-")
+					expires := "never"
 					if t.Node != "" {
 						name = "admin.token of " + t.Node
 					}

@@ -30,7 +30,9 @@ func hostCommand(use, short, long string, act func(context.Context, *deploy.Evac
 			if i < 0 {
 				return notFoundf("there is no node %q: see `rouse hosts`", args[0])
 			}
-			e.Client, e.Host, e.Progress = c, args[0], cmd.OutOrStdout()
+			e.Client = c
+			e.Host = args[0]
+			e.Progress = cmd.OutOrStdout()
 			done, err := act(cmd.Context(), &e, hosts[i])
 			if err == nil {
 				fmt.Fprintln(e.Progress, e.Host, done)

@@ -33,7 +33,8 @@ func volumesListCommand() *cobra.Command {
 			return show(cmd, volumes, func(w io.Writer) {
 				rows := [][]string{{"ID", "NAME", "STATE", "SIZE", "REGION", "HOST", "MACHINE"}}
 				for _, v := range volumes {
-					host, user := v.Host, "-"
+					host := v.Host
+					user := "-"
 					if v.HostStatus != api.HostOK {
 						host += " (unreachable)"
 					}

@@ -58,14 +58,16 @@ func writeWakes(w io.Writer, wakes []machine.WakeTrace) {
 	phases := []string{"ROUTE", "PREPARE", "START", "READY", "RESPOND"}
 	rows := [][]string{slices.Concat([]string{"WHEN", "APP", "HOST", "FROM", "TOTAL"}, phases, []string{"RESULT", "CAUSE"})}
 	for _, wake := range wakes {
-		times, total := slices.Repeat([]string{"-"}, len(phases)), 0.0
+		times := slices.Repeat([]string{"-"}, len(phases))
+		total := 0.0
 		for _, phase := range wake.Phases {
 			if i := slices.Index(phases, strings.ToUpper(phase.Name)); i >= 0 {
 				times[i] = fmt.Sprintf("%.1f", phase.MS)
 			}
 			total += phase.MS
 		}
-		result, cause := cmp.Or(wake.Error, "-"), wake.Cause
+		result := cmp.Or(wake.Error, "-")
+		cause := wake.Cause
 		if wake.Status != 0 {
 			result = strconv.Itoa(wake.Status)
 		}

@@ -64,9 +64,12 @@ func writeWays(w io.Writer, why api.Why) {
 	fmt.Fprintf(w, "A request for %s at %s in %s (budget %s, patience %s):\n", why.App, why.Node, why.Region, why.Wake.Budget, why.Wake.Patience)
 	rows := [][]string{{"REGION", "HOST", "ACTION", "ROUND TRIP", "WAKE", "EXPECTED", "IN FLIGHT", ""}}
 	for _, way := range why.Candidates {
-		wake, expected, note := plaintext.Milliseconds(way.Wake.Std()), plaintext.Milliseconds(way.Expected.Std()), actionNotes[way.Action]
+		wake := plaintext.Milliseconds(way.Wake.Std())
+		expected := plaintext.Milliseconds(way.Expected.Std())
+		note := actionNotes[way.Action]
 		if note != "" {
-			wake, expected = "-", "-"
+			wake = "-"
+			expected = "-"
 		}
 		if way.Chosen {
 			note = strings.TrimSuffix("<- chosen: "+note, ": ")
@@ -88,9 +91,12 @@ func writePlacement(w io.Writer, placement api.Placement, needs machine.Resource
 	fmt.Fprintf(w, "\nOffers in %s for a machine that needs %s:\n", placement.Region, needs)
 	rows := [][]string{{"HOST", "TOTAL", "SPREAD", "MEMORY", "CPU", "BALANCE", "SLEEPERS", "IMAGE", ""}}
 	for _, bid := range placement.Bids {
-		s, row, note := bid.Scores, []string{bid.Host}, bid.Rejection
+		s := bid.Scores
+		row := []string{bid.Host}
+		note := bid.Rejection
 		for _, score := range []float64{bid.Total, s.Spread, s.Memory, s.CPU, s.Balance, s.Sleepers, s.Image} {
-			if row = append(row, fmt.Sprintf("%.3f", score)); bid.Rejection != "" {
+			row = append(row, fmt.Sprintf("%.3f", score))
+			if bid.Rejection != "" {
 				row[len(row)-1] = "-"
 			}
 		}

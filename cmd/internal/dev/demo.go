@@ -36,7 +36,9 @@ func Demo(ctx context.Context, opts Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, s.close(ctx)) }()
 	s.describeRegions()
-	home, second, third := opts.Regions[0], opts.Regions[1], opts.Regions[2]
+	home := opts.Regions[0]
+	second := opts.Regions[1]
+	third := opts.Regions[2]
 	fmt.Fprintf(opts.Out, "\nThe example app is deployed in %s, with a standby, and may also run in %s.\n", home, second)
 	for _, scene := range []scene{
 		{"With no traffic, its machine is suspended. A request thaws it:", 1, machine.Suspended, 0, 0, "suspended"},
@@ -64,7 +66,8 @@ func (s *sandbox) loseHost(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	primary, standby := machines[0], machines[1]
+	primary := machines[0]
+	standby := machines[1]
 	lost := s.members[1]
 	if primary.Host != lost.config.Name || !standby.Config.IsStandby() {
 		return fmt.Errorf("the example should be on %s, with a standby", lost.config.Name)
@@ -73,7 +76,8 @@ func (s *sandbox) loseHost(ctx context.Context) error {
 		primary.Host, primary.ID, standby.Host)
 	s.connect(lost, false)
 	answer, err := s.visit(ctx, 0)
-	if s.connect(lost, true); err == nil && !strings.Contains(answer.Body, standby.ID) {
+	s.connect(lost, true)
+	if err == nil && !strings.Contains(answer.Body, standby.ID) {
 		err = errors.New("the response should have come from the standby")
 	}
 	return err

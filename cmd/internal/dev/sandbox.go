@@ -94,19 +94,28 @@ func (s *sandbox) plan() error {
 		if err != nil {
 			return err
 		}
-		region, c := i/hostsPerRegion, node.DefaultConfig()
-		c.Region, c.Name = s.opts.Regions[region], fmt.Sprint(s.opts.Regions[region], "-", i%hostsPerRegion+1)
-		c.Dir, c.Tethered, c.Logger = filepath.Join(s.dir, strconv.Itoa(i)), true, logger.With("node", c.Name)
-		c.Bind, c.Advertise, c.Key = site.Bind, site.Advertise, key
-		c.HTTP, c.API = nthAddr(s.opts.HTTP, region), s.opts.API
-		c.OnWake, c.OnChange = s.tellOfWakes(c.Name), s.tellOfChange
+		region := i / hostsPerRegion
+		c := node.DefaultConfig()
+		c.Region = s.opts.Regions[region]
+		c.Name = fmt.Sprint(s.opts.Regions[region], "-", i%hostsPerRegion+1)
+		c.Dir = filepath.Join(s.dir, strconv.Itoa(i))
+		c.Tethered = true
+		c.Logger = logger.With("node", c.Name)
+		c.Bind = site.Bind
+		c.Advertise = site.Advertise
+		c.Key = key
+		c.HTTP = nthAddr(s.opts.HTTP, region)
+		c.API = s.opts.API
+		c.OnWake = s.tellOfWakes(c.Name)
+		c.OnChange = s.tellOfChange
 		if i%hostsPerRegion > 0 {
 			c.Roles = []string{node.RoleHost}
 		}
 		if i == 0 { // on one address, only one edge can have a port
 			c.TCPPorts = machine.PortRanges{{1024, 65535}}
 		} else {
-			c.API, c.Join = "127.0.0.1:0", []netip.AddrPort{s.members[0].site.Advertise}
+			c.API = "127.0.0.1:0"
+			c.Join = []netip.AddrPort{s.members[0].site.Advertise}
 		}
 		for j, other := range s.members {
 			s.network.SetRoundTrip(site, other.site, roundTrips[region][j/hostsPerRegion])

@@ -56,7 +56,8 @@ func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach cluster.Re
 			reach = got
 			time.AfterFunc(witnessGrace, cancel)
 		default:
-			reach, witness = got, peer.TargetOf(&p.Node)
+			reach = got
+			witness = peer.TargetOf(&p.Node)
 			cancel()
 		}
 		return err

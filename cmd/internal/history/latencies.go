@@ -47,7 +47,8 @@ func (l *Latencies) Follow(ctx context.Context, histograms prometheus.Collector)
 }
 
 func read(histograms prometheus.Collector) map[string][machine.Buckets]uint64 {
-	metrics, totals := make(chan prometheus.Metric, 64), map[string][machine.Buckets]uint64{}
+	metrics := make(chan prometheus.Metric, 64)
+	totals := map[string][machine.Buckets]uint64{}
 	go func() {
 		defer close(metrics)
 		histograms.Collect(metrics)
@@ -60,7 +61,8 @@ func read(histograms prometheus.Collector) map[string][machine.Buckets]uint64 {
 		var counts [machine.Buckets]uint64
 		var below uint64
 		for i, bucket := range m.GetHistogram().GetBucket() {
-			counts[i], below = bucket.GetCumulativeCount()-below, bucket.GetCumulativeCount()
+			counts[i] = bucket.GetCumulativeCount() - below
+			below = bucket.GetCumulativeCount()
 		}
 		counts[machine.Buckets-1] = m.GetHistogram().GetSampleCount() - below
 		totals[m.GetLabel()[0].GetValue()] = counts
@@ -85,7 +87,8 @@ func (l *Latencies) take(totals map[string][machine.Buckets]uint64, at time.Time
 		l.samples = append(l.samples, sample{app, machine.Latencies{At: at, Counts: added}})
 	}
 	old, _ := slices.BinarySearchFunc(l.samples, at.Add(-keptFor), func(s sample, t time.Time) int { return s.At.Compare(t) })
-	l.totals, l.samples = totals, l.samples[max(old, len(l.samples)-maxSamples):]
+	l.totals = totals
+	l.samples = l.samples[max(old, len(l.samples)-maxSamples):]
 }
 
 // Of returns an app's latencies, or with no name those of all, oldest first.

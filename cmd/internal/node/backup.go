@@ -75,7 +75,8 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 // place of lost ones, which would pass for sound.
 func checkOwner(b *backup.Backup, dir string) error {
 	const advice = "%s has been made anew since the backup: move it away, and run this again"
-	records, keyPath := filepath.Join(dir, backup.Records), filepath.Join(dir, backup.SealKey)
+	records := filepath.Join(dir, backup.Records)
+	keyPath := filepath.Join(dir, backup.SealKey)
 	if gossip.CheckRecords(records) == nil {
 		switch name, disk, err := gossip.OwnerOf(records); {
 		case err != nil:

@@ -40,7 +40,8 @@ func (c *Config) describe() (cluster.Node, error) {
 	}
 	drivers, driversErr := ParseDrivers(c.Drivers)
 	if self.Host {
-		self.Capacity, self.Drivers = machine.Cores(c.CPUs, c.MemoryMB), drivers
+		self.Capacity = machine.Cores(c.CPUs, c.MemoryMB)
+		self.Drivers = drivers
 	}
 	if c.Key != nil {
 		self.Keys = c.Key.Fingerprints()

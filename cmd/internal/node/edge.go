@@ -88,7 +88,8 @@ func (n *Node) listenAsEdge() (err error) {
 	if n.visitors, err = net.Listen("tcp", c.HTTP); err != nil {
 		return fmt.Errorf("%w: choose another address with --http", err)
 	}
-	n.self.HTTP, n.self.TCPPorts = n.visitors.Addr().String(), c.TCPPorts
+	n.self.HTTP = n.visitors.Addr().String()
+	n.self.TCPPorts = c.TCPPorts
 	if c.HTTPS != "" {
 		if n.secureVisitors, err = net.Listen("tcp", c.HTTPS); err != nil {
 			return fmt.Errorf("%w: choose another address with --https", err)
@@ -121,7 +122,8 @@ func (n *Node) serveAsEdge() error {
 	if n.secureVisitors != nil {
 		n.proxy.ServeTLS(n.secureVisitors, n.visitors, proxy.ACME{Directory: c.ACMEDirectory, Email: c.ACMEEmail, Roots: c.ACMERoots})
 	}
-	if host, _, _ := net.SplitHostPort(c.HTTP); len(c.TCPPorts) > 0 {
+	host, _, _ := net.SplitHostPort(c.HTTP)
+	if len(c.TCPPorts) > 0 {
 		n.proxy.ServePorts(host, c.TCPPorts)
 	}
 	return n.proxy.Advertise(c.Anycast, n.reachesAHost)

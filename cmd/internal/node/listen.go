@@ -122,7 +122,8 @@ func (n *Node) APIURL() string {
 // AppURL is where an app answers, with the port of the nearest edge. It has TLS if the
 // name has a certificate.
 func (n *Node) AppURL(app string) string {
-	name, edge := strings.ToLower(app+"."+n.config.Domain), n.self
+	name := strings.ToLower(app + "." + n.config.Domain)
+	edge := n.self
 	if !edge.Edge {
 		if edges := n.fleet.Nearest(func(p cluster.Member) bool { return p.Edge }); len(edges) > 0 {
 			edge = edges[0].Node

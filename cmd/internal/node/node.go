@@ -84,7 +84,9 @@ func (n *Node) openCluster() (err error) {
 	if n.lock, err = lockDirectory(c.Dir); err != nil {
 		return err
 	}
-	n.fleet.Self, n.fleet.Key, n.fleet.Bind = c.Name, c.Key, c.Bind
+	n.fleet.Self = c.Name
+	n.fleet.Key = c.Key
+	n.fleet.Bind = c.Bind
 	sealKey, err := c.sealKey()
 	if err != nil {
 		return err
@@ -99,7 +101,8 @@ func (n *Node) openCluster() (err error) {
 }
 
 func (n *Node) openParts() (err error) {
-	c, f := n.config, &n.fleet
+	c := n.config
+	f := &n.fleet
 	n.proxy = proxy.New(proxy.Options{
 		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
 		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, usualMaxConnections()),
@@ -131,7 +134,9 @@ func (n *Node) openParts() (err error) {
 
 // serve takes visitors last, when the node knows where their apps are.
 func (n *Node) serve(ctx context.Context) error {
-	c, f, routes := n.config, &n.fleet, n.newAPI()
+	c := n.config
+	f := &n.fleet
+	routes := n.newAPI()
 	f.Host.Recover()
 	var network *gossip.Network
 	if f.Control != nil {

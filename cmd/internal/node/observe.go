@@ -45,7 +45,8 @@ func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(host
 
 func (o observer) SetPeers(peers []cluster.Member) {
 	o.node.fence(peers)
-	if o.Router.SetPeers(peers); o.node.fleet.Removed() {
+	o.Router.SetPeers(peers)
+	if o.node.fleet.Removed() {
 		o.node.removal.Do(func() { close(o.node.removed) })
 	}
 }

@@ -40,7 +40,8 @@ func readSealKey(path string) (*peer.Key, error) {
 		return nil, err
 	}
 	var format int
-	if _, _ = fmt.Sscanf(string(data), "%d ", &format); format > 1 && bytes.Contains(data, []byte(" ")) {
+	_, _ = fmt.Sscanf(string(data), "%d ", &format)
+	if format > 1 && bytes.Contains(data, []byte(" ")) {
 		return nil, fmt.Errorf("%s has format %d and this release reads up to 1: run a newer release", path, format)
 	}
 	text, known := strings.CutPrefix(string(data), sealKeyVersion)

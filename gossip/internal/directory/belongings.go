@@ -75,7 +75,8 @@ func (d *Directory) putVolumeLocked(ref Ref, value []byte) error {
 		_ = d.volumesByApp.put(old.App+"/"+key, nil) // a deletion cannot fail
 	}
 	return putIn(d.volumes, key, value, func(v *machine.Volume) error {
-		v.ID, v.Host = ref.Name, ref.Host
+		v.ID = ref.Name
+		v.Host = ref.Host
 		if err := machine.CheckName("the app's name", v.App); err != nil {
 			return err
 		} else if d.volumesByApp[v.App] == nil {

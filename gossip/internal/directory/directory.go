@@ -135,25 +135,29 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 
 // noteHostLocked follows a change that may have hidden a node's machines, or shown them.
 func (d *Directory) noteHostLocked(name string, wasRemoved bool) {
-	if d.changes.Nodes = true; wasRemoved == d.removedLocked(name) {
+	d.changes.Nodes = true
+	if wasRemoved == d.removedLocked(name) {
 		return
 	}
 	d.changes.Shared = true
 	for ref, p := range d.machines {
 		if ref.Host == name && p.spec != nil {
-			d.changes.Apps[p.spec.App], d.changes.Machines[ref] = true, true
+			d.changes.Apps[p.spec.App] = true
+			d.changes.Machines[ref] = true
 		}
 	}
 }
 
 func (d *Directory) removedLocked(name string) bool {
-	node, ruling := d.nodes[name], d.rulings[name]
+	node := d.nodes[name]
+	ruling := d.rulings[name]
 	return node != nil && ruling != nil && slices.Contains(ruling.RemovedDisks, node.Disk)
 }
 
 func putIn[T any](records map[string]*T, name string, value []byte, check func(*T) error) error {
 	decoded, err := decode(value, check)
-	if records[name] = decoded; decoded == nil {
+	records[name] = decoded
+	if decoded == nil {
 		delete(records, name)
 	}
 	return err
@@ -197,8 +201,10 @@ func (d *Directory) unlistLocked(ref Ref) {
 		return
 	}
 	app := old.spec.App
-	d.changes.Apps[app], d.changes.Machines[ref] = true, true
-	if delete(d.byApp[app], ref); len(d.byApp[app]) == 0 {
+	d.changes.Apps[app] = true
+	d.changes.Machines[ref] = true
+	delete(d.byApp[app], ref)
+	if len(d.byApp[app]) == 0 {
 		delete(d.byApp, app)
 	}
 	if d.hostOf[ref.Name] == ref.Host {
@@ -214,7 +220,8 @@ func (d *Directory) listLocked(ref Ref, p parts) {
 		return
 	}
 	app := p.spec.App
-	d.changes.Apps[app], d.changes.Machines[ref] = true, true
+	d.changes.Apps[app] = true
+	d.changes.Machines[ref] = true
 	if d.byApp[app] == nil {
 		d.byApp[app] = map[Ref]bool{}
 	}

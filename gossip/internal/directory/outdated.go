@@ -12,7 +12,8 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	if !spec.OnDemand && !spec.Config.IsStandby() {
 		return false
 	}
-	own, latest := spec.Config.Release(), 0
+	own := spec.Config.Release()
+	latest := 0
 	for _, release := range d.releases[spec.App] {
 		if release.Status == cluster.ReleaseComplete {
 			latest = max(latest, release.Version)
@@ -25,7 +26,8 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	for ref := range d.byApp[spec.App] {
 		other := d.machines[ref].spec
 		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && d.retired[other.Version] == nil && !d.removedLocked(ref.Host) {
-			if found = true; other.Config.Release() != latest {
+			found = true
+			if other.Config.Release() != latest {
 				return false
 			}
 		}

@@ -58,12 +58,14 @@ func (d *Directory) putTrustLocked(kind, name string, value []byte) error {
 func (d *Directory) putTokenLocked(id string, value []byte) error {
 	if old := d.tokens[id]; old != nil {
 		sum := [32]byte(old.SHA256)
-		if d.bySum[sum] = slices.DeleteFunc(d.bySum[sum], func(other string) bool { return other == id }); len(d.bySum[sum]) == 0 {
+		d.bySum[sum] = slices.DeleteFunc(d.bySum[sum], func(other string) bool { return other == id })
+		if len(d.bySum[sum]) == 0 {
 			delete(d.bySum, sum)
 		}
 	}
 	return putIn(d.tokens, id, value, func(token *TokenRecord) error {
-		if token.ID = id; len(token.SHA256) != 32 {
+		token.ID = id
+		if len(token.SHA256) != 32 {
 			return errBadHash
 		}
 		if token.Node != "" {
@@ -100,7 +102,8 @@ func (d *Directory) TokenWith(sum [32]byte) (token cluster.Token, found bool) {
 		if d.tokens[id].Revoked {
 			return cluster.Token{}, false
 		}
-		token, found = d.tokens[id].Token, true
+		token = d.tokens[id].Token
+		found = true
 	}
 	return token, found
 }
@@ -134,7 +137,8 @@ func (d *Directory) domainLocked(hostname string) (domain cluster.Domain, found 
 	if d.domains[hostname] == nil {
 		return domain, false
 	}
-	if domain = *d.domains[hostname]; d.issuances[hostname] != nil {
+	domain = *d.domains[hostname]
+	if d.issuances[hostname] != nil {
 		domain.Issuance = *d.issuances[hostname]
 	}
 	domain.Issuance.Certificate = d.issued[hostname]

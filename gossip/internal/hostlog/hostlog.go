@@ -153,7 +153,8 @@ func (r *Replica) put(origin string, l *log, record Record, now time.Time) {
 	l.records[record.Key] = record
 	delete(l.deletedAt, record.Key)
 	if record.deleted() {
-		record.Value, l.deletedAt[record.Key] = nil, now
+		record.Value = nil
+		l.deletedAt[record.Key] = now
 	}
 	if !bytes.Equal(old.Value, record.Value) {
 		r.onChange(origin, record.Key, record.Value)

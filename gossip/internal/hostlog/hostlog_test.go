@@ -40,7 +40,9 @@ type simulation struct {
 }
 
 func (s *simulation) start(n *simNode, generation uint64) {
-	n.view, n.highest, n.dropped = map[string]string{}, map[string]int{}, map[string]int{}
+	n.view = map[string]string{}
+	n.highest = map[string]int{}
+	n.dropped = map[string]int{}
 	n.Replica = New(n.name, generation, func(origin, key string, value []byte) {
 		key = origin + "/" + key
 		if value == nil {
@@ -52,7 +54,8 @@ func (s *simulation) start(n *simNode, generation uint64) {
 		if number < n.highest[key] || number == n.dropped[key] {
 			s.t.Fatalf("on %s, %s came back as %d after %d", n.name, key, number, n.highest[key])
 		}
-		n.view[key], n.highest[key] = string(value), number
+		n.view[key] = string(value)
+		n.highest[key] = number
 	})
 	for key, value := range n.truth {
 		n.Write(key, []byte(value), s.now)
@@ -72,7 +75,8 @@ func (s *simulation) spread(from *simNode, rumour Rumour) {
 func (s *simulation) write(n *simNode) {
 	key := fmt.Sprint("k", s.rand.IntN(4))
 	var value []byte
-	if delete(n.truth, key); s.rand.IntN(3) > 0 {
+	delete(n.truth, key)
+	if s.rand.IntN(3) > 0 {
 		s.counter++
 		n.truth[key] = strconv.Itoa(s.counter)
 		value = []byte(n.truth[key])
@@ -88,7 +92,8 @@ func (s *simulation) deliver() {
 		return
 	}
 	i := s.rand.IntN(len(s.network))
-	m, fate := s.network[i], s.rand.IntN(10)
+	m := s.network[i]
+	fate := s.rand.IntN(10)
 	if fate > 1 {
 		s.network = append(s.network[:i], s.network[i+1:]...)
 	}
@@ -107,7 +112,9 @@ func (s *simulation) deliver() {
 
 func (s *simulation) step() {
 	s.now = s.now.Add(time.Second)
-	switch n, roll := s.pick(), s.rand.IntN(100); {
+	n := s.pick()
+	roll := s.rand.IntN(100)
+	switch {
 	case roll < 30:
 		s.write(n)
 	case roll < 75:
@@ -173,7 +180,8 @@ func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
 				}
 			}
 			for _, n := range s.nodes {
-				if n.Collect(s.now.Add(time.Hour)); !maps.Equal(n.view, want) {
+				n.Collect(s.now.Add(time.Hour))
+				if !maps.Equal(n.view, want) {
 					t.Fatalf("%s has %v, want %v", n.name, n.view, want)
 				}
 				for origin, l := range n.logs {
@@ -192,7 +200,8 @@ func TestANewGenerationIsTakenOnlyWhole(t *testing.T) {
 	ignore := func(string, string, []byte) {}
 	edge := New("edge", 1, func(_, key string, value []byte) { changes = append(changes, key+"="+string(value)) })
 	publish := func(generation uint64, keys ...string) (*Replica, Rumour) {
-		host, last := New("host", generation, ignore), Rumour{}
+		host := New("host", generation, ignore)
+		last := Rumour{}
 		for _, key := range keys {
 			last, _ = host.Write(key, []byte("v"), now)
 		}

@@ -155,13 +155,15 @@ func (r *Replica) dropAllBut(origin string, l *log, d Delta) {
 func (r *Replica) replace(origin string, d Delta, now time.Time) {
 	var old map[string]Record
 	if l := r.logs[origin]; l != nil {
-		old, r.sum = l.records, r.sum-l.sum
+		old = l.records
+		r.sum = r.sum - l.sum
 	}
 	l := newLog(d.Mark.Generation)
 	r.logs[origin] = l
 	r.touch(origin)
 	for _, record := range d.Records {
-		if l.records[record.Key] = record; record.deleted() {
+		l.records[record.Key] = record
+		if record.deleted() {
 			l.deletedAt[record.Key] = now
 		} else if !bytes.Equal(old[record.Key].Value, record.Value) {
 			r.onChange(origin, record.Key, record.Value)

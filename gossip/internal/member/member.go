@@ -61,14 +61,22 @@ func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger
 	if err != nil {
 		return nil, err
 	}
-	config.Name, config.Keyring, config.Label = self.id(), ring, "rouse1"
-	config.AdvertiseAddr, config.AdvertisePort = self.Addr.Addr().String(), int(self.Addr.Port())
-	config.Delegate, config.Events = delegate{l}, delegate{l}
+	config.Name = self.id()
+	config.Keyring = ring
+	config.Label = "rouse1"
+	config.AdvertiseAddr = self.Addr.Addr().String()
+	config.AdvertisePort = int(self.Addr.Port())
+	config.Delegate = delegate{l}
+	config.Events = delegate{l}
 	config.Logger = slog.NewLogLogger(logger.Handler(), slog.LevelDebug)
 	// A probe has to cross the world and back, and an isolated node to notice.
-	config.ProbeTimeout, config.TCPTimeout = 700*time.Millisecond, 5*time.Second
-	config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 3
-	config.GossipInterval, config.UDPBufferSize, config.EnableCompression = 100*time.Millisecond, 1350, false
+	config.ProbeTimeout = 700 * time.Millisecond
+	config.TCPTimeout = 5 * time.Second
+	config.SuspicionMaxTimeoutMult = 3
+	config.AwarenessMaxMultiplier = 3
+	config.GossipInterval = 100 * time.Millisecond
+	config.UDPBufferSize = 1350
+	config.EnableCompression = false
 
 	sockets, err := memberlist.NewNetTransport(&memberlist.NetTransportConfig{
 		BindAddrs: []string{bind.Addr().String()}, BindPort: int(bind.Port()), Logger: config.Logger,
@@ -158,7 +166,8 @@ func (l *List) set(node *memberlist.Node, alive bool) {
 	m.Name, m.Boot, _ = strings.Cut(node.Name, "/")
 	l.mu.Lock()
 	l.sorted = nil
-	if delete(l.others, node.Name); alive && node.Name != l.self.id() {
+	delete(l.others, node.Name)
+	if alive && node.Name != l.self.id() {
 		l.others[node.Name] = m
 	}
 	l.mu.Unlock()

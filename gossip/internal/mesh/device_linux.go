@@ -26,7 +26,8 @@ func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, e
 		_ = netlink.LinkDel(left)
 	}
 	link := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
-	link.Name, link.MTU = name, device.DefaultMTU
+	link.Name = name
+	link.MTU = device.DefaultMTU
 	switch err := netlink.LinkAdd(link); {
 	case err == nil:
 		return kernelDevice{link}, true, nil

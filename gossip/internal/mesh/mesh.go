@@ -54,7 +54,8 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	public, name := private.PublicKey(), sha256.Sum256([]byte(disk))
+	public := private.PublicKey()
+	name := sha256.Sum256([]byte(disk))
 	m := &Mesh{
 		Self: cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
 		Link: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
@@ -83,7 +84,8 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 }
 
 func addressOf(key wgtypes.Key) netip.Addr {
-	sum, address := sha256.Sum256(key[:]), [16]byte{0xfe, 0x80}
+	sum := sha256.Sum256(key[:])
+	address := [16]byte{0xfe, 0x80}
 	copy(address[8:], sum[:])
 	return netip.AddrFrom16(address)
 }
@@ -119,7 +121,8 @@ func (m *Mesh) loop(ctx context.Context) {
 		if err != nil && !failing {
 			m.logger.Error("the mesh could not be configured, and will be tried again", "interface", m.Link, "error", err)
 		}
-		failing, due = err != nil, time.After(wait)
+		failing = err != nil
+		due = time.After(wait)
 	}
 }
 

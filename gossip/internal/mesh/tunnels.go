@@ -58,7 +58,8 @@ func (p *plan) lookAt(t time.Time) {
 
 func (ts *tunnels) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
 	has := map[wgtypes.Key]*wgtypes.Peer{}
-	p.up, p.poll = map[string]bool{}, restPoll
+	p.up = map[string]bool{}
+	p.poll = restPoll
 	for i := range configured {
 		has[configured[i].PublicKey] = &configured[i]
 	}
@@ -86,7 +87,8 @@ func (ts *tunnels) plan(peers []cluster.Member, configured []wgtypes.Peer, now t
 }
 
 func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
-	t, calls := ts.byKey[key], cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
+	t := ts.byKey[key]
+	calls := cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
 	switch {
 	case has == nil || t == nil:
 		t = &tunnel{began: now, redialAt: now.Add(firstRedial + 2*(other.RoundTrip%cluster.Unmeasured))}
@@ -95,7 +97,8 @@ func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgt
 	case !has.LastHandshakeTime.IsZero(), t.overdue:
 		return
 	case !other.Alive:
-		t.began, t.redialAt = time.Time{}, now
+		t.began = time.Time{}
+		t.redialAt = now
 		return
 	case t.began.IsZero(): // its time starts when it is heard from
 		t.began = now
@@ -107,7 +110,8 @@ func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgt
 		t.redialAt = now.Add(max(firstRedial, now.Sub(t.began)))
 		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true}, configOf(key, other, true))
 	}
-	if p.lookAt(t.began.Add(overdueTime)); calls {
+	p.lookAt(t.began.Add(overdueTime))
+	if calls {
 		p.lookAt(t.redialAt)
 	}
 }
@@ -115,7 +119,8 @@ func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgt
 func configOf(key wgtypes.Key, other cluster.Member, calls bool) wgtypes.PeerConfig {
 	config := wgtypes.PeerConfig{PublicKey: key, AllowedIPs: []net.IPNet{{IP: addressOf(key).AsSlice(), Mask: net.CIDRMask(128, 128)}}}
 	if calls {
-		config.Endpoint, config.PersistentKeepaliveInterval = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr)), new(keepalive)
+		config.Endpoint = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr))
+		config.PersistentKeepaliveInterval = new(keepalive)
 	}
 	return config
 }

@@ -30,13 +30,15 @@ func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Mem
 		}
 		p := ts.plan(peers, configured, now)
 		for _, change := range p.changes {
-			if device[change.PublicKey] = (wgtypes.Peer{PublicKey: change.PublicKey}); change.Remove {
+			device[change.PublicKey] = (wgtypes.Peer{PublicKey: change.PublicKey})
+			if change.Remove {
 				delete(device, change.PublicKey)
 			} else {
 				log = append(log, fmt.Sprint(now.Sub(epoch), " ", change.Endpoint))
 			}
 		}
-		if now = p.next; len(p.overdue) > 0 {
+		now = p.next
+		if len(p.overdue) > 0 {
 			log = append(log, "overdue")
 		}
 	}
@@ -44,7 +46,8 @@ func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Mem
 }
 
 func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
-	older, younger := started(2, 0), started(1, time.Second)
+	older := started(2, 0)
+	younger := started(1, time.Second)
 	for self, want := range map[*cluster.Member]string{
 		&older:   "0s call, 250ms call, 500ms call, 1s call, 2s call, 4s call, 5s call, overdue",
 		&younger: "0s <nil>, 5s call, overdue",
@@ -55,8 +58,10 @@ func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
 }
 
 func TestATunnelThatWorksIsLeftAloneAndAnOldKeyGoes(t *testing.T) {
-	self, other := started(1, 0), started(2, time.Second)
-	ts, device := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}, map[wgtypes.Key]wgtypes.Peer{}
+	self := started(1, 0)
+	other := started(2, time.Second)
+	ts := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}
+	device := map[wgtypes.Key]wgtypes.Peer{}
 	ts.plan([]cluster.Member{other}, nil, epoch)
 	device[wgtypes.Key{2}] = wgtypes.Peer{PublicKey: wgtypes.Key{2}, LastHandshakeTime: epoch}
 	Equal(t, "the changes", play(ts, device, other), "")

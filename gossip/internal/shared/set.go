@@ -93,14 +93,16 @@ func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 	for _, key := range c.Drop {
 		old := s.records[key]
 		delete(s.records, key)
-		if s.sum -= old.hash(); !old.Deleted() {
+		s.sum -= old.hash()
+		if !old.Deleted() {
 			onChange(key, nil)
 		}
 	}
 	for _, record := range c.Put {
 		old := s.records[record.Key]
 		s.records[record.Key] = record
-		if s.sum += record.hash() - old.hash(); !record.Deleted() {
+		s.sum += record.hash() - old.hash()
+		if !record.Deleted() {
 			onChange(record.Key, record.Value)
 		} else if !old.Deleted() {
 			onChange(record.Key, nil)
@@ -135,7 +137,8 @@ func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
 	forgotten := Clock{}
 	for key, record := range s.records {
 		if record.Deleted() && record.Stamp < uint64(max(before.UnixNano(), 0)) {
-			c.Drop, forgotten[record.Writer] = append(c.Drop, key), max(forgotten[record.Writer], record.Stamp)
+			c.Drop = append(c.Drop, key)
+			forgotten[record.Writer] = max(forgotten[record.Writer], record.Stamp)
 		}
 	}
 	c.Progress = Progress{s.progress.Seen, s.progress.Forgotten.merged(forgotten)}

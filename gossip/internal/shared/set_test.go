@@ -32,7 +32,8 @@ func (s *simSet) commit(c Change, needed bool) {
 			s.t.Fatalf("on %s, %s came back as %s", s.name, key, value)
 		}
 		s.superseded[s.view[key]] = true
-		if delete(s.view, key); value != nil {
+		delete(s.view, key)
+		if value != nil {
 			s.view[key] = string(value)
 		}
 	})
@@ -58,11 +59,16 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 		sets = append(sets, newSimSet(t, fmt.Sprint("n", i)))
 		sets[i].skew = time.Duration(random.IntN(40)-20) * time.Second
 	}
-	now, newest, side := time.Unix(1e9, 0), map[string]Record{}, map[*simSet]int{}
-	written, overwritten := map[string]Record{}, map[string]bool{} // by value
+	now := time.Unix(1e9, 0)
+	newest := map[string]Record{}
+	side := map[*simSet]int{}
+	written := map[string]Record{}
+	overwritten := map[string]bool{} // by value
 	for step := range 300 {
 		now = now.Add(time.Second)
-		switch s, roll := sets[random.IntN(len(sets))], random.IntN(100); {
+		s := sets[random.IntN(len(sets))]
+		roll := random.IntN(100)
+		switch {
 		case roll < 25:
 			var value []byte
 			if random.IntN(3) > 0 {
@@ -75,7 +81,8 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 				}
 			}
 			written[string(value)] = c.Put[0]
-			if s.commit(c, true); c.Put[0].newerThan(newest[c.Put[0].Key]) {
+			s.commit(c, true)
+			if c.Put[0].newerThan(newest[c.Put[0].Key]) {
 				newest[c.Put[0].Key] = c.Put[0]
 			}
 		case roll < 55:
@@ -83,8 +90,10 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 				network = append(network, message{s, from.Delta(s.Digest())})
 			}
 		case roll < 85 && len(network) > 0:
-			i, fate := random.IntN(len(network)), random.IntN(10)
-			if m := network[i]; fate < 8 {
+			i := random.IntN(len(network))
+			fate := random.IntN(10)
+			m := network[i]
+			if fate < 8 {
 				m.to.commit(m.to.PlanMerge(m.delta))
 			}
 			if fate > 1 {
@@ -124,7 +133,9 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 }
 
 func TestASetThatMissedAForgottenDeletionDropsTheRecord(t *testing.T) {
-	now, home, away := time.Unix(1e9, 0), newSimSet(t, "home"), newSimSet(t, "away")
+	now := time.Unix(1e9, 0)
+	home := newSimSet(t, "home")
+	away := newSimSet(t, "away")
 	home.commit(home.PlanWrite("home", "old", []byte("1"), now), true)
 	away.pull(home)
 	home.commit(home.PlanWrite("home", "old", nil, now), true)

@@ -114,13 +114,16 @@ func (v *View) read(ctx context.Context, query string) (table cluster.QueryResul
 }
 
 func readRows(rows *sql.Rows, columns int) ([][]json.RawMessage, error) {
-	all, room := [][]json.RawMessage{}, maxResultBytes
+	all := [][]json.RawMessage{}
+	room := maxResultBytes
 	for rows.Next() {
-		row, cells := make([]json.RawMessage, columns), make([]any, columns)
+		row := make([]json.RawMessage, columns)
+		cells := make([]any, columns)
 		for i := range cells {
 			cells[i] = cell{&row[i], &room}
 		}
-		if err := rows.Scan(cells...); room < 0 {
+		err := rows.Scan(cells...)
+		if room < 0 {
 			return nil, errTooLarge
 		} else if err != nil {
 			return nil, err
@@ -143,7 +146,8 @@ func (c cell) Scan(value any) (err error) {
 		value = fmt.Sprint(number)
 	}
 	*c.json, err = json.Marshal(value)
-	if *c.room -= len(*c.json) + 32; *c.room < 0 { // with what it takes to keep it
+	*c.room -= len(*c.json) + 32
+	if *c.room < 0 { // with what it takes to keep it
 		return errTooLarge
 	}
 	return err

@@ -40,7 +40,8 @@ func (v *View) write(ctx context.Context, fill func(*writer)) error {
 		return err
 	}
 	w := &writer{view: v, ctx: ctx, tx: tx, statements: map[string]*sql.Stmt{}}
-	if fill(w); w.err != nil {
+	fill(w)
+	if w.err != nil {
 		return errors.Join(w.err, tx.Rollback())
 	}
 	return tx.Commit()

@@ -51,7 +51,8 @@ func (v *View) Note(changes directory.Changes) {
 	defer v.mu.Unlock()
 	maps.Copy(v.stale.Machines, changes.Machines)
 	maps.Copy(v.stale.Apps, changes.Apps)
-	v.stale.Shared, v.touched = v.stale.Shared || changes.Shared, true
+	v.stale.Shared = v.stale.Shared || changes.Shared
+	v.touched = true
 }
 
 // Refresh brings the file up to date, if anything has changed.
@@ -59,8 +60,10 @@ func (v *View) Refresh(ctx context.Context) error {
 	v.writing.Lock()
 	defer v.writing.Unlock()
 	v.mu.Lock()
-	stale, touched := v.stale, v.touched
-	v.stale, v.touched = nothingStale(), false
+	stale := v.stale
+	touched := v.touched
+	v.stale = nothingStale()
+	v.touched = false
 	v.mu.Unlock()
 
 	if file, err := os.Stat(v.path); err == nil && v.db != nil && os.SameFile(file, v.file) {

@@ -22,7 +22,8 @@ func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 		Check(t, err)
 		return len(table.Rows)
 	}
-	record, spec := directory.Key(directory.KindApp, "shop"), directory.Key(directory.KindSpec, "m1")
+	record := directory.Key(directory.KindApp, "shop")
+	spec := directory.Key(directory.KindSpec, "m1")
 	Equal(t, "apps at first", apps(), 0)
 	d.Put("host", spec, directory.Encode(machine.Spec{ID: "m1", App: "shop"}))
 	d.Put("host", directory.Key(directory.KindCondition, "m1"), directory.Encode(machine.Condition{State: machine.Stopped}))

@@ -42,7 +42,8 @@ type Check struct {
 func Checks(config *machine.Config) (checks []Check) {
 	add := func(check machine.Check, name string, port int) {
 		check = check.WithDefaults()
-		check.Port, name = port, cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
+		check.Port = port
+		name = cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
 		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool { return s.ListenPort() == port && s.H2Backend() })
 		checks = append(checks, Check{check, name, port == config.MainPort(), h2})
 	}
@@ -85,15 +86,19 @@ type Watcher struct {
 // last, and calls report with each result that differs from the one before.
 func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last machine.CheckResult, report func(machine.CheckResult)) {
 	try := func() {
-		status, output := machine.CheckPassing, "ok"
+		status := machine.CheckPassing
+		output := "ok"
 		if err := probe(ctx, addr, check); err != nil {
-			status, output = machine.CheckCritical, err.Error()
+			status = machine.CheckCritical
+			output = err.Error()
 			if last.Status == machine.CheckWarning {
 				status = machine.CheckWarning
 			}
 		}
 		if ctx.Err() == nil && (status != last.Status || output != last.Output) {
-			last.Status, last.Output, last.UpdatedAt = status, output, time.Now().UTC()
+			last.Status = status
+			last.Output = output
+			last.UpdatedAt = time.Now().UTC()
 			report(last)
 		}
 	}

@@ -81,7 +81,8 @@ func (t *Transfer) Run(ctx context.Context) error {
 		group.Go(func() error {
 			var counted int64
 			advance := func(to int64) {
-				if now := done.Add(to - counted); t.Progress != nil {
+				now := done.Add(to - counted)
+				if t.Progress != nil {
 					t.Progress(now, total)
 				}
 				counted = to

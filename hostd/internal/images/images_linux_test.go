@@ -82,7 +82,9 @@ func TestLayersAreAppliedInOrder(t *testing.T) {
 	s := newStore(t)
 	owned := testimage.Entry{Header: tar.Header{Name: "bin/su", Mode: 0o4750, Uid: 12, Gid: 34}, Content: "su"}
 	hard := testimage.Entry{Header: owned.Header}
-	hard.Name, hard.Typeflag, hard.Linkname = "bin/sudo", tar.TypeLink, "bin/su"
+	hard.Name = "bin/sudo"
+	hard.Typeflag = tar.TypeLink
+	hard.Linkname = "bin/su"
 	tree, err := s.Tree(t.Context(), add(t, s,
 		testimage.Layer(t, file("gone", "1"), file("dir/gone/deep", "1"), file("dir/kept", "1"), file("opaque/old", "1"), file("changed", "1"),
 			file("usr/lib/a", "1"), link("lib", "/usr/lib"), owned, hard),
@@ -146,7 +148,8 @@ func (p peer) FetchBlob(_ context.Context, _, digest string, store func(io.Reade
 }
 
 func TestPeersComeBeforeTheRegistry(t *testing.T) {
-	registry, first := testimage.NewRegistry(t), newStore(t)
+	registry := testimage.NewRegistry(t)
+	first := newStore(t)
 	name := registry.Push("app:v1", testimage.Image(t, v1.Config{User: "www"}, testimage.Layer(t, file("a", "1"))))
 	var done, total atomic.Int64
 	image, err := pull(t, Transfer{Store: first, Image: name, Login: login, Progress: func(d, of int64) { done.Store(max(d, done.Load())); total.Store(of) }})
@@ -169,7 +172,8 @@ func TestPeersComeBeforeTheRegistry(t *testing.T) {
 }
 
 func TestPullErrorsNameTheCause(t *testing.T) {
-	registry, s := testimage.NewRegistry(t), newStore(t)
+	registry := testimage.NewRegistry(t)
+	s := newStore(t)
 	name := registry.Push("app:v1", testimage.Image(t, v1.Config{}))
 	for want, transfer := range map[string]Transfer{
 		"docker login":           {Image: name},
@@ -186,7 +190,8 @@ func TestPullErrorsNameTheCause(t *testing.T) {
 }
 
 func TestTheHostsPlatformIsChosen(t *testing.T) {
-	registry, s := testimage.NewRegistry(t), newStore(t)
+	registry := testimage.NewRegistry(t)
+	s := newStore(t)
 	var index v1.ImageIndex = empty.Index
 	for _, arch := range []string{"s390x", runtime.GOARCH} {
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{
@@ -207,7 +212,8 @@ func TestTheHostsPlatformIsChosen(t *testing.T) {
 
 func TestABlobThatHasRottedIsFetchedAgain(t *testing.T) {
 	Root(t)
-	s, layer := newStore(t), testimage.Layer(t, file("a", "1"))
+	s := newStore(t)
+	layer := testimage.Layer(t, file("a", "1"))
 	image := add(t, s, layer)
 	digest, _ := layer.Digest()
 	Check(t, os.WriteFile(s.blob(digest.String()), nil, 0o600))
@@ -221,7 +227,8 @@ func TestABlobThatHasRottedIsFetchedAgain(t *testing.T) {
 
 func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 	var used string
-	s, shared := newStore(t, &used), testimage.Layer(t, file("shared", "1"))
+	s := newStore(t, &used)
+	shared := testimage.Layer(t, file("shared", "1"))
 	names := []string{"fresh", "old", "older", "ancient", "used"}
 	files := map[string][]string{}
 	for _, name := range names {

@@ -25,7 +25,8 @@ import (
 // registries keeps no idle connection, since pulls are rare.
 var registries = sync.OnceValue(func() *http.Transport {
 	t := http.DefaultTransport.(*http.Transport).Clone()
-	t.DisableKeepAlives, t.ResponseHeaderTimeout = true, time.Minute
+	t.DisableKeepAlives = true
+	t.ResponseHeaderTimeout = time.Minute
 	return t
 })
 

@@ -119,7 +119,8 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := b.Reader.Read(p)
-	if b.left -= int64(n); b.left < 0 {
+	b.left -= int64(n)
+	if b.left < 0 {
 		return 0, fmt.Errorf("the image unpacks to more than %d GiB", maxBytes>>30)
 	}
 	return n, err

@@ -33,7 +33,8 @@ func (g *commitGroup) commit(changes []Change, write func([]Change) error) error
 		g.mu.Lock()
 		g.next = nil
 		g.mu.Unlock()
-		mine.err, mine.done = write(mine.changes), true
+		mine.err = write(mine.changes)
+		mine.done = true
 	}
 	return mine.err
 }

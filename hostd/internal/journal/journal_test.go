@@ -34,7 +34,8 @@ func newestNumbers(t *testing.T, j *Journal, id string) string {
 }
 
 func TestConcurrentMachinesKeepTheirOwnNewestEntries(t *testing.T) {
-	j, ids := open(t), []string{"a", "ab", "b", "c"}
+	j := open(t)
+	ids := []string{"a", "ab", "b", "c"}
 	var writers sync.WaitGroup
 	for _, id := range ids {
 		writers.Go(func() {

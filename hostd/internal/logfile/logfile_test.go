@@ -24,7 +24,9 @@ func readAll(t *testing.T, r *Reader) (texts []string) {
 
 func TestRotationBoundsTheFilesAndAFollowerMissesNothing(t *testing.T) {
 	dir := t.TempDir()
-	follower, padding, written := NewReader(dir), strings.Repeat("x", 10_000), 0
+	follower := NewReader(dir)
+	padding := strings.Repeat("x", 10_000)
+	written := 0
 	for range 20 { // each round is another run, and about a quarter of a segment
 		var output strings.Builder
 		for i := range 100 {

@@ -40,7 +40,8 @@ func (r *Reader) SeekTail(n int) error {
 		for ; n > 0 && start > 0; n-- {
 			start = bytes.LastIndexByte(data[:start-1], '\n') + 1
 		}
-		r.segment, r.offset = number, int64(start)
+		r.segment = number
+		r.offset = int64(start)
 		if n == 0 {
 			break
 		}
@@ -56,7 +57,8 @@ func (r *Reader) Next() ([]machine.LogLine, error) {
 			continue
 		}
 		if number > r.segment {
-			r.segment, r.offset = number, 0
+			r.segment = number
+			r.offset = 0
 		}
 		if lines, err := r.readSegment(); len(lines) > 0 || err != nil {
 			return lines, err

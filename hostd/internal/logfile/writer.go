@@ -97,7 +97,8 @@ func (w *Writer) write(lines []byte) {
 		_ = w.file.Truncate(w.size) // or half a line would join the next one
 		return
 	}
-	if w.size += int64(len(lines)); w.size >= segmentBytes {
+	w.size += int64(len(lines))
+	if w.size >= segmentBytes {
 		w.closeLocked()
 	}
 }

@@ -44,7 +44,8 @@ func TestADamagedFileIsRefusedAndLeftAlone(t *testing.T) {
 		"the freelist": func(b []byte) []byte {
 			for page := range slices.Chunk(b[pages:], os.Getpagesize()) {
 				if page[8] == 0x10 { // its flags, and then its count
-					page[10], page[11] = 0xf0, 0xff
+					page[10] = 0xf0
+					page[11] = 0xff
 				}
 			}
 			return b

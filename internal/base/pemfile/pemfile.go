@@ -33,7 +33,9 @@ func ServerConfig(certPath, keyPath string, logger *slog.Logger) (*tls.Config, e
 		return nil, err
 	}
 	var mu sync.Mutex
-	pair, readAt, failing := &first, time.Now(), false
+	pair := &first
+	readAt := time.Now()
+	failing := false
 	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -46,7 +48,8 @@ func ServerConfig(certPath, keyPath string, logger *slog.Logger) (*tls.Config, e
 		} else if !failing {
 			logger.Warn("a certificate could not be read again, and the last one stays in use", "file", certPath, "error", err)
 		}
-		readAt, failing = time.Now(), err != nil
+		readAt = time.Now()
+		failing = err != nil
 		return pair, nil
 	}}, nil
 }

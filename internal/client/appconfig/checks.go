@@ -71,8 +71,10 @@ func readCheckTime(v value, least time.Duration) machine.Duration {
 func (r *reader) readNamedChecks() {
 	add := func(name string, v value) {
 		judge := v.Judge()
-		check, port := readCheck(v, ""), v.Get("port")
-		if check.Port = port.Int(1, 65535); check.Type == "" {
+		check := readCheck(v, "")
+		port := v.Get("port")
+		check.Port = port.Int(1, 65535)
+		if check.Type == "" {
 			v.Fail(`the check needs type = "http" or "tcp"`)
 		}
 		judge((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())

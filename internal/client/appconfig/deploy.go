@@ -28,26 +28,31 @@ func (r *reader) readBuild() {
 
 func (r *reader) readDeploy() {
 	v := r.root.Get("deploy")
-	strategy, rollout := v.Get("strategy"), &r.app.Rollout
+	strategy := v.Get("strategy")
+	rollout := &r.app.Rollout
 	rollout.Strategy = cluster.Strategy(strategy.OneOf("rolling", "bluegreen", "canary", "immediate"))
 	if rollout.Strategy.RunsSideBySide() && slices.ContainsFunc(r.allGroups(), func(c *machine.Config) bool { return len(c.Mounts) > 0 }) {
 		strategy.Fail(`%s runs new machines beside the old, which cannot share a volume: use "rolling"`, rollout.Strategy)
 	}
 	if most := v.Get("max_unavailable"); most.Set() {
 		count, _ := strconv.ParseFloat(most.Text(), 64)
-		if rollout.MaxUnavailable = count; !(count > 0 && count <= 1000) || count > 1 && count != math.Trunc(count) {
+		rollout.MaxUnavailable = count
+		if !(count > 0 && count <= 1000) || count > 1 && count != math.Trunc(count) {
 			most.Fail("%q is not a number of machines, such as 2, or a share of them, such as 0.25", most.Text())
 		}
 	}
 	rollout.WaitTimeout = readTimeout(v.Get("wait_timeout"))
-	command, size, timeout := readCommand(v.Get("release_command")), v.Get("release_command_vm"), readTimeout(v.Get("release_command_timeout"))
+	command := readCommand(v.Get("release_command"))
+	size := v.Get("release_command_vm")
+	timeout := readTimeout(v.Get("release_command_timeout"))
 	guest := readSize(size)
 	if len(command) == 0 {
 		return
 	}
 	model := r.defaultGroup()[0]
 	env := maps.Clone(model.Env)
-	env["RELEASE_COMMAND"], env[machine.EnvProcessGroup] = "1", "fly_app_release_command"
+	env["RELEASE_COMMAND"] = "1"
+	env[machine.EnvProcessGroup] = "fly_app_release_command"
 	r.app.Command = ReleaseCommand{Timeout: timeout, Config: machine.Config{
 		Env: env, Init: machine.Init{Entrypoint: model.Init.Entrypoint, Cmd: command}, Guest: guest.Or(model.Guest), Files: model.Files, Stop: model.Stop,
 		Wake: machine.Wake{Isolation: model.Wake.Isolation, HostLabels: model.Wake.HostLabels},

@@ -12,7 +12,8 @@ func readDuration(v value) (d machine.Duration) {
 	if v.IsEmpty() {
 		return 0
 	}
-	if v.Check(d.UnmarshalText([]byte(v.Text()))); d == 0 {
+	v.Check(d.UnmarshalText([]byte(v.Text())))
+	if d == 0 {
 		v.Fail(`the duration must be above zero, such as "1ms"`)
 	}
 	return d

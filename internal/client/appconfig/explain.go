@@ -93,7 +93,8 @@ func (e *explanation) services(c *machine.Config) {
 			e.say("  Check", "%s", describeCheck(check))
 		}
 	}
-	limits, hard := c.Service().Concurrency, "none"
+	limits := c.Service().Concurrency
+	hard := "none"
 	if limits.HardLimit > 0 {
 		hard = fmt.Sprint(limits.HardLimit)
 	}
@@ -107,7 +108,8 @@ func (e *explanation) services(c *machine.Config) {
 }
 
 func (e *explanation) sleep(c *machine.Config) {
-	service, wake := c.Service(), c.Wake.WithDefaults()
+	service := c.Service()
+	wake := c.Wake.WithDefaults()
 	switch {
 	case service.Autostop == machine.AutostopOff:
 		e.say("  Sleeps", "never, since auto_stop_machines is off")
@@ -141,7 +143,8 @@ func (e *explanation) sleep(c *machine.Config) {
 
 func describeCheck(c machine.Check) string {
 	what := "a connection"
-	if c = c.WithDefaults(); c.Type == "http" {
+	c = c.WithDefaults()
+	if c.Type == "http" {
 		what = c.Method + " " + c.Path
 	}
 	return fmt.Sprintf("%s every %s, within %s", what, c.Interval, c.Timeout)

@@ -14,7 +14,9 @@ import (
 
 func (r *reader) readMounts() {
 	for _, v := range r.root.Get("mounts", "mount").Items() {
-		judge, source, destination := v.Judge(), v.Get("source"), v.Get("destination")
+		judge := v.Judge()
+		source := v.Get("source")
+		destination := v.Get("destination")
 		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
 		v.Ignore("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
 		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
@@ -26,7 +28,8 @@ func (r *reader) readMounts() {
 		source.Check(machine.CheckVolume(mount.Name, 1))
 		destination.Check((&machine.Config{Mounts: []machine.Mount{mount}}).Validate())
 		for _, config := range r.groupsOf(v, r.defaultGroup()) {
-			if config.Mounts = append(config.Mounts, mount); len(config.Mounts) > 1 {
+			config.Mounts = append(config.Mounts, mount)
+			if len(config.Mounts) > 1 {
 				v.Fail("process group %s has a mount already, and a machine can have one", config.Group())
 			}
 		}
@@ -45,7 +48,10 @@ func readGigabytes(v value) int {
 
 func (r *reader) readFiles() {
 	for _, v := range r.root.Get("files").Items() {
-		judge, local, secret, raw := v.Judge(), v.Get("local_path"), v.Get("secret_name"), v.Get("raw_value")
+		judge := v.Judge()
+		local := v.Get("local_path")
+		secret := v.Get("secret_name")
+		raw := v.Get("raw_value")
 		file := machine.File{GuestPath: v.Get("guest_path").Text(), SecretName: secret.Text(), RawValue: []byte(raw.Text())}
 		switch {
 		case local.Set() && !secret.Set() && !raw.Set():

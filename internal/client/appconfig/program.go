@@ -23,7 +23,8 @@ func (r *reader) readEnv() map[string]string {
 			}
 		}
 	}
-	if r.app.Region = cmp.Or(r.app.Region, env[machine.EnvPrimaryRegion]); r.app.Region != "" {
+	r.app.Region = cmp.Or(r.app.Region, env[machine.EnvPrimaryRegion])
+	if r.app.Region != "" {
 		env[machine.EnvPrimaryRegion] = r.app.Region
 	}
 	return env

@@ -47,7 +47,8 @@ func (r *reader) read(overrides Overrides) {
 }
 
 func (r *reader) readNames(overrides Overrides) {
-	name, region := r.root.Get("app"), r.root.Get("primary_region")
+	name := r.root.Get("app")
+	region := r.root.Get("primary_region")
 	r.app.Name, r.app.Region = cmp.Or(overrides.Name, name.Text()), cmp.Or(overrides.Region, strings.ToLower(region.Text()))
 	switch {
 	case r.app.Name == "":
@@ -87,8 +88,10 @@ func (r *reader) readGroups(common machine.Config) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(commands)) {
 		config := common
-		config.Env, config.Metadata = maps.Clone(common.Env), map[string]string{machine.MetadataProcessGroup: name}
-		if config.Env[machine.EnvProcessGroup] = name; len(commands[name]) > 0 {
+		config.Env = maps.Clone(common.Env)
+		config.Metadata = map[string]string{machine.MetadataProcessGroup: name}
+		config.Env[machine.EnvProcessGroup] = name
+		if len(commands[name]) > 0 {
 			config.Init.Cmd = commands[name]
 		}
 		r.app.Groups = append(r.app.Groups, cluster.Group{Name: name, Config: config})

@@ -18,10 +18,15 @@ const (
 func (r *reader) readServices() {
 	v := r.root.Get("http_service")
 	judge := v.Judge()
-	service, plain := readService(v), readPortOptions(v)
+	service := readService(v)
+	plain := readPortOptions(v)
 	secure := plain
-	plain.Port, plain.Handlers, plain.TLSOptions = machine.PortHTTP, []string{"http"}, machine.TLSOptions{}
-	secure.Port, secure.Handlers, secure.ForceHTTPS = machine.PortHTTPS, []string{"tls", "http"}, false
+	plain.Port = machine.PortHTTP
+	plain.Handlers = []string{"http"}
+	plain.TLSOptions = machine.TLSOptions{}
+	secure.Port = machine.PortHTTPS
+	secure.Handlers = []string{"tls", "http"}
+	secure.ForceHTTPS = false
 	service.Ports, service.Checks = []machine.Port{plain, secure}, readChecks("http", v.Get("checks"))
 	if v.IsTable() || !v.IsEmpty() {
 		judge(validateService(service))
@@ -31,7 +36,8 @@ func (r *reader) readServices() {
 		if v.IsEmpty() {
 			continue
 		}
-		judge, service := v.Judge(), readService(v)
+		judge := v.Judge()
+		service := readService(v)
 		if protocol := v.Get("protocol"); protocol.OneOf("tcp", "udp") == "udp" {
 			protocol.Fail(`"udp" is not supported: remove this service`)
 		}
@@ -83,7 +89,8 @@ func readConcurrency(v value) (c machine.Concurrency) {
 
 // readPortOptions reads the keys that [http_service] and [[services.ports]] share.
 func readPortOptions(v value) machine.Port {
-	http, tls := v.Get("http_options"), v.Get("tls_options")
+	http := v.Get("http_options")
+	tls := v.Get("tls_options")
 	http.Ignore("the proxy passes responses on as the app sent them", "compress", "response")
 	http.Ignore("replays are not cached", "replay_cache")
 	http.Ignore("the node's --head-timeout applies to all apps", "headers_read_timeout")
@@ -97,17 +104,21 @@ func readPortOptions(v value) machine.Port {
 
 // readPorts returns one port, or each of a range.
 func readPorts(v value) (ports []machine.Port) {
-	judge, port := v.Judge(), readPortOptions(v)
+	judge := v.Judge()
+	port := readPortOptions(v)
 	for _, item := range v.Get("handlers").Items() {
 		if handler := strings.ToLower(item.Text()); handler == "pg_tls" || handler == "proxy_proto" {
 			item.Fail(`%q is not supported: use "http", "tls", both or none`, handler)
 		}
 		port.Handlers = append(port.Handlers, item.OneOf("http", "tls"))
 	}
-	one, first, last := v.Get("port").Int(1, 65535), v.Get("start_port").Int(1, 65535), v.Get("end_port").Int(1, 65535)
+	one := v.Get("port").Int(1, 65535)
+	first := v.Get("start_port").Int(1, 65535)
+	last := v.Get("end_port").Int(1, 65535)
 	switch {
 	case one != 0 && first == 0 && last == 0:
-		first, last = one, one
+		first = one
+		last = one
 	case one != 0 || first == 0 || last < first:
 		judge(errNoPort)
 		return nil

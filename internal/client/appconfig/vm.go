@@ -11,10 +11,13 @@ func (r *reader) readSizes() {
 			if v.Get("processes").IsEmpty() != general {
 				continue
 			}
-			size, used := readSize(v), false
+			size := readSize(v)
+			used := false
 			for _, config := range r.groupsOf(v, r.allGroups()) {
 				if !sized[config] {
-					config.Guest, sized[config], used = size, true, true
+					config.Guest = size
+					sized[config] = true
+					used = true
 				}
 			}
 			if !used {
@@ -35,7 +38,8 @@ func readSize(v value) machine.Guest {
 	own := machine.Guest{CPUKind: v.Get("cpu_kind").OneOf("shared", "performance"), CPUs: v.Get("cpus").Int(1, 1024), MemoryMB: v.Get("memory_mb").Int(1, 1<<24)}
 	if memory := v.Get("memory"); !memory.IsEmpty() {
 		preset.MemoryMB, err = machine.ParseMemory(memory.Text())
-		if memory.Check(err); err == nil && own.MemoryMB != 0 && own.MemoryMB != preset.MemoryMB {
+		memory.Check(err)
+		if err == nil && own.MemoryMB != 0 && own.MemoryMB != preset.MemoryMB {
 			memory.Warn("memory_mb says %d and wins: remove one of the two", own.MemoryMB)
 		} else if err == nil && preset.MemoryMB < 16 {
 			memory.Warn(`this is %d MB: for gigabytes, write "%[1]dgb"`, preset.MemoryMB)

@@ -63,8 +63,12 @@ func readRule(v value) machine.Rule {
 }
 
 func readWindow(v value) machine.Window {
-	days, from, to, zone := v.Get("days"), v.Get("from"), v.Get("to"), v.Get("timezone")
-	judge, window := v.Judge(), machine.Window{Days: days.Texts(), From: from.Text(), To: to.Text(), Timezone: zone.Text()}
+	days := v.Get("days")
+	from := v.Get("from")
+	to := v.Get("to")
+	zone := v.Get("timezone")
+	judge := v.Judge()
+	window := machine.Window{Days: days.Texts(), From: from.Text(), To: to.Text(), Timezone: zone.Text()}
 	const begin, end = "00:00", "24:00"
 	days.Check(machine.Window{Days: window.Days, From: begin, To: end}.Validate())
 	zone.Check(machine.Window{Timezone: window.Timezone, From: begin, To: end}.Validate())

@@ -32,12 +32,14 @@ func (f *File) nextJSON(decoder *json.Decoder) *node {
 	case bool:
 		n.kind = boolean
 	case json.Number:
-		if n.kind = integer; strings.ContainsAny(n.text, ".eE") {
+		n.kind = integer
+		if strings.ContainsAny(n.text, ".eE") {
 			n.kind = float
 		}
 	case json.Delim:
 		for n.kind = map[json.Delim]kind{'[': list, '{': table}[token]; decoder.More(); {
-			if first := f.nextJSON(decoder); n.kind == list {
+			first := f.nextJSON(decoder)
+			if n.kind == list {
 				n.children = append(n.children, first)
 			} else {
 				f.putOnce(n, first, f.nextJSON(decoder))
@@ -49,7 +51,8 @@ func (f *File) nextJSON(decoder *json.Decoder) *node {
 }
 
 func (f *File) putOnce(in, key, value *node) {
-	if value.line = key.line; !in.put(key.text, value) {
+	value.line = key.line
+	if !in.put(key.text, value) {
 		f.fail(key.line, fmt.Sprintf("%s is already on line %d: keep one of the two", key.text, in.byKey[key.text].line))
 	}
 }

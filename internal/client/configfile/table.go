@@ -10,12 +10,14 @@ import (
 func (v Value) open() *node {
 	n := v.node
 	if v.is(list) && len(n.children) == 1 {
-		n.opened, n = true, n.children[0]
+		n.opened = true
+		n = n.children[0]
 	}
 	switch {
 	case v.IsEmpty():
 	case n.kind == table:
-		n.read, n.opened = true, true
+		n.read = true
+		n.opened = true
 		return n
 	case n.kind == list:
 		Value{file: v.file, node: n.children[min(1, len(n.children)-1)], path: v.path}.Fail("there can be only one, written as [%s] with its keys below", v.path)
@@ -106,10 +108,12 @@ func (f *File) unread() (remarks []remark) {
 // suggest prefers a key that is nearly this one in the same table, to this one in another.
 func (f *File) suggest(in, key string) string {
 	plain := func(key string) string { return strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(key)) }
-	best, least := "", min(len(key)/3, 2)+1
+	best := ""
+	least := min(len(key)/3, 2) + 1
 	for _, known := range f.asked[in] {
 		if d := distance(plain(key), plain(known)); d < least {
-			best, least = known, d
+			best = known
+			least = d
 		} else if best == "" && len(key) > 4 && strings.HasPrefix(plain(known), plain(key)) {
 			best = known
 		}
@@ -127,7 +131,8 @@ func (f *File) suggest(in, key string) string {
 func (f *File) HomeOf(key string) (home string, found bool) {
 	for path, keys := range f.asked {
 		if slices.Contains(keys, key) && (!found || len(path) < len(home) || len(path) == len(home) && path < home) {
-			home, found = path, true
+			home = path
+			found = true
 		}
 	}
 	if home == "" {

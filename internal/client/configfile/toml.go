@@ -30,7 +30,9 @@ func (f *File) parseTOML() *node {
 			keys := expression.Key()
 			keys.Next()
 			item := &node{kind: table, line: f.lineAt(int(keys.Node().Raw.Offset))}
-			current.kind, current.children, current = list, append(current.children, item), item
+			current.kind = list
+			current.children = append(current.children, item)
+			current = item
 		}
 	}
 	return root
@@ -52,16 +54,19 @@ func (f *File) descend(at *node, expression *unstable.Node) *node {
 func (f *File) assign(to *node, pair *unstable.Node) { f.fill(f.descend(to, pair), pair.Value()) }
 
 func (f *File) fill(n *node, value *unstable.Node) {
-	switch n.text = string(value.Data); value.Kind {
+	n.text = string(value.Data)
+	switch value.Kind {
 	case unstable.String:
 		n.kind = text
 	case unstable.Bool:
 		n.kind = boolean
 	case unstable.Float:
-		n.kind, n.text = float, strings.ReplaceAll(n.text, "_", "")
+		n.kind = float
+		n.text = strings.ReplaceAll(n.text, "_", "")
 	case unstable.Integer:
 		number, _ := strconv.ParseInt(n.text, 0, 64)
-		if n.kind = integer; strconv.FormatInt(number, 10) != strings.ReplaceAll(n.text, "_", "") {
+		n.kind = integer
+		if strconv.FormatInt(number, 10) != strings.ReplaceAll(n.text, "_", "") {
 			n.spelling = n.text
 		}
 		n.text = strconv.FormatInt(number, 10)

@@ -26,7 +26,8 @@ func (f *File) parseYAML() *node {
 			f.fail(second.Line, "a second document begins here: remove the ---")
 		}
 	} else if !errors.Is(err, io.EOF) {
-		line, message := 0, err.Error()
+		line := 0
+		message := err.Error()
 		if match := yamlError.FindStringSubmatch(message); match != nil {
 			line, _ = strconv.Atoi(match[1])
 			message = match[2]
@@ -41,7 +42,8 @@ func (f *File) parseYAML() *node {
 
 func (f *File) fromYAML(y *yaml.Node, depth int, left *int) *node {
 	n := &node{line: y.Line, text: y.Value}
-	if *left--; *left < 0 || depth > maxDepth {
+	*left--
+	if *left < 0 || depth > maxDepth {
 		if len(f.mistakes) == 0 {
 			f.fail(y.Line, "the file nests or repeats more than any config does")
 		}
@@ -65,7 +67,8 @@ func (f *File) fromYAML(y *yaml.Node, depth int, left *int) *node {
 		}
 	default:
 		var known bool
-		if n.kind, known = yamlKinds[y.ShortTag()]; !known {
+		n.kind, known = yamlKinds[y.ShortTag()]
+		if !known {
 			f.fail(y.Line, "the tag "+y.Tag+" is not supported")
 		}
 	}

@@ -55,7 +55,8 @@ type change struct {
 
 // begin returns a change, and what ends its leases.
 func begin(ctx context.Context, o Options, app, purpose string) (c *change, end func()) {
-	if o.Client = o.Client.WithNonce(rand.Text()); o.Timeout == 0 {
+	o.Client = o.Client.WithNonce(rand.Text())
+	if o.Timeout == 0 {
 		o.Timeout = DefaultTimeout
 	}
 	c = &change{Options: o, app: app, purpose: purpose, leased: map[string]bool{}}

@@ -43,7 +43,8 @@ func (e *Evacuation) eachApp(ctx context.Context, failure string, act func(*chan
 	for _, app := range apps {
 		c, end := begin(ctx, e.Options, app.Name, "upkeep of host "+e.Host)
 		failed := act(c)
-		if end(); failed != nil {
+		end()
+		if failed != nil {
 			err = errors.Join(err, fmt.Errorf("%s %s: %w", app.Name, failure, failed))
 		}
 	}
@@ -135,7 +136,8 @@ func anyRegion(m api.Machine) string {
 // otherwise a new one. That runs if old did.
 func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
 	req := copyOf(old, old.Config.WithoutStandbys())
-	req.SkipLaunch, req.SkipServiceRegistration = old.State.Asleep(), old.Cordoned
+	req.SkipLaunch = old.State.Asleep()
+	req.SkipServiceRegistration = old.Cordoned
 	watchers := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
 		return m.HostStatus != api.HostOK || m.Retired || !slices.Contains(m.Config.Standbys, old.ID)
 	})
@@ -146,7 +148,9 @@ func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Ma
 		next, err = c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, watchers[0].ID, req)
 		watchers = watchers[1:]
 	} else {
-		if req.Name, req.Region = freeName(groupOf(old), machines), old.Region; lost {
+		req.Name = freeName(groupOf(old), machines)
+		req.Region = old.Region
+		if lost {
 			req.Region = anyRegion(old) // its whole region may be
 		}
 		next, err = c.place(ctx, req)

@@ -50,7 +50,8 @@ func (d *Deploy) hasCommands() bool {
 
 // running returns a config with an image, in a container if no host runs plain processes.
 func (c *change) running(image string, config machine.Config) machine.Config {
-	if config.Image = image; !c.canRun(&config) && config.Wake.Isolation == "" && c.canRun(&machine.Config{}) {
+	config.Image = image
+	if !c.canRun(&config) && config.Wake.Isolation == "" && c.canRun(&machine.Config{}) {
 		config.Wake.Isolation = machine.IsolateContainer
 	}
 	return config
@@ -82,7 +83,8 @@ func (c *change) pull(ctx context.Context, image string) (string, error) {
 		return pinned, err
 	}
 	var loginErr error
-	if req.Login, loginErr = loginFor(ctx, image); req.Login == (imageref.Login{}) {
+	req.Login, loginErr = loginFor(ctx, image)
+	if req.Login == (imageref.Login{}) {
 		return "", errors.Join(err, loginErr)
 	}
 	return c.Client.Pull(ctx, req, bar.Set)

@@ -31,7 +31,8 @@ var errOutputCut = errors.New("part of the machine's output was lost: have a job
 // killed, the job runs to its end, and its host destroys it. So does the release command
 // after an interrupt, since it may be half way through a migration.
 func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func(machine.LogLine)) (*machine.Exit, error) {
-	req.Config.AutoDestroy, req.Config.Restart = true, machine.Restart{Policy: machine.RestartNo}
+	req.Config.AutoDestroy = true
+	req.Config.Restart = machine.Restart{Policy: machine.RestartNo}
 	job, err := c.place(ctx, req)
 	if err != nil {
 		return nil, err
@@ -56,7 +57,8 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func
 		case <-time.After(lastLinesWait):
 		}
 	}
-	if stop(); !<-whole && err == nil {
+	stop()
+	if !<-whole && err == nil {
 		err = errOutputCut
 	}
 	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
@@ -111,13 +113,15 @@ func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, imag
 	}
 	earlier, cancel := bounded()
 	defer cancel()
-	exit, err := &machine.Exit{}, c.outwait(earlier, existing)
+	exit := &machine.Exit{}
+	err := c.outwait(earlier, existing)
 	if err == nil && len(app.Command.Config.Init.Cmd) > 0 {
 		own, cancel := bounded()
 		defer cancel()
 		c.say("Running the release command")
 		req := request(c.running(image, app.Command.Config))
-		req.Name, req.Region = releaseCommandName, app.Region
+		req.Name = releaseCommandName
+		req.Region = app.Region
 		exit, err = c.runJob(own, req, func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) })
 	}
 	switch {

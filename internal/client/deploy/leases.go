@@ -87,7 +87,8 @@ func (c *change) held() []string {
 // keepLeases renews them until end. Failures are not reported: a lease that was lost
 // fails the next change to its machine, and one that was not released expires.
 func (c *change) keepLeases(ctx context.Context) (end func()) {
-	ending, ended := make(chan struct{}), make(chan struct{})
+	ending := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
 		for ticks := time.Tick(renewEvery); ; {

@@ -40,7 +40,8 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 		return err
 	}
 	old.Version = updated.Version
-	if c.remember(&c.replaced, old); full {
+	c.remember(&c.replaced, old)
+	if full {
 		c.say("Machine %s is updated, but not checked: its host has no room to boot it", old.ID)
 	}
 	if req.SkipLaunch {

@@ -44,13 +44,15 @@ func (o *OneOff) Run(ctx context.Context, output func(machine.LogLine)) (*machin
 }
 
 func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest, err error) {
-	config, region := o.Config, o.Region
+	config := o.Config
+	region := o.Region
 	if config.Image == "" {
 		model, err := c.defaultMachine(ctx)
 		if err != nil {
 			return req, err
 		}
-		if config = layOver(config, model.Config); len(config.Mounts) == 0 {
+		config = layOver(config, model.Config)
+		if len(config.Mounts) == 0 {
 			region = cmp.Or(region, model.Region)
 		}
 	} else {
@@ -66,7 +68,8 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 		config = c.running(image, config)
 	}
 	req = request(config)
-	req.Name, req.Region = o.Name, region
+	req.Name = o.Name
+	req.Region = region
 	return req, nil
 }
 

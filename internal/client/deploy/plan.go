@@ -36,12 +36,15 @@ type creation struct {
 // planGroup decides without doing anything. stays reports whether a machine can be updated.
 func planGroup(app *appconfig.App, group cluster.Group, existing []api.Machine, stays func(api.Machine, machine.Config) bool) groupPlan {
 	r := rosterOf(existing, group.Name)
-	p, wanted := groupPlan{Group: group, leaving: r.away, shortOfHosts: len(r.away) > 0}, wantedIn(app.Region, group, r)
+	p := groupPlan{Group: group, leaving: r.away, shortOfHosts: len(r.away) > 0}
+	wanted := wantedIn(app.Region, group, r)
 	for _, old := range r.owned {
-		if wanted[old.Region]--; app.Rollout.Strategy != cluster.BlueGreen && stays(old, group.Config) {
+		wanted[old.Region]--
+		if app.Rollout.Strategy != cluster.BlueGreen && stays(old, group.Config) {
 			p.updates = append(p.updates, old)
 		} else {
-			p.creates, p.leaving = append(p.creates, creation{old.Region, old}), append(slices.Clip(p.leaving), old)
+			p.creates = append(p.creates, creation{old.Region, old})
+			p.leaving = append(slices.Clip(p.leaving), old)
 		}
 	}
 	for _, standby := range r.standbys { // one that watches a machine that is away takes its place
@@ -64,7 +67,8 @@ func planGroup(app *appconfig.App, group cluster.Group, existing []api.Machine, 
 // wantedIn returns how many of the owner's machines each region should have: as many
 // as it has, counting those that are away, and enough in the primary region.
 func wantedIn(primary string, group cluster.Group, r roster) map[string]int {
-	wanted, least := map[string]int{}, 1
+	wanted := map[string]int{}
+	least := 1
 	for _, m := range slices.Concat(r.owned, r.away) {
 		if isOwned(m) {
 			wanted[m.Region]++

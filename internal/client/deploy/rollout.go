@@ -54,7 +54,8 @@ func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Mach
 	var fresh []api.Machine
 	for _, next := range p.creates {
 		req := request(p.Config)
-		if req.Region = next.region; slices.ContainsFunc(p.creates, func(other creation) bool { return other.replaces.ID != "" }) {
+		req.Region = next.region
+		if slices.ContainsFunc(p.creates, func(other creation) bool { return other.replaces.ID != "" }) {
 			req = onTrial(p.Config, next)
 		}
 		if ctx.Err() != nil {

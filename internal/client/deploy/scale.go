@@ -56,7 +56,8 @@ func (s *Scale) Run(ctx context.Context) error {
 				return err // a machine that failed stays, for its logs
 			}
 		}
-		left, doomed = left+missing-len(surplus), append(doomed, surplus...)
+		left = left + missing - len(surplus)
+		doomed = append(doomed, surplus...)
 	}
 	for _, m := range doomed {
 		c.say("Destroying machine %s on %s", m.ID, m.Host)
@@ -89,7 +90,8 @@ func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 	}
 	slices.Sort(names)
 	name := cmp.Or(s.Group, "app")
-	if names = slices.Compact(names); s.Group == "" && len(names) == 1 {
+	names = slices.Compact(names)
+	if s.Group == "" && len(names) == 1 {
 		name = names[0]
 	}
 	if !slices.Contains(names, name) {

@@ -110,7 +110,8 @@ func (c *change) standbyIn(ctx context.Context, regions []string, model api.Mach
 	// A host with none of them is best, and one without the oldest will do.
 	for _, apart := range [][]api.Machine{watched, watched[:1]} {
 		req := standbyLike(model, idsOff("", apart))
-		req.Name, req.Region = freeName(groupOf(model)+"-standby", all), strings.Join(regions, ",")
+		req.Name = freeName(groupOf(model)+"-standby", all)
+		req.Region = strings.Join(regions, ",")
 		created, err := c.place(ctx, req)
 		if err == nil {
 			c.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)

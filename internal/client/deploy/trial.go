@@ -28,7 +28,8 @@ func withMetadata(config machine.Config, added map[string]string) machine.Config
 
 func onTrial(config machine.Config, next creation) api.MachineRequest {
 	req := request(withMetadata(config, map[string]string{metadataReplaces: cmp.Or(next.replaces.ID, nobody)}))
-	req.Region, req.SkipServiceRegistration = next.region, true
+	req.Region = next.region
+	req.SkipServiceRegistration = true
 	return req
 }
 

@@ -62,7 +62,8 @@ func (c *change) uploadImage(ctx context.Context, source, title string) (string,
 		if has, err := c.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
 			return "", err
 		} else if !has {
-			missing, total = append(missing, layer), total+layer.Size
+			missing = append(missing, layer)
+			total = total + layer.Size
 		}
 	}
 	c.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)

@@ -24,7 +24,9 @@ const (
 
 // verify waits until a machine that was just launched has shown that it works.
 func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
-	version, began, hinted := m.Version, time.Now(), false
+	version := m.Version
+	began := time.Now()
+	hinted := false
 	for {
 		switch {
 		case ctx.Err() != nil:

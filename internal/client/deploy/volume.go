@@ -68,7 +68,8 @@ func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, exist
 		if m.HostStatus != api.HostOK {
 			return errVolumeAway(mount.Volume, m.Host)
 		}
-		keeps, heir := groupOf(m) == "", "" // a machine in no group is not a deploy's
+		keeps := groupOf(m) == ""
+		heir := "" // a machine in no group is not a deploy's
 		for _, g := range groups {
 			if name := g.Config.Mount().Name; name != mount.Name {
 				if g.Name == groupOf(m) && name != "" && !slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Name == name }) {

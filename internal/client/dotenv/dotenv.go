@@ -26,7 +26,8 @@ func Parse(text string) (map[string]string, error) {
 		} else if m[1] != "" {
 			values[m[1]] = m[2] + escapes.Replace(m[3]) + m[4] + m[5] + m[6]
 		}
-		text, line = text[len(m[0]):], line+strings.Count(m[0], "\n")
+		text = text[len(m[0]):]
+		line = line + strings.Count(m[0], "\n")
 	}
 	return values, nil
 }

@@ -42,7 +42,8 @@ func Builder(ctx context.Context) (string, error) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		err := exec.CommandContext(ctx, name, "info").Run() // docker may be only the client
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return name, nil
 		}
 		broken = append(broken, fmt.Sprintf(" (`%s info` fails)", name))
@@ -69,9 +70,12 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		args = append(args, "--build-arg="+name+"="+b.Args[name])
 	}
-	save, untag := []string{"save", "--output", archive, tag}, []string{"rmi", "--no-prune", tag} // the layers stay, for the next build
+	save := []string{"save", "--output", archive, tag}
+	untag := []string{"rmi", "--no-prune", tag} // the layers stay, for the next build
 	if builder == "buildah" {
-		args, save, untag = append(args, "--layers"), []string{"push", "--quiet", tag, "docker-archive:" + archive}, []string{"rmi", tag}
+		args = append(args, "--layers")
+		save = []string{"push", "--quiet", tag, "docker-archive:" + archive}
+		untag = []string{"rmi", tag}
 	}
 	if err := b.command(ctx, builder, append(args, b.Dir)...); err != nil {
 		return err
@@ -82,7 +86,9 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 
 func (b *Build) command(ctx context.Context, builder string, args ...string) error {
 	cmd := exec.CommandContext(ctx, builder, args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = b.Output, b.Output, probeTimeout
+	cmd.Stdout = b.Output
+	cmd.Stderr = b.Output
+	cmd.WaitDelay = probeTimeout
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s %s failed: %w", builder, args[0], err)

@@ -44,7 +44,9 @@ func New(out io.Writer) *Bar {
 func (b *Bar) Set(done, total int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.done, b.total = done, total; total > 0 && !time.Now().Before(b.next) {
+	b.done = done
+	b.total = total
+	if total > 0 && !time.Now().Before(b.next) {
 		b.drawLocked()
 	}
 }
@@ -52,7 +54,8 @@ func (b *Bar) Set(done, total int64) {
 func (b *Bar) drawLocked() {
 	filled := int(width * min(b.done, b.total) / b.total)
 	line := fmt.Sprintf("  [%s%s] %.1f of %.1f MiB", strings.Repeat("=", filled), strings.Repeat(" ", width-filled), float64(b.done)/(1<<20), float64(b.total)/(1<<20))
-	if b.shown = true; b.terminal {
+	b.shown = true
+	if b.terminal {
 		fmt.Fprint(b.out, "\r", line)
 		b.next = time.Now().Add(redrawEvery)
 	} else {
@@ -66,7 +69,8 @@ func (b *Bar) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.shown && b.total > 0 {
-		if b.drawLocked(); b.terminal {
+		b.drawLocked()
+		if b.terminal {
 			fmt.Fprintln(b.out)
 		}
 	}

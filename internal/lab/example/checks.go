@@ -14,7 +14,8 @@ import (
 const blockBytes = 256 << 10
 
 func check(ctx *fasthttp.RequestCtx) {
-	id, sum := ctx.URI().QueryString(), crc32.NewIEEE()
+	id := ctx.URI().QueryString()
+	sum := crc32.NewIEEE()
 	if err := ctx.Request.BodyWriteTo(sum); err != nil {
 		ctx.Error(err.Error(), fasthttp.StatusBadRequest)
 		return
@@ -76,7 +77,8 @@ func (f *Filler) next(most int) []byte {
 		}
 	}
 	piece := f.block[f.at%period:][:min(most, f.Left, blockBytes)]
-	f.at, f.Left = f.at+len(piece), f.Left-len(piece)
+	f.at = f.at + len(piece)
+	f.Left = f.Left - len(piece)
 	return piece
 }
 

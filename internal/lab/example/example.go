@@ -57,7 +57,8 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	listening, port := time.Now(), strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	listening := time.Now()
+	port = strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 	fmt.Println("listening on port", port)
 	if os.Getenv(GRPC) != "" {
 		return serveGRPC(listener, port)

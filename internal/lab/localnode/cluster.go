@@ -110,7 +110,8 @@ func (c *Cluster) Close() (err error) {
 		}
 	}
 	if len(c.Nodes) > 0 && c.Nodes[0].Token != "" {
-		if err = c.Start(context.Background()); c.Nodes[0].Running() {
+		err = c.Start(context.Background())
+		if c.Nodes[0].Running() {
 			err = errors.Join(err, c.Nodes[0].destroyApps())
 		}
 	}

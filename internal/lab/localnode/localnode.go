@@ -72,12 +72,14 @@ func (n *Node) Start() error {
 	}
 	defer log.Close()
 	cmd := n.command(context.Background(), n.arguments()...)
-	cmd.Stderr, cmd.Env = log, append(os.Environ(), n.Env...)
+	cmd.Stderr = log
+	cmd.Env = append(os.Environ(), n.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it up to be cleaned
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	n.cmd, n.exited = cmd, make(chan error, 1)
+	n.cmd = cmd
+	n.exited = make(chan error, 1)
 	go func(exited chan<- error) { exited <- cmd.Wait() }(n.exited)
 
 	for deadline := time.After(timeout); !n.readAddresses(); {

@@ -40,7 +40,8 @@ func ConfineMounts(cmd *exec.Cmd) { cmd.SysProcAttr.Unshareflags |= syscall.CLON
 
 // Confined reports whether this program was started through Confine.
 func Confined() bool {
-	parent, now := os.Getenv(parentVariable), current()
+	parent := os.Getenv(parentVariable)
+	now := current()
 	return parent != "" && now != "" && parent != now
 }
 

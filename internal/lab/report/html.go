@@ -55,7 +55,8 @@ func (a axis) ticks(length float64, unit string) (ticks []tick) {
 		step /= 5
 	}
 	for value := a.low; value <= a.high*1.001; value += step {
-		if ticks = append(ticks, tick{length * a.share(value), number(value) + unit}); a.logarithmic {
+		ticks = append(ticks, tick{length * a.share(value), number(value) + unit})
+		if a.logarithmic {
 			step = 9 * value
 		}
 	}
@@ -66,9 +67,11 @@ func (a axis) ticks(length float64, unit string) (ticks []tick) {
 func (p *plot) draw(x axis, unit string, labels []string, curves [][][2]float64) {
 	y := axis{low: math.Inf(1)}
 	for _, point := range slices.Concat(curves...) {
-		y.low, y.high = min(y.low, max(point[1], 0.01)), max(y.high, point[1])
+		y.low = min(y.low, max(point[1], 0.01))
+		y.high = max(y.high, point[1])
 	}
-	if y.logarithmic = unit != ""; y.logarithmic && y.high > 0 {
+	y.logarithmic = unit != ""
+	if y.logarithmic && y.high > 0 {
 		y.low = math.Pow(10, math.Floor(math.Log10(y.low)))
 		y.high = max(math.Pow(10, math.Ceil(math.Log10(y.high))), 10*y.low)
 	} else {
@@ -85,15 +88,20 @@ func (p *plot) draw(x axis, unit string, labels []string, curves [][][2]float64)
 }
 
 func (r *Report) percentilePlot() (p plot) {
-	p.Title, p.Note = "Latency by percentile", "Each line ends where its samples do."
-	x, labels, curves := axis{high: 1}, []string{}, [][][2]float64{}
+	p.Title = "Latency by percentile"
+	p.Note = "Each line ends where its samples do."
+	x := axis{high: 1}
+	labels := []string{}
+	curves := [][][2]float64{}
 	for _, s := range r.Latencies {
 		var curve [][2]float64
 		for _, point := range s.Curve {
 			nines := -math.Log10(1 - point[0]/100)
-			curve, x.high = append(curve, [2]float64{nines, point[1]}), max(x.high, math.Ceil(nines-0.001))
+			curve = append(curve, [2]float64{nines, point[1]})
+			x.high = max(x.high, math.Ceil(nines-0.001))
 		}
-		labels, curves = append(labels, s.Label), append(curves, curve)
+		labels = append(labels, s.Label)
+		curves = append(curves, curve)
 	}
 	for i, name := range []string{"p50", "p90", "p99", "p99.9", "p99.99", "p99.999", "p99.9999"} {
 		if nines := max(float64(i), math.Log10(2)); nines <= x.high {
@@ -110,8 +118,11 @@ func (r *Report) timelinePlots() []plot {
 	var p50, p99, good, bad [][2]float64
 	for _, t := range r.Timeline {
 		at := t.At + interval/2
-		if good, bad = append(good, [2]float64{at, float64(t.Good) / interval}), append(bad, [2]float64{at, float64(t.Bad) / interval}); t.Good+t.Bad > 0 {
-			p50, p99 = append(p50, [2]float64{at, t.P50}), append(p99, [2]float64{at, t.P99})
+		good = append(good, [2]float64{at, float64(t.Good) / interval})
+		bad = append(bad, [2]float64{at, float64(t.Bad) / interval})
+		if t.Good+t.Bad > 0 {
+			p50 = append(p50, [2]float64{at, t.P50})
+			p99 = append(p99, [2]float64{at, t.P99})
 		}
 	}
 	latency := plot{Title: "Latency over time", Note: "Requests count at the moment that they were due.", XTicks: x.ticks(plotWidth, " s")}

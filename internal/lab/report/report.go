@@ -87,7 +87,8 @@ func (r *Report) Value(key string) float64 {
 
 // Median needs at least one value.
 func Median(values []float64) float64 {
-	sorted, last := slices.Sorted(slices.Values(values)), len(values)-1
+	sorted := slices.Sorted(slices.Values(values))
+	last := len(values) - 1
 	return (sorted[last/2] + sorted[(last+1)/2]) / 2
 }
 

@@ -64,7 +64,8 @@ func TestSavedRunsAreCompared(t *testing.T) {
 
 func TestThePageHasPlotsAndMarksAndKeepsTextAsText(t *testing.T) {
 	r := sample(time.Millisecond)
-	r.Timeline, r.Marks = []Tick{{0, 9, 1, 1, 2}, {At: 1}, {2, 9, 0, 1, 500}}, []Mark{{1.5, "kill <b>host</b>"}}
+	r.Timeline = []Tick{{0, 9, 1, 1, 2}, {At: 1}, {2, 9, 0, 1, 500}}
+	r.Marks = []Mark{{1.5, "kill <b>host</b>"}}
 	r.Warnf("<script>")
 	var page strings.Builder
 	Check(t, r.WriteHTML(&page))

@@ -29,7 +29,9 @@ func (f Figure) amount() string {
 
 // tables returns the report's numbers as rows of cells, each table with its heading first.
 func (r *Report) tables() (tables [][][]string) {
-	latencies, figures, verdicts := [][]string{{"Latency", "Key", "Count", "p50", "p90", "p99", "p99.9", "max"}}, [][]string{{"Figure", "Key", "Value", ""}}, [][]string{{"Threshold", "Result", "Found"}}
+	latencies := [][]string{{"Latency", "Key", "Count", "p50", "p90", "p99", "p99.9", "max"}}
+	figures := [][]string{{"Figure", "Key", "Value", ""}}
+	verdicts := [][]string{{"Threshold", "Result", "Found"}}
 	for _, s := range r.Latencies {
 		row := []string{s.Label, s.Key, fmt.Sprint(s.Count)}
 		for _, p := range s.percentiles() {

@@ -38,7 +38,8 @@ func ParseThreshold(text string) (Threshold, error) {
 	t := Threshold{text: parts[0], key: strings.ToLower(parts[1]), relation: parts[2], unit: Unit(parts[4])}
 	t.limit, _ = strconv.ParseFloat(parts[3], 64)
 	if d, err := time.ParseDuration(parts[3] + parts[4]); err == nil && t.unit != Count {
-		t.limit, t.unit = float64(d)/float64(time.Millisecond), Millis
+		t.limit = float64(d) / float64(time.Millisecond)
+		t.unit = Millis
 	}
 	percentile := percentileKey.FindStringSubmatch(t.key)
 	switch {
@@ -73,7 +74,8 @@ func (r *Report) Judge(thresholds []Threshold) {
 
 func (t Threshold) judge(f Figure) (met bool, found string) {
 	if f.Unit == Seconds && t.unit == Millis {
-		t.limit, t.unit = t.limit/1000, Seconds
+		t.limit = t.limit / 1000
+		t.unit = Seconds
 	}
 	if needsUnit := f.Unit == Millis || f.Unit == Percent; t.unit != f.Unit && (t.unit != Count || needsUnit && t.limit != 0) {
 		return false, f.amount() + ", which is not in the threshold's unit"

@@ -43,7 +43,8 @@ func New(life time.Duration, names ...string) (c Certificate, err error) {
 	if err := errors.Join(certErr, keyErr, err); err != nil {
 		return c, err
 	}
-	c.Cert, c.Key = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
+	c.Cert = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	c.Key = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 	c.Roots = x509.NewCertPool()
 	c.Roots.AddCert(c.Leaf)
 	return c, nil

@@ -9,7 +9,8 @@ import (
 
 // TypicalMachine returns a new stopped machine of a web app, to fill a cluster with.
 func TypicalMachine(app string) machine.Status {
-	id, now := machine.NewID(), time.Now().UTC()
+	id := machine.NewID()
+	now := time.Now().UTC()
 	config := machine.Config{
 		Image: "registry.example.com/" + app + "@sha256:" + strings.Repeat("5", 64),
 		Env:   map[string]string{"PRIMARY_REGION": "ams", "LOG_LEVEL": "info"}, Metadata: map[string]string{machine.MetadataProcessGroup: "app"},

@@ -89,7 +89,8 @@ type Registry struct {
 
 // NewRegistry returns a Registry that ends with the test.
 func NewRegistry(t testing.TB) *Registry {
-	r, images := &Registry{t: t}, registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	r := &Registry{t: t}
+	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if user, password, _ := req.BasicAuth(); user != User || password != Password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)

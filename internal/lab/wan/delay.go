@@ -46,7 +46,8 @@ func (n *Network) delayConnection(caller *net.TCPConn, target string, delay time
 	}
 	callee := conn.(*net.TCPConn)
 	pumps, ctx := errgroup.WithContext(n.ctx)
-	there, back := newDelayLine(delay), newDelayLine(delay)
+	there := newDelayLine(delay)
+	back := newDelayLine(delay)
 	pumps.Go(func() error { return there.fill(ctx, caller) })
 	pumps.Go(func() error { return there.drain(ctx, callee) })
 	pumps.Go(func() error { return back.fill(ctx, callee) })

@@ -19,7 +19,8 @@ const (
 // relayDatagrams sends each on from its sender's advertised address, so that an
 // answer comes back through a relay too.
 func (n *Network) relayDatagrams(to *Site) {
-	buffer, onTheirWay := make([]byte, 64<<10), make(chan struct{}, window)
+	buffer := make([]byte, 64<<10)
+	onTheirWay := make(chan struct{}, window)
 	for {
 		size, source, err := to.datagrams.ReadFromUDPAddrPort(buffer)
 		if err != nil {
@@ -122,14 +123,16 @@ func (n *Network) pump(to, from *net.TCPConn, way pair, port peer.Port) {
 		for buffer := make([]byte, chunkSize); ; {
 			size, _ := from.Read(buffer)
 			delay, _ := n.state(way, port)
-			if chunks <- (chunk{slices.Clone(buffer[:size]), time.Now().Add(delay)}); size == 0 {
+			chunks <- (chunk{slices.Clone(buffer[:size]), time.Now().Add(delay)})
+			if size == 0 {
 				return
 			}
 		}
 	})
 	delivering := true
 	for c := range chunks {
-		if delivering = delivering && n.sleep(time.Until(c.due)) && n.awaitOpen(way, port); !delivering {
+		delivering = delivering && n.sleep(time.Until(c.due)) && n.awaitOpen(way, port)
+		if !delivering {
 			continue
 		}
 		if len(c.data) == 0 {

@@ -46,7 +46,8 @@ type Backup struct {
 func (b *Backup) Write(w io.Writer) error {
 	files := maps.Clone(b.Files)
 	about, err := json.Marshal(b)
-	if files[aboutName] = about; err == nil {
+	files[aboutName] = about
+	if err == nil {
 		_, err = fmt.Fprintf(w, firstLine, format)
 	}
 	zipped := gzip.NewWriter(w)
@@ -85,7 +86,8 @@ func Read(r io.Reader) (*Backup, error) {
 	if err == nil && (json.Unmarshal(files[aboutName], b) != nil || files[MachineLog] == nil || files[Records] == nil) {
 		err = errors.New("a file is missing")
 	}
-	if delete(files, aboutName); err != nil {
+	delete(files, aboutName)
+	if err != nil {
 		return nil, fmt.Errorf("it is damaged, or cut short: %w", err)
 	}
 	return b, nil
@@ -96,7 +98,8 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, bounded := map[string][]byte{}, &io.LimitedReader{R: unzipped, N: maxBytes}
+	files := map[string][]byte{}
+	bounded := &io.LimitedReader{R: unzipped, N: maxBytes}
 	for archive := tar.NewReader(bounded); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {

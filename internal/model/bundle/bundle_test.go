@@ -16,7 +16,8 @@ import (
 )
 
 func TestADirectoryArrivesAsItLeft(t *testing.T) {
-	from, to := t.TempDir(), t.TempDir()
+	from := t.TempDir()
+	to := t.TempDir()
 	long := strings.Repeat("é", 100)
 	testenv.WriteFiles(t, from, map[string]string{
 		"run": "script", "sub/" + long: "text", ".git/config": "", "tmp/a": "", "a.log": "", "keep.log": "",

@@ -28,7 +28,8 @@ func Pack(w io.Writer, dir string) (files int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	archive, tree := tar.NewWriter(zipped), os.DirFS(dir)
+	archive := tar.NewWriter(zipped)
+	tree := os.DirFS(dir)
 	err = fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == "." {
 			return err
@@ -96,7 +97,8 @@ func addEntry(archive *tar.Writer, tree fs.FS, name string) error {
 		return err
 	}
 	defer file.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	header.Typeflag = tar.TypeReg
+	header.Size = info.Size()
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}

@@ -72,7 +72,8 @@ func walk(ctx context.Context, r io.Reader, visit func(*tar.Header, io.Reader) e
 }
 
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
-	name, mode := filepath.Clean(header.Name), fs.FileMode(header.Mode)&fs.ModePerm
+	name := filepath.Clean(header.Name)
+	mode := fs.FileMode(header.Mode) & fs.ModePerm
 	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}

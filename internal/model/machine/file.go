@@ -26,11 +26,13 @@ type File struct {
 func (f *File) Permissions() fs.FileMode { return fs.FileMode(cmp.Or(f.Mode, 0o644)) }
 
 func (c *Config) validateFiles() error {
-	size, taken := 0, map[string]bool{}
+	size := 0
+	taken := map[string]bool{}
 	for _, f := range c.Files {
 		at := path.Clean(f.GuestPath)
 		top, _, _ := strings.Cut(strings.TrimPrefix(at, "/"), "/")
-		switch size += len(f.RawValue); {
+		size += len(f.RawValue)
+		switch {
 		case !path.IsAbs(at) || strings.HasSuffix(f.GuestPath, "/") || strings.Contains(at, "\x00") || top == "" || top == "proc" || top == "sys":
 			return fmt.Errorf("a file cannot be written at %q: give an absolute path, such as /etc/app.conf", f.GuestPath)
 		case taken[at]:

@@ -50,7 +50,8 @@ func matchesPattern(pattern string, text []byte) bool {
 		return found && len(text) == 0
 	}
 	for found {
-		if part, rest, starred = strings.Cut(rest, "*"); !starred {
+		part, rest, starred = strings.Cut(rest, "*")
+		if !starred {
 			return bytes.HasSuffix(text, []byte(part))
 		}
 		_, text, found = bytes.Cut(text, []byte(part))

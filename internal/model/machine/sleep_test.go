@@ -13,7 +13,8 @@ import (
 
 func TestAPathsPatternMatchesAsARegexpWould(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		pattern, path := rapid.StringMatching(`[ab/*]{0,6}`).Draw(t, "pattern"), rapid.StringMatching(`[ab/]{0,8}`).Draw(t, "path")
+		pattern := rapid.StringMatching(`[ab/*]{0,6}`).Draw(t, "pattern")
+		path := rapid.StringMatching(`[ab/]{0,8}`).Draw(t, "path")
 		want := regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$").MatchString(path)
 		if got := matchesPattern(pattern, []byte(path)); got != want {
 			t.Fatalf("got %v, want %v", got, want)

@@ -67,7 +67,8 @@ func parseDays(texts []string) (days [7]bool, err error) {
 	}
 	for text := range strings.SplitSeq(strings.Join(texts, ","), ",") {
 		ends := strings.SplitN(text, "-", 2)
-		first, last := weekday(ends[0]), weekday(ends[len(ends)-1])
+		first := weekday(ends[0])
+		last := weekday(ends[len(ends)-1])
 		if first < 0 || last < 0 {
 			return days, fmt.Errorf(`%q is not a day: write it like "sat" or "mon-fri"`, text)
 		}
@@ -98,7 +99,8 @@ func InWarmWindow(windows []Window, now time.Time) (warm bool, next time.Time) {
 			if !h.days[at(12*time.Hour).Weekday()] {
 				continue
 			}
-			opens, closes := at(h.from), at(h.to)
+			opens := at(h.from)
+			closes := at(h.to)
 			if h.to < h.from {
 				closes = at(h.to + 24*time.Hour)
 			}

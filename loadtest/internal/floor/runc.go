@@ -36,7 +36,9 @@ func NewRunc(dir string, args, env []string) (*Runc, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Process.Terminal, spec.Process.Args, spec.Process.Env = false, args, env
+	spec.Process.Terminal = false
+	spec.Process.Args = args
+	spec.Process.Env = env
 	spec.Linux.Namespaces = slices.DeleteFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool { return n.Type == specs.NetworkNamespace })
 	if config, err = json.Marshal(spec); err != nil {
 		return nil, err

@@ -27,7 +27,8 @@ func (vm VM) Restore(ctx context.Context, scratch string, pause time.Duration, a
 	if output, err := copying.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("copy the snapshot: %w: %s", err, output)
 	}
-	cmd, load := exec.Command("firecracker", "--api-sock", "api"), func(ctx context.Context) error { return loadFirecracker(ctx, scratch) }
+	cmd := exec.Command("firecracker", "--api-sock", "api")
+	load := func(ctx context.Context) error { return loadFirecracker(ctx, scratch) }
 	if !strings.Contains(vm.Args[0], "firecracker") {
 		args := vm.Args
 		if !slices.Contains(args, "-incoming") {
@@ -38,7 +39,8 @@ func (vm VM) Restore(ctx context.Context, scratch string, pause time.Duration, a
 		if err := cmp.Or(pairErr, tapErr); err != nil {
 			return 0, err
 		}
-		ours, theirs := os.NewFile(uintptr(fds[0]), "monitor"), os.NewFile(uintptr(fds[1]), "monitor")
+		ours := os.NewFile(uintptr(fds[0]), "monitor")
+		theirs := os.NewFile(uintptr(fds[1]), "monitor")
 		defer ours.Close()
 		defer tap.Close()
 		cmd = exec.Command(args[0], args[1:]...)
@@ -121,7 +123,8 @@ func loadFirecracker(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	if resp.Body.Close(); resp.StatusCode != http.StatusNoContent {
+	resp.Body.Close()
+	if resp.StatusCode != http.StatusNoContent {
 		return fmt.Errorf("the load got %s", resp.Status)
 	}
 	return nil

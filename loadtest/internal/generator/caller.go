@@ -88,7 +88,8 @@ type caller struct {
 
 // Once times one request on a new connection.
 func Once(ctx context.Context, edge Edge, app App) Answer {
-	c, began := &caller{edge: edge}, time.Now()
+	c := &caller{edge: edge}
+	began := time.Now()
 	defer c.close()
 	answer := c.call(ctx, request{app: app}, began.Add(time.Minute))
 	answer.Took = time.Since(began)
@@ -141,7 +142,8 @@ func (c *caller) exchange(ctx context.Context, r request, deadline time.Time) er
 	if err == nil {
 		err = c.response.ReadLimitBody(c.in, maxAnswer)
 	}
-	if c.usedAt = time.Now(); c.response.ConnectionClose() {
+	c.usedAt = time.Now()
+	if c.response.ConnectionClose() {
 		c.close()
 	}
 	return err
@@ -155,7 +157,8 @@ func (c *caller) connect(ctx context.Context, app App, deadline time.Time) (err 
 	} else if conn, err = (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", c.edge.Addr); err != nil {
 		return err
 	}
-	if c.conn, c.untie = conn, context.AfterFunc(ctx, func() { conn.Close() }); c.edge.TLS != nil {
+	c.conn, c.untie = conn, context.AfterFunc(ctx, func() { conn.Close() })
+	if c.edge.TLS != nil {
 		c.conn = tls.Client(conn, c.edge.tlsFor(app))
 	}
 	c.in = bufio.NewReaderSize(c.conn, 2048)

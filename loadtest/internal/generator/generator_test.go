@@ -25,7 +25,8 @@ func against(t *testing.T, load Load, serve func(r *Recorder, id, right string) 
 	result := &report.Report{}
 	synctest.Test(t, func(t *testing.T) {
 		recorder := NewRecorder(result)
-		load.sleep, load.Choose = time.Sleep, func(int) App { return App{"a", "a.localhost"} }
+		load.sleep = time.Sleep
+		load.Choose = func(int) App { return App{"a", "a.localhost"} }
 		load.Edges = slices.Repeat([]Edge{{dial: func() net.Conn {
 			ours, theirs := net.Pipe()
 			go func() {

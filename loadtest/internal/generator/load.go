@@ -47,7 +47,9 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 	}
 	var callers sync.WaitGroup
 	defer callers.Wait()
-	queues, started, began := make([]chan job, len(l.Edges)), make([]int, len(l.Edges)), time.Now()
+	queues := make([]chan job, len(l.Edges))
+	started := make([]int, len(l.Edges))
+	began := time.Now()
 	for i := range queues {
 		queues[i] = make(chan job)
 		defer close(queues[i])
@@ -75,7 +77,8 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 			continue
 		default:
 		}
-		if started[edge]++; started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
+		started[edge]++
+		if started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
 			c := &caller{edge: l.Edges[edge]}
 			callers.Go(func() { l.serve(ctx, c, j, jobs, r) })
 		} else {
@@ -109,8 +112,10 @@ func (l Load) serve(ctx context.Context, c *caller, first job, jobs <-chan job, 
 		if late < l.Timeout {
 			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
 		}
-		if answer.Took = time.Since(j.due); ctx.Err() == nil {
-			if r.record(j, late, answer); l.Watch != nil {
+		answer.Took = time.Since(j.due)
+		if ctx.Err() == nil {
+			r.record(j, late, answer)
+			if l.Watch != nil {
 				l.Watch(j.due, answer)
 			}
 		}

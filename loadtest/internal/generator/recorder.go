@@ -63,7 +63,8 @@ func (r *Recorder) noteCapped() {
 func (r *Recorder) record(j job, late time.Duration, a Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.total, r.outcomes[a.Outcome] = r.total+1, r.outcomes[a.Outcome]+1
+	r.total = r.total + 1
+	r.outcomes[a.Outcome] = r.outcomes[a.Outcome] + 1
 	r.all.Record(a.Took)
 	r.recent.Record(a.Took)
 	r.lateness.Record(late)

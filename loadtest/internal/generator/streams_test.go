@@ -29,7 +29,8 @@ func TestAClosedLoopCountsEachRequestOnceOnTheConnectionsThatItNames(t *testing.
 	// run returns how many requests were counted, and how many connections they came on.
 	run := func(loop ClosedLoop) (requests, connections int) {
 		var mu sync.Mutex
-		ids, callers := map[string]bool{}, map[string]bool{}
+		ids := map[string]bool{}
+		callers := map[string]bool{}
 		edge := serveTLS(t, func(w http.ResponseWriter, r *http.Request) {
 			mu.Lock()
 			defer mu.Unlock()

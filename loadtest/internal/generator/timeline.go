@@ -29,18 +29,22 @@ func (t *timeline) record(at, took time.Duration, good bool) {
 	for at/(finestTick<<t.doublings) >= mostTicks {
 		var merged []*tick
 		for pair := range slices.Chunk(t.ticks, 2) {
-			if merged = append(merged, pair[0]); len(pair) == 2 {
-				pair[0].good, pair[0].bad = pair[0].good+pair[1].good, pair[0].bad+pair[1].bad
+			merged = append(merged, pair[0])
+			if len(pair) == 2 {
+				pair[0].good = pair[0].good + pair[1].good
+				pair[0].bad = pair[0].bad + pair[1].bad
 				pair[0].latencies.Merge(pair[1].latencies)
 			}
 		}
-		t.ticks, t.doublings = merged, t.doublings+1
+		t.ticks = merged
+		t.doublings = t.doublings + 1
 	}
 	i := int(at / (finestTick << t.doublings))
 	for len(t.ticks) <= i {
 		t.ticks = append(t.ticks, &tick{latencies: hdrhistogram.New(1, report.Longest.Microseconds(), 2)})
 	}
-	if _ = t.ticks[i].latencies.RecordValue(min(took, report.Longest).Microseconds()); good {
+	_ = t.ticks[i].latencies.RecordValue(min(took, report.Longest).Microseconds())
+	if good {
 		t.ticks[i].good++
 	} else {
 		t.ticks[i].bad++

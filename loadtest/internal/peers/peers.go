@@ -98,7 +98,8 @@ func (k Kind) Start(ctx context.Context, parent string, setup Setup) (*Proxy, er
 	}
 	var output strings.Builder
 	p.cmd = exec.CommandContext(ctx, path, strings.Fields(strings.ReplaceAll(k.args, "LISTEN", p.Addr))...)
-	p.cmd.Dir, p.cmd.Stderr = dir, &output
+	p.cmd.Dir = dir
+	p.cmd.Stderr = &output
 	p.cmd.Env = []string{"HOME=" + dir, "OPENSSL_CONF=" + opensslConfig, "GOGC=800"} // those in Go trade memory for speed
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

@@ -52,7 +52,8 @@ func (s Server) Processes() (found []Process) {
 func (s Server) machineOf(pid int) string {
 	cwd, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/cwd")
 	within, ours := strings.CutPrefix(cwd, s.machinesDir()+"/")
-	if id, _, _ := strings.Cut(within, "/"); ours {
+	id, _, _ := strings.Cut(within, "/")
+	if ours {
 		return id
 	}
 	return ""
@@ -63,7 +64,8 @@ func (p Process) Kill(supervisor bool) {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/stat")
 	if fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); supervisor && len(fields) > 1 {
 		name, _ := os.ReadFile("/proc/" + fields[1] + "/cmdline")
-		if parent, _ := strconv.Atoi(fields[1]); string(name) == "rouse-supervisor\x00" { // an orphan's parent is somebody else
+		parent, _ := strconv.Atoi(fields[1])
+		if string(name) == "rouse-supervisor\x00" { // an orphan's parent is somebody else
 			_ = syscall.Kill(parent, syscall.SIGKILL)
 		}
 	}

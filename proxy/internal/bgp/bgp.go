@@ -97,7 +97,8 @@ func (c *Config) routerID() (netip.Addr, error) {
 }
 
 func (c *Config) peer(router netip.AddrPort, as uint32) *api.Peer {
-	family, hold := &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}, uint64(c.HoldTime/time.Second)
+	family := &api.Family{Afi: api.Family_AFI_IP, Safi: api.Family_SAFI_UNICAST}
+	hold := uint64(c.HoldTime / time.Second)
 	if router.Addr().Is6() {
 		family.Afi = api.Family_AFI_IP6
 	}
@@ -128,11 +129,13 @@ func (s *Speaker) acceptOnlyOwnRoutes(ctx context.Context) error {
 func (s *Speaker) noteSession() func(*apiutil.WatchEventMessage_PeerEvent, time.Time) {
 	up := map[string]bool{} // events come one at a time
 	return func(event *apiutil.WatchEventMessage_PeerEvent, _ time.Time) {
-		router, established := event.Peer.State.NeighborAddress.String(), event.Peer.State.SessionState == bgp.BGP_FSM_ESTABLISHED
+		router := event.Peer.State.NeighborAddress.String()
+		established := event.Peer.State.SessionState == bgp.BGP_FSM_ESTABLISHED
 		if event.Type != apiutil.PEER_EVENT_STATE || established == up[router] {
 			return
 		}
-		if up[router] = established; established {
+		up[router] = established
+		if established {
 			s.sessions.WithLabelValues(router).Set(1)
 			s.logger.Info("a BGP session is up", "router", router)
 		} else {
@@ -155,7 +158,8 @@ func (s *Speaker) Announce(on bool) (err error) {
 	if on {
 		_, err = s.server.AddPath(apiutil.AddPathRequest{Paths: paths})
 	} else {
-		err, paths = s.server.DeletePath(apiutil.DeletePathRequest{Paths: paths}), nil
+		err = s.server.DeletePath(apiutil.DeletePathRequest{Paths: paths})
+		paths = nil
 	}
 	if err == nil {
 		s.announced.Set(float64(len(paths)))

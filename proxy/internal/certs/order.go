@@ -69,7 +69,8 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 	defer orders.Wait()
 	ticker := time.NewTicker(reviewInterval)
 	defer ticker.Stop()
-	underWay, finished := map[string]bool{}, make(chan string, maxOrders)
+	underWay := map[string]bool{}
+	finished := make(chan string, maxOrders)
 	var queue []string // the names to look at; each review begins it afresh
 	for ctx.Err() == nil {
 		for ; len(queue) > 0 && len(underWay) < maxOrders; queue = queue[1:] {

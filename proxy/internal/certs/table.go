@@ -64,12 +64,15 @@ func (t *Table) Set(d cluster.Domain) {
 	defer t.mu.Unlock()
 	entries, key := t.placeOf(d.Hostname)
 	e := &entry{Domain: d}
-	if old, certificate := entries[key], d.Certificate(); old != nil && old.pair != nil && old.pair.of == certificate && !old.pair.failed.Load() {
+	old := entries[key]
+	certificate := d.Certificate()
+	if old != nil && old.pair != nil && old.pair.of == certificate && !old.pair.failed.Load() {
 		e.pair = old.pair
 	} else if certificate != nil {
 		e.pair = t.newPair(d, certificate)
 	}
-	entries[key], t.fresh[d.Hostname] = e, true
+	entries[key] = e
+	t.fresh[d.Hostname] = true
 	tasks.Signal(t.changed)
 }
 
@@ -147,7 +150,8 @@ func (t *Table) Find(name string) (found *tls.Certificate) {
 		if e == nil || e.pair == nil || e.pair.load() == nil {
 			continue
 		}
-		if found = e.pair.load(); time.Now().Before(e.pair.of.NotAfter) {
+		found = e.pair.load()
+		if time.Now().Before(e.pair.of.NotAfter) {
 			break
 		}
 	}

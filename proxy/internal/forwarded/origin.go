@@ -62,7 +62,8 @@ func (o *Origin) WayOf(fields []message.Field) Way {
 			chain = appendChain(chain, f.Value)
 		case message.Is(f.Name, "x-forwarded-proto"):
 			way.Secure = message.Is(last, "https") || message.Is(last, "wss")
-			way.Stated, way.port = true, 80
+			way.Stated = true
+			way.port = 80
 			if way.Secure {
 				way.port = 443
 			}
@@ -117,9 +118,11 @@ func (o *Origin) Fields(sent []message.Field) []message.Field {
 	for _, addr := range way.chain {
 		chain = append(addr.AppendTo(chain), ", "...)
 	}
-	scheme, ssl := "http", "off"
+	scheme := "http"
+	ssl := "off"
 	if way.Secure {
-		scheme, ssl = "https", "on"
+		scheme = "https"
+		ssl = "on"
 	}
 	fields := []message.Field{
 		{Name: forwardedFor, Value: o.Local.Addr().AppendTo(chain)},

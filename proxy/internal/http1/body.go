@@ -148,7 +148,8 @@ func (b *body) readChunkSize() error {
 	if err != nil || !message.IsText(line) {
 		return message.Malformed("a chunk's size is not valid")
 	}
-	b.left, b.state = int64(size), inData
+	b.left = int64(size)
+	b.state = inData
 	if size == 0 {
 		// The line stays in the buffer, where it makes the trailers look like a head.
 		b.state = atTrailers

@@ -41,7 +41,8 @@ func (*script) SetReadDeadline(time.Time) error  { return nil }
 func (*script) SetWriteDeadline(time.Time) error { return nil }
 
 func scripted(pieces ...[]byte) (*socket.Conn, *script) {
-	plain, timer := &script{pieces: pieces}, &socket.IdleTimer{}
+	plain := &script{pieces: pieces}
+	timer := &socket.IdleTimer{}
 	timer.Start(time.Hour)
 	c := socket.NewConn(plain)
 	c.SetWatch(socket.Watch{Timer: timer})
@@ -76,16 +77,20 @@ func TestChunkedBodiesSurviveAnySplitting(t *testing.T) {
 		_ = seed.Set("1")
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		text, body := []byte("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"), []byte{}
+		text := []byte("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n")
+		body := []byte{}
 		for i, size := range rapid.SliceOfN(rapid.OneOf(rapid.IntRange(1, 20), rapid.IntRange(4000, 80_000)), 0, 5).Draw(t, "chunks") {
 			chunk := bytes.Repeat([]byte{'0', '\r', '\n', byte(i)}, size)[:size]
-			text, body = fmt.Appendf(text, "%X;n=%d\r\n%s\r\n", size, i, chunk), append(body, chunk...)
+			text = fmt.Appendf(text, "%X;n=%d\r\n%s\r\n", size, i, chunk)
+			body = append(body, chunk...)
 		}
 		text = append(text, "0\r\nSum: 1\r\n\r\n"...)
-		rest, pieces := append(bytes.Clone(text), text...), [][]byte{}
+		rest := append(bytes.Clone(text), text...)
+		pieces := [][]byte{}
 		for _, size := range rapid.SliceOf(rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(1, 70_000))).Draw(t, "reads") {
 			size = min(size, len(rest))
-			pieces, rest = append(pieces, rest[:size]), rest[size:]
+			pieces = append(pieces, rest[:size])
+			rest = rest[size:]
 		}
 		from := newScriptedServer(append(pieces, rest)...)
 		for range 2 {

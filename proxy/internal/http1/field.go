@@ -49,7 +49,8 @@ func applyConnection(fields []message.Field) (upgrade bool, err error) {
 			continue
 		}
 		for option := range bytes.SplitSeq(f.Value, []byte{','}) {
-			if options++; options > maxOptions {
+			options++
+			if options > maxOptions {
 				return false, message.Malformed("Connection has too many options")
 			}
 			option = message.Trim(option)

@@ -50,12 +50,15 @@ func (r *request) parsePlain(line []byte) bool {
 	if !current || space < 0 {
 		return false
 	}
-	method, target := line[:space], line[space+1:]
+	method := line[:space]
+	target := line[space+1:]
 	length, hosts, plain := plainFields(r.Fields)
 	if !plain || hosts != 1 || !message.IsToken(method) || !message.IsTarget(target) || target[0] != '/' {
 		return false
 	}
-	r.Method, r.Target, r.Length = method, target, max(length, 0)
+	r.Method = method
+	r.Target = target
+	r.Length = max(length, 0)
 	return true
 }
 
@@ -70,6 +73,7 @@ func parsePlainResponse(r *message.Response, line []byte) bool {
 	if !plain || status < 200 || length < 0 {
 		return false
 	}
-	r.Status, r.Length = int(status), length
+	r.Status = int(status)
+	r.Length = length
 	return true
 }

@@ -33,7 +33,8 @@ func FuzzPlainHeadsAreReadAsFasthttpReadsThem(f *testing.F) {
 			Equal(t, "the request", fmt.Sprint(quick), fmt.Sprint(judged))
 		}
 		plain := message.Response{Message: head}
-		if judged := plain; parsePlainResponse(&plain, line) {
+		judged := plain
+		if parsePlainResponse(&plain, line) {
 			Check(t, parseResponse(&judged, text))
 			Equal(t, "the response", fmt.Sprint(plain), fmt.Sprint(judged))
 		}

@@ -90,7 +90,8 @@ func (r *request) splitAbsoluteTarget() {
 	if end < 0 {
 		end = len(rest)
 	}
-	r.Host, r.Target = rest[:end], rest[end:]
+	r.Host = rest[:end]
+	r.Target = rest[end:]
 	if len(r.Target) == 0 || r.Target[0] != '/' {
 		r.Target = append([]byte{'/'}, r.Target...)
 	}

@@ -48,6 +48,8 @@ func parseResponse(r *message.Response, text []byte) error {
 	if err := parsed.Read(p.buffer); err != nil {
 		return explain(err)
 	}
-	r.Status, r.Length, r.Close = parsed.StatusCode(), int64(parsed.ContentLength()), parsed.ConnectionClose()
+	r.Status = parsed.StatusCode()
+	r.Length = int64(parsed.ContentLength())
+	r.Close = parsed.ConnectionClose()
 	return checkFraming(&r.Message)
 }

@@ -78,7 +78,8 @@ func (s *Server) Next() bool {
 	if s.keepAlive && !unread {
 		s.conn.Trim()
 		s.req.Reset()
-		s.req.http10, s.req.close = false, false
+		s.req.http10 = false
+		s.req.close = false
 		return true
 	}
 	if unread || len(s.conn.Buffered()) > 0 {

@@ -33,7 +33,8 @@ type Client struct {
 // Connect begins HTTP/2, and waits until ctx ends for the peer's settings, which say how many streams it
 // takes. A second socket is a link's bulk lane. The connection runs in owner, and closes with it.
 func Connect(ctx context.Context, owner *tasks.Group, opts Options, sockets ...*socket.Conn) (*Client, error) {
-	c, done := &Client{}, make(chan struct{})
+	c := &Client{}
+	done := make(chan struct{})
 	c.init(opts, sockets)
 	c.greeted = make(chan struct{})
 	if !owner.Enter() {
@@ -100,7 +101,9 @@ func (c *Client) Open(reused bool, budget *message.MemoryBudget) *Stream {
 		return nil
 	}
 	s := clientStreams.Get().(*Stream)
-	s.conn, s.client, s.lane = &c.conn, c, c.lanes[0]
+	s.conn = &c.conn
+	s.client = c
+	s.lane = c.lanes[0]
 	s.reused = reused
 	s.window.budget = budget
 	c.unsent++
@@ -188,7 +191,8 @@ func (s *Stream) onResponseLocked(block []byte, ended bool) error {
 	}
 	s.expected = declaredLength(&s.resp.Message)
 	if s.forHead || s.resp.Bodiless() {
-		s.resp.Length, s.expected = 0, message.Unsized
+		s.resp.Length = 0
+		s.expected = message.Unsized
 	}
 	if ended && s.expected > 0 {
 		return s.onEndLocked() // which rejects the response before anything has read it

@@ -126,8 +126,10 @@ func (c *conn) init(opts Options, sockets []*socket.Conn) {
 	c.opts = opts
 	c.opts.Window = max(opts.Window, defaultWindow)
 	c.streams = map[uint32]*Stream{}
-	c.peerWindow, c.sendWindow = defaultWindow, defaultWindow
-	c.peerFrame, c.peerStreams = defaultFrame, maxStreamID
+	c.peerWindow = defaultWindow
+	c.sendWindow = defaultWindow
+	c.peerFrame = defaultFrame
+	c.peerStreams = maxStreamID
 	c.peerHeadSize = math.MaxInt64
 	c.mainRead.L = &c.mu
 	c.idleSince = socket.Now()

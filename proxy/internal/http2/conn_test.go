@@ -121,7 +121,8 @@ func TestAConnectionKeepsNoGoroutinesForIdleStreamsAndEndsWhenIdle(t *testing.T)
 			server.Store(s.conn.server)
 			echo(s, req)
 		})
-		opts.HeadTimeout, opts.IdleTimeout = time.Minute, time.Minute
+		opts.HeadTimeout = time.Minute
+		opts.IdleTimeout = time.Minute
 		client := connect(t, opts, 1, noTap)
 		workers := func() int {
 			synctest.Wait()
@@ -192,7 +193,9 @@ func TestADrainedLinkDeliversABulkTailLongAfterItsMainLaneHasEnded(t *testing.T)
 	synctest.Test(t, func(t *testing.T) {
 		const size = 200_000
 		opts := serverOptions(repeatTarget(size))
-		opts.BetweenNodes, opts.Window, opts.Silence = true, 2*size, time.Minute
+		opts.BetweenNodes = true
+		opts.Window = 2 * size
+		opts.Silence = time.Minute
 		opts.Closing = func() bool { return true }
 		client := connect(t, opts, 2, func(lane int, _ []byte) {
 			if lane == 1 {

@@ -75,8 +75,10 @@ func (b *decodedBlock) addPseudo(f hpack.HeaderField) {
 // addField spells the name as HTTP/1.1 usually does, which some of its apps and clients depend on.
 func (b *decodedBlock) addField(f hpack.HeaderField) {
 	b.regular = true
-	name, value := b.into.KeepString(f.Name), b.into.KeepString(f.Value)
-	valid, wordBegins := message.IsToken(name) && message.IsText(value), true
+	name := b.into.KeepString(f.Name)
+	value := b.into.KeepString(f.Value)
+	valid := message.IsToken(name) && message.IsText(value)
+	wordBegins := true
 	for i, c := range name {
 		valid = valid && (c < 'A' || c > 'Z')
 		if wordBegins && 'a' <= c && c <= 'z' {
@@ -177,7 +179,9 @@ func isConnectionSpecific(f message.Field) bool {
 // joinCrumbs makes one Cookie field of several, in the place of the first.
 func joinCrumbs(m *message.Message) {
 	var room [1024]byte
-	joined, first, kept := room[:0], -1, m.Fields[:0]
+	joined := room[:0]
+	first := -1
+	kept := m.Fields[:0]
 	for _, f := range m.Fields {
 		switch {
 		case string(f.Name) != "Cookie":

@@ -84,7 +84,8 @@ func noTap(int, []byte) {}
 
 // ask sends a GET, and returns its stream.
 func ask(t *testing.T, c *Client, target string) *Stream {
-	s, timer := c.Open(true, nil), &socket.IdleTimer{}
+	s := c.Open(true, nil)
+	timer := &socket.IdleTimer{}
 	t.Cleanup(func() { s.Release(false) })
 	timer.Start(time.Hour)
 	s.SetWatch(socket.Watch{Timer: timer})

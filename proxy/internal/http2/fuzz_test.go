@@ -138,7 +138,8 @@ func FuzzRequestsStayThemselvesAsHTTP1(f *testing.F) {
 		app.WriteRequest(&req)
 		Check(t, app.Flush())
 
-		conn, timer := newScript(text.Bytes(), nil, func() {}, io.Discard), &socket.IdleTimer{}
+		conn := newScript(text.Bytes(), nil, func() {}, io.Discard)
+		timer := &socket.IdleTimer{}
 		timer.Start(time.Hour)
 		conn.SetWatch(socket.Watch{Timer: timer})
 		Check(t, http1.AwaitRequest(conn, time.Hour))
@@ -155,7 +156,8 @@ func FuzzRequestsStayThemselvesAsHTTP1(f *testing.F) {
 func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
 	f.Add("a 1 b 2\na 1 b 2\n\nb 2 a 1\na 1 b 2\na 1 b 2\na 1 c 3 b 2\na 1 b 2\n0\na 1 b 2\na 1 b 2\n40\na 1 b 2\na 1\na 1\nb 2\na 1")
 	f.Fuzz(func(t *testing.T, lines string) {
-		codec, decoder := newHPACK(), hpack.NewDecoder(tableSize, nil)
+		codec := newHPACK()
+		decoder := hpack.NewDecoder(tableSize, nil)
 		resized := false // the decoder takes only one new size before a block
 		for line := range strings.Lines(strings.ToLower(strings.ToValidUTF8(lines, ""))) {
 			if size := message.Decimal([]byte(strings.TrimSpace(line))); size >= 0 && !resized {
@@ -168,7 +170,8 @@ func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
 				continue
 			}
 			resized = false
-			resp, want := message.Response{Status: 200}, []hpack.HeaderField{{Name: ":status", Value: "200"}}
+			resp := message.Response{Status: 200}
+			want := []hpack.HeaderField{{Name: ":status", Value: "200"}}
 			for words := strings.Fields(line); len(words) >= 2; words = words[2:] {
 				resp.Fields = append(resp.Fields, message.Field{Name: []byte(words[0]), Value: []byte(words[1])})
 				want = append(want, hpack.HeaderField{Name: words[0], Value: words[1]})

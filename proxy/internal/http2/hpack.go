@@ -53,7 +53,9 @@ func (c *hpackCodec) needEncoder() *hpack.Encoder {
 
 func (c *hpackCodec) Trim() {
 	if !c.shrunk {
-		c.encoder, c.head, c.trailers = nil, nil, nil
+		c.encoder = nil
+		c.head = nil
+		c.trailers = nil
 	}
 }
 
@@ -142,10 +144,12 @@ func (c *hpackCodec) encode(last *[]sentField, position int, name, value []byte)
 		field = &(*last)[position]
 	}
 	if !message.Is(name, field.name) {
-		field.name, field.index = string(bytes.ToLower(name)), 0
+		field.name = string(bytes.ToLower(name))
+		field.index = 0
 	}
 	if string(value) != field.value {
-		field.value, field.index = string(value), 0
+		field.value = string(value)
+		field.index = 0
 	}
 	if field.index != 0 && field.tableVersion == c.tableVersion {
 		c.out = append(c.out, field.index)
@@ -154,7 +158,8 @@ func (c *hpackCodec) encode(last *[]sentField, position int, name, value []byte)
 	start := len(c.out)
 	_ = c.needEncoder().WriteField(hpack.HeaderField{Name: field.name, Value: field.value}) // Write takes everything
 	if len(c.out) == start+1 {                                                              // only a reference to the table is so short
-		field.index, field.tableVersion = c.out[start], c.tableVersion
+		field.index = c.out[start]
+		field.tableVersion = c.tableVersion
 	} else {
 		c.tableVersion++
 	}

@@ -142,7 +142,8 @@ func (l *lane) writeHereLocked() {
 	if l.queuedLocked() == 0 || l.writingHere || l.writer == writerRuns || l.writer == writerDone {
 		return
 	}
-	l.writingHere, l.shared = true, false
+	l.writingHere = true
+	l.shared = false
 	err := l.writeLocked()
 	l.writingHere = false
 	if err != nil {

@@ -92,8 +92,10 @@ func (s *Stream) beginBlockLocked() (start int) {
 
 // endBlockLocked makes frames of the header block that ends the queue.
 func (s *Stream) endBlockLocked(start int, endStream bool) {
-	queue, size := s.lane.queue, s.conn.peerFrame
-	kind, flags := http2.FrameHeaders, http2.Flags(0)
+	queue := s.lane.queue
+	size := s.conn.peerFrame
+	kind := http2.FrameHeaders
+	flags := http2.Flags(0)
 	if endStream {
 		flags = http2.FlagHeadersEndStream
 	}
@@ -104,7 +106,8 @@ func (s *Stream) endBlockLocked(start int, endStream bool) {
 		*queue = (*queue)[:start]
 		for ; len(block) > size; block = block[size:] {
 			*queue = append(appendFrameHeader(*queue, size, kind, flags, s.id), block[:size]...)
-			kind, flags = http2.FrameContinuation, 0
+			kind = http2.FrameContinuation
+			flags = 0
 		}
 		*queue = append(appendFrameHeader(*queue, len(block), kind, http2.FlagContinuationEndHeaders, s.id), block...)
 	}
@@ -164,7 +167,8 @@ func (s *Stream) queueDataLocked(data []byte, endStream bool) {
 
 // moveToBulkLaneLocked has the stream's later frames take the second socket, if there is one.
 func (s *Stream) moveToBulkLaneLocked() {
-	main, bulk := s.conn.lanes[0], s.conn.lanes[len(s.conn.lanes)-1]
+	main := s.conn.lanes[0]
+	bulk := s.conn.lanes[len(s.conn.lanes)-1]
 	if s.lane == bulk {
 		return
 	}

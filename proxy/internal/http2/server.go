@@ -100,7 +100,8 @@ func (srv *Server) onRequestLocked(id uint32, block []byte, ended bool) error {
 	srv.lastServed = id
 	srv.guard.earnFrames()
 	s.headErr = srv.opts.Codec.DecodeRequest(block, &s.req, ended)
-	s.headReceived, s.receiveEnded = true, ended
+	s.headReceived = true
+	s.receiveEnded = ended
 	s.expected = declaredLength(&s.req.Message)
 	if s.req.Upgrade || s.headErr != nil {
 		s.expected = message.Unsized
@@ -196,7 +197,8 @@ func (srv *Server) unparkLocked() {
 		close(s.next)
 		srv.dismissLocked(s)
 	}
-	srv.parked, srv.served = nil, 0
+	srv.parked = nil
+	srv.served = 0
 }
 
 // WriteInterim implements message.ResponseWriter.
@@ -234,7 +236,8 @@ func (s *Stream) WriteResponse(resp *message.Response) error {
 func (s *Stream) Upgrade(resp *message.Response) (message.Tunnel, error) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
-	s.responded, s.tunnel = true, true
+	s.responded = true
+	s.tunnel = true
 	return s, s.writeResponseHeadLocked(resp, false)
 }
 

@@ -95,14 +95,16 @@ func (s *Stream) openLocked(id uint32) {
 	s.open = true
 	s.lane = c.lanes[0]
 	s.sendWindow = c.peerWindow
-	s.window.size, s.window.left = c.opts.Window, c.opts.Window
+	s.window.size = c.opts.Window
+	s.window.left = c.opts.Window
 	c.streams[id] = s
 	c.lastID = id
 }
 
 // waitLocked gives the lock up until signal has a token, unless the stream's watch ends the wait.
 func (s *Stream) waitLocked(signal <-chan struct{}) error {
-	now, due := socket.Now(), s.watch.FirstCheck()
+	now := socket.Now()
+	due := s.watch.FirstCheck()
 	if due <= now {
 		if err := s.watch.Check(); err != nil {
 			return err

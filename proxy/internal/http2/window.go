@@ -47,7 +47,8 @@ type receiveWindow struct {
 func (s *Stream) SetBudget(budget *message.MemoryBudget) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
-	s.window.budget, s.window.countsInbox = budget, true
+	s.window.budget = budget
+	s.window.countsInbox = true
 	s.window.charge(s.inbox.size)
 }
 
@@ -80,19 +81,23 @@ func (w *receiveWindow) free() {
 // read counts n bytes as read, and returns the update to send, or zero.
 func (w *receiveWindow) read(n int, now socket.Instant) (update int) {
 	if w.roundAt == 0 {
-		w.roundAt, w.updatedAt = now, now
+		w.roundAt = now
+		w.updatedAt = now
 	}
 	w.unacked += n
 	w.round += n
 	if w.round >= w.size/4 {
 		w.resize(now.Sub(w.roundAt))
-		w.round, w.roundAt, w.drained = 0, now, false
+		w.round = 0
+		w.roundAt = now
+		w.drained = false
 	} else if now.Sub(w.updatedAt) < latestUpdate {
 		return 0
 	}
 	update = w.unacked
 	w.left += update
-	w.unacked, w.updatedAt = 0, now
+	w.unacked = 0
+	w.updatedAt = now
 	return update
 }
 

@@ -138,7 +138,8 @@ func (c *codec) DecodeResponse(block []byte, resp *message.Response, _ bool) err
 	if err != nil {
 		return err
 	}
-	resp.Status, resp.Close = int(status), flags&flagClose != 0
+	resp.Status = int(status)
+	resp.Close = flags&flagClose != 0
 	if status < 100 || status > 999 || !message.IsText(resp.Reason) {
 		return errBadHead
 	}
@@ -173,7 +174,8 @@ func (c *codec) decode(block []byte, m *message.Message, first ...*[]byte) (flag
 		*item = got.at(text, i)
 	}
 	for i := len(first); i < len(got.ends); i += 2 {
-		name, value := got.at(text, i), got.at(text, i+1)
+		name := got.at(text, i)
+		value := got.at(text, i+1)
 		if !message.IsToken(name) || !message.IsText(value) {
 			return 0, 0, errBadHead
 		}

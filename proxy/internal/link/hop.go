@@ -55,7 +55,8 @@ type Hop struct {
 
 // Field returns the hop as a field whose text is appended to value.
 func (h *Hop) Field(value []byte, now time.Time) message.Field {
-	ticket, flags := &h.Ticket, int64(0)
+	ticket := &h.Ticket
+	flags := int64(0)
 	if ticket.Again {
 		flags |= flagAgain
 	}
@@ -93,7 +94,12 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 			return h, false
 		}
 	}
-	need, age, budget, hold, flags, port := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]
+	need := numbers[0]
+	age := numbers[1]
+	budget := numbers[2]
+	hold := numbers[3]
+	flags := numbers[4]
+	port := numbers[5]
 	h.Ticket = wakeup.Ticket{
 		Arrived: now.Add(-time.Duration(age)), Budget: time.Duration(budget),
 		Need: wakeup.Need(need), Until: now.Add(time.Duration(hold)),

@@ -92,7 +92,8 @@ func (a *Acceptor) Accept(ctx context.Context, plain net.Conn, conn *socket.Conn
 	if _, err := io.ReadFull(plain, hello[:]); err != nil {
 		return err
 	}
-	id, lane := linkID(hello[:len(linkID{})]), hello[len(linkID{})]
+	id := linkID(hello[:len(linkID{})])
+	lane := hello[len(linkID{})]
 	m := a.meetingOf(id)
 	defer a.forget(id)
 	conn.RequireAcks(ackLimit)

@@ -61,7 +61,8 @@ func TestHeadsKeepTheirFormatOnTheLink(t *testing.T) {
 	Equal(t, "the response", string((&codec{}).AppendResponse(nil, &resp)), someResponse)
 
 	// The head of a stream that is gone is skipped as trailers, and the next still refers to it.
-	host, got := &codec{}, message.Request{}
+	host := &codec{}
+	got := message.Request{}
 	ErrorContains(t, host.DecodeTrailers([]byte(firstRequest), &message.Message{}), "not valid")
 	Check(t, host.DecodeRequest([]byte(secondRequest), &got, false))
 	Equal(t, "what is decoded", describeRequest(&got), describeRequest(&req))

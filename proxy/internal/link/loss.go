@@ -29,7 +29,8 @@ func (m *monitor) handleLoss() {
 			break
 		}
 		// A host that refuses connections, or answers heartbeats, may be finishing its requests.
-		missed, unknown := m.pulse.Beat(), reach == cluster.NotTried && !m.pulse.Heard()
+		missed := m.pulse.Beat()
+		unknown := reach == cluster.NotTried && !m.pulse.Heard()
 		if unknown || reach == cluster.Refused || m.pulse.Heard() && missed < suspectBeats {
 			heardAt = time.Now()
 		} else if time.Since(heardAt) >= giveUpAfter {

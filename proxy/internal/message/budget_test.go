@@ -8,7 +8,8 @@ import (
 
 func TestAShareThatIsOverdrawnTakesNothingFromTheOthers(t *testing.T) {
 	node := NewMemoryBudget(400)
-	greedy, other := node.Share(100), node.Share(100)
+	greedy := node.Share(100)
+	other := node.Share(100)
 	greedy.Charge(60)
 	greedy.Charge(940)
 	Equal(t, "the overdrawn share can take more", greedy.Take(1), false)

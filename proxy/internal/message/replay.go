@@ -56,7 +56,8 @@ func (r *ReplayBuffer) RecordAll() { r.setLimit(MaxReplay, true) }
 func (r *ReplayBuffer) setLimit(limit int, mustKeep bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.limit, r.mustKeep = limit, mustKeep
+	r.limit = limit
+	r.mustKeep = mustKeep
 	if limit == 0 && len(r.blocks) > 0 && len(r.unreadLocked()) == 0 {
 		r.dropLocked()
 	}
@@ -70,7 +71,10 @@ func (r *ReplayBuffer) Rewind() bool {
 	if r.lost {
 		return false
 	}
-	r.block, r.offset, r.read, r.ended = 0, 0, 0, false
+	r.block = 0
+	r.offset = 0
+	r.read = 0
+	r.ended = false
 	return true
 }
 
@@ -157,7 +161,9 @@ func (r *ReplayBuffer) pausedLocked() bool { return r.borrowed && r.mustKeep }
 // Wait implements Body. The caller of RecordAll bounds a pause.
 func (r *ReplayBuffer) Wait() error {
 	r.mu.Lock()
-	sourcePending, paused, interrupted := r.sourcePending, r.pausedLocked(), r.interrupted
+	sourcePending := r.sourcePending
+	paused := r.pausedLocked()
+	interrupted := r.interrupted
 	r.mu.Unlock()
 	switch {
 	case interrupted:
@@ -234,6 +240,11 @@ func (r *ReplayBuffer) dropLocked() {
 	if r.taken > 0 {
 		r.budget.Charge(-r.taken)
 	}
-	r.blocks, r.block, r.offset = nil, 0, 0
-	r.borrowed, r.kept, r.taken, r.lost = false, 0, 0, true
+	r.blocks = nil
+	r.block = 0
+	r.offset = 0
+	r.borrowed = false
+	r.kept = 0
+	r.taken = 0
+	r.lost = true
 }

@@ -39,16 +39,19 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 		_ = seed.Set("1")
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		source, whole := &pieces{}, []byte{}
+		source := &pieces{}
+		whole := []byte{}
 		for i, size := range rapid.SliceOfN(rapid.OneOf(rapid.IntRange(1, 9), rapid.IntRange(1, socket.MaxPiece)), 0, 8).Draw(t, "pieces") {
 			piece := bytes.Repeat([]byte{1, 2, byte(3 + i)}, size)[:size]
-			source.rest, whole = append(source.rest, piece), append(whole, piece...)
+			source.rest = append(source.rest, piece)
+			whole = append(whole, piece...)
 		}
 		size := rapid.SampledFrom([]int64{0, 1000, 100_000, MaxReplay}).Draw(t, "budget")
 		budget := NewMemoryBudget(size)
 		buffer := NewReplayBuffer(source, rapid.SampledFrom([]int64{Unsized, int64(len(whole))}).Draw(t, "length"), budget)
 		// promised is set while RecordAll has held since the body's start.
-		position, promised := 0, false
+		position := 0
+		promised := false
 		t.Repeat(map[string]func(*rapid.T){
 			"read": func(t *rapid.T) {
 				piece, err := buffer.Next()

@@ -55,7 +55,8 @@ func (t *transfer) call(trap, fd, flags uintptr) bool {
 	for {
 		rest := t.p[t.n:]
 		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(rest))), uintptr(len(rest)), flags, 0, 0)
-		if t.errno = errno; errno == 0 {
+		t.errno = errno
+		if errno == 0 {
 			t.n += int(n)
 		}
 		if errno != unix.EINTR {
@@ -65,7 +66,8 @@ func (t *transfer) call(trap, fd, flags uintptr) bool {
 }
 
 func (t *transfer) result(op string, waitErr error) (int, error) {
-	if t.p = nil; waitErr == nil && t.errno != 0 {
+	t.p = nil
+	if waitErr == nil && t.errno != 0 {
 		return t.n, &net.OpError{Op: op, Net: "tcp", Err: os.NewSyscallError(op, t.errno)}
 	}
 	return t.n, waitErr

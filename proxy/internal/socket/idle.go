@@ -95,7 +95,8 @@ func (w Watch) NextCheck() Instant {
 	if w.Timer == nil || w.Client == nil {
 		return w.FirstCheck()
 	}
-	now, moved := Now(), w.Timer.Moved()
+	now := Now()
+	moved := w.Timer.Moved()
 	pause := min(max(now.Sub(moved), firstHangUpCheck), slowestHangUpCheck)
 	return min(moved.Add(w.Timer.limit), now.Add(pause))
 }

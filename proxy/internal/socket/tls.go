@@ -67,7 +67,8 @@ func (c *Conn) sendSecure(p []byte) error {
 	defer gatherBuffers.Put(buffer)
 	_ = c.records.gather(buffer[:0]) // it has nothing to send
 	_, err := c.secure.Write(p)
-	if last := c.records.gather(nil); err == nil {
+	last := c.records.gather(nil)
+	if err == nil {
 		return last
 	}
 	return err
@@ -82,7 +83,8 @@ func (c *Conn) AcceptTLS(ctx context.Context, config *tls.Config, deadline time.
 	if err == nil {
 		err = secure.HandshakeContext(ctx)
 	}
-	c.readArmed, c.writeArmed = 0, 0
+	c.readArmed = 0
+	c.writeArmed = 0
 	if err != nil {
 		return "", err
 	}

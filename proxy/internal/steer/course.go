@@ -67,7 +67,8 @@ func parseID(text string) (string, error) {
 
 func parseRegions(list string) (regions []string, err error) {
 	for region := range strings.SplitSeq(strings.ToLower(strings.Trim(list, `"`)), ",") {
-		if region = strings.TrimSpace(region); machine.CheckName("", region) != nil {
+		region = strings.TrimSpace(region)
+		if machine.CheckName("", region) != nil {
 			return nil, fmt.Errorf("%.70q is not a region", region)
 		} else if regions = append(regions, region); len(regions) > maxRegions {
 			return nil, errors.New("it has more than 16 regions")

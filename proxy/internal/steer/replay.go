@@ -34,7 +34,8 @@ type Replay struct {
 
 // ParseReplay reads a Fly-Replay field. It skips keys that it does not know.
 func ParseReplay(text string, source Source) (*Replay, error) {
-	r, known := &Replay{Source: source, Course: Course{Forced: true}}, false
+	r := &Replay{Source: source, Course: Course{Forced: true}}
+	known := false
 	for text = strings.TrimSpace(text); text != ""; {
 		var key, value string
 		var err error
@@ -55,11 +56,13 @@ func ParseReplay(text string, source Source) (*Replay, error) {
 
 func cutPair(text string) (key, value, rest string, err error) {
 	key, rest, found := strings.Cut(text, "=")
-	if key = strings.ToLower(strings.TrimSpace(key)); !found || strings.Contains(key, ";") {
+	key = strings.ToLower(strings.TrimSpace(key))
+	if !found || strings.Contains(key, ";") {
 		return "", "", "", errors.New("write it as KEY=VALUE, with semicolons between")
 	}
 	if quoted, isQuoted := strings.CutPrefix(strings.TrimSpace(rest), `"`); isQuoted {
-		if value, rest, found = strings.Cut(quoted, `"`); !found {
+		value, rest, found = strings.Cut(quoted, `"`)
+		if !found {
 			return "", "", "", errors.New("a quote is not closed")
 		}
 	} else {
@@ -78,7 +81,8 @@ func (r *Replay) set(key, value string) (known bool, err error) {
 	case "prefer_instance":
 		r.PreferInstance, err = parseID(value)
 	case "app":
-		if r.App = value; machine.CheckName("", value) != nil {
+		r.App = value
+		if machine.CheckName("", value) != nil {
 			err = fmt.Errorf("%.70q is not an app's name", value)
 		}
 	case "elsewhere":
@@ -95,7 +99,8 @@ func (r *Replay) set(key, value string) (known bool, err error) {
 		}
 		return false, err
 	case "fallback":
-		if r.fallback = value; value != forceSelf && value != preferSelf {
+		r.fallback = value
+		if value != forceSelf && value != preferSelf {
 			err = errors.New("use force_self or prefer_self")
 		}
 		return false, err
@@ -133,7 +138,8 @@ func (r *Replay) FailedField(app, reason string, elapsed time.Duration) message.
 	if r.Instance != "" {
 		line += "instance=" + r.Instance + ";"
 	}
-	if line += "app=" + app + ";"; len(r.Regions) == 1 {
+	line += "app=" + app + ";"
+	if len(r.Regions) == 1 {
 		line += "region=" + r.Regions[0] + ";"
 	} else if len(r.Regions) > 1 {
 		line += `region="` + strings.Join(r.Regions, ",") + `";`

@@ -64,7 +64,8 @@ func (p *http2Pool) open(need Need) (message.Upstream, error) {
 	}
 	stream, err := p.connectLocked(need)
 	if err != nil {
-		p.failedAt, p.failure = time.Now(), err
+		p.failedAt = time.Now()
+		p.failure = err
 		return nil, err
 	}
 	return stream, nil

@@ -274,7 +274,8 @@ func (p *Pool) unspareLocked(c *Conn) {
 func (p *Pool) Close() {
 	p.mu.Lock()
 	idle := p.idle
-	p.idle, p.closed = nil, true
+	p.idle = nil
+	p.closed = true
 	for _, c := range idle {
 		p.unspareLocked(c)
 	}

@@ -65,13 +65,15 @@ func (p *pool) expect(m driver.Machine, run uint64, since time.Time) {
 		return
 	}
 	oldest := &entry{machine: m, run: run, since: since}
-	if p.entries[m.ID] = oldest; len(p.entries) > poolSize {
+	p.entries[m.ID] = oldest
+	if len(p.entries) > poolSize {
 		for _, e := range p.entries {
 			if e.since.Before(oldest.since) {
 				oldest = e
 			}
 		}
-		if delete(p.entries, oldest.machine.ID); oldest.done != nil {
+		delete(p.entries, oldest.machine.ID)
+		if oldest.done != nil {
 			p.evicted = append(p.evicted, oldest)
 		}
 	}
@@ -119,7 +121,8 @@ func (p *pool) take(m driver.Machine, run uint64) primed {
 	if !begun {
 		return nil
 	}
-	if <-e.done; e.run == run && e.machine.Version == m.Version {
+	<-e.done
+	if e.run == run && e.machine.Version == m.Version {
 		return e.primed
 	}
 	discard(e)

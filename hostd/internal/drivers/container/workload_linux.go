@@ -59,7 +59,8 @@ func (c *container) Prepare() (err error) {
 		return err
 	}
 	pid, err := c.create(theirs)
-	if theirs.Close(); err != nil {
+	theirs.Close()
+	if err != nil {
 		return err
 	}
 	if c.init, err = os.FindProcess(pid); err != nil {
@@ -94,7 +95,8 @@ func (c *container) Wait() supervisor.Ending {
 	c.output.Log(c.Logs)
 	defer c.output.Flush()
 	kind, payload, err := guest.Receive(c.control)
-	status, oomKills := c.reap(), c.Holdings.Group.OOMKills()
+	status := c.reap()
+	oomKills := c.Holdings.Group.OOMKills()
 	if err != nil || kind != guest.Exited {
 		return supervisor.Ending{Exit: sandbox.Blame(status, oomKills)}
 	}

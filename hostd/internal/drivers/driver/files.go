@@ -27,7 +27,8 @@ func (m Machine) TmpDir() string { return filepath.Join(m.Dir, tmpPrefix+m.Versi
 func (m Machine) Prune() error {
 	entries, err := os.ReadDir(m.Dir)
 	for _, entry := range entries {
-		name, path := entry.Name(), filepath.Join(m.Dir, entry.Name())
+		name := entry.Name()
+		path := filepath.Join(m.Dir, entry.Name())
 		if strings.HasPrefix(name, versionPrefix) && path != m.VersionDir() || strings.HasPrefix(name, tmpPrefix) && path != m.TmpDir() {
 			err = errors.Join(err, RemoveTree(path))
 		}

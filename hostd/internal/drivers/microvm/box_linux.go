@@ -73,9 +73,11 @@ type box struct {
 func newBox(s setup, base, id string, size machine.Guest, uid int) *box {
 	b := &box{setup: s, id: id, size: size, uid: uid, base: base, gone: make(chan struct{}), listening: make(chan struct{})}
 	if s.VMM == machine.QEMU {
-		b.vmm, b.dir = &qemu{box: b}, filepath.Join(base, "qemu")
+		b.vmm = &qemu{box: b}
+		b.dir = filepath.Join(base, "qemu")
 	} else {
-		b.vmm, b.dir = &firecracker{box: b}, filepath.Join(base, filepath.Base(s.Program), id, "root")
+		b.vmm = &firecracker{box: b}
+		b.dir = filepath.Join(base, filepath.Base(s.Program), id, "root")
 	}
 	return b
 }
@@ -142,7 +144,9 @@ func (b *box) spawn(cmd *exec.Cmd) error {
 		return err
 	}
 	defer writer.Close()
-	cmd.Stdout, cmd.Stderr, cmd.Env = writer, writer, []string{}
+	cmd.Stdout = writer
+	cmd.Stderr = writer
+	cmd.Env = []string{}
 	if err := cmd.Start(); err != nil {
 		console.Close()
 		return err
@@ -160,7 +164,8 @@ func (b *box) spawn(cmd *exec.Cmd) error {
 
 func (b *box) readConsole(console *os.File) {
 	const kept = 3
-	lines, listening := bufio.NewReader(console), sync.OnceFunc(func() { close(b.listening) })
+	lines := bufio.NewReader(console)
+	listening := sync.OnceFunc(func() { close(b.listening) })
 	for {
 		text, _, err := lines.ReadLine()
 		if err != nil {
@@ -200,7 +205,8 @@ func (b *box) kill() {
 }
 
 func (b *box) end() {
-	if b.kill(); b.root != nil {
+	b.kill()
+	if b.root != nil {
 		b.root.Close()
 	}
 }

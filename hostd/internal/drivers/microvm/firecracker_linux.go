@@ -30,7 +30,8 @@ type firecracker struct {
 }
 
 func (f *firecracker) start(ctx context.Context) (err error) {
-	program, uid := filepath.Base(f.Program), strconv.Itoa(f.uid)
+	program := filepath.Base(f.Program)
+	uid := strconv.Itoa(f.uid)
 	for _, left := range []string{"dev", "run", program, program + ".pid"} { // the jailer makes these anew
 		if err := f.root.RemoveAll(left); err != nil {
 			return err

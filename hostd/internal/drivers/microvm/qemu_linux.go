@@ -22,9 +22,13 @@ type qemu struct {
 }
 
 func (q *qemu) arguments() []string {
-	accel, cpu, clock := "tcg,tb-size=128", "max,la57=off", fmt.Sprint(" no_timer_check tsc=reliable tsc_early_khz=", q.TSCKHz)
+	accel := "tcg,tb-size=128"
+	cpu := "max,la57=off"
+	clock := fmt.Sprint(" no_timer_check tsc=reliable tsc_early_khz=", q.TSCKHz)
 	if q.KVM {
-		accel, cpu, clock = "kvm", "host", ""
+		accel = "kvm"
+		cpu = "host"
+		clock = ""
 	}
 	args := []string{
 		"-M", "microvm,memory-backend=ram,pit=on,pic=on,rtc=on", "-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(q.cpus()), "-m", fmt.Sprint(q.size.Memory(), "M"),
@@ -53,7 +57,8 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 	defer theirs.Close()
 	q.monitor = newMonitor(conn)
 	cmd := exec.Command(q.Program, append(q.arguments(), more...)...)
-	if cmd.ExtraFiles = []*os.File{theirs}; q.port != nil {
+	cmd.ExtraFiles = []*os.File{theirs}
+	if q.port != nil {
 		tap, err := q.port.OpenTap()
 		if err != nil {
 			return err

@@ -122,7 +122,8 @@ func (m *monitor) migrateThrough(command string, ours, theirs *os.File, to io.Wr
 		copied <- err
 	}()
 	err := m.execute("getfd", arguments{FDName: stateFile}, int(theirs.Fd()))
-	if theirs.Close(); err == nil {
+	theirs.Close()
+	if err == nil {
 		err = m.migrate(command)
 	}
 	if err != nil {

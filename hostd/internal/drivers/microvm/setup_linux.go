@@ -113,7 +113,8 @@ func (s setup) tryKVM(ctx context.Context, dir string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kvmPatience)
 	defer cancel()
-	s.KVM, dir = true, filepath.Join(dir, "trial")
+	s.KVM = true
+	dir = filepath.Join(dir, "trial")
 	_ = os.RemoveAll(dir) // the jail reports what is in the way
 	defer func() { _ = os.RemoveAll(dir) }()
 	b := newBox(s, dir, "trial", machine.Guest{}, firstUID)

@@ -110,7 +110,9 @@ func (b *box) writeOut(ctx context.Context, memory *os.File, fill func(offset in
 // copyOut is writeOut for memory that is in another file. What is zero stays a hole.
 func (b *box) copyOut(ctx context.Context, to, from *os.File) error {
 	const piece = 64 << 10
-	size, buffer, zeros := int64(b.size.Memory())<<20, make([]byte, piece), make([]byte, piece)
+	size := int64(b.size.Memory()) << 20
+	buffer := make([]byte, piece)
+	zeros := make([]byte, piece)
 	if err := to.Truncate(size); err != nil {
 		return err
 	}

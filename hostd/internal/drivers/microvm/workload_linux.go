@@ -81,7 +81,8 @@ func (v *vm) Prepare() (err error) {
 			if err != nil {
 				return err
 			}
-			v.locks, disks[name] = append(v.locks, lock), path
+			v.locks = append(v.locks, lock)
+			disks[name] = path
 		}
 	}
 	port := &v.Holdings.Port
@@ -105,7 +106,8 @@ func (v *vm) equip(disks map[string]string) error {
 	if err := json.Unmarshal(v.Parked, &saved); err != nil {
 		return err
 	}
-	v.token, v.box.KVM = saved.Token, saved.KVM
+	v.token = saved.Token
+	v.box.KVM = saved.KVM
 	return v.box.check(saved)
 }
 
@@ -116,9 +118,11 @@ func random(size int) []byte {
 }
 
 func (v *vm) Start() (string, error) {
-	timeout, begin := bootTimeout, v.box.boot
+	timeout := bootTimeout
+	begin := v.box.boot
 	if v.Resume {
-		timeout, begin = restoreTimeout, v.box.restore
+		timeout = restoreTimeout
+		begin = v.box.restore
 		v.output.Log(v.Logs) // or a backlog of it would hold up the init's answers
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)

@@ -37,7 +37,8 @@ func (h *Host) NewRun(m driver.Machine, number uint64, handle *supervisor.Handle
 func (r *Run) Follow(handle *supervisor.Handle) {
 	released := make(chan struct{})
 	r.mu.Lock()
-	r.handle, r.released = handle, released
+	r.handle = handle
+	r.released = released
 	r.mu.Unlock()
 	ended := func() {
 		if !handle.Parked() {
@@ -107,7 +108,8 @@ func (r *Run) orDiscard(err error) error {
 // Release implements driver.Instance.
 func (r *Run) Release() {
 	r.mu.Lock()
-	handle, released := r.handle, r.released
+	handle := r.handle
+	released := r.released
 	r.released = nil
 	r.mu.Unlock()
 	if released != nil {

@@ -92,7 +92,8 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 	}
 	init := m.Config.Init
 	if len(init.Entrypoint) == 0 {
-		if init.Entrypoint = image.Entrypoint; len(init.Cmd) == 0 {
+		init.Entrypoint = image.Entrypoint
+		if len(init.Cmd) == 0 {
 			init.Cmd = image.Cmd
 		}
 	}

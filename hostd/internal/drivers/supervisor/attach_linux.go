@@ -125,7 +125,8 @@ func dial(ctx context.Context, dir string) (handle *Handle, err error) {
 // greeting reads a supervisor's next report, until ctx ends.
 func (l *link) greeting(ctx context.Context) (r report, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetReadDeadline(time.Now()) })
-	if err = l.decoder.Decode(&r); !stop() {
+	err = l.decoder.Decode(&r)
+	if !stop() {
 		err = ctx.Err()
 	}
 	return r, err

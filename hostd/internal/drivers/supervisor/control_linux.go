@@ -90,7 +90,8 @@ func (r *run) obey(c command, send func(report) error) {
 	case r.ended:
 	case c.Verb == verbPark:
 		go func(p *parking) {
-			if <-p.done; p.err != nil {
+			<-p.done
+			if p.err != nil {
 				answer(nil, p.err)
 			}
 		}(r.parkLocked())

@@ -63,7 +63,8 @@ func (h *Handle) read(dir string, run uint64) bool {
 		case err != nil:
 			h.exit, h.parked = endOf(dir, run)
 		case r.Exit != nil:
-			h.exit, h.parked = *r.Exit, r.Parked
+			h.exit = *r.Exit
+			h.parked = r.Parked
 		default:
 			// Only the newest command has a caller, but a park that it cancelled may answer later.
 			if len(h.answers) == cap(h.answers) {
@@ -177,7 +178,8 @@ func (h *Handle) call(ctx context.Context, c command) error {
 			if answer.ID != c.ID {
 				continue
 			}
-			if h.frozen = answer.Frozen; answer.Error != "" {
+			h.frozen = answer.Frozen
+			if answer.Error != "" {
 				return fmt.Errorf("%s: %s", c.Verb, answer.Error)
 			}
 			return nil

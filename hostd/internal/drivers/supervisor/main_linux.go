@@ -79,7 +79,8 @@ func supervise(kinds Kinds) error {
 
 func (r *run) prepare(kinds Kinds, plain *tree) error {
 	if r.Kind == "" {
-		plain.Setting, r.workload = r.Setting, plain
+		plain.Setting = r.Setting
+		r.workload = plain
 		return plain.Prepare()
 	}
 	create := kinds[r.Kind]

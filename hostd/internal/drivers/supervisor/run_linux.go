@@ -55,7 +55,8 @@ func (r *run) claim(daemon *link) (err error) {
 		_, err = r.lock.WriteAt(data, 0)
 	}
 	if err == nil && r.Resume { // from here on, nobody else can resume it
-		r.Parked, err = ended.Parked, os.Remove(filepath.Join(r.Dir, exitName))
+		r.Parked = ended.Parked
+		err = os.Remove(filepath.Join(r.Dir, exitName))
 	}
 	return err
 }

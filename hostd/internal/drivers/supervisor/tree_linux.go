@@ -51,7 +51,8 @@ func (t *tree) Wait() Ending {
 		if errors.Is(err, syscall.EINTR) || err == nil && pid != t.pid {
 			continue
 		}
-		if t.reaped.Store(true); err != nil {
+		t.reaped.Store(true)
+		if err != nil {
 			return Ending{Exit: Failure("its exit status was lost: " + err.Error())}
 		}
 		return Ending{Exit: ExitOf(status)}
@@ -72,7 +73,8 @@ func sweep() {
 }
 
 func (t *tree) Signal(signal syscall.Signal) {
-	if t.thaw(); !t.reaped.Load() {
+	t.thaw()
+	if !t.reaped.Load() {
 		_ = syscall.Kill(t.pid, signal) // it may just have exited
 	}
 }

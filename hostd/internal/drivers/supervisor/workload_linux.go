@@ -54,7 +54,8 @@ type Kinds map[string]func(Setting) (Workload, error)
 func ExitOf(status syscall.WaitStatus) machine.Exit {
 	exit := machine.Exit{Code: status.ExitStatus(), ExitedAt: time.Now().UTC()}
 	if status.Signaled() {
-		exit.Code, exit.Signal = 128+int(status.Signal()), int(status.Signal())
+		exit.Code = 128 + int(status.Signal())
+		exit.Signal = int(status.Signal())
 	}
 	return exit
 }

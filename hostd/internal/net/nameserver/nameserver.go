@@ -72,7 +72,8 @@ func (s *Server) count(machine netip.Addr, change int) bool {
 	if s.forwards[machine]+change > maxForwards {
 		return false
 	}
-	if s.forwards[machine] += change; s.forwards[machine] == 0 {
+	s.forwards[machine] += change
+	if s.forwards[machine] == 0 {
 		delete(s.forwards, machine)
 	}
 	return true
@@ -84,11 +85,13 @@ func (s *Server) answer(query *dns.Msg) []byte {
 	if len(query.Question) != 1 {
 		return nil
 	}
-	question, reply := query.Question[0], new(dns.Msg).SetReply(query)
+	question := query.Question[0]
+	reply := new(dns.Msg).SetReply(query)
 	app := machine.PrivateApp(question.Name)
 	known := app != "" && s.IsApp(app)
 	if strings.EqualFold(question.Name, machine.SelfName+".") {
-		app, known = machine.SelfName, true
+		app = machine.SelfName
+		known = true
 	}
 	switch {
 	case known && question.Qtype == dns.TypeA:
@@ -100,7 +103,8 @@ func (s *Server) answer(query *dns.Msg) []byte {
 	default:
 		return nil
 	}
-	reply.Authoritative, reply.RecursionAvailable = true, true
+	reply.Authoritative = true
+	reply.RecursionAvailable = true
 	packed, _ := reply.Pack() // its name was unpacked
 	return packed
 }

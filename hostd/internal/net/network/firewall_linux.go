@@ -43,7 +43,8 @@ func (f Firewall) table() *nftables.Table {
 // Apply replaces the table in one transaction. It stays when the daemon ends, as
 // machines do.
 func (f Firewall) Apply() error {
-	conn, table := &nftables.Conn{}, f.table()
+	conn := &nftables.Conn{}
+	table := f.table()
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
 	closed := &nftables.Set{
@@ -115,7 +116,8 @@ type rule [][]expr.Any
 
 func (f Firewall) chains(closed, lease *nftables.Set) []chain {
 	ours := group(f.Subnet.Addr().Next())
-	fromMachine, toMachine := inGroup(expr.MetaKeyIIFGROUP, ours), inGroup(expr.MetaKeyOIFGROUP, ours)
+	fromMachine := inGroup(expr.MetaKeyIIFGROUP, ours)
+	toMachine := inGroup(expr.MetaKeyOIFGROUP, ours)
 	var lookups []rule
 	for _, resolver := range f.Resolvers {
 		for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
@@ -128,7 +130,9 @@ func (f Firewall) chains(closed, lease *nftables.Set) []chain {
 		{fromMachine, redirected, toPort(unix.IPPROTO_TCP, f.privatePort), accept},
 	}, lookups...)
 	for _, visitors := range f.Visitors {
-		if ip, port := visitors.Addr().Unmap(), toPort(unix.IPPROTO_TCP, visitors.Port()); ip.IsUnspecified() {
+		ip := visitors.Addr().Unmap()
+		port := toPort(unix.IPPROTO_TCP, visitors.Port())
+		if ip.IsUnspecified() {
 			input = append(input, rule{fromMachine, port, accept})
 		} else if ip.Is4() {
 			input = append(input, rule{fromMachine, toward(netip.PrefixFrom(ip, 32)), port, accept})

@@ -50,7 +50,8 @@ func (n *Network) listenPrivately() (err error) {
 }
 
 func (n *Network) closeSockets() {
-	if n.claim.Close(); n.Names != nil {
+	n.claim.Close()
+	if n.Names != nil {
 		_ = n.Names.Close()
 	}
 	if n.Private != nil {
@@ -66,8 +67,10 @@ var leased = []nftables.SetElement{{Key: binary.BigEndian.AppendUint16(nil, 53),
 
 // renewLease keeps queries coming to this daemon, or with false sends them past it.
 func (f Firewall) renewLease(keep bool) error {
-	conn, set := &nftables.Conn{}, f.lease()
-	if conn.FlushSet(set); keep {
+	conn := &nftables.Conn{}
+	set := f.lease()
+	conn.FlushSet(set)
+	if keep {
 		if err := conn.SetAddElements(set, leased); err != nil {
 			return err
 		}

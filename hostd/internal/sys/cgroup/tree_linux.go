@@ -40,7 +40,8 @@ func Find() (*Tree, error) {
 	wanted := []string{"memory", "cpu", "pids", "freezer"}
 	if t.V2() {
 		list, _ := os.ReadFile(filepath.Join(t.dirs[unified], "cgroup.controllers"))
-		available, wanted = strings.Fields(string(list)), wanted[:3]
+		available = strings.Fields(string(list))
+		wanted = wanted[:3]
 	}
 	for _, controller := range wanted {
 		if !slices.Contains(available, controller) {
@@ -76,7 +77,8 @@ func parse(own, mounts string) *Tree {
 func mountedAt(mounts, controller, path string) (string, bool) {
 	for line := range strings.Lines(mounts) {
 		before, after, _ := strings.Cut(line, " - ")
-		place, source := strings.Fields(before), strings.Fields(after)
+		place := strings.Fields(before)
+		source := strings.Fields(after)
 		if len(place) < 5 || len(source) < 3 {
 			continue
 		}

@@ -52,7 +52,8 @@ func FromTree(ctx context.Context, path, label, tree string) error {
 		}
 		info, err := entry.Info()
 		if err == nil {
-			size, files = size+info.Size()/block*block+perFile, files+1
+			size = size + info.Size()/block*block + perFile
+			files = files + 1
 		}
 		return err
 	}); err != nil {

@@ -118,7 +118,8 @@ func fetch(addr, host string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	req.Host, req.Close = host, true
+	req.Host = host
+	req.Close = true
 	resp, err := (&http.Client{Timeout: time.Minute}).Do(req)
 	if err != nil {
 		return "", err

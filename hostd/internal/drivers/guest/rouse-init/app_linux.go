@@ -52,7 +52,8 @@ func (p *process) prepare() (err error) {
 	if err := os.Setenv("PATH", p.variable("PATH")); err != nil {
 		return err
 	}
-	if p.path = p.Args[0]; !strings.Contains(p.path, "/") {
+	p.path = p.Args[0]
+	if !strings.Contains(p.path, "/") {
 		if p.path, err = exec.LookPath(p.path); err != nil && !errors.Is(err, exec.ErrDot) {
 			return fmt.Errorf("%q is not in the image's PATH (%s): correct the command, or add the program to the image", p.Args[0], p.variable("PATH"))
 		}

@@ -35,7 +35,8 @@ func main() {
 func runContainer() error {
 	file := os.NewFile(guest.ContainerFD, "supervisor")
 	conn, err := net.FileConn(file)
-	if file.Close(); err != nil {
+	file.Close()
+	if err != nil {
 		return err
 	}
 	_, payload, err := guest.Receive(conn)

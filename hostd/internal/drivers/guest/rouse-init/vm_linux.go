@@ -81,7 +81,8 @@ func (s socket) Read(p []byte) (int, error) {
 func (s socket) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		n, err := unix.SendmsgN(int(s), p[written:], nil, nil, unix.MSG_NOSIGNAL)
-		if written += max(n, 0); err != nil && !errors.Is(err, unix.EINTR) {
+		written += max(n, 0)
+		if err != nil && !errors.Is(err, unix.EINTR) {
 			return written, err
 		}
 	}

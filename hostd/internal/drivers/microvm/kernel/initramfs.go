@@ -63,7 +63,8 @@ func (b *builder) add(name string, mode cpio.FileMode, content []byte) error {
 // since a package that was only unpacked has no modules.dep.
 func (b *builder) addModule(name string) error {
 	path := b.paths[name]
-	if delete(b.paths, name); path == "" {
+	delete(b.paths, name)
+	if path == "" {
 		return nil
 	}
 	module, depends, err := readModule(path)

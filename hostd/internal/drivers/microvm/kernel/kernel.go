@@ -36,8 +36,10 @@ const (
 
 // Find inspects the kernel at path, or the newest in /boot, a cloud kernel by preference.
 func Find(path string) (k Kernel, err error) {
-	if k.Path = path; path == "" {
-		if k.Path = newest("/boot/vmlinuz-*-cloud-*"); k.Path == "" {
+	k.Path = path
+	if path == "" {
+		k.Path = newest("/boot/vmlinuz-*-cloud-*")
+		if k.Path == "" {
 			k.Path = newest("/boot/vmlinuz-*")
 		}
 	}
@@ -52,7 +54,8 @@ func Find(path string) (k Kernel, err error) {
 	head := make([]byte, 1<<17) // beyond any offset in the header
 	_, _ = io.ReadFull(file, head)
 	_, release, _ := strings.Cut(filepath.Base(k.Path), "-")
-	if k.elf = bytes.HasPrefix(head, []byte("\x7fELF")); !k.elf {
+	k.elf = bytes.HasPrefix(head, []byte("\x7fELF"))
+	if !k.elf {
 		if !bytes.HasPrefix(head[magicAt:], []byte("HdrS")) {
 			return k, fmt.Errorf("%s is neither a bzImage nor an ELF kernel", k.Path)
 		}
@@ -76,7 +79,8 @@ func newest(pattern string) (found string) {
 	paths, _ := filepath.Glob(pattern)
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil && !info.ModTime().Before(latest) {
-			found, latest = path, info.ModTime()
+			found = path
+			latest = info.ModTime()
 		}
 	}
 	return found

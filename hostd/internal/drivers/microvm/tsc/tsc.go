@@ -17,9 +17,13 @@ func KHz() int {
 func sample() (at time.Time, count uint64) {
 	closest := ^uint64(0)
 	for range 20 {
-		before, now, after := ticks(), time.Now(), ticks()
+		before := ticks()
+		now := time.Now()
+		after := ticks()
 		if after-before < closest {
-			closest, at, count = after-before, now, before
+			closest = after - before
+			at = now
+			count = before
 		}
 	}
 	return at, count
