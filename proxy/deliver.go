@@ -29,7 +29,7 @@ func (x *exchange) deliver(pass wakeup.Pass) error {
 			pass.Release()
 		}
 	}()
-	backend := pass.Endpoint.Behind(x.door)
+	backend := pass.Endpoint.Backend(x.door)
 	if backend == nil {
 		return noSuchPort(x.app.name, x.door.Port)
 	}

@@ -82,7 +82,7 @@ func (x *exchange) answerByRule(rule *machine.Rule) error {
 	if !rule.Always {
 		if err := x.forwardQuietly(); !isRefusal(err) && !errors.As(err, new(replay)) {
 			return err
-		} else if ailment := x.app.Ailment(); ailment != nil && status/100 == 2 {
+		} else if ailment := x.app.Unservable(); ailment != nil && status/100 == 2 {
 			return ailment
 		}
 	}
@@ -94,7 +94,7 @@ func (x *exchange) answerByRule(rule *machine.Rule) error {
 var errAsleep = &wakeup.Refusal{}
 
 func (x *exchange) forwardQuietly() error {
-	switch step := x.app.Awake(x.arrived.Time()); {
+	switch step := x.app.StepToRunning(x.arrived.Time()); {
 	case step.Gate != nil:
 		return x.throughGate(step.Gate, step.Ticket)
 	case step.Peer != nil:

@@ -20,7 +20,7 @@ type search struct {
 	state searchState
 	// undelivered is set if the machine of a pass from tryAdmit took no connection.
 	undelivered bool
-	journey     wakeup.Journey
+	journey     wakeup.Search
 
 	replays replays
 }

@@ -69,9 +69,9 @@ func (x *exchange) serveSelf() (selfResult, error) {
 		return selfResult{OK: true}, err
 	case "POST sleep":
 		if _, gate := x.proxy.findGate([]byte(x.from.caller.App)); gate != nil {
-			return selfResult{OK: true}, gate.Excuse(x.from.caller.Machine)
+			return selfResult{OK: true}, gate.RequestSleep(x.from.caller.Machine)
 		}
-		return selfResult{}, wakeup.ErrSleepless
+		return selfResult{}, wakeup.ErrNoAutostop
 	}
 	return selfResult{}, machine.Errorf(machine.ErrInvalid, "%s takes POST /awake?ttl=5m, DELETE /awake and POST /sleep", machine.SelfName)
 }

@@ -28,21 +28,21 @@ type Ticket struct {
 	Failover bool
 	// Cause is for the trace of a wake, if the request leads to one.
 	Cause *machine.WakeCause
-	// nudge marks a ticket that only stands for requests to come.
-	nudge bool
+	// Background marks a ticket that only stands for requests to come.
+	Background bool
 }
 
 type waiter struct {
-	arrived  time.Time
-	budget   time.Duration
-	need     Need
-	want     Want
-	nudge    bool
-	cause    *machine.WakeCause
-	place    *list.Element // nil once it is answered
-	answered chan struct{}
-	pass     Pass
-	refusal  *Refusal
+	arrived    time.Time
+	budget     time.Duration
+	need       Need
+	want       Want
+	background bool
+	cause      *machine.WakeCause
+	element    *list.Element // nil once it is answered
+	answered   chan struct{}
+	pass       Pass
+	refusal    *Refusal
 }
 
 // TryAdmit admits a request if it need not wait.
@@ -90,7 +90,7 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, nudge: t.nudge, cause: t.Cause, answered: make(chan struct{})}
+	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, background: t.Background, cause: t.Cause, answered: make(chan struct{})}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
@@ -106,13 +106,13 @@ func (g *Gate) hold(t Ticket) *waiter {
 }
 
 func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusal {
-	switch hopeless := g.hopelessLocked(w); {
+	switch hopeless := g.futileLocked(w); {
 	case hopeless != nil:
 		return hopeless
-	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(w.want, now)&wakeable == 0:
-		return declined(g.app)
+	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(w.want, now)&Wakeable == 0:
+		return Busy(g.app)
 	case g.queue.Len() >= g.limits.MaxHeld && !again:
-		return tooManyHeld(g.limits.MaxHeld, g.app)
+		return TooManyHeld(g.limits.MaxHeld, g.app)
 	}
 	return nil
 }
@@ -121,32 +121,32 @@ func (g *Gate) enqueueLocked(w *waiter) {
 	g.countLocked(w, 1)
 	for e := g.queue.Back(); e != nil; e = e.Prev() {
 		if !waiterAt(e).arrived.After(w.arrived) {
-			w.place = g.queue.InsertAfter(w, e)
+			w.element = g.queue.InsertAfter(w, e)
 			return
 		}
 	}
-	w.place = g.queue.PushFront(w)
+	w.element = g.queue.PushFront(w)
 }
 
 // countLocked follows a waiter into the queue, or with -1 out of it.
 func (g *Gate) countLocked(w *waiter, change int) {
 	switch {
-	case w.nudge:
-		g.nudges += change
-	case w.want.choosy():
-		g.choosy += change
-		if g.wants == nil {
-			g.wants = map[Want]int{}
+	case w.background:
+		g.backgroundWakes += change
+	case w.want.Pinned():
+		g.pinned += change
+		if g.pinnedByWant == nil {
+			g.pinnedByWant = map[Want]int{}
 		}
-		g.wants[w.want] += change
-		if g.wants[w.want] == 0 {
-			delete(g.wants, w.want)
+		g.pinnedByWant[w.want] += change
+		if g.pinnedByWant[w.want] == 0 {
+			delete(g.pinnedByWant, w.want)
 		}
 	}
 }
 
-// claimsLocked counts the waiters that claim a share of whichever machine comes.
-func (g *Gate) claimsLocked() int { return g.queue.Len() - g.nudges - g.choosy }
+// unpinnedWaitersLocked counts the waiters that claim a share of whichever machine comes.
+func (g *Gate) unpinnedWaitersLocked() int { return g.queue.Len() - g.backgroundWakes - g.pinned }
 
 func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }
 
@@ -154,29 +154,29 @@ func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }
 func (g *Gate) withdraw(w *waiter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w.place == nil {
+	if w.element == nil {
 		return
 	}
 	g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
 	for _, s := range g.slots {
 		if !s.status.Booted {
-			s.quietSince = time.Now() // a boot that is wanted goes on
+			s.idleSince = time.Now() // a boot that is wanted goes on
 		}
 	}
 	if g.queue.Len() == 0 {
-		g.reconsiderLocked() // no machine sleeps while requests wait
+		g.reconcileLocked() // no machine sleeps while requests wait
 	}
 }
 
 func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
-	if w.place != nil {
-		g.queue.Remove(w.place)
+	if w.element != nil {
+		g.queue.Remove(w.element)
 		g.countLocked(w, -1)
 	}
 	if refusal != nil {
 		refusal = g.withStandingLocked(w, refusal)
 	}
-	w.place = nil
+	w.element = nil
 	w.pass = pass
 	w.refusal = refusal
 	close(w.answered)
@@ -184,15 +184,15 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 
 func (g *Gate) tryAdmitLocked(need Need, want Want) (Pass, bool) {
 	s := g.pickLocked(want)
-	if s == nil || g.queue.Len() > g.choosy { // those wait for other machines
+	if s == nil || g.queue.Len() > g.pinned { // those wait for other machines
 		return Pass{}, false
 	}
 	if need == NeedQuiet {
-		return g.admitQuietlyLocked(s)
+		return g.admitPassiveLocked(s)
 	} else if s.inFlight < s.soft || need == NeedRoom {
 		return g.issueLocked(s), true
 	}
-	if need == NeedSpare || need == NeedWake && g.standingLocked(want, time.Now())&wakeable == 0 {
+	if need == NeedSpare || need == NeedWake && g.standingLocked(want, time.Now())&Wakeable == 0 {
 		return Pass{}, false
 	}
 	pass := g.issueLocked(s)
@@ -207,15 +207,15 @@ func (g *Gate) admitWaitersLocked() {
 		w := waiterAt(e)
 		e = e.Next()
 		s := g.pickLocked(w.want)
-		if s == nil && w.want.choosy() {
+		if s == nil && w.want.Pinned() {
 			continue
 		} else if s == nil {
 			return
 		}
 		pass := g.issueLocked(s)
 		pass.From = FromBusy
-		if s.from != "" && !s.openedAt.Before(w.arrived) {
-			pass.From = string(s.from)
+		if s.sleptAs != "" && !s.readyAt.Before(w.arrived) {
+			pass.From = string(s.sleptAs)
 		}
 		g.answerLocked(w, pass, nil)
 	}
@@ -225,7 +225,7 @@ func (g *Gate) admitWaitersLocked() {
 // their soft limit. Ties go to the oldest, so light traffic lets the rest sleep.
 func (g *Gate) pickLocked(want Want) (best *slot) {
 	for _, s := range g.slots {
-		if !s.hasRoom() || !want.takes(s.status.ID) {
+		if !s.hasRoom() || !want.Matches(s.status.ID) {
 			continue
 		}
 		if best == nil {

@@ -20,13 +20,13 @@ const noAnswer = "does not answer"
 // large region. An app's shortlists are always the same, so a machine that was placed too
 // lately for the view is still counted.
 func (m *Market) Bids(ctx context.Context, region string, order cluster.Order) []cluster.Bid {
-	bids, _ := m.bids(ctx, region, order, isFresh)
+	bids, _ := m.bids(ctx, region, order, isIdeal)
 	return bids
 }
 
 // bids stops asking once an offer is enough, and reports whether that left a host out.
 func (m *Market) bids(ctx context.Context, region string, order cluster.Order, enough func(cluster.Offer) bool) (_ []cluster.Bid, partial bool) {
-	hosts, count := m.inOrderOfAsking(region, order.App)
+	hosts, count := m.hostsToAsk(region, order.App)
 	var offers []cluster.Offer
 	for count += shortlist; len(hosts) > 0 && !slices.ContainsFunc(offers, enough); count = shortlist {
 		count = min(count, len(hosts))
@@ -36,11 +36,11 @@ func (m *Market) bids(ctx context.Context, region string, order cluster.Order, e
 	return rank(offers, &order), len(hosts) > 0
 }
 
-// isFresh reports whether no other host could beat an offer by much.
-func isFresh(o cluster.Offer) bool { return o.Rejection == "" && !o.Evicts && o.Siblings == 0 }
+// isIdeal reports whether no other host could beat an offer by much.
+func isIdeal(o cluster.Offer) bool { return o.Rejection == "" && !o.Evicts && o.Siblings == 0 }
 
-// inOrderOfAsking returns a region's hosts, and how many of the first have the app.
-func (m *Market) inOrderOfAsking(region, app string) (hosts []cluster.Member, have int) {
+// hostsToAsk returns a region's hosts, and how many of the first have the app.
+func (m *Market) hostsToAsk(region, app string) (hosts []cluster.Member, have int) {
 	hosts = slices.DeleteFunc(m.hosts.Peers(), func(p cluster.Member) bool { return !p.Host || p.Region != region })
 	if len(hosts) <= shortlist {
 		return hosts, 0

@@ -15,8 +15,8 @@ type Endpoint struct {
 
 	config   *machine.Config
 	backends []Backend // one for each service
-	spell    context.Context
-	end      context.CancelFunc
+	readyCtx context.Context
+	cancel   context.CancelFunc
 }
 
 // Backend is one of an endpoint's services.
@@ -34,12 +34,12 @@ func newEndpoint(status *machine.Status) *Endpoint {
 	for _, service := range e.config.Services {
 		e.backends = append(e.backends, Backend{e.config.AddrOf(service.ListenPort(), status.Addr), service.H2Backend(), service.IdleTimeout()})
 	}
-	e.spell, e.end = context.WithCancel(context.Background())
+	e.readyCtx, e.cancel = context.WithCancel(context.Background())
 	return e
 }
 
-// Behind returns the service behind a door, or nil.
-func (e *Endpoint) Behind(door machine.Ingress) *Backend {
+// Backend returns the service behind a door, or nil.
+func (e *Endpoint) Backend(door machine.Ingress) *Backend {
 	if service, _ := e.config.ServiceAt(door); service >= 0 {
 		return &e.backends[service]
 	}
@@ -48,4 +48,4 @@ func (e *Endpoint) Behind(door machine.Ingress) *Backend {
 
 // OnClose has f called when the spell is over. Connections kept for reuse are
 // worthless from then on.
-func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.spell, f) }
+func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.readyCtx, f) }

@@ -13,14 +13,14 @@ func (r *Route) Explain() []cluster.Candidate {
 	now := time.Now()
 	p := r.plan.Load()
 	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
-	prospects := j.prospects(nil, p, now)
+	prospects := j.candidates(nil, p, now)
 	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
 	ways := make([]cluster.Candidate, len(prospects))
 	for i := range prospects {
 		pr := &prospects[i]
-		way := cluster.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.nudge}
-		if pr.standing&room == 0 && pr.standing&(wakeable|booting) != 0 && pr.wake < ailingWake/2 {
-			way.Wake = machine.Duration(pr.wake)
+		way := cluster.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.backgroundWake}
+		if pr.standing&BelowHardLimit == 0 && pr.standing&(Wakeable|Booting) != 0 && pr.wakeTime < unhealthyWakeTime/2 {
+			way.Wake = machine.Duration(pr.wakeTime)
 		}
 		if t := pr.target; t != nil {
 			way.Host = r.router.opts.Name
@@ -35,21 +35,21 @@ func (r *Route) Explain() []cluster.Candidate {
 	return ways
 }
 
-func (p *prospect) action() cluster.Action {
+func (p *candidate) action() cluster.Action {
 	switch {
 	case p.target == nil:
 		return cluster.ActionPlace
 	case p.down:
 		return cluster.ActionUnreachable
-	case p.standing&room != 0:
+	case p.standing&BelowHardLimit != 0:
 		return cluster.ActionServe
 	case p.failover:
 		return cluster.ActionFailover
-	case p.standing&wakeable != 0 && p.wake >= ailingWake/2:
+	case p.standing&Wakeable != 0 && p.wakeTime >= unhealthyWakeTime/2:
 		return cluster.ActionRetry
-	case p.standing&wakeable != 0:
+	case p.standing&Wakeable != 0:
 		return cluster.ActionWake
-	case p.standing&stranded != 0:
+	case p.standing&NoRoomToWake != 0:
 		return cluster.ActionNoRoom
 	}
 	return cluster.ActionWait

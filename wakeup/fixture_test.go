@@ -33,8 +33,8 @@ type fakeHost struct {
 	wakeErr  error
 }
 
-// inBubble runs test with a gate for one machine per letter of ids, all stopped.
-func inBubble(t *testing.T, ids string, change func(*machine.Service, *machine.Wake), test func(*fakeHost)) {
+// withFakeHost runs test with a gate for one machine per letter of ids, all stopped.
+func withFakeHost(t *testing.T, ids string, change func(*machine.Service, *machine.Wake), test func(*fakeHost)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		h := &fakeHost{t: t, machines: map[string]*machine.Status{}}

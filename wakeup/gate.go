@@ -16,62 +16,62 @@ type Gate struct {
 	gates *Gates
 	app   string
 	timer *time.Timer // calls reconsider when time alone changes the answer
-	// neighbours is the app's serving machines on other live hosts, oldest first.
-	neighbours atomic.Pointer[[]cluster.Listing]
+	// remote is the app's serving machines on other live hosts, oldest first.
+	remote atomic.Pointer[[]cluster.Listing]
 	// config is the newest of its machines'.
 	config atomic.Pointer[machine.Config]
 
-	mu     sync.Mutex // guards the rest, and everything in the slots and waiters
-	slots  []*slot    // oldest machine first
-	queue  list.List  // of *waiter, in order of arrival
-	nudges int        // in the queue; they claim no share of a machine
-	// choosy counts those in the queue that will not take just any machine, and wants
+	mu              sync.Mutex // guards the rest, and everything in the slots and waiters
+	slots           []*slot    // oldest machine first
+	queue           list.List  // of *waiter, in order of arrival
+	backgroundWakes int        // in the queue; they claim no share of a machine
+	// pinned counts those in the queue that will not take just any machine, and wants
 	// counts them by what they will.
-	choosy int
-	wants  map[Want]int
+	pinned       int
+	pinnedByWant map[Want]int
 	// limits comes from the machine with the newest config.
-	limits machine.Wake
-	warmth warmth
-	// reviewedAt is when the machines' peaks began, while several run in the region.
-	reviewedAt time.Time
-	unjudged   bool // the last peaks have yet to be judged
+	limits    machine.Wake
+	warmHours warmHours
+	// peaksTakenAt is when the machines' peaks began, while several run in the region.
+	peaksTakenAt  time.Time
+	peaksUnjudged bool // the last peaks have yet to be judged
 }
 
 func newGate(gs *Gates, app string) *Gate {
 	g := &Gate{gates: gs, app: app}
-	g.neighbours.Store(new([]cluster.Listing))
-	g.timer = time.AfterFunc(time.Hour, g.reconsider)
+	g.remote.Store(new([]cluster.Listing))
+	g.timer = time.AfterFunc(time.Hour, g.reconcile)
 	g.timer.Stop()
 	return g
 }
 
-func (g *Gate) reconsider() {
+func (g *Gate) reconcile() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.reconsiderLocked()
+	g.reconcileLocked()
 }
 
-// reconsiderLocked acts on a change in the machines, or in the time.
-func (g *Gate) reconsiderLocked() {
+// reconcileLocked acts on a change in the machines, or in the time.
+func (g *Gate) reconcileLocked() {
 	now := time.Now()
 	for _, s := range g.slots {
 		s.avoided = now.Before(s.avoidUntil)
 	}
 	g.admitWaitersLocked()
-	g.refuseHopelessLocked()
+	g.refuseFutileLocked()
 	g.wakeLocked(now)
-	g.warmLocked(now)
-	g.reviewLocked(now)
+	g.wakeForWarmHoursLocked(now)
+	g.scaleDownLocked(now)
 	g.sleepLocked(now)
 	g.publishLoadsLocked()
 	g.armTimerLocked(now)
 }
 
 func (g *Gate) armTimerLocked(now time.Time) {
-	next := g.nextReviewLocked()
+	next := g.nextScaleDownStepLocked()
 	for _, s := range g.slots {
-		bedtime, _ := s.bedtime(now)
-		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.expiry(), g.warmth.changesAt} {
+		bedtime, _ := s.sleepAt(now)
+		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.destroyAt(), g.warmHours.changesAt} {
 			if t.After(now) && (next.IsZero() || t.Before(next)) {
 				next = t
 			}
@@ -101,18 +101,18 @@ func (g *Gate) updateLocked(status machine.Status) {
 	before := s.status.State
 	now := time.Now()
 	if wake, woke := s.update(status, now); woke {
-		g.gates.report(wake)
+		g.gates.reportWake(wake)
 	}
 	g.traceLocked(s, before, now)
-	if with := g.gates.opts.WakeWith; with != nil && len(s.wake.With) > 0 && status.State == machine.Starting && before != machine.Starting && status.Failures == 0 {
+	if with := g.gates.opts.WakeWith; with != nil && len(s.limits.With) > 0 && status.State == machine.Starting && before != machine.Starting && status.Failures == 0 {
 		g.gates.tasks.Go(func() { with(g.app, status.Config.Wake.With) })
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
-	g.limits = newest.wake
+	g.limits = newest.limits
 	g.config.Store(&newest.status.Config)
-	if g.warmth.version != newest.status.Version {
-		g.warmth.version = newest.status.Version
-		g.warmth.readAt(g.limits.Warm, now)
+	if g.warmHours.version != newest.status.Version {
+		g.warmHours.version = newest.status.Version
+		g.warmHours.readAt(g.limits.Warm, now)
 	}
 }
 

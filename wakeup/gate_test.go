@@ -19,7 +19,7 @@ func limits(soft, hard int) func(*machine.Service, *machine.Wake) {
 }
 
 func TestOneStartServesAllWaiters(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		var requests []*request
 		for range 300 {
 			requests = append(requests, h.send())
@@ -34,7 +34,7 @@ func TestOneStartServesAllWaiters(t *testing.T) {
 }
 
 func TestAFirstBootCountsAsAWakeFromStopped(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		h.set("a", machine.Destroyed, nil) // so that the gate meets it anew
 		h.set("a", machine.Starting, nil)
 		r := h.send()
@@ -44,7 +44,7 @@ func TestAFirstBootCountsAsAWakeFromStopped(t *testing.T) {
 }
 
 func TestWaitersAreReleasedInOrderWithinTheHardLimit(t *testing.T) {
-	inBubble(t, "a", limits(2, 2), func(h *fakeHost) {
+	withFakeHost(t, "a", limits(2, 2), func(h *fakeHost) {
 		var line []*request
 		for range 6 {
 			line = append(line, h.send())
@@ -65,7 +65,7 @@ func TestWaitersAreReleasedInOrderWithinTheHardLimit(t *testing.T) {
 }
 
 func TestAnotherMachineWakesOnlyAboveTheSoftLimit(t *testing.T) {
-	inBubble(t, "abc", limits(2, 10), func(h *fakeHost) {
+	withFakeHost(t, "abc", limits(2, 10), func(h *fakeHost) {
 		h.send().admitted()
 		h.send().admitted()
 		h.wantCalls("wake a")
@@ -79,7 +79,7 @@ func TestAnotherMachineWakesOnlyAboveTheSoftLimit(t *testing.T) {
 }
 
 func TestNoRequestQueuesBesideAnIdleMachine(t *testing.T) {
-	inBubble(t, "abc", limits(1, 1), func(h *fakeHost) {
+	withFakeHost(t, "abc", limits(1, 1), func(h *fakeHost) {
 		h.boot("a")
 		h.boot("b")
 		pause(bootTime)
@@ -92,7 +92,7 @@ func TestNoRequestQueuesBesideAnIdleMachine(t *testing.T) {
 }
 
 func TestASuspendedMachineIsWokenBeforeAStoppedOne(t *testing.T) {
-	inBubble(t, "ab", nil, func(h *fakeHost) {
+	withFakeHost(t, "ab", nil, func(h *fakeHost) {
 		h.set("b", machine.Suspended, func(s *machine.Status) { s.Booted = true })
 		Equal(t, "woke from", h.send().admitted().From, "suspended")
 		h.wantCalls("wake b")
@@ -100,7 +100,7 @@ func TestASuspendedMachineIsWokenBeforeAStoppedOne(t *testing.T) {
 }
 
 func TestTheBudgetEndsAHoldAndNamesTheCause(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, w *machine.Wake) {
+	withFakeHost(t, "a", func(s *machine.Service, w *machine.Wake) {
 		s.Concurrency.HardLimit = 1
 		w.Budget = machine.Duration(time.Second)
 	}, func(h *fakeHost) {
@@ -114,7 +114,7 @@ func TestTheBudgetEndsAHoldAndNamesTheCause(t *testing.T) {
 }
 
 func TestAZeroBudgetStillWakes(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		ErrorContains(t, func() error { r := h.sendWithin(0); <-r.done; return r.err }(), "0s")
 		pause(bootTime)
 		h.sendWithin(0).admitted()
@@ -122,7 +122,7 @@ func TestAZeroBudgetStillWakes(t *testing.T) {
 }
 
 func TestTheLineIsCappedAndLeaversFreeIt(t *testing.T) {
-	inBubble(t, "a", func(_ *machine.Service, w *machine.Wake) { w.MaxHeld = 2 }, func(h *fakeHost) {
+	withFakeHost(t, "a", func(_ *machine.Service, w *machine.Wake) { w.MaxHeld = 2 }, func(h *fakeHost) {
 		leaver := h.send()
 		stayer := h.send()
 		h.send().wantRefusal(CodeTooManyHeld, 0, "max_held")
@@ -139,7 +139,7 @@ func TestTheLineIsCappedAndLeaversFreeIt(t *testing.T) {
 }
 
 func TestIdleCountsFromTheLastRequestsEnd(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		pass := h.send().admitted()
 		pause(10*idle + idle/3)
 		pass.Release()
@@ -151,7 +151,7 @@ func TestIdleCountsFromTheLastRequestsEnd(t *testing.T) {
 }
 
 func TestAMachineSleepsWhoeverStartedIt(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, w *machine.Wake) {
+	withFakeHost(t, "a", func(s *machine.Service, w *machine.Wake) {
 		s.Autostop = machine.AutostopSuspend
 		w.StopAfter = machine.Duration(time.Hour)
 	}, func(h *fakeHost) {
@@ -165,7 +165,7 @@ func TestAMachineSleepsWhoeverStartedIt(t *testing.T) {
 }
 
 func TestAMachineThatNeverBootsIsStoppedOnceNobodyWaits(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostop = machine.AutostopSuspend }, func(h *fakeHost) {
+	withFakeHost(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostop = machine.AutostopSuspend }, func(h *fakeHost) {
 		h.set("a", machine.Started, nil)
 		pause(bootAllowance / 2)
 		h.send().wantRefusal(CodeWakeTimeout, 30*time.Second, "")
@@ -181,7 +181,7 @@ func TestAutostopOffAndTheMinimumKeepMachinesUp(t *testing.T) {
 		"":       func(s *machine.Service, _ *machine.Wake) { s.Autostop = machine.AutostopOff },
 		"stop c": func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 2 },
 	} {
-		inBubble(t, "abc", change, func(h *fakeHost) {
+		withFakeHost(t, "abc", change, func(h *fakeHost) {
 			for _, id := range []string{"a", "b", "c"} {
 				h.boot(id)
 			}
@@ -192,7 +192,7 @@ func TestAutostopOffAndTheMinimumKeepMachinesUp(t *testing.T) {
 }
 
 func TestARequestDuringAStopWaitsForTheNextStart(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		first := h.send().admitted()
 		closed := make(chan struct{})
 		first.Endpoint.OnClose(func() { close(closed) })
@@ -207,7 +207,7 @@ func TestARequestDuringAStopWaitsForTheNextStart(t *testing.T) {
 }
 
 func TestARequestCallsASuspendOff(t *testing.T) {
-	inBubble(t, "ab", nil, func(h *fakeHost) {
+	withFakeHost(t, "ab", nil, func(h *fakeHost) {
 		h.send().admitted().Release()
 		h.set("a", machine.Suspending, nil)
 		first := h.send()
@@ -219,7 +219,7 @@ func TestARequestCallsASuspendOff(t *testing.T) {
 }
 
 func TestAutostartOff(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostart = new(false) }, func(h *fakeHost) {
+	withFakeHost(t, "a", func(s *machine.Service, _ *machine.Wake) { s.Autostart = new(false) }, func(h *fakeHost) {
 		h.send().wantRefusal(CodeAutostartOff, 0, "rouse machine start a")
 		h.boot("a")
 		h.send().admitted()
@@ -228,14 +228,14 @@ func TestAutostartOff(t *testing.T) {
 }
 
 func TestACrashingAppIsRetriedThenReported(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		r := h.send()
-		for failures := 1; failures < patientFailures; failures++ {
+		for failures := 1; failures < maxCrashesWhileHeld; failures++ {
 			h.crash("a", failures, time.Second)
 			pause(time.Second)
 			Equal(t, "state after the back-off", h.status("a").State, machine.Started)
 		}
-		h.crash("a", patientFailures, 5*time.Second)
+		h.crash("a", maxCrashesWhileHeld, 5*time.Second)
 		r.wantRefusal(CodeAppCrashed, 2*time.Second, "exited with code 3")
 
 		h.sendWithin(time.Second).wantRefusal(CodeAppCrashed, 0, "rouse logs") // no try falls within its budget
@@ -246,7 +246,7 @@ func TestACrashingAppIsRetriedThenReported(t *testing.T) {
 }
 
 func TestAHostThatCannotWakeIsReported(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		h.wakeErr = errors.New("the disk is full")
 		h.send().wantRefusal(CodeWakeFailed, 0, "node's log")
 		h.wakeErr = nil
@@ -256,7 +256,7 @@ func TestAHostThatCannotWakeIsReported(t *testing.T) {
 }
 
 func TestAnUnreachableMachineIsAvoided(t *testing.T) {
-	inBubble(t, "ab", nil, func(h *fakeHost) {
+	withFakeHost(t, "ab", nil, func(h *fakeHost) {
 		h.boot("a")
 		h.boot("b")
 		pause(bootTime)
@@ -268,7 +268,7 @@ func TestAnUnreachableMachineIsAvoided(t *testing.T) {
 }
 
 func TestDestroyingTheLastMachineAnswersItsWaiters(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		r := h.send()
 		h.set("a", machine.Destroyed, nil)
 		r.wantRefusal(CodeNoMachine, 0, "rouse deploy")
@@ -277,7 +277,7 @@ func TestDestroyingTheLastMachineAnswersItsWaiters(t *testing.T) {
 }
 
 func TestDrainWaitsForRequestsInFlight(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		pass := h.send().admitted()
 		h.set("a", machine.Stopping, nil)
 		time.AfterFunc(time.Second, pass.Release)
@@ -294,7 +294,7 @@ func TestInvariantsUnderSeededTraffic(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hard := 1 + random.IntN(4)
 		how := []machine.Autostop{machine.AutostopStop, machine.AutostopSuspend}[random.IntN(2)]
-		inBubble(t, "abc", func(s *machine.Service, _ *machine.Wake) {
+		withFakeHost(t, "abc", func(s *machine.Service, _ *machine.Wake) {
 			s.Autostop = how
 			s.Concurrency = machine.Concurrency{SoftLimit: 1 + random.IntN(hard), HardLimit: hard}
 		}, func(h *fakeHost) {

@@ -61,10 +61,10 @@ type Options struct {
 
 // Gates holds a Gate for each app that has a machine with a service here.
 type Gates struct {
-	opts   Options
-	host   Host
-	wakes  *prometheus.HistogramVec
-	traces traces
+	opts        Options
+	host        Host
+	wakeSeconds *prometheus.HistogramVec
+	traces      traceBuffer
 
 	tasks *tasks.Group
 	ctx   context.Context
@@ -115,23 +115,23 @@ func (gs *Gates) Observe(status machine.Status) {
 		gs.opts.OnGate(status.App, nil)
 	}
 	gs.mu.Unlock()
-	g.reconsiderLocked()
+	g.reconcileLocked()
 }
 
-// Bench keeps new requests from a machine, or with false lets them reach and wake
+// SetExcluded keeps new requests from a machine, or with false lets them reach and wake
 // it. A standby begins benched.
-func (gs *Gates) Bench(app, id string, benched bool) {
+func (gs *Gates) SetExcluded(app, id string, benched bool) {
 	g := gs.gate(app)
 	if g == nil {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s := g.findLocked(id); s != nil && s.sidelined != benched {
-		s.sidelined = benched
-		s.benched = benched || s.status.Cordoned
+	if s := g.findLocked(id); s != nil && s.excludedByRole != benched {
+		s.excludedByRole = benched
+		s.excluded = benched || s.status.Cordoned
 		s.load = cluster.Load{}
-		g.reconsiderLocked()
+		g.reconcileLocked()
 	}
 }
 

@@ -35,7 +35,7 @@ type Hosts interface {
 // ever pending.
 type Market struct {
 	hosts   Hosts
-	growing singleflight.Group
+	placing singleflight.Group
 }
 
 // NewMarket returns a Market, which is safe for concurrent use.
@@ -44,7 +44,7 @@ func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
 // Place fills an order in a region, and returns the host and the machine's id.
 // It fails with ErrNoRoom, and what each host lacked, if none takes it.
 func (m *Market) Place(ctx context.Context, region string, order cluster.Order) (host, id string, err error) {
-	bids, partial := m.bids(ctx, region, order, isFresh)
+	bids, partial := m.bids(ctx, region, order, isIdeal)
 	return m.place(ctx, region, order, bids, partial)
 }
 
@@ -54,7 +54,7 @@ func (m *Market) place(ctx context.Context, region string, order cluster.Order, 
 			return "", "", machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", order.App, order.Name)
 		}
 		host, id, err = m.takeBest(ctx, region, order, bids, round <= limitedRounds)
-		enough := isFresh
+		enough := isIdeal
 		if errors.Is(err, machine.ErrNoRoom) && partial { // the room that was offered has gone, and others may have some
 			enough = func(cluster.Offer) bool { return false }
 		} else if !errors.Is(err, machine.ErrOutbid) {
@@ -109,12 +109,12 @@ func (m *Market) unknownRegion(region string) error {
 // OrderFor returns the order that a request would place for an app, and the
 // regions where it may. There are none for an app that takes no requests.
 func (m *Market) OrderFor(app string) (cluster.Order, []string) {
-	machines := slices.DeleteFunc(serving(m.hosts.Machines(app)), func(m cluster.Listing) bool { return m.Retired })
+	machines := slices.DeleteFunc(Serving(m.hosts.Machines(app)), func(m cluster.Listing) bool { return m.Retired })
 	if len(machines) == 0 {
 		return cluster.Order{}, nil
 	}
-	model := modelOf(machines)
-	return cluster.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, allowedRegions(machines)
+	model := TemplateOf(machines)
+	return cluster.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, AllowedRegions(machines)
 }
 
 // Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
@@ -122,8 +122,8 @@ func (m *Market) OrderFor(app string) (cluster.Order, []string) {
 // machine at a time and counts by the hosts' own word, so many edges that miss
 // the same machine get one.
 func (m *Market) Grow(ctx context.Context, app, region string, known int) ([]string, error) {
-	hosts, err, _ := m.growing.Do(app+"/"+region, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), growTimeout) // others share it
+	hosts, err, _ := m.placing.Do(app+"/"+region, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), PlacementTimeout) // others share it
 		defer cancel()
 		return m.grow(ctx, app, region, known)
 	})
@@ -135,7 +135,7 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 	if !slices.Contains(allowed, region) {
 		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
 	}
-	bids, partial := m.bids(ctx, region, order, isFresh)
+	bids, partial := m.bids(ctx, region, order, isIdeal)
 	all := 0
 	stranded := 0
 	for _, bid := range bids {
@@ -145,7 +145,7 @@ func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts
 			hosts = append(hosts, bid.Host)
 		}
 	}
-	for _, listing := range serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
+	for _, listing := range Serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
 		if !listing.Config.IsStandby() && !listing.Retired &&
 			slices.ContainsFunc(bids, func(b cluster.Bid) bool { return b.Host == listing.Host && b.Rejection == noAnswer }) {
 			all++

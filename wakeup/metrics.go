@@ -11,31 +11,31 @@ var (
 )
 
 func (gs *Gates) registerMetrics() {
-	gs.opts.Metrics.MustRegister(load{gs})
-	gs.wakes = promauto.With(gs.opts.Metrics).NewHistogramVec(prometheus.HistogramOpts{
+	gs.opts.Metrics.MustRegister(gateCollector{gs})
+	gs.wakeSeconds = promauto.With(gs.opts.Metrics).NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "rouse_gate_wake_seconds",
 		Help:    "Time from the decision to wake a machine until it is ready.",
 		Buckets: prometheus.ExponentialBuckets(0.00025, 2, 18),
 	}, []string{"from"})
 }
 
-// load reads the gates' own counts when it is scraped.
-type load struct{ gates *Gates }
+// gateCollector reads the gates' own counts when it is scraped.
+type gateCollector struct{ gates *Gates }
 
-func (load) Describe(descs chan<- *prometheus.Desc) {
+func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- heldDesc
 	descs <- inFlightDesc
 }
 
-func (l load) Collect(out chan<- prometheus.Metric) {
+func (l gateCollector) Collect(out chan<- prometheus.Metric) {
 	for _, g := range l.gates.all() {
-		held, inFlight := g.load()
+		held, inFlight := g.counts()
 		out <- prometheus.MustNewConstMetric(heldDesc, prometheus.GaugeValue, float64(held), g.app)
 		out <- prometheus.MustNewConstMetric(inFlightDesc, prometheus.GaugeValue, float64(inFlight), g.app)
 	}
 }
 
-func (g *Gate) load() (held, inFlight int) {
+func (g *Gate) counts() (held, inFlight int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, s := range g.slots {

@@ -19,9 +19,9 @@ type Pass struct {
 	// Trace is set for the first request after a wake, which completes it.
 	Trace *Trace
 
-	quiet bool
-	gate  *Gate
-	slot  *slot
+	passive bool
+	gate    *Gate
+	slot    *slot
 }
 
 func (g *Gate) issueLocked(s *slot) Pass {
@@ -40,10 +40,10 @@ func (p Pass) Release() {
 	if p.gate.queue.Len() > 0 {
 		p.gate.admitWaitersLocked()
 		if p.gate.queue.Len() == 0 {
-			p.gate.reconsiderLocked() // no machine sleeps while requests wait
+			p.gate.reconcileLocked() // no machine sleeps while requests wait
 		}
-	} else if (p.slot.load.ScalingDown || p.quiet) && p.slot.inFlight == 0 {
-		p.gate.reconsiderLocked()
+	} else if (p.slot.load.ScalingDown || p.passive) && p.slot.inFlight == 0 {
+		p.gate.reconcileLocked()
 	}
 }
 
@@ -57,7 +57,7 @@ func (p Pass) Unreachable(err error) {
 		p.slot.avoidUntil = time.Now().Add(avoidFor)
 		p.slot.dialError = err
 	}
-	p.gate.reconsiderLocked()
+	p.gate.reconcileLocked()
 }
 
 // releaseLocked leaves the timer alone: one is always set for a machine that
@@ -65,11 +65,11 @@ func (p Pass) Unreachable(err error) {
 func (p Pass) releaseLocked() {
 	s := p.slot
 	s.inFlight--
-	if p.quiet {
-		s.quiet--
-	} else if s.inFlight == s.quiet {
-		s.quietSince = time.Now()
-		s.usedAt = s.quietSince
+	if p.passive {
+		s.passive--
+	} else if s.inFlight == s.passive {
+		s.idleSince = time.Now()
+		s.usedAt = s.idleSince
 	}
 	if s.inFlight == 0 && s.drained != nil {
 		close(s.drained)

@@ -26,10 +26,10 @@ const (
 	CodeWakeTimeout     Code = "wake_timeout"
 )
 
-// patientFailures is how many failures in a row a held request sits through.
+// maxCrashesWhileHeld is how many failures in a row a held request sits through.
 // An app that crashes once often starts the next time; after that, an answer
 // now is worth more than one at the budget.
-const patientFailures = 3
+const maxCrashesWhileHeld = 3
 
 // Refusal is a request that no app has seen, so it is safe to try elsewhere.
 type Refusal struct {
@@ -45,38 +45,38 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Message }
 
-func refuse(code Code, format string, args ...any) *Refusal {
+func Refuse(code Code, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
 // NoMachine is the refusal of a host that has no machine of the app.
 func NoMachine(app string) *Refusal {
-	refusal := refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", app)
-	refusal.Standing = gone
+	refusal := Refuse(CodeNoMachine, "%s has no machine left: run `rouse deploy`", app)
+	refusal.Standing = NoMachines
 	return refusal
 }
 
-func noCandidate(app string) *Refusal {
-	return refuse(CodeNoCandidate, "%s has no machine where the request was steered to, and may place none there: see `rouse status %[1]s`", app)
+func NoCandidate(app string) *Refusal {
+	return Refuse(CodeNoCandidate, "%s has no machine where the request was steered to, and may place none there: see `rouse status %[1]s`", app)
 }
 
 // Unreachable is the refusal that stands for a host that cannot be asked.
 func Unreachable(app string) *Refusal {
-	return refuse(CodeHostUnreachable, "the host of %s cannot be reached: see `rouse hosts`", app)
+	return Refuse(CodeHostUnreachable, "the host of %s cannot be reached: see `rouse hosts`", app)
 }
 
-// declined is the refusal of a need that a gate cannot meet at once.
-func declined(app string) *Refusal {
-	return refuse(CodeAppBusy, "no machine of %s had room in time: add machines, or allow a larger budget", app)
+// Busy is the refusal of a need that a gate cannot meet at once.
+func Busy(app string) *Refusal {
+	return Refuse(CodeAppBusy, "no machine of %s had room in time: add machines, or allow a larger budget", app)
 }
 
-func tooManyHeld(limit int, app string) *Refusal {
-	return refuse(CodeTooManyHeld, "%d requests are already waiting for %s: add machines, or raise max_held in [wake]", limit, app)
+func TooManyHeld(limit int, app string) *Refusal {
+	return Refuse(CodeTooManyHeld, "%d requests are already waiting for %s: add machines, or raise max_held in [wake]", limit, app)
 }
 
-// weight decides which of a journey's refusals the visitor is told: the latest
+// Severity decides which of a journey's refusals the visitor is told: the latest
 // of the heaviest.
-func (r *Refusal) weight() int {
+func (r *Refusal) Severity() int {
 	switch {
 	case r == nil || r.Code == CodeNoMachine:
 		return 0
@@ -86,24 +86,24 @@ func (r *Refusal) weight() int {
 	return 2
 }
 
-func (g *Gate) refuseHopelessLocked() {
+func (g *Gate) refuseFutileLocked() {
 	for e := g.queue.Front(); e != nil; {
 		w := waiterAt(e)
 		e = e.Next()
-		if refusal := g.hopelessLocked(w); refusal != nil {
+		if refusal := g.futileLocked(w); refusal != nil {
 			g.answerLocked(w, Pass{}, refusal)
 		}
 	}
 }
 
-// hopelessLocked refuses a request if no machine is worth its wait.
-func (g *Gate) hopelessLocked(w *waiter) *Refusal {
+// futileLocked refuses a request if no machine is worth its wait.
+func (g *Gate) futileLocked(w *waiter) *Refusal {
 	var refusal *Refusal
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.benched || !w.want.takes(s.status.ID) {
+		if s.status.State == machine.Destroying || s.excluded || !w.want.Matches(s.status.ID) {
 			continue
 		}
-		refusal = s.hopeless(w)
+		refusal = s.futile(w)
 		if refusal == nil {
 			return nil
 		}
@@ -118,24 +118,24 @@ func (g *Gate) hopelessLocked(w *waiter) *Refusal {
 	return refusal
 }
 
-func (s *slot) hopeless(w *waiter) *Refusal {
+func (s *slot) futile(w *waiter) *Refusal {
 	status := &s.status
 	sleeps := status.State.Asleep() || s.call == sleepCall || status.State == machine.Stopping || status.State == machine.Suspending
 	switch {
-	case s.coming():
+	case s.upOrStarting():
 		return nil
 	case s.crashed() && time.Now().Before(status.LeasedUntil): // a deploy is about to put the old version back
 		return nil
 	case s.crashed() && (status.RetryAt.After(w.arrived.Add(w.budget)) ||
-		status.Failures >= patientFailures && status.LastExit.ExitedAt.After(w.arrived)):
+		status.Failures >= maxCrashesWhileHeld && status.LastExit.ExitedAt.After(w.arrived)):
 		return s.crashRefusal()
 	case sleeps && !s.service.Autostarts():
-		return refuse(CodeAutostartOff,
+		return Refuse(CodeAutostartOff,
 			"%s is not running, and auto_start_machines is false: run `rouse machine start %s`", status.App, status.ID)
-	case s.stranded(time.Now()):
-		return refuse(CodeNoCapacity, "the host of %s has no room to wake it: see `rouse why %[1]s`", status.App)
+	case s.noRoomToWake(time.Now()):
+		return Refuse(CodeNoCapacity, "the host of %s has no room to wake it: see `rouse why %[1]s`", status.App)
 	case status.State.Asleep() && !s.noRoom && !s.wakeFailedAt.Before(w.arrived):
-		return refuse(CodeWakeFailed, "the host could not start %s: the node's log has the cause", status.App)
+		return Refuse(CodeWakeFailed, "the host could not start %s: the node's log has the cause", status.App)
 	}
 	return nil
 }
@@ -147,7 +147,7 @@ func (s *slot) crashed() bool {
 }
 
 func (s *slot) crashRefusal() *Refusal {
-	refusal := refuse(CodeAppCrashed, "%s %s (failure %d in a row): see `rouse logs --app %[1]s`",
+	refusal := Refuse(CodeAppCrashed, "%s %s (failure %d in a row): see `rouse logs --app %[1]s`",
 		s.status.App, s.status.LastExit, s.status.Failures)
 	refusal.RetryAt = s.status.RetryAt
 	return refusal
@@ -169,7 +169,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 	}
 	var s *slot
 	for _, other := range g.slots {
-		if !other.benched && w.want.takes(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
+		if !other.excluded && w.want.Matches(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
 			s = other
 		}
 	}
@@ -178,15 +178,15 @@ func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
 	}
 	switch failing := machine.FailingServiceCheck(s.status.Checks); {
 	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:
-		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
+		return Refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
 	case s.endpoint != nil:
-		return refuse(CodeAppBusy, "every machine of %s stayed at its hard_limit for %s: add machines, or raise the limit", g.app, w.budget)
+		return Refuse(CodeAppBusy, "every machine of %s stayed at its hard_limit for %s: add machines, or raise the limit", g.app, w.budget)
 	case s.status.Failures > 1 && s.status.LastExit != nil && !s.status.Booted: // it is only between two crashes
 		return s.crashRefusal()
 	case s.status.State == machine.Started && failing != nil:
-		return refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.Output)
+		return Refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.Output)
 	case s.crashed():
 		return s.crashRefusal()
 	}
-	return refuse(CodeWakeTimeout, "%s was still %s after %s: try again, or allow a larger budget", g.app, s.status.State, w.budget)
+	return Refuse(CodeWakeTimeout, "%s was still %s after %s: try again, or allow a larger budget", g.app, s.status.State, w.budget)
 }

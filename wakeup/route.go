@@ -16,8 +16,8 @@ type Route struct {
 	router *Router
 	app    string
 	plan   atomic.Pointer[plan]
-	// waiting counts the requests that are held here, and not at a gate.
-	waiting atomic.Int64
+	// held counts the requests that are held here, and not at a gate.
+	held atomic.Int64
 
 	// The plan's inputs, guarded by the router's lock.
 	gate   *Gate
@@ -25,8 +25,8 @@ type Route struct {
 	// machines is those of them that serve, and are not retired.
 	machines []cluster.Listing
 
-	growing sync.Mutex         // guards growths
-	growths map[string]*growth // the latest placement in each region
+	placementsMu sync.Mutex            // guards growths
+	placements   map[string]*placement // the latest placement in each region
 }
 
 // plan is what requests know of an app. It is never modified.
@@ -39,8 +39,8 @@ type plan struct {
 	// config says who may reach the app. It is nil if the view has no machine yet.
 	config    *machine.Config
 	placeTime time.Duration
-	// local is set if this node's gate is all that there is to choose.
-	local bool
+	// onlyLocal is set if this node's gate is all that there is to choose.
+	onlyLocal bool
 }
 
 // Gate returns this node's gate for the app, or nil.
@@ -58,7 +58,7 @@ func (r *Route) Config() *machine.Config {
 
 // TryAdmit admits a request if there is nothing to choose or wait for.
 func (r *Route) TryAdmit(steer *Steer) (Pass, bool) {
-	if p := r.plan.Load(); p.local && !steer.limits() {
+	if p := r.plan.Load(); p.onlyLocal && !steer.constrains() {
 		return p.gate.TryAdmit(NeedAny, Want{})
 	}
 	return Pass{}, false
@@ -69,12 +69,12 @@ func (r *Route) replanLocked() {
 	if r.gate != nil {
 		p.targets = append(p.targets, r.newTargetLocked(nil))
 	}
-	r.machines = slices.DeleteFunc(serving(r.listed), func(m cluster.Listing) bool {
+	r.machines = slices.DeleteFunc(Serving(r.listed), func(m cluster.Listing) bool {
 		return m.Superseded(r.listed, r.router.aliveLocked)
 	})
-	p.config = facingConfig(r.machines)
+	p.config = exposedConfig(r.machines)
 	var neighbours []cluster.Listing
-	usual := r.usualTimingsLocked()
+	usual := r.typicalTimingsLocked()
 	for _, m := range r.machines {
 		m.Timings.Boot = cmp.Or(m.Timings.Boot, usual.Boot)
 		t := r.targetForLocked(p, m.Host)
@@ -83,7 +83,7 @@ func (r *Route) replanLocked() {
 		}
 		t.add(&m)
 		if m.Config.IsStandby() {
-			t.covers = append(t.covers, r.coveredByLocked(&m)...)
+			t.primaryHosts = append(t.primaryHosts, r.primaryHostsLocked(&m)...)
 		} else if t.peer != nil && t.peer.alive && !m.Cordoned {
 			neighbours = append(neighbours, m)
 		}
@@ -92,13 +92,13 @@ func (r *Route) replanLocked() {
 		r.addSitesLocked(p, usual)
 	}
 	// Standbys elsewhere are no choice: they watch this node, or wait for a refusal here.
-	p.local = r.gate != nil && !slices.ContainsFunc(p.targets[1:], func(t *target) bool { return t.machines > 0 || t.standing != waitable }) &&
+	p.onlyLocal = r.gate != nil && !slices.ContainsFunc(p.targets[1:], func(t *target) bool { return t.machines > 0 || t.standing != Waitable }) &&
 		!slices.ContainsFunc(p.sites, func(s site) bool { return s.machines < p.limits.MaxMachines && s.region.hosts.Load() > 0 })
 	if old := r.plan.Swap(p); (old == nil || old.config != p.config) && r.router.opts.OnConfig != nil {
 		r.router.opts.OnConfig(r.app, p.config)
 	}
 	if r.gate != nil {
-		r.gate.setNeighbours(neighbours)
+		r.gate.SetRemoteMachines(neighbours)
 	}
 }
 
@@ -106,7 +106,7 @@ func (r *Router) aliveLocked(host string) bool {
 	return host == r.opts.Name || r.peers[host] != nil && r.peers[host].alive
 }
 
-func (r *Route) coveredByLocked(standby *cluster.Listing) (hosts []*Peer) {
+func (r *Route) primaryHostsLocked(standby *cluster.Listing) (hosts []*Peer) {
 	watches := false
 	for _, m := range r.listed {
 		if slices.Contains(standby.Config.Standbys, m.ID) {
@@ -122,8 +122,8 @@ func (r *Route) coveredByLocked(standby *cluster.Listing) (hosts []*Peer) {
 	return hosts
 }
 
-// usualTimingsLocked stands in for a machine's own until those are measured.
-func (r *Route) usualTimingsLocked() (usual machine.Timings) {
+// typicalTimingsLocked stands in for a machine's own until those are measured.
+func (r *Route) typicalTimingsLocked() (usual machine.Timings) {
 	for _, m := range r.machines {
 		usual.Create = cmp.Or(m.Timings.Create, usual.Create)
 		usual.Boot = cmp.Or(m.Timings.Boot, usual.Boot)
@@ -153,13 +153,13 @@ func (r *Route) targetForLocked(p *plan, host string) *target {
 }
 
 func (r *Route) newTargetLocked(peer *Peer) *target {
-	t := &target{peer: peer, region: r.router.regions[r.router.opts.Region], usage: &usage{}, standing: waitable, wakeTime: ailingWake}
+	t := &target{peer: peer, region: r.router.regions[r.router.opts.Region], hostUsage: &hostUsage{}, standing: Waitable, wakeTime: unhealthyWakeTime}
 	if peer != nil {
 		t.region = peer.region
 	}
 	if old := r.plan.Load(); old != nil {
 		if i := slices.IndexFunc(old.targets, func(t *target) bool { return t.peer == peer }); i >= 0 {
-			t.usage = old.targets[i].usage
+			t.hostUsage = old.targets[i].hostUsage
 		}
 	}
 	return t

@@ -18,7 +18,7 @@ import (
 type Cluster interface {
 	// Wake has a host's gate wake a machine as if a request had come, and returns
 	// when that request would have been admitted, or the refusal.
-	Wake(ctx context.Context, host string, n Nudge) (*Refusal, error)
+	Wake(ctx context.Context, host string, n BackgroundWake) (*Refusal, error)
 	// Grow has a machine placed in a region, unless that has more than the known
 	// number by now. Either way, the view shows the region's machines when it
 	// returns nil. It fails with ErrPrecondition at max_machines.
@@ -67,12 +67,12 @@ type Peer struct {
 	downUntil atomic.Int64
 	lost      atomic.Bool
 
-	spell context.Context
-	end   context.CancelFunc
+	ctx    context.Context
+	cancel context.CancelFunc
 }
 
 // OnClose has f called when the peer is replaced.
-func (p *Peer) OnClose(f func()) { context.AfterFunc(p.spell, f) }
+func (p *Peer) OnClose(f func()) { context.AfterFunc(p.ctx, f) }
 
 // RoundTrip returns the latest measurement, or a generous guess.
 func (p *Peer) RoundTrip() time.Duration { return min(time.Duration(p.roundTrip.Load()), time.Second) }
@@ -130,7 +130,7 @@ func (r *Router) SetMachines(app string, machines []cluster.Listing) {
 	r.change(app, func(route *Route) { route.listed = machines })
 }
 
-func serving(machines []cluster.Listing) []cluster.Listing {
+func Serving(machines []cluster.Listing) []cluster.Listing {
 	return slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool {
 		return m.Config.Service() == nil || m.State == machine.Destroying
 	})
@@ -145,7 +145,7 @@ func (r *Router) change(app string, change func(*Route)) {
 	}
 	change(route)
 	route.replanLocked()
-	switch needed := route.gate != nil || len(serving(route.listed)) > 0; {
+	switch needed := route.gate != nil || len(Serving(route.listed)) > 0; {
 	case needed && !known:
 		r.routes[app] = route
 		r.opts.OnRoute(app, route)
@@ -172,7 +172,7 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 		default:
 			p = &Peer{Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region), alive: node.Alive}
 			changed[node.Name] = true
-			p.spell, p.end = context.WithCancel(context.Background())
+			p.ctx, p.cancel = context.WithCancel(context.Background())
 		}
 		p.roundTrip.Store(int64(node.RoundTrip))
 		r.peers[node.Name] = p
@@ -180,14 +180,14 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 	for name := range old {
 		changed[name] = true
 	}
-	r.replanForLocked(changed, r.regroupLocked())
+	r.replanForLocked(changed, r.regroupByRegionLocked())
 	for _, p := range old {
-		p.end()
+		p.cancel()
 	}
 }
 
-// regroupLocked reports whether a region has gained its first live host, or lost its last.
-func (r *Router) regroupLocked() (flipped bool) {
+// regroupByRegionLocked reports whether a region has gained its first live host, or lost its last.
+func (r *Router) regroupByRegionLocked() (flipped bool) {
 	for _, region := range r.regions {
 		region.live = region.live[:0]
 	}
@@ -199,7 +199,7 @@ func (r *Router) regroupLocked() (flipped bool) {
 	for _, region := range r.regions {
 		had := region.hosts.Swap(int32(len(region.live)))
 		flipped = flipped || (had == 0) != (len(region.live) == 0)
-		r.measureLocked(region)
+		r.updateDistanceLocked(region)
 	}
 	return flipped
 }
@@ -230,7 +230,7 @@ func (r *Router) SetRoundTrip(node string, roundTrip time.Duration) {
 	defer r.mu.Unlock()
 	if p := r.peers[node]; p != nil {
 		p.roundTrip.Store(int64(roundTrip))
-		r.measureLocked(p.region)
+		r.updateDistanceLocked(p.region)
 	}
 }
 
@@ -242,7 +242,7 @@ func (r *Router) regionLocked(name string) *region {
 	return r.regions[name]
 }
 
-func (r *Router) measureLocked(region *region) {
+func (r *Router) updateDistanceLocked(region *region) {
 	distance := int64(cluster.Unmeasured)
 	for _, p := range region.live {
 		distance = min(distance, p.roundTrip.Load())

@@ -18,13 +18,13 @@ type site struct {
 // addSitesLocked also takes the app's limits. An app that fails is never moved:
 // it gets no machine in a region where one ails, and none at all if all do.
 func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
-	model := modelOf(r.machines)
+	model := TemplateOf(r.machines)
 	p.limits = model.Config.Wake.WithDefaults()
 	p.placeTime = usual.Create.Std() + usual.Boot.Std()
 	if !slices.ContainsFunc(r.machines, func(m cluster.Listing) bool { return !m.Unhealthy && !m.Cordoned }) {
 		return
 	}
-	for _, name := range allowedRegions(r.machines) {
+	for _, name := range AllowedRegions(r.machines) {
 		s := site{region: r.router.regionLocked(name)}
 		ailing := false
 		for _, m := range r.machines {
@@ -39,9 +39,9 @@ func (r *Route) addSitesLocked(p *plan, usual machine.Timings) {
 	}
 }
 
-// modelOf returns the machine whose config a placed one copies: the owner's most
+// TemplateOf returns the machine whose config a placed one copies: the owner's most
 // recently updated. A placed machine is newer than its config, and a cordoned one may be on trial.
-func modelOf(machines []cluster.Listing) *machine.Spec {
+func TemplateOf(machines []cluster.Listing) *machine.Spec {
 	rank := func(m cluster.Listing) int {
 		return slices.Index([]bool{m.Cordoned, m.OnDemand, m.Config.IsStandby(), true}, true)
 	}
@@ -50,20 +50,20 @@ func modelOf(machines []cluster.Listing) *machine.Spec {
 	}).Spec
 }
 
-// facingConfig returns the model's config, or nil. An app is public only if all its machines
+// exposedConfig returns the model's config, or nil. An app is public only if all its machines
 // are, so that one whose config says nothing of that does not expose the rest.
-func facingConfig(machines []cluster.Listing) *machine.Config {
+func exposedConfig(machines []cluster.Listing) *machine.Config {
 	if private := slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool { return m.Config.Wake.IsPublic() }); len(private) > 0 {
 		machines = private
 	} else if len(machines) == 0 {
 		return nil
 	}
-	return &modelOf(machines).Config
+	return &TemplateOf(machines).Config
 }
 
-// allowedRegions returns where requests may place more of an app's machines.
-func allowedRegions(machines []cluster.Listing) []string {
-	config := &modelOf(machines).Config
+// AllowedRegions returns where requests may place more of an app's machines.
+func AllowedRegions(machines []cluster.Listing) []string {
+	config := &TemplateOf(machines).Config
 	switch {
 	case !config.Service().Autostarts(), len(config.Mounts) > 0: // a new machine would have none of the data
 		return nil

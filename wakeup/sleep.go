@@ -10,42 +10,42 @@ import (
 )
 
 const (
-	// sleepTurnTimeout is short because a machine takes no requests meanwhile,
+	// sleepLockTimeout is short because a machine takes no requests meanwhile,
 	// and one that is busy with an update may be serving well.
-	sleepTurnTimeout = 50 * time.Millisecond
+	sleepLockTimeout = 50 * time.Millisecond
 	sleepRetry       = time.Second
 	// bootAllowance keeps a short idle time from ending a slow boot.
 	bootAllowance = 2 * time.Minute
 )
 
-// bedtime returns when and how the machine would next be put to sleep if no
+// sleepAt returns when and how the machine would next be put to sleep if no
 // more requests came, or the zero time if it would not.
-func (s *slot) bedtime(now time.Time) (at time.Time, how machine.Autostop) {
+func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 	how = s.service.Autostop
 	switch state := s.status.State; {
-	case state == machine.Suspended && s.wake.StopAfter > 0:
-		at = s.status.Since.Add(s.wake.StopAfter.Std())
+	case state == machine.Suspended && s.limits.StopAfter > 0:
+		at = s.status.Since.Add(s.limits.StopAfter.Std())
 		how = machine.AutostopStop
 	case state != machine.Started || how == machine.AutostopOff:
 		return time.Time{}, how
-	case s.inFlight > s.quiet, s.inFlight > 0 && s.load.ScalingDown:
-		at = now.Add(s.wake.Idle.Std())
+	case s.inFlight > s.passive, s.inFlight > 0 && s.load.ScalingDown:
+		at = now.Add(s.limits.Idle.Std())
 	case s.load.ScalingDown:
-		at = s.quietSince
+		at = s.idleSince
 	case !s.status.Booted:
-		at = s.quietSince.Add(max(s.wake.Idle.Std(), bootAllowance))
+		at = s.idleSince.Add(max(s.limits.Idle.Std(), bootAllowance))
 		how = machine.AutostopStop
 	case !s.status.Ready():
 		// A resume would bring back whatever ails it.
-		at = s.quietSince.Add(s.wake.Idle.Std())
+		at = s.idleSince.Add(s.limits.Idle.Std())
 		how = machine.AutostopStop
 	default:
-		at = s.quietSince.Add(s.wake.Idle.Std())
+		at = s.idleSince.Add(s.limits.Idle.Std())
 	}
 	if s.status.State == machine.Started {
 		at = later(at, s.status.AwakeUntil)
 	}
-	return later(at, s.sleepAfter), how
+	return later(at, s.sleepRetryAt), how
 }
 
 // sleepLocked puts the machines whose time has come to sleep, newest first. A
@@ -56,10 +56,10 @@ func (g *Gate) sleepLocked(now time.Time) {
 		return
 	}
 	for _, s := range slices.Backward(g.slots) {
-		at, how := s.bedtime(now)
+		at, how := s.sleepAt(now)
 		switch {
 		case s.call != noCall:
-		case due(s.expiry(), now) && s.status.ID != g.oldestLocked().ID: // the last machine holds the app's config
+		case due(s.destroyAt(), now) && s.status.ID != g.oldestLocked().ID: // the last machine holds the app's config
 			g.gates.tasks.Go(g.beginCallLocked(s, "expire", g.gates.host.Expire))
 		case !due(at, now):
 		case s.status.State == machine.Started && g.keptByMinimumLocked(s.status.Spec):
@@ -72,13 +72,13 @@ func (g *Gate) sleepLocked(now time.Time) {
 
 func due(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }
 
-// expiry returns when a sleeping machine that a request placed is destroyed, or
+// destroyAt returns when a sleeping machine that a request placed is destroyed, or
 // the zero time.
-func (s *slot) expiry() time.Time {
+func (s *slot) destroyAt() time.Time {
 	if !s.status.OnDemand || !s.status.State.Asleep() {
 		return time.Time{}
 	}
-	return later(s.status.Since.Add(s.wake.DestroyAfter.Std()), s.sleepAfter)
+	return later(s.status.Since.Add(s.limits.DestroyAfter.Std()), s.sleepRetryAt)
 }
 
 func (g *Gate) beginSleepLocked(s *slot, how machine.Autostop) (finish func()) {
@@ -101,7 +101,7 @@ func (g *Gate) beginCallLocked(s *slot, what string, call hostCall) (finish func
 }
 
 func (g *Gate) finishCall(s *slot, id string, epoch uint64, what string, call hostCall) {
-	ctx, cancel := context.WithTimeout(g.gates.ctx, sleepTurnTimeout)
+	ctx, cancel := context.WithTimeout(g.gates.ctx, sleepLockTimeout)
 	defer cancel()
 	err := call(ctx, id, epoch)
 	if err != nil && !errors.Is(err, ctx.Err()) && !errors.Is(err, machine.ErrNotFound) {
@@ -112,11 +112,11 @@ func (g *Gate) finishCall(s *slot, id string, epoch uint64, what string, call ho
 	now := time.Now()
 	s.call = noCall
 	if s.status.Epoch == epoch {
-		s.sleepAfter = now.Add(sleepRetry)
-		s.from = ""
+		s.sleepRetryAt = now.Add(sleepRetry)
+		s.sleptAs = ""
 	}
 	if g.findLocked(id) == s {
 		s.syncEndpoint(now)
 	}
-	g.reconsiderLocked()
+	g.reconcileLocked()
 }

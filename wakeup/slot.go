@@ -21,39 +21,39 @@ const (
 type slot struct {
 	status     machine.Status
 	service    *machine.Service
-	wake       machine.Wake
+	limits     machine.Wake
 	soft, hard int
 
 	// endpoint is set while the machine is ready and not being put to sleep.
-	endpoint   *Endpoint
-	inFlight   int
-	drained    chan struct{} // closed when inFlight falls to zero
-	quietSince time.Time
-	usedAt     time.Time // when it last became ready, or finished its requests
+	endpoint  *Endpoint
+	inFlight  int
+	drained   chan struct{} // closed when inFlight falls to zero
+	idleSince time.Time
+	usedAt    time.Time // when it last became ready, or finished its requests
 
-	// sidelined is set for a standby that is not on duty, and a machine that is retired.
+	// excludedByRole is set for a standby that is not on duty, and a machine that is retired.
 	// benched is set for those, and one that is cordoned: it finishes its requests, and gets no more.
-	sidelined, benched bool
-	// quiet counts those of inFlight that do not keep the machine awake.
-	quiet int
+	excludedByRole, excluded bool
+	// passive counts those of inFlight that do not keep the machine awake.
+	passive int
 
 	// peak is the most requests at once since the gate's last review.
 	peak                int
 	load, publishedLoad cluster.Load
 
-	call         call
-	recalled     bool // from a suspend that is under way
-	wakeFailedAt time.Time
-	noRoom       bool // is why the wake failed
-	sleepAfter   time.Time
+	call             call
+	suspendCancelled bool // from a suspend that is under way
+	wakeFailedAt     time.Time
+	noRoom           bool // is why the wake failed
+	sleepRetryAt     time.Time
 	// A machine that refused a connection is avoided for a moment.
 	avoided    bool
 	avoidUntil time.Time
 	dialError  error
 
-	from     machine.State // the state in which it last slept
-	wokenAt  time.Time     // set from the gate's wake call until readiness
-	openedAt time.Time     // when endpoint was made
+	sleptAs machine.State // the state in which it last slept
+	wokenAt time.Time     // set from the gate's wake call until readiness
+	readyAt time.Time     // when endpoint was made
 	// trace is that of the wake under way, and unanswered that of one whose first request is yet to come.
 	trace, unanswered *Trace
 }
@@ -61,25 +61,25 @@ type slot struct {
 // update takes a new status, and reports whether it completes a wake.
 func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke bool) {
 	before := s.status
-	s.status, s.service, s.wake = status, status.Config.Service(), status.Config.Wake.WithDefaults()
+	s.status, s.service, s.limits = status, status.Config.Service(), status.Config.Wake.WithDefaults()
 	if standby := status.Config.IsStandby(); s.soft == 0 || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
-		s.sidelined = standby // it is new here, or has a new part
+		s.excludedByRole = standby // it is new here, or has a new part
 	}
-	s.benched = s.sidelined || status.Cordoned
+	s.excluded = s.excludedByRole || status.Cordoned
 	s.soft, s.hard = s.service.Concurrency.Soft(), s.service.Concurrency.Hard()
 
 	if status.State != before.State || status.Booted != before.Booted {
-		s.quietSince = now
+		s.idleSince = now
 	}
-	s.recalled = s.recalled && status.State == machine.Suspending
+	s.suspendCancelled = s.suspendCancelled && status.State == machine.Suspending
 	switch status.State {
 	case machine.Suspended:
-		s.from = machine.Suspended
+		s.sleptAs = machine.Suspended
 	case machine.Starting:
-		s.from = cmp.Or(s.from, machine.Stopped) // a new machine is first seen here
+		s.sleptAs = cmp.Or(s.sleptAs, machine.Stopped) // a new machine is first seen here
 	case machine.Started, machine.Suspending:
 	default:
-		s.from = machine.Stopped
+		s.sleptAs = machine.Stopped
 	}
 	if status.State.Asleep() && s.call != wakeCall {
 		s.wokenAt = time.Time{}
@@ -88,7 +88,7 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	if s.endpoint == nil || s.wokenAt.IsZero() {
 		return Wake{}, false
 	}
-	wake = Wake{App: status.App, Machine: status.ID, From: s.from, Took: now.Sub(s.wokenAt)}
+	wake = Wake{App: status.App, Machine: status.ID, From: s.sleptAs, Took: now.Sub(s.wokenAt)}
 	s.wokenAt = time.Time{}
 	return wake, true
 }
@@ -98,7 +98,7 @@ func (s *slot) syncEndpoint(now time.Time) {
 		s.closeEndpoint()
 	} else if s.endpoint == nil {
 		s.endpoint = newEndpoint(&s.status)
-		s.openedAt = now
+		s.readyAt = now
 		s.usedAt = now
 		s.avoidUntil = time.Time{}
 		s.dialError = nil
@@ -109,24 +109,24 @@ func (s *slot) closeEndpoint() {
 	if s.endpoint == nil {
 		return
 	}
-	s.endpoint.end()
+	s.endpoint.cancel()
 	s.endpoint = nil
 	s.load = cluster.Load{}
 	if s.status.State == machine.Started && s.call == noCall {
-		s.from = "" // it fails a check; whoever waits for it does not wait for a wake
+		s.sleptAs = "" // it fails a check; whoever waits for it does not wait for a wake
 	}
 }
 
 func (s *slot) hasRoom() bool {
-	return s.endpoint != nil && !s.avoided && !s.benched && !s.load.ScalingDown && s.inFlight < s.hard
+	return s.endpoint != nil && !s.avoided && !s.excluded && !s.load.ScalingDown && s.inFlight < s.hard
 }
 
-// coming reports whether the machine takes requests, or is on its way to.
-func (s *slot) coming() bool {
+// upOrStarting reports whether the machine takes requests, or is on its way to.
+func (s *slot) upOrStarting() bool {
 	switch {
-	case s.recalled:
+	case s.suspendCancelled:
 		return true
-	case s.call == sleepCall, s.load.ScalingDown, s.benched:
+	case s.call == sleepCall, s.load.ScalingDown, s.excluded:
 		return false
 	case s.status.State == machine.Started:
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided

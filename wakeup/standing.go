@@ -32,26 +32,26 @@ func (n Need) Waits() bool { return n == NeedAny || n == NeedWake }
 type Standing uint8
 
 const (
-	spare    Standing = 1 << iota // a running machine is under its soft limit
-	room                          // a running machine is under its hard limit
-	wakeable                      // a machine could be woken, or is on its way with its soft limit unclaimed
-	booting                       // a machine is on its way, with its hard limit unclaimed
-	waitable                      // a wait might end in an answer
-	stranded                      // the host has no room to wake its sleepers
-	gone                          // the host has no machine of the app
+	BelowSoftLimit Standing = 1 << iota // a running machine is under its soft limit
+	BelowHardLimit                      // a running machine is under its hard limit
+	Wakeable                            // a machine could be woken, or is on its way with its soft limit unclaimed
+	Booting                             // a machine is on its way, with its hard limit unclaimed
+	Waitable                            // a wait might end in an answer
+	NoRoomToWake                        // the host has no room to wake its sleepers
+	NoMachines                          // the host has no machine of the app
 )
 
-// asks returns the standing that a need depends on.
-func (n Need) asks() Standing {
+// DependsOn returns the standing that a need depends on.
+func (n Need) DependsOn() Standing {
 	switch n {
 	case NeedSpare:
-		return spare
+		return BelowSoftLimit
 	case NeedRoom, NeedQuiet:
-		return spare | room
+		return BelowSoftLimit | BelowHardLimit
 	case NeedWake:
-		return spare | wakeable
+		return BelowSoftLimit | Wakeable
 	default:
-		return spare | room | wakeable | booting | waitable
+		return BelowSoftLimit | BelowHardLimit | Wakeable | Booting | Waitable
 	}
 }
 
@@ -60,7 +60,7 @@ func inTransit(state machine.State) bool {
 	return state == machine.Stopping || state == machine.Suspending || state == machine.Replacing
 }
 
-func (g *Gate) standing(want Want, now time.Time) Standing {
+func (g *Gate) Standing(want Want, now time.Time) Standing {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.standingLocked(want, now)
@@ -68,34 +68,34 @@ func (g *Gate) standing(want Want, now time.Time) Standing {
 
 // standingLocked leaves out waitable, which depends on the request.
 func (g *Gate) standingLocked(want Want, now time.Time) Standing {
-	standing := gone
-	softLeft := -g.claimsLocked()
-	hardLeft := -g.claimsLocked()
+	standing := NoMachines
+	softLeft := -g.unpinnedWaitersLocked()
+	hardLeft := -g.unpinnedWaitersLocked()
 	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.benched || !want.takes(s.status.ID) {
+		if s.status.State == machine.Destroying || s.excluded || !want.Matches(s.status.ID) {
 			continue
 		}
-		standing &^= gone
+		standing &^= NoMachines
 		switch {
 		case s.hasRoom() && s.inFlight < s.soft:
-			standing |= spare | room
+			standing |= BelowSoftLimit | BelowHardLimit
 		case s.hasRoom():
-			standing |= room
+			standing |= BelowHardLimit
 		case s.load.ScalingDown, s.wakeable(now):
-			standing |= wakeable
-		case s.stranded(now):
-			standing |= stranded
+			standing |= Wakeable
+		case s.noRoomToWake(now):
+			standing |= NoRoomToWake
 		case s.endpoint != nil:
-		case s.coming(), (s.call == sleepCall || inTransit(s.status.State)) && s.service.Autostarts():
+		case s.upOrStarting(), (s.call == sleepCall || inTransit(s.status.State)) && s.service.Autostarts():
 			softLeft = softLeft + s.soft
 			hardLeft = hardLeft + min(s.hard, g.limits.MaxHeld+1)
 		}
 	}
 	if softLeft > 0 {
-		standing |= wakeable
+		standing |= Wakeable
 	}
 	if hardLeft > 0 {
-		standing |= booting
+		standing |= Booting
 	}
 	return standing
 }
@@ -105,12 +105,12 @@ func (g *Gate) withStandingLocked(w *waiter, refusal *Refusal) *Refusal {
 	now := time.Now()
 	refusal.Standing = g.standingLocked(w.want, now)
 	refusal.Waking = (refusal.Code == CodeWakeTimeout || refusal.Code == CodeAppNotReady) && slices.ContainsFunc(g.slots, func(s *slot) bool {
-		return s.endpoint == nil && s.coming() && s.status.Failures == 0 && now.Sub(s.status.Since) < g.limits.Budget.Std()
+		return s.endpoint == nil && s.upOrStarting() && s.status.Failures == 0 && now.Sub(s.status.Since) < g.limits.Budget.Std()
 	})
-	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.hopelessLocked(w) != nil {
-		refusal.Standing &^= wakeable | booting
+	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.futileLocked(w) != nil {
+		refusal.Standing &^= Wakeable | Booting
 	} else {
-		refusal.Standing |= waitable
+		refusal.Standing |= Waitable
 	}
 	return refusal
 }

@@ -11,11 +11,11 @@ type Want struct {
 	Only, Not string
 }
 
-func (w Want) takes(id string) bool {
+func (w Want) Matches(id string) bool {
 	return (w.Only == "" || w.Only == id) && (w.Not == "" || w.Not != id)
 }
 
-func (w Want) choosy() bool { return w != Want{} }
+func (w Want) Pinned() bool { return w != Want{} }
 
 // Steer limits a journey to some of an app's machines. The zero value takes any.
 type Steer struct {
@@ -27,27 +27,27 @@ type Steer struct {
 	Preferred bool
 }
 
-func (s *Steer) limits() bool { return s.choosy() || s.Regions != nil }
+func (s *Steer) constrains() bool { return s.Pinned() || s.Regions != nil }
 
 func (s *Steer) allowsRegion(r *region) bool {
 	return s.Regions == nil || slices.Contains(s.Regions, r.name)
 }
 
-func (s *Steer) allowsHost(p *prospect) bool {
+func (s *Steer) allowsHost(p *candidate) bool {
 	if !s.allowsRegion(p.region) || s.Preferred && p.down {
 		return false
 	}
 	// This node's gate knows of a machine before the view does.
-	return !s.choosy() || slices.ContainsFunc(p.target.ids, s.takes) || p.target.peer == nil && p.standing&gone == 0
+	return !s.Pinned() || slices.ContainsFunc(p.target.ids, s.Matches) || p.target.peer == nil && p.standing&NoMachines == 0
 }
 
 func (s *Steer) allowsSite(at site) bool { return s.allowsRegion(at.region) && s.Only == "" }
 
-// wakeWantedLocked is wakeLocked for each kind of request that will not take just any machine.
-func (g *Gate) wakeWantedLocked(now time.Time) {
-	for want := range g.wants {
+// wakeForPinnedLocked is wakeLocked for each kind of request that will not take just any machine.
+func (g *Gate) wakeForPinnedLocked(now time.Time) {
+	for want := range g.pinnedByWant {
 		for g.unmetLocked(want) > 0 {
-			if g.reprieveLocked(want) {
+			if g.cancelScaleDownLocked(want) {
 				g.admitWaitersLocked()
 			} else if g.wakeOneLocked(want, now) == nil {
 				break
@@ -57,9 +57,9 @@ func (g *Gate) wakeWantedLocked(now time.Time) {
 }
 
 func (g *Gate) unmetLocked(want Want) int {
-	unmet := g.wants[want]
+	unmet := g.pinnedByWant[want]
 	for _, s := range g.slots {
-		if want.takes(s.status.ID) && s.coming() {
+		if want.Matches(s.status.ID) && s.upOrStarting() {
 			unmet -= max(s.soft-s.inFlight, 0)
 		}
 	}

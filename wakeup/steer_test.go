@@ -11,7 +11,7 @@ import (
 )
 
 func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {
-	inBubble(t, "abc", limits(5, 5), func(h *fakeHost) {
+	withFakeHost(t, "abc", limits(5, 5), func(h *fakeHost) {
 		h.send().admitted()
 		choosy := h.sendFor(Want{Only: "c"}, NoBudget)
 		elsewhere := h.sendFor(Want{Not: "a"}, NoBudget)
@@ -23,7 +23,7 @@ func TestARequestForOneMachineWakesThatAndHoldsNoOtherUp(t *testing.T) {
 }
 
 func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
-	inBubble(t, "ab", limits(1, 1), func(h *fakeHost) {
+	withFakeHost(t, "ab", limits(1, 1), func(h *fakeHost) {
 		a := h.send().admitted()
 		b := h.send().admitted()
 		choosy := h.sendFor(Want{Only: "a"}, NoBudget)
@@ -40,7 +40,7 @@ func TestARequestForAFullMachineIsOvertakenOnlyAtOthers(t *testing.T) {
 }
 
 func TestARequestForAnotherMachineWakesOneIfTheRestAreFull(t *testing.T) {
-	inBubble(t, "abc", limits(1, 1), func(h *fakeHost) {
+	withFakeHost(t, "abc", limits(1, 1), func(h *fakeHost) {
 		a := h.send().admitted()
 		_ = h.send().admitted()
 		a.Release()
@@ -54,7 +54,7 @@ func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
 		for want, steer := range map[string]Steer{
 			"h3": {Regions: []string{"r1"}}, "h2": {Want: Want{Only: "h2"}}, "h1": {Want: Want{Not: "h0"}}, "": {Regions: []string{"r9"}},
 		} {
-			asked, err := travelBy(t, r, steer, NoBudget, func(step Step) error {
+			asked, err := runSteeredSearch(t, r, steer, NoBudget, func(step Step) error {
 				Equal(t, "what the gate is asked for", step.Ticket.Want, steer.Want)
 				return nil
 			})
@@ -64,12 +64,12 @@ func TestASteeredJourneyAsksOnlyWhereItMay(t *testing.T) {
 			}
 		}
 		// A refusal of one machine says nothing of the host's others.
-		_, _ = travelBy(t, r, Steer{Want: Want{Only: "h0"}}, NoBudget, func(Step) error { return NoMachine("app") })
-		asked, _ := travel(t, r, NoBudget, func(Step) error { return nil })
+		_, _ = runSteeredSearch(t, r, Steer{Want: Want{Only: "h0"}}, NoBudget, func(Step) error { return NoMachine("app") })
+		asked, _ := runSearch(t, r, NoBudget, func(Step) error { return nil })
 		Equal(t, "the next request's host", strings.Join(asked, " "), "h0")
 
 		began := time.Now()
-		_, err := travelBy(t, r, Steer{Regions: []string{"r1"}, Preferred: true}, NoBudget, func(Step) error { return Unreachable("app") })
+		_, err := runSteeredSearch(t, r, Steer{Regions: []string{"r1"}, Preferred: true}, NoBudget, func(Step) error { return Unreachable("app") })
 		ErrorContains(t, err, "cannot be reached")
 		if time.Since(began) > 200*ms {
 			t.Errorf("a preferred region that is down held the request for %s", time.Since(began))

@@ -20,21 +20,21 @@ const (
 	phaseRespond = "respond" // the head of the app's first response
 )
 
-// traces is a host's latest wakes.
-type traces struct {
+// traceBuffer is a host's latest wakes.
+type traceBuffer struct {
 	mu     sync.Mutex // guards the rest, and each Trace; no other lock is taken under it
 	latest []*Trace   // oldest first
 }
 
 // Trace is the record of a wake, as it is being written.
 type Trace struct {
-	all    *traces
+	buffer *traceBuffer
 	record machine.WakeTrace
 	// last is when the latest phase ended.
 	last time.Time
 }
 
-func (ts *traces) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
+func (ts *traceBuffer) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
 	t := &Trace{ts, machine.WakeTrace{App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at}, at}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -47,8 +47,8 @@ func phase(name string, from, to time.Time) machine.Phase {
 }
 
 func (t *Trace) mark(name string, now time.Time) {
-	t.all.mu.Lock()
-	defer t.all.mu.Unlock()
+	t.buffer.mu.Lock()
+	defer t.buffer.mu.Unlock()
 	t.record.Phases = append(t.record.Phases, phase(name, t.last, now))
 	t.last = now
 }
@@ -56,8 +56,8 @@ func (t *Trace) mark(name string, now time.Time) {
 // Answered ends the trace with the response to the first request. A machine is placed
 // before its host has seen any, so that one is also taken for the cause.
 func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Time) {
-	t.all.mu.Lock()
-	defer t.all.mu.Unlock()
+	t.buffer.mu.Lock()
+	defer t.buffer.mu.Unlock()
 	r := &t.record
 	if arrived.After(t.last) {
 		return // it never waited
@@ -127,8 +127,8 @@ func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 
 func (s *slot) abandonTrace(reason string) {
 	if t := s.trace; t != nil {
-		t.all.mu.Lock()
-		defer t.all.mu.Unlock()
+		t.buffer.mu.Lock()
+		defer t.buffer.mu.Unlock()
 		t.record.Error = reason
 		s.trace = nil
 	}

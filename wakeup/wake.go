@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// wakeTurnTimeout lets a wake wait out a long stop or update.
-	wakeTurnTimeout = 20 * time.Minute
+	// WakeTimeout lets a wake wait out a long stop or update.
+	WakeTimeout = 20 * time.Minute
 	// wakeRetry is the pause after the host itself failed to start a machine.
 	wakeRetry = 250 * time.Millisecond
 )
@@ -19,15 +19,15 @@ const (
 // wakeLocked wakes sleepers until the soft limits of the machines that are up,
 // or on their way, cover the requests in flight and in line.
 func (g *Gate) wakeLocked(now time.Time) {
-	g.wakeWantedLocked(now)
-	unmet := max(g.claimsLocked(), min(g.nudges, 1))
+	g.wakeForPinnedLocked(now)
+	unmet := max(g.unpinnedWaitersLocked(), min(g.backgroundWakes, 1))
 	for _, s := range g.slots {
-		if s.coming() {
+		if s.upOrStarting() {
 			unmet += s.inFlight - s.soft
 		}
 	}
 	for unmet > 0 {
-		if g.reprieveLocked(Want{}) {
+		if g.cancelScaleDownLocked(Want{}) {
 			g.admitWaitersLocked()
 			g.wakeLocked(now)
 			return
@@ -57,8 +57,8 @@ func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now tim
 	s.call = wakeCall
 	s.wokenAt = now
 	id := s.status.ID
-	g.gates.tasks.Go(func() { g.start(s, id) })
-	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.from, machine.Stopped)), cause, arrived)
+	g.gates.tasks.Go(func() { g.callWake(s, id) })
+	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.sleptAs, machine.Stopped)), cause, arrived)
 	s.trace.mark(phaseRoute, now)
 }
 
@@ -66,8 +66,8 @@ func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now tim
 // quicker than any wake.
 func (g *Gate) cancelSuspendLocked(want Want) *slot {
 	for _, s := range g.slots {
-		if s.status.State == machine.Suspending && !s.recalled && !s.benched && s.service.Autostarts() && want.takes(s.status.ID) {
-			s.recalled = true
+		if s.status.State == machine.Suspending && !s.suspendCancelled && !s.excluded && s.service.Autostarts() && want.Matches(s.status.ID) {
+			s.suspendCancelled = true
 			id := s.status.ID
 			g.gates.tasks.Go(func() { g.gates.host.CancelSuspend(id) })
 			return s
@@ -86,7 +86,7 @@ func (g *Gate) bestSleeperLocked(want Want, now time.Time) (best *slot) {
 		return s.status.Failures
 	}
 	for _, s := range g.slots {
-		if s.wakeable(now) && want.takes(s.status.ID) && (best == nil || rank(s) < rank(best)) {
+		if s.wakeable(now) && want.Matches(s.status.ID) && (best == nil || rank(s) < rank(best)) {
 			best = s
 		}
 	}
@@ -94,11 +94,11 @@ func (g *Gate) bestSleeperLocked(want Want, now time.Time) (best *slot) {
 }
 
 func (s *slot) wakeable(now time.Time) bool {
-	return s.status.State.Asleep() && s.call == noCall && !s.benched && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
+	return s.status.State.Asleep() && s.call == noCall && !s.excluded && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
 }
 
-// stranded reports whether the host has just had no room to wake the machine.
-func (s *slot) stranded(now time.Time) bool {
+// noRoomToWake reports whether the host has just had no room to wake the machine.
+func (s *slot) noRoomToWake(now time.Time) bool {
 	return s.noRoom && s.status.State.Asleep() && s.call == noCall && now.Before(s.wakeAllowedAt())
 }
 
@@ -114,8 +114,8 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-func (g *Gate) start(s *slot, id string) {
-	ctx, cancel := context.WithTimeout(g.gates.ctx, wakeTurnTimeout)
+func (g *Gate) callWake(s *slot, id string) {
+	ctx, cancel := context.WithTimeout(g.gates.ctx, WakeTimeout)
 	defer cancel()
 	err := g.gates.host.Wake(ctx, id)
 	// The status tells of a program that would not run and a machine that has gone.
@@ -134,13 +134,13 @@ func (g *Gate) start(s *slot, id string) {
 		s.noRoom = noRoom
 		s.abandonTrace(err.Error())
 	}
-	g.reconsiderLocked()
+	g.reconcileLocked()
 }
 
-// report tells of a wake without holding up the requests that waited for it.
-func (gs *Gates) report(wake Wake) {
+// reportWake tells of a wake without holding up the requests that waited for it.
+func (gs *Gates) reportWake(wake Wake) {
 	gs.tasks.Go(func() {
-		gs.wakes.WithLabelValues(string(wake.From)).Observe(wake.Took.Seconds())
+		gs.wakeSeconds.WithLabelValues(string(wake.From)).Observe(wake.Took.Seconds())
 		gs.opts.Logger.Info("machine woke", "app", wake.App, "machine", wake.Machine, "from", wake.From, "took", wake.Took.String())
 		if gs.opts.OnWake != nil {
 			gs.opts.OnWake(wake)

@@ -47,7 +47,7 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (api.OK,
 		defer cancel()
 		draining, done := context.WithTimeout(ctx, drainTimeout)
 		defer done()
-		s.Fleet.Gates.Bench(status.App, status.ID, true)
+		s.Fleet.Gates.SetExcluded(status.App, status.ID, true)
 		s.Fleet.Gates.Drain(draining, status.App, status.ID)
 	}
 	return api.OK{OK: true}, s.Fleet.Host.Destroy(ctx, status.ID, drain || queryBool(r, "force") || queryBool(r, "kill"))

@@ -15,7 +15,7 @@ import (
 const (
 	callOffer = peer.Method[cluster.Order, cluster.Offer]("/v1/fleet/offer")
 	callTake  = peer.Method[cluster.Order, string]("/v1/fleet/take")
-	callWake  = peer.Method[wakeup.Nudge, *wakeup.Refusal]("/v1/fleet/wake")
+	callWake  = peer.Method[wakeup.BackgroundWake, *wakeup.Refusal]("/v1/fleet/wake")
 	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
 )
 
@@ -44,11 +44,11 @@ func (f *Fleet) takeHere(_ context.Context, order cluster.Order) (string, error)
 }
 
 // Wake implements wakeup.Cluster.
-func (f *Fleet) Wake(ctx context.Context, host string, n wakeup.Nudge) (*wakeup.Refusal, error) {
+func (f *Fleet) Wake(ctx context.Context, host string, n wakeup.BackgroundWake) (*wakeup.Refusal, error) {
 	return ask(ctx, f, host, callWake, f.wakeHere, n)
 }
 
-func (f *Fleet) wakeHere(ctx context.Context, n wakeup.Nudge) (*wakeup.Refusal, error) {
+func (f *Fleet) wakeHere(ctx context.Context, n wakeup.BackgroundWake) (*wakeup.Refusal, error) {
 	if route := f.Router.Route(n.App); route != nil {
 		return route.Wake(ctx, n), nil
 	}

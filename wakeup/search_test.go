@@ -21,7 +21,7 @@ import (
 // fakeCluster refuses every call. The real one is in e2e.
 type fakeCluster struct{}
 
-func (fakeCluster) Wake(context.Context, string, Nudge) (*Refusal, error) {
+func (fakeCluster) Wake(context.Context, string, BackgroundWake) (*Refusal, error) {
 	return nil, machine.ErrUnreachable
 }
 func (fakeCluster) Grow(context.Context, string, string, int) error { return machine.ErrNoRoom }
@@ -46,12 +46,12 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 	return router.Route("app")
 }
 
-// travel plays a journey against gates that answer, and returns the hosts asked.
-func travel(t *testing.T, r *Route, budget time.Duration, answer func(Step) error) (asked []string, err error) {
-	return travelBy(t, r, Steer{}, budget, answer)
+// runSearch plays a journey against gates that answer, and returns the hosts asked.
+func runSearch(t *testing.T, r *Route, budget time.Duration, answer func(Step) error) (asked []string, err error) {
+	return runSteeredSearch(t, r, Steer{}, budget, answer)
 }
 
-func travelBy(t *testing.T, r *Route, steer Steer, budget time.Duration, answer func(Step) error) (asked []string, err error) {
+func runSteeredSearch(t *testing.T, r *Route, steer Steer, budget time.Duration, answer func(Step) error) (asked []string, err error) {
 	j := r.Begin(Ticket{Arrived: time.Now(), Budget: budget}, steer)
 	defer j.End()
 	for range 2000 {
@@ -79,7 +79,7 @@ type countingCluster struct {
 	wakes atomic.Int32
 }
 
-func (c *countingCluster) Wake(context.Context, string, Nudge) (*Refusal, error) {
+func (c *countingCluster) Wake(context.Context, string, BackgroundWake) (*Refusal, error) {
 	c.wakes.Add(1)
 	return nil, nil
 }
@@ -91,7 +91,7 @@ func TestEveryStartOfAnAppWakesThoseThatWakeWithIt(t *testing.T) {
 		r.router.opts.Cluster = cluster
 		for range 2 {
 			r.WakeFor("web")
-			time.Sleep(nudgeGap / 2)
+			time.Sleep(backgroundWakeInterval / 2)
 		}
 		Equal(t, "wakes", cluster.wakes.Load(), 2)
 	})
@@ -101,7 +101,7 @@ func TestARefusalCorrectsTheViewForAMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started)
 		visit := func() string {
-			asked, err := travel(t, r, NoBudget, func(step Step) error {
+			asked, err := runSearch(t, r, NoBudget, func(step Step) error {
 				if step.Peer.Name == "h0" {
 					return NoMachine("app")
 				}
@@ -120,7 +120,7 @@ func TestARefusalCorrectsTheViewForAMoment(t *testing.T) {
 func TestAWakeOnTheOnlyHostIsOneQuestion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, believed := range []machine.State{machine.Started, machine.Stopped} {
-			asked, err := travel(t, newRoute(t, machine.Wake{}, believed), NoBudget, func(step Step) error {
+			asked, err := runSearch(t, newRoute(t, machine.Wake{}, believed), NoBudget, func(step Step) error {
 				Equal(t, "the need", step.Ticket.Need, NeedAny)
 				return nil
 			})
@@ -133,7 +133,7 @@ func TestAWakeOnTheOnlyHostIsOneQuestion(t *testing.T) {
 func TestAnUnreachableHostIsTriedUntilTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
-		asked, err := travel(t, newRoute(t, machine.Wake{}, machine.Started), time.Second, func(Step) error { return Unreachable("app") })
+		asked, err := runSearch(t, newRoute(t, machine.Wake{}, machine.Started), time.Second, func(Step) error { return Unreachable("app") })
 		ErrorContains(t, err, "cannot be reached")
 		if took := time.Since(began); len(asked) < 10 || took < 900*ms || took > 1010*ms {
 			t.Errorf("it was asked %d times in %s", len(asked), took)
@@ -144,12 +144,12 @@ func TestAnUnreachableHostIsTriedUntilTheBudget(t *testing.T) {
 func TestAWaitForABootLooksAtMachinesThatWereBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
-		asked, err := travel(t, newRoute(t, machine.Wake{}, machine.Started, machine.Stopped), NoBudget, func(step Step) error {
+		asked, err := runSearch(t, newRoute(t, machine.Wake{}, machine.Started, machine.Stopped), NoBudget, func(step Step) error {
 			if step.Peer.Name == "h1" { // its boot hangs
 				time.Sleep(time.Until(step.Ticket.Until))
-				return &Refusal{Code: CodeAppNotReady, Standing: wakeable | booting | waitable}
+				return &Refusal{Code: CodeAppNotReady, Standing: Wakeable | Booting | Waitable}
 			} else if time.Since(began) < 200*ms {
-				return &Refusal{Code: CodeAppBusy, Standing: waitable}
+				return &Refusal{Code: CodeAppBusy, Standing: Waitable}
 			}
 			return nil
 		})
@@ -168,7 +168,7 @@ func TestRequestsOnTheirWayPlaceNothing(t *testing.T) {
 			Check(t, err)
 			Equal(t, "the need", step.Ticket.Need, NeedSpare)
 		}
-		Equal(t, "placements", len(r.growths), 0)
+		Equal(t, "placements", len(r.placements), 0)
 	})
 }
 
@@ -177,7 +177,7 @@ func TestASilentHostCostsOneRequestItsDial(t *testing.T) {
 		r := newRoute(t, machine.Wake{Budget: machine.Duration(time.Second)}, machine.Started, machine.Started)
 		for _, want := range []string{"h0 h1", "h1"} {
 			began := time.Now()
-			asked, err := travel(t, r, NoBudget, func(step Step) error {
+			asked, err := runSearch(t, r, NoBudget, func(step Step) error {
 				if step.Peer.Name == "h0" {
 					time.Sleep(step.DialLimit)
 					return Unreachable("app")
@@ -203,7 +203,7 @@ func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
 			r := newRoute(t, machine.Wake{MaxMachines: 1 + random.IntN(3), Regions: []string{"r0", "r1"}}, states...)
 			began := time.Now()
 			budget := time.Duration(random.IntN(3000)) * ms
-			_, err := travel(t, r, budget, func(step Step) error {
+			_, err := runSearch(t, r, budget, func(step Step) error {
 				if random.IntN(8) == 0 {
 					return Unreachable("app")
 				}
@@ -229,7 +229,7 @@ func TestALostHostKeepsNoRequestFromAnotherForLong(t *testing.T) {
 		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started)
 		began := time.Now()
 		r.router.peers["h0"].SetLost(true)
-		asked, err := travel(t, r, NoBudget, func(step Step) error {
+		asked, err := runSearch(t, r, NoBudget, func(step Step) error {
 			if step.Peer.Lost() {
 				time.Sleep(step.DialLimit)
 				return Unreachable("app")

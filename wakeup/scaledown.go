@@ -7,32 +7,32 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// reviewLocked finds machines that traffic keeps awake and does not need. While
+// scaleDownLocked finds machines that traffic keeps awake and does not need. While
 // several run in the region, each one's peak is taken over an idle time, and
 // published. If the rest could have carried all the peaks within their soft
 // limits, the least busy is excess: it takes no more requests, and then sleeps.
 //
 // That is judged half an idle time after the peaks are taken. Hosts that judge at
 // once then have the same figures, and do not each find their own the least busy.
-func (g *Gate) reviewLocked(now time.Time) {
-	if len(g.slots) == 0 || len(g.slots) == 1 && len(*g.neighbours.Load()) == 0 && g.reviewedAt.IsZero() {
+func (g *Gate) scaleDownLocked(now time.Time) {
+	if len(g.slots) == 0 || len(g.slots) == 1 && len(*g.remote.Load()) == 0 && g.peaksTakenAt.IsZero() {
 		return
 	}
 	region := g.slots[0].status.Region
 	several := len(g.runningInLocked(region)) > 1
-	if several && !g.reviewedAt.IsZero() && now.Before(g.nextReviewLocked()) {
+	if several && !g.peaksTakenAt.IsZero() && now.Before(g.nextScaleDownStepLocked()) {
 		return
 	}
-	if several && g.unjudged {
-		if s := g.excessLocked(g.runningInLocked(region)); s != nil && !now.Before(s.status.AwakeUntil) {
+	if several && g.peaksUnjudged {
+		if s := g.surplusLocked(g.runningInLocked(region)); s != nil && !now.Before(s.status.AwakeUntil) {
 			s.load.ScalingDown = true
 		}
-		g.unjudged = false
+		g.peaksUnjudged = false
 		return
 	}
-	g.unjudged = several
+	g.peaksUnjudged = several
 	for _, s := range g.slots {
-		measured := several && s.endpoint != nil && !s.openedAt.After(g.reviewedAt)
+		measured := several && s.endpoint != nil && !s.readyAt.After(g.peaksTakenAt)
 		s.load = (cluster.Load{ScalingDown: s.load.ScalingDown})
 		if measured {
 			s.load.Measured = true
@@ -40,26 +40,26 @@ func (g *Gate) reviewLocked(now time.Time) {
 		}
 		s.peak = s.inFlight
 	}
-	g.reviewedAt = now
+	g.peaksTakenAt = now
 	if !several {
-		g.reviewedAt = time.Time{}
+		g.peaksTakenAt = time.Time{}
 	}
 }
 
-func (g *Gate) nextReviewLocked() time.Time {
+func (g *Gate) nextScaleDownStepLocked() time.Time {
 	switch {
-	case g.reviewedAt.IsZero():
+	case g.peaksTakenAt.IsZero():
 		return time.Time{}
-	case g.unjudged:
-		return g.reviewedAt.Add(g.limits.Idle.Std() / 2)
+	case g.peaksUnjudged:
+		return g.peaksTakenAt.Add(g.limits.Idle.Std() / 2)
 	}
-	return g.reviewedAt.Add(g.limits.Idle.Std())
+	return g.peaksTakenAt.Add(g.limits.Idle.Std())
 }
 
-// excessLocked returns the region's excess machine, if it is one of this host's.
+// surplusLocked returns the region's excess machine, if it is one of this host's.
 // Ties go to the newest. One that is not yet measured counts as full.
-func (g *Gate) excessLocked(region []running) *slot {
-	var least *running
+func (g *Gate) surplusLocked(region []runningMachine) *slot {
+	var least *runningMachine
 	unused := 0
 	for i, m := range region {
 		if !m.load.Measured {
@@ -77,11 +77,11 @@ func (g *Gate) excessLocked(region []running) *slot {
 	return least.slot
 }
 
-// reprieveLocked puts an excess machine back to work, and reports whether there
+// cancelScaleDownLocked puts an excess machine back to work, and reports whether there
 // was one.
-func (g *Gate) reprieveLocked(want Want) bool {
+func (g *Gate) cancelScaleDownLocked(want Want) bool {
 	for _, s := range g.slots {
-		if s.load.ScalingDown && want.takes(s.status.ID) {
+		if s.load.ScalingDown && want.Matches(s.status.ID) {
 			s.load = cluster.Load{}
 			g.publishLoadsLocked()
 			return true

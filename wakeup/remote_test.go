@@ -10,16 +10,16 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// neighbour is a running machine on another host, with the config of the gate's.
-func (h *fakeHost) neighbour(age time.Duration, load cluster.Load) cluster.Listing {
+// remoteMachine is a running machine on another host, with the config of the gate's.
+func (h *fakeHost) remoteMachine(age time.Duration, load cluster.Load) cluster.Listing {
 	spec := *h.status("a").Spec
 	spec.ID = "other"
 	spec.CreatedAt = spec.CreatedAt.Add(-age)
 	return cluster.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
 }
 
-func (h *fakeHost) tellOf(neighbours ...cluster.Listing) {
-	h.gate.setNeighbours(neighbours)
+func (h *fakeHost) setRemote(neighbours ...cluster.Listing) {
+	h.gate.SetRemoteMachines(neighbours)
 	pause(0)
 }
 
@@ -39,12 +39,12 @@ func (h *fakeHost) trickle(atOnce int, d time.Duration) {
 }
 
 func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 1 }, func(h *fakeHost) {
+	withFakeHost(t, "a", func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 1 }, func(h *fakeHost) {
 		h.boot("a")
-		h.tellOf(h.neighbour(-time.Hour, cluster.Load{}))
+		h.setRemote(h.remoteMachine(-time.Hour, cluster.Load{}))
 		pause(5 * idle)
 		h.wantCalls("")
-		h.tellOf(h.neighbour(time.Hour, cluster.Load{}))
+		h.setRemote(h.remoteMachine(time.Hour, cluster.Load{}))
 		h.wantCalls("stop a")
 	})
 }
@@ -62,10 +62,10 @@ func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 		"the other is already excess": {3, cluster.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, "a", nil, func(h *fakeHost) {
+			withFakeHost(t, "a", nil, func(h *fakeHost) {
 				h.boot("a")
 				pause(bootTime)
-				h.tellOf(h.neighbour(time.Hour, c.other))
+				h.setRemote(h.remoteMachine(time.Hour, c.other))
 				h.trickle(c.here, 3*idle)
 				h.wantCalls(c.want)
 			})
@@ -74,25 +74,25 @@ func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 }
 
 func TestTwoHostsNeverBothFindTheirMachineExcess(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		h.boot("a")
 		pause(bootTime)
 		// The load of both falls, and the news of the other's comes late.
-		h.tellOf(h.neighbour(-time.Hour, cluster.Load{Measured: true, Peak: 15}))
+		h.setRemote(h.remoteMachine(-time.Hour, cluster.Load{Measured: true, Peak: 15}))
 		h.trickle(15, idle*9/10)
 		pause(idle / 5)
 		h.trickle(1, idle)
-		h.tellOf(h.neighbour(-time.Hour, cluster.Load{Measured: true, Peak: 1}))
+		h.setRemote(h.remoteMachine(-time.Hour, cluster.Load{Measured: true, Peak: 1}))
 		h.trickle(1, 2*idle)
 		h.wantCalls("")
 	})
 }
 
 func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
-	inBubble(t, "ab", func(s *machine.Service, _ *machine.Wake) { s.Concurrency.SoftLimit = 1 }, func(h *fakeHost) {
+	withFakeHost(t, "ab", func(s *machine.Service, _ *machine.Wake) { s.Concurrency.SoftLimit = 1 }, func(h *fakeHost) {
 		for range 3 {
 			go func() {
-				if pass, err := h.gate.Admit(h.t.Context(), Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake, nudge: true}); err == nil {
+				if pass, err := h.gate.Admit(h.t.Context(), Ticket{Arrived: time.Now(), Budget: NoBudget, Need: NeedWake, Background: true}); err == nil {
 					pass.Release()
 				}
 			}()
@@ -105,9 +105,9 @@ func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
 }
 
 func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
-	inBubble(t, "a", nil, func(h *fakeHost) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted()
-		h.tellOf(h.neighbour(time.Hour, cluster.Load{Measured: true, Peak: 4}))
+		h.setRemote(h.remoteMachine(time.Hour, cluster.Load{Measured: true, Peak: 4}))
 		pause(2 * idle)
 		_, ok := h.gate.TryAdmit(NeedRoom, Want{})
 		Equal(t, "it takes new requests", ok, false)
@@ -120,12 +120,12 @@ func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
 }
 
 func TestDisuseDestroysAPlacedMachineButNeverTheOldest(t *testing.T) {
-	inBubble(t, "a", func(_ *machine.Service, w *machine.Wake) { w.DestroyAfter = machine.Duration(time.Hour) }, func(h *fakeHost) {
+	withFakeHost(t, "a", func(_ *machine.Service, w *machine.Wake) { w.DestroyAfter = machine.Duration(time.Hour) }, func(h *fakeHost) {
 		h.set("a", machine.Stopped, func(s *machine.Status) { s.OnDemand = true })
 		pause(2 * time.Hour)
 		h.wantCalls("")
 		h.send().admitted().Release()
-		h.tellOf(h.neighbour(time.Hour, cluster.Load{}))
+		h.setRemote(h.remoteMachine(time.Hour, cluster.Load{}))
 		pause(time.Hour)
 		h.wantCalls("wake a, stop a")
 		pause(2 * idle)
@@ -134,14 +134,14 @@ func TestDisuseDestroysAPlacedMachineButNeverTheOldest(t *testing.T) {
 }
 
 func TestRoomIsMadeOnlyIfItSuffices(t *testing.T) {
-	inBubble(t, "abc", func(_ *machine.Service, w *machine.Wake) { w.Idle = machine.Duration(time.Hour) }, func(h *fakeHost) {
+	withFakeHost(t, "abc", func(_ *machine.Service, w *machine.Wake) { w.Idle = machine.Duration(time.Hour) }, func(h *fakeHost) {
 		for _, id := range []string{"c", "b", "a"} {
 			h.boot(id)
 			pause(bootTime)
 		}
 		inUse := h.send().admitted()
 		Equal(t, "reclaimable at once", h.gates.Reclaimable().MemoryMB, 0)
-		pause(settleTime)
+		pause(minIdleToEvict)
 		Equal(t, "reclaimable once settled", h.gates.Reclaimable().MemoryMB, 512)
 		Equal(t, "room for too much", h.gates.MakeRoom(h.t.Context(), machine.Resources{MemoryMB: 513}, ""), false)
 		h.wantCalls("")
@@ -152,7 +152,7 @@ func TestRoomIsMadeOnlyIfItSuffices(t *testing.T) {
 }
 
 func TestNeedsThatCannotBeMetAreRefusedAtOnceWithTheStanding(t *testing.T) {
-	inBubble(t, "a", func(s *machine.Service, _ *machine.Wake) {
+	withFakeHost(t, "a", func(s *machine.Service, _ *machine.Wake) {
 		s.Concurrency = machine.Concurrency{SoftLimit: 1, HardLimit: 2}
 	}, func(h *fakeHost) {
 		refused := func(need Need, want Standing) {
@@ -163,20 +163,20 @@ func TestNeedsThatCannotBeMetAreRefusedAtOnceWithTheStanding(t *testing.T) {
 				t.Errorf("need %d: got %+v after %s, want standing %07b at once", need, refusal, time.Since(began), want)
 			}
 		}
-		refused(NeedRoom, wakeable|waitable)
+		refused(NeedRoom, Wakeable|Waitable)
 		h.wantCalls("")
 
 		h.wakeErr = machine.ErrNoRoom
-		refused(NeedWake, stranded)
+		refused(NeedWake, NoRoomToWake)
 		h.wakeErr = nil
 		pause(wakeRetry)
 
 		first := h.send()
-		refused(NeedWake, booting|waitable)
+		refused(NeedWake, Booting|Waitable)
 		defer first.admitted().Release()
-		refused(NeedSpare, room|waitable)
-		refused(NeedWake, room|waitable)
+		refused(NeedSpare, BelowHardLimit|Waitable)
+		refused(NeedWake, BelowHardLimit|Waitable)
 		defer h.send().admitted().Release()
-		refused(NeedRoom, waitable)
+		refused(NeedRoom, Waitable)
 	})
 }

@@ -9,22 +9,22 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// settleTime is how long a running machine must have had no request to count as
+// minIdleToEvict is how long a running machine must have had no request to count as
 // idle. One under steady traffic has none for much of the time.
-const settleTime = time.Second
+const minIdleToEvict = time.Second
 
-// idler is a machine that could be stopped early.
-type idler struct {
-	gate  *Gate
-	slot  *slot
-	since time.Time
-	holds machine.Resources
+// evictionCandidate is a machine that could be stopped early.
+type evictionCandidate struct {
+	gate      *Gate
+	slot      *slot
+	idleSince time.Time
+	reserved  machine.Resources
 }
 
 // Reclaimable returns what idle machines hold that MakeRoom could free.
 func (gs *Gates) Reclaimable() (total machine.Resources) {
-	for _, m := range gs.idlers("") {
-		total = total.Plus(m.holds)
+	for _, m := range gs.evictionCandidates("") {
+		total = total.Plus(m.reserved)
 	}
 	return total
 }
@@ -33,9 +33,9 @@ func (gs *Gates) Reclaimable() (total machine.Resources) {
 // id, to free what is short. It stops none, and returns false, if they would
 // not suffice.
 func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id string) bool {
-	var chosen []idler
-	for _, m := range gs.idlers(id) {
-		if left := short.Minus(m.holds); left != short {
+	var chosen []evictionCandidate
+	for _, m := range gs.evictionCandidates(id) {
+		if left := short.Minus(m.reserved); left != short {
 			chosen = append(chosen, m)
 			short = left
 		}
@@ -51,19 +51,19 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 	return true
 }
 
-// idlers returns them longest-idle first.
-func (gs *Gates) idlers(except string) (idlers []idler) {
+// evictionCandidates returns them longest-idle first.
+func (gs *Gates) evictionCandidates(except string) (idlers []evictionCandidate) {
 	now := time.Now()
 	for _, g := range gs.all() {
 		g.mu.Lock()
 		for _, s := range g.slots {
 			if s.status.ID != except && g.evictableLocked(s, now) {
-				idlers = append(idlers, idler{g, s, s.usedAt, s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)})
+				idlers = append(idlers, evictionCandidate{g, s, s.usedAt, s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)})
 			}
 		}
 		g.mu.Unlock()
 	}
-	slices.SortFunc(idlers, func(a, b idler) int { return a.since.Compare(b.since) })
+	slices.SortFunc(idlers, func(a, b evictionCandidate) int { return a.idleSince.Compare(b.idleSince) })
 	return idlers
 }
 
@@ -73,7 +73,7 @@ func (g *Gate) evictableLocked(s *slot, now time.Time) bool {
 		return false
 	}
 	return s.status.State == machine.Suspended ||
-		s.endpoint != nil && now.Sub(s.usedAt) >= settleTime && !now.Before(s.status.AwakeUntil) && !g.keptByMinimumLocked(s.status.Spec)
+		s.endpoint != nil && now.Sub(s.usedAt) >= minIdleToEvict && !now.Before(s.status.AwakeUntil) && !g.keptByMinimumLocked(s.status.Spec)
 }
 
 // evict stops a machine, unless it has been used since it was chosen. It is

@@ -7,41 +7,41 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// setNeighbours tells the gate of the app's serving machines on other live
+// SetRemoteMachines tells the gate of the app's serving machines on other live
 // hosts, oldest first. It does not wait for the gate's lock.
-func (g *Gate) setNeighbours(neighbours []cluster.Listing) {
-	if old := g.neighbours.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
-		g.gates.tasks.Go(g.reconsider)
+func (g *Gate) SetRemoteMachines(neighbours []cluster.Listing) {
+	if old := g.remote.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
+		g.gates.tasks.Go(g.reconcile)
 	}
 }
 
-// running is a machine that takes requests, here or on another host.
-type running struct {
+// runningMachine is a machine that takes requests, here or on another host.
+type runningMachine struct {
 	*machine.Spec
 	load cluster.Load
 	slot *slot // nil on another host
 }
 
 // runningInLocked returns those of a region, oldest first.
-func (g *Gate) runningInLocked(region string) (all []running) {
+func (g *Gate) runningInLocked(region string) (all []runningMachine) {
 	for _, s := range g.slots {
-		if s.endpoint != nil && !s.benched && !s.load.ScalingDown {
-			all = append(all, running{s.status.Spec, s.load, s})
+		if s.endpoint != nil && !s.excluded && !s.load.ScalingDown {
+			all = append(all, runningMachine{s.status.Spec, s.load, s})
 		}
 	}
-	for _, n := range *g.neighbours.Load() {
+	for _, n := range *g.remote.Load() {
 		if n.Ready && !n.Load.ScalingDown && n.Region == region {
-			all = append(all, running{n.Spec, n.Load, nil})
+			all = append(all, runningMachine{n.Spec, n.Load, nil})
 		}
 	}
-	slices.SortFunc(all, func(a, b running) int { return machine.ByAge(a.Spec, b.Spec) })
+	slices.SortFunc(all, func(a, b runningMachine) int { return machine.ByAge(a.Spec, b.Spec) })
 	return all
 }
 
 // oldestLocked returns the app's oldest serving machine.
 func (g *Gate) oldestLocked() *machine.Spec {
 	oldest := g.slots[0].status.Spec
-	if neighbours := *g.neighbours.Load(); len(neighbours) > 0 && machine.ByAge(neighbours[0].Spec, oldest) < 0 {
+	if neighbours := *g.remote.Load(); len(neighbours) > 0 && machine.ByAge(neighbours[0].Spec, oldest) < 0 {
 		return neighbours[0].Spec
 	}
 	return oldest
@@ -61,7 +61,7 @@ func primaryRegion(config *machine.Config, oldest *machine.Spec) string {
 // never each count on the other's machine, however stale their views.
 func (g *Gate) keptByMinimumLocked(m *machine.Spec) bool {
 	minimum := m.Config.Service().MinMachinesRunning
-	if g.warmth.warm {
+	if g.warmHours.open {
 		minimum = max(minimum, 1)
 	}
 	if m.Config.IsStandby() { // it runs in place of one that may have been kept

@@ -20,29 +20,29 @@ const (
 // FromPlaced is the Step.From of a request that waited for a machine to be placed.
 const FromPlaced = "placed"
 
-// Journey is one request's search for a machine. It goes in rounds: within one,
+// Search is one request's search for a machine. It goes in rounds: within one,
 // no gate is asked the same thing twice, so the search always ends.
-type Journey struct {
+type Search struct {
 	route  *Route
 	ticket Ticket
 	steer  Steer
 
-	// said and grown hold what this round has tried.
-	said  []said
-	grown []*region
-	// again is set if another round is worth the wait, and spent once the budget
+	// answers and grown hold what this round has tried.
+	answers  []gateAnswer
+	placedIn []*region
+	// anotherRound is set if another round is worth the wait, and spent once the budget
 	// allows no more waiting.
-	again, spent bool
-	from         string
-	refusal      *Refusal
+	anotherRound, budgetSpent bool
+	waitedFor                 string
+	refusal                   *Refusal
 
-	to   prospect
-	step Step
+	current candidate
+	step    Step
 }
 
-// said is a gate's latest answer, and all that it has been asked.
-type said struct {
-	by              *usage
+// gateAnswer is a gate's latest answer, and all that it has been asked.
+type gateAnswer struct {
+	host            *hostUsage
 	standing, asked Standing
 }
 
@@ -60,58 +60,58 @@ type Step struct {
 }
 
 // Begin starts a journey, which needs End.
-func (r *Route) Begin(ticket Ticket, steer Steer) Journey {
+func (r *Route) Begin(ticket Ticket, steer Steer) Search {
 	if steer.Preferred {
 		waited := time.Since(ticket.Arrived)
 		ticket.Budget = waited + max(min(ticket.Budget, r.plan.Load().limits.Budget.Std())-waited, 0)/2
 	}
 	ticket.Want = steer.Want
-	return Journey{route: r, ticket: ticket, steer: steer}
+	return Search{route: r, ticket: ticket, steer: steer}
 }
 
 // Next returns the next step, or the refusal that ends the journey.
-func (j *Journey) Next() (Step, error) {
+func (j *Search) Next() (Step, error) {
 	p := j.route.plan.Load()
 	now := time.Now()
 	waited := now.Sub(j.ticket.Arrived)
 	left := min(j.ticket.Budget, p.limits.Budget.Std()) - waited
-	var few [8]prospect
-	prospects := j.prospects(few[:0], p, now)
+	var few [8]candidate
+	prospects := j.candidates(few[:0], p, now)
 	c := choose(prospects, left, p.limits.Patience.Std()-waited)
-	if c.nudge != nil && !j.steer.choosy() {
-		j.route.nudge(*c.nudge, "requests were being served farther away")
+	if c.backgroundWake != nil && !j.steer.Pinned() {
+		j.route.wakeInBackground(*c.backgroundWake, "requests were being served farther away")
 	}
-	j.step = Step{Ticket: j.ticket, From: j.from}
+	j.step = Step{Ticket: j.ticket, From: j.waitedFor}
 	j.step.Ticket.Until = now.Add(min(left, retryPause))
 	if c.to == nil {
-		j.to = prospect{}
-		if j.again && !j.spent && left > 0 {
+		j.current = candidate{}
+		if j.anotherRound && !j.budgetSpent && left > 0 {
 			return j.step, nil
 		}
 		return Step{}, j.finalRefusal()
 	}
-	j.to = *c.to
-	hold := left - j.to.roundTrip
+	j.current = *c.to
+	hold := left - j.current.roundTrip
 	dial := left
-	if c.limit > 0 {
-		hold = min(hold, c.limit)
+	if c.maxHold > 0 {
+		hold = min(hold, c.maxHold)
 	}
 	if len(prospects) > 1 {
-		hold = min(hold, c.turn(prospects, waited))
+		hold = min(hold, c.holdTime(prospects, waited))
 		dial = left / 2
-	} else if !j.spent && j.to.target != nil {
+	} else if !j.budgetSpent && j.current.target != nil {
 		c.need = NeedAny // with nowhere else to go, one round trip settles it
 	}
 	j.step.Ticket.Need = c.need
 	j.step.Ticket.Until = now.Add(max(hold, 0))
-	if t := j.to.target; t != nil {
+	if t := j.current.target; t != nil {
 		t.inFlight.Add(1)
 		if len(prospects) > 1 && t.peer != nil && t.peer.Lost() {
 			dial = 0 // it is a last resort, and another host may be about to serve
 		}
-		j.step.DialLimit = min(j.to.dialLimit(), max(dial, 3*j.to.roundTrip+retryPause))
-		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.to.dialLimit()
-		j.step.Ticket.Failover = j.to.failover && c.need.Waits()
+		j.step.DialLimit = min(j.current.dialLimit(), max(dial, 3*j.current.roundTrip+retryPause))
+		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.current.dialLimit()
+		j.step.Ticket.Failover = j.current.failover && c.need.Waits()
 		j.step.Peer = t.peer
 		if t.peer == nil {
 			j.step.Gate = p.gate
@@ -121,26 +121,26 @@ func (j *Journey) Next() (Step, error) {
 }
 
 // dialLimit covers a connection and the proofs of the key, with much to spare.
-func (p *prospect) dialLimit() time.Duration { return time.Second + 4*p.roundTrip }
+func (p *candidate) dialLimit() time.Duration { return time.Second + 4*p.roundTrip }
 
 // Wait carries out a step that goes to no gate: it waits for a placement, or for
 // hosts to come back.
-func (j *Journey) Wait(ctx context.Context) error {
+func (j *Search) Wait(ctx context.Context) error {
 	r := j.route
 	limit := j.route.plan.Load().limits.MaxHeld
-	defer r.waiting.Add(-1)
-	if r.waiting.Add(1) > int64(limit) && !j.ticket.Again {
-		j.spent = true
-		return tooManyHeld(limit, r.app)
+	defer r.held.Add(-1)
+	if r.held.Add(1) > int64(limit) && !j.ticket.Again {
+		j.budgetSpent = true
+		return TooManyHeld(limit, r.app)
 	}
 	j.ticket.Again = true
 	timer := time.NewTimer(time.Until(j.step.Ticket.Until))
 	defer timer.Stop()
-	var g *growth
+	var g *placement
 	var placed <-chan struct{}
-	if j.to.region != nil {
-		g = r.grow(j.to.region, j.to.known)
-		j.grown = append(j.grown, j.to.region)
+	if j.current.region != nil {
+		g = r.requestPlacement(j.current.region, j.current.knownMachines)
+		j.placedIn = append(j.placedIn, j.current.region)
 		placed = g.done
 	}
 	select {
@@ -148,8 +148,8 @@ func (j *Journey) Wait(ctx context.Context) error {
 		return ctx.Err()
 	case <-placed:
 		if g.refusal == nil {
-			j.said = j.said[:0]
-			j.from = FromPlaced
+			j.answers = j.answers[:0]
+			j.waitedFor = FromPlaced
 			return errLookAgain
 		}
 		return g.refusal
@@ -159,7 +159,7 @@ func (j *Journey) Wait(ctx context.Context) error {
 	if g == nil {
 		return errLookAgain
 	}
-	refusal := refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.to.region.name)
+	refusal := Refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.current.region.name)
 	refusal.Waking = true
 	return refusal
 }
@@ -168,8 +168,8 @@ var errLookAgain = errors.New("look again")
 
 // Continue takes the outcome of a step, and reports whether there is another.
 // That is so only after a refusal, which no app has seen.
-func (j *Journey) Continue(outcome error) bool {
-	t := j.to.target
+func (j *Search) Continue(outcome error) bool {
+	t := j.current.target
 	j.End()
 	refusal, refused := errors.AsType[*Refusal](outcome)
 	if !refused {
@@ -177,20 +177,20 @@ func (j *Journey) Continue(outcome error) bool {
 	}
 	now := time.Now()
 	need := j.step.Ticket.Need
-	if refusal.weight() >= j.refusal.weight() {
+	if refusal.Severity() >= j.refusal.Severity() {
 		j.refusal = refusal
 	}
 	appBudget := j.route.plan.Load().limits.Budget.Std()
 	held := need.Waits() && !now.Before(j.step.Ticket.Until)
 	if held {
-		j.from = cmp.Or(j.from, FromBusy)
+		j.waitedFor = cmp.Or(j.waitedFor, FromBusy)
 	}
-	if !j.spent && need.Waits() && now.Sub(j.ticket.Arrived)+j.to.roundTrip >= min(j.ticket.Budget, appBudget) {
-		j.spent = true
+	if !j.budgetSpent && need.Waits() && now.Sub(j.ticket.Arrived)+j.current.roundTrip >= min(j.ticket.Budget, appBudget) {
+		j.budgetSpent = true
 		j.newRound() // machines that were busy get a last question
 	}
-	if j.step.Ticket.Failover && refusal.Standing&gone != 0 { // the standby's host may yet agree
-		j.again, j.refusal = true, Unreachable(j.route.app)
+	if j.step.Ticket.Failover && refusal.Standing&NoMachines != 0 { // the standby's host may yet agree
+		j.anotherRound, j.refusal = true, Unreachable(j.route.app)
 	}
 	switch {
 	case t == nil:
@@ -198,52 +198,52 @@ func (j *Journey) Continue(outcome error) bool {
 		if t.peer != nil && !j.step.Hasty {
 			t.peer.downUntil.Store(now.Add(downTime).UnixNano())
 		}
-		j.again = !j.steer.Preferred
-		j.note(t, 0, NeedAny)
-	case !j.spent && refusal.Standing&waitable != 0 && (held || need == NeedAny):
+		j.anotherRound = !j.steer.Preferred
+		j.recordAnswer(t, 0, NeedAny)
+	case !j.budgetSpent && refusal.Standing&Waitable != 0 && (held || need == NeedAny):
 		j.ticket.Again = true // its turn in that line is over, and it keeps its place
 		j.newRound()
 	default:
-		if !j.steer.choosy() && (!need.Waits() || refusal.Standing&(stranded|gone) != 0) { // otherwise the request itself may be the cause
+		if !j.steer.Pinned() && (!need.Waits() || refusal.Standing&(NoRoomToWake|NoMachines) != 0) { // otherwise the request itself may be the cause
 			t.correction.Store(&correction{refusal.Standing, now.Add(correctionTime)})
 		}
-		j.note(t, refusal.Standing, need)
+		j.recordAnswer(t, refusal.Standing, need)
 	}
 	return true
 }
 
 // End stops counting the request at its host. It may be called again.
-func (j *Journey) End() {
-	if j.to.target != nil {
-		j.to.target.inFlight.Add(-1)
-		j.to.target = nil
+func (j *Search) End() {
+	if j.current.target != nil {
+		j.current.target.inFlight.Add(-1)
+		j.current.target = nil
 	}
 }
 
-func (j *Journey) newRound() {
-	j.said = j.said[:0]
-	j.grown = j.grown[:0]
-	j.again = false
+func (j *Search) newRound() {
+	j.answers = j.answers[:0]
+	j.placedIn = j.placedIn[:0]
+	j.anotherRound = false
 }
 
-func (j *Journey) saidBy(t *target) *said {
-	if i := slices.IndexFunc(j.said, func(s said) bool { return s.by == t.usage }); i >= 0 {
-		return &j.said[i]
+func (j *Search) answerOf(t *target) *gateAnswer {
+	if i := slices.IndexFunc(j.answers, func(s gateAnswer) bool { return s.host == t.hostUsage }); i >= 0 {
+		return &j.answers[i]
 	}
 	return nil
 }
 
-func (j *Journey) note(t *target, standing Standing, need Need) {
-	if s := j.saidBy(t); s != nil {
-		s.standing, s.asked = standing, s.asked|need.asks()
+func (j *Search) recordAnswer(t *target, standing Standing, need Need) {
+	if s := j.answerOf(t); s != nil {
+		s.standing, s.asked = standing, s.asked|need.DependsOn()
 	} else {
-		j.said = append(j.said, said{t.usage, standing, need.asks()})
+		j.answers = append(j.answers, gateAnswer{t.hostUsage, standing, need.DependsOn()})
 	}
 }
 
-func (j *Journey) finalRefusal() *Refusal {
-	if j.steer.limits() && j.refusal.weight() == 0 {
-		return noCandidate(j.route.app)
+func (j *Search) finalRefusal() *Refusal {
+	if j.steer.constrains() && j.refusal.Severity() == 0 {
+		return NoCandidate(j.route.app)
 	} else if j.refusal == nil {
 		return NoMachine(j.route.app)
 	}

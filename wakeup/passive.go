@@ -7,61 +7,61 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Awake returns the step to a running machine for a request that is not to wake one or keep
+// StepToRunning returns the step to a running machine for a request that is not to wake one or keep
 // it awake. The step has no Gate or Peer if there is none.
-func (r *Route) Awake(arrived time.Time) Step {
+func (r *Route) StepToRunning(arrived time.Time) Step {
 	p := r.plan.Load()
 	now := time.Now()
 	step := Step{Ticket: Ticket{Arrived: arrived, Budget: NoBudget, Need: NeedQuiet, Until: now}}
-	if p.gate != nil && p.gate.standing(Want{}, now)&room != 0 {
+	if p.gate != nil && p.gate.Standing(Want{}, now)&BelowHardLimit != 0 {
 		step.Gate = p.gate
 		return step
 	}
 	for _, t := range p.targets {
-		if t.peer != nil && t.standing&room != 0 && !t.peer.down(now) && (step.Peer == nil || t.peer.RoundTrip() < step.Peer.RoundTrip()) {
+		if t.peer != nil && t.standing&BelowHardLimit != 0 && !t.peer.down(now) && (step.Peer == nil || t.peer.RoundTrip() < step.Peer.RoundTrip()) {
 			step.Peer, step.DialLimit = t.peer, time.Second+4*t.peer.RoundTrip()
 		}
 	}
 	return step
 }
 
-// Ailment returns why no machine could serve even if it were woken, or nil. A monitor must
+// Unservable returns why no machine could serve even if it were woken, or nil. A monitor must
 // hear of that, whatever answers it while the app sleeps.
-func (r *Route) Ailment() *Refusal {
+func (r *Route) Unservable() *Refusal {
 	p := r.plan.Load()
 	now := time.Now()
 	switch reachable := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return t.peer != nil && t.peer.down(now) }); {
 	case len(reachable) == 0:
 		return Unreachable(r.app)
 	case !slices.ContainsFunc(reachable, func(t *target) bool {
-		return t.sound || slices.ContainsFunc(t.covers, func(primary *Peer) bool { return primary == nil || primary.down(now) })
+		return t.hasHealthy || slices.ContainsFunc(t.primaryHosts, func(primary *Peer) bool { return primary == nil || primary.down(now) })
 	}) && p.config != nil:
-		return refuse(CodeAppNotReady, "every machine of %s is crashing, failing its checks, cordoned or stopped for good: see `rouse status %[1]s`", r.app)
+		return Refuse(CodeAppNotReady, "every machine of %s is crashing, failing its checks, cordoned or stopped for good: see `rouse status %[1]s`", r.app)
 	}
 	return nil
 }
 
-// admitQuietlyLocked refuses once only such requests keep the machine from sleeping.
-func (g *Gate) admitQuietlyLocked(s *slot) (Pass, bool) {
+// admitPassiveLocked refuses once only such requests keep the machine from sleeping.
+func (g *Gate) admitPassiveLocked(s *slot) (Pass, bool) {
 	now := time.Now()
-	overdue := s.service.Autostop != machine.AutostopOff && s.inFlight == s.quiet && due(later(s.quietSince.Add(s.wake.Idle.Std()), s.status.AwakeUntil), now)
+	overdue := s.service.Autostop != machine.AutostopOff && s.inFlight == s.passive && due(later(s.idleSince.Add(s.limits.Idle.Std()), s.status.AwakeUntil), now)
 	if overdue && !g.keptByMinimumLocked(s.status.Spec) {
 		return Pass{}, false
 	}
 	s.inFlight = s.inFlight + 1
-	s.quiet = s.quiet + 1
-	return Pass{Endpoint: s.endpoint, gate: g, slot: s, quiet: true}, true
+	s.passive = s.passive + 1
+	return Pass{Endpoint: s.endpoint, gate: g, slot: s, passive: true}, true
 }
 
-// Excuse lets a machine sleep as soon as its requests have finished, unless it is needed
+// RequestSleep lets a machine sleep as soon as its requests have finished, unless it is needed
 // before then. It fails with ErrPrecondition for one that would not.
-func (g *Gate) Excuse(id string) error {
+func (g *Gate) RequestSleep(id string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.findLocked(id)
 	switch {
 	case s == nil || s.service.Autostop == machine.AutostopOff:
-		return ErrSleepless
+		return ErrNoAutostop
 	case s.endpoint == nil:
 		return machine.Errorf(machine.ErrPrecondition, "the machine is not ready yet, or is going to sleep already")
 	case time.Now().Before(s.status.AwakeUntil):
@@ -70,9 +70,9 @@ func (g *Gate) Excuse(id string) error {
 		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by min_machines_running, or by its warm hours")
 	}
 	s.load.ScalingDown = true
-	g.reconsiderLocked()
+	g.reconcileLocked()
 	return nil
 }
 
-// ErrSleepless answers a machine that asks to sleep, and has not been allowed to.
-var ErrSleepless = machine.Errorf(machine.ErrPrecondition, "the machine has no service with auto_stop_machines: to stop, exit with code 0")
+// ErrNoAutostop answers a machine that asks to sleep, and has not been allowed to.
+var ErrNoAutostop = machine.Errorf(machine.ErrPrecondition, "the machine has no service with auto_stop_machines: to stop, exit with code 0")

@@ -8,11 +8,11 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// nudgeGap is the least time from one nudge of a host to the next.
-const nudgeGap = 100 * time.Millisecond
+// backgroundWakeInterval is the least time from one nudge of a host to the next.
+const backgroundWakeInterval = 100 * time.Millisecond
 
-// Nudge asks a gate for a wake that no request waits for.
-type Nudge struct {
+// BackgroundWake asks a gate for a wake that no request waits for.
+type BackgroundWake struct {
 	App      string `json:"app"`
 	Failover bool   `json:"failover,omitempty"`
 	Reason   string `json:"reason"`
@@ -26,26 +26,26 @@ func (r *Route) WakeFor(other string) {
 	}
 	j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
 	defer j.End()
-	if _, err := j.Next(); err == nil && j.to.region != nil {
-		to := j.to // nothing repeats this, so it does not keep to nudgeGap
+	if _, err := j.Next(); err == nil && j.current.region != nil {
+		to := j.current // nothing repeats this, so it does not keep to backgroundWakeInterval
 		r.router.tasks.Go(func() { r.wakeOrPlace(to, "it wakes with "+other) })
 	}
 }
 
-// nudge has a host wake a machine, or a region place one, for requests that are
+// wakeInBackground has a host wake a machine, or a region place one, for requests that are
 // served elsewhere meanwhile.
-func (r *Route) nudge(p prospect, reason string) {
+func (r *Route) wakeInBackground(p candidate, reason string) {
 	t := p.target
 	if t == nil {
-		r.grow(p.region, p.known)
+		r.requestPlacement(p.region, p.knownMachines)
 		return
 	}
-	if !t.nudging.CompareAndSwap(false, true) {
+	if !t.wakingInBackground.CompareAndSwap(false, true) {
 		return
 	}
 	r.router.tasks.Go(func() {
-		defer t.nudging.Store(false)
-		gap := time.After(nudgeGap)
+		defer t.wakingInBackground.Store(false)
+		gap := time.After(backgroundWakeInterval)
 		r.wakeOrPlace(p, reason)
 		select {
 		case <-gap:
@@ -54,26 +54,26 @@ func (r *Route) nudge(p prospect, reason string) {
 	})
 }
 
-func (r *Route) wakeOrPlace(p prospect, reason string) {
+func (r *Route) wakeOrPlace(p candidate, reason string) {
 	if p.target == nil {
-		r.grow(p.region, p.known)
+		r.requestPlacement(p.region, p.knownMachines)
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.router.ctx, wakeTurnTimeout)
+	ctx, cancel := context.WithTimeout(r.router.ctx, WakeTimeout)
 	defer cancel()
-	refusal := r.wakeOn(ctx, p.target, Nudge{r.app, p.failover, reason})
+	refusal := r.wakeOn(ctx, p.target, BackgroundWake{r.app, p.failover, reason})
 	if refusal == nil {
 		return
 	}
 	p.target.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
 	for _, s := range r.plan.Load().sites {
-		if s.region == p.region && refusal.Standing&stranded != 0 {
-			r.grow(p.region, s.machines)
+		if s.region == p.region && refusal.Standing&NoRoomToWake != 0 {
+			r.requestPlacement(p.region, s.machines)
 		}
 	}
 }
 
-func (r *Route) wakeOn(ctx context.Context, t *target, n Nudge) *Refusal {
+func (r *Route) wakeOn(ctx context.Context, t *target, n BackgroundWake) *Refusal {
 	if t.peer == nil {
 		return r.Wake(ctx, n)
 	}
@@ -85,14 +85,14 @@ func (r *Route) wakeOn(ctx context.Context, t *target, n Nudge) *Refusal {
 }
 
 // Wake is this node's side of Cluster.Wake.
-func (r *Route) Wake(ctx context.Context, n Nudge) *Refusal {
+func (r *Route) Wake(ctx context.Context, n BackgroundWake) *Refusal {
 	gate := r.Gate()
 	if gate == nil {
 		return NoMachine(r.app)
 	}
 	now := time.Now()
 	pass, err := gate.Admit(ctx, Ticket{
-		Arrived: now, Budget: NoBudget, Until: now.Add(wakeTurnTimeout), Need: NeedWake, Failover: n.Failover, Cause: &machine.WakeCause{Reason: n.Reason}, nudge: true,
+		Arrived: now, Budget: NoBudget, Until: now.Add(WakeTimeout), Need: NeedWake, Failover: n.Failover, Cause: &machine.WakeCause{Reason: n.Reason}, Background: true,
 	})
 	if err == nil {
 		pass.Release()
