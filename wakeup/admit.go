@@ -3,35 +3,12 @@ package wakeup
 import (
 	"container/list"
 	"context"
-	"math"
 	"time"
 
 	"rouse/internal/model/machine"
 )
 
-// NoBudget is the Ticket.Budget of a request that accepts its app's own.
-const NoBudget = time.Duration(math.MaxInt64)
-
-// Ticket is a request's claim to be held.
-type Ticket struct {
-	Arrived time.Time
-	// Budget can only lower the app's.
-	Budget time.Duration
-	Need   Need
-	Want   Want
-	// Until, if set, ends this hold before the budget does.
-	Until time.Time
-	// Again marks a request that has been in a line before, or was admitted and
-	// could not be delivered. It keeps its place in line, even in a full one.
-	Again bool
-	// Failover marks a request whose edge has lost a machine that a standby here watches.
-	Failover bool
-	// Cause is for the trace of a wake, if the request leads to one.
-	Cause *machine.WakeCause
-	// Background marks a ticket that only stands for requests to come.
-	Background bool
-}
-
+// waiter is a request in the gate's queue.
 type waiter struct {
 	arrived    time.Time
 	budget     time.Duration
@@ -39,20 +16,23 @@ type waiter struct {
 	want       Want
 	background bool
 	cause      *machine.WakeCause
-	element    *list.Element // nil once it is answered
-	answered   chan struct{}
-	pass       Pass
-	refusal    *Refusal
+
+	// element is the waiter's place in the queue, and nil once it has been answered.
+	element *list.Element
+	// answered is closed once pass or refusal is set.
+	answered chan struct{}
+	pass     Pass
+	refusal  *Refusal
 }
 
-// TryAdmit admits a request if it need not wait.
+// TryAdmit admits a request if a machine can take it now, and never waits.
 func (g *Gate) TryAdmit(need Need, want Want) (Pass, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.tryAdmitLocked(need, want)
 }
 
-// Admit holds a request until a machine has room for it, waking one if need be.
+// Admit holds a request until a machine has room for it, and wakes a machine if need be.
 // It fails with a *Refusal, or with ctx's error if the client has left.
 func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 	if failover := g.gates.opts.Failover; t.Failover && failover != nil {
@@ -86,11 +66,14 @@ func (g *Gate) Admit(ctx context.Context, t Ticket) (Pass, error) {
 	return w.pass, nil
 }
 
-// hold answers a ticket at once, or puts it in line.
+// hold answers a ticket at once, or queues it and wakes what machines the queue needs.
 func (g *Gate) hold(t Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	w := &waiter{arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want, background: t.Background, cause: t.Cause, answered: make(chan struct{})}
+	w := &waiter{
+		arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want,
+		background: t.Background, cause: t.Cause, answered: make(chan struct{}),
+	}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
@@ -105,11 +88,13 @@ func (g *Gate) hold(t Ticket) *waiter {
 	return w
 }
 
+// refusalToHoldLocked returns why a waiter may not join the queue, or nil if it may.
 func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusal {
-	switch hopeless := g.futileLocked(w); {
-	case hopeless != nil:
-		return hopeless
-	case !w.need.Waits(), w.need == NeedWake && g.standingLocked(w.want, now)&Wakeable == 0:
+	if refusal := g.futileLocked(w); refusal != nil {
+		return refusal
+	}
+	switch {
+	case !w.need.Waits(), w.need == NeedWake && !g.standingLocked(w.want, now).Has(Wakeable):
 		return Busy(g.app)
 	case g.queue.Len() >= g.limits.MaxHeld && !again:
 		return TooManyHeld(g.limits.MaxHeld, g.app)
@@ -117,6 +102,7 @@ func (g *Gate) refusalToHoldLocked(w *waiter, again bool, now time.Time) *Refusa
 	return nil
 }
 
+// enqueueLocked keeps the queue in order of arrival at the edges, which is not always that of arrival here.
 func (g *Gate) enqueueLocked(w *waiter) {
 	g.countLocked(w, 1)
 	for e := g.queue.Back(); e != nil; e = e.Prev() {
@@ -128,7 +114,7 @@ func (g *Gate) enqueueLocked(w *waiter) {
 	w.element = g.queue.PushFront(w)
 }
 
-// countLocked follows a waiter into the queue, or with -1 out of it.
+// countLocked updates the counts of the queue as a waiter joins it (1) or leaves it (-1).
 func (g *Gate) countLocked(w *waiter, change int) {
 	switch {
 	case w.background:
@@ -145,12 +131,12 @@ func (g *Gate) countLocked(w *waiter, change int) {
 	}
 }
 
-// unpinnedWaitersLocked counts the waiters that claim a share of whichever machine comes.
+// unpinnedWaitersLocked counts the waiters that will count against the limits of whichever machine is ready next.
 func (g *Gate) unpinnedWaitersLocked() int { return g.queue.Len() - g.backgroundWakes - g.pinned }
 
 func waiterAt(e *list.Element) *waiter { return e.Value.(*waiter) }
 
-// withdraw refuses w, unless it has just been answered.
+// withdraw refuses a waiter whose time is over or whose client has left, unless it has just been answered.
 func (g *Gate) withdraw(w *waiter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -160,7 +146,7 @@ func (g *Gate) withdraw(w *waiter) {
 	g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
 	for _, s := range g.slots {
 		if !s.status.Booted {
-			s.idleSince = time.Now() // a boot that is wanted goes on
+			s.idleSince = time.Now() // a boot that requests wait for is not stopped as idle
 		}
 	}
 	if g.queue.Len() == 0 {
@@ -168,6 +154,7 @@ func (g *Gate) withdraw(w *waiter) {
 	}
 }
 
+// answerLocked takes a waiter out of the queue, with either a pass or a refusal.
 func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 	if w.element != nil {
 		g.queue.Remove(w.element)
@@ -184,17 +171,19 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *Refusal) {
 
 func (g *Gate) tryAdmitLocked(need Need, want Want) (Pass, bool) {
 	s := g.pickLocked(want)
-	if s == nil || g.queue.Len() > g.pinned { // those wait for other machines
+	// No request overtakes the queue, except for pinned waiters, which wait for other machines.
+	if s == nil || g.queue.Len() > g.pinned {
 		return Pass{}, false
 	}
-	if need == NeedQuiet {
+	switch {
+	case need == NeedQuiet:
 		return g.admitPassiveLocked(s)
-	} else if s.inFlight < s.soft || need == NeedRoom {
+	case s.inFlight < s.soft, need == NeedRoom:
 		return g.issueLocked(s), true
-	}
-	if need == NeedSpare || need == NeedWake && g.standingLocked(want, time.Now())&Wakeable == 0 {
+	case need == NeedSpare, need == NeedWake && !g.standingLocked(want, time.Now()).Has(Wakeable):
 		return Pass{}, false
 	}
+	// The machine is now over its soft limit, so another is woken for the requests to come.
 	pass := g.issueLocked(s)
 	if len(g.slots) > 1 {
 		g.wakeLocked(time.Now())
@@ -202,6 +191,7 @@ func (g *Gate) tryAdmitLocked(need Need, want Want) (Pass, bool) {
 	return pass, true
 }
 
+// admitWaitersLocked admits waiters in order of arrival, for as long as machines have room.
 func (g *Gate) admitWaitersLocked() {
 	for e := g.queue.Front(); e != nil; {
 		w := waiterAt(e)
@@ -209,7 +199,8 @@ func (g *Gate) admitWaitersLocked() {
 		s := g.pickLocked(w.want)
 		if s == nil && w.want.Pinned() {
 			continue
-		} else if s == nil {
+		}
+		if s == nil {
 			return
 		}
 		pass := g.issueLocked(s)
@@ -221,22 +212,20 @@ func (g *Gate) admitWaitersLocked() {
 	}
 }
 
-// pickLocked returns the least loaded machine with room, preferring those under
-// their soft limit. Ties go to the oldest, so light traffic lets the rest sleep.
+// pickLocked returns the least loaded machine with room, or nil. It prefers machines under
+// their soft limit. Ties go to the oldest machine, so that light traffic lets the rest sleep.
 func (g *Gate) pickLocked(want Want) (best *slot) {
 	for _, s := range g.slots {
-		if !s.hasRoom() || !want.Matches(s.status.ID) {
-			continue
-		}
-		if best == nil {
-			best = s
-		} else if under := s.inFlight < s.soft; under != (best.inFlight < best.soft) {
-			if under {
-				best = s
-			}
-		} else if s.inFlight < best.inFlight {
+		if s.hasRoom() && want.Matches(s.status.ID) && (best == nil || s.lessLoadedThan(best)) {
 			best = s
 		}
 	}
 	return best
+}
+
+func (s *slot) lessLoadedThan(other *slot) bool {
+	if under := s.inFlight < s.soft; under != (other.inFlight < other.soft) {
+		return under
+	}
+	return s.inFlight < other.inFlight
 }

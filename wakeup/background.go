@@ -8,36 +8,40 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// backgroundWakeInterval is the least time from one nudge of a host to the next.
+// backgroundWakeInterval is the least time between an edge's background wakes of one app on one host.
 const backgroundWakeInterval = 100 * time.Millisecond
 
-// BackgroundWake asks a gate for a wake that no request waits for.
+// BackgroundWake asks a gate for a wake that no request waits for. It travels between nodes.
 type BackgroundWake struct {
-	App      string `json:"app"`
-	Failover bool   `json:"failover,omitempty"`
-	Reason   string `json:"reason"`
+	App string `json:"app"`
+	// Failover is as in a Ticket.
+	Failover bool `json:"failover,omitempty"`
+	// Reason is shown in the wake's trace.
+	Reason string `json:"reason"`
 }
 
-// WakeFor has the machine woken that a request from another app here would go to, if that
-// app may reach this one. It does not wait.
-func (r *Route) WakeFor(other string) {
-	if config := r.Config(); config == nil || !config.Wake.IsPublic() && !config.Wake.Allows(other) {
+// WakeFor wakes the machine that a request from the app named caller would go to, if the
+// caller may reach this app. It is how wake_with works, and it does not wait.
+func (r *Route) WakeFor(caller string) {
+	if config := r.Config(); config == nil || !config.Wake.IsPublic() && !config.Wake.Allows(caller) {
 		return
 	}
-	j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
-	defer j.End()
-	if _, err := j.Next(); err == nil && j.current.region != nil {
-		to := j.current // nothing repeats this, so it does not keep to backgroundWakeInterval
-		r.router.tasks.Go(func() { r.wakeOrPlace(to, "it wakes with "+other) })
+	search := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
+	defer search.End()
+	if _, err := search.Next(); err != nil || search.current.region == nil {
+		return
 	}
+	// Nothing would repeat this wake, so backgroundWakeInterval must not drop it.
+	chosen := search.current
+	r.router.tasks.Go(func() { r.wakeOrPlace(chosen, "it wakes with "+caller) })
 }
 
-// wakeInBackground has a host wake a machine, or a region place one, for requests that are
-// served elsewhere meanwhile.
-func (r *Route) wakeInBackground(p candidate, reason string) {
-	t := p.target
+// wakeInBackground has a host wake a machine, or a region place one, while requests are
+// served elsewhere. It does not wait.
+func (r *Route) wakeInBackground(c candidate, reason string) {
+	t := c.target
 	if t == nil {
-		r.requestPlacement(p.region, p.knownMachines)
+		r.requestPlacement(c.region, c.knownMachines)
 		return
 	}
 	if !t.wakingInBackground.CompareAndSwap(false, true) {
@@ -45,54 +49,56 @@ func (r *Route) wakeInBackground(p candidate, reason string) {
 	}
 	r.router.tasks.Go(func() {
 		defer t.wakingInBackground.Store(false)
-		gap := time.After(backgroundWakeInterval)
-		r.wakeOrPlace(p, reason)
+		interval := time.After(backgroundWakeInterval)
+		r.wakeOrPlace(c, reason)
 		select {
-		case <-gap:
+		case <-interval:
 		case <-r.router.ctx.Done():
 		}
 	})
 }
 
-func (r *Route) wakeOrPlace(p candidate, reason string) {
-	if p.target == nil {
-		r.requestPlacement(p.region, p.knownMachines)
+// wakeOrPlace carries out a background wake. If the host has no room, it asks for a new machine in the region.
+func (r *Route) wakeOrPlace(c candidate, reason string) {
+	if c.target == nil {
+		r.requestPlacement(c.region, c.knownMachines)
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.router.ctx, WakeTimeout)
 	defer cancel()
-	refusal := r.wakeOn(ctx, p.target, BackgroundWake{r.app, p.failover, reason})
+	refusal := r.wakeOn(ctx, c.target, BackgroundWake{App: r.app, Failover: c.failover, Reason: reason})
 	if refusal == nil {
 		return
 	}
-	p.target.correction.Store(&correction{refusal.Standing, time.Now().Add(correctionTime)})
+	c.target.correct(refusal.Standing, time.Now())
 	for _, s := range r.plan.Load().sites {
-		if s.region == p.region && refusal.Standing&NoRoomToWake != 0 {
-			r.requestPlacement(p.region, s.machines)
+		if s.region == c.region && refusal.Standing.Has(NoRoomToWake) {
+			r.requestPlacement(c.region, s.machines)
 		}
 	}
 }
 
-func (r *Route) wakeOn(ctx context.Context, t *target, n BackgroundWake) *Refusal {
+func (r *Route) wakeOn(ctx context.Context, t *target, wake BackgroundWake) *Refusal {
 	if t.peer == nil {
-		return r.Wake(ctx, n)
+		return r.Wake(ctx, wake)
 	}
-	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, n)
+	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, wake)
 	if errors.Is(err, machine.ErrUnreachable) {
-		t.peer.downUntil.Store(time.Now().Add(downTime).UnixNano())
+		t.peer.health.dialFailed(time.Now())
 	}
 	return refusal
 }
 
-// Wake is this node's side of Cluster.Wake.
-func (r *Route) Wake(ctx context.Context, n BackgroundWake) *Refusal {
-	gate := r.Gate()
-	if gate == nil {
+// Wake answers Cluster.Wake on the host that it is sent to.
+func (r *Route) Wake(ctx context.Context, wake BackgroundWake) *Refusal {
+	localGate := r.Gate()
+	if localGate == nil {
 		return NoMachine(r.app)
 	}
 	now := time.Now()
-	pass, err := gate.Admit(ctx, Ticket{
-		Arrived: now, Budget: NoBudget, Until: now.Add(WakeTimeout), Need: NeedWake, Failover: n.Failover, Cause: &machine.WakeCause{Reason: n.Reason}, Background: true,
+	pass, err := localGate.Admit(ctx, Ticket{
+		Arrived: now, Budget: NoBudget, Until: now.Add(WakeTimeout), Need: NeedWake,
+		Failover: wake.Failover, Cause: &machine.WakeCause{Reason: wake.Reason}, Background: true,
 	})
 	if err == nil {
 		pass.Release()

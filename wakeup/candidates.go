@@ -7,30 +7,61 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// candidates appends what the plan, other requests' refusals and the journey's
-// own say of each host and each site.
-func (j *Search) candidates(all []candidate, p *plan, now time.Time) []candidate {
+// candidate is what one host, or a placement in one region, could do for a request now.
+type candidate struct {
+	target *target // nil for a placement
+	region *region
+	// knownMachines counts the app's machines in the region, for a placement.
+	knownMachines int
+	// distance is the round trip to the region's nearest host, and roundTrip that to this host.
+	distance, roundTrip time.Duration
+	// wakeTime is how long the candidate should take to have a machine ready, if it has none.
+	wakeTime time.Duration
+	standing Standing
+	// load is this edge's requests at the host, as a share of the soft limits there.
+	load float64
+	// presumedBusy is set if the host only seems to be over its soft limits: from another
+	// request's refusal, or from the edge's count, which includes requests on their way.
+	presumedBusy bool
+	// underWay is set if a machine is already booting, or being placed.
+	underWay bool
+	down     bool
+	// failover is set if the host has the standby of a primary whose own host is down.
+	failover bool
+}
+
+// expected is how long the request would take to reach a ready machine.
+func (c *candidate) expected() time.Duration { return c.roundTrip + c.wakeTime }
+
+// candidates appends to all a candidate for each host and each site that the search may use.
+func (s *Search) candidates(all []candidate, p *plan, now time.Time) []candidate {
 	for _, t := range p.targets {
-		pr := j.candidateOf(t, p, now)
-		// A standby that is not needed is no choice, or one machine would look like two.
-		if (t.machines > 0 || len(t.primaryHosts) == 0 || pr.failover || pr.standing&(BelowHardLimit|Wakeable|Booting) != 0) && j.steer.allowsHost(&pr) {
-			all = append(all, pr)
+		c := s.hostCandidate(t, p, now)
+		// A standby that is not needed is no candidate, or one machine would look like two.
+		idleStandby := t.machines == 0 && len(t.primaryHosts) > 0 && !c.failover && !c.standing.Has(BelowHardLimit|Wakeable|Booting)
+		if !idleStandby && s.steer.allowsHost(&c) {
+			all = append(all, c)
 		}
 	}
-	for _, s := range p.sites {
-		known, usable := s.count(all, j.steer.Pinned())
-		if usable >= p.limits.MaxMachines || s.region.hosts.Load() == 0 || slices.Contains(j.placedIn, s.region) || !j.steer.allowsSite(s) {
+	for _, site := range p.sites {
+		known, usable := site.count(all, s.steer.Pinned())
+		if usable >= p.limits.MaxMachines || site.region.hosts.Load() == 0 {
 			continue
 		}
-		if growth := j.route.placementIn(s.region, now); growth == nil || growth.underWay() {
-			distance := time.Duration(s.region.distance.Load())
-			all = append(all, candidate{
-				region: s.region, knownMachines: known, distance: distance, roundTrip: knownOrZero(distance), wakeTime: p.placeTime + 2*knownOrZero(distance),
-				standing: Wakeable, underWay: growth != nil,
-			})
+		if slices.Contains(s.placedIn, site.region) || !s.steer.allowsSite(site) {
+			continue
 		}
+		placement := s.route.placementIn(site.region, now)
+		if placement != nil && !placement.underWay() {
+			continue // it has just failed
+		}
+		distance := time.Duration(site.region.distance.Load())
+		all = append(all, candidate{
+			region: site.region, knownMachines: known, standing: Wakeable, underWay: placement != nil,
+			distance: distance, roundTrip: knownOrZero(distance), wakeTime: p.placeTime + 2*knownOrZero(distance),
+		})
 	}
-	if j.budgetSpent {
+	if s.budgetSpent {
 		for i := range all {
 			all[i].standing &= BelowSoftLimit | BelowHardLimit
 		}
@@ -38,68 +69,79 @@ func (j *Search) candidates(all []candidate, p *plan, now time.Time) []candidate
 	return all
 }
 
-func (j *Search) candidateOf(t *target, p *plan, now time.Time) candidate {
+// hostCandidate takes a host's standing from the best source that there is: its answer to
+// this request, then its gate if that is on this node, then a recent refusal of another
+// request, and last gossip.
+func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 	inFlight := int(t.inFlight.Load())
-	pr := candidate{
+	c := candidate{
 		target: t, region: t.region, distance: time.Duration(t.region.distance.Load()), wakeTime: t.wakeTime,
 		standing: t.standing, load: float64(inFlight) / float64(max(t.soft, 1)),
 	}
 	if !t.readyBy.IsZero() {
-		// A boot that is overdue is expected to take as long again.
-		pr.wakeTime = min(pr.wakeTime, t.readyBy.Sub(now).Abs())
-		pr.underWay = true
+		// A boot that is overdue is expected to take as long again as it is late.
+		c.wakeTime = min(c.wakeTime, t.readyBy.Sub(now).Abs())
+		c.underWay = true
 	}
 	if t.peer == nil {
-		pr.standing = p.gate.Standing(j.steer.Want, now) | Waitable
-		pr.underWay = pr.standing&Booting != 0
+		c.standing = p.gate.Standing(s.steer.Want, now) | Waitable
+		c.underWay = c.standing.Has(Booting)
 	} else {
-		pr.roundTrip = knownOrZero(time.Duration(t.peer.roundTrip.Load()))
-		pr.down = t.peer.down(now)
-		if inFlight >= t.soft {
-			pr.standing &^= BelowSoftLimit
-		}
-		c := t.correction.Load()
-		if pr.down {
-			pr.standing = Waitable
-		} else if c != nil && now.Before(c.until) {
-			pr.standing = c.standing | Waitable
-		}
-		pr.presumedBusy = !pr.down && t.standing&^pr.standing&BelowSoftLimit != 0
+		c.estimateRemote(inFlight, now)
 	}
-	said := j.answerOf(t)
-	if said != nil {
-		pr.standing, pr.presumedBusy, pr.underWay = said.standing&^said.asked, false, said.standing&Booting != 0
+	answer := s.answerOf(t)
+	if answer != nil {
+		c.standing = answer.standing &^ answer.asked
+		c.presumedBusy = false
+		c.underWay = answer.standing.Has(Booting)
 	}
-	pr.failover = !pr.down && slices.ContainsFunc(t.primaryHosts, func(host *Peer) bool { return host == nil || host.down(now) })
-	if pr.failover && pr.standing&(BelowHardLimit|Booting) == 0 && (said == nil || said.asked&Wakeable == 0) {
-		pr.standing |= Wakeable
+	c.failover = !c.down && t.couldFailOver(now)
+	if c.failover && !c.standing.Has(BelowHardLimit|Booting) && (answer == nil || !answer.asked.Has(Wakeable)) {
+		c.standing |= Wakeable
 	}
-	return pr
+	return c
 }
 
-// count returns how many machines a site has, less those that gates say have gone,
-// and how many of them are usable, which a sleeper with no room to wake is not.
-func (s site) count(hosts []candidate, choosy bool) (known, usable int) {
+// estimateRemote corrects what gossip says of another host with what this edge has seen of it.
+func (c *candidate) estimateRemote(inFlight int, now time.Time) {
+	t := c.target
+	c.roundTrip = knownOrZero(time.Duration(t.peer.roundTrip.Load()))
+	c.down = t.down(now)
+	if c.down {
+		c.standing = Waitable
+		return
+	}
+	if correction := t.correction.Load(); correction != nil && now.Before(correction.until) {
+		c.standing = correction.standing | Waitable
+	} else if inFlight >= t.soft {
+		c.standing &^= BelowSoftLimit
+	}
+	c.presumedBusy = t.standing.Has(BelowSoftLimit) && !c.standing.Has(BelowSoftLimit)
+}
+
+// count returns how many machines a site has, less those that gates say are gone, and how
+// many of them are usable. A sleeping machine that its host has no room to wake is not.
+func (s site) count(hosts []candidate, pinned bool) (known, usable int) {
 	known = s.machines
 	usable = s.machines
-	if choosy { // the gates have spoken of only some machines
+	if pinned { // the gates' answers are about only some of their machines
 		return known, usable
 	}
 	for _, host := range hosts {
 		switch {
 		case host.region != s.region || host.target == nil:
-		case host.standing&NoMachines != 0:
-			known = known - host.target.machines
-			usable = usable - host.target.machines
-		case host.standing&NoRoomToWake != 0:
+		case host.standing.Has(NoMachines):
+			known -= host.target.machines
+			usable -= host.target.machines
+		case host.standing.Has(NoRoomToWake):
 			usable -= host.target.sleepers
 		}
 	}
 	return known, usable
 }
 
-// knownOrZero returns a round trip as a cost. One that is not known yet costs
-// nothing, or it would use up a short budget.
+// knownOrZero returns a round trip as a cost. A round trip that is not measured yet costs
+// nothing, since its stand-in value would use up a short budget.
 func knownOrZero(roundTrip time.Duration) time.Duration {
 	if roundTrip < 0 || roundTrip == cluster.Unmeasured {
 		return 0

@@ -7,163 +7,156 @@ import (
 )
 
 const (
-	// Among a region's hosts, one that is a hop away counts as this much more
-	// loaded, and so does each hopDistance of its round trip.
+	// Among a region's hosts, another node counts as hopLoad more loaded than this one, and
+	// as hopLoad more again for each hopDistance by which it is farther than the nearest.
 	hopLoad     = 0.25
 	hopDistance = 5 * time.Millisecond
 
-	minHoldTime, maxHoldTime = 50 * time.Millisecond, time.Second
+	// A request that has several candidates is held at one of them for a quarter of the
+	// time that it has waited so far, within these bounds.
+	minHoldTime = 50 * time.Millisecond
+	maxHoldTime = time.Second
 )
 
-// candidate is what one host, or a placement in one region, could do for a request.
-type candidate struct {
-	target *target // nil for a placement
-	region *region
-	// knownMachines counts the app's machines in the region.
-	knownMachines int
-	// distance is the region's, and roundTrip the host's.
-	distance, roundTrip time.Duration
-	// wakeTime is how long it should take to have a machine ready, if it has none.
-	wakeTime time.Duration
-	standing Standing
-	// load is the edge's requests there, as a share of the soft limits.
-	load float64
-	// presumedBusy is set if it is only thought not to be spare: by another request's
-	// refusal, or by the edge's count, which includes requests on their way.
-	presumedBusy bool
-	// underWay is set if a machine is booting, or being placed.
-	underWay bool
-	down     bool
-	// failover is set if it has a standby for a machine whose host is down.
-	failover bool
-}
-
-func (p *candidate) expected() time.Duration { return p.roundTrip + p.wakeTime }
-
-// choice is a request's next step.
+// choice is where a request goes next.
 type choice struct {
 	to   *candidate // nil if there is nowhere to go
 	need Need
-	// maxHold, if set, ends a wait early, since another machine could serve.
+	// maxHold, if set, ends the hold early enough for a farther machine to serve instead.
 	maxHold time.Duration
-	// backgroundWake is woken or placed meanwhile, for the requests to come.
+	// backgroundWake, if set, is woken or placed meanwhile, for the requests to come.
 	backgroundWake *candidate
 }
 
-// choose is the edge's decision. It takes the nearest region that can do anything,
-// and reorders prospects. left is what remains of the request's budget, and
-// patience of its patience.
-func choose(prospects []candidate, left, patience time.Duration) choice {
-	slices.SortStableFunc(prospects, func(a, b candidate) int {
+// choose is the edge's decision, and does no I/O. It takes the nearest region that can do
+// anything for the request. budget and patience are what is left of each. It reorders candidates.
+func choose(candidates []candidate, budget, patience time.Duration) choice {
+	slices.SortStableFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.region.name, b.region.name))
 	})
-	for rest := prospects; len(rest) > 0; {
+	for farther := candidates; len(farther) > 0; {
 		size := 1
-		for size < len(rest) && rest[size].region == rest[0].region {
+		for size < len(farther) && farther[size].region == farther[0].region {
 			size++
 		}
-		near := chooseInRegion(rest[:size], patience)
-		rest = rest[size:]
-		if near.to != nil && near.need.Waits() {
-			return compareWithFarther(near, rest, left, patience)
-		} else if near.to != nil {
+		near := chooseInRegion(farther[:size], patience)
+		farther = farther[size:]
+		switch {
+		case near.to == nil:
+		case near.need.Waits():
+			return compareWithFarther(near, farther, budget, patience)
+		default:
 			return near
 		}
 	}
-	// Every machine is busy, unready or out of reach. The request joins a line.
-	return choice{to: best(prospects, has(Waitable), func(a, b *candidate) bool {
-		return !a.down && b.down || a.down == b.down && a.region == b.region && lessLoaded(a, b)
+	// Every machine is full, unready or unreachable, so the request joins a queue.
+	return choice{to: best(candidates, has(Waitable), func(a, b *candidate) bool {
+		if a.down != b.down {
+			return b.down
+		}
+		return lessLoadedInRegion(a, b)
 	})}
 }
 
+// chooseInRegion prefers, in this order: a machine under its soft limit, one under its hard
+// limit, a wake or a placement, and a machine that is booting for other requests.
 func chooseInRegion(region []candidate, patience time.Duration) choice {
-	light := best(region, has(BelowSoftLimit), lessLoaded)
-	roomy := best(region, has(BelowHardLimit), lessLoaded)
-	grow := best(region, has(Wakeable), func(a, b *candidate) bool { return wakeRank(a, patience) < wakeRank(b, patience) })
-	if light == nil && grow != nil && !grow.underWay {
-		// No machine is woken on hearsay.
-		light = best(region, func(p *candidate) bool { return p.presumedBusy }, lessLoaded)
+	belowSoft := best(region, has(BelowSoftLimit), lessLoaded)
+	belowHard := best(region, has(BelowHardLimit), lessLoaded)
+	toWake := best(region, has(Wakeable), func(a, b *candidate) bool { return wakeRank(a, patience) < wakeRank(b, patience) })
+	if belowSoft == nil && toWake != nil && !toWake.underWay {
+		// No machine is woken on an estimate alone: the hosts that only seem busy are asked first.
+		belowSoft = best(region, func(c *candidate) bool { return c.presumedBusy }, lessLoaded)
 	}
+	otherWithRoom := func(c *candidate) bool { return c != belowSoft && c.standing.Has(BelowHardLimit) }
 	switch {
-	case light != nil && grow == nil && best(region, func(p *candidate) bool { return p != light && p.standing&BelowHardLimit != 0 }, lessLoaded) == nil:
-		return choice{to: light, need: NeedRoom} // a refusal at its soft limit would only bring the request back
-	case light != nil:
-		return choice{to: light, need: NeedSpare}
-	case roomy != nil:
-		return choice{to: roomy, need: NeedRoom, backgroundWake: grow}
-	case grow != nil:
-		return choice{to: grow, need: NeedWake}
+	case belowSoft != nil && toWake == nil && best(region, otherWithRoom, lessLoaded) == nil:
+		// With no other choice in the region, a refusal at the soft limit would only bring the request back.
+		return choice{to: belowSoft, need: NeedRoom}
+	case belowSoft != nil:
+		return choice{to: belowSoft, need: NeedSpare}
+	case belowHard != nil:
+		return choice{to: belowHard, need: NeedRoom, backgroundWake: toWake}
+	case toWake != nil:
+		return choice{to: toWake, need: NeedWake}
 	}
 	return choice{to: best(region, has(Booting), lessLoaded)}
 }
 
-// wakeRank prefers a machine that is on its way unless another is much quicker,
-// and any machine that exists to a new one.
-func wakeRank(p *candidate, patience time.Duration) time.Duration {
+// wakeRank is lower for the better wake. A machine that is already starting wins unless
+// another is quicker by more than patience, and any machine that exists beats a placement.
+func wakeRank(c *candidate, patience time.Duration) time.Duration {
 	switch {
-	case p.target == nil:
+	case c.target == nil:
 		return 2 * unhealthyWakeTime
-	case p.underWay:
-		return p.expected() - max(patience, 0)
+	case c.underWay:
+		return c.expected() - max(patience, 0)
 	}
-	return p.expected()
+	return c.expected()
 }
 
-// compareWithFarther sets a wait in the nearest region against what further ones offer.
-func compareWithFarther(near choice, further []candidate, left, patience time.Duration) choice {
-	var meanwhile *candidate
+// compareWithFarther weighs a wait in the nearest region against what farther regions offer.
+func compareWithFarther(near choice, farther []candidate, budget, patience time.Duration) choice {
+	var nearWake *candidate
 	if near.need == NeedWake {
-		meanwhile = near.to
+		nearWake = near.to
 	}
-	if far := best(further, has(BelowHardLimit), func(a, b *candidate) bool { return a.region == b.region && lessLoaded(a, b) }); far != nil {
-		// The near wait must leave time to go further after all.
-		allowed := min(far.roundTrip+patience, left-far.roundTrip)
+	if running := best(farther, has(BelowHardLimit), lessLoadedInRegion); running != nil {
+		// The near wait must leave time to go to the running machine after all.
+		allowed := min(running.roundTrip+patience, budget-running.roundTrip)
 		if near.to.expected() >= allowed {
-			return choice{to: far, need: NeedRoom, backgroundWake: meanwhile}
+			return choice{to: running, need: NeedRoom, backgroundWake: nearWake}
 		}
 		near.maxHold = allowed - near.to.roundTrip
 		return near
 	}
-	quickest := best(further, has(Wakeable), func(a, b *candidate) bool { return a.expected() < b.expected() })
-	if near.to.expected() > left && quickest != nil && quickest.expected() <= left {
-		return choice{to: quickest, need: NeedWake, backgroundWake: meanwhile}
+	quickest := best(farther, has(Wakeable), func(a, b *candidate) bool { return a.expected() < b.expected() })
+	if near.to.expected() > budget && quickest != nil && quickest.expected() <= budget {
+		return choice{to: quickest, need: NeedWake, backgroundWake: nearWake}
 	}
 	return near
 }
 
-// holdTime returns how long a request waits at its choice before it looks at the others
-// again, which costs a round trip. That is soon if a machine elsewhere could come
+// holdTime returns how long a request is held at its choice before it looks at the other
+// candidates again, which costs a round trip. That is soon if a machine elsewhere could come
 // free, and otherwise only once the wake is well overdue.
 func (c choice) holdTime(all []candidate, waited time.Duration) time.Duration {
-	turn := min(max(waited/4, minHoldTime), maxHoldTime) + 2*c.to.roundTrip
-	busy := best(all, func(p *candidate) bool {
-		return p != c.to && p.target != nil && !p.down && p.standing&BelowHardLimit == 0 && (p.target.soft > 0 || p.underWay)
-	}, lessLoaded)
-	if c.need == NeedWake && busy == nil {
-		return turn + maxHoldTime + 2*c.to.wakeTime
+	hold := min(max(waited/4, minHoldTime), maxHoldTime) + 2*c.to.roundTrip
+	mayComeFree := func(other *candidate) bool {
+		if other == c.to || other.target == nil || other.down {
+			return false
+		}
+		return !other.standing.Has(BelowHardLimit) && (other.target.soft > 0 || other.underWay)
 	}
-	return turn
+	if c.need == NeedWake && best(all, mayComeFree, lessLoaded) == nil {
+		return hold + maxHoldTime + 2*c.to.wakeTime
+	}
+	return hold
 }
 
-func has(standing Standing) func(*candidate) bool {
-	return func(p *candidate) bool { return p.standing&standing != 0 }
+func has(bits Standing) func(*candidate) bool {
+	return func(c *candidate) bool { return c.standing.Has(bits) }
 }
 
 func lessLoaded(a, b *candidate) bool { return a.effectiveLoad() < b.effectiveLoad() }
 
-func (p *candidate) effectiveLoad() float64 {
-	if p.target == nil || p.target.peer == nil {
-		return p.load
+// lessLoadedInRegion never prefers another region, so best stays in the first that qualifies.
+func lessLoadedInRegion(a, b *candidate) bool { return a.region == b.region && lessLoaded(a, b) }
+
+// effectiveLoad is the load with a penalty for distance.
+func (c *candidate) effectiveLoad() float64 {
+	if c.target == nil || c.target.peer == nil {
+		return c.load
 	}
-	// Whole steps keep noise from sending light traffic to every host in turn.
-	return p.load + hopLoad*float64(1+(p.roundTrip-max(p.distance, 0))/hopDistance)
+	// Whole steps keep noise in the round trips from sending light traffic to every host in turn.
+	return c.load + hopLoad*float64(1+(c.roundTrip-max(c.distance, 0))/hopDistance)
 }
 
-// best returns the first of the best prospects that qualify, or nil.
-func best(prospects []candidate, qualifies func(*candidate) bool, better func(a, b *candidate) bool) (found *candidate) {
-	for i := range prospects {
-		if p := &prospects[i]; qualifies(p) && (found == nil || better(p, found)) {
-			found = p
+// best returns the first of the best candidates that qualify, or nil.
+func best(candidates []candidate, qualifies func(*candidate) bool, better func(a, b *candidate) bool) (found *candidate) {
+	for i := range candidates {
+		if c := &candidates[i]; qualifies(c) && (found == nil || better(c, found)) {
+			found = c
 		}
 	}
 	return found

@@ -59,14 +59,14 @@ func (c choice) String() string {
 func TestTheEdgesChoice(t *testing.T) {
 	const running, patience = BelowSoftLimit | BelowHardLimit, 250 * ms
 	for name, c := range map[string]struct {
-		prospects []candidate
-		budget    time.Duration
-		want      string
+		candidates []candidate
+		budget     time.Duration
+		want       string
 	}{
 		"the nearest region that runs": {[]candidate{host("far", syd, running, 0), host("near", iad, running, 0, loaded(0.9))}, 0, "near for room"},
 		"the lighter host":             {[]candidate{host("a", ams, running, 0, loaded(0.5)), host("b", ams, running, 0, loaded(0.1))}, 0, "b for spare"},
 		"no wake beside a spare one":   {[]candidate{host("a", ams, Wakeable, 0), host("b", ams, running, 0)}, 0, "b for spare"},
-		"no wake on hearsay":           {[]candidate{host("a", ams, Wakeable, 0), host("b", ams, 0, 0, presumedBusy)}, 0, "b for spare"},
+		"no wake on an estimate":       {[]candidate{host("a", ams, Wakeable, 0), host("b", ams, 0, 0, presumedBusy)}, 0, "b for spare"},
 		"above the soft limit":         {[]candidate{host("a", ams, BelowHardLimit, 0), host("b", ams, Wakeable, 0), host("c", iad, running, 0)}, 0, "a for room, meanwhile b"},
 		"above it, with no sleeper":    {[]candidate{host("a", ams, BelowHardLimit, 0), host("", ams, Wakeable, 0)}, 0, "a for room, meanwhile place in ams"},
 		"the quickest sleeper":         {[]candidate{host("a", ams, Wakeable, 900*ms), host("b", ams, Wakeable, 5*ms)}, 0, "b for wake"},
@@ -87,6 +87,6 @@ func TestTheEdgesChoice(t *testing.T) {
 		if c.budget == 0 {
 			c.budget = time.Minute
 		}
-		Equal(t, name, choose(c.prospects, c.budget, patience).String(), c.want)
+		Equal(t, name, choose(c.candidates, c.budget, patience).String(), c.want)
 	}
 }

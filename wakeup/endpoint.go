@@ -7,7 +7,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Endpoint is where a machine takes requests, for one spell of readiness.
+// Endpoint is where a ready machine takes requests. It closes when the machine sleeps or
+// fails a check, and the machine gets a new endpoint when it is ready again.
 type Endpoint struct {
 	Machine, Region string
 	// VM is set if the machine's own kernel answers a dial, which can take a while.
@@ -19,33 +20,37 @@ type Endpoint struct {
 	cancel   context.CancelFunc
 }
 
-// Backend is one of an endpoint's services.
+// Backend is the address of one of a machine's services.
 type Backend struct {
 	Addr string
-	// H2 is set if it wants HTTP/2.
+	// H2 is set if the service is to be sent HTTP/2.
 	H2 bool
-	// Silence is how long an exchange may carry no byte; zero if the app has
-	// no limit of its own.
+	// Silence is the service's idle timeout: how long a request may carry no byte either
+	// way. It is zero if the app leaves that to the node.
 	Silence time.Duration
 }
 
 func newEndpoint(status *machine.Status) *Endpoint {
 	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
 	for _, service := range e.config.Services {
-		e.backends = append(e.backends, Backend{e.config.AddrOf(service.ListenPort(), status.Addr), service.H2Backend(), service.IdleTimeout()})
+		e.backends = append(e.backends, Backend{
+			Addr:    e.config.AddrOf(service.ListenPort(), status.Addr),
+			H2:      service.H2Backend(),
+			Silence: service.IdleTimeout(),
+		})
 	}
 	e.readyCtx, e.cancel = context.WithCancel(context.Background())
 	return e
 }
 
-// Backend returns the service behind a door, or nil.
-func (e *Endpoint) Backend(door machine.Ingress) *Backend {
-	if service, _ := e.config.ServiceAt(door); service >= 0 {
+// Backend returns the service that answers at an ingress, or nil.
+func (e *Endpoint) Backend(ingress machine.Ingress) *Backend {
+	if service, _ := e.config.ServiceAt(ingress); service >= 0 {
 		return &e.backends[service]
 	}
 	return nil
 }
 
-// OnClose has f called when the spell is over. Connections kept for reuse are
-// worthless from then on.
+// OnClose has f called when the endpoint closes. Pooled connections to it are of no use
+// from then on.
 func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.readyCtx, f) }

@@ -9,11 +9,11 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// minIdleToEvict is how long a running machine must have had no request to count as
-// idle. One under steady traffic has none for much of the time.
+// minIdleToEvict is how long a running machine must have had no request before it may
+// be evicted. A machine under steady traffic has no request in flight for much of the time.
 const minIdleToEvict = time.Second
 
-// evictionCandidate is a machine that could be stopped early.
+// evictionCandidate is an idle machine that could be stopped early, to make room for another.
 type evictionCandidate struct {
 	gate      *Gate
 	slot      *slot
@@ -21,7 +21,7 @@ type evictionCandidate struct {
 	reserved  machine.Resources
 }
 
-// Reclaimable returns what idle machines hold that MakeRoom could free.
+// Reclaimable returns the resources of idle machines, which MakeRoom could free.
 func (gs *Gates) Reclaimable() (total machine.Resources) {
 	for _, m := range gs.evictionCandidates("") {
 		total = total.Plus(m.reserved)
@@ -51,33 +51,40 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 	return true
 }
 
-// evictionCandidates returns them longest-idle first.
-func (gs *Gates) evictionCandidates(except string) (idlers []evictionCandidate) {
+// evictionCandidates returns the longest-idle machine first.
+func (gs *Gates) evictionCandidates(except string) (idle []evictionCandidate) {
 	now := time.Now()
 	for _, g := range gs.all() {
 		g.mu.Lock()
 		for _, s := range g.slots {
 			if s.status.ID != except && g.evictableLocked(s, now) {
-				idlers = append(idlers, evictionCandidate{g, s, s.usedAt, s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)})
+				reserved := s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)
+				idle = append(idle, evictionCandidate{g, s, s.usedAt, reserved})
 			}
 		}
 		g.mu.Unlock()
 	}
-	slices.SortFunc(idlers, func(a, b evictionCandidate) int { return a.idleSince.Compare(b.idleSince) })
-	return idlers
+	slices.SortFunc(idle, func(a, b evictionCandidate) int { return a.idleSince.Compare(b.idleSince) })
+	return idle
 }
 
-// evictableLocked takes only a machine whose owner lets it sleep and wake.
+// evictableLocked reports whether a machine is idle, and its owner lets it sleep and wake.
 func (g *Gate) evictableLocked(s *slot, now time.Time) bool {
-	if s.service.Autostop == machine.AutostopOff || !s.service.Autostarts() || s.call != noCall || s.inFlight > 0 || g.queue.Len() > 0 {
+	switch {
+	case s.service.Autostop == machine.AutostopOff, !s.service.Autostarts():
+		return false
+	case s.call != noCall, s.inFlight > 0, g.queue.Len() > 0:
+		return false
+	case s.status.State == machine.Suspended:
+		return true
+	case s.endpoint == nil, now.Sub(s.usedAt) < minIdleToEvict, now.Before(s.status.AwakeUntil):
 		return false
 	}
-	return s.status.State == machine.Suspended ||
-		s.endpoint != nil && now.Sub(s.usedAt) >= minIdleToEvict && !now.Before(s.status.AwakeUntil) && !g.keptByMinimumLocked(s.status.Spec)
+	return !g.keptByMinimumLocked(s.status.Spec)
 }
 
-// evict stops a machine, unless it has been used since it was chosen. It is
-// never only suspended, which would free no memory.
+// evict stops a machine, unless it has been used since it was chosen. It never
+// only suspends the machine, which would free no memory.
 func (g *Gate) evict(ctx context.Context, s *slot) {
 	g.mu.Lock()
 	if ctx.Err() != nil || g.findLocked(s.status.ID) != s || !g.evictableLocked(s, time.Now()) {

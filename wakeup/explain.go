@@ -7,49 +7,58 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Explain returns the ways in which a request that arrived now could be served,
-// nearest region first, and which it would take.
+// Explain returns the candidates of a request that arrived now, nearest region first, and
+// marks the one that it would take. It is what `rouse why` shows.
 func (r *Route) Explain() []cluster.Candidate {
 	now := time.Now()
 	p := r.plan.Load()
-	j := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
-	prospects := j.candidates(nil, p, now)
-	c := choose(prospects, p.limits.Budget.Std(), p.limits.Patience.Std())
-	ways := make([]cluster.Candidate, len(prospects))
-	for i := range prospects {
-		pr := &prospects[i]
-		way := cluster.Candidate{Region: pr.region.name, Action: pr.action(), RoundTrip: machine.Duration(pr.roundTrip), Chosen: pr == c.to, Background: pr == c.backgroundWake}
-		if pr.standing&BelowHardLimit == 0 && pr.standing&(Wakeable|Booting) != 0 && pr.wakeTime < unhealthyWakeTime/2 {
-			way.Wake = machine.Duration(pr.wakeTime)
-		}
-		if t := pr.target; t != nil {
-			way.Host = r.router.opts.Name
-			way.InFlight = int(t.inFlight.Load())
-			if t.peer != nil {
-				way.Host = t.peer.Name
-			}
-		}
-		way.Expected = way.RoundTrip + way.Wake
-		ways[i] = way
+	search := r.Begin(Ticket{Arrived: now, Budget: NoBudget}, Steer{})
+	candidates := search.candidates(nil, p, now)
+	chosen := choose(candidates, p.limits.Budget.Std(), p.limits.Patience.Std())
+	explained := make([]cluster.Candidate, len(candidates))
+	for i := range candidates {
+		c := &candidates[i]
+		explained[i] = c.explain(r.router.opts.Name)
+		explained[i].Chosen = c == chosen.to
+		explained[i].Background = c == chosen.backgroundWake
 	}
-	return ways
+	return explained
 }
 
-func (p *candidate) action() cluster.Action {
+func (c *candidate) explain(thisNode string) cluster.Candidate {
+	shown := cluster.Candidate{Region: c.region.name, Action: c.action(), RoundTrip: machine.Duration(c.roundTrip)}
+	if !c.standing.Has(BelowHardLimit) && c.standing.Has(Wakeable|Booting) && !c.unhealthy() {
+		shown.Wake = machine.Duration(c.wakeTime)
+	}
+	shown.Expected = shown.RoundTrip + shown.Wake
+	if t := c.target; t != nil {
+		shown.InFlight = int(t.inFlight.Load())
+		shown.Host = thisNode
+		if t.peer != nil {
+			shown.Host = t.peer.Name
+		}
+	}
+	return shown
+}
+
+// unhealthy reports whether wakeTime comes from unhealthyWakeTime, and is no measurement.
+func (c *candidate) unhealthy() bool { return c.wakeTime >= unhealthyWakeTime/2 }
+
+func (c *candidate) action() cluster.Action {
 	switch {
-	case p.target == nil:
+	case c.target == nil:
 		return cluster.ActionPlace
-	case p.down:
+	case c.down:
 		return cluster.ActionUnreachable
-	case p.standing&BelowHardLimit != 0:
+	case c.standing.Has(BelowHardLimit):
 		return cluster.ActionServe
-	case p.failover:
+	case c.failover:
 		return cluster.ActionFailover
-	case p.standing&Wakeable != 0 && p.wakeTime >= unhealthyWakeTime/2:
+	case c.standing.Has(Wakeable) && c.unhealthy():
 		return cluster.ActionRetry
-	case p.standing&Wakeable != 0:
+	case c.standing.Has(Wakeable):
 		return cluster.ActionWake
-	case p.standing&NoRoomToWake != 0:
+	case c.standing.Has(NoRoomToWake):
 		return cluster.ActionNoRoom
 	}
 	return cluster.ActionWait

@@ -11,31 +11,43 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Gate admits one app's requests to its machines on this host.
+// Gate admits one app's requests to its machines on this host. It counts every request
+// under one lock, which gives these guarantees:
+//
+//   - A machine is woken once, however many requests wait for it.
+//   - Held requests are admitted in order of arrival, and never beyond hard_limit.
+//   - A request either keeps a machine awake or waits for its next wake.
 type Gate struct {
 	gates *Gates
 	app   string
-	timer *time.Timer // calls reconsider when time alone changes the answer
+	// timer calls reconcile when the passing of time alone calls for an action.
+	timer *time.Timer
 	// remote is the app's serving machines on other live hosts, oldest first.
 	remote atomic.Pointer[[]cluster.Listing]
-	// config is the newest of its machines'.
+	// config is that of the most recently updated machine.
 	config atomic.Pointer[machine.Config]
 
-	mu              sync.Mutex // guards the rest, and everything in the slots and waiters
-	slots           []*slot    // oldest machine first
-	queue           list.List  // of *waiter, in order of arrival
-	backgroundWakes int        // in the queue; they claim no share of a machine
-	// pinned counts those in the queue that will not take just any machine, and wants
-	// counts them by what they will.
+	mu    sync.Mutex // guards the rest, and everything in the slots and waiters
+	slots []*slot    // oldest machine first
+	queue list.List  // of *waiter, in order of arrival
+	// backgroundWakes counts the waiters that have no request behind them.
+	backgroundWakes int
+	// pinned counts the waiters that accept only some machines, and pinnedByWant counts
+	// the same waiters by what they accept.
 	pinned       int
 	pinnedByWant map[Want]int
-	// limits comes from the machine with the newest config.
+	// limits is the [wake] table of config, with its defaults.
 	limits    machine.Wake
 	warmHours warmHours
-	// peaksTakenAt is when the machines' peaks began, while several run in the region.
-	peaksTakenAt  time.Time
-	peaksUnjudged bool // the last peaks have yet to be judged
+	// peaksTakenAt is when scaleDownLocked last read and reset the machines' peaks. It is
+	// zero unless several machines run in the region.
+	peaksTakenAt time.Time
+	// peaksUnjudged is set until those peaks have been searched for a surplus machine.
+	peaksUnjudged bool
 }
+
+// Config returns the config of the gate's most recently updated machine.
+func (g *Gate) Config() *machine.Config { return g.config.Load() }
 
 func newGate(gs *Gates, app string) *Gate {
 	g := &Gate{gates: gs, app: app}
@@ -51,7 +63,8 @@ func (g *Gate) reconcile() {
 	g.reconcileLocked()
 }
 
-// reconcileLocked acts on a change in the machines, or in the time.
+// reconcileLocked does whatever the machines' states and the time now call for. It runs
+// after every change.
 func (g *Gate) reconcileLocked() {
 	now := time.Now()
 	for _, s := range g.slots {
@@ -67,11 +80,12 @@ func (g *Gate) reconcileLocked() {
 	g.armTimerLocked(now)
 }
 
+// armTimerLocked sets the timer for the next moment at which reconcileLocked could act.
 func (g *Gate) armTimerLocked(now time.Time) {
 	next := g.nextScaleDownStepLocked()
 	for _, s := range g.slots {
-		bedtime, _ := s.sleepAt(now)
-		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), bedtime, s.destroyAt(), g.warmHours.changesAt} {
+		sleepAt, _ := s.sleepAt(now)
+		for _, t := range []time.Time{s.avoidUntil, s.wakeAllowedAt(), sleepAt, s.destroyAt(), g.warmHours.changesAt} {
 			if t.After(now) && (next.IsZero() || t.Before(next)) {
 				next = t
 			}
@@ -91,6 +105,7 @@ func (g *Gate) findLocked(id string) *slot {
 	return nil
 }
 
+// updateLocked takes a machine's new status, and makes its slot if it has none.
 func (g *Gate) updateLocked(status machine.Status) {
 	s := g.findLocked(status.ID)
 	if s == nil {
@@ -104,8 +119,9 @@ func (g *Gate) updateLocked(status machine.Status) {
 		g.gates.reportWake(wake)
 	}
 	g.traceLocked(s, before, now)
-	if with := g.gates.opts.WakeWith; with != nil && len(s.limits.With) > 0 && status.State == machine.Starting && before != machine.Starting && status.Failures == 0 {
-		g.gates.tasks.Go(func() { with(g.app, status.Config.Wake.With) })
+	freshStart := status.State == machine.Starting && before != machine.Starting && status.Failures == 0
+	if wakeWith := g.gates.opts.WakeWith; wakeWith != nil && freshStart && len(s.limits.With) > 0 {
+		g.gates.tasks.Go(func() { wakeWith(g.app, status.Config.Wake.With) })
 	}
 	newest := slices.MaxFunc(g.slots, func(a, b *slot) int { return a.status.UpdatedAt.Compare(b.status.UpdatedAt) })
 	g.limits = newest.limits
@@ -124,7 +140,7 @@ func (g *Gate) removeLocked(id string) {
 }
 
 // drained returns a channel that closes when the machine has no request in
-// flight, or nil if it has none now.
+// flight, or nil if the machine has none now.
 func (g *Gate) drained(id string) <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -45,13 +45,13 @@ func TestAFirstBootCountsAsAWakeFromStopped(t *testing.T) {
 
 func TestWaitersAreReleasedInOrderWithinTheHardLimit(t *testing.T) {
 	withFakeHost(t, "a", limits(2, 2), func(h *fakeHost) {
-		var line []*request
+		var queue []*request
 		for range 6 {
-			line = append(line, h.send())
+			queue = append(queue, h.send())
 		}
 		pause(bootTime)
-		for turn, r := range line {
-			for i, other := range line {
+		for turn, r := range queue {
+			for i, other := range queue {
 				Equal(t, "held", other.held(), i >= turn+2)
 			}
 			r.admitted().Release()
@@ -121,7 +121,7 @@ func TestAZeroBudgetStillWakes(t *testing.T) {
 	})
 }
 
-func TestTheLineIsCappedAndLeaversFreeIt(t *testing.T) {
+func TestTheQueueIsCappedAndLeaversFreeIt(t *testing.T) {
 	withFakeHost(t, "a", func(_ *machine.Service, w *machine.Wake) { w.MaxHeld = 2 }, func(h *fakeHost) {
 		leaver := h.send()
 		stayer := h.send()
@@ -206,7 +206,7 @@ func TestARequestDuringAStopWaitsForTheNextStart(t *testing.T) {
 	})
 }
 
-func TestARequestCallsASuspendOff(t *testing.T) {
+func TestARequestCancelsASuspend(t *testing.T) {
 	withFakeHost(t, "ab", nil, func(h *fakeHost) {
 		h.send().admitted().Release()
 		h.set("a", machine.Suspending, nil)

@@ -1,11 +1,3 @@
-// Package wakeup decides when requests may reach machines, and when machines
-// wake, sleep and are placed. It knows nothing of HTTP.
-//
-// On a host, every request passes its app's Gate, which counts it exactly, so the
-// gate alone enforces limits, starts a machine once for all who wait, and settles
-// the race between a request and a stop. On an edge, a Journey takes the request
-// from gate to gate until one admits it, within its budget. Where no machine can
-// be woken, the Market places one.
 package wakeup
 
 import (
@@ -21,11 +13,11 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Host runs the machines. It reports what comes of a call through Observe. The
-// context bounds only the wait for the machine's earlier operations.
+// Host runs the machines, and reports the result of each call through Gates.Observe. A
+// call's context bounds only its wait for the machine's earlier operations.
 type Host interface {
 	Wake(ctx context.Context, id string) error
-	// CancelSuspend asks that a suspend under way be called off, and does not wait.
+	// CancelSuspend asks that a suspend under way be cancelled, and does not wait.
 	CancelSuspend(id string)
 	// Sleep does nothing if the machine has changed state since epoch.
 	Sleep(ctx context.Context, id string, epoch uint64, how machine.Autostop) error
@@ -33,7 +25,7 @@ type Host interface {
 	Expire(ctx context.Context, id string, epoch uint64) error
 }
 
-// Wake is a machine that became ready because requests needed it.
+// Wake reports a machine that became ready because requests needed it.
 type Wake struct {
 	App, Machine string
 	From         machine.State
@@ -45,12 +37,12 @@ type Options struct {
 	// OnGate is told when an app gains its gate, and with nil when it loses it.
 	// It must not block.
 	OnGate func(app string, gate *Gate)
-	// OnWake may be nil.
+	// OnWake is told of each completed wake. It may be nil.
 	OnWake func(Wake)
-	// WakeWith is called when a machine starts whose config names other apps. It may be nil.
+	// WakeWith is called when a machine starts whose config has wake_with. It may be nil.
 	WakeWith func(app string, others []string)
 	// Failover is called for a request whose edge has lost the app's machines, before
-	// it meets the gate. It may call Bench, and may be nil.
+	// the gate looks at the request. It may promote a standby with SetExcluded, and may be nil.
 	Failover func(ctx context.Context, app string)
 	// OnLoad is told of what other hosts need to know of a machine's load. It may
 	// be nil, and must not block.
@@ -59,7 +51,7 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Gates holds a Gate for each app that has a machine with a service here.
+// Gates has a Gate for each app that has a machine with a service on this host.
 type Gates struct {
 	opts        Options
 	host        Host
@@ -110,7 +102,10 @@ func (gs *Gates) Observe(status machine.Status) {
 	defer g.mu.Unlock()
 	if serves {
 		g.updateLocked(status)
-	} else if g.removeLocked(status.ID); len(g.slots) == 0 {
+	} else {
+		g.removeLocked(status.ID)
+	}
+	if len(g.slots) == 0 {
 		delete(gs.byApp, status.App)
 		gs.opts.OnGate(status.App, nil)
 	}
@@ -119,17 +114,17 @@ func (gs *Gates) Observe(status machine.Status) {
 }
 
 // SetExcluded keeps new requests from a machine, or with false lets them reach and wake
-// it. A standby begins benched.
-func (gs *Gates) SetExcluded(app, id string, benched bool) {
+// the machine again. A standby is excluded from the start, until it is promoted.
+func (gs *Gates) SetExcluded(app, id string, excluded bool) {
 	g := gs.gate(app)
 	if g == nil {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s := g.findLocked(id); s != nil && s.excludedByRole != benched {
-		s.excludedByRole = benched
-		s.excluded = benched || s.status.Cordoned
+	if s := g.findLocked(id); s != nil && s.excludedByRole != excluded {
+		s.excludedByRole = excluded
+		s.excluded = excluded || s.status.Cordoned
 		s.load = cluster.Load{}
 		g.reconcileLocked()
 	}

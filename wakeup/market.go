@@ -3,10 +3,10 @@ package wakeup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 
@@ -14,9 +14,13 @@ import (
 	"rouse/internal/model/machine"
 )
 
+// PlacementTimeout bounds a placement, which may have to fetch and unpack a large image.
+const PlacementTimeout = 15 * time.Minute
+
 const (
-	// An order holds while its host has taken fewer than orderSlack others since
-	// its offer. After limitedRounds of being outbid, it has no limit.
+	// An offer reserves nothing, so concurrent orders could all choose one host. A host
+	// therefore cancels an order once it has filled orderSlack others since its offer, and
+	// the market asks for offers again. After limitedRounds, the order has no such limit.
 	orderSlack    = 2
 	limitedRounds = 4
 )
@@ -24,7 +28,7 @@ const (
 // Hosts is the cluster, as a market sees it.
 type Hosts interface {
 	Peers() []cluster.Member
-	// Machines returns an app's machines from the view, oldest first.
+	// Machines returns an app's machines as gossip lists them, oldest first.
 	Machines(app string) []cluster.Listing
 	Offer(ctx context.Context, host string, order cluster.Order) (cluster.Offer, error)
 	// Take has a host fill an order, and returns the machine's id.
@@ -42,20 +46,23 @@ type Market struct {
 func NewMarket(hosts Hosts) *Market { return &Market{hosts: hosts} }
 
 // Place fills an order in a region, and returns the host and the machine's id.
-// It fails with ErrNoRoom, and what each host lacked, if none takes it.
+// It fails with ErrNoRoom, and each host's reason, if no host takes the order.
 func (m *Market) Place(ctx context.Context, region string, order cluster.Order) (host, id string, err error) {
 	bids, partial := m.bids(ctx, region, order, isIdeal)
 	return m.place(ctx, region, order, bids, partial)
 }
 
-func (m *Market) place(ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, partial bool) (host, id string, err error) {
+// place is Place with the first bids. partial is set if some hosts have not been asked.
+func (m *Market) place(
+	ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, partial bool,
+) (host, id string, err error) {
 	for round := 1; ; round++ {
 		if slices.ContainsFunc(bids, func(b cluster.Bid) bool { return b.NameTaken }) {
 			return "", "", machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", order.App, order.Name)
 		}
 		host, id, err = m.takeBest(ctx, region, order, bids, round <= limitedRounds)
 		enough := isIdeal
-		if errors.Is(err, machine.ErrNoRoom) && partial { // the room that was offered has gone, and others may have some
+		if errors.Is(err, machine.ErrNoRoom) && partial { // the room that was offered has gone, and other hosts may have some
 			enough = func(cluster.Offer) bool { return false }
 		} else if !errors.Is(err, machine.ErrOutbid) {
 			return host, id, err
@@ -66,10 +73,12 @@ func (m *Market) place(ctx context.Context, region string, order cluster.Order, 
 
 // takeBest goes down the bids for as long as hosts certainly did not take the
 // order. With limited, a host whose offer is out of date ends the round.
-func (m *Market) takeBest(ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, limited bool) (host, id string, err error) {
-	lacked := make([]string, len(bids))
+func (m *Market) takeBest(
+	ctx context.Context, region string, order cluster.Order, bids []cluster.Bid, limited bool,
+) (host, id string, err error) {
+	rejections := make([]string, len(bids))
 	for i, bid := range bids {
-		lacked[i] = bid.Host + " " + bid.Rejection
+		rejections[i] = bid.Host + " " + bid.Rejection
 		if bid.Rejection != "" {
 			continue
 		}
@@ -78,9 +87,9 @@ func (m *Market) takeBest(ctx context.Context, region string, order cluster.Orde
 		}
 		switch id, err := m.hosts.Take(ctx, bid.Host, order); {
 		case errors.Is(err, machine.ErrNoRoom):
-			lacked[i] = cluster.RejectionIn(err, bid.Host)
+			rejections[i] = cluster.RejectionIn(err, bid.Host)
 		case errors.Is(err, machine.ErrUnreachable):
-			lacked[i] = bid.Host + " " + noAnswer
+			rejections[i] = bid.Host + " " + noAnswer
 		default:
 			return bid.Host, id, err
 		}
@@ -88,9 +97,9 @@ func (m *Market) takeBest(ctx context.Context, region string, order cluster.Orde
 	if len(bids) == 0 {
 		return "", "", m.unknownRegion(region)
 	}
-	slices.Sort(lacked)
+	slices.Sort(rejections)
 	return "", "", machine.Errorf(machine.ErrNoRoom, "could not reserve resource for machine in %s, which needs %s: %s",
-		region, order.Config.Guest.Needs(), strings.Join(lacked, "; "))
+		region, order.Config.Guest.Needs(), strings.Join(rejections, "; "))
 }
 
 func (m *Market) unknownRegion(region string) error {
@@ -103,63 +112,6 @@ func (m *Market) unknownRegion(region string) error {
 	if len(regions) == 0 {
 		return machine.Errorf(machine.ErrNoRoom, "no host is in region %q: no node has the host role", region)
 	}
-	return machine.Errorf(machine.ErrNoRoom, "no host is in region %q: the hosts are in %s", region, strings.Join(slices.Sorted(maps.Keys(regions)), ", "))
-}
-
-// OrderFor returns the order that a request would place for an app, and the
-// regions where it may. There are none for an app that takes no requests.
-func (m *Market) OrderFor(app string) (cluster.Order, []string) {
-	machines := slices.DeleteFunc(Serving(m.hosts.Machines(app)), func(m cluster.Listing) bool { return m.Retired })
-	if len(machines) == 0 {
-		return cluster.Order{}, nil
-	}
-	model := TemplateOf(machines)
-	return cluster.Order{App: app, Config: model.Config.WithoutStandbys(), Secrets: model.Secrets, Launch: true, OnDemand: true}, AllowedRegions(machines)
-}
-
-// Grow is the broker's side of Cluster.Grow, and returns the hosts that have the
-// app's machines in the region. Every edge asks the same broker, which places one
-// machine at a time and counts by the hosts' own word, so many edges that miss
-// the same machine get one.
-func (m *Market) Grow(ctx context.Context, app, region string, known int) ([]string, error) {
-	hosts, err, _ := m.placing.Do(app+"/"+region, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), PlacementTimeout) // others share it
-		defer cancel()
-		return m.grow(ctx, app, region, known)
-	})
-	return hosts.([]string), err
-}
-
-func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts []string, err error) {
-	order, allowed := m.OrderFor(app)
-	if !slices.Contains(allowed, region) {
-		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
-	}
-	bids, partial := m.bids(ctx, region, order, isIdeal)
-	all := 0
-	stranded := 0
-	for _, bid := range bids {
-		all = all + bid.Serving
-		stranded = stranded + bid.NoRoomToWake
-		if bid.Serving > 0 {
-			hosts = append(hosts, bid.Host)
-		}
-	}
-	for _, listing := range Serving(m.hosts.Machines(app)) { // a silent host's machines may well be running
-		if !listing.Config.IsStandby() && !listing.Retired &&
-			slices.ContainsFunc(bids, func(b cluster.Bid) bool { return b.Host == listing.Host && b.Rejection == noAnswer }) {
-			all++
-		}
-	}
-	if all > known {
-		return hosts, nil
-	}
-	if limit := order.Config.Wake.WithDefaults().MaxMachines; all-stranded >= limit {
-		return nil, machine.Errorf(machine.ErrPrecondition, "%s has its max_machines (%d) in %s", app, limit, region)
-	}
-	host, _, err := m.place(ctx, region, order, bids, partial)
-	if err != nil {
-		return nil, fmt.Errorf("place %s: %w", app, err)
-	}
-	return []string{host}, nil
+	known := strings.Join(slices.Sorted(maps.Keys(regions)), ", ")
+	return machine.Errorf(machine.ErrNoRoom, "no host is in region %q: the hosts are in %s", region, known)
 }

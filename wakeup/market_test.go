@@ -29,13 +29,13 @@ func TestRanking(t *testing.T) {
 	for name, c := range map[string]struct{ better, worse changes }{
 		"less memory in use":           {changes{use(1000, 1000)}, changes{use(1300, 1000)}},
 		"less CPU in use":              {changes{use(1000, 1000)}, changes{use(1000, 1300)}},
-		"nothing stranded":             {changes{use(2000, 2000)}, changes{use(3500, 500)}},
+		"memory and CPU in balance":    {changes{use(2000, 2000)}, changes{use(3500, 500)}},
 		"a cached image":               {changes{use(1200, 1200), cached}, changes{use(1000, 1000)}},
 		"load beats an image":          {changes{use(1000, 1000)}, changes{use(2000, 2000), cached}},
 		"spreading beats all the rest": {changes{use(9500, 9500)}, changes{sibling, cached}},
 		"fewer sleepers":               {nil, changes{func(o *cluster.Offer) { o.StoppedMB = 5000 }}},
 		"no eviction":                  {changes{use(9000, 9000), sibling}, changes{func(o *cluster.Offer) { o.Evicts = true }}},
-		"lacking nothing":              {changes{func(o *cluster.Offer) { o.Evicts = true }}, changes{func(o *cluster.Offer) { o.Rejection = "x" }}},
+		"no rejection":                 {changes{func(o *cluster.Offer) { o.Evicts = true }}, changes{func(o *cluster.Offer) { o.Rejection = "x" }}},
 	} {
 		offers := []cluster.Offer{{Host: "worse"}, {Host: "better"}}
 		for i, all := range []changes{c.worse, c.better} {
@@ -195,7 +195,7 @@ func TestEdgesThatMissTheSameMachineGetOne(t *testing.T) {
 			var edges sync.WaitGroup
 			for i := range 30 {
 				edges.Go(func() {
-					time.Sleep(time.Duration(i) * ms) // some ask during the placement, and some after it
+					time.Sleep(time.Duration(i) * time.Millisecond) // some ask during the placement, and some after it
 					_, _ = market.Grow(t.Context(), "app", "ams", known)
 				})
 			}

@@ -19,7 +19,7 @@ func (gs *Gates) registerMetrics() {
 	}, []string{"from"})
 }
 
-// gateCollector reads the gates' own counts when it is scraped.
+// gateCollector reads the gates' own counts at each scrape.
 type gateCollector struct{ gates *Gates }
 
 func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
@@ -27,8 +27,8 @@ func (gateCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- inFlightDesc
 }
 
-func (l gateCollector) Collect(out chan<- prometheus.Metric) {
-	for _, g := range l.gates.all() {
+func (c gateCollector) Collect(out chan<- prometheus.Metric) {
+	for _, g := range c.gates.all() {
 		held, inFlight := g.counts()
 		out <- prometheus.MustNewConstMetric(heldDesc, prometheus.GaugeValue, float64(held), g.app)
 		out <- prometheus.MustNewConstMetric(inFlightDesc, prometheus.GaugeValue, float64(inFlight), g.app)

@@ -1,12 +1,13 @@
 package wakeup
 
-import "time"
+import (
+	"time"
 
-// FromBusy is the Pass.From of a request that waited for a running machine.
-const FromBusy = "busy"
+	"rouse/internal/model/machine"
+)
 
-// avoidFor is how long a machine that refused a connection gets no request. It
-// has most likely just died, and its host is about to say so.
+// avoidFor is how long a machine that refused a connection gets no request. The
+// machine has most likely just died, and its host is about to say so.
 const avoidFor = 10 * time.Millisecond
 
 // Pass lets one request use a machine, which stays awake until the pass is
@@ -16,9 +17,10 @@ type Pass struct {
 	// From is empty if the request was not held. Otherwise it is the state that
 	// the machine woke from, stopped or suspended, or FromBusy.
 	From string
-	// Trace is set for the first request after a wake, which completes it.
+	// Trace is set for the first request after a wake, whose response completes the trace.
 	Trace *Trace
 
+	// passive is set if the request does not keep the machine awake.
 	passive bool
 	gate    *Gate
 	slot    *slot
@@ -60,8 +62,8 @@ func (p Pass) Unreachable(err error) {
 	p.gate.reconcileLocked()
 }
 
-// releaseLocked leaves the timer alone: one is always set for a machine that
-// could sleep, and finds the later time when it fires.
+// releaseLocked leaves the gate's timer alone. The timer is always set while a machine
+// could go to sleep, and when it fires the gate finds the later time.
 func (p Pass) releaseLocked() {
 	s := p.slot
 	s.inFlight--
@@ -75,4 +77,17 @@ func (p Pass) releaseLocked() {
 		close(s.drained)
 		s.drained = nil
 	}
+}
+
+// admitPassiveLocked admits a request that does not count as use of the machine. It refuses
+// once the machine's idle time is over, so that such requests never keep it from sleeping.
+func (g *Gate) admitPassiveLocked(s *slot) (Pass, bool) {
+	idleEnd := later(s.idleSince.Add(s.limits.Idle.Std()), s.status.AwakeUntil)
+	overdue := s.service.Autostop != machine.AutostopOff && s.inFlight == s.passive && due(idleEnd, time.Now())
+	if overdue && !g.keptByMinimumLocked(s.status.Spec) {
+		return Pass{}, false
+	}
+	s.inFlight++
+	s.passive++
+	return Pass{Endpoint: s.endpoint, gate: g, slot: s, passive: true}, true
 }

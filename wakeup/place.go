@@ -5,18 +5,15 @@ import (
 	"errors"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
-const (
-	// PlacementTimeout covers fetching and unpacking a large image.
-	PlacementTimeout = 15 * time.Minute
-	// placementRetry is the pause after a placement that placed nothing.
-	placementRetry = 500 * time.Millisecond
-)
+// placementRetry is the pause after a placement that placed nothing.
+const placementRetry = 500 * time.Millisecond
 
-// placement is one call for a placement. All of an edge's requests share it, and it
-// goes on when they have stopped waiting.
+// placement is one call for a new machine in a region. All of an edge's requests for the
+// app share the call, and it goes on when they have stopped waiting.
 type placement struct {
 	done chan struct{} // closed once the rest is set
 	// refusal is nil if the region has gained a machine.
@@ -24,14 +21,7 @@ type placement struct {
 	retryAt time.Time
 }
 
-func (g *placement) underWay() bool {
-	select {
-	case <-g.done:
-		return false
-	default:
-		return true
-	}
-}
+func (p *placement) underWay() bool { return !tasks.Over(p.done) }
 
 // placementIn returns the placement that is under way or has just failed, or nil.
 func (r *Route) placementIn(region *region, now time.Time) *placement {
@@ -41,37 +31,39 @@ func (r *Route) placementIn(region *region, now time.Time) *placement {
 }
 
 func (r *Route) placementInLocked(region *region, now time.Time) *placement {
-	if g := r.placements[region.name]; g != nil && (g.underWay() || now.Before(g.retryAt)) {
-		return g
+	if p := r.placements[region.name]; p != nil && (p.underWay() || now.Before(p.retryAt)) {
+		return p
 	}
 	return nil
 }
 
-// requestPlacement asks for a machine in a region, unless placementIn has an answer.
+// requestPlacement asks for a machine in a region where the edge knows of so many. If a
+// placement there is under way or has just failed, it returns that instead.
 func (r *Route) requestPlacement(region *region, known int) *placement {
 	r.placementsMu.Lock()
 	defer r.placementsMu.Unlock()
-	if g := r.placementInLocked(region, time.Now()); g != nil {
-		return g
+	if p := r.placementInLocked(region, time.Now()); p != nil {
+		return p
 	}
-	g := &placement{done: make(chan struct{})}
+	p := &placement{done: make(chan struct{})}
 	if r.placements == nil {
 		r.placements = map[string]*placement{}
 	}
-	r.placements[region.name] = g
+	r.placements[region.name] = p
 	r.router.tasks.Go(func() {
-		defer close(g.done)
+		defer close(p.done)
 		ctx, cancel := context.WithTimeout(r.router.ctx, PlacementTimeout)
 		defer cancel()
 		if err := r.router.opts.Cluster.Grow(ctx, r.app, region.name, known); err != nil {
-			g.refusal = r.placementRefusal(region.name, err)
-			g.retryAt = time.Now().Add(placementRetry)
+			p.refusal = r.placementRefusal(region.name, err)
+			p.retryAt = time.Now().Add(placementRetry)
 		}
 	})
-	return g
+	return p
 }
 
-// placementRefusal logs what visitors are not told, such as the hosts' names.
+// placementRefusal words a failed placement for visitors. It logs what they are not told,
+// such as the hosts' names.
 func (r *Route) placementRefusal(region string, err error) *Refusal {
 	if errors.Is(err, machine.ErrPrecondition) {
 		return Busy(r.app)

@@ -29,7 +29,7 @@ func scoreUse(use float64) float64 {
 }
 
 // rank orders offers best first: those that fit as the host is, then those that
-// would stop idle machines, then those that lack something. Ties fall by chance,
+// would stop idle machines, then rejections. Ties fall by chance,
 // so that callers who ask at once do not all choose one host.
 func rank(offers []cluster.Offer, order *cluster.Order) []cluster.Bid {
 	bids := make([]cluster.Bid, len(offers))

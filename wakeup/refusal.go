@@ -2,10 +2,7 @@ package wakeup
 
 import (
 	"fmt"
-	"slices"
 	"time"
-
-	"rouse/internal/model/machine"
 )
 
 // Code names a reason for a refusal. Codes reach visitors, and never change.
@@ -26,25 +23,23 @@ const (
 	CodeWakeTimeout     Code = "wake_timeout"
 )
 
-// maxCrashesWhileHeld is how many failures in a row a held request sits through.
-// An app that crashes once often starts the next time; after that, an answer
-// now is worth more than one at the budget.
-const maxCrashesWhileHeld = 3
-
-// Refusal is a request that no app has seen, so it is safe to try elsewhere.
+// Refusal says that a request was not admitted. No app has seen the request, so it is safe to
+// try elsewhere. Between nodes a refusal travels in the Rouse-Hop field of a response.
 type Refusal struct {
 	Code Code `json:"code"`
 	// Message tells the app's owner what to do. It is fit for visitors to read.
 	Message string `json:"message"`
 	// RetryAt, if set, is when trying again could first help.
-	RetryAt  time.Time `json:"retry_at,omitzero"`
-	Standing Standing  `json:"standing"`
-	// Waking is set if a machine is on its way, and nothing has gone wrong so far.
+	RetryAt time.Time `json:"retry_at,omitzero"`
+	// Standing is what the gate could do instead.
+	Standing Standing `json:"standing"`
+	// Waking is set if a machine is starting, and nothing has gone wrong so far.
 	Waking bool `json:"waking,omitempty"`
 }
 
 func (r *Refusal) Error() string { return r.Message }
 
+// Refuse returns a refusal with a formatted message.
 func Refuse(code Code, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
 }
@@ -56,6 +51,7 @@ func NoMachine(app string) *Refusal {
 	return refusal
 }
 
+// NoCandidate is the refusal of a request that was steered to where its app has no machine.
 func NoCandidate(app string) *Refusal {
 	return Refuse(CodeNoCandidate, "%s has no machine where the request was steered to, and may place none there: see `rouse status %[1]s`", app)
 }
@@ -70,12 +66,13 @@ func Busy(app string) *Refusal {
 	return Refuse(CodeAppBusy, "no machine of %s had room in time: add machines, or allow a larger budget", app)
 }
 
+// TooManyHeld is the refusal of a request that finds max_held others waiting.
 func TooManyHeld(limit int, app string) *Refusal {
 	return Refuse(CodeTooManyHeld, "%d requests are already waiting for %s: add machines, or raise max_held in [wake]", limit, app)
 }
 
-// Severity decides which of a journey's refusals the visitor is told: the latest
-// of the heaviest.
+// Severity ranks the refusals that one request has met. The visitor is shown the
+// latest of the most severe. A nil refusal has the lowest rank.
 func (r *Refusal) Severity() int {
 	switch {
 	case r == nil || r.Code == CodeNoMachine:
@@ -84,109 +81,4 @@ func (r *Refusal) Severity() int {
 		return 1
 	}
 	return 2
-}
-
-func (g *Gate) refuseFutileLocked() {
-	for e := g.queue.Front(); e != nil; {
-		w := waiterAt(e)
-		e = e.Next()
-		if refusal := g.futileLocked(w); refusal != nil {
-			g.answerLocked(w, Pass{}, refusal)
-		}
-	}
-}
-
-// futileLocked refuses a request if no machine is worth its wait.
-func (g *Gate) futileLocked(w *waiter) *Refusal {
-	var refusal *Refusal
-	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.excluded || !w.want.Matches(s.status.ID) {
-			continue
-		}
-		refusal = s.futile(w)
-		if refusal == nil {
-			return nil
-		}
-	}
-	if refusal != nil {
-		return refusal
-	}
-	refusal = NoMachine(g.app)
-	if i := slices.IndexFunc(g.slots, func(s *slot) bool { return s.status.Cordoned }); i >= 0 {
-		refusal.Message = fmt.Sprintf("%s is cordoned: run `rouse machine uncordon %s`", g.app, g.slots[i].status.ID)
-	}
-	return refusal
-}
-
-func (s *slot) futile(w *waiter) *Refusal {
-	status := &s.status
-	sleeps := status.State.Asleep() || s.call == sleepCall || status.State == machine.Stopping || status.State == machine.Suspending
-	switch {
-	case s.upOrStarting():
-		return nil
-	case s.crashed() && time.Now().Before(status.LeasedUntil): // a deploy is about to put the old version back
-		return nil
-	case s.crashed() && (status.RetryAt.After(w.arrived.Add(w.budget)) ||
-		status.Failures >= maxCrashesWhileHeld && status.LastExit.ExitedAt.After(w.arrived)):
-		return s.crashRefusal()
-	case sleeps && !s.service.Autostarts():
-		return Refuse(CodeAutostartOff,
-			"%s is not running, and auto_start_machines is false: run `rouse machine start %s`", status.App, status.ID)
-	case s.noRoomToWake(time.Now()):
-		return Refuse(CodeNoCapacity, "the host of %s has no room to wake it: see `rouse why %[1]s`", status.App)
-	case status.State.Asleep() && !s.noRoom && !s.wakeFailedAt.Before(w.arrived):
-		return Refuse(CodeWakeFailed, "the host could not start %s: the node's log has the cause", status.App)
-	}
-	return nil
-}
-
-// crashed reports whether the machine is down because its last run failed.
-func (s *slot) crashed() bool {
-	state := s.status.State
-	return (state == machine.Restarting || state == machine.Failed) && s.status.Failures > 0 && s.status.LastExit != nil
-}
-
-func (s *slot) crashRefusal() *Refusal {
-	refusal := Refuse(CodeAppCrashed, "%s %s (failure %d in a row): see `rouse logs --app %[1]s`",
-		s.status.App, s.status.LastExit, s.status.Failures)
-	refusal.RetryAt = s.status.RetryAt
-	return refusal
-}
-
-// overBudgetLocked says why no machine had room in time, from the state of the
-// one that came closest.
-func (g *Gate) overBudgetLocked(w *waiter) *Refusal {
-	closeness := func(s *slot) int {
-		switch {
-		case s.endpoint != nil:
-			return 3
-		case s.status.State == machine.Started:
-			return 2
-		case s.crashed():
-			return 1
-		}
-		return 0
-	}
-	var s *slot
-	for _, other := range g.slots {
-		if !other.excluded && w.want.Matches(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
-			s = other
-		}
-	}
-	if s == nil {
-		return NoMachine(g.app)
-	}
-	switch failing := machine.FailingServiceCheck(s.status.Checks); {
-	case s.endpoint != nil && s.inFlight < s.hard && s.dialError != nil:
-		return Refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, s.dialError)
-	case s.endpoint != nil:
-		return Refuse(CodeAppBusy, "every machine of %s stayed at its hard_limit for %s: add machines, or raise the limit", g.app, w.budget)
-	case s.status.Failures > 1 && s.status.LastExit != nil && !s.status.Booted: // it is only between two crashes
-		return s.crashRefusal()
-	case s.status.State == machine.Started && failing != nil:
-		return Refuse(CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.Output)
-	case s.crashed():
-		return s.crashRefusal()
-	}
-	return Refuse(CodeWakeTimeout, "%s was still %s after %s: try again, or allow a larger budget", g.app, s.status.State, w.budget)
 }

@@ -9,8 +9,8 @@ import (
 
 // SetRemoteMachines tells the gate of the app's serving machines on other live
 // hosts, oldest first. It does not wait for the gate's lock.
-func (g *Gate) SetRemoteMachines(neighbours []cluster.Listing) {
-	if old := g.remote.Swap(&neighbours); len(*old) > 0 || len(neighbours) > 0 {
+func (g *Gate) SetRemoteMachines(remote []cluster.Listing) {
+	if old := g.remote.Swap(&remote); len(*old) > 0 || len(remote) > 0 {
 		g.gates.tasks.Go(g.reconcile)
 	}
 }
@@ -22,7 +22,7 @@ type runningMachine struct {
 	slot *slot // nil on another host
 }
 
-// runningInLocked returns those of a region, oldest first.
+// runningInLocked returns the app's running machines in a region, oldest first.
 func (g *Gate) runningInLocked(region string) (all []runningMachine) {
 	for _, s := range g.slots {
 		if s.endpoint != nil && !s.excluded && !s.load.ScalingDown {
@@ -41,33 +41,24 @@ func (g *Gate) runningInLocked(region string) (all []runningMachine) {
 // oldestLocked returns the app's oldest serving machine.
 func (g *Gate) oldestLocked() *machine.Spec {
 	oldest := g.slots[0].status.Spec
-	if neighbours := *g.remote.Load(); len(neighbours) > 0 && machine.ByAge(neighbours[0].Spec, oldest) < 0 {
-		return neighbours[0].Spec
+	if remote := *g.remote.Load(); len(remote) > 0 && machine.ByAge(remote[0].Spec, oldest) < 0 {
+		return remote[0].Spec
 	}
 	return oldest
 }
 
-// primaryRegion is the one that the config names, or else that of the app's
-// oldest machine.
-func primaryRegion(config *machine.Config, oldest *machine.Spec) string {
-	if primary := config.Env[machine.EnvPrimaryRegion]; primary != "" {
-		return primary
-	}
-	return oldest.Region
-}
-
-// keptByMinimumLocked applies min_machines_running and warm hours, which hold in the
-// primary region only. A machine may sleep once enough older ones run. Two hosts thus
-// never each count on the other's machine, however stale their views.
+// keptByMinimumLocked reports whether min_machines_running or the warm hours keep a machine
+// awake. Both apply in the primary region only. A machine may sleep once enough older
+// machines run, so two hosts never each count on the other's, however stale their gossip.
 func (g *Gate) keptByMinimumLocked(m *machine.Spec) bool {
 	minimum := m.Config.Service().MinMachinesRunning
 	if g.warmHours.open {
 		minimum = max(minimum, 1)
 	}
-	if m.Config.IsStandby() { // it runs in place of one that may have been kept
+	if m.Config.IsStandby() { // it stands in for a primary that the minimum may have kept awake
 		return minimum > 0
 	}
-	if minimum == 0 || m.Region != primaryRegion(&m.Config, g.oldestLocked()) {
+	if minimum == 0 || m.Region != m.Config.PrimaryRegion(g.oldestLocked()) {
 		return false
 	}
 	others := g.runningInLocked(m.Region)

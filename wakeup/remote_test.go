@@ -18,8 +18,8 @@ func (h *fakeHost) remoteMachine(age time.Duration, load cluster.Load) cluster.L
 	return cluster.Listing{Spec: &spec, Condition: machine.Condition{State: machine.Started, Ready: true}, Load: load}
 }
 
-func (h *fakeHost) setRemote(neighbours ...cluster.Listing) {
-	h.gate.SetRemoteMachines(neighbours)
+func (h *fakeHost) setRemote(remote ...cluster.Listing) {
+	h.gate.SetRemoteMachines(remote)
 	pause(0)
 }
 
@@ -38,7 +38,7 @@ func (h *fakeHost) trickle(atOnce int, d time.Duration) {
 	}
 }
 
-func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
+func TestOnlyOlderMachinesFreeAMachineFromTheMinimum(t *testing.T) {
 	withFakeHost(t, "a", func(s *machine.Service, _ *machine.Wake) { s.MinMachinesRunning = 1 }, func(h *fakeHost) {
 		h.boot("a")
 		h.setRemote(h.remoteMachine(-time.Hour, cluster.Load{}))
@@ -49,17 +49,17 @@ func TestOnlyOlderMachinesRelieveOneOfTheMinimum(t *testing.T) {
 	})
 }
 
-func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
+func TestTheLeastBusySurplusMachineSleeps(t *testing.T) {
 	for name, c := range map[string]struct {
 		here  int
 		other cluster.Load
 		want  string
 	}{
-		"it is the least busy":        {3, cluster.Load{Measured: true, Peak: 4}, "stop a"},
-		"the other is less busy":      {5, cluster.Load{Measured: true, Peak: 4}, ""},
-		"one could not carry both":    {10, cluster.Load{Measured: true, Peak: 11}, ""},
-		"the other is not measured":   {3, cluster.Load{}, ""},
-		"the other is already excess": {3, cluster.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
+		"it is the least busy":         {3, cluster.Load{Measured: true, Peak: 4}, "stop a"},
+		"the other is less busy":       {5, cluster.Load{Measured: true, Peak: 4}, ""},
+		"one could not carry both":     {10, cluster.Load{Measured: true, Peak: 11}, ""},
+		"the other is not measured":    {3, cluster.Load{}, ""},
+		"the other is already surplus": {3, cluster.Load{Measured: true, Peak: 4, ScalingDown: true}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFakeHost(t, "a", nil, func(h *fakeHost) {
@@ -73,7 +73,7 @@ func TestTheLeastBusyExcessMachineSleeps(t *testing.T) {
 	}
 }
 
-func TestTwoHostsNeverBothFindTheirMachineExcess(t *testing.T) {
+func TestTwoHostsNeverBothFindTheirMachineSurplus(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		h.boot("a")
 		pause(bootTime)
@@ -88,7 +88,7 @@ func TestTwoHostsNeverBothFindTheirMachineExcess(t *testing.T) {
 	})
 }
 
-func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
+func TestABackgroundWakeTakesNoShareOfTheMachineThatItWakes(t *testing.T) {
 	withFakeHost(t, "ab", func(s *machine.Service, _ *machine.Wake) { s.Concurrency.SoftLimit = 1 }, func(h *fakeHost) {
 		for range 3 {
 			go func() {
@@ -104,7 +104,7 @@ func TestANudgeClaimsNoShareOfTheMachineThatItWakes(t *testing.T) {
 	})
 }
 
-func TestAnExcessMachineFinishesItsRequestsAndCanBeCalledBack(t *testing.T) {
+func TestAnSurplusMachineFinishesItsRequestsAndCanBeUsedAgain(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted()
 		h.setRemote(h.remoteMachine(time.Hour, cluster.Load{Measured: true, Peak: 4}))

@@ -3,7 +3,6 @@ package wakeup
 import (
 	"context"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,14 +13,14 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Cluster is what an edge asks of other nodes, apart from taking requests.
+// Cluster makes the calls to other nodes that an edge needs, besides forwarding requests.
 type Cluster interface {
 	// Wake has a host's gate wake a machine as if a request had come, and returns
-	// when that request would have been admitted, or the refusal.
-	Wake(ctx context.Context, host string, n BackgroundWake) (*Refusal, error)
-	// Grow has a machine placed in a region, unless that has more than the known
-	// number by now. Either way, the view shows the region's machines when it
-	// returns nil. It fails with ErrPrecondition at max_machines.
+	// when that request would have been admitted. Of a refusal, only the Standing is used.
+	Wake(ctx context.Context, host string, wake BackgroundWake) (*Refusal, error)
+	// Grow has a machine placed in a region, unless the region has more than the known
+	// number by now. Either way, when Grow returns nil the router has been told of the
+	// region's machines. It fails with ErrPrecondition at max_machines.
 	Grow(ctx context.Context, app, region string, known int) error
 }
 
@@ -31,18 +30,18 @@ type RouterOptions struct {
 	Name, Region string
 	// OnRoute is told when an app gains its route, and with nil when it loses it.
 	OnRoute func(app string, route *Route)
-	// OnConfig, if set, is told when an app's newest config in the view changes, and with
-	// nil when it has none.
+	// OnConfig, if set, is told when an app's newest config changes, and with
+	// nil when the app has none.
 	OnConfig func(app string, config *machine.Config)
-	// OnPeer is told once of each live peer that requests may go to. None of the
-	// three may block.
+	// OnPeer is told once of each live peer that requests may go to. None of these
+	// three functions may block.
 	OnPeer  func(*Peer)
 	Cluster Cluster
 	Logger  *slog.Logger
 }
 
-// Router keeps a Route for each app with a serving machine anywhere. It is fed
-// by the view and by this node's gates, and requests never wait for it.
+// Router keeps a Route for each app with a serving machine anywhere. Gossip and this
+// node's gates feed the router. Requests read its routes without waiting for its lock.
 type Router struct {
 	opts  RouterOptions
 	tasks *tasks.Group
@@ -54,52 +53,15 @@ type Router struct {
 	routes  map[string]*Route
 }
 
-// Peer is a host at one address. It is replaced when it moves, dies or returns.
-type Peer struct {
-	Name string
-	Addr netip.AddrPort
-
-	region    *region
-	alive     bool
-	announced bool
-	roundTrip atomic.Int64
-	// downUntil, in Unix nanoseconds, follows a failed connection.
-	downUntil atomic.Int64
-	lost      atomic.Bool
-
-	ctx    context.Context
-	cancel context.CancelFunc
-}
-
-// OnClose has f called when the peer is replaced.
-func (p *Peer) OnClose(f func()) { context.AfterFunc(p.ctx, f) }
-
-// RoundTrip returns the latest measurement, or a generous guess.
-func (p *Peer) RoundTrip() time.Duration { return min(time.Duration(p.roundTrip.Load()), time.Second) }
-
-// SetLost takes the proxy's word on whether it can get a request to the peer.
-func (p *Peer) SetLost(lost bool) {
-	p.lost.Store(lost)
-	if !lost {
-		p.downUntil.Store(0)
-	}
-}
-
-// Lost returns what SetLost was last told.
-func (p *Peer) Lost() bool { return p.lost.Load() }
-
-func (p *Peer) down(now time.Time) bool {
-	return !p.alive || p.lost.Load() || now.UnixNano() < p.downUntil.Load()
-}
-
+// region is a region as this edge sees it.
 type region struct {
 	name string
 	// distance is the shortest round trip to a live host there. It is negative
 	// for the node's own region, which is always the nearest.
 	distance atomic.Int64
-	// hosts is the length of live, which the router's lock guards.
-	hosts atomic.Int32
+	// live has the region's live hosts, under the router's lock. hosts is its length, for requests.
 	live  []*Peer
+	hosts atomic.Int32
 }
 
 // NewRouter returns a Router that knows only its own node.
@@ -120,7 +82,7 @@ func (r *Router) Route(app string) *Route {
 	return r.routes[app]
 }
 
-// SetGate takes this node's gate for an app, or nil when that goes.
+// SetGate takes this node's gate for an app, or nil when the app no longer has one.
 func (r *Router) SetGate(app string, gate *Gate) {
 	r.change(app, func(route *Route) { route.gate = gate })
 }
@@ -130,12 +92,7 @@ func (r *Router) SetMachines(app string, machines []cluster.Listing) {
 	r.change(app, func(route *Route) { route.listed = machines })
 }
 
-func Serving(machines []cluster.Listing) []cluster.Listing {
-	return slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool {
-		return m.Config.Service() == nil || m.State == machine.Destroying
-	})
-}
-
+// change changes a route's inputs and replans it. It adds or removes the route as needed.
 func (r *Router) change(app string, change func(*Route)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -145,7 +102,8 @@ func (r *Router) change(app string, change func(*Route)) {
 	}
 	change(route)
 	route.replanLocked()
-	switch needed := route.gate != nil || len(Serving(route.listed)) > 0; {
+	needed := route.gate != nil || len(Serving(route.listed)) > 0
+	switch {
 	case needed && !known:
 		r.routes[app] = route
 		r.opts.OnRoute(app, route)
@@ -167,10 +125,13 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 		switch {
 		case !node.Host:
 			continue
-		case p != nil && p.Addr == node.PrivateAddr() && p.alive == node.Alive && p.region.name == node.Region:
+		case p != nil && p.Addr == node.PrivateAddr() && p.health.alive == node.Alive && p.region.name == node.Region:
 			delete(old, node.Name)
 		default:
-			p = &Peer{Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region), alive: node.Alive}
+			p = &Peer{
+				Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region),
+				health: health{alive: node.Alive},
+			}
 			changed[node.Name] = true
 			p.ctx, p.cancel = context.WithCancel(context.Background())
 		}
@@ -186,13 +147,14 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 	}
 }
 
-// regroupByRegionLocked reports whether a region has gained its first live host, or lost its last.
+// regroupByRegionLocked rebuilds each region's list of live hosts. It reports whether a
+// region has gained its first live host or lost its last, which may change any app's sites.
 func (r *Router) regroupByRegionLocked() (flipped bool) {
 	for _, region := range r.regions {
 		region.live = region.live[:0]
 	}
 	for _, p := range r.peers {
-		if p.alive {
+		if p.health.alive {
 			p.region.live = append(p.region.live, p)
 		}
 	}
@@ -204,7 +166,7 @@ func (r *Router) regroupByRegionLocked() (flipped bool) {
 	return flipped
 }
 
-// replanForLocked replans the apps with a machine on some hosts, or all.
+// replanForLocked replans the apps with a machine on one of some hosts, or with all every app.
 func (r *Router) replanForLocked(hosts map[string]bool, all bool) {
 	if len(hosts) == 0 {
 		return
@@ -221,10 +183,10 @@ func (r *Router) Reaches(host string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p := r.peers[host]
-	return p != nil && p.alive && !p.Lost()
+	return p != nil && p.health.alive && !p.Lost()
 }
 
-// SetRoundTrip takes a new measurement.
+// SetRoundTrip takes a new measurement of the round trip to a node.
 func (r *Router) SetRoundTrip(node string, roundTrip time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

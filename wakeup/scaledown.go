@@ -7,42 +7,47 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// scaleDownLocked finds machines that traffic keeps awake and does not need. While
-// several run in the region, each one's peak is taken over an idle time, and
-// published. If the rest could have carried all the peaks within their soft
-// limits, the least busy is excess: it takes no more requests, and then sleeps.
+// scaleDownLocked finds machines that traffic keeps awake but does not need. While several
+// run in the region, each machine's peak of concurrent requests is measured over one idle
+// time, and gossiped. If the others could have carried all the peaks within their soft
+// limits, the least busy machine is surplus: it takes no more requests, and then sleeps.
 //
-// That is judged half an idle time after the peaks are taken. Hosts that judge at
-// once then have the same figures, and do not each find their own the least busy.
+// The peaks are judged half an idle time after they are taken. Hosts that judge at once
+// then have the same figures, and do not each find their own machine the least busy.
 func (g *Gate) scaleDownLocked(now time.Time) {
-	if len(g.slots) == 0 || len(g.slots) == 1 && len(*g.remote.Load()) == 0 && g.peaksTakenAt.IsZero() {
+	alone := len(g.slots) == 1 && len(*g.remote.Load()) == 0
+	if len(g.slots) == 0 || alone && g.peaksTakenAt.IsZero() {
 		return
 	}
-	region := g.slots[0].status.Region
-	several := len(g.runningInLocked(region)) > 1
-	if several && !g.peaksTakenAt.IsZero() && now.Before(g.nextScaleDownStepLocked()) {
-		return
-	}
-	if several && g.peaksUnjudged {
-		if s := g.surplusLocked(g.runningInLocked(region)); s != nil && !now.Before(s.status.AwakeUntil) {
+	running := g.runningInLocked(g.slots[0].status.Region)
+	several := len(running) > 1
+	switch {
+	case several && !g.peaksTakenAt.IsZero() && now.Before(g.nextScaleDownStepLocked()):
+	case several && g.peaksUnjudged:
+		if s := g.surplusLocked(running); s != nil && !now.Before(s.status.AwakeUntil) {
 			s.load.ScalingDown = true
 		}
 		g.peaksUnjudged = false
-		return
+	default:
+		g.takePeaksLocked(several, now)
 	}
-	g.peaksUnjudged = several
+}
+
+// takePeaksLocked moves each machine's peak into its load, and begins a new measurement.
+// Unless several machines run, it only clears the loads.
+func (g *Gate) takePeaksLocked(several bool, now time.Time) {
 	for _, s := range g.slots {
-		measured := several && s.endpoint != nil && !s.readyAt.After(g.peaksTakenAt)
-		s.load = (cluster.Load{ScalingDown: s.load.ScalingDown})
-		if measured {
+		s.load = cluster.Load{ScalingDown: s.load.ScalingDown}
+		if several && s.endpoint != nil && !s.readyAt.After(g.peaksTakenAt) {
 			s.load.Measured = true
 			s.load.Peak = s.peak
 		}
 		s.peak = s.inFlight
 	}
-	g.peaksTakenAt = now
-	if !several {
-		g.peaksTakenAt = time.Time{}
+	g.peaksUnjudged = several
+	g.peaksTakenAt = time.Time{}
+	if several {
+		g.peaksTakenAt = now
 	}
 }
 
@@ -56,8 +61,8 @@ func (g *Gate) nextScaleDownStepLocked() time.Time {
 	return g.peaksTakenAt.Add(g.limits.Idle.Std())
 }
 
-// surplusLocked returns the region's excess machine, if it is one of this host's.
-// Ties go to the newest. One that is not yet measured counts as full.
+// surplusLocked returns the region's surplus machine if that is on this host, or else nil.
+// Ties go to the newest machine. A machine that is not yet measured counts as full.
 func (g *Gate) surplusLocked(region []runningMachine) *slot {
 	var least *runningMachine
 	unused := 0
@@ -67,7 +72,8 @@ func (g *Gate) surplusLocked(region []runningMachine) *slot {
 		}
 		service := m.Config.Service()
 		unused += service.Concurrency.Soft() - m.load.Peak
-		if service.Autostop != machine.AutostopOff && (least == nil || m.load.Peak <= least.load.Peak) && !g.keptByMinimumLocked(m.Spec) {
+		lessBusy := least == nil || m.load.Peak <= least.load.Peak
+		if lessBusy && service.Autostop != machine.AutostopOff && !g.keptByMinimumLocked(m.Spec) {
 			least = &region[i]
 		}
 	}
@@ -77,8 +83,8 @@ func (g *Gate) surplusLocked(region []runningMachine) *slot {
 	return least.slot
 }
 
-// cancelScaleDownLocked puts an excess machine back to work, and reports whether there
-// was one.
+// cancelScaleDownLocked lets a machine that is scaling down take requests again, and
+// reports whether there was such a machine.
 func (g *Gate) cancelScaleDownLocked(want Want) bool {
 	for _, s := range g.slots {
 		if s.load.ScalingDown && want.Matches(s.status.ID) {

@@ -8,244 +8,269 @@ import (
 	"time"
 )
 
-const (
-	// correctionTime is how long a refusal stands for the requests that follow.
-	correctionTime = 250 * time.Millisecond
-	// downTime is how long a host that took no connection is the last resort, and
-	// retryPause how long a request waits before it tries such hosts again.
-	downTime   = time.Second
-	retryPause = 50 * time.Millisecond
-)
+// retryPause is how long a request waits before it tries unreachable hosts again.
+const retryPause = 50 * time.Millisecond
 
-// FromPlaced is the Step.From of a request that waited for a machine to be placed.
-const FromPlaced = "placed"
+// errLookAgain is the outcome of a Wait after which the candidates may have changed.
+var errLookAgain = errors.New("look again")
 
-// Search is one request's search for a machine. It goes in rounds: within one,
-// no gate is asked the same thing twice, so the search always ends.
+// Search is one request's search for a machine. The caller repeats Next, the step, and
+// Continue. A search goes in rounds, and within one round no gate is asked the same thing
+// twice. Only a wait begins a new round, so the budget ends every search.
 type Search struct {
 	route  *Route
 	ticket Ticket
 	steer  Steer
 
-	// answers and grown hold what this round has tried.
+	// answers and placedIn are what this round has tried.
 	answers  []gateAnswer
 	placedIn []*region
-	// anotherRound is set if another round is worth the wait, and spent once the budget
-	// allows no more waiting.
-	anotherRound, budgetSpent bool
-	waitedFor                 string
-	refusal                   *Refusal
+	// anotherRound is set if a round that finds nothing is worth repeating after a pause.
+	anotherRound bool
+	// budgetSpent is set once the request may be held no more.
+	budgetSpent bool
+	// waitedFor becomes Step.From.
+	waitedFor string
+	// refusal is the most severe so far, which the visitor gets if the search fails.
+	refusal *Refusal
 
+	// current is the candidate that step goes to.
 	current candidate
 	step    Step
 }
 
-// gateAnswer is a gate's latest answer, and all that it has been asked.
+// gateAnswer is a gate's latest standing, and the bits that it has denied in this round.
 type gateAnswer struct {
 	host            *hostUsage
 	standing, asked Standing
 }
 
-// Step is what to do next: pass Gate, or go to Peer's gate, or else call Wait.
+// Step is what to do next: ask Gate, which is on this node, or forward the request to the
+// gate on Peer, or with neither call Search.Wait.
 type Step struct {
 	Gate   *Gate
 	Peer   *Peer
 	Ticket Ticket
 	// DialLimit is how long a connection to Peer may take.
 	DialLimit time.Duration
-	// Hasty is set if the visitor's own budget has shortened that.
+	// Hasty is set if the visitor's own short budget has lowered DialLimit. A timeout then
+	// says nothing of the host's health.
 	Hasty bool
-	// From is set if the request has been held already, and says for what.
+	// From is set if the request has been held already, and says for what, as Pass.From does.
 	From string
 }
 
-// Begin starts a journey, which needs End.
+// Begin starts a search, which needs End.
 func (r *Route) Begin(ticket Ticket, steer Steer) Search {
 	if steer.Preferred {
 		waited := time.Since(ticket.Arrived)
-		ticket.Budget = waited + max(min(ticket.Budget, r.plan.Load().limits.Budget.Std())-waited, 0)/2
+		left := min(ticket.Budget, r.plan.Load().limits.Budget.Std()) - waited
+		ticket.Budget = waited + max(left, 0)/2
 	}
 	ticket.Want = steer.Want
 	return Search{route: r, ticket: ticket, steer: steer}
 }
 
-// Next returns the next step, or the refusal that ends the journey.
-func (j *Search) Next() (Step, error) {
-	p := j.route.plan.Load()
+// Next returns the next step, or the refusal that ends the search.
+func (s *Search) Next() (Step, error) {
+	p := s.route.plan.Load()
 	now := time.Now()
-	waited := now.Sub(j.ticket.Arrived)
-	left := min(j.ticket.Budget, p.limits.Budget.Std()) - waited
-	var few [8]candidate
-	prospects := j.candidates(few[:0], p, now)
-	c := choose(prospects, left, p.limits.Patience.Std()-waited)
-	if c.backgroundWake != nil && !j.steer.Pinned() {
-		j.route.wakeInBackground(*c.backgroundWake, "requests were being served farther away")
+	waited := now.Sub(s.ticket.Arrived)
+	left := min(s.ticket.Budget, p.limits.Budget.Std()) - waited
+
+	var few [8]candidate // on the stack, and enough for most apps
+	candidates := s.candidates(few[:0], p, now)
+	chosen := choose(candidates, left, p.limits.Patience.Std()-waited)
+	if chosen.backgroundWake != nil && !s.steer.Pinned() {
+		s.route.wakeInBackground(*chosen.backgroundWake, "requests were being served farther away")
 	}
-	j.step = Step{Ticket: j.ticket, From: j.waitedFor}
-	j.step.Ticket.Until = now.Add(min(left, retryPause))
-	if c.to == nil {
-		j.current = candidate{}
-		if j.anotherRound && !j.budgetSpent && left > 0 {
-			return j.step, nil
-		}
-		return Step{}, j.finalRefusal()
+	s.step = Step{Ticket: s.ticket, From: s.waitedFor}
+	if chosen.to == nil {
+		return s.pauseOrFail(left, now)
 	}
-	j.current = *c.to
-	hold := left - j.current.roundTrip
-	dial := left
-	if c.maxHold > 0 {
-		hold = min(hold, c.maxHold)
+
+	s.current = *chosen.to
+	alternatives := len(candidates) > 1
+	hold := left - s.current.roundTrip
+	if chosen.maxHold > 0 {
+		hold = min(hold, chosen.maxHold)
 	}
-	if len(prospects) > 1 {
-		hold = min(hold, c.holdTime(prospects, waited))
-		dial = left / 2
-	} else if !j.budgetSpent && j.current.target != nil {
-		c.need = NeedAny // with nowhere else to go, one round trip settles it
+	if alternatives {
+		hold = min(hold, chosen.holdTime(candidates, waited))
+	} else if !s.budgetSpent && s.current.target != nil {
+		chosen.need = NeedAny // with nowhere else to go, one round trip settles the request
 	}
-	j.step.Ticket.Need = c.need
-	j.step.Ticket.Until = now.Add(max(hold, 0))
-	if t := j.current.target; t != nil {
-		t.inFlight.Add(1)
-		if len(prospects) > 1 && t.peer != nil && t.peer.Lost() {
-			dial = 0 // it is a last resort, and another host may be about to serve
-		}
-		j.step.DialLimit = min(j.current.dialLimit(), max(dial, 3*j.current.roundTrip+retryPause))
-		j.step.Hasty = j.ticket.Budget < p.limits.Budget.Std() && j.step.DialLimit < j.current.dialLimit()
-		j.step.Ticket.Failover = j.current.failover && c.need.Waits()
-		j.step.Peer = t.peer
-		if t.peer == nil {
-			j.step.Gate = p.gate
-		}
+	s.step.Ticket.Need = chosen.need
+	s.step.Ticket.Until = now.Add(max(hold, 0))
+	if s.current.target != nil {
+		s.aimAtHost(p, left, alternatives)
 	}
-	return j.step, nil
+	return s.step, nil
 }
 
-// dialLimit covers a connection and the proofs of the key, with much to spare.
-func (p *candidate) dialLimit() time.Duration { return time.Second + 4*p.roundTrip }
+// pauseOrFail is Next for a round that has no candidate left.
+func (s *Search) pauseOrFail(left time.Duration, now time.Time) (Step, error) {
+	s.current = candidate{}
+	s.step.Ticket.Until = now.Add(min(left, retryPause))
+	switch {
+	case s.anotherRound && !s.budgetSpent && left > 0:
+		return s.step, nil
+	case s.steer.constrains() && s.refusal.Severity() == 0:
+		return Step{}, NoCandidate(s.route.app)
+	case s.refusal == nil:
+		return Step{}, NoMachine(s.route.app)
+	}
+	return Step{}, s.refusal
+}
 
-// Wait carries out a step that goes to no gate: it waits for a placement, or for
-// hosts to come back.
-func (j *Search) Wait(ctx context.Context) error {
-	r := j.route
-	limit := j.route.plan.Load().limits.MaxHeld
+// aimAtHost completes a step to a gate, and counts the request at that host until End.
+func (s *Search) aimAtHost(p *plan, left time.Duration, alternatives bool) {
+	t := s.current.target
+	t.inFlight.Add(1)
+	s.step.Peer = t.peer
+	if t.peer == nil {
+		s.step.Gate = p.gate
+	}
+	s.step.Ticket.Failover = s.current.failover && s.step.Ticket.Need.Waits()
+
+	dial := left
+	if alternatives && t.peer != nil && t.peer.Lost() {
+		dial = 0 // the host is a last resort, and another may be about to serve
+	} else if alternatives {
+		dial = left / 2
+	}
+	usual := dialLimit(s.current.roundTrip)
+	s.step.DialLimit = min(usual, max(dial, 3*s.current.roundTrip+retryPause))
+	s.step.Hasty = s.ticket.Budget < p.limits.Budget.Std() && s.step.DialLimit < usual
+}
+
+// dialLimit covers a connection and the proofs of the cluster key, with much to spare.
+func dialLimit(roundTrip time.Duration) time.Duration { return time.Second + 4*roundTrip }
+
+// Wait carries out a step that goes to no gate. It holds the request on the edge, for a
+// placement or for unreachable hosts to come back.
+func (s *Search) Wait(ctx context.Context) error {
+	r := s.route
+	limit := r.plan.Load().limits.MaxHeld
+	held := r.held.Add(1)
 	defer r.held.Add(-1)
-	if r.held.Add(1) > int64(limit) && !j.ticket.Again {
-		j.budgetSpent = true
+	if held > int64(limit) && !s.ticket.Again {
+		s.budgetSpent = true
 		return TooManyHeld(limit, r.app)
 	}
-	j.ticket.Again = true
-	timer := time.NewTimer(time.Until(j.step.Ticket.Until))
+	s.ticket.Again = true
+	timer := time.NewTimer(time.Until(s.step.Ticket.Until))
 	defer timer.Stop()
-	var g *placement
+	var awaited *placement
 	var placed <-chan struct{}
-	if j.current.region != nil {
-		g = r.requestPlacement(j.current.region, j.current.knownMachines)
-		j.placedIn = append(j.placedIn, j.current.region)
-		placed = g.done
+	if s.current.region != nil {
+		awaited = r.requestPlacement(s.current.region, s.current.knownMachines)
+		placed = awaited.done
+		s.placedIn = append(s.placedIn, s.current.region)
 	}
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-placed:
-		if g.refusal == nil {
-			j.answers = j.answers[:0]
-			j.waitedFor = FromPlaced
-			return errLookAgain
+		if awaited.refusal != nil {
+			return awaited.refusal
 		}
-		return g.refusal
+		s.answers = s.answers[:0]
+		s.waitedFor = FromPlaced
+		return errLookAgain
 	case <-timer.C:
 	}
-	j.newRound()
-	if g == nil {
+	s.newRound()
+	if awaited == nil {
 		return errLookAgain
 	}
-	refusal := Refuse(CodeWakeTimeout, "a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, j.current.region.name)
+	refusal := Refuse(CodeWakeTimeout,
+		"a machine of %s was still being placed in %s: try again, or allow a larger budget", r.app, s.current.region.name)
 	refusal.Waking = true
 	return refusal
 }
 
-var errLookAgain = errors.New("look again")
-
-// Continue takes the outcome of a step, and reports whether there is another.
-// That is so only after a refusal, which no app has seen.
-func (j *Search) Continue(outcome error) bool {
-	t := j.current.target
-	j.End()
+// Continue takes the outcome of a step, and reports whether to call Next again. It does
+// only if no app has seen the request: after a refusal, or a Wait.
+func (s *Search) Continue(outcome error) bool {
+	t := s.current.target
+	s.End()
 	refusal, refused := errors.AsType[*Refusal](outcome)
 	if !refused {
 		return errors.Is(outcome, errLookAgain)
 	}
+	if refusal.Severity() >= s.refusal.Severity() {
+		s.refusal = refusal
+	}
 	now := time.Now()
-	need := j.step.Ticket.Need
-	if refusal.Severity() >= j.refusal.Severity() {
-		j.refusal = refusal
+	waits := s.step.Ticket.Need.Waits()
+	heldToTheEnd := waits && !now.Before(s.step.Ticket.Until)
+	if heldToTheEnd {
+		s.waitedFor = cmp.Or(s.waitedFor, FromBusy)
 	}
-	appBudget := j.route.plan.Load().limits.Budget.Std()
-	held := need.Waits() && !now.Before(j.step.Ticket.Until)
-	if held {
-		j.waitedFor = cmp.Or(j.waitedFor, FromBusy)
+	budget := min(s.ticket.Budget, s.route.plan.Load().limits.Budget.Std())
+	if !s.budgetSpent && waits && now.Sub(s.ticket.Arrived)+s.current.roundTrip >= budget {
+		s.budgetSpent = true
+		s.newRound() // machines that were busy are asked one last time
 	}
-	if !j.budgetSpent && need.Waits() && now.Sub(j.ticket.Arrived)+j.current.roundTrip >= min(j.ticket.Budget, appBudget) {
-		j.budgetSpent = true
-		j.newRound() // machines that were busy get a last question
+	if s.step.Ticket.Failover && refusal.Standing.Has(NoMachines) { // the standby's host may yet promote it
+		s.anotherRound = true
+		s.refusal = Unreachable(s.route.app)
 	}
-	if j.step.Ticket.Failover && refusal.Standing&NoMachines != 0 { // the standby's host may yet agree
-		j.anotherRound, j.refusal = true, Unreachable(j.route.app)
-	}
-	switch {
-	case t == nil:
-	case refusal.Code == CodeHostUnreachable:
-		if t.peer != nil && !j.step.Hasty {
-			t.peer.downUntil.Store(now.Add(downTime).UnixNano())
-		}
-		j.anotherRound = !j.steer.Preferred
-		j.recordAnswer(t, 0, NeedAny)
-	case !j.budgetSpent && refusal.Standing&Waitable != 0 && (held || need == NeedAny):
-		j.ticket.Again = true // its turn in that line is over, and it keeps its place
-		j.newRound()
-	default:
-		if !j.steer.Pinned() && (!need.Waits() || refusal.Standing&(NoRoomToWake|NoMachines) != 0) { // otherwise the request itself may be the cause
-			t.correction.Store(&correction{refusal.Standing, now.Add(correctionTime)})
-		}
-		j.recordAnswer(t, refusal.Standing, need)
+	if t != nil {
+		s.learnFrom(t, refusal, heldToTheEnd, now)
 	}
 	return true
 }
 
-// End stops counting the request at its host. It may be called again.
-func (j *Search) End() {
-	if j.current.target != nil {
-		j.current.target.inFlight.Add(-1)
-		j.current.target = nil
+// learnFrom records a host's refusal for this search, and for other requests where it applies to them too.
+func (s *Search) learnFrom(t *target, refusal *Refusal, heldToTheEnd bool, now time.Time) {
+	need := s.step.Ticket.Need
+	switch {
+	case refusal.Code == CodeHostUnreachable:
+		if t.peer != nil && !s.step.Hasty {
+			t.peer.health.dialFailed(now)
+		}
+		s.anotherRound = !s.steer.Preferred
+		s.recordAnswer(t, 0, NeedAny)
+	case !s.budgetSpent && refusal.Standing.Has(Waitable) && (heldToTheEnd || need == NeedAny):
+		s.ticket.Again = true // only this hold is over, and the request keeps its place in any queue
+		s.newRound()
+	default:
+		// The refusal of a pinned or a held request may be due to that request alone.
+		if !s.steer.Pinned() && (!need.Waits() || refusal.Standing.Has(NoRoomToWake|NoMachines)) {
+			t.correct(refusal.Standing, now)
+		}
+		s.recordAnswer(t, refusal.Standing, need)
 	}
 }
 
-func (j *Search) newRound() {
-	j.answers = j.answers[:0]
-	j.placedIn = j.placedIn[:0]
-	j.anotherRound = false
+// End stops counting the request at its host. It is safe to call more than once.
+func (s *Search) End() {
+	if s.current.target != nil {
+		s.current.target.inFlight.Add(-1)
+		s.current.target = nil
+	}
 }
 
-func (j *Search) answerOf(t *target) *gateAnswer {
-	if i := slices.IndexFunc(j.answers, func(s gateAnswer) bool { return s.host == t.hostUsage }); i >= 0 {
-		return &j.answers[i]
+func (s *Search) newRound() {
+	s.answers = s.answers[:0]
+	s.placedIn = s.placedIn[:0]
+	s.anotherRound = false
+}
+
+func (s *Search) answerOf(t *target) *gateAnswer {
+	if i := slices.IndexFunc(s.answers, func(a gateAnswer) bool { return a.host == t.hostUsage }); i >= 0 {
+		return &s.answers[i]
 	}
 	return nil
 }
 
-func (j *Search) recordAnswer(t *target, standing Standing, need Need) {
-	if s := j.answerOf(t); s != nil {
-		s.standing, s.asked = standing, s.asked|need.DependsOn()
-	} else {
-		j.answers = append(j.answers, gateAnswer{t.hostUsage, standing, need.DependsOn()})
+func (s *Search) recordAnswer(t *target, standing Standing, need Need) {
+	if answer := s.answerOf(t); answer != nil {
+		answer.standing = standing
+		answer.asked |= need.DependsOn()
+		return
 	}
-}
-
-func (j *Search) finalRefusal() *Refusal {
-	if j.steer.constrains() && j.refusal.Severity() == 0 {
-		return NoCandidate(j.route.app)
-	} else if j.refusal == nil {
-		return NoMachine(j.route.app)
-	}
-	return j.refusal
+	s.answers = append(s.answers, gateAnswer{t.hostUsage, standing, need.DependsOn()})
 }

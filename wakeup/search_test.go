@@ -46,31 +46,31 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 	return router.Route("app")
 }
 
-// runSearch plays a journey against gates that answer, and returns the hosts asked.
+// runSearch plays a search against gates that answer, and returns the hosts asked.
 func runSearch(t *testing.T, r *Route, budget time.Duration, answer func(Step) error) (asked []string, err error) {
 	return runSteeredSearch(t, r, Steer{}, budget, answer)
 }
 
 func runSteeredSearch(t *testing.T, r *Route, steer Steer, budget time.Duration, answer func(Step) error) (asked []string, err error) {
-	j := r.Begin(Ticket{Arrived: time.Now(), Budget: budget}, steer)
-	defer j.End()
+	search := r.Begin(Ticket{Arrived: time.Now(), Budget: budget}, steer)
+	defer search.End()
 	for range 2000 {
-		step, err := j.Next()
+		step, err := search.Next()
 		if err != nil {
 			return asked, err
 		}
 		if step.Peer == nil {
-			err = j.Wait(t.Context())
+			err = search.Wait(t.Context())
 		} else {
 			asked = append(asked, step.Peer.Name)
 			time.Sleep(time.Duration(step.Peer.roundTrip.Load()))
 			err = answer(step)
 		}
-		if !j.Continue(err) {
+		if !search.Continue(err) {
 			return asked, err
 		}
 	}
-	t.Fatalf("the journey does not end: %v", asked)
+	t.Fatalf("the search does not end: %v", asked)
 	return nil, nil
 }
 
@@ -97,7 +97,7 @@ func TestEveryStartOfAnAppWakesThoseThatWakeWithIt(t *testing.T) {
 	})
 }
 
-func TestARefusalCorrectsTheViewForAMoment(t *testing.T) {
+func TestARefusalCorrectsGossipForAMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRoute(t, machine.Wake{}, machine.Started, machine.Started)
 		visit := func() string {
@@ -163,8 +163,8 @@ func TestRequestsOnTheirWayPlaceNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRoute(t, machine.Wake{MaxMachines: 3}, machine.Started)
 		for range 50 { // far more than the soft limit, and the gate has refused none
-			j := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
-			step, err := j.Next()
+			search := r.Begin(Ticket{Arrived: time.Now(), Budget: NoBudget}, Steer{})
+			step, err := search.Next()
 			Check(t, err)
 			Equal(t, "the need", step.Ticket.Need, NeedSpare)
 		}
@@ -191,8 +191,8 @@ func TestASilentHostCostsOneRequestItsDial(t *testing.T) {
 	})
 }
 
-// Whatever gates answer, a journey ends, close to its budget, and counts out.
-func TestSeededJourneysEndWithinTheirBudget(t *testing.T) {
+// Whatever gates answer, a search ends, close to its budget, and counts out.
+func TestSeededSearchsEndWithinTheirBudget(t *testing.T) {
 	for seed := range uint64(500) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 3))
@@ -243,4 +243,20 @@ func TestALostHostKeepsNoRequestFromAnotherForLong(t *testing.T) {
 			t.Errorf("it took %s, through %v", took, asked)
 		}
 	})
+}
+
+func TestAFailedDialNeverEndsTheLossOfAHost(t *testing.T) {
+	now := time.Now()
+	host := &Peer{health: health{alive: true}}
+	host.health.dialFailed(now)
+	Equal(t, "down after a failed dial", host.health.down(now), true)
+	Equal(t, "lost after a failed dial", host.Lost(), false)
+	Equal(t, "down a moment later", host.health.down(now.Add(downTime)), false)
+
+	host.SetLost(true)
+	host.health.dialFailed(now)
+	Equal(t, "down long after its loss", host.health.down(now.Add(time.Hour)), true)
+	Equal(t, "lost", host.Lost(), true)
+	host.SetLost(false)
+	Equal(t, "down once it is reached", host.health.down(now), false)
 }

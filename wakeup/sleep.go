@@ -10,16 +10,17 @@ import (
 )
 
 const (
-	// sleepLockTimeout is short because a machine takes no requests meanwhile,
-	// and one that is busy with an update may be serving well.
+	// sleepLockTimeout bounds the wait for a machine's earlier operation. It is short because
+	// the machine takes no requests meanwhile, though it may be serving well during an update.
 	sleepLockTimeout = 50 * time.Millisecond
-	sleepRetry       = time.Second
+	// sleepRetry is the pause after the host did not put a machine to sleep.
+	sleepRetry = time.Second
 	// bootAllowance keeps a short idle time from ending a slow boot.
 	bootAllowance = 2 * time.Minute
 )
 
 // sleepAt returns when and how the machine would next be put to sleep if no
-// more requests came, or the zero time if it would not.
+// more requests came, or the zero time if it would stay awake.
 func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 	how = s.service.Autostop
 	switch state := s.status.State; {
@@ -36,7 +37,7 @@ func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 		at = s.idleSince.Add(max(s.limits.Idle.Std(), bootAllowance))
 		how = machine.AutostopStop
 	case !s.status.Ready():
-		// A resume would bring back whatever ails it.
+		// A resume would bring back whatever makes the machine fail its checks.
 		at = s.idleSince.Add(s.limits.Idle.Std())
 		how = machine.AutostopStop
 	default:
@@ -59,7 +60,7 @@ func (g *Gate) sleepLocked(now time.Time) {
 		at, how := s.sleepAt(now)
 		switch {
 		case s.call != noCall:
-		case due(s.destroyAt(), now) && s.status.ID != g.oldestLocked().ID: // the last machine holds the app's config
+		case due(s.destroyAt(), now) && s.status.ID != g.oldestLocked().ID: // the oldest stays, to keep the app's config
 			g.gates.tasks.Go(g.beginCallLocked(s, "expire", g.gates.host.Expire))
 		case !due(at, now):
 		case s.status.State == machine.Started && g.keptByMinimumLocked(s.status.Spec):
@@ -70,6 +71,7 @@ func (g *Gate) sleepLocked(now time.Time) {
 	}
 }
 
+// due reports whether a time is set and has come.
 func due(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }
 
 // destroyAt returns when a sleeping machine that a request placed is destroyed, or
@@ -119,4 +121,29 @@ func (g *Gate) finishCall(s *slot, id string, epoch uint64, what string, call ho
 		s.syncEndpoint(now)
 	}
 	g.reconcileLocked()
+}
+
+// ErrNoAutostop answers a machine that asks to sleep, though its config never lets it.
+var ErrNoAutostop = machine.Errorf(machine.ErrPrecondition, "the machine has no service with auto_stop_machines: to stop, exit with code 0")
+
+// RequestSleep lets a machine sleep as soon as its requests have finished, unless a request
+// needs the machine before then. It fails with ErrPrecondition for a machine that would not sleep.
+func (g *Gate) RequestSleep(id string) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.findLocked(id)
+	switch {
+	case s == nil || s.service.Autostop == machine.AutostopOff:
+		return ErrNoAutostop
+	case s.endpoint == nil:
+		return machine.Errorf(machine.ErrPrecondition, "the machine is not ready yet, or is going to sleep already")
+	case time.Now().Before(s.status.AwakeUntil):
+		return machine.Errorf(machine.ErrPrecondition,
+			"the machine holds itself awake until %s: end its holds first", s.status.AwakeUntil.Format(time.RFC3339))
+	case g.keptByMinimumLocked(s.status.Spec):
+		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by min_machines_running, or by its warm hours")
+	}
+	s.load.ScalingDown = true
+	g.reconcileLocked()
+	return nil
 }

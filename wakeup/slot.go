@@ -8,7 +8,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// call is a request to the host that has not returned.
+// call is the kind of call to the host that is under way for a machine.
 type call int
 
 const (
@@ -17,56 +17,69 @@ const (
 	sleepCall
 )
 
-// slot is a gate's view of one machine.
+// slot is what a gate keeps of one machine.
 type slot struct {
-	status     machine.Status
+	status machine.Status
+	// These come from the config in status, with their defaults.
 	service    *machine.Service
 	limits     machine.Wake
 	soft, hard int
 
 	// endpoint is set while the machine is ready and not being put to sleep.
-	endpoint  *Endpoint
-	inFlight  int
-	drained   chan struct{} // closed when inFlight falls to zero
-	idleSince time.Time
-	usedAt    time.Time // when it last became ready, or finished its requests
-
-	// excludedByRole is set for a standby that is not on duty, and a machine that is retired.
-	// benched is set for those, and one that is cordoned: it finishes its requests, and gets no more.
-	excludedByRole, excluded bool
-	// passive counts those of inFlight that do not keep the machine awake.
+	endpoint *Endpoint
+	inFlight int
+	// passive counts the requests in flight that do not keep the machine awake.
 	passive int
+	drained chan struct{} // closed when inFlight falls to zero
+	// idleSince is when the idle time began: at the end of the last request, or at a change of state.
+	idleSince time.Time
+	// usedAt is when the machine last became ready or finished its requests. It orders evictions.
+	usedAt time.Time
 
-	// peak is the most requests at once since the gate's last review.
+	// excludedByRole is set for a standby that is not promoted, and for a retired machine.
+	excludedByRole bool
+	// excluded is set for those, and for a cordoned machine. It finishes its requests, and gets no more.
+	excluded bool
+
+	// peak is the most requests at once since the gate last took the peaks.
 	peak                int
 	load, publishedLoad cluster.Load
 
-	call             call
-	suspendCancelled bool // from a suspend that is under way
+	call call
+	// suspendCancelled is set once the gate has asked the host to cancel the suspend under way.
+	suspendCancelled bool
 	wakeFailedAt     time.Time
-	noRoom           bool // is why the wake failed
-	sleepRetryAt     time.Time
-	// A machine that refused a connection is avoided for a moment.
+	// noRoom is set if that wake failed for lack of resources.
+	noRoom       bool
+	sleepRetryAt time.Time
+	// A machine that refused a connection with dialError is avoided until avoidUntil.
 	avoided    bool
 	avoidUntil time.Time
 	dialError  error
 
-	sleptAs machine.State // the state in which it last slept
+	sleptAs machine.State // stopped or suspended: how the machine last slept
 	wokenAt time.Time     // set from the gate's wake call until readiness
 	readyAt time.Time     // when endpoint was made
-	// trace is that of the wake under way, and unanswered that of one whose first request is yet to come.
+	// trace follows the wake under way. Once the machine is ready the trace moves to
+	// unanswered, until the first request takes it.
 	trace, unanswered *Trace
 }
 
 // update takes a new status, and reports whether it completes a wake.
 func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke bool) {
 	before := s.status
-	s.status, s.service, s.limits = status, status.Config.Service(), status.Config.Wake.WithDefaults()
-	if standby := status.Config.IsStandby(); s.soft == 0 || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
-		s.excludedByRole = standby // it is new here, or has a new part
+	s.status = status
+	s.service = status.Config.Service()
+	s.limits = status.Config.Wake.WithDefaults()
+	// A promotion lasts through a standby's updates, and a retirement only for one version.
+	standby := status.Config.IsStandby()
+	firstSeen := s.soft == 0
+	if firstSeen || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
+		s.excludedByRole = standby
 	}
 	s.excluded = s.excludedByRole || status.Cordoned
-	s.soft, s.hard = s.service.Concurrency.Soft(), s.service.Concurrency.Hard()
+	s.soft = s.service.Concurrency.Soft()
+	s.hard = s.service.Concurrency.Hard()
 
 	if status.State != before.State || status.Booted != before.Booted {
 		s.idleSince = now
@@ -93,6 +106,7 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	return wake, true
 }
 
+// syncEndpoint opens or closes the endpoint to match the machine's readiness.
 func (s *slot) syncEndpoint(now time.Time) {
 	if !s.status.Ready() || s.call == sleepCall {
 		s.closeEndpoint()
@@ -113,7 +127,7 @@ func (s *slot) closeEndpoint() {
 	s.endpoint = nil
 	s.load = cluster.Load{}
 	if s.status.State == machine.Started && s.call == noCall {
-		s.sleptAs = "" // it fails a check; whoever waits for it does not wait for a wake
+		s.sleptAs = "" // the machine fails a check, so a wait for it is not a wait for a wake
 	}
 }
 
@@ -121,7 +135,7 @@ func (s *slot) hasRoom() bool {
 	return s.endpoint != nil && !s.avoided && !s.excluded && !s.load.ScalingDown && s.inFlight < s.hard
 }
 
-// upOrStarting reports whether the machine takes requests, or is on its way to.
+// upOrStarting reports whether the machine takes requests, or soon will without a further wake.
 func (s *slot) upOrStarting() bool {
 	switch {
 	case s.suspendCancelled:

@@ -1,47 +1,34 @@
 package wakeup
 
-import (
-	"slices"
-	"time"
-
-	"rouse/internal/model/machine"
-)
-
-// Need is what an edge asks of a gate. Its values travel between nodes.
-type Need uint8
-
-// A gate refuses at once a need that it cannot meet, so the edge can go elsewhere.
-const (
-	// NeedAny waits for whatever the gate can do.
-	NeedAny Need = iota
-	// NeedWake waits only for a machine that will be under its soft limit.
-	NeedWake
-	// NeedRoom takes a running machine that is under its hard limit.
-	NeedRoom
-	// NeedSpare takes a running machine that is under its soft limit.
-	NeedSpare
-	// NeedQuiet is NeedRoom for a request that is not to keep the machine awake.
-	NeedQuiet
-)
-
-// Waits reports whether a request with this need may be held.
-func (n Need) Waits() bool { return n == NeedAny || n == NeedWake }
-
-// Standing is what a gate could do for a request. Every refusal carries it, and
-// so corrects the edge's view. Its bits travel between nodes.
+// Standing is the set of things that a host could do for a request at one moment. A gate
+// knows its own standing exactly, and an edge estimates it from gossip. Every refusal
+// carries the gate's, which corrects the estimate. The bits travel between nodes.
 type Standing uint8
 
+// The bits of a Standing.
 const (
-	BelowSoftLimit Standing = 1 << iota // a running machine is under its soft limit
-	BelowHardLimit                      // a running machine is under its hard limit
-	Wakeable                            // a machine could be woken, or is on its way with its soft limit unclaimed
-	Booting                             // a machine is on its way, with its hard limit unclaimed
-	Waitable                            // a wait might end in an answer
-	NoRoomToWake                        // the host has no room to wake its sleepers
-	NoMachines                          // the host has no machine of the app
+	// BelowSoftLimit means that a running machine is under its soft limit.
+	BelowSoftLimit Standing = 1 << iota
+	// BelowHardLimit means that a running machine is under its hard limit.
+	BelowHardLimit
+	// Wakeable means that a machine could be woken, or is starting and has fewer requests
+	// waiting for it than its soft limit.
+	Wakeable
+	// Booting means that a machine is starting, and has fewer requests waiting for it than
+	// its hard limit.
+	Booting
+	// Waitable means that a wait at the gate might end in admission.
+	Waitable
+	// NoRoomToWake means that the host lacks the resources to wake its sleeping machines.
+	NoRoomToWake
+	// NoMachines means that the host has no machine that the request accepts.
+	NoMachines
 )
 
-// DependsOn returns the standing that a need depends on.
+// Has reports whether s has any of the given bits.
+func (s Standing) Has(bits Standing) bool { return s&bits != 0 }
+
+// DependsOn returns the bits that a gate has denied when it refuses the need.
 func (n Need) DependsOn() Standing {
 	switch n {
 	case NeedSpare:
@@ -55,62 +42,38 @@ func (n Need) DependsOn() Standing {
 	}
 }
 
-// inTransit reports whether a machine in this state is about to run or to sleep.
-func inTransit(state machine.State) bool {
-	return state == machine.Stopping || state == machine.Suspending || state == machine.Replacing
+// Availability is what one machine could do for a request. A host's Standing is the union
+// of what its machines' availabilities give, on an edge and in a gate alike.
+type Availability uint8
+
+// The availabilities.
+const (
+	// Unavailable is a machine that is full, failing, or not allowed to wake.
+	Unavailable Availability = iota
+	// Ready is a running machine under its soft limit, and Loaded one between that and its hard limit.
+	Ready
+	Loaded
+	// ScalingDown is a running machine that is finishing its requests in order to sleep.
+	ScalingDown
+	// Starting is a machine that is about to be ready.
+	Starting
+	// ShuttingDown is a machine that is being stopped, suspended or replaced, and may be woken afterwards.
+	ShuttingDown
+	// Asleep is a stopped or suspended machine that may be woken.
+	Asleep
+	// AsleepWithoutRoom is a sleeping machine that its host has just had no room to wake.
+	AsleepWithoutRoom
+)
+
+var standings = [...]Standing{
+	Ready:             BelowSoftLimit | BelowHardLimit,
+	Loaded:            BelowHardLimit,
+	ScalingDown:       Wakeable,
+	Starting:          Wakeable | Booting,
+	ShuttingDown:      Wakeable,
+	Asleep:            Wakeable,
+	AsleepWithoutRoom: NoRoomToWake,
 }
 
-func (g *Gate) Standing(want Want, now time.Time) Standing {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.standingLocked(want, now)
-}
-
-// standingLocked leaves out waitable, which depends on the request.
-func (g *Gate) standingLocked(want Want, now time.Time) Standing {
-	standing := NoMachines
-	softLeft := -g.unpinnedWaitersLocked()
-	hardLeft := -g.unpinnedWaitersLocked()
-	for _, s := range g.slots {
-		if s.status.State == machine.Destroying || s.excluded || !want.Matches(s.status.ID) {
-			continue
-		}
-		standing &^= NoMachines
-		switch {
-		case s.hasRoom() && s.inFlight < s.soft:
-			standing |= BelowSoftLimit | BelowHardLimit
-		case s.hasRoom():
-			standing |= BelowHardLimit
-		case s.load.ScalingDown, s.wakeable(now):
-			standing |= Wakeable
-		case s.noRoomToWake(now):
-			standing |= NoRoomToWake
-		case s.endpoint != nil:
-		case s.upOrStarting(), (s.call == sleepCall || inTransit(s.status.State)) && s.service.Autostarts():
-			softLeft = softLeft + s.soft
-			hardLeft = hardLeft + min(s.hard, g.limits.MaxHeld+1)
-		}
-	}
-	if softLeft > 0 {
-		standing |= Wakeable
-	}
-	if hardLeft > 0 {
-		standing |= Booting
-	}
-	return standing
-}
-
-// withStandingLocked completes a refusal of w.
-func (g *Gate) withStandingLocked(w *waiter, refusal *Refusal) *Refusal {
-	now := time.Now()
-	refusal.Standing = g.standingLocked(w.want, now)
-	refusal.Waking = (refusal.Code == CodeWakeTimeout || refusal.Code == CodeAppNotReady) && slices.ContainsFunc(g.slots, func(s *slot) bool {
-		return s.endpoint == nil && s.upOrStarting() && s.status.Failures == 0 && now.Sub(s.status.Since) < g.limits.Budget.Std()
-	})
-	if refusal.Code == CodeTooManyHeld || now.Sub(w.arrived) >= w.budget && w.need.Waits() || g.futileLocked(w) != nil {
-		refusal.Standing &^= Wakeable | Booting
-	} else {
-		refusal.Standing |= Waitable
-	}
-	return refusal
-}
+// Standing returns what the machine adds to its host's standing, if no request waits for it yet.
+func (a Availability) Standing() Standing { return standings[a] }

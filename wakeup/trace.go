@@ -8,7 +8,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// keptTraces is for all of a host's apps together.
+// keptTraces is how many wakes a host remembers, for all its apps together.
 const keptTraces = 1000
 
 // The phases of a wake, each named for what it waited for.
@@ -35,7 +35,10 @@ type Trace struct {
 }
 
 func (ts *traceBuffer) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
-	t := &Trace{ts, machine.WakeTrace{App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at}, at}
+	record := machine.WakeTrace{
+		App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at,
+	}
+	t := &Trace{buffer: ts, record: record, last: at}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.latest = append(ts.latest[max(len(ts.latest)+1-keptTraces, 0):], t)
@@ -46,6 +49,7 @@ func phase(name string, from, to time.Time) machine.Phase {
 	return machine.Phase{Name: name, MS: float64(max(to.Sub(from), 0).Microseconds()) / 1000}
 }
 
+// mark ends a phase.
 func (t *Trace) mark(name string, now time.Time) {
 	t.buffer.mu.Lock()
 	defer t.buffer.mu.Unlock()
@@ -54,13 +58,13 @@ func (t *Trace) mark(name string, now time.Time) {
 }
 
 // Answered ends the trace with the response to the first request. A machine is placed
-// before its host has seen any, so that one is also taken for the cause.
+// before its host has seen a request, so for a placed machine this request is the cause too.
 func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Time) {
 	t.buffer.mu.Lock()
 	defer t.buffer.mu.Unlock()
 	r := &t.record
 	if arrived.After(t.last) {
-		return // it never waited
+		return // the request came after the wake, and never waited
 	}
 	if r.From == FromPlaced {
 		r.Cause = request
@@ -87,7 +91,7 @@ func (gs *Gates) Traces(app string, limit int) (found []machine.WakeTrace) {
 	return found
 }
 
-// causeLocked returns the request that has waited longest for such a machine.
+// causeLocked describes the request with this Want that has waited longest.
 func (g *Gate) causeLocked(want Want, now time.Time) (cause machine.WakeCause, arrived time.Time) {
 	for e := g.queue.Front(); e != nil; e = e.Next() {
 		if w := waiterAt(e); w.want == want && w.cause != nil {
@@ -101,7 +105,8 @@ func (g *Gate) causeLocked(want Want, now time.Time) (cause machine.WakeCause, a
 func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 	status := &s.status
 	if before == "" && status.OnDemand && status.State == machine.Starting {
-		s.trace = g.gates.traces.begin(status, FromPlaced, machine.WakeCause{Reason: "requests needed a machine in its region"}, status.CreatedAt)
+		cause := machine.WakeCause{Reason: "requests needed a machine in its region"}
+		s.trace = g.gates.traces.begin(status, FromPlaced, cause, status.CreatedAt)
 	}
 	if s.endpoint == nil {
 		s.unanswered = nil
@@ -121,7 +126,8 @@ func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 	}
 	if s.trace != nil && s.endpoint != nil {
 		s.trace.mark(phaseReady, now)
-		s.trace, s.unanswered = nil, s.trace
+		s.unanswered = s.trace
+		s.trace = nil
 	}
 }
 

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// WakeTimeout lets a wake wait out a long stop or update.
+	// WakeTimeout bounds a wake's wait for the machine's earlier operation, such as a long stop or update.
 	WakeTimeout = 20 * time.Minute
 	// wakeRetry is the pause after the host itself failed to start a machine.
 	wakeRetry = 250 * time.Millisecond
 )
 
-// wakeLocked wakes sleepers until the soft limits of the machines that are up,
-// or on their way, cover the requests in flight and in line.
+// wakeLocked wakes machines until the soft limits of those that are up or starting cover
+// the requests in flight and in the queue. All background wakes together count as one request.
 func (g *Gate) wakeLocked(now time.Time) {
 	g.wakeForPinnedLocked(now)
 	unmet := max(g.unpinnedWaitersLocked(), min(g.backgroundWakes, 1))
@@ -40,7 +40,7 @@ func (g *Gate) wakeLocked(now time.Time) {
 	}
 }
 
-// wakeOneLocked returns nil if there is none to wake.
+// wakeOneLocked wakes the machine that will be ready soonest, and returns nil if there is none.
 func (g *Gate) wakeOneLocked(want Want, now time.Time) *slot {
 	if s := g.cancelSuspendLocked(want); s != nil {
 		return s
@@ -62,11 +62,12 @@ func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now tim
 	s.trace.mark(phaseRoute, now)
 }
 
-// cancelSuspendLocked calls back a machine that is writing its snapshot, which is
+// cancelSuspendLocked has a machine that is writing its snapshot run on, which is
 // quicker than any wake.
 func (g *Gate) cancelSuspendLocked(want Want) *slot {
 	for _, s := range g.slots {
-		if s.status.State == machine.Suspending && !s.suspendCancelled && !s.excluded && s.service.Autostarts() && want.Matches(s.status.ID) {
+		suspending := s.status.State == machine.Suspending && !s.suspendCancelled
+		if suspending && !s.excluded && s.service.Autostarts() && want.Matches(s.status.ID) {
 			s.suspendCancelled = true
 			id := s.status.ID
 			g.gates.tasks.Go(func() { g.gates.host.CancelSuspend(id) })
@@ -76,8 +77,8 @@ func (g *Gate) cancelSuspendLocked(want Want) *slot {
 	return nil
 }
 
-// bestSleeperLocked prefers a machine that has not been failing, and then one
-// that only needs resuming.
+// bestSleeperLocked prefers a suspended machine, which only needs resuming, and then
+// the machine that has failed least.
 func (g *Gate) bestSleeperLocked(want Want, now time.Time) (best *slot) {
 	rank := func(s *slot) int {
 		if s.status.State == machine.Suspended {
@@ -118,7 +119,7 @@ func (g *Gate) callWake(s *slot, id string) {
 	ctx, cancel := context.WithTimeout(g.gates.ctx, WakeTimeout)
 	defer cancel()
 	err := g.gates.host.Wake(ctx, id)
-	// The status tells of a program that would not run and a machine that has gone.
+	// A program that would not run, and a machine that is gone, show in the machine's status.
 	hostFailed := err != nil && !errors.Is(err, machine.ErrLaunch) && !errors.Is(err, machine.ErrNotFound)
 	noRoom := errors.Is(err, machine.ErrNoRoom)
 	if noRoom {
@@ -137,7 +138,7 @@ func (g *Gate) callWake(s *slot, id string) {
 	g.reconcileLocked()
 }
 
-// reportWake tells of a wake without holding up the requests that waited for it.
+// reportWake records a wake in the background, so as not to delay the requests that waited for it.
 func (gs *Gates) reportWake(wake Wake) {
 	gs.tasks.Go(func() {
 		gs.wakeSeconds.WithLabelValues(string(wake.From)).Observe(wake.Took.Seconds())
@@ -146,4 +147,28 @@ func (gs *Gates) reportWake(wake Wake) {
 			gs.opts.OnWake(wake)
 		}
 	})
+}
+
+// wakeForPinnedLocked does what wakeLocked does for each group of pinned waiters.
+func (g *Gate) wakeForPinnedLocked(now time.Time) {
+	for want := range g.pinnedByWant {
+		for g.unmetLocked(want) > 0 {
+			if g.cancelScaleDownLocked(want) {
+				g.admitWaitersLocked()
+			} else if g.wakeOneLocked(want, now) == nil {
+				break
+			}
+		}
+	}
+}
+
+// unmetLocked counts the waiters with this Want that no running or starting machine has room for under its soft limit.
+func (g *Gate) unmetLocked(want Want) int {
+	unmet := g.pinnedByWant[want]
+	for _, s := range g.slots {
+		if want.Matches(s.status.ID) && s.upOrStarting() {
+			unmet -= max(s.soft-s.inFlight, 0)
+		}
+	}
+	return unmet
 }

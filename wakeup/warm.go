@@ -6,14 +6,16 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// warmHours is where an app stands in its warm hours.
+// warmHours tracks the times of the week in which an app keeps one machine awake.
 type warmHours struct {
 	// version is that of the config whose hours these are.
 	version string
-	open    bool
-	// satisfied is set once a machine has run in these hours. One that is then stopped stays so.
+	// open is set during the hours.
+	open bool
+	// satisfied is set once a machine has run in the current hours. If that machine is then
+	// stopped by its owner, it is not woken again.
 	satisfied bool
-	// changesAt is zero for an app that has none.
+	// changesAt is when open may next change, and zero for an app with no warm hours.
 	changesAt time.Time
 }
 
@@ -23,7 +25,7 @@ func (w *warmHours) readAt(windows []machine.Window, now time.Time) {
 }
 
 // wakeForWarmHoursLocked wakes the oldest machine of the primary region when the warm hours begin.
-// keptByMinimumLocked then keeps one awake.
+// keptByMinimumLocked then keeps a machine awake.
 func (g *Gate) wakeForWarmHoursLocked(now time.Time) {
 	if due(g.warmHours.changesAt, now) {
 		g.warmHours.readAt(g.limits.Warm, now)
@@ -33,7 +35,7 @@ func (g *Gate) wakeForWarmHoursLocked(now time.Time) {
 	}
 	region := g.slots[0].status.Region
 	g.warmHours.satisfied = len(g.runningInLocked(region)) > 0
-	if g.warmHours.satisfied || region != primaryRegion(g.config.Load(), g.oldestLocked()) {
+	if g.warmHours.satisfied || region != g.Config().PrimaryRegion(g.oldestLocked()) {
 		return
 	}
 	for _, s := range g.slots {

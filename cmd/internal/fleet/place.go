@@ -15,7 +15,7 @@ import (
 const (
 	callOffer = peer.Method[cluster.Order, cluster.Offer]("/v1/fleet/offer")
 	callTake  = peer.Method[cluster.Order, string]("/v1/fleet/take")
-	callWake  = peer.Method[wakeup.BackgroundWake, *wakeup.Refusal]("/v1/fleet/wake")
+	callWake  = peer.Method[wakeup.BackgroundWake, *wakeRefused]("/v1/fleet/wake")
 	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
 )
 
@@ -43,16 +43,30 @@ func (f *Fleet) takeHere(_ context.Context, order cluster.Order) (string, error)
 	return status.ID, nil
 }
 
-// Wake implements wakeup.Cluster.
-func (f *Fleet) Wake(ctx context.Context, host string, n wakeup.BackgroundWake) (*wakeup.Refusal, error) {
-	return ask(ctx, f, host, callWake, f.wakeHere, n)
+// wakeRefused answers a background wake that the gate refused. No visitor waits for such
+// a wake, so the answer has only the gate's standing, and no code or message.
+type wakeRefused struct {
+	Standing wakeup.Standing `json:"standing"`
 }
 
-func (f *Fleet) wakeHere(ctx context.Context, n wakeup.BackgroundWake) (*wakeup.Refusal, error) {
-	if route := f.Router.Route(n.App); route != nil {
-		return route.Wake(ctx, n), nil
+// Wake implements wakeup.Cluster.
+func (f *Fleet) Wake(ctx context.Context, host string, wake wakeup.BackgroundWake) (*wakeup.Refusal, error) {
+	refused, err := ask(ctx, f, host, callWake, f.wakeHere, wake)
+	if refused == nil {
+		return nil, err
 	}
-	return wakeup.NoMachine(n.App), nil
+	return &wakeup.Refusal{Standing: refused.Standing}, err
+}
+
+func (f *Fleet) wakeHere(ctx context.Context, wake wakeup.BackgroundWake) (*wakeRefused, error) {
+	refusal := wakeup.NoMachine(wake.App)
+	if route := f.Router.Route(wake.App); route != nil {
+		refusal = route.Wake(ctx, wake)
+	}
+	if refusal == nil {
+		return nil, nil
+	}
+	return &wakeRefused{Standing: refusal.Standing}, nil
 }
 
 type growth struct {
