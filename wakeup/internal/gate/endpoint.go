@@ -1,0 +1,56 @@
+package gate
+
+import (
+	"context"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// Endpoint is where a ready machine takes requests. It closes when the machine sleeps or
+// fails a check, and the machine gets a new endpoint when it is ready again.
+type Endpoint struct {
+	Machine, Region string
+	// VM is set if the machine's own kernel answers a dial, which can take a while.
+	VM bool
+
+	config   *machine.Config
+	backends []Backend // one for each service
+	readyCtx context.Context
+	cancel   context.CancelFunc
+}
+
+// Backend is the address of one of a machine's services.
+type Backend struct {
+	Addr string
+	// H2 is set if the service is to be sent HTTP/2.
+	H2 bool
+	// Silence is the service's idle timeout: how long a request may carry no byte either
+	// way. It is zero if the app leaves that to the node.
+	Silence time.Duration
+}
+
+func newEndpoint(status *machine.Status) *Endpoint {
+	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
+	for _, service := range e.config.Services {
+		e.backends = append(e.backends, Backend{
+			Addr:    e.config.AddrOf(service.ListenPort(), status.Addr),
+			H2:      service.H2Backend(),
+			Silence: service.IdleTimeout(),
+		})
+	}
+	e.readyCtx, e.cancel = context.WithCancel(context.Background())
+	return e
+}
+
+// Backend returns the service that answers at an ingress, or nil.
+func (e *Endpoint) Backend(ingress machine.Ingress) *Backend {
+	if service, _ := e.config.ServiceAt(ingress); service >= 0 {
+		return &e.backends[service]
+	}
+	return nil
+}
+
+// OnClose has f called when the endpoint closes. Pooled connections to it are of no use
+// from then on.
+func (e *Endpoint) OnClose(f func()) { context.AfterFunc(e.readyCtx, f) }

@@ -1,0 +1,110 @@
+package routing
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"rouse/internal/model/machine"
+	"rouse/wakeup/internal/admission"
+	"rouse/wakeup/internal/gate"
+)
+
+// backgroundWakeInterval is the least time between an edge's background wakes of one app on one host.
+const backgroundWakeInterval = 100 * time.Millisecond
+
+// BackgroundWake asks a gate for a wake that no request waits for. It travels between nodes.
+type BackgroundWake struct {
+	App string `json:"app"`
+	// Failover is as in a Ticket.
+	Failover bool `json:"failover,omitempty"`
+	// Reason is shown in the wake's trace.
+	Reason string `json:"reason"`
+}
+
+// WakeFor wakes the machine that a request from the app named caller would go to, if the
+// caller may reach this app. It is how wake_with works, and it does not wait.
+func (r *Route) WakeFor(caller string) {
+	if config := r.Config(); config == nil || !config.Wake.IsPublic() && !config.Wake.Allows(caller) {
+		return
+	}
+	search := r.Begin(admission.Ticket{Arrived: time.Now(), Budget: admission.NoBudget}, Steer{})
+	defer search.End()
+	if _, err := search.Next(); err != nil || search.current.region == nil {
+		return
+	}
+	// Nothing would repeat this wake, so backgroundWakeInterval must not drop it.
+	chosen := search.current
+	r.router.tasks.Go(func() { r.wakeOrPlace(chosen, "it wakes with "+caller) })
+}
+
+// wakeInBackground has a host wake a machine, or a region place one, while requests are
+// served elsewhere. It does not wait.
+func (r *Route) wakeInBackground(c candidate, reason string) {
+	t := c.target
+	if t == nil {
+		r.requestPlacement(c.region, c.knownMachines)
+		return
+	}
+	if !t.wakingInBackground.CompareAndSwap(false, true) {
+		return
+	}
+	r.router.tasks.Go(func() {
+		defer t.wakingInBackground.Store(false)
+		interval := time.After(backgroundWakeInterval)
+		r.wakeOrPlace(c, reason)
+		select {
+		case <-interval:
+		case <-r.router.ctx.Done():
+		}
+	})
+}
+
+// wakeOrPlace carries out a background wake. If the host has no room, it asks for a new machine in the region.
+func (r *Route) wakeOrPlace(c candidate, reason string) {
+	if c.target == nil {
+		r.requestPlacement(c.region, c.knownMachines)
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.router.ctx, gate.WakeTimeout)
+	defer cancel()
+	refusal := r.wakeOn(ctx, c.target, BackgroundWake{App: r.app, Failover: c.failover, Reason: reason})
+	if refusal == nil {
+		return
+	}
+	c.target.correct(refusal.Standing, time.Now())
+	for _, s := range r.plan.Load().sites {
+		if s.region == c.region && refusal.Standing.Has(admission.NoRoomToWake) {
+			r.requestPlacement(c.region, s.machines)
+		}
+	}
+}
+
+func (r *Route) wakeOn(ctx context.Context, t *target, wake BackgroundWake) *admission.Refusal {
+	if t.peer == nil {
+		return r.Wake(ctx, wake)
+	}
+	refusal, err := r.router.opts.Cluster.Wake(ctx, t.peer.Name, wake)
+	if errors.Is(err, machine.ErrUnreachable) {
+		t.peer.health.dialFailed(time.Now())
+	}
+	return refusal
+}
+
+// Wake answers Cluster.Wake on the host that it is sent to.
+func (r *Route) Wake(ctx context.Context, wake BackgroundWake) *admission.Refusal {
+	localGate := r.Gate()
+	if localGate == nil {
+		return admission.NoMachine(r.app)
+	}
+	now := time.Now()
+	pass, err := localGate.Admit(ctx, admission.Ticket{
+		Arrived: now, Budget: admission.NoBudget, Until: now.Add(gate.WakeTimeout), Need: admission.NeedWake,
+		Failover: wake.Failover, Cause: &machine.WakeCause{Reason: wake.Reason}, Background: true,
+	})
+	if err == nil {
+		pass.Release()
+	}
+	refusal, _ := errors.AsType[*admission.Refusal](err)
+	return refusal
+}

@@ -1,0 +1,52 @@
+package routing
+
+import (
+	"time"
+
+	"rouse/wakeup/internal/admission"
+)
+
+// StepToRunning returns the step for a passive request, which may neither wake a machine
+// nor keep one awake. The step has no Gate or Peer if no machine runs.
+func (r *Route) StepToRunning(arrived time.Time) Step {
+	p := r.plan.Load()
+	now := time.Now()
+	step := Step{Ticket: admission.Ticket{Arrived: arrived, Budget: admission.NoBudget, Need: admission.NeedQuiet, Until: now}}
+	if p.gate != nil && p.gate.Standing(admission.Want{}, now).Has(admission.BelowHardLimit) {
+		step.Gate = p.gate
+		return step
+	}
+	for _, t := range p.targets {
+		if t.peer == nil || !t.standing.Has(admission.BelowHardLimit) || t.down(now) {
+			continue
+		}
+		if step.Peer == nil || t.peer.RoundTrip() < step.Peer.RoundTrip() {
+			step.Peer = t.peer
+			step.DialLimit = dialLimit(t.peer.RoundTrip())
+		}
+	}
+	return step
+}
+
+// Unservable returns why no machine could serve a request even after a wake, or nil if one
+// could. The proxy asks before it answers for a sleeping app, since an uptime monitor must
+// not be told that a broken app is well.
+func (r *Route) Unservable() *admission.Refusal {
+	p := r.plan.Load()
+	now := time.Now()
+	reachable := false
+	for _, t := range p.targets {
+		if t.down(now) {
+			continue
+		}
+		if t.hasHealthy || t.couldFailOver(now) || p.config == nil {
+			return nil
+		}
+		reachable = true
+	}
+	if !reachable {
+		return admission.Unreachable(r.app)
+	}
+	return admission.Refuse(admission.CodeAppNotReady,
+		"every machine of %s is crashing, failing its checks, cordoned or stopped for good: see `rouse status %[1]s`", r.app)
+}
