@@ -3,7 +3,7 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
-# With Firecracker in PATH and no working KVM, `make test-long` takes far longer: see docs/machines.md.
+# With Firecracker in PATH and no working KVM, `make test-long` takes far longer: see CONTRIBUTING.md.
 TESTTIMEOUT ?= 14m
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
@@ -37,7 +37,7 @@ lint:
 	$(GOLANGCI_LINT) run
 	tsc -p cmd/internal/dashboard
 
-# The peers that are not installed are left out: see docs/performance.md.
+# The peers that are not installed are left out: see docs/reference/performance.md.
 bench: build
 	bin/rouse loadtest race
 	bin/rouse loadtest cold

@@ -1,4 +1,4 @@
-# Prometheus rules for a job named rouse that scrapes every node. docs/operations.md says what to do about each.
+# Prometheus rules for a job named rouse that scrapes every node. docs/guides/operations.md says what to do about each.
 groups:
   - name: rouse
     rules:
