@@ -122,7 +122,7 @@ func (m *managed) mend() error {
 	disk := m.onDisk(m.spec)
 	var err error
 	if _, missing := os.Stat(disk.VersionDir()); missing != nil {
-		if err = m.within(prepareTimeout, m.host.transfer(m.spec.Config.Image).Run); err == nil {
+		if err = m.host.fetchImage(m.spec.Config.Image); err == nil {
 			err = m.prepare(m.spec)
 		}
 		if err != nil {

@@ -60,6 +60,8 @@ type Options struct {
 	Gate     Gate
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
+	// FakeDriver, in tests, runs the machines of every driver that Node names. See package hostdtest.
+	FakeDriver FakeDriver
 
 	// fault, in tests, is called on both sides of each step and before each
 	// commit, and can fail it or crash.
@@ -111,7 +113,10 @@ func Open(opts Options) (*Host, error) {
 		return nil, err
 	}
 	h.tasks, h.ctx = tasks.NewGroup()
-	if h.images, err = images.Open(filepath.Join(opts.Dir, "images"), h.imagesInUse); err == nil {
+	h.images, err = images.Open(filepath.Join(opts.Dir, "images"), h.imagesInUse)
+	if err == nil && opts.FakeDriver != nil {
+		h.useFakeDriver()
+	} else if err == nil {
 		err = h.openDrivers()
 	}
 	if err != nil {

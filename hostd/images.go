@@ -37,11 +37,17 @@ func (h *Host) OpenBlob(digest string) (*os.File, error) { return h.images.Open(
 
 // PinImage returns the name under which every host gets the same image.
 func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
+	if h.isFakeImage(image) {
+		return h.opts.FakeDriver.PinImage(image), nil
+	}
 	return h.transfer(image).Pin(ctx)
 }
 
 // PullImage is PinImage, and also stores the image for the hosts that will want it.
 func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (_ string, err error) {
+	if h.isFakeImage(pull.Image) {
+		return h.PinImage(ctx, pull.Image)
+	}
 	t := h.transfer(pull.Image)
 	t.Arch = pull.Arch
 	t.Login = pull.Login
@@ -50,6 +56,16 @@ func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(
 		return "", err
 	}
 	return t.Image, t.Run(ctx)
+}
+
+// fetchImage gets whatever the host lacks of a pinned image.
+func (h *Host) fetchImage(image string) error {
+	if h.isFakeImage(image) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(h.ctx, prepareTimeout)
+	defer cancel()
+	return h.transfer(image).Run(ctx)
 }
 
 func (h *Host) transfer(image string) *images.Transfer {

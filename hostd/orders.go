@@ -168,7 +168,7 @@ func (m *managed) provide(spec *machine.Spec, launch bool) error {
 			return h.errNoRoom("lacks " + short.String())
 		}
 	}
-	if err := m.within(prepareTimeout, h.transfer(config.Image).Run); err != nil {
+	if err := h.fetchImage(config.Image); err != nil {
 		return err
 	}
 	if err := h.driverOf(spec).Accept(config); err != nil || !launch {
