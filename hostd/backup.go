@@ -35,7 +35,7 @@ func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error)
 	}
 	defer func() { err = errors.Join(err, log.Close()) }()
 	h := &Host{opts: Options{Dir: dir}, journal: log}
-	ids, err := log.Machines()
+	ids, err := log.IDs()
 	var changes []journal.Change
 	for _, id := range ids {
 		rewind := h.rewind
@@ -114,12 +114,12 @@ func (h *Host) rewind(id string) (journal.Change, error) {
 	return progressStream.Append(id, p), nil
 }
 
-// mend makes the files of a machine from a backup again, if they have gone since.
-func (m *managed) mend() error {
+// restoreFiles makes the files of a machine from a backup again, if they have gone since.
+func (m *machineActor) restoreFiles() error {
 	if !m.Restored {
 		return nil
 	}
-	disk := m.onDisk(m.spec)
+	disk := m.forDriver(m.spec)
 	var err error
 	if _, missing := os.Stat(disk.VersionDir()); missing != nil {
 		if err = m.host.fetchImage(m.spec.Config.Image); err == nil {

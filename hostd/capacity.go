@@ -66,9 +66,9 @@ func (l *ledger) totals() (used machine.Resources, parked int) {
 	return l.used, l.parked
 }
 
-// claim reserves what a run of the given size needs until the turn ends, by when
+// reserve reserves what a run of the given size needs until the turn ends, by when
 // the machine holds it through its state. It stops idle machines if it has to.
-func (m *managed) claim(size machine.Guest) error {
+func (m *machineActor) reserve(size machine.Guest) error {
 	h := m.host
 	need := size.Needs()
 	short := h.ledger.grow(&m.share, need)
@@ -84,7 +84,7 @@ func (m *managed) claim(size machine.Guest) error {
 
 func (h *Host) errNoRoom(lacks string) error { return cluster.NoRoomError(h.opts.Node.Name, lacks) }
 
-func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resources) {
+func (m *machineActor) claimByEvicting(need machine.Resources) (short machine.Resources) {
 	h := m.host
 	ctx, cancel := context.WithTimeout(h.ctx, roomTimeout)
 	defer cancel()
@@ -101,11 +101,11 @@ func (m *managed) claimByEvicting(need machine.Resources) (short machine.Resourc
 	}
 }
 
-// settle brings the machine's share in line with its state and its claim.
-func (m *managed) settle() {
+// syncReservation brings the machine's share in line with its state and its claim.
+func (m *machineActor) syncReservation() {
 	size := m.spec.Config.Guest
 	held := size.Reserves(m.State, m.FreedMB)
-	if !m.inherited { // only a claim takes more: a sleeper passes through busy states without one
+	if !m.needsAdoption { // only a claim takes more: a sleeper passes through busy states without one
 		held = held.Minus(held.Minus(m.share.held))
 	}
 	to := share{held: held.Plus(m.claimed.Minus(held))}

@@ -9,7 +9,7 @@ import (
 )
 
 // startChecks runs the machine's checks, going on from results, until stopChecks.
-func (m *managed) startChecks(results []machine.CheckResult) {
+func (m *machineActor) startChecks(results []machine.CheckResult) {
 	ctx, cancel := context.WithCancel(m.host.ctx)
 	m.stopChecks = cancel
 	for i, check := range health.Checks(&m.spec.Config) {
@@ -23,11 +23,11 @@ func (m *managed) startChecks(results []machine.CheckResult) {
 }
 
 // failChecks takes the machine out of service while its state cannot change.
-func (m *managed) failChecks(output string) {
+func (m *machineActor) failChecks(output string) {
 	if m.stopChecks != nil {
 		m.stopChecks()
 	}
-	status, _ := m.snapshot()
+	status, _ := m.watchStatus()
 	for i, result := range status.Checks {
 		result.Status = machine.CheckCritical
 		result.Output = output
@@ -35,7 +35,7 @@ func (m *managed) failChecks(output string) {
 	}
 }
 
-func (m *managed) setCheck(ctx context.Context, i int, result machine.CheckResult) {
+func (m *machineActor) setCheck(ctx context.Context, i int, result machine.CheckResult) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if ctx.Err() != nil {

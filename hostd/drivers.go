@@ -26,8 +26,8 @@ type Sandboxes struct {
 	SnapshotMBps int
 }
 
-// fence is the firewall around a host's machines.
-type fence interface {
+// firewall is the firewall around a host's machines.
+type firewall interface {
 	Fence(closed []netip.AddrPort) error
 	Mend() (bool, error)
 	Close(needed bool) error
@@ -38,7 +38,7 @@ type drivers struct {
 	byName map[machine.Driver]driver.Driver
 	// subnet and fence are set if any of them isolates.
 	subnet        netip.Prefix
-	fence         fence
+	firewall      firewall
 	closeLauncher func()
 	private       []net.Listener
 }
@@ -53,30 +53,30 @@ func (d *drivers) close(keepFence bool) error {
 	if d.closeLauncher != nil {
 		d.closeLauncher()
 	}
-	if d.fence == nil {
+	if d.firewall == nil {
 		return nil
 	}
-	return d.fence.Close(keepFence)
+	return d.firewall.Close(keepFence)
 }
 
 // Fence keeps machines from some ports of other servers, in place of the last call's.
 func (h *Host) Fence(closed []netip.AddrPort) error {
-	if h.drivers.fence == nil || !h.tasks.Enter() {
+	if h.drivers.firewall == nil || !h.tasks.Enter() {
 		return nil
 	}
 	defer h.tasks.Leave()
-	return h.drivers.fence.Fence(closed)
+	return h.drivers.firewall.Fence(closed)
 }
 
 // PrivateListeners returns where the host's machines connect to reach apps by their private
 // names. Identify says whose each connection is.
 func (h *Host) PrivateListeners() []net.Listener { return h.drivers.private }
 
-// mendInterval bounds how long machines are unfenced after a reload of the server's firewall.
-const mendInterval = time.Second
+// firewallCheckInterval bounds how long machines are unfenced after a reload of the server's firewall.
+const firewallCheckInterval = time.Second
 
-func (h *Host) mendFence() {
-	if mended, err := h.drivers.fence.Mend(); err != nil {
+func (h *Host) repairFirewall() {
+	if mended, err := h.drivers.firewall.Mend(); err != nil {
 		h.opts.Logger.Error("the machines' firewall could not be kept up", "error", err)
 	} else if mended {
 		h.opts.Logger.Warn("something removed the machines' firewall, and it was written again")
@@ -85,9 +85,9 @@ func (h *Host) mendFence() {
 
 func (h *Host) driverOf(spec *machine.Spec) driver.Driver { return h.drivers.byName[spec.Driver] }
 
-// place chooses a version's driver, and gives the machine an address if that needs one.
+// assignDriver chooses a version's driver, and gives the machine an address if that needs one.
 // The address stays with the machine for good.
-func (m *managed) place(spec *machine.Spec) error {
+func (m *machineActor) assignDriver(spec *machine.Spec) error {
 	h := m.host
 	spec.Driver, _ = h.opts.Node.DriverFor(&spec.Config)
 	if spec.Driver == machine.Process {

@@ -33,23 +33,23 @@ func Main() {
 // Diagnose says what a driver needs of this server, and how to get what is missing. For
 // a VM driver it boots a guest.
 func Diagnose(ctx context.Context, name machine.Driver, s Sandboxes) []machine.Finding {
-	findings := s.needs(name)
+	findings := s.prerequisites(name)
 	if name.IsVM() && prereq.Unmet(findings) == nil {
-		trial := microvm.Trial(ctx, name, s.forVMs(slog.New(slog.DiscardHandler)))
+		trial := microvm.Trial(ctx, name, s.vmOptions(slog.New(slog.DiscardHandler)))
 		trial.Driver = name
 		findings = append(findings, trial)
 	}
 	return findings
 }
 
-func (s Sandboxes) needs(name machine.Driver) (findings []machine.Finding) {
+func (s Sandboxes) prerequisites(name machine.Driver) (findings []machine.Finding) {
 	switch name {
 	case machine.Process:
 		findings = []machine.Finding{{Need: "Linux", Found: "yes"}}
 	case machine.Container:
 		findings = slices.Concat(sandbox.Needs(), container.Needs(), network.Needs(s.resolvers()))
 	case machine.Firecracker, machine.QEMU:
-		findings = slices.Concat(sandbox.Needs(), microvm.Needs(name, s.forVMs(nil)), network.Needs(s.resolvers()))
+		findings = slices.Concat(sandbox.Needs(), microvm.Needs(name, s.vmOptions(nil)), network.Needs(s.resolvers()))
 	}
 	for i := range findings {
 		findings[i].Driver = name
@@ -64,19 +64,19 @@ func (s Sandboxes) resolvers() []netip.Addr {
 	return network.HostResolvers()
 }
 
-func (s Sandboxes) forVMs(logger *slog.Logger) microvm.Options {
+func (s Sandboxes) vmOptions(logger *slog.Logger) microvm.Options {
 	return microvm.Options{Kernel: s.Kernel, Accel: s.Accel, SnapshotMBps: s.SnapshotMBps, Logger: logger}
 }
 
 // openDrivers leaves what it opened in h.drivers, also if it fails.
 func (h *Host) openDrivers() error {
-	if err := h.checkNeeds(); err != nil || len(h.opts.Node.Drivers) == 0 {
+	if err := h.checkPrerequisites(); err != nil || len(h.opts.Node.Drivers) == 0 {
 		return err
 	}
 	h.drivers.byName = map[machine.Driver]driver.Driver{}
 	shared := &sandbox.Host{Dir: filepath.Join(h.opts.Dir, "guest"), Images: h.images, Resolvers: h.opts.Sandboxes.resolvers()}
 	for _, name := range h.opts.Node.Drivers {
-		if name != machine.Process && h.drivers.fence == nil {
+		if name != machine.Process && h.drivers.firewall == nil {
 			if err := h.openSandboxes(shared); err != nil {
 				return err
 			}
@@ -90,7 +90,7 @@ func (h *Host) openDrivers() error {
 		case machine.Container:
 			opened, err = container.New(shared)
 		case machine.Firecracker, machine.QEMU:
-			opened, err = microvm.New(h.ctx, shared, name, h.opts.Sandboxes.forVMs(h.opts.Logger))
+			opened, err = microvm.New(h.ctx, shared, name, h.opts.Sandboxes.vmOptions(h.opts.Logger))
 		}
 		if err != nil {
 			return err
@@ -100,9 +100,9 @@ func (h *Host) openDrivers() error {
 	return nil
 }
 
-func (h *Host) checkNeeds() (err error) {
+func (h *Host) checkPrerequisites() (err error) {
 	for _, name := range h.opts.Node.Drivers {
-		findings := h.opts.Sandboxes.needs(name)
+		findings := h.opts.Sandboxes.prerequisites(name)
 		err = errors.Join(err, prereq.Unmet(findings))
 		for _, f := range findings {
 			if f.Fix != "" && f.Optional {
@@ -125,8 +125,8 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, Visitors: h.opts.Sandboxes.Visitors})
 	if err == nil {
 		h.drivers.subnet = opened.Subnet()
-		h.drivers.fence = opened
-		h.servePrivately(opened, shared.Resolvers)
+		h.drivers.firewall = opened
+		h.servePrivateNames(opened, shared.Resolvers)
 	}
 	return err
 }

@@ -12,33 +12,33 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// abandoned ends an operation whose step has failed and cleaned up after
+// abortError ends an operation whose step has failed and cleaned up after
 // itself. After any other error the operation stays in the log, and is retried.
-type abandoned struct{ error }
+type abortError struct{ error }
 
-func abandon(err error) error     { return abandoned{err} }
-func (a abandoned) Unwrap() error { return a.error }
+func abort(err error) error        { return abortError{err} }
+func (a abortError) Unwrap() error { return a.error }
 
-// perform records the intent and then carries it out. If the intent cannot be
+// runOperation records the intent and then carries it out. If the intent cannot be
 // recorded, nothing has happened.
-func (m *managed) perform(in intent) error {
+func (m *machineActor) runOperation(in intent) error {
 	m.Intent = in
 	if err := m.commit(); err != nil {
 		m.Intent = intent{}
 		m.host.metrics.operations.WithLabelValues(string(in.Operation), "error").Inc()
 		return fmt.Errorf("%s machine %s: %w", in.Operation, m.spec.ID, err)
 	}
-	return m.proceed()
+	return m.runRemainingSteps()
 }
 
-// proceed runs the steps that are left of the intent, recording each.
-func (m *managed) proceed() error {
+// runRemainingSteps runs the steps that are left of the intent, recording each.
+func (m *machineActor) runRemainingSteps() error {
 	op, _ := m.Intent.Operation.definition()
 	if m.Intent.Operation == opSuspend {
-		m.allowCancel()
+		m.allowSuspendCancel()
 	}
 	for s, more := m.nextStep(op); more; {
-		if err := m.runStep(s); errors.As(err, &abandoned{}) {
+		if err := m.runStep(s); errors.As(err, &abortError{}) {
 			return cmp.Or(m.finish(operation{event: op.event}, err), err)
 		} else if err != nil {
 			return m.stalled(err)
@@ -54,7 +54,7 @@ func (m *managed) proceed() error {
 	return m.finish(op, nil)
 }
 
-func (m *managed) nextStep(op operation) (step, bool) {
+func (m *machineActor) nextStep(op operation) (step, bool) {
 	done := slices.IndexFunc(op.steps, func(s step) bool { return s.name == m.Intent.Done })
 	for _, s := range op.steps[done+1:] {
 		if m.State != machine.Destroyed && (s.when == nil || s.when(m)) {
@@ -64,13 +64,13 @@ func (m *managed) nextStep(op operation) (step, bool) {
 	return step{}, false
 }
 
-func (m *managed) runStep(s step) error {
+func (m *machineActor) runStep(s step) error {
 	point := string(m.Intent.Operation) + "/" + s.name
 	if err := cmp.Or(m.host.ctx.Err(), m.host.fault("before "+point)); err != nil {
 		return err
 	}
 	if s.during != "" {
-		if err := m.become(s.during); err != nil {
+		if err := m.setState(s.during); err != nil {
 			return err
 		}
 	}
@@ -81,28 +81,28 @@ func (m *managed) runStep(s step) error {
 }
 
 // finish records the end of the intent, which failure cut short if it is set.
-func (m *managed) finish(op operation, failure error) error {
-	if op.rest != "" && !hasRun(m) && m.State != machine.Destroyed {
-		if err := m.become(op.rest); err != nil {
+func (m *machineActor) finish(op operation, failure error) error {
+	if op.stateWithoutRun != "" && !hasRun(m) && m.State != machine.Destroyed {
+		if err := m.setState(op.stateWithoutRun); err != nil {
 			return m.stalled(err)
 		}
 	}
 	in := m.Intent
-	earlier := m.unlogged
+	earlier := m.pendingEvents
 	if m.State == machine.Destroyed {
-		m.setFlag(&m.logged, false)
-		m.host.bury(m)
-		if err := m.host.write(journal.Forget(m.spec.ID)); err != nil {
+		m.setFlag(&m.journaled, false)
+		m.host.addTombstone(m)
+		if err := m.host.commit(journal.Forget(m.spec.ID)); err != nil {
 			return m.stalled(err)
 		}
 		m.host.remove(m)
 	} else {
 		m.addEventFor(in, op, failure)
-		time.Sleep(op.recordAfter)
+		time.Sleep(op.commitDelay)
 		m.Intent = intent{}
 		if err := m.commit(); err != nil {
 			m.Intent = in
-			m.unlogged = earlier
+			m.pendingEvents = earlier
 			if failure != nil {
 				m.Intent = intent{Operation: opExit} // nothing is left but to record it
 			}
@@ -110,12 +110,12 @@ func (m *managed) finish(op operation, failure error) error {
 		}
 	}
 	m.Intent = intent{}
-	m.stalls = 0
+	m.stalledTries = 0
 	m.logFinished(in, failure)
 	return nil
 }
 
-func (m *managed) addEventFor(in intent, op operation, failure error) {
+func (m *machineActor) addEventFor(in intent, op operation, failure error) {
 	if in.Operation == opExit {
 		return // endRun has added it
 	}
@@ -125,10 +125,10 @@ func (m *managed) addEventFor(in intent, op operation, failure error) {
 	if failure != nil {
 		event.Error = failure.Error()
 	}
-	m.unlogged = append(m.unlogged, event)
+	m.pendingEvents = append(m.pendingEvents, event)
 }
 
-func (m *managed) logFinished(in intent, failure error) {
+func (m *machineActor) logFinished(in intent, failure error) {
 	result := "ok"
 	log := m.log().With("operation", in.Operation, "source", in.Source, "state", m.State)
 	switch {
@@ -145,12 +145,12 @@ func (m *managed) logFinished(in intent, failure error) {
 
 // stalled fails the operation for its caller. The intent stays, and tend goes
 // on with it.
-func (m *managed) stalled(err error) error {
-	m.stalls++
+func (m *machineActor) stalled(err error) error {
+	m.stalledTries++
 	m.host.metrics.operations.WithLabelValues(string(m.Intent.Operation), "stalled").Inc()
 	return fmt.Errorf("%s machine %s is unfinished, and will be retried: %w", m.Intent.Operation, m.spec.ID, err)
 }
 
-func (m *managed) log() *slog.Logger {
+func (m *machineActor) log() *slog.Logger {
 	return m.host.opts.Logger.With("app", m.spec.App, "machine", m.spec.ID)
 }

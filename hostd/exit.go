@@ -18,8 +18,8 @@ func backOff(n int) time.Duration {
 	return min(firstBackOff<<min(max(n, 1)-1, 16), longestBackOff)
 }
 
-// ending is what the restart policy needs to know of a run that ended unasked.
-type ending struct {
+// runOutcome is what the restart policy needs to know of a run that ended unasked.
+type runOutcome struct {
 	code      int
 	lasted    time.Duration
 	booted    bool
@@ -30,8 +30,8 @@ type ending struct {
 	failures int
 }
 
-// afterExit applies the restart policy, and returns the new count of failures.
-func afterExit(policy machine.Restart, e ending) (next machine.State, failures int) {
+// applyRestartPolicy applies the restart policy, and returns the new count of failures.
+func applyRestartPolicy(policy machine.Restart, e runOutcome) (next machine.State, failures int) {
 	if e.suspended {
 		return machine.Stopped, 0 // nobody needs it until the next request
 	}
@@ -56,7 +56,7 @@ func afterExit(policy machine.Restart, e ending) (next machine.State, failures i
 	return machine.Stopped, 0
 }
 
-func (m *managed) exited() bool {
+func (m *machineActor) exited() bool {
 	if m.instance == nil {
 		return false
 	}
@@ -69,10 +69,10 @@ func (m *managed) exited() bool {
 }
 
 // applyExit handles a run that ended unasked, or that never began.
-func (m *managed) applyExit(exit machine.Exit) error {
-	status, _ := m.snapshot()
+func (m *machineActor) applyExit(exit machine.Exit) error {
+	status, _ := m.watchStatus()
 	var next machine.State
-	next, m.Failures = afterExit(m.spec.Config.Restart, ending{
+	next, m.Failures = applyRestartPolicy(m.spec.Config.Restart, runOutcome{
 		code:   exit.Code,
 		lasted: exit.ExitedAt.Sub(m.RunSince),
 		// Whether a run was ready is not known if it ended while the daemon was down.
@@ -89,17 +89,17 @@ func (m *managed) applyExit(exit machine.Exit) error {
 	if m.Failures > 0 {
 		m.RetryAt = time.Now().UTC().Add(backOff(m.Failures))
 	}
-	return m.become(next)
+	return m.setState(next)
 }
 
 // endRun forgets the run, and adds its exit to the history.
-func (m *managed) endRun(exit machine.Exit, next machine.State) {
+func (m *machineActor) endRun(exit machine.Exit, next machine.State) {
 	m.instance = nil
 	m.Live = false
 	m.RunSince = time.Time{}
 	m.RetryAt = time.Time{}
 	m.LastExit = &exit
-	m.unlogged = append(m.unlogged, machine.Event{
+	m.pendingEvents = append(m.pendingEvents, machine.Event{
 		Type:      "exit",
 		Status:    next,
 		Source:    machine.SourceHost,

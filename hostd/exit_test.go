@@ -24,22 +24,22 @@ func TestRestartPolicy(t *testing.T) {
 	for _, c := range []struct {
 		name     string
 		policy   machine.Restart
-		ending   ending
+		ending   runOutcome
 		next     machine.State
 		failures int
 	}{
-		{"a crash", onFailure, ending{code: 1}, machine.Restarting, 1},
-		{"the last retry", onFailure, ending{code: 1, failures: 1}, machine.Restarting, 2},
-		{"out of retries", onFailure, ending{code: 1, failures: 2}, machine.Failed, 3},
-		{"a crash after a stable run", onFailure, ending{code: 1, failures: 2, booted: true, lasted: time.Minute}, machine.Restarting, 1},
-		{"a long boot that fails", onFailure, ending{code: 1, failures: 2, lasted: time.Minute}, machine.Failed, 3},
-		{"a clean exit", onFailure, ending{booted: true, failures: 1}, machine.Stopped, 0},
-		{"a clean exit before readiness", onFailure, ending{}, machine.Failed, 1},
-		{"always, on a clean exit", always, ending{booted: true, failures: 50}, machine.Restarting, 51},
-		{"never", never, ending{code: 1, booted: true}, machine.Failed, 1},
-		{"killed while suspended", always, ending{code: 137, suspended: true}, machine.Stopped, 0},
+		{"a crash", onFailure, runOutcome{code: 1}, machine.Restarting, 1},
+		{"the last retry", onFailure, runOutcome{code: 1, failures: 1}, machine.Restarting, 2},
+		{"out of retries", onFailure, runOutcome{code: 1, failures: 2}, machine.Failed, 3},
+		{"a crash after a stable run", onFailure, runOutcome{code: 1, failures: 2, booted: true, lasted: time.Minute}, machine.Restarting, 1},
+		{"a long boot that fails", onFailure, runOutcome{code: 1, failures: 2, lasted: time.Minute}, machine.Failed, 3},
+		{"a clean exit", onFailure, runOutcome{booted: true, failures: 1}, machine.Stopped, 0},
+		{"a clean exit before readiness", onFailure, runOutcome{}, machine.Failed, 1},
+		{"always, on a clean exit", always, runOutcome{booted: true, failures: 50}, machine.Restarting, 51},
+		{"never", never, runOutcome{code: 1, booted: true}, machine.Failed, 1},
+		{"killed while suspended", always, runOutcome{code: 137, suspended: true}, machine.Stopped, 0},
 	} {
-		if next, failures := afterExit(c.policy, c.ending); next != c.next || failures != c.failures {
+		if next, failures := applyRestartPolicy(c.policy, c.ending); next != c.next || failures != c.failures {
 			t.Errorf("%s: got %s with %d failures, want %s with %d", c.name, next, failures, c.next, c.failures)
 		}
 	}
@@ -84,7 +84,7 @@ func TestStopEndsARestartLoop(t *testing.T) {
 	Check(t, f.Stop(t.Context(), status.ID, machine.Stop{}))
 	m, err := f.find(status.ID)
 	Check(t, err)
-	m.tend() // as a timer that had already fired would
+	m.reconcile() // as a timer that had already fired would
 	status, err = f.settled(status.ID)
 	Check(t, err)
 	Equal(t, "state", status.State, machine.Stopped)

@@ -31,13 +31,13 @@ func (h *Host) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (ma
 	if held.machine == "" {
 		return v, h.growVolume(v)
 	}
-	_, err = h.command(machine.WithNonce(ctx, ""), held.machine, func(m *managed) error {
+	_, err = h.command(machine.WithNonce(ctx, ""), held.machine, func(m *machineActor) error {
 		in := intent{Operation: opExtend, Source: machine.SourceUser, VolumeGB: sizeGB}
 		in.Launch = !m.State.Asleep()
 		if in.Launch {
-			return m.launchFor(in)
+			return m.reserveAndRun(in)
 		}
-		return m.perform(in)
+		return m.runOperation(in)
 	})
 	if err == nil && h.volume(id).SizeGB != sizeGB {
 		err = fmt.Errorf("volume %s was not extended: the node's log has the cause", id)
@@ -52,10 +52,10 @@ func (h *Host) volume(id string) machine.Volume {
 }
 
 // growVolume lets the machine start again even if the volume stays as it was.
-func (m *managed) growVolume() error {
+func (m *machineActor) growVolume() error {
 	v := m.host.volume(m.spec.Config.Mount().Volume)
 	v.SizeGB = m.Intent.VolumeGB
-	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil { // a container made ahead has it mounted
+	if err := m.host.driverOf(m.spec).Forget(m.forDriver(m.spec)); err != nil { // a container made ahead has it mounted
 		return err
 	}
 	err := m.host.growVolume(v)

@@ -33,14 +33,14 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// openGate is a gate with no requests. The real one meets the host in e2e.
-type openGate struct{}
+// idleGate is a gate with no requests. The real one meets the host in e2e.
+type idleGate struct{}
 
-func (openGate) Observe(machine.Status)                                   {}
-func (openGate) ObserveVolume(machine.Volume)                             {}
-func (openGate) Drain(context.Context, string, string)                    {}
-func (openGate) Reclaimable() machine.Resources                           { return machine.Resources{} }
-func (openGate) MakeRoom(context.Context, machine.Resources, string) bool { return false }
+func (idleGate) Observe(machine.Status)                                   {}
+func (idleGate) ObserveVolume(machine.Volume)                             {}
+func (idleGate) Drain(context.Context, string, string)                    {}
+func (idleGate) Reclaimable() machine.Resources                           { return machine.Resources{} }
+func (idleGate) MakeRoom(context.Context, machine.Resources, string) bool { return false }
 
 // testNode has room for sixteen machines of the default size.
 var testNode = cluster.Node{
@@ -49,7 +49,7 @@ var testNode = cluster.Node{
 
 func openHost(dir string, fault func(string) error) (*Host, error) {
 	h, err := Open(Options{
-		Dir: dir, Node: testNode, Gate: openGate{},
+		Dir: dir, Node: testNode, Gate: idleGate{},
 		Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(), fault: fault,
 	})
 	if err == nil {
@@ -162,7 +162,7 @@ func (f *fixture) awaitState(id string, state machine.State) machine.Status {
 
 // settled returns the status once recovery and every operation have finished.
 func (f *fixture) settled(id string) (machine.Status, error) {
-	return f.command(context.Background(), id, func(*managed) error { return nil })
+	return f.command(context.Background(), id, func(*machineActor) error { return nil })
 }
 
 func (f *fixture) get(id, path string) string {

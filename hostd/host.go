@@ -84,14 +84,14 @@ type Host struct {
 	ctx   context.Context
 	tasks *tasks.Group
 
-	mu          sync.RWMutex // guards the rest
-	machines    map[string]*managed
-	apps        map[string]map[string]*managed // by app, then by machine name
-	volumes     map[string]*volume
-	addresses   map[netip.Addr]string // to the id of the machine there
-	graves      map[string]grave
-	lastAddress netip.Addr
-	taken       uint64 // orders, since Open
+	mu             sync.RWMutex // guards the rest
+	machines       map[string]*machineActor
+	apps           map[string]map[string]*machineActor // by app, then by machine name
+	volumes        map[string]*volume
+	addresses      map[netip.Addr]string // to the id of the machine there
+	tombstones     map[string]tombstone
+	lastAddress    netip.Addr
+	ordersAccepted uint64 // orders, since Open
 }
 
 // Open loads the log and returns a Host that does nothing until Recover.
@@ -101,8 +101,8 @@ func Open(opts Options) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{
-		opts: opts, openedAt: time.Now(), machines: map[string]*managed{}, apps: map[string]map[string]*managed{},
-		volumes: map[string]*volume{}, graves: map[string]grave{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
+		opts: opts, openedAt: time.Now(), machines: map[string]*machineActor{}, apps: map[string]map[string]*machineActor{},
+		volumes: map[string]*volume{}, tombstones: map[string]tombstone{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
 	}
 	h.ledger.capacity = opts.Node.Capacity
 	h.ledger.evicting = make(chan struct{}, 1)
@@ -130,7 +130,7 @@ func Open(opts Options) (*Host, error) {
 // short goes on after the next Recover.
 func (h *Host) Close() error {
 	h.tasks.Close()
-	for _, m := range h.all() {
+	for _, m := range h.actors() {
 		m.stopTimer()
 		if m.instance != nil {
 			m.instance.Release()

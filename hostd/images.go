@@ -76,7 +76,7 @@ func (h *Host) imagesInUse() (inUse []string) {
 	if h.opts.KeptImages != nil {
 		inUse = h.opts.KeptImages()
 	}
-	for _, status := range statusesOf(h.all()) {
+	for _, status := range statusesOf(h.actors()) {
 		inUse = append(inUse, status.Config.Image)
 	}
 	return inUse

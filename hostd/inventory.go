@@ -12,9 +12,9 @@ import (
 func (h *Host) Get(id string) (machine.Status, error) {
 	m, err := h.find(id)
 	if err == nil {
-		status, _ := m.snapshot()
+		status, _ := m.watchStatus()
 		return status, nil
-	} else if g, found := h.grave(id); found {
+	} else if g, found := h.findTombstone(id); found {
 		return g.status, nil
 	}
 	return machine.Status{}, err
@@ -45,7 +45,7 @@ func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status)
 		return machine.Status{}, err
 	}
 	for {
-		status, changed := m.snapshot()
+		status, changed := m.watchStatus()
 		if reached(status) {
 			return status, nil
 		}
@@ -62,16 +62,16 @@ func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status)
 
 // Events returns up to limit of a machine's events, newest first.
 func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
-	if g, found := h.grave(id); found {
+	if g, found := h.findTombstone(id); found {
 		return g.events[:min(limit, len(g.events))], nil
 	}
 	return eventStream.Newest(h.journal, id, limit)
 }
 
-func statusesOf(machines []*managed) []machine.Status {
+func statusesOf(machines []*machineActor) []machine.Status {
 	statuses := make([]machine.Status, len(machines))
 	for i, m := range machines {
-		statuses[i], _ = m.snapshot()
+		statuses[i], _ = m.watchStatus()
 	}
 	return statuses
 }
@@ -80,7 +80,7 @@ func errNoMachine(id string) error {
 	return machine.Errorf(machine.ErrNotFound, "machine not found: %q", id)
 }
 
-func (h *Host) find(id string) (*managed, error) {
+func (h *Host) find(id string) (*machineActor, error) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	if m := h.machines[id]; m != nil {
@@ -89,13 +89,13 @@ func (h *Host) find(id string) (*managed, error) {
 	return nil, errNoMachine(id)
 }
 
-func (h *Host) all() []*managed {
+func (h *Host) actors() []*machineActor {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	return slices.Collect(maps.Values(h.machines))
 }
 
-func (h *Host) addLocked(m *managed) error {
+func (h *Host) addLocked(m *machineActor) error {
 	app := m.spec.App
 	name := m.spec.Name
 	if h.apps[app][name] != nil {
@@ -105,13 +105,13 @@ func (h *Host) addLocked(m *managed) error {
 		return err
 	}
 	if h.apps[app] == nil {
-		h.apps[app] = map[string]*managed{}
+		h.apps[app] = map[string]*machineActor{}
 	}
 	h.machines[m.spec.ID], h.apps[app][name] = m, m
 	return nil
 }
 
-func (h *Host) remove(m *managed) {
+func (h *Host) remove(m *machineActor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.addresses, m.address)

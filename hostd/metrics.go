@@ -13,7 +13,7 @@ type metrics struct {
 }
 
 func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
-	registry.MustRegister(census{h})
+	registry.MustRegister(stateCollector{h})
 	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_host_log_bytes", Help: "Size of the machine log."},
 		func() float64 { return float64(h.journal.Bytes()) })
 	return &metrics{
@@ -31,14 +31,14 @@ func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
 
 var machinesDesc = prometheus.NewDesc("rouse_host_machines", "Machines on this host.", []string{"state"}, nil)
 
-// census counts the machines when it is scraped.
-type census struct{ host *Host }
+// stateCollector counts the machines when it is scraped.
+type stateCollector struct{ host *Host }
 
-func (census) Describe(descs chan<- *prometheus.Desc) { descs <- machinesDesc }
+func (stateCollector) Describe(descs chan<- *prometheus.Desc) { descs <- machinesDesc }
 
-func (c census) Collect(out chan<- prometheus.Metric) {
+func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	counts := map[machine.State]float64{machine.Started: 0, machine.Suspended: 0, machine.Stopped: 0, machine.Failed: 0}
-	for _, status := range statusesOf(c.host.all()) {
+	for _, status := range statusesOf(c.host.actors()) {
 		counts[status.State]++
 	}
 	for state, count := range counts {

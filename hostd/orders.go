@@ -15,7 +15,7 @@ import (
 func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	offer := cluster.Offer{Host: h.opts.Node.Name, Capacity: h.ledger.capacity, Cached: h.images.Has(order.Config.Image)}
 	h.mu.RLock()
-	offer.OrdersFilled = h.taken
+	offer.OrdersFilled = h.ordersAccepted
 	h.mu.RUnlock()
 	offer.Used, offer.StoppedMB = h.ledger.totals()
 	short := func(need machine.Resources) (lacking machine.Resources, evicts bool) {
@@ -39,7 +39,7 @@ func (h *Host) Offer(order cluster.Order) cluster.Offer {
 			}
 		}
 	}
-	offer.Rejection = h.unsuited(&order.Config)
+	offer.Rejection = h.rejectionOf(&order.Config)
 	if offer.Rejection == "" && order.DiskGB > 0 {
 		if free, _, _ := images.Space(h.opts.Dir); free < int64(order.DiskGB)<<30 {
 			offer.Rejection = fmt.Sprintf("has only %d GB of disk free", free>>30)
@@ -55,8 +55,8 @@ func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	return offer
 }
 
-// unsuited says why the host could never run a config, however idle it were.
-func (h *Host) unsuited(config *machine.Config) string {
+// rejectionOf says why the host could never run a config, however idle it were.
+func (h *Host) rejectionOf(config *machine.Config) string {
 	node := &h.opts.Node
 	if !node.Host {
 		return "does not have the host role"
@@ -90,42 +90,42 @@ func (h *Host) Create(order cluster.Order) (machine.Status, error) {
 		ID: id, Name: cmp.Or(order.Name, id), App: order.App, Version: machine.NewVersion(), OnDemand: order.OnDemand,
 		Region: h.opts.Node.Region, Config: order.Config, Cordoned: order.Cordoned, Secrets: order.Secrets, CreatedAt: now, UpdatedAt: now,
 	}
-	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.check(&spec.Config)); err != nil {
+	if err := cmp.Or(machine.CheckName("machine name", spec.Name), h.checkConfig(&spec.Config)); err != nil {
 		return machine.Status{}, err
 	}
-	m := h.newManaged(spec, progress{State: machine.Creating, Since: now})
-	if err := m.place(spec); err != nil {
+	m := h.newActor(spec, progress{State: machine.Creating, Since: now})
+	if err := m.assignDriver(spec); err != nil {
 		return machine.Status{}, err
 	}
 	return m.command(h.ctx, func() error {
 		defer func() {
-			if m.loggedSpec == nil {
+			if m.journaledSpec == nil {
 				h.remove(m)
 				m.State = machine.Destroyed // for callers that found it meanwhile
 			}
 		}()
-		if err := h.take(m, order.Limit); err != nil {
+		if err := h.acceptOrder(m, order.Limit); err != nil {
 			return err
 		}
-		if err := m.provide(spec, order.Launch); err != nil {
+		if err := m.provision(spec, order.Launch); err != nil {
 			return err
 		}
-		m.leaseAtFirst(order.Lease)
-		err := m.perform(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
-		if order.Lease != nil && m.State != machine.Destroyed && m.loggedSpec != nil {
+		m.setInitialLease(order.Lease)
+		err := m.runOperation(intent{Operation: opCreate, Source: sourceOf(order), Launch: order.Launch})
+		if order.Lease != nil && m.State != machine.Destroyed && m.journaledSpec != nil {
 			_, _ = h.TakeLease(id, *order.Lease) // its time counts from now; the holder's next renewal tells of a failure
 		}
 		return err
 	})
 }
 
-func (m *managed) leaseAtFirst(req *machine.LeaseRequest) {
+func (m *machineActor) setInitialLease(req *machine.LeaseRequest) {
 	if req != nil {
-		m.claiming.Lock()
-		defer m.claiming.Unlock()
+		m.leasesMu.Lock()
+		defer m.leasesMu.Unlock()
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.claims.Lease = leaseFor(*req)
+		m.leases.Lease = leaseFor(*req)
 	}
 }
 
@@ -136,31 +136,31 @@ func sourceOf(order cluster.Order) machine.Source {
 	return machine.SourceUser
 }
 
-// take adds a new machine, unless the host has moved past the order's limit.
-func (h *Host) take(m *managed, limit uint64) error {
+// acceptOrder adds a new machine, unless the host has moved past the order's limit.
+func (h *Host) acceptOrder(m *machineActor, limit uint64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if limit != 0 && h.taken >= limit {
+	if limit != 0 && h.ordersAccepted >= limit {
 		return machine.Errorf(machine.ErrOutbid, "host %s has taken other orders since its offer", h.opts.Node.Name)
 	}
-	h.taken++
+	h.ordersAccepted++
 	return h.addLocked(m)
 }
 
-// check refuses a config that is not valid, or not for this host.
-func (h *Host) check(config *machine.Config) error {
+// checkConfig refuses a config that is not valid, or not for this host.
+func (h *Host) checkConfig(config *machine.Config) error {
 	if err := config.Validate(); err != nil {
 		return err
 	}
-	if reason := h.unsuited(config); reason != "" {
+	if reason := h.rejectionOf(config); reason != "" {
 		return h.errNoRoom(reason)
 	}
 	return nil
 }
 
-// provide gets what a config needs of the host: room to launch, and the image.
+// provision gets what a config needs of the host: room to launch, and the image.
 // Idle machines are stopped last, so never for a config that is then refused.
-func (m *managed) provide(spec *machine.Spec, launch bool) error {
+func (m *machineActor) provision(spec *machine.Spec, launch bool) error {
 	h := m.host
 	config := &spec.Config
 	if launch {
@@ -174,5 +174,5 @@ func (m *managed) provide(spec *machine.Spec, launch bool) error {
 	if err := h.driverOf(spec).Accept(config); err != nil || !launch {
 		return err
 	}
-	return m.claim(config.Guest)
+	return m.reserve(config.Guest)
 }

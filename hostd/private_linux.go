@@ -20,8 +20,8 @@ import (
 // maxSocketPath is the kernel's limit.
 const maxSocketPath = 107
 
-// servePrivately gives containers and VMs their names, and a way to the proxy.
-func (h *Host) servePrivately(n *network.Network, resolvers []netip.Addr) {
+// servePrivateNames gives containers and VMs their names, and a way to the proxy.
+func (h *Host) servePrivateNames(n *network.Network, resolvers []netip.Addr) {
 	server := &nameserver.Server{IsMachine: func(ip netip.Addr) bool { return h.machineAt(ip) != "" }, IsApp: h.opts.IsApp}
 	for _, resolver := range resolvers {
 		server.Resolvers = append(server.Resolvers, netip.AddrPortFrom(resolver, 53))

@@ -19,46 +19,46 @@ const (
 	driverTimeout = 45 * time.Second
 )
 
-// within calls act with a context that also ends when the host closes.
-func (m *managed) within(timeout time.Duration, act func(context.Context) error) error {
+// withTimeout calls act with a context that also ends when the host closes.
+func (m *machineActor) withTimeout(timeout time.Duration, act func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(m.host.ctx, timeout)
 	defer cancel()
 	return act(ctx)
 }
 
-func (m *managed) prepare(spec *machine.Spec) error {
-	return m.within(prepareTimeout, func(ctx context.Context) error {
-		return m.host.driverOf(spec).Prepare(ctx, m.onDisk(spec))
+func (m *machineActor) prepare(spec *machine.Spec) error {
+	return m.withTimeout(prepareTimeout, func(ctx context.Context) error {
+		return m.host.driverOf(spec).Prepare(ctx, m.forDriver(spec))
 	})
 }
 
-// prepareFirst leaves no machine behind if it fails.
-func (m *managed) prepareFirst() error {
+// prepareFirstVersion leaves no machine behind if it fails.
+func (m *machineActor) prepareFirstVersion() error {
 	err := m.prepare(m.spec)
 	if err == nil || m.host.ctx.Err() != nil {
 		return err
 	}
-	if err := errors.Join(m.removeFiles(), m.become(machine.Destroyed)); err != nil {
+	if err := errors.Join(m.removeFiles(), m.setState(machine.Destroyed)); err != nil {
 		return err
 	}
-	return abandon(err)
+	return abort(err)
 }
 
-// prepareNext leaves the machine as it was if it fails.
-func (m *managed) prepareNext() error {
+// prepareNextVersion leaves the machine as it was if it fails.
+func (m *machineActor) prepareNextVersion() error {
 	err := m.prepare(m.Intent.Next)
 	if err == nil || m.host.ctx.Err() != nil {
 		return err
 	}
-	return abandon(errors.Join(err, m.prune()))
+	return abort(errors.Join(err, m.prune()))
 }
 
-func (m *managed) launch() error {
-	err := m.mend()
-	return m.within(launchTimeout, func(ctx context.Context) error {
+func (m *machineActor) launch() error {
+	err := m.restoreFiles()
+	return m.withTimeout(launchTimeout, func(ctx context.Context) error {
 		var instance driver.Instance
 		if err == nil {
-			instance, err = m.host.driverOf(m.spec).Launch(ctx, m.onDisk(m.spec), m.Run+1)
+			instance, err = m.host.driverOf(m.spec).Launch(ctx, m.forDriver(m.spec), m.Run+1)
 		}
 		if err != nil && m.host.ctx.Err() != nil {
 			return err
@@ -69,20 +69,20 @@ func (m *managed) launch() error {
 			if err := m.applyExit(machine.Exit{Code: -1, Error: err.Error(), ExitedAt: m.RunSince}); err != nil {
 				return err
 			}
-			return abandon(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
+			return abort(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
 		}
 		m.Live = true
 		m.RetryAt = time.Time{}
 		m.attach(instance)
-		return m.become(machine.Started) // requests need not wait for the commit that follows
+		return m.setState(machine.Started) // requests need not wait for the commit that follows
 	})
 }
 
 // resume ends a run that will not resume, so that launch boots a new one.
-func (m *managed) resume() error {
-	err := m.within(launchTimeout, m.instance.Resume)
+func (m *machineActor) resume() error {
+	err := m.withTimeout(launchTimeout, m.instance.Resume)
 	if err == nil && !m.exited() {
-		return m.become(machine.Started)
+		return m.setState(machine.Started)
 	}
 	if m.host.ctx.Err() != nil {
 		return errClosing
@@ -93,14 +93,14 @@ func (m *managed) resume() error {
 	return m.kill()
 }
 
-// allowCancel lets a request call the coming suspend off, until the turn ends.
-func (m *managed) allowCancel() {
+// allowSuspendCancel lets a request call the coming suspend off, until the turn ends.
+func (m *machineActor) allowSuspendCancel() {
 	ctx, cancel := context.WithCancel(context.Background())
 	m.suspendCancelled = ctx.Done()
 	m.cancelSuspend.Store(&cancel)
 }
 
-func (m *managed) suspendWasCancelled() bool {
+func (m *machineActor) suspendWasCancelled() bool {
 	select {
 	case <-m.suspendCancelled:
 		return true
@@ -109,29 +109,29 @@ func (m *managed) suspendWasCancelled() bool {
 	}
 }
 
-func (m *managed) suspend() error {
-	err := m.within(suspendTimeout, func(ctx context.Context) error { return m.instance.Suspend(ctx, m.suspendCancelled) })
+func (m *machineActor) suspend() error {
+	err := m.withTimeout(suspendTimeout, func(ctx context.Context) error { return m.instance.Suspend(ctx, m.suspendCancelled) })
 	if err == nil {
 		m.FreedMB = m.instance.FreedMB()
-		return m.become(machine.Suspended)
+		return m.setState(machine.Suspended)
 	} else if errors.Is(err, driver.ErrCancelled) {
-		return m.become(machine.Started)
+		return m.setState(machine.Started)
 	}
-	if err := m.within(launchTimeout, m.instance.Resume); err != nil {
+	if err := m.withTimeout(launchTimeout, m.instance.Resume); err != nil {
 		return err
 	}
-	if err := m.become(machine.Started); err != nil {
+	if err := m.setState(machine.Started); err != nil {
 		return err
 	}
-	return abandon(err)
+	return abort(err)
 }
 
-func (m *managed) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spec.Config.Stop) }
+func (m *machineActor) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spec.Config.Stop) }
 
 // drain gives requests in flight as long to finish as the program gets to exit.
 // The gate admits no new ones, since the machine is no longer started.
-func (m *managed) drain() error {
-	return m.within(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
+func (m *machineActor) drain() error {
+	return m.withTimeout(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
 		m.host.opts.Gate.Drain(ctx, m.spec.App, m.spec.ID)
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			m.log().Warn("requests outlasted kill_timeout, and may be cut off", "operation", m.Intent.Operation)
@@ -140,35 +140,35 @@ func (m *managed) drain() error {
 	})
 }
 
-func (m *managed) signal() error {
-	return m.within(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, m.stopConfig().Signal) })
+func (m *machineActor) signal() error {
+	return m.withTimeout(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, m.stopConfig().Signal) })
 }
 
 // reap waits for the signalled run to end, and kills it at the timeout.
-func (m *managed) reap() error {
-	if m.within(m.stopConfig().Timeout.Std(), m.awaitExit) != nil && m.host.ctx.Err() != nil {
+func (m *machineActor) reap() error {
+	if m.withTimeout(m.stopConfig().Timeout.Std(), m.awaitExit) != nil && m.host.ctx.Err() != nil {
 		return errClosing
 	}
 	return m.kill()
 }
 
 // kill ends the run if it has not ended, and records that it was meant to.
-func (m *managed) kill() error {
+func (m *machineActor) kill() error {
 	if !m.exited() {
-		if err := errors.Join(m.within(driverTimeout, m.instance.Kill), m.within(driverTimeout, m.awaitExit)); err != nil {
+		if err := errors.Join(m.withTimeout(driverTimeout, m.instance.Kill), m.withTimeout(driverTimeout, m.awaitExit)); err != nil {
 			return fmt.Errorf("kill the machine's processes: %w", err)
 		}
 	}
 	exit := m.instance.Exit()
 	exit.RequestedStop = true
-	if status, _ := m.snapshot(); status.Booted {
+	if status, _ := m.watchStatus(); status.Booted {
 		m.Failures = 0
 	}
 	m.endRun(exit, machine.Stopped)
 	return nil
 }
 
-func (m *managed) awaitExit(ctx context.Context) error {
+func (m *machineActor) awaitExit(ctx context.Context) error {
 	select {
 	case <-m.instance.Exited():
 		return nil
@@ -178,8 +178,8 @@ func (m *managed) awaitExit(ctx context.Context) error {
 }
 
 // switchVersion also forgives the old version's failures.
-func (m *managed) switchVersion() error {
-	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil {
+func (m *machineActor) switchVersion() error {
+	if err := m.host.driverOf(m.spec).Forget(m.forDriver(m.spec)); err != nil {
 		return err
 	}
 	m.spec = m.Intent.Next
@@ -192,17 +192,17 @@ func (m *managed) switchVersion() error {
 }
 
 // prune never holds an operation up: the next update or the destroy tries again.
-func (m *managed) prune() error {
-	if err := m.onDisk(m.spec).Prune(); err != nil {
+func (m *machineActor) prune() error {
+	if err := m.forDriver(m.spec).Prune(); err != nil {
 		m.log().Warn("an old version's files were not removed", "error", err)
 	}
 	return nil
 }
 
-func (m *managed) removeFiles() error {
-	if err := m.host.driverOf(m.spec).Forget(m.onDisk(m.spec)); err != nil {
+func (m *machineActor) removeFiles() error {
+	if err := m.host.driverOf(m.spec).Forget(m.forDriver(m.spec)); err != nil {
 		return err
 	}
-	m.host.images.Keep(m.spec.Config.Image) // its time in the cache begins now
-	return driver.RemoveTree(m.onDisk(m.spec).Dir)
+	m.host.images.MarkUsed(m.spec.Config.Image) // its time in the cache begins now
+	return driver.RemoveTree(m.forDriver(m.spec).Dir)
 }

@@ -153,7 +153,7 @@ func (h *Host) recordVolume(v machine.Volume) error {
 	if v.State == machine.Destroyed {
 		change = journal.Forget(v.ID)
 	}
-	if err := h.write(change); err != nil {
+	if err := h.commit(change); err != nil {
 		return fmt.Errorf("record volume %s: %w", v.ID, err)
 	}
 	h.mu.Lock()
@@ -200,7 +200,7 @@ func (h *Host) loadVolume(id string) error {
 	}
 	v := latest[0]
 	if !h.opts.Node.Host || v.Region != h.opts.Node.Region {
-		return misfit(fmt.Sprintf("this node has volumes, so it needs the host role and --region %s until they are destroyed", v.Region))
+		return mismatchError(fmt.Sprintf("this node has volumes, so it needs the host role and --region %s until they are destroyed", v.Region))
 	}
 	h.volumes[id] = &volume{Volume: v, busy: v.State != machine.Created}
 	return nil

@@ -14,8 +14,8 @@ import (
 	"syscall"
 )
 
-// maxAnswer bounds how much of an answer is read.
-const maxAnswer = 256 << 10
+// maxResponseBytes bounds how much of an answer is read.
+const maxResponseBytes = 256 << 10
 
 // probe runs a check once. Its errors are written for the app's owner, and the
 // same fault always gives the same text.
@@ -24,7 +24,7 @@ func probe(ctx context.Context, addr string, check Check) error {
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
-		return unreachable(addr, check, err)
+		return explainDialError(addr, check, err)
 	}
 	defer conn.Close()
 	if check.Type == "tcp" {
@@ -41,12 +41,12 @@ func probe(ctx context.Context, addr string, check Check) error {
 			return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
 		}
 		defer func() { _ = secure.Close() }()
-		return ask(ctx, secure, addr, check)
+		return probeHTTP(ctx, secure, addr, check)
 	}
-	return ask(ctx, conn, addr, check)
+	return probeHTTP(ctx, conn, addr, check)
 }
 
-func ask(ctx context.Context, conn net.Conn, addr string, check Check) error {
+func probeHTTP(ctx context.Context, conn net.Conn, addr string, check Check) error {
 	what := strings.ToUpper(check.Method) + " " + check.Path
 	status, err := request(ctx, conn, addr, check)
 	switch {
@@ -60,8 +60,8 @@ func ask(ctx context.Context, conn net.Conn, addr string, check Check) error {
 	return nil
 }
 
-// unreachable explains a failed dial.
-func unreachable(addr string, check Check, err error) error {
+// explainDialError explains a failed dial.
+func explainDialError(addr string, check Check, err error) error {
 	host, port, _ := net.SplitHostPort(addr)
 	switch {
 	case !errors.Is(err, syscall.ECONNREFUSED):
@@ -93,7 +93,7 @@ func request(ctx context.Context, conn net.Conn, addr string, check Check) (stat
 	if err := req.Write(conn); err != nil {
 		return 0, err
 	}
-	answers := bufio.NewReader(io.LimitReader(conn, maxAnswer))
+	answers := bufio.NewReader(io.LimitReader(conn, maxResponseBytes))
 	for status < 200 {
 		answer, err := http.ReadResponse(answers, req)
 		if err != nil {
@@ -120,6 +120,6 @@ func requestH2(conn net.Conn, req *http.Request) (status int, err error) {
 		return 0, err
 	}
 	defer answer.Body.Close()
-	_, _ = io.CopyN(io.Discard, answer.Body, maxAnswer)
+	_, _ = io.CopyN(io.Discard, answer.Body, maxResponseBytes)
 	return answer.StatusCode, nil
 }

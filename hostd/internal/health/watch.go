@@ -20,13 +20,13 @@ import (
 const (
 	// While a machine boots, the pause between probes is a small share of its
 	// boot so far, within these bounds.
-	shortestPause = 200 * time.Microsecond
-	longestPause  = 10 * time.Millisecond
-	pauseShare    = 50
-	// A check that fails after the boot, or for all of eagerFor, is tried again
+	minBootPause     = 200 * time.Microsecond
+	maxBootPause     = 10 * time.Millisecond
+	bootPauseDivisor = 50
+	// A check that fails after the boot, or for all of bootPhaseLimit, is tried again
 	// every retryPause.
-	eagerFor   = 2 * time.Minute
-	retryPause = 250 * time.Millisecond
+	bootPhaseLimit = 2 * time.Minute
+	retryPause     = 250 * time.Millisecond
 )
 
 // Check is one of a machine's checks, with its defaults and its port filled in.
@@ -105,7 +105,7 @@ func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last mach
 	if last.Status != machine.CheckPassing {
 		w.booting.Add(1)
 		began := time.Now()
-		for try(); last.Status != machine.CheckPassing && time.Since(began) < eagerFor; try() {
+		for try(); last.Status != machine.CheckPassing && time.Since(began) < bootPhaseLimit; try() {
 			if !sleep(ctx, w.bootPause(time.Since(began))) {
 				break
 			}
@@ -125,7 +125,7 @@ func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last mach
 }
 
 func (w *Watcher) bootPause(elapsed time.Duration) time.Duration {
-	return max(min(elapsed/pauseShare, longestPause), time.Duration(w.booting.Load())*shortestPause)
+	return max(min(elapsed/bootPauseDivisor, maxBootPause), time.Duration(w.booting.Load())*minBootPause)
 }
 
 // sleep reports whether ctx is still live afterwards.

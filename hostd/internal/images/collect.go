@@ -17,12 +17,12 @@ const (
 	treeSuffix = ".d"
 	diskSuffix = ".ext4"
 
-	// grace covers the time from an upload to its machines, and a rollback.
-	grace = 30 * time.Minute
-	// keepUnused is how long an image that no machine uses stays on a disk with room.
-	keepUnused = 7 * 24 * time.Hour
+	// minRetention covers the time from an upload to its machines, and a rollback.
+	minRetention = 30 * time.Minute
+	// maxRetention is how long an image that no machine uses stays on a disk with room.
+	maxRetention = 7 * 24 * time.Hour
 	// A disk is under pressure when less than this share of it is free.
-	pressureShare = 10
+	minFreeDivisor = 10
 )
 
 // Space returns the free and the total bytes of a directory's file system.
@@ -39,7 +39,7 @@ func (s *Store) MakeRoom(bytes int64) error {
 	var errs []error
 	for _, entry := range s.unused() {
 		free, total, err := s.space(s.dir)
-		if err != nil || time.Since(entry.usedAt) < keepUnused && free-bytes >= total/pressureShare {
+		if err != nil || time.Since(entry.usedAt) < maxRetention && free-bytes >= total/minFreeDivisor {
 			break
 		}
 		errs = append(errs, s.remove(entry.path))
@@ -50,57 +50,57 @@ func (s *Store) MakeRoom(bytes int64) error {
 	return errors.Join(errs...)
 }
 
-type entry struct {
+type cachedFile struct {
 	path   string
 	usedAt time.Time
 }
 
-func (s *Store) unused() (entries []entry) {
+func (s *Store) unused() (entries []cachedFile) {
 	keep := map[string]bool{}
 	for _, image := range slices.Compact(slices.Sorted(slices.Values(s.inUse()))) {
 		for _, path := range s.filesOf(image) {
 			keep[path] = true
 		}
 	}
-	for _, dir := range []string{s.blob(""), s.unpacked("", "")} {
+	for _, dir := range []string{s.blobPath(""), s.unpackedPath("", "")} {
 		files, _ := os.ReadDir(dir) // what cannot be listed cannot be removed
 		for _, file := range files {
 			if info, err := file.Info(); err == nil && !keep[filepath.Join(dir, file.Name())] {
-				entries = append(entries, entry{filepath.Join(dir, file.Name()), info.ModTime()})
+				entries = append(entries, cachedFile{filepath.Join(dir, file.Name()), info.ModTime()})
 			}
 		}
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return a.usedAt.Compare(b.usedAt) })
+	slices.SortFunc(entries, func(a, b cachedFile) int { return a.usedAt.Compare(b.usedAt) })
 	return entries
 }
 
 // remove leaves what was claimed lately, and never half of a tree.
 func (s *Store) remove(path string) (err error) {
-	doomed := filepath.Join(s.tmp(), "old-"+rand.Text())
+	doomed := filepath.Join(s.tmpDir(), "old-"+rand.Text())
 	s.mu.Lock()
-	if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > grace {
+	if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > minRetention {
 		err = os.Rename(path, doomed)
 	}
 	s.mu.Unlock()
 	return errors.Join(err, os.RemoveAll(doomed))
 }
 
-// Keep counts as a use of all of an image.
-func (s *Store) Keep(image string) {
+// MarkUsed counts as a use of all of an image.
+func (s *Store) MarkUsed(image string) {
 	for _, path := range s.filesOf(image) {
-		s.claim(path)
+		s.touch(path)
 	}
 }
 
 func (s *Store) filesOf(image string) []string {
 	digest, _ := imageref.Digest(image)
-	paths := []string{s.blob(digest), s.unpacked(digest, treeSuffix), s.unpacked(digest, diskSuffix)}
+	paths := []string{s.blobPath(digest), s.unpackedPath(digest, treeSuffix), s.unpackedPath(digest, diskSuffix)}
 	if imageref.IsBundle(image) {
 		return paths
 	}
 	if manifest, err := s.manifest(digest); err == nil { // without it, its layers are of no use
-		for _, part := range partsOf(manifest) {
-			paths = append(paths, s.blob(part.Digest.String()))
+		for _, part := range blobsOf(manifest) {
+			paths = append(paths, s.blobPath(part.Digest.String()))
 		}
 	}
 	return paths

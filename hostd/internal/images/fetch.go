@@ -14,7 +14,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-const blobsAtOnce = 3
+const maxParallelFetches = 3
 
 // Peers gets blobs from other nodes.
 type Peers interface {
@@ -45,7 +45,7 @@ func (t *Transfer) Pin(ctx context.Context) (string, error) {
 		}
 		return t.Image, nil
 	}
-	if pinned && (t.Store.claim(t.Store.blob(digest)) || t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) }) == nil) {
+	if pinned && (t.Store.touch(t.Store.blobPath(digest)) || t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) }) == nil) {
 		return t.Image, nil
 	}
 	image, manifest, err := t.resolve(ctx)
@@ -62,7 +62,7 @@ func (t *Transfer) Run(ctx context.Context) error {
 	if !pinned {
 		return machine.Errorf(machine.ErrInvalid, "image %q has no digest", t.Image)
 	}
-	if err := t.get(ctx, digest, 0, t.openManifest, func(int64) {}); err != nil || imageref.IsBundle(t.Image) {
+	if err := t.fetchBlob(ctx, digest, 0, t.openManifest, func(int64) {}); err != nil || imageref.IsBundle(t.Image) {
 		return err
 	}
 	manifest, err := t.Store.manifest(digest)
@@ -71,13 +71,13 @@ func (t *Transfer) Run(ctx context.Context) error {
 	}
 	var total int64
 	var done atomic.Int64
-	for _, part := range partsOf(manifest) {
+	for _, part := range blobsOf(manifest) {
 		total += part.Size
-		t.Store.claim(t.Store.blob(part.Digest.String())) // before any room is made
+		t.Store.touch(t.Store.blobPath(part.Digest.String())) // before any room is made
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(blobsAtOnce)
-	for _, part := range partsOf(manifest) {
+	group.SetLimit(maxParallelFetches)
+	for _, part := range blobsOf(manifest) {
 		group.Go(func() error {
 			var counted int64
 			advance := func(to int64) {
@@ -87,7 +87,7 @@ func (t *Transfer) Run(ctx context.Context) error {
 				}
 				counted = to
 			}
-			err := t.get(ctx, part.Digest.String(), part.Size, t.openBlob, advance)
+			err := t.fetchBlob(ctx, part.Digest.String(), part.Size, t.openBlob, advance)
 			if err == nil {
 				advance(part.Size)
 			}
@@ -99,14 +99,14 @@ func (t *Transfer) Run(ctx context.Context) error {
 
 type opener func(ctx context.Context, digest string) (io.ReadCloser, error)
 
-func (t *Transfer) get(ctx context.Context, digest string, size int64, fromRegistry opener, advance func(to int64)) error {
+func (t *Transfer) fetchBlob(ctx context.Context, digest string, size int64, fromRegistry opener, advance func(to int64)) error {
 	store := func(r io.Reader) error {
 		if size > 0 {
 			r = io.LimitReader(r, size)
 		}
 		return t.Store.Put(digest, &countingReader{Reader: r, advance: advance})
 	}
-	return t.Store.provide(ctx, t.Store.blob(digest), func() error {
+	return t.Store.ensure(ctx, t.Store.blobPath(digest), func() error {
 		if err := t.Store.MakeRoom(size); err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (t *Transfer) get(ctx context.Context, digest string, size int64, fromRegis
 		case imageref.InRegistry(t.Image):
 			blob, err := fromRegistry(ctx, digest)
 			if err != nil {
-				return t.explain(err)
+				return t.pullError(err)
 			}
 			defer blob.Close()
 			return store(blob)

@@ -124,7 +124,7 @@ func TestNoLayerWritesOutsideItsRoot(t *testing.T) {
 				t.Errorf("%s: the image has a file of the host's", name)
 			}
 			Equal(t, name+": what is outside", listing(t, outside), "secret=kept")
-			Equal(t, name+": what is left in tmp", listing(t, s.tmp()), "")
+			Equal(t, name+": what is left in tmp", listing(t, s.tmpDir()), "")
 		}
 	}
 }
@@ -216,7 +216,7 @@ func TestABlobThatHasRottedIsFetchedAgain(t *testing.T) {
 	layer := testimage.Layer(t, file("a", "1"))
 	image := add(t, s, layer)
 	digest, _ := layer.Digest()
-	Check(t, os.WriteFile(s.blob(digest.String()), nil, 0o600))
+	Check(t, os.WriteFile(s.blobPath(digest.String()), nil, 0o600))
 	_, err := s.Tree(t.Context(), image)
 	ErrorContains(t, err, "was damaged")
 	Check(t, (&Transfer{Store: s, Image: image, Login: login}).Run(t.Context()))
@@ -235,7 +235,7 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 		used = add(t, s, shared, testimage.Layer(t, file(name, "1")))
 		files[name] = slices.DeleteFunc(s.filesOf(used), func(path string) bool { return filepath.Ext(path) != "" })
 	}
-	for i, age := range []time.Duration{time.Minute, 2 * time.Hour, 3 * time.Hour, 2 * keepUnused, 2 * keepUnused} {
+	for i, age := range []time.Duration{time.Minute, 2 * time.Hour, 3 * time.Hour, 2 * maxRetention, 2 * maxRetention} {
 		for _, path := range files[names[i]] {
 			Check(t, os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
 		}
@@ -248,7 +248,7 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 	// The disk has room for so many blobs, of one byte each.
 	withRoomFor := func(blobs int64) {
 		s.space = func(string) (free, total int64, err error) {
-			entries, err := os.ReadDir(s.blob(""))
+			entries, err := os.ReadDir(s.blobPath(""))
 			return blobs - int64(len(entries)), blobs, err
 		}
 	}

@@ -32,14 +32,14 @@ func (s *Store) manifest(digest string) (manifest *v1.Manifest, err error) {
 	return manifest, err
 }
 
-func partsOf(manifest *v1.Manifest) []v1.Descriptor {
+func blobsOf(manifest *v1.Manifest) []v1.Descriptor {
 	return append([]v1.Descriptor{manifest.Config}, manifest.Layers...)
 }
 
 // Has reports whether an image seems to be here. It is cheap, and only a hint.
 func (s *Store) Has(image string) bool {
 	digest, pinned := imageref.Digest(image)
-	_, err := os.Stat(s.blob(digest))
+	_, err := os.Stat(s.blobPath(digest))
 	return pinned && err == nil
 }
 

@@ -22,8 +22,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// registries keeps no idle connection, since pulls are rare.
-var registries = sync.OnceValue(func() *http.Transport {
+// registryTransport keeps no idle connection, since pulls are rare.
+var registryTransport = sync.OnceValue(func() *http.Transport {
 	t := http.DefaultTransport.(*http.Transport).Clone()
 	t.DisableKeepAlives = true
 	t.ResponseHeaderTimeout = time.Minute
@@ -36,7 +36,7 @@ func (t *Transfer) options(ctx context.Context) []remote.Option {
 		login = remote.WithAuth(authn.FromConfig(authn.AuthConfig(t.Login)))
 	}
 	return []remote.Option{
-		login, remote.WithContext(ctx), remote.WithTransport(registries()), remote.WithUserAgent("rouse"),
+		login, remote.WithContext(ctx), remote.WithTransport(registryTransport()), remote.WithUserAgent("rouse"),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: cmp.Or(t.Arch, runtime.GOARCH)}),
 	}
 }
@@ -53,16 +53,16 @@ func (t *Transfer) reference() (name.Reference, error) {
 func (t *Transfer) resolve(ctx context.Context) (pinned string, manifest []byte, err error) {
 	ref, err := t.reference()
 	if err != nil {
-		return "", nil, t.explain(err)
+		return "", nil, t.pullError(err)
 	}
 	image, err := remote.Image(ref, t.options(ctx)...)
 	if err != nil {
-		return "", nil, t.explain(err)
+		return "", nil, t.pullError(err)
 	}
 	digest, digestErr := image.Digest()
 	manifest, err = image.RawManifest()
 	if err := errors.Join(digestErr, err); err != nil {
-		return "", nil, t.explain(err)
+		return "", nil, t.pullError(err)
 	}
 	named, _, _ := strings.Cut(t.Image, "@")
 	return named + "@" + digest.String(), manifest, nil
@@ -92,7 +92,7 @@ func (t *Transfer) openBlob(ctx context.Context, digest string) (io.ReadCloser, 
 	return blob.Compressed()
 }
 
-func (t *Transfer) explain(err error) error {
+func (t *Transfer) pullError(err error) error {
 	answer, _ := errors.AsType[*transport.Error](err)
 	switch {
 	case answer == nil:

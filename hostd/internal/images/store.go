@@ -36,24 +36,24 @@ type Store struct {
 	inUse func() []string
 	space func(dir string) (free, total int64, err error)
 
-	mu   sync.Mutex               // guards busy, and orders claims against collection
-	busy map[string]chan struct{} // by path, closed when the work on it ends
+	mu         sync.Mutex               // guards busy, and orders claims against collection
+	inProgress map[string]chan struct{} // by path, closed when the work on it ends
 }
 
 // Open creates dir if need be. Only one Store may have it.
 func Open(dir string, inUse func() []string) (*Store, error) {
-	s := &Store{dir: dir, inUse: inUse, space: Space, busy: map[string]chan struct{}{}}
-	_ = os.RemoveAll(s.tmp()) // what stays only takes space
-	return s, errors.Join(os.MkdirAll(s.tmp(), 0o700), os.MkdirAll(s.blob(""), 0o700), os.MkdirAll(s.unpacked("", ""), 0o700))
+	s := &Store{dir: dir, inUse: inUse, space: Space, inProgress: map[string]chan struct{}{}}
+	_ = os.RemoveAll(s.tmpDir()) // what stays only takes space
+	return s, errors.Join(os.MkdirAll(s.tmpDir(), 0o700), os.MkdirAll(s.blobPath(""), 0o700), os.MkdirAll(s.unpackedPath("", ""), 0o700))
 }
 
-func (s *Store) tmp() string { return filepath.Join(s.dir, "tmp") }
+func (s *Store) tmpDir() string { return filepath.Join(s.dir, "tmp") }
 
-func (s *Store) blob(digest string) string {
+func (s *Store) blobPath(digest string) string {
 	return filepath.Join(s.dir, "blobs", strings.TrimPrefix(digest, "sha256:"))
 }
 
-func (s *Store) unpacked(digest, suffix string) string {
+func (s *Store) unpackedPath(digest, suffix string) string {
 	return filepath.Join(s.dir, "unpacked", strings.TrimPrefix(digest, "sha256:")+suffix)
 }
 
@@ -83,7 +83,7 @@ func (s *Store) Put(digest string, r io.Reader) error {
 }
 
 func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionReader) error) (string, error) {
-	file, err := os.CreateTemp(s.tmp(), "blob-*")
+	file, err := os.CreateTemp(s.tmpDir(), "blob-*")
 	if err != nil {
 		return "", err
 	}
@@ -103,19 +103,19 @@ func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionRe
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return digest, durable.Rename(file.Name(), s.blob(digest))
+	return digest, durable.Rename(file.Name(), s.blobPath(digest))
 }
 
 // Open returns a blob's file, or ErrNotFound. It counts as a use.
 func (s *Store) Open(digest string) (*os.File, error) {
-	if !imageref.IsDigest(digest) || !s.claim(s.blob(digest)) {
+	if !imageref.IsDigest(digest) || !s.touch(s.blobPath(digest)) {
 		return nil, machine.Errorf(machine.ErrNotFound, "%q is not on this node", digest)
 	}
-	return os.Open(s.blob(digest))
+	return os.Open(s.blobPath(digest))
 }
 
-// claim reports whether a file is there, and keeps it from collection for a while.
-func (s *Store) claim(path string) bool {
+// touch reports whether a file is there, and keeps it from collection for a while.
+func (s *Store) touch(path string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return !errors.Is(os.Chtimes(path, time.Time{}, time.Now()), fs.ErrNotExist)
@@ -141,18 +141,18 @@ func (s *Store) read(digest string, use func(io.Reader) error) error {
 	return use(file)
 }
 
-// provide calls produce unless path exists. Callers for one path take turns.
-func (s *Store) provide(ctx context.Context, path string, produce func() error) error {
-	for !s.claim(path) {
+// ensure calls produce unless path exists. Callers for one path take turns.
+func (s *Store) ensure(ctx context.Context, path string, produce func() error) error {
+	for !s.touch(path) {
 		s.mu.Lock()
-		other, busy := s.busy[path]
+		other, busy := s.inProgress[path]
 		if !busy {
-			s.busy[path] = make(chan struct{})
+			s.inProgress[path] = make(chan struct{})
 		}
 		s.mu.Unlock()
 		if !busy {
 			defer s.finish(path)
-			if s.claim(path) {
+			if s.touch(path) {
 				return nil
 			}
 			return produce()
@@ -169,6 +169,6 @@ func (s *Store) provide(ctx context.Context, path string, produce func() error) 
 func (s *Store) finish(path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	close(s.busy[path])
-	delete(s.busy, path)
+	close(s.inProgress[path])
+	delete(s.inProgress, path)
 }

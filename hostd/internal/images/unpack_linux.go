@@ -27,7 +27,7 @@ func (s *Store) UnpackBundle(ctx context.Context, image, dir string) error {
 
 // Tree returns a directory with an image's files, which nobody may change.
 func (s *Store) Tree(ctx context.Context, image string) (string, error) {
-	return s.derive(ctx, image, treeSuffix, func(tree, path string) error {
+	return s.ensureUnpacked(ctx, image, treeSuffix, func(tree, path string) error {
 		if err := durable.SyncAll(tree); err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (s *Store) Tree(ctx context.Context, image string) (string, error) {
 
 // Disk returns a file with an image's files as ext4, which any VMM may read.
 func (s *Store) Disk(ctx context.Context, image string) (string, error) {
-	return s.derive(ctx, image, diskSuffix, func(tree, path string) error {
+	return s.ensureUnpacked(ctx, image, diskSuffix, func(tree, path string) error {
 		disk := tree + diskSuffix
 		if err := ext4.FromTree(ctx, disk, guest.ImageLabel, tree); err != nil {
 			return err
@@ -49,11 +49,11 @@ func (s *Store) Disk(ctx context.Context, image string) (string, error) {
 	})
 }
 
-func (s *Store) derive(ctx context.Context, image, suffix string, keep func(tree, path string) error) (string, error) {
+func (s *Store) ensureUnpacked(ctx context.Context, image, suffix string, keep func(tree, path string) error) (string, error) {
 	digest, _ := imageref.Digest(image)
-	path := s.unpacked(digest, suffix)
-	return path, s.provide(ctx, path, func() error {
-		work, err := os.MkdirTemp(s.tmp(), "unpack-*")
+	path := s.unpackedPath(digest, suffix)
+	return path, s.ensure(ctx, path, func() error {
+		work, err := os.MkdirTemp(s.tmpDir(), "unpack-*")
 		if err != nil {
 			return err
 		}

@@ -69,8 +69,8 @@ func (j *Journal) Commit(changes ...Change) error {
 	return nil
 }
 
-// Machines returns the id of every machine that has entries.
-func (j *Journal) Machines() (ids []string, err error) {
+// IDs returns the id of every machine that has entries.
+func (j *Journal) IDs() (ids []string, err error) {
 	err = j.db.View(func(tx *bolt.Tx) error {
 		cursor := tx.Bucket(format.Bucket).Cursor()
 		for key, _ := cursor.First(); key != nil; {

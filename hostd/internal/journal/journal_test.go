@@ -48,7 +48,7 @@ func TestConcurrentMachinesKeepTheirOwnNewestEntries(t *testing.T) {
 	}
 	writers.Wait()
 	Check(t, j.Commit(Forget("a")))
-	left, err := j.Machines()
+	left, err := j.IDs()
 	Check(t, err)
 	Equal(t, "machines", strings.Join(left, " "), "ab b c")
 	for _, id := range left {

@@ -13,9 +13,9 @@ var (
 	specStream     = journal.Stream[*machine.Spec]{Tag: 's', Keep: 1}
 	progressStream = journal.Stream[progress]{Tag: 'p', Keep: 4}
 	eventStream    = journal.Stream[machine.Event]{Tag: 'e', Keep: 50}
-	claimStream    = journal.Stream[claims]{Tag: 'c', Keep: 1}
-	// formerStream has the secrets of the version before, for a rollback.
-	formerStream = journal.Stream[machine.Secrets]{Tag: 'f', Keep: 1}
+	leaseStream    = journal.Stream[leases]{Tag: 'c', Keep: 1}
+	// previousSecretsStream has the secrets of the version before, for a rollback.
+	previousSecretsStream = journal.Stream[machine.Secrets]{Tag: 'f', Keep: 1}
 )
 
 // progress is appended when an operation begins and after each of its steps.
@@ -57,36 +57,36 @@ type intent struct {
 func (p *progress) busy() bool { return p.Intent.Operation != "" }
 
 // commit appends the machine's progress, and whatever else the log lacks.
-func (m *managed) commit() error {
+func (m *machineActor) commit() error {
 	id := m.spec.ID
 	changes := []journal.Change{progressStream.Append(id, m.progress)}
-	if m.spec != m.loggedSpec {
+	if m.spec != m.journaledSpec {
 		changes = append(changes, specStream.Append(id, m.spec))
 	}
-	if m.loggedSpec == nil && m.claims.Lease.Nonce != "" { // nothing changes the claims before this
-		changes = append(changes, claimStream.Append(id, m.claims))
-	} else if m.loggedSpec != nil && m.loggedSpec.Version != m.spec.Version {
-		changes = append(changes, formerStream.Append(id, m.loggedSpec.Secrets))
+	if m.journaledSpec == nil && m.leases.Lease.Nonce != "" { // nothing changes the claims before this
+		changes = append(changes, leaseStream.Append(id, m.leases))
+	} else if m.journaledSpec != nil && m.journaledSpec.Version != m.spec.Version {
+		changes = append(changes, previousSecretsStream.Append(id, m.journaledSpec.Secrets))
 	}
-	for _, event := range m.unlogged {
+	for _, event := range m.pendingEvents {
 		changes = append(changes, eventStream.Append(id, event))
 	}
-	if err := m.host.write(changes...); err != nil {
+	if err := m.host.commit(changes...); err != nil {
 		return err
 	}
-	m.loggedSpec = m.spec
-	m.unlogged = nil
-	m.setFlag(&m.logged, true)
+	m.journaledSpec = m.spec
+	m.pendingEvents = nil
+	m.setFlag(&m.journaled, true)
 	return nil
 }
 
-// formerSecrets returns the current ones if the machine was never updated.
-func (m *managed) formerSecrets() (machine.Secrets, error) {
-	former, err := formerStream.Newest(m.host.journal, m.spec.ID, 1)
+// previousSecrets returns the current ones if the machine was never updated.
+func (m *machineActor) previousSecrets() (machine.Secrets, error) {
+	former, err := previousSecretsStream.Newest(m.host.journal, m.spec.ID, 1)
 	return append(former, m.spec.Secrets)[0], err
 }
 
-func (h *Host) write(changes ...journal.Change) error {
+func (h *Host) commit(changes ...journal.Change) error {
 	if err := h.fault("commit"); err != nil {
 		return err
 	}

@@ -9,68 +9,68 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// maxHolds is for each machine.
-const maxHolds = 64
+// maxKeepAwakes is for each machine.
+const maxKeepAwakes = 64
 
-// claims are a machine's lease, and the holds with which it keeps itself awake. They are
+// leases are a machine's lease, and the holds with which it keeps itself awake. They are
 // changed outside its turn, since an operation may take longer than they last.
-type claims struct {
-	Lease machine.Lease   `json:"lease,omitzero"`
-	Holds map[string]hold `json:"holds,omitempty"`
+type leases struct {
+	Lease      machine.Lease        `json:"lease,omitzero"`
+	KeepAwakes map[string]keepAwake `json:"holds,omitempty"`
 }
 
-// hold ends with the run that took it.
-type hold struct {
+// keepAwake ends with the run that took it.
+type keepAwake struct {
 	Version string    `json:"version"`
 	At      time.Time `json:"at"`
 	Until   time.Time `json:"until"`
 }
 
-func (h hold) liveIn(s *machine.Status) bool {
+func (h keepAwake) activeIn(s *machine.Status) bool {
 	return h.Version == s.Version && (s.LastExit == nil || h.At.After(s.LastExit.ExitedAt)) && time.Now().Before(h.Until)
 }
 
-// showClaimsLocked follows a change to the claims, or to the run.
-func (m *managed) showClaimsLocked() {
+// copyLeasesToStatusLocked follows a change to the claims, or to the run.
+func (m *machineActor) copyLeasesToStatusLocked() {
 	s := &m.status
-	s.LeasedUntil = m.claims.Lease.Until
+	s.LeasedUntil = m.leases.Lease.Until
 	s.AwakeUntil = time.Time{}
-	for _, h := range m.claims.Holds {
-		if h.liveIn(s) && h.Until.After(s.AwakeUntil) {
+	for _, h := range m.leases.KeepAwakes {
+		if h.activeIn(s) && h.Until.After(s.AwakeUntil) {
 			s.AwakeUntil = h.Until
 		}
 	}
 }
 
-// changeClaims stores what change makes of the claims, and only then shows it.
-func (h *Host) changeClaims(id string, change func(c *claims, m *managed, status *machine.Status) error) (claims, error) {
+// changeLeases stores what change makes of the claims, and only then shows it.
+func (h *Host) changeLeases(id string, change func(c *leases, m *machineActor, status *machine.Status) error) (leases, error) {
 	m, err := h.find(id)
 	if err != nil {
-		return claims{}, err
+		return leases{}, err
 	} else if !h.tasks.Enter() {
-		return claims{}, errClosing
+		return leases{}, errClosing
 	}
 	defer h.tasks.Leave()
-	m.claiming.Lock()
-	defer m.claiming.Unlock()
-	status, _ := m.snapshot()
-	if !m.logged { // an entry without a spec would spoil the log
-		return claims{}, errNoMachine(id)
+	m.leasesMu.Lock()
+	defer m.leasesMu.Unlock()
+	status, _ := m.watchStatus()
+	if !m.journaled { // an entry without a spec would spoil the log
+		return leases{}, errNoMachine(id)
 	}
-	next := claims{m.claims.Lease, maps.Clone(m.claims.Holds)}
+	next := leases{m.leases.Lease, maps.Clone(m.leases.KeepAwakes)}
 	if err := change(&next, m, &status); err != nil {
-		return claims{}, err
+		return leases{}, err
 	}
-	if err := h.write(claimStream.Append(id, next)); err != nil {
-		return claims{}, fmt.Errorf("record the claims of machine %s: %w", id, err)
+	if err := h.commit(leaseStream.Append(id, next)); err != nil {
+		return leases{}, fmt.Errorf("record the claims of machine %s: %w", id, err)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.claims = next
-	m.showClaimsLocked()
+	m.leases = next
+	m.copyLeasesToStatusLocked()
 	m.notifyLocked()
 	if status.Config.AutoDestroy {
-		h.tasks.Go(m.tend) // its time has changed
+		h.tasks.Go(m.reconcile) // its time has changed
 	}
 	return next, nil
 }
@@ -79,8 +79,8 @@ func leaseFor(req machine.LeaseRequest) machine.Lease {
 	return machine.Lease{Nonce: req.Nonce, Owner: req.Owner, Description: req.Description, Until: time.Now().UTC().Add(req.TTL.Std())}
 }
 
-// admit refuses any nonce but that of the lease, while it lasts.
-func (c *claims) admit(id, nonce string) error {
+// checkNonce refuses any nonce but that of the lease, while it lasts.
+func (c *leases) checkNonce(id, nonce string) error {
 	if l := c.Lease; time.Now().Before(l.Until) && subtle.ConstantTimeCompare([]byte(nonce), []byte(l.Nonce)) == 0 {
 		return machine.Errorf(machine.ErrLeased, "machine %s: lease currently held by %s, expires at %s", id, holderOf(l), l.Until.Format(time.RFC3339))
 	}
@@ -98,11 +98,11 @@ var errNoLease = machine.Errorf(machine.ErrNotFound, "lease not found")
 
 // TakeLease takes or renews a machine's lease, or fails with ErrLeased.
 func (h *Host) TakeLease(id string, req machine.LeaseRequest) (machine.Lease, error) {
-	c, err := h.changeClaims(id, func(c *claims, _ *managed, _ *machine.Status) error {
+	c, err := h.changeLeases(id, func(c *leases, _ *machineActor, _ *machine.Status) error {
 		if req.Description == "" && req.Nonce == c.Lease.Nonce {
 			req.Description = c.Lease.Description
 		}
-		err := c.admit(id, req.Nonce)
+		err := c.checkNonce(id, req.Nonce)
 		c.Lease = leaseFor(req)
 		return err
 	})
@@ -111,11 +111,11 @@ func (h *Host) TakeLease(id string, req machine.LeaseRequest) (machine.Lease, er
 
 // ReleaseLease ends a lease for whoever has its nonce.
 func (h *Host) ReleaseLease(id, nonce string) error {
-	_, err := h.changeClaims(id, func(c *claims, _ *managed, _ *machine.Status) error {
+	_, err := h.changeLeases(id, func(c *leases, _ *machineActor, _ *machine.Status) error {
 		if !time.Now().Before(c.Lease.Until) {
 			return errNoLease
 		}
-		err := c.admit(id, nonce)
+		err := c.checkNonce(id, nonce)
 		c.Lease = machine.Lease{}
 		return err
 	})
@@ -124,7 +124,7 @@ func (h *Host) ReleaseLease(id, nonce string) error {
 
 // Lease returns a machine's lease, or ErrNotFound.
 func (h *Host) Lease(id string) (machine.Lease, error) {
-	if c := h.claimsOf(id); time.Now().Before(c.Lease.Until) {
+	if c := h.leasesOf(id); time.Now().Before(c.Lease.Until) {
 		return c.Lease, nil
 	}
 	return machine.Lease{}, errNoLease
@@ -132,18 +132,18 @@ func (h *Host) Lease(id string) (machine.Lease, error) {
 
 // CheckLease fails with ErrLeased if the machine has a lease with another nonce.
 func (h *Host) CheckLease(id, nonce string) error {
-	c := h.claimsOf(id)
-	return c.admit(id, nonce)
+	c := h.leasesOf(id)
+	return c.checkNonce(id, nonce)
 }
 
-func (h *Host) claimsOf(id string) claims {
+func (h *Host) leasesOf(id string) leases {
 	m, err := h.find(id)
 	if err != nil {
-		return claims{}
+		return leases{}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.claims
+	return m.leases
 }
 
 // HoldAwake keeps a machine from being put to sleep for a while, in place of its earlier
@@ -151,39 +151,39 @@ func (h *Host) claimsOf(id string) claims {
 // comes too late.
 func (h *Host) HoldAwake(id, name string, ttl time.Duration) (until time.Time, err error) {
 	now := time.Now().UTC()
-	_, err = h.changeClaims(id, func(c *claims, m *managed, status *machine.Status) error {
-		maps.DeleteFunc(c.Holds, func(other string, h hold) bool { return other == name || !h.liveIn(status) })
+	_, err = h.changeLeases(id, func(c *leases, m *machineActor, status *machine.Status) error {
+		maps.DeleteFunc(c.KeepAwakes, func(other string, h keepAwake) bool { return other == name || !h.activeIn(status) })
 		switch {
 		case ttl == 0:
 			return nil
-		case m.dozing || status.State != machine.Started && status.State != machine.Starting:
+		case m.goingToSleep || status.State != machine.Started && status.State != machine.Starting:
 			return machine.Errorf(machine.ErrPrecondition, "the machine is already being stopped or suspended: ask again if it runs on")
-		case len(c.Holds) >= maxHolds:
-			return machine.Errorf(machine.ErrInvalid, "the machine has %d holds, which is the most: end one, or share a name", maxHolds)
-		case c.Holds == nil:
-			c.Holds = map[string]hold{}
+		case len(c.KeepAwakes) >= maxKeepAwakes:
+			return machine.Errorf(machine.ErrInvalid, "the machine has %d holds, which is the most: end one, or share a name", maxKeepAwakes)
+		case c.KeepAwakes == nil:
+			c.KeepAwakes = map[string]keepAwake{}
 		}
-		c.Holds[name] = hold{status.Version, now, now.Add(ttl)}
+		c.KeepAwakes[name] = keepAwake{status.Version, now, now.Add(ttl)}
 		return nil
 	})
 	return now.Add(ttl), err
 }
 
-// doze settles the race between a sleep and a hold: it reports false if the machine has
+// beginSleep settles the race between a sleep and a hold: it reports false if the machine has
 // one, and otherwise refuses any until the turn ends.
-func (m *managed) doze() bool {
-	m.claiming.Lock()
-	defer m.claiming.Unlock()
-	status, _ := m.snapshot()
-	m.dozing = m.State != machine.Started || !time.Now().Before(status.AwakeUntil)
-	return m.dozing
+func (m *machineActor) beginSleep() bool {
+	m.leasesMu.Lock()
+	defer m.leasesMu.Unlock()
+	status, _ := m.watchStatus()
+	m.goingToSleep = m.State != machine.Started || !time.Now().Before(status.AwakeUntil)
+	return m.goingToSleep
 }
 
 // setFlag changes one of those that m.claiming guards.
-func (m *managed) setFlag(flag *bool, to bool) {
+func (m *machineActor) setFlag(flag *bool, to bool) {
 	if *flag != to { // only the turn's holder writes them
-		m.claiming.Lock()
-		defer m.claiming.Unlock()
+		m.leasesMu.Lock()
+		defer m.leasesMu.Unlock()
 		*flag = to
 	}
 }

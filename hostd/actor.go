@@ -14,8 +14,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// managed is a machine as its host holds it.
-type managed struct {
+// machineActor is a machine as its host holds it.
+type machineActor struct {
 	host *Host
 
 	// address is guarded by Host.mu, and is set once.
@@ -23,54 +23,54 @@ type managed struct {
 	// cancelSuspend is set during a suspend.
 	cancelSuspend atomic.Pointer[context.CancelFunc]
 
-	// turn has room for one token. Its holder alone uses the fields below.
-	turn chan struct{}
+	// opLock has room for one token. Its holder alone uses the fields below.
+	opLock chan struct{}
 	progress
 	spec             *machine.Spec
-	loggedSpec       *machine.Spec
-	unlogged         []machine.Event
+	journaledSpec    *machine.Spec
+	pendingEvents    []machine.Event
 	instance         driver.Instance // nil without a run, and until the run is adopted
-	inherited        bool            // from an earlier daemon, and not yet adopted
+	needsAdoption    bool            // from an earlier daemon, and not yet adopted
 	stopChecks       context.CancelFunc
 	timer            *time.Timer // calls tend when there will be work
-	stalls           int         // tries in a row that did not finish the intent
+	stalledTries     int         // tries in a row that did not finish the intent
 	suspendCancelled <-chan struct{}
 	share            share
 	claimed          machine.Resources // for this turn, whatever the state
-	choreAfter       time.Time         // follows a chore that failed
+	taskRetryAt      time.Time         // follows a chore that failed
 
-	// claiming orders the changes to claims, and guards these two against them. It is
+	// leasesMu orders the changes to claims, and guards these two against them. It is
 	// taken before mu.
-	claiming sync.Mutex
-	logged   bool // the log has the machine
-	dozing   bool // the gate is putting it to sleep
+	leasesMu     sync.Mutex
+	journaled    bool // the log has the machine
+	goingToSleep bool // the gate is putting it to sleep
 
 	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
 	status  machine.Status
-	claims  claims        // replaced whole, under both locks
+	leases  leases        // replaced whole, under both locks
 	changed chan struct{} // closed and replaced when status changes
 	// timing is the figure that the next readiness sets, measured from startedAt.
 	timing    *machine.Duration
 	startedAt time.Time
 }
 
-func (h *Host) newManaged(spec *machine.Spec, p progress) *managed {
-	m := &managed{host: h, turn: make(chan struct{}, 1), progress: p, spec: spec, changed: make(chan struct{})}
+func (h *Host) newActor(spec *machine.Spec, p progress) *machineActor {
+	m := &machineActor{host: h, opLock: make(chan struct{}, 1), progress: p, spec: spec, changed: make(chan struct{})}
 	m.status.Host = h.opts.Node.Name
 	m.copyToStatusLocked()
 	return m
 }
 
-// onDisk returns a version of the machine as the driver sees it.
-func (m *managed) onDisk(spec *machine.Spec) driver.Machine {
+// forDriver returns a version of the machine as the driver sees it.
+func (m *machineActor) forDriver(spec *machine.Spec) driver.Machine {
 	h := m.host
 	return driver.Machine{Spec: spec, Dir: filepath.Join(h.machinesDir(), spec.ID), Volume: h.volumeFile(spec.Config.Mount().Volume), Unseal: h.opts.Unseal}
 }
 
 func (h *Host) machinesDir() string { return filepath.Join(h.opts.Dir, "machines") }
 
-// become is the only way in which a machine's state changes.
-func (m *managed) become(next machine.State) error {
+// setState is the only way in which a machine's state changes.
+func (m *machineActor) setState(next machine.State) error {
 	if !m.State.CanBecome(next) {
 		return fmt.Errorf("machine %s cannot go from %s to %s", m.spec.ID, m.State, next)
 	}
@@ -90,13 +90,13 @@ func (m *managed) become(next machine.State) error {
 
 // publish shows the turn holder's changes to everyone else. Checks run while
 // the machine is started, and never against a sleeping one.
-func (m *managed) publish() {
+func (m *machineActor) publish() {
 	checking := m.State == machine.Started && m.instance != nil
 	if !checking && m.stopChecks != nil {
 		m.stopChecks()
 		m.stopChecks = nil
 	}
-	m.settle()
+	m.syncReservation()
 	m.mu.Lock()
 	m.copyToStatusLocked()
 	results := m.status.Checks
@@ -107,7 +107,7 @@ func (m *managed) publish() {
 	}
 }
 
-func (m *managed) copyToStatusLocked() {
+func (m *machineActor) copyToStatusLocked() {
 	s := &m.status
 	if s.State != m.State {
 		s.Epoch++
@@ -125,7 +125,7 @@ func (m *managed) copyToStatusLocked() {
 	s.RetryAt = m.RetryAt
 	s.LastExit = m.LastExit
 	s.Slept = m.Slept
-	m.showClaimsLocked()
+	m.copyLeasesToStatusLocked()
 	s.Addr = ""
 	if m.instance != nil {
 		s.Addr = m.instance.Addr()
@@ -133,7 +133,7 @@ func (m *managed) copyToStatusLocked() {
 }
 
 // startTimingLocked is called while the status still has the previous state.
-func (m *managed) startTimingLocked() {
+func (m *machineActor) startTimingLocked() {
 	s := &m.status
 	if s.State == machine.Creating {
 		s.Timings.Create = machine.Duration(time.Since(s.Since))
@@ -150,7 +150,7 @@ func (m *managed) startTimingLocked() {
 	}
 }
 
-func (m *managed) notifyLocked() {
+func (m *machineActor) notifyLocked() {
 	if m.timing != nil && m.status.Ready() {
 		*m.timing, m.timing = machine.Duration(time.Since(m.startedAt)), nil
 	}
@@ -159,15 +159,15 @@ func (m *managed) notifyLocked() {
 	m.host.opts.Gate.Observe(m.status)
 }
 
-// snapshot returns the status, and a channel that closes when it is out of date.
-func (m *managed) snapshot() (machine.Status, <-chan struct{}) {
+// watchStatus returns the status, and a channel that closes when it is out of date.
+func (m *machineActor) watchStatus() (machine.Status, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.status, m.changed
 }
 
 // attach makes instance the machine's run, which has yet to prove itself ready.
-func (m *managed) attach(instance driver.Instance) {
+func (m *machineActor) attach(instance driver.Instance) {
 	m.instance = instance
 	checks := health.Checks(&m.spec.Config)
 	m.mu.Lock()
@@ -177,7 +177,7 @@ func (m *managed) attach(instance driver.Instance) {
 	m.host.tasks.Go(func() {
 		select {
 		case <-instance.Exited():
-			m.tend()
+			m.reconcile()
 			instance.Release()
 		case <-m.host.ctx.Done():
 		}

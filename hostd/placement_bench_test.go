@@ -41,7 +41,7 @@ func BenchmarkPlacements(b *testing.B) {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
 			node := testNode
 			node.Capacity = machine.Cores(1<<20, 1<<30)
-			h, err := Open(Options{Dir: b.TempDir(), Node: node, Gate: openGate{}, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
+			h, err := Open(Options{Dir: b.TempDir(), Node: node, Gate: idleGate{}, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
 			Check(b, err)
 			defer func() { Check(b, h.Close()) }()
 			h.drivers.byName[machine.Process] = idleDriver{h.drivers.byName[machine.Process]}
