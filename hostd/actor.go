@@ -3,18 +3,24 @@ package hostd
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/netip"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"rouse/hostd/internal/capacity"
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/health"
+	"rouse/hostd/internal/volumes"
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
-// machineActor is a machine as its host holds it.
+// machineActor owns one machine. It has no goroutine of its own: whichever goroutine has its
+// opLock acts for the machine, and publishes the result as a status that anyone may read.
+//
+// Its locks are taken in this order: opLock, leasesMu, mu.
 type machineActor struct {
 	host *Host
 
@@ -23,53 +29,71 @@ type machineActor struct {
 	// cancelSuspend is set during a suspend.
 	cancelSuspend atomic.Pointer[context.CancelFunc]
 
-	// opLock has room for one token. Its holder alone uses the fields below.
+	// opLock is locked by sending to it, so that a wait for it can be cancelled. It guards
+	// the fields down to the next blank line.
 	opLock chan struct{}
 	progress
 	spec             *machine.Spec
-	journaledSpec    *machine.Spec
-	pendingEvents    []machine.Event
+	journaledSpec    *machine.Spec   // the spec that the journal has, or nil before the first commit
+	pendingEvents    []machine.Event // for the next commit
 	instance         driver.Instance // nil without a run, and until the run is adopted
-	needsAdoption    bool            // from an earlier daemon, and not yet adopted
-	stopChecks       context.CancelFunc
-	timer            *time.Timer // calls tend when there will be work
-	stalledTries     int         // tries in a row that did not finish the intent
-	suspendCancelled <-chan struct{}
-	share            share
-	claimed          machine.Resources // for this turn, whatever the state
-	taskRetryAt      time.Time         // follows a chore that failed
+	needsAdoption    bool            // loaded from the journal, and not yet compared with the driver
+	reservation      *capacity.Reservation
+	stopChecks       context.CancelFunc // set while health checks run
+	suspendCancelled <-chan struct{}    // closed by cancelSuspend
+	timer            *time.Timer        // calls reconcile when there will be work
+	stalledTries     int                // tries in a row that did not finish the intent
+	taskRetryAt      time.Time          // delays the scheduled task after a failure
 
-	// leasesMu orders the changes to claims, and guards these two against them. It is
-	// taken before mu.
+	// leasesMu orders the changes to leases. The two flags are written with both opLock and
+	// leasesMu, and may be read with either.
 	leasesMu     sync.Mutex
-	journaled    bool // the log has the machine
-	goingToSleep bool // the gate is putting it to sleep
+	journaled    bool // the journal has the machine
+	goingToSleep bool // the gate is putting the machine to sleep
 
 	mu      sync.Mutex // guards the rest, and orders the calls to Gate.Observe
 	status  machine.Status
-	leases  leases        // replaced whole, under both locks
+	leases  leases        // replaced whole, with both leasesMu and mu
 	changed chan struct{} // closed and replaced when status changes
-	// timing is the figure that the next readiness sets, measured from startedAt.
-	timing    *machine.Duration
-	startedAt time.Time
+	// pendingTiming points to the field of status.Timings that is set when the machine is next
+	// ready, to the time since startedAt.
+	pendingTiming *machine.Duration
+	startedAt     time.Time
 }
 
 func (h *Host) newActor(spec *machine.Spec, p progress) *machineActor {
-	m := &machineActor{host: h, opLock: make(chan struct{}, 1), progress: p, spec: spec, changed: make(chan struct{})}
+	m := &machineActor{
+		host:        h,
+		opLock:      make(chan struct{}, 1),
+		progress:    p,
+		spec:        spec,
+		reservation: h.capacity.NewReservation(),
+		changed:     make(chan struct{}),
+	}
 	m.status.Host = h.opts.Node.Name
 	m.copyToStatusLocked()
 	return m
 }
 
-// forDriver returns a version of the machine as the driver sees it.
+// driver returns the driver of the machine's current version.
+func (m *machineActor) driver() driver.Driver { return m.host.driverOf(m.spec) }
+
+// forDriver returns a version of the machine as its driver sees it.
 func (m *machineActor) forDriver(spec *machine.Spec) driver.Machine {
 	h := m.host
-	return driver.Machine{Spec: spec, Dir: filepath.Join(h.machinesDir(), spec.ID), Volume: h.volumeFile(spec.Config.Mount().Volume), Unseal: h.opts.Unseal}
+	return driver.Machine{
+		Spec:   spec,
+		Dir:    h.machineDir(spec.ID),
+		Volume: volumes.File(h.volumes.Dir(), spec.Config.Mount().Volume),
+		Unseal: h.opts.Unseal,
+	}
 }
 
-func (h *Host) machinesDir() string { return filepath.Join(h.opts.Dir, "machines") }
+func (m *machineActor) log() *slog.Logger {
+	return m.host.opts.Logger.With("app", m.spec.App, "machine", m.spec.ID)
+}
 
-// setState is the only way in which a machine's state changes.
+// setState is the only way in which a machine's state changes. It refuses an illegal move.
 func (m *machineActor) setState(next machine.State) error {
 	if !m.State.CanBecome(next) {
 		return fmt.Errorf("machine %s cannot go from %s to %s", m.spec.ID, m.State, next)
@@ -88,92 +112,18 @@ func (m *machineActor) setState(next machine.State) error {
 	return nil
 }
 
-// publish shows the turn holder's changes to everyone else. Checks run while
-// the machine is started, and never against a sleeping one.
-func (m *machineActor) publish() {
-	checking := m.State == machine.Started && m.instance != nil
-	if !checking && m.stopChecks != nil {
-		m.stopChecks()
-		m.stopChecks = nil
-	}
-	m.syncReservation()
-	m.mu.Lock()
-	m.copyToStatusLocked()
-	results := m.status.Checks
-	m.notifyLocked()
-	m.mu.Unlock()
-	if checking && m.stopChecks == nil {
-		m.startChecks(results)
-	}
-}
-
-func (m *machineActor) copyToStatusLocked() {
-	s := &m.status
-	if s.State != m.State {
-		s.Epoch++
-		m.startTimingLocked()
-	}
-	if s.Spec == nil || s.Version != m.spec.Version {
-		s.Booted = false
-		s.Checks = nil
-	}
-	s.Spec = m.spec
-	s.State = m.State
-	s.Since = m.Since
-	s.FreedMB = m.FreedMB
-	s.Failures = m.Failures
-	s.RetryAt = m.RetryAt
-	s.LastExit = m.LastExit
-	s.Slept = m.Slept
-	m.copyLeasesToStatusLocked()
-	s.Addr = ""
-	if m.instance != nil {
-		s.Addr = m.instance.Addr()
-	}
-}
-
-// startTimingLocked is called while the status still has the previous state.
-func (m *machineActor) startTimingLocked() {
-	s := &m.status
-	if s.State == machine.Creating {
-		s.Timings.Create = machine.Duration(time.Since(s.Since))
-	}
-	switch {
-	case m.State == machine.Starting && s.State == machine.Suspended:
-		m.timing = &s.Timings.Resume
-		m.startedAt = time.Now()
-	case m.State == machine.Starting:
-		m.timing = &s.Timings.Boot
-		m.startedAt = time.Now()
-	case m.State != machine.Started:
-		m.timing = nil
-	}
-}
-
-func (m *machineActor) notifyLocked() {
-	if m.timing != nil && m.status.Ready() {
-		*m.timing, m.timing = machine.Duration(time.Since(m.startedAt)), nil
-	}
-	close(m.changed)
-	m.changed = make(chan struct{})
-	m.host.opts.Gate.Observe(m.status)
-}
-
-// watchStatus returns the status, and a channel that closes when it is out of date.
-func (m *machineActor) watchStatus() (machine.Status, <-chan struct{}) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.status, m.changed
-}
-
-// attach makes instance the machine's run, which has yet to prove itself ready.
+// attach makes instance the machine's run, with its health checks yet to pass, and has
+// reconcile called when the run exits.
 func (m *machineActor) attach(instance driver.Instance) {
 	m.instance = instance
 	checks := health.Checks(&m.spec.Config)
+
 	m.mu.Lock()
 	m.copyToStatusLocked()
-	m.status.Booted, m.status.Checks = len(m.spec.Config.Services) == 0, health.Pending(checks)
+	m.status.Booted = len(m.spec.Config.Services) == 0
+	m.status.Checks = health.Pending(checks)
 	m.mu.Unlock()
+
 	m.host.tasks.Go(func() {
 		select {
 		case <-instance.Exited():
@@ -183,3 +133,6 @@ func (m *machineActor) attach(instance driver.Instance) {
 		}
 	})
 }
+
+// exited reports whether the machine has a run that has ended, and is not yet recorded as ended.
+func (m *machineActor) exited() bool { return m.instance != nil && tasks.Over(m.instance.Exited()) }

@@ -13,66 +13,109 @@ import (
 
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/journal"
+	"rouse/hostd/internal/volumes"
 	"rouse/internal/base/durable"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
-// SnapshotLog returns a copy of machines.db, for AdaptLog to make usable again.
+// SnapshotLog returns a copy of the journal, machines.db. AdaptLog makes the copy usable again.
 func (h *Host) SnapshotLog() ([]byte, error) { return h.journal.Snapshot() }
 
-// CheckLog says why Open would refuse the machines.db at path, or that there is none.
+// CheckLog says why Open would refuse the journal at path, or that there is no file.
 func CheckLog(path string) error { return journal.Verify(path) }
 
-// AdaptLog brings an old log, at path, and a host's directory in line with each other, and
-// returns what the operator has to know. No host may have the directory. Every run there is
-// ended, since the log may not know of it, and what the log lacks is moved aside. It can be
-// repeated with a fresh copy of the log.
+// AdaptLog brings an old journal, at path, and a host's directory in line with each other, and
+// returns what the operator has to know. No host may have the directory open. Every run there is
+// ended, since the journal may not know of it, and the machines and volumes that the journal
+// lacks are moved aside. AdaptLog can be repeated with a fresh copy of the journal.
 func AdaptLog(ctx context.Context, path, dir string) (notes []string, err error) {
-	log, err := journal.Open(path)
+	j, err := journal.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, log.Close()) }()
-	h := &Host{opts: Options{Dir: dir}, journal: log}
-	ids, err := log.IDs()
-	var changes []journal.Change
-	for _, id := range ids {
-		rewind := h.rewind
-		if strings.HasPrefix(id, machine.VolumePrefix) {
-			if _, missing := os.Stat(h.volumeFile(id)); missing != nil {
-				notes = append(notes, fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", id, h.volumeFile(id)))
-			}
-			rewind = h.keepVolume
-		}
-		change, failed := rewind(id)
-		changes = append(changes, change)
-		err = errors.Join(err, failed)
-	}
-	machines := pathsIn(h.machinesDir(), `^[0-9a-f]{14}$`)
-	volumes := pathsIn(h.volumesDir(), `^`+machine.VolumePrefix+`[0-9a-f]{14}\.ext4$`)
-	if err == nil {
-		err = errors.Join(tasks.Each(machines, func(dir string) error { return endRunIn(ctx, dir) })...)
-	}
-	for i, files := range slices.Concat(machines, volumes) {
-		if name := filepath.Base(files); err == nil && !slices.Contains(ids, strings.TrimSuffix(name, ".ext4")) {
-			aside := filepath.Join(dir, "unlisted", name)
-			err = errors.Join(durable.Mkdir(filepath.Dir(aside)), durable.Rename(files, aside))
-			notes = append(notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside))
-			if i >= len(machines) {
-				notes = append(notes, "that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/operations.md")
-			}
-		}
-	}
-	if err != nil {
-		return notes, err
-	}
-	return notes, log.Commit(changes...)
+	r := restorer{journal: j, dir: dir}
+	err = r.restore(ctx)
+	closeErr := j.Close()
+	return r.notes, errors.Join(err, closeErr)
 }
 
-// pathsIn leaves out what is not named as a host names it, in case dir is somebody else's.
-func pathsIn(dir, pattern string) (paths []string) {
-	entries, _ := os.ReadDir(dir) // a new disk has none
+// restorer is the state of one call of AdaptLog.
+type restorer struct {
+	journal *journal.Journal
+	dir     string
+	ids     []string // of the journal's machines and volumes
+	notes   []string
+}
+
+func (r *restorer) restore(ctx context.Context) (err error) {
+	if r.ids, err = r.journal.IDs(); err != nil {
+		return err
+	}
+	changes, err := r.resetEntries()
+	if err != nil {
+		return err
+	}
+	machineDirs := pathsMatching(machinesDir(r.dir), `^[0-9a-f]{14}$`)
+	volumeFiles := pathsMatching(volumesDir(r.dir), `^`+machine.VolumePrefix+`[0-9a-f]{14}\.ext4$`)
+	errs := tasks.Each(machineDirs, func(dir string) error { return endRunIn(ctx, dir) })
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	for _, path := range slices.Concat(machineDirs, volumeFiles) {
+		if err := r.moveAsideIfUnlisted(path); err != nil {
+			return err
+		}
+	}
+	return r.journal.Commit(changes...)
+}
+
+// resetEntries returns the changes that leave no machine with a run, and no volume with an intent.
+func (r *restorer) resetEntries() (changes []journal.Change, err error) {
+	for _, id := range r.ids {
+		reset := resetMachine
+		if volumes.IsID(id) {
+			reset = volumes.CancelIntent
+			r.noteIfFileMissing(id)
+		}
+		change, resetErr := reset(r.journal, id)
+		changes = append(changes, change)
+		err = errors.Join(err, resetErr)
+	}
+	return changes, err
+}
+
+func (r *restorer) noteIfFileMissing(volumeID string) {
+	file := volumes.File(volumesDir(r.dir), volumeID)
+	if _, err := os.Stat(file); err != nil {
+		note := fmt.Sprintf("volume %s has no file: put its copy at %s, or destroy it with its machine", volumeID, file)
+		r.notes = append(r.notes, note)
+	}
+}
+
+// moveAsideIfUnlisted moves a machine's directory or a volume's file that the journal does not know.
+func (r *restorer) moveAsideIfUnlisted(path string) error {
+	name := filepath.Base(path)
+	id := strings.TrimSuffix(name, volumes.FileSuffix)
+	if slices.Contains(r.ids, id) {
+		return nil
+	}
+	aside := filepath.Join(r.dir, "unlisted", name)
+	r.notes = append(r.notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside))
+	if volumes.IsID(id) {
+		r.notes = append(r.notes,
+			"that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/operations.md")
+	}
+	if err := durable.Mkdir(filepath.Dir(aside)); err != nil {
+		return err
+	}
+	return durable.Rename(path, aside)
+}
+
+// pathsMatching lists only the entries that are named as a host names them, in case dir belongs
+// to something else.
+func pathsMatching(dir, pattern string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // a new disk has no such directory
 	ours := regexp.MustCompile(pattern)
 	for _, entry := range entries {
 		if ours.MatchString(entry.Name()) {
@@ -82,56 +125,46 @@ func pathsIn(dir, pattern string) (paths []string) {
 	return paths
 }
 
-// keepVolume keeps its file, or a copy put there later, from being formatted, or erased, on an old intent.
-func (h *Host) keepVolume(id string) (journal.Change, error) {
-	latest, err := volumeStream.Newest(h.journal, id, 1)
-	if len(latest) == 0 {
-		return nil, errors.Join(err, fmt.Errorf("the entries of volume %s are incomplete", id))
+// resetMachine returns the change that leaves a machine with no run. A machine that was running
+// will be started, unless it is a job, which may have finished since the backup. Of the operations
+// that were under way, only a destroy goes on.
+func resetMachine(j *journal.Journal, id string) (journal.Change, error) {
+	spec, old, err := readMachine(j, id)
+	if err != nil {
+		return nil, err
 	}
-	latest[0].State = machine.Created
-	return volumeStream.Append(id, latest[0]), nil
-}
+	config := &spec.Config
+	wasRunning := old.State == machine.Started || old.State == machine.Restarting || old.Intent.Launch
+	staysStopped := config.Schedule != "" || isJob(config) || old.Intent.Operation == opStop
 
-// rewind leaves a machine with no run. One that ran will be started, unless it is a job, which
-// may have finished since. Of the operations that were under way only a destroy goes on.
-func (h *Host) rewind(id string) (journal.Change, error) {
-	latest, err := progressStream.Newest(h.journal, id, 1)
-	specs, specErr := specStream.Newest(h.journal, id, 1)
-	if len(latest) == 0 || len(specs) == 0 {
-		return nil, errors.Join(err, specErr, fmt.Errorf("the entries of machine %s are incomplete", id))
-	}
-	was := latest[0]
 	now := time.Now().UTC()
-	p := progress{State: machine.Stopped, Since: now, Run: was.Run, LastExit: was.LastExit, Slept: was.Slept, Restored: true}
-	switch config := &specs[0].Config; {
-	case was.Intent.Operation == opDestroy, config.AutoDestroy:
+	p := progress{State: machine.Stopped, Since: now, Run: old.Run, LastExit: old.LastExit, Slept: old.Slept, Restored: true}
+	switch {
+	case old.Intent.Operation == opDestroy || config.AutoDestroy:
 		p.Intent = intent{Operation: opDestroy, Source: machine.SourceHost}
-	case config.Schedule != "", config.Service() == nil && config.Restart.Policy == machine.RestartNo, was.Intent.Operation == opStop:
-	case was.State == machine.Started, was.State == machine.Restarting, was.Intent.Launch:
+	case wasRunning && !staysStopped:
 		p.State = machine.Restarting
 		p.RetryAt = now
 	}
 	return progressStream.Append(id, p), nil
 }
 
-// restoreFiles makes the files of a machine from a backup again, if they have gone since.
+// restoreFiles prepares a machine from a backup again, if its files are missing.
 func (m *machineActor) restoreFiles() error {
 	if !m.Restored {
 		return nil
 	}
-	disk := m.forDriver(m.spec)
-	var err error
-	if _, missing := os.Stat(disk.VersionDir()); missing != nil {
-		if err = m.host.fetchImage(m.spec.Config.Image); err == nil {
+	versionDir := m.forDriver(m.spec).VersionDir()
+	if _, statErr := os.Stat(versionDir); statErr != nil {
+		err := m.host.fetchImage(m.spec.Config.Image)
+		if err == nil {
 			err = m.prepare(m.spec)
 		}
 		if err != nil {
-			err = errors.Join(err, driver.RemoveTree(disk.VersionDir()))
+			removeErr := driver.RemoveTree(versionDir)
+			return fmt.Errorf("its files are not in the backup, so deploy the app again: %w", errors.Join(err, removeErr))
 		}
 	}
-	m.Restored = err != nil
-	if m.Restored {
-		return fmt.Errorf("its files are not in the backup, so deploy the app again: %w", err)
-	}
+	m.Restored = false
 	return nil
 }

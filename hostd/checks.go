@@ -8,7 +8,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// startChecks runs the machine's checks, going on from results, until stopChecks.
+// startChecks runs the machine's health checks until stopChecks is called. results has each
+// check's result so far.
 func (m *machineActor) startChecks(results []machine.CheckResult) {
 	ctx, cancel := context.WithCancel(m.host.ctx)
 	m.stopChecks = cancel
@@ -22,26 +23,27 @@ func (m *machineActor) startChecks(results []machine.CheckResult) {
 	}
 }
 
-// failChecks takes the machine out of service while its state cannot change.
+// failChecks marks every check as critical. That takes a machine out of service while a stalled
+// operation keeps its state from changing.
 func (m *machineActor) failChecks(output string) {
 	if m.stopChecks != nil {
 		m.stopChecks()
 	}
-	status, _ := m.watchStatus()
-	for i, result := range status.Checks {
+	for i, result := range m.currentStatus().Checks {
 		result.Status = machine.CheckCritical
 		result.Output = output
 		m.setCheck(m.host.ctx, i, result)
 	}
 }
 
+// setCheck publishes the result of the machine's ith check, unless ctx has ended.
 func (m *machineActor) setCheck(ctx context.Context, i int, result machine.CheckResult) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if ctx.Err() != nil {
-		return // the machine has moved on since the probe
+		return // the checks were stopped during the probe
 	}
-	m.status.Checks = slices.Clone(m.status.Checks) // earlier snapshots share the old slice
+	m.status.Checks = slices.Clone(m.status.Checks) // earlier copies of the status share the old slice
 	m.status.Checks[i] = result
 	m.status.Booted = m.status.Booted || machine.FailingServiceCheck(m.status.Checks) == nil
 	m.notifyLocked()

@@ -76,7 +76,7 @@ type crashCase struct {
 	// skips is a step that this starting state does not need.
 	skips string
 	want  machine.State
-	// boots is how often the app is run in all, and history what is added to it.
+	// boots is how often the app is run in all, and history the events that the operation adds.
 	boots   int
 	history string
 }
@@ -104,15 +104,14 @@ func TestCrashOnBothSidesOfEveryStep(t *testing.T) {
 			for _, side := range []string{"before", "after"} {
 				point := fmt.Sprintf("%s %s/%s", side, c.operation, s.name)
 				t.Run(fmt.Sprintf("%s from %s", point, c.from), func(t *testing.T) {
-					if c := c; c.operation == opWake && side == "before" {
+					expected := c
+					if c.operation == opWake && side == "before" {
 						// Nothing was done or promised, so the machine sleeps on.
-						c.want = c.from
-						c.boots = 1
-						c.history = ""
-						testCrash(t, c, point)
-						return
+						expected.want = c.from
+						expected.boots = 1
+						expected.history = ""
 					}
-					testCrash(t, c, point)
+					testCrash(t, expected, point)
 				})
 			}
 		}
@@ -135,12 +134,14 @@ func testCrash(t *testing.T, c crashCase, point string) {
 	if c.from == "" {
 		id = f.List("app")[0].ID
 	}
-	// settled would finish the operation itself, so first the host has to, unasked.
+	// f.settled would finish the operation itself, so first wait for recovery to do that.
 	Eventually(t, "recovery has finished the operation", func() bool {
 		events, err := f.Events(id, 50)
 		Check(t, err)
-		return c.want == machine.Destroyed && len(events) == 0 ||
-			c.want != machine.Destroyed && len(events) == len(strings.Fields(earlier+" "+c.history))
+		if c.want == machine.Destroyed {
+			return len(events) == 0
+		}
+		return len(events) == len(strings.Fields(earlier+" "+c.history))
 	})
 	status, err := f.settled(id)
 	if c.want == machine.Destroyed {

@@ -12,20 +12,18 @@ import (
 	"rouse/hostd/internal/drivers/container"
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/drivers/embedded"
-	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/drivers/microvm"
 	"rouse/hostd/internal/drivers/process"
 	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/drivers/supervisor"
 	"rouse/hostd/internal/net/network"
 	"rouse/hostd/internal/sys/cgroup"
-	"rouse/hostd/internal/sys/ext4"
 	"rouse/hostd/internal/sys/prereq"
 	"rouse/internal/model/machine"
 )
 
 // Main must come first in a program that opens a Host. The host starts its
-// machines' supervisors from the same binary, and in those Main never returns.
+// machines' supervisors from the same binary, and in a supervisor Main never returns.
 func Main() {
 	supervisor.Main(supervisor.Kinds{container.Kind: container.NewWorkload, microvm.Kind: microvm.NewWorkload})
 }
@@ -68,7 +66,7 @@ func (s Sandboxes) vmOptions(logger *slog.Logger) microvm.Options {
 	return microvm.Options{Kernel: s.Kernel, Accel: s.Accel, SnapshotMBps: s.SnapshotMBps, Logger: logger}
 }
 
-// openDrivers leaves what it opened in h.drivers, also if it fails.
+// openDrivers leaves what it opened in h.drivers, for Close, even if it fails.
 func (h *Host) openDrivers() error {
 	if err := h.checkPrerequisites(); err != nil || len(h.opts.Node.Drivers) == 0 {
 		return err
@@ -85,8 +83,7 @@ func (h *Host) openDrivers() error {
 		var err error
 		switch name {
 		case machine.Process:
-			light, _ := embedded.Supervisor() // it is only faster
-			opened = &process.Driver{Images: h.images, Launcher: supervisor.NewLauncher(h.opts.Tethered, light), Socket: h.listenForProcesses()}
+			opened = h.newProcessDriver()
 		case machine.Container:
 			opened, err = container.New(shared)
 		case machine.Firecracker, machine.QEMU:
@@ -100,6 +97,14 @@ func (h *Host) openDrivers() error {
 	return nil
 }
 
+func (h *Host) newProcessDriver() *process.Driver {
+	smallSupervisor, _ := embedded.Supervisor() // without it the node's own binary supervises, which is only slower
+	launcher := supervisor.NewLauncher(h.opts.DieWithParent, smallSupervisor)
+	socket := h.listenForProcesses()
+	return &process.Driver{Images: h.images, Launcher: launcher, Socket: socket}
+}
+
+// checkPrerequisites fails if a driver lacks something that it needs, and warns of what is optional.
 func (h *Host) checkPrerequisites() (err error) {
 	for _, name := range h.opts.Node.Drivers {
 		findings := h.opts.Sandboxes.prerequisites(name)
@@ -113,32 +118,34 @@ func (h *Host) checkPrerequisites() (err error) {
 	return err
 }
 
+// openSandboxes sets up what containers and VMs share: the launcher, cgroups, the network and its firewall.
 func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
-	shared.Launcher = supervisor.NewLauncher(h.opts.Tethered, nil)
+	shared.Launcher = supervisor.NewLauncher(h.opts.DieWithParent, nil)
 	h.drivers.closeLauncher = shared.Launcher.Close
 	if shared.Cgroups, err = cgroup.Find(); err != nil {
 		return err
 	}
-	if err := errors.Join(shared.Cgroups.Claim(), os.MkdirAll(shared.Dir, 0o700)); err != nil {
+	if err := shared.Cgroups.Claim(); err != nil {
 		return err
 	}
-	opened, err := network.Open(network.Firewall{Subnet: h.drivers.subnet, Resolvers: shared.Resolvers, Visitors: h.opts.Sandboxes.Visitors})
-	if err == nil {
-		h.drivers.subnet = opened.Subnet()
-		h.drivers.firewall = opened
-		h.servePrivateNames(opened, shared.Resolvers)
+	if err := os.MkdirAll(shared.Dir, 0o700); err != nil {
+		return err
 	}
-	return err
+	opened, err := network.Open(network.Firewall{
+		Subnet:    h.drivers.subnet,
+		Resolvers: shared.Resolvers,
+		Visitors:  h.opts.Sandboxes.Visitors,
+	})
+	if err != nil {
+		return err
+	}
+	h.drivers.subnet = opened.Subnet()
+	h.drivers.firewall = opened
+	h.servePrivateNames(opened, shared.Resolvers)
+	return nil
 }
 
-func makeVolumeFile(ctx context.Context, path string, bytes int64) error {
-	return ext4.Blank{Label: guest.VolumeLabel, Bytes: bytes, Dirs: []string{guest.VolumeData}, Reserve: true}.Make(ctx, path)
-}
-
-func growVolumeFile(ctx context.Context, path string, size int64) error {
-	return ext4.Grow(ctx, path, size)
-}
-
+// endRunIn ends whatever run a machine's directory has, and frees the run's cgroup and network interface.
 func endRunIn(ctx context.Context, dir string) error {
 	if err := supervisor.End(ctx, dir); err != nil {
 		return err

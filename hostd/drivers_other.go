@@ -22,11 +22,7 @@ func Diagnose(_ context.Context, name machine.Driver, _ Sandboxes) []machine.Fin
 
 func (h *Host) openDrivers() error { return errNotLinux }
 
-func makeVolumeFile(context.Context, string, int64) error { return errNotLinux }
-
 // Identify needs Linux.
 func (h *Host) Identify(net.Conn) (machine.Caller, error) { return machine.Caller{}, errNotLinux }
-
-func growVolumeFile(context.Context, string, int64) error { return errNotLinux }
 
 func endRunIn(context.Context, string) error { return errNotLinux }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -12,52 +11,71 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// abortError ends an operation whose step has failed and cleaned up after
-// itself. After any other error the operation stays in the log, and is retried.
+// An operation ends in one of three ways:
+//
+//   - It finishes: every step ran, and the journal says so.
+//   - It aborts: a step failed, cleaned up, and returned an abortError. The failure goes into
+//     the machine's events, and the operation is over.
+//   - It stalls: a step or a commit failed in any other way. The caller gets the error, the intent
+//     stays in the journal, and reconcile retries the remaining steps.
 type abortError struct{ error }
 
-func abort(err error) error        { return abortError{err} }
 func (a abortError) Unwrap() error { return a.error }
 
-// runOperation records the intent and then carries it out. If the intent cannot be
-// recorded, nothing has happened.
+func abort(err error) error { return abortError{err} }
+
+func isAborted(err error) bool {
+	_, aborted := errors.AsType[abortError](err)
+	return aborted
+}
+
+// runOperation commits the intent and then carries it out. If the intent cannot be
+// committed, nothing has happened.
 func (m *machineActor) runOperation(in intent) error {
 	m.Intent = in
 	if err := m.commit(); err != nil {
 		m.Intent = intent{}
-		m.host.metrics.operations.WithLabelValues(string(in.Operation), "error").Inc()
+		m.host.metrics.countOperation(in.Operation, "error")
 		return fmt.Errorf("%s machine %s: %w", in.Operation, m.spec.ID, err)
 	}
 	return m.runRemainingSteps()
 }
 
-// runRemainingSteps runs the steps that are left of the intent, recording each.
+// runRemainingSteps goes on with the intent, and commits the progress after each step.
 func (m *machineActor) runRemainingSteps() error {
 	op, _ := m.Intent.Operation.definition()
 	if m.Intent.Operation == opSuspend {
 		m.allowSuspendCancel()
 	}
-	for s, more := m.nextStep(op); more; {
-		if err := m.runStep(s); errors.As(err, &abortError{}) {
-			return cmp.Or(m.finish(operation{event: op.event}, err), err)
-		} else if err != nil {
-			return m.stalled(err)
+	s, more := m.nextStep(op)
+	for more {
+		err := m.runStep(s)
+		if isAborted(err) {
+			finishErr := m.finish(operation{event: op.event}, err) // the step has set the final state
+			return cmp.Or(finishErr, err)
+		}
+		if err != nil {
+			return m.markStalled(err)
 		}
 		m.Intent.Done = s.name
 		s, more = m.nextStep(op)
-		if more { // the last step is recorded by finish
+		if more { // finish commits the last step
 			if err := m.commit(); err != nil {
-				return m.stalled(err)
+				return m.markStalled(err)
 			}
 		}
 	}
 	return m.finish(op, nil)
 }
 
+// nextStep returns the first step after Intent.Done that the machine needs.
 func (m *machineActor) nextStep(op operation) (step, bool) {
+	if m.State == machine.Destroyed {
+		return step{}, false
+	}
 	done := slices.IndexFunc(op.steps, func(s step) bool { return s.name == m.Intent.Done })
 	for _, s := range op.steps[done+1:] {
-		if m.State != machine.Destroyed && (s.when == nil || s.when(m)) {
+		if s.when == nil || s.when(m) {
 			return s, true
 		}
 	}
@@ -65,8 +83,11 @@ func (m *machineActor) nextStep(op operation) (step, bool) {
 }
 
 func (m *machineActor) runStep(s step) error {
+	if err := m.host.ctx.Err(); err != nil {
+		return err
+	}
 	point := string(m.Intent.Operation) + "/" + s.name
-	if err := cmp.Or(m.host.ctx.Err(), m.host.fault("before "+point)); err != nil {
+	if err := m.host.fault("before " + point); err != nil {
 		return err
 	}
 	if s.during != "" {
@@ -80,55 +101,76 @@ func (m *machineActor) runStep(s step) error {
 	return m.host.fault("after " + point)
 }
 
-// finish records the end of the intent, which failure cut short if it is set.
+// finish records the end of the intent. failure is set if the operation was aborted.
 func (m *machineActor) finish(op operation, failure error) error {
 	if op.stateWithoutRun != "" && !hasRun(m) && m.State != machine.Destroyed {
 		if err := m.setState(op.stateWithoutRun); err != nil {
-			return m.stalled(err)
+			return m.markStalled(err)
 		}
 	}
 	in := m.Intent
-	earlier := m.pendingEvents
+	var err error
 	if m.State == machine.Destroyed {
-		m.setFlag(&m.journaled, false)
-		m.host.addTombstone(m)
-		if err := m.host.commit(journal.Forget(m.spec.ID)); err != nil {
-			return m.stalled(err)
-		}
-		m.host.remove(m)
+		err = m.commitDestroyed()
 	} else {
-		m.addEventFor(in, op, failure)
-		time.Sleep(op.commitDelay)
-		m.Intent = intent{}
-		if err := m.commit(); err != nil {
-			m.Intent = in
-			m.pendingEvents = earlier
-			if failure != nil {
-				m.Intent = intent{Operation: opExit} // nothing is left but to record it
-			}
-			return m.stalled(err)
-		}
+		err = m.commitFinished(op, failure)
+	}
+	if err != nil {
+		return m.markStalled(err)
 	}
 	m.Intent = intent{}
 	m.stalledTries = 0
-	m.logFinished(in, failure)
+	m.reportFinished(in, failure)
 	return nil
 }
 
-func (m *machineActor) addEventFor(in intent, op operation, failure error) {
-	if in.Operation == opExit {
-		return // endRun has added it
+// commitDestroyed drops the machine from the journal, and then from the host.
+func (m *machineActor) commitDestroyed() error {
+	m.setLeaseFlag(&m.journaled, false)
+	m.host.addTombstone(m)
+	if err := m.host.commit(journal.Forget(m.spec.ID)); err != nil {
+		return err
 	}
+	m.host.remove(m)
+	return nil
+}
+
+// commitFinished commits the operation's event, and the progress without the intent. If the
+// commit fails, the machine keeps an intent, so that reconcile tries again.
+func (m *machineActor) commitFinished(op operation, failure error) error {
+	in := m.Intent
+	earlierEvents := m.pendingEvents
+	if in.Operation != opExit { // endRun has added the event of an exit
+		m.pendingEvents = append(m.pendingEvents, m.eventFor(op, failure))
+	}
+	time.Sleep(op.commitDelay)
+	m.Intent = intent{}
+	err := m.commit()
+	if err != nil {
+		m.pendingEvents = earlierEvents
+		m.Intent = in
+		if failure != nil {
+			m.Intent = intent{Operation: opExit} // no step may run again: only the commit is left
+		}
+	}
+	return err
+}
+
+func (m *machineActor) eventFor(op operation, failure error) machine.Event {
 	event := machine.Event{
-		Type: cmp.Or(op.event, string(in.Operation)), Status: m.State, Source: in.Source, Timestamp: time.Now().UnixMilli(),
+		Type:      cmp.Or(op.event, string(m.Intent.Operation)),
+		Status:    m.State,
+		Source:    m.Intent.Source,
+		Timestamp: time.Now().UnixMilli(),
 	}
 	if failure != nil {
 		event.Error = failure.Error()
 	}
-	m.pendingEvents = append(m.pendingEvents, event)
+	return event
 }
 
-func (m *machineActor) logFinished(in intent, failure error) {
+// reportFinished logs and counts an operation that has finished or was aborted.
+func (m *machineActor) reportFinished(in intent, failure error) {
 	result := "ok"
 	log := m.log().With("operation", in.Operation, "source", in.Source, "state", m.State)
 	switch {
@@ -140,17 +182,12 @@ func (m *machineActor) logFinished(in intent, failure error) {
 	default:
 		log.Info("operation finished")
 	}
-	m.host.metrics.operations.WithLabelValues(string(in.Operation), result).Inc()
+	m.host.metrics.countOperation(in.Operation, result)
 }
 
-// stalled fails the operation for its caller. The intent stays, and tend goes
-// on with it.
-func (m *machineActor) stalled(err error) error {
+// markStalled counts a try that did not finish the intent, and returns the error for the caller.
+func (m *machineActor) markStalled(err error) error {
 	m.stalledTries++
-	m.host.metrics.operations.WithLabelValues(string(m.Intent.Operation), "stalled").Inc()
+	m.host.metrics.countOperation(m.Intent.Operation, "stalled")
 	return fmt.Errorf("%s machine %s is unfinished, and will be retried: %w", m.Intent.Operation, m.spec.ID, err)
-}
-
-func (m *machineActor) log() *slog.Logger {
-	return m.host.opts.Logger.With("app", m.spec.App, "machine", m.spec.ID)
 }

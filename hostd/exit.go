@@ -15,10 +15,11 @@ const (
 
 // backOff returns the pause after the nth failure in a row.
 func backOff(n int) time.Duration {
-	return min(firstBackOff<<min(max(n, 1)-1, 16), longestBackOff)
+	doublings := min(max(n-1, 0), 16) // the bound keeps the shift from overflowing
+	return min(firstBackOff<<doublings, longestBackOff)
 }
 
-// runOutcome is what the restart policy needs to know of a run that ended unasked.
+// runOutcome is what the restart policy needs to know of a run that ended by itself.
 type runOutcome struct {
 	code      int
 	lasted    time.Duration
@@ -26,63 +27,56 @@ type runOutcome struct {
 	suspended bool
 	// interrupted is set if the server ended the run, not the app or its owner.
 	interrupted bool
-	// failures counts those before this run.
+	// failures counts the failures in a row before this run.
 	failures int
 }
 
-// applyRestartPolicy applies the restart policy, and returns the new count of failures.
-func applyRestartPolicy(policy machine.Restart, e runOutcome) (next machine.State, failures int) {
-	if e.suspended {
-		return machine.Stopped, 0 // nobody needs it until the next request
-	}
-	if e.interrupted && policy.Policy != machine.RestartNo {
-		return machine.Restarting, e.failures
-	}
+// applyRestartPolicy returns the machine's next state, and its new count of failures.
+func applyRestartPolicy(policy machine.Restart, run runOutcome) (next machine.State, failures int) {
 	always := policy.Policy == machine.RestartAlways
-	if e.booted && e.lasted >= stableAfter {
-		e.failures = 0
+	never := policy.Policy == machine.RestartNo
+	if run.suspended {
+		return machine.Stopped, 0 // nobody needs the machine until the next request
+	}
+	if run.interrupted && !never {
+		return machine.Restarting, run.failures
 	}
 	// An app may exit cleanly when it has nothing to do, but not before it is
 	// ready, and a restart loop has to slow down whatever the exit code.
-	if e.code != 0 || !e.booted || always {
-		failures = e.failures + 1
+	if run.code == 0 && run.booted && !always {
+		return machine.Stopped, 0
 	}
-	switch {
-	case always, e.code != 0 && policy.Policy != machine.RestartNo && failures <= policy.Retries():
+	failures = run.failures + 1
+	if run.booted && run.lasted >= stableAfter {
+		failures = 1
+	}
+	retry := run.code != 0 && !never && failures <= policy.Retries()
+	if always || retry {
 		return machine.Restarting, failures
-	case failures > 0:
-		return machine.Failed, failures
 	}
-	return machine.Stopped, 0
+	return machine.Failed, failures
 }
 
-func (m *machineActor) exited() bool {
-	if m.instance == nil {
-		return false
-	}
-	select {
-	case <-m.instance.Exited():
-		return true
-	default:
-		return false
-	}
+// isJob reports whether a machine is meant to run once and exit.
+func isJob(config *machine.Config) bool {
+	return config.Service() == nil && config.Restart.Policy == machine.RestartNo
 }
 
-// applyExit handles a run that ended unasked, or that never began.
+// applyExit handles a run that ended by itself, or that never began.
 func (m *machineActor) applyExit(exit machine.Exit) error {
-	status, _ := m.watchStatus()
-	var next machine.State
-	next, m.Failures = applyRestartPolicy(m.spec.Config.Restart, runOutcome{
-		code:   exit.Code,
-		lasted: exit.ExitedAt.Sub(m.RunSince),
-		// Whether a run was ready is not known if it ended while the daemon was down.
-		booted:      hasRun(m) && (status.Booted || exit.ExitedAt.Before(m.host.openedAt)),
+	// Nobody saw whether a run that ended while the daemon was down had booted, so it counts as booted.
+	endedUnobserved := exit.ExitedAt.Before(m.host.openedAt)
+	next, failures := applyRestartPolicy(m.spec.Config.Restart, runOutcome{
+		code:        exit.Code,
+		lasted:      exit.ExitedAt.Sub(m.RunSince),
+		booted:      hasRun(m) && (m.currentStatus().Booted || endedUnobserved),
 		suspended:   m.State == machine.Suspended,
 		interrupted: exit.Interrupted,
 		failures:    m.Failures,
 	})
-	if config := &m.spec.Config; next == machine.Failed && hasRun(m) && config.Service() == nil && config.Restart.Policy == machine.RestartNo {
-		next = machine.Stopped // a job has ended, and its exit code says how
+	m.Failures = failures
+	if next == machine.Failed && hasRun(m) && isJob(&m.spec.Config) {
+		next = machine.Stopped // the job has ended, and its exit code says how
 	}
 	exit.Restarting = next == machine.Restarting
 	m.endRun(exit, next)
@@ -92,7 +86,7 @@ func (m *machineActor) applyExit(exit machine.Exit) error {
 	return m.setState(next)
 }
 
-// endRun forgets the run, and adds its exit to the history.
+// endRun forgets the run, and adds its exit to the machine's events.
 func (m *machineActor) endRun(exit machine.Exit, next machine.State) {
 	m.instance = nil
 	m.Live = false

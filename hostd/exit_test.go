@@ -24,14 +24,15 @@ func TestRestartPolicy(t *testing.T) {
 	for _, c := range []struct {
 		name     string
 		policy   machine.Restart
-		ending   runOutcome
+		outcome  runOutcome
 		next     machine.State
 		failures int
 	}{
 		{"a crash", onFailure, runOutcome{code: 1}, machine.Restarting, 1},
 		{"the last retry", onFailure, runOutcome{code: 1, failures: 1}, machine.Restarting, 2},
 		{"out of retries", onFailure, runOutcome{code: 1, failures: 2}, machine.Failed, 3},
-		{"a crash after a stable run", onFailure, runOutcome{code: 1, failures: 2, booted: true, lasted: time.Minute}, machine.Restarting, 1},
+		{"a crash after a stable run", onFailure,
+			runOutcome{code: 1, failures: 2, booted: true, lasted: time.Minute}, machine.Restarting, 1},
 		{"a long boot that fails", onFailure, runOutcome{code: 1, failures: 2, lasted: time.Minute}, machine.Failed, 3},
 		{"a clean exit", onFailure, runOutcome{booted: true, failures: 1}, machine.Stopped, 0},
 		{"a clean exit before readiness", onFailure, runOutcome{}, machine.Failed, 1},
@@ -39,7 +40,7 @@ func TestRestartPolicy(t *testing.T) {
 		{"never", never, runOutcome{code: 1, booted: true}, machine.Failed, 1},
 		{"killed while suspended", always, runOutcome{code: 137, suspended: true}, machine.Stopped, 0},
 	} {
-		if next, failures := applyRestartPolicy(c.policy, c.ending); next != c.next || failures != c.failures {
+		if next, failures := applyRestartPolicy(c.policy, c.outcome); next != c.next || failures != c.failures {
 			t.Errorf("%s: got %s with %d failures, want %s with %d", c.name, next, failures, c.next, c.failures)
 		}
 	}
@@ -120,7 +121,8 @@ func TestAMachineThatDiesWhileCommitsFailLeavesService(t *testing.T) {
 // supervisorOf returns the one user of a machine's directory that is not the app.
 func (f *fixture) supervisorOf(id string, app ...int) int {
 	f.t.Helper()
-	users := slices.DeleteFunc(ProcessesUsing(filepath.Join(f.dir, "machines", id)), func(pid int) bool { return slices.Contains(app, pid) })
+	users := ProcessesUsing(filepath.Join(f.dir, "machines", id))
+	users = slices.DeleteFunc(users, func(pid int) bool { return slices.Contains(app, pid) })
 	if len(users) != 1 {
 		f.t.Fatalf("got supervisors %v, want one", users)
 	}

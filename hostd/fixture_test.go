@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// idleGate is a gate with no requests. The real one meets the host in e2e.
+// idleGate is a gate with no requests. The e2e tests run the host with the real gate.
 type idleGate struct{}
 
 func (idleGate) Observe(machine.Status)                                   {}
@@ -44,7 +44,12 @@ func (idleGate) MakeRoom(context.Context, machine.Resources, string) bool { retu
 
 // testNode has room for sixteen machines of the default size.
 var testNode = cluster.Node{
-	Name: "host-1", Region: "ams", Host: true, Drivers: []machine.Driver{machine.Process}, Capacity: machine.Cores(2, 4096), Labels: map[string]string{"disk": "ssd"},
+	Name:     "host-1",
+	Region:   "ams",
+	Host:     true,
+	Drivers:  []machine.Driver{machine.Process},
+	Capacity: machine.Cores(2, 4096),
+	Labels:   map[string]string{"disk": "ssd"},
 }
 
 func openHost(dir string, fault func(string) error) (*Host, error) {
@@ -161,8 +166,12 @@ func (f *fixture) awaitState(id string, state machine.State) machine.Status {
 }
 
 // settled returns the status once recovery and every operation have finished.
-func (f *fixture) settled(id string) (machine.Status, error) {
-	return f.command(context.Background(), id, func(*machineActor) error { return nil })
+func (f *fixture) settled(id string) (status machine.Status, err error) {
+	err = f.command(context.Background(), id, func(m *machineActor) error {
+		status = m.currentStatus()
+		return nil
+	})
+	return status, err
 }
 
 func (f *fixture) get(id, path string) string {
@@ -200,7 +209,8 @@ func (f *fixture) history(id string) string {
 
 func (f *fixture) output(id string) (lines []string) {
 	f.t.Helper()
-	Check(f.t, f.Logs(context.Background(), LogQuery{App: "app", Machine: id, Lines: 10_000}, func(batch []machine.LogLine) error {
+	query := LogQuery{App: "app", Machine: id, Lines: 10_000}
+	Check(f.t, f.Logs(context.Background(), query, func(batch []machine.LogLine) error {
 		for _, line := range batch {
 			lines = append(lines, line.Text)
 		}

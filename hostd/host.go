@@ -1,7 +1,9 @@
-// Package hostd runs one host's machines, and is the only source of truth for
-// them. Every operation is a list of named steps. The log says enough before
-// the first step runs for the operation to finish, if need be after a crash.
-// Machines keep running while the daemon is down.
+// Package hostd runs one host's machines, and is the only source of truth for them.
+//
+// Every operation on a machine is a list of named steps (operations.go). The operation's intent
+// is committed to the journal before the first step runs, so the operation can be finished after
+// a crash (engine.go, recover.go). Operations on one machine run one at a time (oplock.go).
+// Machines keep running while the daemon, which is the process that has the Host, is down.
 package hostd
 
 import (
@@ -16,16 +18,18 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/hostd/internal/capacity"
 	"rouse/hostd/internal/health"
 	"rouse/hostd/internal/images"
 	"rouse/hostd/internal/journal"
+	"rouse/hostd/internal/volumes"
 	"rouse/internal/base/durable"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
-// Gate is what stands between requests and the host's machines.
+// Gate is the admission control in front of the host's machines.
 type Gate interface {
 	// Observe is told of every change to a machine, in order. It must not block
 	// or call the host.
@@ -34,28 +38,33 @@ type Gate interface {
 	ObserveVolume(volume machine.Volume)
 	// Drain returns when the machine has no request in flight, or ctx ends.
 	Drain(ctx context.Context, app, id string)
-	// Reclaimable returns what idle machines hold that MakeRoom could free.
+	// Reclaimable returns how much MakeRoom could free by stopping idle machines.
 	Reclaimable() machine.Resources
-	// MakeRoom stops idle machines, other than the one with the given id, to free
+	// MakeRoom stops idle machines, other than the machine with the given id, to free
 	// what is short. It stops none, and returns false, if they would not suffice.
 	MakeRoom(ctx context.Context, short machine.Resources, id string) bool
 }
 
 // Options configures a Host.
 type Options struct {
-	// Dir holds the log, the images, the volumes and the machines' files.
+	// Dir holds the journal, the images, the volumes and the machines' files.
 	Dir string
-	// Node names the host, its drivers, its capacity and its labels.
+	// Node gives the host's name, region, drivers, capacity and labels.
 	Node      cluster.Node
 	Sandboxes Sandboxes
-	// IsApp reports whether a private name is to be resolved. It must not block.
+	// IsApp reports whether a private DNS name belongs to an app. It must not block.
 	IsApp func(name string) bool
-	// Unseal opens a secret. KeptImages, if set, names images to keep though no machine has them.
-	Unseal     func(label string, sealed []byte) ([]byte, error)
+	// Unseal decrypts a secret.
+	Unseal func(label string, sealed []byte) ([]byte, error)
+	// KeptImages, if set, names images to keep even though no machine uses them.
 	KeptImages func() []string
 	// Fetcher may be nil.
 	Fetcher Fetcher
-	// Tethered machines end with the daemon, for nodes that are thrown away.
+	// DieWithParent makes machines end when the daemon does, for nodes that are thrown away.
+	DieWithParent bool
+	// Tethered has the same effect as DieWithParent.
+	//
+	// Deprecated: Use DieWithParent.
 	Tethered bool
 	Gate     Gate
 	Logger   *slog.Logger
@@ -63,70 +72,88 @@ type Options struct {
 	// FakeDriver, in tests, runs the machines of every driver that Node names. See package hostdtest.
 	FakeDriver FakeDriver
 
-	// fault, in tests, is called on both sides of each step and before each
-	// commit, and can fail it or crash.
+	// fault, in tests, is called on both sides of each step and before each commit.
+	// It can fail the step or commit, or crash the daemon.
 	fault func(point string) error
 }
 
-// Host is safe for concurrent use. Operations on one machine take turns.
+// Host is one host's machines, volumes and images. It is safe for concurrent use.
 type Host struct {
-	opts    Options
-	journal *journal.Journal
-	images  *images.Store
-	drivers drivers
-	health  health.Watcher
-	metrics *metrics
-	ledger  ledger
-
+	opts     Options
+	journal  *journal.Journal
+	images   *images.Store
+	volumes  *volumes.Manager
+	capacity *capacity.Pool
+	drivers  drivers
+	health   health.Watcher
+	metrics  *metrics
 	openedAt time.Time
 
-	// ctx bounds every step. A caller's context bounds only its wait for a turn.
+	// ctx ends when the host closes, and bounds every step. A caller's context bounds only
+	// the caller's wait for a machine's opLock.
 	ctx   context.Context
 	tasks *tasks.Group
 
-	mu             sync.RWMutex // guards the rest
-	machines       map[string]*machineActor
+	mu             sync.RWMutex                        // guards the rest
+	machines       map[string]*machineActor            // by id
 	apps           map[string]map[string]*machineActor // by app, then by machine name
-	volumes        map[string]*volume
-	addresses      map[netip.Addr]string // to the id of the machine there
-	tombstones     map[string]tombstone
-	lastAddress    netip.Addr
-	ordersAccepted uint64 // orders, since Open
+	tombstones     map[string]tombstone                // by machine id
+	addresses      map[netip.Addr]string               // the id of the machine at each private address
+	lastAddress    netip.Addr                          // the address that was assigned last
+	ordersAccepted uint64                              // since Open
 }
 
-// Open loads the log and returns a Host that does nothing until Recover.
+// Open loads the journal and returns a Host that does nothing until Recover.
 func Open(opts Options) (*Host, error) {
 	var err error
 	if opts.Dir, err = filepath.Abs(opts.Dir); err != nil {
 		return nil, err
 	}
-	h := &Host{
-		opts: opts, openedAt: time.Now(), machines: map[string]*machineActor{}, apps: map[string]map[string]*machineActor{},
-		volumes: map[string]*volume{}, tombstones: map[string]tombstone{}, addresses: map[netip.Addr]string{}, drivers: drivers{subnet: opts.Sandboxes.Subnet},
-	}
-	h.ledger.capacity = opts.Node.Capacity
-	h.ledger.evicting = make(chan struct{}, 1)
 	if err := durable.Mkdir(opts.Dir); err != nil {
 		return nil, err
 	}
-	if err := h.load(); err != nil { // its lock keeps a second host out of the rest
+	h := newHost(opts.withoutDeprecated())
+	// The journal comes first, since its file lock keeps a second host out of the directory.
+	if err := h.openJournal(); err != nil {
 		return nil, err
 	}
-	h.tasks, h.ctx = tasks.NewGroup()
-	h.images, err = images.Open(filepath.Join(opts.Dir, "images"), h.imagesInUse)
-	if err == nil && opts.FakeDriver != nil {
-		h.useFakeDriver()
-	} else if err == nil {
-		err = h.openDrivers()
-	}
-	if err != nil {
-		return nil, errors.Join(err, h.Close())
+	if err := h.openImagesAndDrivers(); err != nil {
+		closeErr := h.Close()
+		return nil, errors.Join(err, closeErr)
 	}
 	h.metrics = newMetrics(h, opts.Metrics)
 	return h, nil
 }
 
-// Close stops work and leaves machines as they are. An operation that it cuts
+func newHost(opts Options) *Host {
+	h := &Host{
+		opts:       opts,
+		capacity:   capacity.NewPool(opts.Node.Capacity),
+		drivers:    drivers{subnet: opts.Sandboxes.Subnet},
+		openedAt:   time.Now(),
+		machines:   map[string]*machineActor{},
+		apps:       map[string]map[string]*machineActor{},
+		tombstones: map[string]tombstone{},
+		addresses:  map[netip.Addr]string{},
+	}
+	h.tasks, h.ctx = tasks.NewGroup()
+	h.volumes = h.newVolumeManager()
+	return h
+}
+
+func (h *Host) openImagesAndDrivers() (err error) {
+	h.images, err = images.Open(filepath.Join(h.opts.Dir, "images"), h.imagesInUse)
+	if err != nil {
+		return err
+	}
+	if h.opts.FakeDriver != nil {
+		h.useFakeDriver()
+		return nil
+	}
+	return h.openDrivers()
+}
+
+// Close stops work and leaves machines as they are. An operation that Close cuts
 // short goes on after the next Recover.
 func (h *Host) Close() error {
 	h.tasks.Close()
@@ -136,12 +163,18 @@ func (h *Host) Close() error {
 			m.instance.Release()
 		}
 	}
-	return errors.Join(h.drivers.close(len(h.addresses) > 0), h.journal.Close())
+	keepFirewall := len(h.addresses) > 0
+	driversErr := h.drivers.close(keepFirewall)
+	journalErr := h.journal.Close()
+	return errors.Join(driversErr, journalErr)
 }
 
 var errClosing = fmt.Errorf("the node is shutting down: %w", context.Canceled)
 
-// every starts a loop that calls task at an interval.
+// isClosing reports whether Close has been called.
+func (h *Host) isClosing() bool { return h.ctx.Err() != nil }
+
+// every calls task at an interval, until the host closes.
 func (h *Host) every(interval time.Duration, task func()) {
 	h.tasks.Go(func() {
 		ticker := time.NewTicker(interval)
@@ -156,3 +189,15 @@ func (h *Host) every(interval time.Duration, task func()) {
 		}
 	})
 }
+
+// fault calls Options.fault, if a test has set it.
+func (h *Host) fault(point string) error {
+	if h.opts.fault == nil {
+		return nil
+	}
+	return h.opts.fault(point)
+}
+
+func machinesDir(hostDir string) string { return filepath.Join(hostDir, "machines") }
+
+func (h *Host) machineDir(id string) string { return filepath.Join(machinesDir(h.opts.Dir), id) }

@@ -10,12 +10,12 @@ import (
 	"rouse/internal/model/imageref"
 )
 
-const collectInterval = time.Minute
+const imageCollectionInterval = time.Minute
 
 // Fetcher gets the blobs of images from other nodes.
 type Fetcher interface {
 	// FetchBlob calls store with each node's copy of one of an image's blobs until
-	// one is accepted. It fails with ErrNotFound if no node has a copy.
+	// store accepts a copy. It fails with ErrNotFound if no node has a copy.
 	FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error
 }
 
@@ -24,7 +24,7 @@ func (h *Host) AddBundle(ctx context.Context, r io.Reader) (string, error) {
 	return h.images.AddBundle(ctx, r)
 }
 
-// AddBlob stores part of an uploaded image, unless it does not have the digest.
+// AddBlob stores part of an uploaded image, unless the content does not match the digest.
 func (h *Host) AddBlob(digest string, size int64, r io.Reader) error {
 	if err := h.images.MakeRoom(size); err != nil {
 		return err
@@ -35,7 +35,7 @@ func (h *Host) AddBlob(digest string, size int64, r io.Reader) error {
 // OpenBlob returns a stored blob, which the caller closes, or ErrNotFound.
 func (h *Host) OpenBlob(digest string) (*os.File, error) { return h.images.Open(digest) }
 
-// PinImage returns the name under which every host gets the same image.
+// PinImage returns the image's name with a digest, under which every host gets the same bytes.
 func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
 	if h.isFakeImage(image) {
 		return h.opts.FakeDriver.PinImage(image), nil
@@ -44,7 +44,7 @@ func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
 }
 
 // PullImage is PinImage, and also stores the image for the hosts that will want it.
-func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (_ string, err error) {
+func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (string, error) {
 	if h.isFakeImage(pull.Image) {
 		return h.PinImage(ctx, pull.Image)
 	}
@@ -52,10 +52,12 @@ func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(
 	t.Arch = pull.Arch
 	t.Login = pull.Login
 	t.Progress = progress
-	if t.Image, err = t.Pin(ctx); err != nil {
+	pinned, err := t.Pin(ctx)
+	if err != nil {
 		return "", err
 	}
-	return t.Image, t.Run(ctx)
+	t.Image = pinned
+	return pinned, t.Run(ctx)
 }
 
 // fetchImage gets whatever the host lacks of a pinned image.
@@ -82,7 +84,7 @@ func (h *Host) imagesInUse() (inUse []string) {
 	return inUse
 }
 
-// collectImages also makes room for what machines write.
+// collectImages removes old unused images, and newer ones too if machines are filling the disk.
 func (h *Host) collectImages() {
 	if err := h.images.MakeRoom(0); err != nil {
 		h.opts.Logger.Warn("unused images were not removed", "error", err)

@@ -8,14 +8,14 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Get returns a machine's status.
+// Get returns a machine's status. A machine with auto_destroy is still found for a while after its end.
 func (h *Host) Get(id string) (machine.Status, error) {
 	m, err := h.find(id)
 	if err == nil {
-		status, _ := m.watchStatus()
-		return status, nil
-	} else if g, found := h.findTombstone(id); found {
-		return g.status, nil
+		return m.currentStatus(), nil
+	}
+	if t, found := h.findTombstone(id); found {
+		return t.status, nil
 	}
 	return machine.Status{}, err
 }
@@ -62,8 +62,8 @@ func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status)
 
 // Events returns up to limit of a machine's events, newest first.
 func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
-	if g, found := h.findTombstone(id); found {
-		return g.events[:min(limit, len(g.events))], nil
+	if t, found := h.findTombstone(id); found {
+		return t.events[:min(limit, len(t.events))], nil
 	}
 	return eventStream.Newest(h.journal, id, limit)
 }
@@ -71,7 +71,7 @@ func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
 func statusesOf(machines []*machineActor) []machine.Status {
 	statuses := make([]machine.Status, len(machines))
 	for i, m := range machines {
-		statuses[i], _ = m.watchStatus()
+		statuses[i] = m.currentStatus()
 	}
 	return statuses
 }
@@ -95,32 +95,36 @@ func (h *Host) actors() []*machineActor {
 	return slices.Collect(maps.Values(h.machines))
 }
 
+// addLocked registers a machine under its id and its name, and attaches its volume. The machine
+// keeps the volume until it is destroyed.
 func (h *Host) addLocked(m *machineActor) error {
 	app := m.spec.App
 	name := m.spec.Name
 	if h.apps[app][name] != nil {
 		return machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
 	}
-	if err := h.attachLocked(m.spec); err != nil {
-		return err
+	if config := &m.spec.Config; len(config.Mounts) > 0 {
+		if err := h.volumes.Attach(app, config.Mount().Volume, m.spec.ID); err != nil {
+			return err
+		}
 	}
 	if h.apps[app] == nil {
 		h.apps[app] = map[string]*machineActor{}
 	}
-	h.machines[m.spec.ID], h.apps[app][name] = m, m
+	h.machines[m.spec.ID] = m
+	h.apps[app][name] = m
 	return nil
 }
 
+// remove frees a machine's address, and undoes addLocked.
 func (h *Host) remove(m *machineActor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.addresses, m.address)
 	if h.machines[m.spec.ID] == nil {
-		return // it was never added, and its name may be another's
+		return // the machine was never added, and another may have its name or volume
 	}
-	if held := h.volumes[m.spec.Config.Mount().Volume]; held != nil {
-		held.machine = ""
-	}
+	h.volumes.Detach(m.spec.Config.Mount().Volume)
 	delete(h.machines, m.spec.ID)
 	delete(h.apps[m.spec.App], m.spec.Name)
 	if len(h.apps[m.spec.App]) == 0 {

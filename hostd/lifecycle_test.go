@@ -5,10 +5,8 @@ package hostd
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -124,7 +122,9 @@ func TestConcurrentStartsLaunchOnce(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 10 {
 		callers.Go(func() {
-			if err := errors.Join(f.Wake(t.Context(), id), f.Start(t.Context(), id)); err != nil {
+			wakeErr := f.Wake(t.Context(), id)
+			startErr := f.Start(t.Context(), id)
+			if err := errors.Join(wakeErr, startErr); err != nil {
 				t.Error(err)
 			}
 		})
@@ -152,7 +152,7 @@ func TestWakeWaitsForNoCommit(t *testing.T) {
 			}))
 			woke := make(chan error, 1)
 			go func() { woke <- f.Wake(t.Context(), id) }()
-			Equal(t, "answer while every commit is held up", f.get(id, "/x"), "/x")
+			Equal(t, "answer while every commit is blocked", f.get(id, "/x"), "/x")
 			close(served)
 			Check(t, <-woke)
 		})
@@ -240,7 +240,8 @@ func TestUpdateReplacesFilesAndConfig(t *testing.T) {
 	next := f.config(map[string]string{"COLOUR": "blue"})
 	next.Image = f.upload(map[string]string{"greeting": "bonjour"})
 
-	if _, err := f.Update(t.Context(), id, machine.Update{Version: "some other version", Config: next, Launch: true}); !errors.Is(err, machine.ErrPrecondition) {
+	_, err := f.Update(t.Context(), id, machine.Update{Version: "some other version", Config: next, Launch: true})
+	if !errors.Is(err, machine.ErrPrecondition) {
 		t.Errorf("updating from the wrong version: got %v", err)
 	}
 	after, err := f.Update(t.Context(), id, machine.Update{Version: before.Version, Config: next, Launch: true})
@@ -252,102 +253,4 @@ func TestUpdateReplacesFilesAndConfig(t *testing.T) {
 	if slices.Contains(f.files(id), "version-"+before.Version) {
 		t.Error("the old version's files are still there")
 	}
-}
-
-func TestFailedPrepareLosesNothing(t *testing.T) {
-	f := newFixture(t)
-	id := f.launch(f.config(nil))
-	pid := f.pid(id)
-	broken := f.config(nil)
-	damage := func() {
-		broken.Image = f.upload(map[string]string{"other": "x"})
-		Check(t, os.Truncate(filepath.Join(f.dir, "images", "blobs", strings.TrimPrefix(broken.Image, "bundle:sha256:")), 20))
-	}
-	damage()
-	_, err := f.Update(t.Context(), id, machine.Update{Config: broken, Launch: true})
-	ErrorContains(t, err, "unpack")
-	Equal(t, "the process after a failed update", f.pid(id), pid)
-	damage()
-	_, err = f.Create(cluster.Order{App: "app", Config: broken, Launch: true})
-	ErrorContains(t, err, "unpack")
-	f.close()
-	f.open()
-	Equal(t, "machines", len(f.List("app")), 1)
-	Equal(t, "machine directories", len(f.files("")), 1)
-}
-
-func TestBadMachinesAreRefusedByName(t *testing.T) {
-	f := newFixture(t)
-	_, err := f.Create(cluster.Order{App: "app", Name: "web", Config: f.config(nil)})
-	Check(t, err)
-	for want, change := range map[string]func(c *machine.Config) (name string){
-		"already has a machine named web": func(*machine.Config) string { return "web" },
-		"machine name":                    func(*machine.Config) string { return "../x" },
-		"has no command":                  func(c *machine.Config) string { c.Init.Cmd = nil; return "" },
-		"has the driver process":          func(c *machine.Config) string { c.Image = "nginx:latest"; return "" },
-		"is on no node":                   func(c *machine.Config) string { c.Image = "bundle:sha256:" + strings.Repeat("0", 64); return "" },
-	} {
-		config := f.config(nil)
-		name := change(&config)
-		_, err := f.Create(cluster.Order{App: "app", Name: name, Config: config, Launch: true})
-		ErrorContains(t, err, want)
-	}
-	Equal(t, "machines", len(f.List("app")), 1)
-}
-
-func TestAProgramThatCannotRunIsExplained(t *testing.T) {
-	f := newFixture(t)
-	image := f.upload(map[string]string{"text": "not a program", "crlf": "#!/bin/sh\r\ntrue\r\n", "dir/x": ""})
-	for command, want := range map[string]string{
-		"./missing": "does not exist", "no-such-program": "is not in the host's PATH",
-		"./text": "is not a program", "./crlf": "line endings", "./dir": "may not be run",
-	} {
-		config := f.config(nil)
-		config.Image = image
-		config.Init.Cmd = []string{command}
-		config.Restart.Policy = machine.RestartNo
-		status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
-		if !errors.Is(err, machine.ErrLaunch) {
-			t.Fatalf("%s: got %v", command, err)
-		}
-		ErrorContains(t, err, command, want)
-		Equal(t, "state", status.State, machine.Failed)
-	}
-}
-
-func TestFailedCommitFailsTheOperation(t *testing.T) {
-	f := newFixture(t)
-	id := f.launch(f.config(nil))
-	pid := f.pid(id)
-	failFrom := func(nth int) {
-		commits := 0
-		f.fault.Store(new(func(point string) error {
-			if point == "commit" {
-				commits++
-				if commits >= nth {
-					return syscall.ENOSPC
-				}
-			}
-			return nil
-		}))
-	}
-	failFrom(1)
-	ErrorContains(t, f.Stop(t.Context(), id, machine.Stop{}), "no space left")
-	Equal(t, "the process, when not even the intent was recorded", f.pid(id), pid)
-	_, err := f.Create(cluster.Order{App: "app", Config: f.config(nil), Launch: true})
-	ErrorContains(t, err, "no space left")
-	Equal(t, "machines", len(f.List("app")), 1)
-
-	for nth := 2; nth <= 4; nth++ { // after each step of a stop
-		failFrom(nth)
-		ErrorContains(t, f.Stop(t.Context(), id, machine.Stop{}), "no space left", "will be retried")
-		f.fault.Store(nil)
-		Eventually(t, "the stop is recorded without anybody asking", func() bool {
-			events, _ := f.Events(id, 1)
-			return events[0].Type == "stop"
-		})
-		Check(t, f.Start(t.Context(), id))
-		f.awaitReady(id)
-	}
-	Equal(t, "history", f.history(id), "launch"+strings.Repeat(" exit stop start", 3))
 }

@@ -2,12 +2,12 @@ package hostd
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/logfile"
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
@@ -26,61 +26,59 @@ type LogQuery struct {
 
 // Logs passes lines to emit in batches, each sorted by time.
 func (h *Host) Logs(ctx context.Context, q LogQuery, emit func([]machine.LogLine) error) error {
-	readers := map[string]*logfile.Reader{}
-	for first := true; ; first = false {
-		var batch []machine.LogLine
-		previous := readers
-		readers = map[string]*logfile.Reader{}
-		for _, status := range h.List(q.App) {
-			if q.Machine != "" && q.Machine != status.ID {
-				continue
-			}
-			r := previous[status.ID]
-			if r == nil {
-				r = logfile.NewReader(driver.Machine{Dir: filepath.Join(h.machinesDir(), status.ID)}.LogDir())
-			}
-			readers[status.ID] = r
-			lines, err := readLines(r, status.ID, first, q.Lines)
-			if err != nil {
-				return err
-			}
-			batch = append(batch, lines...)
-		}
-		slices.SortStableFunc(batch, func(a, b machine.LogLine) int { return a.Time.Compare(b.Time) })
-		if first && !q.Follow {
-			batch = batch[max(0, len(batch)-q.Lines):]
-		}
-		if err := emit(batch); err != nil || !q.Follow {
+	cursor := logCursor{host: h, query: q}
+	batch, err := cursor.read(func(r *logfile.Reader) ([]machine.LogLine, error) { return r.Tail(q.Lines) })
+	if err != nil {
+		return err
+	}
+	if !q.Follow {
+		return emit(batch[max(0, len(batch)-q.Lines):])
+	}
+	for {
+		if err := emit(batch); err != nil {
 			return err
 		}
 		if len(batch) == 0 {
-			select {
-			case <-ctx.Done():
-			case <-time.After(logPollInterval):
-			}
+			tasks.Pause(ctx, logPollInterval)
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
+		if batch, err = cursor.read((*logfile.Reader).Next); err != nil {
+			return err
+		}
 	}
 }
 
-// readLines returns a machine's last tail lines at first, and after that some
-// of those that are new.
-func readLines(r *logfile.Reader, id string, first bool, tail int) (lines []machine.LogLine, err error) {
-	if first {
-		if err := r.SeekTail(tail); err != nil {
+// logCursor is a position in the log of each machine that a query selects.
+type logCursor struct {
+	host    *Host
+	query   LogQuery
+	readers map[string]*logfile.Reader // by machine id
+}
+
+// read calls next for each machine that the query selects now, and returns all the lines, sorted by time.
+func (c *logCursor) read(next func(*logfile.Reader) ([]machine.LogLine, error)) (batch []machine.LogLine, err error) {
+	previous := c.readers
+	c.readers = map[string]*logfile.Reader{} // which drops the readers of destroyed machines
+	for _, status := range c.host.List(c.query.App) {
+		if c.query.Machine != "" && c.query.Machine != status.ID {
+			continue
+		}
+		reader := previous[status.ID]
+		if reader == nil {
+			reader = logfile.NewReader(driver.Machine{Dir: c.host.machineDir(status.ID)}.LogDir())
+		}
+		c.readers[status.ID] = reader
+		lines, err := next(reader)
+		if err != nil {
 			return nil, err
 		}
-	}
-	for {
-		more, err := r.Next()
-		for _, line := range more {
-			line.Machine = id
-			lines = append(lines, line)
-		}
-		if err != nil || len(more) == 0 || !first || len(lines) >= tail {
-			return lines, err
+		for _, line := range lines {
+			line.Machine = status.ID
+			batch = append(batch, line)
 		}
 	}
+	slices.SortStableFunc(batch, func(a, b machine.LogLine) int { return a.Time.Compare(b.Time) })
+	return batch, nil
 }

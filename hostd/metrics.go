@@ -14,24 +14,31 @@ type metrics struct {
 
 func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
 	registry.MustRegister(stateCollector{h})
-	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_host_log_bytes", Help: "Size of the machine log."},
-		func() float64 { return float64(h.journal.Bytes()) })
+	factory := promauto.With(registry)
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rouse_host_log_bytes",
+		Help: "Size of the host's journal.",
+	}, func() float64 { return float64(h.journal.Bytes()) })
 	return &metrics{
-		operations: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+		operations: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_host_operations_total",
 			Help: "Operations on machines, by result: ok, error, or stalled and to be retried.",
 		}, []string{"operation", "result"}),
-		commits: promauto.With(registry).NewHistogram(prometheus.HistogramOpts{
+		commits: factory.NewHistogram(prometheus.HistogramOpts{
 			Name:    "rouse_host_commit_seconds",
-			Help:    "Time taken by durable commits to the machine log.",
+			Help:    "Time taken by durable commits to the host's journal.",
 			Buckets: prometheus.ExponentialBuckets(0.000125, 2, 14),
 		}),
 	}
 }
 
+func (m *metrics) countOperation(name operationName, result string) {
+	m.operations.WithLabelValues(string(name), result).Inc()
+}
+
 var machinesDesc = prometheus.NewDesc("rouse_host_machines", "Machines on this host.", []string{"state"}, nil)
 
-// stateCollector counts the machines when it is scraped.
+// stateCollector counts the machines in each state, at each scrape.
 type stateCollector struct{ host *Host }
 
 func (stateCollector) Describe(descs chan<- *prometheus.Desc) { descs <- machinesDesc }

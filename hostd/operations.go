@@ -6,7 +6,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// operationName and the steps' names are stored in the log, so they never change.
+// operationName is stored in the journal, as are the names of steps, so neither may change.
 type operationName string
 
 const (
@@ -22,27 +22,29 @@ const (
 	opExit    operationName = "exit"
 )
 
+// operation is the definition of an operation. The engine runs its steps in order.
 type operation struct {
 	steps []step
 	// stateWithoutRun is the state in which the operation leaves a machine that has no run.
 	stateWithoutRun machine.State
-	// event is the type of its entry in the history, if that is not its name.
+	// event is the type of the event that records the operation, if that is not the operation's name.
 	event string
-	// commitDelay puts off the final commit, which would compete for the CPU
+	// commitDelay delays the final commit, which would compete for the CPU
 	// with the very request that the operation was for.
 	commitDelay time.Duration
 }
 
-// step is one repeatable action.
+// step is one action. A crash can repeat a step, so each must be safe to repeat.
 type step struct {
 	name string
 	// when, if set, decides whether the step is needed.
 	when func(*machineActor) bool
-	// during, if set, is entered before the step runs.
+	// during, if set, is the state that the machine enters before the step runs.
 	during machine.State
 	do     func(*machineActor) error
 }
 
+// definition reports false for an operation that only a later version of Rouse knows.
 func (name operationName) definition() (op operation, known bool) {
 	drain := func(during machine.State) step { return step{"drain", hasRun, during, (*machineActor).drain} }
 	var (
@@ -90,7 +92,7 @@ func (name operationName) definition() (op operation, known bool) {
 			{"remove", nil, machine.Destroying, (*machineActor).removeFiles},
 		}}
 	case opExit:
-		// It has happened already, and only has to be recorded.
+		// The exit has happened already, and only has to be committed.
 	default:
 		return op, false
 	}

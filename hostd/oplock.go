@@ -9,8 +9,25 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// withOpLock calls act when the machine's earlier operations have finished and
-// its record has caught up with what happened to it.
+// command calls act with the opLock of the machine that has the given id. If ctx carries a lease's
+// nonce, command checks the nonce once it has the lock: the lease may have changed during the wait.
+func (h *Host) command(ctx context.Context, id string, act func(*machineActor) error) error {
+	m, err := h.find(id)
+	if err != nil {
+		return err
+	}
+	return m.withOpLock(ctx, func() error {
+		if nonce, found := machine.NonceIn(ctx); found {
+			if err := h.CheckLease(id, nonce); err != nil {
+				return err
+			}
+		}
+		return act(m)
+	})
+}
+
+// withOpLock calls act once the machine's earlier operations have finished, and its state has
+// caught up with what happened to its run. ctx bounds only the wait for the lock.
 func (m *machineActor) withOpLock(ctx context.Context, act func() error) error {
 	if !m.host.tasks.Enter() {
 		return errClosing
@@ -42,10 +59,11 @@ func (m *machineActor) catchUp() error {
 			return fmt.Errorf("adopt machine %s: %w", m.spec.ID, err)
 		}
 	}
-	if m.busy() {
-		// An operation that ends in failure is in the history, and is over.
+	if m.hasIntent() {
+		// The error matters only if the intent remains. An aborted operation is over, and its
+		// error is in the machine's events.
 		err := m.runRemainingSteps()
-		if m.busy() {
+		if m.hasIntent() {
 			if m.exited() {
 				m.failChecks("the app has exited, and its host is stuck: see the node's log")
 			}
@@ -55,47 +73,48 @@ func (m *machineActor) catchUp() error {
 	if m.exited() {
 		m.Intent = intent{Operation: opExit, Source: machine.SourceHost}
 		if err := m.applyExit(m.instance.Exit()); err != nil {
-			return m.stalled(err)
+			return m.markStalled(err)
 		}
 		return m.runRemainingSteps()
 	}
 	return nil
 }
 
-// reconcile does what is due without anybody asking: catching up, and chores.
+// reconcile does the work that nobody asks for: it catches up, and runs the scheduled task if that is due.
 func (m *machineActor) reconcile() {
-	err := m.withOpLock(m.host.ctx, func() error {
-		at, do := m.nextScheduledTask()
-		if do == nil || time.Now().Before(at) {
-			return nil
-		}
-		return do()
-	})
-	// An abandoned operation was logged as it ended.
-	if err != nil && m.host.ctx.Err() == nil && !errors.Is(err, machine.ErrNotFound) && !errors.As(err, &abortError{}) {
-		m.host.opts.Logger.Error("a machine's upkeep failed, and will be retried", "error", err)
+	err := m.withOpLock(m.host.ctx, m.runDueTask)
+	alreadyLogged := isAborted(err)
+	if err == nil || alreadyLogged || m.host.isClosing() || errors.Is(err, machine.ErrNotFound) {
+		return
 	}
+	m.host.opts.Logger.Error("reconciling a machine failed, and will be retried", "error", err)
 }
 
-// releaseOpLock arranges the next call of tend, if there will be work for it.
+// releaseOpLock ends what lasts only for one operation, sets the timer for the next call of
+// reconcile, and unlocks.
 func (m *machineActor) releaseOpLock() {
-	if !m.busy() { // an unfinished operation may yet launch
-		m.claimed = machine.Resources{}
+	if !m.hasIntent() { // an unfinished operation may yet launch
+		m.reservation.SetFloor(machine.Resources{})
 	}
 	m.syncReservation()
 	m.cancelSuspend.Store(nil)
-	m.setFlag(&m.goingToSleep, false)
-	if (m.State == machine.Stopped || m.State == machine.Created) && !m.busy() && !m.needsAdoption && !m.Restored {
-		m.host.driverOf(m.spec).Expect(m.forDriver(m.spec), m.Run+1, m.Since)
+	m.setLeaseFlag(&m.goingToSleep, false)
+
+	stopped := m.State == machine.Stopped || m.State == machine.Created
+	if stopped && !m.hasIntent() && !m.needsAdoption && !m.Restored {
+		m.driver().Expect(m.forDriver(m.spec), m.Run+1, m.Since)
 	}
+	m.resetTimer()
+	<-m.opLock
+}
+
+func (m *machineActor) resetTimer() {
 	m.stopTimer()
-	at, do := m.nextScheduledTask()
 	if m.stalledTries > 0 {
 		m.timer = time.AfterFunc(backOff(m.stalledTries), m.reconcile)
-	} else if do != nil {
-		m.timer = time.AfterFunc(time.Until(at), m.reconcile)
+	} else if task, found := m.nextScheduledTask(); found {
+		m.timer = time.AfterFunc(time.Until(task.at), m.reconcile)
 	}
-	<-m.opLock
 }
 
 func (m *machineActor) stopTimer() {

@@ -24,10 +24,10 @@ func (f *fixture) order(memoryMB int) cluster.Order {
 	return cluster.Order{App: "app", Config: config, Launch: true}
 }
 
-func (f *fixture) wantUsed(memoryMB, parked int) {
+func (f *fixture) wantUsed(memoryMB, stoppedMB int) {
 	f.t.Helper()
 	offer := f.Offer(f.order(1))
-	Equal(f.t, "used and parked memory", [2]int{offer.Used.MemoryMB, offer.StoppedMB}, [2]int{memoryMB, parked})
+	Equal(f.t, "used and stopped memory", [2]int{offer.Used.MemoryMB, offer.StoppedMB}, [2]int{memoryMB, stoppedMB})
 }
 
 func TestConcurrentOrdersNeverOvercommit(t *testing.T) {
@@ -63,7 +63,7 @@ func TestOnlyMachinesWithMemoryCount(t *testing.T) {
 	f.close()
 	f.open()
 	f.wantUsed(2000, 3000)
-	Equal(t, "stranded sleepers", f.Offer(f.order(1)).NoRoomToWake, 1)
+	Equal(t, "sleeping machines with no room to wake", f.Offer(f.order(1)).NoRoomToWake, 1)
 	_, updateErr := f.Update(ctx, first, machine.Update{Config: f.order(3000).Config, Launch: true})
 	for _, err := range []error{f.Wake(ctx, first), f.Start(ctx, first), f.Restart(ctx, first, machine.Stop{}), updateErr} {
 		ErrorContains(t, err, "host-1 lacks 904 MB of memory")
@@ -84,17 +84,21 @@ func TestOrdersThatDoNotSuitAreRefused(t *testing.T) {
 	labelled.Config.Wake.HostLabels = map[string]string{"disk": "ssd", "gpu": "yes"}
 	late.Limit = f.Offer(late).OrdersFilled + 1
 	f.launch(f.order(1).Config)
-	for reason, order := range map[string]cluster.Order{"lacks the label gpu=yes": labelled, "has only 4096 MB": huge, "since its offer": late} {
+	for reason, order := range map[string]cluster.Order{
+		"lacks the label gpu=yes": labelled,
+		"has only 4096 MB":        huge,
+		"since its offer":         late,
+	} {
 		_, err := f.Create(order)
 		ErrorContains(t, err, reason)
 	}
 	f.wantUsed(1, 0)
 }
 
-// copies is a Fetcher whose nodes have these bytes, whatever is asked for.
-type copies [][]byte
+// peerCopies is a Fetcher whose nodes have these bytes, whatever is asked for.
+type peerCopies [][]byte
 
-func (c copies) FetchBlob(_ context.Context, _, _ string, store func(io.Reader) error) (err error) {
+func (c peerCopies) FetchBlob(_ context.Context, _, _ string, store func(io.Reader) error) (err error) {
 	for _, data := range c {
 		if err = store(bytes.NewReader(data)); err == nil {
 			break
@@ -118,12 +122,13 @@ func TestAFetchedBundleMustMatchItsDigest(t *testing.T) {
 	wrong := read(f.upload(map[string]string{"greeting": "other"}))
 	file, err := f.OpenBlob(strings.TrimPrefix(f.image, machine.BundlePrefix))
 	Check(t, err)
-	Check(t, errors.Join(file.Close(), os.Remove(file.Name())))
+	Check(t, file.Close())
+	Check(t, os.Remove(file.Name()))
 
-	f.opts.Fetcher = copies{wrong}
+	f.opts.Fetcher = peerCopies{wrong}
 	_, err = f.Create(order)
 	ErrorContains(t, err, "does not match its digest")
 	f.wantUsed(0, 0)
-	f.opts.Fetcher = copies{wrong, right}
+	f.opts.Fetcher = peerCopies{wrong, right}
 	f.launch(order.Config)
 }

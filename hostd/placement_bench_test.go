@@ -20,7 +20,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// idleDriver does nothing, and so do its runs.
+// idleDriver does nothing, and so do its runs. Unlike the fake driver it opens no socket and
+// writes no file, so the benchmark measures the host alone.
 type idleDriver struct{ driver.Driver }
 
 type idleRun struct{ driver.Instance }
@@ -41,7 +42,10 @@ func BenchmarkPlacements(b *testing.B) {
 		b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
 			node := testNode
 			node.Capacity = machine.Cores(1<<20, 1<<30)
-			h, err := Open(Options{Dir: b.TempDir(), Node: node, Gate: idleGate{}, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
+			h, err := Open(Options{
+				Dir: b.TempDir(), Node: node, Gate: idleGate{},
+				Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
+			})
 			Check(b, err)
 			defer func() { Check(b, h.Close()) }()
 			h.drivers.byName[machine.Process] = idleDriver{h.drivers.byName[machine.Process]}
@@ -56,7 +60,8 @@ func BenchmarkPlacements(b *testing.B) {
 						order := cluster.Order{App: fmt.Sprint("app-", i), Config: config, Launch: true}
 						if offer := h.Offer(order); offer.Rejection != "" {
 							return errors.New(offer.Rejection)
-						} else if _, err := h.Create(order); err != nil {
+						}
+						if _, err := h.Create(order); err != nil {
 							return err
 						}
 					}

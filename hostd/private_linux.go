@@ -17,21 +17,21 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// maxSocketPath is the kernel's limit.
+// maxSocketPath is the kernel's limit on the path of a Unix socket.
 const maxSocketPath = 107
 
-// servePrivateNames gives containers and VMs their names, and a way to the proxy.
+// servePrivateNames starts the name server of containers and VMs, and adds their listener for the proxy.
 func (h *Host) servePrivateNames(n *network.Network, resolvers []netip.Addr) {
 	server := &nameserver.Server{IsMachine: func(ip netip.Addr) bool { return h.machineAt(ip) != "" }, IsApp: h.opts.IsApp}
 	for _, resolver := range resolvers {
 		server.Resolvers = append(server.Resolvers, netip.AddrPortFrom(resolver, 53))
 	}
 	h.tasks.Go(func() { server.Serve(h.ctx, n.Names) })
-	h.drivers.private = append(h.drivers.private, n.Private)
+	h.drivers.privateListeners = append(h.drivers.privateListeners, n.Private)
 }
 
-// listenForProcesses returns the path of a socket to the proxy. Processes share the
-// server's network, so an address could not tell them apart.
+// listenForProcesses returns the path of a Unix socket to the proxy, or "" if it cannot make one.
+// Processes share the server's network, so an IP address could not tell them apart.
 func (h *Host) listenForProcesses() string {
 	path := filepath.Join(h.opts.Dir, "private.sock")
 	os.Remove(path)
@@ -44,57 +44,57 @@ func (h *Host) listenForProcesses() string {
 		h.opts.Logger.Warn("processes cannot reach private names", "error", err)
 		return ""
 	}
-	h.drivers.private = append(h.drivers.private, listener)
+	h.drivers.privateListeners = append(h.drivers.privateListeners, listener)
 	return path
-}
-
-func (h *Host) machineAt(ip netip.Addr) string {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	return h.addresses[ip.Unmap()]
 }
 
 // Identify returns the machine that has made a connection to one of the PrivateListeners.
 func (h *Host) Identify(conn net.Conn) (caller machine.Caller, err error) {
 	if local, ok := conn.(*net.UnixConn); ok {
-		caller.Machine, err = machineOfProcess(local)
+		caller.Machine, err = identifyProcess(local)
 	} else {
-		from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
-		caller.Machine = h.machineAt(from)
-		// Only the firewall's redirect leads here from such an address, and it drops forged sources.
-		if caller.Dialled, err = network.Dialled(conn.(*net.TCPConn)); err != nil || !machine.PrivateRange.Contains(caller.Dialled.Addr()) {
-			err = errors.Join(err, fmt.Errorf("%s has not dialled a private name", from))
-		}
+		caller, err = h.identifySandbox(conn.(*net.TCPConn))
 	}
 	if err != nil {
 		return caller, err
 	}
 	status, err := h.Get(caller.Machine)
-	if err == nil {
-		caller.App = status.App
+	if err != nil {
+		return caller, err
 	}
-	return caller, err
+	caller.App = status.App
+	return caller, nil
 }
 
-// machineOfProcess believes the environment of the caller or of an ancestor, as befits the
-// trusted code that the process driver runs.
-func machineOfProcess(conn *net.UnixConn) (string, error) {
-	socket, err := conn.SyscallConn()
+// identifySandbox goes by the source address. That is safe for a connection to a private name:
+// only the firewall's redirect brings such a connection here, and the firewall drops forged sources.
+func (h *Host) identifySandbox(conn *net.TCPConn) (caller machine.Caller, err error) {
+	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+	caller.Machine = h.machineAt(from)
+	caller.Dialled, err = network.Dialled(conn)
+	if err != nil || !machine.PrivateRange.Contains(caller.Dialled.Addr()) {
+		return caller, errors.Join(err, fmt.Errorf("%s has not dialled a private name", from))
+	}
+	return caller, nil
+}
+
+// identifyProcess returns the FLY_MACHINE_ID of the calling process, or of its nearest ancestor
+// that has the variable. A process could forge that, but the process driver runs only trusted code.
+func identifyProcess(conn *net.UnixConn) (string, error) {
+	callerPID, err := peerPID(conn)
 	if err != nil {
 		return "", err
 	}
-	var peer *unix.Ucred
-	if controlErr := socket.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); controlErr != nil || err != nil {
-		return "", errors.Join(controlErr, err)
-	}
 	const maxDepth = 32
-	for pid, depth := strconv.Itoa(int(peer.Pid)), 0; depth < maxDepth; depth++ {
+	pid := strconv.Itoa(callerPID)
+	for range maxDepth {
 		environment, _ := os.ReadFile("/proc/" + pid + "/environ")
 		for variable := range bytes.SplitSeq(environment, []byte{0}) {
 			if id, found := bytes.CutPrefix(variable, []byte("FLY_MACHINE_ID=")); found {
 				return string(id), nil
 			}
 		}
+		// The line is "PID (COMMAND) STATE PARENT ...", and the command may have any character.
 		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
 		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 		if len(fields) < 2 {
@@ -102,5 +102,21 @@ func machineOfProcess(conn *net.UnixConn) (string, error) {
 		}
 		pid = string(fields[1])
 	}
-	return "", fmt.Errorf("process %d has no FLY_MACHINE_ID", peer.Pid)
+	return "", fmt.Errorf("process %d has no FLY_MACHINE_ID", callerPID)
+}
+
+// peerPID returns the process at the other end of conn.
+func peerPID(conn *net.UnixConn) (int, error) {
+	socket, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var credentials *unix.Ucred
+	controlErr := socket.Control(func(fd uintptr) {
+		credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if controlErr != nil || err != nil {
+		return 0, errors.Join(controlErr, err)
+	}
+	return int(credentials.Pid), nil
 }

@@ -1,14 +1,16 @@
 package hostd
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"rouse/hostd/internal/journal"
 	"rouse/internal/model/machine"
 )
 
-// What the log holds for each machine. The newest spec and the newest progress
-// are all that a restart needs.
+// What the journal holds for each machine. A restart of the daemon needs only the newest spec,
+// progress and leases.
 var (
 	specStream     = journal.Stream[*machine.Spec]{Tag: 's', Keep: 1}
 	progressStream = journal.Stream[progress]{Tag: 'p', Keep: 4}
@@ -18,17 +20,18 @@ var (
 	previousSecretsStream = journal.Stream[machine.Secrets]{Tag: 'f', Keep: 1}
 )
 
-// progress is appended when an operation begins and after each of its steps.
+// progress is a machine's durable state. It is appended to the journal when an operation
+// begins, and after each of the operation's steps.
 type progress struct {
 	State machine.State `json:"state"`
 	Since time.Time     `json:"since"`
-	// Run numbers the machine's latest run, and Live says that it has not ended.
-	// The next run's number is thus on disk before it begins, which is what
-	// makes a repeated launch harmless and an unrecorded one possible to find.
+	// Run numbers the machine's latest run, and Live says that this run has not ended.
+	// The next run's number is thus on disk before that run begins. That makes a repeated
+	// launch harmless, and lets the host find a launch that was never committed.
 	Run      uint64    `json:"run,omitempty"`
 	Live     bool      `json:"live,omitempty"`
 	RunSince time.Time `json:"run_since,omitzero"`
-	// FreedMB is set while the machine is suspended.
+	// FreedMB is the memory that a suspended machine has given back.
 	FreedMB  int              `json:"freed_mb,omitempty"`
 	Failures int              `json:"failures,omitempty"`
 	RetryAt  time.Time        `json:"retry_at,omitzero"`
@@ -47,25 +50,30 @@ type intent struct {
 	// Done is the last step that has finished.
 	Done string `json:"done,omitempty"`
 	// Launch lets the operation begin a new run.
-	Launch bool          `json:"launch,omitempty"`
-	Stop   machine.Stop  `json:"stop,omitzero"`
-	Next   *machine.Spec `json:"next,omitempty"`
-	// VolumeGB is the size to extend its volume to.
+	Launch bool `json:"launch,omitempty"`
+	// Stop overrides the config's signal and timeout.
+	Stop machine.Stop `json:"stop,omitzero"`
+	// Next is the version that an update switches to.
+	Next *machine.Spec `json:"next,omitempty"`
+	// VolumeGB is the size to which the machine's volume is extended.
 	VolumeGB int `json:"volume_gb,omitempty"`
 }
 
-func (p *progress) busy() bool { return p.Intent.Operation != "" }
+// hasIntent reports whether an operation is unfinished.
+func (p *progress) hasIntent() bool { return p.Intent.Operation != "" }
 
-// commit appends the machine's progress, and whatever else the log lacks.
+// commit appends the machine's progress to the journal, with whatever else the journal lacks.
 func (m *machineActor) commit() error {
 	id := m.spec.ID
 	changes := []journal.Change{progressStream.Append(id, m.progress)}
 	if m.spec != m.journaledSpec {
 		changes = append(changes, specStream.Append(id, m.spec))
 	}
-	if m.journaledSpec == nil && m.leases.Lease.Nonce != "" { // nothing changes the claims before this
+	first := m.journaledSpec == nil
+	if first && m.leases.Lease.Nonce != "" { // no lock is needed: changeLeases refuses until the first commit
 		changes = append(changes, leaseStream.Append(id, m.leases))
-	} else if m.journaledSpec != nil && m.journaledSpec.Version != m.spec.Version {
+	}
+	if !first && m.journaledSpec.Version != m.spec.Version {
 		changes = append(changes, previousSecretsStream.Append(id, m.journaledSpec.Secrets))
 	}
 	for _, event := range m.pendingEvents {
@@ -76,16 +84,11 @@ func (m *machineActor) commit() error {
 	}
 	m.journaledSpec = m.spec
 	m.pendingEvents = nil
-	m.setFlag(&m.journaled, true)
+	m.setLeaseFlag(&m.journaled, true)
 	return nil
 }
 
-// previousSecrets returns the current ones if the machine was never updated.
-func (m *machineActor) previousSecrets() (machine.Secrets, error) {
-	former, err := previousSecretsStream.Newest(m.host.journal, m.spec.ID, 1)
-	return append(former, m.spec.Secrets)[0], err
-}
-
+// commit is the host's only way to write to the journal.
 func (h *Host) commit(changes ...journal.Change) error {
 	if err := h.fault("commit"); err != nil {
 		return err
@@ -96,9 +99,13 @@ func (h *Host) commit(changes ...journal.Change) error {
 	return err
 }
 
-func (h *Host) fault(point string) error {
-	if h.opts.fault == nil {
-		return nil
+// readMachine returns a machine's newest spec and progress.
+func readMachine(j *journal.Journal, id string) (*machine.Spec, progress, error) {
+	spec, hasSpec, specErr := specStream.Latest(j, id)
+	p, hasProgress, progressErr := progressStream.Latest(j, id)
+	err := errors.Join(specErr, progressErr)
+	if err == nil && (!hasSpec || !hasProgress) {
+		err = fmt.Errorf("the entries of machine %s are incomplete", id)
 	}
-	return h.opts.fault(point)
+	return spec, p, err
 }

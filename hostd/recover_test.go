@@ -80,15 +80,15 @@ func TestLogsFlowWhileTheDaemonIsDown(t *testing.T) {
 	}
 }
 
-func TestAMissingLogIsNotReplaced(t *testing.T) {
+func TestAMissingJournalIsNotReplaced(t *testing.T) {
 	f := newFixture(t)
 	f.machineIn(machine.Created)
 	f.close()
-	log := filepath.Join(f.dir, "machines.db")
-	Check(t, os.Rename(log, log+".away"))
+	journalPath := filepath.Join(f.dir, "machines.db")
+	Check(t, os.Rename(journalPath, journalPath+".away"))
 	_, err := openHost(f.dir, nil)
-	ErrorContains(t, err, log, "is missing")
-	Check(t, os.Rename(log+".away", log))
+	ErrorContains(t, err, journalPath, "is missing")
+	Check(t, os.Rename(journalPath+".away", journalPath))
 }
 
 func TestMachinesGetNoneOfTheNodesEnvironment(t *testing.T) {
@@ -96,9 +96,10 @@ func TestMachinesGetNoneOfTheNodesEnvironment(t *testing.T) {
 	id := f.launch(f.config(map[string]string{"MINE": "yes", "PORT": "8080", "FLY_REGION": "forged"}))
 	env := f.get(id, "/env")
 	Contains(t, env, "MINE=yes", "FLY_MACHINE_ID="+id, "FLY_REGION=ams", "FLY_APP_NAME=app")
+	allowed := []string{"MINE", "DIARY", "PORT", "PATH", "HOME", "TMPDIR", "ROUSE_SOCKET"}
 	for variable := range strings.Lines(env) {
 		name, _, _ := strings.Cut(variable, "=")
-		if !strings.HasPrefix(name, "FLY_") && !slices.Contains([]string{"MINE", "DIARY", "PORT", "PATH", "HOME", "TMPDIR", "ROUSE_SOCKET"}, name) {
+		if !strings.HasPrefix(name, "FLY_") && !slices.Contains(allowed, name) {
 			t.Errorf("the machine was given %s", name)
 		}
 	}

@@ -6,46 +6,65 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// taskRetryDelay is the pause after a chore that could not be done, as for want of room.
+// taskRetryDelay is the pause after a scheduled task that failed, as for want of room.
 const taskRetryDelay = 10 * time.Second
 
-// nextScheduledTask returns what the machine's config has the host do next, and when.
-func (m *machineActor) nextScheduledTask() (at time.Time, do func() error) {
+// scheduledTask is an operation that a machine's config has the host begin by itself.
+type scheduledTask struct {
+	at  time.Time
+	run func(*machineActor) error
+}
+
+// nextScheduledTask returns the machine's next task, if it has any: a restart after an exit, an
+// auto-destroy, or a start on its schedule.
+func (m *machineActor) nextScheduledTask() (task scheduledTask, found bool) {
 	config := &m.spec.Config
 	switch {
 	case m.State == machine.Restarting:
-		return m.RetryAt, m.restartAfterExit
+		return scheduledTask{m.RetryAt, (*machineActor).restartAfterExit}, true
 	case !m.State.Asleep():
-		return at, nil
+		return task, false
 	case config.AutoDestroy && !m.Live && m.LastExit != nil:
-		status, _ := m.watchStatus() // whoever has its lease may want its logs
-		at = status.LeasedUntil
-		do = func() error { return m.runOperation(intent{Operation: opDestroy, Source: machine.SourceHost}) }
+		// The destroy waits for the lease to end, since the lease's owner may want the logs.
+		task = scheduledTask{m.currentStatus().LeasedUntil, (*machineActor).autoDestroy}
 	case config.Schedule != "":
-		at = config.Schedule.Next(m.spec.CreatedAt, m.Since)
-		do = m.startOnSchedule
+		task = scheduledTask{config.Schedule.Next(m.spec.CreatedAt, m.Since), (*machineActor).startOnSchedule}
 	default:
-		return at, nil
+		return task, false
 	}
-	if at.Before(m.taskRetryAt) {
-		at = m.taskRetryAt
+	if task.at.Before(m.taskRetryAt) {
+		task.at = m.taskRetryAt
 	}
-	chore := do
-	return at, func() error {
-		err := chore()
-		if err != nil {
-			m.taskRetryAt = time.Now().Add(taskRetryDelay)
-		}
-		return err
+	return task, true
+}
+
+func (m *machineActor) runDueTask() error {
+	task, found := m.nextScheduledTask()
+	if !found || time.Now().Before(task.at) {
+		return nil
 	}
+	return task.run(m)
 }
 
 func (m *machineActor) restartAfterExit() error {
-	m.stalledTries++ // so that it backs off if not even the intent can be recorded; finish clears this
+	// This makes the timer back off if not even the intent can be committed. finish resets the count.
+	m.stalledTries++
 	return m.runOperation(intent{Operation: opStart, Source: machine.SourceHost, Launch: true})
 }
 
+func (m *machineActor) autoDestroy() error {
+	err := m.runOperation(intent{Operation: opDestroy, Source: machine.SourceHost})
+	if err != nil {
+		m.taskRetryAt = time.Now().Add(taskRetryDelay)
+	}
+	return err
+}
+
 func (m *machineActor) startOnSchedule() error {
-	m.Failures = 0 // each turn of a schedule gets the policy's retries
-	return m.reserveAndRun(intent{Operation: opStart, Source: machine.SourceSchedule, Launch: true})
+	m.Failures = 0 // each scheduled start gets all the retries of the restart policy
+	err := m.reserveAndLaunch(intent{Operation: opStart, Source: machine.SourceSchedule})
+	if err != nil {
+		m.taskRetryAt = time.Now().Add(taskRetryDelay)
+	}
+	return err
 }

@@ -12,14 +12,15 @@ import (
 
 const (
 	prepareTimeout = 15 * time.Minute
-	// A VM boots, and writes its snapshot, within these. Its driver gives up sooner.
+	// A VM boots within launchTimeout, and writes its snapshot within suspendTimeout. Its
+	// driver gives up sooner.
 	launchTimeout  = 5 * time.Minute
 	suspendTimeout = 30 * time.Minute
 	// driverTimeout bounds every other call to the driver.
 	driverTimeout = 45 * time.Second
 )
 
-// withTimeout calls act with a context that also ends when the host closes.
+// withTimeout calls act with a context that ends at the timeout, or when the host closes.
 func (m *machineActor) withTimeout(timeout time.Duration, act func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(m.host.ctx, timeout)
 	defer cancel()
@@ -35,11 +36,13 @@ func (m *machineActor) prepare(spec *machine.Spec) error {
 // prepareFirstVersion leaves no machine behind if it fails.
 func (m *machineActor) prepareFirstVersion() error {
 	err := m.prepare(m.spec)
-	if err == nil || m.host.ctx.Err() != nil {
+	if err == nil || m.host.isClosing() {
 		return err
 	}
-	if err := errors.Join(m.removeFiles(), m.setState(machine.Destroyed)); err != nil {
-		return err
+	removeErr := m.removeFiles()
+	stateErr := m.setState(machine.Destroyed)
+	if removeErr != nil || stateErr != nil {
+		return errors.Join(removeErr, stateErr)
 	}
 	return abort(err)
 }
@@ -47,44 +50,50 @@ func (m *machineActor) prepareFirstVersion() error {
 // prepareNextVersion leaves the machine as it was if it fails.
 func (m *machineActor) prepareNextVersion() error {
 	err := m.prepare(m.Intent.Next)
-	if err == nil || m.host.ctx.Err() != nil {
+	if err == nil || m.host.isClosing() {
 		return err
 	}
-	return abort(errors.Join(err, m.prune()))
+	pruneErr := m.prune()
+	return abort(errors.Join(err, pruneErr))
 }
 
+// launch begins the next run. A launch that fails counts as a run that exited at once, so the
+// restart policy applies.
 func (m *machineActor) launch() error {
-	err := m.restoreFiles()
-	return m.withTimeout(launchTimeout, func(ctx context.Context) error {
-		var instance driver.Instance
-		if err == nil {
-			instance, err = m.host.driverOf(m.spec).Launch(ctx, m.forDriver(m.spec), m.Run+1)
-		}
-		if err != nil && m.host.ctx.Err() != nil {
+	instance, launchErr := m.launchInstance()
+	if launchErr != nil && m.host.isClosing() {
+		return launchErr
+	}
+	m.Run++
+	m.RunSince = time.Now().UTC()
+	if launchErr != nil {
+		if err := m.applyExit(machine.Exit{Code: -1, Error: launchErr.Error(), ExitedAt: m.RunSince}); err != nil {
 			return err
 		}
-		m.Run = m.Run + 1
-		m.RunSince = time.Now().UTC()
-		if err != nil {
-			if err := m.applyExit(machine.Exit{Code: -1, Error: err.Error(), ExitedAt: m.RunSince}); err != nil {
-				return err
-			}
-			return abort(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, err))
-		}
-		m.Live = true
-		m.RetryAt = time.Time{}
-		m.attach(instance)
-		return m.setState(machine.Started) // requests need not wait for the commit that follows
-	})
+		return abort(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, launchErr))
+	}
+	m.Live = true
+	m.RetryAt = time.Time{}
+	m.attach(instance)
+	return m.setState(machine.Started) // requests need not wait for the commit that follows
 }
 
-// resume ends a run that will not resume, so that launch boots a new one.
+func (m *machineActor) launchInstance() (driver.Instance, error) {
+	if err := m.restoreFiles(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(m.host.ctx, launchTimeout)
+	defer cancel()
+	return m.driver().Launch(ctx, m.forDriver(m.spec), m.Run+1)
+}
+
+// resume continues a suspended run. If that fails it kills the run, so that the launch step boots a new one.
 func (m *machineActor) resume() error {
 	err := m.withTimeout(launchTimeout, m.instance.Resume)
 	if err == nil && !m.exited() {
 		return m.setState(machine.Started)
 	}
-	if m.host.ctx.Err() != nil {
+	if m.host.isClosing() {
 		return errClosing
 	}
 	if err != nil {
@@ -93,28 +102,23 @@ func (m *machineActor) resume() error {
 	return m.kill()
 }
 
-// allowSuspendCancel lets a request call the coming suspend off, until the turn ends.
+// allowSuspendCancel lets CancelSuspend cancel the coming suspend, until the opLock is released.
 func (m *machineActor) allowSuspendCancel() {
 	ctx, cancel := context.WithCancel(context.Background())
 	m.suspendCancelled = ctx.Done()
 	m.cancelSuspend.Store(&cancel)
 }
 
-func (m *machineActor) suspendWasCancelled() bool {
-	select {
-	case <-m.suspendCancelled:
-		return true
-	default:
-		return false
-	}
-}
-
+// suspend leaves the machine started if it fails or is cancelled.
 func (m *machineActor) suspend() error {
-	err := m.withTimeout(suspendTimeout, func(ctx context.Context) error { return m.instance.Suspend(ctx, m.suspendCancelled) })
-	if err == nil {
+	suspendErr := m.withTimeout(suspendTimeout, func(ctx context.Context) error {
+		return m.instance.Suspend(ctx, m.suspendCancelled)
+	})
+	if suspendErr == nil {
 		m.FreedMB = m.instance.FreedMB()
 		return m.setState(machine.Suspended)
-	} else if errors.Is(err, driver.ErrCancelled) {
+	}
+	if errors.Is(suspendErr, driver.ErrCancelled) {
 		return m.setState(machine.Started)
 	}
 	if err := m.withTimeout(launchTimeout, m.instance.Resume); err != nil {
@@ -123,13 +127,13 @@ func (m *machineActor) suspend() error {
 	if err := m.setState(machine.Started); err != nil {
 		return err
 	}
-	return abort(err)
+	return abort(suspendErr)
 }
 
 func (m *machineActor) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spec.Config.Stop) }
 
-// drain gives requests in flight as long to finish as the program gets to exit.
-// The gate admits no new ones, since the machine is no longer started.
+// drain gives requests in flight as long to finish as the app gets to exit.
+// The gate admits no new requests, since the machine is no longer started.
 func (m *machineActor) drain() error {
 	return m.withTimeout(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
 		m.host.opts.Gate.Drain(ctx, m.spec.App, m.spec.ID)
@@ -140,28 +144,34 @@ func (m *machineActor) drain() error {
 	})
 }
 
-func (m *machineActor) signal() error {
-	return m.withTimeout(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, m.stopConfig().Signal) })
+// signal asks the app to exit.
+func (m *machineActor) signal() error { return m.sendSignal(m.stopConfig().Signal) }
+
+func (m *machineActor) sendSignal(signal machine.Signal) error {
+	return m.withTimeout(driverTimeout, func(ctx context.Context) error { return m.instance.Signal(ctx, signal) })
 }
 
 // reap waits for the signalled run to end, and kills it at the timeout.
 func (m *machineActor) reap() error {
-	if m.withTimeout(m.stopConfig().Timeout.Std(), m.awaitExit) != nil && m.host.ctx.Err() != nil {
+	err := m.withTimeout(m.stopConfig().Timeout.Std(), m.awaitExit)
+	if err != nil && m.host.isClosing() {
 		return errClosing
 	}
 	return m.kill()
 }
 
-// kill ends the run if it has not ended, and records that it was meant to.
+// kill ends the run if it is still going, and records the exit as requested.
 func (m *machineActor) kill() error {
 	if !m.exited() {
-		if err := errors.Join(m.withTimeout(driverTimeout, m.instance.Kill), m.withTimeout(driverTimeout, m.awaitExit)); err != nil {
+		killErr := m.withTimeout(driverTimeout, m.instance.Kill)
+		waitErr := m.withTimeout(driverTimeout, m.awaitExit)
+		if err := errors.Join(killErr, waitErr); err != nil {
 			return fmt.Errorf("kill the machine's processes: %w", err)
 		}
 	}
 	exit := m.instance.Exit()
 	exit.RequestedStop = true
-	if status, _ := m.watchStatus(); status.Booted {
+	if m.currentStatus().Booted {
 		m.Failures = 0
 	}
 	m.endRun(exit, machine.Stopped)
@@ -177,9 +187,9 @@ func (m *machineActor) awaitExit(ctx context.Context) error {
 	}
 }
 
-// switchVersion also forgives the old version's failures.
+// switchVersion makes the intent's spec the current one, and clears the old version's failures.
 func (m *machineActor) switchVersion() error {
-	if err := m.host.driverOf(m.spec).Forget(m.forDriver(m.spec)); err != nil {
+	if err := m.driver().Forget(m.forDriver(m.spec)); err != nil {
 		return err
 	}
 	m.spec = m.Intent.Next
@@ -191,7 +201,8 @@ func (m *machineActor) switchVersion() error {
 	return nil
 }
 
-// prune never holds an operation up: the next update or the destroy tries again.
+// prune removes the files of other versions. It never fails the operation, since the next
+// update or the destroy tries again.
 func (m *machineActor) prune() error {
 	if err := m.forDriver(m.spec).Prune(); err != nil {
 		m.log().Warn("an old version's files were not removed", "error", err)
@@ -199,10 +210,26 @@ func (m *machineActor) prune() error {
 	return nil
 }
 
-func (m *machineActor) removeFiles() error {
-	if err := m.host.driverOf(m.spec).Forget(m.forDriver(m.spec)); err != nil {
+// growVolume only logs a failure to grow, so that the machine starts again with the old size.
+func (m *machineActor) growVolume() error {
+	// A container that was created ahead of its run has the volume mounted.
+	if err := m.driver().Forget(m.forDriver(m.spec)); err != nil {
 		return err
 	}
-	m.host.images.MarkUsed(m.spec.Config.Image) // its time in the cache begins now
-	return driver.RemoveTree(m.forDriver(m.spec).Dir)
+	err := m.host.volumes.Grow(m.spec.Config.Mount().Volume, m.Intent.VolumeGB)
+	if m.host.isClosing() {
+		return errClosing
+	}
+	if err != nil {
+		m.log().Error("a volume was not extended", "error", err)
+	}
+	return nil
+}
+
+func (m *machineActor) removeFiles() error {
+	if err := m.driver().Forget(m.forDriver(m.spec)); err != nil {
+		return err
+	}
+	m.host.images.MarkUsed(m.spec.Config.Image) // the cache's retention counts from now
+	return driver.RemoveTree(m.host.machineDir(m.spec.ID))
 }

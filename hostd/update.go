@@ -1,7 +1,6 @@
 package hostd
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -10,35 +9,62 @@ import (
 )
 
 // Update replaces a machine's config and secrets, ending its run.
-func (h *Host) Update(ctx context.Context, id string, u machine.Update) (machine.Status, error) {
-	if now, err := h.Get(id); err == nil && now.Config.Mount().Volume != u.Config.Mount().Volume {
-		return machine.Status{}, machine.Errorf(machine.ErrInvalid, "a machine cannot gain, lose or change its volume: create another in place of %s", id)
+func (h *Host) Update(ctx context.Context, id string, u machine.Update) (status machine.Status, err error) {
+	if current, err := h.Get(id); err == nil && current.Config.Mount().Volume != u.Config.Mount().Volume {
+		return machine.Status{}, machine.Errorf(machine.ErrInvalid,
+			"a machine cannot gain, lose or change its volume: create another in place of %s", id)
 	}
 	if err := h.checkConfig(&u.Config); err != nil {
 		return machine.Status{}, err
 	}
-	return h.command(ctx, id, func(m *machineActor) (err error) {
-		if u.Version != "" && u.Version != m.spec.Version {
-			return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", id, m.spec.Version, u.Version)
-		}
-		next := *m.spec
-		next.Version = machine.NewVersion()
-		next.Config = u.Config
-		next.Secrets = u.Secrets
-		next.UpdatedAt = time.Now().UTC()
-		next.Cordoned = next.Cordoned || u.Cordon
-		if u.PreviousSecrets {
-			next.Secrets, err = m.previousSecrets()
-		}
-		if err := cmp.Or(err, m.assignDriver(&next)); err != nil {
-			return err
-		}
-		if err := m.provision(&next, u.Launch); err != nil {
-			return err
-		}
-		h.images.MarkUsed(m.spec.Config.Image) // a rollback may need it when no machine uses it any more
-		return m.runOperation(intent{Operation: opUpdate, Source: machine.SourceUser, Next: &next, Launch: u.Launch})
+	err = h.command(ctx, id, func(m *machineActor) error {
+		err := m.runUpdate(u)
+		status = m.currentStatus()
+		return err
 	})
+	return status, err
+}
+
+func (m *machineActor) runUpdate(u machine.Update) error {
+	if u.Version != "" && u.Version != m.spec.Version {
+		return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", m.spec.ID, m.spec.Version, u.Version)
+	}
+	next, err := m.nextSpec(u)
+	if err != nil {
+		return err
+	}
+	if err := m.assignDriver(next); err != nil {
+		return err
+	}
+	if err := m.provision(next, u.Launch); err != nil {
+		return err
+	}
+	m.host.images.MarkUsed(m.spec.Config.Image) // a rollback may need the image when no machine uses it any more
+	return m.runOperation(intent{Operation: opUpdate, Source: machine.SourceUser, Next: next, Launch: u.Launch})
+}
+
+// nextSpec returns the version that an update leads to.
+func (m *machineActor) nextSpec(u machine.Update) (_ *machine.Spec, err error) {
+	next := *m.spec
+	next.Version = machine.NewVersion()
+	next.Config = u.Config
+	next.Secrets = u.Secrets
+	next.UpdatedAt = time.Now().UTC()
+	next.Cordoned = next.Cordoned || u.Cordon
+	if u.PreviousSecrets {
+		next.Secrets, err = m.previousSecrets()
+	}
+	return &next, err
+}
+
+// previousSecrets returns the secrets of the version before, or the current secrets if the
+// machine was never updated.
+func (m *machineActor) previousSecrets() (machine.Secrets, error) {
+	previous, found, err := previousSecretsStream.Latest(m.host.journal, m.spec.ID)
+	if !found {
+		return m.spec.Secrets, err
+	}
+	return previous, nil
 }
 
 // Cordon keeps requests from a machine, or with false lets them come again.
@@ -46,7 +72,8 @@ func (h *Host) Cordon(ctx context.Context, id string, cordoned bool) error {
 	return h.editSpec(ctx, id, func(spec *machine.Spec) { spec.Cordoned = cordoned })
 }
 
-// SetMetadata sets some keys, and deletes those with no value. With whole, it deletes the rest too.
+// SetMetadata sets the keys in values, and deletes those whose value is nil. With whole, it also
+// deletes the keys that values lacks.
 func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*string, whole bool) error {
 	return h.editSpec(ctx, id, func(spec *machine.Spec) {
 		metadata := map[string]string{}
@@ -54,8 +81,9 @@ func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*st
 			maps.Copy(metadata, spec.Config.Metadata)
 		}
 		for key, value := range values {
-			delete(metadata, key)
-			if value != nil {
+			if value == nil {
+				delete(metadata, key)
+			} else {
 				metadata[key] = *value
 			}
 		}
@@ -63,12 +91,12 @@ func (h *Host) SetMetadata(ctx context.Context, id string, values map[string]*st
 	})
 }
 
-// editSpec changes what needs no new version, and leaves the run alone.
-func (h *Host) editSpec(ctx context.Context, id string, change func(*machine.Spec)) error {
-	_, err := h.command(ctx, id, func(m *machineActor) error {
+// editSpec makes a change that needs no new version, and leaves the run alone.
+func (h *Host) editSpec(ctx context.Context, id string, edit func(*machine.Spec)) error {
+	return h.command(ctx, id, func(m *machineActor) error {
 		before := m.spec
 		next := *m.spec
-		change(&next)
+		edit(&next)
 		if err := next.Config.Validate(); err != nil {
 			return err
 		}
@@ -80,5 +108,4 @@ func (h *Host) editSpec(ctx context.Context, id string, change func(*machine.Spe
 		m.publish()
 		return nil
 	})
-	return err
 }

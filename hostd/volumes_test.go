@@ -17,16 +17,18 @@ import (
 )
 
 func (f *fixture) volumeStates() (states []string) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	for _, v := range f.volumes {
-		states = append(states, map[bool]string{false: string(v.State), true: "busy"}[v.busy])
+	for _, v := range f.volumes.List() {
+		state := string(v.State)
+		if v.Busy {
+			state = "busy"
+		}
+		states = append(states, state)
 	}
 	return states
 }
 
 func (f *fixture) volumeFiles() []string {
-	files, _ := filepath.Glob(filepath.Join(f.volumesDir(), "*"))
+	files, _ := filepath.Glob(filepath.Join(volumesDir(f.dir), "*"))
 	return files
 }
 
@@ -94,7 +96,7 @@ func TestAVolumeThatFailsLeavesNothing(t *testing.T) {
 	ErrorContains(t, err, "is not valid")
 }
 
-func TestALostLogDoesNotOrphanVolumes(t *testing.T) {
+func TestALostJournalDoesNotOrphanVolumes(t *testing.T) {
 	Program(t, "mke2fs")
 	f := newFixture(t)
 	v, err := f.CreateVolume("app", "data", 1)
@@ -102,11 +104,11 @@ func TestALostLogDoesNotOrphanVolumes(t *testing.T) {
 	_, err = f.DestroyVolume("another", v.ID)
 	Equal(t, "another app cannot destroy it", errors.Is(err, machine.ErrNotFound), true)
 	f.close()
-	log := filepath.Join(f.dir, "machines.db")
-	Check(t, os.Rename(log, log+".away"))
+	journalPath := filepath.Join(f.dir, "machines.db")
+	Check(t, os.Rename(journalPath, journalPath+".away"))
 	_, err = openHost(f.dir, nil)
 	ErrorContains(t, err, "holds volumes")
-	Check(t, os.Rename(log+".away", log))
+	Check(t, os.Rename(journalPath+".away", journalPath))
 }
 
 func TestWhatNeedsIsolationIsNeverAProcess(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"syscall"
 )
 
-// maxResponseBytes bounds how much of an answer is read.
+// maxResponseBytes bounds how much of a response is read.
 const maxResponseBytes = 256 << 10
 
 // probe runs a check once. Its errors are written for the app's owner, and the
@@ -30,20 +30,26 @@ func probe(ctx context.Context, addr string, check Check) error {
 	if check.Type == "tcp" {
 		return nil
 	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-
+	stopClosing := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stopClosing()
 	if check.Protocol == "https" {
-		host, _, _ := net.SplitHostPort(addr)
-		secure := tls.Client(conn, &tls.Config{ServerName: cmp.Or(check.TLSServerName, host), InsecureSkipVerify: check.TLSSkipVerify})
-		if err := secure.HandshakeContext(ctx); errors.As(err, new(*tls.CertificateVerificationError)) {
-			return errors.New("the app's certificate is not trusted: set tls_server_name, or tls_skip_verify = true")
-		} else if err != nil {
-			return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
-		}
-		defer func() { _ = secure.Close() }()
-		return probeHTTP(ctx, secure, addr, check)
+		return probeHTTPS(ctx, conn, addr, check)
 	}
 	return probeHTTP(ctx, conn, addr, check)
+}
+
+func probeHTTPS(ctx context.Context, conn net.Conn, addr string, check Check) error {
+	host, _, _ := net.SplitHostPort(addr)
+	secure := tls.Client(conn, &tls.Config{ServerName: cmp.Or(check.TLSServerName, host), InsecureSkipVerify: check.TLSSkipVerify})
+	err := secure.HandshakeContext(ctx)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return errors.New("the app's certificate is not trusted: set tls_server_name, or tls_skip_verify = true")
+	}
+	if err != nil {
+		return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
+	}
+	defer func() { _ = secure.Close() }()
+	return probeHTTP(ctx, secure, addr, check)
 }
 
 func probeHTTP(ctx context.Context, conn net.Conn, addr string, check Check) error {
@@ -60,7 +66,7 @@ func probeHTTP(ctx context.Context, conn net.Conn, addr string, check Check) err
 	return nil
 }
 
-// explainDialError explains a failed dial.
+// explainDialError tells the app's owner what to change after a failed dial.
 func explainDialError(addr string, check Check, err error) error {
 	host, port, _ := net.SplitHostPort(addr)
 	switch {
@@ -69,11 +75,13 @@ func explainDialError(addr string, check Check, err error) error {
 	case host != "127.0.0.1":
 		return fmt.Errorf("nothing listens on port %s: the app must listen on internal_port, at 0.0.0.0 and not at localhost", port)
 	case !check.Main:
-		return fmt.Errorf("nothing listens on port %s: only the first service has $PORT, and the others must listen on their internal_port", port)
+		return fmt.Errorf("nothing listens on port %s: "+
+			"only the first service has $PORT, and the others must listen on their internal_port", port)
 	}
 	return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
 }
 
+// request sends the check's request over conn, and returns the status of the final response.
 func request(ctx context.Context, conn net.Conn, addr string, check Check) (status int, err error) {
 	req, err := http.NewRequestWithContext(ctx, strings.ToUpper(check.Method), "http://"+addr+check.Path, nil)
 	if err != nil {
@@ -93,33 +101,36 @@ func request(ctx context.Context, conn net.Conn, addr string, check Check) (stat
 	if err := req.Write(conn); err != nil {
 		return 0, err
 	}
-	answers := bufio.NewReader(io.LimitReader(conn, maxResponseBytes))
-	for status < 200 {
-		answer, err := http.ReadResponse(answers, req)
+	responses := bufio.NewReader(io.LimitReader(conn, maxResponseBytes))
+	for status < 200 { // which skips 1xx responses
+		response, err := http.ReadResponse(responses, req)
 		if err != nil {
 			return 0, err
 		}
-		// Hanging up mid-answer would fill the app's log with broken pipes.
-		_, _ = io.Copy(io.Discard, answer.Body)
-		answer.Body.Close()
-		status = answer.StatusCode
+		// Closing in the middle of a response would fill the app's log with broken pipes.
+		_, _ = io.Copy(io.Discard, response.Body)
+		response.Body.Close()
+		status = response.StatusCode
 	}
 	return status, nil
 }
 
 func requestH2(conn net.Conn, req *http.Request) (status int, err error) {
-	transport := &http.Transport{Protocols: &http.Protocols{}, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+	transport := &http.Transport{
+		Protocols:   &http.Protocols{},
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	session, err := transport.NewClientConn(req.Context(), "http", req.URL.Host)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = session.Close() }()
-	answer, err := session.RoundTrip(req)
+	response, err := session.RoundTrip(req)
 	if err != nil {
 		return 0, err
 	}
-	defer answer.Body.Close()
-	_, _ = io.CopyN(io.Discard, answer.Body, maxResponseBytes)
-	return answer.StatusCode, nil
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes)
+	return response.StatusCode, nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
 	"rouse/internal/model/imageref"
@@ -19,7 +20,7 @@ const maxParallelFetches = 3
 // Peers gets blobs from other nodes.
 type Peers interface {
 	// FetchBlob calls store with each node's copy of one of an image's blobs until
-	// one is accepted. It fails with ErrNotFound if no node has a copy.
+	// store accepts a copy. It fails with ErrNotFound if no node has a copy.
 	FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error
 }
 
@@ -45,8 +46,14 @@ func (t *Transfer) Pin(ctx context.Context) (string, error) {
 		}
 		return t.Image, nil
 	}
-	if pinned && (t.Store.touch(t.Store.blobPath(digest)) || t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) }) == nil) {
-		return t.Image, nil
+	if pinned { // the registry is not needed if this node or a peer has the manifest
+		if exists := t.Store.touch(t.Store.blobPath(digest)); exists {
+			return t.Image, nil
+		}
+		err := t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) })
+		if err == nil {
+			return t.Image, nil
+		}
 	}
 	image, manifest, err := t.resolve(ctx)
 	if err != nil {
@@ -56,7 +63,7 @@ func (t *Transfer) Pin(ctx context.Context) (string, error) {
 	return image, t.Store.Put(digest, bytes.NewReader(manifest))
 }
 
-// Run fetches what the store lacks of a pinned image, and claims the rest.
+// Run fetches what the store lacks of a pinned image, and marks the rest as used.
 func (t *Transfer) Run(ctx context.Context) error {
 	digest, pinned := imageref.Digest(t.Image)
 	if !pinned {
@@ -69,15 +76,20 @@ func (t *Transfer) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return t.fetchBlobs(ctx, blobsOf(manifest))
+}
+
+// fetchBlobs fetches an image's config and layers, some at a time, and reports the progress of all together.
+func (t *Transfer) fetchBlobs(ctx context.Context, blobs []v1.Descriptor) error {
 	var total int64
 	var done atomic.Int64
-	for _, part := range blobsOf(manifest) {
-		total += part.Size
-		t.Store.touch(t.Store.blobPath(part.Digest.String())) // before any room is made
+	for _, blob := range blobs {
+		total += blob.Size
+		t.Store.touch(t.Store.blobPath(blob.Digest.String())) // so that making room for one blob removes no other
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxParallelFetches)
-	for _, part := range blobsOf(manifest) {
+	for _, blob := range blobs {
 		group.Go(func() error {
 			var counted int64
 			advance := func(to int64) {
@@ -87,9 +99,9 @@ func (t *Transfer) Run(ctx context.Context) error {
 				}
 				counted = to
 			}
-			err := t.fetchBlob(ctx, part.Digest.String(), part.Size, t.openBlob, advance)
+			err := t.fetchBlob(ctx, blob.Digest.String(), blob.Size, t.openBlob, advance)
 			if err == nil {
-				advance(part.Size)
+				advance(blob.Size)
 			}
 			return err
 		})
@@ -97,8 +109,11 @@ func (t *Transfer) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
+// opener opens a blob in the image's registry.
 type opener func(ctx context.Context, digest string) (io.ReadCloser, error)
 
+// fetchBlob gets a blob that the store lacks, and tells advance how many bytes have arrived.
+// size is zero if it is not known.
 func (t *Transfer) fetchBlob(ctx context.Context, digest string, size int64, fromRegistry opener, advance func(to int64)) error {
 	store := func(r io.Reader) error {
 		if size > 0 {

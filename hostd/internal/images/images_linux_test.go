@@ -51,10 +51,11 @@ func pull(t *testing.T, transfer Transfer) (image string, err error) {
 	return transfer.Image, transfer.Run(t.Context())
 }
 
-// add returns an image with some layers, by way of a registry.
+// add stores an image with the given layers, by way of a registry, and returns its pinned name.
 func add(t *testing.T, s *Store, layers ...v1.Layer) string {
 	t.Helper()
-	image, err := pull(t, Transfer{Store: s, Login: login, Image: testimage.NewRegistry(t).Push("app:v1", testimage.Image(t, v1.Config{}, layers...))})
+	name := testimage.NewRegistry(t).Push("app:v1", testimage.Image(t, v1.Config{}, layers...))
+	image, err := pull(t, Transfer{Store: s, Login: login, Image: name})
 	Check(t, err)
 	return image
 }
@@ -86,12 +87,13 @@ func TestLayersAreAppliedInOrder(t *testing.T) {
 	hard.Typeflag = tar.TypeLink
 	hard.Linkname = "bin/su"
 	tree, err := s.Tree(t.Context(), add(t, s,
-		testimage.Layer(t, file("gone", "1"), file("dir/gone/deep", "1"), file("dir/kept", "1"), file("opaque/old", "1"), file("changed", "1"),
-			file("usr/lib/a", "1"), link("lib", "/usr/lib"), owned, hard),
-		testimage.Layer(t, file(".wh.gone", ""), file("dir/.wh.gone", ""), file("opaque/.wh..wh..opq", ""), file("opaque/new", "2"), file("changed", "2"),
-			file("lib/b", "2"))))
+		testimage.Layer(t, file("gone", "1"), file("dir/gone/deep", "1"), file("dir/kept", "1"),
+			file("opaque/old", "1"), file("changed", "1"), file("usr/lib/a", "1"), link("lib", "/usr/lib"), owned, hard),
+		testimage.Layer(t, file(".wh.gone", ""), file("dir/.wh.gone", ""), file("opaque/.wh..wh..opq", ""),
+			file("opaque/new", "2"), file("changed", "2"), file("lib/b", "2"))))
 	Check(t, err)
-	Equal(t, "the files", listing(t, tree), "bin/su=su bin/sudo=su changed=2 dir/kept=1 lib=/usr/lib opaque/new=2 usr/lib/a=1 usr/lib/b=2")
+	Equal(t, "the files", listing(t, tree),
+		"bin/su=su bin/sudo=su changed=2 dir/kept=1 lib=/usr/lib opaque/new=2 usr/lib/a=1 usr/lib/b=2")
 	var info syscall.Stat_t
 	Check(t, syscall.Stat(filepath.Join(tree, "bin/sudo"), &info))
 	Equal(t, "owner, mode and links", fmt.Sprintf("%d:%d %o %d", info.Uid, info.Gid, info.Mode&0o7777, info.Nlink), "12:34 4750 2")
@@ -118,7 +120,9 @@ func TestNoLayerWritesOutsideItsRoot(t *testing.T) {
 		"a hard link through a link": {link("out", outside), hard("out/secret")},
 	} {
 		s := newStore(t)
-		for _, layers := range [][]v1.Layer{{testimage.Layer(t, entries...)}, {testimage.Layer(t, entries[0]), testimage.Layer(t, entries[len(entries)-1])}} {
+		oneLayer := []v1.Layer{testimage.Layer(t, entries...)}
+		twoLayers := []v1.Layer{testimage.Layer(t, entries[0]), testimage.Layer(t, entries[len(entries)-1])}
+		for _, layers := range [][]v1.Layer{oneLayer, twoLayers} {
 			tree, err := s.Tree(t.Context(), add(t, s, layers...))
 			if err == nil && strings.Contains(listing(t, tree), "kept") {
 				t.Errorf("%s: the image has a file of the host's", name)
@@ -152,7 +156,11 @@ func TestPeersComeBeforeTheRegistry(t *testing.T) {
 	first := newStore(t)
 	name := registry.Push("app:v1", testimage.Image(t, v1.Config{User: "www"}, testimage.Layer(t, file("a", "1"))))
 	var done, total atomic.Int64
-	image, err := pull(t, Transfer{Store: first, Image: name, Login: login, Progress: func(d, of int64) { done.Store(max(d, done.Load())); total.Store(of) }})
+	progress := func(doneNow, totalNow int64) {
+		done.Store(max(doneNow, done.Load()))
+		total.Store(totalNow)
+	}
+	image, err := pull(t, Transfer{Store: first, Image: name, Login: login, Progress: progress})
 	Check(t, err)
 	Contains(t, image, name+"@sha256:")
 	Equal(t, "progress has ended", done.Load() > 0 && done.Load() <= total.Load(), true)
@@ -195,7 +203,8 @@ func TestTheHostsPlatformIsChosen(t *testing.T) {
 	var index v1.ImageIndex = empty.Index
 	for _, arch := range []string{"s390x", runtime.GOARCH} {
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{
-			Add: testimage.ImageFor(t, arch, v1.Config{User: arch}), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}},
+			Add:        testimage.ImageFor(t, arch, v1.Config{User: arch}),
+			Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}},
 		})
 	}
 	image, err := pull(t, Transfer{Store: s, Image: registry.Push("both:v1", index), Login: login})
@@ -204,13 +213,14 @@ func TestTheHostsPlatformIsChosen(t *testing.T) {
 	Check(t, err)
 	Equal(t, "the image", settings.User, runtime.GOARCH)
 
-	image, err = pull(t, Transfer{Store: s, Image: registry.Push("other:v1", testimage.ImageFor(t, "s390x", v1.Config{})), Login: login})
+	other := registry.Push("other:v1", testimage.ImageFor(t, "s390x", v1.Config{}))
+	image, err = pull(t, Transfer{Store: s, Image: other, Login: login})
 	Check(t, err)
 	_, err = s.Settings(image)
 	ErrorContains(t, err, "linux/s390x", "--platform")
 }
 
-func TestABlobThatHasRottedIsFetchedAgain(t *testing.T) {
+func TestACorruptBlobIsFetchedAgain(t *testing.T) {
 	Root(t)
 	s := newStore(t)
 	layer := testimage.Layer(t, file("a", "1"))
@@ -242,20 +252,23 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 	}
 	whole := func() string {
 		return strings.Join(slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-			return slices.ContainsFunc(files[name], func(path string) bool { _, err := os.Stat(path); return err != nil })
+			return slices.ContainsFunc(files[name], func(path string) bool {
+				_, err := os.Stat(path)
+				return err != nil
+			})
 		}), " ")
 	}
-	// The disk has room for so many blobs, of one byte each.
+	// The disk has room for the given number of blobs, of one byte each.
 	withRoomFor := func(blobs int64) {
 		s.space = func(string) (free, total int64, err error) {
-			entries, err := os.ReadDir(s.blobPath(""))
+			entries, err := os.ReadDir(s.blobsDir())
 			return blobs - int64(len(entries)), blobs, err
 		}
 	}
 	withRoomFor(100)
 	Check(t, s.MakeRoom(0))
 	Equal(t, "whole, on a disk with room", whole(), "fresh old older used")
-	withRoomFor(13) // which it has
+	withRoomFor(13) // exactly as many as are stored
 	Check(t, s.MakeRoom(2))
 	Equal(t, "whole, under pressure", whole(), "fresh old used")
 	Equal(t, "what cannot fit is refused", errors.Is(s.MakeRoom(7), machine.ErrNoRoom), true)

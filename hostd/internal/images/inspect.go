@@ -12,14 +12,16 @@ import (
 )
 
 const (
+	// maxJSON bounds a manifest or a config.
 	maxJSON = 4 << 20
-	// bundleDir is where an isolated machine has an uploaded directory.
+	// bundleDir is where a container or VM finds an uploaded directory.
 	bundleDir = "/app"
 )
 
 func (s *Store) manifest(digest string) (manifest *v1.Manifest, err error) {
 	err = s.read(digest, func(r io.Reader) error {
-		if manifest, err = v1.ParseManifest(io.LimitReader(r, maxJSON)); err != nil || !imageref.IsDigest(manifest.Config.Digest.String()) {
+		manifest, err = v1.ParseManifest(io.LimitReader(r, maxJSON))
+		if err != nil || !imageref.IsDigest(manifest.Config.Digest.String()) {
 			return machine.Errorf(machine.ErrInvalid, "%s is not the manifest of an image", digest)
 		}
 		for _, layer := range manifest.Layers {
@@ -32,6 +34,7 @@ func (s *Store) manifest(digest string) (manifest *v1.Manifest, err error) {
 	return manifest, err
 }
 
+// blobsOf returns an image's config and layers.
 func blobsOf(manifest *v1.Manifest) []v1.Descriptor {
 	return append([]v1.Descriptor{manifest.Config}, manifest.Layers...)
 }
@@ -43,7 +46,7 @@ func (s *Store) Has(image string) bool {
 	return pinned && err == nil
 }
 
-// Settings returns how an image asks to be run, and refuses one for another system.
+// Settings returns how an image asks to be run, and refuses an image for another OS or CPU.
 func (s *Store) Settings(image string) (settings v1.Config, err error) {
 	if imageref.IsBundle(image) {
 		return v1.Config{WorkingDir: bundleDir}, nil
@@ -58,8 +61,11 @@ func (s *Store) Settings(image string) (settings v1.Config, err error) {
 		if err != nil {
 			return machine.Errorf(machine.ErrInvalid, "the config of image %s is not valid: %w", image, err)
 		}
-		if file.OS != "" && file.OS != "linux" || file.Architecture != "" && file.Architecture != runtime.GOARCH {
-			return machine.Errorf(machine.ErrInvalid, "image %s is for %q, and this host is linux/%s: build it with --platform linux/%[3]s",
+		otherOS := file.OS != "" && file.OS != "linux"
+		otherCPU := file.Architecture != "" && file.Architecture != runtime.GOARCH
+		if otherOS || otherCPU {
+			return machine.Errorf(machine.ErrInvalid,
+				"image %s is for %q, and this host is linux/%s: build it with --platform linux/%[3]s",
 				image, file.OS+"/"+file.Architecture, runtime.GOARCH)
 		}
 		settings = file.Config

@@ -92,6 +92,7 @@ func (t *Transfer) openBlob(ctx context.Context, digest string) (io.ReadCloser, 
 	return blob.Compressed()
 }
 
+// pullError words a registry's error for the app's owner.
 func (t *Transfer) pullError(err error) error {
 	answer, _ := errors.AsType[*transport.Error](err)
 	switch {

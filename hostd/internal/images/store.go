@@ -1,10 +1,12 @@
-// Package images is a host's cache of images, by content. Everything that enters it
-// is checked against its digest, and again when it is unpacked.
+// Package images is a host's cache of images, addressed by content. Each blob is checked
+// against its digest when it is stored, and again when it is unpacked.
 //
-//	blobs/HEX        a bundle, a manifest, a config or a layer
-//	unpacked/HEX.d   an image's files, for containers
+//	blobs/HEX          a bundle, a manifest, a config or a layer
+//	unpacked/HEX.d     an image's files, for containers
 //	unpacked/HEX.ext4  the same as a disk, for VMs
-//	tmp/             what is not yet whole
+//	tmp/               unfinished downloads and unpacks, and files being deleted
+//
+// A file's modification time is the time of its last use, which decides when it is collected.
 package images
 
 import (
@@ -29,39 +31,48 @@ import (
 // maxBytes bounds a blob, and an image's unpacked layers together.
 const maxBytes = 64 << 30
 
-// Store is safe for concurrent use.
+// Store is the cache. It is safe for concurrent use.
 type Store struct {
 	dir string
 	// inUse lists the images of the host's machines.
 	inUse func() []string
+	// space is Space, except in tests.
 	space func(dir string) (free, total int64, err error)
 
-	mu         sync.Mutex               // guards busy, and orders claims against collection
-	inProgress map[string]chan struct{} // by path, closed when the work on it ends
+	mu         sync.Mutex               // guards busy, and orders touch against remove
+	inProgress map[string]chan struct{} // by path, closed when the attempt to make that file ends
 }
 
-// Open creates dir if need be. Only one Store may have it.
+// Open creates dir if need be. Only one Store may use a directory.
 func Open(dir string, inUse func() []string) (*Store, error) {
 	s := &Store{dir: dir, inUse: inUse, space: Space, inProgress: map[string]chan struct{}{}}
-	_ = os.RemoveAll(s.tmpDir()) // what stays only takes space
-	return s, errors.Join(os.MkdirAll(s.tmpDir(), 0o700), os.MkdirAll(s.blobPath(""), 0o700), os.MkdirAll(s.unpackedPath("", ""), 0o700))
+	_ = os.RemoveAll(s.tmpDir()) // leftovers only take space
+	for _, subdir := range []string{s.tmpDir(), s.blobsDir(), s.unpackedDir()} {
+		if err := os.MkdirAll(subdir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
 }
 
-func (s *Store) tmpDir() string { return filepath.Join(s.dir, "tmp") }
+func (s *Store) blobsDir() string    { return filepath.Join(s.dir, "blobs") }
+func (s *Store) unpackedDir() string { return filepath.Join(s.dir, "unpacked") }
+func (s *Store) tmpDir() string      { return filepath.Join(s.dir, "tmp") }
 
 func (s *Store) blobPath(digest string) string {
-	return filepath.Join(s.dir, "blobs", strings.TrimPrefix(digest, "sha256:"))
+	return filepath.Join(s.blobsDir(), strings.TrimPrefix(digest, "sha256:"))
 }
 
 func (s *Store) unpackedPath(digest, suffix string) string {
-	return filepath.Join(s.dir, "unpacked", strings.TrimPrefix(digest, "sha256:")+suffix)
+	return filepath.Join(s.unpackedDir(), strings.TrimPrefix(digest, "sha256:")+suffix)
 }
 
 // AddBundle checks and stores an uploaded directory, and returns its image.
 func (s *Store) AddBundle(ctx context.Context, r io.Reader) (string, error) {
 	digest, err := s.add(io.LimitReader(r, bundle.MaxPackedBytes+1), func(_ string, content *io.SectionReader) error {
 		if content.Size() > bundle.MaxPackedBytes {
-			return machine.Errorf(machine.ErrInvalid, "the bundle is over %d GiB: leave files out with %s", bundle.MaxPackedBytes>>30, bundle.IgnoreFile)
+			return machine.Errorf(machine.ErrInvalid,
+				"the bundle is over %d GiB: leave files out with %s", bundle.MaxPackedBytes>>30, bundle.IgnoreFile)
 		}
 		if err := bundle.Check(ctx, content); err != nil {
 			return machine.Errorf(machine.ErrInvalid, "the bundle is not valid: %w", err)
@@ -71,7 +82,7 @@ func (s *Store) AddBundle(ctx context.Context, r io.Reader) (string, error) {
 	return imageref.Bundle(digest), err
 }
 
-// Put stores a blob, unless it does not have the digest.
+// Put stores a blob, unless its content does not match the digest.
 func (s *Store) Put(digest string, r io.Reader) error {
 	_, err := s.add(io.LimitReader(r, maxBytes), func(got string, _ *io.SectionReader) error {
 		if got != digest {
@@ -82,6 +93,7 @@ func (s *Store) Put(digest string, r io.Reader) error {
 	return err
 }
 
+// add stores what r has under its digest, if check accepts it.
 func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionReader) error) (string, error) {
 	file, err := os.CreateTemp(s.tmpDir(), "blob-*")
 	if err != nil {
@@ -108,24 +120,29 @@ func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionRe
 
 // Open returns a blob's file, or ErrNotFound. It counts as a use.
 func (s *Store) Open(digest string) (*os.File, error) {
-	if !imageref.IsDigest(digest) || !s.touch(s.blobPath(digest)) {
-		return nil, machine.Errorf(machine.ErrNotFound, "%q is not on this node", digest)
+	if imageref.IsDigest(digest) {
+		path := s.blobPath(digest)
+		if exists := s.touch(path); exists {
+			return os.Open(path)
+		}
 	}
-	return os.Open(s.blobPath(digest))
+	return nil, machine.Errorf(machine.ErrNotFound, "%q is not on this node", digest)
 }
 
-// touch reports whether a file is there, and keeps it from collection for a while.
+// touch marks a file as used, which keeps it from collection for minRetention. It reports
+// whether the file exists.
 func (s *Store) touch(path string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !errors.Is(os.Chtimes(path, time.Time{}, time.Now()), fs.ErrNotExist)
+	err := os.Chtimes(path, time.Time{}, time.Now())
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// read passes a blob to use. One that has rotted is removed, for the next try to fetch.
+// read verifies a blob and passes it to use. A corrupt blob is removed, so that the next try fetches it again.
 func (s *Store) read(digest string, use func(io.Reader) error) error {
 	file, err := s.Open(digest)
 	if err != nil {
-		return errors.New(err.Error()) // it is no machine that was not found
+		return errors.New(err.Error()) // without ErrNotFound, which callers would take for a missing machine
 	}
 	defer file.Close()
 	hash := sha256.New()
@@ -133,7 +150,8 @@ func (s *Store) read(digest string, use func(io.Reader) error) error {
 		return err
 	}
 	if fmt.Sprintf("sha256:%x", hash.Sum(nil)) != digest {
-		return errors.Join(fmt.Errorf("this host's copy of %s was damaged, and has been removed: try again", digest), os.Remove(file.Name()))
+		removeErr := os.Remove(file.Name())
+		return errors.Join(fmt.Errorf("this host's copy of %s was damaged, and has been removed: try again", digest), removeErr)
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return err
@@ -141,32 +159,43 @@ func (s *Store) read(digest string, use func(io.Reader) error) error {
 	return use(file)
 }
 
-// ensure calls produce unless path exists. Callers for one path take turns.
+// ensure calls produce unless path exists. Only one caller at a time produces a path. The others
+// wait, and each makes its own attempt if the path is still missing.
 func (s *Store) ensure(ctx context.Context, path string, produce func() error) error {
-	for !s.touch(path) {
-		s.mu.Lock()
-		other, busy := s.inProgress[path]
-		if !busy {
-			s.inProgress[path] = make(chan struct{})
+	for {
+		if exists := s.touch(path); exists {
+			return nil
 		}
-		s.mu.Unlock()
-		if !busy {
-			defer s.finish(path)
-			if s.touch(path) {
-				return nil
-			}
-			return produce()
+		otherDone, began := s.beginAttempt(path)
+		if began {
+			break
 		}
 		select {
-		case <-other:
+		case <-otherDone:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	return nil
+	defer s.endAttempt(path)
+	if exists := s.touch(path); exists { // another attempt may have ended just before this one began
+		return nil
+	}
+	return produce()
 }
 
-func (s *Store) finish(path string) {
+// beginAttempt makes the caller the producer of path, or returns a channel that closes when the
+// current producer is done.
+func (s *Store) beginAttempt(path string) (otherDone <-chan struct{}, began bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if done, found := s.inProgress[path]; found {
+		return done, false
+	}
+	s.inProgress[path] = make(chan struct{})
+	return nil, true
+}
+
+func (s *Store) endAttempt(path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.inProgress[path])

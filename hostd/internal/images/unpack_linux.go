@@ -2,7 +2,6 @@ package images
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -49,7 +48,9 @@ func (s *Store) Disk(ctx context.Context, image string) (string, error) {
 	})
 }
 
-func (s *Store) ensureUnpacked(ctx context.Context, image, suffix string, keep func(tree, path string) error) (string, error) {
+// ensureUnpacked returns the path of an image's unpacked form. If that is missing, the image is
+// unpacked into a temporary tree, from which install makes the form.
+func (s *Store) ensureUnpacked(ctx context.Context, image, suffix string, install func(tree, path string) error) (string, error) {
 	digest, _ := imageref.Digest(image)
 	path := s.unpackedPath(digest, suffix)
 	return path, s.ensure(ctx, path, func() error {
@@ -59,13 +60,16 @@ func (s *Store) ensureUnpacked(ctx context.Context, image, suffix string, keep f
 		}
 		defer func() { _ = os.RemoveAll(work) }()
 		tree := filepath.Join(work, "root")
-		if err := errors.Join(os.Mkdir(tree, 0o755), os.Chmod(tree, 0o755)); err != nil {
+		if err := os.Mkdir(tree, 0o755); err != nil {
+			return err
+		}
+		if err := os.Chmod(tree, 0o755); err != nil { // whatever the umask
 			return err
 		}
 		if err := s.unpack(ctx, image, tree); err != nil {
 			return fmt.Errorf("unpack image %s: %w", image, err)
 		}
-		return keep(tree, path)
+		return install(tree, path)
 	})
 }
 
@@ -81,10 +85,10 @@ func (s *Store) unpack(ctx context.Context, image, tree string) error {
 	if err != nil {
 		return err
 	}
-	const usualRatio = 3
+	const usualCompressionRatio = 3
 	budget := &boundedReader{ctx: ctx, left: maxBytes}
 	for i, layer := range manifest.Layers {
-		if err := s.MakeRoom(usualRatio * layer.Size); err != nil {
+		if err := s.MakeRoom(usualCompressionRatio * layer.Size); err != nil {
 			return err
 		}
 		if err := s.read(layer.Digest.String(), func(r io.Reader) error { return applyLayer(tree, r, budget) }); err != nil {
@@ -108,6 +112,7 @@ func applyLayer(tree string, packed io.Reader, budget *boundedReader) error {
 	return nil
 }
 
+// boundedReader fails when ctx ends, or when all the layers read through it exceed maxBytes.
 type boundedReader struct {
 	io.Reader
 	ctx  context.Context

@@ -2,9 +2,9 @@ package journal
 
 import "sync"
 
-// commitGroup lets the commits that arrive during a sync share the next one.
-// Unlike bbolt's Batch, it never makes a lone caller wait for company. A
-// machine has one commit under way at most, which bounds a batch.
+// commitGroup lets the commits that arrive during a sync share the next sync.
+// Unlike bbolt's Batch, it never makes a lone caller wait for others. A
+// machine has at most one commit under way, which bounds the size of a batch.
 type commitGroup struct {
 	mu   sync.Mutex // guards next
 	next *batch
@@ -18,6 +18,8 @@ type batch struct {
 	err     error
 }
 
+// commit adds changes to the next batch. Whichever of the batch's callers gets to write first
+// writes it for all, and all get the same error.
 func (g *commitGroup) commit(changes []Change, write func([]Change) error) error {
 	g.mu.Lock()
 	if g.next == nil {

@@ -62,16 +62,16 @@ func TestACommitIsAllOrNothing(t *testing.T) {
 	Equal(t, "entries", newestNumbers(t, j, "a"), "[]")
 }
 
-func TestTheLogStopsGrowing(t *testing.T) {
+func TestTheJournalStopsGrowing(t *testing.T) {
 	j := open(t)
 	j.db.NoSync = true
-	sizeAfter := func(commits int) (size int64) {
+	sizeAfter := func(commits int) int64 {
 		for range commits {
 			Check(t, j.Commit(texts.Append("a", strings.Repeat("x", 500))))
 		}
-		Check(t, j.db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }))
-		return size
+		return j.Bytes()
 	}
 	early := sizeAfter(100)
+	Equal(t, "the journal has a size", early > 0, true)
 	Equal(t, "size after 5000 more commits", sizeAfter(5000), early)
 }

@@ -14,10 +14,11 @@ import (
 	"rouse/internal/model/machine"
 )
 
+// readBytes bounds what one call of Next reads.
 const readBytes = 256 << 10
 
 // Reader returns each line once and in order, across rotations. It keeps no
-// file open between calls. The zero position is the oldest line.
+// file open between calls.
 type Reader struct {
 	dir     string
 	segment int
@@ -27,13 +28,28 @@ type Reader struct {
 // NewReader returns a Reader at the oldest line in dir.
 func NewReader(dir string) *Reader { return &Reader{dir: dir} }
 
-// SeekTail moves to the last n lines.
+// Tail returns the last n lines, and perhaps some that were written meanwhile. Next goes on after them.
+func (r *Reader) Tail(n int) (lines []machine.LogLine, err error) {
+	if err := r.SeekTail(n); err != nil {
+		return nil, err
+	}
+	for {
+		more, err := r.Next()
+		lines = append(lines, more...)
+		if err != nil || len(more) == 0 || len(lines) >= n {
+			return lines, err
+		}
+	}
+}
+
+// SeekTail moves to the first of the last n lines.
 func (r *Reader) SeekTail(n int) error {
 	for _, number := range slices.Backward(segments(r.dir)) {
 		data, err := os.ReadFile(segmentPath(r.dir, number))
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil // rotated away, like all before it
-		} else if err != nil {
+			return nil // the segment was removed by a rotation, as were all older ones
+		}
+		if err != nil {
 			return err
 		}
 		start := bytes.LastIndexByte(data, '\n') + 1
@@ -49,7 +65,7 @@ func (r *Reader) SeekTail(n int) error {
 	return nil
 }
 
-// Next returns some of the lines not yet read, and none if there are none.
+// Next returns some of the lines not yet read, and none only at the end of the log.
 func (r *Reader) Next() ([]machine.LogLine, error) {
 	// The list is taken first: a segment that has a successor is complete.
 	for _, number := range segments(r.dir) {
@@ -71,7 +87,8 @@ func (r *Reader) readSegment() (lines []machine.LogLine, err error) {
 	file, err := os.Open(segmentPath(r.dir, r.segment))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
@@ -85,13 +102,19 @@ func (r *Reader) readSegment() (lines []machine.LogLine, err error) {
 	}
 	r.offset += int64(len(whole))
 	for line := range strings.Lines(string(whole)) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4)
-		if len(fields) < 4 || fields[0] != lineVersion {
-			continue
-		}
-		if nanos, err := strconv.ParseInt(fields[1], 10, 64); err == nil {
-			lines = append(lines, machine.LogLine{Time: time.Unix(0, nanos).UTC(), Stream: fields[2], Text: fields[3]})
+		if parsed, ok := parseLine(line); ok {
+			lines = append(lines, parsed)
 		}
 	}
 	return lines, nil
+}
+
+// parseLine reports false for a line that is damaged, or of another version of the format.
+func parseLine(line string) (machine.LogLine, bool) {
+	fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4)
+	if len(fields) < 4 || fields[0] != lineVersion {
+		return machine.LogLine{}, false
+	}
+	nanos, err := strconv.ParseInt(fields[1], 10, 64)
+	return machine.LogLine{Time: time.Unix(0, nanos).UTC(), Stream: fields[2], Text: fields[3]}, err == nil
 }

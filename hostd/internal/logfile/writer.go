@@ -25,11 +25,11 @@ const (
 	keptSegments = 3
 	// maxText is the length at which a line is split.
 	maxText = 16 << 10
-	// bytesPerSecond bounds what a stream costs its host. A program that prints more waits.
+	// bytesPerSecond bounds the rate of each stream. A program that prints faster is made to wait.
 	bytesPerSecond = 16 << 20
 )
 
-// Writer appends lines. It drops those it cannot write: a full disk must not
+// Writer appends lines. It drops the lines that it cannot write: a full disk must not
 // block or kill the program that prints them.
 type Writer struct {
 	dir string
@@ -46,7 +46,7 @@ func NewWriter(dir string) *Writer { return &Writer{dir: dir} }
 func (w *Writer) Copy(stream string, r io.Reader) {
 	lines := bufio.NewReaderSize(r, maxText)
 	var batch []byte
-	var paidUntil time.Time
+	var limiter rateLimiter
 	for {
 		text, err := lines.ReadSlice('\n')
 		if len(text) > 0 {
@@ -55,11 +55,7 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 		ahead, _ := lines.Peek(lines.Buffered())
 		if !bytes.Contains(ahead, []byte{'\n'}) { // the next read may block
 			w.write(batch)
-			if earliest := time.Now().Add(-time.Second); paidUntil.Before(earliest) { // which allows a burst
-				paidUntil = earliest
-			}
-			paidUntil = paidUntil.Add(time.Duration(len(batch)) * time.Second / bytesPerSecond)
-			time.Sleep(time.Until(paidUntil))
+			limiter.wait(len(batch))
 			batch = batch[:0]
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
@@ -68,7 +64,21 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 	}
 }
 
-// Note logs a line of the supervisor's own.
+// rateLimiter keeps a stream to bytesPerSecond, with a burst of one second's worth.
+type rateLimiter struct {
+	// next is when the bytes so far would have been written at that rate.
+	next time.Time
+}
+
+func (l *rateLimiter) wait(written int) {
+	if earliest := time.Now().Add(-time.Second); l.next.Before(earliest) {
+		l.next = earliest
+	}
+	l.next = l.next.Add(time.Duration(written) * time.Second / bytesPerSecond)
+	time.Sleep(time.Until(l.next))
+}
+
+// Note logs a line from Rouse itself, such as how a run ended.
 func (w *Writer) Note(text string) { w.Line(machine.StreamRouse, text) }
 
 // Line logs one line under the stream's name.
@@ -90,11 +100,16 @@ func appendLine(dst []byte, stream string, text []byte) []byte {
 func (w *Writer) write(lines []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(lines) == 0 || w.file == nil && w.openLocked() != nil {
+	if len(lines) == 0 {
 		return
 	}
+	if w.file == nil {
+		if err := w.openLocked(); err != nil {
+			return
+		}
+	}
 	if _, err := w.file.Write(lines); err != nil {
-		_ = w.file.Truncate(w.size) // or half a line would join the next one
+		_ = w.file.Truncate(w.size) // otherwise a partial line would be joined to the next line
 		return
 	}
 	w.size += int64(len(lines))

@@ -1,0 +1,157 @@
+// Package capacity accounts for a host's memory and CPU. Each machine has a Reservation, and
+// a Pool sums them. A request for more is granted whole or not at all, and never takes the
+// sum past the pool's total. Only such a request can be refused: machines that already run are
+// counted even if the total has since been lowered.
+package capacity
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+const (
+	// evictionTimeout bounds the wait for idle machines to stop.
+	evictionTimeout = time.Minute
+	// maxEvictions is more than one because another machine may take the room that was just made.
+	maxEvictions = 3
+)
+
+// Pool is a host's resources. It is safe for concurrent use.
+type Pool struct {
+	total machine.Resources
+	// evictLock has room for one token. It keeps two reservations from stopping two idle
+	// machines where one would do.
+	evictLock chan struct{}
+
+	mu        sync.Mutex // guards the rest
+	used      machine.Resources
+	stoppedMB int
+}
+
+// NewPool returns a Pool of which nothing is reserved.
+func NewPool(total machine.Resources) *Pool {
+	return &Pool{total: total, evictLock: make(chan struct{}, 1)}
+}
+
+// Total returns the size of the pool.
+func (p *Pool) Total() machine.Resources { return p.total }
+
+// Usage returns the sum of all reservations, and the memory that the machines without any
+// would need in order to run.
+func (p *Pool) Usage() (used machine.Resources, stoppedMB int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.used, p.stoppedMB
+}
+
+// NewReservation returns an empty reservation for one machine.
+func (p *Pool) NewReservation() *Reservation { return &Reservation{pool: p} }
+
+// Reservation is one machine's part of a Pool. Calls on one Reservation must not overlap.
+type Reservation struct {
+	pool *Pool
+	// reserved and stoppedMB are this machine's terms in the pool's sums.
+	reserved  machine.Resources
+	stoppedMB int
+	// floor stays reserved whatever the machine's state, for a launch that is yet to come.
+	floor machine.Resources
+}
+
+// TryGrow raises the reservation to cover need, until the next Sync. If the pool has too little
+// free, TryGrow changes nothing and returns what is short.
+func (r *Reservation) TryGrow(need machine.Resources) (short machine.Resources) {
+	p := r.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	extra := need.Minus(r.reserved)
+	free := p.total.Minus(p.used)
+	short = extra.Minus(free)
+	if isZero(short) {
+		r.setLocked(r.reserved.Plus(extra), 0)
+	}
+	return short
+}
+
+// EvictFunc stops idle machines to free what is short. It reports false if they would not suffice.
+type EvictFunc func(ctx context.Context, short machine.Resources) bool
+
+// Reserve raises the reservation to cover need, and makes need its floor. It calls evict if the
+// pool has too little free. If that does not help, Reserve changes nothing and returns what is short.
+func (r *Reservation) Reserve(ctx context.Context, need machine.Resources, evict EvictFunc) (short machine.Resources) {
+	short = r.TryGrow(need)
+	if !isZero(short) {
+		short = r.growByEvicting(ctx, need, evict)
+	}
+	if isZero(short) {
+		r.floor = need
+	}
+	return short
+}
+
+func (r *Reservation) growByEvicting(ctx context.Context, need machine.Resources, evict EvictFunc) (short machine.Resources) {
+	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
+	defer cancel()
+	select {
+	case r.pool.evictLock <- struct{}{}:
+		defer func() { <-r.pool.evictLock }()
+	case <-ctx.Done():
+	}
+	for evictions := 0; ; evictions++ {
+		short = r.TryGrow(need)
+		if isZero(short) || evictions == maxEvictions || ctx.Err() != nil {
+			return short
+		}
+		if !evict(ctx, short) {
+			return short
+		}
+	}
+}
+
+// SetFloor sets what stays reserved whatever the machine's state, from the next Sync on. It
+// cannot be refused, so a caller only raises the floor to what was granted before a restart.
+func (r *Reservation) SetFloor(floor machine.Resources) { r.floor = floor }
+
+// Machine is what decides how much a machine reserves.
+type Machine struct {
+	Size  machine.Guest
+	State machine.State
+	// FreedMB is the memory that a suspended machine has given back.
+	FreedMB int
+	// Recovered is set for a machine that the host found at its start, and has yet to adopt.
+	Recovered bool
+}
+
+// Sync sets the reservation to what the machine's state needs, or to the floor if that is more.
+// The state alone raises the reservation only for a recovered machine: a sleeping machine also
+// passes through busy states when it is updated or destroyed, and needs no room for that.
+func (r *Reservation) Sync(m Machine) {
+	reserved := m.Size.Reserves(m.State, m.FreedMB)
+	if !m.Recovered {
+		reserved = lesser(reserved, r.reserved)
+	}
+	reserved = greater(reserved, r.floor)
+	stoppedMB := 0
+	if reserved.MemoryMB == 0 && m.State != machine.Destroyed {
+		stoppedMB = m.Size.Memory()
+	}
+	r.pool.mu.Lock()
+	defer r.pool.mu.Unlock()
+	r.setLocked(reserved, stoppedMB)
+}
+
+func (r *Reservation) setLocked(reserved machine.Resources, stoppedMB int) {
+	p := r.pool
+	p.used = p.used.Minus(r.reserved).Plus(reserved)
+	p.stoppedMB += stoppedMB - r.stoppedMB
+	r.reserved = reserved
+	r.stoppedMB = stoppedMB
+}
+
+func isZero(r machine.Resources) bool { return r == machine.Resources{} }
+
+// lesser and greater compare memory and CPU separately.
+func lesser(a, b machine.Resources) machine.Resources  { return a.Minus(a.Minus(b)) }
+func greater(a, b machine.Resources) machine.Resources { return a.Plus(b.Minus(a)) }

@@ -1,0 +1,62 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"rouse/internal/model/machine"
+)
+
+// Check is one of a machine's checks, with its defaults and its port filled in.
+type Check struct {
+	machine.Check
+	Name string
+	// Main is set if the check is for the machine's main port.
+	Main bool
+	// H2 is set if the check's port speaks HTTP/2.
+	H2 bool
+}
+
+// Checks returns the checks of a machine's services, and then its named checks. A service
+// without checks is ready when its port accepts a connection, and is not checked again.
+func Checks(config *machine.Config) (checks []Check) {
+	add := func(check machine.Check, name string, port int) {
+		check = check.WithDefaults()
+		check.Port = port
+		name = cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
+		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool {
+			return s.ListenPort() == port && s.H2Backend()
+		})
+		checks = append(checks, Check{Check: check, Name: name, Main: port == config.MainPort(), H2: h2})
+	}
+	for _, service := range config.Services {
+		for _, check := range service.Checks {
+			add(check, "", service.ListenPort())
+		}
+		if len(service.Checks) == 0 {
+			add(machine.Check{Type: "tcp"}, "", service.ListenPort())
+			checks[len(checks)-1].Interval = 0
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Checks)) {
+		add(config.Checks[name], name, cmp.Or(config.Checks[name].Port, config.MainPort()))
+	}
+	return checks
+}
+
+// Pending returns the results of checks that have not run yet.
+func Pending(checks []Check) []machine.CheckResult {
+	results := make([]machine.CheckResult, len(checks))
+	for i, check := range checks {
+		results[i] = machine.CheckResult{
+			Name:      check.Name,
+			Status:    machine.CheckWarning,
+			Output:    "the app has not answered its check yet",
+			UpdatedAt: time.Now().UTC(),
+		}
+	}
+	return results
+}
