@@ -30,9 +30,9 @@ func Needs() []machine.Finding {
 		overlayErr = errors.New("the kernel lacks it")
 	}
 	return []machine.Finding{
-		prereq.Program("runc", "apt install runc"),
-		prereq.Of("overlayfs", "yes", overlayErr, "modprobe overlay"),
-		prereq.Device("/dev/loop-control", "modprobe loop"),
+		prereq.CheckProgram("runc", "apt install runc"),
+		prereq.NewFinding("overlayfs", "yes", overlayErr, "modprobe overlay"),
+		prereq.CheckDevice("/dev/loop-control", "modprobe loop"),
 	}
 }
 
@@ -48,7 +48,7 @@ func New(host *sandbox.Host) (*Driver, error) {
 	d := &Driver{Host: host, init: filepath.Join(host.Dir, "init")}
 	program, err := embedded.Init()
 	if err == nil {
-		d.runc, err = prereq.Path("runc")
+		d.runc, err = prereq.LookPath("runc")
 	}
 	if err == nil {
 		err = errors.Join(durable.WriteFile(d.init, program), os.Chmod(d.init, 0o755))
@@ -56,7 +56,7 @@ func New(host *sandbox.Host) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.pool = newPool(d.prime)
+	d.pool = newPool(d.precreate)
 	return d, nil
 }
 
@@ -72,9 +72,9 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 }
 
 func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (supervisor.Program, error) {
-	p := plan{
-		Runc: d.runc, Init: d.init, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.Holdings(m),
-		Scratch: sandbox.Scratch(m), Volume: m.Volume, LimitsSwap: d.Cgroups.LimitsSwap(),
+	p := runSpec{
+		Runc: d.runc, Init: d.init, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.KernelResources(m),
+		Scratch: sandbox.ScratchPath(m), Volume: m.Volume, LimitsSwap: d.Cgroups.LimitsSwap(),
 	}
 	var appErr, treeErr error
 	p.App, appErr = d.App(m)
@@ -86,12 +86,12 @@ func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (sup
 // Expect implements driver.Driver.
 func (d *Driver) Expect(m driver.Machine, run uint64, since time.Time) { d.pool.expect(m, run, since) }
 
-func (d *Driver) prime(ctx context.Context, m driver.Machine, run uint64) (primed, error) {
+func (d *Driver) precreate(ctx context.Context, m driver.Machine, run uint64) (precreated, error) {
 	program, err := d.program(ctx, m, run)
 	if err != nil {
 		return nil, err
 	}
-	return d.Launcher.Prime(ctx, program)
+	return d.Launcher.Precreate(ctx, program)
 }
 
 // Launch implements driver.Driver.
@@ -108,7 +108,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 	}
 	handle, err := d.Launcher.Launch(ctx, program)
 	if err != nil {
-		return nil, d.Failed(ctx, m, err)
+		return nil, d.CleanUpFailedLaunch(ctx, m, err)
 	}
 	return d.instance(m, run, handle), nil
 }
@@ -138,9 +138,9 @@ type instance struct {
 }
 
 func (d *Driver) instance(m driver.Machine, run uint64, handle *supervisor.Handle) instance {
-	group := sandbox.ReadHoldings(m.Dir).Group
+	group := sandbox.ReadKernelResources(m.Dir).Group
 	if group.Name == "" { // the run has ended
-		group = d.Holdings(m).Group
+		group = d.KernelResources(m).Group
 	}
 	return instance{d.NewRun(m, run, handle), group}
 }

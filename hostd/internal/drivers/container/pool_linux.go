@@ -11,22 +11,22 @@ import (
 
 const (
 	// poolSize bounds the containers that wait. Each has two idle processes.
-	poolSize     = 32
-	primeTimeout = 2 * time.Minute
+	poolSize         = 32
+	precreateTimeout = 2 * time.Minute
 )
 
-// primed is a *supervisor.Primed.
-type primed interface {
+// precreated is a *supervisor.Primed.
+type precreated interface {
 	Launch(ctx context.Context) (*supervisor.Handle, error)
 	Discard()
 }
 
 // pool makes containers ahead, one at a time, for the machines that stopped last.
 type pool struct {
-	prime   func(ctx context.Context, m driver.Machine, run uint64) (primed, error)
-	due     chan struct{} // gets a token with each change
-	cancel  context.CancelFunc
-	working sync.WaitGroup
+	precreate func(ctx context.Context, m driver.Machine, run uint64) (precreated, error)
+	due       chan struct{} // gets a token with each change
+	cancel    context.CancelFunc
+	working   sync.WaitGroup
 
 	mu      sync.Mutex // guards the rest, and the entries' fields
 	entries map[string]*entry
@@ -38,13 +38,13 @@ type entry struct {
 	run     uint64
 	since   time.Time
 	// done is made when the work begins, and closed when primed is final.
-	done   chan struct{}
-	primed primed
+	done      chan struct{}
+	container precreated
 }
 
-func newPool(prime func(context.Context, driver.Machine, uint64) (primed, error)) *pool {
+func newPool(prime func(context.Context, driver.Machine, uint64) (precreated, error)) *pool {
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &pool{prime: prime, due: make(chan struct{}, 1), cancel: cancel, entries: map[string]*entry{}}
+	p := &pool{precreate: prime, due: make(chan struct{}, 1), cancel: cancel, entries: map[string]*entry{}}
 	p.working.Go(func() {
 		for ctx.Err() == nil {
 			if !p.step(ctx) {
@@ -102,17 +102,17 @@ func (p *pool) step(ctx context.Context) (worked bool) {
 	discard(evicted...)
 	if next != nil {
 		defer close(next.done)
-		ctx, cancel := context.WithTimeout(ctx, primeTimeout)
+		ctx, cancel := context.WithTimeout(ctx, precreateTimeout)
 		defer cancel()
-		if ready, err := p.prime(ctx, next.machine, next.run); err == nil { // the launch meets the same error, and reports it
-			next.primed = ready
+		if ready, err := p.precreate(ctx, next.machine, next.run); err == nil { // the launch meets the same error, and reports it
+			next.container = ready
 		}
 	}
 	return next != nil || len(evicted) > 0
 }
 
 // take returns the container for a run, or nil, and discards one for any other.
-func (p *pool) take(m driver.Machine, run uint64) primed {
+func (p *pool) take(m driver.Machine, run uint64) precreated {
 	p.mu.Lock()
 	e := p.entries[m.ID]
 	delete(p.entries, m.ID)
@@ -123,7 +123,7 @@ func (p *pool) take(m driver.Machine, run uint64) primed {
 	}
 	<-e.done
 	if e.run == run && e.machine.Version == m.Version {
-		return e.primed
+		return e.container
 	}
 	discard(e)
 	return nil
@@ -132,8 +132,8 @@ func (p *pool) take(m driver.Machine, run uint64) primed {
 func discard(entries ...*entry) {
 	var discarding sync.WaitGroup
 	for _, e := range entries {
-		if e.primed != nil {
-			discarding.Go(e.primed.Discard)
+		if e.container != nil {
+			discarding.Go(e.container.Discard)
 		}
 	}
 	discarding.Wait()

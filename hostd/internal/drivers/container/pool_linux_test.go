@@ -23,7 +23,7 @@ func (w waiting) Discard()                                         { w.alive.Add
 func TestThePoolKeepsTheMachinesThatStoppedLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var alive atomic.Int64
-		p := newPool(func(context.Context, driver.Machine, uint64) (primed, error) {
+		p := newPool(func(context.Context, driver.Machine, uint64) (precreated, error) {
 			time.Sleep(100 * time.Millisecond)
 			if alive.Add(1) > poolSize+1 {
 				t.Errorf("%d containers wait", alive.Load())

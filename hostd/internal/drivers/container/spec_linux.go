@@ -23,7 +23,7 @@ var capabilities = []string{
 }
 
 // spec returns runc's config for a root, and the directory of a volume if there is one.
-func (p *plan) spec(root, volume string) (spec *specs.Spec, err error) {
+func (p *runSpec) spec(root, volume string) (spec *specs.Spec, err error) {
 	var files syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (p *plan) spec(root, volume string) (spec *specs.Spec, err error) {
 	return spec, err
 }
 
-func (p *plan) mounts(volume string) []specs.Mount {
+func (p *runSpec) mounts(volume string) []specs.Mount {
 	restricted := func(options ...string) []string { return slices.Concat([]string{"nosuid", "noexec", "nodev"}, options) }
 	mounts := []specs.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc", Options: restricted()},
@@ -70,7 +70,7 @@ func (p *plan) mounts(volume string) []specs.Mount {
 	return mounts
 }
 
-func (p *plan) resources() *specs.LinuxResources {
+func (p *runSpec) resources() *specs.LinuxResources {
 	limit := int64(p.Size.Memory()) << 20
 	memory := &specs.LinuxMemory{Limit: &limit}
 	// Swap is the limit on both together. All of a frozen machine has to fit in swap,

@@ -20,35 +20,35 @@ const Kind = "container"
 
 const createTimeout = time.Minute
 
-// plan is what the daemon tells a container's supervisor.
-type plan struct {
+// runSpec is what the daemon tells a container's supervisor.
+type runSpec struct {
 	Runc, Init            string
 	ID, Addr              string
 	Size                  machine.Guest
 	Tree, Scratch, Volume string
 	LimitsSwap            bool
-	Holdings              sandbox.Holdings
+	Holdings              sandbox.KernelResources
 	App                   guest.App
 }
 
 // container is the supervisor's side of a run.
 type container struct {
-	supervisor.Setting
-	plan
-	hold    *sandbox.Hold
+	supervisor.WorkloadConfig
+	runSpec
+	hold    *sandbox.ResourceLock
 	output  *supervisor.Output
 	control net.Conn
 	init    *os.Process
 }
 
 // NewWorkload is for supervisor.Kinds.
-func NewWorkload(setting supervisor.Setting) (supervisor.Workload, error) {
-	c := &container{Setting: setting}
-	return c, json.Unmarshal(setting.Details, &c.plan)
+func NewWorkload(setting supervisor.WorkloadConfig) (supervisor.Workload, error) {
+	c := &container{WorkloadConfig: setting}
+	return c, json.Unmarshal(setting.Details, &c.runSpec)
 }
 
 func (c *container) Prepare() (err error) {
-	if c.hold, err = c.Holdings.Take(c.Dir, false); err != nil {
+	if c.hold, err = c.Holdings.Acquire(c.Dir, false); err != nil {
 		return err
 	}
 	if c.output, err = supervisor.NewOutput(); err != nil {
@@ -66,7 +66,7 @@ func (c *container) Prepare() (err error) {
 	if c.init, err = os.FindProcess(pid); err != nil {
 		return err
 	}
-	if err := c.Holdings.Port.Connect(pid); err != nil {
+	if err := c.Holdings.Endpoint.AddVeth(pid); err != nil {
 		return err
 	}
 	return c.ask(guest.Encode(c.App))
@@ -82,7 +82,7 @@ func (c *container) ask(payload []byte) error {
 		return fmt.Errorf("%d MB is too little memory for a container", c.Size.Memory())
 	case err != nil:
 		return fmt.Errorf("the container's init did not answer: %w", errors.Join(sendErr, err))
-	case kind == guest.Refused:
+	case kind == guest.StartFailed:
 		return errors.New(string(reason))
 	}
 	return nil
@@ -90,7 +90,7 @@ func (c *container) ask(payload []byte) error {
 
 func (c *container) Start() (string, error) { return c.Addr, c.ask(nil) }
 
-func (c *container) Wait() supervisor.Ending {
+func (c *container) Wait() supervisor.Outcome {
 	c.Logs.Note("started in a container at " + c.Addr)
 	c.output.Log(c.Logs)
 	defer c.output.Flush()
@@ -98,9 +98,9 @@ func (c *container) Wait() supervisor.Ending {
 	status := c.reap()
 	oomKills := c.Holdings.Group.OOMKills()
 	if err != nil || kind != guest.Exited {
-		return supervisor.Ending{Exit: sandbox.Blame(status, oomKills)}
+		return supervisor.Outcome{Exit: sandbox.MarkOOMKilled(status, oomKills)}
 	}
-	return supervisor.Ending{Exit: sandbox.ExitOf(payload, oomKills)}
+	return supervisor.Outcome{Exit: sandbox.ExitOf(payload, oomKills)}
 }
 
 // reap ends the init, and with it the container's processes and mounts.

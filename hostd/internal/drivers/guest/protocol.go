@@ -69,13 +69,13 @@ const (
 
 // From the init.
 const (
-	Welcome Kind = 'W'
-	Started Kind = 'S'
-	Refused Kind = 'R' // the reason
-	Stdout  Kind = '1'
-	Stderr  Kind = '2'
-	Synced  Kind = 'Y'
-	Exited  Kind = 'X' // an Exit
+	Welcome     Kind = 'W'
+	Started     Kind = 'S'
+	StartFailed Kind = 'R' // the reason
+	Stdout      Kind = '1'
+	Stderr      Kind = '2'
+	Synced      Kind = 'Y'
+	Exited      Kind = 'X' // an Exit
 )
 
 // App is what an init runs.
@@ -137,7 +137,7 @@ func Receive(r io.Reader) (Kind, []byte, error) {
 	return Kind(header[1]), payload, err
 }
 
-// Greeting returns the payload of a Hello.
-func Greeting(token []byte, now time.Time) []byte {
+// EncodeHello returns the payload of a Hello.
+func EncodeHello(token []byte, now time.Time) []byte {
 	return binary.BigEndian.AppendUint64(token[:TokenSize:TokenSize], uint64(now.UnixNano()))
 }

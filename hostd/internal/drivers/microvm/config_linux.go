@@ -32,8 +32,8 @@ type Options struct {
 	Logger       *slog.Logger
 }
 
-// setup is what all of a driver's VMs share.
-type setup struct {
+// vmmConfig is what all of a driver's VMs share.
+type vmmConfig struct {
 	VMM             machine.Driver
 	Program, Jailer string
 	Kernel, Initrd  string
@@ -53,15 +53,15 @@ func Needs(vmm machine.Driver, opts Options) []machine.Finding {
 	}
 	found, kernelErr := kernel.Find(opts.Kernel)
 	findings := []machine.Finding{
-		prereq.Of("an x86-64 CPU", "yes", archErr, "use the container driver"),
-		prereq.Of("a guest kernel", found.Path, kernelErr, "apt install linux-image-cloud-amd64, or name one with --kernel"),
-		prereq.Device("/dev/net/tun", "modprobe tun"),
+		prereq.NewFinding("an x86-64 CPU", "yes", archErr, "use the container driver"),
+		prereq.NewFinding("a guest kernel", found.Path, kernelErr, "apt install linux-image-cloud-amd64, or name one with --kernel"),
+		prereq.CheckDevice("/dev/net/tun", "modprobe tun"),
 	}
 	if vmm == machine.QEMU {
-		return append(findings, prereq.Program(qemuProgram, "apt install qemu-system-x86"))
+		return append(findings, prereq.CheckProgram(qemuProgram, "apt install qemu-system-x86"))
 	}
 	const release = "put firecracker and jailer, from one release of Firecracker, in PATH"
-	return append(findings, prereq.Program("firecracker", release), prereq.Program("jailer", release), prereq.Device("/dev/kvm", kvmFix))
+	return append(findings, prereq.CheckProgram("firecracker", release), prereq.CheckProgram("jailer", release), prereq.CheckDevice("/dev/kvm", kvmFix))
 }
 
 const kvmFix = "turn on virtualisation in the firmware, or nested virtualisation at the provider"
@@ -71,24 +71,24 @@ func Trial(ctx context.Context, vmm machine.Driver, opts Options) machine.Findin
 	dir, err := os.MkdirTemp("/var/tmp", "rouse-doctor-*") // /tmp often forbids devices
 	if err == nil {
 		defer func() { _ = os.RemoveAll(dir) }()
-		var s setup
+		var s vmmConfig
 		if s, err = prepare(dir, vmm, opts); err == nil {
 			err = s.tryKVM(ctx, dir)
 		}
 	}
 	if vmm == machine.QEMU {
-		return prereq.Optional(prereq.Of("KVM", "a guest boots", err, kvmFix+"; until then VMs are emulated"))
+		return prereq.Optional(prereq.NewFinding("KVM", "a guest boots", err, kvmFix+"; until then VMs are emulated"))
 	}
-	return prereq.Of("KVM", "a guest boots", err, kvmFix)
+	return prereq.NewFinding("KVM", "a guest boots", err, kvmFix)
 }
 
-func prepare(dir string, vmm machine.Driver, opts Options) (s setup, err error) {
-	s = setup{VMM: vmm, KVM: vmm == machine.Firecracker, SnapshotMBps: opts.SnapshotMBps}
+func prepare(dir string, vmm machine.Driver, opts Options) (s vmmConfig, err error) {
+	s = vmmConfig{VMM: vmm, KVM: vmm == machine.Firecracker, SnapshotMBps: opts.SnapshotMBps}
 	if vmm == machine.QEMU {
 		s.TSCKHz = tsc.KHz()
-		s.Program, err = prereq.Path(qemuProgram)
-	} else if s.Jailer, err = prereq.Path("jailer"); err == nil {
-		if s.Program, err = prereq.Path("firecracker"); err == nil {
+		s.Program, err = prereq.LookPath(qemuProgram)
+	} else if s.Jailer, err = prereq.LookPath("jailer"); err == nil {
+		if s.Program, err = prereq.LookPath("firecracker"); err == nil {
 			s.Program, err = filepath.EvalSymlinks(s.Program) // as the jailer does, to name the jail
 		}
 	}
@@ -104,8 +104,8 @@ func prepare(dir string, vmm machine.Driver, opts Options) (s setup, err error) 
 }
 
 // tryKVM boots a guest that has no disk and no network.
-func (s setup) tryKVM(ctx context.Context, dir string) error {
-	if device := prereq.Device("/dev/kvm", kvmFix); device.Blocks() {
+func (s vmmConfig) tryKVM(ctx context.Context, dir string) error {
+	if device := prereq.CheckDevice("/dev/kvm", kvmFix); device.Blocks() {
 		return errors.New(device.Found)
 	}
 	if kvm := (syscall.Stat_t{}); s.VMM == machine.QEMU && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Mode&0o006 != 0o006 && (kvm.Gid == 0 || kvm.Mode&0o060 != 0o060) {
@@ -117,9 +117,9 @@ func (s setup) tryKVM(ctx context.Context, dir string) error {
 	dir = filepath.Join(dir, "trial")
 	_ = os.RemoveAll(dir) // the jail reports what is in the way
 	defer func() { _ = os.RemoveAll(dir) }()
-	b := newBox(s, dir, "trial", machine.Guest{}, firstUID)
+	b := newVMMProcess(s, dir, "trial", machine.Guest{}, firstUID)
 	defer b.end()
-	err := b.furnish(nil)
+	err := b.linkFiles(nil)
 	if err == nil {
 		err = b.boot(ctx, func(string) {})
 	}

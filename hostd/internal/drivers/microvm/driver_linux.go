@@ -26,7 +26,7 @@ const (
 // Driver implements driver.Driver.
 type Driver struct {
 	*sandbox.Host
-	setup      setup
+	setup      vmmConfig
 	suspending chan struct{} // has a token for each suspend
 }
 
@@ -68,8 +68,8 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 }
 
 func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resume bool) (*supervisor.Handle, error) {
-	p := plan{
-		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.Holdings(m), Scratch: sandbox.Scratch(m), Volume: m.Volume,
+	p := runSpec{
+		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.KernelResources(m), Scratch: sandbox.ScratchPath(m), Volume: m.Volume,
 	}
 	var appErr, imageErr error
 	if !resume {
@@ -87,7 +87,7 @@ func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resum
 func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	handle, err := d.launch(ctx, m, run, false)
 	if err != nil {
-		return nil, d.Failed(ctx, m, err)
+		return nil, d.CleanUpFailedLaunch(ctx, m, err)
 	}
 	return instance{d.NewRun(m, run, handle), d}, nil
 }
@@ -112,7 +112,7 @@ type instance struct {
 	driver *Driver
 }
 
-func (i instance) FoundSuspended() bool { return i.Handle().Parked() }
+func (i instance) FoundSuspended() bool { return i.Handle().Snapshotted() }
 
 func (i instance) FreedMB() int { return i.Machine.Config.Guest.Memory() }
 
@@ -121,7 +121,7 @@ func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 	case i.driver.suspending <- struct{}{}:
 		defer func() { <-i.driver.suspending }()
 	case <-cancel:
-		return i.stay(ctx) // an earlier daemon may have begun it
+		return i.cancelSnapshot(ctx) // an earlier daemon may have begun it
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -134,15 +134,15 @@ func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 		case <-parking.Done():
 		}
 	}()
-	if err := i.Handle().Park(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
+	if err := i.Handle().Snapshot(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
 		return err
 	}
-	return i.stay(ctx)
+	return i.cancelSnapshot(ctx)
 }
 
-// stay returns nil if it is too late.
-func (i instance) stay(ctx context.Context) error {
-	if err := i.Handle().Stay(ctx); err != nil || i.Handle().Parked() {
+// cancelSnapshot returns nil if it is too late.
+func (i instance) cancelSnapshot(ctx context.Context) error {
+	if err := i.Handle().CancelSnapshot(ctx); err != nil || i.Handle().Snapshotted() {
 		return err
 	}
 	return driver.ErrCancelled
@@ -150,17 +150,17 @@ func (i instance) stay(ctx context.Context) error {
 
 // Resume ends the run if its snapshot is bad, so that the host boots another.
 func (i instance) Resume(ctx context.Context) error {
-	if err := i.Handle().Stay(ctx); err != nil || !i.Handle().Parked() {
+	if err := i.Handle().CancelSnapshot(ctx); err != nil || !i.Handle().Snapshotted() {
 		return err
 	}
 	handle, err := i.driver.launch(ctx, i.Machine, i.Number, true)
 	if err == nil {
 		i.Release()
-		i.Follow(handle)
+		i.Watch(handle)
 	} else if !errors.Is(ctx.Err(), context.Canceled) {
 		exit := supervisor.Failure("its snapshot could not be resumed: " + err.Error())
-		_ = supervisor.Discard(i.Machine.Dir, i.Number, exit) // the snapshot's files go in any case
-		i.End(exit)
+		_ = supervisor.DiscardSnapshot(i.Machine.Dir, i.Number, exit) // the snapshot's files go in any case
+		i.Finish(exit)
 	}
 	return err
 }

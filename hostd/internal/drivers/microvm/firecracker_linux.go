@@ -24,7 +24,7 @@ const stageDir = "/stage"
 
 // firecracker runs under its jailer: as the machine's own user, in a chroot.
 type firecracker struct {
-	*box
+	*vmmProcess
 	api   *fcapi.Client
 	stage *os.Root
 }
@@ -46,7 +46,7 @@ func (f *firecracker) start(ctx context.Context) (err error) {
 		return err
 	}
 	defer dir.Close()
-	f.api, err = fcapi.Dial(ctx, fmt.Sprintf("/proc/self/fd/%d/run/firecracker.socket", dir.Fd()), f.gone)
+	f.api, err = fcapi.Dial(ctx, fmt.Sprintf("/proc/self/fd/%d/run/firecracker.socket", dir.Fd()), f.exited)
 	return err
 }
 
@@ -115,7 +115,7 @@ func (f *firecracker) mountStage() error {
 	if f.stage != nil {
 		return nil
 	}
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", f.process.Pid))
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", f.osProcess.Pid))
 	if err != nil {
 		return err
 	}

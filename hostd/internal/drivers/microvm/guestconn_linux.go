@@ -16,8 +16,8 @@ import (
 
 const clockSlack = 250 * time.Millisecond
 
-// control is one connection to a VM's init. None lasts through a snapshot.
-type control struct {
+// guestConn is one connection to a VM's init. None lasts through a snapshot.
+type guestConn struct {
 	conn    *net.TCPConn
 	replies chan frame
 	ended   chan struct{} // closed when nothing more will be read
@@ -36,13 +36,13 @@ func (v *vm) connect(ctx context.Context) error {
 		return fmt.Errorf("reach the VM's init: %w", err)
 	}
 	_ = conn.SetLinger(0) // a close leaves nothing to send to a VM that may be asleep
-	c := &control{conn: conn, replies: make(chan frame, 4), ended: make(chan struct{})}
-	v.control = c
+	c := &guestConn{conn: conn, replies: make(chan frame, 4), ended: make(chan struct{})}
+	v.guest = c
 	go v.read(c)
 	// The clock is late by as long as the guest took to hear, so a slow one is told again.
 	for tries := 1; ; tries++ {
 		now := time.Now()
-		if err := c.ask(ctx, guest.Hello, guest.Greeting(v.token, now), guest.Welcome, nil); err != nil || time.Since(now) < clockSlack || tries == 3 {
+		if err := c.ask(ctx, guest.Hello, guest.EncodeHello(v.token, now), guest.Welcome, nil); err != nil || time.Since(now) < clockSlack || tries == 3 {
 			return err
 		}
 	}
@@ -52,27 +52,27 @@ func (v *vm) connect(ctx context.Context) error {
 func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
 	for patience := 250 * time.Millisecond; ; patience *= 2 {
 		dialer := net.Dialer{Timeout: patience}
-		conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(v.Holdings.Port.IP, guest.ControlPort))
+		conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(v.Holdings.Endpoint.IP, guest.ControlPort))
 		if !os.IsTimeout(err) || ctx.Err() != nil {
 			return conn, err
 		}
 		select {
-		case <-v.box.gone:
+		case <-v.process.exited:
 			return nil, errEnded
 		default:
-			_ = v.Holdings.Port.MendTap() // the next try shows whether it helped
+			_ = v.Holdings.Endpoint.RepairTap() // the next try shows whether it helped
 		}
 	}
 }
 
-func (v *vm) read(c *control) {
+func (v *vm) read(c *guestConn) {
 	defer close(c.ended)
 	defer c.conn.Close()
 	finished := make(chan struct{})
 	defer close(finished)
 	go func() {
 		select {
-		case <-v.box.gone: // no packet will say so
+		case <-v.process.exited: // no packet will say so
 			c.conn.Close()
 		case <-finished:
 		}
@@ -81,7 +81,7 @@ func (v *vm) read(c *control) {
 		switch kind, payload, err := guest.Receive(frames); {
 		case err != nil:
 			if !c.leaving.Load() {
-				v.box.kill()
+				v.process.kill()
 			}
 			return
 		case kind == guest.Stdout:
@@ -90,7 +90,7 @@ func (v *vm) read(c *control) {
 			_, _ = v.output.Stderr.Write(payload)
 		case kind == guest.Exited:
 			v.reported.Store(&payload)
-			v.box.kill() // the guest has synced its disks
+			v.process.kill() // the guest has synced its disks
 		default:
 			select {
 			case c.replies <- frame{kind, payload}:
@@ -100,19 +100,19 @@ func (v *vm) read(c *control) {
 	}
 }
 
-func (c *control) send(kind guest.Kind, payload []byte) error {
+func (c *guestConn) send(kind guest.Kind, payload []byte) error {
 	return errors.Join(c.conn.SetWriteDeadline(time.Now().Add(callTimeout)), guest.Send(c.conn, kind, payload))
 }
 
 // ask waits for a reply with the given payload, which tells it from a late one.
-func (c *control) ask(ctx context.Context, kind guest.Kind, payload []byte, want guest.Kind, echo []byte) error {
+func (c *guestConn) ask(ctx context.Context, kind guest.Kind, payload []byte, want guest.Kind, echo []byte) error {
 	if err := c.send(kind, payload); err != nil {
 		return err
 	}
 	for {
 		select {
 		case reply := <-c.replies:
-			if reply.kind == guest.Refused {
+			if reply.kind == guest.StartFailed {
 				return fmt.Errorf("%.1000s", reply.payload)
 			} else if reply.kind == want && string(reply.payload) == string(echo) {
 				return nil
@@ -128,7 +128,7 @@ func (c *control) ask(ctx context.Context, kind guest.Kind, payload []byte, want
 }
 
 // detach returns when the last of the guest's output has arrived.
-func (c *control) detach() {
+func (c *guestConn) detach() {
 	c.leaving.Store(true)
 	if c.send(guest.Detach, nil) != nil || c.conn.SetReadDeadline(time.Now().Add(callTimeout)) != nil {
 		c.conn.Close()

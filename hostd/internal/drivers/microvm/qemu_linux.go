@@ -17,8 +17,8 @@ import (
 // qemu keeps the guest's memory in a shared file, so a snapshot adds only the state
 // of its devices, and a restore reads no more than the guest touches.
 type qemu struct {
-	*box
-	monitor *monitor
+	*vmmProcess
+	qmp *qmpClient
 }
 
 func (q *qemu) arguments() []string {
@@ -55,7 +55,7 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 		return err
 	}
 	defer theirs.Close()
-	q.monitor = newMonitor(conn)
+	q.qmp = newQMPClient(conn)
 	cmd := exec.Command(q.Program, append(q.arguments(), more...)...)
 	cmd.ExtraFiles = []*os.File{theirs}
 	if q.port != nil {
@@ -81,7 +81,7 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 		return err
 	}
 	theirs.Close() // so that the monitor ends when QEMU does
-	return q.monitor.open(ctx)
+	return q.qmp.open(ctx)
 }
 
 func (q *qemu) boot(ctx context.Context) error { return q.start(ctx) }
@@ -95,7 +95,7 @@ func (q *qemu) restore(ctx context.Context) error {
 	if err := q.start(ctx, "-incoming", "defer"); err != nil {
 		return err
 	}
-	if err := q.monitor.load(state); err != nil {
+	if err := q.qmp.load(state); err != nil {
 		return err
 	}
 	return q.resume()
@@ -107,10 +107,10 @@ func (q *qemu) save(ctx context.Context) error {
 		return err
 	}
 	defer state.Close()
-	if err := q.monitor.execute("stop", arguments{}); err != nil {
+	if err := q.qmp.execute("stop", arguments{}); err != nil {
 		return err
 	}
-	if err := q.monitor.save(state); err != nil {
+	if err := q.qmp.save(state); err != nil {
 		return err
 	}
 	memory, err := q.root.OpenFile(memoryFile, os.O_RDWR, 0)
@@ -125,7 +125,7 @@ func (q *qemu) save(ctx context.Context) error {
 // will take a cont.
 func (q *qemu) resume() error {
 	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(time.Millisecond) {
-		if err := q.monitor.execute("cont", arguments{}); !errors.As(err, new(refusal)) || time.Now().After(deadline) {
+		if err := q.qmp.execute("cont", arguments{}); !errors.As(err, new(qmpError)) || time.Now().After(deadline) {
 			return err
 		}
 	}

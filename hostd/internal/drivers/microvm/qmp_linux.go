@@ -15,8 +15,8 @@ import (
 // callTimeout bounds each call to a VMM.
 const callTimeout = time.Minute
 
-// monitor speaks QMP, one command at a time.
-type monitor struct {
+// qmpClient speaks QMP, one command at a time.
+type qmpClient struct {
 	conn    *net.UnixConn
 	decoder *json.Decoder
 	// migration is the status in the latest such event.
@@ -34,16 +34,16 @@ type capability struct {
 	State bool   `json:"state"`
 }
 
-// refusal is an error that QEMU answered with.
-type refusal string
+// qmpError is an error that QEMU answered with.
+type qmpError string
 
-func (r refusal) Error() string { return string(r) }
+func (r qmpError) Error() string { return string(r) }
 
-func newMonitor(conn net.Conn) *monitor {
-	return &monitor{conn: conn.(*net.UnixConn), decoder: json.NewDecoder(io.LimitReader(conn, 64<<20))}
+func newQMPClient(conn net.Conn) *qmpClient {
+	return &qmpClient{conn: conn.(*net.UnixConn), decoder: json.NewDecoder(io.LimitReader(conn, 64<<20))}
 }
 
-func (m *monitor) open(ctx context.Context) error {
+func (m *qmpClient) open(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { m.conn.Close() })()
 	if err := m.execute("qmp_capabilities", arguments{}); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (m *monitor) open(ctx context.Context) error {
 	return m.execute("migrate-set-capabilities", arguments{Capabilities: []capability{{"x-ignore-shared", true}, {"events", true}}})
 }
 
-func (m *monitor) execute(command string, args arguments, files ...int) error {
+func (m *qmpClient) execute(command string, args arguments, files ...int) error {
 	request, err := json.Marshal(struct {
 		Execute   string    `json:"execute"`
 		Arguments arguments `json:"arguments"`
@@ -76,7 +76,7 @@ func (m *monitor) execute(command string, args arguments, files ...int) error {
 }
 
 // read takes one message, and reports whether it answers a command.
-func (m *monitor) read() (bool, error) {
+func (m *qmpClient) read() (bool, error) {
 	var message struct {
 		Return json.RawMessage
 		Error  *struct{ Desc string }
@@ -90,14 +90,14 @@ func (m *monitor) read() (bool, error) {
 		m.migration = message.Data.Status
 	}
 	if message.Error != nil {
-		return true, refusal(message.Error.Desc)
+		return true, qmpError(message.Error.Desc)
 	}
 	return message.Return != nil, nil
 }
 
 // save and load move the devices' state through a pipe: newer releases refuse the
 // descriptor of a file, and older ones have no other way to name one.
-func (m *monitor) save(state io.Writer) error {
+func (m *qmpClient) save(state io.Writer) error {
 	ours, theirs, err := os.Pipe()
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (m *monitor) save(state io.Writer) error {
 	return m.migrateThrough("migrate", ours, theirs, state, io.LimitReader(ours, maxState))
 }
 
-func (m *monitor) load(state io.Reader) error {
+func (m *qmpClient) load(state io.Reader) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func (m *monitor) load(state io.Reader) error {
 	return m.migrateThrough("migrate-incoming", ours, theirs, ours, state)
 }
 
-func (m *monitor) migrateThrough(command string, ours, theirs *os.File, to io.Writer, from io.Reader) error {
+func (m *qmpClient) migrateThrough(command string, ours, theirs *os.File, to io.Writer, from io.Reader) error {
 	_ = ours.SetDeadline(time.Now().Add(callTimeout)) // every pipe can have one
 	copied := make(chan error, 1)
 	go func() {
@@ -132,7 +132,7 @@ func (m *monitor) migrateThrough(command string, ours, theirs *os.File, to io.Wr
 	return cmp.Or(err, <-copied)
 }
 
-func (m *monitor) migrate(command string) error {
+func (m *qmpClient) migrate(command string) error {
 	m.migration = ""
 	err := m.execute(command, arguments{URI: "fd:" + stateFile})
 	for err == nil && m.migration != "completed" {

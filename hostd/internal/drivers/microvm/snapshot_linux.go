@@ -22,55 +22,55 @@ const (
 
 // snapshot is what a supervisor leaves for the one that resumes its VM.
 type snapshot struct {
-	Version int    `json:"version"`
-	Token   []byte `json:"token"`
-	KVM     bool   `json:"kvm"`
-	Stamp   stamp  `json:"stamp"`
+	Version     int         `json:"version"`
+	Token       []byte      `json:"token"`
+	KVM         bool        `json:"kvm"`
+	Fingerprint fingerprint `json:"stamp"`
 }
 
-// stamp shows whether a snapshot's files are as they were written. Reading all of the
+// fingerprint shows whether a snapshot's files are as they were written. Reading all of the
 // memory would cost more than a boot, so that is not summed.
-type stamp struct {
+type fingerprint struct {
 	StateSum    uint32 `json:"state_crc32"`
 	MemoryBytes int64  `json:"memory_bytes"`
 	MemoryTime  int64  `json:"memory_mtime"`
 }
 
-func (b *box) stamp() (stamp, error) {
+func (b *vmmProcess) fingerprint() (fingerprint, error) {
 	root, err := os.OpenRoot(b.dir)
 	if err != nil {
-		return stamp{}, err
+		return fingerprint{}, err
 	}
 	defer root.Close()
 	memory, err := root.Lstat(memoryFile)
 	if err != nil {
-		return stamp{}, err
+		return fingerprint{}, err
 	}
 	state, err := root.OpenFile(stateFile, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return stamp{}, err
+		return fingerprint{}, err
 	}
 	defer state.Close()
 	sum := crc32.NewIEEE()
 	_, err = io.Copy(sum, io.LimitReader(state, maxState))
-	return stamp{sum.Sum32(), memory.Size(), memory.ModTime().UnixNano()}, err
+	return fingerprint{sum.Sum32(), memory.Size(), memory.ModTime().UnixNano()}, err
 }
 
-func (b *box) check(saved snapshot) error {
-	now, err := b.stamp()
+func (b *vmmProcess) check(saved snapshot) error {
+	now, err := b.fingerprint()
 	switch {
 	case saved.Version != snapshotVersion:
 		return fmt.Errorf("it has format %d, and this release reads %d", saved.Version, snapshotVersion)
 	case err != nil:
 		return err
-	case now != saved.Stamp:
+	case now != saved.Fingerprint:
 		return errors.New("its files have changed")
 	}
 	return nil
 }
 
 // create makes a new file for the VMM's user, in place of any with the name.
-func (b *box) create(name string) (*os.File, error) {
+func (b *vmmProcess) create(name string) (*os.File, error) {
 	if err := b.root.RemoveAll(name); err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (b *box) create(name string) (*os.File, error) {
 
 // writeOut gets a guest's memory onto the disk, so that the host can drop its pages. It
 // calls fill before each chunk, and stops between two when ctx ends.
-func (b *box) writeOut(ctx context.Context, memory *os.File, fill func(offset int64) error) error {
+func (b *vmmProcess) writeOut(ctx context.Context, memory *os.File, fill func(offset int64) error) error {
 	const wait = unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
 	began := time.Now()
 	for offset := int64(0); offset < int64(b.size.Memory())<<20; offset += chunk {
@@ -108,7 +108,7 @@ func (b *box) writeOut(ctx context.Context, memory *os.File, fill func(offset in
 }
 
 // copyOut is writeOut for memory that is in another file. What is zero stays a hole.
-func (b *box) copyOut(ctx context.Context, to, from *os.File) error {
+func (b *vmmProcess) copyOut(ctx context.Context, to, from *os.File) error {
 	const piece = 64 << 10
 	size := int64(b.size.Memory()) << 20
 	buffer := make([]byte, piece)

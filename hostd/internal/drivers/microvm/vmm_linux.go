@@ -45,9 +45,9 @@ type vmm interface {
 	resume() error
 }
 
-// box is a VMM with its directory, user and console.
-type box struct {
-	setup
+// vmmProcess is a VMM with its directory, user and console.
+type vmmProcess struct {
+	vmmConfig
 	vmm
 	id   string
 	size machine.Guest
@@ -57,12 +57,12 @@ type box struct {
 	// root is dir. The VMM could plant links there, which this does not follow out.
 	root *os.Root
 	// port is nil, and disks and variables are empty, for a trial.
-	port      *network.Port
+	port      *network.Endpoint
 	disks     []string
 	variables string
 
-	process   *os.Process
-	gone      chan struct{} // closed when the process has ended and its console is read
+	osProcess *os.Process
+	exited    chan struct{} // closed when the process has ended and its console is read
 	listening chan struct{}
 	onConsole func(line string)
 
@@ -70,22 +70,22 @@ type box struct {
 	lastLines []string
 }
 
-func newBox(s setup, base, id string, size machine.Guest, uid int) *box {
-	b := &box{setup: s, id: id, size: size, uid: uid, base: base, gone: make(chan struct{}), listening: make(chan struct{})}
+func newVMMProcess(s vmmConfig, base, id string, size machine.Guest, uid int) *vmmProcess {
+	b := &vmmProcess{vmmConfig: s, id: id, size: size, uid: uid, base: base, exited: make(chan struct{}), listening: make(chan struct{})}
 	if s.VMM == machine.QEMU {
-		b.vmm = &qemu{box: b}
+		b.vmm = &qemu{vmmProcess: b}
 		b.dir = filepath.Join(base, "qemu")
 	} else {
-		b.vmm = &firecracker{box: b}
+		b.vmm = &firecracker{vmmProcess: b}
 		b.dir = filepath.Join(base, filepath.Base(s.Program), id, "root")
 	}
 	return b
 }
 
-func (b *box) cpus() int { return cmp.Or(b.size.CPUs, 1) }
+func (b *vmmProcess) cpus() int { return cmp.Or(b.size.CPUs, 1) }
 
-// furnish links the kernel and some disks, by their names in the box, into it.
-func (b *box) furnish(disks map[string]string) (err error) {
+// linkFiles links the kernel and some disks, by their names in the box, into it.
+func (b *vmmProcess) linkFiles(disks map[string]string) (err error) {
 	if err := cmp.Or(os.MkdirAll(b.dir, 0o700), os.Chown(b.dir, b.uid, b.uid)); err != nil {
 		return err
 	}
@@ -102,13 +102,13 @@ func (b *box) furnish(disks map[string]string) (err error) {
 	return err
 }
 
-func (b *box) commandLine(particular string) string {
+func (b *vmmProcess) commandLine(particular string) string {
 	// A panic reboots, which ends the VMM.
 	return "console=ttyS0 quiet panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + particular + " " + b.variables
 }
 
 // boot returns when the guest's init listens.
-func (b *box) boot(ctx context.Context, onConsole func(string)) error {
+func (b *vmmProcess) boot(ctx context.Context, onConsole func(string)) error {
 	if err := b.open(onConsole); err != nil {
 		return err
 	}
@@ -118,27 +118,27 @@ func (b *box) boot(ctx context.Context, onConsole func(string)) error {
 	select {
 	case <-b.listening:
 		return nil
-	case <-b.gone:
+	case <-b.exited:
 		return b.explain(errors.New("the VM ended during its boot"))
 	case <-ctx.Done():
 		return b.explain(errors.New("the VM did not boot in time"))
 	}
 }
 
-func (b *box) restore(ctx context.Context, onConsole func(string)) error {
+func (b *vmmProcess) restore(ctx context.Context, onConsole func(string)) error {
 	if err := b.open(onConsole); err != nil {
 		return err
 	}
 	return b.explain(b.vmm.restore(ctx))
 }
 
-func (b *box) open(onConsole func(string)) (err error) {
+func (b *vmmProcess) open(onConsole func(string)) (err error) {
 	b.onConsole = onConsole
 	b.root, err = os.OpenRoot(b.dir)
 	return err
 }
 
-func (b *box) spawn(cmd *exec.Cmd) error {
+func (b *vmmProcess) spawn(cmd *exec.Cmd) error {
 	console, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -151,18 +151,18 @@ func (b *box) spawn(cmd *exec.Cmd) error {
 		console.Close()
 		return err
 	}
-	b.process = cmd.Process
+	b.osProcess = cmd.Process
 	go func() {
-		defer close(b.gone)
+		defer close(b.exited)
 		defer console.Close()
 		b.readConsole(console)
-		_ = b.process.Kill() // one that has closed its output is of no use
-		_ = cmd.Wait()       // the guest's init has the status that matters
+		_ = b.osProcess.Kill() // one that has closed its output is of no use
+		_ = cmd.Wait()         // the guest's init has the status that matters
 	}()
 	return nil
 }
 
-func (b *box) readConsole(console *os.File) {
+func (b *vmmProcess) readConsole(console *os.File) {
 	const kept = 3
 	lines := bufio.NewReader(console)
 	listening := sync.OnceFunc(func() { close(b.listening) })
@@ -183,7 +183,7 @@ func (b *box) readConsole(console *os.File) {
 }
 
 // explain ends the VMM after an error, and adds its last words.
-func (b *box) explain(err error) error {
+func (b *vmmProcess) explain(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -197,14 +197,14 @@ func (b *box) explain(err error) error {
 }
 
 // kill returns when the VMM has ended.
-func (b *box) kill() {
-	if b.process != nil {
-		_ = b.process.Kill() // it may have ended
-		<-b.gone
+func (b *vmmProcess) kill() {
+	if b.osProcess != nil {
+		_ = b.osProcess.Kill() // it may have ended
+		<-b.exited
 	}
 }
 
-func (b *box) end() {
+func (b *vmmProcess) end() {
 	b.kill()
 	if b.root != nil {
 		b.root.Close()

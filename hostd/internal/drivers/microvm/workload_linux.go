@@ -33,42 +33,42 @@ const (
 	syncTimeout    = 2 * time.Minute
 )
 
-// plan is what the daemon tells a VM's supervisor. A resume needs no Image or App.
-type plan struct {
-	Setup                  setup
+// runSpec is what the daemon tells a VM's supervisor. A resume needs no Image or App.
+type runSpec struct {
+	Setup                  vmmConfig
 	ID, Addr               string
 	Size                   machine.Guest
 	Image, Scratch, Volume string
-	Holdings               sandbox.Holdings
+	Holdings               sandbox.KernelResources
 	App                    guest.App
 }
 
 // vm is the supervisor's side of a run, from a boot or a resume to its exit or suspend.
 type vm struct {
-	supervisor.Setting
-	plan
-	hold   *sandbox.Hold
-	locks  []*os.File
-	box    *box
-	output *supervisor.Output
-	token  []byte
+	supervisor.WorkloadConfig
+	runSpec
+	hold    *sandbox.ResourceLock
+	locks   []*os.File
+	process *vmmProcess
+	output  *supervisor.Output
+	token   []byte
 
 	reported atomic.Pointer[[]byte] // the init's last frame
 	killed   atomic.Bool
 
-	mu      sync.Mutex // guards the rest once the app runs, and is held while it parks
-	control *control
-	parked  json.RawMessage
+	mu            sync.Mutex // guards the rest once the app runs, and is held while it parks
+	guest         *guestConn
+	savedSnapshot json.RawMessage
 }
 
 // NewWorkload is for supervisor.Kinds.
-func NewWorkload(setting supervisor.Setting) (supervisor.Workload, error) {
-	v := &vm{Setting: setting}
-	return v, json.Unmarshal(setting.Details, &v.plan)
+func NewWorkload(setting supervisor.WorkloadConfig) (supervisor.Workload, error) {
+	v := &vm{WorkloadConfig: setting}
+	return v, json.Unmarshal(setting.Details, &v.runSpec)
 }
 
 func (v *vm) Prepare() (err error) {
-	if v.hold, err = v.Holdings.Take(v.Dir, v.Resume); err != nil {
+	if v.hold, err = v.Holdings.Acquire(v.Dir, v.Resume); err != nil {
 		return err
 	}
 	if v.output, err = supervisor.NewOutput(); err != nil {
@@ -85,30 +85,30 @@ func (v *vm) Prepare() (err error) {
 			disks[name] = path
 		}
 	}
-	port := &v.Holdings.Port
-	v.box = newBox(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, firstUID+int(binary.BigEndian.Uint32(port.IP.AsSlice())&(1<<24-1)))
-	v.box.port = port
+	port := &v.Holdings.Endpoint
+	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, firstUID+int(binary.BigEndian.Uint32(port.IP.AsSlice())&(1<<24-1)))
+	v.process.port = port
 	if err := v.equip(disks); err != nil {
 		return err
 	}
-	v.box.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, port.IP, guest.GatewayVariable, port.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
+	v.process.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, port.IP, guest.GatewayVariable, port.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
 	return nil
 }
 
 // equip fills a new box, or checks that of a snapshot.
 func (v *vm) equip(disks map[string]string) error {
-	v.box.disks = slices.Sorted(maps.Keys(disks))
+	v.process.disks = slices.Sorted(maps.Keys(disks))
 	if !v.Resume {
 		v.token = random(guest.TokenSize)
-		return cmp.Or(v.box.furnish(disks), v.Holdings.Port.AddTap(v.box.uid))
+		return cmp.Or(v.process.linkFiles(disks), v.Holdings.Endpoint.AddTap(v.process.uid))
 	}
 	var saved snapshot
-	if err := json.Unmarshal(v.Parked, &saved); err != nil {
+	if err := json.Unmarshal(v.SavedSnapshot, &saved); err != nil {
 		return err
 	}
 	v.token = saved.Token
-	v.box.KVM = saved.KVM
-	return v.box.check(saved)
+	v.process.KVM = saved.KVM
+	return v.process.check(saved)
 }
 
 func random(size int) []byte {
@@ -119,10 +119,10 @@ func random(size int) []byte {
 
 func (v *vm) Start() (string, error) {
 	timeout := bootTimeout
-	begin := v.box.boot
+	begin := v.process.boot
 	if v.Resume {
 		timeout = restoreTimeout
-		begin = v.box.restore
+		begin = v.process.restore
 		v.output.Log(v.Logs) // or a backlog of it would hold up the init's answers
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
@@ -131,13 +131,13 @@ func (v *vm) Start() (string, error) {
 		return "", err
 	}
 	if err := v.connect(ctx); err != nil || v.Resume {
-		return v.Addr, v.box.explain(err)
+		return v.Addr, v.process.explain(err)
 	}
 	v.App.Seed = random(32)
-	return v.Addr, v.box.explain(v.control.ask(ctx, guest.Start, guest.Encode(v.App), guest.Started, nil))
+	return v.Addr, v.process.explain(v.guest.ask(ctx, guest.Start, guest.Encode(v.App), guest.Started, nil))
 }
 
-func (v *vm) Wait() supervisor.Ending {
+func (v *vm) Wait() supervisor.Outcome {
 	if v.Resume {
 		v.Logs.Note("resumed from its snapshot")
 	} else {
@@ -146,61 +146,61 @@ func (v *vm) Wait() supervisor.Ending {
 	}
 	defer v.output.Flush()
 	// Only now, since joining a cgroup can take longer than a restore.
-	if err := v.Holdings.Group.Weigh(v.box.process.Pid, v.Size); err != nil && v.reported.Load() == nil {
+	if err := v.Holdings.Group.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
 		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
 	}
-	<-v.box.gone
+	<-v.process.exited
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	<-v.control.ended
+	<-v.guest.ended
 	switch reported := v.reported.Load(); {
-	case v.parked != nil:
-		return supervisor.Ending{Parked: v.parked}
+	case v.savedSnapshot != nil:
+		return supervisor.Outcome{Snapshot: v.savedSnapshot}
 	case reported != nil:
-		return supervisor.Ending{Exit: sandbox.ExitOf(*reported, 0)}
+		return supervisor.Outcome{Exit: sandbox.ExitOf(*reported, 0)}
 	case v.killed.Load():
-		return supervisor.Ending{Exit: supervisor.ExitOf(syscall.WaitStatus(syscall.SIGKILL))}
+		return supervisor.Outcome{Exit: supervisor.ExitOf(syscall.WaitStatus(syscall.SIGKILL))}
 	}
-	return supervisor.Ending{Exit: supervisor.Failure(v.box.explain(errEnded).Error())}
+	return supervisor.Outcome{Exit: supervisor.Failure(v.process.explain(errEnded).Error())}
 }
 
-// Park first has the guest write out its disks, so that a lost snapshot costs only memory.
-func (v *vm) Park(ctx context.Context) error {
+// Snapshot first has the guest write out its disks, so that a lost snapshot costs only memory.
+func (v *vm) Snapshot(ctx context.Context) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	syncing, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	mark := random(8)
-	if err := v.control.ask(syncing, guest.Sync, mark, guest.Synced, mark); err != nil {
+	if err := v.guest.ask(syncing, guest.Sync, mark, guest.Synced, mark); err != nil {
 		return err
 	}
-	v.control.detach()
-	if err := v.box.save(ctx); err != nil {
-		v.carryOn()
+	v.guest.detach()
+	if err := v.process.save(ctx); err != nil {
+		v.continueGuest()
 		return err
 	}
-	v.box.kill()
-	stamp, err := v.box.stamp()
+	v.process.kill()
+	stamp, err := v.process.fingerprint()
 	if err == nil && v.reported.Load() == nil {
-		v.parked, err = json.Marshal(snapshot{snapshotVersion, v.token, v.box.KVM, stamp})
+		v.savedSnapshot, err = json.Marshal(snapshot{snapshotVersion, v.token, v.process.KVM, stamp})
 		v.Logs.Note("suspended to a snapshot")
 	}
 	return err
 }
 
-// carryOn runs the guest again after a snapshot that was not finished, or else ends it.
-func (v *vm) carryOn() {
+// continueGuest runs the guest again after a snapshot that was not finished, or else ends it.
+func (v *vm) continueGuest() {
 	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
 	defer cancel()
-	if v.box.resume() != nil || v.connect(ctx) != nil {
-		v.box.kill()
+	if v.process.resume() != nil || v.connect(ctx) != nil {
+		v.process.kill()
 	}
 }
 
 func (v *vm) Signal(signal syscall.Signal) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	_ = v.control.send(guest.Signal, []byte{byte(signal)}) // a stop kills one that did not hear
+	_ = v.guest.send(guest.Signal, []byte{byte(signal)}) // a stop kills one that did not hear
 }
 
 // Kill is a power cut, unless the guest's init still answers.
@@ -208,18 +208,18 @@ func (v *vm) Kill() {
 	const grace = 5 * time.Second
 	v.killed.Store(true)
 	v.Signal(syscall.SIGKILL)
-	time.AfterFunc(grace, v.box.kill)
+	time.AfterFunc(grace, v.process.kill)
 }
 
 func (v *vm) Close() {
-	if v.box != nil {
-		v.box.end()
+	if v.process != nil {
+		v.process.end()
 	}
 	for _, lock := range v.locks {
 		filelock.Unlock(lock)
 	}
 	var err error
-	if v.parked != nil {
+	if v.savedSnapshot != nil {
 		err = v.Holdings.Group.Remove()
 		v.hold.Unlock()
 	} else if v.hold != nil {

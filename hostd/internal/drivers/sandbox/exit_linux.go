@@ -16,11 +16,11 @@ func ExitOf(payload []byte, oomKills int) machine.Exit {
 	if err := json.Unmarshal(payload, &reported); err != nil {
 		return supervisor.Failure("its exit status was lost")
 	}
-	return Blame(supervisor.ExitOf(syscall.WaitStatus(reported.Status)), oomKills+reported.OOMKills)
+	return MarkOOMKilled(supervisor.ExitOf(syscall.WaitStatus(reported.Status)), oomKills+reported.OOMKills)
 }
 
-// Blame marks an exit that the kernel caused. A shell passes it on as its own code.
-func Blame(exit machine.Exit, oomKills int) machine.Exit {
+// MarkOOMKilled marks an exit that the kernel caused. A shell passes it on as its own code.
+func MarkOOMKilled(exit machine.Exit, oomKills int) machine.Exit {
 	exit.OOMKilled = oomKills > 0 && exit.Code == 128+int(syscall.SIGKILL)
 	return exit
 }

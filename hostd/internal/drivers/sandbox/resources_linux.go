@@ -16,40 +16,40 @@ const (
 	holdingsName    = "holdings.json"
 )
 
-// Holdings is what a run has that would outlast a killed supervisor. It is written down
+// KernelResources is what a run has that would outlast a killed supervisor. It is written down
 // before it is taken, and without a sync, since none of it outlasts a power cut. Mounts
 // need no entry: they are in namespaces that end with the run's processes.
-type Holdings struct {
-	Version int          `json:"version"`
-	Group   cgroup.Group `json:"cgroup"`
-	Port    network.Port `json:"port"`
+type KernelResources struct {
+	Version  int              `json:"version"`
+	Group    cgroup.Group     `json:"cgroup"`
+	Endpoint network.Endpoint `json:"port"`
 }
 
 // RunDir is for a run's files, which go with its holdings.
 func RunDir(dir string) string { return filepath.Join(dir, "sandbox") }
 
-// ReadHoldings returns those of the machine in dir, or none.
-func ReadHoldings(dir string) (held Holdings) {
+// ReadKernelResources returns those of the machine in dir, or none.
+func ReadKernelResources(dir string) (held KernelResources) {
 	if data, err := os.ReadFile(filepath.Join(dir, holdingsName)); err == nil {
 		_ = json.Unmarshal(data, &held) // one that was cut short stands for nothing yet
 	}
 	return held
 }
 
-// Hold is the right to a machine's holdings, which one process has at a time.
-type Hold struct {
+// ResourceLock is the right to a machine's holdings, which one process has at a time.
+type ResourceLock struct {
 	dir  string
 	lock *os.File
 }
 
-func lock(dir string) (*Hold, error) {
+func lock(dir string) (*ResourceLock, error) {
 	file, err := filelock.Open(filepath.Join(dir, "holdings.lock"), os.O_CREATE)
-	return &Hold{dir, file}, err
+	return &ResourceLock{dir, file}, err
 }
 
-// Take records what a run is about to take. Unless it resumes, it first frees
+// Acquire records what a run is about to take. Unless it resumes, it first frees
 // whatever an earlier one left.
-func (held Holdings) Take(dir string, resumes bool) (*Hold, error) {
+func (held KernelResources) Acquire(dir string, resumes bool) (*ResourceLock, error) {
 	hold, err := lock(dir)
 	if err != nil {
 		return nil, err
@@ -71,10 +71,10 @@ func (held Holdings) Take(dir string, resumes bool) (*Hold, error) {
 	return hold, nil
 }
 
-func (h *Hold) sweep() error {
-	if held := ReadHoldings(h.dir); held.Version != 0 {
+func (h *ResourceLock) sweep() error {
+	if held := ReadKernelResources(h.dir); held.Version != 0 {
 		// The processes go first, since they use the rest.
-		if err := errors.Join(held.Group.Remove(), held.Port.Remove()); err != nil {
+		if err := errors.Join(held.Group.Remove(), held.Endpoint.Remove()); err != nil {
 			return err
 		}
 	}
@@ -82,10 +82,10 @@ func (h *Hold) sweep() error {
 }
 
 // Free gives everything back. What fails is tried again before the next run.
-func (h *Hold) Free() error {
+func (h *ResourceLock) Free() error {
 	defer h.Unlock()
 	return h.sweep()
 }
 
 // Unlock leaves the holdings to the next process.
-func (h *Hold) Unlock() { filelock.Unlock(h.lock) }
+func (h *ResourceLock) Unlock() { filelock.Unlock(h.lock) }

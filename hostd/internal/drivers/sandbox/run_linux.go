@@ -29,20 +29,20 @@ type Run struct {
 // NewRun takes over a handle.
 func (h *Host) NewRun(m driver.Machine, number uint64, handle *supervisor.Handle) *Run {
 	r := &Run{host: h, Machine: m, Number: number, exited: make(chan struct{})}
-	r.Follow(handle)
+	r.Watch(handle)
 	return r
 }
 
-// Follow takes over the handle of the run's next supervisor.
-func (r *Run) Follow(handle *supervisor.Handle) {
+// Watch takes over the handle of the run's next supervisor.
+func (r *Run) Watch(handle *supervisor.Handle) {
 	released := make(chan struct{})
 	r.mu.Lock()
 	r.handle = handle
 	r.released = released
 	r.mu.Unlock()
 	ended := func() {
-		if !handle.Parked() {
-			r.End(handle.Exit())
+		if !handle.Snapshotted() {
+			r.Finish(handle.Exit())
 		}
 	}
 	select {
@@ -66,8 +66,8 @@ func (r *Run) Handle() *supervisor.Handle {
 	return r.handle
 }
 
-// End ends a run that has no supervisor.
-func (r *Run) End(exit machine.Exit) {
+// Finish ends a run that has no supervisor.
+func (r *Run) Finish(exit machine.Exit) {
 	r.ending.Do(func() {
 		_ = r.host.Forget(r.Machine) // the next launch, or the destroy, tries again and reports
 		r.exit = exit
@@ -94,14 +94,14 @@ func (r *Run) Kill(ctx context.Context) error { return r.orDiscard(r.Handle().Ki
 
 // orDiscard ends a run that a command found parked.
 func (r *Run) orDiscard(err error) error {
-	if err != nil || !r.Handle().Parked() {
+	if err != nil || !r.Handle().Snapshotted() {
 		return err
 	}
 	exit := supervisor.ExitOf(0)
-	if err := supervisor.Discard(r.Machine.Dir, r.Number, exit); err != nil {
+	if err := supervisor.DiscardSnapshot(r.Machine.Dir, r.Number, exit); err != nil {
 		return err
 	}
-	r.End(exit)
+	r.Finish(exit)
 	return nil
 }
 

@@ -38,10 +38,10 @@ func Needs() []machine.Finding {
 		version = "v2"
 	}
 	return []machine.Finding{
-		prereq.Root(),
-		prereq.Of("the guest init", "built in", initErr, "build rouse with `make build`"),
-		prereq.Program("mke2fs", "apt install e2fsprogs"),
-		prereq.Of("cgroups", version, treeErr, "mount /sys/fs/cgroup, and under systemd set Delegate=yes"),
+		prereq.CheckRoot(),
+		prereq.NewFinding("the guest init", "built in", initErr, "build rouse with `make build`"),
+		prereq.CheckProgram("mke2fs", "apt install e2fsprogs"),
+		prereq.NewFinding("cgroups", version, treeErr, "mount /sys/fs/cgroup, and under systemd set Delegate=yes"),
 	}
 }
 
@@ -52,7 +52,7 @@ type Host struct {
 	Dir       string
 	Images    *images.Store
 	Launcher  *supervisor.Launcher
-	Cgroups   *cgroup.Tree
+	Cgroups   *cgroup.Parent
 	Resolvers []netip.Addr
 }
 
@@ -67,15 +67,15 @@ func (h *Host) Launched(m driver.Machine, run uint64) (bool, error) {
 	return supervisor.Launched(m.Dir, run)
 }
 
-// Scratch returns the file of a version's writable disk.
-func Scratch(m driver.Machine) string { return filepath.Join(m.VersionDir(), "scratch.ext4") }
+// ScratchPath returns the file of a version's writable disk.
+func ScratchPath(m driver.Machine) string { return filepath.Join(m.VersionDir(), "scratch.ext4") }
 
 // MakeScratch creates it.
 func MakeScratch(ctx context.Context, m driver.Machine) error {
 	if err := errors.Join(durable.Mkdir(m.Dir), durable.Mkdir(m.VersionDir())); err != nil {
 		return err
 	}
-	return ext4.Blank{Label: guest.ScratchLabel, Bytes: scratchBytes, Dirs: []string{"upper", "work"}}.Make(ctx, Scratch(m))
+	return ext4.Blank{Label: guest.ScratchLabel, Bytes: scratchBytes, Dirs: []string{"upper", "work"}}.Make(ctx, ScratchPath(m))
 }
 
 // Addr returns where the host reaches a machine's service.
@@ -104,7 +104,7 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 	for _, resolver := range h.Resolvers {
 		resolvers += fmt.Sprintln("nameserver", resolver)
 	}
-	resolvers = cmp.Or(resolvers, fmt.Sprintln("nameserver", network.PortOf(m.ID, m.IP).Gateway)) // for private names alone
+	resolvers = cmp.Or(resolvers, fmt.Sprintln("nameserver", network.NewEndpoint(m.ID, m.IP).Gateway)) // for private names alone
 	const path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	env, envErr := m.Environment(slices.Concat([]string{path}, image.Env, []string{"PORT=" + strconv.Itoa(m.Config.MainPort()), "FLY_PRIVATE_IP=" + m.IP.Addr().String()}))
 	own, filesErr := m.Files()
@@ -120,14 +120,14 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 	}, cmp.Or(envErr, filesErr)
 }
 
-// Holdings returns what a run of the machine would take from the kernel.
-func (h *Host) Holdings(m driver.Machine) Holdings {
-	return Holdings{Version: holdingsVersion, Group: h.Cgroups.Group(m.ID), Port: network.PortOf(m.ID, m.IP)}
+// KernelResources returns what a run of the machine would take from the kernel.
+func (h *Host) KernelResources(m driver.Machine) KernelResources {
+	return KernelResources{Version: holdingsVersion, Group: h.Cgroups.Group(m.ID), Endpoint: network.NewEndpoint(m.ID, m.IP)}
 }
 
-// Failed frees what a launch that failed with err has left, as it does if its supervisor
+// CleanUpFailedLaunch frees what a launch that failed with err has left, as it does if its supervisor
 // was killed. One that was only cut short by the daemon's end goes on.
-func (h *Host) Failed(ctx context.Context, m driver.Machine, err error) error {
+func (h *Host) CleanUpFailedLaunch(ctx context.Context, m driver.Machine, err error) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}

@@ -42,7 +42,7 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 		lock, err := lockRun(dir)
 		if err == nil {
 			defer filelock.Unlock(lock)
-			return exitedHandle(endOf(dir, run)), nil
+			return exitedHandle(readOutcome(dir, run)), nil
 		} else if !errors.Is(err, errLocked) {
 			return nil, err
 		}
@@ -86,21 +86,21 @@ func End(ctx context.Context, dir string) error {
 	return fmt.Errorf("end the machine in %s: %w", dir, err)
 }
 
-// Discard ends a parked run, and does nothing to any other.
-func Discard(dir string, run uint64, exit machine.Exit) error {
+// DiscardSnapshot ends a parked run, and does nothing to any other.
+func DiscardSnapshot(dir string, run uint64, exit machine.Exit) error {
 	lock, err := lockRun(dir)
 	if err != nil {
 		return err
 	}
 	defer filelock.Unlock(lock)
-	if stored, _ := readRecord(dir, exitName, run); stored.Parked == nil {
+	if stored, _ := readRecord(dir, exitName, run); stored.Snapshot == nil {
 		return nil
 	}
 	// The removal comes first, since it works on a full disk.
 	if err := os.Remove(filepath.Join(dir, exitName)); err != nil {
 		return err
 	}
-	_ = writeEnding(dir, run, Ending{Exit: exit}) // without it, the run reads as lost
+	_ = writeOutcome(dir, run, Outcome{Exit: exit}) // without it, the run reads as lost
 	return nil
 }
 
@@ -110,8 +110,8 @@ func dial(ctx context.Context, dir string) (handle *Handle, err error) {
 		if err != nil {
 			return err
 		}
-		l := newLink(conn)
-		greeting, err := l.greeting(ctx)
+		l := newControlConn(conn)
+		greeting, err := l.receiveReport(ctx)
 		if err != nil {
 			conn.Close()
 			return err
@@ -122,8 +122,8 @@ func dial(ctx context.Context, dir string) (handle *Handle, err error) {
 	return handle, err
 }
 
-// greeting reads a supervisor's next report, until ctx ends.
-func (l *link) greeting(ctx context.Context) (r report, err error) {
+// receiveReport reads a supervisor's next report, until ctx ends.
+func (l *controlConn) receiveReport(ctx context.Context) (r report, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetReadDeadline(time.Now()) })
 	err = l.decoder.Decode(&r)
 	if !stop() {

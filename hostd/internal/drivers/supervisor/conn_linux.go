@@ -13,14 +13,14 @@ import (
 
 const sendTimeout = 5 * time.Second
 
-// link is one end of a connection between a daemon and a supervisor. Each
+// controlConn is one end of a connection between a daemon and a supervisor. Each
 // message is one write, so any goroutine may send; one receives.
-type link struct {
+type controlConn struct {
 	conn    net.Conn
 	decoder *json.Decoder
 }
 
-func newLink(conn net.Conn) *link { return &link{conn, json.NewDecoder(conn)} }
+func newControlConn(conn net.Conn) *controlConn { return &controlConn{conn, json.NewDecoder(conn)} }
 
 // SocketPair returns a connection, and its other end for a child to inherit.
 func SocketPair() (ours net.Conn, theirs *os.File, err error) {
@@ -42,18 +42,18 @@ func connOf(fd int) (net.Conn, error) {
 	return net.FileConn(file)
 }
 
-// hungUp reports whether the other end has closed.
-func (l *link) hungUp() bool {
+// peerClosed reports whether the other end has closed.
+func (l *controlConn) peerClosed() bool {
 	raw, err := l.conn.(*net.UnixConn).SyscallConn()
 	return err != nil || fdpoll.Socket(raw, unix.POLLRDHUP)
 }
 
-func (l *link) command(c command) error {
+func (l *controlConn) sendCommand(c command) error {
 	c.Version = version
 	return send(l.conn, c)
 }
 
-func (l *link) report(r report) error {
+func (l *controlConn) sendReport(r report) error {
 	r.Version = version
 	return send(l.conn, r)
 }

@@ -31,51 +31,51 @@ func (r *run) accept(listener net.Listener) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		r.attach(newLink(conn), false)
+		r.attach(newControlConn(conn), false)
 	}
 }
 
 // attach greets a daemon and obeys it until it goes away. launcher is set for
 // the daemon that began the run.
-func (r *run) attach(l *link, launcher bool) {
+func (r *run) attach(l *controlConn, launcher bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.links[l] = struct{}{}
+	r.conns[l] = struct{}{}
 	greeting := report{Kind: reportRunning, Run: r.Run, Addr: r.addr}
-	if t, ok := r.workload.(*tree); ok && !launcher {
+	if t, ok := r.workload.(*processTree); ok && !launcher {
 		greeting.Frozen = t.frozen()
 	}
-	_ = l.report(greeting) // the read below fails too
+	_ = l.sendReport(greeting) // the read below fails too
 	go func() {
 		for c := (command{}); l.decoder.Decode(&c) == nil; c = (command{}) {
-			r.obey(c, l.report)
+			r.execute(c, l.sendReport)
 		}
-		if launcher && r.Tethered {
-			r.obey(command{Verb: verbKill}, unheard)
+		if launcher && r.DieWithParent {
+			r.execute(command{Verb: verbKill}, unheard)
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.links, l)
+		delete(r.conns, l)
 		l.conn.Close()
 	}()
 }
 
-// relay passes signals sent to the supervisor on to the program.
-func (r *run) relay(signals <-chan os.Signal) {
+// relaySignals passes signals sent to the supervisor on to the program.
+func (r *run) relaySignals(signals <-chan os.Signal) {
 	for s := range signals {
 		if s != syscall.SIGHUP { // which asks for a reload
 			r.interruptedAt.Store(new(time.Now()))
 		}
 		if number, ok := s.(syscall.Signal); ok {
-			r.obey(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))}, unheard)
+			r.execute(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))}, unheard)
 		}
 	}
 }
 
 func unheard(report) error { return nil }
 
-// obey gives no answer once the run is ending: the last report stands for it.
-func (r *run) obey(c command, send func(report) error) {
+// execute gives no answer once the run is ending: the last report stands for it.
+func (r *run) execute(c command, send func(report) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	answer := func(frozen []int, err error) {
@@ -85,18 +85,18 @@ func (r *run) obey(c command, send func(report) error) {
 		}
 		_ = send(done) // the next read fails too
 	}
-	t, isTree := r.workload.(*tree)
+	t, isTree := r.workload.(*processTree)
 	switch {
 	case r.ended:
-	case c.Verb == verbPark:
-		go func(p *parking) {
+	case c.Verb == verbSnapshot:
+		go func(p *snapshotAttempt) {
 			<-p.done
 			if p.err != nil {
 				answer(nil, p.err)
 			}
-		}(r.parkLocked())
-	case !r.stayLocked():
-	case c.Verb == verbStay:
+		}(r.beginSnapshotLocked())
+	case !r.cancelSnapshotLocked():
+	case c.Verb == verbCancelSnapshot:
 		answer(nil, nil)
 	case c.Verb == verbFreeze && isTree:
 		answer(t.freeze())

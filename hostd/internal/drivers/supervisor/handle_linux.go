@@ -15,7 +15,7 @@ import (
 
 // Handle is the daemon's side of one run, and implements driver.Instance.
 type Handle struct {
-	link    *link
+	control *controlConn
 	addr    string
 	lastID  atomic.Uint64
 	answers chan report
@@ -24,15 +24,15 @@ type Handle struct {
 	// frozen is the tree while it is frozen. Commands never overlap.
 	frozen []int
 
-	exited chan struct{} // closed by read, once the rest is set
-	exit   machine.Exit
-	parked bool
+	exited      chan struct{} // closed by read, once the rest is set
+	exit        machine.Exit
+	snapshotted bool
 }
 
 // newHandle takes over l. cmd is nil unless the supervisor is our child.
-func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
+func newHandle(l *controlConn, cmd *exec.Cmd, dir string, greeting report) *Handle {
 	h := &Handle{
-		link:    l,
+		control: l,
 		addr:    greeting.Addr,
 		frozen:  greeting.Frozen,
 		answers: make(chan report, 2),
@@ -47,24 +47,24 @@ func newHandle(l *link, cmd *exec.Cmd, dir string, greeting report) *Handle {
 }
 
 func exitedHandle(exit machine.Exit, parked bool) *Handle {
-	h := &Handle{exited: make(chan struct{}), exit: exit, parked: parked}
+	h := &Handle{exited: make(chan struct{}), exit: exit, snapshotted: parked}
 	close(h.exited)
 	return h
 }
 
 // read receives reports, and returns whether the supervisor has finished.
 func (h *Handle) read(dir string, run uint64) bool {
-	defer h.link.conn.Close()
+	defer h.control.conn.Close()
 	for {
 		var r report
-		switch err := h.link.decoder.Decode(&r); {
+		switch err := h.control.decoder.Decode(&r); {
 		case errors.Is(err, net.ErrClosed):
 			return false
 		case err != nil:
-			h.exit, h.parked = endOf(dir, run)
+			h.exit, h.snapshotted = readOutcome(dir, run)
 		case r.Exit != nil:
 			h.exit = *r.Exit
-			h.parked = r.Parked
+			h.snapshotted = r.Snapshotted
 		default:
 			// Only the newest command has a caller, but a park that it cancelled may answer later.
 			if len(h.answers) == cap(h.answers) {
@@ -81,10 +81,10 @@ func (h *Handle) read(dir string, run uint64) bool {
 	}
 }
 
-// endOf tells how a run whose supervisor is gone ended. If the supervisor was
+// readOutcome tells how a run whose supervisor is gone ended. If the supervisor was
 // killed, the main process died with it, and the others are killed here.
-func endOf(dir string, run uint64) (exit machine.Exit, parked bool) {
-	if stored, ok := readRecord(dir, exitName, run); ok && (stored.Parked == nil || stored.resumable()) {
+func readOutcome(dir string, run uint64) (exit machine.Exit, parked bool) {
+	if stored, ok := readRecord(dir, exitName, run); ok && (stored.Snapshot == nil || stored.resumable()) {
 		return stored.Exit, stored.resumable()
 	}
 	if owner, ok := readRecord(dir, runName, run); ok && owner.BootID == bootID() {
@@ -97,21 +97,23 @@ func endOf(dir string, run uint64) (exit machine.Exit, parked bool) {
 // Addr returns the address of the app's service, if a supervisor was found.
 func (h *Handle) Addr() string { return h.addr }
 
-// Parked reports whether the supervisor has ended, and the run has not.
-func (h *Handle) Parked() bool {
+// Snapshotted reports whether the supervisor has ended, and the run has not.
+func (h *Handle) Snapshotted() bool {
 	select {
 	case <-h.exited:
-		return h.parked
+		return h.snapshotted
 	default:
 		return false
 	}
 }
 
-// Park returns once the supervisor has ended, or has failed to park the run.
-func (h *Handle) Park(ctx context.Context) error { return h.call(ctx, command{Verb: verbPark}) }
+// Snapshot returns once the supervisor has ended, or has failed to park the run.
+func (h *Handle) Snapshot(ctx context.Context) error { return h.call(ctx, command{Verb: verbSnapshot}) }
 
-// Stay returns once no park is under way. One may have finished even so.
-func (h *Handle) Stay(ctx context.Context) error { return h.call(ctx, command{Verb: verbStay}) }
+// CancelSnapshot returns once no park is under way. One may have finished even so.
+func (h *Handle) CancelSnapshot(ctx context.Context) error {
+	return h.call(ctx, command{Verb: verbCancelSnapshot})
+}
 
 // FreedMB is zero, since frozen processes keep their memory.
 func (h *Handle) FreedMB() int { return 0 }
@@ -156,18 +158,18 @@ func (h *Handle) Kill(ctx context.Context) error { return h.call(ctx, command{Ve
 
 // Release disconnects from the supervisor.
 func (h *Handle) Release() {
-	if h.link != nil {
-		h.link.conn.Close()
+	if h.control != nil {
+		h.control.conn.Close()
 		h.reading.Wait()
 	}
 }
 
 func (h *Handle) call(ctx context.Context, c command) error {
-	if h.link == nil {
+	if h.control == nil {
 		return nil
 	}
 	c.ID = h.lastID.Add(1)
-	sendErr := h.link.command(c) // fails when the supervisor has gone, which read reports
+	sendErr := h.control.sendCommand(c) // fails when the supervisor has gone, which read reports
 	for {
 		select {
 		case <-h.exited:

@@ -25,24 +25,24 @@ const (
 // Launcher starts programs under supervisors. It keeps a few supervisors
 // waiting, so that a launch costs one exec and not two.
 type Launcher struct {
-	tethered bool
-	image    *os.File // nil for the daemon's own
-	idle     chan *spare
-	used     chan struct{}
-	stop     chan struct{}
-	filling  sync.WaitGroup
+	dieWithParent bool
+	executable    *os.File // nil for the daemon's own
+	idle          chan *child
+	used          chan struct{}
+	stop          chan struct{}
+	filling       sync.WaitGroup
 }
 
-type spare struct {
-	link *link
-	cmd  *exec.Cmd
+type child struct {
+	control *controlConn
+	cmd     *exec.Cmd
 }
 
 // NewLauncher returns a Launcher, which the caller must close. With tethered, its
 // programs end when the daemon does. image, if it has any bytes and can be run, is a
 // supervisor to use in place of the daemon's own binary.
 func NewLauncher(tethered bool, image []byte) *Launcher {
-	l := &Launcher{tethered: tethered, image: inMemory(image), idle: make(chan *spare, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
+	l := &Launcher{dieWithParent: tethered, executable: inMemory(image), idle: make(chan *child, spares), used: make(chan struct{}, 1), stop: make(chan struct{})}
 	l.filling.Go(l.refill)
 	return l
 }
@@ -54,7 +54,7 @@ func (l *Launcher) Close() {
 	for len(l.idle) > 0 {
 		(<-l.idle).discard()
 	}
-	l.image.Close()
+	l.executable.Close()
 }
 
 // Launch begins p's run, or finds it if it has begun before.
@@ -66,13 +66,13 @@ func (l *Launcher) Launch(ctx context.Context, p Program) (*Handle, error) {
 	return s.await(ctx, p)
 }
 
-func (s *spare) await(ctx context.Context, p Program) (*Handle, error) {
-	greeting, err := s.link.greeting(ctx)
+func (s *child) await(ctx context.Context, p Program) (*Handle, error) {
+	greeting, err := s.control.receiveReport(ctx)
 	if err == nil && greeting.Kind == reportRunning {
-		return newHandle(s.link, s.cmd, p.Dir, greeting), nil
+		return newHandle(s.control, s.cmd, p.Dir, greeting), nil
 	}
 	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
-		s.link.conn.Close() // a boot goes on, for the next daemon to adopt
+		s.control.conn.Close() // a boot goes on, for the next daemon to adopt
 		return nil, ctx.Err()
 	}
 	s.discard()
@@ -80,23 +80,23 @@ func (s *spare) await(ctx context.Context, p Program) (*Handle, error) {
 	case err != nil:
 		proctree.KillOrphans(s.cmd.Process.Pid, p.Marker)
 		return nil, fmt.Errorf("the supervisor did not answer: %w", err)
-	case greeting.Kind == reportTaken:
+	case greeting.Kind == reportAlreadyBegun:
 		return Attach(ctx, p.Dir, p.Run)
 	}
 	return nil, errors.New(greeting.Error)
 }
 
 // send gives p to a spare, or to a new supervisor if no spare is alive.
-func (l *Launcher) send(how verb, p Program) (*spare, error) {
+func (l *Launcher) send(how verb, p Program) (*child, error) {
 	select {
 	case l.used <- struct{}{}:
 	default:
 	}
-	p.Tethered = l.tethered
+	p.DieWithParent = l.dieWithParent
 	launch := command{Verb: how, Program: &p}
 	select {
 	case s := <-l.idle:
-		if s.link.command(launch) == nil {
+		if s.control.sendCommand(launch) == nil {
 			return s, nil
 		}
 		s.discard()
@@ -106,7 +106,7 @@ func (l *Launcher) send(how verb, p Program) (*spare, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.link.command(launch); err != nil {
+	if err := s.control.sendCommand(launch); err != nil {
 		s.discard()
 		return nil, err
 	}
@@ -151,22 +151,22 @@ func inMemory(image []byte) *os.File {
 
 func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
 
-func (l *Launcher) startSpare() (*spare, error) {
-	if l.image != nil {
-		if s, err := startFrom(pathOf(l.image)); err == nil { // a server may forbid it
+func (l *Launcher) startSpare() (*child, error) {
+	if l.executable != nil {
+		if s, err := startFrom(pathOf(l.executable)); err == nil { // a server may forbid it
 			return s, nil
 		}
 	}
 	return startFrom("/proc/self/exe") // still this release, even once the file is replaced
 }
 
-func startFrom(path string) (*spare, error) {
+func startFrom(path string) (*child, error) {
 	conn, theirs, err := SocketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	ours := newLink(conn)
+	ours := newControlConn(conn)
 	cmd := &exec.Cmd{
 		Path: path,
 		Args: []string{processName},
@@ -180,11 +180,11 @@ func startFrom(path string) (*spare, error) {
 		ours.conn.Close()
 		return nil, err
 	}
-	return &spare{ours, cmd}, nil
+	return &child{ours, cmd}, nil
 }
 
-func (s *spare) discard() {
-	s.link.conn.Close()
+func (s *child) discard() {
+	s.control.conn.Close()
 	_ = s.cmd.Process.Kill() // it may have exited
 	_ = s.cmd.Wait()
 }

@@ -45,24 +45,24 @@ func supervise(kinds Kinds) error {
 	if err != nil {
 		return err
 	}
-	daemon := newLink(conn)
-	plain := &tree{}
-	plain.port, plain.portErr = reservePort()
+	daemon := newControlConn(conn)
+	plain := &processTree{}
+	plain.port, plain.portErr = allocatePort()
 	warmCodecs()
 
 	var first command
 	if err := daemon.decoder.Decode(&first); err != nil || first.Program == nil {
 		return err // a spare that the daemon never needed
 	}
-	r := &run{Setting: Setting{Program: *first.Program, Logs: logfile.NewWriter(first.Program.LogDir)}}
-	if first.Verb == verbPrime {
-		err = r.prime(kinds, plain, daemon)
+	r := &run{WorkloadConfig: WorkloadConfig{Program: *first.Program, Logs: logfile.NewWriter(first.Program.LogDir)}}
+	if first.Verb == verbPrecreate {
+		err = r.precreate(kinds, plain, daemon)
 	}
 	for len(signals) > 0 {
 		<-signals // they were meant for a spare, not for this program
 	}
 	if err == nil {
-		err = r.claim(daemon)
+		err = r.begin(daemon)
 	}
 	if err == nil && r.workload == nil {
 		err = r.prepare(kinds, plain)
@@ -71,15 +71,15 @@ func supervise(kinds Kinds) error {
 		r.addr, err = r.workload.Start()
 	}
 	if err != nil {
-		return r.refuse(daemon, err)
+		return r.failLaunch(daemon, err)
 	}
 	r.serve(daemon, signals)
 	return nil
 }
 
-func (r *run) prepare(kinds Kinds, plain *tree) error {
+func (r *run) prepare(kinds Kinds, plain *processTree) error {
 	if r.Kind == "" {
-		plain.Setting = r.Setting
+		plain.WorkloadConfig = r.WorkloadConfig
 		r.workload = plain
 		return plain.Prepare()
 	}
@@ -87,7 +87,7 @@ func (r *run) prepare(kinds Kinds, plain *tree) error {
 	if create == nil {
 		return fmt.Errorf("a version %d supervisor cannot run a %s", version, r.Kind)
 	}
-	workload, err := create(r.Setting)
+	workload, err := create(r.WorkloadConfig)
 	if err != nil {
 		return err
 	}
@@ -95,12 +95,12 @@ func (r *run) prepare(kinds Kinds, plain *tree) error {
 	return workload.Prepare()
 }
 
-// prime prepares the workload, and waits until the daemon wants it or hangs up.
-func (r *run) prime(kinds Kinds, plain *tree, daemon *link) error {
+// precreate prepares the workload, and waits until the daemon wants it or hangs up.
+func (r *run) precreate(kinds Kinds, plain *processTree, daemon *controlConn) error {
 	if err := r.prepare(kinds, plain); err != nil {
 		return err
 	}
-	if err := daemon.report(report{Kind: reportPrimed}); err != nil {
+	if err := daemon.sendReport(report{Kind: reportPrecreated}); err != nil {
 		return err
 	}
 	return daemon.decoder.Decode(&command{})

@@ -18,7 +18,7 @@ const (
 // whichever node it belongs to, until this process exits.
 type port int
 
-func reservePort() (port, error) {
+func allocatePort() (port, error) {
 	for range 1000 {
 		p := port(firstPort + rand.IntN(lastPort-firstPort+1))
 		// An abstract socket name is a lock with the same scope as a port.

@@ -9,22 +9,22 @@ import (
 // closeTimeout is how long a primed supervisor gets to undo its work.
 const closeTimeout = time.Minute
 
-// Primed is a supervisor that has prepared a run, and waits for Launch or Discard.
+// Precreated is a supervisor that has prepared a run, and waits for Launch or Discard.
 // If the daemon dies first, it undoes its work and ends.
-type Primed struct {
-	spare   *spare
+type Precreated struct {
+	child   *child
 	program Program
 }
 
-// Prime prepares p's run, which has not begun by that.
-func (l *Launcher) Prime(ctx context.Context, p Program) (*Primed, error) {
-	s, err := l.send(verbPrime, p)
+// Precreate prepares p's run, which has not begun by that.
+func (l *Launcher) Precreate(ctx context.Context, p Program) (*Precreated, error) {
+	s, err := l.send(verbPrecreate, p)
 	if err != nil {
 		return nil, err
 	}
-	primed := &Primed{s, p}
-	answer, err := s.link.greeting(ctx)
-	if err == nil && answer.Kind != reportPrimed {
+	primed := &Precreated{s, p}
+	answer, err := s.control.receiveReport(ctx)
+	if err == nil && answer.Kind != reportPrecreated {
 		err = errors.New(answer.Error)
 	}
 	if err != nil {
@@ -35,15 +35,15 @@ func (l *Launcher) Prime(ctx context.Context, p Program) (*Primed, error) {
 }
 
 // Launch is Launcher.Launch for the prepared run.
-func (p *Primed) Launch(ctx context.Context) (*Handle, error) {
-	_ = p.spare.link.command(command{Verb: verbLaunch}) // the read fails too
-	return p.spare.await(ctx, p.program)
+func (p *Precreated) Launch(ctx context.Context) (*Handle, error) {
+	_ = p.child.control.sendCommand(command{Verb: verbLaunch}) // the read fails too
+	return p.child.await(ctx, p.program)
 }
 
 // Discard returns when the supervisor has ended.
-func (p *Primed) Discard() {
-	p.spare.link.conn.Close()
-	overdue := time.AfterFunc(closeTimeout, func() { _ = p.spare.cmd.Process.Kill() })
+func (p *Precreated) Discard() {
+	p.child.control.conn.Close()
+	overdue := time.AfterFunc(closeTimeout, func() { _ = p.child.cmd.Process.Kill() })
 	defer overdue.Stop()
-	_ = p.spare.cmd.Wait() // its status says nothing
+	_ = p.child.cmd.Wait() // its status says nothing
 }

@@ -16,9 +16,9 @@ import (
 // sweepTimeout bounds the wait for killed processes to go.
 const sweepTimeout = 10 * time.Second
 
-// tree is the workload of plain processes: all of the supervisor's descendants.
-type tree struct {
-	Setting
+// processTree is the workload of plain processes: all of the supervisor's descendants.
+type processTree struct {
+	WorkloadConfig
 	port    port
 	portErr error
 	output  *Output
@@ -26,21 +26,21 @@ type tree struct {
 	reaped  atomic.Bool
 }
 
-func (t *tree) Prepare() (err error) {
+func (t *processTree) Prepare() (err error) {
 	if t.portErr == nil && !t.port.free() {
-		t.port, t.portErr = reservePort()
+		t.port, t.portErr = allocatePort()
 	}
 	t.output, err = NewOutput()
 	return errors.Join(t.portErr, err)
 }
 
-func (t *tree) Start() (addr string, err error) {
+func (t *processTree) Start() (addr string, err error) {
 	t.pid, err = spawn(t.Program, t.port, t.output)
 	return "127.0.0.1:" + strconv.Itoa(int(t.port)), err
 }
 
 // Wait reaps orphans until the main process has exited, and then ends the rest.
-func (t *tree) Wait() Ending {
+func (t *processTree) Wait() Outcome {
 	t.Logs.Note(fmt.Sprintf("started as process %d with PORT=%d", t.pid, t.port))
 	t.output.Log(t.Logs)
 	defer t.output.Flush()
@@ -53,9 +53,9 @@ func (t *tree) Wait() Ending {
 		}
 		t.reaped.Store(true)
 		if err != nil {
-			return Ending{Exit: Failure("its exit status was lost: " + err.Error())}
+			return Outcome{Exit: Failure("its exit status was lost: " + err.Error())}
 		}
-		return Ending{Exit: ExitOf(status)}
+		return Outcome{Exit: ExitOf(status)}
 	}
 }
 
@@ -72,26 +72,26 @@ func sweep() {
 	}
 }
 
-func (t *tree) Signal(signal syscall.Signal) {
+func (t *processTree) Signal(signal syscall.Signal) {
 	t.thaw()
 	if !t.reaped.Load() {
 		_ = syscall.Kill(t.pid, signal) // it may just have exited
 	}
 }
 
-func (t *tree) Kill()  { proctree.Kill(os.Getpid()) }
-func (t *tree) Close() {}
+func (t *processTree) Kill()  { proctree.Kill(os.Getpid()) }
+func (t *processTree) Close() {}
 
-func (t *tree) freeze() ([]int, error) {
+func (t *processTree) freeze() ([]int, error) {
 	frozen, err := proctree.Freeze(os.Getpid())
 	return t.mainFirst(frozen), err
 }
 
-func (t *tree) thaw() { proctree.Thaw(t.mainFirst(proctree.Descendants(os.Getpid()))) }
+func (t *processTree) thaw() { proctree.Thaw(t.mainFirst(proctree.Descendants(os.Getpid()))) }
 
 // frozen returns the tree if it is frozen. It asks the kernel, since the daemon
 // thaws a tree without telling its supervisor.
-func (t *tree) frozen() []int {
+func (t *processTree) frozen() []int {
 	if !proctree.Stopped(t.pid) {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (t *tree) frozen() []int {
 
 // mainFirst makes the main process the last to thaw, so that a tree which a
 // crash left half thawed still reads as frozen. Only its siblings precede it.
-func (t *tree) mainFirst(pids []int) []int {
+func (t *processTree) mainFirst(pids []int) []int {
 	if i := slices.Index(pids, t.pid); i > 0 {
 		pids[0], pids[i] = pids[i], pids[0]
 	}

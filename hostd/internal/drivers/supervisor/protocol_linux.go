@@ -58,21 +58,21 @@ type Program struct {
 	// processes that outlive a supervisor that was killed.
 	Marker string `json:"marker"`
 
-	// Tethered is set by the Launcher.
-	Tethered bool `json:"tethered"`
+	// DieWithParent is set by the Launcher.
+	DieWithParent bool `json:"tethered"`
 }
 
 type verb string
 
 const (
-	verbLaunch verb = "launch"
-	verbPrime  verb = "prime" // a launch that waits for a second, empty one
-	verbPark   verb = "park"
-	verbStay   verb = "stay" // cancels a park
-	verbFreeze verb = "freeze"
-	verbThaw   verb = "thaw"
-	verbSignal verb = "signal"
-	verbKill   verb = "kill"
+	verbLaunch         verb = "launch"
+	verbPrecreate      verb = "prime" // a launch that waits for a second, empty one
+	verbSnapshot       verb = "park"
+	verbCancelSnapshot verb = "stay" // cancels a park
+	verbFreeze         verb = "freeze"
+	verbThaw           verb = "thaw"
+	verbSignal         verb = "signal"
+	verbKill           verb = "kill"
 )
 
 // command goes from the daemon to a supervisor, as a line of JSON.
@@ -87,12 +87,12 @@ type command struct {
 type reportKind string
 
 const (
-	reportRunning reportKind = "running" // opens every connection to a run
-	reportPrimed  reportKind = "primed"  // answers verbPrime
-	reportTaken   reportKind = "taken"   // the run is, or was, another supervisor's
-	reportRefused reportKind = "refused" // the program could not be started
-	reportDone    reportKind = "done"    // answers the command with the same ID
-	reportExited  reportKind = "exited"  // closes every connection to a run
+	reportRunning      reportKind = "running" // opens every connection to a run
+	reportPrecreated   reportKind = "primed"  // answers verbPrecreate
+	reportAlreadyBegun reportKind = "taken"   // the run is, or was, another supervisor's
+	reportFailed       reportKind = "refused" // the program could not be started
+	reportDone         reportKind = "done"    // answers the command with the same ID
+	reportExited       reportKind = "exited"  // closes every connection to a run
 )
 
 // report goes from a supervisor to the daemon, as a line of JSON.
@@ -102,11 +102,11 @@ type report struct {
 	ID      uint64     `json:"id,omitempty"`
 	Run     uint64     `json:"run,omitempty"`
 	// Frozen lists the processes of a frozen tree, parents first.
-	Frozen []int         `json:"frozen,omitempty"`
-	Addr   string        `json:"addr,omitempty"`
-	Parked bool          `json:"parked,omitempty"`
-	Error  string        `json:"error,omitempty"`
-	Exit   *machine.Exit `json:"exit,omitempty"`
+	Frozen      []int         `json:"frozen,omitempty"`
+	Addr        string        `json:"addr,omitempty"`
+	Snapshotted bool          `json:"parked,omitempty"`
+	Error       string        `json:"error,omitempty"`
+	Exit        *machine.Exit `json:"exit,omitempty"`
 }
 
 // record is the content of run.json and of exit.json.
@@ -116,10 +116,10 @@ type record struct {
 	PID     int    `json:"pid,omitempty"`
 	Marker  string `json:"marker,omitempty"`
 	BootID  string `json:"boot_id,omitempty"`
-	Ending
+	Outcome
 }
 
-func (r record) resumable() bool { return r.Parked != nil && r.BootID == bootID() }
+func (r record) resumable() bool { return r.Snapshot != nil && r.BootID == bootID() }
 
 // readRecord returns the named file's record if it is about the given run.
 func readRecord(dir, name string, run uint64) (r record, ok bool) {

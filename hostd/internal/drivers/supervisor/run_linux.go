@@ -23,22 +23,22 @@ const (
 
 // run is the supervisor's side of one run. Its goroutines end with the process.
 type run struct {
-	Setting
+	WorkloadConfig
 	workload Workload
 	lock     *os.File
 	addr     string
 
 	interruptedAt atomic.Pointer[time.Time]
 
-	mu      sync.Mutex // guards the rest, and orders commands
-	links   map[*link]struct{}
-	parking *parking
-	ended   bool
+	mu       sync.Mutex // guards the rest, and orders commands
+	conns    map[*controlConn]struct{}
+	snapshot *snapshotAttempt
+	ended    bool
 }
 
-// claim takes the machine, and records that the run has begun. It does not sync: a
+// begin takes the machine, and records that the run has begun. It does not sync: a
 // power cut ends the run too, and so leaves nothing to clean up or to launch twice.
-func (r *run) claim(daemon *link) (err error) {
+func (r *run) begin(daemon *controlConn) (err error) {
 	if r.lock, err = lockRun(r.Dir); err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (r *run) claim(daemon *link) (err error) {
 	switch {
 	case r.Resume && !ended.resumable(), !r.Resume && begun:
 		return errLocked
-	case daemon.hungUp(): // the next daemon may have looked before the lock was taken
+	case daemon.peerClosed(): // the next daemon may have looked before the lock was taken
 		return errors.New("the node stopped during the launch")
 	}
 	data, err := json.Marshal(record{Version: version, Run: r.Run, PID: os.Getpid(), Marker: r.Marker, BootID: bootID()})
@@ -55,24 +55,24 @@ func (r *run) claim(daemon *link) (err error) {
 		_, err = r.lock.WriteAt(data, 0)
 	}
 	if err == nil && r.Resume { // from here on, nobody else can resume it
-		r.Parked = ended.Parked
+		r.SavedSnapshot = ended.Snapshot
 		err = os.Remove(filepath.Join(r.Dir, exitName))
 	}
 	return err
 }
 
-// refuse ends a run that did not get going, and tells the daemon why.
-func (r *run) refuse(daemon *link, cause error) error {
+// failLaunch ends a run that did not get going, and tells the daemon why.
+func (r *run) failLaunch(daemon *controlConn, cause error) error {
 	if r.workload != nil {
 		r.workload.Close()
 	}
-	answer := report{Kind: reportTaken}
+	answer := report{Kind: reportAlreadyBegun}
 	if !errors.Is(cause, errLocked) {
-		answer = report{Kind: reportRefused, Error: cause.Error()}
+		answer = report{Kind: reportFailed, Error: cause.Error()}
 		switch {
 		case r.lock == nil:
-		case r.Parked != nil:
-			r.store(Ending{Exit: Failure("its snapshot could not be resumed: " + cause.Error())})
+		case r.SavedSnapshot != nil:
+			r.store(Outcome{Exit: Failure("its snapshot could not be resumed: " + cause.Error())})
 		case !r.Resume:
 			r.Logs.Note("could not start: " + cause.Error())
 			_ = r.lock.Truncate(0) // the run has not begun after all
@@ -81,12 +81,12 @@ func (r *run) refuse(daemon *link, cause error) error {
 	if r.lock != nil {
 		filelock.Unlock(r.lock)
 	}
-	return daemon.report(answer)
+	return daemon.sendReport(answer)
 }
 
 // serve supervises the workload until nothing is left of it.
-func (r *run) serve(daemon *link, signals <-chan os.Signal) {
-	r.links = map[*link]struct{}{}
+func (r *run) serve(daemon *controlConn, signals <-chan os.Signal) {
+	r.conns = map[*controlConn]struct{}{}
 	r.attach(daemon, true)
 	time.Sleep(headStart)
 	if err := r.listen(); err != nil {
@@ -94,7 +94,7 @@ func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 		r.Logs.Note("could not supervise: " + err.Error())
 		r.workload.Kill()
 	}
-	go r.relay(signals)
+	go r.relaySignals(signals)
 
 	ending := r.workload.Wait()
 	r.mu.Lock()
@@ -109,7 +109,7 @@ func (r *run) serve(daemon *link, signals <-chan os.Signal) {
 
 // finish stores the ending and frees the machine before it tells the daemon,
 // which may launch the next run at once.
-func (r *run) finish(ending Ending) {
+func (r *run) finish(ending Outcome) {
 	r.store(ending)
 	r.Logs.Close()
 	_ = os.Remove(filepath.Join(r.Dir, socketName)) // the next run replaces it anyway
@@ -117,23 +117,23 @@ func (r *run) finish(ending Ending) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for l := range r.links {
+	for l := range r.conns {
 		// A daemon that is away reads the file.
-		_ = l.report(report{Kind: reportExited, Exit: &ending.Exit, Parked: ending.Parked != nil})
+		_ = l.sendReport(report{Kind: reportExited, Exit: &ending.Exit, Snapshotted: ending.Snapshot != nil})
 	}
 }
 
-func (r *run) store(ending Ending) {
-	if ending.Parked == nil {
+func (r *run) store(ending Outcome) {
+	if ending.Snapshot == nil {
 		r.Logs.Note(ending.Exit.String())
 	}
-	if err := writeEnding(r.Dir, r.Run, ending); err != nil {
+	if err := writeOutcome(r.Dir, r.Run, ending); err != nil {
 		r.Logs.Note("could not store the exit status: " + err.Error())
 	}
 }
 
-func writeEnding(dir string, run uint64, ending Ending) error {
-	data, err := json.Marshal(record{Version: version, Run: run, BootID: bootID(), Ending: ending})
+func writeOutcome(dir string, run uint64, ending Outcome) error {
+	data, err := json.Marshal(record{Version: version, Run: run, BootID: bootID(), Outcome: ending})
 	if err != nil {
 		return err
 	}

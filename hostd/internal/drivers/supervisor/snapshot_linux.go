@@ -5,31 +5,31 @@ import (
 	"errors"
 )
 
-// parking is one try at parking the workload. It goes on if the daemon dies.
-type parking struct {
+// snapshotAttempt is one try at parking the workload. It goes on if the daemon dies.
+type snapshotAttempt struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 	err    error // valid once done is closed
 }
 
-// parkLocked begins a try, or joins the one under way.
-func (r *run) parkLocked() *parking {
-	if p := r.parking; p != nil && (!p.over() || p.err == nil) {
+// beginSnapshotLocked begins a try, or joins the one under way.
+func (r *run) beginSnapshotLocked() *snapshotAttempt {
+	if p := r.snapshot; p != nil && (!p.finished() || p.err == nil) {
 		return p
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &parking{cancel: cancel, done: make(chan struct{}), err: errors.New("this kind of machine has no snapshots")}
-	r.parking = p
+	p := &snapshotAttempt{cancel: cancel, done: make(chan struct{}), err: errors.New("this kind of machine has no snapshots")}
+	r.snapshot = p
 	go func() {
 		defer close(p.done)
-		if parker, can := r.workload.(Parker); can {
-			p.err = parker.Park(ctx)
+		if parker, can := r.workload.(Snapshotter); can {
+			p.err = parker.Snapshot(ctx)
 		}
 	}()
 	return p
 }
 
-func (p *parking) over() bool {
+func (p *snapshotAttempt) finished() bool {
 	select {
 	case <-p.done:
 		return true
@@ -38,12 +38,12 @@ func (p *parking) over() bool {
 	}
 }
 
-// stayLocked cancels any parking, and reports whether that was in time.
-func (r *run) stayLocked() bool {
-	if r.parking == nil {
+// cancelSnapshotLocked cancels any parking, and reports whether that was in time.
+func (r *run) cancelSnapshotLocked() bool {
+	if r.snapshot == nil {
 		return true
 	}
-	r.parking.cancel()
-	<-r.parking.done
-	return r.parking.err != nil
+	r.snapshot.cancel()
+	<-r.snapshot.done
+	return r.snapshot.err != nil
 }

@@ -18,7 +18,7 @@ type Workload interface {
 	// Start returns the address of the app's service once its program runs.
 	Start() (addr string, err error)
 	// Wait returns when the app has exited or been parked.
-	Wait() Ending
+	Wait() Outcome
 	// Signal and Kill may be called at any time after Start.
 	Signal(syscall.Signal)
 	Kill()
@@ -26,29 +26,29 @@ type Workload interface {
 	Close()
 }
 
-// Parker is a workload that can save itself and end, for another supervisor to go on with.
-type Parker interface {
-	// Park either fails and leaves the app running, or makes Wait return.
-	Park(ctx context.Context) error
+// Snapshotter is a workload that can save itself and end, for another supervisor to go on with.
+type Snapshotter interface {
+	// Snapshot either fails and leaves the app running, or makes Wait return.
+	Snapshot(ctx context.Context) error
 }
 
-// Ending is how a supervisor's work ended. With Parked, the run has not.
-type Ending struct {
+// Outcome is how a supervisor's work ended. With Parked, the run has not.
+type Outcome struct {
 	Exit machine.Exit `json:"exit,omitzero"`
-	// Parked is what the workload needs in order to go on.
-	Parked json.RawMessage `json:"parked,omitempty"`
+	// Snapshot is what the workload needs in order to go on.
+	Snapshot json.RawMessage `json:"parked,omitempty"`
 }
 
-// Setting is what a workload is made of.
-type Setting struct {
+// WorkloadConfig is what a workload is made of.
+type WorkloadConfig struct {
 	Program
 	Logs *logfile.Writer
-	// Parked is from the Ending of a run that is being resumed.
-	Parked json.RawMessage
+	// SavedSnapshot is from the Ending of a run that is being resumed.
+	SavedSnapshot json.RawMessage
 }
 
 // Kinds makes workloads by Program.Kind. A tree of processes, with no kind, is built in.
-type Kinds map[string]func(Setting) (Workload, error)
+type Kinds map[string]func(WorkloadConfig) (Workload, error)
 
 // ExitOf describes a wait status.
 func ExitOf(status syscall.WaitStatus) machine.Exit {

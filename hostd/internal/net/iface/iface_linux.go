@@ -11,34 +11,34 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// MachineEnd is the name of a machine's own interface.
-const MachineEnd = "eth0"
+// MachineInterface is the name of a machine's own interface.
+const MachineInterface = "eth0"
 
 // MAC returns the hardware address of whichever end has ip.
 func MAC(ip netip.Addr) net.HardwareAddr { return append([]byte{0x02, 0x72}, ip.AsSlice()...) }
 
-// Raise gives an interface its address and its peer, and brings it up.
-func Raise(h *netlink.Handle, end netlink.Link, own, peer netip.Addr) error {
+// Configure gives an interface its address and its peer, and brings it up.
+func Configure(h *netlink.Handle, end netlink.Link, own, peer netip.Addr) error {
 	single := func(ip netip.Addr) *net.IPNet { return &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(32, 32)} }
 	return cmp.Or(
 		h.AddrAdd(end, &netlink.Addr{IPNet: single(own), Peer: single(peer)}),
 		h.LinkSetUp(end),
-		Introduce(h, end, peer),
+		SetNeighbor(h, end, peer),
 	)
 }
 
-// Introduce tells an interface its peer's hardware address, for good.
-func Introduce(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
+// SetNeighbor tells an interface its peer's hardware address, for good.
+func SetNeighbor(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
 	return h.NeighSet(&netlink.Neigh{LinkIndex: end.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: MAC(peer)})
 }
 
-// RaiseMachineEnd sets up all of a machine's network, in h's namespace.
-func RaiseMachineEnd(h *netlink.Handle, ip, gateway netip.Addr) error {
+// ConfigureMachine sets up all of a machine's network, in h's namespace.
+func ConfigureMachine(h *netlink.Handle, ip, gateway netip.Addr) error {
 	loopback, loopbackErr := h.LinkByName("lo")
-	end, endErr := h.LinkByName(MachineEnd)
+	end, endErr := h.LinkByName(MachineInterface)
 	if err := cmp.Or(loopbackErr, endErr); err != nil {
 		return err
 	}
-	return cmp.Or(h.LinkSetUp(loopback), Raise(h, end, ip, gateway),
+	return cmp.Or(h.LinkSetUp(loopback), Configure(h, end, ip, gateway),
 		h.RouteAdd(&netlink.Route{LinkIndex: end.Attrs().Index, Gw: gateway.AsSlice()}))
 }

@@ -18,24 +18,26 @@ import (
 	"rouse/hostd/internal/net/iface"
 )
 
-// Port is a machine's place on the network. Its link lasts for one run.
-type Port struct {
+// Endpoint is a machine's place on the network. Its link lasts for one run.
+type Endpoint struct {
 	// Name is that of the host's end.
 	Name    string     `json:"name"`
 	IP      netip.Addr `json:"ip"`
 	Gateway netip.Addr `json:"gateway"`
 }
 
-// PortOf returns the port of a machine that has an address in a subnet.
-func PortOf(id string, ip netip.Prefix) Port {
-	return Port{Name: "r" + id, IP: ip.Addr(), Gateway: ip.Masked().Addr().Next()}
+// NewEndpoint returns the port of a machine that has an address in a subnet.
+func NewEndpoint(id string, ip netip.Prefix) Endpoint {
+	return Endpoint{Name: "r" + id, IP: ip.Addr(), Gateway: ip.Masked().Addr().Next()}
 }
 
-// group marks the links of one node for its firewall, which so needs no rule for each.
-func group(gateway netip.Addr) uint32 { return binary.BigEndian.Uint32(gateway.AsSlice()) >> 1 }
+// interfaceGroup marks the links of one node for its firewall, which so needs no rule for each.
+func interfaceGroup(gateway netip.Addr) uint32 {
+	return binary.BigEndian.Uint32(gateway.AsSlice()) >> 1
+}
 
-// Connect links the host with the network namespace of a process.
-func (p Port) Connect(pid int) error {
+// AddVeth links the host with the network namespace of a process.
+func (p Endpoint) AddVeth(pid int) error {
 	namespace, err := netns.GetFromPid(pid)
 	if err != nil {
 		return err
@@ -48,11 +50,11 @@ func (p Port) Connect(pid int) error {
 	defer inside.Close()
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
 	pair.HardwareAddr = iface.MAC(p.Gateway) // from birth, or udev would give it another
-	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = p.Name, iface.MachineEnd, iface.MAC(p.IP), netlink.NsFd(namespace)
+	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = p.Name, iface.MachineInterface, iface.MAC(p.IP), netlink.NsFd(namespace)
 	if err := p.add(pair); err != nil {
 		return err
 	}
-	if err := iface.RaiseMachineEnd(inside, p.IP, p.Gateway); err != nil {
+	if err := iface.ConfigureMachine(inside, p.IP, p.Gateway); err != nil {
 		return fmt.Errorf("set up the container's network: %w", err)
 	}
 	_, err = netlink.LinkByName(p.Name) // has the kernel notice the carrier now, and drop no packet
@@ -61,22 +63,22 @@ func (p Port) Connect(pid int) error {
 
 // AddTap makes a tap that a user may open. It outlasts those who do, so a VM finds
 // the same one after a suspend.
-func (p Port) AddTap(uid int) error {
+func (p Endpoint) AddTap(uid int) error {
 	return p.add(&netlink.Tuntap{
 		LinkAttrs: netlink.LinkAttrs{Name: p.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
 		Owner: uint32(uid), Group: uint32(uid),
 	})
 }
 
-func (p Port) add(end netlink.Link) error {
+func (p Endpoint) add(end netlink.Link) error {
 	if err := netlink.LinkAdd(end); err != nil {
 		return fmt.Errorf("add the interface %s: %w", p.Name, err)
 	}
 	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+p.Name+"/disable_ipv6", []byte("1"), 0) // the kernel may have no IPv6
 	// The group comes first: without it, the firewall would not see the link.
-	err := cmp.Or(netlink.LinkSetGroup(end, int(group(p.Gateway))), netlink.LinkSetHardwareAddr(end, iface.MAC(p.Gateway)))
+	err := cmp.Or(netlink.LinkSetGroup(end, int(interfaceGroup(p.Gateway))), netlink.LinkSetHardwareAddr(end, iface.MAC(p.Gateway)))
 	if err == nil {
-		err = iface.Raise(&netlink.Handle{}, end, p.Gateway, p.IP)
+		err = iface.Configure(&netlink.Handle{}, end, p.Gateway, p.IP)
 	}
 	if err != nil {
 		return fmt.Errorf("set up the interface %s: %w", p.Name, err)
@@ -84,18 +86,18 @@ func (p Port) add(end netlink.Link) error {
 	return nil
 }
 
-// MendTap gives the tap its hardware address back. udev replaces that of a tap which it
+// RepairTap gives the tap its hardware address back. udev replaces that of a tap which it
 // saw before it had one, and a tap cannot be born with one.
-func (p Port) MendTap() error {
+func (p Endpoint) RepairTap() error {
 	tap, err := netlink.LinkByName(p.Name)
 	if err != nil || bytes.Equal(tap.Attrs().HardwareAddr, iface.MAC(p.Gateway)) {
 		return err
 	}
-	return cmp.Or(netlink.LinkSetHardwareAddr(tap, iface.MAC(p.Gateway)), iface.Introduce(&netlink.Handle{}, tap, p.IP))
+	return cmp.Or(netlink.LinkSetHardwareAddr(tap, iface.MAC(p.Gateway)), iface.SetNeighbor(&netlink.Handle{}, tap, p.IP))
 }
 
 // OpenTap attaches to the tap that AddTap made.
-func (p Port) OpenTap() (*os.File, error) {
+func (p Endpoint) OpenTap() (*os.File, error) {
 	request, err := unix.NewIfreq(p.Name)
 	if err != nil {
 		return nil, err
@@ -114,7 +116,7 @@ func (p Port) OpenTap() (*os.File, error) {
 }
 
 // Remove deletes the link, if there is one.
-func (p Port) Remove() error {
+func (p Endpoint) Remove() error {
 	end, err := netlink.LinkByName(p.Name)
 	if err == nil {
 		err = netlink.LinkDel(end)

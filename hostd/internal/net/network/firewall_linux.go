@@ -24,8 +24,8 @@ type Firewall struct {
 	Resolvers []netip.Addr
 	// Visitors is where the node takes them, if it is an edge.
 	Visitors []netip.AddrPort
-	// Closed lists other nodes' ports.
-	Closed []netip.AddrPort
+	// Blocked lists other nodes' ports.
+	Blocked []netip.AddrPort
 
 	// The node answers for private names at namesPort, and takes connections to them at privatePort.
 	namesPort, privatePort uint16
@@ -52,7 +52,7 @@ func (f Firewall) Apply() error {
 	}
 	lease := f.lease()
 	err := cmp.Or(conn.AddSet(closed, nil), conn.AddSet(lease, leased))
-	for ports := range slices.Chunk(f.Closed, 1000) { // a message's length has 16 bits
+	for ports := range slices.Chunk(f.Blocked, 1000) { // a message's length has 16 bits
 		var elements []nftables.SetElement
 		for _, port := range ports {
 			if ip := port.Addr().Unmap(); ip.Is4() {
@@ -115,7 +115,7 @@ type chain struct {
 type rule [][]expr.Any
 
 func (f Firewall) chains(closed, lease *nftables.Set) []chain {
-	ours := group(f.Subnet.Addr().Next())
+	ours := interfaceGroup(f.Subnet.Addr().Next())
 	fromMachine := inGroup(expr.MetaKeyIIFGROUP, ours)
 	toMachine := inGroup(expr.MetaKeyOIFGROUP, ours)
 	var lookups []rule

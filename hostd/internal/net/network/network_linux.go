@@ -17,8 +17,8 @@ type Network struct {
 	// Names gets the machines' queries, and Private their connections to private names.
 	Names   *net.UDPConn
 	Private net.Listener
-	// claim keeps other nodes on this server off the subnet.
-	claim net.Listener
+	// subnetLock keeps other nodes on this server off the subnet.
+	subnetLock net.Listener
 
 	mu       sync.Mutex // guards firewall
 	firewall Firewall
@@ -35,7 +35,7 @@ func Open(firewall Firewall) (n *Network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n.firewall.Closed, _ = n.firewall.inKernel() // until the node has heard of its peers again
+	n.firewall.Blocked, _ = n.firewall.inKernel() // until the node has heard of its peers again
 	if err = n.listenPrivately(); err == nil {
 		err = n.firewall.Apply()
 	}
@@ -75,7 +75,7 @@ func (n *Network) take() error {
 			return fmt.Errorf("the machines' subnet %s overlaps the server's route to %s: choose another with --subnet", subnet, to)
 		}
 	}
-	if n.claim, err = net.Listen("unix", "@rouse-subnet-"+subnet.Addr().String()); err != nil {
+	if n.subnetLock, err = net.Listen("unix", "@rouse-subnet-"+subnet.Addr().String()); err != nil {
 		return fmt.Errorf("another node on this server has the subnet %s: choose another with --subnet", subnet)
 	}
 	return nil
@@ -92,11 +92,11 @@ func (n *Network) Subnet() netip.Prefix {
 func (n *Network) Fence(closed []netip.AddrPort) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if slices.Equal(closed, n.firewall.Closed) {
+	if slices.Equal(closed, n.firewall.Blocked) {
 		return nil
 	}
 	next := n.firewall
-	next.Closed = closed
+	next.Blocked = closed
 	err := next.Apply()
 	if err == nil {
 		n.firewall = next

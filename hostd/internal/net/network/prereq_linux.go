@@ -25,9 +25,9 @@ func Needs(resolvers []netip.Addr) []machine.Finding {
 		unresolved = errors.New("the server has none that a machine can reach")
 	}
 	return []machine.Finding{
-		prereq.Of("nftables", "in the kernel", err, "run as root, with the nf_tables module"),
-		prereq.Optional(prereq.Of("forwarding", "no chain drops it by default", dropped,
+		prereq.NewFinding("nftables", "in the kernel", err, "run as root, with the nf_tables module"),
+		prereq.Optional(prereq.NewFinding("forwarding", "no chain drops it by default", dropped,
 			"let it pass the machines' subnet, as with `iptables -I FORWARD -s 10.200.0.0/16 -j ACCEPT` and the same with -d")),
-		prereq.Optional(prereq.Of("a name server", strings.Trim(fmt.Sprint(resolvers), "[]"), unresolved, "name one with --dns")),
+		prereq.Optional(prereq.NewFinding("a name server", strings.Trim(fmt.Sprint(resolvers), "[]"), unresolved, "name one with --dns")),
 	}
 }

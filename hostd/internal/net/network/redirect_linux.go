@@ -50,7 +50,7 @@ func (n *Network) listenPrivately() (err error) {
 }
 
 func (n *Network) closeSockets() {
-	n.claim.Close()
+	n.subnetLock.Close()
 	if n.Names != nil {
 		_ = n.Names.Close()
 	}

@@ -30,8 +30,8 @@ func (g Group) dir(controller string) string {
 	return g.Dirs[controller]
 }
 
-// either picks a name by the hierarchy's version.
-func (g Group) either(v1, v2 string) string {
+// byVersion picks a name by the hierarchy's version.
+func (g Group) byVersion(v1, v2 string) string {
 	if g.V2 {
 		return v2
 	}
@@ -47,23 +47,23 @@ func CPULimits(size machine.Guest) (shares uint64, quota int64) {
 	return min(uint64(size.Needs().MilliCPUs)*1024/1000, 262_144), int64(cmp.Or(size.CPUs, 1)) * CPUPeriod
 }
 
-// Weigh gives a process its machine's share of the CPUs. It is for a VMM, whose
+// AddWithCPUWeight gives a process its machine's share of the CPUs. It is for a VMM, whose
 // guest can use no more than it was given.
-func (g Group) Weigh(pid int, size machine.Guest) error {
+func (g Group) AddWithCPUWeight(pid int, size machine.Guest) error {
 	shares, _ := CPULimits(size)
 	if g.V2 {
 		shares = 1 + shares*9999/262_144 // as runc converts them
 	}
 	dir := g.dir("cpu")
 	return cmp.Or(os.MkdirAll(dir, 0o755),
-		write(dir, g.either("cpu.shares", "cpu.weight"), fmt.Sprint(shares)), write(dir, "cgroup.procs", strconv.Itoa(pid)))
+		write(dir, g.byVersion("cpu.shares", "cpu.weight"), fmt.Sprint(shares)), write(dir, "cgroup.procs", strconv.Itoa(pid)))
 }
 
 // Freeze returns once no process of the group runs.
 func (g Group) Freeze(ctx context.Context) error {
 	for {
 		// v1 can stall on a process that forks, unless it is asked again.
-		if err := write(g.dir("freezer"), g.either("freezer.state", "cgroup.freeze"), g.either("FROZEN", "1")); err != nil {
+		if err := write(g.dir("freezer"), g.byVersion("freezer.state", "cgroup.freeze"), g.byVersion("FROZEN", "1")); err != nil {
 			return err
 		}
 		if read(g.dir("freezer"), "freezer.state") == "FROZEN" || g.count("freezer", "cgroup.events", "frozen") == 1 {
@@ -79,13 +79,13 @@ func (g Group) Freeze(ctx context.Context) error {
 
 // Frozen reports whether the group was last told to freeze.
 func (g Group) Frozen() bool {
-	state := read(g.dir("freezer"), g.either("freezer.state", "cgroup.freeze"))
+	state := read(g.dir("freezer"), g.byVersion("freezer.state", "cgroup.freeze"))
 	return state == "1" || strings.HasPrefix(state, "FR")
 }
 
 // Thaw does nothing to a group that has gone.
 func (g Group) Thaw() error {
-	err := write(g.dir("freezer"), g.either("freezer.state", "cgroup.freeze"), g.either("THAWED", "0"))
+	err := write(g.dir("freezer"), g.byVersion("freezer.state", "cgroup.freeze"), g.byVersion("THAWED", "0"))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) {
 		return nil
 	}
@@ -116,13 +116,13 @@ func (g Group) PageOut(cancel <-chan struct{}) {
 
 // ResidentMB returns the memory that the group has now.
 func (g Group) ResidentMB() int {
-	bytes, _ := strconv.Atoi(read(g.dir("memory"), g.either("memory.usage_in_bytes", "memory.current")))
+	bytes, _ := strconv.Atoi(read(g.dir("memory"), g.byVersion("memory.usage_in_bytes", "memory.current")))
 	return (bytes + 1<<20 - 1) >> 20
 }
 
 // OOMKills counts the processes that the kernel has killed for memory.
 func (g Group) OOMKills() int {
-	return g.count("memory", g.either("memory.oom_control", "memory.events"), "oom_kill")
+	return g.count("memory", g.byVersion("memory.oom_control", "memory.events"), "oom_kill")
 }
 
 func (g Group) count(controller, file, key string) (n int) {

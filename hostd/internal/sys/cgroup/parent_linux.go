@@ -20,8 +20,8 @@ const (
 	leaf = "rouse-node"
 )
 
-// Tree is where a daemon's machines go.
-type Tree struct {
+// Parent is where a daemon's machines go.
+type Parent struct {
 	// dirs holds the daemon's group by controller.
 	dirs map[string]string
 	// path is that group's name in the v2 hierarchy.
@@ -29,7 +29,7 @@ type Tree struct {
 }
 
 // Find returns the daemon's place, and changes nothing.
-func Find() (*Tree, error) {
+func Find() (*Parent, error) {
 	own, ownErr := os.ReadFile("/proc/self/cgroup")
 	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
 	if err := errors.Join(ownErr, mountsErr); err != nil {
@@ -51,8 +51,8 @@ func Find() (*Tree, error) {
 	return t, nil
 }
 
-func parse(own, mounts string) *Tree {
-	t := &Tree{dirs: map[string]string{}}
+func parse(own, mounts string) *Parent {
+	t := &Parent{dirs: map[string]string{}}
 	for line := range strings.Lines(own) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(fields) < 3 {
@@ -91,11 +91,11 @@ func mountedAt(mounts, controller, path string) (string, bool) {
 }
 
 // V2 reports whether the controllers are in the unified hierarchy.
-func (t *Tree) V2() bool { return t.dirs["memory"] == "" && t.dirs[unified] != "" }
+func (t *Parent) V2() bool { return t.dirs["memory"] == "" && t.dirs[unified] != "" }
 
 // Claim makes room for machines. On v2 it moves the processes of the daemon's group
 // one level down, where the same limits hold for them.
-func (t *Tree) Claim() (err error) {
+func (t *Parent) Claim() (err error) {
 	if !t.V2() {
 		return nil
 	}
@@ -115,7 +115,7 @@ func (t *Tree) Claim() (err error) {
 }
 
 // Group returns a machine's group, which need not exist.
-func (t *Tree) Group(id string) Group {
+func (t *Parent) Group(id string) Group {
 	name := "rouse-" + id
 	g := Group{V2: t.V2(), Name: name, Dirs: map[string]string{}}
 	for controller, dir := range t.dirs {
@@ -128,7 +128,7 @@ func (t *Tree) Group(id string) Group {
 }
 
 // LimitsSwap reports whether the kernel counts a group's swap.
-func (t *Tree) LimitsSwap() bool {
+func (t *Parent) LimitsSwap() bool {
 	return t.V2() || read(t.dirs["memory"], "memory.memsw.limit_in_bytes") != ""
 }
 

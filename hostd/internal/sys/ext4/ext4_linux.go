@@ -65,7 +65,7 @@ func FromTree(ctx context.Context, path, label, tree string) error {
 }
 
 func build(ctx context.Context, path string, size int64, reserve bool, args ...string) error {
-	program, err := prereq.Path("mke2fs")
+	program, err := prereq.LookPath("mke2fs")
 	if err != nil {
 		return err
 	}

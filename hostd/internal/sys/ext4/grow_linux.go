@@ -41,7 +41,7 @@ func Grow(ctx context.Context, path string, size int64) error {
 
 // runOn passes the descriptor, so a program that outlives a killed daemon keeps the lock.
 func runOn(ctx context.Context, disk *os.File, name string, args ...string) error {
-	program, err := prereq.Path(name)
+	program, err := prereq.LookPath(name)
 	if err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Path finds a program, also where a PATH without sbin would not.
-func Path(name string) (string, error) {
+// LookPath finds a program, also where a PATH without sbin would not.
+func LookPath(name string) (string, error) {
 	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return filepath.Abs(path)
@@ -21,8 +21,8 @@ func Path(name string) (string, error) {
 	return "", fmt.Errorf("%s is not in PATH", name)
 }
 
-// Of returns the finding for a need, which err says is not met.
-func Of(need, found string, err error, fix string) machine.Finding {
+// NewFinding returns the finding for a need, which err says is not met.
+func NewFinding(need, found string, err error, fix string) machine.Finding {
 	if err != nil {
 		return machine.Finding{Need: need, Found: err.Error(), Fix: fix}
 	}
@@ -35,28 +35,28 @@ func Optional(f machine.Finding) machine.Finding {
 	return f
 }
 
-// Program returns the finding for a program.
-func Program(name, fix string) machine.Finding {
-	path, err := Path(name)
-	return Of(name, path, err, fix)
+// CheckProgram returns the finding for a program.
+func CheckProgram(name, fix string) machine.Finding {
+	path, err := LookPath(name)
+	return NewFinding(name, path, err, fix)
 }
 
-// Device returns the finding for a device that has to open.
-func Device(path, fix string) machine.Finding {
+// CheckDevice returns the finding for a device that has to open.
+func CheckDevice(path, fix string) machine.Finding {
 	device, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err == nil {
 		device.Close()
 	}
-	return Of(path, "opens", err, fix)
+	return NewFinding(path, "opens", err, fix)
 }
 
-// Root returns the finding for the user.
-func Root() machine.Finding {
+// CheckRoot returns the finding for the user.
+func CheckRoot() machine.Finding {
 	var err error
 	if uid := os.Geteuid(); uid != 0 {
 		err = fmt.Errorf("this is user %d", uid)
 	}
-	return Of("root", "yes", err, "run the node as root")
+	return NewFinding("root", "yes", err, "run the node as root")
 }
 
 // Unmet returns an error that names every finding which blocks.

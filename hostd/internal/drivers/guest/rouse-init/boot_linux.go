@@ -38,7 +38,7 @@ func joinNetwork() error {
 	if err := cmp.Or(ipErr, gatewayErr); err != nil {
 		return err
 	}
-	return iface.RaiseMachineEnd(&netlink.Handle{}, ip, gateway)
+	return iface.ConfigureMachine(&netlink.Handle{}, ip, gateway)
 }
 
 type mount struct {

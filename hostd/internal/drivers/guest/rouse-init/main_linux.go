@@ -55,7 +55,7 @@ func runContainer() error {
 		refusal = app.start(os.Stdout, os.Stderr)
 	}
 	if refusal != nil {
-		return guest.Send(conn, guest.Refused, []byte(refusal.Error()))
+		return guest.Send(conn, guest.StartFailed, []byte(refusal.Error()))
 	}
 	if err := guest.Send(conn, guest.Started, nil); err != nil {
 		return err

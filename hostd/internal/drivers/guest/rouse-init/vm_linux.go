@@ -106,7 +106,7 @@ func (v *vm) serve(conn socket) {
 			v.send(guest.Welcome, nil)
 		case kind == guest.Start && v.app == nil:
 			if err := v.start(payload); err != nil {
-				v.send(guest.Refused, []byte(err.Error()))
+				v.send(guest.StartFailed, []byte(err.Error()))
 			}
 		case kind == guest.Signal && v.app != nil:
 			v.app.signal(payload)
