@@ -10,7 +10,7 @@ func (c *Cluster) SnapshotRecords() ([]byte, error) { return c.store.Snapshot() 
 func CheckRecords(path string) error { return store.Verify(path) }
 
 // Disk returns the id that the node's cluster.db was made with.
-func (c *Cluster) Disk() string { return c.membership.Disk }
+func (c *Cluster) Disk() string { return c.membership.DiskID }
 
 // OwnerOf returns the node's name and the Disk in a sound cluster.db.
 func OwnerOf(path string) (name, disk string, err error) {
@@ -18,5 +18,5 @@ func OwnerOf(path string) (name, disk string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	return membership.Name, membership.Disk, file.Close()
+	return membership.Name, membership.DiskID, file.Close()
 }

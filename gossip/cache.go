@@ -22,12 +22,12 @@ import (
 
 func (c *Cluster) cacheDir() string { return filepath.Join(c.opts.Dir, "heard") }
 
-// putOwnedLocked takes a change from the logs. Only one to what exists is worth
+// applyOwnedLocked takes a change from the logs. Only one to what exists is worth
 // a new copy: states change all the time.
-func (c *Cluster) putOwnedLocked(origin, key string, value []byte) {
+func (c *Cluster) applyOwnedLocked(origin, key string, value []byte) {
 	c.directory.Put(origin, key, value)
 	if kind, _, _ := strings.Cut(key, "/"); origin != c.self.Name && (kind == directory.KindNode || kind == directory.KindSpec) {
-		c.uncached[origin] = true
+		c.staleCaches[origin] = true
 	}
 }
 
@@ -37,13 +37,13 @@ func (c *Cluster) loadCache() {
 	defer c.mu.Unlock()
 	for _, file := range files {
 		path := filepath.Join(c.cacheDir(), file.Name())
-		if delta, err := readCached(path); err == nil && delta.Mark.Origin == file.Name() {
-			c.logs.Apply(delta, time.Now())
+		if delta, err := readCached(path); err == nil && delta.Position.Origin == file.Name() {
+			c.logs.ApplyDelta(delta, time.Now())
 		} else {
 			os.Remove(path)
 		}
 	}
-	clear(c.uncached)
+	clear(c.staleCaches)
 }
 
 func readCached(path string) (delta hostlog.Delta, err error) {
@@ -63,18 +63,18 @@ func readCached(path string) (delta hostlog.Delta, err error) {
 func (c *Cluster) saveCache() (failures error) {
 	c.mu.Lock()
 	var deltas []hostlog.Delta
-	for origin := range c.uncached {
+	for origin := range c.staleCaches {
 		if machine.CheckName("", origin) == nil { // it becomes a file's name
-			deltas = append(deltas, c.logs.Whole(origin))
+			deltas = append(deltas, c.logs.FullDelta(origin))
 		}
 	}
-	clear(c.uncached)
+	clear(c.staleCaches)
 	c.mu.Unlock()
 	for _, delta := range deltas {
 		if err := c.writeCached(delta); err != nil {
 			failures = err
 			c.mu.Lock()
-			c.uncached[delta.Mark.Origin] = true
+			c.staleCaches[delta.Position.Origin] = true
 			c.mu.Unlock()
 		}
 	}
@@ -87,7 +87,7 @@ func (c *Cluster) writeCached(delta hostlog.Delta) error {
 	if err := errors.Join(err, encoder.Encode(&delta), os.MkdirAll(c.cacheDir(), 0o700)); err != nil {
 		return err
 	}
-	path := filepath.Join(c.cacheDir(), delta.Mark.Origin)
+	path := filepath.Join(c.cacheDir(), delta.Position.Origin)
 	if err := os.WriteFile(path+".new", binary.BigEndian.AppendUint32(data.Bytes(), crc32.ChecksumIEEE(data.Bytes())), 0o600); err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func (c *Cluster) PutACME(ctx context.Context, name string, value []byte) (err e
 	if err := c.writeShared(key, directory.Encode(value)); err != nil {
 		return err
 	}
-	c.tellAll(ctx, func(p cluster.Member) bool { return p.Edge && p.Alive }) // one that does not answer is likely to get no visitors
+	c.awaitNodes(ctx, func(p cluster.Member) bool { return p.Edge && p.Alive }) // one that does not answer is likely to get no visitors
 	return nil
 }
 

@@ -63,8 +63,8 @@ type Network struct {
 	Founder bool
 }
 
-// members is a member.List, or in a simulation one that needs no sockets.
-type members interface {
+// memberList is a member.List, or in a simulation one that needs no sockets.
+type memberList interface {
 	Join(addr netip.AddrPort) error
 	Leave()
 	Close()
@@ -89,33 +89,33 @@ type Cluster struct {
 	node     cluster.Node
 	observer Observer
 	network  *Network
-	members  members
-	// askPeer sends a digest, and returns the answer.
-	askPeer func(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error)
+	members  memberList
+	// requestDeltas sends a digest, and returns the answer.
+	requestDeltas func(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error)
 
 	ctx   context.Context
 	tasks *tasks.Group
 
-	pending    pending
-	outbox     outbox
-	repairs    repairs
-	roundTrips roundTrips
-	rivalSeen  sync.Once
+	pending         pendingChanges
+	outbox          outbox
+	repairs         repairQueue
+	roundTrips      roundTrips
+	logNameConflict sync.Once
 
 	peersChanged chan struct{}
-	remembering  sync.Mutex // guards membership.Peers; the rest of it never changes
+	membershipMu sync.Mutex // guards membership.Peers; the rest of it never changes
 	membership   store.Membership
 
-	belonging sync.Mutex // orders changes to secrets and releases; taken before sharing
-	sharing   sync.Mutex // held from planning a shared change until it is committed; taken before mu
-	notifying sync.Mutex // orders the calls to the observer
+	belonging     sync.Mutex // orders changes to secrets and releases; taken before sharing
+	sharedWriteMu sync.Mutex // held from planning a shared change until it is committed; taken before mu
+	notifyMu      sync.Mutex // orders the calls to the observer
 
-	mu     sync.Mutex // guards the rest
-	logs   *hostlog.Replica
-	shared *shared.Set
-	sums   recentSums
-	// uncached holds the nodes whose copy on disk is out of date.
-	uncached map[string]bool
+	mu        sync.Mutex // guards the rest
+	logs      *hostlog.Replica
+	shared    *shared.Set
+	checksums recentChecksums
+	// staleCaches holds the nodes whose copy on disk is out of date.
+	staleCaches map[string]bool
 }
 
 // Open reads what the node knew of its cluster. Records may be published at
@@ -128,19 +128,19 @@ func Open(opts Options) (*Cluster, error) {
 	c := newCluster(opts)
 	c.store = file
 	c.membership = membership
-	if err := c.claimDirectory(); err != nil {
+	if err := c.checkNodeName(); err != nil {
 		_ = c.store.Close() // nothing is unwritten
 		return nil, err
 	}
-	c.shared.Commit(records, c.putShared)
+	c.shared.Commit(records, c.applyShared)
 	return c, nil
 }
 
 func newCluster(opts Options) *Cluster {
-	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, Boot: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
+	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, BootID: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
-	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.putOwnedLocked)
-	c.uncached = map[string]bool{}
+	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.applyOwnedLocked)
+	c.staleCaches = map[string]bool{}
 	c.peersChanged = make(chan struct{}, 1)
 	c.pending.init()
 	c.outbox.init()
@@ -150,9 +150,9 @@ func newCluster(opts Options) *Cluster {
 	return c
 }
 
-// claimDirectory refuses a new name for a member, whose machines would be listed
+// checkNodeName refuses a new name for a member, whose machines would be listed
 // twice: the old name's records have nobody left to withdraw them.
-func (c *Cluster) claimDirectory() error {
+func (c *Cluster) checkNodeName() error {
 	m := c.membership
 	if m.Name == c.opts.Name {
 		return nil
@@ -161,10 +161,10 @@ func (c *Cluster) claimDirectory() error {
 		return fmt.Errorf("the cluster knows the node in %s as %s, and not %s: pass --name %[2]s", c.opts.Dir, m.Name, c.opts.Name)
 	}
 	c.membership.Name = c.opts.Name
-	if m.Disk == "" {
-		c.membership.Disk = rand.Text()
+	if m.DiskID == "" {
+		c.membership.DiskID = rand.Text()
 	}
-	return c.store.Remember(c.membership)
+	return c.store.SaveMembership(c.membership)
 }
 
 // Start announces the node, which must have published all its machines, and
@@ -179,12 +179,12 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 			return fmt.Errorf("%w: choose another address with --bind", err)
 		}
 		c.members = list
-		c.askPeer = c.askOverControl
+		c.requestDeltas = c.requestDeltasOverControl
 		c.loadCache()
 	}
 	c.publishNode(node)
 	c.tasks.Go(c.publishLoop)
-	c.tasks.Go(c.upkeepLoop)
+	c.tasks.Go(c.maintenanceLoop)
 	if network == nil {
 		return c.rewrap()
 	}
@@ -192,18 +192,18 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 	network.Control.Serve()
 	c.tasks.Go(c.receiveLoop)
 	c.tasks.Go(c.spreadLoop)
-	c.tasks.Go(c.measureLoop)
-	c.tasks.Go(c.rememberLoop)
+	c.tasks.Go(c.pingLoop)
+	c.tasks.Go(c.savePeersLoop)
 	if err := c.join(ctx); err != nil {
 		return err
 	}
 	c.tasks.Go(c.rejoinLoop)
-	return errors.Join(c.rememberPeers(), c.rewrap())
+	return errors.Join(c.savePeers(), c.rewrap())
 }
 
 func (c *Cluster) publishNode(node cluster.Node) {
 	c.node = node
-	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, Boot: c.self.Boot, Disk: c.membership.Disk}))
+	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.membership.DiskID}))
 	c.flush()
 }
 

@@ -30,13 +30,13 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
 }
 
-type nobody struct{}
+type nopObserver struct{}
 
-func (nobody) SetPeers([]cluster.Member)             {}
-func (nobody) SetRoundTrip(string, time.Duration)    {}
-func (nobody) SetDomain(cluster.Domain)              {}
-func (nobody) RemoveDomain(string)                   {}
-func (nobody) SetMachines(string, []cluster.Listing) {}
+func (nopObserver) SetPeers([]cluster.Member)             {}
+func (nopObserver) SetRoundTrip(string, time.Duration)    {}
+func (nopObserver) SetDomain(cluster.Domain)              {}
+func (nopObserver) RemoveDomain(string)                   {}
+func (nopObserver) SetMachines(string, []cluster.Listing) {}
 
 // testCluster is real nodes in this process, with a relay between them.
 type testCluster struct {
@@ -80,7 +80,7 @@ func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	for _, change := range prepare {
 		change(n.Cluster)
 	}
-	Check(c.t, n.Start(c.t.Context(), cluster.Node{Name: name, Addr: n.site.Advertise}, nobody{},
+	Check(c.t, n.Start(c.t.Context(), cluster.Node{Name: name, Addr: n.site.Advertise}, nopObserver{},
 		&Network{Bind: n.site.Bind, Key: c.key, Control: control, Seeds: c.seed}))
 	if c.seed == nil {
 		c.seed = []netip.AddrPort{n.site.Advertise}
@@ -88,7 +88,7 @@ func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	return n
 }
 
-func status(app, id string, envBytes int) machine.Status {
+func stoppedMachine(app, id string, envBytes int) machine.Status {
 	config := machine.Config{Env: map[string]string{"PAD": strings.Repeat("x", envBytes)}}
 	return machine.Status{Spec: &machine.Spec{ID: id, App: app, Config: config}, State: machine.Stopped}
 }
@@ -102,12 +102,12 @@ func TestStateBeyondMemberlistsLimitsArrives(t *testing.T) {
 	c := newTestCluster(t)
 	big := c.start("big", func(n *Cluster) {
 		for i := range 45 {
-			n.Publish(status("app", fmt.Sprint(i), 500<<10))
+			n.Publish(stoppedMachine("app", fmt.Sprint(i), 500<<10))
 		}
 	})
 	late := c.start("late")
 	Equal(t, "machines when the start returns", len(late.Machines("app")), 45)
-	big.Publish(status("app", "too-large-for-a-datagram", 4<<10))
+	big.Publish(stoppedMachine("app", "too-large-for-a-datagram", 4<<10))
 	c.awaitMachines(late, "app", 46)
 }
 
@@ -117,8 +117,8 @@ func TestChangesAreRelayedAroundACutLink(t *testing.T) {
 	left := c.start("left")
 	right := c.start("right")
 	c.Cut(left.site, right.site)
-	small := status("app", "small", 1)
-	large := status("app", "large", 4<<10)
+	small := stoppedMachine("app", "small", 1)
+	large := stoppedMachine("app", "large", 4<<10)
 	left.Publish(small)
 	left.Publish(large)
 	c.awaitMachines(right, "app", 2)
@@ -132,9 +132,9 @@ func TestLostRumoursAreRepaired(t *testing.T) {
 	host := c.start("host")
 	edge := c.start("edge")
 	host.mu.Lock() // it writes its log, and tells nobody
-	host.logs.Write(directory.Key(directory.KindSpec, "m"), directory.Encode(status("app", "m", 1).Spec), time.Now())
+	host.logs.Write(directory.Key(directory.KindSpec, "m"), directory.Encode(stoppedMachine("app", "m", 1).Spec), time.Now())
 	host.logs.Write(directory.Key(directory.KindCondition, "m"), directory.Encode(machine.Condition{}), time.Now())
-	host.noteSumLocked()
+	host.updateChecksumLocked()
 	host.mu.Unlock()
 	c.awaitMachines(edge, "app", 1)
 }
@@ -144,7 +144,7 @@ func TestABadOrUnknownRecordHarmsNothingElse(t *testing.T) {
 	newer := c.start("newer")
 	middle := c.start("middle")
 	for _, app := range []string{"good", "garbled", "future"} {
-		newer.Publish(status(app, app, 1))
+		newer.Publish(stoppedMachine(app, app, 1))
 	}
 	c.awaitMachines(middle, "future", 1)
 	for key, value := range map[string]string{"spec/garbled": "\x01{", "state/future": "\x02{}", "volume/v1": "\x01{}", "spec/liar": `{"id":"good"}`} {
@@ -167,12 +167,12 @@ func TestANodeWhoseClockWentBackIsHeardAgain(t *testing.T) {
 	c := newTestCluster(t)
 	witness := c.start("witness")
 	before := c.start("host", func(n *Cluster) {
-		n.logs.Outdo(uint64(time.Now().Add(24 * time.Hour).UnixNano()))
-		n.Publish(status("old", "m1", 1))
+		n.logs.BumpGeneration(uint64(time.Now().Add(24 * time.Hour).UnixNano()))
+		n.Publish(stoppedMachine("old", "m1", 1))
 	})
 	c.awaitMachines(witness, "old", 1)
 	before.stop()
-	c.start("host", func(n *Cluster) { n.Publish(status("new", "m2", 1)) })
+	c.start("host", func(n *Cluster) { n.Publish(stoppedMachine("new", "m2", 1)) })
 	c.awaitMachines(witness, "new", 1)
 	c.awaitMachines(witness, "old", 0)
 }
@@ -204,7 +204,7 @@ func TestEveryPacketFitsADatagram(t *testing.T) {
 			record := hostlog.Record{Key: "spec/0123456789abcd", Seq: 1 << 62, Value: make([]byte, size)}
 			c.outbox.addRumour(hostlog.Rumour{Origin: fmt.Sprint(name[i*9:], i), Generation: 1 << 62, Record: record})
 		}
-		for _, p := range c.outbox.take() {
+		for _, p := range c.outbox.takePackets() {
 			datagram := c.encode(p)
 			decoded, err := decodePacket(datagram)
 			if len(datagram) > member.MaxDatagram || err != nil || len(decoded.Rumours) != len(p.Rumours) || decoded.Addr != c.self.Addr {

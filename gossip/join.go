@@ -27,19 +27,19 @@ const (
 
 // hello is a node's answer to a newcomer that gives its name.
 type hello struct {
-	Name string `json:"name"`
-	Boot string `json:"boot"`
-	Mesh bool   `json:"mesh,omitempty"`
-	// Namesake is where the cluster knows a node of the newcomer's name.
-	Namesake netip.AddrPort `json:"namesake,omitzero"`
+	Name   string `json:"name"`
+	BootID string `json:"boot"`
+	Mesh   bool   `json:"mesh,omitempty"`
+	// SameNameAddr is where the cluster knows a node of the newcomer's name.
+	SameNameAddr netip.AddrPort `json:"namesake,omitzero"`
 }
 
 const callHello = peer.Method[string, hello](peer.GossipPath + "hello")
 
 func (c *Cluster) serveHello(_ context.Context, newcomer string) (hello, error) {
-	answer := hello{Name: c.self.Name, Boot: c.self.Boot, Mesh: c.mesh != nil}
+	answer := hello{Name: c.self.Name, BootID: c.self.BootID, Mesh: c.mesh != nil}
 	if node := c.directory.Node(newcomer); node != nil {
-		answer.Namesake = node.Addr
+		answer.SameNameAddr = node.Addr
 	}
 	return answer, nil
 }
@@ -47,7 +47,7 @@ func (c *Cluster) serveHello(_ context.Context, newcomer string) (hello, error) 
 // join learns the cluster from the first node that answers. A node that has
 // never met another must find one, and a member goes on without.
 func (c *Cluster) join(ctx context.Context) error {
-	addrs := c.missing()
+	addrs := c.missingAddrs()
 	newcomer := !c.Joined()
 	if len(addrs) == 0 {
 		return nil
@@ -99,20 +99,20 @@ func (c *Cluster) firstHello(ctx context.Context, addrs []netip.AddrPort) (first
 }
 
 func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer hello, newcomer bool) error {
-	if c.isRival(ctx, answer.Namesake) {
+	if c.hasNameConflict(ctx, answer.SameNameAddr) {
 		advice := "choose another --name"
 		if !newcomer {
 			advice = "stop that one, since this directory has been a member under the name"
 		}
-		return fmt.Errorf("a node named %s is already running at %s: %s", c.self.Name, answer.Namesake, advice)
+		return fmt.Errorf("a node named %s is already running at %s: %s", c.self.Name, answer.SameNameAddr, advice)
 	}
 	if err := c.checkMesh(answer); err != nil && newcomer {
 		return fmt.Errorf("join the cluster: %w", err)
 	} else if err != nil {
 		c.opts.Logger.Warn("requests cannot pass between this node and another", "error", err)
 	}
-	if newcomer && answer.Namesake.IsValid() {
-		c.opts.Logger.Warn("this node replaces a stopped one of its name, whose machines leave the view", "was_at", answer.Namesake.String())
+	if newcomer && answer.SameNameAddr.IsValid() {
+		c.opts.Logger.Warn("this node replaces a stopped one of its name, whose machines leave the view", "was_at", answer.SameNameAddr.String())
 	}
 	// Both sides pull, so that the other can route here by the time this serves.
 	other := peer.Target{Name: answer.Name, Addr: addr}
@@ -137,46 +137,46 @@ func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer h
 func (c *Cluster) announce() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.outbox.addMark(c.logs.Own())
+	c.outbox.addPosition(c.logs.OwnPosition())
 }
 
-// isRival reports whether another running node at addr has this one's name.
-func (c *Cluster) isRival(ctx context.Context, addr netip.AddrPort) bool {
+// hasNameConflict reports whether another running node at addr has this one's name.
+func (c *Cluster) hasNameConflict(ctx context.Context, addr netip.AddrPort) bool {
 	if !addr.IsValid() || addr == c.self.Addr {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
 	answer, err := callHello.Call(ctx, c.network.Control, peer.Target{Name: c.self.Name, Addr: addr}, c.self.Name)
-	return err == nil && answer.Boot != c.self.Boot
+	return err == nil && answer.BootID != c.self.BootID
 }
 
-// reclaimName answers a later generation under this node's name. That comes of
+// handleNewerGeneration answers a later generation under this node's name. That comes of
 // a clock that went back, unless two nodes have the name: those must not compete.
-func (c *Cluster) reclaimName(generation uint64) {
+func (c *Cluster) handleNewerGeneration(generation uint64) {
 	for _, m := range c.members.Others() {
-		if m.Name == c.self.Name && c.isRival(c.ctx, m.Addr) {
-			c.rivalSeen.Do(func() {
+		if m.Name == c.self.Name && c.hasNameConflict(c.ctx, m.Addr) {
+			c.logNameConflict.Do(func() {
 				c.opts.Logger.Error("another node has this one's name, and the cluster hears only that one", "at", m.Addr.String())
 			})
 			return
 		}
 	}
 	c.mu.Lock()
-	c.logs.Outdo(generation)
-	c.noteSumLocked()
+	c.logs.BumpGeneration(generation)
+	c.updateChecksumLocked()
 	c.mu.Unlock()
 	c.announce()
 }
 
-// missing returns the addresses of seeds and known nodes where no member is.
-func (c *Cluster) missing() []netip.AddrPort {
+// missingAddrs returns the addresses of seeds and known nodes where no member is.
+func (c *Cluster) missingAddrs() []netip.AddrPort {
 	addrs := map[netip.AddrPort]bool{}
-	c.remembering.Lock()
+	c.membershipMu.Lock()
 	for _, addr := range slices.AppendSeq(slices.Clone(c.network.Seeds), maps.Values(c.membership.Peers)) {
 		addrs[addr] = true
 	}
-	c.remembering.Unlock()
+	c.membershipMu.Unlock()
 	delete(addrs, c.self.Addr)
 	delete(addrs, c.network.Bind)
 	for _, m := range c.members.Others() {
@@ -191,7 +191,7 @@ func (c *Cluster) missing() []netip.AddrPort {
 // declared dead.
 func (c *Cluster) rejoinLoop() {
 	for tasks.Pause(c.ctx, rejoinInterval) {
-		addrs := c.missing()
+		addrs := c.missingAddrs()
 		var joins sync.WaitGroup
 		for _, addr := range addrs[:min(len(addrs), maxRejoins)] {
 			joins.Go(func() { _ = c.members.Join(addr) }) // most are down, and stay so

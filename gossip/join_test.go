@@ -33,7 +33,7 @@ func TestANewNodeLearnsALargeCluster(t *testing.T) {
 				log.Write(directory.Key(directory.KindSpec, m.ID), directory.Encode(m.Spec), time.Now())
 				log.Write(directory.Key(directory.KindCondition, m.ID), directory.Encode(m.Condition()), time.Now())
 			}
-			n.logs.Apply(log.Whole(node.Name), time.Now())
+			n.logs.ApplyDelta(log.FullDelta(node.Name), time.Now())
 		}
 	})
 	before := liveBytes()

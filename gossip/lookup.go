@@ -12,7 +12,7 @@ import (
 // Peers returns every node that the cluster has had, this one too, by name.
 func (c *Cluster) Peers() (peers []cluster.Member) {
 	for _, node := range c.directory.Nodes() {
-		peers = append(peers, c.peerOf(node))
+		peers = append(peers, c.memberOf(node))
 	}
 	return peers
 }
@@ -23,13 +23,13 @@ func (c *Cluster) Peer(name string) (cluster.Member, bool) {
 	if node == nil {
 		return cluster.Member{}, false
 	}
-	return c.peerOf(node), true
+	return c.memberOf(node), true
 }
 
-func (c *Cluster) peerOf(node *directory.NodeRecord) cluster.Member {
-	p := cluster.Member{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.Ruling(node.Name).Cordoned}
+func (c *Cluster) memberOf(node *directory.NodeRecord) cluster.Member {
+	p := cluster.Member{Node: node.Node, Alive: true, HeardAt: node.HeardAt, Cordoned: c.directory.NodeOverride(node.Name).Cordoned}
 	if node.Name != c.self.Name {
-		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.Boot), c.roundTrips.to(node.Name)
+		p.Alive, p.RoundTrip = c.members.Alive(node.Name, node.BootID), c.roundTrips.to(node.Name)
 		p.NoTunnel = c.mesh != nil && !c.mesh.Reaches(node.Mesh)
 	}
 	return p
@@ -62,7 +62,7 @@ func (c *Cluster) Machine(id string) (cluster.Listing, bool) {
 }
 
 // Departed returns a machine with auto_destroy that has gone within machine.Afterlife.
-func (c *Cluster) Departed(id string) (cluster.Listing, bool) { return c.directory.Departed(id) }
+func (c *Cluster) Departed(id string) (cluster.Listing, bool) { return c.directory.Tombstone(id) }
 
 // Query runs read-only SQL on the view.
 func (c *Cluster) Query(ctx context.Context, query string) (cluster.QueryResult, error) {
@@ -72,10 +72,10 @@ func (c *Cluster) Query(ctx context.Context, query string) (cluster.QueryResult,
 
 // notify returns once the observer has been told of every change so far.
 func (c *Cluster) notify(membersChanged bool) {
-	c.notifying.Lock()
-	defer c.notifying.Unlock()
+	c.notifyMu.Lock()
+	defer c.notifyMu.Unlock()
 	changes := c.directory.TakeChanges()
-	c.view.Note(changes)
+	c.view.MarkStale(changes)
 	if changes.Nodes || membersChanged {
 		peers := c.Peers()
 		if c.mesh != nil {

@@ -24,15 +24,15 @@ type packet struct {
 	Addr netip.AddrPort `codec:"a"`
 
 	Rumours []hostlog.Rumour `codec:"r,omitempty"`
-	// Marks and Shared say what the sender has, for those who lack it to ask.
-	Marks  []hostlog.Mark `codec:"m,omitempty"`
-	Shared shared.Clock   `codec:"s,omitempty"`
+	// Positions and Shared say what the sender has, for those who lack it to ask.
+	Positions []hostlog.Position `codec:"m,omitempty"`
+	Shared    shared.Clock       `codec:"s,omitempty"`
 
 	// Ping is a reading of the sender's clock, which the answer returns as Pong
 	// with the Sum of the answering node's state.
-	Ping int64  `codec:"i,omitempty"`
-	Pong int64  `codec:"o,omitempty"`
-	Sum  uint64 `codec:"u,omitempty"`
+	Ping     int64  `codec:"i,omitempty"`
+	Pong     int64  `codec:"o,omitempty"`
+	Checksum uint64 `codec:"u,omitempty"`
 }
 
 func (p *packet) sender() peer.Target { return peer.Target{Name: p.From, Addr: p.Addr} }

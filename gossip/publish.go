@@ -14,9 +14,9 @@ import (
 // competing for a core with the request that the wake is for.
 const publishDelay = 15 * time.Millisecond
 
-// pending is the node's changes that are not yet in its log. It holds only the
+// pendingChanges is the node's changes that are not yet in its log. It holds only the
 // newest of each, so it is no larger than the node's records.
-type pending struct {
+type pendingChanges struct {
 	due chan struct{} // gets a token with each change
 	// specs, guarded by Cluster.mu, holds those in the log, to save encoding them again.
 	specs map[string]*machine.Spec
@@ -26,12 +26,12 @@ type pending struct {
 	statuses map[string]machine.Status
 }
 
-func (p *pending) init() {
+func (p *pendingChanges) init() {
 	p.due, p.specs = make(chan struct{}, 1), map[string]*machine.Spec{}
 	p.take()
 }
 
-func (p *pending) take() (map[string][]byte, map[string]machine.Status) {
+func (p *pendingChanges) take() (map[string][]byte, map[string]machine.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	values := p.values
@@ -41,7 +41,7 @@ func (p *pending) take() (map[string][]byte, map[string]machine.Status) {
 	return values, statuses
 }
 
-func (p *pending) set(key string, value []byte) {
+func (p *pendingChanges) set(key string, value []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.values[key] = value
@@ -97,7 +97,7 @@ func (c *Cluster) flush() {
 	for id, status := range statuses {
 		c.writeMachineLocked(id, status)
 	}
-	c.noteSumLocked()
+	c.updateChecksumLocked()
 	c.mu.Unlock()
 	c.notify(false)
 }
@@ -113,7 +113,7 @@ func (c *Cluster) writeMachineLocked(id string, status machine.Status) {
 	if c.pending.specs[id] != status.Spec {
 		c.pending.specs[id] = status.Spec
 		c.writeLocked(directory.Key(directory.KindSpec, id), directory.Encode(status.Spec))
-		c.directory.Share(c.self.Name, status.Spec)
+		c.directory.ReuseSpec(c.self.Name, status.Spec)
 	}
 	c.writeLocked(directory.Key(directory.KindCondition, id), directory.Encode(status.Condition()))
 }

@@ -16,15 +16,15 @@ import (
 const pullTimeout = 5 * time.Minute
 
 // digest says what a node has. The answer is a stream, of any length: a
-// deltaHead, and then that many deltas of logs.
+// deltaHeader, and then that many deltas of logs.
 type digest struct {
-	Marks  []hostlog.Mark `json:"marks"`
-	Shared shared.Digest  `json:"shared"`
-	// Only, if set, is the one log that is wanted.
-	Only string `json:"only,omitempty"`
+	Positions []hostlog.Position `json:"marks"`
+	Shared    shared.Digest      `json:"shared"`
+	// OnlyOrigin, if set, is the one log that is wanted.
+	OnlyOrigin string `json:"only,omitempty"`
 }
 
-type deltaHead struct {
+type deltaHeader struct {
 	Shared shared.Delta `codec:"s"`
 	Logs   int          `codec:"n"`
 }
@@ -68,8 +68,8 @@ func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time
 func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {
 	c.flush()
 	c.mu.Lock()
-	head := deltaHead{Shared: c.shared.Delta(theirs.Shared)}
-	deltas := c.logs.Deltas(theirs.Marks, theirs.Only)
+	head := deltaHeader{Shared: c.shared.Delta(theirs.Shared)}
+	deltas := c.logs.Deltas(theirs.Positions, theirs.OnlyOrigin)
 	c.mu.Unlock()
 	head.Logs = len(deltas)
 	buffered := bufio.NewWriter(w)
@@ -86,7 +86,7 @@ func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error
 	return buffered.Flush()
 }
 
-func (c *Cluster) askOverControl(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
+func (c *Cluster) requestDeltasOverControl(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
 	return callPull.Open(ctx, c.network.Control, from, ours)
 }
 
@@ -96,16 +96,16 @@ func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err 
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	c.mu.Lock()
-	ours := digest{Marks: c.logs.Digest(only), Shared: c.shared.Digest(), Only: only}
+	ours := digest{Positions: c.logs.Digest(only), Shared: c.shared.Digest(), OnlyOrigin: only}
 	c.mu.Unlock()
-	stream, err := c.askPeer(ctx, from, ours)
+	stream, err := c.requestDeltas(ctx, from, ours)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	defer c.notify(false)
 
-	var head deltaHead
+	var head deltaHeader
 	decoder, err := newStreamDecoder(bufio.NewReader(stream))
 	if err == nil {
 		err = decoder.Decode(&head)
@@ -125,10 +125,10 @@ func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err 
 func (c *Cluster) applyDelta(delta hostlog.Delta) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delta.Mark.Origin == c.self.Name && delta.Mark.Generation > c.logs.Own().Generation {
-		c.tasks.Go(func() { c.reclaimName(delta.Mark.Generation) })
-	} else if c.logs.Apply(delta, time.Now()) {
-		c.noteSumLocked()
-		c.outbox.addMark(delta.Mark)
+	if delta.Position.Origin == c.self.Name && delta.Position.Generation > c.logs.OwnPosition().Generation {
+		c.tasks.Go(func() { c.handleNewerGeneration(delta.Position.Generation) })
+	} else if c.logs.ApplyDelta(delta, time.Now()) {
+		c.updateChecksumLocked()
+		c.outbox.addPosition(delta.Position)
 	}
 }

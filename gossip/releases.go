@@ -48,7 +48,7 @@ func (c *Cluster) BeginRelease(ctx context.Context, app string, release cluster.
 	if err != nil {
 		return release, err
 	}
-	return release, c.secureCopy(ctx)
+	return release, c.awaitCopy(ctx)
 }
 
 // EndRelease records what came of a release.

@@ -9,38 +9,40 @@ import (
 )
 
 const (
-	// gapGrace lets a rumour that was overtaken arrive from across the world, and markGrace
+	// gapGrace lets a rumour that was overtaken arrive from across the world, and positionGrace
 	// one that was sent with the announcement.
-	gapGrace  = 300 * time.Millisecond
-	markGrace = 10 * time.Millisecond
-	maxPulls  = 4
+	gapGrace      = 300 * time.Millisecond
+	positionGrace = 10 * time.Millisecond
+	maxPulls      = 4
 )
 
-// need is a reason to pull from a peer.
-type need struct {
+// repairRequest is a reason to pull from a peer.
+type repairRequest struct {
 	// topic keeps a node from asking many peers for the same thing.
 	topic string
 	from  peer.Target
-	// only, if set, is the one log that is wanted.
-	only string
+	// onlyOrigin, if set, is the one log that is wanted.
+	onlyOrigin string
 	// It waits for after, and the next need of its topic for rest once it has pulled.
-	after, rest time.Duration
-	// metLocked is called with Cluster.mu held.
-	metLocked func() bool
+	delay, cooldown time.Duration
+	// doneLocked is called with Cluster.mu held.
+	doneLocked func() bool
 }
 
-// repairs runs one goroutine for each topic that has a need. There are two topics
+// repairQueue runs one goroutine for each topic that has a need. There are two topics
 // for each node, and two more.
-type repairs struct {
+type repairQueue struct {
 	slots chan struct{} // one token for each pull under way
 
 	mu   sync.Mutex
-	next map[string]*need // an entry for each goroutine, with its next need or nil
+	next map[string]*repairRequest // an entry for each goroutine, with its next need or nil
 }
 
-func (r *repairs) init() { r.slots, r.next = make(chan struct{}, maxPulls), map[string]*need{} }
+func (r *repairQueue) init() {
+	r.slots, r.next = make(chan struct{}, maxPulls), map[string]*repairRequest{}
+}
 
-func (r *repairs) take(topic string) *need {
+func (r *repairQueue) take(topic string) *repairRequest {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := r.next[topic]
@@ -51,15 +53,15 @@ func (r *repairs) take(topic string) *need {
 	return n
 }
 
-func (r *repairs) crowded() bool {
+func (r *repairQueue) backlogged() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.next) > 8*maxPulls
 }
 
-// repair sees to a need in the background. A later one of its topic replaces it.
-func (c *Cluster) repair(n need) {
-	if c.met(&n) {
+// scheduleRepair sees to a need in the background. A later one of its topic replaces it.
+func (c *Cluster) scheduleRepair(n repairRequest) {
+	if c.isRepaired(&n) {
 		return
 	}
 	c.repairs.mu.Lock()
@@ -70,28 +72,28 @@ func (c *Cluster) repair(n need) {
 		return
 	}
 	c.tasks.Go(func() {
-		for next := c.repairs.take(n.topic); next != nil && tasks.Pause(c.ctx, next.after); next = c.repairs.take(n.topic) {
-			if c.meet(next) {
-				tasks.Pause(c.ctx, next.rest)
+		for next := c.repairs.take(n.topic); next != nil && tasks.Pause(c.ctx, next.delay); next = c.repairs.take(n.topic) {
+			if c.runRepair(next) {
+				tasks.Pause(c.ctx, next.cooldown)
 			}
 		}
 	})
 }
 
-func (c *Cluster) met(n *need) bool {
+func (c *Cluster) isRepaired(n *repairRequest) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return n.metLocked()
+	return n.doneLocked()
 }
 
-func (c *Cluster) meet(n *need) (pulled bool) {
+func (c *Cluster) runRepair(n *repairRequest) (pulled bool) {
 	c.repairs.slots <- struct{}{} // every pull has a deadline, and ends with c.ctx
 	defer func() { <-c.repairs.slots }()
-	if c.met(n) {
+	if c.isRepaired(n) {
 		return false
 	}
-	only := n.only
-	if c.repairs.crowded() {
+	only := n.onlyOrigin
+	if c.repairs.backlogged() {
 		only = "" // as after a partition, when one pull of everything meets them all
 	}
 	if err := c.pull(c.ctx, n.from, only); err != nil {

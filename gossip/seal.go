@@ -109,7 +109,7 @@ func (c *Cluster) rewrap() error {
 			if key := c.dataKey(id); key != nil {
 				err = c.wrap(id, key, nil)
 			}
-		case !slices.Contains(ours, fingerprint) && c.isRetired(fingerprint):
+		case !slices.Contains(ours, fingerprint) && c.isKeyUnused(fingerprint):
 			err = c.writeShared(directory.Key(directory.KindDataKey, name), nil)
 		}
 		if err != nil {
@@ -119,12 +119,12 @@ func (c *Cluster) rewrap() error {
 	return nil
 }
 
-// isRetired needs the word of every node that is remembered, and all of them alive.
+// isKeyUnused needs the word of every node that is remembered, and all of them alive.
 // Otherwise two that were given different keys could each withdraw the other's.
-func (c *Cluster) isRetired(fingerprint string) bool {
-	c.remembering.Lock()
+func (c *Cluster) isKeyUnused(fingerprint string) bool {
+	c.membershipMu.Lock()
 	remembered := len(c.membership.Peers)
-	c.remembering.Unlock()
+	c.membershipMu.Unlock()
 	peers := c.Peers()
 	return len(peers) > remembered && !slices.ContainsFunc(peers, func(p cluster.Member) bool { return !p.Alive || slices.Contains(p.Keys, fingerprint) })
 }

@@ -22,7 +22,7 @@ func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
 	with := func(key *peer.Key, use func(*Cluster)) {
 		c, err := Open(Options{Dir: dir, Name: "one", Key: key, Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
 		Check(t, err)
-		Check(t, c.Start(t.Context(), cluster.Node{Name: "one", Keys: key.Fingerprints()}, nobody{}, nil))
+		Check(t, c.Start(t.Context(), cluster.Node{Name: "one", Keys: key.Fingerprints()}, nopObserver{}, nil))
 		use(c)
 		Check(t, errors.Join(c.rewrap(), c.Close()))
 	}

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	keepTimeout = 3 * time.Second
-	keepTries   = 3
+	ackTimeout      = 3 * time.Second
+	maxCopyAttempts = 3
 )
 
 // CreateApp adds an app, unless the name is invalid or known to be taken.
@@ -37,7 +37,7 @@ func (c *Cluster) CreateApp(ctx context.Context, name string) (cluster.App, erro
 	} else if err != nil {
 		return cluster.App{}, err
 	}
-	return app, c.secureCopy(ctx)
+	return app, c.awaitCopy(ctx)
 }
 
 // DeleteApp removes an app's record, and first its tokens, secrets and releases, which a
@@ -55,7 +55,7 @@ func (c *Cluster) share(ctx context.Context, key string, value []byte) error {
 		return err
 	}
 	c.notify(false)
-	return c.secureCopy(ctx)
+	return c.awaitCopy(ctx)
 }
 
 func (c *Cluster) writeShared(key string, value []byte) error {
@@ -65,7 +65,7 @@ func (c *Cluster) writeShared(key string, value []byte) error {
 // writeAllShared stores all of the records, or none.
 func (c *Cluster) writeAllShared(records map[string][]byte) error {
 	return c.changeShared(func() (shared.Change, bool) {
-		return c.shared.PlanWrites(c.self.Boot, records, time.Now()), len(records) > 0
+		return c.shared.PlanWrites(c.self.BootID, records, time.Now()), len(records) > 0
 	})
 }
 
@@ -73,22 +73,22 @@ func (c *Cluster) writeAllShared(records map[string][]byte) error {
 // least one, if any is alive.
 func (c *Cluster) spreadShared(ctx context.Context) error {
 	if c.members != nil {
-		c.tellAll(ctx, func(p cluster.Member) bool { return p.Alive })
+		c.awaitNodes(ctx, func(p cluster.Member) bool { return p.Alive })
 	}
-	return c.secureCopy(ctx)
+	return c.awaitCopy(ctx)
 }
 
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {
-	return c.shared.PlanWrite(c.self.Boot, key, value, time.Now())
+	return c.shared.PlanWrite(c.self.BootID, key, value, time.Now())
 }
 
-func (c *Cluster) putShared(key string, value []byte) { c.directory.Put("", key, value) }
+func (c *Cluster) applyShared(key string, value []byte) { c.directory.Put("", key, value) }
 
 // changeShared stores a change, and only then shows it. plan may read c.shared,
 // which nothing else changes meanwhile.
 func (c *Cluster) changeShared(plan func() (change shared.Change, needed bool)) error {
-	c.sharing.Lock()
-	defer c.sharing.Unlock()
+	c.sharedWriteMu.Lock()
+	defer c.sharedWriteMu.Unlock()
 	change, needed := plan()
 	if !needed {
 		return nil
@@ -98,15 +98,15 @@ func (c *Cluster) changeShared(plan func() (change shared.Change, needed bool)) 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.shared.Commit(change, c.putShared)
-	c.noteSumLocked()
+	c.shared.Commit(change, c.applyShared)
+	c.updateChecksumLocked()
 	c.outbox.addShared(change)
 	return nil
 }
 
-// secureCopy returns once a second node has this one's shared records on disk,
+// awaitCopy returns once a second node has this one's shared records on disk,
 // or at once if no other is alive.
-func (c *Cluster) secureCopy(ctx context.Context) error {
+func (c *Cluster) awaitCopy(ctx context.Context) error {
 	if c.members == nil {
 		return nil
 	}
@@ -114,8 +114,8 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 	slices.SortFunc(others, func(a, b member.Member) int { return cmp.Compare(c.roundTrips.to(a.Name), c.roundTrips.to(b.Name)) })
 	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name })
 	var failures []error
-	for _, m := range others[:min(len(others), keepTries)] {
-		err := c.askToPull(ctx, m.Target(), keepTimeout+4*c.roundTrips.to(m.Name))
+	for _, m := range others[:min(len(others), maxCopyAttempts)] {
+		err := c.askToPull(ctx, m.Target(), ackTimeout+4*c.roundTrips.to(m.Name))
 		if err == nil {
 			return nil
 		}
@@ -128,16 +128,16 @@ func (c *Cluster) secureCopy(ctx context.Context) error {
 		"the change is stored on this node and will spread, but no second node confirmed it: %s", errors.Join(failures...).Error())
 }
 
-// tellAll has some of the other nodes fetch this one's shared records now, and names
+// awaitNodes has some of the other nodes fetch this one's shared records now, and names
 // those that did not.
-func (c *Cluster) tellAll(ctx context.Context, wanted func(cluster.Member) bool) (unconfirmed []string) {
+func (c *Cluster) awaitNodes(ctx context.Context, wanted func(cluster.Member) bool) (unconfirmed []string) {
 	const atOnce = 32
 	peers := slices.DeleteFunc(c.Peers(), func(p cluster.Member) bool { return p.Name == c.self.Name || !wanted(p) })
 	for i, err := range tasks.EachUpTo(atOnce, peers, func(p cluster.Member) error {
 		if !p.Alive {
 			return machine.ErrUnreachable
 		}
-		return c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, keepTimeout+4*p.RoundTrip)
+		return c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, ackTimeout+4*p.RoundTrip)
 	}) {
 		if err != nil {
 			unconfirmed = append(unconfirmed, peers[i].Name)

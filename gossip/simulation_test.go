@@ -44,12 +44,12 @@ const (
 	datagramOverhead = 70
 )
 
-// world runs the real publishing, spreading and repair on each host, in virtual time. It
+// simCluster runs the real publishing, spreading and repair on each host, in virtual time. It
 // stands in for the network and for memberlist, so every host is alive throughout.
-type world struct {
-	hosts  []*simHost
-	all    []member.Member
-	flight sync.WaitGroup
+type simCluster struct {
+	hosts    []*simHost
+	all      []member.Member
+	inFlight sync.WaitGroup
 
 	datagramBytes, pullBytes, pulls atomic.Int64
 
@@ -60,12 +60,12 @@ type world struct {
 }
 
 type simHost struct {
-	nobody
+	nopObserver
 	*Cluster
-	world  *world
-	region int
-	inbox  chan []byte
-	seen   map[time.Time]bool
+	cluster *simCluster
+	region  int
+	inbox   chan []byte
+	seen    map[time.Time]bool
 }
 
 // oneWay puts the regions on a circle, where the farthest are 300 ms apart and back.
@@ -74,28 +74,28 @@ func oneWay(a, b *simHost) time.Duration {
 	return time.Duration(float64(150*time.Millisecond)*min(apart, simRegions-apart)/(simRegions/2)) + 250*time.Microsecond
 }
 
-func (w *world) at(addr netip.AddrPort) *simHost { return w.hosts[addr.Port()] }
+func (w *simCluster) at(addr netip.AddrPort) *simHost { return w.hosts[addr.Port()] }
 
-// wire is a host's way to the others.
-type wire struct{ *simHost }
+// simNetwork is a host's way to the others.
+type simNetwork struct{ *simHost }
 
-func (wire) Join(netip.AddrPort) error { return nil }
-func (wire) Leave()                    {}
-func (wire) Close()                    {}
-func (wire) Alive(string, string) bool { return true }
-func (wire) Changed() <-chan struct{}  { return nil }
-func (w wire) Inbox() <-chan []byte    { return w.inbox }
+func (simNetwork) Join(netip.AddrPort) error { return nil }
+func (simNetwork) Leave()                    {}
+func (simNetwork) Close()                    {}
+func (simNetwork) Alive(string, string) bool { return true }
+func (simNetwork) Changed() <-chan struct{}  { return nil }
+func (w simNetwork) Inbox() <-chan []byte    { return w.inbox }
 
 // Others has the host itself too, which costs it a little of its fanout.
-func (w wire) Others() []member.Member { return w.world.all }
+func (w simNetwork) Others() []member.Member { return w.cluster.all }
 
-func (w wire) Send(addr netip.AddrPort, datagram []byte) {
-	w.world.datagramBytes.Add(int64(len(datagram) + datagramOverhead))
-	to := w.world.at(addr)
+func (w simNetwork) Send(addr netip.AddrPort, datagram []byte) {
+	w.cluster.datagramBytes.Add(int64(len(datagram) + datagramOverhead))
+	to := w.cluster.at(addr)
 	if rand.Float64() >= simLoss {
-		w.world.flight.Add(1)
+		w.cluster.inFlight.Add(1)
 		time.AfterFunc(oneWay(w.simHost, to), func() {
-			defer w.world.flight.Done()
+			defer w.cluster.inFlight.Done()
 			select {
 			case to.inbox <- datagram:
 			default:
@@ -104,42 +104,42 @@ func (w wire) Send(addr netip.AddrPort, datagram []byte) {
 	}
 }
 
-// ask takes three round trips, as a call on a new connection does.
-func (h *simHost) ask(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
-	other := h.world.at(from.Addr)
+// simulatePull takes three round trips, as a call on a new connection does.
+func (h *simHost) simulatePull(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error) {
+	other := h.cluster.at(from.Addr)
 	answer := new(bytes.Buffer)
 	time.Sleep(5 * oneWay(h, other))
 	err := other.servePull(ctx, ours, answer)
 	time.Sleep(oneWay(h, other))
 	question, _ := json.Marshal(ours)
-	h.world.pulls.Add(1)
-	h.world.pullBytes.Add(int64(len(question) + answer.Len()))
+	h.cluster.pulls.Add(1)
+	h.cluster.pullBytes.Add(int64(len(question) + answer.Len()))
 	return io.NopCloser(answer), err
 }
 
 func (h *simHost) SetMachines(_ string, machines []cluster.Listing) {
-	h.world.mu.Lock()
-	defer h.world.mu.Unlock()
+	h.cluster.mu.Lock()
+	defer h.cluster.mu.Unlock()
 	for _, m := range machines {
 		if m.State == machine.Started && !h.seen[m.Since] {
 			h.seen[m.Since] = true
-			h.world.heard[m.Since]++
-			h.world.slowest[m.Since] = time.Since(m.Since)
+			h.cluster.heard[m.Since]++
+			h.cluster.slowest[m.Since] = time.Since(m.Since)
 		}
 	}
 }
 
-// newWorld has each writer begin with some stopped machines, which all hosts know of.
-func newWorld(hosts, writers int, machines []machine.Status) *world {
-	w := &world{heard: map[time.Time]int{}, slowest: map[time.Time]time.Duration{}}
+// newSimCluster has each writer begin with some stopped machines, which all hosts know of.
+func newSimCluster(hosts, writers int, machines []machine.Status) *simCluster {
+	w := &simCluster{heard: map[time.Time]int{}, slowest: map[time.Time]time.Duration{}}
 	for i := range hosts {
-		h := &simHost{world: w, region: i % simRegions, inbox: make(chan []byte, 1024), seen: map[time.Time]bool{}}
+		h := &simHost{cluster: w, region: i % simRegions, inbox: make(chan []byte, 1024), seen: map[time.Time]bool{}}
 		h.Cluster = newCluster(Options{Name: fmt.Sprintf("host-%04d", i), Logger: slog.New(slog.DiscardHandler)})
 		h.self.Addr = netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), uint16(i))
 		h.observer = h
 		h.network = &Network{}
-		h.members = wire{h}
-		h.askPeer = h.ask
+		h.members = simNetwork{h}
+		h.requestDeltas = h.simulatePull
 		w.hosts = append(w.hosts, h)
 		w.all = append(w.all, h.self)
 	}
@@ -149,34 +149,34 @@ func newWorld(hosts, writers int, machines []machine.Status) *world {
 	var logs []hostlog.Delta
 	for _, h := range w.hosts[:writers] {
 		h.flush()
-		h.outbox.take()
-		logs = append(logs, h.logs.Whole(h.self.Name))
+		h.outbox.takePackets()
+		logs = append(logs, h.logs.FullDelta(h.self.Name))
 	}
 	// The rest share one empty log, or every host would come to hold one for each of them.
 	for i, h := range w.hosts[writers:] {
-		h.logs = hostlog.New("idle", 1, h.putOwnedLocked)
+		h.logs = hostlog.New("idle", 1, h.applyOwnedLocked)
 		if i == 0 {
-			logs = append(logs, h.logs.Whole("idle"))
+			logs = append(logs, h.logs.FullDelta("idle"))
 		}
 	}
 	for _, h := range w.hosts {
 		for _, log := range logs {
-			h.logs.Apply(log, time.Now())
+			h.logs.ApplyDelta(log, time.Now())
 		}
 		h.notify(false)
-		h.noteSumLocked()
+		h.updateChecksumLocked()
 	}
 	return w
 }
 
-// pingLoop is measureLoop once every host has been measured.
+// pingLoop is pingLoop once every host has been measured.
 func (h *simHost) pingLoop() {
 	for turn := rand.IntN(1 << 20); tasks.Pause(h.ctx, pingInterval); turn++ {
-		h.pingInTurn(turn)
+		h.pingRoundRobin(turn)
 	}
 }
 
-func (w *world) start() (stop func()) {
+func (w *simCluster) start() (stop func()) {
 	for _, h := range w.hosts {
 		for _, loop := range []func(){h.publishLoop, h.receiveLoop, h.spreadLoop, h.pingLoop} {
 			h.tasks.Go(loop)
@@ -189,11 +189,11 @@ func (w *world) start() (stop func()) {
 		for _, h := range w.hosts {
 			h.tasks.Close()
 		}
-		w.flight.Wait()
+		w.inFlight.Wait()
 	}
 }
 
-func (w *world) converged(changes int) bool {
+func (w *simCluster) converged(changes int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, hosts := range w.heard {
@@ -213,9 +213,9 @@ func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
 		writers := min(*simHosts, *simWriters)
 		machines := make([]machine.Status, *simChanges)
 		for i := range machines {
-			machines[i] = status(fmt.Sprint("app-", i), machine.NewID(), 0)
+			machines[i] = stoppedMachine(fmt.Sprint("app-", i), machine.NewID(), 0)
 		}
-		w := newWorld(*simHosts, writers, machines)
+		w := newSimCluster(*simHosts, writers, machines)
 		defer w.start()()
 		time.Sleep(time.Second)
 		restBytes := w.datagramBytes.Swap(0)

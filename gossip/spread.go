@@ -18,52 +18,52 @@ import (
 )
 
 const (
-	// spreadGap is the least time between two rounds, so that a burst is batched.
-	spreadGap = 5 * time.Millisecond
+	// spreadInterval is the least time between two rounds, so that a burst is batched.
+	spreadInterval = 5 * time.Millisecond
 	// maxRoundBytes caps the rumours of a round. The rest go as marks.
 	maxRoundBytes = 16 << 10
-	// packetRoom leaves space for the sender, and itemOverhead covers the field
+	// maxPacketPayload leaves space for the sender, and itemOverhead covers the field
 	// names and numbers of a rumour or a mark.
-	packetRoom   = member.MaxDatagram - 128
-	itemOverhead = 48
+	maxPacketPayload = member.MaxDatagram - 128
+	itemOverhead     = 48
 )
 
 // outbox is the news for the next round. Each piece is passed on once.
 type outbox struct {
 	due chan struct{}
 
-	mu      sync.Mutex // guards the rest
-	rumours []hostlog.Rumour
-	bytes   int
-	marks   map[string]hostlog.Mark
-	shared  shared.Clock
+	mu        sync.Mutex // guards the rest
+	rumours   []hostlog.Rumour
+	bytes     int
+	positions map[string]hostlog.Position
+	shared    shared.Clock
 }
 
 func (o *outbox) init() {
 	o.due = make(chan struct{}, 1)
-	o.marks = map[string]hostlog.Mark{}
+	o.positions = map[string]hostlog.Position{}
 }
 
-func sizeOf(r hostlog.Rumour) int {
+func rumourSize(r hostlog.Rumour) int {
 	return len(r.Origin) + len(r.Record.Key) + len(r.Record.Value) + itemOverhead
 }
 
 func (o *outbox) addRumour(r hostlog.Rumour) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if size := sizeOf(r); size <= packetRoom && o.bytes+size <= maxRoundBytes {
+	if size := rumourSize(r); size <= maxPacketPayload && o.bytes+size <= maxRoundBytes {
 		o.rumours = append(o.rumours, r)
 		o.bytes = o.bytes + size
 	} else {
-		o.marks[r.Origin] = r.Mark()
+		o.positions[r.Origin] = r.Position()
 	}
 	tasks.Signal(o.due)
 }
 
-func (o *outbox) addMark(m hostlog.Mark) {
+func (o *outbox) addPosition(m hostlog.Position) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.marks[m.Origin] = m
+	o.positions[m.Origin] = m
 	tasks.Signal(o.due)
 }
 
@@ -80,33 +80,33 @@ func (o *outbox) addShared(c shared.Change) {
 	tasks.Signal(o.due)
 }
 
-// take empties the outbox into packets.
-func (o *outbox) take() (packets []packet) {
+// takePackets empties the outbox into packets.
+func (o *outbox) takePackets() (packets []packet) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	room := 0
 	withRoom := func(size int) *packet {
 		if size > room {
 			packets = append(packets, packet{})
-			room = packetRoom
+			room = maxPacketPayload
 		}
 		room -= size
 		return &packets[len(packets)-1]
 	}
 	for _, r := range o.rumours {
-		p := withRoom(sizeOf(r))
+		p := withRoom(rumourSize(r))
 		p.Rumours = append(p.Rumours, r)
 	}
-	for m := range maps.Values(o.marks) {
+	for m := range maps.Values(o.positions) {
 		p := withRoom(len(m.Origin) + itemOverhead)
-		p.Marks = append(p.Marks, m)
+		p.Positions = append(p.Positions, m)
 	}
 	if o.shared != nil {
 		withRoom(2 * itemOverhead).Shared = o.shared
 	}
 	o.rumours = nil
 	o.bytes = 0
-	o.marks = map[string]hostlog.Mark{}
+	o.positions = map[string]hostlog.Position{}
 	o.shared = nil
 	return packets
 }
@@ -118,7 +118,7 @@ func (c *Cluster) spreadLoop() {
 			c.spread()
 		case <-c.ctx.Done():
 		}
-		if !tasks.Pause(c.ctx, spreadGap) {
+		if !tasks.Pause(c.ctx, spreadInterval) {
 			return
 		}
 	}
@@ -127,7 +127,7 @@ func (c *Cluster) spreadLoop() {
 // spread sends the outbox to a few members at once, where memberlist's own
 // broadcasts would wait for a tick at every hop.
 func (c *Cluster) spread() {
-	packets := c.outbox.take()
+	packets := c.outbox.takePackets()
 	chosen := chooseFanout(c.members.Others())
 	for _, p := range packets {
 		datagram := c.encode(p)
@@ -170,39 +170,39 @@ func (c *Cluster) receiveLoop() {
 
 func (c *Cluster) receive(p *packet) {
 	if p.Ping != 0 || p.Pong != 0 {
-		c.receiveProbe(p)
+		c.receivePingOrPong(p)
 		return
 	}
-	var gaps []hostlog.Mark
+	var gaps []hostlog.Position
 	news := false
 	now := time.Now()
 	c.mu.Lock()
 	for _, rumour := range p.Rumours {
-		if c.logs.Hear(rumour, now) {
+		if c.logs.ApplyRumour(rumour, now) {
 			news = true
 			c.outbox.addRumour(rumour)
 		}
-		if !c.logs.Has(rumour.Mark()) {
-			gaps = append(gaps, rumour.Mark())
+		if !c.logs.Has(rumour.Position()) {
+			gaps = append(gaps, rumour.Position())
 		}
 	}
 	if news {
-		c.noteSumLocked()
+		c.updateChecksumLocked()
 	}
-	announced := slices.DeleteFunc(p.Marks, c.logs.Has)
+	announced := slices.DeleteFunc(p.Positions, c.logs.Has)
 	c.mu.Unlock()
 	if news {
 		c.notify(false)
 	}
 	c.repairLogs(p.sender(), gaps, "gap/", gapGrace)
-	c.repairLogs(p.sender(), announced, "log/", markGrace)
+	c.repairLogs(p.sender(), announced, "log/", positionGrace)
 	if p.Shared != nil {
-		c.repair(need{topic: "shared", from: p.sender(), only: p.From, metLocked: func() bool { return c.shared.Digest().Seen.Covers(p.Shared) }})
+		c.scheduleRepair(repairRequest{topic: "shared", from: p.sender(), onlyOrigin: p.From, doneLocked: func() bool { return c.shared.Digest().Seen.Covers(p.Shared) }})
 	}
 }
 
-func (c *Cluster) repairLogs(from peer.Target, marks []hostlog.Mark, topic string, grace time.Duration) {
+func (c *Cluster) repairLogs(from peer.Target, marks []hostlog.Position, topic string, grace time.Duration) {
 	for _, m := range marks {
-		c.repair(need{topic: topic + m.Origin, from: from, only: m.Origin, after: grace, metLocked: func() bool { return c.logs.Has(m) }})
+		c.scheduleRepair(repairRequest{topic: topic + m.Origin, from: from, onlyOrigin: m.Origin, delay: grace, doneLocked: func() bool { return c.logs.Has(m) }})
 	}
 }

@@ -26,7 +26,7 @@ func (c *Cluster) AdminTokens() (exists, fromNode, fromDirectory bool) {
 	for _, token := range c.directory.Tokens() {
 		exists = true
 		fromNode = fromNode || token.Node == c.self.Name
-		fromDirectory = fromDirectory || token.ID == c.membership.Disk
+		fromDirectory = fromDirectory || token.ID == c.membership.DiskID
 	}
 	return exists, fromNode, fromDirectory
 }
@@ -35,7 +35,7 @@ func (c *Cluster) AdminTokens() (exists, fromNode, fromDirectory bool) {
 // that replaces another, it also revokes those from the node's lost disks. Until
 // then they stay valid, so that the loss of a disk locks nobody out.
 func (c *Cluster) SetAdminToken(secret string) error {
-	record := newTokenRecord(cluster.Token{ID: c.membership.Disk, Scope: cluster.ScopeAdmin, Node: c.self.Name}, secret)
+	record := newTokenRecord(cluster.Token{ID: c.membership.DiskID, Scope: cluster.ScopeAdmin, Node: c.self.Name}, secret)
 	if old := c.directory.Token(record.ID); old != nil {
 		record.Revoked = old.Revoked && slices.Equal(old.SHA256, record.SHA256)
 		if slices.Equal(old.SHA256, record.SHA256) && old.Node == record.Node {
@@ -71,7 +71,7 @@ func (c *Cluster) IssueToken(ctx context.Context, token cluster.Token) (_ cluste
 	if err := c.writeShared(directory.Key(directory.KindToken, token.ID), directory.Encode(record)); err != nil {
 		return token, "", err
 	}
-	return record.Token, secret, c.secureCopy(ctx)
+	return record.Token, secret, c.awaitCopy(ctx)
 }
 
 // RevokeToken returns once every live node has it on disk, and names the nodes that
@@ -85,7 +85,7 @@ func (c *Cluster) RevokeToken(ctx context.Context, id string) (unconfirmed []str
 	if err != nil {
 		return nil, err
 	}
-	return c.tellAll(ctx, func(cluster.Member) bool { return true }), nil
+	return c.awaitNodes(ctx, func(cluster.Member) bool { return true }), nil
 }
 
 // Tokens returns those that are not revoked, oldest first.

@@ -10,25 +10,25 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// settleTime lets a host that has just come back hear the rest of the news.
-const settleTime = 2 * time.Second
+// retireDelay lets a host that has just come back hear the rest of the news.
+const retireDelay = 2 * time.Second
 
 // retireLocked ends a machine that its owner gave up while this host was away. It
 // becomes its group's standby if there is none, and is otherwise destroyed.
 func (w *Watcher) retireLocked(m cluster.Listing, machines []cluster.Listing) {
 	w.opts.Gates.Bench(m.App, m.ID, true)
-	p := w.postLocked(m)
-	p.duty = (duty{})
+	p := w.stateLocked(m)
+	p.promotion = (promotion{})
 	if p.retiredAt == 0 {
 		p.retiredAt = w.now()
 	}
-	if w.now()-p.retiredAt < settleTime {
+	if w.now()-p.retiredAt < retireDelay {
 		return
 	}
-	w.runLocked(m, p, func(ctx context.Context) error {
+	w.startTaskLocked(m, p, func(ctx context.Context) error {
 		return w.afterRequests(ctx, m, func() error {
 			w.opts.Logger.Info("a machine was retired while its host was away, or a deploy has missed it", "app", m.App, "machine", m.ID)
-			if config, wanted := w.asStandby(m, machines); wanted {
+			if config, wanted := w.standbyConfig(m, machines); wanted {
 				update := machine.Update{Version: m.Version, Config: config, Secrets: m.Replacements(machines)[0].Secrets}
 				if _, err := w.opts.Host.Update(ctx, m.ID, update); !errors.Is(err, machine.ErrNoRoom) {
 					return err // otherwise the new config is not for this host
@@ -39,9 +39,9 @@ func (w *Watcher) retireLocked(m cluster.Listing, machines []cluster.Listing) {
 	})
 }
 
-// asStandby returns the config with which a retired machine would stand by for its
+// standbyConfig returns the config with which a retired machine would stand by for its
 // heirs, and whether it should. Of several that come back, the oldest does.
-func (w *Watcher) asStandby(m cluster.Listing, machines []cluster.Listing) (config machine.Config, wanted bool) {
+func (w *Watcher) standbyConfig(m cluster.Listing, machines []cluster.Listing) (config machine.Config, wanted bool) {
 	self, _ := w.opts.Cluster.Peer(w.opts.Name)
 	heirs := m.Replacements(machines)
 	if len(heirs) == 0 || heirs[0].Host == m.Host || m.OnDemand || self.Cordoned || m.Config.Group() == "" {

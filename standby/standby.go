@@ -59,35 +59,35 @@ type Options struct {
 
 // Watcher does one host's standby duty. It is safe for concurrent use.
 type Watcher struct {
-	opts    Options
-	epoch   time.Time
-	ctx     context.Context
-	tasks   *tasks.Group
-	looking singleflight.Group
+	opts   Options
+	epoch  time.Time
+	ctx    context.Context
+	tasks  *tasks.Group
+	probes singleflight.Group
 
 	mu sync.Mutex // guards the rest
 	// apps holds those with a standby here, or with a machine here that is retired.
-	apps  map[string][]cluster.Listing
-	posts map[string]*post
-	hosts map[string]history
+	apps   map[string][]cluster.Listing
+	states map[string]*machineState
+	hosts  map[string]hostHistory
 }
 
-// post is the watcher's state for one of this host's machines.
-type post struct {
-	duty
-	// started is the version that was last started for the duty.
-	started string
+// machineState is the watcher's state for one of this host's machines.
+type machineState struct {
+	promotion
+	// startedVersion is the version that was last started for the duty.
+	startedVersion string
 	// retiredAt is when the watcher found it retired.
 	retiredAt time.Duration
-	// task, if set, cancels the operation that is under way.
-	task context.CancelFunc
+	// cancel, if set, cancels the operation that is under way.
+	cancel context.CancelFunc
 }
 
 // New returns a Watcher, which acts on requests at once, and by itself after Start.
 func New(opts Options) *Watcher {
 	w := &Watcher{
 		opts: opts, epoch: time.Now().Add(-time.Second),
-		apps: map[string][]cluster.Listing{}, posts: map[string]*post{}, hosts: map[string]history{},
+		apps: map[string][]cluster.Listing{}, states: map[string]*machineState{}, hosts: map[string]hostHistory{},
 	}
 	w.tasks, w.ctx = tasks.NewGroup()
 	return w
@@ -123,9 +123,9 @@ func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
 	defer w.mu.Unlock()
 	for _, old := range w.apps[app] {
 		if i := slices.IndexFunc(machines, func(m cluster.Listing) bool { return m.ID == old.ID }); i < 0 {
-			w.dropPostLocked(old)
+			w.forgetLocked(old)
 		} else if !concerns {
-			w.dropPostLocked(machines[i])
+			w.forgetLocked(machines[i])
 		}
 	}
 	w.apps[app] = machines
@@ -139,14 +139,14 @@ func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
 // if they are needed. It boots nothing: the request will. The check goes on if ctx
 // ends, for the next request.
 func (w *Watcher) Failover(ctx context.Context, app string) {
-	checked := w.looking.DoChan("app/"+app, func() (any, error) {
+	checked := w.probes.DoChan("app/"+app, func() (any, error) {
 		w.mu.Lock()
-		hosts := w.hostsToCheckLocked(app, func(p *post, _ cluster.Listing) bool { return !p.on })
+		hosts := w.hostsToProbeLocked(app, func(p *machineState, _ cluster.Listing) bool { return !p.promoted })
 		w.mu.Unlock()
-		w.lookAt(hosts)
+		w.probeAll(hosts)
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.reviewLocked(app, true)
+		w.reconcileLocked(app, true)
 		return nil, nil
 	})
 	select {
@@ -160,16 +160,16 @@ func (w *Watcher) tick() {
 	var hosts []string
 	w.mu.Lock()
 	for app, machines := range w.apps {
-		hosts = append(hosts, w.hostsToCheckLocked(app, func(p *post, primary cluster.Listing) bool {
-			return p.on || !w.alive(primary.Host) && w.mustRun(primary, machines)
+		hosts = append(hosts, w.hostsToProbeLocked(app, func(p *machineState, primary cluster.Listing) bool {
+			return p.promoted || !w.alive(primary.Host) && w.mustRun(primary, machines)
 		})...)
 	}
 	w.mu.Unlock()
-	w.lookAt(hosts)
+	w.probeAll(hosts)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for app := range w.apps {
-		w.reviewLocked(app, false)
+		w.reconcileLocked(app, false)
 	}
 }
 

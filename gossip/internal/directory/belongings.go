@@ -11,8 +11,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// belongings is the shared records whose names are an app's, a slash and their own.
-type belongings struct {
+// appRecords is the shared records whose names are an app's, a slash and their own.
+type appRecords struct {
 	secrets  perApp[machine.Secret]
 	releases perApp[cluster.Release]
 }
@@ -56,16 +56,16 @@ func (d *Directory) Releases(app string) []cluster.Release {
 	})
 }
 
-func (d *Directory) noteDepartureLocked(spec *machine.Spec, host string) {
-	maps.DeleteFunc(d.departed, func(_ string, m cluster.Listing) bool { return time.Since(m.HeardAt) > machine.TombstoneTTL })
-	d.departed[spec.ID] = cluster.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
+func (d *Directory) addTombstoneLocked(spec *machine.Spec, host string) {
+	maps.DeleteFunc(d.tombstones, func(_ string, m cluster.Listing) bool { return time.Since(m.HeardAt) > machine.TombstoneTTL })
+	d.tombstones[spec.ID] = cluster.Listing{Spec: spec, Host: host, Condition: machine.Condition{State: machine.Destroyed}, HeardAt: time.Now()}
 }
 
-// Departed returns a machine that has just destroyed itself, and that its host still shows.
-func (d *Directory) Departed(id string) (cluster.Listing, bool) {
+// Tombstone returns a machine that has just destroyed itself, and that its host still shows.
+func (d *Directory) Tombstone(id string) (cluster.Listing, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	m, found := d.departed[id]
+	m, found := d.tombstones[id]
 	return m, found && time.Since(m.HeardAt) <= machine.TombstoneTTL
 }
 

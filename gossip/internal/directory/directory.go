@@ -18,8 +18,8 @@ import (
 // Ref names a record, or a machine by its id. Shared records have no Host.
 type Ref struct{ Host, Name string }
 
-// parts is a machine's records. It is listed once it has a spec and a condition.
-type parts struct {
+// machineRecords is a machine's records. It is listed once it has a spec and a condition.
+type machineRecords struct {
 	spec      *machine.Spec
 	condition *machine.Condition
 	load      *cluster.Load
@@ -44,9 +44,9 @@ type Directory struct {
 	mu           sync.RWMutex // guards the rest
 	nodes        map[string]*NodeRecord
 	apps         map[string]*cluster.App
-	rulings      map[string]*Ruling
-	retired      map[string]*Retirement
-	machines     map[Ref]parts
+	overrides    map[string]*NodeOverride
+	retirements  map[string]*Retirement
+	machines     map[Ref]machineRecords
 	volumes      map[string]*machine.Volume // by host and id
 	volumesByApp perApp[machine.Volume]
 	byApp        map[string]map[Ref]bool
@@ -54,18 +54,18 @@ type Directory struct {
 	problems     map[Ref]string
 	changes      Changes
 	trust
-	belongings
-	// departed has the machines with auto_destroy that have just gone, by id.
-	departed map[string]cluster.Listing
+	appRecords
+	// tombstones has the machines with auto_destroy that have just gone, by id.
+	tombstones map[string]cluster.Listing
 }
 
 // New returns an empty Directory.
 func New(logger *slog.Logger) *Directory {
 	d := &Directory{
 		logger: logger, nodes: map[string]*NodeRecord{}, apps: map[string]*cluster.App{}, trust: newTrust(),
-		belongings: belongings{perApp[machine.Secret]{}, perApp[cluster.Release]{}}, departed: map[string]cluster.Listing{},
-		rulings: map[string]*Ruling{}, retired: map[string]*Retirement{}, volumes: map[string]*machine.Volume{}, volumesByApp: perApp[machine.Volume]{},
-		machines: map[Ref]parts{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
+		appRecords: appRecords{perApp[machine.Secret]{}, perApp[cluster.Release]{}}, tombstones: map[string]cluster.Listing{},
+		overrides: map[string]*NodeOverride{}, retirements: map[string]*Retirement{}, volumes: map[string]*machine.Volume{}, volumesByApp: perApp[machine.Volume]{},
+		machines: map[Ref]machineRecords{}, byApp: map[string]map[Ref]bool{}, hostOf: map[string]string{}, problems: map[Ref]string{},
 	}
 	d.TakeChanges()
 	return d
@@ -94,8 +94,8 @@ func (d *Directory) Put(host, key string, value []byte) {
 	d.problems[ref] = err.Error()
 }
 
-// Share replaces the copy of a spec that was just put with the original, to save its memory.
-func (d *Directory) Share(host string, spec *machine.Spec) {
+// ReuseSpec replaces the copy of a spec that was just put with the original, to save its memory.
+func (d *Directory) ReuseSpec(host string, spec *machine.Spec) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if p := d.machines[Ref{host, spec.ID}]; p.spec != nil {
@@ -113,19 +113,19 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	d.changes.Shared = true
 	switch kind {
 	case KindApp:
-		return putIn(d.apps, name, value, func(app *cluster.App) error { return checkNamed(name, app.Name) })
+		return putIn(d.apps, name, value, func(app *cluster.App) error { return checkNameMatchesKey(name, app.Name) })
 	case KindSecret:
 		return d.secrets.put(name, value)
 	case KindRelease:
 		app, _, _ := strings.Cut(name, "/")
 		d.changes.Apps[app] = true // some of its machines may be outdated now
 		return d.releases.put(name, value)
-	case KindRuling:
-		defer d.noteHostLocked(name, d.removedLocked(name))
-		return putIn(d.rulings, name, value, nil)
-	case KindRetired:
-		err := putIn(d.retired, name, value, nil)
-		if r := d.retired[name]; r != nil {
+	case KindNodeOverride:
+		defer d.nodeChangedLocked(name, d.removedLocked(name))
+		return putIn(d.overrides, name, value, nil)
+	case KindRetirement:
+		err := putIn(d.retirements, name, value, nil)
+		if r := d.retirements[name]; r != nil {
 			d.listLocked(Ref{r.Host, r.Machine}, d.machines[Ref{r.Host, r.Machine}])
 		}
 		return err
@@ -133,8 +133,8 @@ func (d *Directory) putSharedLocked(kind, name string, value []byte) error {
 	return d.putTrustLocked(kind, name, value)
 }
 
-// noteHostLocked follows a change that may have hidden a node's machines, or shown them.
-func (d *Directory) noteHostLocked(name string, wasRemoved bool) {
+// nodeChangedLocked follows a change that may have hidden a node's machines, or shown them.
+func (d *Directory) nodeChangedLocked(name string, wasRemoved bool) {
 	d.changes.Nodes = true
 	if wasRemoved == d.removedLocked(name) {
 		return
@@ -150,8 +150,8 @@ func (d *Directory) noteHostLocked(name string, wasRemoved bool) {
 
 func (d *Directory) removedLocked(name string) bool {
 	node := d.nodes[name]
-	ruling := d.rulings[name]
-	return node != nil && ruling != nil && slices.Contains(ruling.RemovedDisks, node.Disk)
+	ruling := d.overrides[name]
+	return node != nil && ruling != nil && slices.Contains(ruling.RemovedDisks, node.DiskID)
 }
 
 func putIn[T any](records map[string]*T, name string, value []byte, check func(*T) error) error {
@@ -167,16 +167,16 @@ func (d *Directory) putOwnedLocked(ref Ref, kind string, value []byte) (err erro
 	p := d.machines[ref]
 	switch kind {
 	case KindNode:
-		defer d.noteHostLocked(ref.Host, d.removedLocked(ref.Host))
+		defer d.nodeChangedLocked(ref.Host, d.removedLocked(ref.Host))
 		return putIn(d.nodes, ref.Host, value, func(node *NodeRecord) error {
 			node.HeardAt = time.Now()
-			return checkNamed(ref.Host, node.Name)
+			return checkNameMatchesKey(ref.Host, node.Name)
 		})
 	case KindVolume:
 		return d.putVolumeLocked(ref, value)
 	case KindSpec:
 		if value == nil && p.spec != nil && p.spec.Config.AutoDestroy {
-			d.noteDepartureLocked(p.spec, ref.Host)
+			d.addTombstoneLocked(p.spec, ref.Host)
 		}
 		p.spec, err = decode(value, func(spec *machine.Spec) error { return checkSpec(ref.Name, spec) })
 	case KindCondition:
@@ -212,7 +212,7 @@ func (d *Directory) unlistLocked(ref Ref) {
 	}
 }
 
-func (d *Directory) listLocked(ref Ref, p parts) {
+func (d *Directory) listLocked(ref Ref, p machineRecords) {
 	if p.spec != nil || p.condition != nil || p.load != nil {
 		d.machines[ref] = p
 	}

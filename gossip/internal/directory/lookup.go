@@ -27,18 +27,18 @@ func (d *Directory) Node(name string) *NodeRecord {
 	return d.nodes[name]
 }
 
-// Ruling returns what has been decided about a node.
-func (d *Directory) Ruling(name string) Ruling {
+// NodeOverride returns what has been decided about a node.
+func (d *Directory) NodeOverride(name string) NodeOverride {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return *cmp.Or(d.rulings[name], &Ruling{})
+	return *cmp.Or(d.overrides[name], &NodeOverride{})
 }
 
-// SpentRetirements returns the versions of a host's machines that were to go, and have.
-func (d *Directory) SpentRetirements(host string) (versions []string) {
+// CompletedRetirements returns the versions of a host's machines that were to go, and have.
+func (d *Directory) CompletedRetirements(host string) (versions []string) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for version, r := range d.retired {
+	for version, r := range d.retirements {
 		if spec := d.machines[Ref{r.Host, r.Machine}].spec; r.Host == host && (spec == nil || spec.Version != version) {
 			versions = append(versions, version)
 		}
@@ -128,7 +128,7 @@ func (d *Directory) listingLocked(ref Ref) (cluster.Listing, bool) {
 		return cluster.Listing{}, false
 	}
 	listing := cluster.Listing{Spec: p.spec, Host: ref.Host, Condition: *p.condition, HeardAt: p.heardAt}
-	listing.Retired = d.retired[p.spec.Version] != nil || d.outdatedLocked(p.spec)
+	listing.Retired = d.retirements[p.spec.Version] != nil || d.outdatedLocked(p.spec)
 	if p.load != nil {
 		listing.Load = *p.load
 	}

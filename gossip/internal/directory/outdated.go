@@ -25,7 +25,7 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	found := false
 	for ref := range d.byApp[spec.App] {
 		other := d.machines[ref].spec
-		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && d.retired[other.Version] == nil && !d.removedLocked(ref.Host) {
+		if !other.OnDemand && !other.Config.IsStandby() && other.Config.Group() == spec.Config.Group() && d.retirements[other.Version] == nil && !d.removedLocked(ref.Host) {
 			found = true
 			if other.Config.Release() != latest {
 				return false

@@ -17,34 +17,34 @@ const valueVersion = 1
 
 // The kinds of record. The first five have a host, and the rest are shared.
 const (
-	KindNode        = "node"
-	KindSpec        = "spec"
-	KindCondition   = "state"
-	KindLoad        = "load"
-	KindVolume      = "volume"
-	KindApp         = "app"
-	KindRuling      = "ruling"
-	KindRetired     = "retired"
-	KindToken       = "token"
-	KindDataKey     = "datakey"
-	KindDomain      = "domain"
-	KindIssuance    = "issuance"
-	KindCertificate = "certificate"
-	KindSecret      = "secret"
-	KindRelease     = "release"
-	KindACME        = "acme"
+	KindNode         = "node"
+	KindSpec         = "spec"
+	KindCondition    = "state"
+	KindLoad         = "load"
+	KindVolume       = "volume"
+	KindApp          = "app"
+	KindNodeOverride = "ruling"
+	KindRetirement   = "retired"
+	KindToken        = "token"
+	KindDataKey      = "datakey"
+	KindDomain       = "domain"
+	KindIssuance     = "issuance"
+	KindCertificate  = "certificate"
+	KindSecret       = "secret"
+	KindRelease      = "release"
+	KindACME         = "acme"
 )
 
 // NodeRecord is the record of a node, for one start of it.
 type NodeRecord struct {
 	cluster.Node
-	Boot    string    `json:"boot"`
-	Disk    string    `json:"disk"`
+	BootID  string    `json:"boot"`
+	DiskID  string    `json:"disk"`
 	HeardAt time.Time `json:"-"`
 }
 
-// Ruling is what operators have decided about the node of some name.
-type Ruling struct {
+// NodeOverride is what operators have decided about the node of some name.
+type NodeOverride struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// A node on one of RemovedDisks is left out of the view, with its machines.
 	RemovedDisks []string `json:"removed_disks,omitempty"`
@@ -103,7 +103,7 @@ func decode[T any](value []byte, check func(*T) error) (*T, error) {
 	return decoded, nil
 }
 
-func checkNamed(key, name string) error {
+func checkNameMatchesKey(key, name string) error {
 	if name != key {
 		return errors.New("its key and its value have different names")
 	}
@@ -111,5 +111,5 @@ func checkNamed(key, name string) error {
 }
 
 func checkSpec(id string, spec *machine.Spec) error {
-	return cmp.Or(checkNamed(id, spec.ID), machine.CheckName("the app's name", spec.App))
+	return cmp.Or(checkNameMatchesKey(id, spec.ID), machine.CheckName("the app's name", spec.App))
 }

@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// maxAhead caps the changes beyond a gap. A delta brings whatever is dropped.
-const maxAhead = 4096
+// maxOutOfOrder caps the changes beyond a gap. A delta brings whatever is dropped.
+const maxOutOfOrder = 4096
 
 // Record is the newest change to one key. No value means a deletion.
 type Record struct {
@@ -27,8 +27,8 @@ type Record struct {
 
 func (r Record) deleted() bool { return len(r.Value) == 0 }
 
-// Mark is a point in a node's log.
-type Mark struct {
+// Position is a point in a node's log.
+type Position struct {
 	Origin     string `codec:"o" json:"origin"`
 	Generation uint64 `codec:"g" json:"generation"`
 	Seq        uint64 `codec:"s" json:"seq"`
@@ -41,41 +41,41 @@ type Rumour struct {
 	Record     Record `codec:"r"`
 }
 
-// Mark returns the point in its log that the rumour stands at.
-func (r Rumour) Mark() Mark { return Mark{r.Origin, r.Generation, r.Record.Seq} }
+// Position returns the point in its log that the rumour stands at.
+func (r Rumour) Position() Position { return Position{r.Origin, r.Generation, r.Record.Seq} }
 
 // log is a replica's copy of one node's records.
 type log struct {
 	generation uint64
 	// Every change up to through, and those in ahead, are reflected in records.
-	through uint64
-	ahead   map[uint64]struct{}
-	// forgotten is the number of the newest deletion that was collected.
-	forgotten uint64
+	contiguous uint64
+	outOfOrder map[uint64]struct{}
+	// collected is the number of the newest deletion that was collected.
+	collected uint64
 	records   map[string]Record
 	deletedAt map[string]time.Time
-	// sum is its part of the replica's.
-	sum uint64
+	// checksum is its part of the replica's.
+	checksum uint64
 }
 
 func newLog(generation uint64) *log {
-	return &log{generation: generation, ahead: map[uint64]struct{}{}, records: map[string]Record{}, deletedAt: map[string]time.Time{}}
+	return &log{generation: generation, outOfOrder: map[uint64]struct{}{}, records: map[string]Record{}, deletedAt: map[string]time.Time{}}
 }
 
 func (l *log) has(seq uint64) bool {
-	_, ahead := l.ahead[seq]
-	return seq <= l.through || ahead
+	_, ahead := l.outOfOrder[seq]
+	return seq <= l.contiguous || ahead
 }
 
 // advance moves through to at least seq, and on over what had come early.
 func (l *log) advance(seq uint64) {
-	if seq > l.through {
-		l.through = seq
-		maps.DeleteFunc(l.ahead, func(early uint64, _ struct{}) bool { return early <= seq })
+	if seq > l.contiguous {
+		l.contiguous = seq
+		maps.DeleteFunc(l.outOfOrder, func(early uint64, _ struct{}) bool { return early <= seq })
 	}
-	for l.has(l.through + 1) {
-		l.through++
-		delete(l.ahead, l.through)
+	for l.has(l.contiguous + 1) {
+		l.contiguous++
+		delete(l.outOfOrder, l.contiguous)
 	}
 }
 
@@ -84,15 +84,15 @@ type Replica struct {
 	self     string
 	logs     map[string]*log
 	onChange func(origin, key string, value []byte)
-	// sum lacks the changes to the logs in unsummed.
-	sum      uint64
-	unsummed map[string]struct{}
+	// checksum lacks the changes to the logs in unsummed.
+	checksum uint64
+	dirty    map[string]struct{}
 }
 
 // New returns a Replica for the node named self. onChange is told of each new
 // value, and with nil of each record that goes.
 func New(self string, generation uint64, onChange func(origin, key string, value []byte)) *Replica {
-	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange, unsummed: map[string]struct{}{self: {}}}
+	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange, dirty: map[string]struct{}{self: {}}}
 }
 
 // Write changes one of the node's own records; a nil value deletes it. It
@@ -102,46 +102,46 @@ func (r *Replica) Write(key string, value []byte, now time.Time) (Rumour, bool) 
 	if bytes.Equal(l.records[key].Value, value) {
 		return Rumour{}, false
 	}
-	l.through++
-	r.touch(r.self)
-	record := Record{key, l.through, value}
+	l.contiguous++
+	r.markDirty(r.self)
+	record := Record{key, l.contiguous, value}
 	r.put(r.self, l, record, now)
 	return Rumour{r.self, l.generation, record}, true
 }
 
-// Own returns the end of the node's own log.
-func (r *Replica) Own() Mark { return r.mark(r.self) }
+// OwnPosition returns the end of the node's own log.
+func (r *Replica) OwnPosition() Position { return r.position(r.self) }
 
-func (r *Replica) mark(origin string) Mark {
-	return Mark{origin, r.logs[origin].generation, r.logs[origin].through}
+func (r *Replica) position(origin string) Position {
+	return Position{origin, r.logs[origin].generation, r.logs[origin].contiguous}
 }
 
-// Outdo moves the node's own log to a generation after the given one. A node
+// BumpGeneration moves the node's own log to a generation after the given one. A node
 // whose clock went back needs this to be heard again.
-func (r *Replica) Outdo(generation uint64) {
+func (r *Replica) BumpGeneration(generation uint64) {
 	own := r.logs[r.self]
 	own.generation = max(own.generation, generation+1)
-	r.touch(r.self)
+	r.markDirty(r.self)
 }
 
-// Hear applies a rumour, and reports whether it was news. A new generation is
+// ApplyRumour applies a rumour, and reports whether it was news. A new generation is
 // taken only whole, from a delta, so a restarting node's machines never vanish.
-func (r *Replica) Hear(rumour Rumour, now time.Time) bool {
+func (r *Replica) ApplyRumour(rumour Rumour, now time.Time) bool {
 	l := r.logs[rumour.Origin]
-	if l == nil || rumour.Origin == r.self || rumour.Generation != l.generation || l.has(rumour.Record.Seq) || len(l.ahead) >= maxAhead {
+	if l == nil || rumour.Origin == r.self || rumour.Generation != l.generation || l.has(rumour.Record.Seq) || len(l.outOfOrder) >= maxOutOfOrder {
 		return false
 	}
 	r.put(rumour.Origin, l, rumour.Record, now)
-	l.ahead[rumour.Record.Seq] = struct{}{}
-	l.advance(l.through)
-	r.touch(rumour.Origin)
+	l.outOfOrder[rumour.Record.Seq] = struct{}{}
+	l.advance(l.contiguous)
+	r.markDirty(rumour.Origin)
 	return true
 }
 
 // Has reports whether the replica has every change up to a mark.
-func (r *Replica) Has(m Mark) bool {
+func (r *Replica) Has(m Position) bool {
 	l := r.logs[m.Origin]
-	return l != nil && (l.generation > m.Generation || l.generation == m.Generation && l.through >= m.Seq)
+	return l != nil && (l.generation > m.Generation || l.generation == m.Generation && l.contiguous >= m.Seq)
 }
 
 // put keeps record unless the key has a newer one.
@@ -165,8 +165,8 @@ func (r *Replica) put(origin string, l *log, record Record, now time.Time) {
 func (r *Replica) Collect(before time.Time) {
 	for _, l := range r.logs {
 		for key, at := range l.deletedAt {
-			if seq := l.records[key].Seq; at.Before(before) && seq <= l.through {
-				l.forgotten = max(l.forgotten, seq)
+			if seq := l.records[key].Seq; at.Before(before) && seq <= l.contiguous {
+				l.collected = max(l.collected, seq)
 				delete(l.records, key)
 				delete(l.deletedAt, key)
 			}

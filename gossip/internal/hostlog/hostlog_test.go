@@ -14,8 +14,8 @@ type simNode struct {
 	*Replica
 	name string
 	view map[string]string // by origin/key
-	// truth is what the node has written. Each value is a number from one counter.
-	truth map[string]string
+	// written is what the node has written. Each value is a number from one counter.
+	written map[string]string
 	// highest is the newest value that the view has ever shown, and dropped the
 	// one that it showed last before the record went.
 	highest, dropped map[string]int
@@ -23,20 +23,20 @@ type simNode struct {
 
 // message is a rumour, or the deltas for an earlier digest, on its way.
 type message struct {
-	to     *simNode
-	run    *Replica // a delta does not outlive the process that asked for it
-	rumour *Rumour
-	deltas []Delta
+	to      *simNode
+	askedBy *Replica // a delta does not outlive the process that asked for it
+	rumour  *Rumour
+	deltas  []Delta
 }
 
 type simulation struct {
-	t       *testing.T
-	rand    *rand.Rand
-	now     time.Time
-	counter int
-	nodes   []*simNode
-	side    map[*simNode]int
-	network []message
+	t         *testing.T
+	rand      *rand.Rand
+	now       time.Time
+	counter   int
+	nodes     []*simNode
+	partition map[*simNode]int
+	network   []message
 }
 
 func (s *simulation) start(n *simNode, generation uint64) {
@@ -57,7 +57,7 @@ func (s *simulation) start(n *simNode, generation uint64) {
 		n.view[key] = string(value)
 		n.highest[key] = number
 	})
-	for key, value := range n.truth {
+	for key, value := range n.written {
 		n.Write(key, []byte(value), s.now)
 	}
 }
@@ -66,7 +66,7 @@ func (s *simulation) pick() *simNode { return s.nodes[s.rand.IntN(len(s.nodes))]
 
 func (s *simulation) spread(from *simNode, rumour Rumour) {
 	for range 2 {
-		if to := s.pick(); s.side[to] == s.side[from] {
+		if to := s.pick(); s.partition[to] == s.partition[from] {
 			s.network = append(s.network, message{to: to, rumour: &rumour})
 		}
 	}
@@ -75,11 +75,11 @@ func (s *simulation) spread(from *simNode, rumour Rumour) {
 func (s *simulation) write(n *simNode) {
 	key := fmt.Sprint("k", s.rand.IntN(4))
 	var value []byte
-	delete(n.truth, key)
+	delete(n.written, key)
 	if s.rand.IntN(3) > 0 {
 		s.counter++
-		n.truth[key] = strconv.Itoa(s.counter)
-		value = []byte(n.truth[key])
+		n.written[key] = strconv.Itoa(s.counter)
+		value = []byte(n.written[key])
 	}
 	if rumour, changed := n.Write(key, value, s.now); changed {
 		s.spread(n, rumour)
@@ -100,12 +100,12 @@ func (s *simulation) deliver() {
 	if fate > 7 {
 		return
 	}
-	if m.rumour != nil && m.to.Hear(*m.rumour, s.now) {
+	if m.rumour != nil && m.to.ApplyRumour(*m.rumour, s.now) {
 		s.spread(m.to, *m.rumour)
 	}
 	for _, delta := range m.deltas {
-		if m.run == m.to.Replica {
-			m.to.Apply(delta, s.now)
+		if m.askedBy == m.to.Replica {
+			m.to.ApplyDelta(delta, s.now)
 		}
 	}
 }
@@ -120,18 +120,18 @@ func (s *simulation) step() {
 	case roll < 75:
 		s.deliver()
 	case roll < 88:
-		if from := s.pick(); s.side[from] == s.side[n] {
-			s.network = append(s.network, message{to: n, run: n.Replica, deltas: from.Deltas(n.Digest(""), "")})
+		if from := s.pick(); s.partition[from] == s.partition[n] {
+			s.network = append(s.network, message{to: n, askedBy: n.Replica, deltas: from.Deltas(n.Digest(""), "")})
 		}
 	case roll < 95:
 		n.Collect(s.now.Add(-time.Duration(s.rand.IntN(5)) * time.Second))
 	case roll < 98:
-		s.side[n] = s.rand.IntN(2)
+		s.partition[n] = s.rand.IntN(2)
 	default:
 		if s.rand.IntN(2) == 0 {
-			clear(n.truth) // it has lost its disk
+			clear(n.written) // it has lost its disk
 		}
-		s.start(n, n.Own().Generation+1)
+		s.start(n, n.OwnPosition().Generation+1)
 	}
 }
 
@@ -139,11 +139,11 @@ func (s *simulation) repair(nodes []*simNode) {
 	for range 2 {
 		for _, to := range nodes {
 			for _, from := range nodes {
-				if to.Sum() == from.Sum() {
+				if to.Checksum() == from.Checksum() {
 					continue
 				}
 				for _, delta := range from.Deltas(to.Digest(""), "") {
-					to.Apply(delta, s.now)
+					to.ApplyDelta(delta, s.now)
 				}
 			}
 		}
@@ -153,9 +153,9 @@ func (s *simulation) repair(nodes []*simNode) {
 func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
 	for seed := range uint64(400) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			s := &simulation{t: t, rand: rand.New(rand.NewPCG(seed, 1)), side: map[*simNode]int{}}
+			s := &simulation{t: t, rand: rand.New(rand.NewPCG(seed, 1)), partition: map[*simNode]int{}}
 			for i := range 2 + s.rand.IntN(4) {
-				s.nodes = append(s.nodes, &simNode{name: fmt.Sprint("n", i), truth: map[string]string{}})
+				s.nodes = append(s.nodes, &simNode{name: fmt.Sprint("n", i), written: map[string]string{}})
 				s.start(s.nodes[i], 1)
 			}
 			for range 600 {
@@ -165,7 +165,7 @@ func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
 			survivors := s.nodes[1:]
 			s.repair(survivors)
 			for _, n := range survivors {
-				if !maps.Equal(n.view, survivors[0].view) || n.Sum() != survivors[0].Sum() {
+				if !maps.Equal(n.view, survivors[0].view) || n.Checksum() != survivors[0].Checksum() {
 					t.Fatalf("%s has %v, and %s has %v", n.name, n.view, survivors[0].name, survivors[0].view)
 				}
 			}
@@ -175,7 +175,7 @@ func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
 			}
 			want := map[string]string{}
 			for _, n := range s.nodes {
-				for key, value := range n.truth {
+				for key, value := range n.written {
 					want[n.name+"/"+key] = value
 				}
 			}
@@ -185,8 +185,8 @@ func TestViewsConvergeUnderLossDuplicationReorderingAndPartition(t *testing.T) {
 					t.Fatalf("%s has %v, want %v", n.name, n.view, want)
 				}
 				for origin, l := range n.logs {
-					if len(l.deletedAt) > 0 || len(l.ahead) > 0 {
-						t.Fatalf("%s keeps deletions %v and early changes %v of %s", n.name, l.deletedAt, l.ahead, origin)
+					if len(l.deletedAt) > 0 || len(l.outOfOrder) > 0 {
+						t.Fatalf("%s keeps deletions %v and early changes %v of %s", n.name, l.deletedAt, l.outOfOrder, origin)
 					}
 				}
 			}
@@ -208,14 +208,14 @@ func TestANewGenerationIsTakenOnlyWhole(t *testing.T) {
 		return host, last
 	}
 	host, _ := publish(1, "kept", "lost")
-	edge.Apply(host.Deltas(edge.Digest(""), "")[0], now)
+	edge.ApplyDelta(host.Deltas(edge.Digest(""), "")[0], now)
 
 	changes = nil
 	host, rumour := publish(2, "kept")
-	if edge.Hear(rumour, now) || edge.Has(rumour.Mark()) {
+	if edge.ApplyRumour(rumour, now) || edge.Has(rumour.Position()) {
 		t.Error("a rumour began a generation")
 	}
-	edge.Apply(host.Deltas(edge.Digest(""), "")[0], now)
+	edge.ApplyDelta(host.Deltas(edge.Digest(""), "")[0], now)
 	if fmt.Sprint(changes) != "[lost=]" {
 		t.Errorf("got changes %v, want only the lost record to go", changes)
 	}

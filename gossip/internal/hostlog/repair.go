@@ -11,23 +11,23 @@ import (
 
 // Delta is what one replica has of a log, and another lacks.
 type Delta struct {
-	Mark  Mark     `codec:"m"`
-	Ahead []uint64 `codec:"a,omitempty"`
-	// Whole is set if Records is the whole log, so that what it lacks is deleted.
-	Whole     bool     `codec:"w,omitempty"`
-	Forgotten uint64   `codec:"f,omitempty"`
+	Position   Position `codec:"m"`
+	OutOfOrder []uint64 `codec:"a,omitempty"`
+	// Full is set if Records is the whole log, so that what it lacks is deleted.
+	Full      bool     `codec:"w,omitempty"`
+	Collected uint64   `codec:"f,omitempty"`
 	Records   []Record `codec:"r"`
 }
 
 // Digest says how far the replica has one log, or with no origin each.
-func (r *Replica) Digest(only string) (digest []Mark) {
-	for origin := range r.chosen(only) {
-		digest = append(digest, r.mark(origin))
+func (r *Replica) Digest(only string) (digest []Position) {
+	for origin := range r.selectLogs(only) {
+		digest = append(digest, r.position(origin))
 	}
 	return digest
 }
 
-func (r *Replica) chosen(only string) map[string]*log {
+func (r *Replica) selectLogs(only string) map[string]*log {
 	if only == "" {
 		return r.logs
 	} else if l := r.logs[only]; l != nil {
@@ -36,43 +36,43 @@ func (r *Replica) chosen(only string) map[string]*log {
 	return nil
 }
 
-func (r *Replica) touch(origin string) { r.unsummed[origin] = struct{}{} }
+func (r *Replica) markDirty(origin string) { r.dirty[origin] = struct{}{} }
 
-// Sum is equal on two replicas that have nothing to tell each other. Its cost follows
+// Checksum is equal on two replicas that have nothing to tell each other. Its cost follows
 // the changes since the last call, and not the number of logs.
-func (r *Replica) Sum() uint64 {
-	for origin := range r.unsummed {
+func (r *Replica) Checksum() uint64 {
+	for origin := range r.dirty {
 		l := r.logs[origin]
-		r.sum -= l.sum
-		l.sum = hashOf(Mark{origin, l.generation, l.through})
-		for seq := range l.ahead {
-			l.sum += hashOf(Mark{origin, l.generation, seq})
+		r.checksum -= l.checksum
+		l.checksum = hashOf(Position{origin, l.generation, l.contiguous})
+		for seq := range l.outOfOrder {
+			l.checksum += hashOf(Position{origin, l.generation, seq})
 		}
-		r.sum += l.sum
+		r.checksum += l.checksum
 	}
-	if len(r.unsummed) > 1 { // a map that has been large stays slow to walk
-		r.unsummed = map[string]struct{}{}
+	if len(r.dirty) > 1 { // a map that has been large stays slow to walk
+		r.dirty = map[string]struct{}{}
 	}
-	clear(r.unsummed)
-	return r.sum
+	clear(r.dirty)
+	return r.checksum
 }
 
-func hashOf(m Mark) uint64 {
+func hashOf(m Position) uint64 {
 	hash := fnv.New64a()
 	hash.Write(append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 128), m.Seq), m.Generation), m.Origin...))
 	return hash.Sum64()
 }
 
 // Deltas returns what the replica with the given digest lacks of one log, or with no origin of each.
-func (r *Replica) Deltas(digest []Mark, only string) (deltas []Delta) {
-	theirs := make(map[string]Mark, len(digest))
+func (r *Replica) Deltas(digest []Position, only string) (deltas []Delta) {
+	theirs := make(map[string]Position, len(digest))
 	for _, m := range digest {
 		theirs[m.Origin] = m
 	}
-	for origin, l := range r.chosen(only) {
+	for origin, l := range r.selectLogs(only) {
 		known, ok := theirs[origin]
-		whole := !ok || known.Generation < l.generation || known.Seq < l.forgotten
-		if known.Generation > l.generation || !whole && known.Seq >= l.through && len(l.ahead) == 0 {
+		whole := !ok || known.Generation < l.generation || known.Seq < l.collected
+		if known.Generation > l.generation || !whole && known.Seq >= l.contiguous && len(l.outOfOrder) == 0 {
 			continue
 		}
 		deltas = append(deltas, r.delta(origin, whole, known.Seq))
@@ -80,12 +80,12 @@ func (r *Replica) Deltas(digest []Mark, only string) (deltas []Delta) {
 	return deltas
 }
 
-// Whole returns a delta with all of a log that the replica has.
-func (r *Replica) Whole(origin string) Delta { return r.delta(origin, true, 0) }
+// FullDelta returns a delta with all of a log that the replica has.
+func (r *Replica) FullDelta(origin string) Delta { return r.delta(origin, true, 0) }
 
 func (r *Replica) delta(origin string, whole bool, after uint64) Delta {
 	l := r.logs[origin]
-	delta := Delta{Mark: r.mark(origin), Ahead: slices.Collect(maps.Keys(l.ahead)), Whole: whole, Forgotten: l.forgotten}
+	delta := Delta{Position: r.position(origin), OutOfOrder: slices.Collect(maps.Keys(l.outOfOrder)), Full: whole, Collected: l.collected}
 	for _, record := range l.records {
 		if whole || record.Seq > after {
 			delta.Records = append(delta.Records, record)
@@ -94,54 +94,54 @@ func (r *Replica) delta(origin string, whole bool, after uint64) Delta {
 	return delta
 }
 
-// Apply merges a delta that was made for an earlier digest of this replica, and
+// ApplyDelta merges a delta that was made for an earlier digest of this replica, and
 // reports whether it brought the log further. Its own log is left alone.
-func (r *Replica) Apply(d Delta, now time.Time) bool {
-	origin := d.Mark.Origin
+func (r *Replica) ApplyDelta(d Delta, now time.Time) bool {
+	origin := d.Position.Origin
 	l := r.logs[origin]
 	switch {
-	case origin == r.self, l != nil && l.generation > d.Mark.Generation:
+	case origin == r.self, l != nil && l.generation > d.Position.Generation:
 		return false
-	case l == nil || l.generation < d.Mark.Generation:
-		if d.Whole {
-			r.replace(origin, d, now)
+	case l == nil || l.generation < d.Position.Generation:
+		if d.Full {
+			r.replaceLog(origin, d, now)
 		}
-		return d.Whole
+		return d.Full
 	}
-	before := l.through
-	if d.Whole {
-		r.dropAllBut(origin, l, d)
+	before := l.contiguous
+	if d.Full {
+		r.dropMissing(origin, l, d)
 	}
 	for _, record := range d.Records {
-		if record.Seq > l.through {
+		if record.Seq > l.contiguous {
 			r.put(origin, l, record, now)
 		}
 	}
-	l.catchUp(d)
-	r.touch(origin)
-	return l.through > before
+	l.advanceTo(d)
+	r.markDirty(origin)
+	return l.contiguous > before
 }
 
-func (l *log) catchUp(d Delta) {
-	if d.Whole {
-		l.forgotten = max(l.forgotten, d.Forgotten)
+func (l *log) advanceTo(d Delta) {
+	if d.Full {
+		l.collected = max(l.collected, d.Collected)
 	}
-	for _, seq := range d.Ahead {
-		if seq > l.through {
-			l.ahead[seq] = struct{}{}
+	for _, seq := range d.OutOfOrder {
+		if seq > l.contiguous {
+			l.outOfOrder[seq] = struct{}{}
 		}
 	}
-	l.advance(d.Mark.Seq)
+	l.advance(d.Position.Seq)
 }
 
-// dropAllBut removes the records that a whole log must have seen, and lacks.
-func (r *Replica) dropAllBut(origin string, l *log, d Delta) {
+// dropMissing removes the records that a whole log must have seen, and lacks.
+func (r *Replica) dropMissing(origin string, l *log, d Delta) {
 	kept := make(map[string]bool, len(d.Records))
 	for _, record := range d.Records {
 		kept[record.Key] = true
 	}
 	for key, record := range l.records {
-		if !kept[key] && record.Seq <= d.Mark.Seq {
+		if !kept[key] && record.Seq <= d.Position.Seq {
 			delete(l.records, key)
 			delete(l.deletedAt, key)
 			if !record.deleted() {
@@ -151,16 +151,16 @@ func (r *Replica) dropAllBut(origin string, l *log, d Delta) {
 	}
 }
 
-// replace takes a new generation, and tells only of what differs from the old.
-func (r *Replica) replace(origin string, d Delta, now time.Time) {
+// replaceLog takes a new generation, and tells only of what differs from the old.
+func (r *Replica) replaceLog(origin string, d Delta, now time.Time) {
 	var old map[string]Record
 	if l := r.logs[origin]; l != nil {
 		old = l.records
-		r.sum = r.sum - l.sum
+		r.checksum = r.checksum - l.checksum
 	}
-	l := newLog(d.Mark.Generation)
+	l := newLog(d.Position.Generation)
 	r.logs[origin] = l
-	r.touch(origin)
+	r.markDirty(origin)
 	for _, record := range d.Records {
 		l.records[record.Key] = record
 		if record.deleted() {
@@ -174,5 +174,5 @@ func (r *Replica) replace(origin string, d Delta, now time.Time) {
 			r.onChange(origin, key, nil)
 		}
 	}
-	l.catchUp(d)
+	l.advanceTo(d)
 }

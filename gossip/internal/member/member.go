@@ -29,11 +29,11 @@ const (
 // Member is one start of a node. Each start joins under a name of its own, so a
 // node that returns at another address never conflicts with its former self.
 type Member struct {
-	Name, Boot string
-	Addr       netip.AddrPort
+	Name, BootID string
+	Addr         netip.AddrPort
 }
 
-func (m Member) id() string { return m.Name + "/" + m.Boot }
+func (m Member) id() string { return m.Name + "/" + m.BootID }
 
 // Target returns the way to the member's control port.
 func (m Member) Target() peer.Target { return peer.Target{Name: m.Name, Addr: m.Addr} }
@@ -122,7 +122,7 @@ func (l *List) Others() []Member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.sorted) != len(l.others) {
-		l.sorted = slices.SortedFunc(maps.Values(l.others), func(a, b Member) int { return cmp.Compare(a.Boot, b.Boot) })
+		l.sorted = slices.SortedFunc(maps.Values(l.others), func(a, b Member) int { return cmp.Compare(a.BootID, b.BootID) })
 	}
 	return l.sorted
 }
@@ -131,7 +131,7 @@ func (l *List) Others() []Member {
 func (l *List) Alive(name, boot string) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	_, alive := l.others[Member{Name: name, Boot: boot}.id()]
+	_, alive := l.others[Member{Name: name, BootID: boot}.id()]
 	return alive
 }
 
@@ -151,8 +151,8 @@ func (d delegate) NotifyMsg(datagram []byte) {
 	}
 }
 
-func (d delegate) NotifyJoin(node *memberlist.Node)  { d.list.set(node, true) }
-func (d delegate) NotifyLeave(node *memberlist.Node) { d.list.set(node, false) }
+func (d delegate) NotifyJoin(node *memberlist.Node)  { d.list.setAlive(node, true) }
+func (d delegate) NotifyLeave(node *memberlist.Node) { d.list.setAlive(node, false) }
 
 func (delegate) NotifyUpdate(*memberlist.Node)   {}
 func (delegate) NodeMeta(int) []byte             { return nil }
@@ -160,10 +160,10 @@ func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
 func (delegate) LocalState(bool) []byte          { return nil }
 func (delegate) MergeRemoteState([]byte, bool)   {}
 
-func (l *List) set(node *memberlist.Node, alive bool) {
+func (l *List) setAlive(node *memberlist.Node, alive bool) {
 	ip, _ := netip.AddrFromSlice(node.Addr)
 	m := Member{Addr: netip.AddrPortFrom(ip.Unmap(), node.Port)}
-	m.Name, m.Boot, _ = strings.Cut(node.Name, "/")
+	m.Name, m.BootID, _ = strings.Cut(node.Name, "/")
 	l.mu.Lock()
 	l.sorted = nil
 	delete(l.others, node.Name)

@@ -34,7 +34,7 @@ func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, e
 	case errors.Is(err, unix.EPERM):
 		return nil, false, errors.New("only root, or a process with CAP_NET_ADMIN, may add its interface")
 	}
-	d, err := openOwnDevice(name, logger)
+	d, err := openUserspaceDevice(name, logger)
 	return d, false, err
 }
 
@@ -42,19 +42,19 @@ type kernelDevice struct{ link netlink.Link }
 
 func (d kernelDevice) Close() error { return netlink.LinkDel(d.link) }
 
-// ownDevice has the control socket that wgctrl, and the wg command, look for.
-type ownDevice struct {
+// userspaceDevice has the control socket that wgctrl, and the wg command, look for.
+type userspaceDevice struct {
 	*device.Device
 	socket  net.Listener
 	serving sync.WaitGroup
 }
 
-func openOwnDevice(name string, logger *slog.Logger) (*ownDevice, error) {
+func openUserspaceDevice(name string, logger *slog.Logger) (*userspaceDevice, error) {
 	tunnel, err := tun.CreateTUN(name, device.DefaultMTU)
 	if err != nil {
 		return nil, fmt.Errorf("the kernel has no wireguard module, and /dev/net/tun cannot stand in: %w", err)
 	}
-	d := &ownDevice{Device: device.NewDevice(tunnel, conn.NewDefaultBind(), &device.Logger{
+	d := &userspaceDevice{Device: device.NewDevice(tunnel, conn.NewDefaultBind(), &device.Logger{
 		Verbosef: device.DiscardLogf,
 		Errorf:   func(format string, args ...any) { logger.Debug("wireguard: " + fmt.Sprintf(format, args...)) },
 	})}
@@ -78,14 +78,14 @@ func openOwnDevice(name string, logger *slog.Logger) (*ownDevice, error) {
 	return d, nil
 }
 
-func (d *ownDevice) Close() error {
+func (d *userspaceDevice) Close() error {
 	err := d.socket.Close()
 	d.Device.Close()
 	d.serving.Wait()
 	return err
 }
 
-func raise(name string, address netip.Addr) error {
+func bringUp(name string, address netip.Addr) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
@@ -98,8 +98,8 @@ func raise(name string, address netip.Addr) error {
 	return nil
 }
 
-// sending reports whether a connection from the address has bytes, or its end, on the way.
-func sending(address netip.Addr) bool {
+// hasUnsentData reports whether a connection from the address has bytes, or its end, on the way.
+func hasUnsentData(address netip.Addr) bool {
 	sockets, _ := netlink.SocketDiagTCP(unix.AF_INET6) // without it, the last bytes may be lost
 	return slices.ContainsFunc(sockets, func(s *netlink.Socket) bool {
 		return s.State != netlink.TCP_LISTEN && s.State != netlink.TCP_SYN_SENT && s.WQueue > 0 && s.ID.Source.Equal(address.AsSlice())

@@ -13,6 +13,6 @@ func openDevice(string, *slog.Logger) (io.Closer, bool, error) {
 	return nil, false, errors.New("it needs Linux")
 }
 
-func raise(string, netip.Addr) error { return errors.ErrUnsupported }
+func bringUp(string, netip.Addr) error { return errors.ErrUnsupported }
 
-func sending(netip.Addr) bool { return false }
+func hasUnsentData(netip.Addr) bool { return false }

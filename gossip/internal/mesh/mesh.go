@@ -28,18 +28,18 @@ import (
 type Mesh struct {
 	// Self is what the other nodes need to know.
 	Self cluster.Mesh
-	// Link is the interface's name, and InKernel is set if the kernel does the work.
-	Link     string
-	InKernel bool
+	// Interface is the interface's name, and InKernel is set if the kernel does the work.
+	Interface string
+	InKernel  bool
 
 	device  io.Closer
 	control *wgctrl.Client
 	logger  *slog.Logger
-	tunnels tunnels // the loop's own
+	planner planner // the loop's own
 
 	changed chan struct{}
-	end     context.CancelFunc
-	looping sync.WaitGroup
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
 	mu    sync.Mutex // guards the rest
 	peers []cluster.Member
@@ -57,11 +57,11 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 	public := private.PublicKey()
 	name := sha256.Sum256([]byte(disk))
 	m := &Mesh{
-		Self: cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
-		Link: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
+		Self:      cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
+		Interface: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
 	}
-	m.tunnels = tunnels{self: m.Self, byKey: map[wgtypes.Key]*tunnel{}}
-	if m.device, m.InKernel, err = openDevice(m.Link, logger); err != nil {
+	m.planner = planner{self: m.Self, tunnels: map[wgtypes.Key]*tunnel{}}
+	if m.device, m.InKernel, err = openDevice(m.Interface, logger); err != nil {
 		return nil, err
 	}
 	listenPort := int(peer.MeshPort.Of(m.Self.Addr).Port())
@@ -69,8 +69,8 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 		return nil, errors.Join(err, m.device.Close())
 	}
 	// The device is up first, or one in this process would put off opening its port.
-	if err = raise(m.Link, m.Self.Addr.Addr()); err == nil {
-		if err = m.control.ConfigureDevice(m.Link, wgtypes.Config{PrivateKey: &private, ListenPort: &listenPort}); err != nil {
+	if err = bringUp(m.Interface, m.Self.Addr.Addr()); err == nil {
+		if err = m.control.ConfigureDevice(m.Interface, wgtypes.Config{PrivateKey: &private, ListenPort: &listenPort}); err != nil {
 			err = fmt.Errorf("listen on UDP port %d, which another program may have: %w", listenPort, err)
 		}
 	}
@@ -78,8 +78,8 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 		return nil, errors.Join(err, m.control.Close(), m.device.Close())
 	}
 	var ctx context.Context
-	ctx, m.end = context.WithCancel(context.Background())
-	m.looping.Go(func() { m.loop(ctx) })
+	ctx, m.cancel = context.WithCancel(context.Background())
+	m.running.Go(func() { m.loop(ctx) })
 	return m, nil
 }
 
@@ -119,7 +119,7 @@ func (m *Mesh) loop(ctx context.Context) {
 		}
 		wait, err := m.reconcile()
 		if err != nil && !failing {
-			m.logger.Error("the mesh could not be configured, and will be tried again", "interface", m.Link, "error", err)
+			m.logger.Error("the mesh could not be configured, and will be tried again", "interface", m.Interface, "error", err)
 		}
 		failing = err != nil
 		due = time.After(wait)
@@ -128,14 +128,14 @@ func (m *Mesh) loop(ctx context.Context) {
 
 // reconcile starts from what the device has, so a change that failed is made again.
 func (m *Mesh) reconcile() (wait time.Duration, err error) {
-	device, err := m.control.Device(m.Link)
+	device, err := m.control.Device(m.Interface)
 	if err != nil {
-		return downPoll, err
+		return pollWhileDown, err
 	}
 	m.mu.Lock()
 	peers := m.peers
 	m.mu.Unlock()
-	p := m.tunnels.plan(peers, device.Peers, time.Now())
+	p := m.planner.plan(peers, device.Peers, time.Now())
 	m.mu.Lock()
 	m.up = p.up
 	m.mu.Unlock()
@@ -143,23 +143,23 @@ func (m *Mesh) reconcile() (wait time.Duration, err error) {
 		m.logger.Warn("the mesh has no tunnel to a live node: let UDP through to its port", "node", overdue.Name, "addr", peer.MeshPort.Of(overdue.Addr).String())
 	}
 	if len(p.changes) > 0 {
-		err = m.control.ConfigureDevice(m.Link, wgtypes.Config{Peers: p.changes})
+		err = m.control.ConfigureDevice(m.Interface, wgtypes.Config{Peers: p.changes})
 	}
 	if err != nil {
-		return downPoll, err
+		return pollWhileDown, err
 	} else if !p.next.IsZero() {
-		return min(p.poll, time.Until(p.next)), nil
+		return min(p.pollInterval, time.Until(p.next)), nil
 	}
-	return p.poll, nil
+	return p.pollInterval, nil
 }
 
 // Close removes the interface, once what was sent through it has arrived.
 func (m *Mesh) Close() error {
 	const flushLimit = time.Second
-	for deadline := time.Now().Add(flushLimit); sending(m.Self.Addr.Addr()) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(flushLimit); hasUnsentData(m.Self.Addr.Addr()) && time.Now().Before(deadline); {
 		time.Sleep(flushLimit / 100)
 	}
-	m.end()
-	m.looping.Wait()
+	m.cancel()
+	m.running.Wait()
 	return errors.Join(m.control.Close(), m.device.Close())
 }

@@ -16,27 +16,27 @@ import (
 // the node that has been up longer calls, and it calls again sooner than that. The
 // other learns the endpoint from the call, and is told it only as a last resort.
 const (
-	firstRedial = 250 * time.Millisecond
-	overdueTime = 5 * time.Second
+	firstRetryDelay  = 250 * time.Millisecond
+	handshakeTimeout = 5 * time.Second
 	// keepalive also keeps the session fresh, so that no request waits for a handshake.
 	keepalive = 25 * time.Second
 	// A tunnel that works has a handshake every two minutes.
-	staleTime = 200 * time.Second
+	maxHandshakeAge = 200 * time.Second
 	// The device is asked how its tunnels are at these intervals: while one is new, while one
 	// to a live node is down, and otherwise.
-	newPoll, downPoll, restPoll = 50 * time.Millisecond, time.Second, 30 * time.Second
+	pollWhileConnecting, pollWhileDown, pollWhileIdle = 50 * time.Millisecond, time.Second, 30 * time.Second
 )
 
 // tunnel is the way to one start of another node, until its first handshake.
 type tunnel struct {
-	began, redialAt time.Time
-	overdue         bool
+	began, retryAt time.Time
+	overdue        bool
 }
 
-// tunnels decides what to change in the device. It does no I/O.
-type tunnels struct {
-	self  cluster.Mesh
-	byKey map[wgtypes.Key]*tunnel
+// planner decides what to change in the device. It does no I/O.
+type planner struct {
+	self    cluster.Mesh
+	tunnels map[wgtypes.Key]*tunnel
 }
 
 type plan struct {
@@ -46,20 +46,20 @@ type plan struct {
 	// up has the keys of the tunnels that work.
 	up map[string]bool
 	// next, if set, is when there is something to change, and poll how soon to look anyway.
-	poll time.Duration
-	next time.Time
+	pollInterval time.Duration
+	next         time.Time
 }
 
-func (p *plan) lookAt(t time.Time) {
+func (p *plan) runAgainBy(t time.Time) {
 	if p.next.IsZero() || t.Before(p.next) {
 		p.next = t
 	}
 }
 
-func (ts *tunnels) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
+func (ts *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
 	has := map[wgtypes.Key]*wgtypes.Peer{}
 	p.up = map[string]bool{}
-	p.poll = restPoll
+	p.pollInterval = pollWhileIdle
 	for i := range configured {
 		has[configured[i].PublicKey] = &configured[i]
 	}
@@ -68,55 +68,55 @@ func (ts *tunnels) plan(peers []cluster.Member, configured []wgtypes.Peer, now t
 		if err != nil || other.Mesh.Key == ts.self.Key {
 			continue
 		}
-		ts.tend(&p, key, other, has[key], now)
+		ts.planTunnel(&p, key, other, has[key], now)
 		switch {
-		case has[key] != nil && now.Sub(has[key].LastHandshakeTime) < staleTime:
+		case has[key] != nil && now.Sub(has[key].LastHandshakeTime) < maxHandshakeAge:
 			p.up[other.Mesh.Key] = true
-		case other.Alive && now.Sub(ts.byKey[key].began) < overdueTime:
-			p.poll = newPoll
+		case other.Alive && now.Sub(ts.tunnels[key].began) < handshakeTimeout:
+			p.pollInterval = pollWhileConnecting
 		case other.Alive:
-			p.poll = min(p.poll, downPoll)
+			p.pollInterval = min(p.pollInterval, pollWhileDown)
 		}
 		delete(has, key)
 	}
 	for key := range has {
-		delete(ts.byKey, key)
+		delete(ts.tunnels, key)
 		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true})
 	}
 	return p
 }
 
-func (ts *tunnels) tend(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
-	t := ts.byKey[key]
+func (ts *planner) planTunnel(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
+	t := ts.tunnels[key]
 	calls := cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
 	switch {
 	case has == nil || t == nil:
-		t = &tunnel{began: now, redialAt: now.Add(firstRedial + 2*(other.RoundTrip%cluster.Unmeasured))}
-		ts.byKey[key] = t
-		p.changes = append(p.changes, configOf(key, other, calls))
+		t = &tunnel{began: now, retryAt: now.Add(firstRetryDelay + 2*(other.RoundTrip%cluster.Unmeasured))}
+		ts.tunnels[key] = t
+		p.changes = append(p.changes, peerConfig(key, other, calls))
 	case !has.LastHandshakeTime.IsZero(), t.overdue:
 		return
 	case !other.Alive:
 		t.began = time.Time{}
-		t.redialAt = now
+		t.retryAt = now
 		return
 	case t.began.IsZero(): // its time starts when it is heard from
 		t.began = now
-	case now.Sub(t.began) >= overdueTime:
+	case now.Sub(t.began) >= handshakeTimeout:
 		t.overdue, p.overdue = true, append(p.overdue, other)
-		p.changes = append(p.changes, configOf(key, other, true))
+		p.changes = append(p.changes, peerConfig(key, other, true))
 		return
-	case calls && !now.Before(t.redialAt):
-		t.redialAt = now.Add(max(firstRedial, now.Sub(t.began)))
-		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true}, configOf(key, other, true))
+	case calls && !now.Before(t.retryAt):
+		t.retryAt = now.Add(max(firstRetryDelay, now.Sub(t.began)))
+		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true}, peerConfig(key, other, true))
 	}
-	p.lookAt(t.began.Add(overdueTime))
+	p.runAgainBy(t.began.Add(handshakeTimeout))
 	if calls {
-		p.lookAt(t.redialAt)
+		p.runAgainBy(t.retryAt)
 	}
 }
 
-func configOf(key wgtypes.Key, other cluster.Member, calls bool) wgtypes.PeerConfig {
+func peerConfig(key wgtypes.Key, other cluster.Member, calls bool) wgtypes.PeerConfig {
 	config := wgtypes.PeerConfig{PublicKey: key, AllowedIPs: []net.IPNet{{IP: addressOf(key).AsSlice(), Mask: net.CIDRMask(128, 128)}}}
 	if calls {
 		config.Endpoint = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr))

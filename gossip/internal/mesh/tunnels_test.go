@@ -15,13 +15,13 @@ import (
 
 var epoch = time.Unix(1e9, 0)
 
-func started(key byte, after time.Duration) cluster.Member {
+func memberStartedAfter(key byte, after time.Duration) cluster.Member {
 	mesh := cluster.Mesh{Key: wgtypes.Key{key}.String(), Since: epoch.Add(after)}
 	return cluster.Member{Node: cluster.Node{Mesh: mesh, Addr: netip.MustParseAddrPort("192.0.2.1:7946")}, Alive: true, RoundTrip: cluster.Unmeasured}
 }
 
-// play follows the plans against a device on which no handshake succeeds. The real one is in e2e.
-func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Member) string {
+// runPlans follows the plans against a device on which no handshake succeeds. The real one is in e2e.
+func runPlans(ts *planner, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Member) string {
 	var log []string
 	for now := epoch; !now.IsZero(); {
 		var configured []wgtypes.Peer
@@ -46,28 +46,28 @@ func play(ts *tunnels, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Mem
 }
 
 func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
-	older := started(2, 0)
-	younger := started(1, time.Second)
+	older := memberStartedAfter(2, 0)
+	younger := memberStartedAfter(1, time.Second)
 	for self, want := range map[*cluster.Member]string{
 		&older:   "0s call, 250ms call, 500ms call, 1s call, 2s call, 4s call, 5s call, overdue",
 		&younger: "0s <nil>, 5s call, overdue",
 	} {
-		ts := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}
-		Equal(t, "the changes", play(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, cluster.Member{}), want)
+		ts := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
+		Equal(t, "the changes", runPlans(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, cluster.Member{}), want)
 	}
 }
 
 func TestATunnelThatWorksIsLeftAloneAndAnOldKeyGoes(t *testing.T) {
-	self := started(1, 0)
-	other := started(2, time.Second)
-	ts := &tunnels{self: self.Mesh, byKey: map[wgtypes.Key]*tunnel{}}
+	self := memberStartedAfter(1, 0)
+	other := memberStartedAfter(2, time.Second)
+	ts := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
 	device := map[wgtypes.Key]wgtypes.Peer{}
 	ts.plan([]cluster.Member{other}, nil, epoch)
 	device[wgtypes.Key{2}] = wgtypes.Peer{PublicKey: wgtypes.Key{2}, LastHandshakeTime: epoch}
-	Equal(t, "the changes", play(ts, device, other), "")
+	Equal(t, "the changes", runPlans(ts, device, other), "")
 
-	restarted := started(3, time.Hour)
+	restarted := memberStartedAfter(3, time.Hour)
 	restarted.Alive = false
-	Equal(t, "the changes", play(ts, device, restarted), "0s call")
-	Equal(t, "the peers", fmt.Sprint(len(device), len(ts.byKey), device[wgtypes.Key{3}].PublicKey[0]), "1 1 3")
+	Equal(t, "the changes", runPlans(ts, device, restarted), "0s call")
+	Equal(t, "the peers", fmt.Sprint(len(device), len(ts.tunnels), device[wgtypes.Key{3}].PublicKey[0]), "1 1 3")
 }

@@ -4,24 +4,24 @@ import "maps"
 
 // Digest says what a set has.
 type Digest struct {
-	Seen Clock  `json:"seen"`
-	Sum  uint64 `json:"sum"`
+	Seen     Clock  `json:"seen"`
+	Checksum uint64 `json:"sum"`
 }
 
 // Delta is what one set has and another lacks.
 type Delta struct {
 	Progress Progress `codec:"p"`
-	// Whole is set if Records is the whole set.
-	Whole   bool     `codec:"w,omitempty"`
+	// Full is set if Records is the whole set.
+	Full    bool     `codec:"w,omitempty"`
 	Records []Record `codec:"r"`
 }
 
 // Digest returns the set's digest.
-func (s *Set) Digest() Digest { return Digest{s.progress.Seen, s.sum} }
+func (s *Set) Digest() Digest { return Digest{s.progress.Seen, s.checksum} }
 
-// Sum is equal on two sets that have nothing to tell each other.
-func (s *Set) Sum() uint64 {
-	sum := s.sum
+// Checksum is equal on two sets that have nothing to tell each other.
+func (s *Set) Checksum() uint64 {
+	sum := s.checksum
 	for _, stamp := range s.progress.Seen {
 		sum += stamp
 	}
@@ -33,12 +33,12 @@ func (s *Set) Sum() uint64 {
 // as after an old write met a set that had forgotten the deletion that beats it.
 func (s *Set) Delta(theirs Digest) Delta {
 	d := Delta{Progress: s.progress}
-	d.Whole = !theirs.Seen.Covers(s.progress.Forgotten) || maps.Equal(theirs.Seen, s.progress.Seen) && theirs.Sum != s.sum
-	if !d.Whole && theirs.Seen.Covers(s.progress.Seen) {
+	d.Full = !theirs.Seen.Covers(s.progress.Collected) || maps.Equal(theirs.Seen, s.progress.Seen) && theirs.Checksum != s.checksum
+	if !d.Full && theirs.Seen.Covers(s.progress.Seen) {
 		return d
 	}
 	for _, record := range s.records {
-		if d.Whole || record.Stamp > theirs.Seen[record.Writer] {
+		if d.Full || record.Stamp > theirs.Seen[record.Writer] {
 			d.Records = append(d.Records, record)
 		}
 	}
@@ -52,9 +52,9 @@ func (s *Set) PlanMerge(d Delta) (c Change, needed bool) {
 		theirs[record.Key] = record
 	}
 	gone := map[string]bool{}
-	c.Progress = Progress{s.progress.Seen.merged(d.Progress.Seen), s.progress.Forgotten}
-	if d.Whole {
-		c.Progress.Forgotten = s.progress.Forgotten.merged(d.Progress.Forgotten)
+	c.Progress = Progress{s.progress.Seen.merged(d.Progress.Seen), s.progress.Collected}
+	if d.Full {
+		c.Progress.Collected = s.progress.Collected.merged(d.Progress.Collected)
 		for key, ours := range s.records {
 			other := theirs[key]
 			if !ours.Deleted() && ours.Stamp <= d.Progress.Seen[ours.Writer] && (other.Stamp != ours.Stamp || other.Writer != ours.Writer) {

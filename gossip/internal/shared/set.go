@@ -66,7 +66,7 @@ func (c Clock) merged(other Clock) Clock {
 // Progress is what a set has seen and forgotten. Its clocks are never modified.
 type Progress struct {
 	Seen      Clock `codec:"s" json:"seen"`
-	Forgotten Clock `codec:"f" json:"forgotten"`
+	Collected Clock `codec:"f" json:"forgotten"`
 }
 
 // Change is a step from one state of a set to the next. It is stored first, and
@@ -81,7 +81,7 @@ type Change struct {
 type Set struct {
 	records  map[string]Record
 	progress Progress
-	sum      uint64
+	checksum uint64
 }
 
 // NewSet returns an empty Set.
@@ -93,7 +93,7 @@ func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 	for _, key := range c.Drop {
 		old := s.records[key]
 		delete(s.records, key)
-		s.sum -= old.hash()
+		s.checksum -= old.hash()
 		if !old.Deleted() {
 			onChange(key, nil)
 		}
@@ -101,7 +101,7 @@ func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 	for _, record := range c.Put {
 		old := s.records[record.Key]
 		s.records[record.Key] = record
-		s.sum += record.hash() - old.hash()
+		s.checksum += record.hash() - old.hash()
 		if !record.Deleted() {
 			onChange(record.Key, record.Value)
 		} else if !old.Deleted() {
@@ -128,7 +128,7 @@ func (s *Set) PlanWrites(writer string, values map[string][]byte, now time.Time)
 		c.Put = append(c.Put, Record{key, stamp, writer, values[key]})
 		stamp++
 	}
-	c.Progress = Progress{s.progress.Seen.merged(Clock{writer: stamp - 1}), s.progress.Forgotten}
+	c.Progress = Progress{s.progress.Seen.merged(Clock{writer: stamp - 1}), s.progress.Collected}
 	return c
 }
 
@@ -141,6 +141,6 @@ func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
 			forgotten[record.Writer] = max(forgotten[record.Writer], record.Stamp)
 		}
 	}
-	c.Progress = Progress{s.progress.Seen, s.progress.Forgotten.merged(forgotten)}
+	c.Progress = Progress{s.progress.Seen, s.progress.Collected.merged(forgotten)}
 	return c, len(c.Drop) > 0
 }

@@ -108,14 +108,14 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 	for range 3 {
 		for _, to := range sets {
 			for _, from := range sets {
-				if to.Sum() != from.Sum() {
+				if to.Checksum() != from.Checksum() {
 					to.pull(from)
 				}
 			}
 		}
 	}
 	for _, s := range sets {
-		if !maps.Equal(s.view, sets[0].view) || s.Sum() != sets[0].Sum() {
+		if !maps.Equal(s.view, sets[0].view) || s.Checksum() != sets[0].Checksum() {
 			t.Fatalf("%s has %v, and %s has %v", s.name, s.view, sets[0].name, sets[0].view)
 		}
 		for key, value := range s.view {

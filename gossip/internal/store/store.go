@@ -24,10 +24,10 @@ const (
 
 // Membership is a node's place in its cluster.
 type Membership struct {
-	// Disk is made with the file, and so differs after a disk is lost.
-	Disk  string                    `json:"disk"`
-	Name  string                    `json:"name"`
-	Peers map[string]netip.AddrPort `json:"peers"`
+	// DiskID is made with the file, and so differs after a disk is lost.
+	DiskID string                    `json:"disk"`
+	Name   string                    `json:"name"`
+	Peers  map[string]netip.AddrPort `json:"peers"`
 }
 
 // Store is an open file.
@@ -83,8 +83,8 @@ func (s *Store) Commit(c shared.Change) error {
 	})
 }
 
-// Remember stores m.
-func (s *Store) Remember(m Membership) error {
+// SaveMembership stores m.
+func (s *Store) SaveMembership(m Membership) error {
 	return s.update(func(bucket *bolt.Bucket) error { return put(bucket, membershipKey, m) })
 }
 

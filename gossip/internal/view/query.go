@@ -40,15 +40,15 @@ func (v *View) Query(ctx context.Context, query string) (cluster.QueryResult, er
 	if err != nil {
 		return cluster.QueryResult{}, err
 	}
-	v.Note(directory.Changes{}) // round trips change without notice
+	v.MarkStale(directory.Changes{}) // round trips change without notice
 	if err := v.Refresh(context.WithoutCancel(ctx)); err != nil {
 		return cluster.QueryResult{}, err
 	}
 	table, err := v.read(ctx, query)
-	if isDamage(err) {
-		v.writing.Lock()
+	if isCorruption(err) {
+		v.writeMu.Lock()
 		err = v.rebuildLocked(context.WithoutCancel(ctx))
-		v.writing.Unlock()
+		v.writeMu.Unlock()
 		if err != nil {
 			return table, err
 		}
@@ -65,14 +65,14 @@ func (v *View) Query(ctx context.Context, query string) (cluster.QueryResult, er
 	return table, machine.Errorf(machine.ErrInvalid, "the query failed: %w", err)
 }
 
-// tokens matches comments, quoted text and names, and any other character.
-var tokens = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'|"[^"]*"|\[[^]]*]|\x60[^\x60]*\x60|\S`)
+// sqlTokens matches comments, quoted text and names, and any other character.
+var sqlTokens = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'|"[^"]*"|\[[^]]*]|\x60[^\x60]*\x60|\S`)
 
 // oneStatement cuts a query at its semicolon. Of several statements, the driver
 // would silently run the last.
 func oneStatement(query string) (string, error) {
 	end := len(query)
-	for _, at := range tokens.FindAllStringIndex(query, -1) {
+	for _, at := range sqlTokens.FindAllStringIndex(query, -1) {
 		switch token := query[at[0]:at[1]]; {
 		case token == ";":
 			end = min(end, at[0])
@@ -137,8 +137,8 @@ var errTooLarge = fmt.Errorf("its result is over %d MiB: add a LIMIT", maxResult
 
 // cell reads any SQLite value as JSON, and takes its size from the room left.
 type cell struct {
-	json *json.RawMessage
-	room *int
+	json      *json.RawMessage
+	bytesLeft *int
 }
 
 func (c cell) Scan(value any) (err error) {
@@ -146,8 +146,8 @@ func (c cell) Scan(value any) (err error) {
 		value = fmt.Sprint(number)
 	}
 	*c.json, err = json.Marshal(value)
-	*c.room -= len(*c.json) + 32
-	if *c.room < 0 { // with what it takes to keep it
+	*c.bytesLeft -= len(*c.json) + 32
+	if *c.bytesLeft < 0 { // with what it takes to keep it
 		return errTooLarge
 	}
 	return err

@@ -13,7 +13,7 @@ func limitValues(conn *sqlite3.SQLiteConn) {
 	conn.SetLimit(sqlite3.SQLITE_LIMIT_COLUMN, maxColumns)
 }
 
-func isDamage(err error) bool {
+func isCorruption(err error) bool {
 	e, _ := errors.AsType[sqlite3.Error](err)
 	return e.Code == sqlite3.ErrCorrupt || e.Code == sqlite3.ErrNotADB || e.Code == sqlite3.ErrCantOpen || e.Code == sqlite3.ErrIoErr
 }

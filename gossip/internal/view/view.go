@@ -27,43 +27,43 @@ type View struct {
 	directory *directory.Directory
 	peers     func() []cluster.Member
 
-	writing sync.Mutex // guards db and file
+	writeMu sync.Mutex // guards db and file
 	db      *sql.DB    // nil until the file has been built
 	file    fs.FileInfo
 
-	mu      sync.Mutex // guards the rest
-	stale   directory.Changes
-	touched bool
+	mu    sync.Mutex // guards the rest
+	stale directory.Changes
+	dirty bool
 }
 
-func nothingStale() directory.Changes {
+func noChanges() directory.Changes {
 	return directory.Changes{Machines: map[directory.Ref]bool{}, Apps: map[string]bool{}}
 }
 
 // New returns a View, whose file is written by the first Refresh.
 func New(path string, d *directory.Directory, peers func() []cluster.Member) *View {
-	return &View{path: path, directory: d, peers: peers, stale: nothingStale()}
+	return &View{path: path, directory: d, peers: peers, stale: noChanges()}
 }
 
-// Note takes changes for the next Refresh.
-func (v *View) Note(changes directory.Changes) {
+// MarkStale takes changes for the next Refresh.
+func (v *View) MarkStale(changes directory.Changes) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	maps.Copy(v.stale.Machines, changes.Machines)
 	maps.Copy(v.stale.Apps, changes.Apps)
 	v.stale.Shared = v.stale.Shared || changes.Shared
-	v.touched = true
+	v.dirty = true
 }
 
 // Refresh brings the file up to date, if anything has changed.
 func (v *View) Refresh(ctx context.Context) error {
-	v.writing.Lock()
-	defer v.writing.Unlock()
+	v.writeMu.Lock()
+	defer v.writeMu.Unlock()
 	v.mu.Lock()
 	stale := v.stale
-	touched := v.touched
-	v.stale = nothingStale()
-	v.touched = false
+	touched := v.dirty
+	v.stale = noChanges()
+	v.dirty = false
 	v.mu.Unlock()
 
 	if file, err := os.Stat(v.path); err == nil && v.db != nil && os.SameFile(file, v.file) {
@@ -98,8 +98,8 @@ func (v *View) rebuildLocked(ctx context.Context) (err error) {
 
 // Close releases the file.
 func (v *View) Close() {
-	v.writing.Lock()
-	defer v.writing.Unlock()
+	v.writeMu.Lock()
+	defer v.writeMu.Unlock()
 	v.closeLocked()
 }
 

@@ -17,7 +17,7 @@ func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 	v := New(filepath.Join(t.TempDir(), "view.db"), d, func() []cluster.Member { return nil })
 	defer v.Close()
 	apps := func() int {
-		v.Note(d.TakeChanges())
+		v.MarkStale(d.TakeChanges())
 		table, err := v.Query(t.Context(), "SELECT name FROM apps")
 		Check(t, err)
 		return len(table.Rows)

@@ -51,8 +51,8 @@ var ErrDamaged = errors.New("is damaged")
 
 // Verify reads the whole file at path, and says why Open would refuse it.
 func Verify(path string, format Format) error {
-	var newer *newerError
-	switch err := readWhole(path, format); {
+	var newer *newerFormatError
+	switch err := checkFile(path, format); {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s is in use by another process", path)
 	case errors.As(err, &newer), errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist):
@@ -100,15 +100,15 @@ func create(path string, format Format) error {
 	return durable.Rename(staging, path)
 }
 
-type newerError struct{ found, known int }
+type newerFormatError struct{ found, known int }
 
-func (e *newerError) Error() string {
+func (e *newerFormatError) Error() string {
 	return fmt.Sprintf("it has format %d and this release reads up to %d: run a newer release", e.found, e.known)
 }
 
-// readWhole checks every page and record. bbolt answers a bad page with a panic or a
+// checkFile checks every page and record. bbolt answers a bad page with a panic or a
 // memory fault, so both are turned into errors here.
-func readWhole(path string, format Format) (err error) {
+func checkFile(path string, format Format) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {
@@ -155,7 +155,7 @@ func verifyRecords(tx *bolt.Tx, format Format) error {
 		return errors.New("its format version is unreadable")
 	}
 	if version > format.Version {
-		return &newerError{version, format.Version}
+		return &newerFormatError{version, format.Version}
 	}
 	records := tx.Bucket(format.Bucket)
 	if records == nil {

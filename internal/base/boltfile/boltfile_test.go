@@ -15,7 +15,7 @@ import (
 
 var testFormat = Format{Version: 1, Bucket: []byte("records")}
 
-func filled(t *testing.T, format Format) (path string) {
+func createFilledFile(t *testing.T, format Format) (path string) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "test.db")
 	db, err := Open(path, format)
@@ -54,7 +54,7 @@ func TestADamagedFileIsRefusedAndLeftAlone(t *testing.T) {
 		"garbage pages": func(b []byte) []byte { return append(b[:pages], bytes.Repeat([]byte{0xfe}, len(b)-pages)...) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			path := filled(t, testFormat)
+			path := createFilledFile(t, testFormat)
 			good, err := os.ReadFile(path)
 			Check(t, err)
 			damaged := damage(good)
@@ -70,7 +70,7 @@ func TestADamagedFileIsRefusedAndLeftAlone(t *testing.T) {
 
 func TestANewerOrBusyFileIsRefused(t *testing.T) {
 	newer := Format{Version: 2, Bucket: testFormat.Bucket}
-	path := filled(t, newer)
+	path := createFilledFile(t, newer)
 	_, err := Open(path, testFormat)
 	ErrorContains(t, err, "format 2", "newer release")
 

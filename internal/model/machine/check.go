@@ -106,14 +106,14 @@ type CheckResult struct {
 }
 
 // FailingCheck returns the first result that does not pass, or nil.
-func FailingCheck(results []CheckResult) *CheckResult { return failing(results, "") }
+func FailingCheck(results []CheckResult) *CheckResult { return firstFailing(results, "") }
 
 // FailingServiceCheck is FailingCheck for those that keep requests from the machine.
 func FailingServiceCheck(results []CheckResult) *CheckResult {
-	return failing(results, ServiceCheckPrefix)
+	return firstFailing(results, ServiceCheckPrefix)
 }
 
-func failing(results []CheckResult, prefix string) *CheckResult {
+func firstFailing(results []CheckResult, prefix string) *CheckResult {
 	if i := slices.IndexFunc(results, func(c CheckResult) bool { return c.Status != CheckPassing && strings.HasPrefix(c.Name, prefix) }); i >= 0 {
 		return &results[i]
 	}

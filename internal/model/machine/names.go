@@ -8,18 +8,18 @@ import (
 	"strings"
 )
 
-// pattern is a regular expression with a bound on length. As a count in the expression, that
+// boundedPattern is a regular expression with a bound on length. As a count in the expression, that
 // would take most of a millisecond to compile, at each start of a supervisor.
-type pattern struct {
-	form    *regexp.Regexp
-	longest int
+type boundedPattern struct {
+	expression *regexp.Regexp
+	maxLength  int
 }
 
-func (p pattern) MatchString(text string) bool {
-	return len(text) <= p.longest && p.form.MatchString(text)
+func (p boundedPattern) MatchString(text string) bool {
+	return len(text) <= p.maxLength && p.expression.MatchString(text)
 }
 
-var namePattern = pattern{regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`), 63}
+var namePattern = boundedPattern{regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`), 63}
 
 // CheckName refuses a name that is not a DNS label; what says whose name it is.
 func CheckName(what, name string) error {
@@ -30,7 +30,7 @@ func CheckName(what, name string) error {
 	return nil
 }
 
-var labelPattern = pattern{regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]*$`), 63}
+var labelPattern = boundedPattern{regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]*$`), 63}
 
 // CheckLabels refuses a host's labels if a key or a value is not a plain word.
 func CheckLabels(labels map[string]string) error {

@@ -33,12 +33,12 @@ type Rule struct {
 
 // Matches takes the parts of a request.
 func (r *Rule) Matches(method, path, userAgent []byte) bool {
-	return anyOf(r.Methods, func(want string) bool { return bytes.EqualFold(method, []byte(want)) }) &&
-		anyOf(r.Paths, func(pattern string) bool { return matchesPattern(pattern, path) }) &&
-		anyOf(r.UserAgents, func(part string) bool { return containsFold(userAgent, part) })
+	return emptyOrAny(r.Methods, func(want string) bool { return bytes.EqualFold(method, []byte(want)) }) &&
+		emptyOrAny(r.Paths, func(pattern string) bool { return matchesPattern(pattern, path) }) &&
+		emptyOrAny(r.UserAgents, func(part string) bool { return containsFold(userAgent, part) })
 }
 
-func anyOf(wanted []string, matches func(string) bool) bool {
+func emptyOrAny(wanted []string, matches func(string) bool) bool {
 	return len(wanted) == 0 || slices.ContainsFunc(wanted, matches)
 }
 

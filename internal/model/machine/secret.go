@@ -56,7 +56,7 @@ func (s Secrets) Digest() string {
 // SecretLabel is what an app's secret is sealed for, so that it opens for no other.
 func SecretLabel(app, name string) string { return "secret " + app + "/" + name }
 
-var secretNamePattern = pattern{regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`), 255}
+var secretNamePattern = boundedPattern{regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`), 255}
 
 // CheckSecret refuses what no variable can hold. Its errors never show a value, nor a name
 // that is not valid, which may be a value in the wrong place.

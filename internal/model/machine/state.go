@@ -33,7 +33,7 @@ const (
 	Destroyed  State = "destroyed"
 )
 
-var moves = map[State][]State{
+var transitions = map[State][]State{
 	Creating:   {Created, Starting, Destroyed},
 	Created:    {Starting, Replacing, Destroying},
 	Starting:   {Started, Restarting, Failed},
@@ -50,7 +50,7 @@ var moves = map[State][]State{
 
 // CanBecome reports whether a machine may move from s to next.
 func (s State) CanBecome(next State) bool {
-	return s == next || slices.Contains(moves[s], next)
+	return s == next || slices.Contains(transitions[s], next)
 }
 
 // Asleep reports whether the machine does no work and a start would run it.

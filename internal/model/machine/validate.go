@@ -21,7 +21,7 @@ const (
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
 	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateServices(),
-		c.Wake.validate(), c.Guest.validate(), c.validateMounts(), c.validateChecks(), c.validateFiles(), c.Schedule.validate(), c.validateLife(), c.validateMetadata())
+		c.Wake.validate(), c.Guest.validate(), c.validateMounts(), c.validateChecks(), c.validateFiles(), c.Schedule.validate(), c.validateLifecycle(), c.validateMetadata())
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
 	}
@@ -50,7 +50,7 @@ func (c *Config) validateMetadata() error {
 	return checkRange("the size of the metadata", size, maxMetadataBytes)
 }
 
-func (c *Config) validateLife() error {
+func (c *Config) validateLifecycle() error {
 	switch {
 	case c.Schedule != "" && (c.AutoDestroy || c.Restart.Policy == RestartAlways):
 		return errors.New(`a machine with a schedule has to stay stopped between its runs: leave out auto_destroy, and the restart policy "always"`)

@@ -28,7 +28,7 @@ type Volume struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
-var volumeNamePattern = pattern{regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]*$`), 63}
+var volumeNamePattern = boundedPattern{regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]*$`), 63}
 
 // CheckVolume refuses a name or a size that no volume can have.
 func CheckVolume(name string, sizeGB int) error {

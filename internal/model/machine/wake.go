@@ -64,16 +64,16 @@ func (w Wake) WithDefaults() Wake {
 }
 
 const (
-	maxRules     = 64
-	maxWindows   = 32
-	maxWokenWith = 16
+	maxRules    = 64
+	maxWindows  = 32
+	maxWakeWith = 16
 )
 
 func (w Wake) validate() error {
 	errs := []error{
 		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
 		w.Isolation.validate(), checkRange("the number of rules", len(w.Rules), maxRules),
-		checkRange("the number of warm hours", len(w.Warm), maxWindows), checkRange("the number of apps in wake_with", len(w.With), maxWokenWith),
+		checkRange("the number of warm hours", len(w.Warm), maxWindows), checkRange("the number of apps in wake_with", len(w.With), maxWakeWith),
 	}
 	if budget := w.WithDefaults().Budget; w.WaitingPage >= budget {
 		errs = append(errs, fmt.Errorf("waiting_page is %s, so it would never be shown: set it below the budget, %s", w.WaitingPage, budget))

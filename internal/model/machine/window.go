@@ -22,7 +22,7 @@ type Window struct {
 	Timezone string `json:"timezone,omitempty"`
 }
 
-type hours struct {
+type parsedWindow struct {
 	days     [7]bool
 	from, to time.Duration
 	zone     *time.Location
@@ -34,7 +34,7 @@ func (w Window) Validate() error {
 	return err
 }
 
-func (w Window) parse() (h hours, err error) {
+func (w Window) parse() (h parsedWindow, err error) {
 	if h.zone, err = time.LoadLocation(w.Timezone); err != nil || w.Timezone == "Local" {
 		return h, fmt.Errorf(`timezone %q is unknown: write it like "Europe/Amsterdam" or "UTC"`, w.Timezone)
 	}

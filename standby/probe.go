@@ -11,19 +11,19 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// freshFor is how long a look at a host stands. Requests that come together share it.
-const freshFor = 100 * time.Millisecond
+// probeTTL is how long a look at a host stands. Requests that come together share it.
+const probeTTL = 100 * time.Millisecond
 
-// hostsToCheckLocked returns the hosts of the primaries that an app's standbys here
+// hostsToProbeLocked returns the hosts of the primaries that an app's standbys here
 // watch, where wanted says so.
-func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, cluster.Listing) bool) (hosts []string) {
+func (w *Watcher) hostsToProbeLocked(app string, wanted func(*machineState, cluster.Listing) bool) (hosts []string) {
 	machines := w.apps[app]
 	for _, m := range machines {
 		if m.Host != w.opts.Name || !m.Config.IsStandby() {
 			continue
 		}
-		for _, primary := range watchedBy(m, machines) {
-			if wanted(w.postLocked(m), primary) {
+		for _, primary := range primariesOf(m, machines) {
+			if wanted(w.stateLocked(m), primary) {
 				hosts = append(hosts, primary.Host)
 			}
 		}
@@ -31,17 +31,17 @@ func (w *Watcher) hostsToCheckLocked(app string, wanted func(*post, cluster.List
 	return hosts
 }
 
-func watchedBy(standby cluster.Listing, machines []cluster.Listing) []cluster.Listing {
+func primariesOf(standby cluster.Listing, machines []cluster.Listing) []cluster.Listing {
 	return slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool { return !slices.Contains(standby.Config.Standbys, m.ID) })
 }
 
-// lookAt returns when the hosts' histories are fresh. Every probe has a deadline.
-func (w *Watcher) lookAt(hosts []string) {
+// probeAll returns when the hosts' histories are fresh. Every probe has a deadline.
+func (w *Watcher) probeAll(hosts []string) {
 	slices.Sort(hosts)
 	var looks []<-chan singleflight.Result
 	for _, host := range slices.Compact(hosts) {
-		looks = append(looks, w.looking.DoChan(host, func() (any, error) {
-			w.look(host)
+		looks = append(looks, w.probes.DoChan(host, func() (any, error) {
+			w.probe(host)
 			return nil, nil
 		}))
 	}
@@ -50,11 +50,11 @@ func (w *Watcher) lookAt(hosts []string) {
 	}
 }
 
-// look probes a host directly and through witnesses at once, and stops at the first
+// probe probes a host directly and through witnesses at once, and stops at the first
 // that reaches it.
-func (w *Watcher) look(host string) {
+func (w *Watcher) probe(host string) {
 	w.mu.Lock()
-	fresh := w.now()-w.hosts[host].at < freshFor
+	fresh := w.now()-w.hosts[host].observedAt < probeTTL
 	w.mu.Unlock()
 	if fresh || !w.tasks.Enter() {
 		return
@@ -62,7 +62,7 @@ func (w *Watcher) look(host string) {
 	defer w.tasks.Leave()
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	var s sighting
+	var s observation
 	var asking sync.WaitGroup
 	asking.Go(func() {
 		s.witness, _ = w.opts.Cluster.AskWitnesses(ctx, host)
@@ -76,9 +76,9 @@ func (w *Watcher) look(host string) {
 	}
 	asking.Wait()
 	node, _ := w.opts.Cluster.Peer(host)
-	s.alive, s.pair = node.Alive, len(w.opts.Cluster.Peers()) == 2
+	s.alive, s.twoNodes = node.Alive, len(w.opts.Cluster.Peers()) == 2
 	if node.Leaving {
-		s.leftAgo = time.Since(node.HeardAt)
+		s.sinceLeaving = time.Since(node.HeardAt)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

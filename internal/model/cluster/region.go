@@ -4,8 +4,8 @@ import "strings"
 
 const unitedStates = "atl bos den dfw ewr iad lax mia ord phx sea sjc"
 
-// areas has the airport codes that each of Fly's aliases stands for.
-var areas = map[string]string{
+// regionAliases has the airport codes that each of Fly's aliases stands for.
+var regionAliases = map[string]string{
 	"apac": "bom hkg maa nrt sin syd",
 	"eu":   "ams arn cdg fra lhr mad otp waw",
 	"na":   unitedStates + " gdl qro yul yyz",
@@ -15,4 +15,4 @@ var areas = map[string]string{
 }
 
 // RegionsIn returns the regions that a name stands for: itself, and those of an alias.
-func RegionsIn(name string) []string { return append(strings.Fields(areas[name]), name) }
+func RegionsIn(name string) []string { return append(strings.Fields(regionAliases[name]), name) }

@@ -13,17 +13,17 @@ import (
 
 const (
 	// One member is pinged at each interval, and also some of those that have fewer than
-	// firstSamples: minNewPings, or enough to get through them all in firstRounds.
-	pingInterval = 200 * time.Millisecond
-	firstSamples = 3
-	minNewPings  = 8
-	firstRounds  = 50
-	keptSamples  = 5
-	// sumGrace lets rumours that are on their way settle a difference in sums.
-	sumGrace = 50 * time.Millisecond
+	// minSamples: minWarmupPings, or enough to get through them all in warmupRounds.
+	pingInterval   = 200 * time.Millisecond
+	minSamples     = 3
+	minWarmupPings = 8
+	warmupRounds   = 50
+	keptSamples    = 5
+	// checksumGrace lets rumours that are on their way settle a difference in sums.
+	checksumGrace = 50 * time.Millisecond
 	// In a large and busy cluster the sums are never equal, and a digest has a mark for
 	// each node. A rest for each keeps what those cost a node the same at any size.
-	restPerNode = 5 * time.Millisecond
+	cooldownPerNode = 5 * time.Millisecond
 )
 
 var epoch = time.Now().Add(-time.Second) // so that no reading is zero
@@ -61,27 +61,27 @@ func (r *roundTrips) add(node string, sample time.Duration) {
 	r.samples[node] = append(old[max(0, len(old)+1-keptSamples):], sample)
 }
 
-// measureLoop is one loop, and not two, so that a node at rest wakes less often.
-func (c *Cluster) measureLoop() {
+// pingLoop is one loop, and not two, so that a node at rest wakes less often.
+func (c *Cluster) pingLoop() {
 	for turn, next := rand.IntN(1<<20), 0; tasks.Pause(c.ctx, pingInterval); turn++ {
-		c.pingInTurn(turn)
-		next = c.pingNew(next)
+		c.pingRoundRobin(turn)
+		next = c.pingUnmeasured(next)
 	}
 }
 
-// pingInTurn gets a round trip, and learns whether that member knows something that this node does not.
-func (c *Cluster) pingInTurn(turn int) {
+// pingRoundRobin gets a round trip, and learns whether that member knows something that this node does not.
+func (c *Cluster) pingRoundRobin(turn int) {
 	if others := c.members.Others(); len(others) > 0 {
 		c.ping(others[turn%len(others)])
 	}
 }
 
-// pingNew goes on where it left off, so members that never answer hold up no others.
-func (c *Cluster) pingNew(next int) int {
+// pingUnmeasured goes on where it left off, so members that never answer hold up no others.
+func (c *Cluster) pingUnmeasured(next int) int {
 	others := c.members.Others()
-	left := max(minNewPings, len(others)*firstSamples/firstRounds)
+	left := max(minWarmupPings, len(others)*minSamples/warmupRounds)
 	for end := next + len(others); next < end && left > 0; next++ {
-		if m := others[next%len(others)]; c.roundTrips.count(m.Name) < firstSamples {
+		if m := others[next%len(others)]; c.roundTrips.count(m.Name) < minSamples {
 			left--
 			c.ping(m)
 		}
@@ -93,36 +93,36 @@ func (c *Cluster) ping(m member.Member) {
 	c.members.Send(m.Addr, c.encode(packet{Ping: int64(time.Since(epoch))}))
 }
 
-func (c *Cluster) receiveProbe(p *packet) {
+func (c *Cluster) receivePingOrPong(p *packet) {
 	if p.Ping != 0 {
 		c.mu.Lock()
-		sum := c.sums.latest()
+		sum := c.checksums.latest()
 		c.mu.Unlock()
-		c.members.Send(p.Addr, c.encode(packet{Pong: p.Ping, Sum: sum}))
+		c.members.Send(p.Addr, c.encode(packet{Pong: p.Ping, Checksum: sum}))
 		return
 	}
 	// An answer to an earlier process can have any reading.
 	if sample := time.Since(epoch) - time.Duration(p.Pong); sample > 0 && sample < cluster.Unmeasured {
 		c.roundTrips.add(p.From, sample)
-		c.notifying.Lock()
+		c.notifyMu.Lock()
 		c.observer.SetRoundTrip(p.From, c.roundTrips.to(p.From))
-		c.notifying.Unlock()
+		c.notifyMu.Unlock()
 	}
-	c.repair(need{
-		topic: "sum", from: p.sender(), after: sumGrace, rest: restPerNode * time.Duration(len(c.members.Others())),
-		metLocked: func() bool { return slices.Contains(c.sums[:], p.Sum) },
+	c.scheduleRepair(repairRequest{
+		topic: "sum", from: p.sender(), delay: checksumGrace, cooldown: cooldownPerNode * time.Duration(len(c.members.Others())),
+		doneLocked: func() bool { return slices.Contains(c.checksums[:], p.Checksum) },
 	})
 }
 
-// recentSums holds the sums of the node's latest states, newest first. A peer
+// recentChecksums holds the sums of the node's latest states, newest first. A peer
 // with one of them is at most behind, and will ask for itself.
-type recentSums [32]uint64
+type recentChecksums [32]uint64
 
-func (r *recentSums) latest() uint64 { return r[0] }
+func (r *recentChecksums) latest() uint64 { return r[0] }
 
-func (c *Cluster) noteSumLocked() {
-	if sum := c.logs.Sum() + c.shared.Sum(); sum != c.sums.latest() {
-		copy(c.sums[1:], c.sums[:])
-		c.sums[0] = sum
+func (c *Cluster) updateChecksumLocked() {
+	if sum := c.logs.Checksum() + c.shared.Checksum(); sum != c.checksums.latest() {
+		copy(c.checksums[1:], c.checksums[:])
+		c.checksums[0] = sum
 	}
 }

@@ -8,18 +8,18 @@ import (
 	"rouse/internal/model/machine"
 )
 
-func (w *Watcher) postLocked(m cluster.Listing) *post {
-	if w.posts[m.ID] == nil {
+func (w *Watcher) stateLocked(m cluster.Listing) *machineState {
+	if w.states[m.ID] == nil {
 		// One that runs was on duty before a restart, and steps back in the usual way.
-		w.posts[m.ID] = &post{duty: duty{on: m.Config.IsStandby() && running(m.State)}, started: m.Version}
+		w.states[m.ID] = &machineState{promotion: promotion{promoted: m.Config.IsStandby() && running(m.State)}, startedVersion: m.Version}
 	}
-	return w.posts[m.ID]
+	return w.states[m.ID]
 }
 
-// dropPostLocked forgets a machine that has gone, or is no longer a standby or retired.
-func (w *Watcher) dropPostLocked(m cluster.Listing) {
-	if p := w.posts[m.ID]; p != nil {
-		delete(w.posts, m.ID)
+// forgetLocked forgets a machine that has gone, or is no longer a standby or retired.
+func (w *Watcher) forgetLocked(m cluster.Listing) {
+	if p := w.states[m.ID]; p != nil {
+		delete(w.states, m.ID)
 		p.cancelTask()
 		w.opts.Gates.Bench(m.App, m.ID, m.Config.IsStandby())
 	}
@@ -29,8 +29,8 @@ func running(state machine.State) bool {
 	return state == machine.Started || state == machine.Starting || state == machine.Restarting
 }
 
-// reviewLocked acts on what is known of an app's machines here.
-func (w *Watcher) reviewLocked(app string, requested bool) {
+// reconcileLocked acts on what is known of an app's machines here.
+func (w *Watcher) reconcileLocked(app string, requested bool) {
 	machines := w.apps[app]
 	for _, m := range machines {
 		if m.Host != w.opts.Name || w.ctx.Err() != nil {
@@ -40,58 +40,58 @@ func (w *Watcher) reviewLocked(app string, requested bool) {
 		case m.Superseded(machines, w.alive):
 			w.retireLocked(m, machines)
 		case m.Config.IsStandby():
-			w.reviewStandbyLocked(m, machines, requested)
+			w.reconcileStandbyLocked(m, machines, requested)
 		default:
-			w.dropPostLocked(m)
+			w.forgetLocked(m)
 		}
 	}
 }
 
-func (w *Watcher) reviewStandbyLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
+func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
 	var primaries []primary
-	p := w.postLocked(m)
+	p := w.stateLocked(m)
 	now := w.now()
 	mustRun := false
 	p.retiredAt = 0
-	for _, other := range watchedBy(m, machines) {
-		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), unfit: unfit(other)}
-		if now-seen.host.at > maxGap {
-			seen.host = history{}
+	for _, other := range primariesOf(m, machines) {
+		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), cannotServe: cannotServe(other)}
+		if now-seen.host.observedAt > maxObservationGap {
+			seen.host = hostHistory{}
 		}
 		primaries = append(primaries, seen)
 		mustRun = mustRun || seen.mustRun && seen.host.direct != cluster.NotTried && !seen.host.reached()
 	}
 	if len(primaries) == 0 && len(m.Replacements(machines)) > 0 {
 		// Its machines have made way for others, and a deploy is about to say so.
-		primaries = []primary{{host: history{sighting: sighting{direct: cluster.Reached, alive: true}}}}
+		primaries = []primary{{host: hostHistory{observation: observation{direct: cluster.Reached, alive: true}}}}
 	}
-	before := p.duty
-	p.duty = decide(before, primaries, requested, now)
-	if p.on != before.on {
+	before := p.promotion
+	p.promotion = decide(before, primaries, requested, now)
+	if p.promoted != before.promoted {
 		p.cancelTask()
-		p.started = ""
-		w.opts.Logger.Warn(map[bool]string{true: "a standby takes over", false: "a standby steps back"}[p.on], "app", m.App, "machine", m.ID)
+		p.startedVersion = ""
+		w.opts.Logger.Warn(map[bool]string{true: "a standby takes over", false: "a standby steps back"}[p.promoted], "app", m.App, "machine", m.ID)
 	}
-	w.opts.Gates.Bench(m.App, m.ID, !p.on)
+	w.opts.Gates.Bench(m.App, m.ID, !p.promoted)
 	switch {
-	case p.on && mustRun && p.started != m.Version: // once: a job that then ends stays ended
-		w.runLocked(m, p, func(ctx context.Context) error {
+	case p.promoted && mustRun && p.startedVersion != m.Version: // once: a job that then ends stays ended
+		w.startTaskLocked(m, p, func(ctx context.Context) error {
 			err := w.opts.Host.Start(ctx, m.ID)
 			w.mu.Lock()
 			if err == nil || errors.Is(err, machine.ErrLaunch) {
-				p.started = m.Version
+				p.startedVersion = m.Version
 			}
 			w.mu.Unlock()
 			return err
 		})
-	case !p.on && (running(m.State) || m.State == machine.Suspended):
-		w.runLocked(m, p, func(ctx context.Context) error {
+	case !p.promoted && (running(m.State) || m.State == machine.Suspended):
+		w.startTaskLocked(m, p, func(ctx context.Context) error {
 			return w.afterRequests(ctx, m, func() error { return w.opts.Host.Stop(ctx, m.ID, machine.Stop{}) })
 		})
 	}
 }
 
-func unfit(m cluster.Listing) bool {
+func cannotServe(m cluster.Listing) bool {
 	service := m.Config.Service()
 	return m.Unhealthy || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
 }

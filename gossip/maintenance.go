@@ -13,26 +13,26 @@ import (
 
 const (
 	// Upkeep comes at this interval, or less often if it would take over one part
-	// in upkeepShare of the time.
-	upkeepInterval = time.Second
-	upkeepShare    = 50
+	// in maintenanceRatio of the time.
+	maintenanceInterval = time.Second
+	maintenanceRatio    = 50
 	// Deletions are kept so that a node that lags needs a delta and not everything.
 	// For shared records they also beat older writes from across a partition.
-	keepDeletions       = 10 * time.Minute
-	keepSharedDeletions = 30 * 24 * time.Hour
-	collectInterval     = time.Minute
+	logTombstoneTTL    = 10 * time.Minute
+	sharedTombstoneTTL = 30 * 24 * time.Hour
+	collectInterval    = time.Minute
 )
 
-func (c *Cluster) upkeepLoop() {
+func (c *Cluster) maintenanceLoop() {
 	collected := time.Now()
 	failing := false
-	for wait := upkeepInterval; tasks.Pause(c.ctx, wait); {
+	for wait := maintenanceInterval; tasks.Pause(c.ctx, wait); {
 		began := time.Now()
-		err := cmp.Or(c.rememberPeers(), c.rewrap(), c.saveCache(), c.view.Refresh(c.ctx))
-		wait = max(upkeepInterval, upkeepShare*time.Since(began))
+		err := cmp.Or(c.savePeers(), c.rewrap(), c.saveCache(), c.view.Refresh(c.ctx))
+		wait = max(maintenanceInterval, maintenanceRatio*time.Since(began))
 		if time.Since(collected) >= collectInterval {
 			collected = time.Now()
-			err = cmp.Or(err, c.collect(), c.collectTokens())
+			err = cmp.Or(err, c.collectGarbage(), c.collectTokens())
 		}
 		if err != nil && !failing && c.ctx.Err() == nil {
 			c.opts.Logger.Error("the cluster's files are out of date, and will be written again", "error", err)
@@ -41,42 +41,42 @@ func (c *Cluster) upkeepLoop() {
 	}
 }
 
-// rememberLoop does not wait for upkeep, since a node may be killed as soon as it
+// savePeersLoop does not wait for upkeep, since a node may be killed as soon as it
 // has joined. Upkeep reports a failure, and tries again.
-func (c *Cluster) rememberLoop() {
+func (c *Cluster) savePeersLoop() {
 	for {
 		select {
 		case <-c.peersChanged:
-			_ = c.rememberPeers()
+			_ = c.savePeers()
 		case <-c.ctx.Done():
 			return
 		}
 	}
 }
 
-func (c *Cluster) collect() error {
+func (c *Cluster) collectGarbage() error {
 	c.mu.Lock()
-	c.logs.Collect(time.Now().Add(-keepDeletions))
+	c.logs.Collect(time.Now().Add(-logTombstoneTTL))
 	c.mu.Unlock()
-	for _, version := range c.directory.SpentRetirements(c.self.Name) {
-		if err := c.writeShared(directory.Key(directory.KindRetired, version), nil); err != nil {
+	for _, version := range c.directory.CompletedRetirements(c.self.Name) {
+		if err := c.writeShared(directory.Key(directory.KindRetirement, version), nil); err != nil {
 			return err
 		}
 	}
-	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-keepSharedDeletions)) })
+	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-sharedTombstoneTTL)) })
 }
 
 // Joined reports whether the node has ever met another.
 func (c *Cluster) Joined() bool {
-	c.remembering.Lock()
-	defer c.remembering.Unlock()
+	c.membershipMu.Lock()
+	defer c.membershipMu.Unlock()
 	return len(c.membership.Peers) > 0
 }
 
-// rememberPeers stores where the other nodes are, so that a restart needs no --join.
-func (c *Cluster) rememberPeers() error {
-	c.remembering.Lock()
-	defer c.remembering.Unlock()
+// savePeers stores where the other nodes are, so that a restart needs no --join.
+func (c *Cluster) savePeers() error {
+	c.membershipMu.Lock()
+	defer c.membershipMu.Unlock()
 	next := c.membership
 	next.Peers = map[string]netip.AddrPort{}
 	maps.Copy(next.Peers, c.membership.Peers)
@@ -89,7 +89,7 @@ func (c *Cluster) rememberPeers() error {
 	if maps.Equal(next.Peers, c.membership.Peers) {
 		return nil
 	}
-	err := c.store.Remember(next)
+	err := c.store.SaveMembership(next)
 	if err == nil {
 		c.membership.Peers = next.Peers
 	}

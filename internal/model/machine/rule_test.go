@@ -32,7 +32,7 @@ func TestARuleNeedsOneOfEachList(t *testing.T) {
 	}
 }
 
-func moment(t *testing.T, text string) time.Time {
+func parseTime(t *testing.T, text string) time.Time {
 	t.Helper()
 	at, err := time.Parse("2006-01-02 15:04", text)
 	testenv.Check(t, err)
@@ -54,14 +54,14 @@ func TestWarmHoursFollowTheClockOnTheWall(t *testing.T) {
 		{night, "2026-03-30 01:00", "2026-03-30 02:00", true},
 		{Window{From: "00:00", To: "24:00"}, "2026-03-30 00:00", "2026-03-31 00:00", true},
 	} {
-		warm, next := InWarmWindow([]Window{c.window}, moment(t, c.now))
+		warm, next := InWarmWindow([]Window{c.window}, parseTime(t, c.now))
 		testenv.Equal(t, "warm at "+c.now, warm, c.warm)
-		testenv.Equal(t, "the change after "+c.now, next.UTC(), moment(t, c.next))
+		testenv.Equal(t, "the change after "+c.now, next.UTC(), parseTime(t, c.next))
 	}
 }
 
 func TestASchedulesTurnsCountFromItsOrigin(t *testing.T) {
-	origin := moment(t, "2026-01-31 09:30")
+	origin := parseTime(t, "2026-01-31 09:30")
 	for _, c := range [][3]string{
 		{"hourly", "2026-01-31 09:30", "2026-01-31 10:30"},
 		{"daily", "2026-02-10 12:00", "2026-02-11 09:30"},
@@ -70,7 +70,7 @@ func TestASchedulesTurnsCountFromItsOrigin(t *testing.T) {
 		{"monthly", "2026-02-28 09:30", "2026-03-31 09:30"},
 		{"10m", "2026-01-31 09:55", "2026-01-31 10:00"},
 	} {
-		testenv.Equal(t, c[0]+" after "+c[1], Schedule(c[0]).Next(origin, moment(t, c[1])), moment(t, c[2]))
+		testenv.Equal(t, c[0]+" after "+c[1], Schedule(c[0]).Next(origin, parseTime(t, c[1])), parseTime(t, c[2]))
 	}
 	testenv.ErrorContains(t, Schedule("0 * * * *").validate(), "hourly")
 }
