@@ -19,10 +19,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/gossip/internal/catalog"
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/mesh"
+	"rouse/gossip/internal/record"
 	"rouse/gossip/internal/shared"
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
@@ -81,6 +83,7 @@ type Cluster struct {
 	self      member.Member
 	store     *store.Store
 	directory *directory.Directory
+	catalog   *catalog.Catalog
 	view      *view.View
 	metrics   *metrics
 	mesh      *mesh.Mesh // nil without one
@@ -106,7 +109,6 @@ type Cluster struct {
 	membershipMu sync.Mutex // guards membership.Peers; the rest of it never changes
 	membership   store.Membership
 
-	belonging     sync.Mutex // orders changes to secrets and releases; taken before sharing
 	sharedWriteMu sync.Mutex // held from planning a shared change until it is committed; taken before mu
 	notifyMu      sync.Mutex // orders the calls to the observer
 
@@ -138,6 +140,7 @@ func Open(opts Options) (*Cluster, error) {
 
 func newCluster(opts Options) *Cluster {
 	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, BootID: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
+	c.catalog = catalog.New(catalog.Options{Store: catalogStore{c}, Node: opts.Name, Key: opts.Key, OnRelease: c.directory.SetLatestRelease})
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.applyOwnedLocked)
 	c.staleCaches = map[string]bool{}
@@ -203,7 +206,7 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 
 func (c *Cluster) publishNode(node cluster.Node) {
 	c.node = node
-	c.pending.set(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.membership.DiskID}))
+	c.pending.set(record.Key(directory.KindNode, node.Name), record.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.membership.DiskID}))
 	c.flush()
 }
 

@@ -17,6 +17,7 @@ import (
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/record"
 	"rouse/gossip/internal/shared"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/lab/wan"
@@ -132,8 +133,8 @@ func TestLostRumoursAreRepaired(t *testing.T) {
 	host := c.start("host")
 	edge := c.start("edge")
 	host.mu.Lock() // it writes its log, and tells nobody
-	host.logs.Write(directory.Key(directory.KindSpec, "m"), directory.Encode(stoppedMachine("app", "m", 1).Spec), time.Now())
-	host.logs.Write(directory.Key(directory.KindCondition, "m"), directory.Encode(machine.Condition{}), time.Now())
+	host.logs.Write(record.Key(directory.KindSpec, "m"), record.Encode(stoppedMachine("app", "m", 1).Spec), time.Now())
+	host.logs.Write(record.Key(directory.KindCondition, "m"), record.Encode(machine.Condition{}), time.Now())
 	host.updateChecksumLocked()
 	host.mu.Unlock()
 	c.awaitMachines(edge, "app", 1)
@@ -201,8 +202,8 @@ func TestEveryPacketFitsADatagram(t *testing.T) {
 	c.outbox.init()
 	for size := range 1400 {
 		for i := range 1 + size%7 {
-			record := hostlog.Record{Key: "spec/0123456789abcd", Seq: 1 << 62, Value: make([]byte, size)}
-			c.outbox.addRumour(hostlog.Rumour{Origin: fmt.Sprint(name[i*9:], i), Generation: 1 << 62, Record: record})
+			change := hostlog.Record{Key: "spec/0123456789abcd", Seq: 1 << 62, Value: make([]byte, size)}
+			c.outbox.addRumour(hostlog.Rumour{Origin: fmt.Sprint(name[i*9:], i), Generation: 1 << 62, Record: change})
 		}
 		for _, p := range c.outbox.takePackets() {
 			datagram := c.encode(p)

@@ -129,7 +129,7 @@ func (c *Cluster) joinThrough(ctx context.Context, addr netip.AddrPort, answer h
 		c.opts.Logger.Warn("the cluster was not rejoined: serving alone, and trying again", "error", err)
 		return nil
 	}
-	c.notify(true)
+	c.notifyMembers()
 	c.announce()
 	return nil
 }

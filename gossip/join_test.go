@@ -11,6 +11,7 @@ import (
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/record"
 	"rouse/internal/lab/testapp"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/cluster"
@@ -27,11 +28,11 @@ func TestANewNodeLearnsALargeCluster(t *testing.T) {
 		for host := range *simHosts {
 			node := cluster.Node{Name: fmt.Sprintf("host-%04d", host), Region: "ams", Host: true}
 			log := hostlog.New(node.Name, 1, func(_, key string, value []byte) { bytes += len(key) + len(value) })
-			log.Write(directory.Key(directory.KindNode, node.Name), directory.Encode(directory.NodeRecord{Node: node}), time.Now())
+			log.Write(record.Key(directory.KindNode, node.Name), record.Encode(directory.NodeRecord{Node: node}), time.Now())
 			for i := host; i < *joinMachines; i += *simHosts {
 				m := testapp.TypicalMachine(fmt.Sprint("app-", i/2))
-				log.Write(directory.Key(directory.KindSpec, m.ID), directory.Encode(m.Spec), time.Now())
-				log.Write(directory.Key(directory.KindCondition, m.ID), directory.Encode(m.Condition()), time.Now())
+				log.Write(record.Key(directory.KindSpec, m.ID), record.Encode(m.Spec), time.Now())
+				log.Write(record.Key(directory.KindCondition, m.ID), record.Encode(m.Condition()), time.Now())
 			}
 			n.logs.ApplyDelta(log.FullDelta(node.Name), time.Now())
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/record"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/base/tasks"
 )
@@ -32,7 +33,7 @@ func (c *Cluster) maintenanceLoop() {
 		wait = max(maintenanceInterval, maintenanceRatio*time.Since(began))
 		if time.Since(collected) >= collectInterval {
 			collected = time.Now()
-			err = cmp.Or(err, c.collectGarbage(), c.collectTokens())
+			err = cmp.Or(err, c.collectGarbage(), c.catalog.CollectExpiredTokens())
 		}
 		if err != nil && !failing && c.ctx.Err() == nil {
 			c.opts.Logger.Error("the cluster's files are out of date, and will be written again", "error", err)
@@ -59,11 +60,17 @@ func (c *Cluster) collectGarbage() error {
 	c.logs.Collect(time.Now().Add(-logTombstoneTTL))
 	c.mu.Unlock()
 	for _, version := range c.directory.CompletedRetirements(c.self.Name) {
-		if err := c.writeShared(directory.Key(directory.KindRetirement, version), nil); err != nil {
+		if err := c.writeShared(map[string][]byte{record.Key(directory.KindRetirement, version): nil}); err != nil {
 			return err
 		}
 	}
 	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-sharedTombstoneTTL)) })
+}
+
+func (c *Cluster) savedPeerCount() int {
+	c.membershipMu.Lock()
+	defer c.membershipMu.Unlock()
+	return len(c.membership.Peers)
 }
 
 // Joined reports whether the node has ever met another.

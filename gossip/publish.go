@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/record"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -60,18 +61,18 @@ func (c *Cluster) Publish(status machine.Status) {
 func (c *Cluster) PublishLoad(id string, load cluster.Load) {
 	var value []byte
 	if load != (cluster.Load{}) {
-		value = directory.Encode(load)
+		value = record.Encode(load)
 	}
-	c.pending.set(directory.Key(directory.KindLoad, id), value)
+	c.pending.set(record.Key(directory.KindLoad, id), value)
 }
 
 // PublishVolume takes the newest state of one of the node's volumes. It never blocks.
 func (c *Cluster) PublishVolume(volume machine.Volume) {
 	var value []byte
 	if volume.State != machine.Destroyed {
-		value = directory.Encode(volume)
+		value = record.Encode(volume)
 	}
-	c.pending.set(directory.Key(directory.KindVolume, volume.ID), value)
+	c.pending.set(record.Key(directory.KindVolume, volume.ID), value)
 }
 
 func (c *Cluster) publishLoop() {
@@ -99,23 +100,23 @@ func (c *Cluster) flush() {
 	}
 	c.updateChecksumLocked()
 	c.mu.Unlock()
-	c.notify(false)
+	c.notify()
 }
 
 func (c *Cluster) writeMachineLocked(id string, status machine.Status) {
 	if status.State == machine.Destroyed {
 		delete(c.pending.specs, id)
 		for _, kind := range []string{directory.KindSpec, directory.KindCondition, directory.KindLoad} {
-			c.writeLocked(directory.Key(kind, id), nil)
+			c.writeLocked(record.Key(kind, id), nil)
 		}
 		return
 	}
 	if c.pending.specs[id] != status.Spec {
 		c.pending.specs[id] = status.Spec
-		c.writeLocked(directory.Key(directory.KindSpec, id), directory.Encode(status.Spec))
+		c.writeLocked(record.Key(directory.KindSpec, id), record.Encode(status.Spec))
 		c.directory.ReuseSpec(c.self.Name, status.Spec)
 	}
-	c.writeLocked(directory.Key(directory.KindCondition, id), directory.Encode(status.Condition()))
+	c.writeLocked(record.Key(directory.KindCondition, id), record.Encode(status.Condition()))
 }
 
 func (c *Cluster) writeLocked(key string, value []byte) {

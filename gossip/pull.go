@@ -103,7 +103,7 @@ func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err 
 		return err
 	}
 	defer stream.Close()
-	defer c.notify(false)
+	defer c.notify()
 
 	var head deltaHeader
 	decoder, err := newStreamDecoder(bufio.NewReader(stream))

@@ -15,6 +15,9 @@ import (
 	"rouse/internal/peer"
 )
 
+// sealHeaderSize covers the version and the id of the data key, with which a sealed value begins.
+const sealHeaderSize = 15
+
 func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
 	dir := t.TempDir()
 	old := peer.NewKey()
@@ -60,7 +63,7 @@ func TestSealedValuesFollowARotationAndNothingElse(t *testing.T) {
 		opens(c)
 		later, err := c.Seal("label", secret)
 		Check(t, err)
-		Equal(t, "an earlier data key is used again", bytes.HasPrefix(sealed, later[:1+dataKeyIDSize]) || bytes.HasPrefix(during, later[:1+dataKeyIDSize]), false)
+		Equal(t, "an earlier data key is used again", bytes.HasPrefix(sealed, later[:sealHeaderSize]) || bytes.HasPrefix(during, later[:sealHeaderSize]), false)
 	})
 	with(old, refuses)
 }

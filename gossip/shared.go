@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/member"
+	"rouse/gossip/internal/record"
 	"rouse/gossip/internal/shared"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
@@ -17,75 +17,39 @@ import (
 )
 
 const (
-	ackTimeout      = 3 * time.Second
+	// maxCopyAttempts is how many nodes awaitCopy asks in turn, nearest first.
 	maxCopyAttempts = 3
+	// maxConcurrentAcks is how many nodes awaitNodes asks at once.
+	maxConcurrentAcks = 32
 )
 
-// CreateApp adds an app, unless the name is invalid or known to be taken.
-func (c *Cluster) CreateApp(ctx context.Context, name string) (cluster.App, error) {
-	if err := machine.CheckName("app name", name); err != nil {
-		return cluster.App{}, err
-	}
-	app := cluster.App{ID: machine.NewID(), Name: name, CreatedAt: time.Now().UTC()}
-	taken := false
-	err := c.changeShared(func() (shared.Change, bool) {
-		_, taken = c.directory.App(name)
-		return c.planWrite(directory.Key(directory.KindApp, name), directory.Encode(app)), !taken
-	})
-	if taken {
-		return cluster.App{}, machine.Errorf(machine.ErrNameTaken, "an app named %s already exists", name)
-	} else if err != nil {
-		return cluster.App{}, err
-	}
-	return app, c.awaitCopy(ctx)
-}
+// ackTimeout returns how long a node gets to pull this node's shared records and store them.
+func ackTimeout(roundTrip time.Duration) time.Duration { return 3*time.Second + 4*roundTrip }
 
-// DeleteApp removes an app's record, and first its tokens, secrets and releases, which a
-// later app of the same name must not inherit.
-func (c *Cluster) DeleteApp(ctx context.Context, name string) error {
-	if err := cmp.Or(c.revoke(func(t *directory.TokenRecord) bool { return t.App == name }), c.deleteBelongings(name)); err != nil {
+// publishShared writes a shared record, notifies the observer, and waits for a second node's copy.
+func (c *Cluster) publishShared(ctx context.Context, key string, value []byte) error {
+	if err := c.writeShared(map[string][]byte{key: value}); err != nil {
 		return err
 	}
-	return c.share(ctx, directory.Key(directory.KindApp, name), nil)
-}
-
-// share writes a record, shows it on this node, and has a second one keep it.
-func (c *Cluster) share(ctx context.Context, key string, value []byte) error {
-	if err := c.writeShared(key, value); err != nil {
-		return err
-	}
-	c.notify(false)
+	c.notify()
 	return c.awaitCopy(ctx)
 }
 
-func (c *Cluster) writeShared(key string, value []byte) error {
-	return c.changeShared(func() (shared.Change, bool) { return c.planWrite(key, value), true })
-}
-
-// writeAllShared stores all of the records, or none.
-func (c *Cluster) writeAllShared(records map[string][]byte) error {
+// writeShared stores all of the records or none. A nil value deletes its key.
+func (c *Cluster) writeShared(records map[string][]byte) error {
 	return c.changeShared(func() (shared.Change, bool) {
 		return c.shared.PlanWrites(c.self.BootID, records, time.Now()), len(records) > 0
 	})
 }
 
-// spreadShared returns once every node that answers has this one's shared records, and at
-// least one, if any is alive.
-func (c *Cluster) spreadShared(ctx context.Context) error {
-	if c.members != nil {
-		c.awaitNodes(ctx, func(p cluster.Member) bool { return p.Alive })
-	}
-	return c.awaitCopy(ctx)
-}
-
+// planWrite may be called only from the function that is passed to changeShared.
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {
 	return c.shared.PlanWrite(c.self.BootID, key, value, time.Now())
 }
 
-func (c *Cluster) applyShared(key string, value []byte) { c.directory.Put("", key, value) }
-
-// changeShared stores a change, and only then shows it. plan may read c.shared,
-// which nothing else changes meanwhile.
+// changeShared is the only way in which the shared records change. It writes the change to
+// disk first, and only then makes it visible and announces it. plan may read c.shared without
+// c.mu, because no other change can happen meanwhile.
 func (c *Cluster) changeShared(plan func() (change shared.Change, needed bool)) error {
 	c.sharedWriteMu.Lock()
 	defer c.sharedWriteMu.Unlock()
@@ -104,43 +68,55 @@ func (c *Cluster) changeShared(plan func() (change shared.Change, needed bool)) 
 	return nil
 }
 
-// awaitCopy returns once a second node has this one's shared records on disk,
-// or at once if no other is alive.
+// applyShared passes a shared record's new value to the catalog, or else to the directory.
+func (c *Cluster) applyShared(key string, value []byte) {
+	err := c.catalog.Apply(key, value)
+	if errors.Is(err, record.ErrUnknownKind) {
+		c.directory.Put("", key, value)
+		return
+	}
+	c.directory.SetProblem(key, err)
+}
+
+// awaitCopy returns once a second node has this node's shared records on disk, or at once if
+// no other node is alive.
 func (c *Cluster) awaitCopy(ctx context.Context) error {
 	if c.members == nil {
 		return nil
 	}
 	others := slices.Clone(c.members.Others())
-	slices.SortFunc(others, func(a, b member.Member) int { return cmp.Compare(c.roundTrips.to(a.Name), c.roundTrips.to(b.Name)) })
-	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name })
+	others = slices.DeleteFunc(others, func(m member.Member) bool { return m.Name == c.self.Name }) // an earlier start
+	if len(others) == 0 {
+		return nil
+	}
+	slices.SortFunc(others, func(a, b member.Member) int {
+		return cmp.Compare(c.roundTrips.to(a.Name), c.roundTrips.to(b.Name))
+	})
 	var failures []error
 	for _, m := range others[:min(len(others), maxCopyAttempts)] {
-		err := c.askToPull(ctx, m.Target(), ackTimeout+4*c.roundTrips.to(m.Name))
+		err := c.askToPull(ctx, m.Target(), ackTimeout(c.roundTrips.to(m.Name)))
 		if err == nil {
 			return nil
 		}
 		failures = append(failures, err)
 	}
-	if len(failures) == 0 {
-		return nil
-	}
 	return machine.Errorf(machine.ErrNoAnswer,
 		"the change is stored on this node and will spread, but no second node confirmed it: %s", errors.Join(failures...).Error())
 }
 
-// awaitNodes has some of the other nodes fetch this one's shared records now, and names
-// those that did not.
+// awaitNodes asks each wanted node to pull this node's shared records now, and returns the
+// names of the nodes that did not confirm it.
 func (c *Cluster) awaitNodes(ctx context.Context, wanted func(cluster.Member) bool) (unconfirmed []string) {
-	const atOnce = 32
-	peers := slices.DeleteFunc(c.Peers(), func(p cluster.Member) bool { return p.Name == c.self.Name || !wanted(p) })
-	for i, err := range tasks.EachUpTo(atOnce, peers, func(p cluster.Member) error {
-		if !p.Alive {
+	members := slices.DeleteFunc(c.Peers(), func(m cluster.Member) bool { return m.Name == c.self.Name || !wanted(m) })
+	errs := tasks.EachUpTo(maxConcurrentAcks, members, func(m cluster.Member) error {
+		if !m.Alive {
 			return machine.ErrUnreachable
 		}
-		return c.askToPull(ctx, peer.Target{Name: p.Name, Addr: p.Addr}, ackTimeout+4*p.RoundTrip)
-	}) {
+		return c.askToPull(ctx, peer.Target{Name: m.Name, Addr: m.Addr}, ackTimeout(m.RoundTrip))
+	})
+	for i, err := range errs {
 		if err != nil {
-			unconfirmed = append(unconfirmed, peers[i].Name)
+			unconfirmed = append(unconfirmed, members[i].Name)
 		}
 	}
 	return unconfirmed

@@ -163,7 +163,7 @@ func newSimCluster(hosts, writers int, machines []machine.Status) *simCluster {
 		for _, log := range logs {
 			h.logs.ApplyDelta(log, time.Now())
 		}
-		h.notify(false)
+		h.notify()
 		h.updateChecksumLocked()
 	}
 	return w

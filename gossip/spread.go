@@ -161,7 +161,7 @@ func (c *Cluster) receiveLoop() {
 				c.receive(&p)
 			}
 		case <-c.members.Changed():
-			c.notify(true)
+			c.notifyMembers()
 		case <-c.ctx.Done():
 			return
 		}
@@ -192,7 +192,7 @@ func (c *Cluster) receive(p *packet) {
 	announced := slices.DeleteFunc(p.Positions, c.logs.Has)
 	c.mu.Unlock()
 	if news {
-		c.notify(false)
+		c.notify()
 	}
 	c.repairLogs(p.sender(), gaps, "gap/", gapGrace)
 	c.repairLogs(p.sender(), announced, "log/", positionGrace)

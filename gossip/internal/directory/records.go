@@ -2,109 +2,56 @@ package directory
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
-// A record's key is its kind, a slash and a name. Its value is a version byte
-// and JSON. A node passes on records that it cannot read, and does not use them.
-const valueVersion = 1
-
-// The kinds of record. The first five have a host, and the rest are shared.
+// The kinds of record that a node owns, and that only that node writes.
 const (
-	KindNode         = "node"
-	KindSpec         = "spec"
-	KindCondition    = "state"
-	KindLoad         = "load"
-	KindVolume       = "volume"
+	KindNode      = "node"
+	KindSpec      = "spec"
+	KindCondition = "state"
+	KindLoad      = "load"
+	KindVolume    = "volume"
+)
+
+// The kinds of shared record, which any node may write.
+const (
 	KindApp          = "app"
 	KindNodeOverride = "ruling"
 	KindRetirement   = "retired"
-	KindToken        = "token"
-	KindDataKey      = "datakey"
-	KindDomain       = "domain"
-	KindIssuance     = "issuance"
-	KindCertificate  = "certificate"
-	KindSecret       = "secret"
-	KindRelease      = "release"
-	KindACME         = "acme"
 )
 
-// NodeRecord is the record of a node, for one start of it.
+// NodeRecord is what a node publishes about itself.
 type NodeRecord struct {
 	cluster.Node
-	BootID  string    `json:"boot"`
-	DiskID  string    `json:"disk"`
+	// BootID is new at each start of the node, and DiskID with each new data directory.
+	BootID string `json:"boot"`
+	DiskID string `json:"disk"`
+	// HeardAt is when this node received the record.
 	HeardAt time.Time `json:"-"`
 }
 
-// NodeOverride is what operators have decided about the node of some name.
+// NodeOverride is what operators have decided about a node. It is a shared record, so it can
+// be written while the node is down.
 type NodeOverride struct {
 	Cordoned bool `json:"cordoned,omitempty"`
-	// A node on one of RemovedDisks is left out of the view, with its machines.
+	// A node whose DiskID is in RemovedDisks is left out of the view, with its machines.
 	RemovedDisks []string `json:"removed_disks,omitempty"`
 }
 
-// Retirement is the record of a machine that is to go when its host hears of it. Its
-// name is the machine's version, so an update ends it.
+// Retirement asks a host to give up a machine as soon as the host learns of it. The record's
+// name is the machine's version, so it no longer applies once the machine is updated.
 type Retirement struct {
 	Host    string `json:"host"`
 	Machine string `json:"machine"`
 }
 
-// TokenRecord stands for a token.
-type TokenRecord struct {
-	cluster.Token
-	SHA256 []byte `json:"sha256"`
-	// Revoked is for a node's own token. Any other is deleted.
-	Revoked bool `json:"revoked,omitempty"`
-}
-
-// DataKey is a key for sealing, wrapped in one cluster key.
-type DataKey struct {
-	Wrapped []byte `json:"wrapped"`
-	// MadeUnder is set in its first record, to the fingerprints that its maker had.
-	MadeUnder []string `json:"made_under,omitempty"`
-}
-
-// Key returns the key of a record.
-func Key(kind, name string) string { return kind + "/" + name }
-
-// Encode returns the value of a record.
-func Encode[T any](value T) []byte {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return []byte{valueVersion} // every node will report it as a bad record
-	}
-	return append([]byte{valueVersion}, data...)
-}
-
-// decode returns nil for a deletion, and for a value that it refuses.
-func decode[T any](value []byte, check func(*T) error) (*T, error) {
-	if len(value) == 0 {
-		return nil, nil
-	}
-	if value[0] != valueVersion {
-		return nil, fmt.Errorf("it has format %d, and this release reads %d", value[0], valueVersion)
-	}
-	decoded := new(T)
-	err := json.Unmarshal(value[1:], decoded)
-	if err == nil && check != nil {
-		err = check(decoded)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return decoded, nil
-}
-
-func checkNameMatchesKey(key, name string) error {
-	if name != key {
+func checkNameMatchesKey(nameInKey, name string) error {
+	if name != nameInKey {
 		return errors.New("its key and its value have different names")
 	}
 	return machine.CheckName("the name", name)

@@ -36,13 +36,9 @@ type View struct {
 	dirty bool
 }
 
-func noChanges() directory.Changes {
-	return directory.Changes{Machines: map[directory.Ref]bool{}, Apps: map[string]bool{}}
-}
-
 // New returns a View, whose file is written by the first Refresh.
 func New(path string, d *directory.Directory, peers func() []cluster.Member) *View {
-	return &View{path: path, directory: d, peers: peers, stale: noChanges()}
+	return &View{path: path, directory: d, peers: peers, stale: directory.NoChanges()}
 }
 
 // MarkStale takes changes for the next Refresh.
@@ -62,7 +58,7 @@ func (v *View) Refresh(ctx context.Context) error {
 	v.mu.Lock()
 	stale := v.stale
 	touched := v.dirty
-	v.stale = noChanges()
+	v.stale = directory.NoChanges()
 	v.dirty = false
 	v.mu.Unlock()
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"rouse/gossip/internal/directory"
+	"rouse/gossip/internal/record"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -22,15 +23,15 @@ func TestAnAppIsListedWhileItHasARecordOrAMachine(t *testing.T) {
 		Check(t, err)
 		return len(table.Rows)
 	}
-	record := directory.Key(directory.KindApp, "shop")
-	spec := directory.Key(directory.KindSpec, "m1")
+	app := record.Key(directory.KindApp, "shop")
+	spec := record.Key(directory.KindSpec, "m1")
 	Equal(t, "apps at first", apps(), 0)
-	d.Put("host", spec, directory.Encode(machine.Spec{ID: "m1", App: "shop"}))
-	d.Put("host", directory.Key(directory.KindCondition, "m1"), directory.Encode(machine.Condition{State: machine.Stopped}))
+	d.Put("host", spec, record.Encode(machine.Spec{ID: "m1", App: "shop"}))
+	d.Put("host", record.Key(directory.KindCondition, "m1"), record.Encode(machine.Condition{State: machine.Stopped}))
 	Equal(t, "apps with only a machine", apps(), 1)
-	d.Put("", record, directory.Encode(cluster.App{Name: "shop"}))
+	d.Put("", app, record.Encode(cluster.App{Name: "shop"}))
 	Equal(t, "apps with both", apps(), 1)
-	d.Put("", record, nil)
+	d.Put("", app, nil)
 	Equal(t, "apps once the record has gone", apps(), 1)
 	d.Put("host", spec, nil)
 	Equal(t, "apps once the machine has gone too", apps(), 0)

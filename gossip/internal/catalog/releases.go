@@ -1,0 +1,102 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"rouse/gossip/internal/record"
+	"rouse/internal/model/cluster"
+	"rouse/internal/model/machine"
+)
+
+const (
+	// keptReleases limits an app's complete releases and its other releases separately, so that
+	// a series of failed deploys drops no release that a rollback could return to.
+	keptReleases = 10
+	// keptImages is how many of an app's complete releases keep their images on the hosts.
+	keptImages = 5
+)
+
+// Releases returns an app's latest releases, newest first.
+func (c *Catalog) Releases(app string) []cluster.Release {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.releases.sorted(app, func(a, b cluster.Release) int {
+		return cmp.Or(cmp.Compare(b.Version, a.Version), b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
+}
+
+func (c *Catalog) latestCompleteRelease(app string) (version int) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, release := range c.releases[app] {
+		if release.Status == cluster.ReleaseComplete {
+			version = max(version, release.Version)
+		}
+	}
+	return version
+}
+
+// BeginRelease gives a release an id and the app's next version, and stores it as running. It
+// marks any earlier release that is still running as interrupted, and drops the oldest releases.
+func (c *Catalog) BeginRelease(ctx context.Context, app string, release cluster.Release) (cluster.Release, error) {
+	release, err := c.writeNewRelease(app, release)
+	if err != nil {
+		return release, err
+	}
+	return release, c.opts.Store.AwaitCopy(ctx)
+}
+
+func (c *Catalog) writeNewRelease(app string, release cluster.Release) (cluster.Release, error) {
+	c.updateMu.Lock()
+	defer c.updateMu.Unlock()
+	release.ID = machine.NewID()
+	release.Version = 1
+	release.Status = cluster.ReleaseRunning
+	release.CreatedAt = time.Now().UTC()
+
+	records := map[string][]byte{}
+	counts := map[bool]int{} // of the releases that are complete, and of those that are not
+	for _, earlier := range c.Releases(app) {
+		release.Version = max(release.Version, earlier.Version+1)
+		key := appKey(kindRelease, app, earlier.ID)
+		complete := earlier.Status == cluster.ReleaseComplete
+		counts[complete]++
+		switch {
+		case counts[complete] >= keptReleases:
+			records[key] = nil
+		case earlier.Status == cluster.ReleaseRunning:
+			earlier.Status = cluster.ReleaseInterrupted
+			records[key] = record.Encode(earlier)
+		}
+	}
+	records[appKey(kindRelease, app, release.ID)] = record.Encode(release)
+	return release, c.opts.Store.Write(records)
+}
+
+// EndRelease records the outcome of a release.
+func (c *Catalog) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) (cluster.Release, error) {
+	releases := c.Releases(app)
+	i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.ID == id })
+	if i < 0 {
+		return cluster.Release{}, machine.Errorf(machine.ErrNotFound, "release not found: %q", id)
+	}
+	release := releases[i]
+	release.Status = status
+	if err := c.put(appKey(kindRelease, app, id), record.Encode(release)); err != nil {
+		return release, err
+	}
+	return release, c.publish(ctx)
+}
+
+// RollbackImages returns the images that a rollback of an app may need, newest first.
+func (c *Catalog) RollbackImages(app string) (images []string) {
+	for _, release := range c.Releases(app) {
+		if release.Status == cluster.ReleaseComplete && len(images) < keptImages {
+			images = append(images, release.Image)
+		}
+	}
+	return images
+}
