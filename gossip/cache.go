@@ -7,88 +7,104 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
+	"rouse/gossip/internal/record"
 	"rouse/internal/model/machine"
 )
 
-// A node keeps a copy of each other node's log on disk, so that after a restart it
-// still knows of the machines on a host that is down. Any earlier state of a log
-// is a valid start, so a copy is written late, is not synced, and is dropped if
-// it is damaged. A file is a delta as on the wire, and then its CRC-32.
+// A node caches each other node's log on disk, so that after a restart it still knows of the
+// machines on a host that is down. Repair can start from any earlier state of a log. So a cache
+// file is written late, is not synced, and is deleted if it is damaged. The file holds a full
+// delta, encoded as on the wire, and then its CRC-32.
 
 func (c *Cluster) cacheDir() string { return filepath.Join(c.opts.Dir, "heard") }
 
-// applyOwnedLocked takes a change from the logs. Only one to what exists is worth
-// a new copy: states change all the time.
+// applyOwnedLocked is called by c.logs for each change to any log. Only a change to a node's
+// record or to a spec makes the cache stale, because conditions and loads change all the time.
 func (c *Cluster) applyOwnedLocked(origin, key string, value []byte) {
 	c.directory.Put(origin, key, value)
-	if kind, _, _ := strings.Cut(key, "/"); origin != c.self.Name && (kind == directory.KindNode || kind == directory.KindSpec) {
+	kind, _ := record.SplitKey(key)
+	if origin != c.self.Name && (kind == directory.KindNode || kind == directory.KindSpec) {
 		c.staleCaches[origin] = true
 	}
 }
 
 func (c *Cluster) loadCache() {
-	files, _ := os.ReadDir(c.cacheDir()) // there is none at first
+	files, _ := os.ReadDir(c.cacheDir()) // a new node has no such directory
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, file := range files {
 		path := filepath.Join(c.cacheDir(), file.Name())
-		if delta, err := readCached(path); err == nil && delta.Position.Origin == file.Name() {
-			c.logs.ApplyDelta(delta, time.Now())
-		} else {
+		delta, err := readCacheFile(path)
+		if err != nil || delta.Position.Origin != file.Name() {
 			os.Remove(path)
+			continue
 		}
+		c.logs.ApplyDelta(delta, time.Now())
 	}
 	clear(c.staleCaches)
 }
 
-func readCached(path string) (delta hostlog.Delta, err error) {
+func readCacheFile(path string) (delta hostlog.Delta, err error) {
 	data, err := os.ReadFile(path)
+	if err != nil {
+		return delta, err
+	}
 	end := len(data) - crc32.Size
-	if err != nil || end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
-		return delta, errors.Join(err, errors.New("the copy is damaged"))
+	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+		return delta, errors.New("the file is damaged")
 	}
 	decoder, err := newStreamDecoder(bytes.NewReader(data[:end]))
-	if err == nil {
-		err = decoder.Decode(&delta)
+	if err != nil {
+		return delta, err
 	}
+	err = decoder.Decode(&delta)
 	return delta, err
 }
 
-// saveCache writes the copies that are out of date.
-func (c *Cluster) saveCache() (failures error) {
-	c.mu.Lock()
-	var deltas []hostlog.Delta
-	for origin := range c.staleCaches {
-		if machine.CheckName("", origin) == nil { // it becomes a file's name
-			deltas = append(deltas, c.logs.FullDelta(origin))
-		}
-	}
-	clear(c.staleCaches)
-	c.mu.Unlock()
-	for _, delta := range deltas {
-		if err := c.writeCached(delta); err != nil {
-			failures = err
+// saveCache writes the cache files that are stale. A file that cannot be written stays stale.
+func (c *Cluster) saveCache() (lastErr error) {
+	for _, delta := range c.takeStaleLogs() {
+		if err := c.writeCacheFile(delta); err != nil {
+			lastErr = err
 			c.mu.Lock()
 			c.staleCaches[delta.Position.Origin] = true
 			c.mu.Unlock()
 		}
 	}
-	return failures
+	return lastErr
 }
 
-func (c *Cluster) writeCached(delta hostlog.Delta) error {
-	var data bytes.Buffer
-	encoder, err := newStreamEncoder(&data)
-	if err := errors.Join(err, encoder.Encode(&delta), os.MkdirAll(c.cacheDir(), 0o700)); err != nil {
+func (c *Cluster) takeStaleLogs() (deltas []hostlog.Delta) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for origin := range c.staleCaches {
+		if machine.CheckName("", origin) == nil { // the origin becomes a file's name
+			deltas = append(deltas, c.logs.FullDelta(origin))
+		}
+	}
+	clear(c.staleCaches)
+	return deltas
+}
+
+func (c *Cluster) writeCacheFile(delta hostlog.Delta) error {
+	var encoded bytes.Buffer
+	encoder, err := newStreamEncoder(&encoded)
+	if err != nil {
+		return err
+	}
+	if err := encoder.Encode(&delta); err != nil {
+		return err
+	}
+	data := binary.BigEndian.AppendUint32(encoded.Bytes(), crc32.ChecksumIEEE(encoded.Bytes()))
+	if err := os.MkdirAll(c.cacheDir(), 0o700); err != nil {
 		return err
 	}
 	path := filepath.Join(c.cacheDir(), delta.Position.Origin)
-	if err := os.WriteFile(path+".new", binary.BigEndian.AppendUint32(data.Bytes(), crc32.ChecksumIEEE(data.Bytes())), 0o600); err != nil {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)

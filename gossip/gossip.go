@@ -1,8 +1,16 @@
-// Package gossip gives every node a view of the cluster, with no leader and no
-// agreement. A node publishes records about itself and its machines, passes on
-// the news that it hears, and asks a peer for whatever it finds it has missed.
-// Records that no node owns, such as apps, are kept on every node's disk, and
-// their last writer wins. The view is a hint: a host's answer is the fact.
+// Package gossip gives every node a view of the cluster, with no leader and no consensus.
+// The view may be out of date: only a machine's host knows its true state.
+//
+// It replicates two sorts of record:
+//
+//   - Owned records describe a node, its machines and its volumes. Only that node writes them,
+//     in its host log (publish.go). Each change goes to a few random nodes as a rumour, and they
+//     pass it on (spread.go).
+//   - Shared records, such as apps, tokens and secrets, have no owner. Every node keeps them on
+//     disk, and the last writer wins (shared.go).
+//
+// A node that finds it has missed something, by a gap in a log or by comparing checksums with a
+// peer (ping.go), pulls the missing records from that peer (repair.go, pull.go).
 package gossip
 
 import (
@@ -24,7 +32,6 @@ import (
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/member"
 	"rouse/gossip/internal/mesh"
-	"rouse/gossip/internal/record"
 	"rouse/gossip/internal/shared"
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
@@ -33,7 +40,7 @@ import (
 	"rouse/internal/peer"
 )
 
-// Observer is told of changes to the view, one call at a time. It must not block.
+// Observer is told of changes to the view, one call at a time. Its methods must not block.
 type Observer interface {
 	SetPeers(peers []cluster.Member)
 	SetRoundTrip(node string, roundTrip time.Duration)
@@ -45,8 +52,9 @@ type Observer interface {
 
 // Options configures a Cluster.
 type Options struct {
-	// Dir holds cluster.db, view.db and heard/.
-	Dir  string
+	// Dir is the node's data directory, in which the Cluster keeps cluster.db, view.db and heard/.
+	Dir string
+	// Name is the node's name.
 	Name string
 	// Key seals secrets. It is the cluster key, if the node has one.
 	Key     *peer.Key
@@ -54,24 +62,24 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Network is how a node meets others.
+// Network is how a node reaches other nodes.
 type Network struct {
 	Bind    netip.AddrPort
 	Key     *peer.Key
 	Control *peer.Control
-	// Seeds are nodes to join, besides those that are remembered.
+	// Seeds are nodes to join, besides the peers that the node has saved from earlier runs.
 	Seeds []netip.AddrPort
 	// Founder lets a new node start although none of its seeds answers.
 	Founder bool
 }
 
-// memberList is a member.List, or in a simulation one that needs no sockets.
+// memberList is implemented by member.List, and in tests by a simulated network.
 type memberList interface {
 	Join(addr netip.AddrPort) error
 	Leave()
 	Close()
 	Others() []member.Member
-	Alive(name, boot string) bool
+	Alive(name, bootID string) bool
 	Changed() <-chan struct{}
 	Send(to netip.AddrPort, datagram []byte)
 	Inbox() <-chan []byte
@@ -86,14 +94,14 @@ type Cluster struct {
 	catalog   *catalog.Catalog
 	view      *view.View
 	metrics   *metrics
-	mesh      *mesh.Mesh // nil without one
+	mesh      *mesh.Mesh // nil if the node runs without a mesh
 
-	// Start sets these. A node that stands alone has no network and no members.
+	// Start sets these fields. network and members stay nil on a standalone node.
 	node     cluster.Node
 	observer Observer
 	network  *Network
 	members  memberList
-	// requestDeltas sends a digest, and returns the answer.
+	// requestDeltas sends a digest to a peer, and returns the peer's answer.
 	requestDeltas func(ctx context.Context, from peer.Target, ours digest) (io.ReadCloser, error)
 
 	ctx   context.Context
@@ -105,23 +113,23 @@ type Cluster struct {
 	roundTrips      roundTrips
 	logNameConflict sync.Once
 
-	peersChanged chan struct{}
-	membershipMu sync.Mutex // guards membership.Peers; the rest of it never changes
+	peersChanged chan struct{} // wakes savePeersLoop
+	membershipMu sync.Mutex    // guards membership.Peers; the other fields never change after Open
 	membership   store.Membership
 
 	sharedWriteMu sync.Mutex // held from planning a shared change until it is committed; taken before mu
-	notifyMu      sync.Mutex // orders the calls to the observer
+	notifyMu      sync.Mutex // serialises the calls to the observer
 
-	mu        sync.Mutex // guards the rest
+	mu        sync.Mutex // guards the fields below
 	logs      *hostlog.Replica
 	shared    *shared.Set
 	checksums recentChecksums
-	// staleCaches holds the nodes whose copy on disk is out of date.
+	// staleCaches holds the names of the nodes whose log's copy on disk is out of date.
 	staleCaches map[string]bool
 }
 
-// Open reads what the node knew of its cluster. Records may be published at
-// once, and nobody hears of them until Start.
+// Open reads what the node has stored about its cluster. Records may be published at once,
+// but no other node hears of them until Start.
 func Open(opts Options) (*Cluster, error) {
 	file, records, membership, err := store.Open(filepath.Join(opts.Dir, "cluster.db"))
 	if err != nil {
@@ -130,8 +138,8 @@ func Open(opts Options) (*Cluster, error) {
 	c := newCluster(opts)
 	c.store = file
 	c.membership = membership
-	if err := c.checkNodeName(); err != nil {
-		_ = c.store.Close() // nothing is unwritten
+	if err := c.saveNodeName(); err != nil {
+		_ = c.store.Close() // no write is pending
 		return nil, err
 	}
 	c.shared.Commit(records, c.applyShared)
@@ -139,12 +147,23 @@ func Open(opts Options) (*Cluster, error) {
 }
 
 func newCluster(opts Options) *Cluster {
-	c := &Cluster{opts: opts, self: member.Member{Name: opts.Name, BootID: rand.Text()[:10]}, shared: shared.NewSet(), directory: directory.New(opts.Logger)}
-	c.catalog = catalog.New(catalog.Options{Store: catalogStore{c}, Node: opts.Name, Key: opts.Key, OnRelease: c.directory.SetLatestRelease})
+	c := &Cluster{
+		opts:         opts,
+		self:         member.Member{Name: opts.Name, BootID: rand.Text()[:10]},
+		directory:    directory.New(opts.Logger),
+		shared:       shared.NewSet(),
+		peersChanged: make(chan struct{}, 1),
+		staleCaches:  map[string]bool{},
+	}
+	c.catalog = catalog.New(catalog.Options{
+		Store:     catalogStore{c},
+		Node:      opts.Name,
+		Key:       opts.Key,
+		OnRelease: c.directory.SetLatestRelease,
+	})
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
-	c.logs = hostlog.New(opts.Name, uint64(max(time.Now().UnixNano(), 1)), c.applyOwnedLocked)
-	c.staleCaches = map[string]bool{}
-	c.peersChanged = make(chan struct{}, 1)
+	generation := uint64(max(time.Now().UnixNano(), 1))
+	c.logs = hostlog.New(opts.Name, generation, c.applyOwnedLocked)
 	c.pending.init()
 	c.outbox.init()
 	c.repairs.init()
@@ -153,25 +172,8 @@ func newCluster(opts Options) *Cluster {
 	return c
 }
 
-// checkNodeName refuses a new name for a member, whose machines would be listed
-// twice: the old name's records have nobody left to withdraw them.
-func (c *Cluster) checkNodeName() error {
-	m := c.membership
-	if m.Name == c.opts.Name {
-		return nil
-	}
-	if len(m.Peers) > 0 {
-		return fmt.Errorf("the cluster knows the node in %s as %s, and not %s: pass --name %[2]s", c.opts.Dir, m.Name, c.opts.Name)
-	}
-	c.membership.Name = c.opts.Name
-	if m.DiskID == "" {
-		c.membership.DiskID = rand.Text()
-	}
-	return c.store.SaveMembership(c.membership)
-}
-
-// Start announces the node, which must have published all its machines, and
-// learns the cluster if it can. network is nil for a node that stands alone.
+// Start announces the node, and joins the cluster if it can. The caller must have published
+// all of the node's machines before. network is nil for a standalone node.
 func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observer, network *Network) error {
 	c.observer = observer
 	c.network = network
@@ -191,6 +193,7 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 	if network == nil {
 		return c.rewrap()
 	}
+
 	c.serveCalls()
 	network.Control.Serve()
 	c.tasks.Go(c.receiveLoop)
@@ -201,27 +204,24 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 		return err
 	}
 	c.tasks.Go(c.rejoinLoop)
-	return errors.Join(c.savePeers(), c.rewrap())
+	saveErr := c.savePeers()
+	rewrapErr := c.rewrap()
+	return errors.Join(saveErr, rewrapErr)
 }
 
-func (c *Cluster) publishNode(node cluster.Node) {
-	c.node = node
-	c.pending.set(record.Key(directory.KindNode, node.Name), record.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.membership.DiskID}))
-	c.flush()
-}
-
-// Leave tells the other nodes to send nothing more to this one, and to expect it back.
+// Leave tells the other nodes to send nothing more to this node, and to expect it back.
 func (c *Cluster) Leave() {
-	if c.members != nil {
-		leaving := c.node
-		leaving.Leaving = true
-		c.publishNode(leaving)
-		c.spread()
-		c.members.Leave()
+	if c.members == nil {
+		return
 	}
+	leaving := c.node
+	leaving.Leaving = true
+	c.publishNode(leaving)
+	c.spread()
+	c.members.Leave()
 }
 
-// Close stops all work.
+// Close stops all background work, and closes the mesh and the files.
 func (c *Cluster) Close() error {
 	c.tasks.Cancel()
 	if c.members != nil {
@@ -229,9 +229,11 @@ func (c *Cluster) Close() error {
 	}
 	c.tasks.Close()
 	c.view.Close()
-	var err error
+	var meshErr error
 	if c.mesh != nil {
-		err = c.mesh.Close()
+		meshErr = c.mesh.Close()
 	}
-	return errors.Join(err, c.saveCache(), c.store.Close())
+	cacheErr := c.saveCache()
+	storeErr := c.store.Close()
+	return errors.Join(meshErr, cacheErr, storeErr)
 }

@@ -12,24 +12,24 @@ import (
 	"rouse/internal/peer"
 )
 
-// A datagram, and an answer to a digest, is a version byte and then MessagePack.
-// Fields that a release does not know are skipped.
+// A datagram, and the answer to a pull, is a version byte and then MessagePack. A node skips
+// the fields that its version of Rouse does not know.
 const wireVersion = 1
 
 var msgpack = &codec.MsgpackHandle{WriteExt: true}
 
-// packet is one datagram.
+// packet is one datagram: a ping, a pong, or changes.
 type packet struct {
 	From string         `codec:"f"`
 	Addr netip.AddrPort `codec:"a"`
 
 	Rumours []hostlog.Rumour `codec:"r,omitempty"`
-	// Positions and Shared say what the sender has, for those who lack it to ask.
+	// Positions and Shared announce what the sender has, so that a node that lacks it can pull it.
 	Positions []hostlog.Position `codec:"m,omitempty"`
 	Shared    shared.Clock       `codec:"s,omitempty"`
 
-	// Ping is a reading of the sender's clock, which the answer returns as Pong
-	// with the Sum of the answering node's state.
+	// Ping is a reading of the sender's clock. The answer returns that reading as Pong, with the
+	// Checksum of the answering node's records.
 	Ping     int64  `codec:"i,omitempty"`
 	Pong     int64  `codec:"o,omitempty"`
 	Checksum uint64 `codec:"u,omitempty"`

@@ -11,32 +11,35 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// publishDelay lets the changes of one wake go out as one, and keeps gossip from
-// competing for a core with the request that the wake is for.
+// publishDelay batches the changes of one wake, and keeps gossip from competing for a core
+// with the request that caused the wake.
 const publishDelay = 15 * time.Millisecond
 
-// pendingChanges is the node's changes that are not yet in its log. It holds only the
-// newest of each, so it is no larger than the node's records.
+// pendingChanges holds the node's own changes that are not yet in its log. It keeps only the
+// newest value of each record, so it is never larger than the node's records.
 type pendingChanges struct {
-	due chan struct{} // gets a token with each change
-	// specs, guarded by Cluster.mu, holds those in the log, to save encoding them again.
-	specs map[string]*machine.Spec
+	due chan struct{} // wakes publishLoop
+	// loggedSpecs holds the spec that the log has for each machine, so that an unchanged spec is
+	// not encoded again. It is guarded by Cluster.mu.
+	loggedSpecs map[string]*machine.Spec
 
-	mu       sync.Mutex // guards the rest
-	values   map[string][]byte
-	statuses map[string]machine.Status
+	mu       sync.Mutex                // guards the fields below
+	values   map[string][]byte         // by record key
+	statuses map[string]machine.Status // by machine id
 }
 
 func (p *pendingChanges) init() {
-	p.due, p.specs = make(chan struct{}, 1), map[string]*machine.Spec{}
-	p.take()
+	p.due = make(chan struct{}, 1)
+	p.loggedSpecs = map[string]*machine.Spec{}
+	p.values = map[string][]byte{}
+	p.statuses = map[string]machine.Status{}
 }
 
-func (p *pendingChanges) take() (map[string][]byte, map[string]machine.Status) {
+func (p *pendingChanges) take() (values map[string][]byte, statuses map[string]machine.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	values := p.values
-	statuses := p.statuses
+	values = p.values
+	statuses = p.statuses
 	p.values = map[string][]byte{}
 	p.statuses = map[string]machine.Status{}
 	return values, statuses
@@ -75,6 +78,14 @@ func (c *Cluster) PublishVolume(volume machine.Volume) {
 	c.pending.set(record.Key(directory.KindVolume, volume.ID), value)
 }
 
+// publishNode writes the node's own record to its log at once.
+func (c *Cluster) publishNode(node cluster.Node) {
+	c.node = node
+	value := record.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.Disk()})
+	c.pending.set(record.Key(directory.KindNode, node.Name), value)
+	c.flush()
+}
+
 func (c *Cluster) publishLoop() {
 	for {
 		select {
@@ -88,7 +99,8 @@ func (c *Cluster) publishLoop() {
 	}
 }
 
-// flush puts the pending changes into the node's log and its own view.
+// flush writes the pending changes to the node's log, which shows them in its own view and
+// queues them for the other nodes.
 func (c *Cluster) flush() {
 	c.mu.Lock()
 	values, statuses := c.pending.take()
@@ -105,14 +117,14 @@ func (c *Cluster) flush() {
 
 func (c *Cluster) writeMachineLocked(id string, status machine.Status) {
 	if status.State == machine.Destroyed {
-		delete(c.pending.specs, id)
+		delete(c.pending.loggedSpecs, id)
 		for _, kind := range []string{directory.KindSpec, directory.KindCondition, directory.KindLoad} {
 			c.writeLocked(record.Key(kind, id), nil)
 		}
 		return
 	}
-	if c.pending.specs[id] != status.Spec {
-		c.pending.specs[id] = status.Spec
+	if c.pending.loggedSpecs[id] != status.Spec {
+		c.pending.loggedSpecs[id] = status.Spec
 		c.writeLocked(record.Key(directory.KindSpec, id), record.Encode(status.Spec))
 		c.directory.ReuseSpec(c.self.Name, status.Spec)
 	}
@@ -120,7 +132,8 @@ func (c *Cluster) writeMachineLocked(id string, status machine.Status) {
 }
 
 func (c *Cluster) writeLocked(key string, value []byte) {
-	if rumour, changed := c.logs.Write(key, value, time.Now()); changed && c.network != nil {
+	rumour, changed := c.logs.Write(key, value, time.Now())
+	if changed && c.network != nil {
 		c.outbox.addRumour(rumour)
 	}
 }

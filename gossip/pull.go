@@ -13,24 +13,28 @@ import (
 	"rouse/internal/peer"
 )
 
+// A pull is a call over the control port. The caller sends a digest of what it has. The peer
+// answers with a stream of any length: a deltaHeader, and then a delta for each log that the
+// caller lacks changes of.
+
 const pullTimeout = 5 * time.Minute
 
-// digest says what a node has. The answer is a stream, of any length: a
-// deltaHeader, and then that many deltas of logs.
 type digest struct {
 	Positions []hostlog.Position `json:"marks"`
 	Shared    shared.Digest      `json:"shared"`
-	// OnlyOrigin, if set, is the one log that is wanted.
+	// OnlyOrigin, if set, names the one log that the caller wants.
 	OnlyOrigin string `json:"only,omitempty"`
 }
 
 type deltaHeader struct {
 	Shared shared.Delta `codec:"s"`
-	Logs   int          `codec:"n"`
+	// Logs is the number of hostlog.Delta values that follow.
+	Logs int `codec:"n"`
 }
 
 const (
-	callPull     = peer.Stream[digest](peer.GossipPath + "pull")
+	callPull = peer.Stream[digest](peer.GossipPath + "pull")
+	// callPullFrom asks a peer to pull from the caller, and returns when the peer has done so.
 	callPullFrom = peer.Method[peer.Target, struct{}](peer.GossipPath + "pull-from")
 )
 
@@ -42,8 +46,8 @@ func (c *Cluster) serveCalls() {
 	})
 }
 
-// CatchUp returns once the view has all that a node had published when it was
-// called, so that what the caller has just done there shows here.
+// CatchUp returns once the view has everything that the named node had published at the time
+// of the call. A change that the caller has just made on that node is then visible on this node.
 func (c *Cluster) CatchUp(ctx context.Context, name string) error {
 	if name == c.self.Name {
 		c.flush()
@@ -56,8 +60,7 @@ func (c *Cluster) CatchUp(ctx context.Context, name string) error {
 	return c.pull(ctx, peer.Target{Name: name, Addr: node.Addr}, name)
 }
 
-// askToPull returns once another node has this one's log, and has its shared
-// records on disk.
+// askToPull returns once a peer has this node's log in memory, and its shared records on disk.
 func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -68,20 +71,22 @@ func (c *Cluster) askToPull(ctx context.Context, other peer.Target, timeout time
 func (c *Cluster) servePull(_ context.Context, theirs digest, w io.Writer) error {
 	c.flush()
 	c.mu.Lock()
-	head := deltaHeader{Shared: c.shared.Delta(theirs.Shared)}
+	sharedDelta := c.shared.Delta(theirs.Shared)
 	deltas := c.logs.Deltas(theirs.Positions, theirs.OnlyOrigin)
 	c.mu.Unlock()
-	head.Logs = len(deltas)
+
 	buffered := bufio.NewWriter(w)
 	encoder, err := newStreamEncoder(buffered)
-	if err == nil {
-		err = encoder.Encode(&head)
-	}
-	for i := 0; i < len(deltas) && err == nil; i++ {
-		err = encoder.Encode(&deltas[i])
-	}
 	if err != nil {
 		return err
+	}
+	if err := encoder.Encode(&deltaHeader{Shared: sharedDelta, Logs: len(deltas)}); err != nil {
+		return err
+	}
+	for i := range deltas {
+		if err := encoder.Encode(&deltas[i]); err != nil {
+			return err
+		}
 	}
 	return buffered.Flush()
 }
@@ -90,45 +95,60 @@ func (c *Cluster) requestDeltasOverControl(ctx context.Context, from peer.Target
 	return callPull.Open(ctx, c.network.Control, from, ours)
 }
 
-// pull gets what a peer has and this node lacks.
-func (c *Cluster) pull(ctx context.Context, from peer.Target, only string) (err error) {
+// pull gets what a peer has and this node lacks: of the shared records, and of the log of
+// onlyOrigin, or of every log if onlyOrigin is empty.
+func (c *Cluster) pull(ctx context.Context, from peer.Target, onlyOrigin string) (err error) {
 	defer func() { c.metrics.countPull(err) }()
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	c.mu.Lock()
-	ours := digest{Positions: c.logs.Digest(only), Shared: c.shared.Digest(), OnlyOrigin: only}
+	ours := digest{Positions: c.logs.Digest(onlyOrigin), Shared: c.shared.Digest(), OnlyOrigin: onlyOrigin}
 	c.mu.Unlock()
 	stream, err := c.requestDeltas(ctx, from, ours)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	defer c.notify()
+	defer c.notify() // even a stream that breaks may have brought changes
 
-	var head deltaHeader
-	decoder, err := newStreamDecoder(bufio.NewReader(stream))
-	if err == nil {
-		err = decoder.Decode(&head)
-	}
-	for i := 0; i < head.Logs && err == nil; i++ {
-		var delta hostlog.Delta
-		if err = decoder.Decode(&delta); err == nil {
-			c.applyDelta(delta)
-		}
-	}
+	sharedDelta, err := c.readDeltas(stream)
 	if err != nil {
 		return fmt.Errorf("read the records of %s: %w", from, err)
 	}
-	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanMerge(head.Shared) })
+	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanMerge(sharedDelta) })
+}
+
+// readDeltas applies each log's delta as it arrives, and returns the delta of the shared records.
+func (c *Cluster) readDeltas(stream io.Reader) (shared.Delta, error) {
+	decoder, err := newStreamDecoder(bufio.NewReader(stream))
+	if err != nil {
+		return shared.Delta{}, err
+	}
+	var header deltaHeader
+	if err := decoder.Decode(&header); err != nil {
+		return shared.Delta{}, err
+	}
+	for range header.Logs {
+		var delta hostlog.Delta
+		if err := decoder.Decode(&delta); err != nil {
+			return shared.Delta{}, err
+		}
+		c.applyDelta(delta)
+	}
+	return header.Shared, nil
 }
 
 func (c *Cluster) applyDelta(delta hostlog.Delta) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delta.Position.Origin == c.self.Name && delta.Position.Generation > c.logs.OwnPosition().Generation {
-		c.tasks.Go(func() { c.handleNewerGeneration(delta.Position.Generation) })
-	} else if c.logs.ApplyDelta(delta, time.Now()) {
+	position := delta.Position
+	if position.Origin == c.self.Name && position.Generation > c.logs.OwnPosition().Generation {
+		c.tasks.Go(func() { c.handleNewerGeneration(position.Generation) })
+		return
+	}
+	advanced := c.logs.ApplyDelta(delta, time.Now())
+	if advanced {
 		c.updateChecksumLocked()
-		c.outbox.addPosition(delta.Position)
+		c.outbox.addPosition(position)
 	}
 }
