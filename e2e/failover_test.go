@@ -25,7 +25,7 @@ import (
 // can drop its nodes' packets.
 func inNamespace(t *testing.T, test func()) {
 	if netns.Confined() {
-		Check(t, netns.Open())
+		Check(t, netns.BringUpLoopback())
 		test()
 		return
 	}

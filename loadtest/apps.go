@@ -22,12 +22,12 @@ import (
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // app is the example app, with its first machine.
 type app struct {
-	generator.App
+	loadgen.App
 	machine api.Machine
 }
 
@@ -71,7 +71,7 @@ func (t *trial) deploy(ctx context.Context, config machine.Config) (app, error) 
 	a, err := t.release(ctx, t.newName(), config, "")
 	for _, edge := range t.edges {
 		if err == nil {
-			if err = await(ctx, func() error { return generator.Once(ctx, edge, a.App).Err() }); err != nil {
+			if err = await(ctx, func() error { return loadgen.Once(ctx, edge, a.App).Err() }); err != nil {
 				err = fmt.Errorf("%s does not serve %s: %w", edge.Addr, a.Host, err)
 			}
 		}
@@ -104,7 +104,7 @@ func (t *trial) release(ctx context.Context, name string, config machine.Config,
 }
 
 func appOf(made api.App, first api.Machine) app {
-	a := app{generator.App{Name: made.Name}, first}
+	a := app{loadgen.App{Name: made.Name}, first}
 	if u, err := url.Parse(made.URL); err == nil {
 		a.Host = u.Hostname()
 	}

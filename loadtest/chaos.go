@@ -19,7 +19,7 @@ import (
 	"rouse/internal/lab/report"
 	"rouse/internal/lab/wan"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 	"rouse/loadtest/internal/server"
 )
 
@@ -74,7 +74,7 @@ func runChaos(ctx context.Context, t *trial) (err error) {
 	}
 	err = t.withTraffic(ctx, func(tr *traffic) (err error) {
 		load := tr.zipfLoad(o.apps)
-		load.Watch = o.judgeWait
+		load.OnResult = o.judgeWait
 		for done := 0; done < t.Faults && err == nil && len(o.violations) == 0; done += faultsPerAct {
 			t.sayf("%d of %d faults", done, t.Faults)
 			if err = tr.during(ctx, load, func() error { return o.act(ctx, tr, min(faultsPerAct, t.Faults-done)) }); err == nil {
@@ -101,7 +101,7 @@ func (o *ordeal) open(ctx context.Context) (err error) {
 	} else if err := o.start(ctx); err != nil {
 		return err
 	}
-	o.edges = append(o.edges, generator.Edge{Addr: o.victims[1].HTTP})
+	o.edges = append(o.edges, loadgen.Edge{Addr: o.victims[1].HTTP})
 	for _, v := range o.victims {
 		v.api = client.New(v.API, v.Token)
 	}

@@ -14,7 +14,7 @@ import (
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // silentWait is how long an edge waits on a silent host for a request that it cannot send again.
@@ -40,7 +40,7 @@ func (o *ordeal) beginSilence(from time.Time, paused bool) (end func()) {
 
 // judgeWait allows half the budget again for a busy server. It leaves out the time in which
 // a node was paused, since that may have been the request's edge.
-func (o *ordeal) judgeWait(due time.Time, a generator.Answer) {
+func (o *ordeal) judgeWait(due time.Time, a loadgen.Result) {
 	allowed := o.Budget * 3 / 2
 	if a.Took <= allowed {
 		return
@@ -61,7 +61,7 @@ func (o *ordeal) judgeWait(due time.Time, a generator.Answer) {
 	}
 	o.mu.Unlock()
 	if a.Took > allowed+silent {
-		o.violate("overdue", "a request took %s, where %s was allowed: %s%s", a.Took.Round(time.Millisecond), (allowed + silent).Round(time.Millisecond), a.Problem, a.From)
+		o.violate("overdue", "a request took %s, where %s was allowed: %s%s", a.Took.Round(time.Millisecond), (allowed + silent).Round(time.Millisecond), a.Problem, a.WaitedFor)
 	}
 }
 
@@ -119,7 +119,7 @@ func (o *ordeal) check(ctx context.Context) error {
 	}
 	for _, a := range o.apps {
 		for _, edge := range o.edges {
-			if err := await(ctx, func() error { return generator.Once(ctx, edge, a.App).Err() }); err != nil && ctx.Err() == nil {
+			if err := await(ctx, func() error { return loadgen.Once(ctx, edge, a.App).Err() }); err != nil && ctx.Err() == nil {
 				o.violate("unserved", "%s, through %s: %v", a.Name, edge.Addr, err)
 				return nil
 			}
@@ -202,7 +202,7 @@ func (o *ordeal) inspectServers(machines []api.Machine) (found []finding) {
 		}
 		for what, ids := range map[string][]string{
 			"a process too many": without(running, live), "no process": without(live, running),
-			"files and no record": without(v.Machines(), listed), "no files": without(listed, v.Machines()),
+			"files and no record": without(v.MachineDirs(), listed), "no files": without(listed, v.MachineDirs()),
 		} {
 			if len(ids) > 0 {
 				found = append(found, findingf("orphans", "on %s, %v have %s", v.Name, ids, what))

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var churn = Scenario{
@@ -38,9 +38,9 @@ func (t *trial) startChurners(ctx context.Context) ([]app, error) {
 }
 
 // zipfLoad gives the nth app a share in proportion to 1/n^1.1, in the same order each run.
-func (tr *traffic) zipfLoad(apps []app) generator.Load {
+func (tr *traffic) zipfLoad(apps []app) loadgen.Load {
 	load := tr.load(apps...)
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(len(apps)-1))
-	load.Choose = func(int) generator.App { return apps[zipf.Uint64()].App }
+	load.Choose = func(int) loadgen.App { return apps[zipf.Uint64()].App }
 	return load
 }

@@ -48,10 +48,10 @@ func runCold(ctx context.Context, t *trial) error {
 	switch {
 	case floor.series == nil:
 	case driver.IsVM():
-		r.Add("floor_ratio", "suspended, over a bare restore, at p50", suspended.series.At(50)/floor.series.At(50), report.Times)
+		r.Add("floor_ratio", "suspended, over a bare restore, at p50", suspended.series.Percentile(50)/floor.series.Percentile(50), report.Times)
 	default:
 		t.addExcess("stopped_excess", "stopped, over its floor", stopped.series, floor.series)
-		r.Add("floor_ratio", "stopped, as a multiple of its floor, at p50", stopped.series.At(50)/floor.series.At(50), report.Times)
+		r.Add("floor_ratio", "stopped, as a multiple of its floor, at p50", stopped.series.Percentile(50)/floor.series.Percentile(50), report.Times)
 	}
 	if t.remote() || driver != machine.Process {
 		return nil

@@ -14,7 +14,7 @@ import (
 	"rouse/internal/lab/report"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var failover = Scenario{
@@ -86,7 +86,7 @@ func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, e
 		began := time.Now()
 		undo := f.inject(host)
 		err := await(ctx, func() error {
-			took = tr.FirstAnswer(standby.ID).Sub(began)
+			took = tr.FirstResponse(standby.ID).Sub(began)
 			if took < 0 {
 				return fmt.Errorf("the standby's first answer did not come after the %s", f.name)
 			}
@@ -113,20 +113,20 @@ func (t *trial) watchFailover(ctx context.Context) error {
 	var lastGood atomic.Pointer[time.Time] // from the first machine, before its standby's
 	err = t.withTraffic(ctx, func(tr *traffic) error {
 		load := tr.load(a)
-		load.Watch = func(due time.Time, answer generator.Answer) {
-			if answer.Machine == a.machine.ID && tr.FirstAnswer(standby.ID).IsZero() {
+		load.OnResult = func(due time.Time, answer loadgen.Result) {
+			if answer.Machine == a.machine.ID && tr.FirstResponse(standby.ID).IsZero() {
 				lastGood.Store(new(due.Add(answer.Took)))
 			}
 		}
 		return tr.during(ctx, load, func() error {
 			end := time.Now().Add(t.Duration)
-			for tr.FirstAnswer(standby.ID).IsZero() || lastGood.Load() == nil {
+			for tr.FirstResponse(standby.ID).IsZero() || lastGood.Load() == nil {
 				if !tasks.Pause(ctx, 20*time.Millisecond) || time.Now().After(end) {
 					return errors.New("the standby never answered, so no failover was measured")
 				}
 			}
 			tr.Markf("the standby on %s answers", standby.Host)
-			gap = tr.FirstAnswer(standby.ID).Sub(*lastGood.Load())
+			gap = tr.FirstResponse(standby.ID).Sub(*lastGood.Load())
 			tasks.Pause(ctx, time.Until(end))
 			return nil
 		})

@@ -16,8 +16,8 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/lab/example"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/floor"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/baseline"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // floorOf returns what the app's runtime takes with no proxy. It has no series with a target.
@@ -28,7 +28,7 @@ func (t *trial) floorOf(ctx context.Context, a app) (sampler, error) {
 	case driver.IsVM():
 		return sampler{t.report.Series("floor", "a bare restore, no proxy"), func() (time.Duration, error) { return t.restoreBare(ctx, a) }}, nil
 	case driver == machine.Container:
-		runc, err := floor.NewRunc(t.dir, example.ImageCommand, []string{"PORT=8080"})
+		runc, err := baseline.NewRunc(t.dir, example.ImageCommand, []string{"PORT=8080"})
 		return sampler{t.report.Series("floor", "runc run, no proxy"), func() (time.Duration, error) {
 			return runc.Run(ctx, t.quiet(), asker("127.0.0.1:8080", ""))
 		}}, err
@@ -44,7 +44,7 @@ func (t *trial) floorOf(ctx context.Context, a app) (sampler, error) {
 
 func asker(addr, name string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		return generator.Once(ctx, generator.Edge{Addr: addr}, generator.App{Name: name, Host: "localhost"}).Err()
+		return loadgen.Once(ctx, loadgen.Edge{Addr: addr}, loadgen.App{Name: name, Host: "localhost"}).Err()
 	}
 }
 
@@ -75,7 +75,7 @@ func (t *trial) execDirectly(ctx context.Context) (end func(), err error) {
 // restoreBare finds the VMM and its files as an operator would.
 func (t *trial) restoreBare(ctx context.Context, a app) (time.Duration, error) {
 	m := a.machine
-	vm := floor.VM{Tap: "r" + m.ID}
+	vm := baseline.VM{Tap: "r" + m.ID}
 	memberships, _ := filepath.Glob("/proc/[0-9]*/cgroup")
 	for _, path := range memberships {
 		if groups, _ := os.ReadFile(path); strings.Contains(string(groups), "rouse-"+m.ID) {

@@ -112,7 +112,7 @@ func (s Scenario) Run(ctx context.Context, o Options) (*report.Report, error) {
 		t.report.Warnf("the run did not finish: %v", err)
 	}
 	err = errors.Join(err, t.close())
-	t.report.Settle()
+	t.report.Finalize()
 	return t.report, err
 }
 
@@ -125,7 +125,7 @@ func (s Scenario) Check(o Options) error {
 	_, targetErr := edgesOf(o.Targets)
 	err := errors.Join(targetErr,
 		within("rate", o.Rate, d.Rate, 1, 1_000_000), within("posts", o.Posts, d.Posts, 0, 100), within("connections", o.Connections, d.Connections, 1, 50_000),
-		within("duration", o.Duration, d.Duration, time.Millisecond, 24*time.Hour), within("timeout", o.Timeout, d.Timeout, time.Millisecond, report.Longest),
+		within("duration", o.Duration, d.Duration, time.Millisecond, 24*time.Hour), within("timeout", o.Timeout, d.Timeout, time.Millisecond, report.MaxLatency),
 		within("rounds", o.Rounds, d.Rounds, 1, 100_000), within("apps", o.Apps, d.Apps, 1, 20_000), within("requests", o.Requests, d.Requests, 1, 50_000),
 		within("machines", o.Machines, d.Machines, 1, 20_000), within("hosts", o.Hosts, d.Hosts, 1, 200), within("loss", o.Loss, d.Loss, 0, 50),
 		within("idle", o.Idle, d.Idle, time.Millisecond, time.Hour), within("boot", o.Boot, d.Boot, 0, time.Minute),

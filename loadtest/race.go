@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"rouse/internal/lab/report"
+	"rouse/loadtest/internal/competitors"
 	"rouse/loadtest/internal/cpu"
-	"rouse/loadtest/internal/generator"
-	"rouse/loadtest/internal/peers"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // In a race the proxies take turns on one core, in front of the same process. The app and
@@ -117,7 +117,7 @@ func (k *track) runHops(ctx context.Context) error {
 		return err
 	}
 	field := []*contender{rouse}
-	chain, err := k.startChain(ctx, peers.Nginx, peers.Setup{}, peers.Setup{Upstream: k.appAddr})
+	chain, err := k.startChain(ctx, competitors.Nginx, competitors.Setup{}, competitors.Setup{Upstream: k.appAddr})
 	if err != nil {
 		return err
 	}
@@ -194,24 +194,24 @@ func (k *track) runLatency(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	most, err := generator.Saturate(ctx, field[min(1, len(field)-1)].edge, k.app.App, k.Connections, k.Duration)
+	most, err := loadgen.Saturate(ctx, field[min(1, len(field)-1)].edge, k.app.App, k.Connections, k.Duration)
 	if err != nil {
 		return err
 	}
-	load := generator.Load{
-		Choose: func(int) generator.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: max(k.Connections, 2000), Timeout: time.Minute,
+	load := loadgen.Load{
+		Choose: func(int) loadgen.App { return k.app.App }, Requests: most/2 + 1, Rate: float64(most) / 2 / k.Duration.Seconds(), Connections: max(k.Connections, 2000), Timeout: time.Minute,
 	}
 	var late []float64
 	var doubt string
 	medians := map[*contender][]float64{}
 	results, err := k.inTurn(field, func(c *contender) (float64, error) {
 		// A proxy may have closed its idle connections to the app during the others' turns.
-		if _, err := generator.Saturate(ctx, c.edge, k.app.App, warmConnections, k.Duration/8); err != nil {
+		if _, err := loadgen.Saturate(ctx, c.edge, k.app.App, warmConnections, k.Duration/8); err != nil {
 			return 0, err
 		}
 		round := &report.Report{}
-		recorder := generator.NewRecorder(round)
-		load.Edges = []generator.Edge{c.edge}
+		recorder := loadgen.NewRecorder(round)
+		load.Edges = []loadgen.Edge{c.edge}
 		load.Run(ctx, recorder)
 		recorder.Finish()
 		if round.Value("errors") > 0 {
@@ -221,8 +221,8 @@ func (k *track) runLatency(ctx context.Context) error {
 			doubt = round.Warnings[0]
 		}
 		late = append(late, round.Value("lateness"))
-		medians[c] = append(medians[c], round.Latencies[0].At(50))
-		return round.Latencies[0].At(99), ctx.Err()
+		medians[c] = append(medians[c], round.Latencies[0].Percentile(50))
+		return round.Latencies[0].Percentile(99), ctx.Err()
 	})
 	if err != nil {
 		return err

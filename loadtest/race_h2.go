@@ -6,15 +6,15 @@ import (
 	"fmt"
 
 	"rouse/internal/lab/example"
-	"rouse/loadtest/internal/generator"
-	"rouse/loadtest/internal/peers"
+	"rouse/loadtest/internal/competitors"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // usualStreams is how many each connection has in the courses that do not vary that.
 const usualStreams = 4
 
 // compareUnder gives all contenders the same load, and reports their costs under the course's name.
-func (k *track) compareUnder(ctx context.Context, field []*contender, loop generator.ClosedLoop, remark string) error {
+func (k *track) compareUnder(ctx context.Context, field []*contender, loop loadgen.ClosedLoop, remark string) error {
 	k.qualify(field)
 	for _, c := range field {
 		c.loop = loop
@@ -23,14 +23,14 @@ func (k *track) compareUnder(ctx context.Context, field []*contender, loop gener
 }
 
 func (k *track) compareStreams(ctx context.Context, field []*contender, streams int) error {
-	return k.compareUnder(ctx, field, generator.SaturateStreams(streams), fmt.Sprintf(" on %d-stream HTTP/2 connections", streams))
+	return k.compareUnder(ctx, field, loadgen.SaturateStreams(streams), fmt.Sprintf(" on %d-stream HTTP/2 connections", streams))
 }
 
 func (k *track) runOneStream(ctx context.Context) error    { return k.runStreams(ctx, 1) }
 func (k *track) runEightStreams(ctx context.Context) error { return k.runStreams(ctx, 8) }
 
 func (k *track) runStreams(ctx context.Context, streams int) error {
-	field, err := k.lineUpSecure(ctx, peers.Setup{})
+	field, err := k.lineUpSecure(ctx, competitors.Setup{})
 	if err != nil {
 		return err
 	}
@@ -67,9 +67,9 @@ func (k *track) runH2Mesh(ctx context.Context) (err error) {
 // share a connection to its upstream among requests, so only it gets HTTP/2 between the two.
 func (k *track) compareWithChains(ctx context.Context, field ...*contender) error {
 	for _, kind := range fastPeers {
-		multiplexed := kind == peers.HAProxy
-		outer := peers.Setup{Certificate: k.certificate, H2CUpstream: multiplexed}
-		inner := peers.Setup{H2C: multiplexed, Upstream: k.appAddr}
+		multiplexed := kind == competitors.HAProxy
+		outer := competitors.Setup{Certificate: k.certificate, H2CUpstream: multiplexed}
+		inner := competitors.Setup{H2C: multiplexed, Upstream: k.appAddr}
 		chain, err := k.startChain(ctx, kind, outer, inner)
 		if err != nil {
 			return err
@@ -86,11 +86,11 @@ func (k *track) runGRPC(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	field, err := k.addPeers(ctx, []*contender{rouse}, fastPeers, peers.Setup{Certificate: k.certificate, H2CUpstream: true})
+	field, err := k.addPeers(ctx, []*contender{rouse}, fastPeers, competitors.Setup{Certificate: k.certificate, H2CUpstream: true})
 	if err != nil {
 		return err
 	}
-	return k.compareUnder(ctx, field, generator.SaturateCalls(usualStreams), ", unary gRPC")
+	return k.compareUnder(ctx, field, loadgen.SaturateCalls(usualStreams), ", unary gRPC")
 }
 
 // startRouseForGRPC starts one node that ends TLS, and the app as a gRPC server.
@@ -114,7 +114,7 @@ func (k *track) startRouseForGRPC(ctx context.Context) (*contender, error) {
 	c := &contender{key: "rouse", name: "rouse", edge: k.secureEdge(k.node().HTTPS), pids: pids, app: k.app.App}
 	var about string
 	err = await(ctx, func() (err error) {
-		about, err = generator.Call(ctx, c.edge, c.app, example.AboutMethod)
+		about, err = loadgen.Call(ctx, c.edge, c.app, example.AboutMethod)
 		return err
 	})
 	if err != nil {

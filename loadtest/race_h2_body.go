@@ -7,10 +7,10 @@ import (
 
 	"rouse/internal/lab/report"
 	"rouse/internal/lab/wan"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/competitors"
 	"rouse/loadtest/internal/h2client"
+	"rouse/loadtest/internal/loadgen"
 	"rouse/loadtest/internal/memory"
-	"rouse/loadtest/internal/peers"
 )
 
 // slowRounds caps the rounds of the courses in which one takes long and differs little from the next.
@@ -19,13 +19,13 @@ const slowRounds = 3
 // direction is the way that a large body goes, with the peers' tuning for that.
 type direction struct {
 	name  string
-	move  func(generator.Body, context.Context, generator.Edge, generator.App) (time.Duration, error)
-	setup peers.Setup
+	move  func(loadgen.Body, context.Context, loadgen.Edge, loadgen.App) (time.Duration, error)
+	setup competitors.Setup
 }
 
 var (
-	download = direction{"download", generator.Body.Download, peers.Setup{Downloads: true}}
-	upload   = direction{"upload", generator.Body.Upload, peers.Setup{UploadWindow: h2client.Window}}
+	download = direction{"download", loadgen.Body.Download, competitors.Setup{Downloads: true}}
+	upload   = direction{"upload", loadgen.Body.Upload, competitors.Setup{UploadWindow: h2client.Window}}
 )
 
 // bodyCourse moves one large body over HTTP/2 and TLS.
@@ -91,7 +91,7 @@ func (k *track) compareTransfers(ctx context.Context, field []*contender, course
 		}
 		costs[c] = &transferCosts{before: before}
 	}
-	body := generator.NewBody(course.megabytes * 1_000_000)
+	body := loadgen.NewBody(course.megabytes * 1_000_000)
 	megabytes := float64(course.megabytes)
 	rates, err := k.inTurn(field, func(c *contender) (float64, error) {
 		var took time.Duration

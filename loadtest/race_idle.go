@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
+	"rouse/loadtest/internal/competitors"
 	"rouse/loadtest/internal/cpu"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 	"rouse/loadtest/internal/memory"
-	"rouse/loadtest/internal/peers"
 )
 
 const (
@@ -80,14 +80,14 @@ func (k *track) weighNewNode(ctx context.Context) (float64, error) {
 		return 0, err
 	}
 	edge := k.secureEdge(k.node().HTTPS)
-	if err := await(ctx, func() error { return generator.Once(ctx, edge, k.app.App).Err() }); err != nil {
+	if err := await(ctx, func() error { return loadgen.Once(ctx, edge, k.app.App).Err() }); err != nil {
 		return 0, err
 	}
 	return k.weighIdle(ctx, edge, k.node().PID())
 }
 
-func (k *track) weighNewPeer(ctx context.Context, kind peers.Kind) (float64, error) {
-	p, err := k.startProxy(ctx, kind, peers.Setup{Upstream: k.appAddr, Certificate: k.certificate, Clients: k.IdleConnections})
+func (k *track) weighNewPeer(ctx context.Context, kind competitors.Kind) (float64, error) {
+	p, err := k.startProxy(ctx, kind, competitors.Setup{Upstream: k.appAddr, Certificate: k.certificate, Clients: k.IdleConnections})
 	if err != nil {
 		return 0, err
 	}
@@ -96,9 +96,9 @@ func (k *track) weighNewPeer(ctx context.Context, kind peers.Kind) (float64, err
 }
 
 // weighIdle returns by how many KB a process's resident memory grows for each idle connection.
-func (k *track) weighIdle(ctx context.Context, edge generator.Edge, pid int) (float64, error) {
+func (k *track) weighIdle(ctx context.Context, edge loadgen.Edge, pid int) (float64, error) {
 	deadline := time.Now().Add(2 * time.Minute)
-	warmUp, err := generator.OpenIdle(ctx, edge, k.app.App, warmUpConnections, deadline)
+	warmUp, err := loadgen.OpenIdle(ctx, edge, k.app.App, warmUpConnections, deadline)
 	if err != nil {
 		return 0, err
 	}
@@ -107,7 +107,7 @@ func (k *track) weighIdle(ctx context.Context, edge generator.Edge, pid int) (fl
 	if err != nil {
 		return 0, err
 	}
-	idle, err := generator.OpenIdle(ctx, edge, k.app.App, k.IdleConnections, deadline)
+	idle, err := loadgen.OpenIdle(ctx, edge, k.app.App, k.IdleConnections, deadline)
 	if err != nil {
 		return 0, err
 	}

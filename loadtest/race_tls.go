@@ -9,8 +9,8 @@ import (
 
 	"rouse/internal/lab/selfsigned"
 	"rouse/internal/model/api"
-	"rouse/loadtest/internal/generator"
-	"rouse/loadtest/internal/peers"
+	"rouse/loadtest/internal/competitors"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // withHTTPS adds the flags for TLS to a node's. Its authority is a closed port, so it orders no certificate.
@@ -31,8 +31,8 @@ func (k *track) certify(ctx context.Context) error {
 
 // secureEdge trusts only the track's certificate, and offers only X25519: Go would prefer
 // X25519MLKEM768, which the peers lack. It keeps no session, so every handshake is a full one.
-func (k *track) secureEdge(addr string) generator.Edge {
-	return generator.Edge{Addr: addr, TLS: &tls.Config{
+func (k *track) secureEdge(addr string) loadgen.Edge {
+	return loadgen.Edge{Addr: addr, TLS: &tls.Config{
 		RootCAs: k.certificate.Roots, CurvePreferences: []tls.CurveID{tls.X25519}, VerifyConnection: checkTerms,
 	}}
 }
@@ -56,11 +56,11 @@ func (k *track) startSecureRouse(ctx context.Context, key, name string, first []
 		return nil, err
 	}
 	c.edge = k.secureEdge(k.node().HTTPS)
-	return c, await(ctx, func() error { return generator.Once(ctx, c.edge, c.app).Err() })
+	return c, await(ctx, func() error { return loadgen.Once(ctx, c.edge, c.app).Err() })
 }
 
 // lineUpSecure returns one node with both roles, nginx and HAProxy, which all end TLS.
-func (k *track) lineUpSecure(ctx context.Context, setup peers.Setup) ([]*contender, error) {
+func (k *track) lineUpSecure(ctx context.Context, setup competitors.Setup) ([]*contender, error) {
 	rouse, err := k.startSecureRouse(ctx, "rouse", "rouse", nil)
 	if err != nil {
 		return nil, err
@@ -76,16 +76,16 @@ func (k *track) runTLS(ctx context.Context) error {
 		return err
 	}
 	return k.compareCosts(ctx, []*contender{
-		{key: "clear", name: "rouse in clear", edge: k.edges[0], pids: secure.pids, app: secure.app, loop: generator.Saturate},
+		{key: "clear", name: "rouse in clear", edge: k.edges[0], pids: secure.pids, app: secure.app, loop: loadgen.Saturate},
 		secure,
-		{key: "h2", name: "rouse with TLS and HTTP/2", edge: secure.edge, pids: secure.pids, app: secure.app, loop: generator.SaturateStreams(1)},
+		{key: "h2", name: "rouse with TLS and HTTP/2", edge: secure.edge, pids: secure.pids, app: secure.app, loop: loadgen.SaturateStreams(1)},
 	}, "")
 }
 
 func (k *track) runHandshakes(ctx context.Context) error {
-	field, err := k.lineUpSecure(ctx, peers.Setup{})
+	field, err := k.lineUpSecure(ctx, competitors.Setup{})
 	if err != nil {
 		return err
 	}
-	return k.compareUnder(ctx, field, generator.SaturateHandshakes, ", each with a TLS handshake")
+	return k.compareUnder(ctx, field, loadgen.SaturateHandshakes, ", each with a TLS handshake")
 }

@@ -10,13 +10,13 @@ import (
 	"rouse/internal/lab/example"
 	"rouse/internal/lab/selfsigned"
 	"rouse/internal/lab/visitor"
+	"rouse/loadtest/internal/competitors"
 	"rouse/loadtest/internal/cpu"
-	"rouse/loadtest/internal/generator"
-	"rouse/loadtest/internal/peers"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var (
-	allPeers, fastPeers  = peers.All, peers.All[:2]
+	allPeers, fastPeers  = competitors.All, competitors.All[:2]
 	edgeFlags, hostFlags = []string{"--roles", "edge"}, []string{"--roles", "host"}
 )
 
@@ -29,7 +29,7 @@ type track struct {
 	proxyCores, otherCores []int
 	app                    app
 	appAddr                string
-	peers                  []*peers.Proxy
+	peers                  []*competitors.Proxy
 	// certificate is the app's, once the course has TLS.
 	certificate *selfsigned.Certificate
 }
@@ -37,11 +37,11 @@ type track struct {
 // contender is one or more processes in front of the example app.
 type contender struct {
 	key, name string
-	edge      generator.Edge
+	edge      loadgen.Edge
 	pids      []int
-	app       generator.App
+	app       loadgen.App
 	// loop is the load under which its cost is measured.
-	loop generator.ClosedLoop
+	loop loadgen.ClosedLoop
 }
 
 // cpuSeconds returns their user and system time during act.
@@ -95,7 +95,7 @@ func (k *track) startRouse(ctx context.Context, key, name string, nodes ...[]str
 	if err != nil {
 		return nil, err
 	}
-	c := &contender{key: key, name: name, edge: k.edges[0], pids: pids, app: k.app.App, loop: generator.Saturate}
+	c := &contender{key: key, name: name, edge: k.edges[0], pids: pids, app: k.app.App, loop: loadgen.Saturate}
 	return c, k.adoptApp(about.Body)
 }
 
@@ -111,7 +111,7 @@ func (k *track) adoptApp(about string) error {
 }
 
 // installed warns of a peer that is not.
-func (k *track) installed(kind peers.Kind) bool {
+func (k *track) installed(kind competitors.Kind) bool {
 	_, found := kind.Find()
 	if warning := kind.Key + " is not in PATH, and is left out"; !found && !slices.Contains(k.report.Warnings, warning) {
 		k.report.Warnf("%s", warning)
@@ -120,7 +120,7 @@ func (k *track) installed(kind peers.Kind) bool {
 }
 
 // startProxy returns once the peer listens. The track closes it in the end.
-func (k *track) startProxy(ctx context.Context, kind peers.Kind, setup peers.Setup) (p *peers.Proxy, err error) {
+func (k *track) startProxy(ctx context.Context, kind competitors.Kind, setup competitors.Setup) (p *competitors.Proxy, err error) {
 	err = cpu.StartOn(k.proxyCores, func() (err error) {
 		p, err = kind.Start(ctx, k.dir, setup)
 		return err
@@ -132,7 +132,7 @@ func (k *track) startProxy(ctx context.Context, kind peers.Kind, setup peers.Set
 }
 
 // startPeer returns nil for one that is not installed.
-func (k *track) startPeer(ctx context.Context, kind peers.Kind, setup peers.Setup) (*contender, error) {
+func (k *track) startPeer(ctx context.Context, kind competitors.Kind, setup competitors.Setup) (*contender, error) {
 	if !k.installed(kind) {
 		return nil, nil
 	}
@@ -140,16 +140,16 @@ func (k *track) startPeer(ctx context.Context, kind peers.Kind, setup peers.Setu
 	if err != nil {
 		return nil, err
 	}
-	c := &contender{key: kind.Key, name: p.Name, edge: generator.Edge{Addr: p.Addr}, pids: []int{p.PID()}, app: k.app.App, loop: generator.Saturate}
+	c := &contender{key: kind.Key, name: p.Name, edge: loadgen.Edge{Addr: p.Addr}, pids: []int{p.PID()}, app: k.app.App, loop: loadgen.Saturate}
 	if setup.Certificate != nil { // nginx and HAProxy serve as soon as they listen
 		c.edge = k.secureEdge(p.Addr)
 		return c, nil
 	}
-	return c, await(ctx, func() error { return generator.Once(ctx, c.edge, c.app).Err() })
+	return c, await(ctx, func() error { return loadgen.Once(ctx, c.edge, c.app).Err() })
 }
 
 // startChain starts two of a kind, with outer in front of inner. It returns nil if that is not installed.
-func (k *track) startChain(ctx context.Context, kind peers.Kind, outer, inner peers.Setup) (*contender, error) {
+func (k *track) startChain(ctx context.Context, kind competitors.Kind, outer, inner competitors.Setup) (*contender, error) {
 	if !k.installed(kind) {
 		return nil, nil
 	}
@@ -168,7 +168,7 @@ func (k *track) startChain(ctx context.Context, kind peers.Kind, outer, inner pe
 }
 
 // addPeers returns field, and then those of some peers that are installed, in front of the app.
-func (k *track) addPeers(ctx context.Context, field []*contender, kinds []peers.Kind, setup peers.Setup) ([]*contender, error) {
+func (k *track) addPeers(ctx context.Context, field []*contender, kinds []competitors.Kind, setup competitors.Setup) ([]*contender, error) {
 	setup.Upstream = k.appAddr
 	for _, kind := range kinds {
 		peer, err := k.startPeer(ctx, kind, setup)
@@ -183,12 +183,12 @@ func (k *track) addPeers(ctx context.Context, field []*contender, kinds []peers.
 }
 
 // lineUp returns one node with both roles, and then some peers.
-func (k *track) lineUp(ctx context.Context, kinds []peers.Kind) ([]*contender, error) {
+func (k *track) lineUp(ctx context.Context, kinds []competitors.Kind) ([]*contender, error) {
 	rouse, err := k.startRouse(ctx, "rouse", "rouse", nil)
 	if err != nil {
 		return nil, err
 	}
-	return k.addPeers(ctx, []*contender{rouse}, kinds, peers.Setup{})
+	return k.addPeers(ctx, []*contender{rouse}, kinds, competitors.Setup{})
 }
 
 // qualify puts the course's name before each contender's key, which keeps courses apart in a report.

@@ -10,7 +10,7 @@ import (
 	"rouse/internal/lab/localnode"
 	"rouse/internal/lab/report"
 	"rouse/internal/lab/wan"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var regions = Scenario{
@@ -43,7 +43,7 @@ func runRegions(ctx context.Context, t *trial) error {
 		return err
 	}
 	for i, s := range samplers[len(states):] {
-		t.report.Add(s.series.Key+"_added", s.series.Label+", over the first at p50", s.series.At(50)-samplers[i%len(states)].series.At(50), report.Millis)
+		t.report.Add(s.series.Key+"_added", s.series.Label+", over the first at p50", s.series.Percentile(50)-samplers[i%len(states)].series.Percentile(50), report.Millis)
 	}
 	return nil
 }
@@ -60,6 +60,6 @@ func (t *trial) startNearAndFar(ctx context.Context) error {
 	}
 	t.cluster.Network.SetRoundTrip(host.Site, edge.Site, t.RoundTrip)
 	err = t.start(ctx)
-	t.edges = append(t.edges, generator.Edge{Addr: edge.HTTP})
+	t.edges = append(t.edges, loadgen.Edge{Addr: edge.HTTP})
 	return err
 }

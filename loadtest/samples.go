@@ -8,7 +8,7 @@ import (
 	"rouse/internal/base/tasks"
 	"rouse/internal/client"
 	"rouse/internal/lab/report"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 // sampler is one of the things that a scenario measures in turn.
@@ -47,7 +47,7 @@ var wakesAfter = map[client.Action]string{client.Stop: "stopped", client.Suspend
 
 // firstRequest puts an app to sleep, unless how is empty, and times a request on a new
 // connection. The proxy has to report the kind of wake that is being measured.
-func (t *trial) firstRequest(ctx context.Context, edge generator.Edge, a app, how client.Action) func() (time.Duration, error) {
+func (t *trial) firstRequest(ctx context.Context, edge loadgen.Edge, a app, how client.Action) func() (time.Duration, error) {
 	return func() (time.Duration, error) {
 		if how != "" {
 			if err := t.act(ctx, a, how); err != nil {
@@ -55,9 +55,9 @@ func (t *trial) firstRequest(ctx context.Context, edge generator.Edge, a app, ho
 			}
 		}
 		tasks.Pause(ctx, t.quiet())
-		answer := generator.Once(ctx, edge, a.App)
-		if answer.Err() == nil && answer.From != wakesAfter[how] {
-			return 0, fmt.Errorf("Server-Timing said %q, and should have said %q", answer.From, wakesAfter[how])
+		answer := loadgen.Once(ctx, edge, a.App)
+		if answer.Err() == nil && answer.WaitedFor != wakesAfter[how] {
+			return 0, fmt.Errorf("Server-Timing said %q, and should have said %q", answer.WaitedFor, wakesAfter[how])
 		}
 		return answer.Took, answer.Err()
 	}
@@ -66,6 +66,6 @@ func (t *trial) firstRequest(ctx context.Context, edge generator.Edge, a app, ho
 // addExcess adds by how much one series is above another, at p50 and p99.
 func (t *trial) addExcess(key, label string, series, floor *report.Series) {
 	for _, percentile := range []float64{50, 99} {
-		t.report.Add(fmt.Sprint(key, "_p", percentile), fmt.Sprint(label, ", at p", percentile), series.At(percentile)-floor.At(percentile), report.Millis)
+		t.report.Add(fmt.Sprint(key, "_p", percentile), fmt.Sprint(label, ", at p", percentile), series.Percentile(percentile)-floor.Percentile(percentile), report.Millis)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/cpu"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var sleepers = Scenario{
@@ -42,7 +42,7 @@ func runSleepers(ctx context.Context, t *trial) error {
 	began = time.Now()
 	if err := t.node().Start(); err != nil {
 		return err
-	} else if err := generator.Once(ctx, generator.Edge{Addr: t.node().HTTP}, last.App).Err(); err != nil {
+	} else if err := loadgen.Once(ctx, loadgen.Edge{Addr: t.node().HTTP}, last.App).Err(); err != nil {
 		return err
 	}
 	t.report.Add("restart", "from the node's start until one of them has answered", time.Since(began).Seconds()*1000, report.Millis)

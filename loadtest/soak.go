@@ -85,7 +85,7 @@ func (t *trial) readGauges(ctx context.Context, taken [][]float64) error {
 			return err
 		}
 		if !t.remote() {
-			output, others := server.Server{Dir: t.cluster.Nodes[node].StateDir()}.Bytes()
+			output, others := server.Server{Dir: t.cluster.Nodes[node].StateDir()}.DiskUsage()
 			metrics[outputBytes] = float64(output)
 			metrics[diskBytes] = float64(others)
 		}

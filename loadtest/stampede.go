@@ -9,7 +9,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 var stampede = Scenario{
@@ -43,8 +43,8 @@ func runStampede(ctx context.Context, t *trial) error {
 			return err
 		}
 		took, err := t.allAtOnce(ctx, t.report.Series("woken", "woken by a request"), func(i int) error {
-			answer := generator.Once(ctx, t.edges[0], apps[i].App)
-			if answer.Err() == nil && answer.From != "stopped" {
+			answer := loadgen.Once(ctx, t.edges[0], apps[i].App)
+			if answer.Err() == nil && answer.WaitedFor != "stopped" {
 				return fmt.Errorf("%s was not stopped", apps[i].Name)
 			}
 			return answer.Err()

@@ -10,7 +10,7 @@ import (
 	"rouse/internal/base/tasks"
 	"rouse/internal/client"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 const (
@@ -30,7 +30,7 @@ func steady(rate int, more Options) Options {
 
 // traffic records loads into the trial's report, and shows their progress.
 type traffic struct {
-	*generator.Recorder
+	*loadgen.Recorder
 	trial    *trial
 	watching context.Context
 	end      context.CancelFunc
@@ -39,7 +39,7 @@ type traffic struct {
 
 // withTraffic completes the report once run has returned.
 func (t *trial) withTraffic(ctx context.Context, run func(*traffic) error) error {
-	tr := &traffic{Recorder: generator.NewRecorder(t.report), trial: t}
+	tr := &traffic{Recorder: loadgen.NewRecorder(t.report), trial: t}
 	tr.watching, tr.end = context.WithCancel(ctx)
 	tr.watchers.Go(func() {
 		for began := time.Now(); tasks.Pause(tr.watching, min(max(time.Since(began)/10, time.Second), time.Minute)); {
@@ -54,7 +54,7 @@ func (t *trial) withTraffic(ctx context.Context, run func(*traffic) error) error
 	tr.watchers.Wait()
 	if record, missing := os.Open(t.recordPath()); missing == nil { // Finish warns of POSTs that have no line
 		for lines := bufio.NewScanner(record); lines.Scan(); {
-			tr.Delivered(lines.Text())
+			tr.CountDelivery(lines.Text())
 		}
 		record.Close()
 	}
@@ -63,23 +63,23 @@ func (t *trial) withTraffic(ctx context.Context, run func(*traffic) error) error
 }
 
 // load returns the trial's load for its Duration, on the first of some apps.
-func (tr *traffic) load(apps ...app) generator.Load {
+func (tr *traffic) load(apps ...app) loadgen.Load {
 	t := tr.trial
 	for _, a := range apps {
 		if !t.sharesFiles() && t.Posts > 0 {
 			tr.watchers.Go(func() { // Finish warns if it breaks off
-				_ = t.Client.Logs(tr.watching, a.Name, client.LogQuery{Lines: 10_000, Follow: true}, func(line machine.LogLine) { tr.Delivered(line.Text) })
+				_ = t.Client.Logs(tr.watching, a.Name, client.LogQuery{Lines: 10_000, Follow: true}, func(line machine.LogLine) { tr.CountDelivery(line.Text) })
 			})
 		}
 	}
-	return generator.Load{
-		Edges: t.edges, Choose: func(int) generator.App { return apps[0].App }, Requests: max(int(float64(t.Rate)*t.Duration.Seconds()), 1), Rate: float64(t.Rate),
+	return loadgen.Load{
+		Edges: t.edges, Choose: func(int) loadgen.App { return apps[0].App }, Requests: max(int(float64(t.Rate)*t.Duration.Seconds()), 1), Rate: float64(t.Rate),
 		Connections: t.Connections, Timeout: t.Timeout, PostPercent: t.Posts, BodyBytes: postBytes,
 	}
 }
 
 // during keeps a load on for as long as act takes.
-func (tr *traffic) during(ctx context.Context, load generator.Load, act func() error) error {
+func (tr *traffic) during(ctx context.Context, load loadgen.Load, act func() error) error {
 	stop := make(chan struct{})
 	load.Stop = stop
 	load.Requests = maxRequests

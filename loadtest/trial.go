@@ -23,7 +23,7 @@ import (
 	"rouse/internal/lab/netns"
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/generator"
+	"rouse/loadtest/internal/loadgen"
 )
 
 const cleanUpTimeout = 10 * time.Minute
@@ -36,7 +36,7 @@ type trial struct {
 	self, dir string
 	// cluster is nil with Targets, so that no fault can reach those.
 	cluster *localnode.Cluster
-	edges   []generator.Edge
+	edges   []loadgen.Edge
 	// prefix keeps its apps' names apart from those of any other.
 	prefix string
 	// image is the example app's, once the cluster has it.
@@ -69,16 +69,16 @@ func (t *trial) open(confined bool) (err error) {
 	if t.dir, err = os.MkdirTemp("", "rouse-loadtest-*"); err != nil || !confined {
 		return err
 	}
-	return netns.Open()
+	return netns.BringUpLoopback()
 }
 
-func edgesOf(targets []string) (edges []generator.Edge, err error) {
+func edgesOf(targets []string) (edges []loadgen.Edge, err error) {
 	for _, target := range targets {
 		u, err := url.Parse(target)
 		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.Trim(u.Path, "/") != "" || u.User != nil {
 			return nil, fmt.Errorf("--target is %q: give the address at which an edge takes visitors, like http://203.0.113.1 or https://edge.example.com", target)
 		}
-		edge := generator.Edge{}
+		edge := loadgen.Edge{}
 		port := "80"
 		if u.Scheme == "https" {
 			edge.TLS = &tls.Config{NextProtos: []string{"http/1.1"}}
@@ -104,7 +104,7 @@ func (t *trial) addNode(name, region string, flags ...string) (*localnode.Node, 
 // start starts the nodes that are not running.
 func (t *trial) start(ctx context.Context) error {
 	err := t.cluster.Start(ctx)
-	t.Client, t.edges = t.node().Client, []generator.Edge{{Addr: t.node().HTTP}}
+	t.Client, t.edges = t.node().Client, []loadgen.Edge{{Addr: t.node().HTTP}}
 	return err
 }
 

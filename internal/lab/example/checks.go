@@ -13,7 +13,7 @@ import (
 
 const blockBytes = 256 << 10
 
-func check(ctx *fasthttp.RequestCtx) {
+func serveCheck(ctx *fasthttp.RequestCtx) {
 	id := ctx.URI().QueryString()
 	sum := crc32.NewIEEE()
 	if err := ctx.Request.BodyWriteTo(sum); err != nil {
@@ -23,12 +23,12 @@ func check(ctx *fasthttp.RequestCtx) {
 	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, sum.Sum32(), os.Getenv("FLY_MACHINE_ID"))
 	if !ctx.IsPost() {
 		return
-	} else if err := record(Had + string(id) + "\n"); err != nil {
+	} else if err := recordPost(PostRecordPrefix + string(id) + "\n"); err != nil {
 		ctx.Error(err.Error(), fasthttp.StatusInternalServerError)
 	}
 }
 
-func record(line string) error {
+func recordPost(line string) error {
 	path := os.Getenv(RecordFile)
 	if path == "" {
 		_, err := os.Stdout.WriteString(line)
@@ -42,7 +42,7 @@ func record(line string) error {
 	return errors.Join(err, file.Close())
 }
 
-func transfer(ctx *fasthttp.RequestCtx) {
+func serveBytes(ctx *fasthttp.RequestCtx) {
 	if !ctx.IsPost() {
 		size, _ := strconv.Atoi(string(ctx.URI().QueryString()))
 		ctx.SetBodyStream(&Filler{Left: max(size, 0)}, max(size, 0))
@@ -63,9 +63,9 @@ func Sum(r io.Reader) (uint32, error) {
 // Filler is the same Left bytes each time. They repeat at a prime period, so a piece that is
 // dropped, doubled or moved changes their sum.
 type Filler struct {
-	Left  int
-	block []byte
-	at    int
+	Left   int
+	block  []byte
+	offset int
 }
 
 func (f *Filler) next(most int) []byte {
@@ -76,8 +76,8 @@ func (f *Filler) next(most int) []byte {
 			f.block[i] = byte(i % period)
 		}
 	}
-	piece := f.block[f.at%period:][:min(most, f.Left, blockBytes)]
-	f.at = f.at + len(piece)
+	piece := f.block[f.offset%period:][:min(most, f.Left, blockBytes)]
+	f.offset = f.offset + len(piece)
 	f.Left = f.Left - len(piece)
 	return piece
 }

@@ -33,9 +33,9 @@ const (
 	// CheckPath answers with the app's name, the query, the body's CRC-32 and the machine's id,
 	// with a space between. A POST also writes Had and its query as a line, to the file
 	// that the variable RecordFile names, or else to the app's output.
-	CheckPath  = "/check"
-	RecordFile = "RECORD_FILE"
-	Had        = "had "
+	CheckPath        = "/check"
+	RecordFile       = "RECORD_FILE"
+	PostRecordPrefix = "had "
 	// BytesPath sends as many bytes of Filler as its query says. To a POST it answers with
 	// the body's CRC-32.
 	BytesPath = "/bytes"
@@ -73,9 +73,9 @@ func Serve() error {
 		case AgePath:
 			fmt.Fprint(ctx, time.Since(listening))
 		case CheckPath:
-			check(ctx)
+			serveCheck(ctx)
 		case BytesPath:
-			transfer(ctx)
+			serveBytes(ctx)
 		case "/":
 			n := visits.Add(1)
 			fmt.Println("visit", n)

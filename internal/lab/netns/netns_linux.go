@@ -47,8 +47,8 @@ func Confined() bool {
 
 var errNotConfined = errors.New("this is not a network namespace of the program's own")
 
-// Open brings the namespace's loopback up.
-func Open() error {
+// BringUpLoopback brings the namespace's loopback up.
+func BringUpLoopback() error {
 	if !Confined() {
 		return errNotConfined
 	}

@@ -42,7 +42,7 @@ type axis struct {
 	logarithmic bool
 }
 
-func (a axis) share(value float64) float64 {
+func (a axis) fraction(value float64) float64 {
 	if a.logarithmic {
 		return math.Log(max(value, a.low)/a.low) / math.Log(a.high/a.low)
 	}
@@ -55,7 +55,7 @@ func (a axis) ticks(length float64, unit string) (ticks []tick) {
 		step /= 5
 	}
 	for value := a.low; value <= a.high*1.001; value += step {
-		ticks = append(ticks, tick{length * a.share(value), number(value) + unit})
+		ticks = append(ticks, tick{length * a.fraction(value), formatNumber(value) + unit})
 		if a.logarithmic {
 			step = 9 * value
 		}
@@ -81,7 +81,7 @@ func (p *plot) draw(x axis, unit string, labels []string, curves [][][2]float64)
 	for i, curve := range curves {
 		drawn := line{Label: labels[i], Colour: i % colours}
 		for _, point := range curve {
-			drawn.Points += fmt.Sprintf("%.1f,%.1f ", plotWidth*x.share(point[0]), -plotHeight*y.share(point[1]))
+			drawn.Points += fmt.Sprintf("%.1f,%.1f ", plotWidth*x.fraction(point[0]), -plotHeight*y.fraction(point[1]))
 		}
 		p.Lines = append(p.Lines, drawn)
 	}
@@ -105,7 +105,7 @@ func (r *Report) percentilePlot() (p plot) {
 	}
 	for i, name := range []string{"p50", "p90", "p99", "p99.9", "p99.99", "p99.999", "p99.9999"} {
 		if nines := max(float64(i), math.Log10(2)); nines <= x.high {
-			p.XTicks = append(p.XTicks, tick{plotWidth * x.share(nines), name})
+			p.XTicks = append(p.XTicks, tick{plotWidth * x.fraction(nines), name})
 		}
 	}
 	p.draw(x, " ms", labels, curves)
@@ -127,7 +127,7 @@ func (r *Report) timelinePlots() []plot {
 	}
 	latency := plot{Title: "Latency over time", Note: "Requests count at the moment that they were due.", XTicks: x.ticks(plotWidth, " s")}
 	for _, m := range r.Marks {
-		latency.Marks = append(latency.Marks, tick{plotWidth * min(x.share(m.At), 1), m.Text})
+		latency.Marks = append(latency.Marks, tick{plotWidth * min(x.fraction(m.At), 1), m.Text})
 	}
 	rate := plot{Title: "Requests a second", XTicks: latency.XTicks, Marks: latency.Marks}
 	latency.draw(x, " ms", []string{"p50", "p99"}, [][][2]float64{p50, p99})
@@ -144,7 +144,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	if len(r.Timeline) > 1 {
 		plots = append(plots, r.timelinePlots()...)
 	}
-	page, err := template.New("").Funcs(template.FuncMap{"number": number, "ordinal": func(i int) int { return i + 1 }}).Parse(pageText)
+	page, err := template.New("").Funcs(template.FuncMap{"number": formatNumber, "ordinal": func(i int) int { return i + 1 }}).Parse(pageText)
 	if err != nil {
 		return err
 	}

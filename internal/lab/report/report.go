@@ -106,10 +106,10 @@ func (r *Report) Series(key, label string) *Series {
 	return r.Latencies[len(r.Latencies)-1]
 }
 
-// Settle works the percentiles out, and drops latencies that have no sample.
-func (r *Report) Settle() {
+// Finalize works the percentiles out, and drops latencies that have no sample.
+func (r *Report) Finalize() {
 	for _, s := range r.Latencies {
-		s.settle()
+		s.finalize()
 	}
 	r.Latencies = slices.DeleteFunc(r.Latencies, func(s *Series) bool { return s.Count == 0 })
 }

@@ -20,7 +20,7 @@ func sample(step time.Duration) *Report {
 	r.Add("errors", "errors", 0.5, Percent)
 	r.Add("lost", "lost", 0, Count)
 	r.AddRounds("rate", "rate", []float64{30, 10, 20, 1000 * step.Seconds()}, "/s")
-	r.Settle()
+	r.Finalize()
 	return r
 }
 

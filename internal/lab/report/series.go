@@ -7,8 +7,8 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
-// Longest is the longest latency that a series tells apart.
-const Longest = time.Hour
+// MaxLatency is the longest latency that a series tells apart.
+const MaxLatency = time.Hour
 
 // Series is a distribution of latencies, in milliseconds. Settle fills in its numbers.
 type Series struct {
@@ -29,27 +29,27 @@ type Series struct {
 // Record adds a sample, which is kept to three digits.
 func (s *Series) Record(took time.Duration) {
 	if s.samples == nil {
-		s.samples = hdrhistogram.New(1, Longest.Microseconds(), 3)
+		s.samples = hdrhistogram.New(1, MaxLatency.Microseconds(), 3)
 	}
-	_ = s.samples.RecordValue(min(max(took, 0), Longest).Microseconds()) // it is in range
+	_ = s.samples.RecordValue(min(max(took, 0), MaxLatency).Microseconds()) // it is in range
 }
 
-// At returns a percentile of the samples so far.
-func (s *Series) At(percentile float64) float64 {
+// Percentile returns a percentile of the samples so far.
+func (s *Series) Percentile(percentile float64) float64 {
 	if s.samples == nil {
 		return 0
 	}
 	return float64(s.samples.ValueAtQuantile(percentile)) / 1000
 }
 
-func (s *Series) settle() {
+func (s *Series) finalize() {
 	if s.samples == nil {
 		return
 	}
-	s.Count, s.P50, s.P90, s.P99, s.P999, s.Max, s.Curve = s.samples.TotalCount(), s.At(50), s.At(90), s.At(99), s.At(99.9), s.At(100), nil
+	s.Count, s.P50, s.P90, s.P99, s.P999, s.Max, s.Curve = s.samples.TotalCount(), s.Percentile(50), s.Percentile(90), s.Percentile(99), s.Percentile(99.9), s.Percentile(100), nil
 	for nines := 0.0; nines <= math.Log10(float64(s.Count)); nines += 0.1 {
 		percentile := max(100-100*math.Pow(10, -nines), 1)
-		s.Curve = append(s.Curve, [2]float64{math.Round(percentile*1e6) / 1e6, s.At(percentile)})
+		s.Curve = append(s.Curve, [2]float64{math.Round(percentile*1e6) / 1e6, s.Percentile(percentile)})
 	}
 }
 

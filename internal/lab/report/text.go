@@ -11,8 +11,8 @@ import (
 	"rouse/internal/base/plaintext"
 )
 
-// number has three digits, or all those before the point.
-func number(value float64) string {
+// formatNumber has three digits, or all those before the point.
+func formatNumber(value float64) string {
 	decimals := 0
 	if size := math.Abs(value); size < 100 && value != math.Trunc(value) {
 		decimals = min(2-int(math.Floor(math.Log10(size))), 4)
@@ -20,11 +20,11 @@ func number(value float64) string {
 	return strconv.FormatFloat(value, 'f', decimals, 64)
 }
 
-func (f Figure) amount() string {
+func (f Figure) formatValue() string {
 	if f.Unit == Count || f.Unit == Percent || f.Unit == Times {
-		return number(f.Value) + string(f.Unit)
+		return formatNumber(f.Value) + string(f.Unit)
 	}
-	return number(f.Value) + " " + string(f.Unit)
+	return formatNumber(f.Value) + " " + string(f.Unit)
 }
 
 // tables returns the report's numbers as rows of cells, each table with its heading first.
@@ -35,16 +35,16 @@ func (r *Report) tables() (tables [][][]string) {
 	for _, s := range r.Latencies {
 		row := []string{s.Label, s.Key, fmt.Sprint(s.Count)}
 		for _, p := range s.percentiles() {
-			row = append(row, number(p.Value)+" ms")
+			row = append(row, formatNumber(p.Value)+" ms")
 		}
 		latencies = append(latencies, row)
 	}
 	for _, f := range r.Figures {
 		var rounds string
 		if len(f.Range) == 2 {
-			rounds, figures[0][3] = number(f.Range[0])+" to "+number(f.Range[1]), "Rounds"
+			rounds, figures[0][3] = formatNumber(f.Range[0])+" to "+formatNumber(f.Range[1]), "Rounds"
 		}
-		figures = append(figures, []string{f.Label, f.Key, f.amount(), rounds})
+		figures = append(figures, []string{f.Label, f.Key, f.formatValue(), rounds})
 	}
 	for _, v := range r.Verdicts {
 		verdicts = append(verdicts, []string{v.Threshold, map[bool]string{true: "met", false: "MISSED"}[v.Met], v.Found})

@@ -66,22 +66,22 @@ func (r *Report) Judge(thresholds []Threshold) {
 		})
 		verdict := Verdict{Threshold: t.text, Found: "the report has no " + t.key}
 		if i >= 0 {
-			verdict.Met, verdict.Found = t.judge(values[i])
+			verdict.Met, verdict.Found = t.evaluate(values[i])
 		}
 		r.Verdicts = append(r.Verdicts, verdict)
 	}
 }
 
-func (t Threshold) judge(f Figure) (met bool, found string) {
+func (t Threshold) evaluate(f Figure) (met bool, found string) {
 	if f.Unit == Seconds && t.unit == Millis {
 		t.limit = t.limit / 1000
 		t.unit = Seconds
 	}
 	if needsUnit := f.Unit == Millis || f.Unit == Percent; t.unit != f.Unit && (t.unit != Count || needsUnit && t.limit != 0) {
-		return false, f.amount() + ", which is not in the threshold's unit"
+		return false, f.formatValue() + ", which is not in the threshold's unit"
 	}
 	return f.Value < t.limit && strings.Contains(t.relation, "<") || f.Value > t.limit && strings.Contains(t.relation, ">") ||
-		f.Value == t.limit && strings.Contains(t.relation, "="), f.amount()
+		f.Value == t.limit && strings.Contains(t.relation, "="), f.formatValue()
 }
 
 // Missed returns the thresholds that were not met.

@@ -21,22 +21,22 @@ func handler() http.Handler {
 	booted := time.Now()
 	var count atomic.Int64
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if exists("SICK_FILE") || time.Since(booted) < duration("UNREADY_FOR") {
+		if fileExists("SICK_FILE") || time.Since(booted) < durationFromEnv("UNREADY_FOR") {
 			http.Error(w, "not ready", http.StatusBadGateway)
 			return
 		}
-		if order := replayOrder(r); order != "" {
+		if order := replayHeader(r); order != "" {
 			w.Header().Set("Fly-Replay", order)
 			return
 		}
 		if r.Method == http.MethodPost {
-			note("POST %s", r.URL.Query().Get("id"))
+			logEvent("POST %s", r.URL.Query().Get("id"))
 		}
 		w.Header().Set("Machine", os.Getenv("FLY_MACHINE_ID"))
 		wait, _ := time.ParseDuration(r.URL.Query().Get("for"))
 		switch r.URL.Path {
 		case "/health":
-			note("check ok")
+			logEvent("check ok")
 		case "/count": // shows whether memory survived
 			fmt.Fprint(w, count.Add(1))
 		case "/pid":
@@ -66,7 +66,7 @@ func handler() http.Handler {
 				time.Sleep(wait / 10)
 			}
 		case "/until": // answers when the file appears
-			note("waiting %s", os.Getenv("FLY_MACHINE_ID"))
+			logEvent("waiting %s", os.Getenv("FLY_MACHINE_ID"))
 			awaitFile(r.URL.Query().Get("file"))
 			fmt.Fprint(w, "done")
 		case "/events": // sends the second when the file appears
@@ -86,9 +86,9 @@ func handler() http.Handler {
 	})
 }
 
-// replayOrder is the request's Replay the first time that it comes. With Replay-Always,
+// replayHeader is the request's Replay the first time that it comes. With Replay-Always,
 // the app that is named there sends it back.
-func replayOrder(r *http.Request) string {
+func replayHeader(r *http.Request) string {
 	if always := r.Header.Get("Replay-Always"); always == "app="+os.Getenv("FLY_APP_NAME") {
 		return "app=" + strings.Split(r.Host, ".")[0]
 	} else if always != "" || r.Header.Get("Fly-Replay-Src")+r.Header.Get("Fly-Replay-Failed") != "" {

@@ -33,49 +33,49 @@ func Main() {
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGUSR1)
-	note("boot %d", os.Getpid())
-	if exists("CRASH_FILE") {
+	logEvent("boot %d", os.Getpid())
+	if fileExists("CRASH_FILE") {
 		fmt.Fprintln(os.Stderr, "crashing as told")
 		syscall.Exit(3)
 	}
-	go chatter()
+	go printLines()
 	go serve()
-	note("signal %s", <-signals)
-	time.Sleep(duration("EXIT_DELAY"))
+	logEvent("signal %s", <-signals)
+	time.Sleep(durationFromEnv("EXIT_DELAY"))
 	syscall.Exit(0) // os.Exit takes a second under the race detector
 }
 
 func serve() {
-	time.Sleep(duration("BIND_DELAY"))
-	for exists("HOLD_FILE") {
+	time.Sleep(durationFromEnv("BIND_DELAY"))
+	for fileExists("HOLD_FILE") {
 		time.Sleep(5 * time.Millisecond)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:"+os.Getenv("PORT"))
 	if err == nil {
-		err = (&http.Server{Handler: handler(), IdleTimeout: duration("KEEP_ALIVE"), ReadHeaderTimeout: time.Minute}).Serve(listener)
+		err = (&http.Server{Handler: handler(), IdleTimeout: durationFromEnv("KEEP_ALIVE"), ReadHeaderTimeout: time.Minute}).Serve(listener)
 	}
 	fmt.Fprintln(os.Stderr, err)
 	syscall.Exit(1)
 }
 
-func chatter() {
-	for n, interval := 1, duration("CHATTER"); interval > 0; n++ {
+func printLines() {
+	for n, interval := 1, durationFromEnv("CHATTER"); interval > 0; n++ {
 		fmt.Println("line", n)
 		time.Sleep(interval)
 	}
 }
 
-func duration(variable string) time.Duration {
+func durationFromEnv(variable string) time.Duration {
 	d, _ := time.ParseDuration(os.Getenv(variable))
 	return d
 }
 
-func exists(variable string) bool {
+func fileExists(variable string) bool {
 	_, err := os.Stat(os.Getenv(variable))
 	return err == nil
 }
 
-func note(format string, args ...any) {
+func logEvent(format string, args ...any) {
 	if diary, err := os.OpenFile(os.Getenv("DIARY"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
 		fmt.Fprintf(diary, format+"\n", args...)
 		diary.Close()

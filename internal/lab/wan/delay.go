@@ -26,13 +26,13 @@ func (n *Network) AddDelay(target string, roundTrip time.Duration) (addr string,
 	if err != nil {
 		return "", err
 	}
-	n.own(listener, func() {
+	n.goWithSocket(listener, func() {
 		for {
 			caller, err := listener.AcceptTCP()
 			if err != nil {
 				return
 			}
-			n.own(caller, func() { n.delayConnection(caller, target, roundTrip/2) })
+			n.goWithSocket(caller, func() { n.delayConnection(caller, target, roundTrip/2) })
 		}
 	})
 	return listener.Addr().String(), nil

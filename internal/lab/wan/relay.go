@@ -12,48 +12,48 @@ import (
 
 const (
 	chunkSize = 32 << 10
-	// window is how many chunks or datagrams may be on their way in one direction.
-	window = 256
+	// maxInTransit is how many chunks or datagrams may be on their way in one direction.
+	maxInTransit = 256
 )
 
-// relayDatagrams sends each on from its sender's advertised address, so that an
+// relayGossip sends each on from its sender's advertised address, so that an
 // answer comes back through a relay too.
-func (n *Network) relayDatagrams(to *Site) {
+func (n *Network) relayGossip(to *Site) {
 	buffer := make([]byte, 64<<10)
-	onTheirWay := make(chan struct{}, window)
+	onTheirWay := make(chan struct{}, maxInTransit)
 	for {
-		size, source, err := to.datagrams.ReadFromUDPAddrPort(buffer)
+		size, source, err := to.gossip.ReadFromUDPAddrPort(buffer)
 		if err != nil {
 			return
 		}
 		from := cmp.Or(n.siteAt(source), to)
-		delay, cut := n.state(pair{from, to}, peer.GossipPort)
-		if cut != nil || len(onTheirWay) == window {
+		delay, cut := n.linkState(direction{from, to}, peer.GossipPort)
+		if cut != nil || len(onTheirWay) == maxInTransit {
 			continue
 		}
 		onTheirWay <- struct{}{}
 		datagram := slices.Clone(buffer[:size])
 		n.work.Go(func() {
 			if n.sleep(delay) {
-				_, _ = from.datagrams.WriteToUDPAddrPort(datagram, to.Bind)
+				_, _ = from.gossip.WriteToUDPAddrPort(datagram, to.Bind)
 			}
 			<-onTheirWay
 		})
 	}
 }
 
-// relayBeats carries each heartbeat and its answer on a socket of their own.
-func (n *Network) relayBeats(to *Site) {
-	onTheirWay := make(chan struct{}, window)
+// relayHeartbeats carries each heartbeat and its answer on a socket of their own.
+func (n *Network) relayHeartbeats(to *Site) {
+	onTheirWay := make(chan struct{}, maxInTransit)
 	for {
 		beat := make([]byte, 256)
-		size, source, err := to.beats.ReadFromUDPAddrPort(beat)
+		size, source, err := to.heartbeats.ReadFromUDPAddrPort(beat)
 		if err != nil {
 			return
 		}
-		way := pair{n.siteAt(source), to}
-		delay, cut := n.state(way, peer.RequestPort)
-		if cut != nil || len(onTheirWay) == window {
+		way := direction{n.siteAt(source), to}
+		delay, cut := n.linkState(way, peer.RequestPort)
+		if cut != nil || len(onTheirWay) == maxInTransit {
 			continue
 		}
 		onward, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(peer.RequestPort.Of(to.Bind)))
@@ -61,14 +61,14 @@ func (n *Network) relayBeats(to *Site) {
 			continue
 		}
 		onTheirWay <- struct{}{}
-		n.own(onward, func() {
+		n.goWithSocket(onward, func() {
 			defer func() { <-onTheirWay }()
 			if !n.sleep(delay) || onward.SetDeadline(time.Now().Add(time.Second)) != nil {
 				return
 			}
 			_, _ = onward.Write(beat[:size])
 			if size, err := onward.Read(beat); err == nil && n.sleep(delay) {
-				_, _ = to.beats.WriteToUDPAddrPort(beat[:size], source)
+				_, _ = to.heartbeats.WriteToUDPAddrPort(beat[:size], source)
 			}
 		})
 	}
@@ -80,13 +80,13 @@ func (n *Network) relayConnections(listener *net.TCPListener, to *Site, port pee
 		if err != nil {
 			return
 		}
-		n.own(caller, func() { n.relayConnection(caller, to, port) })
+		n.goWithSocket(caller, func() { n.relayConnection(caller, to, port) })
 	}
 }
 
 func (n *Network) relayConnection(caller *net.TCPConn, to *Site, port peer.Port) {
-	way := pair{n.siteAt(caller.RemoteAddr().(*net.TCPAddr).AddrPort()), to}
-	delay, _ := n.state(way, port)
+	way := direction{n.siteAt(caller.RemoteAddr().(*net.TCPAddr).AddrPort()), to}
+	delay, _ := n.linkState(way, port)
 	if !n.sleep(2*delay) || !n.awaitOpen(way, port) { // a real handshake takes a round trip
 		return
 	}
@@ -98,7 +98,7 @@ func (n *Network) relayConnection(caller *net.TCPConn, to *Site, port peer.Port)
 	var back sync.WaitGroup
 	back.Add(1)
 	sent := make(chan struct{})
-	n.own(callee, func() {
+	n.goWithSocket(callee, func() {
 		defer back.Done()
 		n.pump(caller, callee, way, port)
 		<-sent
@@ -114,15 +114,15 @@ type chunk struct {
 }
 
 // pump carries one direction of a connection, and then its end.
-func (n *Network) pump(to, from *net.TCPConn, way pair, port peer.Port) {
-	chunks := make(chan chunk, window)
+func (n *Network) pump(to, from *net.TCPConn, way direction, port peer.Port) {
+	chunks := make(chan chunk, maxInTransit)
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	reading.Go(func() {
 		defer close(chunks)
 		for buffer := make([]byte, chunkSize); ; {
 			size, _ := from.Read(buffer)
-			delay, _ := n.state(way, port)
+			delay, _ := n.linkState(way, port)
 			chunks <- (chunk{slices.Clone(buffer[:size]), time.Now().Add(delay)})
 			if size == 0 {
 				return
@@ -154,8 +154,8 @@ func (n *Network) sleep(d time.Duration) bool {
 	return n.ctx.Err() == nil
 }
 
-func (n *Network) awaitOpen(way pair, port peer.Port) bool {
-	for _, cut := n.state(way, port); cut != nil; _, cut = n.state(way, port) {
+func (n *Network) awaitOpen(way direction, port peer.Port) bool {
+	for _, cut := n.linkState(way, port); cut != nil; _, cut = n.linkState(way, port) {
 		select {
 		case <-cut:
 		case <-n.ctx.Done():

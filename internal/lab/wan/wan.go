@@ -28,11 +28,11 @@ func LoopbackAddr() netip.AddrPort {
 
 // Site is a node's place on a Network.
 type Site struct {
-	Bind, Advertise  netip.AddrPort
-	datagrams, beats *net.UDPConn
+	Bind, Advertise    netip.AddrPort
+	gossip, heartbeats *net.UDPConn
 }
 
-type pair struct{ from, to *Site }
+type direction struct{ from, to *Site }
 
 // link is the way from one site to another.
 type link struct {
@@ -48,13 +48,13 @@ type Network struct {
 
 	mu      sync.Mutex // guards the rest
 	sites   map[netip.Addr]*Site
-	links   map[pair]link
+	links   map[direction]link
 	changed chan struct{} // closed and replaced when a link changes
 }
 
 // New returns a Network, which the caller closes.
 func New() *Network {
-	n := &Network{sites: map[netip.Addr]*Site{}, links: map[pair]link{}, changed: make(chan struct{})}
+	n := &Network{sites: map[netip.Addr]*Site{}, links: map[direction]link{}, changed: make(chan struct{})}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
 }
@@ -68,20 +68,20 @@ func (n *Network) Close() {
 // Add returns a new site, at no distance from the others.
 func (n *Network) Add() (site *Site, err error) {
 	site = &Site{Bind: LoopbackAddr(), Advertise: LoopbackAddr()}
-	if site.datagrams, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(site.Advertise)); err != nil {
+	if site.gossip, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(site.Advertise)); err != nil {
 		return nil, fmt.Errorf("simulate a network, which needs all of 127.0.0.0/8 as on Linux: %w", err)
 	}
-	n.own(site.datagrams, func() { n.relayDatagrams(site) })
-	if site.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(peer.RequestPort.Of(site.Advertise))); err != nil {
+	n.goWithSocket(site.gossip, func() { n.relayGossip(site) })
+	if site.heartbeats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(peer.RequestPort.Of(site.Advertise))); err != nil {
 		return nil, err
 	}
-	n.own(site.beats, func() { n.relayBeats(site) })
+	n.goWithSocket(site.heartbeats, func() { n.relayHeartbeats(site) })
 	for _, port := range allPorts {
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.Of(site.Advertise)))
 		if err != nil {
 			return nil, err
 		}
-		n.own(listener, func() { n.relayConnections(listener, site, port) })
+		n.goWithSocket(listener, func() { n.relayConnections(listener, site, port) })
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -89,8 +89,8 @@ func (n *Network) Add() (site *Site, err error) {
 	return site, nil
 }
 
-// own runs task in the background, and closes socket when it or the network ends.
-func (n *Network) own(socket io.Closer, task func()) {
+// goWithSocket runs task in the background, and closes socket when it or the network ends.
+func (n *Network) goWithSocket(socket io.Closer, task func()) {
 	n.work.Go(func() {
 		defer context.AfterFunc(n.ctx, func() { socket.Close() })()
 		defer socket.Close()
@@ -118,16 +118,16 @@ func (n *Network) Heal(a, b *Site) { n.change(a, b, func(l *link) { l.cut = nil 
 func (n *Network) change(a, b *Site, change func(*link)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	l := n.links[pair{a, b}]
+	l := n.links[direction{a, b}]
 	change(&l)
-	n.links[pair{a, b}], n.links[pair{b, a}] = l, l
+	n.links[direction{a, b}], n.links[direction{b, a}] = l, l
 	close(n.changed)
 	n.changed = make(chan struct{})
 }
 
-// state returns a link's delay, and if it is cut a channel that closes when it
+// linkState returns a link's delay, and if it is cut a channel that closes when it
 // may no longer be.
-func (n *Network) state(p pair, port peer.Port) (delay time.Duration, cut <-chan struct{}) {
+func (n *Network) linkState(p direction, port peer.Port) (delay time.Duration, cut <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if slices.Contains(n.links[p].cut, port) {

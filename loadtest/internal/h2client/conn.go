@@ -43,10 +43,10 @@ type Dialer struct {
 
 // Conn is one connection.
 type Conn struct {
-	socket    net.Conn
-	tls       *tls.Conn
-	untie     func() bool
-	authority string
+	socket          net.Conn
+	tls             *tls.Conn
+	stopWatchingCtx func() bool
+	authority       string
 
 	framer *http2.Framer
 	// unsent has the frames for the next write.
@@ -80,7 +80,7 @@ func (d Dialer) Dial(ctx context.Context, deadline time.Time) (*Conn, error) {
 		socket: socket, authority: d.TLS.ServerName,
 		streams: map[uint32]*Stream{}, nextID: 1, sendWindow: initialWindow, streamWindow: initialWindow,
 	}
-	c.untie = context.AfterFunc(ctx, func() { socket.Close() })
+	c.stopWatchingCtx = context.AfterFunc(ctx, func() { socket.Close() })
 	config := d.TLS.Clone()
 	config.NextProtos = []string{http2.NextProtoTLS}
 	reader := bufio.NewReaderSize(flushingReader{c}, cmp.Or(d.ReadBuffer, 4<<10))
@@ -90,14 +90,14 @@ func (d Dialer) Dial(ctx context.Context, deadline time.Time) (*Conn, error) {
 	c.framer.SetMaxReadFrameSize(frameSize)
 	c.encoder = hpack.NewEncoder(&c.block)
 	c.decoder = hpack.NewDecoder(initialTableSize, func(field hpack.HeaderField) { c.decoding.noteField(field) })
-	if err := c.greet(deadline); err != nil {
+	if err := c.handshake(deadline); err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Conn) greet(deadline time.Time) error {
+func (c *Conn) handshake(deadline time.Time) error {
 	if err := c.socket.SetDeadline(deadline); err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (c *Conn) Ping() error {
 
 // Close resets the connection, so that its port is free at once and not left in TIME_WAIT.
 func (c *Conn) Close() {
-	c.untie()
+	c.stopWatchingCtx()
 	_ = c.socket.(*net.TCPConn).SetLinger(0) // it fails if ctx has closed the socket
 	c.socket.Close()
 }

@@ -17,8 +17,8 @@ type Server struct{ Dir string }
 
 func (s Server) machinesDir() string { return filepath.Join(s.Dir, "machines") }
 
-// Machines returns the ids of those that have files.
-func (s Server) Machines() (ids []string) {
+// MachineDirs returns the ids of those that have files.
+func (s Server) MachineDirs() (ids []string) {
 	entries, _ := os.ReadDir(s.machinesDir()) // an edge has none
 	for _, entry := range entries {
 		ids = append(ids, entry.Name())
@@ -87,8 +87,8 @@ func (s Server) Damage(pattern string) {
 	}
 }
 
-// Bytes returns the size of what its machines printed, and of all its other files.
-func (s Server) Bytes() (output, others int64) {
+// DiskUsage returns the size of what its machines printed, and of all its other files.
+func (s Server) DiskUsage() (output, others int64) {
 	_ = filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error { // files come and go meanwhile
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil && filepath.Base(filepath.Dir(path)) == "logs" {

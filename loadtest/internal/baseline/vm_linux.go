@@ -1,4 +1,4 @@
-package floor
+package baseline
 
 import (
 	"bufio"
@@ -48,7 +48,7 @@ func (vm VM) Restore(ctx context.Context, scratch string, pause time.Duration, a
 		load = func(context.Context) error { theirs.Close(); return loadQEMU(ours, scratch) }
 	}
 	cmd.Dir = scratch
-	return timed(ctx, cmd, pause, func(ctx context.Context) error {
+	return timeUntilResponse(ctx, cmd, pause, func(ctx context.Context) error {
 		if err := load(ctx); err != nil {
 			return fmt.Errorf("restore with %s: %w", cmd.Path, err)
 		}

@@ -1,4 +1,4 @@
-package peers
+package competitors
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// grace is how long the last answers of a closed loop may take.
-const grace = 30 * time.Second
+// lastResponseTimeout is how long the last answers of a closed loop may take.
+const lastResponseTimeout = 30 * time.Second
 
 // ClosedLoop keeps inFlight requests under way for a while, which finds the most that a proxy
 // can serve and says nothing of latency. It returns how many requests were answered. One wrong
@@ -22,21 +22,21 @@ type ClosedLoop func(ctx context.Context, edge Edge, app App, inFlight int, dura
 
 // Saturate is a ClosedLoop in HTTP/1.1, on connections that stay open.
 func Saturate(ctx context.Context, edge Edge, app App, connections int, duration time.Duration) (requests int, err error) {
-	return saturateCallers(ctx, edge, app, connections, duration, func(*caller) error { return nil })
+	return saturateHTTP1(ctx, edge, app, connections, duration, func(*http1Client) error { return nil })
 }
 
 // SaturateHandshakes is a ClosedLoop in HTTP/1.1, with a new TLS connection for each request.
 func SaturateHandshakes(ctx context.Context, edge Edge, app App, connections int, duration time.Duration) (requests int, err error) {
-	return saturateCallers(ctx, edge, app, connections, duration, (*caller).hangUp)
+	return saturateHTTP1(ctx, edge, app, connections, duration, (*http1Client).hangUp)
 }
 
-func saturateCallers(ctx context.Context, edge Edge, app App, connections int, duration time.Duration, afterAnswer func(*caller) error) (int, error) {
+func saturateHTTP1(ctx context.Context, edge Edge, app App, connections int, duration time.Duration, afterAnswer func(*http1Client) error) (int, error) {
 	end := time.Now().Add(duration)
-	return sumOver(ctx, connections, func(ctx context.Context, index int) (answered int, err error) {
-		c := &caller{edge: edge}
+	return sumWorkers(ctx, connections, func(ctx context.Context, index int) (answered int, err error) {
+		c := &http1Client{edge: edge}
 		defer c.close()
 		for ; err == nil && time.Now().Before(end); answered++ {
-			err = c.call(ctx, request{app: app, id: answered*connections + index}, end.Add(grace)).Err()
+			err = c.call(ctx, request{app: app, id: answered*connections + index}, end.Add(lastResponseTimeout)).Err()
 			if err == nil {
 				err = afterAnswer(c)
 			}
@@ -45,8 +45,8 @@ func saturateCallers(ctx context.Context, edge Edge, app App, connections int, d
 	})
 }
 
-// sumOver runs some workers at once, until one fails, and adds up their counts.
-func sumOver(ctx context.Context, workers int, work func(ctx context.Context, index int) (int, error)) (sum int, err error) {
+// sumWorkers runs some workers at once, until one fails, and adds up their counts.
+func sumWorkers(ctx context.Context, workers int, work func(ctx context.Context, index int) (int, error)) (sum int, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	counts := make([]int, workers)
 	for i := range counts {
@@ -64,7 +64,7 @@ func sumOver(ctx context.Context, workers int, work func(ctx context.Context, in
 
 // hangUp ends a TLS connection in order, and waits for the proxy to close its socket. Only then
 // does it reset the connection, which costs the proxy nothing and leaves no port in TIME_WAIT.
-func (c *caller) hangUp() error {
+func (c *http1Client) hangUp() error {
 	defer c.close()
 	secure, open := c.conn.(*tls.Conn)
 	if !open {

@@ -1,5 +1,5 @@
-// Package generator sends requests to the example app, and checks each answer.
-package generator
+// Package loadgen sends requests to the example app, and checks each answer.
+package loadgen
 
 import (
 	"bufio"
@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// idleLimit is below a node's, so that no request meets the close of an idle connection.
-	idleLimit = 5 * time.Second
-	maxAnswer = 64 << 10
+	// maxIdleTime is below a node's, so that no request meets the close of an idle connection.
+	maxIdleTime      = 5 * time.Second
+	maxResponseBytes = 64 << 10
 )
 
 // Edge is where requests go.
@@ -56,30 +56,30 @@ const (
 	Corrupted
 )
 
-// Answer is a response, or the lack of one.
-type Answer struct {
+// Result is a response, or the lack of one.
+type Result struct {
 	Outcome Outcome
 	// Problem says what was wrong, in words that are the same for many requests.
 	Problem string
-	// From is what Server-Timing says that it waited for, and Machine who answered.
-	From, Machine string
-	Took          time.Duration
+	// WaitedFor is what Server-Timing says that it waited for, and Machine who answered.
+	WaitedFor, Machine string
+	Took               time.Duration
 }
 
 // Err returns nil for a good answer.
-func (a Answer) Err() error {
+func (a Result) Err() error {
 	if a.Outcome == Good {
 		return nil
 	}
 	return fmt.Errorf("a request went wrong: %s", a.Problem)
 }
 
-// caller has at most one connection, and sends no request twice.
-type caller struct {
-	edge   Edge
-	conn   net.Conn
-	untie  func() bool
-	usedAt time.Time
+// http1Client has at most one connection, and sends no request twice.
+type http1Client struct {
+	edge            Edge
+	conn            net.Conn
+	stopWatchingCtx func() bool
+	usedAt          time.Time
 
 	out      []byte
 	in       *bufio.Reader
@@ -87,8 +87,8 @@ type caller struct {
 }
 
 // Once times one request on a new connection.
-func Once(ctx context.Context, edge Edge, app App) Answer {
-	c := &caller{edge: edge}
+func Once(ctx context.Context, edge Edge, app App) Result {
+	c := &http1Client{edge: edge}
 	began := time.Now()
 	defer c.close()
 	answer := c.call(ctx, request{app: app}, began.Add(time.Minute))
@@ -96,24 +96,24 @@ func Once(ctx context.Context, edge Edge, app App) Answer {
 	return answer
 }
 
-func (c *caller) call(ctx context.Context, r request, deadline time.Time) Answer {
+func (c *http1Client) call(ctx context.Context, r request, deadline time.Time) Result {
 	if err := c.exchange(ctx, r, deadline); err != nil {
 		c.close()
 		text := err.Error()
-		return Answer{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
+		return Result{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
 	}
 	_, from, _ := bytes.Cut(c.response.Header.Peek("Server-Timing"), []byte("desc="))
 	if status := c.response.StatusCode(); status != http.StatusOK {
-		return Answer{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, c.response.Header.Peek("Rouse-Error"))}
+		return Result{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, c.response.Header.Peek("Rouse-Error"))}
 	}
 	c.out = append(append(c.out[:0], r.app.Name...), ' ')
 	c.out = append(strconv.AppendInt(c.out, int64(r.id), 10), ' ')
 	c.out = append(strconv.AppendUint(c.out, uint64(crc32.ChecksumIEEE(r.body)), 10), ' ')
 	machine, right := bytes.CutPrefix(c.response.Body(), c.out)
 	if !right {
-		return Answer{Outcome: Corrupted, Problem: errCorrupted.Error()}
+		return Result{Outcome: Corrupted, Problem: errCorrupted.Error()}
 	}
-	return Answer{From: string(from), Machine: string(machine)}
+	return Result{WaitedFor: string(from), Machine: string(machine)}
 }
 
 func (r request) method() string {
@@ -123,8 +123,8 @@ func (r request) method() string {
 	return http.MethodGet
 }
 
-func (c *caller) exchange(ctx context.Context, r request, deadline time.Time) error {
-	if now := time.Now(); c.conn == nil || now.Sub(c.usedAt) > idleLimit {
+func (c *http1Client) exchange(ctx context.Context, r request, deadline time.Time) error {
+	if now := time.Now(); c.conn == nil || now.Sub(c.usedAt) > maxIdleTime {
 		if err := c.connect(ctx, r.app, deadline); err != nil {
 			return err
 		}
@@ -140,7 +140,7 @@ func (c *caller) exchange(ctx context.Context, r request, deadline time.Time) er
 		_, err = c.conn.Write(c.out)
 	}
 	if err == nil {
-		err = c.response.ReadLimitBody(c.in, maxAnswer)
+		err = c.response.ReadLimitBody(c.in, maxResponseBytes)
 	}
 	c.usedAt = time.Now()
 	if c.response.ConnectionClose() {
@@ -149,7 +149,7 @@ func (c *caller) exchange(ctx context.Context, r request, deadline time.Time) er
 	return err
 }
 
-func (c *caller) connect(ctx context.Context, app App, deadline time.Time) (err error) {
+func (c *http1Client) connect(ctx context.Context, app App, deadline time.Time) (err error) {
 	c.close()
 	var conn net.Conn
 	if c.edge.dial != nil {
@@ -157,7 +157,7 @@ func (c *caller) connect(ctx context.Context, app App, deadline time.Time) (err 
 	} else if conn, err = (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", c.edge.Addr); err != nil {
 		return err
 	}
-	c.conn, c.untie = conn, context.AfterFunc(ctx, func() { conn.Close() })
+	c.conn, c.stopWatchingCtx = conn, context.AfterFunc(ctx, func() { conn.Close() })
 	if c.edge.TLS != nil {
 		c.conn = tls.Client(conn, c.edge.tlsFor(app))
 	}
@@ -171,9 +171,9 @@ func (e Edge) tlsFor(app App) *tls.Config {
 	return config
 }
 
-func (c *caller) close() {
+func (c *http1Client) close() {
 	if c.conn != nil {
-		c.untie()
+		c.stopWatchingCtx()
 		c.conn.Close()
 		c.conn = nil
 	}

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"bytes"
@@ -42,12 +42,12 @@ func Call(ctx context.Context, edge Edge, app App, method string) (string, error
 	if err := e.checkCall(); err != nil {
 		return "", err
 	}
-	text, size := protowire.ConsumeString(e.answer.Bytes()[min(messageHead, e.answer.Len()):])
+	text, size := protowire.ConsumeString(e.response.Bytes()[min(messageHead, e.response.Len()):])
 	return text, protowire.ParseError(size)
 }
 
 func (e *exchange) prepareCall(method, text string) {
-	e.answer.Reset()
+	e.response.Reset()
 	e.message = appendMessage(e.message[:0], text)
 	e.body.Reset(e.message)
 	e.Request = h2client.Request{Method: http.MethodPost, Path: method, Fields: grpcFields, Body: &e.body, BodySize: len(e.message)}
@@ -73,7 +73,7 @@ func (e *exchange) checkEcho() error {
 	if err := e.checkCall(); err != nil {
 		return err
 	}
-	if !bytes.Equal(e.answer.Bytes(), e.want) {
+	if !bytes.Equal(e.response.Bytes(), e.want) {
 		return errCorrupted
 	}
 	return nil

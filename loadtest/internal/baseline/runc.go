@@ -1,4 +1,4 @@
-package floor
+package baseline
 
 import (
 	"context"
@@ -61,7 +61,7 @@ func (r *Runc) Run(ctx context.Context, pause time.Duration, ask func(context.Co
 	if err != nil {
 		return 0, err
 	}
-	return timed(ctx, cmd, pause, func(ctx context.Context) error {
+	return timeUntilResponse(ctx, cmd, pause, func(ctx context.Context) error {
 		if _, err := output.Read(make([]byte, 1)); err != nil {
 			return fmt.Errorf("the app under runc did not listen: %w", err)
 		}

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"cmp"
@@ -32,19 +32,19 @@ var browserFields = []hpack.HeaderField{
 	{Name: "priority", Value: "u=0, i"},
 }
 
-// Idle is some HTTP/2 connections over TLS, each of which has had one request answered.
-type Idle []*h2client.Conn
+// IdleConns is some HTTP/2 connections over TLS, each of which has had one request answered.
+type IdleConns []*h2client.Conn
 
 // OpenIdle opens count connections, which fail at deadline. The caller closes them.
-func OpenIdle(ctx context.Context, edge Edge, app App, count int, deadline time.Time) (Idle, error) {
+func OpenIdle(ctx context.Context, edge Edge, app App, count int, deadline time.Time) (IdleConns, error) {
 	// With few handshakes at once, a proxy's pools for active requests stay small.
 	const atOnce = 8
-	idle := make(Idle, count)
+	idle := make(IdleConns, count)
 	openers, opening := errgroup.WithContext(ctx)
 	openers.SetLimit(atOnce)
 	for id := 0; id < count && opening.Err() == nil; id++ {
 		openers.Go(func() (err error) {
-			idle[id], err = visit(ctx, edge, app, id, deadline) // under ctx, since it outlives the openers
+			idle[id], err = openBrowserConn(ctx, edge, app, id, deadline) // under ctx, since it outlives the openers
 			return err
 		})
 	}
@@ -55,8 +55,8 @@ func OpenIdle(ctx context.Context, edge Edge, app App, count int, deadline time.
 	return idle, nil
 }
 
-// visit makes a browser's request, with a cookie of its own, and leaves the connection open.
-func visit(ctx context.Context, edge Edge, app App, id int, deadline time.Time) (*h2client.Conn, error) {
+// openBrowserConn makes a browser's request, with a cookie of its own, and leaves the connection open.
+func openBrowserConn(ctx context.Context, edge Edge, app App, id int, deadline time.Time) (*h2client.Conn, error) {
 	conn, err := edge.dialer(app).Dial(ctx, deadline)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func visit(ctx context.Context, edge Edge, app App, id int, deadline time.Time) 
 }
 
 // Check fails unless the proxy has kept every connection.
-func (idle Idle) Check() error {
+func (idle IdleConns) Check() error {
 	for _, conn := range idle {
 		if err := conn.Ping(); err != nil {
 			return fmt.Errorf("an idle connection was not kept: %w", err)
@@ -86,7 +86,7 @@ func (idle Idle) Check() error {
 }
 
 // Close closes the connections.
-func (idle Idle) Close() {
+func (idle IdleConns) Close() {
 	for _, conn := range idle {
 		if conn != nil {
 			conn.Close()

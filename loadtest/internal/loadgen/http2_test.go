@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"crypto/tls"

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"bytes"
@@ -23,8 +23,8 @@ type Load struct {
 	Timeout     time.Duration
 	// PostPercent of them are POSTs of BodyBytes.
 	PostPercent, BodyBytes int
-	// Watch, if set, is told of each answer, from many goroutines.
-	Watch func(due time.Time, a Answer)
+	// OnResult, if set, is told of each answer, from many goroutines.
+	OnResult func(due time.Time, a Result)
 	// Stop, if it is closed, ends the load once the requests in flight have.
 	Stop <-chan struct{}
 
@@ -32,7 +32,7 @@ type Load struct {
 	sleep func(time.Duration)
 }
 
-type job struct {
+type scheduledRequest struct {
 	request
 	due time.Time
 }
@@ -47,16 +47,16 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 	}
 	var callers sync.WaitGroup
 	defer callers.Wait()
-	queues := make([]chan job, len(l.Edges))
+	queues := make([]chan scheduledRequest, len(l.Edges))
 	started := make([]int, len(l.Edges))
 	began := time.Now()
 	for i := range queues {
-		queues[i] = make(chan job)
+		queues[i] = make(chan scheduledRequest)
 		defer close(queues[i])
 	}
 	order := rand.Perm(len(l.Edges))
 	for n := range l.Requests {
-		j := job{request{app: l.Choose(n), id: r.nextID()}, began}
+		j := scheduledRequest{request{app: l.Choose(n), id: r.nextID()}, began}
 		if l.Rate > 0 {
 			j.due = began.Add(time.Duration(float64(n) / l.Rate * float64(time.Second)))
 		}
@@ -79,8 +79,8 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		}
 		started[edge]++
 		if started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
-			c := &caller{edge: l.Edges[edge]}
-			callers.Go(func() { l.serve(ctx, c, j, jobs, r) })
+			c := &http1Client{edge: l.Edges[edge]}
+			callers.Go(func() { l.runClient(ctx, c, j, jobs, r) })
 		} else {
 			r.noteCapped()
 			jobs <- j // every call has a deadline
@@ -104,19 +104,19 @@ func (l Load) awaitDue(ctx context.Context, due time.Time, sleep func(time.Durat
 	}
 }
 
-func (l Load) serve(ctx context.Context, c *caller, first job, jobs <-chan job, r *Recorder) {
+func (l Load) runClient(ctx context.Context, c *http1Client, first scheduledRequest, jobs <-chan scheduledRequest, r *Recorder) {
 	defer c.close()
 	for j, more := first, true; more; j, more = <-jobs {
 		late := time.Since(j.due)
-		answer := Answer{Outcome: Lost, Problem: "its time ran out before it could be sent"}
+		answer := Result{Outcome: Lost, Problem: "its time ran out before it could be sent"}
 		if late < l.Timeout {
 			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
 		}
 		answer.Took = time.Since(j.due)
 		if ctx.Err() == nil {
 			r.record(j, late, answer)
-			if l.Watch != nil {
-				l.Watch(j.due, answer)
+			if l.OnResult != nil {
+				l.OnResult(j.due, answer)
 			}
 		}
 	}

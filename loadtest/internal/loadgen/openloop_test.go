@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"bufio"
@@ -19,9 +19,9 @@ import (
 	. "rouse/internal/lab/testenv"
 )
 
-// against runs a load on a server in virtual time. serve gets the right answer, and returns
+// runOnFakeServer runs a load on a server in virtual time. serve gets the right answer, and returns
 // the status and the one to give, or 0 to hang up. The real app meets the tool in e2e.
-func against(t *testing.T, load Load, serve func(r *Recorder, id, right string) (int, string)) *report.Report {
+func runOnFakeServer(t *testing.T, load Load, serve func(r *Recorder, id, right string) (int, string)) *report.Report {
 	result := &report.Report{}
 	synctest.Test(t, func(t *testing.T) {
 		recorder := NewRecorder(result)
@@ -50,7 +50,7 @@ func against(t *testing.T, load Load, serve func(r *Recorder, id, right string) 
 		recorder.Finish()
 		time.Sleep(time.Hour) // for a server that stalls
 	})
-	result.Settle()
+	result.Finalize()
 	return result
 }
 
@@ -64,7 +64,7 @@ func figures(r *report.Report, keys string) (values string) {
 // A server that stands still for one second of ten delays a tenth of the requests, by 0 to 1 s.
 func TestAKnownStallShowsInFullHoweverFewTheConnections(t *testing.T) {
 	for connections, blame := range map[int]bool{1: true, 2000: false} {
-		r := against(t, Load{Requests: 10_000, Rate: 1000, Connections: connections, Timeout: time.Minute}, func(r *Recorder, _, right string) (int, string) {
+		r := runOnFakeServer(t, Load{Requests: 10_000, Rate: 1000, Connections: connections, Timeout: time.Minute}, func(r *Recorder, _, right string) (int, string) {
 			if time.Since(r.began) >= 4*time.Second {
 				time.Sleep(5*time.Second - time.Since(r.began))
 			}
@@ -79,7 +79,7 @@ func TestAKnownStallShowsInFullHoweverFewTheConnections(t *testing.T) {
 
 func TestAHerdReachesSeveralEdgesAllAtOnce(t *testing.T) {
 	load := Load{Requests: 1000, Connections: 1000, Edges: make([]Edge, 3), Timeout: time.Minute}
-	r := against(t, load, func(_ *Recorder, _, right string) (int, string) {
+	r := runOnFakeServer(t, load, func(_ *Recorder, _, right string) (int, string) {
 		time.Sleep(time.Second)
 		return 200, right
 	})
@@ -88,8 +88,8 @@ func TestAHerdReachesSeveralEdgesAllAtOnce(t *testing.T) {
 
 func TestEveryKindOfWrongAnswerIsCounted(t *testing.T) {
 	load := Load{Requests: 100, Rate: 100, Connections: 100, Timeout: time.Second, PostPercent: 100, BodyBytes: 9}
-	r := against(t, load, func(r *Recorder, id, right string) (int, string) {
-		r.Delivered(example.Had + id + "\n")
+	r := runOnFakeServer(t, load, func(r *Recorder, id, right string) (int, string) {
+		r.CountDelivery(example.PostRecordPrefix + id + "\n")
 		switch id {
 		case "10":
 			return 503, ""
@@ -102,7 +102,7 @@ func TestEveryKindOfWrongAnswerIsCounted(t *testing.T) {
 		case "33":
 			return 200, "a 33 0 m"
 		case "40", "41", "42", "43":
-			r.Delivered(example.Had + id)
+			r.CountDelivery(example.PostRecordPrefix + id)
 		}
 		return 200, right
 	})
@@ -111,7 +111,7 @@ func TestEveryKindOfWrongAnswerIsCounted(t *testing.T) {
 }
 
 func TestALongTimelineStaysShortAndLosesNoRequest(t *testing.T) {
-	r := against(t, Load{Requests: 3600, Rate: 1, Connections: 1, Timeout: time.Second}, func(_ *Recorder, _, right string) (int, string) { return 200, right })
+	r := runOnFakeServer(t, Load{Requests: 3600, Rate: 1, Connections: 1, Timeout: time.Second}, func(_ *Recorder, _, right string) (int, string) { return 200, right })
 	requests := 0
 	for _, tick := range r.Timeline {
 		requests += tick.Good

@@ -1,7 +1,7 @@
-// Package peers runs other reverse proxies, to race against. Each is set up to be as fast as
+// Package competitors runs other reverse proxies, to race against. Each is set up to be as fast as
 // it is known to get: one worker, no log, no metrics, and connections on both sides that are
 // never retired. Each adds forwarding fields as Rouse does.
-package peers
+package competitors
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 // Kind is a program with its config.
 type Kind struct {
 	// Key names it in a report, and Remark tells it from another kind of the same program.
-	Key, Remark     string
+	Key, Variant    string
 	program, config string
 	version, args   string
 }
@@ -50,7 +50,7 @@ var (
 		HAProxy,
 		{Key: "caddy", program: "caddy", config: "Caddyfile", version: "version", args: "run --config Caddyfile"},
 		{Key: "traefik", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs},
-		{Key: "traefik_fast", Remark: " with fastProxy", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs + " --experimental.fastproxy"},
+		{Key: "traefik_fast", Variant: " with fastProxy", program: "traefik", config: "routes.toml", version: "version", args: traefikArgs + " --experimental.fastproxy"},
 	}
 )
 
@@ -71,7 +71,7 @@ func (k Kind) Find() (path string, found bool) {
 func (k Kind) Name(ctx context.Context) string {
 	path, _ := k.Find()
 	version, _ := exec.CommandContext(ctx, path, k.version).CombinedOutput()
-	return fmt.Sprintf("%s %s%s", k.program, regexp.MustCompile(`\d+\.\d+\.\d+`).Find(version), k.Remark)
+	return fmt.Sprintf("%s %s%s", k.program, regexp.MustCompile(`\d+\.\d+\.\d+`).Find(version), k.Variant)
 }
 
 // Proxy is a running peer.

@@ -1,6 +1,6 @@
-// Package floor starts a container, or restores a VM, with nothing of Rouse around it.
+// Package baseline starts a container, or restores a VM, with nothing of Rouse around it.
 // It shares no code with the drivers that it is the measure of.
-package floor
+package baseline
 
 import (
 	"context"
@@ -19,9 +19,9 @@ type VM struct {
 	Tap string
 }
 
-// timed starts a program after a pause, and returns how long it is until serve has
+// timeUntilResponse starts a program after a pause, and returns how long it is until serve has
 // its answer. It ends the program with stop.
-func timed(ctx context.Context, cmd *exec.Cmd, pause time.Duration, serve func(context.Context) error, stop func()) (time.Duration, error) {
+func timeUntilResponse(ctx context.Context, cmd *exec.Cmd, pause time.Duration, serve func(context.Context) error, stop func()) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	time.Sleep(pause)

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"bytes"
@@ -23,7 +23,7 @@ var plainFields = []hpack.HeaderField{{Name: "user-agent", Value: "rouse-loadtes
 // exchange is a stream with a small answer. It is used for one request after another.
 type exchange struct {
 	h2client.Stream
-	answer bytes.Buffer
+	response bytes.Buffer
 	// want is the right answer, or how that begins.
 	want []byte
 	// message and body hold a gRPC request.
@@ -39,10 +39,10 @@ func newExchange() *exchange {
 
 // Write takes a piece of the answer.
 func (e *exchange) Write(p []byte) (int, error) {
-	if e.answer.Len()+len(p) > maxAnswer {
+	if e.response.Len()+len(p) > maxResponseBytes {
 		return 0, errCorrupted
 	}
-	return e.answer.Write(p)
+	return e.response.Write(p)
 }
 
 // workload is a kind of request in HTTP/2.
@@ -54,7 +54,7 @@ type workload struct {
 var gets = workload{(*exchange).prepareGet, (*exchange).checkGet}
 
 func (e *exchange) prepareGet(app App, id int) {
-	e.answer.Reset()
+	e.response.Reset()
 	query := strconv.Itoa(id)
 	e.Request = h2client.Request{Method: http.MethodGet, Path: example.CheckPath + "?" + query, Fields: plainFields}
 	e.want = append(e.want[:0], app.Name+" "+query+" 0 "...) // 0 is the sum of no body
@@ -64,7 +64,7 @@ func (e *exchange) checkGet() error {
 	if err := checkStatus(&e.Stream); err != nil {
 		return err
 	}
-	if !bytes.HasPrefix(e.answer.Bytes(), e.want) {
+	if !bytes.HasPrefix(e.response.Bytes(), e.want) {
 		return errCorrupted
 	}
 	return nil
@@ -88,8 +88,8 @@ func (w workload) closedLoop(streams int) ClosedLoop {
 	return func(ctx context.Context, edge Edge, app App, inFlight int, duration time.Duration) (int, error) {
 		end := time.Now().Add(duration)
 		connections := (inFlight + streams - 1) / streams
-		return sumOver(ctx, connections, func(ctx context.Context, index int) (int, error) {
-			conn, err := edge.dialer(app).Dial(ctx, end.Add(grace))
+		return sumWorkers(ctx, connections, func(ctx context.Context, index int) (int, error) {
+			conn, err := edge.dialer(app).Dial(ctx, end.Add(lastResponseTimeout))
 			if err != nil {
 				return 0, err
 			}

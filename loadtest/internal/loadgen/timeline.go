@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"slices"
@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	finestTick = 250 * time.Millisecond
-	mostTicks  = 480
+	shortestTick = 250 * time.Millisecond
+	maxTicks     = 480
 )
 
 // timeline has bounded memory, since its ticks double in length when they grow too many.
@@ -26,7 +26,7 @@ type tick struct {
 }
 
 func (t *timeline) record(at, took time.Duration, good bool) {
-	for at/(finestTick<<t.doublings) >= mostTicks {
+	for at/(shortestTick<<t.doublings) >= maxTicks {
 		var merged []*tick
 		for pair := range slices.Chunk(t.ticks, 2) {
 			merged = append(merged, pair[0])
@@ -39,11 +39,11 @@ func (t *timeline) record(at, took time.Duration, good bool) {
 		t.ticks = merged
 		t.doublings = t.doublings + 1
 	}
-	i := int(at / (finestTick << t.doublings))
+	i := int(at / (shortestTick << t.doublings))
 	for len(t.ticks) <= i {
-		t.ticks = append(t.ticks, &tick{latencies: hdrhistogram.New(1, report.Longest.Microseconds(), 2)})
+		t.ticks = append(t.ticks, &tick{latencies: hdrhistogram.New(1, report.MaxLatency.Microseconds(), 2)})
 	}
-	_ = t.ticks[i].latencies.RecordValue(min(took, report.Longest).Microseconds())
+	_ = t.ticks[i].latencies.RecordValue(min(took, report.MaxLatency).Microseconds())
 	if good {
 		t.ticks[i].good++
 	} else {
@@ -54,7 +54,7 @@ func (t *timeline) record(at, took time.Duration, good bool) {
 func (t *timeline) summary() (ticks []report.Tick) {
 	for i, tick := range t.ticks {
 		at := func(percentile float64) float64 { return float64(tick.latencies.ValueAtQuantile(percentile)) / 1000 }
-		ticks = append(ticks, report.Tick{At: float64(i) * (finestTick << t.doublings).Seconds(), Good: tick.good, Bad: tick.bad, P50: at(50), P99: at(99)})
+		ticks = append(ticks, report.Tick{At: float64(i) * (shortestTick << t.doublings).Seconds(), Good: tick.good, Bad: tick.bad, P50: at(50), P99: at(99)})
 	}
 	return ticks
 }

@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"context"
@@ -49,7 +49,7 @@ func (b Body) Upload(ctx context.Context, edge Edge, app App) (time.Duration, er
 		Body: &example.Filler{Left: b.size}, BodySize: b.size,
 	}
 	took, err := b.transfer(ctx, edge, app, &e.Stream)
-	if err == nil && e.answer.String() != fmt.Sprint(b.sum) {
+	if err == nil && e.response.String() != fmt.Sprint(b.sum) {
 		return 0, errBodyCorrupted
 	}
 	return took, err

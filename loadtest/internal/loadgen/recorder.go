@@ -1,4 +1,4 @@
-package generator
+package loadgen
 
 import (
 	"cmp"
@@ -19,8 +19,8 @@ import (
 // maxProblems bounds the kinds of problem that are told apart.
 const maxProblems = 12
 
-// waits are the values of Answer.From that get a series of their own.
-var waits = map[string]string{
+// seriesLabels are the values of Answer.From that get a series of their own.
+var seriesLabels = map[string]string{
 	"": "not held", "suspended": "held for a resume", "stopped": "held for a boot", "placed": "held for a placement", "busy": "held for room",
 }
 
@@ -38,7 +38,7 @@ type Recorder struct {
 	outcomes       [Corrupted + 1]int
 	problems       map[string]int
 	capped         int
-	firstFrom      map[string]time.Time
+	firstResponse  map[string]time.Time
 	deliveries     []uint8 // of each id
 	answeredPosts  int
 	badGets, total int
@@ -47,7 +47,7 @@ type Recorder struct {
 // NewRecorder begins the timeline.
 func NewRecorder(into *report.Report) *Recorder {
 	return &Recorder{
-		began: time.Now(), report: into, all: into.Series("all", "all requests"), recent: &report.Series{}, problems: map[string]int{}, firstFrom: map[string]time.Time{},
+		began: time.Now(), report: into, all: into.Series("all", "all requests"), recent: &report.Series{}, problems: map[string]int{}, firstResponse: map[string]time.Time{},
 	}
 }
 
@@ -60,7 +60,7 @@ func (r *Recorder) noteCapped() {
 }
 
 // record counts a bad answer's time too, so that failing fast or late hides nothing.
-func (r *Recorder) record(j job, late time.Duration, a Answer) {
+func (r *Recorder) record(j scheduledRequest, late time.Duration, a Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.total = r.total + 1
@@ -78,22 +78,22 @@ func (r *Recorder) record(j job, late time.Duration, a Answer) {
 		}
 		return
 	}
-	if label, known := waits[a.From]; known {
-		r.report.Series(cmp.Or(a.From, "running"), label).Record(a.Took)
+	if label, known := seriesLabels[a.WaitedFor]; known {
+		r.report.Series(cmp.Or(a.WaitedFor, "running"), label).Record(a.Took)
 	}
-	if r.firstFrom[a.Machine].IsZero() {
-		r.firstFrom[a.Machine] = j.due.Add(a.Took)
+	if r.firstResponse[a.Machine].IsZero() {
+		r.firstResponse[a.Machine] = j.due.Add(a.Took)
 	}
 	if j.body != nil {
 		r.answeredPosts++
 	}
 }
 
-// FirstAnswer returns when a machine first answered, or the zero time.
-func (r *Recorder) FirstAnswer(machine string) time.Time {
+// FirstResponse returns when a machine first answered, or the zero time.
+func (r *Recorder) FirstResponse(machine string) time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.firstFrom[machine]
+	return r.firstResponse[machine]
 }
 
 // Markf puts something that is being done on the timeline.
@@ -103,9 +103,9 @@ func (r *Recorder) Markf(format string, args ...any) {
 	r.report.Marks = append(r.report.Marks, report.Mark{At: time.Since(r.began).Seconds(), Text: fmt.Sprintf(format, args...)})
 }
 
-// Delivered takes a line that an app has written, which may say that it had a POST.
-func (r *Recorder) Delivered(line string) {
-	text, found := strings.CutPrefix(strings.TrimSpace(line), example.Had)
+// CountDelivery takes a line that an app has written, which may say that it had a POST.
+func (r *Recorder) CountDelivery(line string) {
+	text, found := strings.CutPrefix(strings.TrimSpace(line), example.PostRecordPrefix)
 	id, err := strconv.Atoi(text)
 	if !found || err != nil || id < 0 || int64(id) > r.ids.Load() {
 		return
@@ -122,7 +122,7 @@ func (r *Recorder) ShowProgress(w io.Writer) {
 	recent, total, bad := r.recent, r.total, r.total-r.outcomes[Good]
 	r.recent = &report.Series{}
 	r.mu.Unlock()
-	fmt.Fprintf(w, "%6s  %d requests, %d bad; lately p50 %.2f ms, p99 %.2f ms\n", time.Since(r.began).Round(time.Second), total, bad, recent.At(50), recent.At(99))
+	fmt.Fprintf(w, "%6s  %d requests, %d bad; lately p50 %.2f ms, p99 %.2f ms\n", time.Since(r.began).Round(time.Second), total, bad, recent.Percentile(50), recent.Percentile(99))
 }
 
 // Finish completes the report, once the loads have ended and all deliveries are in.
@@ -140,22 +140,22 @@ func (r *Recorder) Finish() {
 	to.Add("corrupted", "answered wrongly", float64(r.outcomes[Corrupted]), report.Count)
 	to.Add("bad_gets", "GETs among those three", float64(r.badGets), report.Count)
 	to.Add("duplicated", "POSTs that apps had twice", float64(deliveries[2]), report.Count)
-	to.Add("lateness", "p99 of how late the tool sent them", r.lateness.At(99), report.Millis)
+	to.Add("lateness", "p99 of how late the tool sent them", r.lateness.Percentile(99), report.Millis)
 	for _, problem := range slices.Sorted(maps.Keys(r.problems)) {
 		to.Warnf("%d went wrong as: %s", r.problems[problem], problem)
 	}
 	if seen := deliveries[1] + deliveries[2]; seen < r.answeredPosts {
 		to.Warnf("the apps' records have only %d of the %d POSTs that were answered, so a duplicate could be missed", seen, r.answeredPosts)
 	}
-	r.blameSelf()
+	r.warnIfBottleneck()
 }
 
-// blameSelf says when the latencies are in good part the tool's own.
-func (r *Recorder) blameSelf() {
+// warnIfBottleneck says when the latencies are in good part the tool's own.
+func (r *Recorder) warnIfBottleneck() {
 	const negligibleMS, share = 0.5, 0.25
 	if r.capped > 0 {
 		r.report.Warnf("the tool was the bottleneck: %d requests waited for one of its connections. Their wait is counted; raise --connections", r.capped)
-	} else if late := r.lateness.At(99); late > negligibleMS && late > share*r.all.At(99) {
-		r.report.Warnf("the tool was a bottleneck: at p99 it sent requests %.1f ms late, which is counted in their %.1f ms. Give it cores of its own, or lower the load", late, r.all.At(99))
+	} else if late := r.lateness.Percentile(99); late > negligibleMS && late > share*r.all.Percentile(99) {
+		r.report.Warnf("the tool was a bottleneck: at p99 it sent requests %.1f ms late, which is counted in their %.1f ms. Give it cores of its own, or lower the load", late, r.all.Percentile(99))
 	}
 }
