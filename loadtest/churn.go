@@ -2,45 +2,42 @@ package loadtest
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
 	"rouse/internal/model/machine"
-	"rouse/loadtest/internal/loadgen"
+	"rouse/loadtest/internal/harness"
 )
 
-var churn = Scenario{
-	Name: "churn", Summary: "Send Zipf traffic to many apps, which sleep and wake", Remote: true, AnyDriver: true,
-	Defaults: steady(200, Options{Duration: 30 * time.Second, Apps: 100, Idle: time.Second, Hosts: 1}), run: runChurn,
+// churnScenario measures the latency that visitors see of many apps that keep sleeping and
+// waking. A few apps get most of the requests, and the rest are asleep most of the time.
+var churnScenario = Scenario{
+	Name:      "churn",
+	Summary:   "Send Zipf traffic to many apps, which sleep and wake",
+	Defaults:  withOpenLoop(200, Options{Duration: 30 * time.Second, Apps: 100, Idle: time.Second, Hosts: 1}),
+	Remote:    true,
+	AnyDriver: true,
+	run:       runChurn,
 }
 
-func runChurn(ctx context.Context, t *trial) error {
-	t.summarize("%d requests a second to %d apps that sleep after %s, for %s", t.Rate, t.Apps, t.Idle, t.Duration)
-	apps, err := t.startChurners(ctx)
+func runChurn(ctx context.Context, h *harness.Harness, o Options) error {
+	h.Summarizef("%d requests a second to %d apps that sleep after %s, for %s", o.Rate, o.Apps, o.Idle, o.Duration)
+	apps, err := startSleepingApps(ctx, h, o)
 	if err != nil {
 		return err
 	}
-	return t.withTraffic(ctx, func(tr *traffic) error {
-		tr.zipfLoad(apps).Run(ctx, tr.Recorder)
+	return h.WithTraffic(ctx, func(traffic *harness.Traffic) error {
+		traffic.ZipfLoad(apps).Run(ctx, traffic.Recorder)
 		return nil
 	})
 }
 
-// startChurners makes apps that suspend and stop in turn.
-func (t *trial) startChurners(ctx context.Context) ([]app, error) {
-	if err := t.startUsual(ctx, t.Hosts); err != nil {
+// startSleepingApps starts the cluster, with apps of which half suspend and half stop when they are idle.
+func startSleepingApps(ctx context.Context, h *harness.Harness, o Options) ([]harness.App, error) {
+	if err := h.StartCluster(ctx, o.Hosts); err != nil {
 		return nil, err
 	}
-	return t.createApps(ctx, t.Apps, func(i int, config *machine.Config) {
+	return h.CreateApps(ctx, o.Apps, func(i int, config *machine.Config) {
 		config.Services[0].Autostop = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2]
-		config.Wake.Idle = machine.Duration(t.Idle)
+		config.Wake.Idle = machine.Duration(o.Idle)
 	})
-}
-
-// zipfLoad gives the nth app a share in proportion to 1/n^1.1, in the same order each run.
-func (tr *traffic) zipfLoad(apps []app) loadgen.Load {
-	load := tr.load(apps...)
-	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(len(apps)-1))
-	load.Choose = func(int) loadgen.App { return apps[zipf.Uint64()].App }
-	return load
 }

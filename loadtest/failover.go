@@ -14,125 +14,146 @@ import (
 	"rouse/internal/lab/report"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
+	"rouse/loadtest/internal/harness"
 	"rouse/loadtest/internal/loadgen"
 )
 
-var failover = Scenario{
-	Name: "failover", Summary: "Lose an app's host under steady traffic, and time its standby's first answer", Remote: true,
-	Defaults: steady(200, Options{Rounds: 15, Duration: 2 * time.Minute}), run: runFailover, faulty: true,
+// failoverScenario measures the time from the loss of an app's host to the first response of the
+// app's standby, and what the loss costs a steady stream of requests.
+var failoverScenario = Scenario{
+	Name:          "failover",
+	Summary:       "Lose an app's host under steady traffic, and time its standby's first answer",
+	Defaults:      withOpenLoop(200, Options{Rounds: 15, Duration: 2 * time.Minute}),
+	Remote:        true,
+	run:           runFailover,
+	injectsFaults: true,
 }
 
-// outage is how long a host stays away after its standby has answered.
-const outage = time.Second
+// failoverMargin is how long traffic flows before a fault, and how long the host stays down after
+// the standby's first response.
+const failoverMargin = time.Second
 
-type fault struct {
+// hostFault is one way to lose a host. The report has its key and name.
+type hostFault struct {
 	key, name string
 	inject    func(*localnode.Node) (undo func() error)
 }
 
-var faults = []fault{
-	{"killed", "kill -9", func(n *localnode.Node) func() error { n.Kill(); return n.Start }},
-	{"silent", "SIGSTOP", func(n *localnode.Node) func() error {
-		err := syscall.Kill(n.PID(), syscall.SIGSTOP)
-		return func() error { return errors.Join(err, syscall.Kill(n.PID(), syscall.SIGCONT)) }
-	}},
+var hostFaults = []hostFault{{"killed", "kill -9", killHost}, {"silent", "SIGSTOP", pauseHost}}
+
+func killHost(n *localnode.Node) (undo func() error) {
+	n.Kill()
+	return n.Start
 }
 
-func runFailover(ctx context.Context, t *trial) error {
-	if t.remote() {
-		return t.watchFailover(ctx)
+func pauseHost(n *localnode.Node) (undo func() error) {
+	pauseErr := syscall.Kill(n.PID(), syscall.SIGSTOP)
+	return func() error {
+		resumeErr := syscall.Kill(n.PID(), syscall.SIGCONT)
+		return errors.Join(pauseErr, resumeErr)
 	}
-	t.summarize("%d rounds of losing a host in two ways, under %d requests a second", t.Rounds, t.Rate)
-	if err := t.startUsual(ctx, 2); err != nil {
+}
+
+func runFailover(ctx context.Context, h *harness.Harness, o Options) error {
+	if h.IsRemote() {
+		return observeFailover(ctx, h, o)
+	}
+	h.Summarizef("%d rounds of losing a host in two ways, under %d requests a second", o.Rounds, o.Rate)
+	if err := h.StartCluster(ctx, 2); err != nil {
 		return err
 	}
-	t.report.Series("all", "all requests")
-	var samplers []sampler
-	var tr *traffic
-	for _, f := range faults {
-		samplers = append(samplers, sampler{t.report.Series(f.key, "the standby's first answer after "+f.name), func() (time.Duration, error) { return tr.loseHost(ctx, f) }})
-	}
-	return t.withTraffic(ctx, func(begun *traffic) error {
-		tr = begun
-		return t.sampleInTurn(samplers...)
+	return h.WithTraffic(ctx, func(traffic *harness.Traffic) error {
+		var samplers []sampler
+		for _, fault := range hostFaults {
+			series := h.Report.Series(fault.key, "the standby's first answer after "+fault.name)
+			samplers = append(samplers, sampler{series, func() (time.Duration, error) { return timeFailover(ctx, h, traffic, fault) }})
+		}
+		return sampleInTurn(h, o.Rounds, samplers...)
 	})
 }
 
-// deployPair deploys a new app, and returns it with its standby.
-func (t *trial) deployPair(ctx context.Context) (a app, standby api.Machine, err error) {
-	config := t.config()
+func deployWithStandby(ctx context.Context, h *harness.Harness) (app harness.App, standby api.Machine, err error) {
+	config := h.AppConfig()
 	config.Wake.Standby = nil
-	if a, err = t.deploy(ctx, config); err != nil {
-		return a, standby, err
+	app, err = h.Deploy(ctx, config)
+	if err != nil {
+		return app, standby, err
 	}
-	machines, err := t.Client.Machines(ctx, a.Name)
+	machines, err := h.Client.Machines(ctx, app.Name)
 	if err != nil || len(machines) != 2 {
-		return a, standby, errors.Join(err, errors.New("the app got no standby: that takes a second host"))
+		return app, standby, errors.Join(err, errors.New("the app got no standby: that takes a second host"))
 	}
-	return a, machines[1], nil
+	return app, machines[1], nil
 }
 
-// loseHost takes a new app each time, since a standby steps back ever later.
-func (tr *traffic) loseHost(ctx context.Context, f fault) (took time.Duration, err error) {
-	t := tr.trial
-	a, standby, err := t.deployPair(ctx)
+// timeFailover deploys a new app each time, since a standby waits longer before each demotion.
+func timeFailover(ctx context.Context, h *harness.Harness, traffic *harness.Traffic, fault hostFault) (time.Duration, error) {
+	app, standby, err := deployWithStandby(ctx, h)
 	if err != nil {
 		return 0, err
 	}
-	host := t.cluster.Nodes[slices.IndexFunc(t.cluster.Nodes, func(n *localnode.Node) bool { return n.Name == a.machine.Host })]
-	err = tr.during(ctx, tr.load(a), func() error {
-		tasks.Pause(ctx, outage)
-		tr.Markf("%s to %s", f.name, host.Name)
+	nodes := h.Cluster.Nodes
+	host := nodes[slices.IndexFunc(nodes, func(n *localnode.Node) bool { return n.Name == app.Machine.Host })]
+	var took time.Duration
+	err = traffic.During(ctx, traffic.Load(app), func() error {
+		tasks.Pause(ctx, failoverMargin)
+		traffic.Markf("%s to %s", fault.name, host.Name)
 		began := time.Now()
-		undo := f.inject(host)
-		err := await(ctx, func() error {
-			took = tr.FirstResponse(standby.ID).Sub(began)
+		undo := fault.inject(host)
+		waitErr := harness.Retry(ctx, func() error {
+			took = traffic.FirstResponse(standby.ID).Sub(began)
 			if took < 0 {
-				return fmt.Errorf("the standby's first answer did not come after the %s", f.name)
+				return fmt.Errorf("the standby's first answer did not come after the %s", fault.name)
 			}
 			return nil
 		})
-		tasks.Pause(ctx, outage)
-		if err := errors.Join(err, undo(), t.start(ctx)); err != nil {
+		tasks.Pause(ctx, failoverMargin)
+		undoErr := undo()
+		startErr := h.StartNodes(ctx)
+		if err := errors.Join(waitErr, undoErr, startErr); err != nil {
 			return err
 		}
-		return t.Client.Wait(ctx, a.Name, standby.ID, machine.Stopped) // the load goes on while it steps back
+		return h.Client.Wait(ctx, app.Name, standby.ID, machine.Stopped) // the load goes on during the demotion
 	})
-	return took, errors.Join(err, t.Client.DeleteApp(ctx, a.Name))
+	deleteErr := h.Client.DeleteApp(ctx, app.Name)
+	return took, errors.Join(err, deleteErr)
 }
 
-// watchFailover leaves the fault to whoever runs the cluster.
-func (t *trial) watchFailover(ctx context.Context) error {
-	t.summarize("%d requests a second for %s to an app with a standby, and no fault of the tool's", t.Rate, t.Duration)
-	a, standby, err := t.deployPair(ctx)
+// observeFailover is the scenario for a remote cluster, whose operator takes the host down.
+func observeFailover(ctx context.Context, h *harness.Harness, o Options) error {
+	h.Summarizef("%d requests a second for %s to an app with a standby, and no fault of the tool's", o.Rate, o.Duration)
+	app, standby, err := deployWithStandby(ctx, h)
 	if err != nil {
 		return err
 	}
-	t.sayf("The app is on %s, and its standby on %s. Within %s, take %[1]s down, and bring it back.", a.machine.Host, standby.Host, t.Duration)
+	h.Progressf("The app is on %s, and its standby on %s. Within %s, take %[1]s down, and bring it back.",
+		app.Machine.Host, standby.Host, o.Duration)
 	var gap time.Duration
-	var lastGood atomic.Pointer[time.Time] // from the first machine, before its standby's
-	err = t.withTraffic(ctx, func(tr *traffic) error {
-		load := tr.load(a)
-		load.OnResult = func(due time.Time, answer loadgen.Result) {
-			if answer.Machine == a.machine.ID && tr.FirstResponse(standby.ID).IsZero() {
-				lastGood.Store(new(due.Add(answer.Took)))
+	err = h.WithTraffic(ctx, func(traffic *harness.Traffic) error {
+		standbyResponded := func() bool { return !traffic.FirstResponse(standby.ID).IsZero() }
+		var lastFromPrimary atomic.Pointer[time.Time] // before the standby's first response
+		load := traffic.Load(app)
+		load.OnResult = func(due time.Time, result loadgen.Result) {
+			if result.Machine == app.Machine.ID && !standbyResponded() {
+				lastFromPrimary.Store(new(due.Add(result.Took)))
 			}
 		}
-		return tr.during(ctx, load, func() error {
-			end := time.Now().Add(t.Duration)
-			for tr.FirstResponse(standby.ID).IsZero() || lastGood.Load() == nil {
+		return traffic.During(ctx, load, func() error {
+			end := time.Now().Add(o.Duration)
+			for !standbyResponded() || lastFromPrimary.Load() == nil {
 				if !tasks.Pause(ctx, 20*time.Millisecond) || time.Now().After(end) {
 					return errors.New("the standby never answered, so no failover was measured")
 				}
 			}
-			tr.Markf("the standby on %s answers", standby.Host)
-			gap = tr.FirstResponse(standby.ID).Sub(*lastGood.Load())
+			traffic.Markf("the standby on %s answers", standby.Host)
+			gap = traffic.FirstResponse(standby.ID).Sub(*lastFromPrimary.Load())
 			tasks.Pause(ctx, time.Until(end))
 			return nil
 		})
 	})
-	if err == nil {
-		t.report.Add("gap", "from the lost host's last answer to the standby's first", gap.Seconds()*1000, report.Millis)
+	if err != nil {
+		return err
 	}
-	return err
+	h.Report.Add("gap", "from the lost host's last answer to the standby's first", gap.Seconds()*1000, report.Millis)
+	return nil
 }

@@ -13,7 +13,8 @@ func TestAThresholdAllowsOnlyItsOwnKindOfError(t *testing.T) {
 	for text, want := range map[string]string{"p99<50ms": "failed lost", "lost=0": "failed", "failed<9": "lost", "errors<1%": ""} {
 		threshold, err := report.ParseThreshold(text)
 		Check(t, err)
-		keys := slices.DeleteFunc(warm.MustBeZero([]report.Threshold{threshold}), func(key string) bool { return key != "failed" && key != "lost" })
+		keys := warmScenario.MustBeZero([]report.Threshold{threshold})
+		keys = slices.DeleteFunc(keys, func(key string) bool { return key != "failed" && key != "lost" })
 		Equal(t, "what must be 0 beside "+text, strings.Join(keys, " "), want)
 	}
 }

@@ -6,60 +6,67 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
-	"rouse/internal/client"
-	"rouse/internal/lab/localnode"
 	"rouse/internal/lab/report"
-	"rouse/internal/lab/wan"
+	"rouse/loadtest/internal/harness"
 	"rouse/loadtest/internal/loadgen"
 )
 
-var regions = Scenario{
-	Name: "regions", Summary: "Time wakes of one machine through near and far edges", Remote: true,
-	Defaults: Options{Rounds: 100, RoundTrip: 40 * time.Millisecond}, run: runRegions,
+// regionsScenario measures what a distant edge adds to a wake. It times requests to one suspended,
+// stopped and running machine through each edge, and compares each edge with the first.
+var regionsScenario = Scenario{
+	Name:     "regions",
+	Summary:  "Time wakes of one machine through near and far edges",
+	Defaults: Options{Rounds: 100, RoundTrip: 40 * time.Millisecond},
+	Remote:   true,
+	run:      runRegions,
 }
 
-func runRegions(ctx context.Context, t *trial) error {
-	names := t.Targets
-	t.summarize("%d rounds of first requests to one machine, through each edge", t.Rounds)
-	if !t.remote() {
-		names = []string{"its own host", fmt.Sprint("an edge ", t.RoundTrip, " away")}
-		if err := t.startNearAndFar(ctx); err != nil {
+func runRegions(ctx context.Context, h *harness.Harness, o Options) error {
+	h.Summarizef("%d rounds of first requests to one machine, through each edge", o.Rounds)
+	edgeNames := o.Targets
+	if !h.IsRemote() {
+		edgeNames = []string{"its own host", fmt.Sprint("an edge ", o.RoundTrip, " away")}
+		if err := startHostAndFarEdge(ctx, h, o.RoundTrip); err != nil {
 			return err
 		}
 	}
-	a, err := t.deploy(ctx, t.config())
+	app, err := h.Deploy(ctx, h.AppConfig())
 	if err != nil {
 		return err
 	}
-	tasks.Pause(ctx, 10*t.RoundTrip) // for the edges' spare links
-	states := []string{"suspended", "stopped", "running"}
+	tasks.Pause(ctx, 10*o.RoundTrip) // for the edges to open their spare links
+	states := []initialState{fromSuspended, fromStopped, fromRunning}
 	var samplers []sampler
-	for i, edge := range t.edges {
-		for j, how := range []client.Action{client.Suspend, client.Stop, ""} {
-			samplers = append(samplers, sampler{t.report.Series(fmt.Sprint("edge", i+1, "_", states[j]), states[j]+", through "+names[i]), t.firstRequest(ctx, edge, a, how)})
+	for i, edge := range h.Edges {
+		for _, from := range states {
+			series := h.Report.Series(fmt.Sprint("edge", i+1, "_", from.name), from.name+", through "+edgeNames[i])
+			samplers = append(samplers, sampler{series, func() (time.Duration, error) { return timeFirstRequest(ctx, h, edge, app, from) }})
 		}
 	}
-	if err := t.sampleInTurn(samplers...); err != nil {
+	if err := sampleInTurn(h, o.Rounds, samplers...); err != nil {
 		return err
 	}
 	for i, s := range samplers[len(states):] {
-		t.report.Add(s.series.Key+"_added", s.series.Label+", over the first at p50", s.series.Percentile(50)-samplers[i%len(states)].series.Percentile(50), report.Millis)
+		atFirstEdge := samplers[i%len(states)]
+		h.Report.Add(s.series.Key+"_added", s.series.Label+", over the first at p50", s.median()-atFirstEdge.median(), report.Millis)
 	}
 	return nil
 }
 
-func (t *trial) startNearAndFar(ctx context.Context) error {
-	t.cluster = &localnode.Cluster{Command: []string{t.self}, Dir: t.dir, Network: wan.New()}
-	host, err := t.addNode("host", "near")
+func startHostAndFarEdge(ctx context.Context, h *harness.Harness, roundTrip time.Duration) error {
+	h.SimulateNetwork()
+	host, err := h.AddNode("host", "near")
 	if err != nil {
 		return err
 	}
-	edge, err := t.addNode("edge", "far", "--roles", "edge")
+	edge, err := h.AddNode("edge", "far", "--roles", "edge")
 	if err != nil {
 		return err
 	}
-	t.cluster.Network.SetRoundTrip(host.Site, edge.Site, t.RoundTrip)
-	err = t.start(ctx)
-	t.edges = append(t.edges, loadgen.Edge{Addr: edge.HTTP})
-	return err
+	h.Cluster.Network.SetRoundTrip(host.Site, edge.Site, roundTrip)
+	if err := h.StartNodes(ctx); err != nil {
+		return err
+	}
+	h.Edges = append(h.Edges, loadgen.Edge{Addr: edge.HTTP})
+	return nil
 }

@@ -9,72 +9,93 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
+	"rouse/loadtest/internal/harness"
 	"rouse/loadtest/internal/loadgen"
 )
 
-var stampede = Scenario{
-	Name: "stampede", Summary: "Wake many stopped apps at once, beside starting them directly",
-	Defaults: Options{Apps: 500, Rounds: 3}, run: runStampede,
+// stampedeScenario measures many wakes at once: each of many stopped apps gets one request at the
+// same moment. Its baseline, which the report calls the floor, starts as many processes directly.
+var stampedeScenario = Scenario{
+	Name:     "stampede",
+	Summary:  "Wake many stopped apps at once, beside starting them directly",
+	Defaults: Options{Apps: 500, Rounds: 3},
+	run:      runStampede,
 }
 
-func runStampede(ctx context.Context, t *trial) error {
-	t.summarize("%d stopped apps each get a request at the same moment, in %d rounds", t.Apps, t.Rounds)
-	if err := t.startUsual(ctx, 1); err != nil {
+func runStampede(ctx context.Context, h *harness.Harness, o Options) error {
+	h.Summarizef("%d stopped apps each get a request at the same moment, in %d rounds", o.Apps, o.Rounds)
+	if err := h.StartCluster(ctx, 1); err != nil {
 		return err
 	}
-	apps, err := t.createApps(ctx, t.Apps, func(int, *machine.Config) {})
+	apps, err := h.CreateApps(ctx, o.Apps, func(int, *machine.Config) {})
 	if err != nil {
 		return err
 	}
-	var woken, direct, ratios []float64
-	for round := range t.Rounds {
-		t.sayf("round %d of %d", round+1, t.Rounds)
-		if err := inParallel(ctx, len(apps), 16, func(ctx context.Context, i int) error { return t.act(ctx, apps[i], client.Stop) }); err != nil {
+	r := h.Report
+	wakes := r.Series("woken", "woken by a request")
+	execs := r.Series("floor", "started directly")
+	var wakeSeconds, execSeconds, ratios []float64
+	for round := range o.Rounds {
+		h.Progressf("round %d of %d", round+1, o.Rounds)
+		stop := func(ctx context.Context, i int) error { return h.Act(ctx, apps[i], client.Stop) }
+		if err := harness.InParallel(ctx, len(apps), 16, stop); err != nil {
 			return err
 		}
-		ends := make([]func(), len(apps))
-		floor, err := t.allAtOnce(ctx, t.report.Series("floor", "started directly"), func(i int) (err error) { ends[i], err = t.execDirectly(ctx); return err })
-		for _, end := range ends {
-			if end != nil {
-				end()
-			}
-		}
+		executed, err := execAllAtOnce(ctx, h, execs, len(apps))
 		if err != nil {
 			return err
 		}
-		took, err := t.allAtOnce(ctx, t.report.Series("woken", "woken by a request"), func(i int) error {
-			answer := loadgen.Once(ctx, t.edges[0], apps[i].App)
-			if answer.Err() == nil && answer.WaitedFor != "stopped" {
-				return fmt.Errorf("%s was not stopped", apps[i].Name)
-			}
-			return answer.Err()
-		})
+		woken, err := wakeAllAtOnce(ctx, h, wakes, apps)
 		if err != nil {
 			return err
 		}
-		woken = append(woken, took)
-		direct = append(direct, floor)
-		ratios = append(ratios, took/floor)
+		wakeSeconds = append(wakeSeconds, woken)
+		execSeconds = append(execSeconds, executed)
+		ratios = append(ratios, woken/executed)
 	}
-	t.report.Latencies[0], t.report.Latencies[1] = t.report.Latencies[1], t.report.Latencies[0]
-	t.report.AddRounds("woken_seconds", "until the last has answered, woken", woken, report.Seconds)
-	t.report.AddRounds("floor_seconds", "until the last has answered, started directly", direct, report.Seconds)
-	t.report.AddRounds("floor_ratio", "woken, as a multiple of that", ratios, report.Times)
+	r.AddRounds("woken_seconds", "until the last has answered, woken", wakeSeconds, report.Seconds)
+	r.AddRounds("floor_seconds", "until the last has answered, started directly", execSeconds, report.Seconds)
+	r.AddRounds("floor_ratio", "woken, as a multiple of that", ratios, report.Times)
 	return nil
 }
 
-// allAtOnce returns the seconds until act has finished for every app.
-func (t *trial) allAtOnce(ctx context.Context, series *report.Series, act func(i int) error) (float64, error) {
-	tasks.Pause(ctx, 10*t.quiet())
+func execAllAtOnce(ctx context.Context, h *harness.Harness, series *report.Series, count int) (seconds float64, err error) {
+	kills := make([]func(), count)
+	seconds, err = timeAllAtOnce(ctx, h, series, count, func(i int) (err error) {
+		kills[i], err = execExample(ctx, h.Executable)
+		return err
+	})
+	for _, kill := range kills {
+		if kill != nil {
+			kill()
+		}
+	}
+	return seconds, err
+}
+
+func wakeAllAtOnce(ctx context.Context, h *harness.Harness, series *report.Series, apps []harness.App) (seconds float64, err error) {
+	return timeAllAtOnce(ctx, h, series, len(apps), func(i int) error {
+		result := loadgen.Once(ctx, h.Edges[0], apps[i].App)
+		if result.Err() == nil && result.WaitedFor != fromStopped.wake {
+			return fmt.Errorf("%s was not stopped", apps[i].Name)
+		}
+		return result.Err()
+	})
+}
+
+// timeAllAtOnce makes count calls of act at once. It records when each call ended, and returns the seconds until all had.
+func timeAllAtOnce(ctx context.Context, h *harness.Harness, series *report.Series, count int, act func(i int) error) (float64, error) {
+	tasks.Pause(ctx, 10*settleTime(h))
 	began := time.Now()
-	took := make([]time.Duration, t.Apps)
-	err := inParallel(ctx, t.Apps, t.Apps, func(_ context.Context, i int) error {
-		defer func() { took[i] = time.Since(began) }()
-		return act(i)
+	durations := make([]time.Duration, count)
+	err := harness.InParallel(ctx, count, count, func(_ context.Context, i int) error {
+		err := act(i)
+		durations[i] = time.Since(began)
+		return err
 	})
 	seconds := time.Since(began).Seconds()
-	for _, each := range took {
-		series.Record(each)
+	for _, took := range durations {
+		series.Record(took)
 	}
 	return seconds, err
 }

@@ -3,24 +3,28 @@ package loadtest
 import (
 	"context"
 	"time"
+
+	"rouse/loadtest/internal/harness"
 )
 
-var warm = Scenario{
-	Name: "warm", Summary: "Send steady traffic to an app that is awake", Remote: true, AnyDriver: true,
-	Defaults: steady(2000, Options{Duration: 10 * time.Second, Hosts: 1}), run: runWarm,
+// warmScenario measures the latency of steady traffic to one app that is already running.
+var warmScenario = Scenario{
+	Name:      "warm",
+	Summary:   "Send steady traffic to an app that is awake",
+	Defaults:  withOpenLoop(2000, Options{Duration: 10 * time.Second, Hosts: 1}),
+	Remote:    true,
+	AnyDriver: true,
+	run:       runWarm,
 }
 
-func runWarm(ctx context.Context, t *trial) error {
-	t.summarize("%d requests a second to one running app, for %s", t.Rate, t.Duration)
-	if err := t.startUsual(ctx, t.Hosts); err != nil {
+func runWarm(ctx context.Context, h *harness.Harness, o Options) error {
+	h.Summarizef("%d requests a second to one running app, for %s", o.Rate, o.Duration)
+	if err := h.StartCluster(ctx, o.Hosts); err != nil {
 		return err
 	}
-	a, err := t.deploy(ctx, t.config())
+	app, err := h.Deploy(ctx, h.AppConfig())
 	if err != nil {
 		return err
 	}
-	return t.withTraffic(ctx, func(tr *traffic) error {
-		tr.load(a).Run(ctx, tr.Recorder)
-		return nil
-	})
+	return h.SendLoad(ctx, app)
 }

@@ -14,7 +14,7 @@ import (
 //go:embed configs
 var configs embed.FS
 
-// opensslConfig is read by the peers that end TLS.
+// opensslConfig is read by the competitors that end TLS.
 const opensslConfig = "openssl.cnf"
 
 type configValues struct {
@@ -24,10 +24,10 @@ type configValues struct {
 	MaxClients, MaxSockets int
 }
 
-// writeConfig writes all the files that the peer reads into dir.
+// writeConfig writes all the files that the competitor reads into dir.
 func (k Kind) writeConfig(dir, port string, setup Setup) error {
-	const usualClients, spareClients = 4096, 64
-	clients := max(usualClients, setup.Clients+spareClients)
+	const defaultClients, spareClients = 4096, 64
+	clients := max(defaultClients, setup.Clients+spareClients)
 	values := configValues{Setup: setup, Port: port, MaxClients: clients, MaxSockets: 2 * clients}
 	err := errors.Join(values.fill(dir, k.config), values.fill(dir, opensslConfig))
 	if err != nil || setup.Certificate == nil {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,9 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const diskBytes = 96 << 20
+
 // Mount gives the directory a small disk of its own, which can be filled.
 func (s Server) Mount() error {
-	if err := errors.Join(os.Mkdir(s.Dir, 0o700), unix.Mount("tmpfs", s.Dir, "tmpfs", 0, "size=96m,mode=700")); err != nil {
+	err := os.Mkdir(s.Dir, 0o700)
+	if err == nil {
+		err = unix.Mount("tmpfs", s.Dir, "tmpfs", 0, fmt.Sprintf("size=%d,mode=700", diskBytes))
+	}
+	if err != nil {
 		return fmt.Errorf("mount a small disk for a node: %w", err)
 	}
 	return nil
@@ -20,7 +25,7 @@ func (s Server) Mount() error {
 // Unmount undoes Mount.
 func (s Server) Unmount() error { return unix.Unmount(s.Dir, unix.MNT_DETACH) }
 
-// Fill leaves no room on the disk of Mount, until free.
+// Fill leaves no room on the disk of Mount, until free is called.
 func (s Server) Fill() (free func() error, err error) {
 	path := filepath.Join(s.Dir, "ballast")
 	ballast, err := os.Create(path)
@@ -28,8 +33,9 @@ func (s Server) Fill() (free func() error, err error) {
 		return nil, err
 	}
 	defer ballast.Close()
-	for size, step := int64(0), int64(64<<20); step >= 4096; step /= 2 {
-		for size < 96<<20 && unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
+	var size int64
+	for step := int64(64 << 20); step >= 4096; step /= 2 {
+		for size < diskBytes && unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
 			size += step
 		}
 	}

@@ -1,8 +1,9 @@
-// Package server is the disk and the processes beneath one of a load test's own nodes. It
-// asks the kernel, so what it finds does not rest on the node's word.
+// Package server inspects and damages the disk and the processes beneath a load test's local node.
+// It asks the kernel, so what it finds does not depend on what the node reports.
 package server
 
 import (
+	"bytes"
 	"crypto/rand"
 	"io/fs"
 	"os"
@@ -12,12 +13,12 @@ import (
 	"syscall"
 )
 
-// Server is known by its node's directory.
+// Server is the files in one node's directory, and the processes that work there.
 type Server struct{ Dir string }
 
 func (s Server) machinesDir() string { return filepath.Join(s.Dir, "machines") }
 
-// MachineDirs returns the ids of those that have files.
+// MachineDirs returns the ids of the machines that have a directory.
 func (s Server) MachineDirs() (ids []string) {
 	entries, _ := os.ReadDir(s.machinesDir()) // an edge has none
 	for _, entry := range entries {
@@ -26,13 +27,13 @@ func (s Server) MachineDirs() (ids []string) {
 	return ids
 }
 
-// Process is the program of a machine.
+// Process is a machine's process.
 type Process struct {
 	PID     int
 	Machine string
 }
 
-// Processes returns some that all existed at one moment.
+// Processes returns machines' processes that all existed at one moment.
 func (s Server) Processes() (found []Process) {
 	var pids []int
 	entries, _ := os.ReadDir("/proc")
@@ -41,7 +42,7 @@ func (s Server) Processes() (found []Process) {
 			pids = append(pids, pid)
 		}
 	}
-	for _, pid := range pids { // one may have ended before a later one began
+	for _, pid := range pids { // a second pass, since one process may have ended before a later one began
 		if id := s.machineOf(pid); id != "" {
 			found = append(found, Process{pid, id})
 		}
@@ -49,6 +50,7 @@ func (s Server) Processes() (found []Process) {
 	return found
 }
 
+// machineOf returns the id of the machine in whose directory a process works, or "".
 func (s Server) machineOf(pid int) string {
 	cwd, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/cwd")
 	within, ours := strings.CutPrefix(cwd, s.machinesDir()+"/")
@@ -59,43 +61,62 @@ func (s Server) machineOf(pid int) string {
 	return ""
 }
 
-// Kill kills a machine's program, and with supervisor first that.
-func (p Process) Kill(supervisor bool) {
+// Kill is kill -9.
+func (p Process) Kill() {
+	_ = syscall.Kill(p.PID, syscall.SIGKILL) // the process may have ended
+}
+
+// KillWithSupervisor kills the process's supervisor, and then the process.
+func (p Process) KillWithSupervisor() {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/stat")
-	if fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); supervisor && len(fields) > 1 {
-		name, _ := os.ReadFile("/proc/" + fields[1] + "/cmdline")
+	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+	if fields := strings.Fields(string(afterName)); len(fields) > 1 {
 		parent, _ := strconv.Atoi(fields[1])
-		if string(name) == "rouse-supervisor\x00" { // an orphan's parent is somebody else
+		name, _ := os.ReadFile("/proc/" + fields[1] + "/cmdline")
+		if string(name) == "rouse-supervisor\x00" { // an orphan has another parent, which must be left alone
 			_ = syscall.Kill(parent, syscall.SIGKILL)
 		}
 	}
-	_ = syscall.Kill(p.PID, syscall.SIGKILL) // it may have ended
+	p.Kill()
 }
 
-// Damage writes noise over the first half of each file that matches a pattern.
+// Damage writes random bytes over the first half of each file that matches a pattern.
 func (s Server) Damage(pattern string) {
 	names, _ := fs.Glob(os.DirFS(s.Dir), pattern)
 	for _, name := range names {
-		if file, err := os.OpenFile(filepath.Join(s.Dir, name), os.O_WRONLY, 0); err == nil {
-			if info, err := file.Stat(); err == nil {
-				noise := make([]byte, info.Size()/2)
-				rand.Read(noise)
-				_, _ = file.Write(noise) // any part of it is damage
-			}
-			file.Close()
-		}
+		damageFile(filepath.Join(s.Dir, name))
 	}
 }
 
-// DiskUsage returns the size of what its machines printed, and of all its other files.
+func damageFile(path string) {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return
+	}
+	noise := make([]byte, info.Size()/2)
+	rand.Read(noise)
+	_, _ = file.Write(noise) // a partial write is damage too
+}
+
+// DiskUsage returns the bytes of the machines' output, and of all the node's other files.
 func (s Server) DiskUsage() (output, others int64) {
-	_ = filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error { // files come and go meanwhile
-		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil && filepath.Base(filepath.Dir(path)) == "logs" {
-				output += info.Size()
-			} else if err == nil {
-				others += info.Size()
-			}
+	// Errors are ignored, since files come and go during the walk.
+	_ = filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return nil
+		}
+		info, err := entry.Info()
+		switch {
+		case err != nil:
+		case filepath.Base(filepath.Dir(path)) == "logs":
+			output += info.Size()
+		default:
+			others += info.Size()
 		}
 		return nil
 	})

@@ -1,0 +1,187 @@
+// Package chaos injects faults into a local cluster, and checks that the cluster keeps its guarantees.
+//
+// A run goes in rounds. In each round, faults come amid traffic, deploys and other changes. Then
+// every fault is undone, and the cluster's state is compared with the changes that it acknowledged.
+// The run ends after the first round with a violation. The checks are in checks.go and history.go,
+// and do no I/O. Package loadgen makes the check for duplicated POSTs.
+//
+// A run uses fixed ports and mounts disks, so it needs network and mount namespaces of its own.
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/internal/lab/report"
+	"rouse/internal/model/machine"
+	"rouse/loadtest/internal/harness"
+)
+
+const (
+	edgeCount      = 2
+	faultsPerRound = 25
+)
+
+// Options sizes a run.
+type Options struct {
+	// Faults is how many faults are injected. Seed decides their kinds, nodes and durations.
+	Faults, Seed int
+	Hosts, Apps  int
+	// Idle and Budget are the apps' settings of those names.
+	Idle, Budget time.Duration
+}
+
+// experiment is the state of one run.
+type experiment struct {
+	*harness.Harness
+	Options
+	// random makes the schedule of faults. Only the goroutine of Run uses it.
+	random *rand.Rand
+	nodes  []*node // edges first
+	apps   []harness.App
+	// hostCapacity is how many machines each host has room for.
+	hostCapacity int
+	changes      *changeGenerator
+
+	// injected counts the faults by the key of their kind, and faultLog lists those of this round.
+	injected map[string]int
+	faultLog strings.Builder
+
+	// stalls counts the times that this process did not get to run.
+	stalls     atomic.Int64
+	outages    outageLog
+	violations violationLog
+}
+
+// Run adds the faults and the violations to the harness's report. A violation is not an error.
+func Run(ctx context.Context, h *harness.Harness, o Options) (err error) {
+	h.Summarizef("%d faults from seed %d among %d edges and %d hosts, under %d requests a second and deploys",
+		o.Faults, o.Seed, edgeCount, o.Hosts, h.Rate)
+	e := &experiment{
+		Harness: h,
+		Options: o,
+		random:  rand.New(rand.NewPCG(uint64(o.Seed), 0)),
+		// The capacity is small, so that the machines together may need more room than there is.
+		hostCapacity: (o.Apps+maxWorkers/2)/o.Hosts + 1,
+		injected:     map[string]int{},
+		outages:      outageLog{retention: h.Timeout},
+	}
+	defer func() { err = errors.Join(err, e.closeNodes()) }()
+	if err := e.setUp(ctx); err != nil {
+		return err
+	}
+	err = h.WithTraffic(ctx, func(traffic *harness.Traffic) error { return e.runRounds(ctx, traffic) })
+	e.addFigures()
+	failed := err != nil && ctx.Err() == nil
+	if failed || e.violations.found() {
+		h.Report.Warnf("the nodes' logs of the last round: %s", e.saveLogs())
+	}
+	return err
+}
+
+func (e *experiment) setUp(ctx context.Context) (err error) {
+	if err := e.startNodes(ctx); err != nil {
+		return err
+	}
+	for i := range e.Apps {
+		config := e.AppConfig()
+		config.Services[0].Autostop = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2]
+		config.Wake.Idle = machine.Duration(e.Idle)
+		config.Wake.Budget = machine.Duration(e.Budget)
+		config.Wake.Standby = new(i%3 != 2)
+		config.Wake.MaxMachines = 1 + i/2%2
+		app, err := e.Deploy(ctx, config)
+		if err != nil {
+			return err
+		}
+		e.apps = append(e.apps, app)
+	}
+	e.changes, err = newChangeGenerator(ctx, e.Harness, e.nodes, e.apps)
+	return err
+}
+
+func (e *experiment) runRounds(ctx context.Context, traffic *harness.Traffic) error {
+	load := traffic.ZipfLoad(e.apps)
+	load.OnResult = e.inspectLatency
+	for done := 0; done < e.Faults && !e.violations.found(); done += faultsPerRound {
+		e.Progressf("%d of %d faults", done, e.Faults)
+		faults := min(faultsPerRound, e.Faults-done)
+		if err := traffic.During(ctx, load, func() error { return e.runRound(ctx, traffic, faults) }); err != nil {
+			return err
+		}
+		if err := e.verify(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runRound returns when its faults have been undone, and the changes under way have ended.
+func (e *experiment) runRound(ctx context.Context, traffic *harness.Traffic, faults int) error {
+	roundCtx, endRound := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer endRound()
+	background.Go(func() { e.watchCapacity(roundCtx) })
+	background.Go(func() { e.watchForStalls(roundCtx) })
+	for i, kind := range e.changes.kinds() {
+		random := rand.New(rand.NewPCG(e.random.Uint64(), uint64(i)))
+		background.Go(func() {
+			for tasks.Pause(roundCtx, kind.pause) {
+				kind.change(ctx, random) // under ctx, so that the round's end leaves no change in doubt
+			}
+		})
+	}
+	e.faultLog.Reset()
+	for _, n := range e.nodes {
+		n.earlierLogs.Reset()
+	}
+	for faults > 0 && ctx.Err() == nil {
+		injected, err := e.injectAndUndo(ctx, traffic, faults)
+		if err != nil {
+			return err
+		}
+		faults -= injected
+	}
+	return ctx.Err()
+}
+
+func (e *experiment) addFigures() {
+	r := e.Report
+	total := 0
+	for _, kind := range faultKinds {
+		r.Add("faults_"+kind.key, "faults: "+kind.name, float64(e.injected[kind.key]), report.Count)
+		total += e.injected[kind.key]
+	}
+	r.Add("faults", "faults in all", float64(total), report.Count)
+	e.changes.addFigures(r)
+	if stalls := e.stalls.Load(); stalls > 0 {
+		r.Warnf("the tool itself stalled %d times, and those count as pauses: give it more cores", stalls)
+	}
+	e.violations.addTo(r)
+}
+
+// saveLogs writes the last round's faults and the nodes' logs to a file that outlasts the run.
+// It returns the file's path, or the reason that there is none.
+func (e *experiment) saveLogs() string {
+	file, err := os.CreateTemp("", "rouse-chaos-*.log")
+	if err != nil {
+		return err.Error()
+	}
+	defer file.Close()
+	fmt.Fprint(file, &e.faultLog)
+	for _, n := range e.nodes {
+		for line := range strings.Lines(n.earlierLogs.String() + n.Log()) {
+			fmt.Fprint(file, n.Name, " ", line)
+		}
+	}
+	return file.Name()
+}

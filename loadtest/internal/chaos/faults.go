@@ -1,0 +1,184 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/loadtest/internal/harness"
+)
+
+// faultKind is one way in which a node can fail. The report has its key and name.
+type faultKind struct {
+	key, name string
+	inject    func(fault) (undo func() error, err error)
+}
+
+var faultKinds = []faultKind{
+	{"kill", "kill -9 of a node", fault.killNode},
+	{"restart", "a node's orderly restart", fault.stopNode},
+	{"pause", "SIGSTOP of a node", fault.pauseNode},
+	{"isolation", "a node cut off from all", fault.isolateNode},
+	{"cut", "one link cut", fault.cutLink},
+	{"full", "a full disk", fault.fillDisk},
+	{"full_kill", "kill -9 and a start on a full disk", fault.restartOnFullDisk},
+	{"view_deleted", "a deleted view", fault.deleteView},
+	{"view_damaged", "a damaged view", fault.damageView},
+	{"copies_damaged", "kill -9, and damage to its copies of others' records", fault.damageGossipCopies},
+	{"machines", "kill -9 of a host's machines", fault.killMachines},
+	{"server", "kill -9 of a node and all its machines", fault.killServer},
+	{"cluster", "kill -9 of every node", fault.killCluster},
+}
+
+// fault says where a fault is injected.
+type fault struct {
+	experiment *experiment
+	// other is a second node, for a fault between two.
+	node, other *node
+}
+
+// injectAndUndo injects one fault, or two on different nodes, but no more than limit. It undoes
+// them after a random time, which one time in twelve is long enough for gossip to declare a node dead.
+//
+// The order of the calls to e.random decides which faults a seed stands for.
+func (e *experiment) injectAndUndo(ctx context.Context, traffic *harness.Traffic, limit int) (injected int, err error) {
+	order := e.random.Perm(len(e.nodes))
+	count := min(1+e.random.IntN(2), limit)
+	duration := e.randomDuration(1200 * time.Millisecond)
+	if e.random.IntN(12) == 0 {
+		duration += 7 * time.Second
+	}
+	var undos []func() error
+	for injected < count && err == nil {
+		kind := faultKinds[e.random.IntN(len(faultKinds))]
+		f := fault{experiment: e, node: e.nodes[order[injected]], other: e.nodes[order[len(order)-1]]}
+		if kind.key == "cluster" { // it hits every node, so it comes alone
+			if injected > 0 {
+				break
+			}
+			count = 1
+		}
+		if kind.key == "machines" && !slices.Contains(e.hosts(), f.node) { // an edge has none
+			f.node = e.nodes[len(e.nodes)-1]
+		}
+		traffic.Markf("%s: %s", f.node.Name, kind.name)
+		fmt.Fprintf(&e.faultLog, "%s %s: %s, for %s\n", time.Now().Format(time.RFC3339Nano), f.node.Name, kind.name, duration)
+		e.injected[kind.key]++
+		injected++
+		undo, injectErr := kind.inject(f)
+		if undo != nil {
+			undos = append(undos, undo)
+		}
+		if injectErr != nil {
+			err = fmt.Errorf("%s, at %s: %w", kind.name, f.node.Name, injectErr)
+		}
+	}
+	tasks.Pause(ctx, duration)
+	undoErrs := tasks.Each(undos, func(undo func() error) error { return undo() })
+	tasks.Pause(ctx, e.randomDuration(300*time.Millisecond))
+	return injected, errors.Join(append(undoErrs, err)...)
+}
+
+func (e *experiment) randomDuration(limit time.Duration) time.Duration {
+	return time.Duration(e.random.Int64N(int64(limit)))
+}
+
+// noUndo is for a fault that the node has to repair by itself.
+func noUndo() error { return nil }
+
+func (f fault) killNode() (undo func() error, err error) {
+	f.node.Kill()
+	return f.node.restart, nil
+}
+
+func (f fault) stopNode() (undo func() error, err error) {
+	return f.node.restart, f.node.Stop()
+}
+
+func (f fault) pauseNode() (undo func() error, err error) {
+	endOutage := f.experiment.outages.begin(time.Now(), paused)
+	undo = func() error {
+		defer endOutage()
+		return syscall.Kill(f.node.PID(), syscall.SIGCONT)
+	}
+	return undo, syscall.Kill(f.node.PID(), syscall.SIGSTOP)
+}
+
+func (f fault) isolateNode() (undo func() error, err error) {
+	return f.cutFrom(f.experiment.nodes...), nil
+}
+
+func (f fault) cutLink() (undo func() error, err error) { return f.cutFrom(f.other), nil }
+
+func (f fault) cutFrom(others ...*node) (heal func() error) {
+	network := f.experiment.Cluster.Network
+	endOutage := f.experiment.outages.begin(time.Now(), partitioned)
+	for _, other := range others {
+		network.Cut(f.node.Site, other.Site)
+	}
+	return func() error {
+		for _, other := range others {
+			network.Heal(f.node.Site, other.Site)
+		}
+		endOutage()
+		return nil
+	}
+}
+
+func (f fault) fillDisk() (undo func() error, err error) { return f.node.Fill() }
+
+func (f fault) restartOnFullDisk() (undo func() error, err error) {
+	free, fillErr := f.node.Fill()
+	f.node.Kill()
+	restartErr := f.node.restart()
+	return free, errors.Join(fillErr, restartErr)
+}
+
+func (f fault) deleteView() (undo func() error, err error) {
+	return noUndo, os.RemoveAll(filepath.Join(f.node.StateDir(), "view.db"))
+}
+
+func (f fault) damageView() (undo func() error, err error) {
+	f.node.Damage("view.db")
+	f.node.Damage("view.db-wal")
+	return noUndo, nil
+}
+
+func (f fault) damageGossipCopies() (undo func() error, err error) {
+	f.node.Kill()
+	f.node.Damage("heard/*")
+	return f.node.restart, nil
+}
+
+// killMachines kills every machine's process, and every second supervisor.
+func (f fault) killMachines() (undo func() error, err error) {
+	for i, process := range f.node.Processes() {
+		if i%2 == 0 {
+			process.KillWithSupervisor()
+		} else {
+			process.Kill()
+		}
+	}
+	return noUndo, nil
+}
+
+func (f fault) killServer() (undo func() error, err error) {
+	f.node.Kill()
+	f.node.killMachines()
+	return f.node.restart, nil
+}
+
+func (f fault) killCluster() (undo func() error, err error) {
+	nodes := f.experiment.nodes
+	tasks.Each(nodes, func(n *node) error {
+		n.Kill()
+		return nil
+	})
+	return func() error { return errors.Join(tasks.Each(nodes, (*node).restart)...) }, nil
+}

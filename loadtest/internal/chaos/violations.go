@@ -1,0 +1,83 @@
+package chaos
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"rouse/internal/lab/report"
+)
+
+// check is one guarantee that a run tests. Its value is the key under which the report counts its violations.
+type check string
+
+const (
+	overdue       check = "overdue"
+	overcommitted check = "overcommitted"
+	lostChanges   check = "lost_changes"
+	orphans       check = "orphans"
+	diverged      check = "diverged"
+	unserved      check = "unserved"
+)
+
+var checkLabels = []struct {
+	check check
+	label string
+}{
+	{overdue, "requests held past their budget"},
+	{overcommitted, "times that a host ran more than it has room for"},
+	{lostChanges, "acknowledged changes that were lost"},
+	{orphans, "processes and files with no machine, or the reverse"},
+	{diverged, "views that did not converge"},
+	{unserved, "apps that did not serve again"},
+}
+
+// violation is one failure of a check.
+type violation struct {
+	check   check
+	message string
+}
+
+func (c check) violationf(format string, args ...any) violation {
+	return violation{c, fmt.Sprintf(format, args...)}
+}
+
+// maxMessages bounds the violations that a report describes. It counts all of them.
+const maxMessages = 20
+
+// violationLog collects a run's violations. It is safe for concurrent use.
+type violationLog struct {
+	mu       sync.Mutex // guards the rest
+	counts   map[check]int
+	messages []string
+}
+
+func (l *violationLog) add(violations ...violation) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.counts == nil {
+		l.counts = map[check]int{}
+	}
+	for _, v := range violations {
+		l.counts[v.check]++
+		if len(l.messages) < maxMessages {
+			l.messages = append(l.messages, time.Now().Format("15:04:05.000 ")+v.message)
+		}
+	}
+}
+
+func (l *violationLog) found() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.counts) > 0
+}
+
+// addTo adds a figure for each check, and the messages as warnings.
+func (l *violationLog) addTo(r *report.Report) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range checkLabels {
+		r.Add(string(c.check), c.label, float64(l.counts[c.check]), report.Count)
+	}
+	r.Warnings = append(r.Warnings, l.messages...)
+}
