@@ -2,7 +2,6 @@ package container
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,83 +20,121 @@ import (
 	"rouse/hostd/internal/sys/ext4"
 )
 
-// create runs the container's init, and returns its process id. The mounts are made in
-// a namespace that one thread has for the purpose, so the host never sees them, and
-// they end with the container whatever becomes of its supervisor.
-func (c *container) create(control *os.File) (pid int, err error) {
+// create has runc start the container's init, and returns the init's process id. initEnd is the init's
+// end of its connection to the supervisor.
+//
+// The mounts are made on a thread with a mount namespace of its own. The host therefore never sees them,
+// and they disappear with the container, whatever becomes of the supervisor.
+func (c *container) create(initEnd *os.File) (pid int, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		runtime.LockOSThread() // and never unlocked, so that the thread ends
-		if err = unix.Unshare(unix.CLONE_NEWNS); err != nil {
-			return
-		}
-		unix.Umask(0o022) // for the directories that runc makes in the image
-		if err = unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
-			return
-		}
-		if err = c.assemble(); err == nil {
-			pid, err = c.runRunc(control)
-		}
+		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
+		pid, err = c.createOnThisThread(initEnd)
 	}()
 	<-done
 	return pid, err
 }
 
-// assemble works in the run's directory, by relative paths: overlayfs would split a
-// path of the operator's at a comma or a colon.
-func (c *container) assemble() error {
-	if err := os.Chdir(sandbox.RunDir(c.Dir)); err != nil { // the thread has its own since Unshare
-		return err
+func (c *container) createOnThisThread(initEnd *os.File) (pid int, err error) {
+	// Unshare also gives the thread its own umask and working directory.
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return 0, err
 	}
+	unix.Umask(0o022) // for the directories that runc creates in the image
+	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
+		return 0, err
+	}
+	// All paths from here on are relative, because overlayfs would split the operator's path at a
+	// comma or a colon.
+	if err := os.Chdir(sandbox.RunDir(c.Dir)); err != nil {
+		return 0, err
+	}
+	if err := c.makeBundle(); err != nil {
+		return 0, err
+	}
+	return c.runRunc(initEnd)
+}
+
+// makeBundle turns the working directory into an OCI bundle: the mounted root file system, and config.json.
+func (c *container) makeBundle() error {
 	for _, dir := range []string{"root", "scratch", "volume"} {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(os.Symlink(c.Tree, "image"), ext4.Mount(c.Scratch, "scratch")); err != nil {
+	if err := os.Symlink(c.ImageTree, "image"); err != nil {
 		return err
 	}
-	if err := unix.Mount("overlay", "root", "overlay", unix.MS_NODEV, "lowerdir=image,upperdir=scratch/upper,workdir=scratch/work"); err != nil {
+	if err := ext4.Mount(c.Scratch, "scratch"); err != nil {
+		return err
+	}
+	const layers = "lowerdir=image,upperdir=scratch/upper,workdir=scratch/work"
+	if err := unix.Mount("overlay", "root", "overlay", unix.MS_NODEV, layers); err != nil {
 		return fmt.Errorf("mount the image: %w", err)
 	}
-	var volume string
-	if c.Volume != "" {
-		volume = filepath.Join("volume", guest.VolumeData)
-		if err := ext4.Mount(c.Volume, "volume"); err != nil {
-			return err
-		}
-		if info, err := os.Lstat(volume); err != nil || !info.IsDir() { // a VM that had it could have left a link
-			return errors.New("the volume has lost its data directory")
-		}
+	volumeDir, err := c.mountVolume()
+	if err != nil {
+		return err
 	}
-	spec, err := c.spec("root", volume)
+	spec, err := c.ociSpec("root", volumeDir)
 	if err != nil {
 		return err
 	}
 	config, err := json.Marshal(spec)
-	return cmp.Or(err, os.WriteFile("config.json", config, 0o600))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile("config.json", config, 0o600)
 }
 
-// runRunc leaves the init as the supervisor's child, and no runc process.
-func (c *container) runRunc(control *os.File) (int, error) {
+// mountVolume returns the directory to bind into the container, or "" if the machine has no volume.
+func (c *container) mountVolume() (string, error) {
+	if c.Volume == "" {
+		return "", nil
+	}
+	if err := ext4.Mount(c.Volume, "volume"); err != nil {
+		return "", err
+	}
+	dataDir := filepath.Join("volume", guest.VolumeData)
+	// A VM that had the volume earlier could have replaced the directory with a symlink into the host.
+	if info, err := os.Lstat(dataDir); err != nil || !info.IsDir() {
+		return "", errors.New("the volume has lost its data directory")
+	}
+	return dataDir, nil
+}
+
+// runRunc returns the init's process id. runc detaches and exits, which leaves the init as a child of
+// the supervisor.
+func (c *container) runRunc(initEnd *os.File) (int, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), createTimeout)
 	defer cancel()
-	dir := sandbox.RunDir(c.Dir)
-	cmd := exec.CommandContext(ctx, c.Runc, "--root", filepath.Join(dir, "runc"), "--log", "runc.log", "--log-format", "json",
+	stateDir := filepath.Join(sandbox.RunDir(c.Dir), "runc")
+	cmd := exec.CommandContext(ctx, c.Runc, "--root", stateDir, "--log", "runc.log", "--log-format", "json",
 		"run", "--detach", "--pid-file", "init.pid", "--preserve-fds", "1", c.ID)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.output.Stdout, c.output.Stderr, []*os.File{control}
+	cmd.Stdout = c.output.Stdout
+	cmd.Stderr = c.output.Stderr
+	cmd.ExtraFiles = []*os.File{initEnd} // becomes guest.ContainerFD
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); err != nil {
-		var last struct{ Msg string }
-		log, _ := os.ReadFile("runc.log")
-		log = bytes.TrimSpace(log)
-		_ = json.Unmarshal(log[bytes.LastIndexByte(log, '\n')+1:], &last) // the status alone will have to do
-		return 0, fmt.Errorf("runc: %s", cmp.Or(last.Msg, err.Error()))
+		if message := lastLogMessage("runc.log"); message != "" {
+			return 0, fmt.Errorf("runc: %s", message)
+		}
+		return 0, fmt.Errorf("runc: %w", err)
 	}
 	pid, err := os.ReadFile("init.pid")
 	if err != nil {
 		return 0, err
 	}
 	return strconv.Atoi(string(pid))
+}
+
+// lastLogMessage returns the last message in runc's JSON log, or "" if there is none.
+func lastLogMessage(path string) string {
+	log, _ := os.ReadFile(path)
+	log = bytes.TrimSpace(log)
+	lastLine := log[bytes.LastIndexByte(log, '\n')+1:]
+	var entry struct{ Msg string }
+	_ = json.Unmarshal(lastLine, &entry)
+	return entry.Msg
 }

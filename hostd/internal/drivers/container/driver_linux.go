@@ -1,6 +1,9 @@
 // Package container is the driver that runs a machine under runc, on the host's kernel.
-// A stopped machine's container is made ahead and waits with only its init, so that a
-// wake costs one fork.
+//
+// A suspended container is frozen by its cgroup. A stopped machine's next container is precreated: only
+// its init runs, and waits for the order to start the app, so that a wake costs one fork.
+//
+// Driver and instance run in the node. The type container, a supervisor.Workload, runs in the supervisor.
 package container
 
 import (
@@ -22,38 +25,46 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Needs returns what the driver needs of a server, beyond sandbox.Needs.
+// Needs checks the server for the driver's prerequisites, other than those in sandbox.Needs.
 func Needs() []machine.Finding {
-	var overlayErr error
-	known, _ := os.ReadFile("/proc/filesystems")
-	if module, _ := filepath.Glob("/lib/modules/*/kernel/fs/overlayfs"); !strings.Contains(string(known), "overlay") && len(module) == 0 {
-		overlayErr = errors.New("the kernel lacks it")
-	}
 	return []machine.Finding{
 		prereq.CheckProgram("runc", "apt install runc"),
-		prereq.NewFinding("overlayfs", "yes", overlayErr, "modprobe overlay"),
+		prereq.NewFinding("overlayfs", "yes", checkOverlayFS(), "modprobe overlay"),
 		prereq.CheckDevice("/dev/loop-control", "modprobe loop"),
 	}
+}
+
+// checkOverlayFS returns nil if the kernel has overlayfs, or a module that it can load.
+func checkOverlayFS() error {
+	loaded, _ := os.ReadFile("/proc/filesystems")
+	modules, _ := filepath.Glob("/lib/modules/*/kernel/fs/overlayfs")
+	if !strings.Contains(string(loaded), "overlay") && len(modules) == 0 {
+		return errors.New("the kernel lacks it")
+	}
+	return nil
 }
 
 // Driver implements driver.Driver.
 type Driver struct {
 	*sandbox.Host
-	runc, init string
-	pool       *pool
+	runcPath, initPath string
+	pool               *pool
 }
 
 // New returns a Driver, which the caller must close.
 func New(host *sandbox.Host) (*Driver, error) {
-	d := &Driver{Host: host, init: filepath.Join(host.Dir, "init")}
-	program, err := embedded.Init()
-	if err == nil {
-		d.runc, err = prereq.LookPath("runc")
-	}
-	if err == nil {
-		err = errors.Join(durable.WriteFile(d.init, program), os.Chmod(d.init, 0o755))
-	}
+	d := &Driver{Host: host, initPath: filepath.Join(host.Dir, "init")}
+	init, err := embedded.Init()
 	if err != nil {
+		return nil, err
+	}
+	if d.runcPath, err = prereq.LookPath("runc"); err != nil {
+		return nil, err
+	}
+	if err := durable.WriteFile(d.initPath, init); err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(d.initPath, 0o755); err != nil {
 		return nil, err
 	}
 	d.pool = newPool(d.precreate)
@@ -71,20 +82,34 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 	return sandbox.MakeScratch(ctx, m)
 }
 
+// program returns what a supervisor needs in order to run the machine.
 func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (supervisor.Program, error) {
-	p := runSpec{
-		Runc: d.runc, Init: d.init, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.KernelResources(m),
-		Scratch: sandbox.ScratchPath(m), Volume: m.Volume, LimitsSwap: d.Cgroups.LimitsSwap(),
+	app, err := d.App(m)
+	if err != nil {
+		return supervisor.Program{}, err
 	}
-	var appErr, treeErr error
-	p.App, appErr = d.App(m)
-	p.Tree, treeErr = d.Images.Tree(ctx, m.Config.Image)
-	details, err := json.Marshal(p)
-	return supervisor.Program{Dir: m.Dir, Run: run, LogDir: m.LogDir(), Kind: Kind, Details: details}, errors.Join(appErr, treeErr, err)
+	imageTree, err := d.Images.Tree(ctx, m.Config.Image)
+	if err != nil {
+		return supervisor.Program{}, err
+	}
+	details, err := json.Marshal(runSpec{
+		Runc:       d.runcPath,
+		Init:       d.initPath,
+		ID:         m.ID,
+		Addr:       sandbox.Addr(m),
+		Size:       m.Config.Guest,
+		ImageTree:  imageTree,
+		Scratch:    sandbox.ScratchPath(m),
+		Volume:     m.Volume,
+		LimitsSwap: d.Cgroups.LimitsSwap(),
+		Resources:  d.KernelResources(m),
+		App:        app,
+	})
+	return supervisor.Program{Dir: m.Dir, Run: run, LogDir: m.LogDir(), Kind: Kind, Details: details}, err
 }
 
-// Expect implements driver.Driver.
-func (d *Driver) Expect(m driver.Machine, run uint64, since time.Time) { d.pool.expect(m, run, since) }
+// Expect implements driver.Driver. It asks the pool to precreate the container.
+func (d *Driver) Expect(m driver.Machine, run uint64, since time.Time) { d.pool.add(m, run, since) }
 
 func (d *Driver) precreate(ctx context.Context, m driver.Machine, run uint64) (precreated, error) {
 	program, err := d.program(ctx, m, run)
@@ -97,9 +122,9 @@ func (d *Driver) precreate(ctx context.Context, m driver.Machine, run uint64) (p
 // Launch implements driver.Driver.
 func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	if ready := d.pool.take(m, run); ready != nil {
-		// One that fails may only have been killed while it waited.
+		// After an error, try a new container: this one may merely have been killed while it waited.
 		if handle, err := ready.Launch(ctx); err == nil {
-			return d.instance(m, run, handle), nil
+			return d.newInstance(m, run, handle), nil
 		}
 	}
 	program, err := d.program(ctx, m, run)
@@ -110,7 +135,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 	if err != nil {
 		return nil, d.CleanUpFailedLaunch(ctx, m, err)
 	}
-	return d.instance(m, run, handle), nil
+	return d.newInstance(m, run, handle), nil
 }
 
 // Adopt implements driver.Driver.
@@ -119,44 +144,46 @@ func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (drive
 	if err != nil {
 		return nil, err
 	}
-	return d.instance(m, run, handle), nil
+	return d.newInstance(m, run, handle), nil
 }
 
 // Forget implements driver.Driver.
 func (d *Driver) Forget(m driver.Machine) error {
-	d.pool.take(m, 0) // no run has that number, so whatever waits is discarded
+	d.pool.take(m, 0) // no run has the number 0, so this discards any precreated container
 	return d.Host.Forget(m)
 }
 
-// freezeTimeout is short, since requests wait while one process is stuck in I/O.
+// freezeTimeout is short, because requests wait for as long as a process stuck in I/O delays the freeze.
 const freezeTimeout = 2 * time.Second
 
-// instance works the freezer itself: going through the supervisor would double a thaw.
+// instance implements driver.Instance. It writes to the cgroup freezer itself, because going through
+// the supervisor would double the time of a thaw.
 type instance struct {
 	*sandbox.Run
-	group cgroup.Group
+	cgroup cgroup.Group
 }
 
-func (d *Driver) instance(m driver.Machine, run uint64, handle *supervisor.Handle) instance {
-	group := sandbox.ReadKernelResources(m.Dir).Group
+func (d *Driver) newInstance(m driver.Machine, run uint64, handle *supervisor.Handle) instance {
+	// The recorded cgroup counts, since an earlier node may have run in a different parent cgroup.
+	group := sandbox.ReadKernelResources(m.Dir).Cgroup
 	if group.Name == "" { // the run has ended
-		group = d.KernelResources(m).Group
+		group = d.KernelResources(m).Cgroup
 	}
-	return instance{d.NewRun(m, run, handle), group}
+	return instance{Run: d.NewRun(m, run, handle), cgroup: group}
 }
 
-func (i instance) FoundSuspended() bool { return i.group.Frozen() }
+func (i instance) FoundSuspended() bool { return i.cgroup.Frozen() }
 
 func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
-	freezing, done := context.WithTimeout(ctx, freezeTimeout)
-	defer done()
-	if err := i.group.Freeze(freezing); err != nil && !errors.Is(err, os.ErrNotExist) {
+	ctx, stop := context.WithTimeout(ctx, freezeTimeout)
+	defer stop()
+	if err := i.cgroup.Freeze(ctx); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	i.group.PageOut(cancel)
+	i.cgroup.PageOut(cancel)
 	return nil
 }
 
-func (i instance) FreedMB() int { return max(i.Machine.Config.Guest.Memory()-i.group.ResidentMB(), 0) }
+func (i instance) FreedMB() int { return max(i.Machine.Config.Guest.Memory()-i.cgroup.ResidentMB(), 0) }
 
-func (i instance) Resume(context.Context) error { return i.group.Thaw() }
+func (i instance) Resume(context.Context) error { return i.cgroup.Thaw() }

@@ -14,11 +14,11 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// waiting stands for a container. Real ones meet the pool in the conformance suite.
-type waiting struct{ alive *atomic.Int64 }
+// fakeContainer counts the containers that exist. The conformance suite tests the pool with real containers.
+type fakeContainer struct{ alive *atomic.Int64 }
 
-func (waiting) Launch(context.Context) (*supervisor.Handle, error) { return nil, nil }
-func (w waiting) Discard()                                         { w.alive.Add(-1) }
+func (fakeContainer) Launch(context.Context) (*supervisor.Handle, error) { return nil, nil }
+func (c fakeContainer) Discard() { c.alive.Add(-1) }
 
 func TestThePoolKeepsTheMachinesThatStoppedLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -26,29 +26,29 @@ func TestThePoolKeepsTheMachinesThatStoppedLast(t *testing.T) {
 		p := newPool(func(context.Context, driver.Machine, uint64) (precreated, error) {
 			time.Sleep(100 * time.Millisecond)
 			if alive.Add(1) > poolSize+1 {
-				t.Errorf("%d containers wait", alive.Load())
+				t.Errorf("%d containers exist", alive.Load())
 			}
-			return waiting{&alive}, nil
+			return fakeContainer{&alive}, nil
 		})
 		nth := func(n int) driver.Machine {
 			return driver.Machine{Spec: &machine.Spec{ID: fmt.Sprint(n), Version: "v"}}
 		}
 		const last = 5 * poolSize
 		for n := 1; n <= last; n++ {
-			p.expect(nth(n), 1, time.Now())
+			p.add(nth(n), 1, time.Now())
 			time.Sleep(time.Duration(n%7) * 30 * time.Millisecond)
 		}
-		p.expect(nth(0), 1, time.Now().Add(-time.Hour))
+		p.add(nth(0), 1, time.Now().Add(-time.Hour))
 		time.Sleep(time.Minute)
 		Equal(t, "containers", alive.Load(), poolSize)
-		Equal(t, "one that stopped long ago has one", p.take(nth(0), 1) != nil, false)
-		Equal(t, "the first has one", p.take(nth(1), 1) != nil, false)
-		Equal(t, "another run has one", p.take(nth(last-1), 2) != nil, false)
+		Equal(t, "a machine that stopped long ago has a container", p.take(nth(0), 1) != nil, false)
+		Equal(t, "the first machine has a container", p.take(nth(1), 1) != nil, false)
+		Equal(t, "another run gets the container", p.take(nth(last-1), 2) != nil, false)
 		p.take(nth(last), 1).Discard()
 
-		p.expect(nth(last), 2, time.Now())
+		p.add(nth(last), 2, time.Now())
 		synctest.Wait()
-		p.take(nth(last), 2).Discard() // it waits for one that is being made
+		p.take(nth(last), 2).Discard() // take waits for a container that is being created
 		p.close()
 		Equal(t, "containers after close", alive.Load(), 0)
 	})

@@ -1,7 +1,7 @@
 package container
 
 import (
-	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/moby/profiles/seccomp"
@@ -11,78 +11,98 @@ import (
 )
 
 const (
-	initPath     = "/dev/init"
+	// initMountPoint is where the init's executable appears inside the container.
+	initMountPoint = "/dev/init"
 	maxProcesses = 4096
 )
 
-// capabilities let root own files and change user, as images' entrypoints do. With
-// none for raw sockets, devices or mounts, they are fewer than Docker's.
+// capabilities let the container's root change files' owners and switch user, as images' entrypoints do.
+// They are fewer than Docker's: none allows raw sockets, devices or mounts.
 var capabilities = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
 	"CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT",
 }
 
-// spec returns runc's config for a root, and the directory of a volume if there is one.
-func (p *runSpec) spec(root, volume string) (spec *specs.Spec, err error) {
-	var files syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+// Paths that would reveal or change the host's state. The container sees the first kind as empty.
+var (
+	maskedPaths = []string{
+		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
+		"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
+	}
+	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
+)
+
+// ociSpec returns runc's config.json. volumeDir is empty if the machine has no volume.
+func (s *runSpec) ociSpec(rootDir, volumeDir string) (spec *specs.Spec, err error) {
+	var openFiles syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &openFiles); err != nil {
 		return nil, err
 	}
 	spec = &specs.Spec{
-		Version: "1.0.2", Hostname: p.App.Hostname, Root: &specs.Root{Path: root}, Mounts: p.mounts(volume),
+		Version:  "1.0.2",
+		Hostname: s.App.Hostname,
+		Root:     &specs.Root{Path: rootDir},
+		Mounts:   s.ociMounts(volumeDir),
 		Process: &specs.Process{
-			Args: []string{initPath, "container"}, Cwd: "/", NoNewPrivileges: true,
-			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: min(files.Max, 1<<16), Hard: min(files.Max, 1<<20)}},
+			Args:            []string{initMountPoint, "container"},
+			Cwd:             "/",
+			NoNewPrivileges: true,
+			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+			Rlimits: []specs.POSIXRlimit{
+				{Type: "RLIMIT_NOFILE", Soft: min(openFiles.Max, 1<<16), Hard: min(openFiles.Max, 1<<20)},
+			},
 		},
 		Linux: &specs.Linux{
-			CgroupsPath: p.Holdings.Group.Name, Resources: p.resources(),
+			CgroupsPath: s.Resources.Cgroup.Name,
+			Resources:   s.ociLimits(),
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.MountNamespace},
 				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.CgroupNamespace},
 			},
-			Sysctl: map[string]string{"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": "0 2147483647"},
-			MaskedPaths: []string{
-				"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
-				"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
+			Sysctl: map[string]string{ // any user may bind any port, and may ping
+				"net.ipv4.ip_unprivileged_port_start": "0",
+				"net.ipv4.ping_group_range":           "0 2147483647",
 			},
-			ReadonlyPaths: []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"},
+			MaskedPaths:   maskedPaths,
+			ReadonlyPaths: readOnlyPaths,
 		},
 	}
 	spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec)
 	return spec, err
 }
 
-func (p *runSpec) mounts(volume string) []specs.Mount {
-	restricted := func(options ...string) []string { return slices.Concat([]string{"nosuid", "noexec", "nodev"}, options) }
-	mounts := []specs.Mount{
-		{Destination: "/proc", Type: "proc", Source: "proc", Options: restricted()},
-		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755", "size=1m"}},
-		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"nosuid", "noexec", "newinstance", "ptmxmode=666", "mode=620", "gid=5"}},
-		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: restricted("mode=1777")},
-		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: restricted("ro")},
-		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: restricted("ro")},
-		{Destination: initPath, Type: "bind", Source: p.Init, Options: []string{"bind", "ro", "nosuid", "nodev"}},
+func (s *runSpec) ociMounts(volumeDir string) []specs.Mount {
+	mount := func(destination, fsType, source, options string) specs.Mount {
+		return specs.Mount{Destination: destination, Type: fsType, Source: source, Options: strings.Split(options, ",")}
 	}
-	if volume != "" {
-		mounts = append(mounts, specs.Mount{Destination: p.App.VolumePath, Type: "bind", Source: volume, Options: []string{"bind", "nodev", "noatime"}})
+	mounts := []specs.Mount{
+		mount("/proc", "proc", "proc", "nosuid,noexec,nodev"),
+		mount("/dev", "tmpfs", "tmpfs", "nosuid,mode=755,size=1m"),
+		mount("/dev/pts", "devpts", "devpts", "nosuid,noexec,newinstance,ptmxmode=666,mode=620,gid=5"),
+		mount("/dev/shm", "tmpfs", "shm", "nosuid,noexec,nodev,mode=1777"),
+		mount("/sys", "sysfs", "sysfs", "nosuid,noexec,nodev,ro"),
+		mount("/sys/fs/cgroup", "cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
+		mount(initMountPoint, "bind", s.Init, "bind,ro,nosuid,nodev"),
+	}
+	if volumeDir != "" {
+		mounts = append(mounts, mount(s.App.VolumePath, "bind", volumeDir, "bind,nodev,noatime"))
 	}
 	return mounts
 }
 
-func (p *runSpec) resources() *specs.LinuxResources {
-	limit := int64(p.Size.Memory()) << 20
+func (s *runSpec) ociLimits() *specs.LinuxResources {
+	limit := int64(s.Size.Memory()) << 20
 	memory := &specs.LinuxMemory{Limit: &limit}
-	// Swap is the limit on both together. All of a frozen machine has to fit in swap,
-	// which v2 counts apart from memory.
-	if p.Holdings.Group.V2 {
+	// The field Swap limits memory and swap together. All of a frozen machine's memory has to fit in
+	// swap. cgroup v2 limits swap separately, to Swap minus Limit, so there Swap has to be double.
+	if s.Resources.Cgroup.V2 {
 		memory.Swap = new(2 * limit)
-	} else if p.LimitsSwap {
+	} else if s.LimitsSwap {
 		memory.Swap = &limit
 	}
-	shares, quota := cgroup.CPULimits(p.Size)
+	shares, quota := cgroup.CPULimits(s.Size)
 	return &specs.LinuxResources{
-		Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, // runc adds /dev/null and its like
+		Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, // runc adds /dev/null and similar devices
 		Memory:  memory,
 		CPU:     &specs.LinuxCPU{Shares: &shares, Quota: &quota, Period: new(uint64(cgroup.CPUPeriod))},
 		Pids:    &specs.LinuxPids{Limit: new(int64(maxProcesses))},

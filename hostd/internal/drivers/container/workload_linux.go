@@ -15,70 +15,86 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Kind names the workload that NewWorkload makes.
+// Kind is the supervisor.Program.Kind of a container.
 const Kind = "container"
 
+// createTimeout bounds runc, and each answer of the init.
 const createTimeout = time.Minute
 
-// runSpec is what the daemon tells a container's supervisor.
+// runSpec is what the node sends a container's supervisor, as supervisor.Program.Details.
 type runSpec struct {
-	Runc, Init            string
-	ID, Addr              string
-	Size                  machine.Guest
-	Tree, Scratch, Volume string
-	LimitsSwap            bool
-	Holdings              sandbox.KernelResources
-	App                   guest.App
+	// Runc and Init are the paths of those programs on the host.
+	Runc, Init string
+	ID, Addr   string
+	Size       machine.Guest
+	// ImageTree is the directory of the unpacked image.
+	ImageTree string `json:"Tree"`
+	// Scratch and Volume are the paths of ext4 files. Volume may be empty.
+	Scratch, Volume string
+	LimitsSwap      bool
+	Resources       sandbox.KernelResources `json:"Holdings"`
+	App             guest.App
 }
 
-// container is the supervisor's side of a run.
+// container is the supervisor.Workload of one container.
 type container struct {
 	supervisor.WorkloadConfig
 	runSpec
-	hold    *sandbox.ResourceLock
-	output  *supervisor.Output
-	control net.Conn
-	init    *os.Process
+	resourceLock *sandbox.ResourceLock
+	output       *supervisor.Output
+	init         *os.Process
+	initConn     net.Conn
 }
 
-// NewWorkload is for supervisor.Kinds.
-func NewWorkload(setting supervisor.WorkloadConfig) (supervisor.Workload, error) {
-	c := &container{WorkloadConfig: setting}
-	return c, json.Unmarshal(setting.Details, &c.runSpec)
+// NewWorkload is the constructor for Kind in supervisor.Kinds.
+func NewWorkload(config supervisor.WorkloadConfig) (supervisor.Workload, error) {
+	c := &container{WorkloadConfig: config}
+	if err := json.Unmarshal(config.Details, &c.runSpec); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
+// Prepare creates the container and its network, and tells the init which app it will run.
 func (c *container) Prepare() (err error) {
-	if c.hold, err = c.Holdings.Acquire(c.Dir, false); err != nil {
+	if c.resourceLock, err = c.Resources.Acquire(c.Dir, false); err != nil {
 		return err
 	}
 	if c.output, err = supervisor.NewOutput(); err != nil {
 		return err
 	}
-	var theirs *os.File
-	if c.control, theirs, err = supervisor.SocketPair(); err != nil {
+	var initEnd *os.File
+	if c.initConn, initEnd, err = supervisor.SocketPair(); err != nil {
 		return err
 	}
-	pid, err := c.create(theirs)
-	theirs.Close()
+	pid, err := c.create(initEnd)
+	initEnd.Close()
 	if err != nil {
 		return err
 	}
 	if c.init, err = os.FindProcess(pid); err != nil {
 		return err
 	}
-	if err := c.Holdings.Endpoint.AddVeth(pid); err != nil {
+	if err := c.Resources.Endpoint.AddVeth(pid); err != nil {
 		return err
 	}
-	return c.ask(guest.Encode(c.App))
+	return c.sendStart(guest.Encode(c.App))
 }
 
-// ask sends one of the two Starts: the first has the app, and the second runs it.
-func (c *container) ask(payload []byte) error {
-	_ = c.control.SetDeadline(time.Now().Add(createTimeout)) // the calls below fail too
-	defer func() { _ = c.control.SetDeadline(time.Time{}) }()
-	sendErr := guest.Send(c.control, guest.Start, payload)
-	switch kind, reason, err := guest.Receive(c.control); {
-	case err != nil && c.Holdings.Group.OOMKills() > 0:
+func (c *container) Start() (string, error) {
+	err := c.sendStart(nil)
+	return c.Addr, err
+}
+
+// sendStart sends a guest.Start frame, and waits for the init's answer. A container gets two such
+// frames: the first describes the app, and the second, which is empty, starts the app.
+func (c *container) sendStart(payload []byte) error {
+	_ = c.initConn.SetDeadline(time.Now().Add(createTimeout)) // if this fails, so do the calls below
+	defer func() { _ = c.initConn.SetDeadline(time.Time{}) }()
+	sendErr := guest.Send(c.initConn, guest.Start, payload)
+	kind, reason, err := guest.Receive(c.initConn)
+	switch {
+	case err != nil && c.Resources.Cgroup.OOMKills() > 0:
 		return fmt.Errorf("%d MB is too little memory for a container", c.Size.Memory())
 	case err != nil:
 		return fmt.Errorf("the container's init did not answer: %w", errors.Join(sendErr, err))
@@ -88,23 +104,21 @@ func (c *container) ask(payload []byte) error {
 	return nil
 }
 
-func (c *container) Start() (string, error) { return c.Addr, c.ask(nil) }
-
 func (c *container) Wait() supervisor.Outcome {
 	c.Logs.Note("started in a container at " + c.Addr)
-	c.output.Log(c.Logs)
+	c.output.CopyTo(c.Logs)
 	defer c.output.Flush()
-	kind, payload, err := guest.Receive(c.control)
-	status := c.reap()
-	oomKills := c.Holdings.Group.OOMKills()
-	if err != nil || kind != guest.Exited {
-		return supervisor.Outcome{Exit: sandbox.MarkOOMKilled(status, oomKills)}
+	kind, payload, err := guest.Receive(c.initConn)
+	initExit := c.killAndReapInit()
+	oomKills := c.Resources.Cgroup.OOMKills()
+	if err != nil || kind != guest.Exited { // the init died before it could report the app's exit
+		return supervisor.Outcome{Exit: sandbox.MarkOOMKilled(initExit, oomKills)}
 	}
-	return supervisor.Outcome{Exit: sandbox.ExitOf(payload, oomKills)}
+	return supervisor.Outcome{Exit: sandbox.DecodeExit(payload, oomKills)}
 }
 
-// reap ends the init, and with it the container's processes and mounts.
-func (c *container) reap() machine.Exit {
+// killAndReapInit returns the init's exit. The container's other processes and its mounts end with the init.
+func (c *container) killAndReapInit() machine.Exit {
 	c.Kill()
 	state, err := c.init.Wait()
 	if err != nil {
@@ -113,24 +127,25 @@ func (c *container) reap() machine.Exit {
 	return supervisor.ExitOf(state.Sys().(syscall.WaitStatus))
 }
 
-// Signal and Kill ignore errors, which mean that the container has ended.
+// Signal ignores errors, which mean that the container has ended.
 func (c *container) Signal(signal syscall.Signal) {
-	_ = c.Holdings.Group.Thaw()
-	_ = c.control.SetWriteDeadline(time.Now().Add(time.Second))
-	_ = guest.Send(c.control, guest.Signal, []byte{byte(signal)})
+	_ = c.Resources.Cgroup.Thaw()
+	_ = c.initConn.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = guest.Send(c.initConn, guest.Signal, []byte{byte(signal)})
 }
 
+// Kill ignores errors, which mean that the container has ended.
 func (c *container) Kill() {
 	_ = c.init.Kill()
-	_ = c.Holdings.Group.Thaw()
+	_ = c.Resources.Cgroup.Thaw() // on cgroup v1, a frozen process does not die
 }
 
 func (c *container) Close() {
 	if c.init != nil {
-		c.reap() // again, unless the app never ran
+		c.killAndReapInit() // needed if the app never started, and harmless after Wait
 	}
-	if c.hold != nil {
-		if err := c.hold.Free(); err != nil {
+	if c.resourceLock != nil {
+		if err := c.resourceLock.FreeAndUnlock(); err != nil {
 			c.Logs.Note("could not clean up: " + err.Error())
 		}
 	}

@@ -11,8 +11,9 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Environment returns the machine's variables: the defaults, under its config's, under its
-// secrets, under Fly's.
+// Environment returns the app's environment as sorted NAME=VALUE entries. It has four sources, of
+// which the later override the earlier: defaults, the config's env, the secrets, and the FLY_*
+// variables that describe the machine.
 func (m Machine) Environment(defaults []string) (env []string, err error) {
 	variables := map[string]string{}
 	for _, variable := range defaults {
@@ -40,6 +41,7 @@ func (m Machine) Environment(defaults []string) (env []string, err error) {
 	return env, nil
 }
 
+// secret returns the decrypted value of the named secret.
 func (m Machine) secret(name string) (string, error) {
 	if m.Secrets[name] == nil {
 		return "", fmt.Errorf("secret %s is not set: run `rouse secrets set %[1]s=...`", name)
@@ -51,7 +53,8 @@ func (m Machine) secret(name string) (string, error) {
 	return string(value), nil
 }
 
-// Files returns the config's files, with their contents taken from secrets where they say so.
+// Files returns the files to write into the machine before each run. A file that names a secret
+// gets that secret's value, decoded from base64, as its RawValue.
 func (m Machine) Files() ([]machine.File, error) {
 	files := slices.Clone(m.Config.Files)
 	for i, file := range files {
@@ -62,7 +65,8 @@ func (m Machine) Files() ([]machine.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		if files[i].RawValue, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(encoded), "")); err != nil {
+		withoutSpace := strings.Join(strings.Fields(encoded), "")
+		if files[i].RawValue, err = base64.StdEncoding.DecodeString(withoutSpace); err != nil {
 			return nil, fmt.Errorf("secret %s is for the file %s, so it must be in base64", file.SecretName, file.GuestPath)
 		}
 	}

@@ -1,4 +1,5 @@
-// Package embedded has the static programs that `make` builds first. A plain `go build` lacks them.
+// Package embedded carries two static programs inside the rouse binary. `make init` builds them. In
+// a binary from a plain `go build` they are missing, and the functions here return an error.
 package embedded
 
 import (
@@ -9,10 +10,10 @@ import (
 //go:embed all:programs
 var programs embed.FS
 
-// Init returns the program that every container and VM begins with.
+// Init returns the executable of rouse-init, the first process of every container and VM.
 func Init() ([]byte, error) { return read("rouse-init") }
 
-// Supervisor returns a supervisor for plain processes alone.
+// Supervisor returns the executable of rouse-supervisor, which supervises plain processes only.
 func Supervisor() ([]byte, error) { return read("rouse-supervisor") }
 
 func read(name string) ([]byte, error) {

@@ -123,7 +123,7 @@ func (v *vm) Start() (string, error) {
 	if v.Resume {
 		timeout = restoreTimeout
 		begin = v.process.restore
-		v.output.Log(v.Logs) // or a backlog of it would hold up the init's answers
+		v.output.CopyTo(v.Logs) // or a backlog of it would hold up the init's answers
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -142,11 +142,11 @@ func (v *vm) Wait() supervisor.Outcome {
 		v.Logs.Note("resumed from its snapshot")
 	} else {
 		v.Logs.Note(fmt.Sprintf("started in a %s VM at %s", v.Setup.VMM, v.Addr))
-		v.output.Log(v.Logs)
+		v.output.CopyTo(v.Logs)
 	}
 	defer v.output.Flush()
 	// Only now, since joining a cgroup can take longer than a restore.
-	if err := v.Holdings.Group.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
+	if err := v.Holdings.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
 		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
 	}
 	<-v.process.exited
@@ -157,7 +157,7 @@ func (v *vm) Wait() supervisor.Outcome {
 	case v.savedSnapshot != nil:
 		return supervisor.Outcome{Snapshot: v.savedSnapshot}
 	case reported != nil:
-		return supervisor.Outcome{Exit: sandbox.ExitOf(*reported, 0)}
+		return supervisor.Outcome{Exit: sandbox.DecodeExit(*reported, 0)}
 	case v.killed.Load():
 		return supervisor.Outcome{Exit: supervisor.ExitOf(syscall.WaitStatus(syscall.SIGKILL))}
 	}
@@ -220,10 +220,10 @@ func (v *vm) Close() {
 	}
 	var err error
 	if v.savedSnapshot != nil {
-		err = v.Holdings.Group.Remove()
+		err = v.Holdings.Cgroup.Remove()
 		v.hold.Unlock()
 	} else if v.hold != nil {
-		err = v.hold.Free()
+		err = v.hold.FreeAndUnlock()
 	}
 	if err != nil {
 		v.Logs.Note("could not clean up: " + err.Error())

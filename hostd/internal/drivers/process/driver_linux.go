@@ -22,7 +22,8 @@ import (
 
 // Driver implements driver.Driver.
 type Driver struct {
-	// Socket is the way to private names, if there is one.
+	// Socket is the path of the Unix socket through which machines reach other apps by their
+	// private names. It is empty if the host could not create the socket.
 	Socket   string
 	Images   *images.Store
 	Launcher *supervisor.Launcher
@@ -36,7 +37,8 @@ func (d *Driver) Accept(config *machine.Config) error {
 	return nil
 }
 
-// Prepare unpacks the version's files, afresh if an earlier try was cut short.
+// Prepare implements driver.Driver. It removes what an interrupted attempt left, and unpacks the
+// version's files.
 func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 	if err := driver.RemoveTree(m.VersionDir()); err != nil {
 		return err
@@ -52,23 +54,36 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 	return durable.SyncAll(m.Dir)
 }
 
-// Launch implements driver.Driver. Of the node's environment, which may hold its
-// secrets, a machine gets only PATH.
+// Launch implements driver.Driver. The node's environment may contain the node's own secrets, so a
+// machine inherits only PATH.
 func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
 	path := cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")
 	env, err := m.Environment([]string{"PATH=" + path, "HOME=" + homeDir(m), "TMPDIR=" + m.TmpDir(), "ROUSE_SOCKET=" + d.Socket})
-	if err := cmp.Or(err, writeFiles(m)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return instance(d.Launcher.Launch(ctx, supervisor.Program{
-		Dir: m.Dir, Run: run, LogDir: m.LogDir(), WorkDir: appDir(m),
-		Args:   m.Config.Init.Command(),
-		Env:    slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "PORT=") }),
-		Marker: "FLY_MACHINE_VERSION=" + m.Version,
-	}))
+	// The supervisor chooses the port.
+	env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "PORT=") })
+	if err := writeFiles(m); err != nil {
+		return nil, err
+	}
+	handle, err := d.Launcher.Launch(ctx, supervisor.Program{
+		Dir:     m.Dir,
+		Run:     run,
+		LogDir:  m.LogDir(),
+		WorkDir: appDir(m),
+		Args:    m.Config.Init.Command(),
+		Env:     env,
+		Marker:  "FLY_MACHINE_VERSION=" + m.Version,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return handle, nil
 }
 
-// writeFiles takes the app's directory for the root, since a process has none of its own.
+// writeFiles writes the config's files. A process has no root file system of its own, so their paths
+// are taken as relative to the app's directory.
 func writeFiles(m driver.Machine) error {
 	files, err := m.Files()
 	if err != nil || len(files) == 0 {
@@ -81,8 +96,12 @@ func writeFiles(m driver.Machine) error {
 	defer root.Close()
 	for _, file := range files {
 		path := "." + filepath.Clean(file.GuestPath)
-		_ = root.Remove(path) // the write reports what is in the way
-		if err := cmp.Or(root.MkdirAll(filepath.Dir(path), 0o755), root.WriteFile(path, file.RawValue, file.Permissions())); err != nil {
+		_ = root.Remove(path) // if this fails, the write reports the error
+		err := root.MkdirAll(filepath.Dir(path), 0o755)
+		if err == nil {
+			err = root.WriteFile(path, file.RawValue, file.Permissions())
+		}
+		if err != nil {
 			return fmt.Errorf("write the file %s: %w", file.GuestPath, err)
 		}
 	}
@@ -96,23 +115,20 @@ func (d *Driver) Launched(m driver.Machine, run uint64) (bool, error) {
 
 // Adopt implements driver.Driver.
 func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (driver.Instance, error) {
-	return instance(supervisor.Attach(ctx, m.Dir, run))
-}
-
-func instance(handle *supervisor.Handle, err error) (driver.Instance, error) {
+	handle, err := supervisor.Attach(ctx, m.Dir, run)
 	if err != nil {
 		return nil, err
 	}
 	return handle, nil
 }
 
-// Expect has nothing to get ready: spare supervisors suit any machine.
+// Expect implements driver.Driver. It does nothing: the Launcher's spare supervisors suit any machine.
 func (d *Driver) Expect(driver.Machine, uint64, time.Time) {}
 
-// Forget has nothing to free.
+// Forget implements driver.Driver. A stopped process has nothing outside its directory.
 func (d *Driver) Forget(driver.Machine) error { return nil }
 
-// Close closes the Launcher.
+// Close implements driver.Driver. It closes the Launcher.
 func (d *Driver) Close() { d.Launcher.Close() }
 
 func appDir(m driver.Machine) string  { return filepath.Join(m.VersionDir(), "app") }

@@ -9,17 +9,19 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// ExitOf reads the frame with which an init reports its app's end. oomKills are those
-// that only the host has counted.
-func ExitOf(payload []byte, oomKills int) machine.Exit {
+// DecodeExit returns the exit that an init reported in the payload of a guest.Exited frame.
+// hostOOMKills counts the machine's processes that the host's kernel killed for lack of memory.
+func DecodeExit(payload []byte, hostOOMKills int) machine.Exit {
 	var reported guest.Exit
 	if err := json.Unmarshal(payload, &reported); err != nil {
 		return supervisor.Failure("its exit status was lost")
 	}
-	return MarkOOMKilled(supervisor.ExitOf(syscall.WaitStatus(reported.Status)), oomKills+reported.OOMKills)
+	exit := supervisor.ExitOf(syscall.WaitStatus(reported.Status))
+	return MarkOOMKilled(exit, hostOOMKills+reported.OOMKills)
 }
 
-// MarkOOMKilled marks an exit that the kernel caused. A shell passes it on as its own code.
+// MarkOOMKilled sets OOMKilled if the OOM killer has been at work and the app died of SIGKILL. It looks
+// at the code and not the signal, because a shell whose child was killed exits with that code itself.
 func MarkOOMKilled(exit machine.Exit, oomKills int) machine.Exit {
 	exit.OOMKilled = oomKills > 0 && exit.Code == 128+int(syscall.SIGKILL)
 	return exit

@@ -9,67 +9,69 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Run is the part of driver.Instance that containers and VMs share. It exits only when
-// its holdings are free, even if its supervisor was killed.
+// Run is the part of driver.Instance that containers and VMs share. It adds two things to a
+// supervisor.Handle. A Run outlasts its supervisor, since a VM gets a new supervisor at each resume. And
+// a Run frees its KernelResources before it reports its exit, even if the supervisor was killed.
 type Run struct {
 	host    *Host
 	Machine driver.Machine
 	Number  uint64
 
-	exited   chan struct{}
-	exit     machine.Exit
-	ending   sync.Once
-	watching sync.WaitGroup
+	exited     chan struct{} // closed once exit is set
+	exit       machine.Exit
+	finishOnce sync.Once
+	watcher    sync.WaitGroup
 
-	mu       sync.Mutex // guards the rest
-	handle   *supervisor.Handle
-	released chan struct{}
+	mu           sync.Mutex // guards the fields below
+	handle       *supervisor.Handle
+	stopWatching chan struct{} // nil after Release
 }
 
-// NewRun takes over a handle.
+// NewRun returns a Run that owns handle.
 func (h *Host) NewRun(m driver.Machine, number uint64, handle *supervisor.Handle) *Run {
 	r := &Run{host: h, Machine: m, Number: number, exited: make(chan struct{})}
 	r.Watch(handle)
 	return r
 }
 
-// Watch takes over the handle of the run's next supervisor.
+// Watch makes handle the Run's current supervisor. The Run finishes when that supervisor ends without
+// leaving a snapshot. The caller must have released the previous supervisor.
 func (r *Run) Watch(handle *supervisor.Handle) {
-	released := make(chan struct{})
+	stop := make(chan struct{})
 	r.mu.Lock()
 	r.handle = handle
-	r.released = released
+	r.stopWatching = stop
 	r.mu.Unlock()
-	ended := func() {
+	onSupervisorExit := func() {
 		if !handle.Snapshotted() {
 			r.Finish(handle.Exit())
 		}
 	}
 	select {
 	case <-handle.Exited():
-		ended() // at once, for a daemon that adopts it
+		onSupervisorExit() // not in the background: Adopt must return an ended run as exited
 	default:
-		r.watching.Go(func() {
+		r.watcher.Go(func() {
 			select {
 			case <-handle.Exited():
-				ended()
-			case <-released:
+				onSupervisorExit()
+			case <-stop:
 			}
 		})
 	}
 }
 
-// Handle returns that of the latest supervisor.
+// Handle returns the handle of the Run's latest supervisor.
 func (r *Run) Handle() *supervisor.Handle {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.handle
 }
 
-// Finish ends a run that has no supervisor.
+// Finish frees the resources of a run that has no supervisor any more, and then reports the exit.
 func (r *Run) Finish(exit machine.Exit) {
-	r.ending.Do(func() {
-		_ = r.host.Forget(r.Machine) // the next launch, or the destroy, tries again and reports
+	r.finishOnce.Do(func() {
+		_ = r.host.Forget(r.Machine) // the next launch, or the destroy, tries again and reports the error
 		r.exit = exit
 		close(r.exited)
 	})
@@ -86,16 +88,24 @@ func (r *Run) Exit() machine.Exit { return r.exit }
 
 // Signal implements driver.Instance.
 func (r *Run) Signal(ctx context.Context, signal machine.Signal) error {
-	return r.orDiscard(r.Handle().Signal(ctx, signal))
+	if err := r.Handle().Signal(ctx, signal); err != nil {
+		return err
+	}
+	return r.finishIfSnapshotted()
 }
 
 // Kill implements driver.Instance.
-func (r *Run) Kill(ctx context.Context) error { return r.orDiscard(r.Handle().Kill(ctx)) }
-
-// orDiscard ends a run that a command found parked.
-func (r *Run) orDiscard(err error) error {
-	if err != nil || !r.Handle().Snapshotted() {
+func (r *Run) Kill(ctx context.Context) error {
+	if err := r.Handle().Kill(ctx); err != nil {
 		return err
+	}
+	return r.finishIfSnapshotted()
+}
+
+// finishIfSnapshotted ends a run that exists only as a snapshot, and so has no process to signal.
+func (r *Run) finishIfSnapshotted() error {
+	if !r.Handle().Snapshotted() {
+		return nil
 	}
 	exit := supervisor.ExitOf(0)
 	if err := supervisor.DiscardSnapshot(r.Machine.Dir, r.Number, exit); err != nil {
@@ -109,12 +119,12 @@ func (r *Run) orDiscard(err error) error {
 func (r *Run) Release() {
 	r.mu.Lock()
 	handle := r.handle
-	released := r.released
-	r.released = nil
+	stop := r.stopWatching
+	r.stopWatching = nil
 	r.mu.Unlock()
-	if released != nil {
-		close(released)
+	if stop != nil {
+		close(stop)
 	}
 	handle.Release()
-	r.watching.Wait()
+	r.watcher.Wait()
 }

@@ -1,9 +1,7 @@
 package supervisor
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,8 +14,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Launched reports whether a run has begun in dir. A supervisor that has yet to
-// take the lock gives up when it finds that its daemon has gone.
+// Launched reports whether the run has begun in dir. An answer of false is final: an earlier node's
+// supervisor that has yet to lock run.json will find that its node has gone, and give up.
 func Launched(dir string, run uint64) (bool, error) {
 	lock, err := lockRun(dir)
 	switch {
@@ -29,28 +27,32 @@ func Launched(dir string, run uint64) (bool, error) {
 		return false, err
 	}
 	defer filelock.Unlock(lock)
-	_, begun := readRecord(dir, runName, run)
+	_, begun := readRecord(dir, runFile, run)
 	return begun, nil
 }
 
-// Attach finds a run that some daemon launched in dir.
+// Attach returns a Handle for a run that this node or an earlier node launched in dir. If the run
+// has no supervisor any more, the Handle has exited already.
 func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil { // so that one removed by hand can be destroyed
+	// A machine whose directory was removed by hand must still be possible to destroy.
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	for {
 		lock, err := lockRun(dir)
 		if err == nil {
-			defer filelock.Unlock(lock)
-			return exitedHandle(readOutcome(dir, run)), nil
-		} else if !errors.Is(err, errLocked) {
+			exit, snapshotted := recoverOutcome(dir, run)
+			filelock.Unlock(lock)
+			return exitedHandle(exit, snapshotted), nil
+		}
+		if !errors.Is(err, errLocked) {
 			return nil, err
 		}
-		// A supervisor that is starting or finishing has the lock but no socket.
 		handle, err := dial(ctx, dir)
 		if err == nil {
 			return handle, nil
 		}
+		// A supervisor that is starting or finishing has the lock but no socket, so try again.
 		select {
 		case <-ctx.Done():
 			return nil, fmt.Errorf("the supervisor in %s does not answer: %w", dir, err)
@@ -59,75 +61,78 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 	}
 }
 
-// End stops whatever run dir has, and removes its records, for a host that has lost count.
+// dial connects to the supervisor that listens in dir.
+func dial(ctx context.Context, dir string) (*Handle, error) {
+	var conn net.Conn
+	err := withSocketPath(dir, func(path string) (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	control := newControlConn(conn)
+	running, err := control.receiveReport(ctx)
+	if err != nil {
+		control.close()
+		return nil, err
+	}
+	return newHandle(control, nil, dir, running), nil
+}
+
+// End stops the run in dir, whatever its number, and removes run.json and exit.json. It is for a host
+// whose journal does not know the machine's latest run, as after a backup was restored.
 func End(ctx context.Context, dir string) error {
-	const grace, timeout = 10 * time.Second, time.Minute
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	var latest record
-	data, _ := os.ReadFile(filepath.Join(dir, runName)) // it may never have run
-	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&latest)
+	latest, _ := readLatestRecord(dir, runFile) // the machine may never have run
 	handle, err := Attach(ctx, dir, latest.Run)
 	if err != nil {
 		return err
 	}
 	defer handle.Release()
-	err = handle.Signal(ctx, "SIGTERM")
-	for kill := time.After(grace); err == nil; {
+	if err := terminate(ctx, handle); err != nil {
+		return fmt.Errorf("end the machine in %s: %w", dir, err)
+	}
+	if err := os.RemoveAll(filepath.Join(dir, exitFile)); err != nil {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(dir, runFile))
+}
+
+// terminate sends SIGTERM, kills the workload after a grace period, and waits for the exit.
+func terminate(ctx context.Context, handle *Handle) error {
+	const gracePeriod = 10 * time.Second
+	err := handle.Signal(ctx, "SIGTERM")
+	overdue := time.After(gracePeriod)
+	for err == nil {
 		select {
 		case <-handle.Exited():
-			return errors.Join(os.RemoveAll(filepath.Join(dir, exitName)), os.RemoveAll(filepath.Join(dir, runName)))
-		case <-kill:
+			return nil
+		case <-overdue:
 			err = handle.Kill(ctx)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	return fmt.Errorf("end the machine in %s: %w", dir, err)
+	return err
 }
 
-// DiscardSnapshot ends a parked run, and does nothing to any other.
+// DiscardSnapshot ends a snapshotted run with the given exit, so that the run can never be resumed.
+// It does nothing to a run that has ended.
 func DiscardSnapshot(dir string, run uint64, exit machine.Exit) error {
 	lock, err := lockRun(dir)
 	if err != nil {
 		return err
 	}
 	defer filelock.Unlock(lock)
-	if stored, _ := readRecord(dir, exitName, run); stored.Snapshot == nil {
+	if stored, _ := readRecord(dir, exitFile, run); stored.Snapshot == nil {
 		return nil
 	}
-	// The removal comes first, since it works on a full disk.
-	if err := os.Remove(filepath.Join(dir, exitName)); err != nil {
+	// The removal comes first, because it succeeds on a full disk, where the write may not.
+	if err := os.Remove(filepath.Join(dir, exitFile)); err != nil {
 		return err
 	}
-	_ = writeOutcome(dir, run, Outcome{Exit: exit}) // without it, the run reads as lost
+	_ = writeOutcome(dir, run, Outcome{Exit: exit}) // without the file, the supervisor seems to have been killed
 	return nil
-}
-
-func dial(ctx context.Context, dir string) (handle *Handle, err error) {
-	err = withSocketPath(dir, func(path string) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
-		if err != nil {
-			return err
-		}
-		l := newControlConn(conn)
-		greeting, err := l.receiveReport(ctx)
-		if err != nil {
-			conn.Close()
-			return err
-		}
-		handle = newHandle(l, nil, dir, greeting)
-		return nil
-	})
-	return handle, err
-}
-
-// receiveReport reads a supervisor's next report, until ctx ends.
-func (l *controlConn) receiveReport(ctx context.Context) (r report, err error) {
-	stop := context.AfterFunc(ctx, func() { _ = l.conn.SetReadDeadline(time.Now()) })
-	err = l.decoder.Decode(&r)
-	if !stop() {
-		err = ctx.Err()
-	}
-	return r, err
 }

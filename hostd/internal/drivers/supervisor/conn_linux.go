@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"os"
 	"time"
@@ -13,49 +15,33 @@ import (
 
 const sendTimeout = 5 * time.Second
 
-// controlConn is one end of a connection between a daemon and a supervisor. Each
-// message is one write, so any goroutine may send; one receives.
+// controlConn is either end of a connection between a node and a supervisor. Each message is a
+// single write, so any goroutine may send. Only one goroutine may receive.
 type controlConn struct {
 	conn    net.Conn
 	decoder *json.Decoder
 }
 
-func newControlConn(conn net.Conn) *controlConn { return &controlConn{conn, json.NewDecoder(conn)} }
-
-// SocketPair returns a connection, and its other end for a child to inherit.
-func SocketPair() (ours net.Conn, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	theirs = os.NewFile(uintptr(fds[1]), "socket")
-	if ours, err = connOf(fds[0]); err != nil {
-		theirs.Close()
-	}
-	return ours, theirs, err
+func newControlConn(conn net.Conn) *controlConn {
+	return &controlConn{conn: conn, decoder: json.NewDecoder(conn)}
 }
 
-// connOf closes fd, and keeps a copy that no child inherits.
-func connOf(fd int) (net.Conn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	return net.FileConn(file)
-}
+func (c *controlConn) close() { c.conn.Close() }
 
-// peerClosed reports whether the other end has closed.
-func (l *controlConn) peerClosed() bool {
-	raw, err := l.conn.(*net.UnixConn).SyscallConn()
+// peerClosed reports whether the other end has closed the connection.
+func (c *controlConn) peerClosed() bool {
+	raw, err := c.conn.(*net.UnixConn).SyscallConn()
 	return err != nil || fdpoll.Socket(raw, unix.POLLRDHUP)
 }
 
-func (l *controlConn) sendCommand(c command) error {
-	c.Version = version
-	return send(l.conn, c)
+func (c *controlConn) sendCommand(message command) error {
+	message.Version = version
+	return send(c.conn, message)
 }
 
-func (l *controlConn) sendReport(r report) error {
-	r.Version = version
-	return send(l.conn, r)
+func (c *controlConn) sendReport(message report) error {
+	message.Version = version
+	return send(c.conn, message)
 }
 
 func send[T command | report](conn net.Conn, message T) error {
@@ -63,4 +49,50 @@ func send[T command | report](conn net.Conn, message T) error {
 		return err
 	}
 	return json.NewEncoder(conn).Encode(message)
+}
+
+func (c *controlConn) receiveCommand() (message command, err error) {
+	err = c.decoder.Decode(&message)
+	return message, err
+}
+
+// receiveReport waits for the next report. If ctx ends first, the connection cannot be read again.
+func (c *controlConn) receiveReport(ctx context.Context) (message report, err error) {
+	stop := context.AfterFunc(ctx, func() { _ = c.conn.SetReadDeadline(time.Now()) })
+	err = c.decoder.Decode(&message)
+	if !stop() {
+		err = ctx.Err()
+	}
+	return message, err
+}
+
+// SocketPair returns a Unix connection, and its other end as a file for a child process to inherit.
+func SocketPair() (parentEnd net.Conn, childEnd *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	childEnd = os.NewFile(uintptr(fds[1]), "socket")
+	if parentEnd, err = connFromFD(fds[0]); err != nil {
+		childEnd.Close()
+	}
+	return parentEnd, childEnd, err
+}
+
+// connFromFD returns a connection on a close-on-exec copy of fd, and closes fd.
+func connFromFD(fd int) (net.Conn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	return net.FileConn(file)
+}
+
+// withSocketPath calls use with a path to the control socket in dir. The path goes through
+// /proc/self/fd, so it fits in a socket address however long dir is, and is valid only during the call.
+func withSocketPath(dir string, use func(path string) error) error {
+	opened, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), socketFile))
 }

@@ -12,15 +12,16 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// listen makes the run reachable to later daemons.
+// listen opens control.sock, through which a restarted node reaches the supervisor.
 func (r *run) listen() error {
 	return withSocketPath(r.Dir, func(path string) error {
-		_ = os.Remove(path) // left by a supervisor that was killed
+		_ = os.Remove(path) // a supervisor that was killed leaves its socket behind
 		listener, err := net.Listen("unix", path)
-		if err == nil {
-			go r.accept(listener)
+		if err != nil {
+			return err
 		}
-		return err
+		go r.accept(listener)
+		return nil
 	})
 }
 
@@ -31,85 +32,105 @@ func (r *run) accept(listener net.Listener) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		r.attach(newControlConn(conn), false)
+		r.addConn(newControlConn(conn), false)
 	}
 }
 
-// attach greets a daemon and obeys it until it goes away. launcher is set for
-// the daemon that began the run.
-func (r *run) attach(l *controlConn, launcher bool) {
+// addConn tells a node that the workload runs, and serves the node's commands in the background.
+// isParent is set for the node that launched this supervisor.
+func (r *run) addConn(node *controlConn, isParent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.conns[l] = struct{}{}
-	greeting := report{Kind: reportRunning, Run: r.Run, Addr: r.addr}
-	if t, ok := r.workload.(*processTree); ok && !launcher {
-		greeting.Frozen = t.frozen()
+	r.conns[node] = struct{}{}
+	running := report{Kind: reportRunning, Run: r.Run, Addr: r.addr}
+	if tree, ok := r.workload.(*processTree); ok && !isParent {
+		running.Frozen = tree.frozen()
 	}
-	_ = l.sendReport(greeting) // the read below fails too
-	go func() {
-		for c := (command{}); l.decoder.Decode(&c) == nil; c = (command{}) {
-			r.execute(c, l.sendReport)
-		}
-		if launcher && r.DieWithParent {
-			r.execute(command{Verb: verbKill}, unheard)
-		}
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.conns, l)
-		l.conn.Close()
-	}()
+	_ = node.sendReport(running) // if this fails, so does the read in serveConn
+	go r.serveConn(node, isParent)
 }
 
-// relaySignals passes signals sent to the supervisor on to the program.
+// serveConn executes a node's commands until the node disconnects.
+func (r *run) serveConn(node *controlConn, isParent bool) {
+	for {
+		c, err := node.receiveCommand()
+		if err != nil {
+			break
+		}
+		r.execute(c, node.sendReport)
+	}
+	if isParent && r.DieWithParent {
+		r.execute(command{Verb: verbKill}, discardReport)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.conns, node)
+	node.close()
+}
+
+// relaySignals passes the signals that the supervisor receives on to the app.
 func (r *run) relaySignals(signals <-chan os.Signal) {
-	for s := range signals {
-		if s != syscall.SIGHUP { // which asks for a reload
+	for received := range signals {
+		if received != syscall.SIGHUP { // SIGHUP asks for a reload, not an exit
 			r.interruptedAt.Store(new(time.Now()))
 		}
-		if number, ok := s.(syscall.Signal); ok {
-			r.execute(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))}, unheard)
+		if number, ok := received.(syscall.Signal); ok {
+			r.execute(command{Verb: verbSignal, Signal: machine.Signal(unix.SignalName(number))}, discardReport)
 		}
 	}
 }
 
-func unheard(report) error { return nil }
+// discardReport takes the reply to a command that the supervisor gave itself.
+func discardReport(report) error { return nil }
 
-// execute gives no answer once the run is ending: the last report stands for it.
+// execute carries out one command, and replies through send. It does not reply once the workload has
+// exited or been snapshotted: the reportExited that follows answers every pending command.
 func (r *run) execute(c command, send func(report) error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	answer := func(frozen []int, err error) {
+	if r.ended {
+		return
+	}
+	reply := func(frozen []int, err error) {
 		done := report{Kind: reportDone, ID: c.ID, Frozen: frozen}
 		if err != nil {
 			done.Error = err.Error()
 		}
-		_ = send(done) // the next read fails too
+		_ = send(done) // if this fails, so does the next read
 	}
-	t, isTree := r.workload.(*processTree)
-	switch {
-	case r.ended:
-	case c.Verb == verbSnapshot:
-		go func(p *snapshotAttempt) {
-			<-p.done
-			if p.err != nil {
-				answer(nil, p.err)
+	if c.Verb == verbSnapshot {
+		attempt := r.beginSnapshotLocked()
+		go func() {
+			<-attempt.done
+			if attempt.err != nil {
+				reply(nil, attempt.err)
 			}
-		}(r.beginSnapshotLocked())
-	case !r.cancelSnapshotLocked():
-	case c.Verb == verbCancelSnapshot:
-		answer(nil, nil)
+		}()
+		return
+	}
+	// Every other command needs a running workload, and so first cancels a snapshot in progress.
+	stillRunning := r.cancelSnapshotLocked()
+	if stillRunning {
+		frozen, err := r.applyLocked(c)
+		reply(frozen, err)
+	}
+}
+
+// applyLocked carries out a command on a running workload. After a freeze it returns the frozen processes.
+func (r *run) applyLocked(c command) (frozen []int, err error) {
+	tree, isTree := r.workload.(*processTree)
+	switch {
+	case c.Verb == verbCancelSnapshot: // execute has done that
 	case c.Verb == verbFreeze && isTree:
-		answer(t.freeze())
+		return tree.freeze()
 	case c.Verb == verbThaw && isTree:
-		t.thaw()
-		answer(nil, nil)
+		tree.thaw()
 	case c.Verb == verbSignal:
 		r.workload.Signal(unix.SignalNum(string(c.Signal)))
-		answer(nil, nil)
 	case c.Verb == verbKill:
 		r.workload.Kill()
-		answer(nil, nil)
 	default:
-		answer(nil, fmt.Errorf("a version %d supervisor cannot %s", version, c.Verb))
+		return nil, fmt.Errorf("a version %d supervisor cannot %s", version, c.Verb)
 	}
+	return nil, nil
 }

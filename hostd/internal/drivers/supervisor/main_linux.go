@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -13,107 +12,78 @@ import (
 	"rouse/hostd/internal/logfile"
 )
 
-// daemonFD is the descriptor of a new supervisor's connection to the daemon.
-const daemonFD = 3
+const (
+	// processName is a supervisor's os.Args[0], by which Main knows that it is a supervisor.
+	processName = "rouse-supervisor"
+	// nodeFD is the descriptor on which a new supervisor inherits its connection to the node.
+	nodeFD = 3
+)
 
-// Main turns the process into a supervisor if it was started as one, and then
-// never returns. Otherwise it returns at once.
+// Main turns the process into a supervisor if a Launcher started it, and then never returns.
+// In any other process Main returns at once.
 func Main(kinds Kinds) {
 	if os.Args[0] != processName {
 		return
 	}
-	code := 0
-	if supervise(kinds) != nil {
-		code = 1
+	if err := supervise(kinds); err != nil {
+		syscall.Exit(1)
 	}
-	syscall.Exit(code)
+	syscall.Exit(0)
 }
 
-// supervise does all it can before the launch command arrives, since a request
-// is waiting from then on.
+// supervise is the whole life of a supervisor. It does all it can before the first command arrives,
+// since from then on a request may be waiting.
 func supervise(kinds Kinds) error {
-	// The program is killed when the thread that forked it ends.
+	// Pdeathsig kills a child when the thread that forked it ends, so this thread has to last.
 	runtime.LockOSThread()
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // only a label for ps
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	// Handling these also undoes an inherited "ignore" for the program.
+	// Handling these signals also keeps the app from inheriting them as ignored.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	conn, err := connOf(daemonFD)
+	conn, err := connFromFD(nodeFD)
 	if err != nil {
 		return err
 	}
-	daemon := newControlConn(conn)
-	plain := &processTree{}
-	plain.port, plain.portErr = allocatePort()
-	warmCodecs()
+	node := newControlConn(conn)
+	tree := newProcessTree()
+	warmJSONCaches()
 
-	var first command
-	if err := daemon.decoder.Decode(&first); err != nil || first.Program == nil {
-		return err // a spare that the daemon never needed
+	first, err := node.receiveCommand()
+	if err != nil || first.Program == nil {
+		return err // the node never needed this spare
 	}
-	r := &run{WorkloadConfig: WorkloadConfig{Program: *first.Program, Logs: logfile.NewWriter(first.Program.LogDir)}}
+	r := &run{
+		WorkloadConfig: WorkloadConfig{Program: *first.Program, Logs: logfile.NewWriter(first.Program.LogDir)},
+		kinds:          kinds,
+		defaultTree:    tree,
+		conns:          map[*controlConn]struct{}{},
+	}
 	if first.Verb == verbPrecreate {
-		err = r.precreate(kinds, plain, daemon)
+		if err := r.precreate(node); err != nil {
+			return r.failLaunch(node, err)
+		}
 	}
 	for len(signals) > 0 {
-		<-signals // they were meant for a spare, not for this program
+		<-signals // signals so far were meant for a waiting supervisor, not for the app
 	}
-	if err == nil {
-		err = r.begin(daemon)
+	if err := r.launch(node); err != nil {
+		return r.failLaunch(node, err)
 	}
-	if err == nil && r.workload == nil {
-		err = r.prepare(kinds, plain)
-	}
-	if err == nil {
-		r.addr, err = r.workload.Start()
-	}
-	if err != nil {
-		return r.failLaunch(daemon, err)
-	}
-	r.serve(daemon, signals)
+	r.serve(node, signals)
 	return nil
 }
 
-func (r *run) prepare(kinds Kinds, plain *processTree) error {
-	if r.Kind == "" {
-		plain.WorkloadConfig = r.WorkloadConfig
-		r.workload = plain
-		return plain.Prepare()
-	}
-	create := kinds[r.Kind]
-	if create == nil {
-		return fmt.Errorf("a version %d supervisor cannot run a %s", version, r.Kind)
-	}
-	workload, err := create(r.WorkloadConfig)
-	if err != nil {
-		return err
-	}
-	r.workload = workload
-	return workload.Prepare()
+// warmJSONCaches has encoding/json build its reflection caches now, and not during the launch.
+func warmJSONCaches() {
+	warmJSONCache(command{Program: &Program{}})
+	warmJSONCache(report{})
+	warmJSONCache(record{BootID: bootID()})
 }
 
-// precreate prepares the workload, and waits until the daemon wants it or hangs up.
-func (r *run) precreate(kinds Kinds, plain *processTree, daemon *controlConn) error {
-	if err := r.prepare(kinds, plain); err != nil {
-		return err
-	}
-	if err := daemon.sendReport(report{Kind: reportPrecreated}); err != nil {
-		return err
-	}
-	return daemon.decoder.Decode(&command{})
-}
-
-// warmCodecs has encoding/json build its reflection caches.
-func warmCodecs() {
-	warm(command{Program: &Program{}})
-	warm(report{})
-	warm(record{BootID: bootID()})
-}
-
-func warm[T command | report | record](message T) {
+func warmJSONCache[T command | report | record](message T) {
 	data, _ := json.Marshal(message)
 	_ = json.Unmarshal(data, &message)
 }

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"errors"
 	"os"
 	"sync"
 	"time"
@@ -9,38 +8,42 @@ import (
 	"rouse/hostd/internal/logfile"
 )
 
-// flushTimeout bounds the wait for a pipe that was passed out of the machine.
+// flushTimeout bounds the wait for the end of the output. A pipe never ends if the app has passed it
+// to a process outside the machine.
 const flushTimeout = time.Second
 
-// Output is the pipes that a program prints into.
+// Output is the pair of pipes that carry an app's output to its log files.
 type Output struct {
-	// Stdout and Stderr are the program's ends.
+	// Stdout and Stderr are the write ends, for the app.
 	Stdout, Stderr *os.File
 
-	stdout, stderr *os.File
-	copying        sync.WaitGroup
+	stdoutReader, stderrReader *os.File
+	copiers                    sync.WaitGroup
 }
 
-// NewOutput returns pipes that live as long as the supervisor.
-func NewOutput() (*Output, error) {
-	var o Output
-	var first, second error
-	o.stdout, o.Stdout, first = os.Pipe()
-	o.stderr, o.Stderr, second = os.Pipe()
-	return &o, errors.Join(first, second)
+// NewOutput creates the pipes. Their read ends stay open until the supervisor exits.
+func NewOutput() (o *Output, err error) {
+	o = &Output{}
+	if o.stdoutReader, o.Stdout, err = os.Pipe(); err != nil {
+		return nil, err
+	}
+	if o.stderrReader, o.Stderr, err = os.Pipe(); err != nil {
+		return nil, err
+	}
+	return o, nil
 }
 
-// Log begins to copy the output, which until then waits in the pipes.
-func (o *Output) Log(logs *logfile.Writer) {
-	o.copying.Go(func() { logs.Copy("stdout", o.stdout) })
-	o.copying.Go(func() { logs.Copy("stderr", o.stderr) })
+// CopyTo begins to copy the output to logs in the background. Until then the output waits in the pipes.
+func (o *Output) CopyTo(logs *logfile.Writer) {
+	o.copiers.Go(func() { logs.Copy("stdout", o.stdoutReader) })
+	o.copiers.Go(func() { logs.Copy("stderr", o.stderrReader) })
 }
 
-// Flush returns when all of it is logged.
+// Flush closes the write ends, and returns when all the output has been copied.
 func (o *Output) Flush() {
 	o.Stdout.Close()
 	o.Stderr.Close()
-	_ = o.stdout.SetReadDeadline(time.Now().Add(flushTimeout))
-	_ = o.stderr.SetReadDeadline(time.Now().Add(flushTimeout))
-	o.copying.Wait()
+	_ = o.stdoutReader.SetReadDeadline(time.Now().Add(flushTimeout))
+	_ = o.stderrReader.SetReadDeadline(time.Now().Add(flushTimeout))
+	o.copiers.Wait()
 }

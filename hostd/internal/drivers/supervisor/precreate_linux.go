@@ -6,44 +6,45 @@ import (
 	"time"
 )
 
-// closeTimeout is how long a primed supervisor gets to undo its work.
-const closeTimeout = time.Minute
+// discardTimeout is how long a discarded supervisor gets to clean up, before it is killed.
+const discardTimeout = time.Minute
 
-// Precreated is a supervisor that has prepared a run, and waits for Launch or Discard.
-// If the daemon dies first, it undoes its work and ends.
+// Precreated is a supervisor that has prepared its workload, and waits for Launch or Discard. If the
+// node dies first, the supervisor cleans up and exits.
 type Precreated struct {
 	child   *child
 	program Program
 }
 
-// Precreate prepares p's run, which has not begun by that.
+// Precreate starts a supervisor that prepares the program's workload without starting the app. The
+// run does not count as begun until Launch.
 func (l *Launcher) Precreate(ctx context.Context, p Program) (*Precreated, error) {
-	s, err := l.send(verbPrecreate, p)
+	c, err := l.assign(verbPrecreate, p)
 	if err != nil {
 		return nil, err
 	}
-	primed := &Precreated{s, p}
-	answer, err := s.control.receiveReport(ctx)
+	precreated := &Precreated{child: c, program: p}
+	answer, err := c.control.receiveReport(ctx)
 	if err == nil && answer.Kind != reportPrecreated {
 		err = errors.New(answer.Error)
 	}
 	if err != nil {
-		primed.Discard()
+		precreated.Discard()
 		return nil, err
 	}
-	return primed, nil
+	return precreated, nil
 }
 
-// Launch is Launcher.Launch for the prepared run.
+// Launch begins the prepared run, as Launcher.Launch would.
 func (p *Precreated) Launch(ctx context.Context) (*Handle, error) {
-	_ = p.child.control.sendCommand(command{Verb: verbLaunch}) // the read fails too
-	return p.child.await(ctx, p.program)
+	_ = p.child.control.sendCommand(command{Verb: verbLaunch}) // if this fails, so does awaitLaunch
+	return p.child.awaitLaunch(ctx, p.program)
 }
 
-// Discard returns when the supervisor has ended.
+// Discard has the supervisor clean up, and returns when the supervisor has exited.
 func (p *Precreated) Discard() {
-	p.child.control.conn.Close()
-	overdue := time.AfterFunc(closeTimeout, func() { _ = p.child.cmd.Process.Kill() })
+	p.child.control.close()
+	overdue := time.AfterFunc(discardTimeout, func() { _ = p.child.cmd.Process.Kill() })
 	defer overdue.Stop()
-	_ = p.child.cmd.Wait() // its status says nothing
+	_ = p.child.cmd.Wait() // no app ran, so the status means nothing
 }

@@ -13,45 +13,56 @@ import (
 	"rouse/hostd/internal/sys/proctree"
 )
 
-// sweepTimeout bounds the wait for killed processes to go.
-const sweepTimeout = 10 * time.Second
+// reapTimeout bounds the wait for killed processes to exit.
+const reapTimeout = 10 * time.Second
 
-// processTree is the workload of plain processes: all of the supervisor's descendants.
+// processTree is the Workload of the process driver: all of the supervisor's descendants.
 type processTree struct {
 	WorkloadConfig
-	port    port
-	portErr error
-	output  *Output
-	pid     int
-	reaped  atomic.Bool
+	port       int
+	portErr    error
+	output     *Output
+	mainPID    int
+	mainReaped atomic.Bool
+}
+
+// newProcessTree allocates the port while the supervisor is still a spare. Prepare reports a failure.
+func newProcessTree() *processTree {
+	t := &processTree{}
+	t.port, t.portErr = allocatePort()
+	return t
 }
 
 func (t *processTree) Prepare() (err error) {
-	if t.portErr == nil && !t.port.free() {
+	if t.portErr == nil && !portIsFree(t.port) { // another program bound the port while the spare waited
 		t.port, t.portErr = allocatePort()
 	}
+	if t.portErr != nil {
+		return t.portErr
+	}
 	t.output, err = NewOutput()
-	return errors.Join(t.portErr, err)
+	return err
 }
 
 func (t *processTree) Start() (addr string, err error) {
-	t.pid, err = spawn(t.Program, t.port, t.output)
-	return "127.0.0.1:" + strconv.Itoa(int(t.port)), err
+	t.mainPID, err = spawn(t.Program, t.port, t.output)
+	return "127.0.0.1:" + strconv.Itoa(t.port), err
 }
 
-// Wait reaps orphans until the main process has exited, and then ends the rest.
+// Wait reaps orphans until the main process has exited, and then kills the remaining processes.
 func (t *processTree) Wait() Outcome {
-	t.Logs.Note(fmt.Sprintf("started as process %d with PORT=%d", t.pid, t.port))
-	t.output.Log(t.Logs)
+	t.Logs.Note(fmt.Sprintf("started as process %d with PORT=%d", t.mainPID, t.port))
+	t.output.CopyTo(t.Logs)
 	defer t.output.Flush()
-	defer sweep()
+	defer killAndReapDescendants()
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		if errors.Is(err, syscall.EINTR) || err == nil && pid != t.pid {
+		reapedOrphan := err == nil && pid != t.mainPID
+		if reapedOrphan || errors.Is(err, syscall.EINTR) {
 			continue
 		}
-		t.reaped.Store(true)
+		t.mainReaped.Store(true)
 		if err != nil {
 			return Outcome{Exit: Failure("its exit status was lost: " + err.Error())}
 		}
@@ -59,13 +70,14 @@ func (t *processTree) Wait() Outcome {
 	}
 }
 
-func sweep() {
-	for deadline := time.Now().Add(sweepTimeout); time.Now().Before(deadline); {
+func killAndReapDescendants() {
+	deadline := time.Now().Add(reapTimeout)
+	for time.Now().Before(deadline) {
 		pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
 		if errors.Is(err, syscall.ECHILD) {
 			return
 		}
-		if pid == 0 {
+		if pid == 0 { // some children are still alive
 			proctree.Kill(os.Getpid())
 			time.Sleep(time.Millisecond)
 		}
@@ -74,8 +86,8 @@ func sweep() {
 
 func (t *processTree) Signal(signal syscall.Signal) {
 	t.thaw()
-	if !t.reaped.Load() {
-		_ = syscall.Kill(t.pid, signal) // it may just have exited
+	if !t.mainReaped.Load() {
+		_ = syscall.Kill(t.mainPID, signal) // the process may just have exited
 	}
 }
 
@@ -87,21 +99,24 @@ func (t *processTree) freeze() ([]int, error) {
 	return t.mainFirst(frozen), err
 }
 
-func (t *processTree) thaw() { proctree.Thaw(t.mainFirst(proctree.Descendants(os.Getpid()))) }
+func (t *processTree) thaw() { proctree.Thaw(t.processes()) }
 
-// frozen returns the tree if it is frozen. It asks the kernel, since the daemon
-// thaws a tree without telling its supervisor.
+// frozen returns the tree's processes if the tree is frozen, and otherwise nil. It asks the kernel,
+// because the node thaws a tree without telling the supervisor.
 func (t *processTree) frozen() []int {
-	if !proctree.Stopped(t.pid) {
+	if !proctree.Stopped(t.mainPID) {
 		return nil
 	}
-	return t.mainFirst(proctree.Descendants(os.Getpid()))
+	return t.processes()
 }
 
-// mainFirst makes the main process the last to thaw, so that a tree which a
-// crash left half thawed still reads as frozen. Only its siblings precede it.
+func (t *processTree) processes() []int { return t.mainFirst(proctree.Descendants(os.Getpid())) }
+
+// mainFirst moves the main process to the front of pids. proctree.Thaw works backwards, so the main
+// process thaws last, and a tree that a crash left half thawed still counts as frozen. Parents still
+// precede their children, since only the main process's siblings can have been ahead of it.
 func (t *processTree) mainFirst(pids []int) []int {
-	if i := slices.Index(pids, t.pid); i > 0 {
+	if i := slices.Index(pids, t.mainPID); i > 0 {
 		pids[0], pids[i] = pids[i], pids[0]
 	}
 	return pids

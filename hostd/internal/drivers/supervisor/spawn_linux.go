@@ -13,20 +13,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func spawn(p Program, port port, output *Output) (pid int, err error) {
+// spawn starts the program's main process, which is killed if the supervisor dies.
+func spawn(p Program, port int, output *Output) (pid int, err error) {
 	path, err := findExecutable(p)
 	if err != nil {
 		return 0, err
 	}
 	attr := &syscall.ProcAttr{
 		Dir:   p.WorkDir,
-		Env:   append(p.Env, "PORT="+strconv.Itoa(int(port))),
+		Env:   append(p.Env, "PORT="+strconv.Itoa(port)),
 		Files: []uintptr{os.Stdin.Fd(), output.Stdout.Fd(), output.Stderr.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	pid, err = syscall.ForkExec(path, p.Args, attr)
-	// A file that was just unpacked stays open for a moment in any child that
-	// the daemon forked meanwhile.
+	// A file that was just unpacked stays open for writing, for a moment, in any child that the node
+	// forked meanwhile. The kernel refuses to run such a file.
 	for tries := 0; errors.Is(err, syscall.ETXTBSY) && tries < 100; tries++ {
 		time.Sleep(5 * time.Millisecond)
 		pid, err = syscall.ForkExec(path, p.Args, attr)
@@ -65,10 +66,11 @@ func findExecutable(p Program) (string, error) {
 	return "", fmt.Errorf("%q is not in the host's PATH: install it there, or write ./%s for a file of the app", name, name)
 }
 
+// explainExec turns an error from exec into advice for the app's owner.
 func explainExec(name, path string, err error) error {
-	_, missing := os.Stat(path)
+	_, statErr := os.Stat(path)
 	switch {
-	case missing != nil && errors.Is(err, syscall.ENOENT):
+	case statErr != nil && errors.Is(err, syscall.ENOENT):
 		return fmt.Errorf("%s does not exist: build it before deploying, or correct the command", name)
 	case errors.Is(err, syscall.ENOENT):
 		return fmt.Errorf("%s needs an interpreter or loader that the host lacks: check its #! line and its line endings", name)

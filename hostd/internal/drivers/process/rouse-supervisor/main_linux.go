@@ -1,5 +1,5 @@
-// Command rouse-supervisor supervises a tree of processes. The daemon's own binary can do
-// the same, and takes twice as long to start.
+// Command rouse-supervisor supervises a tree of processes. The rouse binary can do the same,
+// but takes twice as long to start.
 package main
 
 import "rouse/hostd/internal/drivers/supervisor"
