@@ -69,13 +69,13 @@ func (p *Proxy) start(conn net.Conn, l *listener) {
 	defer p.mu.Unlock()
 	p.downstreams[d] = struct{}{}
 	p.serving.Go(func() {
-		defer p.dismiss(d)
+		defer p.closeDownstream(d)
 		defer p.recoverPanic()
 		d.serve(conn, l)
 	})
 }
 
-func (p *Proxy) dismiss(d *downstream) {
+func (p *Proxy) closeDownstream(d *downstream) {
 	d.conn.Close()
 	p.mu.Lock()
 	delete(p.downstreams, d)
@@ -112,7 +112,7 @@ func (p *Proxy) Shutdown(ctx context.Context) (clean bool) {
 	p.cancel()
 	p.awaitNoClients(drainTick) // for the refusals to be written
 	for _, d := range p.allDownstreams() {
-		d.cutOff()
+		d.abort()
 	}
 	p.background.Close()
 	p.serving.Wait()

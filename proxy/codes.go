@@ -13,28 +13,28 @@ import (
 // What can go wrong, in the words that visitors and owners get.
 
 var (
-	clientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")
-	noConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
-	badBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
-	shuttingDown = newFailure(http.StatusServiceUnavailable, "shutting_down", "the node is shutting down: try again")
-	hostLost     = newFailure(http.StatusBadGateway, "host_lost",
+	errClientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")
+	errNoConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
+	errBadBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
+	errShuttingDown = newFailure(http.StatusServiceUnavailable, "shutting_down", "the node is shutting down: try again")
+	errHostLost     = newFailure(http.StatusBadGateway, "host_lost",
 		"the app's host was lost before it answered, and the app may have had the request: see `rouse hosts`")
 	errNoAnswer = newFailure(http.StatusBadGateway, "app_no_answer",
 		"the app closed the connection without answering: it may have crashed, so see `rouse logs`")
 
-	turnedAway = newFailure(http.StatusServiceUnavailable, "app_busy", "the app refused the request's stream, and did not act on it: try again")
+	errStreamRefused = newFailure(http.StatusServiceUnavailable, "app_busy", "the app refused the request's stream, and did not act on it: try again")
 
-	plainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
-	resetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
-	frameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
-	noWebSocket    = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
-	tooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the streams that it can take for this app: raise its limit on open files")
+	errPlainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
+	errResetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
+	errFrameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
+	errNoWebSocket    = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
+	errTooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the streams that it can take for this app: raise its limit on open files")
 
-	replayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
-	replayAfterFallback = newFailure(http.StatusBadGateway, "replay_loop", "the app replayed a request that had come back to it with Fly-Replay-Failed")
-	replayTooLarge      = newFailure(http.StatusRequestEntityTooLarge, "replay_too_large",
+	errReplayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
+	errReplayAfterFallback = newFailure(http.StatusBadGateway, "replay_loop", "the app replayed a request that had come back to it with Fly-Replay-Failed")
+	errReplayTooLarge      = newFailure(http.StatusRequestEntityTooLarge, "replay_too_large",
 		"the app asked for a replay, and the body is over 10 MiB or could not be kept: send it to the right place with Fly-Prefer-Region")
-	replayNoMemory = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the app asked for a replay, and the node had no memory left to keep the body: try again")
+	errReplayNoMemory = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the app asked for a replay, and the node had no memory left to keep the body: try again")
 )
 
 func unknownHost(host []byte, suffix string) *failure {

@@ -106,7 +106,7 @@ func (d *downstream) closeIfStillIdle() {
 	phase := d.phase.Load()
 	if phase%2 == 0 && phase+1 == d.drainSeen && d.phase.CompareAndSwap(phase, closedPhase) {
 		if d.isEdge && phase > 0 {
-			d.conn.CloseAfter(link.Farewell())
+			d.conn.CloseAfter(link.ShutdownRefusal())
 		} else {
 			d.conn.Close()
 		}
@@ -114,10 +114,10 @@ func (d *downstream) closeIfStillIdle() {
 	d.drainSeen = phase + 1
 }
 
-func (d *downstream) cutOff() {
+func (d *downstream) abort() {
 	d.conn.Abort()
 	if server := d.streams.Load(); server != nil {
-		server.CutOff()
+		server.AbortAndCancel()
 	}
 	if x := d.exchange.Load(); x != nil {
 		x.Cancel()

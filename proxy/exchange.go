@@ -23,8 +23,8 @@ type exchange struct {
 	stream *http2.Stream
 	// timer bounds the waits on both the client and the upstream.
 	timer socket.IdleTimer
-	// forwarding is the fields that the last request got. Only a trusted proxy makes them differ.
-	forwarding []message.Field
+	// forwardingFields is the fields that the last request got. Only a trusted proxy makes them differ.
+	forwardingFields []message.Field
 	// hopText is the buffer for the value of Rouse-Hop.
 	hopText []byte
 
@@ -35,8 +35,8 @@ type exchange struct {
 	cancelled bool
 	upstream  message.Upstream
 	// streaming is set if a close of upstream would pass for the end of what it is being sent.
-	streaming bool
-	endHold   context.CancelCauseFunc
+	streaming  bool
+	cancelHold context.CancelCauseFunc
 }
 
 // requestState is what an exchange knows of its current request.
@@ -45,12 +45,12 @@ type requestState struct {
 	// body is req's, or nil if all of that came with the head.
 	body    *message.ReplayBuffer
 	arrived socket.Instant
-	door    machine.Ingress
+	ingress machine.Ingress
 	// app is where the request is going, which a replay can change.
 	app *route
 	// ownFields is how many of req's fields go with every attempt.
 	ownFields int
-	search    search
+	steering  steering
 	resends   resends
 
 	// host is set while an attempt goes to another host, and endpoint while it goes to a machine here.
@@ -58,8 +58,8 @@ type requestState struct {
 	endpoint *wakeup.Endpoint
 	// trace is set for the first request after a wake.
 	trace *wakeup.Trace
-	// silence is how long the exchange may carry no byte.
-	silence time.Duration
+	// idleTimeout is how long the exchange may carry no byte.
+	idleTimeout time.Duration
 
 	// edgeKeepsBody is set on a host whose edge waits to hear that the request is admitted.
 	edgeKeepsBody bool
@@ -72,7 +72,7 @@ type requestState struct {
 
 // serve takes the outcome of reading a request's head.
 func (x *exchange) serve(req *message.Request, err error) {
-	x.requestState = requestState{req: req, arrived: x.timer.Moved()}
+	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
 	defer x.freeBody()
 	switch {
 	case err != nil:
@@ -88,7 +88,7 @@ func (x *exchange) serve(req *message.Request, err error) {
 func (x *exchange) setApp(r *route) {
 	x.app = r
 	if x.stream != nil && (x.req.Body != nil || x.req.Upgrade) {
-		x.stream.SetBudget(r.bodies)
+		x.stream.SetMemoryBudget(r.bodies)
 	}
 	if x.req.Body != nil {
 		x.body = message.NewReplayBuffer(x.req.Body, x.req.Length, r.bodies)
@@ -102,8 +102,8 @@ func (x *exchange) freeBody() {
 	}
 }
 
-// noteWait keeps the most telling of the reasons for which the request was held.
-func (x *exchange) noteWait(reason string) {
+// recordWaitReason keeps the most telling of the reasons for which the request was held.
+func (x *exchange) recordWaitReason(reason string) {
 	if x.waitedFor == "" || x.waitedFor != wakeup.FromPlaced && reason != "" && reason != wakeup.FromBusy {
 		x.waitedFor = reason
 	}
@@ -115,8 +115,8 @@ func (x *exchange) Cancel() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.cancelled = true
-	if x.endHold != nil {
-		x.endHold(socket.ErrHungUp)
+	if x.cancelHold != nil {
+		x.cancelHold(socket.ErrHungUp)
 	}
 	switch {
 	case x.upstream == nil:
@@ -136,11 +136,11 @@ func (x *exchange) setUpstream(up message.Upstream) bool {
 	return !x.cancelled
 }
 
-// setHold lets Cancel end a hold, or with nil none.
-func (x *exchange) setHold(end context.CancelCauseFunc) {
+// setHoldCancel lets Cancel end a hold, or with nil none.
+func (x *exchange) setHoldCancel(end context.CancelCauseFunc) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.endHold = end
+	x.cancelHold = end
 	if x.cancelled && end != nil {
 		end(socket.ErrHungUp)
 	}

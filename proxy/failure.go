@@ -35,12 +35,12 @@ func badHead(err error) *failure {
 	switch {
 	case errors.Is(err, message.ErrHeadTooLarge):
 		return headTooLarge(err)
-	case errors.Is(err, socket.ErrSilent):
+	case errors.Is(err, socket.ErrIdleTimeout):
 		return slowClient("head")
 	case errors.As(err, new(message.Malformed)):
 		return badRequest(err)
 	}
-	return clientLeft
+	return errClientLeft
 }
 
 // explainNoResponse blames the client if its upload is what failed.
@@ -52,10 +52,10 @@ func (x *exchange) explainNoResponse(err, uploadErr error) error {
 	case !waitedForClient:
 	case errors.As(uploadErr, new(message.Malformed)):
 		return badRequest(uploadErr)
-	case errors.Is(uploadErr, socket.ErrSilent), errors.Is(err, socket.ErrSilent):
+	case errors.Is(uploadErr, socket.ErrIdleTimeout), errors.Is(err, socket.ErrIdleTimeout):
 		return slowClient("body")
 	case !errors.Is(uploadErr, socket.ErrInterrupted):
-		return clientLeft
+		return errClientLeft
 	}
 	return x.explainBrokenResponse(err)
 }
@@ -63,12 +63,12 @@ func (x *exchange) explainNoResponse(err, uploadErr error) error {
 func (x *exchange) explainBrokenResponse(err error) error {
 	switch {
 	case errors.Is(err, net.ErrClosed): // by a failed upload, or Cancel
-		return clientLeft
+		return errClientLeft
 	case errors.Is(err, message.ErrNoAnswer), errors.Is(err, message.ErrUnprocessed), errors.Is(err, socket.ErrHungUp):
 		return err
 	case errors.Is(err, message.ErrHeadRefused):
 		return headTooLarge(err)
-	case errors.Is(err, socket.ErrSilent):
+	case errors.Is(err, socket.ErrIdleTimeout):
 		return newFailure(http.StatusGatewayTimeout, "app_timeout", fmt.Sprintf(
 			"the app sent nothing for %s: if it needs longer, raise idle_timeout in [http_service.http_options]", x.timer.Limit()))
 	}
@@ -84,13 +84,13 @@ func failureOf(err error) *failure {
 		return &failure{http.StatusServiceUnavailable, string(refusal.Code), refusal.Message, refusal.RetryAt}
 	}
 	if errors.Is(err, context.Canceled) {
-		return shuttingDown
+		return errShuttingDown
 	}
-	return clientLeft
+	return errClientLeft
 }
 
-// count records a failure. r is nil if it has no app.
-func (p *Proxy) count(r *route, from *downstream, f *failure) {
+// countFailure records a failure. r is nil if it has no app.
+func (p *Proxy) countFailure(r *route, from *downstream, f *failure) {
 	p.metrics.errors.WithLabelValues(f.code).Inc()
 	app := ""
 	if r != nil {
@@ -101,8 +101,8 @@ func (p *Proxy) count(r *route, from *downstream, f *failure) {
 
 // fail ends the request with f.
 func (x *exchange) fail(r *route, f *failure) {
-	x.proxy.count(r, x.from, f)
-	if x.status == 0 && f != clientLeft {
+	x.proxy.countFailure(r, x.from, f)
+	if x.status == 0 && f != errClientLeft {
 		x.answer(f.reply())
 		return
 	}

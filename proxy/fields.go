@@ -17,8 +17,8 @@ var (
 	trailersOnly      = []byte("trailers")
 )
 
-// requested returns what a visitor asks of the proxy. course is nil for anywhere.
-func requested(fields []message.Field) (budget time.Duration, course *steer.Course, err error) {
+// parseRoutingFields returns what a visitor asks of the proxy. course is nil for anywhere.
+func parseRoutingFields(fields []message.Field) (budget time.Duration, preference *steer.Preference, err error) {
 	budget = wakeup.NoBudget
 	for i := range fields {
 		if !message.Is(fields[i].Name, "rouse-budget") {
@@ -26,15 +26,15 @@ func requested(fields []message.Field) (budget time.Duration, course *steer.Cour
 		}
 		asked, err := time.ParseDuration(string(fields[i].Value))
 		if err != nil || asked < 0 {
-			return 0, nil, badBudget
+			return 0, nil, errBadBudget
 		}
 		budget = min(budget, asked)
 	}
-	course, err = steer.FromFields(fields)
+	preference, err = steer.FromFields(fields)
 	if err != nil {
 		return 0, nil, badSteering(err)
 	}
-	return budget, course, nil
+	return budget, preference, nil
 }
 
 // prepareFields makes the request's fields those that its app gets. On a host, the edge has
@@ -42,8 +42,8 @@ func requested(fields []message.Field) (budget time.Duration, course *steer.Cour
 func (x *exchange) prepareFields() {
 	req := x.req
 	visitor := !x.from.isEdge
-	if visitor && (x.forwarding == nil || x.from.Trusted != nil) {
-		x.forwarding = x.from.Fields(req.Fields)
+	if visitor && (x.forwardingFields == nil || x.from.Trusted != nil) {
+		x.forwardingFields = x.from.Fields(req.Fields)
 	}
 	kept := req.Fields[:0]
 	hasHost := false
@@ -76,7 +76,7 @@ func (x *exchange) prepareFields() {
 		kept = append(kept, connectionUpgrade)
 	}
 	if visitor {
-		kept = append(append(kept, x.forwarding...), forwarded.HostField(req.Host))
+		kept = append(append(kept, x.forwardingFields...), forwarded.HostField(req.Host))
 	}
 	req.Fields = kept
 	x.ownFields = len(kept)
@@ -85,7 +85,7 @@ func (x *exchange) prepareFields() {
 
 // setAttemptFields replaces the fields that the last attempt has added.
 func (x *exchange) setAttemptFields() {
-	x.req.Fields = append(x.req.Fields[:x.ownFields], x.search.notes...)
+	x.req.Fields = append(x.req.Fields[:x.ownFields], x.steering.fields...)
 }
 
 // filterResponse removes the fields that go no further. A host has removed the app's

@@ -60,8 +60,8 @@ func (x *exchange) serveHop() {
 	x.arrived = x.arrived.Add(hop.Ticket.Arrived.Sub(now))
 	x.waitedFor = hop.From
 	x.edgeKeepsBody = hop.KeepsBody
-	x.door = hop.Door
-	if x.door.Raw {
+	x.ingress = hop.Ingress
+	if x.ingress.Raw {
 		x.req.Body = nil // first bytes that have yet to arrive go with the rest
 	}
 	r, gate := x.proxy.findGate(hop.App)
@@ -71,17 +71,17 @@ func (x *exchange) serveHop() {
 	}
 	x.setApp(r)
 	x.prepareFields()
-	err := x.throughGate(gate, hop.Ticket)
+	err := x.sendToGate(gate, hop.Ticket)
 	if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused {
 		x.refuse(refusal)
-	} else if err != nil && failureOf(err) == shuttingDown {
+	} else if err != nil && failureOf(err) == errShuttingDown {
 		x.refuse(wakeup.Unreachable(r.name))
 	} else if err != nil {
 		x.fail(r, failureOf(err))
 	}
 }
 
-func (x *exchange) refuse(refusal *wakeup.Refusal) { x.writeOwn(link.Refuse(refusal)) }
+func (x *exchange) refuse(refusal *wakeup.Refusal) { x.writeLocal(link.Refuse(refusal)) }
 
 // tellEdge sends one of the link's interim responses. If the edge has gone, what follows finds out.
 func (x *exchange) tellEdge(word string) { _ = x.out.WriteInterim(link.Interim(word)) }

@@ -53,7 +53,7 @@ type handshake struct {
 	listener    *listener
 	certificate *tls.Certificate
 	raw         *route
-	refused     *failure
+	failed      *failure
 }
 
 type handshakeKey struct{}
@@ -72,8 +72,8 @@ func newTLSConfig() *tls.Config {
 func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	p := h.proxy
 	name := strings.ToLower(hello.ServerName)
-	if name == "" && h.listener.sole != "" {
-		name = h.listener.sole + p.suffix
+	if name == "" && h.listener.onlyApp != "" {
+		name = h.listener.onlyApp + p.suffix
 	}
 	if challenge := p.certs.ChallengeConfig(name, hello.SupportedProtos); challenge != nil {
 		return challenge
@@ -82,7 +82,7 @@ func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	h.raw = p.rawRoute(r, h.listener.port)
 	h.certificate = p.certs.Find(name)
 	if h.certificate == nil {
-		h.refused = unknownName(name)
+		h.failed = unknownName(name)
 	}
 	protocols := protocolsOf(r, machine.Ingress{Port: h.listener.port, Raw: h.raw != nil})
 	if slices.Equal(protocols, httpProtocols) {
@@ -91,23 +91,23 @@ func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	return &tls.Config{NextProtos: protocols, GetCertificate: p.tls.GetCertificate}
 }
 
-// shakeHands ends TLS. The server name chooses the certificate, and whether what
+// acceptTLS ends TLS. The server name chooses the certificate, and whether what
 // follows is HTTP or one app's own protocol.
-func (d *downstream) shakeHands(l *listener, deadline time.Time) (speaks protocol, refused *failure) {
+func (d *downstream) acceptTLS(l *listener, deadline time.Time) (proto protocol, refused *failure) {
 	p := d.proxy
 	h := &handshake{proxy: d.proxy, listener: l}
-	p.tickets.refresh(p.tls, time.Now())
+	p.sessionKeys.refresh(p.tls, time.Now())
 	agreed, err := d.conn.AcceptTLS(context.WithValue(context.Background(), handshakeKey{}, h), p.tls, deadline)
 	if err != nil {
-		return protocol{}, cmp.Or(h.refused, d.explainHandshake(err))
+		return protocol{}, cmp.Or(h.failed, d.explainHandshake(err))
 	}
 	d.Secure = true
-	return protocol{http2: agreed == "h2", raw: h.raw}, h.refused
+	return protocol{http2: agreed == "h2", raw: h.raw}, h.failed
 }
 
-func protocolsOf(r *route, door machine.Ingress) []string {
+func protocolsOf(r *route, ingress machine.Ingress) []string {
 	if config := r.publicConfig(); config != nil {
-		if _, port := config.ServiceAt(door); port != nil && (door.Raw || len(port.TLSOptions.ALPN) > 0) {
+		if _, port := config.ServiceAt(ingress); port != nil && (ingress.Raw || len(port.TLSOptions.ALPN) > 0) {
 			return port.TLSOptions.ALPN
 		}
 	}
@@ -116,14 +116,14 @@ func protocolsOf(r *route, door machine.Ingress) []string {
 
 func (d *downstream) explainHandshake(err error) *failure {
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil && 'A' <= plain.RecordHeader[0] && plain.RecordHeader[0] <= 'Z' {
-		http1.NewServer(d.conn, d.closing).Refuse(plainToTLS.reply().response())
-		return plainToTLS
+		http1.NewServer(d.conn, d.closing).Refuse(errPlainToTLS.reply().response())
+		return errPlainToTLS
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return slowClient("TLS handshake")
 	case message.IsConnectionLost(err):
-		return clientLeft
+		return errClientLeft
 	}
 	return badHandshake(err)
 }

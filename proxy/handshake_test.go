@@ -141,7 +141,7 @@ func TestARawConnectionIsHeldAndCountedUntilBothSidesEnd(t *testing.T) {
 			f := newFixture(t, asHost)
 			f.configure(rawConfig(5432))
 			front := listenOnLoopback(t)
-			addEdge(f).serve(front, fixed(&listener{port: 5432, raw: true, sole: "app"}))
+			addEdge(f).serve(front, fixed(&listener{port: 5432, raw: true, onlyApp: "app"}))
 			f.visit(get).expectFailure(http.StatusNotFound, "unknown_port")
 			f.addr = front.Addr().String()
 

@@ -27,7 +27,7 @@ func (x *exchange) admit(gate *wakeup.Gate, ticket wakeup.Ticket) (wakeup.Pass, 
 
 func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
 	admitted := false
-	ticket.Cause = x.cause()
+	ticket.Cause = x.wakeCause()
 	err = x.hold(func(ctx context.Context) (err error) {
 		pass, err = gate.Admit(ctx, ticket)
 		admitted = err == nil
@@ -43,8 +43,8 @@ func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass
 func (x *exchange) hold(wait func(context.Context) error) error {
 	ctx, end := context.WithCancelCause(x.proxy.ctx)
 	defer end(nil)
-	x.setHold(end)
-	defer x.setHold(nil)
+	x.setHoldCancel(end)
+	defer x.setHoldCancel(nil)
 	if x.from.isEdge {
 		x.timer.Start(x.proxy.opts.SilenceTimeout)
 		x.tellEdge(link.Held)

@@ -175,7 +175,7 @@ func TestARefusedBodyIsSentAgainWhateverMemoryIsLeft(t *testing.T) {
 			if budget > 0 {
 				first.expect(body[1000:]) // it does not wait to be admitted
 			}
-			_, err := first.conn.Write(link.Farewell())
+			_, err := first.conn.Write(link.ShutdownRefusal())
 			Check(t, err)
 
 			second := f.acceptLink(links).skipHead().send("HTTP/1.1 199 Hop\nRouse-Hop: admitted\n\n").expect(body).send(ok)

@@ -142,7 +142,7 @@ func TestSmallRequestsPassWhileAllBulkIsStuck(t *testing.T) {
 	config.Services[0].Ports = append(config.Services[0].Ports, machine.Port{Port: 5432})
 	f.configure(config)
 	rawFront := listenOnLoopback(t)
-	f.behindRelay(r).serve(rawFront, fixed(&listener{port: 5432, raw: true, sole: "app"}))
+	f.behindRelay(r).serve(rawFront, fixed(&listener{port: 5432, raw: true, onlyApp: "app"}))
 	release := sync.OnceFunc(func() { close(r.bulk) })
 	defer release()
 	large := strings.Repeat("0123456789", 50_000)

@@ -23,8 +23,8 @@ type listener struct {
 	tls  bool
 	// raw is set if the connections are not HTTP. With TLS, each app decides that.
 	raw bool
-	// sole is the port's app, if it has only one.
-	sole string
+	// onlyApp is the port's app, if it has only one.
+	onlyApp string
 }
 
 // protocol is what a connection speaks. The zero value is HTTP/1.
@@ -40,13 +40,13 @@ func (d *downstream) serve(conn net.Conn, l *listener) {
 		d.serveEdge(conn)
 		return
 	}
-	speaks, refused := d.negotiate(conn, l)
+	proto, refused := d.negotiate(conn, l)
 	switch {
 	case refused != nil:
-		d.proxy.count(nil, d, refused)
-	case speaks.raw != nil:
-		d.serveRaw(speaks.raw)
-	case speaks.http2:
+		d.proxy.countFailure(nil, d, refused)
+	case proto.raw != nil:
+		d.serveRaw(proto.raw)
+	case proto.http2:
 		d.Version = "2"
 		d.serveHTTP2()
 	default:
@@ -56,37 +56,37 @@ func (d *downstream) serve(conn net.Conn, l *listener) {
 }
 
 // negotiate reads what comes before the first request.
-func (d *downstream) negotiate(conn net.Conn, l *listener) (speaks protocol, refused *failure) {
+func (d *downstream) negotiate(conn net.Conn, l *listener) (proto protocol, refused *failure) {
 	var timer socket.IdleTimer
 	timer.Start(d.proxy.opts.HeadTimeout)
 	d.conn.SetWatch(socket.Watch{Timer: &timer})
 	deadline := time.Now().Add(d.proxy.opts.HeadTimeout)
 	d.port = l.port
 	if l.machines != nil {
-		speaks.raw, refused = d.identifyMachine(conn, l.machines)
+		proto.raw, refused = d.identifyMachine(conn, l.machines)
 	} else {
 		refused = d.identifyVisitor(conn, deadline)
 	}
 	switch {
-	case refused != nil || speaks.raw != nil:
+	case refused != nil || proto.raw != nil:
 	case l.tls:
 		// A handshake grows its goroutine's stack, which an idle connection should not keep.
 		var shaking sync.WaitGroup
-		refused = clientLeft
+		refused = errClientLeft
 		shaking.Go(func() {
 			defer d.proxy.recoverPanic()
-			speaks, refused = d.shakeHands(l, deadline)
+			proto, refused = d.acceptTLS(l, deadline)
 		})
 		shaking.Wait()
 	case l.raw:
-		speaks.raw = d.proxy.rawRoute(d.proxy.routeOf(l.sole), l.port)
-		if speaks.raw == nil {
-			refused = noSuchPort(l.sole, l.port)
+		proto.raw = d.proxy.rawRoute(d.proxy.routeOf(l.onlyApp), l.port)
+		if proto.raw == nil {
+			refused = noSuchPort(l.onlyApp, l.port)
 		}
 	default:
-		speaks.http2 = d.beginsHTTP2()
+		proto.http2 = d.beginsHTTP2()
 	}
-	return speaks, refused
+	return proto, refused
 }
 
 func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure {

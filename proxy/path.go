@@ -21,7 +21,7 @@ import (
 // serveVisitor routes a request, dispatches it, and counts it.
 func (x *exchange) serveVisitor() {
 	if string(x.req.Method) == http.MethodConnect {
-		x.fail(nil, noConnect)
+		x.fail(nil, errNoConnect)
 		return
 	}
 	if x.answerWellKnown() || x.answerSelf() {
@@ -32,21 +32,21 @@ func (x *exchange) serveVisitor() {
 		x.fail(nil, refused)
 		return
 	}
-	budget, course, err := requested(x.req.Fields)
+	budget, preference, err := parseRoutingFields(x.req.Fields)
 	if err == nil && !x.redirectToHTTPS(port) {
 		x.setApp(r)
 		x.prepareFields()
-		err = x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: budget}, course)
+		err = x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: budget}, preference)
 	}
 	x.finish(r, err)
 }
 
 // dispatch takes a request from gate to gate, until an app has answered or the search ends.
-func (x *exchange) dispatch(ticket wakeup.Ticket, course *steer.Course) error {
-	x.search.begin(x.app, ticket, course)
-	defer x.search.end()
+func (x *exchange) dispatch(ticket wakeup.Ticket, preference *steer.Preference) error {
+	x.steering.begin(x.app, ticket, preference)
+	defer x.steering.end()
 	for {
-		if again, err := x.searchAgain(x.attempt()); !again {
+		if again, err := x.attemptAgain(x.attempt()); !again {
 			return err
 		}
 	}
@@ -54,30 +54,30 @@ func (x *exchange) dispatch(ticket wakeup.Ticket, course *steer.Course) error {
 
 // attempt takes the search's next step.
 func (x *exchange) attempt() error {
-	if pass, ok := x.search.tryAdmit(); ok {
-		return x.deliver(pass)
+	if pass, ok := x.steering.tryAdmit(); ok {
+		return x.sendToMachine(pass)
 	}
-	step, err := x.search.next()
-	x.noteWait(step.From)
+	step, err := x.steering.next()
+	x.recordWaitReason(step.From)
 	switch {
 	case err != nil:
 		return err
 	case step.Gate != nil:
-		return x.throughGate(step.Gate, step.Ticket)
+		return x.sendToGate(step.Gate, step.Ticket)
 	case step.Peer != nil:
-		return x.throughHost(&step)
+		return x.sendToHost(&step)
 	}
-	return x.hold(x.search.journey.Wait)
+	return x.hold(x.steering.search.Wait)
 }
 
-// throughGate takes a request to one of the machines of a gate on this host.
-func (x *exchange) throughGate(gate *wakeup.Gate, ticket wakeup.Ticket) error {
+// sendToGate takes a request to one of the machines of a gate on this host.
+func (x *exchange) sendToGate(gate *wakeup.Gate, ticket wakeup.Ticket) error {
 	for ; ; ticket.Again = true {
 		pass, err := x.admit(gate, ticket)
 		if err != nil {
 			return err
 		}
-		if err := x.deliver(pass); !x.admitAgain(err) {
+		if err := x.sendToMachine(pass); !x.admitAgain(err) {
 			return err
 		}
 	}
@@ -88,5 +88,5 @@ func (x *exchange) finish(r *route, err error) {
 	if err != nil {
 		x.fail(r, failureOf(err))
 	}
-	r.metrics.count(x.status, x.timer.Moved().Sub(x.arrived))
+	r.metrics.count(x.status, x.timer.LastActive().Sub(x.arrived))
 }

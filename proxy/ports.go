@@ -17,8 +17,8 @@ import (
 // reopenInterval is how often a port that something else has is tried again.
 const reopenInterval = time.Second
 
-// claims is the ports that apps ask for, besides those of HTTP and HTTPS.
-type claims struct {
+// appPorts is the ports that apps ask for, besides those of HTTP and HTTPS.
+type appPorts struct {
 	changed chan struct{}
 
 	mu    sync.Mutex // guards byApp
@@ -31,21 +31,21 @@ func (p *Proxy) SetConfig(app string, config *machine.Config) {
 	if config != nil {
 		ports = config.ExtraPorts()
 	}
-	p.claims.mu.Lock()
-	defer p.claims.mu.Unlock()
-	if reflect.DeepEqual(ports, p.claims.byApp[app]) {
+	p.appPorts.mu.Lock()
+	defer p.appPorts.mu.Unlock()
+	if reflect.DeepEqual(ports, p.appPorts.byApp[app]) {
 		return
 	}
-	p.claims.byApp[app] = ports
+	p.appPorts.byApp[app] = ports
 	if ports == nil {
-		delete(p.claims.byApp, app)
+		delete(p.appPorts.byApp, app)
 	}
-	tasks.Signal(p.claims.changed)
+	tasks.Signal(p.appPorts.changed)
 }
 
 // listeners returns what each claimed port is for. The API refuses a port that clashes,
 // but two nodes can each accept one at once: then the first app by name has it.
-func (c *claims) listeners(allowed machine.PortRanges) map[int]*listener {
+func (c *appPorts) listeners(allowed machine.PortRanges) map[int]*listener {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	listeners := map[int]*listener{}
@@ -53,9 +53,9 @@ func (c *claims) listeners(allowed machine.PortRanges) map[int]*listener {
 	for _, app := range slices.Sorted(maps.Keys(c.byApp)) {
 		for _, port := range c.byApp[app] {
 			if earlier, taken := first[port.Port]; !taken && allowed.Has(port.Port) {
-				first[port.Port], listeners[port.Port] = port, &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), sole: app}
+				first[port.Port], listeners[port.Port] = port, &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), onlyApp: app}
 			} else if taken && !earlier.Conflicts(&port) {
-				listeners[port.Port].sole = ""
+				listeners[port.Port].onlyApp = ""
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (p *Proxy) ServePorts(host string, allowed machine.PortRanges) {
 	p.background.Go(func() {
 		for {
 			select {
-			case <-p.claims.changed:
+			case <-p.appPorts.changed:
 			case <-retry:
 			case <-p.accepting.Done():
 				return
@@ -87,7 +87,7 @@ func (p *Proxy) ServePorts(host string, allowed machine.PortRanges) {
 }
 
 func (p *Proxy) reconcilePorts(host string, allowed machine.PortRanges, open map[int]*openPort) (retry <-chan time.Time) {
-	wanted := p.claims.listeners(allowed)
+	wanted := p.appPorts.listeners(allowed)
 	for number, port := range open {
 		if wanted[number] != nil {
 			continue
@@ -115,7 +115,7 @@ func (p *Proxy) reconcilePorts(host string, allowed machine.PortRanges, open map
 		}
 		retry = time.After(reopenInterval)
 		if !tried {
-			p.opts.Logger.Error("an app's port cannot be opened, and will be tried again", "app", purpose.sole, "port", number, "error", err)
+			p.opts.Logger.Error("an app's port cannot be opened, and will be tried again", "app", purpose.onlyApp, "port", number, "error", err)
 		}
 	}
 	return retry

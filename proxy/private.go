@@ -89,16 +89,16 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	if r == nil || r.Config() == nil {
 		return nil, nil
 	}
-	switch door, found := r.Config().PrivateIngress(d.port); {
+	switch ingress, found := r.Config().PrivateIngress(d.port); {
 	case !found && d.port != machine.PortHTTP: // its client may be waiting for the app to speak
 		return nil, noSuchPort(r.name, d.port)
-	case !door.Raw:
+	case !ingress.Raw:
 		return nil, nil
 	case r.configFor(caller) == nil:
 		p.opts.Logger.Info("a machine was refused: add its app to allow_from", "app", r.name, "caller", caller)
 		return nil, notAllowed(r.name, caller)
 	default:
-		d.port = door.Port
+		d.port = ingress.Port
 		return r, nil
 	}
 }
@@ -121,9 +121,9 @@ func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
 	} else if config == nil {
 		return nil, nil, notAllowed(app, x.from.caller.App)
 	}
-	door, found := config.PrivateIngress(port)
-	x.door = door
-	if !found || door.Raw {
+	ingress, found := config.PrivateIngress(port)
+	x.ingress = ingress
+	if !found || ingress.Raw {
 		return nil, nil, noSuchPort(app, port)
 	}
 	return r, config, nil

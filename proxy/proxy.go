@@ -85,12 +85,12 @@ type Proxy struct {
 	linkOptions link.Options
 	acceptor    link.Acceptor
 
-	routes  routeTable
-	private privateAddresses
-	claims  claims
-	certs   *certs.Table
-	tls     *tls.Config
-	tickets ticketKeys
+	routes      routeTable
+	private     privateAddresses
+	appPorts    appPorts
+	certs       *certs.Table
+	tls         *tls.Config
+	sessionKeys sessionKeys
 	// securePort is that of the listener for HTTPS, if there is one.
 	securePort atomic.Int32
 	readiness
@@ -119,10 +119,10 @@ func New(opts Options) *Proxy {
 		listeners:   map[net.Listener]struct{}{},
 		downstreams: map[*downstream]struct{}{},
 		private:     privateAddresses{apps: map[netip.Addr][]string{}},
-		claims:      claims{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
+		appPorts:    appPorts{changed: make(chan struct{}, 1), byApp: map[string][]machine.Port{}},
 		certs:       certs.NewTable(opts.Records, opts.Logger),
 		tls:         newTLSConfig(),
-		tickets:     ticketKeys{key: opts.Key},
+		sessionKeys: sessionKeys{key: opts.Key},
 	}
 	p.withdrawal = make(chan struct{})
 	p.problem.Store(&errStarting)

@@ -17,9 +17,9 @@ import (
 // as one request for as long as it is open. Its first bytes go to another host as that request's body,
 // so they cost no extra round trip.
 const (
-	// rawSilence is long because a database's clients keep idle connections. TCP's
+	// rawIdleTimeout is long because a database's clients keep idle connections. TCP's
 	// keep-alive finds those that have vanished.
-	rawSilence = 24 * time.Hour
+	rawIdleTimeout = 24 * time.Hour
 	// firstBytesWait is what a client that does not speak first loses by that.
 	firstBytesWait = time.Millisecond
 )
@@ -36,7 +36,7 @@ func (d *downstream) serveRaw(r *route) {
 	x := d.newExchange()
 	x.out = rawWriter{http1.NewTunnel(d.conn)}
 	x.timer.Start(d.proxy.opts.HeadTimeout)
-	x.requestState = requestState{req: req, arrived: x.timer.Moved(), door: machine.Ingress{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
+	x.requestState = requestState{req: req, arrived: x.timer.LastActive(), ingress: machine.Ingress{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }
 

@@ -12,14 +12,14 @@ import (
 
 const (
 	readinessInterval = 100 * time.Millisecond
-	// cutOffGrace keeps every edge from withdrawing while the only host restarts.
-	cutOffGrace = 5 * time.Second
+	// noHostGrace keeps every edge from withdrawing while the only host restarts.
+	noHostGrace = 5 * time.Second
 )
 
 var (
-	errStarting  = errors.New("the edge is starting")
-	errWithdrawn = errors.New("the edge is shutting down")
-	errCutOff    = errors.New("the edge reaches no host: see `rouse hosts`")
+	errStarting      = errors.New("the edge is starting")
+	errWithdrawn     = errors.New("the edge is shutting down")
+	errNoHostReached = errors.New("the edge reaches no host: see `rouse hosts`")
 )
 
 // Anycast is the prefixes that an edge announces, and the routers that it tells.
@@ -67,7 +67,7 @@ func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 		done = speaker.Close
 	}
 	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger, began: time.Now()}
-	w.look()
+	w.check()
 	p.background.Go(func() {
 		defer done()
 		w.watch()
@@ -101,24 +101,24 @@ func (w *readinessWatch) watch() {
 		case <-ticker.C:
 		case <-w.withdrawal:
 		}
-		w.look()
+		w.check()
 	}
-	w.look()
+	w.check()
 }
 
-func (w *readinessWatch) look() {
+func (w *readinessWatch) check() {
 	var problem error
 	switch {
 	case w.reachesAHost():
 		w.reachedAt = time.Now()
-	case time.Since(w.began) <= cutOffGrace && w.reachedAt.IsZero():
+	case time.Since(w.began) <= noHostGrace && w.reachedAt.IsZero():
 		problem = errStarting
-	case time.Since(w.reachedAt) > cutOffGrace:
-		problem = errCutOff
+	case time.Since(w.reachedAt) > noHostGrace:
+		problem = errNoHostReached
 	}
 	if before := *w.problem.Swap(&problem); problem != nil && !errors.Is(before, problem) {
 		w.logger.Warn("the edge is not ready for visitors", "cause", problem)
-	} else if problem == nil && errors.Is(before, errCutOff) {
+	} else if problem == nil && errors.Is(before, errNoHostReached) {
 		w.logger.Info("the edge is ready for visitors")
 	}
 	if ready := problem == nil && !w.withdrawn.Load(); ready != w.announced {

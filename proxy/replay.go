@@ -10,14 +10,14 @@ import (
 	"rouse/wakeup"
 )
 
-// replay is the error with which a round trip ends when the app has ordered one. The request is
+// replayRequested is the error with which a round trip ends when the app has ordered one. The request is
 // then as it was before, and its machine is free. Only the visitor's edge follows a replay.
-type replay struct{ *steer.Replay }
+type replayRequested struct{ *steer.Replay }
 
-func (replay) Error() string { return "the app has asked for a replay" }
+func (replayRequested) Error() string { return "the app has asked for a replay" }
 
-// replays is what a search knows of those so far.
-type replays struct {
+// replayState is what a search knows of those so far.
+type replayState struct {
 	// ticket is the visitor's own, and from the first replay on has the time of the latest.
 	ticket wakeup.Ticket
 	count  int
@@ -27,8 +27,8 @@ type replays struct {
 	fellBack bool
 }
 
-// replayOf returns the replay that a response orders, and puts the request back. Its upload is over.
-func (x *exchange) replayOf(resp *message.Response, order []byte) error {
+// parseReplay returns the replay that a response orders, and puts the request back. Its upload is over.
+func (x *exchange) parseReplay(resp *message.Response, order []byte) error {
 	var source steer.Source
 	if x.host != nil {
 		source.Machine, source.Region, _ = strings.Cut(string(resp.Value("rouse-source")), " ")
@@ -40,38 +40,38 @@ func (x *exchange) replayOf(resp *message.Response, order []byte) error {
 	case err != nil:
 		return badReplay(err)
 	case x.req.Length > message.MaxReplay:
-		return replayTooLarge
+		return errReplayTooLarge
 	case x.rewind():
-		return replay{parsed}
+		return replayRequested{parsed}
 	case x.req.Length == message.Unsized:
-		return replayTooLarge
+		return errReplayTooLarge
 	}
-	return replayNoMemory
+	return errReplayNoMemory
 }
 
 // followReplay aims the search where an app has said, or returns why it cannot.
-func (x *exchange) followReplay(order replay) error {
-	s := &x.search
-	r := &x.search.replays
+func (x *exchange) followReplay(order replayRequested) error {
+	s := &x.steering
+	r := &x.steering.replays
 	switch {
 	case r.fellBack:
-		return replayAfterFallback
+		return errReplayAfterFallback
 	case r.count == maxReplays:
-		return replayLoop
+		return errReplayLoop
 	}
 	x.proxy.metrics.replays.Inc()
 	r.count++
 	r.latest = order.Replay
 	r.source = x.app
 	r.ticket.Arrived = time.Now()
-	s.later = nil
+	s.remaining = nil
 	to, err := x.replayTarget(order.App)
 	if err != nil {
 		return err
 	}
 	x.app = to
 	limited := wakeup.Ticket{Arrived: r.ticket.Arrived, Budget: min(r.ticket.Budget, cmp.Or(order.Timeout, wakeup.NoBudget))}
-	s.aim(to, limited, &order.Course, order.SourceField(r.ticket.Arrived))
+	s.redirect(to, limited, &order.Preference, order.SourceField(r.ticket.Arrived))
 	return nil
 }
 
@@ -86,15 +86,15 @@ func (x *exchange) replayTarget(app string) (*route, error) {
 	if config == nil {
 		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.name + " replayed the request to an app that does not exist, or does not have it in allow_from"}
 	}
-	if service, _ := config.ServiceAt(x.door); service < 0 {
-		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.door.Port).message}
+	if service, _ := config.ServiceAt(x.ingress); service < 0 {
+		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.ingress.Port).message}
 	}
 	return to, nil
 }
 
 // fallBack aims the search back at the source of a replay that was refused, and reports whether that asked for it.
 func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
-	r := &x.search.replays
+	r := &x.steering.replays
 	order := r.latest
 	if order == nil || order.Fallback() == nil {
 		return false
@@ -110,6 +110,6 @@ func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
 	r.fellBack = true
 	r.ticket.Arrived = time.Now()
 	x.app = r.source
-	x.search.aim(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.name), reason, elapsed))
+	x.steering.redirect(x.app, r.ticket, order.Fallback(), order.FailedField(cmp.Or(order.App, x.app.name), reason, elapsed))
 	return true
 }

@@ -51,7 +51,7 @@ func (r reply) response() *message.Response {
 // answer sends a response of the proxy's own.
 func (x *exchange) answer(r reply) {
 	if x.wouldOpenWebSocket(r.status) {
-		r = noWebSocket.reply()
+		r = errNoWebSocket.reply()
 	}
 	resp := r.response()
 	if x.req.IsHead() {
@@ -59,10 +59,10 @@ func (x *exchange) answer(r reply) {
 		resp.Length = 0
 	}
 	x.addServerTiming(resp)
-	x.writeOwn(resp)
+	x.writeLocal(resp)
 }
 
-func (x *exchange) writeOwn(resp *message.Response) {
+func (x *exchange) writeLocal(resp *message.Response) {
 	x.status = resp.Status
 	x.timer.Start(x.proxy.opts.SilenceTimeout)
 	if x.out.WriteResponse(resp) != nil {
@@ -111,15 +111,15 @@ func (x *exchange) redirectToHTTPS(port *machine.Port) bool {
 	if port == nil || !port.ForceHTTPS || x.from.caller.App != "" || x.from.Secure && x.from.Trusted == nil {
 		return false
 	}
-	way := x.from.WayOf(x.req.Fields)
+	info := x.from.Resolve(x.req.Fields)
 	securePort := int(x.proxy.securePort.Load())
-	if way.Secure || !way.Stated && securePort == 0 {
+	if info.Secure || !info.Stated && securePort == 0 {
 		return false
 	}
 	name, hasPort := hostName(x.req.Host)
 	location := string(name)
 	// A visitor that has named no port has come through 80, and 443 will be there too.
-	if hasPort && !way.Stated && securePort != machine.PortHTTPS {
+	if hasPort && !info.Stated && securePort != machine.PortHTTPS {
 		location = net.JoinHostPort(location, strconv.Itoa(securePort))
 	}
 	location = "https://" + location + strings.TrimPrefix(string(x.req.Target), "*")

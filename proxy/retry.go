@@ -39,7 +39,7 @@ type resends struct {
 
 // repeatable reports whether an app may be sent the request twice.
 func (x *exchange) repeatable() bool {
-	return x.req.Repeatable() && (!x.door.Raw || len(x.req.Inline) == 0)
+	return x.req.Repeatable() && (!x.ingress.Raw || len(x.req.Inline) == 0)
 }
 
 // rewind reports whether the request's body can be read again from its start.
@@ -74,26 +74,26 @@ func (x *exchange) killedApp(dialErr error) bool {
 	return x.resends.dropped && errors.Is(dialErr, syscall.ECONNREFUSED)
 }
 
-// afterApp takes the outcome of the last round trip to a machine.
-func (x *exchange) afterApp(outcome error) error {
+// machineOutcome takes the outcome of the last round trip to a machine.
+func (x *exchange) machineOutcome(outcome error) error {
 	switch {
 	case outcome == nil:
 	case errors.Is(outcome, message.ErrNoAnswer):
 		return errNoAnswer
 	case errors.Is(outcome, message.ErrUnprocessed):
-		return turnedAway
+		return errStreamRefused
 	}
 	return outcome
 }
 
-// afterHost takes the outcome of the last round trip to a host. It returns a *wakeup.Refusal
+// hostOutcome takes the outcome of the last round trip to a host. It returns a *wakeup.Refusal
 // only if the request may go elsewhere.
-func (x *exchange) afterHost(outcome error) error {
+func (x *exchange) hostOutcome(outcome error) error {
 	switch {
 	case outcome == nil:
 		return nil
 	case errors.Is(outcome, message.ErrNoAnswer) && !x.survivesHostLoss():
-		return hostLost
+		return errHostLost
 	case errors.Is(outcome, message.ErrNoAnswer), errors.Is(outcome, message.ErrUnprocessed):
 		outcome = wakeup.Unreachable(x.app.name)
 	}
@@ -112,10 +112,10 @@ func (x *exchange) admitAgain(outcome error) bool {
 	return again
 }
 
-// searchAgain takes the outcome of a step of the search. It reports whether there is another
+// attemptAgain takes the outcome of a step of the search. It reports whether there is another
 // step, and if not, what the request ends with.
-func (x *exchange) searchAgain(outcome error) (again bool, final error) {
-	s := &x.search
+func (x *exchange) attemptAgain(outcome error) (again bool, final error) {
+	s := &x.steering
 	if outcome == nil {
 		return false, nil
 	}
@@ -127,14 +127,14 @@ func (x *exchange) searchAgain(outcome error) (again bool, final error) {
 		return true, nil
 	}
 	x.resends = resends{}
-	if order, ordered := errors.AsType[replay](outcome); ordered {
+	if order, ordered := errors.AsType[replayRequested](outcome); ordered {
 		outcome = x.followReplay(order)
 		if outcome == nil {
 			return true, nil
 		}
 	}
 	refusal, refused := errors.AsType[*wakeup.Refusal](outcome)
-	return refused && (s.nextPlace() || x.fallBack(refusal)), outcome
+	return refused && (s.advance() || x.fallBack(refusal)), outcome
 }
 
 func isRefusal(err error) bool {

@@ -13,10 +13,10 @@ import (
 
 // send makes round trips to one machine or host, until one is not worth repeating. It returns
 // the error of open, or else that of the last round trip.
-func (x *exchange) send(open func(upstream.Need) (message.Upstream, error)) (dialErr, err error) {
+func (x *exchange) send(open func(upstream.Constraints) (message.Upstream, error)) (dialErr, err error) {
 	x.resends.dropped = false
-	for need := (upstream.Need{Raw: x.door.Raw, Arrived: x.arrived, Budget: x.app.bodies}); ; need.Fresh = true {
-		up, dialErr := open(need)
+	for constraints := (upstream.Constraints{Raw: x.ingress.Raw, Arrived: x.arrived, Memory: x.app.bodies}); ; constraints.Fresh = true {
+		up, dialErr := open(constraints)
 		if dialErr != nil {
 			return dialErr, nil
 		}
@@ -32,7 +32,7 @@ func (x *exchange) roundTripAndRelease(up message.Upstream) (err error) {
 	clean := false
 	defer func() { up.Release(x.setUpstream(nil) && clean) }()
 	if !x.setUpstream(up) {
-		return clientLeft
+		return errClientLeft
 	}
 	clean, err = x.roundTrip(up)
 	return err
@@ -43,7 +43,7 @@ func (x *exchange) roundTripAndRelease(up message.Upstream) (err error) {
 func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	up.SetWatch(socket.Watch{Timer: &x.timer, Client: x.conn})
 	if x.conn != nil {
-		x.conn.RelaxAcks(x.silence) // the connection's last request may have been for another app
+		x.conn.RelaxAcks(x.idleTimeout) // the connection's last request may have been for another app
 	}
 	up.WriteRequest(x.req)
 	upload := x.startUpload(up)
@@ -53,12 +53,12 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	if err != nil {
 		return isRefusal(err) && upload == nil, x.explainNoResponse(err, upload.stop())
 	}
-	if x.trace != nil && !x.door.Raw {
-		x.trace.Answered(resp.Status, *x.cause(), x.arrived.Time())
+	if x.trace != nil && !x.ingress.Raw {
+		x.trace.Answered(resp.Status, *x.wakeCause(), x.arrived.Time())
 		x.trace = nil
 	}
 	if order := resp.Value("fly-replay"); order != nil && !x.from.isEdge {
-		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.replayOf(resp, order)
+		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.parseReplay(resp, order)
 	}
 	if x.body != nil {
 		x.body.Record(0)
@@ -98,11 +98,11 @@ func (x *exchange) readFinalResponse(up message.Upstream, upload *upload) (resp 
 
 func (x *exchange) writeResponse(resp *message.Response) error {
 	if x.wouldOpenWebSocket(resp.Status) {
-		return noWebSocket
+		return errNoWebSocket
 	}
 	x.prepareResponse(resp)
 	if x.conn != nil && resp.Length == message.Unsized {
-		x.conn.RequireAcks(x.silence)
+		x.conn.RequireAcks(x.idleTimeout)
 	}
 	if x.out.WriteResponse(resp) != nil {
 		return socket.ErrHungUp
@@ -135,8 +135,8 @@ func (x *exchange) switchProtocols(up message.Upstream, resp *message.Response, 
 	}
 	x.prepareResponse(resp)
 	resp.Fields = append(resp.Fields, connectionUpgrade)
-	if x.conn != nil && !x.door.Raw {
-		x.conn.RequireAcks(x.silence)
+	if x.conn != nil && !x.ingress.Raw {
+		x.conn.RequireAcks(x.idleTimeout)
 	}
 	client, err := x.out.Upgrade(resp)
 	if err != nil {

@@ -75,12 +75,12 @@ func (r *route) publicConfig() *machine.Config {
 // route finds the request's app, and the port of it that the request has come to.
 func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	var config *machine.Config
-	x.door = machine.Ingress{Port: x.from.port}
+	x.ingress = machine.Ingress{Port: x.from.port}
 	if x.from.caller.App != "" {
 		r, config, refused = x.routePrivately()
 	} else {
 		name, _ := hostName(x.req.Host)
-		r = x.proxy.routeAt(lowered(name))
+		r = x.proxy.routeAt(toLower(name))
 		config = r.publicConfig()
 	}
 	if refused != nil {
@@ -88,15 +88,15 @@ func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
 	} else if config == nil {
 		return nil, nil, unknownHost(x.req.Host, x.proxy.suffix)
 	}
-	service, port := config.ServiceAt(x.door)
+	service, port := config.ServiceAt(x.ingress)
 	if service < 0 {
-		return nil, nil, noSuchPort(r.name, x.door.Port)
+		return nil, nil, noSuchPort(r.name, x.ingress.Port)
 	}
 	return r, port, nil
 }
 
-// lowered copies only a name that has capitals.
-func lowered(name []byte) []byte {
+// toLower copies only a name that has capitals.
+func toLower(name []byte) []byte {
 	for _, c := range name {
 		if 'A' <= c && c <= 'Z' {
 			return bytes.ToLower(name)
@@ -114,10 +114,10 @@ func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
 	return r, r.Gate()
 }
 
-// silenceBehind returns the app's limit on silence for a door, or zero.
-func (r *route) silenceBehind(door machine.Ingress) time.Duration {
+// idleTimeoutAt returns the app's limit on silence for a door, or zero.
+func (r *route) idleTimeoutAt(ingress machine.Ingress) time.Duration {
 	if config := r.Config(); config != nil {
-		if service, _ := config.ServiceAt(door); service >= 0 {
+		if service, _ := config.ServiceAt(ingress); service >= 0 {
 			return config.Services[service].IdleTimeout()
 		}
 	}

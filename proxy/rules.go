@@ -17,32 +17,32 @@ import (
 
 // dispatchOrAnswer is dispatch, but for the requests that the edge answers: by an app's rules,
 // with its waiting page, or because it has its share of the node's slots.
-func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, course *steer.Course) error {
+func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, preference *steer.Preference) error {
 	r := x.app
-	if x.stream != nil || x.door.Raw { // a stream costs its client little, and a raw connection may stay for long
+	if x.stream != nil || x.ingress.Raw { // a stream costs its client little, and a raw connection may stay for long
 		defer r.slots.Add(-1)
 		if r.slots.Add(1) > x.proxy.slots.size/2 {
-			return tooManyStreams
+			return errTooManyStreams
 		}
 	}
 	config := r.Config()
-	if config == nil || x.door.Raw || x.from.caller.App != "" {
-		return x.dispatch(ticket, course)
+	if config == nil || x.ingress.Raw || x.from.caller.App != "" {
+		return x.dispatch(ticket, preference)
 	}
 	if rule := x.matchRule(config.Wake.Rules); rule != nil {
 		return x.answerByRule(rule)
 	}
-	if delay := config.Wake.WaitingPage.Std(); delay > 0 && delay < ticket.Budget && x.navigates() {
-		return x.dispatchOrShowWaitingPage(ticket, course, delay)
+	if delay := config.Wake.WaitingPage.Std(); delay > 0 && delay < ticket.Budget && x.isNavigation() {
+		return x.dispatchOrShowWaitingPage(ticket, preference, delay)
 	}
-	return x.dispatch(ticket, course)
+	return x.dispatch(ticket, preference)
 }
 
-func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, course *steer.Course, delay time.Duration) error {
+func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, preference *steer.Preference, delay time.Duration) error {
 	r := x.app
 	brief := ticket
 	brief.Budget = delay
-	err := x.dispatch(brief, course)
+	err := x.dispatch(brief, preference)
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
 	if !refused {
 		return err
@@ -54,7 +54,7 @@ func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, course *steer
 	}
 	x.app = r
 	ticket.Again = true // it waits for something else, as long as any request would
-	return x.dispatch(ticket, course)
+	return x.dispatch(ticket, preference)
 }
 
 func (x *exchange) path() []byte {
@@ -80,10 +80,10 @@ func (x *exchange) matchRule(rules []machine.Rule) *machine.Rule {
 func (x *exchange) answerByRule(rule *machine.Rule) error {
 	status := cmp.Or(rule.Status, http.StatusOK)
 	if !rule.Always {
-		if err := x.forwardQuietly(); !isRefusal(err) && !errors.As(err, new(replay)) {
+		if err := x.forwardIfRunning(); !isRefusal(err) && !errors.As(err, new(replayRequested)) {
 			return err
-		} else if ailment := x.app.Unservable(); ailment != nil && status/100 == 2 {
-			return ailment
+		} else if unservable := x.app.Unservable(); unservable != nil && status/100 == 2 {
+			return unservable
 		}
 	}
 	x.proxy.metrics.answered.WithLabelValues("rule").Inc()
@@ -93,19 +93,19 @@ func (x *exchange) answerByRule(rule *machine.Rule) error {
 
 var errAsleep = &wakeup.Refusal{}
 
-func (x *exchange) forwardQuietly() error {
+func (x *exchange) forwardIfRunning() error {
 	switch step := x.app.StepToRunning(x.arrived.Time()); {
 	case step.Gate != nil:
-		return x.throughGate(step.Gate, step.Ticket)
+		return x.sendToGate(step.Gate, step.Ticket)
 	case step.Peer != nil:
-		return x.throughHost(&step)
+		return x.sendToHost(&step)
 	}
 	return errAsleep
 }
 
-// navigates reports whether a browser is loading a page into a tab. Browsers say so only
+// isNavigation reports whether a browser is loading a page into a tab. Browsers say so only
 // to secure origins, and elsewhere only a navigation has both of the other fields.
-func (x *exchange) navigates() bool {
+func (x *exchange) isNavigation() bool {
 	field := func(name string) string { return string(x.req.Value(name)) }
 	if string(x.req.Method) != http.MethodGet || x.req.Length != 0 || x.req.Upgrade {
 		return false
@@ -126,10 +126,10 @@ func waitingPage(app string) reply {
 	}
 }
 
-// cause describes the request for the trace of a wake.
-func (x *exchange) cause() *machine.WakeCause {
-	if x.door.Raw {
-		return &machine.WakeCause{Reason: fmt.Sprint("a connection came to port ", x.door.Port)}
+// wakeCause describes the request for the trace of a wake.
+func (x *exchange) wakeCause() *machine.WakeCause {
+	if x.ingress.Raw {
+		return &machine.WakeCause{Reason: fmt.Sprint("a connection came to port ", x.ingress.Port)}
 	}
 	const longest = 256
 	text := func(b []byte) string { return string(b[:min(len(b), longest)]) }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	defaultHold = time.Minute
-	longestHold = 24 * time.Hour
+	defaultKeepAwake = time.Minute
+	maxKeepAwake     = 24 * time.Hour
 )
 
 // answerSelf reports whether the request was a machine's to its own host.
@@ -27,7 +27,7 @@ const (
 func (x *exchange) answerSelf() bool {
 	if x.from.caller.App == "" {
 		return false
-	} else if name, _ := hostName(x.req.Host); x.from.caller.Dialled.Addr() != machine.SelfAddress && (x.from.target != "" || string(lowered(name)) != machine.SelfName) {
+	} else if name, _ := hostName(x.req.Host); x.from.caller.Dialled.Addr() != machine.SelfAddress && (x.from.target != "" || string(toLower(name)) != machine.SelfName) {
 		return false
 	}
 	result, err := x.serveSelf()
@@ -58,7 +58,7 @@ func (x *exchange) serveSelf() (selfResult, error) {
 	}
 	switch string(x.req.Method) + " " + verb {
 	case "POST awake", "PUT awake":
-		ttl, err := x.holdTime(query)
+		ttl, err := x.keepAwakeTTL(query)
 		if err != nil {
 			return selfResult{}, err
 		}
@@ -76,17 +76,17 @@ func (x *exchange) serveSelf() (selfResult, error) {
 	return selfResult{}, machine.Errorf(machine.ErrInvalid, "%s takes POST /awake?ttl=5m, DELETE /awake and POST /sleep", machine.SelfName)
 }
 
-// holdTime refuses whatever else may be meant as the time, which would be taken for a minute.
-func (x *exchange) holdTime(query string) (time.Duration, error) {
+// keepAwakeTTL refuses whatever else may be meant as the time, which would be taken for a minute.
+func (x *exchange) keepAwakeTTL(query string) (time.Duration, error) {
 	values, _ := url.ParseQuery(query)
-	text := cmp.Or(values.Get("ttl"), defaultHold.String())
+	text := cmp.Or(values.Get("ttl"), defaultKeepAwake.String())
 	if _, err := strconv.Atoi(text); err == nil {
 		text += "s"
 	}
 	ttl, err := time.ParseDuration(text)
 	delete(values, "ttl")
-	if err != nil || ttl <= 0 || ttl > longestHold || len(values) > 0 || x.req.Length > int64(len("{}")) {
-		return 0, machine.Errorf(machine.ErrInvalid, "give the time in the query, like /awake?ttl=90s, up to %s, and no body", longestHold)
+	if err != nil || ttl <= 0 || ttl > maxKeepAwake || len(values) > 0 || x.req.Length > int64(len("{}")) {
+		return 0, machine.Errorf(machine.ErrInvalid, "give the time in the query, like /awake?ttl=90s, up to %s, and no body", maxKeepAwake)
 	}
 	return ttl, nil
 }

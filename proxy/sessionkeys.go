@@ -9,12 +9,12 @@ import (
 	"rouse/internal/peer"
 )
 
-// ticketDays is how long crypto/tls honours a ticket.
-const ticketDays = 7
+// sessionTicketDays is how long crypto/tls honours a ticket.
+const sessionTicketDays = 7
 
-// ticketKeys gives every edge of a cluster the same keys for TLS session tickets, with nothing to
+// sessionKeys gives every edge of a cluster the same keys for TLS session tickets, with nothing to
 // replicate: each day's come from the cluster key. Without that key, crypto/tls makes its own.
-type ticketKeys struct {
+type sessionKeys struct {
 	key *peer.Key
 	// day is the one that the config's keys are for, counted from 1970.
 	day atomic.Int64
@@ -22,13 +22,13 @@ type ticketKeys struct {
 
 // refresh sets a config's keys if the day has changed. The first key makes tickets. Tomorrow's
 // is accepted too, since another edge's clock may be ahead.
-func (t *ticketKeys) refresh(config *tls.Config, now time.Time) {
+func (t *sessionKeys) refresh(config *tls.Config, now time.Time) {
 	today := now.Unix() / int64(24*time.Hour/time.Second)
 	if t.key == nil || t.day.Load() == today {
 		return
 	}
 	days := []int64{today, today + 1}
-	for age := range int64(ticketDays) {
+	for age := range int64(sessionTicketDays) {
 		days = append(days, today-1-age)
 	}
 	var keys [][32]byte

@@ -47,7 +47,7 @@ func TestASessionResumesOnEveryEdgeOfItsClusterAndOnNoOther(t *testing.T) {
 func TestATicketOpensFromTheDayBeforeItsOwnUntilAWeekAfter(t *testing.T) {
 	configOn := func(day int) *tls.Config {
 		config := &tls.Config{}
-		(&ticketKeys{key: clusterKey}).refresh(config, time.Date(2030, 1, 10+day, 12, 0, 0, 0, time.UTC))
+		(&sessionKeys{key: clusterKey}).refresh(config, time.Date(2030, 1, 10+day, 12, 0, 0, 0, time.UTC))
 		return config
 	}
 	// A session of TLS 1.2 on a server, with a secret of one byte and no certificates.

@@ -6,71 +6,71 @@ import (
 	"rouse/wakeup"
 )
 
-// search is how far a request has got in finding a machine. It goes through the places that the
+// steering is how far a request has got in finding a machine. It goes through the places that the
 // visitor or a replay has asked for, and makes a wakeup.Journey for each.
-type search struct {
+type steering struct {
 	route  *route
 	ticket wakeup.Ticket
-	// place is the current one, and later has the rest.
-	place wakeup.Steer
-	later []wakeup.Steer
-	// notes tell the app how it came to get the request.
-	notes []message.Field
+	// current is the current one, and later has the rest.
+	current   wakeup.Steer
+	remaining []wakeup.Steer
+	// fields tell the app how it came to get the request.
+	fields []message.Field
 
-	state searchState
+	state steeringState
 	// undelivered is set if the machine of a pass from tryAdmit took no connection.
 	undelivered bool
-	journey     wakeup.Search
+	search      wakeup.Search
 
-	replays replays
+	replays replayState
 }
 
-type searchState uint8
+type steeringState uint8
 
 const (
-	// atPlace is before the place's first step, and pastPlace after its last.
-	atPlace searchState = iota
-	onJourney
-	pastPlace
+	// beforeSearch is before the place's first step, and pastPlace after its last.
+	beforeSearch steeringState = iota
+	searching
+	afterSearch
 )
 
 // begin starts a search, which needs end. course is nil for anywhere.
-func (s *search) begin(r *route, ticket wakeup.Ticket, course *steer.Course) {
-	s.replays = replays{ticket: ticket}
-	s.aim(r, ticket, course)
+func (s *steering) begin(r *route, ticket wakeup.Ticket, preference *steer.Preference) {
+	s.replays = replayState{ticket: ticket}
+	s.redirect(r, ticket, preference)
 }
 
-// aim starts afresh from the first place on a course.
-func (s *search) aim(r *route, ticket wakeup.Ticket, course *steer.Course, notes ...message.Field) {
+// redirect starts afresh from the first place on a course.
+func (s *steering) redirect(r *route, ticket wakeup.Ticket, preference *steer.Preference, notes ...message.Field) {
 	s.route = r
 	s.ticket = ticket
-	s.notes = notes
-	s.state = atPlace
-	s.place = wakeup.Steer{}
-	s.later = nil
-	if course != nil {
-		places := course.Steers()
-		s.place = places[0]
-		s.later = places[1:]
+	s.fields = notes
+	s.state = beforeSearch
+	s.current = wakeup.Steer{}
+	s.remaining = nil
+	if preference != nil {
+		places := preference.Steers()
+		s.current = places[0]
+		s.remaining = places[1:]
 	}
 }
 
 // tryAdmit gives a pass if there is nothing to choose or wait for, which spares most requests a journey.
-func (s *search) tryAdmit() (wakeup.Pass, bool) {
-	if s.state != atPlace || s.undelivered {
+func (s *steering) tryAdmit() (wakeup.Pass, bool) {
+	if s.state != beforeSearch || s.undelivered {
 		return wakeup.Pass{}, false
 	}
-	return s.route.TryAdmit(&s.place)
+	return s.route.TryAdmit(&s.current)
 }
 
 // next returns the next step, or the refusal with which the place's journey ends.
-func (s *search) next() (wakeup.Step, error) {
-	if s.state == atPlace {
+func (s *steering) next() (wakeup.Step, error) {
+	if s.state == beforeSearch {
 		ticket := s.ticket
 		ticket.Again = ticket.Again || s.undelivered
-		s.state, s.journey, s.undelivered = onJourney, s.route.Begin(ticket, s.place), false
+		s.state, s.search, s.undelivered = searching, s.route.Begin(ticket, s.current), false
 	}
-	step, err := s.journey.Next()
+	step, err := s.search.Next()
 	if err != nil {
 		s.end()
 	}
@@ -78,31 +78,31 @@ func (s *search) next() (wakeup.Step, error) {
 }
 
 // continues takes the outcome of a step, and reports whether the place has another.
-func (s *search) continues(outcome error) bool {
-	if s.state == onJourney && s.journey.Continue(outcome) {
+func (s *steering) continues(outcome error) bool {
+	if s.state == searching && s.search.Continue(outcome) {
 		return true
 	}
 	s.end()
 	return false
 }
 
-// nextPlace moves on, and reports whether there was a place to move to. The app is told of a machine that is passed over.
-func (s *search) nextPlace() bool {
-	if len(s.later) == 0 {
+// advance moves on, and reports whether there was a place to move to. The app is told of a machine that is passed over.
+func (s *steering) advance() bool {
+	if len(s.remaining) == 0 {
 		return false
 	}
-	if s.place.Only != "" {
-		s.notes = append(s.notes, message.NewField("Fly-Preferred-Instance-Unavailable", s.place.Only))
+	if s.current.Only != "" {
+		s.fields = append(s.fields, message.NewField("Fly-Preferred-Instance-Unavailable", s.current.Only))
 	}
-	s.state = atPlace
-	s.place = s.later[0]
-	s.later = s.later[1:]
+	s.state = beforeSearch
+	s.current = s.remaining[0]
+	s.remaining = s.remaining[1:]
 	return true
 }
 
-func (s *search) end() {
-	if s.state == onJourney {
-		s.journey.End()
+func (s *steering) end() {
+	if s.state == searching {
+		s.search.End()
 	}
-	s.state = pastPlace
+	s.state = afterSearch
 }

@@ -20,7 +20,7 @@ func (d *downstream) serveHTTP2() {
 	opts.MaxStreams = maxStreams
 	opts.HeadTimeout = d.proxy.opts.HeadTimeout
 	opts.IdleTimeout = d.proxy.opts.SilenceTimeout
-	opts.Silence = d.proxy.opts.SilenceTimeout
+	opts.PingAfter = d.proxy.opts.SilenceTimeout
 	d.serveStreams(http2.NewServer(opts, d.conn))
 }
 
@@ -35,11 +35,11 @@ func (d *downstream) serveStreams(server *http2.Server) {
 	d.streams.Store(server)
 	switch err := server.Serve(); {
 	case errors.Is(err, http2.ErrNoRequest):
-		d.proxy.count(nil, d, slowClient("head"))
+		d.proxy.countFailure(nil, d, slowClient("head"))
 	case errors.Is(err, http2.ErrResetFlood):
-		d.proxy.count(nil, d, resetFlood)
+		d.proxy.countFailure(nil, d, errResetFlood)
 	case errors.Is(err, http2.ErrFrameFlood):
-		d.proxy.count(nil, d, frameFlood)
+		d.proxy.countFailure(nil, d, errFrameFlood)
 	}
 }
 
@@ -57,6 +57,6 @@ func (x *exchange) Serve(req *message.Request, err error) {
 	if x.from.isEdge {
 		x.refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host has all the connections that it can take: raise its limit on open files"})
 	} else {
-		x.fail(nil, tooManyStreams)
+		x.fail(nil, errTooManyStreams)
 	}
 }

@@ -50,9 +50,9 @@ func (p *Proxy) untilReplaced(host *wakeup.Peer) (context.Context, context.Cance
 	return ctx, cancel
 }
 
-// throughHost takes a request to another host's gate. It fails with a *wakeup.Refusal if the
+// sendToHost takes a request to another host's gate. It fails with a *wakeup.Refusal if the
 // request is as it was, and may go elsewhere.
-func (x *exchange) throughHost(step *wakeup.Step) error {
+func (x *exchange) sendToHost(step *wakeup.Step) error {
 	links := x.proxy.linksTo(step.Peer)
 	links.Enter()
 	defer links.Leave()
@@ -60,20 +60,20 @@ func (x *exchange) throughHost(step *wakeup.Step) error {
 	x.endpoint = nil
 	x.trace = nil
 	defer func() { x.host = nil }()
-	x.silence = x.silenceOr(x.app.silenceBehind(x.door))
-	if x.door.Raw {
+	x.idleTimeout = x.idleTimeoutOr(x.app.idleTimeoutAt(x.ingress))
+	if x.ingress.Raw {
 		x.takeFirstBytes()
 	}
-	dialErr, err := x.send(func(need upstream.Need) (message.Upstream, error) {
-		up, err := links.Open(x.req, need, step)
+	dialErr, err := x.send(func(constraints upstream.Constraints) (message.Upstream, error) {
+		up, err := links.Open(x.req, constraints, step)
 		if err == nil {
-			x.beginRelay(step)
+			x.beginToHost(step)
 		}
 		return up, err
 	})
 	switch {
 	case dialErr == nil:
-		return x.afterHost(err)
+		return x.hostOutcome(err)
 	case x.proxy.ctx.Err() != nil:
 		return x.proxy.ctx.Err()
 	case peer.OutOfSockets(dialErr):
@@ -83,11 +83,11 @@ func (x *exchange) throughHost(step *wakeup.Step) error {
 	return wakeup.Unreachable(x.app.name)
 }
 
-// beginRelay comes when a host is about to get the request.
-func (x *exchange) beginRelay(step *wakeup.Step) {
+// beginToHost comes when a host is about to get the request.
+func (x *exchange) beginToHost(step *wakeup.Step) {
 	now := time.Now()
-	x.timer.Start(x.silence + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
-	hop := link.Hop{App: x.app.nameText, Ticket: step.Ticket, Door: x.door, KeepsBody: x.body != nil, From: step.From}
+	x.timer.Start(x.idleTimeout + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
+	hop := link.Hop{App: x.app.nameText, Ticket: step.Ticket, Ingress: x.ingress, KeepsBody: x.body != nil, From: step.From}
 	field := hop.Field(x.hopText[:0], now)
 	x.hopText = field.Value
 	x.setAttemptFields()

@@ -16,11 +16,11 @@ import (
 	"rouse/wakeup"
 )
 
-// keptForApp is how much of a body can have gone to an HTTP/2 app that then turns its stream away.
-const keptForApp = 256 << 10
+// h2ResendLimit is how much of a body can have gone to an HTTP/2 app that then turns its stream away.
+const h2ResendLimit = 256 << 10
 
-// deliver sends a request to the machine of a pass, and gives the pass back.
-func (x *exchange) deliver(pass wakeup.Pass) error {
+// sendToMachine sends a request to the machine of a pass, and gives the pass back.
+func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	var unreachable error
 	defer func() {
 		if unreachable != nil {
@@ -29,26 +29,26 @@ func (x *exchange) deliver(pass wakeup.Pass) error {
 			pass.Release()
 		}
 	}()
-	backend := pass.Endpoint.Backend(x.door)
+	backend := pass.Endpoint.Backend(x.ingress)
 	if backend == nil {
-		return noSuchPort(x.app.name, x.door.Port)
+		return noSuchPort(x.app.name, x.ingress.Port)
 	}
 	x.endpoint = pass.Endpoint
 	x.trace = pass.Trace
-	x.silence = x.silenceOr(backend.Silence)
-	x.noteWait(pass.From)
+	x.idleTimeout = x.idleTimeoutOr(backend.Silence)
+	x.recordWaitReason(pass.From)
 	x.setAttemptFields()
 	service := x.proxy.services.Of(pass.Endpoint, backend)
-	dialErr, err := x.send(func(need upstream.Need) (message.Upstream, error) {
-		up, err := service.Open(x.req, need)
+	dialErr, err := x.send(func(constraints upstream.Constraints) (message.Upstream, error) {
+		up, err := service.Open(x.req, constraints)
 		if err == nil {
-			x.beginDelivery(backend)
+			x.beginToMachine(backend)
 		}
 		return up, err
 	})
 	switch {
 	case dialErr == nil:
-		return x.afterApp(err)
+		return x.machineOutcome(err)
 	case peer.OutOfSockets(dialErr):
 		return overloaded(dialErr)
 	case x.killedApp(dialErr):
@@ -58,11 +58,11 @@ func (x *exchange) deliver(pass wakeup.Pass) error {
 	return errUndelivered
 }
 
-// beginDelivery comes when an app is about to get the request.
-func (x *exchange) beginDelivery(to *wakeup.Backend) {
-	x.timer.Start(x.silence)
+// beginToMachine comes when an app is about to get the request.
+func (x *exchange) beginToMachine(to *wakeup.Backend) {
+	x.timer.Start(x.idleTimeout)
 	if x.waitedFor != "" {
-		x.waited = x.timer.Moved().Sub(x.arrived)
+		x.waited = x.timer.LastActive().Sub(x.arrived)
 	}
 	if x.edgeKeepsBody {
 		x.tellEdge(link.Admitted)
@@ -72,7 +72,7 @@ func (x *exchange) beginDelivery(to *wakeup.Backend) {
 	}
 	limit := x.replayLimit()
 	if to.H2 {
-		limit = max(limit, keptForApp)
+		limit = max(limit, h2ResendLimit)
 	}
 	x.body.Record(limit)
 }
@@ -85,10 +85,10 @@ func (x *exchange) replayLimit() int {
 	return message.MaxReplay
 }
 
-// silenceOr returns an app's limit on silence, or if it has none the node's.
-func (x *exchange) silenceOr(apps time.Duration) time.Duration {
-	if x.door.Raw {
-		return cmp.Or(apps, rawSilence)
+// idleTimeoutOr returns an app's limit on silence, or if it has none the node's.
+func (x *exchange) idleTimeoutOr(apps time.Duration) time.Duration {
+	if x.ingress.Raw {
+		return cmp.Or(apps, rawIdleTimeout)
 	}
 	return cmp.Or(apps, x.proxy.opts.SilenceTimeout)
 }

@@ -34,7 +34,7 @@ func (p *Proxy) tunnel(a, b message.Tunnel) {
 // After a failed write, what that side had sent may still be on its way to the other.
 func endBoth(a, b message.Tunnel, cause error) {
 	end := message.Tunnel.Abort
-	if isWriteError(cause) || errors.Is(cause, socket.ErrSilent) {
+	if isWriteError(cause) || errors.Is(cause, socket.ErrIdleTimeout) {
 		end = message.Tunnel.Close
 	}
 	end(a)

@@ -54,7 +54,7 @@ func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (
 	with := promauto.With(registry)
 	s := &Speaker{
 		config: config, logger: logger,
-		server:    server.NewBgpServer(server.LoggerOption(slog.New(troubleOnly{logger.Handler()}), new(slog.LevelVar))),
+		server:    server.NewBgpServer(server.LoggerOption(slog.New(warningsOnly{logger.Handler()}), new(slog.LevelVar))),
 		sessions:  with.NewGaugeVec(prometheus.GaugeOpts{Name: "rouse_bgp_session_up", Help: "1 while the session with a router is established."}, []string{"router"}),
 		announced: with.NewGauge(prometheus.GaugeOpts{Name: "rouse_bgp_announced_prefixes", Help: "Prefixes that the edge offers its routers."}),
 	}
@@ -192,13 +192,13 @@ func (s *Speaker) Close() {
 	s.serving.Wait()
 }
 
-// troubleOnly passes on GoBGP's warnings and errors, such as a router's refusal.
-type troubleOnly struct{ slog.Handler }
+// warningsOnly passes on GoBGP's warnings and errors, such as a router's refusal.
+type warningsOnly struct{ slog.Handler }
 
-func (t troubleOnly) Enabled(ctx context.Context, level slog.Level) bool {
+func (t warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
 	return (level >= slog.LevelWarn || t.Handler.Enabled(ctx, slog.LevelDebug)) && t.Handler.Enabled(ctx, level)
 }
 
-func (t troubleOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return troubleOnly{t.Handler.WithAttrs(attrs)}
+func (t warningsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return warningsOnly{t.Handler.WithAttrs(attrs)}
 }

@@ -26,32 +26,32 @@ type Table struct {
 	mu sync.RWMutex // guards the rest
 	// wild is by what follows the star.
 	exact, wild map[string]*entry
-	// fresh has the names that were set since the last look for orders.
-	fresh map[string]bool
+	// changedNames has the names that were set since the last look for orders.
+	changedNames map[string]bool
 }
 
 // entry is never modified once requests can see it.
 type entry struct {
 	cluster.Domain
 	// pair is read at the first handshake that needs it.
-	pair *pair
+	pair *keyPair
 }
 
-type pair struct {
-	of     *cluster.Certificate
-	load   func() *tls.Certificate
-	failed atomic.Bool
+type keyPair struct {
+	certificate *cluster.Certificate
+	load        func() *tls.Certificate
+	failed      atomic.Bool
 }
 
 // NewTable returns a Table with no domains.
 func NewTable(store Store, logger *slog.Logger) *Table {
 	return &Table{
 		store: store, logger: logger, changed: make(chan struct{}, 1),
-		exact: map[string]*entry{}, wild: map[string]*entry{}, fresh: map[string]bool{},
+		exact: map[string]*entry{}, wild: map[string]*entry{}, changedNames: map[string]bool{},
 	}
 }
 
-func (t *Table) placeOf(hostname string) (entries map[string]*entry, key string) {
+func (t *Table) indexOf(hostname string) (entries map[string]*entry, key string) {
 	if rest, wild := strings.CutPrefix(hostname, "*"); wild {
 		return t.wild, rest
 	}
@@ -62,17 +62,17 @@ func (t *Table) placeOf(hostname string) (entries map[string]*entry, key string)
 func (t *Table) Set(d cluster.Domain) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	entries, key := t.placeOf(d.Hostname)
+	entries, key := t.indexOf(d.Hostname)
 	e := &entry{Domain: d}
 	old := entries[key]
 	certificate := d.Certificate()
-	if old != nil && old.pair != nil && old.pair.of == certificate && !old.pair.failed.Load() {
+	if old != nil && old.pair != nil && old.pair.certificate == certificate && !old.pair.failed.Load() {
 		e.pair = old.pair
 	} else if certificate != nil {
-		e.pair = t.newPair(d, certificate)
+		e.pair = t.newKeyPair(d, certificate)
 	}
 	entries[key] = e
-	t.fresh[d.Hostname] = true
+	t.changedNames[d.Hostname] = true
 	tasks.Signal(t.changed)
 }
 
@@ -80,12 +80,12 @@ func (t *Table) Set(d cluster.Domain) {
 func (t *Table) Remove(hostname string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	entries, key := t.placeOf(hostname)
+	entries, key := t.indexOf(hostname)
 	delete(entries, key)
-	delete(t.fresh, hostname)
+	delete(t.changedNames, hostname)
 }
 
-func (t *Table) named(hostname string) *entry {
+func (t *Table) lookup(hostname string) *entry {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.exact[hostname]
@@ -97,16 +97,16 @@ func (t *Table) all() []*entry {
 	return slices.AppendSeq(slices.Collect(maps.Values(t.exact)), maps.Values(t.wild))
 }
 
-func (t *Table) takeFresh() []string {
+func (t *Table) takeChangedNames() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	fresh := t.fresh
-	t.fresh = map[string]bool{}
+	fresh := t.changedNames
+	t.changedNames = map[string]bool{}
 	return slices.Collect(maps.Keys(fresh))
 }
 
-func (t *Table) newPair(d cluster.Domain, certificate *cluster.Certificate) *pair {
-	p := &pair{of: certificate}
+func (t *Table) newKeyPair(d cluster.Domain, certificate *cluster.Certificate) *keyPair {
+	p := &keyPair{certificate: certificate}
 	p.load = sync.OnceValue(func() *tls.Certificate {
 		var loaded tls.Certificate
 		key, err := t.store.Unseal(d.KeyLabel(), certificate.SealedKey)
@@ -123,8 +123,8 @@ func (t *Table) newPair(d cluster.Domain, certificate *cluster.Certificate) *pai
 	return p
 }
 
-// at returns the domains that match a name, the more exact first. Either may be nil.
-func (t *Table) at(name []byte) [2]*entry {
+// matching returns the domains that match a name, the more exact first. Either may be nil.
+func (t *Table) matching(name []byte) [2]*entry {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if dot := bytes.IndexByte(name, '.'); dot > 0 {
@@ -135,7 +135,7 @@ func (t *Table) at(name []byte) [2]*entry {
 
 // AppAt returns the app that has been given a name in lower case, or nothing.
 func (t *Table) AppAt(name []byte) string {
-	for _, e := range t.at(name) {
+	for _, e := range t.matching(name) {
 		if e != nil {
 			return e.App
 		}
@@ -146,12 +146,12 @@ func (t *Table) AppAt(name []byte) string {
 // Find returns the certificate for a name in lower case, or nil. An expired one is the
 // last resort, since a client's complaint then names the cause.
 func (t *Table) Find(name string) (found *tls.Certificate) {
-	for _, e := range t.at([]byte(name)) {
+	for _, e := range t.matching([]byte(name)) {
 		if e == nil || e.pair == nil || e.pair.load() == nil {
 			continue
 		}
 		found = e.pair.load()
-		if time.Now().Before(e.pair.of.NotAfter) {
+		if time.Now().Before(e.pair.certificate.NotAfter) {
 			break
 		}
 	}
@@ -161,7 +161,7 @@ func (t *Table) Find(name string) (found *tls.Certificate) {
 // Expiries returns when each domain's certificate ends.
 func (t *Table) Expiries(yield func(hostname string, at time.Time) bool) {
 	for _, e := range t.all() {
-		if e.pair != nil && !yield(e.Hostname, e.pair.of.NotAfter) {
+		if e.pair != nil && !yield(e.Hostname, e.pair.certificate.NotAfter) {
 			return
 		}
 	}

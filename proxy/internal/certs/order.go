@@ -74,7 +74,7 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 	var queue []string // the names to look at; each review begins it afresh
 	for ctx.Err() == nil {
 		for ; len(queue) > 0 && len(underWay) < maxOrders; queue = queue[1:] {
-			if e := t.named(queue[0]); e != nil && !underWay[e.Hostname] && t.needsOrder(e) {
+			if e := t.lookup(queue[0]); e != nil && !underWay[e.Hostname] && t.needsOrder(e) {
 				underWay[e.Hostname] = true
 				orders.Go(func() {
 					t.order(ctx, issuer, e.Domain)
@@ -87,7 +87,7 @@ func (t *Table) KeepOrdering(ctx context.Context, a Authority) {
 			delete(underWay, hostname)
 			queue = append(queue, hostname)
 		case <-t.changed:
-			queue = append(queue, t.takeFresh()...)
+			queue = append(queue, t.takeChangedNames()...)
 		case <-ticker.C:
 			queue = nil
 			for _, e := range t.all() {
@@ -135,7 +135,7 @@ func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d clus
 	certificate, err := t.issue(ctx, issuer, d)
 	outcome := cluster.Issuance{Certificate: certificate, For: d.UpdatedAt, TriedAt: time.Now().UTC()}
 	switch {
-	case t.named(d.Hostname) == nil, err != nil && life.Err() != nil:
+	case t.lookup(d.Hostname) == nil, err != nil && life.Err() != nil:
 		return
 	case err != nil:
 		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), d.Failures()+1

@@ -117,7 +117,7 @@ func (s *storage) Unlock(_ context.Context, name string) error {
 
 // challenge returns the one under way for a name, whichever edge has begun it.
 func (t *Table) challenge(name string) (c acme.Challenge, found bool) {
-	if t.named(name) == nil {
+	if t.lookup(name) == nil {
 		return c, false
 	}
 	stored, err := t.store.ACME(challengeName(name))

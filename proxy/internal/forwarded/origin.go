@@ -33,8 +33,8 @@ func Listed(prefixes []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// Way is what an app is told of how a request has come.
-type Way struct {
+// Info is what an app is told of how a request has come.
+type Info struct {
 	Secure bool
 	// Stated is set if a trusted proxy has said whether the request was secure.
 	Stated bool
@@ -45,12 +45,12 @@ type Way struct {
 	port   uint16
 }
 
-// WayOf believes the fields of a trusted proxy. The client is the last in the chain that is
+// Resolve believes the fields of a trusted proxy. The client is the last in the chain that is
 // not one itself, since whatever comes before that is the client's own word.
-func (o *Origin) WayOf(fields []message.Field) Way {
-	way := Way{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
+func (o *Origin) Resolve(fields []message.Field) Info {
+	info := Info{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
 	if o.Trusted == nil {
-		return way
+		return info
 	}
 	var chain []netip.Addr
 	var port uint16
@@ -61,11 +61,11 @@ func (o *Origin) WayOf(fields []message.Field) Way {
 		case message.Is(f.Name, "x-forwarded-for"):
 			chain = appendChain(chain, f.Value)
 		case message.Is(f.Name, "x-forwarded-proto"):
-			way.Secure = message.Is(last, "https") || message.Is(last, "wss")
-			way.Stated = true
-			way.port = 80
-			if way.Secure {
-				way.port = 443
+			info.Secure = message.Is(last, "https") || message.Is(last, "wss")
+			info.Stated = true
+			info.port = 80
+			if info.Secure {
+				info.port = 443
 			}
 		case message.Is(f.Name, "x-forwarded-port"):
 			if n, err := strconv.ParseUint(string(last), 10, 16); err == nil {
@@ -73,14 +73,14 @@ func (o *Origin) WayOf(fields []message.Field) Way {
 			}
 		}
 	}
-	way.chain = slices.Concat(chain[max(len(chain)-maxForwardedFor, 0):], way.chain)
-	way.port = cmp.Or(port, way.port)
-	for _, way.client = range slices.Backward(way.chain) {
-		if !Listed(o.Trusted, way.client) {
+	info.chain = slices.Concat(chain[max(len(chain)-maxForwardedFor, 0):], info.chain)
+	info.port = cmp.Or(port, info.port)
+	for _, info.client = range slices.Backward(info.chain) {
+		if !Listed(o.Trusted, info.client) {
 			break
 		}
 	}
-	return way
+	return info
 }
 
 // appendChain drops what comes before an entry that is no address.
@@ -113,14 +113,14 @@ var (
 // Fields returns the fields that an app may trust, all but X-Forwarded-Host, for a request that has come
 // with the given ones. They are Fly's set. As there, the edge's own address ends X-Forwarded-For.
 func (o *Origin) Fields(sent []message.Field) []message.Field {
-	way := o.WayOf(sent)
+	info := o.Resolve(sent)
 	var chain []byte
-	for _, addr := range way.chain {
+	for _, addr := range info.chain {
 		chain = append(addr.AppendTo(chain), ", "...)
 	}
 	scheme := "http"
 	ssl := "off"
-	if way.Secure {
+	if info.Secure {
 		scheme = "https"
 		ssl = "on"
 	}
@@ -128,8 +128,8 @@ func (o *Origin) Fields(sent []message.Field) []message.Field {
 		{Name: forwardedFor, Value: o.Local.Addr().AppendTo(chain)},
 		{Name: forwardedProto, Value: []byte(scheme)},
 		{Name: forwardedSSL, Value: []byte(ssl)},
-		{Name: forwardedPort, Value: strconv.AppendUint(nil, uint64(way.port), 10)},
-		{Name: flyClientIP, Value: way.client.AppendTo(nil)},
+		{Name: forwardedPort, Value: strconv.AppendUint(nil, uint64(info.port), 10)},
+		{Name: flyClientIP, Value: info.client.AppendTo(nil)},
 		{Name: flyPort, Value: strconv.AppendUint(nil, uint64(o.Local.Port()), 10)},
 		{Name: flyRegion, Value: []byte(o.Region)},
 		{Name: via, Value: []byte(o.Version + " rouse")},

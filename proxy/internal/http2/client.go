@@ -36,12 +36,12 @@ func Connect(ctx context.Context, owner *tasks.Group, opts Options, sockets ...*
 	c := &Client{}
 	done := make(chan struct{})
 	c.init(opts, sockets)
-	c.greeted = make(chan struct{})
+	c.firstSettings = make(chan struct{})
 	if !owner.Enter() {
 		c.Abort()
 		return nil, context.Canceled
 	}
-	c.greet()
+	c.sendPreface()
 	go func() {
 		defer owner.Leave()
 		defer close(done)
@@ -49,7 +49,7 @@ func Connect(ctx context.Context, owner *tasks.Group, opts Options, sockets ...*
 		c.run()
 	}()
 	select {
-	case <-c.greeted:
+	case <-c.firstSettings:
 		return c, nil
 	case <-done:
 		return nil, ErrNoSettings
@@ -59,13 +59,13 @@ func Connect(ctx context.Context, owner *tasks.Group, opts Options, sockets ...*
 	}
 }
 
-func (c *Client) greet() {
+func (c *Client) sendPreface() {
 	c.mu.Lock()
 	defer c.unlock()
 	main := c.lanes[0]
 	_, _ = io.WriteString(main, http2.ClientPreface)
 	main.taken -= int64(len(http2.ClientPreface)) // barriers count frames alone
-	c.greetLocked(http2.Setting{ID: http2.SettingEnablePush, Val: 0}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize})
+	c.sendSettingsLocked(http2.Setting{ID: http2.SettingEnablePush, Val: 0}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize})
 }
 
 func (c *Client) close() {
@@ -94,7 +94,7 @@ func (c *Client) Closed() bool {
 
 // Open returns a stream, which needs Release, or nil if the connection takes none now. The stream
 // answers Reused with reused, and its window grows out of budget.
-func (c *Client) Open(reused bool, budget *message.MemoryBudget) *Stream {
+func (c *Client) Open(reused bool, memory *message.MemoryBudget) *Stream {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.draining || c.refusing || c.Load() >= c.peerStreams {
@@ -105,7 +105,7 @@ func (c *Client) Open(reused bool, budget *message.MemoryBudget) *Stream {
 	s.client = c
 	s.lane = c.lanes[0]
 	s.reused = reused
-	s.window.budget = budget
+	s.window.memory = memory
 	c.unsent++
 	c.load.Add(1)
 	if int64(c.lastID)+2*int64(c.unsent+1) > maxStreamID {
@@ -114,8 +114,8 @@ func (c *Client) Open(reused bool, budget *message.MemoryBudget) *Stream {
 	return s
 }
 
-// Cut fails streams as if the peer had left: all, or only those whose requests may be sent again.
-func (c *Client) Cut(all bool) {
+// FailStreams fails streams as if the peer had left: all, or only those whose requests may be sent again.
+func (c *Client) FailStreams(all bool) {
 	c.mu.Lock()
 	defer c.unlock()
 	for _, s := range c.streams {

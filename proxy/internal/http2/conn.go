@@ -59,7 +59,7 @@ type Options struct {
 	Window int
 	// Silence, unless it is zero, is how long the peer may send nothing before it is pinged,
 	// and then how long it has to answer.
-	Silence time.Duration
+	PingAfter time.Duration
 	// BetweenNodes is set for a link, whose peer may send large frames and any number of control frames.
 	BetweenNodes bool
 	// OnPanic, if set, is told of a panic in one of the connection's goroutines, which closes the connection.
@@ -77,7 +77,7 @@ type conn struct {
 	lanes []*lane
 	// server is nil on a client, and guard on all but a visitor's connection.
 	server *Server
-	guard  *guard
+	guard  *floodGuard
 	// work owns the goroutines that read, write and serve.
 	work sync.WaitGroup
 
@@ -91,12 +91,12 @@ type conn struct {
 	lastID, lastServed, lastReset uint32
 
 	// The peer's settings. gotSettings is set, and greeted closed, with the first.
-	peerWindow   int64
-	peerFrame    int
-	peerStreams  int
-	peerHeadSize int64
-	gotSettings  bool
-	greeted      chan struct{}
+	peerWindow    int64
+	peerFrame     int
+	peerStreams   int
+	peerHeadSize  int64
+	gotSettings   bool
+	firstSettings chan struct{}
 	// sendWindow is the connection's, and received counts towards this side's next update of the peer's.
 	sendWindow int64
 	received   int
@@ -140,8 +140,8 @@ func (c *conn) init(opts Options, sockets []*socket.Conn) {
 	}
 }
 
-// greetLocked queues this side's first frames.
-func (c *conn) greetLocked(settings ...http2.Setting) {
+// sendSettingsLocked queues this side's first frames.
+func (c *conn) sendSettingsLocked(settings ...http2.Setting) {
 	settings = append(settings, http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(c.opts.Window)})
 	if c.opts.BetweenNodes {
 		settings = append(settings, http2.Setting{ID: http2.SettingMaxFrameSize, Val: largeFrame})
@@ -219,7 +219,7 @@ func (c *conn) closeIfDrainedLocked() {
 // still be on the way to a slow peer.
 func (c *conn) closeGracefullyLocked(cause error) {
 	if !c.closing {
-		c.deliverBy = socket.Now().Add(c.opts.Silence)
+		c.deliverBy = socket.Now().Add(c.opts.PingAfter)
 		c.closeLocked(cause)
 	}
 }
@@ -338,9 +338,9 @@ func (c *conn) idleDeadlineLocked(now socket.Instant) (socket.Instant, error) {
 
 func (c *conn) untilDeadlineLocked(now socket.Instant) time.Duration {
 	due, _ := c.idleDeadlineLocked(now)
-	if c.opts.Silence > 0 {
+	if c.opts.PingAfter > 0 {
 		for _, l := range c.lanes {
-			due = min(due, max(l.heardAt, l.pingedAt).Add(c.opts.Silence))
+			due = min(due, max(l.lastFrameAt, l.pingedAt).Add(c.opts.PingAfter))
 		}
 	}
 	return due.Sub(now)

@@ -104,14 +104,14 @@ func TestAWindowGrowsOnlyForAQuickReaderAndWithinItsBudget(t *testing.T) {
 		}
 	}
 	now := socket.Now()
-	w := &receiveWindow{size: defaultWindow, left: defaultWindow, budget: message.NewMemoryBudget(budgetSize)}
+	w := &receiveWindow{size: defaultWindow, left: defaultWindow, memory: message.NewMemoryBudget(budgetSize)}
 	read(w, &now, time.Second)
 	Equal(t, "the window of a slow reader, whose first read is quick", w.size, 2*defaultWindow)
 	read(w, &now, time.Millisecond)
 	Equal(t, "the window of a quick one", w.size, 8*defaultWindow)
-	Equal(t, "what it is charged", w.budget.Used(), 7*defaultWindow)
+	Equal(t, "what it is charged", w.memory.Used(), 7*defaultWindow)
 	read(w, &now, 2*slowRead)
-	Equal(t, "the window once it has slowed down", fmt.Sprint(w.size, w.budget.Used()), fmt.Sprint(defaultWindow, 0))
+	Equal(t, "the window once it has slowed down", fmt.Sprint(w.size, w.memory.Used()), fmt.Sprint(defaultWindow, 0))
 }
 
 func TestAConnectionKeepsNoGoroutinesForIdleStreamsAndEndsWhenIdle(t *testing.T) {
@@ -150,7 +150,7 @@ func TestAPeerThatAnswersNoPingIsGivenUp(t *testing.T) {
 		never := make(chan struct{})
 		defer close(never)
 		opts := serverOptions(func(*Stream, *message.Request) { <-never })
-		opts.Silence = time.Minute
+		opts.PingAfter = time.Minute
 		client := connect(t, opts, 1, func(int, []byte) {
 			if gone.Load() {
 				<-never
@@ -195,7 +195,7 @@ func TestADrainedLinkDeliversABulkTailLongAfterItsMainLaneHasEnded(t *testing.T)
 		opts := serverOptions(repeatTarget(size))
 		opts.BetweenNodes = true
 		opts.Window = 2 * size
-		opts.Silence = time.Minute
+		opts.PingAfter = time.Minute
 		opts.Closing = func() bool { return true }
 		client := connect(t, opts, 2, func(lane int, _ []byte) {
 			if lane == 1 {
@@ -209,9 +209,9 @@ func TestADrainedLinkDeliversABulkTailLongAfterItsMainLaneHasEnded(t *testing.T)
 }
 
 func TestAResponseThatHasAllArrivedIsChargedUntilItIsRead(t *testing.T) {
-	w := &receiveWindow{budget: message.NewMemoryBudget(1 << 20), grown: 1000, ended: true}
+	w := &receiveWindow{memory: message.NewMemoryBudget(1 << 20), grown: 1000, ended: true}
 	for _, c := range []struct{ buffered, charged int }{{5000, 1000}, {300, 300}, {0, 0}} {
 		w.charge(c.buffered)
-		Equal(t, fmt.Sprint("the charge with ", c.buffered, " bytes unread"), w.budget.Used(), int64(c.charged))
+		Equal(t, fmt.Sprint("the charge with ", c.buffered, " bytes unread"), w.memory.Used(), int64(c.charged))
 	}
 }

@@ -26,36 +26,36 @@ const (
 	refillInterval = 10 * time.Millisecond
 )
 
-// guard bounds what a visitor can make a connection do for nothing. A nil guard allows everything.
-type guard struct{ resets, frames bucket }
+// floodGuard bounds what a visitor can make a connection do for nothing. A nil guard allows everything.
+type floodGuard struct{ resets, frames bucket }
 
-func newGuard() *guard {
+func newFloodGuard() *floodGuard {
 	now := socket.Now()
-	return &guard{bucket{resetBurst, resetBurst, now}, bucket{frameBurst, frameBurst, now}}
+	return &floodGuard{bucket{resetBurst, resetBurst, now}, bucket{frameBurst, frameBurst, now}}
 }
 
-func (g *guard) spendFrame() error {
+func (g *floodGuard) spendFrame() error {
 	if g != nil && !g.frames.spend() {
 		return ErrFrameFlood
 	}
 	return nil
 }
 
-func (g *guard) earnFrames() {
+func (g *floodGuard) earnFrames() {
 	if g != nil {
 		g.frames.earn(framesPerFrame)
 	}
 }
 
 // spendReset takes a nil stream for one that was refused.
-func (g *guard) spendReset(s *Stream) error {
+func (g *floodGuard) spendReset(s *Stream) error {
 	if g != nil && (s == nil || !s.responded) && !g.resets.spend() {
 		return ErrResetFlood
 	}
 	return nil
 }
 
-func (g *guard) earnReset() {
+func (g *floodGuard) earnReset() {
 	if g != nil {
 		g.resets.earn(1)
 	}

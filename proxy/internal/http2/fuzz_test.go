@@ -83,13 +83,13 @@ func FuzzServer(f *testing.F) {
 	f.Add(seedFrames(encodeBlock(":method", "POST", ":scheme", "https", ":authority", "a", ":path", "/", "content-length", "4")))
 	f.Fuzz(func(t *testing.T, frames []byte) {
 		var output bytes.Buffer
-		budget := message.NewMemoryBudget(1 << 20)
+		memory := message.NewMemoryBudget(1 << 20)
 		opts := serverOptions(func(s *Stream, req *message.Request) {
-			s.SetBudget(budget)
+			s.SetMemoryBudget(memory)
 			echo(s, req)
 		})
 		_ = NewServer(opts, newScript(append([]byte(http2.ClientPreface), emptySettings...), frames, func() {}, &output)).Serve()
-		Equal(t, "memory in use", budget.Used(), 0)
+		Equal(t, "memory in use", memory.Used(), 0)
 		framer := http2.NewFramer(nil, &output)
 		framer.ReadMetaHeaders = hpack.NewDecoder(tableSize, nil)
 		for output.Len() > 0 {

@@ -20,9 +20,9 @@ const (
 
 	// A lane's queue takes bulk up to bulkMark, and heads and small bodies up to smallMark. Only control
 	// frames go beyond that, and a peer that asks for them up to floodMark without reading is closed.
-	bulkMark  = 64 << 10
-	smallMark = 256 << 10
-	floodMark = 512 << 10
+	bulkQueueLimit  = 64 << 10
+	smallQueueLimit = 256 << 10
+	floodQueueLimit = 512 << 10
 	// unsentLimit is how much the kernel may queue behind that.
 	unsentLimit = 128 << 10
 )
@@ -54,9 +54,9 @@ type lane struct {
 	shared bool
 	writes int
 	// taken and read count the bytes of frames that the writer has taken, and that the reader has dealt with.
-	taken, read       int64
-	readEnded         bool
-	heardAt, pingedAt socket.Instant
+	taken, read           int64
+	readEnded             bool
+	lastFrameAt, pingedAt socket.Instant
 }
 
 type writerState uint8
@@ -69,7 +69,7 @@ const (
 )
 
 func newLane(c *conn, s *socket.Conn) *lane {
-	l := &lane{conn: c, socket: s, arrivedAt: c.idleSince, heardAt: c.idleSince, pingedAt: c.idleSince}
+	l := &lane{conn: c, socket: s, arrivedAt: c.idleSince, lastFrameAt: c.idleSince, pingedAt: c.idleSince}
 	l.framer = http2.NewFramer(l, l)
 	l.framer.SetReuseFrames()
 	l.framer.SetMaxReadFrameSize(defaultFrame)
@@ -224,7 +224,7 @@ func (l *lane) writeAll() (wake <-chan struct{}, done bool) {
 // writeLocked sends the queue in one write, and gives the lock up meanwhile.
 func (l *lane) writeLocked() error {
 	c := l.conn
-	if l.shared && l.queuedLocked() < bulkMark {
+	if l.shared && l.queuedLocked() < bulkQueueLimit {
 		// The streams that are ready to run add their frames first. With none, this costs no wait.
 		c.mu.Unlock()
 		runtime.Gosched()
@@ -258,18 +258,18 @@ func (l *lane) wakeAllLocked() {
 	}
 }
 
-func (l *lane) joinLineLocked(s *Stream) {
-	if !s.inLine {
-		s.inLine = true
+func (l *lane) addWaiterLocked(s *Stream) {
+	if !s.isWaiter {
+		s.isWaiter = true
 		l.waiters = append(l.waiters, s)
 	}
 }
 
-func (l *lane) leaveLineLocked(s *Stream) {
-	if !s.inLine {
+func (l *lane) removeWaiterLocked(s *Stream) {
+	if !s.isWaiter {
 		return
 	}
-	s.inLine = false
+	s.isWaiter = false
 	i := slices.Index(l.waiters, s)
 	l.waiters = slices.Delete(l.waiters, i, i+1)
 	if i == 0 && len(l.waiters) > 0 {
@@ -282,18 +282,18 @@ func (l *lane) leaveLineLocked(s *Stream) {
 func (l *lane) deliveringLocked() bool {
 	const goodbye, longestStall = 128, 3 * time.Second
 	if !l.conn.closing {
-		return len(l.conn.streams) > 0 && !l.readEnded && socket.Now().Sub(l.heardAt) < longestStall
+		return len(l.conn.streams) > 0 && !l.readEnded && socket.Now().Sub(l.lastFrameAt) < longestStall
 	}
 	return l.writer != writerDone || l.socket.Unacknowledged() > goodbye
 }
 
 // keepAliveLocked pings a peer that is silent, and reports false if the last ping had no effect.
 func (l *lane) keepAliveLocked(now socket.Instant) bool {
-	silence := l.conn.opts.Silence
-	if silence == 0 || now.Sub(max(l.heardAt, l.pingedAt)) < silence {
+	pingAfter := l.conn.opts.PingAfter
+	if pingAfter == 0 || now.Sub(max(l.lastFrameAt, l.pingedAt)) < pingAfter {
 		return true
 	}
-	if l.pingedAt > l.heardAt {
+	if l.pingedAt > l.lastFrameAt {
 		return false
 	}
 	l.pingedAt = now

@@ -81,7 +81,7 @@ func (l *lane) stopReading(err error) (fault bool) {
 		c.goAwayLocked(code)
 		c.closeLocked(err)
 	case errors.Is(err, io.EOF) && c.readers > 0:
-		c.deliverBy = socket.Now().Add(c.opts.Silence) // the other lane may have more
+		c.deliverBy = socket.Now().Add(c.opts.PingAfter) // the other lane may have more
 		c.expireLocked()
 	default:
 		c.closeLocked(err)
@@ -116,7 +116,7 @@ func (l *lane) readFrame() error {
 	c := l.conn
 	c.mu.Lock()
 	defer c.unlock()
-	l.heardAt = l.arrivedAt
+	l.lastFrameAt = l.arrivedAt
 	switch {
 	case c.closing:
 	case ofStream:
@@ -128,7 +128,7 @@ func (l *lane) readFrame() error {
 	if len(c.lanes) > 1 {
 		c.mainRead.Broadcast()
 	}
-	if err == nil && !c.opts.BetweenNodes && l.queuedLocked() > floodMark {
+	if err == nil && !c.opts.BetweenNodes && l.queuedLocked() > floodQueueLimit {
 		return ErrFrameFlood
 	}
 	return err
@@ -333,8 +333,8 @@ func (c *conn) onSettingsLocked(f *http2.SettingsFrame) error {
 	if err := f.ForeachSetting(c.applySettingLocked); err != nil {
 		return err
 	}
-	if !c.gotSettings && c.greeted != nil {
-		close(c.greeted)
+	if !c.gotSettings && c.firstSettings != nil {
+		close(c.firstSettings)
 	}
 	c.gotSettings = true
 	_ = c.lanes[0].framer.WriteSettingsAck()

@@ -25,15 +25,15 @@ var (
 	largeChunks = sync.Pool{New: func() any { return new([largeChunk]byte) }}
 )
 
-// inbox is the data that a stream has received, and its reader has not.
-type inbox struct {
+// receiveBuffer is the data that a stream has received, and its reader has not.
+type receiveBuffer struct {
 	chunks [][]byte
 	size   int
 	// lent is the chunk that the reader has.
 	lent []byte
 }
 
-func (b *inbox) add(data []byte) {
+func (b *receiveBuffer) add(data []byte) {
 	b.size += len(data)
 	for len(data) > 0 {
 		last := len(b.chunks) - 1
@@ -51,7 +51,7 @@ func (b *inbox) add(data []byte) {
 }
 
 // lend returns the first chunk, or nil, and takes back the one before.
-func (b *inbox) lend() []byte {
+func (b *receiveBuffer) lend() []byte {
 	switch cap(b.lent) {
 	case smallChunk:
 		smallChunks.Put((*[smallChunk]byte)(b.lent[:smallChunk]))
@@ -67,7 +67,7 @@ func (b *inbox) lend() []byte {
 	return b.lent
 }
 
-func (b *inbox) free() {
+func (b *receiveBuffer) free() {
 	for b.lend() != nil {
 		continue
 	}
@@ -89,8 +89,8 @@ func (s *Stream) onDataLocked(data []byte, length int, ended bool) error {
 		s.expected -= int64(len(data))
 	}
 	s.window.left -= length
-	s.inbox.add(data)
-	s.window.charge(s.inbox.size)
+	s.received.add(data)
+	s.window.charge(s.received.size)
 	tasks.Signal(s.readable)
 	if ended {
 		return s.onEndLocked()
@@ -118,7 +118,7 @@ func (s *Stream) onEndLocked() error {
 	}
 	s.receiveEnded = true
 	s.window.ended = true
-	s.window.charge(s.inbox.size)
+	s.window.charge(s.received.size)
 	tasks.Signal(s.readable)
 	if s.sendEnded {
 		s.removeLocked()
@@ -137,11 +137,11 @@ func declaredLength(m *message.Message) int64 {
 
 // attachBodyLocked gives m the stream's body: inline if all of it is here and small.
 func (s *Stream) attachBodyLocked(m *message.Message) {
-	if !s.receiveEnded || len(s.inbox.chunks) > 1 {
+	if !s.receiveEnded || len(s.received.chunks) > 1 {
 		m.Body = s
 		return
 	}
-	m.Inline = s.inbox.lend()
+	m.Inline = s.received.lend()
 	m.Trailers = s.trailers.Fields
 }
 
@@ -152,7 +152,7 @@ func (s *Stream) Next() ([]byte, error) {
 	if s.err != nil && errors.Is(s.err, net.ErrClosed) {
 		return nil, s.err
 	}
-	piece := s.inbox.lend()
+	piece := s.received.lend()
 	switch {
 	case piece != nil:
 		s.watch.Touch()
@@ -172,7 +172,7 @@ func (s *Stream) Wait() error {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
 	for !s.interrupted {
-		if s.inbox.size > 0 || s.receiveEnded || s.err != nil {
+		if s.received.size > 0 || s.receiveEnded || s.err != nil {
 			return nil
 		}
 		if err := s.waitLocked(s.readable); err != nil {

@@ -146,7 +146,7 @@ func (s *Stream) writeDataLocked(piece []byte, endStream bool) error {
 		piece = piece[n:]
 	}
 	s.watch.Touch()
-	if s.lane.queuedLocked() >= bulkMark {
+	if s.lane.queuedLocked() >= bulkQueueLimit {
 		s.lane.flushLocked(s)
 	}
 	return nil
@@ -182,7 +182,7 @@ func (s *Stream) moveToBulkLaneLocked() {
 // A stream whose own window is shut waits outside the line, so it holds up no other.
 func (s *Stream) awaitRoomLocked(data int) error {
 	l := s.lane
-	defer l.leaveLineLocked(s)
+	defer l.removeWaiterLocked(s)
 	s.small = data == 0 || s.sent+int64(data) <= smallBody
 	for waited := false; ; waited = true {
 		switch {
@@ -191,14 +191,14 @@ func (s *Stream) awaitRoomLocked(data int) error {
 		case s.conn.closing || s.sendEnded:
 			return io.ErrUnexpectedEOF
 		case data > 0 && s.sendWindow <= 0:
-			l.leaveLineLocked(s)
+			l.removeWaiterLocked(s)
 		case s.hasRoomLocked(data):
 			if waited {
 				s.watch.Touch()
 			}
 			return nil
 		default:
-			l.joinLineLocked(s)
+			l.addWaiterLocked(s)
 		}
 		l.flushLocked(s)
 		if err := s.waitLocked(s.writable); err != nil {
@@ -213,7 +213,7 @@ func (s *Stream) hasRoomLocked(data int) bool {
 	case data > 0 && s.conn.sendWindow <= 0:
 		return false
 	case s.small:
-		return l.queuedLocked() < smallMark
+		return l.queuedLocked() < smallQueueLimit
 	}
-	return l.queuedLocked() < bulkMark && (len(l.waiters) == 0 || l.waiters[0] == s)
+	return l.queuedLocked() < bulkQueueLimit && (len(l.waiters) == 0 || l.waiters[0] == s)
 }

@@ -53,11 +53,11 @@ func NewServer(opts ServerOptions, sockets ...*socket.Conn) *Server {
 	srv.init(opts.Options, sockets)
 	srv.server = srv
 	if !opts.BetweenNodes {
-		srv.guard = newGuard()
+		srv.guard = newFloodGuard()
 	}
 	srv.mu.Lock()
 	defer srv.unlock()
-	srv.greetLocked(
+	srv.sendSettingsLocked(
 		http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(opts.MaxStreams)},
 		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize},
 		http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1},
@@ -72,8 +72,8 @@ func (srv *Server) Serve() error {
 	return srv.cause
 }
 
-// CutOff closes the connection at once, and cancels every handler, even one whose stream has ended.
-func (srv *Server) CutOff() {
+// AbortAndCancel closes the connection at once, and cancels every handler, even one whose stream has ended.
+func (srv *Server) AbortAndCancel() {
 	srv.Abort()
 	srv.mu.Lock()
 	defer srv.unlock()
@@ -176,7 +176,7 @@ func (srv *Server) end(s *Stream) bool {
 		s.abortLocked()
 	}
 	if !s.recycleLocked() || srv.closing || srv.served < busyCount {
-		srv.dismissLocked(s)
+		srv.removeWorkerLocked(s)
 		return false
 	}
 	srv.parked = append(srv.parked, s)
@@ -184,8 +184,8 @@ func (srv *Server) end(s *Stream) bool {
 	return true
 }
 
-// dismissLocked forgets a Stream whose goroutine ends.
-func (srv *Server) dismissLocked(s *Stream) {
+// removeWorkerLocked forgets a Stream whose goroutine ends.
+func (srv *Server) removeWorkerLocked(s *Stream) {
 	delete(srv.workers, s)
 	if len(srv.workers) == 0 {
 		srv.opts.Codec.Trim()
@@ -195,7 +195,7 @@ func (srv *Server) dismissLocked(s *Stream) {
 func (srv *Server) unparkLocked() {
 	for _, s := range srv.parked {
 		close(s.next)
-		srv.dismissLocked(s)
+		srv.removeWorkerLocked(s)
 	}
 	srv.parked = nil
 	srv.served = 0

@@ -35,7 +35,7 @@ type Stream struct {
 	req      message.Request
 	resp     message.Response
 	trailers message.Message
-	inbox    inbox
+	received receiveBuffer
 
 	streamState
 }
@@ -55,8 +55,8 @@ type streamState struct {
 	sendWindow, sent int64
 	// responded is set once a server's handler has given its final response.
 	responded, sendEnded bool
-	// inLine is set while the stream is among its lane's waiters, and small if it needs no turn there.
-	inLine, small bool
+	// isWaiter is set while the stream is among its lane's waiters, and small if it needs no turn there.
+	isWaiter, small bool
 
 	window                     receiveWindow
 	headReceived, receiveEnded bool
@@ -205,7 +205,7 @@ func (s *Stream) Close() {
 // recycleLocked forgets an exchange that is over, and reports whether the Stream may serve another.
 // One that has failed may not, since a late Cancel or Abort would hit that other.
 func (s *Stream) recycleLocked() bool {
-	s.inbox.free()
+	s.received.free()
 	s.window.free()
 	if s.err != nil {
 		s.timer.Stop()

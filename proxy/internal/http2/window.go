@@ -35,21 +35,21 @@ type receiveWindow struct {
 
 	// budget is charged for the window's growth, or with countsInbox for what is in the inbox if that
 	// is more. Without a budget, the window keeps its first size.
-	countsInbox    bool
-	budget         *message.MemoryBudget
+	countsReceived bool
+	memory         *message.MemoryBudget
 	grown, charged int
 	// held is set while only a buffer reads the stream. ended is set once the peer has sent all, so that
 	// only the growth which still holds data is charged.
 	held, ended bool
 }
 
-// SetBudget counts a request's unread data against a budget, and lets its window grow within that.
-func (s *Stream) SetBudget(budget *message.MemoryBudget) {
+// SetMemoryBudget counts a request's unread data against a budget, and lets its window grow within that.
+func (s *Stream) SetMemoryBudget(memory *message.MemoryBudget) {
 	s.conn.mu.Lock()
 	defer s.conn.unlock()
-	s.window.budget = budget
-	s.window.countsInbox = true
-	s.window.charge(s.inbox.size)
+	s.window.memory = memory
+	s.window.countsReceived = true
+	s.window.charge(s.received.size)
 }
 
 // SetHeld says whether the request waits for a machine. Its window then grows only a little, however
@@ -64,11 +64,11 @@ func (w *receiveWindow) charge(buffered int) {
 	if w.ended {
 		w.grown = min(w.grown, buffered)
 	}
-	if !w.countsInbox {
+	if !w.countsReceived {
 		buffered = 0
 	}
-	if due := max(buffered, w.grown); w.budget != nil && due != w.charged {
-		w.budget.Charge(due - w.charged)
+	if due := max(buffered, w.grown); w.memory != nil && due != w.charged {
+		w.memory.Charge(due - w.charged)
 		w.charged = due
 	}
 }
@@ -105,13 +105,13 @@ func (w *receiveWindow) resize(took time.Duration) {
 	change := 0
 	if took > slowRead {
 		change = -min(w.grown, w.unacked, w.size/2) // what was granted cannot be taken back
-	} else if took < quickRead && w.drained && w.budget != nil {
+	} else if took < quickRead && w.drained && w.memory != nil {
 		largest := largestWindow
 		if w.held {
 			largest = largestHeldWindow
 		}
 		change = max(min(w.size, largest-w.size), 0)
-		if !w.budget.HalfFreeAfter(change) {
+		if !w.memory.HalfFreeAfter(change) {
 			change = 0
 		}
 	}
@@ -129,7 +129,7 @@ func (s *Stream) creditLocked(n int) {
 			main.flushLocked(s)
 		}
 	}
-	s.window.charge(s.inbox.size)
+	s.window.charge(s.received.size)
 }
 
 func (c *conn) creditConnLocked(n int) {

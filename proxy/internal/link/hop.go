@@ -44,9 +44,9 @@ const (
 
 // Hop is what an edge asks of a host's gate.
 type Hop struct {
-	App    []byte
-	Ticket wakeup.Ticket
-	Door   machine.Ingress
+	App     []byte
+	Ticket  wakeup.Ticket
+	Ingress machine.Ingress
 	// KeepsBody is set if the edge keeps all of the body until it hears Admitted.
 	KeepsBody bool
 	// From is what the request has waited for so far.
@@ -63,14 +63,14 @@ func (h *Hop) Field(value []byte, now time.Time) message.Field {
 	if ticket.Failover {
 		flags |= flagFailover
 	}
-	if h.Door.Raw {
+	if h.Ingress.Raw {
 		flags |= flagRaw
 	}
 	if h.KeepsBody {
 		flags |= flagKeepsBody
 	}
 	value = append(value, h.App...)
-	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(h.Door.Port)} {
+	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(h.Ingress.Port)} {
 		value = strconv.AppendInt(append(value, ' '), n, 10)
 	}
 	for _, word := range [...]string{h.From, ticket.Want.Only, ticket.Want.Not} {
@@ -94,7 +94,7 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 			return h, false
 		}
 	}
-	need := numbers[0]
+	constraints := numbers[0]
 	age := numbers[1]
 	budget := numbers[2]
 	hold := numbers[3]
@@ -102,11 +102,11 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 	port := numbers[5]
 	h.Ticket = wakeup.Ticket{
 		Arrived: now.Add(-time.Duration(age)), Budget: time.Duration(budget),
-		Need: wakeup.Need(need), Until: now.Add(time.Duration(hold)),
+		Need: wakeup.Need(constraints), Until: now.Add(time.Duration(hold)),
 		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
 	}
 	h.KeepsBody = flags&flagKeepsBody != 0
-	h.Door = machine.Ingress{Port: int(port), Raw: flags&flagRaw != 0}
+	h.Ingress = machine.Ingress{Port: int(port), Raw: flags&flagRaw != 0}
 	h.From = string(next())
 	h.Ticket.Want = wakeup.Want{Only: string(next()), Not: string(next())}
 	return h, true
@@ -151,9 +151,9 @@ func ParseRefusal(value []byte) *wakeup.Refusal {
 	return r
 }
 
-// Farewell is left on an idle serial link that a shutdown closes. A request that the edge has
+// ShutdownRefusal is left on an idle serial link that a shutdown closes. A request that the edge has
 // just sent on it is thus refused, and not lost.
-func Farewell() []byte {
+func ShutdownRefusal() []byte {
 	refusal := Refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host is shutting down: try again"})
 	return []byte("HTTP/1.1 503 Refused\r\nContent-Length: 0\r\nRouse-Hop: " + string(refusal.Value(HopField)) + "\r\nConnection: close\r\n\r\n")
 }

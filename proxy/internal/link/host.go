@@ -47,10 +47,10 @@ type Host struct {
 	// pool is replaced whenever the way to the host changes.
 	pool atomic.Pointer[linkPool]
 
-	requests atomic.Int64 // on their way to the host, or there
-	resting  atomic.Bool
-	traffic  chan struct{} // gets a token with a request while the monitor rests
-	alarm    chan struct{} // gets a token with a failed dial
+	requests      atomic.Int64 // on their way to the host, or there
+	monitorPaused atomic.Bool
+	traffic       chan struct{} // gets a token with a request while the monitor rests
+	dialFailed    chan struct{} // gets a token with a failed dial
 
 	// mu guards the links that may have requests on them, each with its pool.
 	mu          sync.Mutex
@@ -62,7 +62,7 @@ type Host struct {
 func NewHost(opts *Options, host *wakeup.Peer) *Host {
 	h := &Host{
 		opts: opts, peer: host, maxLinks: min(runtime.GOMAXPROCS(0), 4),
-		traffic: make(chan struct{}, 1), alarm: make(chan struct{}, 1),
+		traffic: make(chan struct{}, 1), dialFailed: make(chan struct{}, 1),
 		multiplexed: map[*http2.Client]*linkPool{}, serial: map[*serialLink]*linkPool{},
 	}
 	h.pool.Store(newLinkPool(h, nil))
@@ -75,7 +75,7 @@ func (h *Host) Close() { h.pool.Load().close() }
 // Enter counts a request as on its way to the host, until Leave.
 func (h *Host) Enter() {
 	h.requests.Add(1)
-	if h.resting.Load() {
+	if h.monitorPaused.Load() {
 		tasks.Signal(h.traffic)
 	}
 }
@@ -85,14 +85,14 @@ func (h *Host) Leave() { h.requests.Add(-1) }
 
 // Open returns an upstream for one request, which has Entered. It waits only if there is no link,
 // and then for no longer than the step allows.
-func (h *Host) Open(req *message.Request, need upstream.Need, step *wakeup.Step) (message.Upstream, error) {
-	up, err := h.pool.Load().open(req, need, step.DialLimit)
+func (h *Host) Open(req *message.Request, constraints upstream.Constraints, step *wakeup.Step) (message.Upstream, error) {
+	up, err := h.pool.Load().open(req, constraints, step.DialLimit)
 	if err == nil || errors.Is(err, context.Canceled) || peer.OutOfSockets(err) {
 		return up, err
 	}
 	// One visitor's haste must not turn the others away from a host.
 	if timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded); !step.Hasty || !timedOut {
-		tasks.Signal(h.alarm)
+		tasks.Signal(h.dialFailed)
 	}
 	return nil, err
 }
@@ -132,18 +132,18 @@ func (h *Host) track(link *http2.Client, on *linkPool) {
 	h.multiplexed[link] = on
 }
 
-// cut ends the requests on some pools' links as if the host had left: all, or only those that may be sent again.
-func (h *Host) cut(all bool, on func(*linkPool) bool) {
+// failRequests ends the requests on some pools' links as if the host had left: all, or only those that may be sent again.
+func (h *Host) failRequests(all bool, on func(*linkPool) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for link, pool := range h.multiplexed {
 		if on(pool) {
-			link.Cut(all)
+			link.FailStreams(all)
 		}
 	}
 	for link, pool := range h.serial {
 		if on(pool) && (all || link.repeatable.Load()) {
-			link.cut()
+			link.failRequest()
 		}
 	}
 }

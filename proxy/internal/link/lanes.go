@@ -39,7 +39,7 @@ const (
 )
 
 func linkOptions(window int, onPanic func(value string)) http2.Options {
-	return http2.Options{Codec: &codec{}, Window: window, Silence: pingAfter, BetweenNodes: true, OnPanic: onPanic}
+	return http2.Options{Codec: &codec{}, Window: window, PingAfter: pingAfter, BetweenNodes: true, OnPanic: onPanic}
 }
 
 // dialMultiplexed opens both lanes at once.
@@ -73,17 +73,17 @@ func (p *linkPool) dialMultiplexed(ctx context.Context) (*http2.Client, error) {
 // Acceptor pairs the sockets of the multiplexed links that come to a host. The zero value is ready.
 type Acceptor struct {
 	mu      sync.Mutex // guards waiting
-	waiting map[linkID]*meeting
+	waiting map[linkID]*pendingLink
 }
 
-// meeting is where a link's two sockets find each other.
-type meeting struct {
+// pendingLink is where a link's two sockets find each other.
+type pendingLink struct {
 	bulk chan *socket.Conn
-	// over is closed when the link has ended.
-	over chan struct{}
+	// ended is closed when the link has ended.
+	ended chan struct{}
 }
 
-var errLoneLane = errors.New("a link's other socket did not come")
+var errUnpairedLane = errors.New("a link's other socket did not come")
 
 // Accept takes a socket that has proved the key and has a deadline, and waits for its other lane until
 // ctx ends. For one of the two it calls serve. It returns when the link has ended.
@@ -94,39 +94,39 @@ func (a *Acceptor) Accept(ctx context.Context, plain net.Conn, conn *socket.Conn
 	}
 	id := linkID(hello[:len(linkID{})])
 	lane := hello[len(linkID{})]
-	m := a.meetingOf(id)
+	m := a.pendingLinkOf(id)
 	defer a.forget(id)
 	conn.RequireAcks(ackLimit)
 	if lane != mainLane {
 		select {
 		case m.bulk <- conn:
-			<-m.over
+			<-m.ended
 			return nil
 		case <-ctx.Done():
-			return errLoneLane
+			return errUnpairedLane
 		}
 	}
 	select {
 	case bulk := <-m.bulk:
 		a.forget(id)
-		defer close(m.over)
+		defer close(m.ended)
 		opts.Options = linkOptions(requestWindow, opts.OnPanic)
 		opts.MaxStreams = math.MaxInt32 // the node's connection slots are the limit
 		serve(http2.NewServer(opts, conn, bulk))
 		return nil
 	case <-ctx.Done():
-		return errLoneLane
+		return errUnpairedLane
 	}
 }
 
-func (a *Acceptor) meetingOf(id linkID) *meeting {
+func (a *Acceptor) pendingLinkOf(id linkID) *pendingLink {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.waiting == nil {
-		a.waiting = map[linkID]*meeting{}
+		a.waiting = map[linkID]*pendingLink{}
 	}
 	if a.waiting[id] == nil {
-		a.waiting[id] = &meeting{bulk: make(chan *socket.Conn), over: make(chan struct{})}
+		a.waiting[id] = &pendingLink{bulk: make(chan *socket.Conn), ended: make(chan struct{})}
 	}
 	return a.waiting[id]
 }

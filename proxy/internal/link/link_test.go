@@ -17,7 +17,7 @@ import (
 func TestTheHopKeepsItsFormat(t *testing.T) {
 	const text = "app 0 5 7 11 15 5432 placed only not"
 	now := time.Now()
-	hop := Hop{App: []byte("app"), Door: machine.Ingress{Port: 5432, Raw: true}, KeepsBody: true, From: "placed", Ticket: wakeup.Ticket{
+	hop := Hop{App: []byte("app"), Ingress: machine.Ingress{Port: 5432, Raw: true}, KeepsBody: true, From: "placed", Ticket: wakeup.Ticket{
 		Arrived: now.Add(-5), Budget: 7, Until: now.Add(11), Again: true, Failover: true, Want: wakeup.Want{Only: "only", Not: "not"},
 	}}
 	Equal(t, "the field", string(hop.Field(nil, now).Value), text)

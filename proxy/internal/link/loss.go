@@ -12,13 +12,13 @@ import (
 
 // handleLoss returns when the host takes a connection from this node again.
 func (m *monitor) handleLoss() {
-	heardAt := time.Now()
+	lastAlive := time.Now()
 	m.reroute(nil, true)
 	// While there is a detour, its links are searchDetour's to cut.
 	ours := func(p *linkPool) bool { return p.via == nil || m.pool.Load().via == nil }
-	if m.pulse.Heard() && m.pulse.Missed() >= suspectBeats {
+	if m.heartbeats.Heard() && m.heartbeats.Missed() >= suspectBeats {
 		m.opts.Logger.Warn("a host has missed its heartbeats", "host", m.peer.Name)
-		m.cut(false, ours)
+		m.failRequests(false, ours)
 	}
 	ctx, cancel := context.WithCancel(m.node)
 	var searching sync.WaitGroup
@@ -29,19 +29,19 @@ func (m *monitor) handleLoss() {
 			break
 		}
 		// A host that refuses connections, or answers heartbeats, may be finishing its requests.
-		missed := m.pulse.Beat()
-		unknown := reach == cluster.NotTried && !m.pulse.Heard()
-		if unknown || reach == cluster.Refused || m.pulse.Heard() && missed < suspectBeats {
-			heardAt = time.Now()
-		} else if time.Since(heardAt) >= giveUpAfter {
-			m.cut(true, ours)
+		missed := m.heartbeats.Beat()
+		unknown := reach == cluster.NotTried && !m.heartbeats.Heard()
+		if unknown || reach == cluster.Refused || m.heartbeats.Heard() && missed < suspectBeats {
+			lastAlive = time.Now()
+		} else if time.Since(lastAlive) >= giveUpAfter {
+			m.failRequests(true, ours)
 		}
 	}
 	cancel()
 	searching.Wait()
 	m.reroute(nil, false)
 	select {
-	case <-m.alarm: // from before the host's return
+	case <-m.dialFailed: // from before the host's return
 	default:
 	}
 }
@@ -75,7 +75,7 @@ func (m *monitor) searchDetour(ctx context.Context) {
 			}
 			m.reroute(nil, true)
 			if reach == cluster.TimedOut {
-				m.cut(true, func(p *linkPool) bool { return p.via != nil })
+				m.failRequests(true, func(p *linkPool) bool { return p.via != nil })
 			}
 		}
 		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == cluster.Reached && ctx.Err() == nil {

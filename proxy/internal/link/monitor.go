@@ -17,8 +17,8 @@ const (
 	giveUpAfter  = 3 * time.Second
 	// lingerBeats keeps heartbeats going between the requests of light traffic.
 	lingerBeats = 40
-	// unheardBeats is how often a host that has answered no heartbeat is dialed.
-	unheardBeats = 20
+	// probeEveryBeats is how often a host that has answered no heartbeat is dialed.
+	probeEveryBeats = 20
 	// recheckInterval is how often a lost host is tried again.
 	recheckInterval = 250 * time.Millisecond
 )
@@ -27,7 +27,7 @@ const (
 // death, and the monitor a few heartbeats. They are sent only while there is traffic.
 type monitor struct {
 	*Host
-	pulse *peer.Pulse
+	heartbeats *peer.Pulse
 	// current ends when the host's peer is replaced, and node when this node shuts down.
 	current, node context.Context
 	// sawReplacement is set once the monitor has looked into the end of current.
@@ -38,20 +38,20 @@ type monitor struct {
 func (h *Host) Monitor(current context.Context) {
 	defer h.Close()
 	m := &monitor{Host: h, current: current, node: h.opts.Owner.Context()}
-	if !m.openPulse() {
+	if !m.openHeartbeats() {
 		return
 	}
-	defer m.pulse.Close()
-	for m.awaitTrouble() {
+	defer m.heartbeats.Close()
+	for m.awaitSuspicion() {
 		m.handleLoss()
-		m.pulse.Forget()
+		m.heartbeats.Forget()
 	}
 }
 
-func (m *monitor) openPulse() bool {
+func (m *monitor) openHeartbeats() bool {
 	for complained := false; ; complained = true {
 		var err error
-		m.pulse, err = m.opts.Key.NewPulse(m.opts.Bind, m.target())
+		m.heartbeats, err = m.opts.Key.NewPulse(m.opts.Bind, m.target())
 		if err == nil {
 			return true
 		}
@@ -66,8 +66,8 @@ func (m *monitor) openPulse() bool {
 
 func (m *monitor) needed() bool { return m.current.Err() == nil || m.requests.Load() > 0 }
 
-// awaitTrouble reports false when the watch is over.
-func (m *monitor) awaitTrouble() bool {
+// awaitSuspicion reports false when the watch is over.
+func (m *monitor) awaitSuspicion() bool {
 	ticker := time.NewTicker(peer.BeatInterval)
 	defer ticker.Stop()
 	for quiet := 0; m.needed() && m.node.Err() == nil; quiet++ {
@@ -75,7 +75,7 @@ func (m *monitor) awaitTrouble() bool {
 			quiet = 0
 		}
 		if quiet > lingerBeats {
-			m.rest()
+			m.pauseUntilTraffic()
 			quiet = 0
 		}
 		if m.seemsSilent() {
@@ -87,7 +87,7 @@ func (m *monitor) awaitTrouble() bool {
 		}
 		select {
 		case <-ticker.C:
-		case <-m.alarm:
+		case <-m.dialFailed:
 			return true
 		case <-m.node.Done():
 		}
@@ -98,16 +98,16 @@ func (m *monitor) awaitTrouble() bool {
 // seemsSilent sends a heartbeat. A host that has answered none may be behind a
 // firewall that drops them, so it is asked for a connection now and then.
 func (m *monitor) seemsSilent() bool {
-	beyond := m.pulse.Beat() - suspectBeats - peer.BeatsIn(m.peer.RoundTrip())
-	if beyond < 0 || m.pulse.Heard() {
+	beyond := m.heartbeats.Beat() - suspectBeats - peer.BeatsIn(m.peer.RoundTrip())
+	if beyond < 0 || m.heartbeats.Heard() {
 		return beyond >= 0
 	}
-	return beyond%unheardBeats == 0 && m.probe(m.node, nil) == cluster.TimedOut
+	return beyond%probeEveryBeats == 0 && m.probe(m.node, nil) == cluster.TimedOut
 }
 
-func (m *monitor) rest() {
-	m.resting.Store(true)
-	defer m.resting.Store(false)
+func (m *monitor) pauseUntilTraffic() {
+	m.monitorPaused.Store(true)
+	defer m.monitorPaused.Store(false)
 	if m.requests.Load() == 0 {
 		select {
 		case <-m.traffic:

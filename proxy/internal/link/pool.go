@@ -21,8 +21,8 @@ import (
 const (
 	// DialLimit is for a dial that no request's own limit ends.
 	DialLimit = 10 * time.Second
-	// crowdedLink is how many streams a link has before requests prefer another.
-	crowdedLink = 32
+	// busyLinkStreams is how many streams a link has before requests prefer another.
+	busyLinkStreams = 32
 	// upgradeCheck is how often a host that has only serial links is asked again for a multiplexed one.
 	upgradeCheck = 5 * time.Second
 )
@@ -75,36 +75,36 @@ func (p *linkPool) close() {
 	}
 }
 
-func (p *linkPool) open(req *message.Request, need upstream.Need, limit time.Duration) (message.Upstream, error) {
+func (p *linkPool) open(req *message.Request, constraints upstream.Constraints, limit time.Duration) (message.Upstream, error) {
 	// On a stream, nothing would mark where an upgrade's body ends and its tunnel begins.
-	if req.Upgrade && req.Length != 0 && !need.Raw {
-		return p.openSerial(need, limit)
+	if req.Upgrade && req.Length != 0 && !constraints.Raw {
+		return p.openSerial(constraints, limit)
 	}
-	if need.Fresh { // what has ended one old link without a word may have ended them all
-		p.drop(func(link *multiplexedLink) bool { return link.openedAt < need.Arrived })
+	if constraints.Fresh { // what has ended one old link without a word may have ended them all
+		p.drop(func(link *multiplexedLink) bool { return link.openedAt < constraints.Arrived })
 	}
-	if stream := p.openStream(!need.Fresh, need); stream != nil {
+	if stream := p.openStream(!constraints.Fresh, constraints); stream != nil {
 		return stream, nil
 	}
 	if p.serialOnly.Load() {
 		p.startDial(upgradeCheck)
-		return p.openSerial(need, limit)
+		return p.openSerial(constraints, limit)
 	}
 	if err := p.await(p.startDial(0), limit); err != nil {
 		return nil, err
 	}
-	if stream := p.openStream(false, need); stream != nil {
+	if stream := p.openStream(false, constraints); stream != nil {
 		return stream, nil
 	}
 	if p.serialOnly.Load() {
-		return p.openSerial(need, limit)
+		return p.openSerial(constraints, limit)
 	}
 	return nil, errors.Join(io.ErrUnexpectedEOF, p.ctx.Err())
 }
 
 // openStream returns nil if there is no link. It fills one link before it uses the next, since
 // streams on one link share their writes.
-func (p *linkPool) openStream(reused bool, need upstream.Need) *http2.Stream {
+func (p *linkPool) openStream(reused bool, constraints upstream.Constraints) *http2.Stream {
 	for {
 		links := *p.links.Load()
 		if len(links) == 0 {
@@ -112,14 +112,14 @@ func (p *linkPool) openStream(reused bool, need upstream.Need) *http2.Stream {
 		}
 		best := links[0]
 		for _, other := range links[1:] {
-			if best.Load() >= crowdedLink && other.Load() < best.Load() {
+			if best.Load() >= busyLinkStreams && other.Load() < best.Load() {
 				best = other
 			}
 		}
-		if best.Load() >= crowdedLink && len(links) < p.host.maxLinks {
+		if best.Load() >= busyLinkStreams && len(links) < p.host.maxLinks {
 			p.startDial(keepInterval)
 		}
-		if stream := best.Open(reused, need.Budget); stream != nil {
+		if stream := best.Open(reused, constraints.Memory); stream != nil {
 			return stream
 		}
 		p.drop(func(link *multiplexedLink) bool { return link == best })

@@ -27,9 +27,9 @@ type serialLink struct {
 	repeatable, tunnel atomic.Bool
 }
 
-func (p *linkPool) openSerial(need upstream.Need, limit time.Duration) (_ message.Upstream, err error) {
+func (p *linkPool) openSerial(constraints upstream.Constraints, limit time.Duration) (_ message.Upstream, err error) {
 	var conn *upstream.Conn
-	if !need.Fresh {
+	if !constraints.Fresh {
 		conn = p.idle.Get(true)
 	}
 	if conn == nil {
@@ -91,7 +91,7 @@ func (l *serialLink) Release(clean bool) {
 	l.Conn.Release(clean)
 }
 
-func (l *serialLink) cut() {
+func (l *serialLink) failRequest() {
 	if l.tunnel.Load() {
 		l.Abort() // a close would pass for the tunnel's end
 	} else {

@@ -4,9 +4,9 @@ import "sync/atomic"
 
 // MemoryBudget is the memory that requests share for keeping their bodies. It is safe for concurrent use.
 type MemoryBudget struct {
-	size  int64
-	left  atomic.Int64
-	whole *MemoryBudget // set if this is a share of another
+	size   int64
+	left   atomic.Int64
+	parent *MemoryBudget // set if this is a share of another
 	// overdrafts is how far its shares have gone beyond their sizes.
 	overdrafts atomic.Int64
 }
@@ -21,7 +21,7 @@ func NewMemoryBudget(bytes int64) *MemoryBudget {
 // Share returns a budget that may take up to so many of b's bytes.
 func (b *MemoryBudget) Share(bytes int64) *MemoryBudget {
 	share := NewMemoryBudget(bytes)
-	share.whole = b
+	share.parent = b
 	return share
 }
 
@@ -41,18 +41,18 @@ func (b *MemoryBudget) Take(n int) bool {
 // whether the budget is kept afterwards. A share's overdraft takes nothing from the other shares.
 func (b *MemoryBudget) Charge(n int) bool {
 	left := b.left.Add(int64(-n))
-	if b.whole == nil {
+	if b.parent == nil {
 		return left >= 0
 	}
 	within := max(left+int64(n), 0) - max(left, 0)
 	if within != int64(n) {
-		b.whole.overdrafts.Add(int64(n) - within)
+		b.parent.overdrafts.Add(int64(n) - within)
 	}
-	return b.whole.Charge(int(within)) && left >= 0
+	return b.parent.Charge(int(within)) && left >= 0
 }
 
 // HalfFreeAfter reports whether half of the budget would be left after n more bytes. Memory that
 // only makes a transfer faster must leave that much for what needs it.
 func (b *MemoryBudget) HalfFreeAfter(n int) bool {
-	return b.left.Load()-int64(n) >= b.size/2 && (b.whole == nil || b.whole.HalfFreeAfter(n))
+	return b.left.Load()-int64(n) >= b.size/2 && (b.parent == nil || b.parent.HalfFreeAfter(n))
 }

@@ -21,7 +21,7 @@ type ReplayBuffer struct {
 	proceed chan struct{}
 
 	mu     sync.Mutex // guards the rest, and the source's Next
-	budget *MemoryBudget
+	memory *MemoryBudget
 	// limit is how many bytes to keep. At the limit, reads pause if mustKeep is set, and
 	// otherwise give up the way back.
 	limit    int
@@ -43,8 +43,8 @@ type ReplayBuffer struct {
 }
 
 // NewReplayBuffer returns a buffer that keeps nothing yet. It needs Free.
-func NewReplayBuffer(source Body, length int64, budget *MemoryBudget) *ReplayBuffer {
-	return &ReplayBuffer{source: source, length: length, budget: budget, proceed: make(chan struct{}, 1)}
+func NewReplayBuffer(source Body, length int64, memory *MemoryBudget) *ReplayBuffer {
+	return &ReplayBuffer{source: source, length: length, memory: memory, proceed: make(chan struct{}, 1)}
 }
 
 // Record keeps the body for as long as it fits in limit and the budget. Zero keeps no more.
@@ -96,7 +96,7 @@ func (r *ReplayBuffer) Free() {
 // Nothing else may be reading.
 func (r *ReplayBuffer) ReadAhead() error {
 	for {
-		full, err := r.pullAhead()
+		full, err := r.readAheadOnce()
 		if errors.Is(err, ErrPending) {
 			err = r.source.Wait()
 		}
@@ -109,7 +109,7 @@ func (r *ReplayBuffer) ReadAhead() error {
 	}
 }
 
-func (r *ReplayBuffer) pullAhead() (full bool, err error) {
+func (r *ReplayBuffer) readAheadOnce() (full bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.borrowed {
@@ -226,7 +226,7 @@ func (r *ReplayBuffer) storeLocked(piece []byte, limit int) {
 	if r.length != Unsized {
 		size = int(min(int64(size), r.length-int64(r.kept)))
 	}
-	if size < len(piece) || !r.budget.Take(size) {
+	if size < len(piece) || !r.memory.Take(size) {
 		r.blocks = append(r.blocks, piece)
 		r.borrowed = true
 		return
@@ -238,7 +238,7 @@ func (r *ReplayBuffer) storeLocked(piece []byte, limit int) {
 
 func (r *ReplayBuffer) dropLocked() {
 	if r.taken > 0 {
-		r.budget.Charge(-r.taken)
+		r.memory.Charge(-r.taken)
 	}
 	r.blocks = nil
 	r.block = 0

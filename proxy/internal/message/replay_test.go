@@ -47,8 +47,8 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 			whole = append(whole, piece...)
 		}
 		size := rapid.SampledFrom([]int64{0, 1000, 100_000, MaxReplay}).Draw(t, "budget")
-		budget := NewMemoryBudget(size)
-		buffer := NewReplayBuffer(source, rapid.SampledFrom([]int64{Unsized, int64(len(whole))}).Draw(t, "length"), budget)
+		memory := NewMemoryBudget(size)
+		buffer := NewReplayBuffer(source, rapid.SampledFrom([]int64{Unsized, int64(len(whole))}).Draw(t, "length"), memory)
 		// promised is set while RecordAll has held since the body's start.
 		position := 0
 		promised := false
@@ -81,14 +81,14 @@ func TestAReplayBufferGivesTheBodyWholeOrSaysThatItCannot(t *testing.T) {
 				}
 			},
 			"": func(t *rapid.T) {
-				if budget.Used() > size {
-					t.Fatalf("%d bytes are used of %d", budget.Used(), size)
+				if memory.Used() > size {
+					t.Fatalf("%d bytes are used of %d", memory.Used(), size)
 				}
 			},
 		})
 		buffer.Free()
-		if budget.Used() != 0 {
-			t.Fatalf("%d bytes are not given back", budget.Used())
+		if memory.Used() != 0 {
+			t.Fatalf("%d bytes are not given back", memory.Used())
 		}
 	})
 }

@@ -34,7 +34,7 @@ func Read(socket net.Conn, deadline time.Time) (remote, local netip.AddrPort, er
 }
 
 func parse(r io.Reader) (remote, local netip.AddrPort, err error) {
-	text, err := cut(r)
+	text, err := readHeader(r)
 	if err != nil {
 		return remote, local, err
 	}
@@ -52,7 +52,7 @@ func unmapped(a netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
 }
 
-func cut(r io.Reader) (text []byte, err error) {
+func readHeader(r io.Reader) (text []byte, err error) {
 	more := func(n int) bool {
 		text = append(text, make([]byte, n)...)
 		_, err = io.ReadFull(r, text[len(text)-n:])

@@ -32,7 +32,7 @@ var ErrInterrupted = errors.New("interrupted")
 type Conn struct {
 	socket net.Conn
 	raw    syscall.RawConn // nil if the socket has no descriptor
-	direct *direct         // nil unless it is TCP, on Linux
+	rawIO  *rawIO          // nil unless it is TCP, on Linux
 	// plain is direct or else the socket. input is plain or else secure, which is TLS on it.
 	plain   io.ReadWriter
 	input   io.Reader
@@ -62,9 +62,9 @@ func NewConn(socket net.Conn) *Conn {
 	if sc, ok := socket.(syscall.Conn); ok {
 		c.raw, _ = sc.SyscallConn() // without it, hang-ups are seen only by reading
 	}
-	c.direct = newDirect(socket, c.raw)
-	if c.direct != nil {
-		c.plain = c.direct
+	c.rawIO = newRawIO(socket, c.raw)
+	if c.rawIO != nil {
+		c.plain = c.rawIO
 	}
 	c.input = c.plain
 	return c
@@ -141,7 +141,7 @@ func (c *Conn) Discard(n int) { c.start += n }
 
 // SetReadLimit has reads fail with ErrSilent after limit, counted from the last
 // progress so far, however many bytes trickle in. ClearReadLimit undoes it.
-func (c *Conn) SetReadLimit(limit time.Duration) { c.readBy = c.watch.Timer.Moved().Add(limit) }
+func (c *Conn) SetReadLimit(limit time.Duration) { c.readBy = c.watch.Timer.LastActive().Add(limit) }
 
 // ClearReadLimit undoes SetReadLimit.
 func (c *Conn) ClearReadLimit() { c.readBy = 0 }
@@ -171,7 +171,7 @@ func (c *Conn) Fill() error {
 		}
 		c.readArmed = 0
 		if c.readBy != 0 && Now() >= c.readBy {
-			return ErrSilent
+			return ErrIdleTimeout
 		}
 		if err := c.watch.Check(); err != nil {
 			return err

@@ -30,8 +30,8 @@ func (c *Conn) AwaitHangUp() bool {
 // Stale reports whether an idle connection has been closed or sent anything,
 // either of which makes it unfit for another request.
 func (c *Conn) Stale() bool {
-	if c.direct != nil {
-		return !c.direct.quiet()
+	if c.rawIO != nil {
+		return !c.rawIO.openAndEmpty()
 	}
 	return c.poll(pollHangUp | unix.POLLIN)
 }

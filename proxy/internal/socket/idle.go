@@ -9,8 +9,8 @@ import (
 
 // The ways in which a wait is given up.
 var (
-	ErrSilent = errors.New("nothing was sent or received for too long")
-	ErrHungUp = errors.New("the client hung up")
+	ErrIdleTimeout = errors.New("nothing was sent or received for too long")
+	ErrHungUp      = errors.New("the client hung up")
 )
 
 // A client is checked for a hang-up soon after its exchange falls silent, and
@@ -46,14 +46,14 @@ func (i Instant) Time() time.Time { return epoch.Add(time.Duration(i)) }
 // IdleTimer ends the waits of the connections and streams that share it, once none
 // of them has moved a byte for its limit.
 type IdleTimer struct {
-	limit time.Duration
-	moved atomic.Int64
+	limit      time.Duration
+	lastActive atomic.Int64
 }
 
 // Start sets the limit and counts from now. Nothing may be waiting under the timer.
 func (t *IdleTimer) Start(limit time.Duration) {
 	t.limit = min(limit, NoLimit)
-	t.moved.Store(int64(Now()))
+	t.lastActive.Store(int64(Now()))
 }
 
 // SetLimit is Start, counting from the last byte that moved. It saves a reading of the clock.
@@ -62,8 +62,8 @@ func (t *IdleTimer) SetLimit(limit time.Duration) { t.limit = min(limit, NoLimit
 // Limit returns the limit that Start set.
 func (t *IdleTimer) Limit() time.Duration { return t.limit }
 
-// Moved returns when a byte last moved, or Start was called.
-func (t *IdleTimer) Moved() Instant { return Instant(t.moved.Load()) }
+// LastActive returns when a byte last moved, or Start was called.
+func (t *IdleTimer) LastActive() Instant { return Instant(t.lastActive.Load()) }
 
 // Watch is what bounds a wait. The zero value bounds none.
 type Watch struct {
@@ -75,7 +75,7 @@ type Watch struct {
 // Touch records that a byte has moved.
 func (w Watch) Touch() {
 	if w.Timer != nil {
-		w.Timer.moved.Store(int64(Now()))
+		w.Timer.lastActive.Store(int64(Now()))
 	}
 }
 
@@ -85,9 +85,9 @@ func (w Watch) FirstCheck() Instant {
 	case w.Timer == nil:
 		return Instant(NoLimit)
 	case w.Client == nil:
-		return w.Timer.Moved().Add(w.Timer.limit)
+		return w.Timer.LastActive().Add(w.Timer.limit)
 	}
-	return w.Timer.Moved().Add(min(w.Timer.limit, firstHangUpCheck))
+	return w.Timer.LastActive().Add(min(w.Timer.limit, firstHangUpCheck))
 }
 
 // NextCheck returns when a wait that has just called Check must call it again.
@@ -96,7 +96,7 @@ func (w Watch) NextCheck() Instant {
 		return w.FirstCheck()
 	}
 	now := Now()
-	moved := w.Timer.Moved()
+	moved := w.Timer.LastActive()
 	pause := min(max(now.Sub(moved), firstHangUpCheck), slowestHangUpCheck)
 	return min(moved.Add(w.Timer.limit), now.Add(pause))
 }
@@ -107,10 +107,10 @@ func (w Watch) Check() error {
 	if w.Timer == nil {
 		return nil
 	}
-	switch silence := Now().Sub(w.Timer.Moved()); {
-	case silence >= w.Timer.limit:
-		return ErrSilent
-	case silence >= firstHangUpCheck && w.Client != nil && w.Client.HungUp():
+	switch idle := Now().Sub(w.Timer.LastActive()); {
+	case idle >= w.Timer.limit:
+		return ErrIdleTimeout
+	case idle >= firstHangUpCheck && w.Client != nil && w.Client.HungUp():
 		return ErrHungUp
 	}
 	return nil

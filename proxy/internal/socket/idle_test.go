@@ -24,8 +24,8 @@ func TestAHalfClosedClientIsGivenUpOnlyAfterSilence(t *testing.T) {
 
 	watch := Watch{Timer: &IdleTimer{}, Client: client}
 	watch.Timer.Start(time.Hour)
-	watch.Timer.moved.Store(int64(Now().Add(time.Minute))) // so that no stall of the test is silence
+	watch.Timer.lastActive.Store(int64(Now().Add(time.Minute))) // so that no stall of the test is silence
 	Check(t, watch.Check())
-	watch.Timer.moved.Store(int64(Now().Add(-firstHangUpCheck)))
+	watch.Timer.lastActive.Store(int64(Now().Add(-firstHangUpCheck)))
 	Equal(t, "after silence", watch.Check(), ErrHungUp)
 }

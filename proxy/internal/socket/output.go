@@ -57,12 +57,12 @@ func (c *Conn) Flush() error {
 // FlushAndAwait is Flush for a whole request on a connection that has just been found not to be
 // stale. It may wait for the answer to begin, for as long as a read would before its first check.
 func (c *Conn) FlushAndAwait() error {
-	if c.direct == nil || c.secure != nil || arm(&c.readArmed, c.watch.FirstCheck(), c.socket.SetReadDeadline) != nil {
+	if c.rawIO == nil || c.secure != nil || arm(&c.readArmed, c.watch.FirstCheck(), c.socket.SetReadDeadline) != nil {
 		return c.Flush()
 	}
 	queued := c.out
 	c.out = c.out[:0]
-	return c.Send(queued[c.direct.ask(queued):])
+	return c.Send(queued[c.rawIO.sendAndAwait(queued):])
 }
 
 // Send sends p at once. Nothing may be queued.

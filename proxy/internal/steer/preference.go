@@ -16,8 +16,8 @@ import (
 
 const maxRegions = 16
 
-// Course is where a request is to go. The zero value is anywhere.
-type Course struct {
+// Preference is where a request is to go. The zero value is anywhere.
+type Preference struct {
 	// Instance is the only machine to go to. PreferInstance is one to try first.
 	Instance, PreferInstance string
 	// Regions are tried in order, and then any other unless Forced is set.
@@ -28,14 +28,14 @@ type Course struct {
 }
 
 // FromFields reads a request's own steering. It returns nil if there is none.
-func FromFields(fields []message.Field) (course *Course, err error) {
+func FromFields(fields []message.Field) (preference *Preference, err error) {
 	for _, f := range fields {
 		if len(f.Name) < len("fly-force-region") || f.Name[0]|0x20 != 'f' || len(f.Value) == 0 {
 			continue
 		}
-		next := Course{}
-		if course != nil {
-			next = *course
+		next := Preference{}
+		if preference != nil {
+			next = *preference
 		}
 		switch value := string(f.Value); {
 		case message.Is(f.Name, "fly-force-region"):
@@ -53,9 +53,9 @@ func FromFields(fields []message.Field) (course *Course, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Name, err)
 		}
-		course = new(next)
+		preference = new(next)
 	}
-	return course, nil
+	return preference, nil
 }
 
 func parseID(text string) (string, error) {
@@ -78,7 +78,7 @@ func parseRegions(list string) (regions []string, err error) {
 }
 
 // Steers returns the places to try, in order.
-func (c *Course) Steers() (steers []wakeup.Steer) {
+func (c *Preference) Steers() (steers []wakeup.Steer) {
 	if c.Instance != "" {
 		return []wakeup.Steer{{Want: wakeup.Want{Only: c.Instance, Not: c.Not}}}
 	}

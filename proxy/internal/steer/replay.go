@@ -22,7 +22,7 @@ type Source struct{ Machine, Region string }
 
 // Replay is an app's order to send a request somewhere else.
 type Replay struct {
-	Course
+	Preference
 	Source Source
 	// App is empty for the source's own.
 	App string
@@ -34,7 +34,7 @@ type Replay struct {
 
 // ParseReplay reads a Fly-Replay field. It skips keys that it does not know.
 func ParseReplay(text string, source Source) (*Replay, error) {
-	r := &Replay{Source: source, Course: Course{Forced: true}}
+	r := &Replay{Source: source, Preference: Preference{Forced: true}}
 	known := false
 	for text = strings.TrimSpace(text); text != ""; {
 		var key, value string
@@ -122,12 +122,12 @@ func (r *Replay) SourceField(now time.Time) message.Field {
 }
 
 // Fallback returns the way back to the source, or nil if the replay has none.
-func (r *Replay) Fallback() *Course {
+func (r *Replay) Fallback() *Preference {
 	switch r.fallback {
 	case forceSelf:
-		return &Course{Instance: r.Source.Machine}
+		return &Preference{Instance: r.Source.Machine}
 	case preferSelf:
-		return &Course{PreferInstance: r.Source.Machine}
+		return &Preference{PreferInstance: r.Source.Machine}
 	}
 	return nil
 }

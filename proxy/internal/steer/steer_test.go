@@ -10,7 +10,7 @@ import (
 	"rouse/proxy/internal/message"
 )
 
-func places(c *Course) string {
+func places(c *Preference) string {
 	var all []string
 	for _, s := range c.Steers() {
 		all = append(all, strings.Join(s.Regions, "+")+map[bool]string{true: "=" + s.Only}[s.Only != ""]+map[bool]string{true: "!" + s.Not}[s.Not != ""]+map[bool]string{true: "?"}[s.Preferred])
@@ -36,10 +36,10 @@ func TestARequestsOwnSteering(t *testing.T) {
 			fields = append(fields, message.Field{Name: []byte(name), Value: []byte(value)})
 		}
 		got := "none"
-		if course, err := FromFields(fields); err != nil {
+		if preference, err := FromFields(fields); err != nil {
 			got = err.Error()
-		} else if course != nil {
-			got = places(course)
+		} else if preference != nil {
+			got = places(preference)
 		}
 		Equal(t, text, got, want)
 	}
@@ -65,7 +65,7 @@ func TestReplayOrders(t *testing.T) {
 		if r, err := ParseReplay(text, Source{"me", "ams"}); err != nil {
 			ErrorContains(t, err, want)
 		} else {
-			Equal(t, text, fmt.Sprint(places(&r.Course), ", ", r.App, ", ", r.Timeout), want)
+			Equal(t, text, fmt.Sprint(places(&r.Preference), ", ", r.App, ", ", r.Timeout), want)
 		}
 	}
 }

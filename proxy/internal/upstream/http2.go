@@ -40,29 +40,29 @@ func (p *http2Pool) all() []*http2.Client {
 	return nil
 }
 
-func (p *http2Pool) openExisting(need Need) *http2.Stream {
+func (p *http2Pool) openExisting(constraints Constraints) *http2.Stream {
 	for _, conn := range p.all() {
-		if stream := conn.Open(!need.Fresh, need.Budget); stream != nil {
+		if stream := conn.Open(!constraints.Fresh, constraints.Memory); stream != nil {
 			return stream
 		}
 	}
 	return nil
 }
 
-func (p *http2Pool) open(need Need) (message.Upstream, error) {
-	if stream := p.openExisting(need); stream != nil {
+func (p *http2Pool) open(constraints Constraints) (message.Upstream, error) {
+	if stream := p.openExisting(constraints); stream != nil {
 		return stream, nil
 	}
 	asked := time.Now()
 	p.dialing.Lock()
 	defer p.dialing.Unlock()
-	if stream := p.openExisting(need); stream != nil {
+	if stream := p.openExisting(constraints); stream != nil {
 		return stream, nil
 	}
 	if p.failedAt.After(asked) {
 		return nil, p.failure
 	}
-	stream, err := p.connectLocked(need)
+	stream, err := p.connectLocked(constraints)
 	if err != nil {
 		p.failedAt = time.Now()
 		p.failure = err
@@ -71,7 +71,7 @@ func (p *http2Pool) open(need Need) (message.Upstream, error) {
 	return stream, nil
 }
 
-func (p *http2Pool) connectLocked(need Need) (*http2.Stream, error) {
+func (p *http2Pool) connectLocked(constraints Constraints) (*http2.Stream, error) {
 	plain, err := p.dial()
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (p *http2Pool) connectLocked(need Need) (*http2.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream := conn.Open(false, need.Budget)
+	stream := conn.Open(false, constraints.Memory)
 	conns := append(slices.DeleteFunc(slices.Clone(p.all()), func(old *http2.Client) bool { return !old.Usable() }), conn)
 	p.conns.Store(&conns)
 	if stream == nil || p.closed.Load() {

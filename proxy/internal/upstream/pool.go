@@ -45,16 +45,16 @@ type Pool struct {
 
 	mu   sync.Mutex // guards the rest, and the idle connections
 	idle []*Conn    // oldest first
-	// proven is the longest idle time after which a connection was still open, or the app's own timeout.
-	proven time.Duration
+	// knownKeepAlive is the longest idle time after which a connection was still open, or the app's own timeout.
+	knownKeepAlive time.Duration
 	// passedOver counts the requests that have made a new connection beside an idle one, until grace fires.
 	// closesOwed is how many connections that were in use then are to be closed when they come back.
 	passedOver, closesOwed int
 	grace                  *time.Timer
-	// oneAtATime is set once the app has seemed to leave a new connection waiting for an idle one to close.
-	oneAtATime bool
-	sweeps     *time.Timer // nil while none is due
-	closed     bool
+	// singleThreaded is set once the app has seemed to leave a new connection waiting for an idle one to close.
+	singleThreaded bool
+	sweeps         *time.Timer // nil while none is due
+	closed         bool
 }
 
 // Conn is a message.Upstream that returns to its Pool.
@@ -85,24 +85,24 @@ func (c *Conn) Reused() bool { return c.used }
 func (c *Conn) ReadResponse() (*message.Response, error) {
 	resp, err := c.Client.ReadResponse()
 	if err == nil && c.unanswered {
-		c.pool.takeKeepAlive(resp.Value("keep-alive"))
+		c.pool.readKeepAlive(resp.Value("keep-alive"))
 	}
-	c.stopWaiting()
+	c.markAnswered()
 	return resp, err
 }
 
-// takeKeepAlive takes an app's word for its timeout, as in "timeout=5, max=100".
-func (p *Pool) takeKeepAlive(value []byte) {
+// readKeepAlive takes an app's word for its timeout, as in "timeout=5, max=100".
+func (p *Pool) readKeepAlive(value []byte) {
 	_, value, _ = bytes.Cut(value, []byte("timeout="))
 	value, _, _ = bytes.Cut(value, []byte(","))
 	if seconds := message.Decimal(message.Trim(value)); seconds > 0 {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.proven = max(p.proven, time.Duration(min(seconds, math.MaxInt32))*time.Second)
+		p.knownKeepAlive = max(p.knownKeepAlive, time.Duration(min(seconds, math.MaxInt32))*time.Second)
 	}
 }
 
-func (c *Conn) stopWaiting() {
+func (c *Conn) markAnswered() {
 	if c.unanswered {
 		c.unanswered = false
 		c.pool.unanswered.Add(-1)
@@ -111,7 +111,7 @@ func (c *Conn) stopWaiting() {
 
 // Release implements message.Upstream.
 func (c *Conn) Release(clean bool) {
-	c.stopWaiting()
+	c.markAnswered()
 	if !clean || !c.Recycle() || !c.pool.put(c) {
 		c.Close()
 	}
@@ -145,8 +145,8 @@ func (p *Pool) pop(repeatable bool) (c *Conn, safe bool) {
 		return nil, false
 	}
 	c = p.idle[last]
-	safe = repeatable || socket.Now().Sub(c.idleSince) < max(p.opts.SafeIdle, p.proven/2) // apps check their timeouts only now and then
-	if !safe && !p.oneAtATime {
+	safe = repeatable || socket.Now().Sub(c.idleSince) < max(p.opts.SafeIdle, p.knownKeepAlive/2) // apps check their timeouts only now and then
+	if !safe && !p.singleThreaded {
 		if p.passedOver == 0 {
 			p.grace = time.AfterFunc(passOverGrace, p.endGrace)
 		}
@@ -164,7 +164,7 @@ func (p *Pool) endGrace() {
 	p.mu.Lock()
 	p.closesOwed = min(p.passedOver, int(p.unanswered.Load()))
 	p.passedOver = 0
-	p.oneAtATime = p.oneAtATime || p.closesOwed > 0
+	p.singleThreaded = p.singleThreaded || p.closesOwed > 0
 	n := min(p.closesOwed, len(p.idle))
 	unfit := slices.Clone(p.idle[:n])
 	p.idle = slices.Delete(p.idle, 0, n)
@@ -239,11 +239,11 @@ func (p *Pool) keepsLocked(c *Conn, now socket.Instant) bool {
 	}
 	c.checkAt = now.Add(min(age/2, longestPause))
 	if !c.Stale() {
-		p.proven = max(p.proven, age)
+		p.knownKeepAlive = max(p.knownKeepAlive, age)
 		return true
 	}
-	if age <= p.proven {
-		p.proven = 0
+	if age <= p.knownKeepAlive {
+		p.knownKeepAlive = 0
 	}
 	return false
 }

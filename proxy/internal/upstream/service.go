@@ -68,24 +68,24 @@ type Service struct {
 	h2   *http2Pool // set if the service wants HTTP/2
 }
 
-// Need is what a request needs of an upstream.
-type Need struct {
+// Constraints is what a request needs of an upstream.
+type Constraints struct {
 	// Raw is set for a connection that is not HTTP.
 	Raw bool
 	// Fresh is set after an upstream has dropped the request. That rules out idle HTTP/1.1 connections,
 	// and links from before the request Arrived. A stream to an app no longer counts as reused.
 	Fresh   bool
 	Arrived socket.Instant
-	// Budget is what a stream's window grows out of.
-	Budget *message.MemoryBudget
+	// Memory is what a stream's window grows out of.
+	Memory *message.MemoryBudget
 }
 
 // Open returns an upstream for one request. An upgrade goes as HTTP/1.1 to every app.
-func (s *Service) Open(req *message.Request, need Need) (message.Upstream, error) {
-	if s.h2 != nil && !need.Raw && !req.Upgrade {
-		return s.h2.open(need)
+func (s *Service) Open(req *message.Request, constraints Constraints) (message.Upstream, error) {
+	if s.h2 != nil && !constraints.Raw && !req.Upgrade {
+		return s.h2.open(constraints)
 	}
-	if !need.Fresh && !need.Raw {
+	if !constraints.Fresh && !constraints.Raw {
 		if conn := s.idle.Get(req.Repeatable()); conn != nil {
 			return conn, nil
 		}
@@ -94,7 +94,7 @@ func (s *Service) Open(req *message.Request, need Need) (message.Upstream, error
 	if err != nil {
 		return nil, err
 	}
-	if need.Raw {
+	if constraints.Raw {
 		return rawConn{http1.NewClient(socket.NewConn(conn))}, nil
 	}
 	return s.idle.NewConn(conn), nil

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// direct moves a socket's bytes with less work than net.Conn does. recv and send skip the
+// rawIO moves a socket's bytes with less work than net.Conn does. recv and send skip the
 // kernel's file layer, and since they never block, the scheduler need not be told of them.
 // Waits and deadlines are still the runtime's.
-type direct struct {
+type rawIO struct {
 	raw     syscall.RawConn
 	in, out transfer
 	peeked  [1]byte
@@ -29,12 +29,12 @@ type transfer struct {
 	errno syscall.Errno
 }
 
-// newDirect returns nil for anything but a plain socket.
-func newDirect(socket net.Conn, raw syscall.RawConn) *direct {
+// newRawIO returns nil for anything but a plain socket.
+func newRawIO(socket net.Conn, raw syscall.RawConn) *rawIO {
 	if _, tcp := socket.(*net.TCPConn); !tcp || raw == nil {
 		return nil
 	}
-	d := &direct{raw: raw}
+	d := &rawIO{raw: raw}
 	d.receive = func(fd uintptr) bool { return d.in.call(unix.SYS_RECVFROM, fd, 0) }
 	d.peek = func(fd uintptr) { d.in.call(unix.SYS_RECVFROM, fd, unix.MSG_PEEK) }
 	d.send = func(fd uintptr) bool {
@@ -73,7 +73,7 @@ func (t *transfer) result(op string, waitErr error) (int, error) {
 	return t.n, waitErr
 }
 
-func (d *direct) Read(p []byte) (int, error) {
+func (d *rawIO) Read(p []byte) (int, error) {
 	d.in = transfer{p: p}
 	n, err := d.in.result("read", d.raw.Read(d.receive))
 	if n == 0 && err == nil && len(p) > 0 {
@@ -82,23 +82,23 @@ func (d *direct) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (d *direct) Write(p []byte) (int, error) {
+func (d *rawIO) Write(p []byte) (int, error) {
 	d.out = transfer{p: p}
 	return d.out.result("write", d.raw.Write(d.send))
 }
 
-// ask sends as much of p as it can at once. If that is all of it, it then waits until there
+// sendAndAwait sends as much of p as it can at once. If that is all of it, it then waits until there
 // is something to read, or the read deadline, which saves the read that would find nothing.
 // The runtime forgets earlier news as a read begins, so the send has to come after that.
-func (d *direct) ask(p []byte) (sent int) {
+func (d *rawIO) sendAndAwait(p []byte) (sent int) {
 	d.out = transfer{p: p}
 	_ = d.raw.Read(d.sendThenWait) // the next write or read meets any failure again
 	d.out.p = nil
 	return d.out.n
 }
 
-// quiet reports whether the socket is open, and has nothing to read.
-func (d *direct) quiet() bool {
+// openAndEmpty reports whether the socket is open, and has nothing to read.
+func (d *rawIO) openAndEmpty() bool {
 	d.in = transfer{p: d.peeked[:]}
 	return d.raw.Control(d.peek) == nil && d.in.errno == unix.EAGAIN
 }
