@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -25,7 +24,7 @@ const (
 	calleeField = "Rouse-Node"
 )
 
-// A connection that has been silent is pinged, and closed if that gets no answer.
+// keepAlive pings a connection that has been idle, and closes it if no answer comes.
 var keepAlive = http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxConcurrentStreams: 1000}
 
 // Target is a node to call. Without a Name, whichever node is at Addr answers.
@@ -34,7 +33,7 @@ type Target struct {
 	Addr netip.AddrPort `json:"addr"`
 }
 
-// TargetOf returns the way to a node, which is through the mesh if it has one.
+// TargetOf returns a node's name and address. The address is in the mesh if the node has one.
 func TargetOf(node *cluster.Node) Target { return Target{node.Name, node.PrivateAddr()} }
 
 func (t Target) String() string {
@@ -52,20 +51,20 @@ type Control struct {
 	routes    *http.ServeMux
 	transport *http.Transport
 	listeners []net.Listener
-	// mesh, if valid, is the node's address there.
-	mesh    netip.AddrPort
-	server  *http.Server
-	serving sync.WaitGroup
-	life    context.Context // of the connections that it makes
-	end     context.CancelFunc
+	// mesh, if valid, is the node's address in the mesh.
+	mesh        netip.AddrPort
+	server      *http.Server
+	serving     sync.WaitGroup
+	outbound    context.Context // ends the connections that this node has dialed
+	endOutbound context.CancelFunc
 }
 
-// GossipPath begins the only calls that a node in a mesh also takes outside it, since
-// they carry the mesh's own keys.
+// GossipPath is the prefix of the only calls that a node in a mesh also accepts outside
+// the mesh, since gossip is how nodes learn the mesh's keys.
 const GossipPath = "/v1/gossip/"
 
-// Listen opens a node's control port, and also in the mesh if that address is valid.
-// Calls wait there until Serve.
+// Listen opens a node's control port at bind, and also at mesh if that address is valid.
+// Calls wait in the listeners' backlog until Serve.
 func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logger) (*Control, error) {
 	c := &Control{name: name, tls: key.tlsConfig(), routes: http.NewServeMux(), mesh: mesh}
 	addrs := []netip.AddrPort{bind}
@@ -82,7 +81,7 @@ func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logge
 	}
 	onlyHTTP2 := &http.Protocols{}
 	onlyHTTP2.SetHTTP2(true)
-	c.life, c.end = context.WithCancel(context.Background())
+	c.outbound, c.endOutbound = context.WithCancel(context.Background())
 	c.transport = &http.Transport{
 		Protocols: onlyHTTP2, HTTP2: &keepAlive, IdleConnTimeout: idleTimeout, DisableCompression: true,
 		DialTLSContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
@@ -111,7 +110,7 @@ func (c *Control) dial(ctx context.Context, bind netip.AddrPort, addr string) (n
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(Until(c.life, socket), c.tls)
+	conn := tls.Client(Until(c.outbound, socket), c.tls)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, err
@@ -136,7 +135,7 @@ func (c *Control) serveCall(w http.ResponseWriter, r *http.Request) {
 	}
 	local := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).AddrPort().Addr()
 	if c.mesh.IsValid() && local.WithZone("") != c.mesh.Addr().WithZone("") && !strings.HasPrefix(r.URL.Path, GossipPath) {
-		writeFailure(w, errors.New("it takes this call only through the mesh"))
+		writeError(w, errors.New("it takes this call only through the mesh"))
 		return
 	}
 	c.routes.ServeHTTP(w, r)
@@ -151,25 +150,7 @@ func (c *Control) closeListeners() {
 // Close ends calls in both directions.
 func (c *Control) Close() {
 	_ = c.server.Close()
-	c.closeListeners() // if it never served
+	c.closeListeners() // in case Serve was never called
 	c.serving.Wait()
-	c.end()
-}
-
-// Do sends req, whose URL needs only a path, to a node. It fails with
-// ErrUnreachable if the node cannot have seen it, and otherwise ErrNoAnswer.
-func (c *Control) Do(to Target, req *http.Request) (*http.Response, error) {
-	req.URL.Scheme, req.URL.Host = "https", ControlPort.Of(to.Addr).String()
-	req.Header.Set(calleeField, to.Name)
-	resp, err := c.transport.RoundTrip(req)
-	switch {
-	case errors.Is(err, machine.ErrUnreachable):
-		return nil, fmt.Errorf("%s cannot be reached: %w", to, err)
-	case err != nil:
-		return nil, machine.Errorf(machine.ErrNoAnswer, "%s did not answer: %w", to, err)
-	case resp.StatusCode == http.StatusMisdirectedRequest:
-		resp.Body.Close()
-		return nil, machine.Errorf(machine.ErrUnreachable, "%s cannot be reached: another node has its address", to)
-	}
-	return resp, nil
+	c.endOutbound()
 }

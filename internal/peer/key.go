@@ -20,8 +20,8 @@ const (
 	maxSecrets = 4
 )
 
-// Key is the secret that a cluster's nodes share. While that is being replaced it
-// is several: a node speaks with the first, and accepts any.
+// Key is the secret that a cluster's nodes share. During a rotation it holds several
+// secrets: a node signs with the first, and accepts any.
 type Key struct{ secrets [][secretSize]byte }
 
 // NewKey returns a random key.
@@ -67,8 +67,8 @@ func (k *Key) Text() string {
 	return strings.Join(parts, ",")
 }
 
-// Derive returns the 32-byte keys for one purpose: the one to use, and then the
-// others to accept.
+// Derive returns a 32-byte key for one purpose from each secret. The first is the key to
+// use, and the others are to be accepted too.
 func (k *Key) Derive(purpose string) (keys [][]byte) {
 	for _, secret := range k.secrets {
 		derived, err := hkdf.Key(sha256.New, secret[:], nil, "rouse 1 "+purpose, 32)
@@ -80,7 +80,7 @@ func (k *Key) Derive(purpose string) (keys [][]byte) {
 	return keys
 }
 
-// Fingerprints names the secrets, in order, and gives none of them away.
+// Fingerprints identifies each secret, in order, without revealing it.
 func (k *Key) Fingerprints() (prints []string) {
 	for _, derived := range k.Derive("fingerprint") {
 		prints = append(prints, base64.RawURLEncoding.EncodeToString(derived[:6]))

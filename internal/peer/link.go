@@ -23,11 +23,11 @@ func (k *Key) DialLink(ctx context.Context, bind netip.AddrPort, to Target, vers
 	return socket, nil
 }
 
-// Within calls talk, and closes socket if that fails or ctx ends first.
-func Within(ctx context.Context, socket net.Conn, talk func() error) error {
-	keep := context.AfterFunc(ctx, func() { socket.Close() })
-	err := talk()
-	if !keep() {
+// Within calls handshake, and closes socket if the handshake fails or ctx ends first.
+func Within(ctx context.Context, socket net.Conn, handshake func() error) error {
+	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	err := handshake()
+	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -36,12 +36,12 @@ func Within(ctx context.Context, socket net.Conn, talk func() error) error {
 	return err
 }
 
-// ReachOf returns what the outcome of DialLink says of a node.
+// ReachOf translates the error of DialLink into whether the node can be reached.
 func ReachOf(err error) cluster.Reachability {
 	switch {
 	case err == nil:
 		return cluster.Reached
-	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF), errors.Is(err, ErrStranger):
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF), errors.Is(err, ErrWrongKey):
 		return cluster.Refused
 	}
 	return cluster.TimedOut

@@ -40,14 +40,14 @@ func TestProofsOfTheKey(t *testing.T) {
 	key := peer.NewKey()
 	sent, edgeErr, hostErr := prove(key, key, "host", "host")
 	Check(t, errors.Join(edgeErr, hostErr))
-	if _, err := key.Welcome(tapped{bytes.NewReader(sent), io.Discard}, "host"); !errors.Is(err, peer.ErrStranger) {
+	if _, err := key.Welcome(tapped{bytes.NewReader(sent), io.Discard}, "host"); !errors.Is(err, peer.ErrWrongKey) {
 		t.Errorf("a recording of an edge's proof got %v", err)
 	}
 	for name, c := range map[string]struct {
 		key  *peer.Key
 		name string
 	}{"another key": {peer.NewKey(), "host"}, "another node": {key, "other"}} {
-		if _, edgeErr, hostErr := prove(key, c.key, "host", c.name); !errors.Is(edgeErr, peer.ErrStranger) || hostErr == nil {
+		if _, edgeErr, hostErr := prove(key, c.key, "host", c.name); !errors.Is(edgeErr, peer.ErrWrongKey) || hostErr == nil {
 			t.Errorf("%s: the edge got %v, and the host %v", name, edgeErr, hostErr)
 		}
 	}
@@ -83,7 +83,7 @@ func TestCallsNeedTheKeyAndKeepTheirErrorsKind(t *testing.T) {
 		want error
 	}{
 		{caller, at, machine.ErrInvalid},
-		{stranger, at, peer.ErrStranger},
+		{stranger, at, peer.ErrWrongKey},
 		{caller, peer.Target{Name: "former", Addr: at.Addr}, machine.ErrUnreachable},
 		{caller, peer.Target{Name: "nobody", Addr: wan.LoopbackAddr()}, machine.ErrUnreachable},
 	} {

@@ -9,7 +9,7 @@ import (
 // Port is an offset from the port of a node's --bind address.
 type Port uint16
 
-// The cluster's ports. Gossip and heartbeats use UDP too, and the mesh nothing else.
+// A node's ports. Gossip and heartbeats use UDP as well as TCP, and the mesh uses only UDP.
 const (
 	GossipPort Port = iota
 	RequestPort
@@ -23,9 +23,9 @@ func (p Port) Of(base netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(base.Addr(), base.Port()+uint16(p))
 }
 
-// Dialer returns a dialer whose connections come from the node's own address,
-// which is the one that firewalls between nodes let through. An address in the mesh
-// has a zone, which also keeps them to that interface.
+// Dialer returns a dialer whose connections come from the node's own address, which is the
+// address that firewalls between nodes allow. An address in the mesh has a zone, which also
+// binds the connections to the mesh's interface.
 func Dialer(bind netip.AddrPort) *net.Dialer {
 	if !bind.IsValid() || bind.Addr().IsUnspecified() {
 		return &net.Dialer{}

@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// A connection for visitors' requests begins with proofs of the key, in one
-// round trip. Only the mesh encrypts what follows them.
+// A link, which carries visitors' requests, begins with a handshake of one round trip, in
+// which both sides prove the cluster key. Only the mesh encrypts what follows.
 //
 //	edge → host   version, edge's nonce
 //	host → edge   version, host's nonce, host's proof
@@ -19,8 +19,8 @@ import (
 // A proof covers both versions and nonces, the side that makes it and the host's name.
 const nonceSize = 16
 
-// LinkVersion says what follows the proofs. A host answers in the edge's version, or if it
-// does not know that, closes the connection.
+// LinkVersion names the protocol that follows the handshake. A host answers with the edge's
+// version, or closes the connection if it does not know that version.
 type LinkVersion byte
 
 // Every release speaks SerialLink, which carries one request at a time as HTTP/1.1.
@@ -29,8 +29,8 @@ const (
 	MultiplexedLink LinkVersion = 2
 )
 
-// ErrStranger is a peer that did not prove the cluster key.
-var ErrStranger = errors.New("it has another cluster key, or is another node")
+// ErrWrongKey means that a peer did not prove the cluster key.
+var ErrWrongKey = errors.New("it has another cluster key, or is another node")
 
 var errVersion = errors.New("it does not speak this version of the cluster's protocol")
 
@@ -42,7 +42,7 @@ func newGreeting(version LinkVersion) (g greeting) {
 	return g
 }
 
-// proofs returns the one to send, and then the others to accept.
+// proofs returns one proof for each secret. The first is the proof to send, and any is accepted.
 func (k *Key) proofs(side, host string, fromEdge, fromHost greeting) (proofs [][]byte) {
 	for _, key := range k.Derive("requests " + side) {
 		mac := hmac.New(sha256.New, key)
@@ -54,7 +54,7 @@ func (k *Key) proofs(side, host string, fromEdge, fromHost greeting) (proofs [][
 	return proofs
 }
 
-// Greet is the edge's side of the proofs. The caller sets a deadline.
+// Greet is the edge's side of the handshake. The caller sets a deadline.
 func (k *Key) Greet(conn io.ReadWriter, host string, version LinkVersion) error {
 	ours := newGreeting(version)
 	if _, err := conn.Write(ours[:]); err != nil {
@@ -74,7 +74,7 @@ func (k *Key) Greet(conn io.ReadWriter, host string, version LinkVersion) error 
 	return err
 }
 
-// Welcome is the host's side of the proofs. It reads nothing beyond them.
+// Welcome is the host's side of the handshake. It reads no byte beyond the handshake.
 func (k *Key) Welcome(conn io.ReadWriter, host string) (LinkVersion, error) {
 	theirs, err := readGreeting(conn)
 	if err != nil {
@@ -102,7 +102,7 @@ func checkProof(r io.Reader, accepted [][]byte) error {
 		return err
 	}
 	if !slices.ContainsFunc(accepted, func(want []byte) bool { return hmac.Equal(got, want) }) {
-		return ErrStranger
+		return ErrWrongKey
 	}
 	return nil
 }

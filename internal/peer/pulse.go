@@ -16,9 +16,9 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// A heartbeat is a datagram to a host's request port, which sends it back. It is a
+// A heartbeat is a datagram to a host's request port, which the host sends back. It holds a
 // version byte, a nonce, and a proof of the key that covers the host's name and the
-// direction. Datagrams do not wait for each other, as a stream's do after a loss.
+// direction. UDP is used because a lost datagram does not delay the next, as it would in TCP.
 const (
 	beatVersion = 1
 	beatSize    = 1 + nonceSize + 16
@@ -54,9 +54,9 @@ func (s beatSigner) check(direction string, beat []byte) (nonce []byte, ok bool)
 	return nonce, slices.ContainsFunc(s.keys, func(key []byte) bool { return hmac.Equal(beat, s.signWith(key, direction, nonce)) })
 }
 
-// AnswerBeats answers heartbeats until the socket is closed. It touches nothing
+// AnswerHeartbeats answers heartbeats until the socket is closed. It touches nothing
 // else of the node, so a slow app or a slow disk never looks like a dead host.
-func (k *Key) AnswerBeats(socket *net.UDPConn, host string) {
+func (k *Key) AnswerHeartbeats(socket *net.UDPConn, host string) {
 	signer := k.beatSigner(host)
 	buffer := make([]byte, 2*beatSize)
 	for {
@@ -70,9 +70,9 @@ func (k *Key) AnswerBeats(socket *net.UDPConn, host string) {
 	}
 }
 
-// Pulse sends heartbeats to one host.
-type Pulse struct {
-	answered chan struct{} // holds a token from an answer on
+// Heartbeat sends heartbeats to one host.
+type Heartbeat struct {
+	answered chan struct{} // holds a token once any heartbeat has been answered
 	socket   *net.UDPConn
 	signer   beatSigner
 	nonce    [nonceSize]byte
@@ -80,8 +80,8 @@ type Pulse struct {
 	reading  sync.WaitGroup
 }
 
-// NewPulse returns a Pulse, which the caller closes.
-func (k *Key) NewPulse(bind netip.AddrPort, to Target) (*Pulse, error) {
+// NewHeartbeat returns a Heartbeat, which the caller closes.
+func (k *Key) NewHeartbeat(bind netip.AddrPort, to Target) (*Heartbeat, error) {
 	var from *net.UDPAddr
 	if bind.IsValid() && !bind.Addr().IsUnspecified() {
 		from = net.UDPAddrFromAddrPort(netip.AddrPortFrom(bind.Addr(), 0))
@@ -90,13 +90,13 @@ func (k *Key) NewPulse(bind netip.AddrPort, to Target) (*Pulse, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pulse{answered: make(chan struct{}, 1), socket: socket, signer: k.beatSigner(to.Name)}
+	p := &Heartbeat{answered: make(chan struct{}, 1), socket: socket, signer: k.beatSigner(to.Name)}
 	rand.Read(p.nonce[:])
 	p.reading.Go(p.read)
 	return p, nil
 }
 
-func (p *Pulse) read() {
+func (p *Heartbeat) read() {
 	for buffer := make([]byte, 2*beatSize); ; {
 		n, err := p.socket.Read(buffer)
 		if errors.Is(err, net.ErrClosed) {
@@ -112,24 +112,23 @@ func (p *Pulse) read() {
 	}
 }
 
-// Beat sends a heartbeat, and returns how many have been sent before it since the
-// last answer. Counting beats, and not time, keeps a sender that was itself stalled
-// from blaming the host.
-func (p *Pulse) Beat() (missed int) {
+// Beat sends a heartbeat, and returns how many earlier ones are unanswered. Counting
+// heartbeats, and not time, keeps a sender that was itself stalled from blaming the host.
+func (p *Heartbeat) Beat() (missed int) {
 	missed = int(p.missed.Add(1)) - 1
 	_, _ = p.socket.Write(p.signer.sign("?", p.nonce[:])) // a failure is a missed beat
 	return missed
 }
 
 // Missed returns how many heartbeats have been sent since the last answer.
-func (p *Pulse) Missed() int { return int(p.missed.Load()) }
+func (p *Heartbeat) Missed() int { return int(p.missed.Load()) }
 
-// Heard reports whether any heartbeat has been answered. Until then a missed one
+// Heard reports whether any heartbeat has been answered. Until then a missed heartbeat
 // means nothing, since a firewall may drop them all.
-func (p *Pulse) Heard() bool { return len(p.answered) > 0 }
+func (p *Heartbeat) Heard() bool { return len(p.answered) > 0 }
 
-// Forget begins afresh.
-func (p *Pulse) Forget() {
+// Forget clears the record of missed and answered heartbeats.
+func (p *Heartbeat) Forget() {
 	p.missed.Store(0)
 	select {
 	case <-p.answered:
@@ -138,7 +137,7 @@ func (p *Pulse) Forget() {
 }
 
 // Close releases the socket.
-func (p *Pulse) Close() {
+func (p *Heartbeat) Close() {
 	_ = p.socket.Close()
 	p.reading.Wait()
 }
@@ -149,18 +148,17 @@ func BeatsIn(roundTrip time.Duration) int {
 	return int(min(roundTrip, time.Second) * 3 / 2 / BeatInterval)
 }
 
-// Probe tries to reach a host now, by heartbeats and by a connection at once.
-// Either will do, unless the host is leaving: it answers heartbeats while it finishes
-// its requests, and takes no more. It returns NotTried if the fault may be this
-// node's own.
+// Probe tries to reach a host now, by heartbeats and by a link at once. Either is enough,
+// unless the host is leaving: such a host answers heartbeats while it finishes its requests,
+// but takes no new ones. Probe returns NotTried if the fault may be this node's own.
 func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTrip time.Duration, leaving bool) cluster.Reachability {
-	pulse, err := k.NewPulse(bind, to)
+	heartbeat, err := k.NewHeartbeat(bind, to)
 	if err != nil && OutOfSockets(err) {
 		return cluster.NotTried
 	} else if err != nil {
 		return cluster.TimedOut // there is no route
 	}
-	defer pulse.Close()
+	defer heartbeat.Close()
 	var dialing sync.WaitGroup
 	defer dialing.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -175,12 +173,12 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 	})
 	ticker := time.NewTicker(BeatInterval)
 	defer ticker.Stop()
-	answered := pulse.answered
+	answered := heartbeat.answered
 	if leaving {
 		answered = nil
 	}
 	for beats := 1; ; {
-		pulse.Beat()
+		heartbeat.Beat()
 		select {
 		case <-answered:
 			return cluster.Reached

@@ -36,7 +36,7 @@ func (k *Key) tlsConfig() *tls.Config {
 					return nil
 				}
 			}
-			return ErrStranger
+			return ErrWrongKey
 		},
 	}
 }

@@ -16,7 +16,7 @@ func TestACallerThatChecksNothingIsStillRefused(t *testing.T) {
 		_, _ = tls.Client(a, careless).Read(make([]byte, 1))
 	}()
 	defer b.Close()
-	if err := tls.Server(b, NewKey().tlsConfig()).HandshakeContext(t.Context()); !errors.Is(err, ErrStranger) {
-		t.Errorf("got %v, want %v", err, ErrStranger)
+	if err := tls.Server(b, NewKey().tlsConfig()).HandshakeContext(t.Context()); !errors.Is(err, ErrWrongKey) {
+		t.Errorf("got %v, want %v", err, ErrWrongKey)
 	}
 }

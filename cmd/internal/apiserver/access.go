@@ -16,15 +16,15 @@ import (
 // recheckInterval bounds how long a stream or a wait outlasts its token.
 const recheckInterval = time.Second
 
-// access is which tokens a route takes, besides an admin's.
+// access says which tokens a route accepts besides an admin's.
 type access int
 
 const (
-	// forAdmins takes no other, and is what a route has unless it is listed.
+	// forAdmins routes accept no other token. This is the default.
 	forAdmins access = iota
-	// forAll routes tell of nothing but the nodes, or limit themselves to the token's app.
+	// forAll routes show only the nodes, or limit themselves to the token's app.
 	forAll
-	// forClusterReaders routes tell of every app.
+	// forClusterReaders routes show every app.
 	forClusterReaders
 	// forDeployers routes are steps of a deploy with no app in their path.
 	forDeployers
@@ -34,24 +34,38 @@ const (
 	forOwners
 )
 
+// accessByRoute lists every route that is not covered by the defaults in accessOf.
 var accessByRoute = map[string]access{
-	"GET /v1/hosts": forAll, "GET /v1/apps": forAll, "GET /v1/certificates": forAll, "GET /v1/overview": forAll, "GET " + api.ActivityPath: forAll,
+	"GET /healthz":         forAnyone,
+	"GET /readyz":          forAnyone,
+	"GET /v1/openapi.json": forAnyone,
 
-	"GET /healthz": forAnyone, "GET /readyz": forAnyone, "GET /v1/openapi.json": forAnyone,
+	"GET /v1/hosts":           forAll,
+	"GET /v1/apps":            forAll,
+	"GET /v1/certificates":    forAll,
+	"GET /v1/overview":        forAll,
+	"GET " + api.ActivityPath: forAll,
 
-	"GET /metrics": forClusterReaders, "POST /v1/sql": forClusterReaders,
+	"GET /metrics": forClusterReaders,
+	"POST /v1/sql": forClusterReaders,
 
-	"POST /v1/apps": forDeployers, "POST /v1/bundles": forDeployers, "POST /v1/images/pull": forDeployers,
-	"PUT /v1/blobs/{digest}": forDeployers, "GET /v1/blobs/{digest}": forDeployers,
+	"POST /v1/apps":          forDeployers,
+	"POST /v1/bundles":       forDeployers,
+	"POST /v1/images/pull":   forDeployers,
+	"PUT /v1/blobs/{digest}": forDeployers,
+	"GET /v1/blobs/{digest}": forDeployers,
 
 	"DELETE " + appPath: forAdmins,
 }
 
 func accessOf(pattern string) access {
-	if listed, ok := accessByRoute[pattern]; ok || !strings.Contains(pattern, " "+appPath) {
+	if listed, ok := accessByRoute[pattern]; ok {
 		return listed
 	}
-	return forOwners
+	if strings.Contains(pattern, " "+appPath) {
+		return forOwners
+	}
+	return forAdmins
 }
 
 func (a access) allows(token cluster.Token, r *http.Request) bool {
@@ -76,8 +90,8 @@ type tokenKey struct{}
 
 func tokenOf(r *http.Request) cluster.Token { return r.Context().Value(tokenKey{}).(cluster.Token) }
 
-// guarded lets a request through if its token may use the route, and ends it if the
-// token is revoked or expires meanwhile.
+// guarded lets a request through if its token may use the route. It cancels the request if
+// the token is revoked or expires meanwhile.
 func (s *Server) guarded(route access, next http.Handler) http.Handler {
 	if route == forAnyone {
 		return next
@@ -101,8 +115,8 @@ func (s *Server) guarded(route access, next http.Handler) http.Handler {
 	})
 }
 
-// secretIn takes the last word that is a token. Fly's clients put one or more schemes
-// before it, and may send several with commas between.
+// secretIn returns the last word of an Authorization header that is a known token. Fly's
+// clients put one or more schemes before a token, and may send several with commas between.
 func (s *Server) secretIn(header string) string {
 	const mostWords = 8
 	words := strings.FieldsFunc(header, func(r rune) bool { return r == ' ' || r == ',' })
@@ -114,7 +128,7 @@ func (s *Server) secretIn(header string) string {
 	return ""
 }
 
-// userOf names a request's token for other people.
+// userOf returns the name under which a request's token appears in leases and releases.
 func userOf(r *http.Request) string {
 	token, direct := r.Context().Value(tokenKey{}).(cluster.Token)
 	switch {
@@ -126,6 +140,7 @@ func userOf(r *http.Request) string {
 	return cmp.Or(token.Name, "token "+token.ID)
 }
 
+// recheck calls cancel if the token stops being valid while the request lasts.
 func (s *Server) recheck(request context.Context, secret string, cancel func()) {
 	time.AfterFunc(recheckInterval, func() {
 		if _, refusal := s.authenticate(secret); refusal != nil {

@@ -20,7 +20,7 @@ const (
 	maxWakes     = 1000
 )
 
-// chosenApp returns the one in the query or else the token's, or nothing for all.
+// chosenApp returns the app in the query, or else the token's app. An empty name means all apps.
 func (s *Server) chosenApp(r *http.Request) (string, error) {
 	app := cmp.Or(r.URL.Query().Get("app"), tokenOf(r).App)
 	if !covers(tokenOf(r), app) {
@@ -32,18 +32,22 @@ func (s *Server) chosenApp(r *http.Request) (string, error) {
 }
 
 func (s *Server) activity(r *http.Request) (api.Activity, error) {
-	app, refused := s.chosenApp(r)
+	app, err := s.chosenApp(r)
+	if err != nil {
+		return api.Activity{}, err
+	}
 	limit, err := queryInt(r, "limit", defaultWakes, maxWakes)
-	if err := cmp.Or(refused, err); err != nil {
+	if err != nil {
 		return api.Activity{}, err
 	}
 	all := s.activityOf(app, limit)
 	uri := api.ActivityPath + "?" + url.Values{"app": {app}, "limit": {strconv.Itoa(limit)}}.Encode()
 	var mu sync.Mutex
-	tasks.Each(slices.DeleteFunc(s.Fleet.Peers(), func(p cluster.Member) bool { return p.Name == s.Fleet.Self }), func(p cluster.Member) error {
-		ctx, cancel := s.Fleet.Briefly(r.Context(), p.Name)
+	others := slices.DeleteFunc(s.Fleet.Peers(), func(p cluster.Member) bool { return p.Name == s.Fleet.Self })
+	tasks.Each(others, func(p cluster.Member) error {
+		ctx, cancel := s.Fleet.QuickCall(r.Context(), p.Name)
 		defer cancel()
-		theirs, err := askNode[api.Activity](ctx, s, p.Name, http.MethodGet, uri, nil)
+		theirs, err := fetch[api.Activity](ctx, s, p.Name, get(uri))
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
@@ -53,7 +57,7 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 		return nil
 	})
 	slices.SortStableFunc(all.Wakes, func(a, b machine.WakeTrace) int { return b.At.Compare(a.At) })
-	if chosen, err := s.Fleet.App(app); err == nil { // not those of an earlier app of that name
+	if chosen, err := s.Fleet.App(app); err == nil { // an earlier app may have had the same name
 		all.Wakes = slices.DeleteFunc(all.Wakes, func(t machine.WakeTrace) bool { return t.At.Before(chosen.CreatedAt) })
 		all.Latencies = slices.DeleteFunc(all.Latencies, func(l machine.Latencies) bool { return l.At.Before(chosen.CreatedAt) })
 	}

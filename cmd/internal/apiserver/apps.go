@@ -13,6 +13,7 @@ import (
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
+	"rouse/internal/peer"
 )
 
 func (s *Server) showApp(app cluster.App) api.App {
@@ -57,30 +58,30 @@ func (s *Server) getApp(r *http.Request) (api.App, error) {
 // deleteApp destroys the machines and volumes first, so that a crash leaves an app that can
 // be deleted again.
 func (s *Server) deleteApp(r *http.Request) (none, error) {
-	ctx, cancel := outlasting(r, turnTimeout)
+	ctx, cancel := detached(r, opLockTimeout)
 	defer cancel()
 	app, err := s.Fleet.App(r.PathValue("app"))
-	if err == nil {
-		err = s.reachVolumesOf(app.Name)
+	if err != nil {
+		return none{}, err
 	}
-	if err == nil {
-		err = s.destroyMachinesOf(ctx, app.Name)
+	if err := s.reachVolumesOf(app.Name); err != nil {
+		return none{}, err
 	}
-	if err == nil {
-		err = s.destroyVolumesOf(ctx, app.Name)
+	if err := s.destroyMachinesOf(ctx, app.Name); err != nil {
+		return none{}, err
 	}
-	if err == nil {
-		err = s.deleteDomainsOf(ctx, app.Name)
+	if err := s.destroyVolumesOf(ctx, app.Name); err != nil {
+		return none{}, err
 	}
-	if err == nil {
-		err = s.Fleet.DeleteApp(ctx, app.Name)
+	if err := s.deleteDomainsOf(ctx, app.Name); err != nil {
+		return none{}, err
 	}
-	return none{}, err
+	return none{}, s.Fleet.DeleteApp(ctx, app.Name)
 }
 
-// destroyMachinesOf goes to every live host, and again while any had machines:
-// the view may lag, and a request may place one meanwhile. It destroys nothing
-// while a host with some is known to be down, since those would outlive the app.
+// destroyMachinesOf asks every live host, and repeats that until no host had a machine: the
+// view may lag, and a request may place a machine meanwhile. It destroys nothing while a host
+// with a machine of the app is known to be down, since that machine would outlive the app.
 func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
 	const rounds = 5
 	for range rounds {
@@ -93,9 +94,11 @@ func (s *Server) destroyMachinesOf(ctx context.Context, app string) error {
 		var destroyed atomic.Int64
 		err := errors.Join(tasks.Each(s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host }), func(host cluster.Member) error {
 			count, err := s.destroyMachinesOn(ctx, host.Name, app)
-			if isListed := slices.Contains(listed, host.Name); isSilence(err) && !isListed {
+			isListed := slices.Contains(listed, host.Name)
+			if isUnanswered(err) && !isListed {
 				return nil
-			} else if count > 0 || isListed {
+			}
+			if count > 0 || isListed {
 				s.Fleet.Refresh(ctx, host.Name)
 			}
 			destroyed.Add(int64(count))
@@ -112,7 +115,7 @@ func (s *Server) destroyMachinesOn(ctx context.Context, host, app string) (int, 
 	if host == s.Fleet.Self {
 		return s.destroyMachinesHere(ctx, app)
 	}
-	return askNode[int](ctx, s, host, http.MethodDelete, "/v1/apps/"+app+"/machines", nil)
+	return fetch[int](ctx, s, host, peer.Request{Method: http.MethodDelete, URI: "/v1/apps/" + app + "/machines"})
 }
 
 func (s *Server) destroyMachinesHere(ctx context.Context, app string) (count int, err error) {

@@ -20,5 +20,5 @@ func (s *Server) sendBackup(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(uploadTimeout))
 	w.Header().Set("Content-Type", "application/octet-stream")
-	_ = b.Write(w) // a reader finds it cut short
+	_ = b.Write(w) // the format lets the client detect a backup that was cut short
 }

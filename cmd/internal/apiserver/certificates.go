@@ -90,7 +90,7 @@ func (s *Server) putCertificate(r *http.Request) (api.Certificate, error) {
 	return s.showCertificate(d, s.hasTLSEdge()), err
 }
 
-// checkClaim refuses a name that leads to another app.
+// checkClaim refuses a host name that belongs to another app.
 func (s *Server) checkClaim(ctx context.Context, d cluster.Domain) error {
 	if d.App == "" {
 		return machine.Errorf(machine.ErrInvalid, "name the app that answers at %s: only *.%s is for all", d.Hostname, s.Domain)
@@ -135,7 +135,7 @@ func (s *Server) deleteCertificate(r *http.Request) (api.OK, error) {
 	return api.OK{OK: true}, s.Fleet.DeleteDomain(r.Context(), hostname)
 }
 
-// deleteDomainsOf keeps a later app of the same name from getting them.
+// deleteDomainsOf removes an app's host names, so that a later app of the same name does not get them.
 func (s *Server) deleteDomainsOf(ctx context.Context, app string) error {
 	for _, d := range s.Fleet.Domains() {
 		if d.App != app {

@@ -44,7 +44,7 @@ func (s *Server) query(r *http.Request) (cluster.QueryResult, error) {
 	return s.Fleet.Query(r.Context(), req.SQL)
 }
 
-// why answers from this node, or from an edge with the name or region in from.
+// why explains routing as this node sees it, or as the edge does whose name or region is in ?from.
 func (s *Server) why(r *http.Request) (api.Why, error) {
 	app, err := s.Fleet.App(r.PathValue("app"))
 	from := r.URL.Query().Get("from")
@@ -58,7 +58,7 @@ func (s *Server) why(r *http.Request) (api.Why, error) {
 	case edges[0].Name == s.Fleet.Self:
 		return s.whyHere(r)
 	}
-	return askNode[api.Why](r.Context(), s, edges[0].Name, http.MethodGet, "/v1/apps/"+app.Name+"/why", nil)
+	return fetch[api.Why](r.Context(), s, edges[0].Name, get("/v1/apps/"+app.Name+"/why"))
 }
 
 func (s *Server) whyHere(r *http.Request) (api.Why, error) {
@@ -73,7 +73,7 @@ func (s *Server) whyHere(r *http.Request) (api.Why, error) {
 	}
 	machines := s.Fleet.Machines(app.Name)
 	order, regions := s.Fleet.Market.OrderFor(app.Name)
-	if len(regions) == 0 && len(machines) > 0 { // only its owner places it, so show where a clone would go
+	if len(regions) == 0 && len(machines) > 0 { // no request may place the app, so show where a clone would go
 		order = cluster.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}
 		regions = []string{machines[0].Region}
 	}

@@ -36,19 +36,17 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 		return api.Machine{}, err
 	}
 	if req.Name != "" {
-		// Hosts that are asked for offers also say whether they have the name.
-		_, busy := s.naming.LoadOrStore(app+"/"+req.Name, nil)
-		if !busy {
-			defer s.naming.Delete(app + "/" + req.Name)
+		release, err := s.reserveName(app, req.Name)
+		if err != nil {
+			return api.Machine{}, err
 		}
-		if busy || slices.ContainsFunc(s.Fleet.Machines(app), func(m cluster.Listing) bool { return m.Name == req.Name }) {
-			return api.Machine{}, machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, req.Name)
-		}
+		defer release()
 	}
-	// A host finishes an order that it has begun, so the caller has to hear of it.
-	ctx, cancel := outlasting(r, createTimeout)
+	// A host finishes an order that it has begun, so the call goes on even if the client leaves.
+	ctx, cancel := detached(r, createTimeout)
 	defer cancel()
-	host, id, err := s.place(ctx, cmp.Or(req.Region, s.regionOfVolume(app, order.Config.Mount().Volume), s.nearestRegion()), order)
+	regions := cmp.Or(req.Region, s.regionOfVolume(app, order.Config.Mount().Volume), s.nearestRegion())
+	host, id, err := s.place(ctx, regions, order)
 	if err != nil {
 		return api.Machine{}, err
 	}
@@ -57,12 +55,23 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	return withNonce(shown, order.Lease), err
 }
 
-func (s *Server) awaitApp(ctx context.Context, app string) (err error) {
-	s.soon(ctx, func() bool { _, err = s.Fleet.App(app); return err == nil })
-	return err
+// reserveName keeps other requests to this node from using a machine's name until release.
+// A request to another node is caught by the hosts, whose offers say whether they have the name.
+func (s *Server) reserveName(app, name string) (release func(), err error) {
+	taken := machine.Errorf(machine.ErrNameTaken, "app %s already has a machine named %s", app, name)
+	key := app + "/" + name
+	if _, busy := s.naming.LoadOrStore(key, nil); busy {
+		return nil, taken
+	}
+	release = func() { s.naming.Delete(key) }
+	if slices.ContainsFunc(s.Fleet.Machines(app), func(m cluster.Listing) bool { return m.Name == name }) {
+		release()
+		return nil, taken
+	}
+	return release, nil
 }
 
-// complete pins a config's image, unless that is the one in use, and names its volume.
+// complete checks a config's ports, pins its image unless that is imageInUse, and fills in its volume's name.
 func (s *Server) complete(ctx context.Context, app string, config *machine.Config, imageInUse string) (err error) {
 	if config.Image == "" {
 		return machine.Errorf(machine.ErrInvalid, "the config has no image")
@@ -71,7 +80,7 @@ func (s *Server) complete(ctx context.Context, app string, config *machine.Confi
 		return err
 	}
 	if len(config.Mounts) > 0 {
-		volume, err := s.findVolume(ctx, app, config.Mount().Volume)
+		volume, err := s.awaitVolume(ctx, app, config.Mount().Volume)
 		if err != nil {
 			return machine.Errorf(machine.ErrInvalid, "config.mounts has %q, which is not the id of a volume of %s", config.Mount().Volume, app)
 		}
@@ -85,7 +94,7 @@ func (s *Server) complete(ctx context.Context, app string, config *machine.Confi
 	return err
 }
 
-// checkPorts refuses a port that another app has, and cannot share.
+// checkPorts refuses a port that another app has and cannot share.
 func (s *Server) checkPorts(app string, config *machine.Config) error {
 	wanted := config.ExtraPorts()
 	if len(wanted) == 0 {
@@ -102,14 +111,14 @@ func (s *Server) checkPorts(app string, config *machine.Config) error {
 	return nil
 }
 
-// launches is false for a standby, which only the loss of a host starts.
+// launches reports whether the request starts its machine. Only a failover starts a standby.
 func launches(r *api.MachineRequest) bool { return !r.SkipLaunch && !r.Config.IsStandby() }
 
 // hostsWatched returns the hosts of the machines that a standby is to watch.
 func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (hosts []string, err error) {
 	for _, id := range ids {
-		var m cluster.Listing
-		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(id); return found }) || m.App != app || m.Config.IsStandby() {
+		m, found := s.awaitMachine(ctx, id)
+		if !found || m.App != app || m.Config.IsStandby() {
 			return nil, machine.Errorf(machine.ErrInvalid, "config.standbys has %q, which is not a machine of %s, or is a standby itself", id, app)
 		}
 		hosts = append(hosts, m.Host)
@@ -121,7 +130,8 @@ func (s *Server) hostsWatched(ctx context.Context, app string, ids []string) (ho
 func (s *Server) place(ctx context.Context, regions string, order cluster.Order) (host, id string, err error) {
 	var refusals []string
 	for _, region := range s.regionsIn(regions) {
-		if host, id, err = s.Fleet.Market.Place(ctx, region, order); !errors.Is(err, machine.ErrNoRoom) {
+		host, id, err = s.Fleet.Market.Place(ctx, region, order)
+		if !errors.Is(err, machine.ErrNoRoom) {
 			return host, id, err
 		}
 		refusals = append(refusals, err.Error())
@@ -129,7 +139,7 @@ func (s *Server) place(ctx context.Context, regions string, order cluster.Order)
 	return "", "", machine.Errorf(machine.ErrNoRoom, "%s", strings.Join(refusals, "\n"))
 }
 
-// regionsIn puts the regions that have hosts, nearest first, in place of each alias.
+// regionsIn splits a list of regions, and expands each alias to the regions with hosts, nearest first.
 func (s *Server) regionsIn(list string) (regions []string) {
 	hosts := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host })
 	for name := range strings.SplitSeq(list, ",") {
@@ -144,13 +154,13 @@ func (s *Server) regionsIn(list string) (regions []string) {
 			}
 		}
 		if !known {
-			regions = append(regions, name) // the market says what is wrong with it
+			regions = append(regions, name) // the market will say that no host is there
 		}
 	}
 	return regions
 }
 
-// nearestRegion is the node's own, unless that has no host.
+// nearestRegion returns the node's own region if that has a host, and otherwise the nearest host's.
 func (s *Server) nearestRegion() string {
 	self, _ := s.Fleet.Peer(s.Fleet.Self)
 	hosts := s.Fleet.Nearest(func(p cluster.Member) bool { return p.Host })
@@ -162,7 +172,7 @@ func (s *Server) nearestRegion() string {
 
 func (s *Server) fetchMachine(ctx context.Context, host, app, id string) (api.Machine, error) {
 	if host != s.Fleet.Self {
-		return askNode[api.Machine](ctx, s, host, http.MethodGet, "/v1/apps/"+app+"/machines/"+id, nil)
+		return fetch[api.Machine](ctx, s, host, get("/v1/apps/"+app+"/machines/"+id))
 	}
 	status, err := s.Fleet.Host.Get(id)
 	if err != nil {

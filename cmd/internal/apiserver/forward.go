@@ -1,66 +1,54 @@
 package apiserver
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"rouse/internal/base/plaintext"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
+	"rouse/internal/peer"
 )
 
-const (
-	// gossipGrace is how long a node waits to hear of something that the caller
-	// may just have made through another node.
-	gossipGrace = 500 * time.Millisecond
-	maxAnswer   = 256 << 20
-)
-
-// soon reports whether found holds, now or within gossipGrace.
-func (s *Server) soon(ctx context.Context, found func() bool) bool {
-	for deadline := time.Now().Add(gossipGrace); !found(); time.Sleep(gossipGrace / 50) {
-		if s.Fleet.Control == nil || ctx.Err() != nil || time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
-}
-
-// userHeader carries userOf between nodes.
+// userHeader tells a machine's host whose token made a request that is passed on. See userOf.
 const userHeader = "Rouse-User"
 
-// atHost sends a request about one machine to its host, which has the facts.
-// The route takes it here if that is this node, or if no node has the machine.
+// atHost passes a request about one machine on to the machine's host, which has the facts.
+// The route's own handler answers if that host is this node, or if no node has the machine.
 func (s *Server) atHost(local route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var listing cluster.Listing
-		s.soon(r.Context(), func() (found bool) {
-			if _, err := s.Fleet.Host.Get(r.PathValue("id")); err == nil {
-				return true
-			} else if listing, found = s.Fleet.Machine(r.PathValue("id")); !found {
-				listing, found = s.Fleet.Departed(r.PathValue("id"))
-			}
-			return found
-		})
-		if listing.Spec == nil || listing.Host == s.Fleet.Self || listing.App != r.PathValue("app") {
+		listing, remote := s.findRemote(r.Context(), r.PathValue("id"))
+		if !remote || listing.App != r.PathValue("app") {
 			local.handler.ServeHTTP(w, r)
 			return
 		}
-		answer(s, local.status, func(r *http.Request) (json.RawMessage, error) { return s.forward(r, listing) }).ServeHTTP(w, r)
+		forward := func(r *http.Request) (json.RawMessage, error) { return s.forward(r, listing) }
+		answer(s, local.status, forward).ServeHTTP(w, r)
 	})
 }
 
+// findRemote returns a machine that another host has, or has lately destroyed.
+func (s *Server) findRemote(ctx context.Context, id string) (listing cluster.Listing, found bool) {
+	s.awaitGossip(ctx, func() bool {
+		if _, err := s.Fleet.Host.Get(id); err == nil {
+			return true
+		}
+		listing, found = s.Fleet.Machine(id)
+		if !found {
+			listing, found = s.Fleet.Departed(id)
+		}
+		return found
+	})
+	return listing, found && listing.Host != s.Fleet.Self
+}
+
+// forward returns the answer of a machine's host. If the host does not answer, the view stands
+// in for a GET of the machine, and a DELETE with ?drain retires the machine.
 func (s *Server) forward(r *http.Request, to cluster.Listing) (json.RawMessage, error) {
 	body, err := readBody(r)
 	if err != nil {
@@ -70,74 +58,43 @@ func (s *Server) forward(r *http.Request, to cluster.Listing) (json.RawMessage, 
 	isGet := r.Pattern == "GET "+machinePath
 	if isGet || strings.HasSuffix(r.Pattern, "/lease") {
 		var cancel context.CancelFunc
-		ctx, cancel = s.Fleet.Briefly(ctx, to.Host)
+		ctx, cancel = s.Fleet.QuickCall(ctx, to.Host)
 		defer cancel()
 	}
-	header := http.Header{api.NonceHeader: {nonceOf(r)}, userHeader: {plaintext.Escape(userOf(r))}}
-	value, err := askNode[json.RawMessage](ctx, s, to.Host, r.Method, r.URL.RequestURI(), &content{header, body})
+	value, err := fetch[json.RawMessage](ctx, s, to.Host, peer.Request{
+		Method: r.Method,
+		URI:    r.URL.RequestURI(),
+		Header: http.Header{api.NonceHeader: {nonceOf(r)}, userHeader: {plaintext.Escape(userOf(r))}},
+		Body:   body,
+	})
 	switch {
-	case isGet && isSilence(err):
+	case isGet && isUnanswered(err):
 		return json.Marshal(showListing(to))
-	case r.Pattern == "DELETE "+machinePath && queryBool(r, "drain") && isSilence(err):
+	case r.Pattern == "DELETE "+machinePath && queryBool(r, "drain") && isUnanswered(err):
 		return json.RawMessage(`{"ok":true}`), s.Fleet.Retire(ctx, to)
-	case r.Method != http.MethodGet && !isSilence(err):
+	case r.Method != http.MethodGet && !isUnanswered(err):
 		s.Fleet.Refresh(ctx, to.Host)
 	}
 	return value, err
 }
 
-func isSilence(err error) bool {
+func isUnanswered(err error) bool {
 	return errors.Is(err, machine.ErrUnreachable) || errors.Is(err, machine.ErrNoAnswer)
 }
 
-// content is what a request to another node has besides its address.
-type content struct {
-	header http.Header
-	body   []byte
-}
+func get(uri string) peer.Request { return peer.Request{Method: http.MethodGet, URI: uri} }
 
-// openNode calls one of another node's peer routes, and returns the body of a
-// successful answer. The node's own errors come back as an *Error.
-func (s *Server) openNode(ctx context.Context, node, method, uri string, sent *content) (io.ReadCloser, error) {
+// fetch calls one of another node's peer routes. An error from that route comes back as its *api.Error.
+func fetch[T any](ctx context.Context, s *Server, node string, call peer.Request) (value T, err error) {
 	to, err := s.Fleet.Reach(node)
-	if err != nil {
-		return nil, err
-	}
-	sent = cmp.Or(sent, &content{})
-	req, err := http.NewRequestWithContext(ctx, method, uri, bytes.NewReader(sent.body))
-	if err != nil {
-		return nil, err
-	}
-	maps.Copy(req.Header, sent.header)
-	resp, err := s.Fleet.Control.Do(to, req)
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode == http.StatusNoContent {
-		return http.NoBody, resp.Body.Close()
-	} else if resp.StatusCode < http.StatusMultipleChoices {
-		return resp.Body, nil
-	}
-	defer resp.Body.Close()
-	failure := &api.Error{HTTPStatus: resp.StatusCode}
-	if json.NewDecoder(io.LimitReader(resp.Body, maxRequestBytes)).Decode(failure) != nil {
-		return nil, fmt.Errorf("%s answered %s: it may run another release", to, resp.Status)
-	}
-	return nil, failure
-}
-
-func askNode[T any](ctx context.Context, s *Server, node, method, uri string, sent *content) (value T, err error) {
-	data, err := s.openNode(ctx, node, method, uri, sent)
 	if err != nil {
 		return value, err
 	}
-	defer data.Close()
-	if data == http.NoBody {
-		return value, nil
-	} else if err := json.NewDecoder(io.LimitReader(data, maxAnswer)).Decode(&value); err != nil {
-		return value, machine.Errorf(machine.ErrNoAnswer, "node %s did not finish its answer: %w", node, err)
+	value, err = peer.Fetch[T](ctx, s.Fleet.Control, to, call)
+	if callee, ok := errors.AsType[*peer.CalleeError](err); ok {
+		return value, callee.Answer
 	}
-	return value, nil
+	return value, err
 }
 
 // hostsOf returns the hosts of some machines, sorted.

@@ -17,7 +17,7 @@ func (s *Server) cordon(cordoned bool) func(*http.Request) (api.OK, error) {
 	}
 }
 
-// removeHost refuses a node that runs, whose machines would run on unseen.
+// removeHost refuses to remove a live node, since its machines would run on unseen.
 func (s *Server) removeHost(r *http.Request) (api.OK, error) {
 	name := r.PathValue("name")
 	if p, _ := s.Fleet.Peer(name); p.Alive {

@@ -27,7 +27,7 @@ func leaseFor(r *http.Request, seconds int, description string) machine.LeaseReq
 	}
 }
 
-// lease returns nil for a request that takes none.
+// requestedLease returns nil if the request asks for no lease.
 func requestedLease(r *http.Request, req *api.MachineRequest) *machine.LeaseRequest {
 	if req.LeaseTTL == 0 {
 		return nil
@@ -52,12 +52,16 @@ func (s *Server) getLease(_ *http.Request, status machine.Status) (api.Lease, er
 }
 
 func (s *Server) takeLease(r *http.Request, status machine.Status) (api.Lease, error) {
-	req, badBody := readJSON[api.LeaseRequest](r)
+	req, err := readJSON[api.LeaseRequest](r)
+	if err != nil {
+		return api.Lease{}, err
+	}
 	seconds, err := queryInt(r, "ttl", req.TTL, math.MaxInt)
+	if err != nil {
+		return api.Lease{}, err
+	}
 	seconds = cmp.Or(seconds, defaultLeaseSeconds)
 	switch {
-	case badBody != nil || err != nil:
-		return api.Lease{}, cmp.Or(badBody, err)
 	case seconds < 0 || seconds > int(machine.MaxLease.Seconds()):
 		return api.Lease{}, errLeaseTTL
 	case len(req.Description) > maxDescription || len(nonceOf(r)) > maxDescription:

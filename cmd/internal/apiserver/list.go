@@ -17,8 +17,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// listMachines asks each host that has machines of the app. For one that does
-// not answer, it shows what the view last heard.
+// listMachines asks each host that has machines of the app. If a host does not answer, its
+// machines are shown as the view last heard of them.
 func (s *Server) listMachines(r *http.Request) ([]api.Machine, error) {
 	app, err := s.Fleet.App(r.PathValue("app"))
 	if err != nil {
@@ -31,10 +31,10 @@ func (s *Server) listMachines(r *http.Request) ([]api.Machine, error) {
 	listings := slices.DeleteFunc(s.Fleet.Machines(app.Name), func(m cluster.Listing) bool { return m.Host == s.Fleet.Self })
 	var mu sync.Mutex
 	err = errors.Join(tasks.Each(hostsOf(listings), func(host string) error {
-		ctx, cancel := s.Fleet.Briefly(r.Context(), host)
+		ctx, cancel := s.Fleet.QuickCall(r.Context(), host)
 		defer cancel()
-		theirs, err := askNode[[]api.Machine](ctx, s, host, http.MethodGet, r.URL.RequestURI(), nil)
-		if isSilence(err) {
+		theirs, err := fetch[[]api.Machine](ctx, s, host, get(r.URL.RequestURI()))
+		if isUnanswered(err) {
 			theirs = lastHeard(r, listings, host)
 			err = nil
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -22,8 +21,8 @@ const (
 	// mergeInterval is how long followed lines are gathered, to be sorted together.
 	mergeInterval = 200 * time.Millisecond
 	maxGathered   = 4096
-	// relistenDelay is the pause before a host whose stream broke is asked again.
-	relistenDelay = time.Second
+	// reconnectDelay is the pause before a host whose stream broke is asked again.
+	reconnectDelay = time.Second
 )
 
 // mergeLogs is a logSource for all of an app's hosts.
@@ -34,7 +33,7 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 	var mu sync.Mutex
 	var lines, gaps []machine.LogLine
 	hosts := s.logHosts(query)
-	for i, err := range tasks.Each(hosts, func(host string) error {
+	errs := tasks.Each(hosts, func(host string) error {
 		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
 			mu.Lock()
 			defer mu.Unlock()
@@ -43,7 +42,8 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 				lines = newest(lines, query.Lines)
 			}
 		})
-	}) {
+	})
+	for i, err := range errs {
 		if err != nil {
 			gaps = append(gaps, gapNote(hosts[i], err))
 		}
@@ -66,7 +66,7 @@ func (s *Server) logHosts(query hostd.LogQuery) []string {
 	}))
 }
 
-// followLogs also follows hosts that gain a machine of the app meanwhile.
+// followLogs streams from the app's hosts, and from any host that gains a machine of the app meanwhile.
 func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
 	var following sync.WaitGroup
 	defer following.Wait()
@@ -74,16 +74,20 @@ func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func
 	defer cancel()
 	arrivals := make(chan machine.LogLine)
 	followed := map[string]bool{}
-	for ; ctx.Err() == nil; query.Lines = defaultLogLines { // a new machine's first lines are wanted
+	for ctx.Err() == nil {
 		for _, host := range s.logHosts(query) {
-			if query := query; !followed[host] {
-				followed[host] = true
-				following.Go(func() { s.followHost(ctx, host, query, arrivals) })
+			if followed[host] {
+				continue
 			}
+			followed[host] = true
+			hostQuery := query
+			following.Go(func() { s.followHost(ctx, host, hostQuery, arrivals) })
 		}
-		if lines := gather(ctx, arrivals); emit(newest(lines, len(lines))) != nil {
+		lines := gather(ctx, arrivals)
+		if emit(newest(lines, len(lines))) != nil {
 			return io.ErrClosedPipe
 		}
+		query.Lines = defaultLogLines // a host that joins later has a new machine, whose first lines are wanted
 	}
 	return nil
 }
@@ -102,22 +106,27 @@ func gather(ctx context.Context, arrivals <-chan machine.LogLine) (lines []machi
 	return lines
 }
 
+// followHost reconnects until ctx ends. It reports each gap in a host's lines once.
 func (s *Server) followHost(ctx context.Context, host string, query hostd.LogQuery, arrivals chan<- machine.LogLine) {
-	told := false
+	gapReported := false
 	send := func(line machine.LogLine) {
 		select {
 		case arrivals <- line:
 		case <-ctx.Done():
 		}
 	}
-	for ; ; query.Lines = 0 {
-		err := s.readLogs(ctx, host, query, func(line machine.LogLine) { told = false; send(line) })
-		if err != nil && !told && ctx.Err() == nil {
-			told = true
+	for {
+		err := s.readLogs(ctx, host, query, func(line machine.LogLine) {
+			gapReported = false
+			send(line)
+		})
+		if err != nil && !gapReported && ctx.Err() == nil {
+			gapReported = true
 			send(gapNote(host, err))
 		}
+		query.Lines = 0 // earlier lines have been sent
 		select {
-		case <-time.After(relistenDelay):
+		case <-time.After(reconnectDelay):
 		case <-ctx.Done():
 			return
 		}
@@ -136,11 +145,16 @@ func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery
 	values := url.Values{"machine": {query.Machine}, "lines": {strconv.Itoa(query.Lines)}, "follow": {strconv.FormatBool(query.Follow)}}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	briefly, answered := s.Fleet.Briefly(ctx, host) // for the stream to begin
-	defer answered()
-	keep := context.AfterFunc(briefly, cancel)
-	stream, err := s.openNode(ctx, host, http.MethodGet, "/v1/apps/"+query.App+"/logs?"+values.Encode(), nil)
-	keep()
+	to, err := s.Fleet.Reach(host)
+	if err != nil {
+		return err
+	}
+	// Only the wait for the stream to begin has a deadline.
+	opening, stopTimer := s.Fleet.QuickCall(ctx, host)
+	defer stopTimer()
+	liftDeadline := context.AfterFunc(opening, cancel)
+	stream, err := s.Fleet.Control.Open(ctx, to, get("/v1/apps/"+query.App+"/logs?"+values.Encode()))
+	liftDeadline()
 	if err != nil {
 		return err
 	}

@@ -60,6 +60,6 @@ func (s *Server) writeLogs(w http.ResponseWriter, r *http.Request, source logSou
 	})
 	if err != nil {
 		s.Logger.Debug("a log stream broke off", "app", query.App, "error", err)
-		panic(http.ErrAbortHandler) // the one way to tell the client that it is not whole
+		panic(http.ErrAbortHandler) // the only way to tell the client that the stream is incomplete
 	}
 }

@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -23,7 +22,7 @@ func errNoMachine(id string) error {
 	return machine.Errorf(machine.ErrNotFound, "machine not found: %q", id)
 }
 
-// findMachine returns the machine in the path, if it is the app's.
+// findMachine returns the machine in the request's path, if it belongs to the app in the path.
 func (s *Server) findMachine(r *http.Request) (machine.Status, error) {
 	status, err := s.Fleet.Host.Get(r.PathValue("id"))
 	if err == nil && status.App != r.PathValue("app") {
@@ -36,14 +35,16 @@ func (s *Server) getMachine(_ *http.Request, status machine.Status) (api.Machine
 	return s.showMachine(status)
 }
 
-// destroyMachine with drain lets the machine's requests finish first, however long
-// its kill_timeout is.
+// destroyMachine destroys a machine. With ?drain it first lets the machine's requests finish,
+// whatever the machine's kill_timeout is.
 func (s *Server) destroyMachine(r *http.Request, status machine.Status) (api.OK, error) {
 	drain := queryBool(r, "drain")
-	ctx, cancel := outlasting(r, turnTimeout)
+	ctx, cancel := detached(r, opLockTimeout)
 	defer cancel()
-	if drain { // from here on it must not stay, benched, even if a lease is taken meanwhile
-		ctx, cancel = context.WithTimeout(context.Background(), turnTimeout)
+	if drain {
+		// A machine that is excluded from routing must not be left so. This context has no nonce,
+		// so a lease that is taken meanwhile does not stop the destroy.
+		ctx, cancel = context.WithTimeout(context.Background(), opLockTimeout)
 		defer cancel()
 		draining, done := context.WithTimeout(ctx, drainTimeout)
 		defer done()
@@ -67,7 +68,7 @@ func (s *Server) suspendMachine(r *http.Request, status machine.Status) (api.OK,
 func (s *Server) stopMachine(r *http.Request, status machine.Status) (api.OK, error) {
 	req, err := readJSON[api.StopRequest](r)
 	how := machine.Stop(req)
-	if err = errors.Join(err, how.Validate()); err != nil {
+	if err := errors.Join(err, how.Validate()); err != nil {
 		return api.OK{}, err
 	}
 	return api.OK{OK: true}, s.Fleet.Host.Stop(r.Context(), status.ID, how)
@@ -95,14 +96,17 @@ func (s *Server) restartMachine(r *http.Request, status machine.Status) (api.OK,
 
 func (s *Server) signalMachine(r *http.Request, status machine.Status) (api.OK, error) {
 	req, err := readJSON[api.SignalRequest](r)
-	if err != nil || req.Signal == "" {
-		return api.OK{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, `the request has no signal: send one like {"signal": "SIGHUP"}`))
+	if err != nil {
+		return api.OK{}, err
+	}
+	if req.Signal == "" {
+		return api.OK{}, machine.Errorf(machine.ErrInvalid, `the request has no signal: send one like {"signal": "SIGHUP"}`)
 	}
 	return api.OK{OK: true}, s.Fleet.Host.Signal(r.Context(), status.ID, req.Signal)
 }
 
-// cordonMachine returns once the edges know, so that a caller can go on to take
-// another machine away.
+// cordonMachine returns once the edges know of the change, so that the client can safely go
+// on to take another machine away.
 func (s *Server) cordonMachine(cordoned bool) func(*http.Request, machine.Status) (api.OK, error) {
 	return func(r *http.Request, status machine.Status) (api.OK, error) {
 		if err := s.Fleet.Host.Cordon(r.Context(), status.ID, cordoned); err != nil {

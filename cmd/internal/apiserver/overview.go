@@ -9,7 +9,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// maxShown is for an overview's apps, and for its machines.
+// maxShown caps an overview's apps, and its machines.
 const maxShown = 2000
 
 func (s *Server) overview(r *http.Request) (api.Overview, error) {
@@ -57,7 +57,8 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		}
 		life := max(now.Sub(m.CreatedAt), 0)
 		asleep := m.Slept.Std()
-		switch _, unreachable := s.Fleet.Reach(m.Host); {
+		_, unreachable := s.Fleet.Reach(m.Host)
+		switch {
 		case m.Unhealthy || unreachable != nil:
 			summary.Unhealthy++
 		case m.State == machine.Started:
@@ -66,9 +67,9 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		if m.State.Asleep() {
 			asleep += max(now.Sub(m.Since), 0)
 		}
-		summary.Machines = summary.Machines + 1
-		summary.LifeSeconds = summary.LifeSeconds + life.Seconds()
-		summary.AsleepSeconds = summary.AsleepSeconds + min(asleep, life).Seconds()
+		summary.Machines++
+		summary.LifeSeconds += life.Seconds()
+		summary.AsleepSeconds += min(asleep, life).Seconds()
 	}
 	return summary
 }

@@ -16,27 +16,54 @@ func (s *Server) listReleases(r *http.Request) ([]cluster.Release, error) {
 }
 
 func (s *Server) beginRelease(r *http.Request) (cluster.Release, error) {
+	app := r.PathValue("app")
+	if err := s.awaitApp(r.Context(), app); err != nil {
+		return cluster.Release{}, err
+	}
 	req, err := readJSON[api.ReleaseRequest](r)
-	err = cmp.Or(s.awaitApp(r.Context(), r.PathValue("app")), err)
-	if strategy := req.Rollout.Strategy; strategy != "" && !slices.Contains(cluster.Strategies, strategy) {
-		err = cmp.Or(err, machine.Errorf(machine.ErrInvalid, "the strategy is not one of %q", cluster.Strategies))
+	if err != nil {
+		return cluster.Release{}, err
 	}
-	err = cmp.Or(err, machine.CheckName("primary_region", cmp.Or(req.Region, "any")))
-	for _, group := range req.Groups {
-		err = cmp.Or(err, group.Config.Validate())
+	if err := checkRelease(req); err != nil {
+		return cluster.Release{}, err
 	}
-	if err != nil || len(req.Groups) == 0 || len(req.Description) > maxDescription {
-		return cluster.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "a release has a process group, and a description of %d bytes at most", maxDescription))
-	}
-	return s.Fleet.BeginRelease(r.Context(), r.PathValue("app"), cluster.Release{
-		Description: req.Description, User: userOf(r), Image: req.Groups[0].Config.Image, Region: req.Region, Rollout: req.Rollout, Groups: req.Groups,
+	return s.Fleet.BeginRelease(r.Context(), app, cluster.Release{
+		Description: req.Description,
+		User:        userOf(r),
+		Image:       req.Groups[0].Config.Image,
+		Region:      req.Region,
+		Rollout:     req.Rollout,
+		Groups:      req.Groups,
 	})
+}
+
+func checkRelease(req api.ReleaseRequest) error {
+	if strategy := req.Rollout.Strategy; strategy != "" && !slices.Contains(cluster.Strategies, strategy) {
+		return machine.Errorf(machine.ErrInvalid, "the strategy is not one of %q", cluster.Strategies)
+	}
+	if err := machine.CheckName("primary_region", cmp.Or(req.Region, "any")); err != nil {
+		return err
+	}
+	for _, group := range req.Groups {
+		if err := group.Config.Validate(); err != nil {
+			return err
+		}
+	}
+	if len(req.Groups) == 0 || len(req.Description) > maxDescription {
+		return machine.Errorf(machine.ErrInvalid, "a release has a process group, and a description of %d bytes at most", maxDescription)
+	}
+	return nil
 }
 
 func (s *Server) endRelease(r *http.Request) (cluster.Release, error) {
 	req, err := readJSON[api.Outcome](r)
-	if status := req.Status; err != nil || !slices.Contains([]cluster.ReleaseStatus{cluster.ReleaseComplete, cluster.ReleaseUnchecked, cluster.ReleaseFailed, cluster.ReleaseInterrupted}, status) {
-		return cluster.Release{}, cmp.Or(err, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, unchecked, failed or interrupted", status))
+	if err != nil {
+		return cluster.Release{}, err
 	}
-	return s.Fleet.EndRelease(r.Context(), r.PathValue("app"), r.PathValue("id"), req.Status)
+	switch req.Status {
+	case cluster.ReleaseComplete, cluster.ReleaseUnchecked, cluster.ReleaseFailed, cluster.ReleaseInterrupted:
+		return s.Fleet.EndRelease(r.Context(), r.PathValue("app"), r.PathValue("id"), req.Status)
+	default:
+		return cluster.Release{}, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, unchecked, failed or interrupted", req.Status)
+	}
 }

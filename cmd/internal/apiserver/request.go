@@ -28,7 +28,7 @@ func readBody(r *http.Request) ([]byte, error) {
 	return body, nil
 }
 
-// readJSON takes an empty body for the zero value.
+// readJSON decodes a request's body. An empty body gives the zero value.
 func readJSON[T any](r *http.Request) (value T, err error) {
 	body, err := readBody(r)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
@@ -36,7 +36,8 @@ func readJSON[T any](r *http.Request) (value T, err error) {
 	}
 	err = json.Unmarshal(body, &value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%q cannot be a JSON %s", strings.ReplaceAll(wrong.Field, "Config.", ""), strings.Fields(wrong.Value)[0]) // the rest may be a secret
+		jsonType := strings.Fields(wrong.Value)[0] // the rest is the value, which may be a secret
+		err = fmt.Errorf("%q cannot be a JSON %s", strings.ReplaceAll(wrong.Field, "Config.", ""), jsonType)
 	}
 	if err != nil {
 		return value, machine.Errorf(machine.ErrInvalid, "the request's JSON is not valid: %w", err)

@@ -10,17 +10,23 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// route is one operation of the API, with all that its OpenAPI document says of it.
+// route is one operation of the API, with all that the OpenAPI document says of it.
 type route struct {
-	pattern, summary string
-	status           int
-	query            []string
-	// request and response are nil where there is no JSON, and media is then the type of a stream.
+	pattern string
+	summary string
+	// description is Markdown for the OpenAPI document and the manual's table of routes.
+	description string
+	status      int
+	query       []string
+	// request and response are the types of the JSON bodies, or nil.
 	request, response reflect.Type
-	media             string
-	// atHost routes are answered by a machine's host, and leased ones only with its lease's nonce.
-	atHost, leased bool
-	handler        http.Handler
+	// media is the content type of a response that is a stream.
+	media string
+	// atHost is set if the machine's host answers the route.
+	atHost bool
+	// leased is set if the route needs the nonce while the machine is leased.
+	leased  bool
+	handler http.Handler
 }
 
 // none is the response of a route that has no body.
@@ -44,7 +50,7 @@ func streamRoute(pattern, media string, handle http.Handler, summary string) rou
 	return route{pattern: pattern, summary: summary, status: http.StatusOK, media: media, handler: handle}
 }
 
-// machineRoute makes a route of a function that acts on the machine in the path.
+// machineRoute makes a route of a function that acts on the machine in the path. In pattern, M stands for machinePath.
 func machineRoute[T any](s *Server, pattern string, status int, handle func(*http.Request, machine.Status) (T, error), summary string) route {
 	method, rest, _ := strings.Cut(pattern, " M")
 	r := jsonRoute(s, method+" "+machinePath+rest, status, func(r *http.Request) (value T, err error) {
@@ -52,7 +58,7 @@ func machineRoute[T any](s *Server, pattern string, status int, handle func(*htt
 		if err != nil {
 			return value, err
 		}
-		ctx, cancel := context.WithTimeout(r.Context(), turnTimeout)
+		ctx, cancel := context.WithTimeout(r.Context(), opLockTimeout)
 		defer cancel()
 		if r.Method != http.MethodGet {
 			defer s.Fleet.Refresh(ctx, s.Fleet.Self)
@@ -85,7 +91,12 @@ func (r route) with(query string) route {
 	return r
 }
 
-// outlasting returns a context for work that goes on if the client leaves.
-func outlasting(r *http.Request, timeout time.Duration) (context.Context, context.CancelFunc) {
+func (r route) notes(description string) route {
+	r.description = description
+	return r
+}
+
+// detached returns a context for work that goes on if the client leaves.
+func detached(r *http.Request, timeout time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(r.Context()), timeout)
 }

@@ -31,20 +31,28 @@ func (s *Server) appRoutes() []route {
 		jsonRoute(s, "GET /v1/apps", ok, s.listApps, "List the apps").with("org_slug"),
 		jsonRoute(s, "POST /v1/apps", created, s.createApp, "Create an app").takes(reflect.TypeFor[api.AppRequest]()),
 		jsonRoute(s, "GET "+a, ok, s.getApp, "Get an app"),
-		jsonRoute(s, "DELETE "+a, http.StatusAccepted, s.deleteApp, "Destroy an app with all it has"),
+		jsonRoute(s, "DELETE "+a, http.StatusAccepted, s.deleteApp, "Destroy an app with all it has").
+			notes("Returns once its machines and volumes are destroyed."),
 
-		jsonRoute(s, "GET "+a+"/machines", ok, s.listMachines, "List machines; also filters by metadata.KEY").with("region state"),
-		jsonRoute(s, "POST "+a+"/machines", ok, s.createMachine, "Create a machine").takes(reflect.TypeFor[api.MachineRequest]()),
+		jsonRoute(s, "GET "+a+"/machines", ok, s.listMachines, "List machines, oldest first").with("region state").
+			notes("`?metadata.KEY=VALUE` filters too."),
+		jsonRoute(s, "POST "+a+"/machines", ok, s.createMachine, "Create a machine").takes(reflect.TypeFor[api.MachineRequest]()).
+			notes("`region` defaults to the node's, and several with commas are tried in turn. " +
+				"`secrets_from` names a machine whose secrets to copy."),
 
 		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
-		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()),
+		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()).
+			notes("`size_gb` defaults to 3. Its host must suit a machine with the given `compute` and `wake`."),
 		jsonRoute(s, "GET "+a+"/volumes/{id}", ok, s.getVolume, "Get a volume"),
 		jsonRoute(s, "PUT "+a+"/volumes/{id}", ok, s.getVolume, "Accept settings for snapshots, which have no effect"),
-		jsonRoute(s, "PUT "+a+"/volumes/{id}/extend", ok, s.extendVolume, "Extend a volume, restarting its machine").takes(reflect.TypeFor[api.ExtendRequest]()),
-		jsonRoute(s, "DELETE "+a+"/volumes/{id}", ok, s.destroyVolume, "Destroy a volume"),
+		jsonRoute(s, "PUT "+a+"/volumes/{id}/extend", ok, s.extendVolume, "Extend a volume").takes(reflect.TypeFor[api.ExtendRequest]()).
+			notes("Restarts its machine if that is running and not leased."),
+		jsonRoute(s, "DELETE "+a+"/volumes/{id}", ok, s.destroyVolume, "Destroy a volume").notes("412 while a machine has it."),
 
 		jsonRoute(s, "GET "+a+"/secrets", ok, s.listSecrets, "List secrets, without their values"),
-		jsonRoute(s, "POST "+a+"/secrets", ok, s.setSecrets, "Set secrets, and delete those that are null").takes(reflect.TypeFor[api.SecretsRequest]()),
+		jsonRoute(s, "POST "+a+"/secrets", ok, s.setSecrets, "Set secrets, and delete those that are null").
+			takes(reflect.TypeFor[api.SecretsRequest]()).
+			notes("A machine gets the app's secrets when it is created or updated."),
 		jsonRoute(s, "GET "+a+"/secrets/{name}", ok, s.getSecret, "Get a secret, without its value"),
 		jsonRoute(s, "POST "+a+"/secrets/{name}", ok, s.setSecret, "Set a secret").takes(reflect.TypeFor[api.ValueRequest]()),
 		jsonRoute(s, "DELETE "+a+"/secrets/{name}", ok, s.deleteSecret, "Delete a secret"),
@@ -53,37 +61,51 @@ func (s *Server) appRoutes() []route {
 		jsonRoute(s, "POST "+a+"/releases", created, s.beginRelease, "Record that a deploy begins").takes(reflect.TypeFor[api.ReleaseRequest]()),
 		jsonRoute(s, "POST "+a+"/releases/{id}", ok, s.endRelease, "Record how a deploy ended").takes(reflect.TypeFor[api.Outcome]()),
 
-		jsonRoute(s, "GET "+a+"/why", ok, s.why, "Explain where the next request would go").with("from"),
-		streamRoute("GET "+a+"/logs", "application/x-ndjson", http.HandlerFunc(s.streamLogs), "Read the output of all machines, merged").with("machine lines follow"),
+		jsonRoute(s, "GET "+a+"/why", ok, s.why, "Explain where the next request and the next machine would go").with("from").
+			notes("`from` is the name or region of the edge to ask."),
+		streamRoute("GET "+a+"/logs", "application/x-ndjson", http.HandlerFunc(s.streamLogs), "Read the output of all machines, merged").
+			with("machine lines follow").
+			notes("Each line is a JSON object with `time`, `machine`, `stream` and `text`. " +
+				"A line without `machine` reports a host whose lines are missing. `lines` defaults to 100."),
 	}
 }
 
-// machineRoutes are those that a machine's host answers. M stands for its path.
+// machineRoutes are the routes that a machine's host answers.
 func (s *Server) machineRoutes() []route {
 	const ok, created, empty = http.StatusOK, http.StatusCreated, http.StatusNoContent
-	wait := jsonRoute(s, "GET "+machinePath+"/wait", ok, s.waitForMachine, "Wait for a state").with("state timeout version instance_id")
+	wait := jsonRoute(s, "GET "+machinePath+"/wait", ok, s.waitForMachine, "Wait for a state").with("state timeout version instance_id").
+		notes("`state` is `started` (the default), `stopped`, `suspended`, `failed`, `destroyed` or `settled`. " +
+			"408 after `timeout` seconds, 60 at most.")
 	wait.atHost = true
 	return []route{
 		wait,
 		machineRoute(s, "GET M", ok, s.getMachine, "Get a machine"),
-		leasedRoute(s, "POST M", s.updateMachine, "Replace a machine's config").takes(reflect.TypeFor[api.MachineRequest]()),
-		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain"),
+		leasedRoute(s, "POST M", s.updateMachine, "Replace a machine's config").takes(reflect.TypeFor[api.MachineRequest]()).
+			notes("The machine gets a new version, its `instance_id`. 412 unless it is at `current_version`, if that is given."),
+		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain").
+			notes("A started machine needs `force`, or `drain`, which lets its requests finish for up to five minutes. " +
+				"With `drain`, a machine whose host is unreachable is marked `retired`, and goes when the host returns."),
 		leasedRoute(s, "POST M/start", s.startMachine, "Start or resume a machine"),
 		leasedRoute(s, "POST M/stop", s.stopMachine, "Stop a machine").takes(reflect.TypeFor[api.StopRequest]()),
 		leasedRoute(s, "POST M/suspend", s.suspendMachine, "Suspend a machine"),
 		leasedRoute(s, "POST M/restart", s.restartMachine, "Restart a machine").with("timeout signal force_stop"),
 		leasedRoute(s, "POST M/cordon", s.cordonMachine(true), "Keep requests from a machine"),
 		leasedRoute(s, "POST M/uncordon", s.cordonMachine(false), "Let requests reach a machine"),
-		machineRoute(s, "POST M/signal", ok, s.signalMachine, "Signal a machine's main process").takes(reflect.TypeFor[api.SignalRequest]()),
-		machineRoute(s, "GET M/events", ok, s.listEvents, "List a machine's history, newest first").with("limit"),
+		machineRoute(s, "POST M/signal", ok, s.signalMachine, "Signal a machine's main process").takes(reflect.TypeFor[api.SignalRequest]()).
+			notes("`signal` is a name or a number."),
+		machineRoute(s, "GET M/events", ok, s.listEvents, "List a machine's history, newest first").with("limit").
+			notes("`limit` defaults to 20, and is 50 at most."),
 
 		machineRoute(s, "GET M/lease", ok, s.getLease, "Get a machine's lease"),
-		machineRoute(s, "POST M/lease", created, s.takeLease, "Take a lease, or with its nonce renew it").with("ttl").takes(reflect.TypeFor[api.LeaseRequest]()),
+		machineRoute(s, "POST M/lease", created, s.takeLease, "Take a lease, or with its nonce renew it").
+			with("ttl").takes(reflect.TypeFor[api.LeaseRequest]()).
+			notes("For `ttl` seconds, 30 by default, changes to the machine need the `nonce` in `" + api.NonceHeader + "`."),
 		machineRoute(s, "DELETE M/lease", ok, s.releaseLease, "Release the lease with the given nonce"),
 
-		machineRoute(s, "GET M/metadata", ok, s.getMetadata, "Get a machine's metadata"),
-		machineRoute(s, "PUT M/metadata", empty, s.setAllMetadata, "Replace all of it").takes(reflect.TypeFor[api.MetadataRequest]()),
-		machineRoute(s, "PATCH M/metadata", empty, s.setAllMetadata, "Set some keys, and delete those that are null").takes(reflect.TypeFor[api.MetadataRequest]()),
+		machineRoute(s, "GET M/metadata", ok, s.getMetadata, "Get a machine's metadata").notes("A change of metadata makes no new version."),
+		machineRoute(s, "PUT M/metadata", empty, s.setAllMetadata, "Replace all metadata").takes(reflect.TypeFor[api.MetadataRequest]()),
+		machineRoute(s, "PATCH M/metadata", empty, s.setAllMetadata, "Set some keys, and delete those that are null").
+			takes(reflect.TypeFor[api.MetadataRequest]()),
 		machineRoute(s, "POST M/metadata/{key}", empty, s.setMetadata, "Set a key").takes(reflect.TypeFor[api.ValueRequest]()),
 		machineRoute(s, "DELETE M/metadata/{key}", empty, s.deleteMetadata, "Delete a key"),
 	}
@@ -92,34 +114,44 @@ func (s *Server) machineRoutes() []route {
 func (s *Server) clusterRoutes() []route {
 	const ok, created = http.StatusOK, http.StatusCreated
 	return []route{
-		jsonRoute(s, "GET /healthz", ok, func(*http.Request) (api.OK, error) { return api.OK{OK: true}, nil }, "See that the node serves"),
-		jsonRoute(s, "GET /readyz", ok, s.ready, "See that the node should be sent visitors"),
+		jsonRoute(s, "GET /healthz", ok, healthy, "Check that the node serves"),
+		jsonRoute(s, "GET /readyz", ok, s.ready, "Check that the node should be sent visitors"),
 		streamRoute("GET /metrics", "text/plain", s.Metrics, "Read the node's metrics"),
-		streamRoute("GET /v1/openapi.json", "application/json", http.HandlerFunc(serveOpenAPI), "Get this document"),
+		streamRoute("GET /v1/openapi.json", "application/json", http.HandlerFunc(serveOpenAPI), "Get the OpenAPI document"),
 		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app"),
 		jsonRoute(s, "GET "+api.ActivityPath, ok, s.activity, "Get the latest wakes and latencies of all nodes").with("app limit"),
 		jsonRoute(s, "POST /v1/sql", ok, s.query, "Query the view").takes(reflect.TypeFor[api.Query]()),
-		streamRoute("GET /v1/backup", "application/octet-stream", http.HandlerFunc(s.sendBackup), "Copy this node's log and the cluster's records"),
+		streamRoute("GET /v1/backup", "application/octet-stream", http.HandlerFunc(s.sendBackup), "Copy this node's journal and the cluster's records"),
 
-		jsonRoute(s, "POST /v1/bundles", created, s.addBundle, "Upload a directory, as a gzipped tar"),
-		jsonRoute(s, "PUT /v1/blobs/{digest}", created, s.addBlob, "Upload part of an image"),
-		jsonRoute(s, "GET /v1/blobs/{digest}", ok, s.getBlob, "See whether the node has part of an image"),
-		streamRoute("POST /v1/images/pull", "application/x-ndjson", http.HandlerFunc(s.pullImage), "Fetch an image, with progress").takes(reflect.TypeFor[imageref.Pull]()),
+		jsonRoute(s, "POST /v1/bundles", created, s.addBundle, "Upload a directory, as a gzipped tar").notes("Returns its name as an `image`."),
+		jsonRoute(s, "PUT /v1/blobs/{digest}", created, s.addBlob, "Upload a layer, config or manifest of an image").
+			notes("Once all are there, the image is `upload:DIGEST`, with the digest of its manifest."),
+		jsonRoute(s, "GET /v1/blobs/{digest}", ok, s.getBlob, "Check whether the node has a part of an image"),
+		streamRoute("POST /v1/images/pull", "application/x-ndjson", http.HandlerFunc(s.pullImage), "Fetch an image from a registry").
+			takes(reflect.TypeFor[imageref.Pull]()).
+			notes("`login` has the keys of Docker's config. Each line is a JSON object with `done_bytes` and `total_bytes`, " +
+				"and the last has the pinned `image` or an `error`."),
 
 		jsonRoute(s, "GET /v1/hosts", ok, s.listHosts, "List the nodes"),
 		jsonRoute(s, "POST /v1/hosts/{name}/cordon", ok, s.cordon(true), "Keep new machines off a host"),
 		jsonRoute(s, "POST /v1/hosts/{name}/uncordon", ok, s.cordon(false), "Let a host take machines"),
-		jsonRoute(s, "DELETE /v1/hosts/{name}", ok, s.removeHost, "Forget a node that is gone"),
+		jsonRoute(s, "DELETE /v1/hosts/{name}", ok, s.removeHost, "Forget a node that is down, and its machines").
+			notes("`rouse hosts remove` replaces the machines first."),
 
 		jsonRoute(s, "GET /v1/tokens", ok, s.listTokens, "List the tokens"),
-		jsonRoute(s, "POST /v1/tokens", created, s.createToken, "Create a token").takes(reflect.TypeFor[api.TokenRequest]()),
-		jsonRoute(s, "DELETE /v1/tokens/{id}", ok, s.revokeToken, "Revoke a token"),
+		jsonRoute(s, "POST /v1/tokens", created, s.createToken, "Create a token").takes(reflect.TypeFor[api.TokenRequest]()).
+			notes("Only this answer has the secret, as `token`."),
+		jsonRoute(s, "DELETE /v1/tokens/{id}", ok, s.revokeToken, "Revoke a token").notes("`unconfirmed` names the nodes that have not heard."),
 
-		jsonRoute(s, "GET /v1/certificates", ok, s.listCertificates, "List host names and their certificates"),
-		jsonRoute(s, "PUT /v1/certificates/{hostname}", ok, s.putCertificate, "Give an app a host name").takes(reflect.TypeFor[api.CertificateRequest]()),
+		jsonRoute(s, "GET /v1/certificates", ok, s.listCertificates, "List host names and their certificates").with("app"),
+		jsonRoute(s, "PUT /v1/certificates/{hostname}", ok, s.putCertificate, "Give an app a host name").
+			takes(reflect.TypeFor[api.CertificateRequest]()).
+			notes("A certificate is ordered, unless `chain` and `key` hold one in PEM."),
 		jsonRoute(s, "DELETE /v1/certificates/{hostname}", ok, s.deleteCertificate, "Remove a host name"),
 	}
 }
+
+func healthy(*http.Request) (api.OK, error) { return api.OK{OK: true}, nil }
 
 func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")

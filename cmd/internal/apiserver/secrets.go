@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
-	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -71,16 +70,16 @@ func (s *Server) deleteSecret(r *http.Request) (api.SecretsVersion, error) {
 	return list.SecretsVersion, err
 }
 
-// secretsFor returns those that a request gives its machine, if they cover its files.
+// secretsFor returns the secrets that a request gives its machine. It fails if a file in the config needs another.
 func (s *Server) secretsFor(ctx context.Context, app string, req *api.MachineRequest) (secrets machine.Secrets, err error) {
 	switch {
 	case req.SkipSecrets:
 	case req.SecretsFrom != "":
-		var m cluster.Listing
-		if !s.soon(ctx, func() (found bool) { m, found = s.Fleet.Machine(req.SecretsFrom); return found }) || m.App != app {
+		m, found := s.awaitMachine(ctx, req.SecretsFrom)
+		if !found || m.App != app {
 			return nil, machine.Errorf(machine.ErrInvalid, "secrets_from is %q, which is not a machine of %s", req.SecretsFrom, app)
 		}
-		s.Fleet.Refresh(ctx, m.Host) // it may just have been updated
+		s.Fleet.Refresh(ctx, m.Host) // the machine may just have been updated
 		if now, found := s.Fleet.Machine(m.ID); found {
 			m = now
 		}
@@ -101,7 +100,11 @@ func (s *Server) secretsFor(ctx context.Context, app string, req *api.MachineReq
 func (s *Server) latestSecrets(ctx context.Context, app string, least int64) (machine.Secrets, error) {
 	var latest []machine.Secret
 	var version int64
-	if !s.soon(ctx, func() bool { latest, version = s.Fleet.Secrets(app); return version >= least }) {
+	heard := s.awaitGossip(ctx, func() bool {
+		latest, version = s.Fleet.Secrets(app)
+		return version >= least
+	})
+	if !heard {
 		return nil, machine.Errorf(machine.ErrPrecondition, "node %s has version %d of the secrets, and not yet %d: try again", s.Fleet.Self, version, least)
 	}
 	return machine.SealedValues(latest), nil

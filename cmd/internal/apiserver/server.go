@@ -1,7 +1,6 @@
-// Package apiserver serves the core of Fly's Machines API, with routes of our own for
-// uploads, logs, the cluster, health and metrics. All that tells of the cluster needs a
-// token. Every node serves all of it, and passes on to a machine's host what only
-// that can answer.
+// Package apiserver serves the core of Fly's Machines API, with Rouse's own routes for uploads,
+// logs, the cluster, health and metrics. Every route that shows the cluster needs a token.
+// Every node serves every route, and passes a request about one machine on to that machine's host.
 package apiserver
 
 import (
@@ -30,17 +29,17 @@ const (
 	// transferTimeout bounds reading a request's JSON, and each write.
 	transferTimeout = 30 * time.Second
 	uploadTimeout   = 30 * time.Minute
-	// turnTimeout bounds the wait for a machine's earlier operations.
-	turnTimeout   = 10 * time.Minute
+	// opLockTimeout bounds the wait for a machine's earlier operations.
+	opLockTimeout   = 10 * time.Minute
 	createTimeout = 30 * time.Minute
 )
 
 // Server holds what the API's handlers need.
 type Server struct {
 	Fleet *fleet.Fleet
-	// Domain is the one under which apps answer.
+	// Domain is the domain under which each app has a host name.
 	Domain string
-	// Ready answers whether the node should be sent visitors.
+	// Ready returns why the node should not be sent visitors, or nil.
 	Ready  func() error
 	BackUp func() (*backup.Backup, error)
 	// AppURL returns where an app answers.
@@ -109,7 +108,7 @@ func answer[T any](s *Server, status int, handle func(*http.Request) (T, error))
 	return answerWithin(s, transferTimeout, status, handle)
 }
 
-// answerWithin is answer with a time for the request's body.
+// answerWithin is answer with a deadline for reading the request's body.
 func answerWithin[T any](s *Server, timeout time.Duration, status int, handle func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
@@ -164,7 +163,7 @@ func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.Is(err, machine.ErrUnreachable):
 		e.HTTPStatus = http.StatusServiceUnavailable
 		e.Code = "host_unreachable"
-	case errors.Is(err, machine.ErrNoAnswer): // not 503, which clients repeat
+	case errors.Is(err, machine.ErrNoAnswer): // not 503, which clients retry: the host may have acted
 		e.HTTPStatus = http.StatusGatewayTimeout
 		e.Code = "host_unreachable"
 	case errors.Is(err, context.DeadlineExceeded):

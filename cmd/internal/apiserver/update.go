@@ -37,9 +37,9 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 		ctx = machine.WithNonce(ctx, lease.Nonce)
 	}
 	status, err := s.Fleet.Host.Update(ctx, current.ID, update)
-	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // a failed launch shows in the machine's state and events
 		if lease != nil && nonceOf(r) == "" {
-			_ = s.Fleet.Host.ReleaseLease(current.ID, lease.Nonce) // its caller never learns the nonce
+			_ = s.Fleet.Host.ReleaseLease(current.ID, lease.Nonce) // the client will never learn the nonce
 		}
 		return api.Machine{}, err
 	}
@@ -69,7 +69,7 @@ func readMachineRequest(r *http.Request) (api.MachineRequest, error) {
 	return req, nil
 }
 
-// checkUpdate refuses a change to what a machine keeps for life.
+// checkUpdate refuses an invalid config, and a change of name or region.
 func (s *Server) checkUpdate(r *http.Request, current machine.Status, req *api.MachineRequest) error {
 	if req.Name != "" && req.Name != current.Name || req.Region != "" && req.Region != current.Region {
 		return machine.Errorf(machine.ErrInvalid,

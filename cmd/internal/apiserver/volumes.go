@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
 )
 
-// defaultVolumeGB is Fly's.
+// defaultVolumeGB is the size that Fly's API defaults to.
 const defaultVolumeGB = 3
 
 func (s *Server) showVolume(v machine.Volume) api.Volume {
@@ -38,19 +37,6 @@ func (s *Server) listVolumes(r *http.Request) ([]api.Volume, error) {
 	return volumes, err
 }
 
-func (s *Server) findVolume(ctx context.Context, app, id string) (found machine.Volume, err error) {
-	if !s.soon(ctx, func() bool {
-		volumes := s.Fleet.Volumes(app)
-		if i := slices.IndexFunc(volumes, func(v machine.Volume) bool { return v.ID == id }); i >= 0 {
-			found = volumes[i]
-		}
-		return found.ID != ""
-	}) {
-		err = machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
-	}
-	return found, err
-}
-
 func (s *Server) regionOfVolume(app, id string) string {
 	for _, v := range s.Fleet.Volumes(app) {
 		if v.ID == id {
@@ -61,7 +47,7 @@ func (s *Server) regionOfVolume(app, id string) string {
 }
 
 func (s *Server) getVolume(r *http.Request) (api.Volume, error) {
-	v, err := s.findVolume(r.Context(), r.PathValue("app"), r.PathValue("id"))
+	v, err := s.awaitVolume(r.Context(), r.PathValue("app"), r.PathValue("id"))
 	return s.showVolume(v), err
 }
 
@@ -82,35 +68,40 @@ func (s *Server) createVolume(r *http.Request) (api.Volume, error) {
 	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
 		return api.Volume{}, err
 	}
-	ctx, cancel := outlasting(r, createTimeout)
+	ctx, cancel := detached(r, createTimeout)
 	defer cancel()
 	v, err = s.Fleet.CreateVolume(ctx, v, config)
 	return s.showVolume(v), err
 }
 
 func (s *Server) extendVolume(r *http.Request) (api.Extended, error) {
-	ctx, cancel := outlasting(r, createTimeout)
+	ctx, cancel := detached(r, createTimeout)
 	defer cancel()
-	req, badRequest := readJSON[api.ExtendRequest](r)
-	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
-	if err = cmp.Or(badRequest, err); err == nil {
-		v.SizeGB = req.SizeGB
-		v, err = s.Fleet.ExtendVolume(ctx, v)
+	req, err := readJSON[api.ExtendRequest](r)
+	if err != nil {
+		return api.Extended{}, err
 	}
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err != nil {
+		return api.Extended{}, err
+	}
+	v.SizeGB = req.SizeGB
+	v, err = s.Fleet.ExtendVolume(ctx, v)
 	return api.Extended{Volume: s.showVolume(v)}, err
 }
 
 func (s *Server) destroyVolume(r *http.Request) (api.Volume, error) {
-	ctx, cancel := outlasting(r, turnTimeout)
+	ctx, cancel := detached(r, opLockTimeout)
 	defer cancel()
-	v, err := s.findVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
 	if err == nil {
 		v, err = s.Fleet.DestroyVolume(ctx, v)
 	}
 	return s.showVolume(v), err
 }
 
-// reachVolumesOf fails while a volume would outlive its app, and pass to the next of that name.
+// reachVolumesOf fails if a volume's host is down. Such a volume would outlive its app, and
+// pass to the next app of that name.
 func (s *Server) reachVolumesOf(app string) error {
 	for _, v := range s.Fleet.Volumes(app) {
 		if _, err := s.Fleet.Reach(v.Host); err != nil {

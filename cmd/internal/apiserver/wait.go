@@ -54,7 +54,7 @@ func (s *Server) wait(r *http.Request) error {
 	}
 	switch {
 	case errors.Is(err, machine.ErrNotFound) && status.State == machine.Destroyed && status.Config.AutoDestroy && slices.Contains(targets, string(machine.Stopped)):
-		return nil // it stopped on its way
+		return nil // the machine stopped before it destroyed itself
 	case errors.Is(err, machine.ErrNotFound) && slices.Contains(targets, string(machine.Destroyed)):
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
@@ -64,7 +64,7 @@ func (s *Server) wait(r *http.Request) error {
 	return err
 }
 
-// reached takes a machine that has failed for stopped too, as Fly's clients expect.
+// reached reports whether state is a target. A failed machine counts as stopped, as Fly's clients expect.
 func reached(state machine.State, targets []string) bool {
 	return slices.Contains(targets, string(state)) || slices.Contains(targets, settled) && state.Settled() ||
 		state == machine.Failed && slices.Contains(targets, string(machine.Stopped))

@@ -10,13 +10,13 @@ import (
 	"strings"
 )
 
-// Path is where the API serves it.
+// Path is where the API serves the page.
 const Path = "/dashboard/"
 
 //go:embed page
 var files embed.FS
 
-// policy lets no text become markup or a script, and nothing load from elsewhere.
+// policy is the Content-Security-Policy: no text can become markup or a script, and nothing loads from another origin.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 

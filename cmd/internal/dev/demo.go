@@ -14,14 +14,14 @@ import (
 	"rouse/wakeup"
 )
 
-// scene is a request, once so many machines have reached a state.
+// scene is one step of the demo: a request that is sent once a number of machines are in a state.
 type scene struct {
 	story    string
 	machines int
 	state    machine.State
-	// from and servedIn are regions, by their position.
+	// from and servedIn are indexes into Options.Regions.
 	from, servedIn int
-	// wake is what the response has to say that it waited for.
+	// wake is the kind of wake that the response's Server-Timing must name.
 	wake string
 }
 
@@ -29,7 +29,7 @@ type scene struct {
 // it over with real requests. It fails if a response does not show what the story says.
 func Demo(ctx context.Context, opts Options) (err error) {
 	allowed := opts.Regions[:min(len(opts.Regions), 2)]
-	opts.logLevel = slog.LevelError // it loses a host on purpose
+	opts.logLevel = slog.LevelError // the demo loses a host on purpose, which would log warnings
 	s, err := open(ctx, opts, exampleSettings(500*time.Millisecond, 2*time.Second, allowed))
 	if err != nil {
 		return err
@@ -56,8 +56,8 @@ func Demo(ctx context.Context, opts Options) (err error) {
 	return s.loseHost(ctx)
 }
 
-// loseHost has the host of the first machine vanish without a word, and come back.
-func (s *sandbox) loseHost(ctx context.Context) error {
+// loseHost cuts off the first machine's host, checks that the standby serves, and reconnects the host.
+func (s *devCluster) loseHost(ctx context.Context) error {
 	// A machine that ran in another region would take the request sooner.
 	if err := s.awaitSleep(ctx, 0, 2, machine.Stopped); err != nil {
 		return err
@@ -83,7 +83,7 @@ func (s *sandbox) loseHost(ctx context.Context) error {
 	return err
 }
 
-func (s *sandbox) visit(ctx context.Context, region int) (visitor.Answer, error) {
+func (s *devCluster) visit(ctx context.Context, region int) (visitor.Answer, error) {
 	s.visitedAt = time.Now()
 	answer, err := visitor.Get(ctx, s.edge(region).HTTPAddr(), appName+".localhost", "/")
 	if err == nil {
@@ -92,7 +92,7 @@ func (s *sandbox) visit(ctx context.Context, region int) (visitor.Answer, error)
 	return answer, err
 }
 
-func (s *sandbox) play(ctx context.Context, scene scene) error {
+func (s *devCluster) play(ctx context.Context, scene scene) error {
 	if err := s.awaitSleep(ctx, scene.from, scene.machines, scene.state); err != nil {
 		return err
 	}
@@ -107,9 +107,9 @@ func (s *sandbox) play(ctx context.Context, scene scene) error {
 	return nil
 }
 
-// awaitSleep waits until a region's edge has heard, since the last request, that so
-// many machines are in a state.
-func (s *sandbox) awaitSleep(ctx context.Context, region, machines int, state machine.State) error {
+// awaitSleep waits until a region's edge has heard that the given number of machines have
+// entered state since the last request.
+func (s *devCluster) awaitSleep(ctx context.Context, region, machines int, state machine.State) error {
 	return s.awaitView(ctx, region, fmt.Sprintf("SELECT count(*) = %d AND max(since) > '%s' FROM machines WHERE NOT standby AND state = '%s'",
 		machines, s.visitedAt.UTC().Format("2006-01-02T15:04:05.000Z"), state))
 }

@@ -1,6 +1,6 @@
 // Package dev runs a throwaway cluster with the example app, in this process:
-// three regions of two hosts, with simulated distance between them. Nothing of it
-// outlasts the process, since its machines are tethered to it.
+// three regions of two hosts, with simulated distance between them. Its machines end when
+// the process does.
 package dev
 
 import (
@@ -32,8 +32,8 @@ type Options struct {
 	logLevel slog.Level
 }
 
-// Run serves until ctx ends. It calls publish once other commands may connect,
-// and what publish returns when they no longer can.
+// Run serves until ctx ends. It calls publish once other commands may connect to the cluster,
+// and the function that publish returns when they no longer can.
 func Run(ctx context.Context, opts Options, publish func(api, token string) (withdraw func(), err error)) (err error) {
 	const idle, stopAfter = 3 * time.Second, 30 * time.Second
 	opts.logLevel = slog.LevelWarn
@@ -61,7 +61,7 @@ func Run(ctx context.Context, opts Options, publish func(api, token string) (wit
 		"%s\nCtrl-C stops and removes everything.\n\n", opts.Regions[0], idle, stopAfter, others)
 	for {
 		select {
-		case line := <-s.news:
+		case line := <-s.events:
 			fmt.Fprintln(opts.Out, line)
 		case <-ctx.Done():
 			return nil
@@ -69,7 +69,7 @@ func Run(ctx context.Context, opts Options, publish func(api, token string) (wit
 	}
 }
 
-func (s *sandbox) dashboardLink(ctx context.Context) (string, error) {
+func (s *devCluster) dashboardLink(ctx context.Context) (string, error) {
 	c := client.New(s.edge(0).APIURL(), s.edge(0).Token)
 	defer c.Close()
 	token, err := c.CreateToken(ctx, api.TokenRequest{Name: "dashboard", Scope: cluster.ScopeRead})
@@ -84,7 +84,7 @@ func exampleSettings(idle, stopAfter time.Duration, regions []string) string {
 	return settings + "]"
 }
 
-func (s *sandbox) describeRegions() {
+func (s *devCluster) describeRegions() {
 	table := tabwriter.NewWriter(s.opts.Out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "REGION\tHOSTS\tROUND TRIP TO %s\tVISIT FROM THERE\n", strings.ToUpper(s.opts.Regions[0]))
 	for i, region := range s.opts.Regions {

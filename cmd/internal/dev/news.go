@@ -9,30 +9,30 @@ import (
 	"rouse/wakeup"
 )
 
-func (s *sandbox) tellOfWakes(host string) func(wakeup.Wake) {
+func (s *devCluster) reportWakes(host string) func(wakeup.Wake) {
 	return func(wake wakeup.Wake) {
-		s.tell(wake.App, wake.Machine, host, fmt.Sprintf("woke from %s in %s", wake.From, plaintext.Milliseconds(wake.Took)))
+		s.report(wake.App, wake.Machine, host, fmt.Sprintf("woke from %s in %s", wake.From, plaintext.Milliseconds(wake.Took)))
 	}
 }
 
-func (s *sandbox) tellOfChange(status machine.Status) {
+func (s *devCluster) reportChange(status machine.Status) {
 	var what string
 	switch {
 	case status.State == machine.Suspended, status.State == machine.Stopped:
 		what = "is asleep (" + string(status.State) + ")"
-	case status.OnDemand && status.State == machine.Starting && status.Epoch == 2: // it has had one state before
+	case status.OnDemand && status.State == machine.Starting && status.Epoch == 2: // the first state after created
 		what = "was placed for a request"
 	case status.Failures > 0 && (status.State == machine.Restarting || status.State == machine.Failed):
 		what = status.LastExit.String()
 	default:
 		return
 	}
-	s.tell(status.App, status.ID, status.Host, what)
+	s.report(status.App, status.ID, status.Host, what)
 }
 
-func (s *sandbox) tell(app, id, host, what string) {
+func (s *devCluster) report(app, id, host, what string) {
 	select {
-	case s.news <- fmt.Sprintf("%s  %s (%s on %s) %s", time.Now().Format(time.TimeOnly), app, id, host, what):
+	case s.events <- fmt.Sprintf("%s  %s (%s on %s) %s", time.Now().Format(time.TimeOnly), app, id, host, what):
 	default:
 	}
 }

@@ -42,16 +42,16 @@ var roundTrips = [3][3]time.Duration{
 	{250 * time.Millisecond, 200 * time.Millisecond, 0},
 }
 
-// sandbox is a running cluster with the example deployed.
-type sandbox struct {
+// devCluster is a running cluster with the example deployed.
+type devCluster struct {
 	opts    Options
 	dir     string
 	network *wan.Network
 	// members has each region's hosts in turn. The first of each is also its edge.
 	members []*member
 	client  *client.Client
-	// news has a line for each sleep and wake. Lines that do not fit are dropped.
-	news chan string
+	// events has a line for each sleep and wake. Lines that do not fit are dropped.
+	events chan string
 	// visitedAt is when the demo last sent a request.
 	visitedAt time.Time
 }
@@ -62,14 +62,14 @@ type member struct {
 	node   *node.Node
 }
 
-func (s *sandbox) edge(region int) *node.Node { return s.members[region*hostsPerRegion].node }
+func (s *devCluster) edge(region int) *node.Node { return s.members[region*hostsPerRegion].node }
 
 // open deploys the example with settings for its [wake] table.
-func open(ctx context.Context, opts Options, settings string) (s *sandbox, err error) {
+func open(ctx context.Context, opts Options, settings string) (s *devCluster, err error) {
 	if len(slices.Compact(slices.Sorted(slices.Values(opts.Regions)))) != len(roundTrips) || len(opts.Regions) != len(roundTrips) {
 		return nil, fmt.Errorf("--regions is %q: name three different regions, such as ams,iad,syd", opts.Regions)
 	}
-	s = &sandbox{opts: opts, news: make(chan string, 256)}
+	s = &devCluster{opts: opts, events: make(chan string, 256)}
 	if s.dir, err = os.MkdirTemp("", "rouse-dev-*"); err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func open(ctx context.Context, opts Options, settings string) (s *sandbox, err e
 	return s, nil
 }
 
-func (s *sandbox) plan() error {
+func (s *devCluster) plan() error {
 	key := peer.NewKey()
 	logger := slog.New(slog.NewTextHandler(s.opts.Log, &slog.HandlerOptions{Level: s.opts.logLevel}))
 	for i := range len(s.opts.Regions) * hostsPerRegion {
@@ -99,15 +99,15 @@ func (s *sandbox) plan() error {
 		c.Region = s.opts.Regions[region]
 		c.Name = fmt.Sprint(s.opts.Regions[region], "-", i%hostsPerRegion+1)
 		c.Dir = filepath.Join(s.dir, strconv.Itoa(i))
-		c.Tethered = true
+		c.DieWithNode = true
 		c.Logger = logger.With("node", c.Name)
 		c.Bind = site.Bind
 		c.Advertise = site.Advertise
 		c.Key = key
 		c.HTTP = nthAddr(s.opts.HTTP, region)
 		c.API = s.opts.API
-		c.OnWake = s.tellOfWakes(c.Name)
-		c.OnChange = s.tellOfChange
+		c.OnWake = s.reportWakes(c.Name)
+		c.OnChange = s.reportChange
 		if i%hostsPerRegion > 0 {
 			c.Roles = []string{node.RoleHost}
 		}
@@ -135,7 +135,7 @@ func nthAddr(addr string, n int) string {
 }
 
 // start returns once every edge knows its distance to every host.
-func (s *sandbox) start(ctx context.Context) error {
+func (s *devCluster) start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, formTimeout)
 	defer cancel()
 	start := func(m *member) (err error) {
@@ -156,7 +156,7 @@ func (s *sandbox) start(ctx context.Context) error {
 	})...)
 }
 
-func (s *sandbox) deployExample(ctx context.Context, settings string) error {
+func (s *devCluster) deployExample(ctx context.Context, settings string) error {
 	dir := filepath.Join(s.dir, appName)
 	if err := example.WriteApp(dir, appName, "auto_stop_machines = \"suspend\"\n[wake]\n"+settings); err != nil {
 		return err
@@ -165,7 +165,7 @@ func (s *sandbox) deployExample(ctx context.Context, settings string) error {
 	if err != nil {
 		return err
 	}
-	// The host that has the files gets the machine. It is not the edge, so it can be lost.
+	// The host that receives the upload gets the machine. That host is not the edge, so the demo can lose it.
 	host := client.New(s.members[1].node.APIURL(), s.edge(0).Token)
 	defer host.Close()
 	_, err = (&deploy.Deploy{Options: deploy.Options{Client: host, Progress: io.Discard}, App: app, Dir: dir}).Run(ctx)
@@ -176,7 +176,7 @@ func (s *sandbox) deployExample(ctx context.Context, settings string) error {
 }
 
 // awaitView waits until a query is true of the view at a region's edge.
-func (s *sandbox) awaitView(ctx context.Context, region int, query string) error {
+func (s *devCluster) awaitView(ctx context.Context, region int, query string) error {
 	ctx, cancel := context.WithTimeout(ctx, formTimeout)
 	defer cancel()
 	edge := client.New(s.edge(region).APIURL(), s.edge(0).Token)
@@ -189,7 +189,7 @@ func (s *sandbox) awaitView(ctx context.Context, region int, query string) error
 }
 
 // connect heals all of a member's links, or with false cuts them.
-func (s *sandbox) connect(m *member, connected bool) {
+func (s *devCluster) connect(m *member, connected bool) {
 	for _, other := range s.members {
 		if connected {
 			s.network.Heal(m.site, other.site)
@@ -199,8 +199,8 @@ func (s *sandbox) connect(m *member, connected bool) {
 	}
 }
 
-// close gives machines their chance to exit cleanly before the tether ends them.
-func (s *sandbox) close(ctx context.Context) (err error) {
+// close destroys the apps first, so that machines exit cleanly and are not killed with their node.
+func (s *devCluster) close(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	if s.client != nil {

@@ -18,9 +18,8 @@ const (
 	callBlob    = peer.Stream[string]("/v1/fleet/blob")
 )
 
-// FetchBlob implements hostd.Fetcher. It tries the hosts whose machines use the
-// image, nearest first, and then asks around: a new one is only where it was
-// uploaded.
+// FetchBlob implements hostd.Fetcher. It tries the hosts whose machines use the image, nearest
+// first. Then it asks all other nodes, since a new image is only on the node that it was uploaded to.
 func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error {
 	uses := map[string]bool{}
 	for _, m := range f.AllMachines() {
@@ -46,7 +45,7 @@ func (f *Fleet) FetchBlob(ctx context.Context, image, digest string, store func(
 	if len(failures) == 0 {
 		return machine.ErrNotFound
 	}
-	return errors.New(errors.Join(failures...).Error()) // their kinds would pass for this host's own
+	return errors.New(errors.Join(failures...).Error()) // as text: another node's kind of error must not pass for this host's
 }
 
 func (f *Fleet) fetchFrom(ctx context.Context, from cluster.Member, digest string, store func(io.Reader) error) error {
@@ -59,9 +58,9 @@ func (f *Fleet) fetchFrom(ctx context.Context, from cluster.Member, digest strin
 }
 
 func (f *Fleet) hasBlob(ctx context.Context, name, digest string) error {
-	ctx, cancel := f.Briefly(ctx, name)
+	ctx, cancel := f.QuickCall(ctx, name)
 	defer cancel()
-	_, err := ask(ctx, f, name, callHasBlob, f.hasBlobHere, digest)
+	_, err := call(ctx, f, name, callHasBlob, f.hasBlobHere, digest)
 	return err
 }
 

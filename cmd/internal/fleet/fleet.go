@@ -18,8 +18,8 @@ import (
 	"rouse/wakeup"
 )
 
-// Fleet is the cluster as one node uses it. It is safe for concurrent use once
-// its fields are set, which the parts need it for first.
+// Fleet is the cluster as one node uses it. The node hands a Fleet to its parts while it is still
+// setting these fields. Once all are set, the Fleet is safe for concurrent use.
 type Fleet struct {
 	*gossip.Cluster
 	// Self is the node's name.
@@ -35,7 +35,7 @@ type Fleet struct {
 	Bind netip.AddrPort
 }
 
-// Serve has the node answer the others' calls.
+// Serve registers the handlers of the calls that other nodes make.
 func (f *Fleet) Serve() {
 	callOffer.Serve(f.Control, f.offerHere)
 	callTake.Serve(f.Control, f.takeHere)
@@ -50,7 +50,7 @@ func (f *Fleet) Serve() {
 	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)
 }
 
-// Reach returns the way to another node, unless that is known to be down.
+// Reach returns another node's address, or an error if the node is known to be down.
 func (f *Fleet) Reach(name string) (peer.Target, error) {
 	p, known := f.Peer(name)
 	if !known || !p.Alive {
@@ -59,25 +59,25 @@ func (f *Fleet) Reach(name string) (peer.Target, error) {
 	return peer.TargetOf(&p.Node), nil
 }
 
-// Briefly bounds a call that a healthy node answers at once. It allows for a new
-// connection.
-func (f *Fleet) Briefly(ctx context.Context, name string) (context.Context, context.CancelFunc) {
+// QuickCall returns a context for a call that a healthy node answers at once. The deadline
+// leaves time to open a connection.
+func (f *Fleet) QuickCall(ctx context.Context, name string) (context.Context, context.CancelFunc) {
 	p, _ := f.Peer(name)
 	return context.WithTimeout(ctx, 3*time.Second+4*min(p.RoundTrip, time.Second))
 }
 
-// Nearest returns the live nodes that pass a test, nearest first.
+// Nearest returns the live nodes for which wanted is true, nearest first.
 func (f *Fleet) Nearest(wanted func(cluster.Member) bool) []cluster.Member {
 	peers := slices.DeleteFunc(f.Peers(), func(p cluster.Member) bool { return !p.Alive || !wanted(p) })
 	slices.SortStableFunc(peers, func(a, b cluster.Member) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
 	return peers
 }
 
-// Refresh brings the view up to date with some nodes, as far as they answer.
-// Gossip would do the same a moment later.
+// Refresh pulls the latest records of some nodes into the view, and ignores those that do not
+// answer. Gossip would bring the same records a moment later.
 func (f *Fleet) Refresh(ctx context.Context, names ...string) {
 	tasks.Each(names, func(name string) error {
-		ctx, cancel := f.Briefly(ctx, name)
+		ctx, cancel := f.QuickCall(ctx, name)
 		defer cancel()
 		return f.CatchUp(ctx, name)
 	})
@@ -85,13 +85,13 @@ func (f *Fleet) Refresh(ctx context.Context, names ...string) {
 
 const callCatchUp = peer.Method[string, bool]("/v1/fleet/catch-up")
 
-// TellEdges has the edges that answer Refresh their views of this node.
+// TellEdges has every edge pull this node's latest records, and ignores edges that do not answer.
 func (f *Fleet) TellEdges(ctx context.Context) {
 	f.Refresh(ctx, f.Self)
 	tasks.Each(f.Nearest(func(p cluster.Member) bool { return p.Edge && p.Name != f.Self }), func(edge cluster.Member) error {
-		ctx, cancel := f.Briefly(ctx, edge.Name)
+		ctx, cancel := f.QuickCall(ctx, edge.Name)
 		defer cancel()
-		_, err := ask(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)
+		_, err := call(ctx, f, edge.Name, callCatchUp, f.catchUpHere, f.Self)
 		return err
 	})
 }
@@ -100,8 +100,8 @@ func (f *Fleet) catchUpHere(ctx context.Context, with string) (bool, error) {
 	return true, f.CatchUp(ctx, with)
 }
 
-// ask makes a call to a node, which may be this one.
-func ask[Arg, Result any](
+// call calls method on the named node. If that is this node, it calls the function here instead.
+func call[Arg, Result any](
 	ctx context.Context, f *Fleet, name string, method peer.Method[Arg, Result], here func(context.Context, Arg) (Result, error), arg Arg,
 ) (result Result, err error) {
 	if name == f.Self {

@@ -16,28 +16,28 @@ const (
 	callOffer = peer.Method[cluster.Order, cluster.Offer]("/v1/fleet/offer")
 	callTake  = peer.Method[cluster.Order, string]("/v1/fleet/take")
 	callWake  = peer.Method[wakeup.BackgroundWake, *wakeRefused]("/v1/fleet/wake")
-	callGrow  = peer.Method[growth, []string]("/v1/fleet/grow")
+	callGrow  = peer.Method[growRequest, []string]("/v1/fleet/grow")
 )
 
 // Offer implements wakeup.Hosts.
 func (f *Fleet) Offer(ctx context.Context, host string, order cluster.Order) (cluster.Offer, error) {
-	ctx, cancel := f.Briefly(ctx, host)
+	ctx, cancel := f.QuickCall(ctx, host)
 	defer cancel()
-	return ask(ctx, f, host, callOffer, f.offerHere, order)
+	return call(ctx, f, host, callOffer, f.offerHere, order)
 }
 
 func (f *Fleet) offerHere(_ context.Context, order cluster.Order) (cluster.Offer, error) {
 	return f.Host.Offer(order), nil
 }
 
-// Take implements wakeup.Hosts. The host's own deadlines bound it.
+// Take implements wakeup.Hosts. It sets no deadline, since each step on the host has its own.
 func (f *Fleet) Take(ctx context.Context, host string, order cluster.Order) (string, error) {
-	return ask(ctx, f, host, callTake, f.takeHere, order)
+	return call(ctx, f, host, callTake, f.takeHere, order)
 }
 
 func (f *Fleet) takeHere(_ context.Context, order cluster.Order) (string, error) {
 	status, err := f.Host.Create(order)
-	if err != nil && !errors.Is(err, machine.ErrLaunch) { // that one shows in the state and the events
+	if err != nil && !errors.Is(err, machine.ErrLaunch) { // a failed launch shows in the machine's state and events
 		return "", err
 	}
 	return status.ID, nil
@@ -51,7 +51,7 @@ type wakeRefused struct {
 
 // Wake implements wakeup.Cluster.
 func (f *Fleet) Wake(ctx context.Context, host string, wake wakeup.BackgroundWake) (*wakeup.Refusal, error) {
-	refused, err := ask(ctx, f, host, callWake, f.wakeHere, wake)
+	refused, err := call(ctx, f, host, callWake, f.wakeHere, wake)
 	if refused == nil {
 		return nil, err
 	}
@@ -69,7 +69,8 @@ func (f *Fleet) wakeHere(ctx context.Context, wake wakeup.BackgroundWake) (*wake
 	return &wakeRefused{Standing: refusal.Standing}, nil
 }
 
-type growth struct {
+// growRequest asks a broker for one more machine of an app. Known is how many the caller sees in the region.
+type growRequest struct {
 	App    string `json:"app"`
 	Region string `json:"region"`
 	Known  int    `json:"known"`
@@ -80,7 +81,7 @@ func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
 	err := machine.Errorf(machine.ErrNoRoom, "no host in %s answers", region)
 	for _, broker := range f.brokers(app, region) {
 		var hosts []string
-		hosts, err = ask(ctx, f, broker.Name, callGrow, f.growHere, growth{app, region, known})
+		hosts, err = call(ctx, f, broker.Name, callGrow, f.growHere, growRequest{app, region, known})
 		if !errors.Is(err, machine.ErrUnreachable) {
 			f.Refresh(ctx, hosts...)
 			break
@@ -89,33 +90,35 @@ func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
 	return err
 }
 
-func (f *Fleet) growHere(ctx context.Context, g growth) ([]string, error) {
+func (f *Fleet) growHere(ctx context.Context, g growRequest) ([]string, error) {
 	return f.Market.Grow(ctx, g.App, g.Region, g.Known)
 }
 
-// brokers orders a region's live hosts by a hash, so that every edge turns to the
-// same one for an app without asking, and apps are spread over all of them.
+// brokers returns a region's live hosts in the order in which they are asked to place the app.
+// Every edge computes the same order, so requests at many edges cause one placement.
 func (f *Fleet) brokers(app, region string) []cluster.Member {
-	return f.byLot(app, func(p cluster.Member) bool { return p.Host && p.Region == region })
+	return f.byHash(app, func(p cluster.Member) bool { return p.Host && p.Region == region })
 }
 
-// Orders implements proxy.Records. Edges agree on it as they do on a broker.
+// Orders implements proxy.Records: it reports whether this edge is the one to order a host
+// name's certificate. Each failure passes the job to the next edge.
 func (f *Fleet) Orders(hostname string, failures int) bool {
-	edges := f.byLot(hostname, func(p cluster.Member) bool { return p.HTTPS != "" && !p.Leaving })
+	edges := f.byHash(hostname, func(p cluster.Member) bool { return p.HTTPS != "" && !p.Leaving })
 	return len(edges) > 0 && edges[failures%len(edges)].Name == f.Self
 }
 
-func (f *Fleet) byLot(subject string, wanted func(cluster.Member) bool) []cluster.Member {
+// byHash returns the wanted live nodes in rendezvous order for subject.
+func (f *Fleet) byHash(subject string, wanted func(cluster.Member) bool) []cluster.Member {
 	peers := f.Nearest(wanted)
-	lots := make(map[string]uint64, len(peers))
+	hashes := make(map[string]uint64, len(peers))
 	for _, p := range peers {
-		lots[p.Name] = cluster.RendezvousHash(subject, p.Name)
+		hashes[p.Name] = cluster.RendezvousHash(subject, p.Name)
 	}
-	slices.SortFunc(peers, func(a, b cluster.Member) int { return cmp.Compare(lots[a.Name], lots[b.Name]) })
+	slices.SortFunc(peers, func(a, b cluster.Member) int { return cmp.Compare(hashes[a.Name], hashes[b.Name]) })
 	return peers
 }
 
-// WakeWith wakes the apps that one of this host's machines starts with.
+// WakeWith wakes in the background the apps that app names in its wake_with.
 func (f *Fleet) WakeWith(app string, others []string) {
 	for _, other := range others {
 		if route := f.Router.Route(other); route != nil && other != app {

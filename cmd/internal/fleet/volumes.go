@@ -35,7 +35,7 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 			lacks = append(lacks, bid.Host+" "+bid.Rejection)
 			continue
 		}
-		created, err := ask(ctx, f, bid.Host, callCreateVolume, f.createVolumeHere, v)
+		created, err := call(ctx, f, bid.Host, callCreateVolume, f.createVolumeHere, v)
 		if !errors.Is(err, machine.ErrNoRoom) && !errors.Is(err, machine.ErrUnreachable) {
 			f.Refresh(ctx, bid.Host)
 			return created, err
@@ -51,7 +51,7 @@ func (f *Fleet) createVolumeHere(_ context.Context, v machine.Volume) (machine.V
 
 // DestroyVolume has a volume's host destroy it.
 func (f *Fleet) DestroyVolume(ctx context.Context, v machine.Volume) (machine.Volume, error) {
-	destroyed, err := ask(ctx, f, v.Host, callDestroyVolume, f.destroyVolumeHere, v)
+	destroyed, err := call(ctx, f, v.Host, callDestroyVolume, f.destroyVolumeHere, v)
 	if err == nil {
 		f.Refresh(ctx, v.Host)
 	}
@@ -65,7 +65,7 @@ func (f *Fleet) destroyVolumeHere(_ context.Context, v machine.Volume) (machine.
 // ExtendVolume has a volume's host give it the size in v.
 func (f *Fleet) ExtendVolume(ctx context.Context, v machine.Volume) (machine.Volume, error) {
 	defer f.Refresh(ctx, v.Host)
-	return ask(ctx, f, v.Host, callExtendVolume, f.extendVolumeHere, v)
+	return call(ctx, f, v.Host, callExtendVolume, f.extendVolumeHere, v)
 }
 
 func (f *Fleet) extendVolumeHere(ctx context.Context, v machine.Volume) (machine.Volume, error) {

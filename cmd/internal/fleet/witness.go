@@ -13,8 +13,9 @@ import (
 const (
 	callProbe    = peer.Method[string, cluster.Reachability]("/v1/fleet/probe")
 	maxWitnesses = 3
-	// witnessTime covers a probe and a new connection, apart from their round trips.
-	witnessTime  = 400 * time.Millisecond
+	// witnessTime is how long a witness gets for a probe and a new connection, round trips aside.
+	witnessTime = 400 * time.Millisecond
+	// witnessGrace is how long the other witnesses get once one has had no answer from the host.
 	witnessGrace = 100 * time.Millisecond
 )
 
@@ -29,15 +30,15 @@ func (f *Fleet) Probe(ctx context.Context, host string) cluster.Reachability {
 	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip), p.Leaving)
 }
 
-// lastKnown takes a host that was never measured to be across the world.
+// lastKnown caps a round trip, so that a host that was never measured counts as across the world.
 func lastKnown(roundTrip time.Duration) time.Duration { return min(roundTrip, 600*time.Millisecond) }
 
 func (f *Fleet) probeHere(ctx context.Context, host string) (cluster.Reachability, error) {
 	return f.Probe(ctx, host), nil
 }
 
-// AskWitnesses has the nearest few other nodes probe a host, and returns the way to
-// one that reaches it. Once one has found it silent, the rest get only a moment more.
+// AskWitnesses has the nearest few other nodes probe a host. If one of them reaches the host,
+// AskWitnesses returns that witness's address.
 func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach cluster.Reachability, witness peer.Target) {
 	lost, _ := f.Peer(host)
 	witnesses := f.Nearest(func(p cluster.Member) bool { return p.Name != f.Self && p.Name != host })
@@ -47,7 +48,7 @@ func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach cluster.Re
 	tasks.Each(witnesses[:min(len(witnesses), maxWitnesses)], func(p cluster.Member) error {
 		ctx, done := context.WithTimeout(ctx, witnessTime+5*lastKnown(p.RoundTrip)+2*lastKnown(lost.RoundTrip))
 		defer done()
-		got, err := ask(ctx, f, p.Name, callProbe, f.probeHere, host)
+		got, err := call(ctx, f, p.Name, callProbe, f.probeHere, host)
 		mu.Lock()
 		defer mu.Unlock()
 		switch {
@@ -65,7 +66,7 @@ func (f *Fleet) AskWitnesses(ctx context.Context, host string) (reach cluster.Re
 	return reach, witness
 }
 
-// Locate returns the way to a node, even one that seems down from here.
+// Locate returns a node's address, even if the node seems down from here.
 func (f *Fleet) Locate(name string) (peer.Target, bool) {
 	p, known := f.Peer(name)
 	return peer.TargetOf(&p.Node), known

@@ -32,8 +32,8 @@ type sample struct {
 	machine.Latencies
 }
 
-// Follow samples histograms whose only label is an app, until ctx ends. It does so on the
-// clock's own beats, so that the samples of several nodes add up.
+// Follow samples histograms whose only label is an app, until ctx ends. It samples at whole
+// multiples of the interval, so that the samples of several nodes can be added up.
 func (l *Latencies) Follow(ctx context.Context, histograms prometheus.Collector) {
 	for {
 		next := time.Now().Truncate(machine.LatencyInterval).Add(machine.LatencyInterval)
@@ -80,7 +80,7 @@ func (l *Latencies) take(totals map[string][machine.Buckets]uint64, at time.Time
 		}
 		added := slices.Clone(counts[:])
 		for i := range added {
-			if added[i] >= before[i] { // otherwise the app was made anew
+			if added[i] >= before[i] { // otherwise the app was deleted and created again
 				added[i] -= before[i]
 			}
 		}

@@ -18,7 +18,7 @@ import (
 	"rouse/internal/model/backup"
 )
 
-// backUp takes the records last, so that they have the keys to every secret in the log.
+// backUp copies the cluster's records after the journal, so that they hold the key to every secret in the journal.
 func (n *Node) backUp() (*backup.Backup, error) {
 	b := &backup.Backup{Node: n.self.Name, Disk: n.fleet.Disk(), Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
 	var logErr, recordsErr error
@@ -33,8 +33,8 @@ func (n *Node) backUp() (*backup.Backup, error) {
 	return b, errors.Join(logErr, recordsErr, err)
 }
 
-// Restore puts those of a backup's files into a node's directory that are missing or damaged
-// there, and says what it does. It overwrites nothing, and can be repeated.
+// Restore copies from a backup each file that is missing or damaged in a node's directory, and
+// tells say of each step. It overwrites nothing, and is safe to repeat.
 func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -54,7 +54,8 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 		check func(path string) error
 	}{{backup.SealKey, checkSealKey}, {backup.Records, gossip.CheckRecords}, {backup.MachineLog, hostd.CheckLog}} {
 		path := filepath.Join(dir, file.name)
-		switch state := file.check(path); {
+		state := file.check(path)
+		switch {
 		case b.Files[file.name] == nil:
 		case state == nil:
 			say(file.name + " is sound, and was kept")
@@ -71,14 +72,15 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 	return outcome
 }
 
-// checkOwner refuses another node's directory, and one with files that a start has made in
-// place of lost ones, which would pass for sound.
+// checkOwner refuses another node's directory. It also refuses a directory in which a start of
+// the node has made new files in place of lost ones, since those would pass for sound.
 func checkOwner(b *backup.Backup, dir string) error {
 	const advice = "%s has been made anew since the backup: move it away, and run this again"
 	records := filepath.Join(dir, backup.Records)
 	keyPath := filepath.Join(dir, backup.SealKey)
 	if gossip.CheckRecords(records) == nil {
-		switch name, disk, err := gossip.OwnerOf(records); {
+		name, disk, err := gossip.OwnerOf(records)
+		switch {
 		case err != nil:
 			return err
 		case disk == b.Disk: // a node that stands alone may have been renamed
@@ -88,7 +90,8 @@ func checkOwner(b *backup.Backup, dir string) error {
 			return fmt.Errorf(advice+". If the whole disk was lost, move all of %s away", records, dir)
 		}
 	}
-	if key, _ := os.ReadFile(keyPath); checkSealKey(keyPath) == nil && b.Files[backup.SealKey] != nil && !bytes.Equal(key, b.Files[backup.SealKey]) {
+	key, _ := os.ReadFile(keyPath)
+	if checkSealKey(keyPath) == nil && b.Files[backup.SealKey] != nil && !bytes.Equal(key, b.Files[backup.SealKey]) {
 		return fmt.Errorf(advice, keyPath)
 	}
 	return nil

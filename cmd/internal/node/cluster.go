@@ -27,7 +27,7 @@ const (
 	MeshNone      = "none"
 )
 
-// meshed is true by default, unless traffic between nodes cannot leave the server.
+// meshed reports whether the node uses the mesh. By default it does, unless it binds to loopback.
 func (c *Config) meshed() bool {
 	return c.Mesh == MeshWireGuard || c.Mesh == "" && c.Bind.IsValid() && !c.Bind.Addr().IsLoopback()
 }
@@ -86,8 +86,8 @@ func (c *Config) validateCluster(self cluster.Node) error {
 	return nil
 }
 
-// isFirst reports whether the node is told to join none, or is itself the first
-// in the list, as one is when all have the same settings.
+// isFirst reports whether the node may found a cluster: it has no --join, or is itself the first
+// in that list, as one node is when all have the same settings.
 func (c *Config) isFirst() bool {
 	return len(c.Join) == 0 || c.Join[0] == c.Bind || c.Join[0] == c.Advertise
 }

@@ -24,7 +24,7 @@ const DefaultAPI = "127.0.0.1:4280"
 type Config struct {
 	Dir, Name, Region string
 	HTTP, API, Domain string
-	// APICert and APIKey are the files with which the API serves TLS, if it does.
+	// APICert and APIKey are PEM files. If they are set, the API serves TLS.
 	APICert, APIKey string
 	Edge
 	HeadTimeout    time.Duration
@@ -47,8 +47,10 @@ type Config struct {
 	// Mesh is MeshWireGuard or MeshNone, or empty for the one that suits Bind.
 	Mesh string
 
-	// Tethered machines end with the node, for nodes that are thrown away.
-	Tethered bool
+	// DieWithNode makes machines end when the node does, for nodes that are thrown away.
+	DieWithNode bool
+	// FakeDriver, in tests, runs every machine. See package nodetest.
+	FakeDriver hostd.FakeDriver
 	// OnWake and OnChange may be nil. OnChange must not block.
 	OnWake   func(wakeup.Wake)
 	OnChange func(machine.Status)

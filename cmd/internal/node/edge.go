@@ -18,7 +18,7 @@ import (
 // letsEncrypt is the authority that edges order from, unless told otherwise.
 const letsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
 
-// Edge is how a node faces the internet, beyond Config.HTTP.
+// Edge holds the settings of an edge, apart from Config.HTTP.
 type Edge struct {
 	HTTPS    string
 	TCPPorts machine.PortRanges
@@ -29,7 +29,7 @@ type Edge struct {
 	ProxyProtocol, TrustedProxies []netip.Prefix
 
 	Anycast proxy.Anycast
-	// WithdrawDelay is how long a node goes on taking visitors after it has said not to send any.
+	// WithdrawDelay is how long an edge still accepts visitors after it has told routers to send none.
 	WithdrawDelay time.Duration
 }
 
@@ -115,7 +115,7 @@ func (n *Node) visitorAddrs() (addrs []netip.AddrPort) {
 	return addrs
 }
 
-// serveAsEdge announces the edge last, when every port is open.
+// serveAsEdge starts accepting visitors. It announces the edge last, when every port is open.
 func (n *Node) serveAsEdge() error {
 	c := &n.config
 	n.proxy.Serve(n.visitors)
@@ -129,16 +129,16 @@ func (n *Node) serveAsEdge() error {
 	return n.proxy.Advertise(c.Anycast, n.reachesAHost)
 }
 
-// reachesAHost looks no further than the last that it found, while that will do. Only the
-// proxy's watch calls it.
+// reachesAHost reports whether the edge can reach any host. It tries first the host that it
+// reached last. Only the proxy's readiness loop calls it, so n.lastReached needs no lock.
 func (n *Node) reachesAHost() bool {
 	reaches := func(p cluster.Member) bool { return p.Host && !p.NoTunnel && n.fleet.Router.Reaches(p.Name) }
-	if last, _ := n.fleet.Peer(n.reached); reaches(last) {
+	if last, _ := n.fleet.Peer(n.lastReached); reaches(last) {
 		return true
 	}
 	for _, p := range n.fleet.Peers() {
 		if reaches(p) {
-			n.reached = p.Name
+			n.lastReached = p.Name
 			return true
 		}
 	}

@@ -22,7 +22,7 @@ import (
 	"rouse/internal/peer"
 )
 
-// listen opens every port but gossip's. Connections wait there until serve.
+// listen opens every port but gossip's. Connections wait in the listeners' backlog until serve.
 func (n *Node) listen() (err error) {
 	c := n.config
 	if n.self.Edge {
@@ -75,9 +75,9 @@ func (n *Node) listenForAPI() (err error) {
 	return nil
 }
 
-// usualMaxConnections counts two descriptors for a client, and leaves a quarter of
-// them all for supervisors, the log and the API.
-func usualMaxConnections() int {
+// defaultMaxConnections allows two file descriptors for each visitor's connection, and leaves a
+// quarter of the limit for supervisors, the journal and the API.
+func defaultMaxConnections() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
 	return int(min(limit.Cur, 1<<20) * 3 / 8)
@@ -98,7 +98,7 @@ func (n *Node) serveAPI(routes *apiserver.Server) {
 		ReadHeaderTimeout: n.config.HeadTimeout,
 		IdleTimeout:       2 * time.Minute,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug), // a stranger's failed handshakes
+		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug), // anyone can cause a failed handshake
 	}
 	n.apiServing.Go(func() { routes.Latencies.Follow(requests, n.proxy.Durations()) })
 	n.apiServing.Go(func() {
@@ -119,8 +119,8 @@ func (n *Node) APIURL() string {
 	return "http://" + n.apiListener.Addr().String()
 }
 
-// AppURL is where an app answers, with the port of the nearest edge. It has TLS if the
-// name has a certificate.
+// AppURL returns where an app answers, with the port of the nearest edge. The scheme is https
+// if the app's host name has a certificate.
 func (n *Node) AppURL(app string) string {
 	name := strings.ToLower(app + "." + n.config.Domain)
 	edge := n.self

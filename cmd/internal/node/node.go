@@ -37,11 +37,15 @@ type Node struct {
 	watcher  *standby.Watcher
 	proxy    *proxy.Proxy
 
-	// Only an edge has visitors, and only a member of a cluster has edges.
-	visitors, secureVisitors, edges, apiListener net.Listener
-	beats                                        *net.UDPConn
-	beating                                      sync.WaitGroup
-	reached                                      string
+	// visitors and secureVisitors are an edge's HTTP and HTTPS listeners.
+	visitors, secureVisitors net.Listener
+	// edges accepts links, and beats receives heartbeats. Both are nil on a node that stands alone.
+	edges       net.Listener
+	beats       *net.UDPConn
+	beating     sync.WaitGroup
+	apiListener net.Listener
+	// lastReached is the host that reachesAHost found last.
+	lastReached string
 	// removed is closed if the node hears that it has been removed.
 	removed chan struct{}
 	removal sync.Once
@@ -100,12 +104,14 @@ func (n *Node) openCluster() (err error) {
 	return nil
 }
 
+// openParts makes the proxy, the market, the router, the gates, the host and the standby watcher,
+// and connects them to each other.
 func (n *Node) openParts() (err error) {
 	c := n.config
 	f := &n.fleet
 	n.proxy = proxy.New(proxy.Options{
 		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
-		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, usualMaxConnections()),
+		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, defaultMaxConnections()),
 		Name: c.Name, Bind: f.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
 	})
 	keepLinks := n.proxy.KeepLinks
@@ -122,17 +128,28 @@ func (n *Node) openParts() (err error) {
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
 	f.Host, err = hostd.Open(hostd.Options{
-		Dir: c.Dir, Node: n.self, Sandboxes: n.sandboxes(), Tethered: c.Tethered, IsApp: func(name string) bool { return f.Router.Route(name) != nil },
-		Gate: publishingGates{f.Gates, n}, Fetcher: f, Unseal: f.Unseal, KeptImages: f.ReleasedImages, Logger: c.Logger, Metrics: n.registry,
+		Dir:        c.Dir,
+		Node:       n.self,
+		Sandboxes:  n.sandboxes(),
+		Tethered:   c.DieWithNode,
+		FakeDriver: c.FakeDriver,
+		IsApp:      func(name string) bool { return f.Router.Route(name) != nil },
+		Gate:       publishingGates{f.Gates, n},
+		Fetcher:    f,
+		Unseal:     f.Unseal,
+		KeptImages: f.ReleasedImages,
+		Logger:     c.Logger,
+		Metrics:    n.registry,
 	})
-	if err == nil {
-		f.Gates.SetHost(f.Host)
-		n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Logger: c.Logger})
+	if err != nil {
+		return err
 	}
-	return err
+	f.Gates.SetHost(f.Host)
+	n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Logger: c.Logger})
+	return nil
 }
 
-// serve takes visitors last, when the node knows where their apps are.
+// serve recovers the machines and joins the cluster. It accepts visitors last, when the node knows where their apps are.
 func (n *Node) serve(ctx context.Context) error {
 	c := n.config
 	f := &n.fleet
@@ -145,10 +162,10 @@ func (n *Node) serve(ctx context.Context) error {
 		f.Control.Handle("/v1/apps/", routes.PeerHandler())
 		f.Control.Handle(api.ActivityPath, routes.PeerHandler())
 		n.proxy.ServeEdges(n.edges)
-		n.beating.Go(func() { c.Key.AnswerBeats(n.beats, c.Name) })
+		n.beating.Go(func() { c.Key.AnswerHeartbeats(n.beats, c.Name) })
 	}
-	// A founder's token is there before anyone can join. Another node learns only
-	// from the cluster that it issued one on a disk that it has lost.
+	// A founder issues its token before any node can join. Any other node loads its token after
+	// joining, since only the cluster can tell it that it once issued one on a disk since lost.
 	founds := c.isFirst() && !f.Joined()
 	if founds {
 		if err := n.loadToken(true); err != nil {
@@ -177,8 +194,8 @@ func (n *Node) serve(ctx context.Context) error {
 	return nil
 }
 
-// Withdraw has routers and load balancers send visitors elsewhere, and serves those that
-// come meanwhile. Shutdown comes next.
+// Withdraw tells routers and load balancers to send visitors elsewhere, and keeps serving
+// for the withdraw delay. The caller then calls Shutdown.
 func (n *Node) Withdraw() {
 	if n.self.Edge {
 		n.proxy.Withdraw()
@@ -202,7 +219,7 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	return n.release()
 }
 
-// abandon undoes a start that failed.
+// abandon undoes a Start that failed.
 func (n *Node) abandon() error {
 	if n.proxy != nil {
 		ended, cancel := context.WithCancel(context.Background())

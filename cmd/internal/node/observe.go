@@ -12,7 +12,7 @@ import (
 	"rouse/wakeup"
 )
 
-// publishingGates also shows the host's changes to the cluster.
+// publishingGates passes the host's changes to the gates, and publishes them to the cluster.
 type publishingGates struct {
 	*wakeup.Gates
 	node *Node
@@ -28,14 +28,14 @@ func (g publishingGates) Observe(status machine.Status) {
 
 func (g publishingGates) ObserveVolume(volume machine.Volume) { g.node.fleet.PublishVolume(volume) }
 
-// observer shows the view's changes to the router and to the standbys' watcher.
+// observer passes the view's changes to the router, the proxy and the standby watcher.
 type observer struct {
 	*wakeup.Router
 	node *Node
 }
 
 func (o observer) SetMachines(app string, machines []cluster.Listing) {
-	o.node.watcher.SetMachines(app, machines) // first, so that it knows what a request may ask of it
+	o.node.watcher.SetMachines(app, machines) // first, since a request that the router sends may ask for a failover
 	o.Router.SetMachines(app, machines)
 }
 
@@ -44,7 +44,7 @@ func (o observer) SetDomain(domain cluster.Domain) { o.node.proxy.SetDomain(doma
 func (o observer) RemoveDomain(hostname string) { o.node.proxy.RemoveDomain(hostname) }
 
 func (o observer) SetPeers(peers []cluster.Member) {
-	o.node.fence(peers)
+	o.node.closeClusterPorts(peers)
 	o.Router.SetPeers(peers)
 	if o.node.fleet.Removed() {
 		o.node.removal.Do(func() { close(o.node.removed) })
@@ -62,8 +62,8 @@ func (n *Node) Wait(ctx context.Context) error {
 	}
 }
 
-// retire stops the machines of a removed node, which others have taken the place
-// of. Their files stay.
+// retire stops the machines of a node that has been removed, since others have replaced them.
+// Their files stay.
 func (n *Node) retire() error {
 	const stopTimeout = 15 * time.Minute
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)

@@ -28,8 +28,9 @@ func ParseDrivers(names []string) (drivers []machine.Driver, err error) {
 }
 
 func (c *Config) validateSandboxes() error {
-	switch s := c.Sandboxes; {
-	case s.Subnet.IsValid() && (!s.Subnet.Addr().Is4() || s.Subnet != s.Subnet.Masked() || s.Subnet.Bits() < 8 || s.Subnet.Bits() > 29 || !s.Subnet.Addr().IsGlobalUnicast()):
+	s := c.Sandboxes
+	switch {
+	case s.Subnet.IsValid() && !isUsableSubnet(s.Subnet):
 		return fmt.Errorf("--subnet is %s: write an IPv4 network from /8 to /29, such as 10.200.0.0/16", s.Subnet)
 	case slices.ContainsFunc(s.Resolvers, func(ip netip.Addr) bool { return !ip.Is4() || ip.IsLoopback() || ip.IsUnspecified() }):
 		return errors.New("--dns takes IPv4 addresses that a machine can reach, so none on loopback")
@@ -41,15 +42,19 @@ func (c *Config) validateSandboxes() error {
 	return nil
 }
 
-// sandboxes lets machines call apps as any visitor does.
+func isUsableSubnet(p netip.Prefix) bool {
+	return p.Addr().Is4() && p.Addr().IsGlobalUnicast() && p == p.Masked() && p.Bits() >= 8 && p.Bits() <= 29
+}
+
+// sandboxes adds the edge's addresses to the settings, so that machines can call apps as visitors do.
 func (n *Node) sandboxes() hostd.Sandboxes {
 	s := n.config.Sandboxes
 	s.Visitors = n.visitorAddrs()
 	return s
 }
 
-// fence keeps this host's machines from every node's cluster ports.
-func (n *Node) fence(peers []cluster.Member) {
+// closeClusterPorts keeps this host's machines from reaching any node's cluster ports.
+func (n *Node) closeClusterPorts(peers []cluster.Member) {
 	var closed []netip.AddrPort
 	for _, p := range peers {
 		for offset := range uint16(peer.Ports) {

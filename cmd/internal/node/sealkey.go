@@ -17,12 +17,13 @@ import (
 
 const sealKeyVersion = "1 "
 
-// sealKey returns the cluster key. A node without one keeps a key of its own, which
-// it still accepts once it has been given one.
+// sealKey returns the key that encrypts secrets, which is the cluster key. A node without a
+// cluster key stores a key of its own, and still accepts that key after it joins a cluster.
 func (c *Config) sealKey() (*peer.Key, error) {
 	path := filepath.Join(c.Dir, backup.SealKey)
 	own, err := readSealKey(path)
-	switch missing := errors.Is(err, fs.ErrNotExist); {
+	missing := errors.Is(err, fs.ErrNotExist)
+	switch {
 	case missing && c.Key != nil:
 		return c.Key, nil
 	case missing:

@@ -16,8 +16,8 @@ const minTokenLength = 16
 
 func tokenPath(dir string) string { return filepath.Join(dir, "admin.token") }
 
-// loadToken makes the token in the node's directory valid on every node. If there
-// is none, a node that founds a cluster, or once did, makes one.
+// loadToken makes the admin token in the node's directory valid on every node. If the file is
+// missing, a node that founds a cluster, or once issued a token, writes a new token.
 func (n *Node) loadToken(founds bool) error {
 	path := tokenPath(n.config.Dir)
 	data, err := os.ReadFile(path)

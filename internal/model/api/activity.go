@@ -2,7 +2,7 @@ package api
 
 import "rouse/internal/model/machine"
 
-// ActivityPath is the same between nodes.
+// ActivityPath is the route for Activity, for clients and between nodes.
 const ActivityPath = "/v1/activity"
 
 // Activity is what the nodes have seen since they started, as far back as they keep it.

@@ -9,7 +9,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// ReadLogLines reads what writeLogs wrote.
+// ReadLogLines calls each for every line of an answer from the logs route.
 func ReadLogLines(stream io.Reader, each func(machine.LogLine)) error {
 	for decoder := json.NewDecoder(stream); ; {
 		var line machine.LogLine

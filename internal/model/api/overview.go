@@ -18,7 +18,7 @@ type Overview struct {
 	Omitted int `json:"omitted"`
 }
 
-// AppSummary leaves standbys out of all but their own count.
+// AppSummary describes an app's machines. Standbys count in Standbys and nowhere else.
 type AppSummary struct {
 	Name      string `json:"name"`
 	URL       string `json:"url,omitempty"`
@@ -26,7 +26,7 @@ type AppSummary struct {
 	Running   int    `json:"running"`
 	Unhealthy int    `json:"ailing"`
 	Standbys  int    `json:"standbys"`
-	// AsleepSeconds and LifeSeconds are summed over its present machines.
+	// AsleepSeconds and LifeSeconds are summed over the app's present machines.
 	AsleepSeconds float64 `json:"asleep_seconds"`
 	LifeSeconds   float64 `json:"life_seconds"`
 }

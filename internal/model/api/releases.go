@@ -12,7 +12,7 @@ type ReleaseRequest struct {
 	Groups      []cluster.Group `json:"groups"`
 }
 
-// Outcome is how it ended.
+// Outcome is how a deploy ended.
 type Outcome struct {
 	Status cluster.ReleaseStatus `json:"status"`
 }

@@ -2,10 +2,10 @@ package api
 
 import "time"
 
-// PreviousSecrets is the SecretsFrom of an update that undoes the one before.
+// PreviousSecrets, as an update's SecretsFrom, gives the machine the secrets of its previous version.
 const PreviousSecrets = "previous"
 
-// Secret never has its value.
+// Secret describes a secret, and never holds its value.
 type Secret struct {
 	Name      string    `json:"name"`
 	Digest    string    `json:"digest"`
@@ -20,12 +20,12 @@ type SecretsVersion struct {
 // SecretList is all of an app's secrets.
 type SecretList struct {
 	Secrets []Secret `json:"secrets"`
-	// Digest is of them all together, and empty if there are none.
+	// Digest covers all the secrets together, and is empty if there are none.
 	Digest string `json:"digest,omitempty"`
 	SecretsVersion
 }
 
-// SetSecret answers the setting of one.
+// SetSecret answers a request that sets one secret.
 type SetSecret struct {
 	Secret
 	SecretsVersion

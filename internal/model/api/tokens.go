@@ -7,7 +7,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// DefaultTokenLife is that of a token whose request names none.
+// DefaultTokenLife is how long a token lasts if its request does not say.
 const DefaultTokenLife = 365 * 24 * time.Hour
 
 // TokenRequest asks for a token.

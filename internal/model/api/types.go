@@ -54,11 +54,11 @@ type Machine struct {
 	Host       string         `json:"host"`
 	HostStatus HostStatus     `json:"host_status"`
 	Driver     machine.Driver `json:"driver"`
-	// PrivateIP is its address on its host, unless it runs as a process.
+	// PrivateIP is the machine's address on its host. A plain process has none.
 	PrivateIP netip.Addr `json:"private_ip,omitzero"`
 	// OnDemand marks a machine that a request placed.
 	OnDemand bool `json:"on_demand,omitempty"`
-	// Retired marks one that was given up while its host was away.
+	// Retired marks a machine that was replaced while its host was unreachable.
 	Retired  bool `json:"retired,omitempty"`
 	Cordoned bool `json:"cordoned"`
 	// Nonce is set in the answer to a request that took a lease.
@@ -73,7 +73,7 @@ type Machine struct {
 	SecretsDigest string `json:"secrets_digest,omitempty"`
 	// LastExit is how this version's previous run ended.
 	LastExit *machine.Exit `json:"last_exit,omitempty"`
-	// Events holds the latest few, newest first.
+	// Events holds the latest few events, newest first.
 	Events []machine.Event `json:"events"`
 }
 
@@ -155,7 +155,7 @@ type RequestConfig struct {
 	machine.Config
 	// Size fills what Guest leaves unset.
 	Size string `json:"size,omitempty"`
-	// These two are refused, since ignoring them would change what runs.
+	// Processes and Containers are refused, since ignoring them would change what runs.
 	Processes  []json.RawMessage `json:"processes,omitempty"`
 	Containers []json.RawMessage `json:"containers,omitempty"`
 }

@@ -27,7 +27,7 @@ const (
 // death, and the monitor a few heartbeats. They are sent only while there is traffic.
 type monitor struct {
 	*Host
-	heartbeats *peer.Pulse
+	heartbeats *peer.Heartbeat
 	// current ends when the host's peer is replaced, and node when this node shuts down.
 	current, node context.Context
 	// sawReplacement is set once the monitor has looked into the end of current.
@@ -51,7 +51,7 @@ func (h *Host) Monitor(current context.Context) {
 func (m *monitor) openHeartbeats() bool {
 	for complained := false; ; complained = true {
 		var err error
-		m.heartbeats, err = m.opts.Key.NewPulse(m.opts.Bind, m.target())
+		m.heartbeats, err = m.opts.Key.NewHeartbeat(m.opts.Bind, m.target())
 		if err == nil {
 			return true
 		}
