@@ -60,7 +60,7 @@ func (c *Cluster) join(ctx context.Context) error {
 	deadline := time.Now().Add(firstJoinTimeout)
 	for attempt := 0; ; attempt++ {
 		addr, answer, err := c.firstHello(ctx, addrs)
-		wrongKey := errors.Is(err, peer.ErrStranger)
+		wrongKey := errors.Is(err, peer.ErrWrongKey)
 		switch {
 		case err == nil:
 			return c.joinThrough(ctx, addr, answer, firstJoin)

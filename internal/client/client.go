@@ -41,7 +41,7 @@ func New(baseURL, token string) *Client {
 // URL returns the API's base URL.
 func (c *Client) URL() string { return c.url }
 
-// WithNonce returns a Client that takes leases with the nonce, and may change what they reserve.
+// WithNonce returns a Client that takes leases with the nonce, and may change the machines that it has leased.
 func (c *Client) WithNonce(nonce string) *Client {
 	holder := *c
 	holder.nonce = nonce

@@ -18,7 +18,7 @@ func (c *Client) Hosts(ctx context.Context) ([]api.Host, error) {
 	return call[[]api.Host](ctx, c, http.MethodGet, "/v1/hosts", nil)
 }
 
-// AwaitHosts returns once the node sees count nodes alive, and has measured them.
+// AwaitHosts returns once the node has measured its round trip to count nodes.
 func (c *Client) AwaitHosts(ctx context.Context, count int) error {
 	for seen := 0; ; time.Sleep(50 * time.Millisecond) {
 		hosts, err := c.Hosts(ctx)
@@ -56,7 +56,11 @@ func (c *Client) Query(ctx context.Context, sql string) (cluster.QueryResult, er
 
 // Cordon keeps new machines off a host, or with false lets it take them again.
 func (c *Client) Cordon(ctx context.Context, host string, cordoned bool) error {
-	return c.do(ctx, http.MethodPost, "/v1/hosts/"+url.PathEscape(host)+map[bool]string{true: "/cordon", false: "/uncordon"}[cordoned])
+	action := "/uncordon"
+	if cordoned {
+		action = "/cordon"
+	}
+	return c.do(ctx, http.MethodPost, "/v1/hosts/"+url.PathEscape(host)+action)
 }
 
 // RemoveHost drops a node that is down from every view, with its machines.
@@ -64,13 +68,13 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 	return c.do(ctx, http.MethodDelete, "/v1/hosts/"+url.PathEscape(host))
 }
 
-// RetireMachine destroys a machine once its requests have finished, or if its host is
-// away, once that is back.
+// RetireMachine destroys a machine once its requests have finished. If the machine's host is
+// unreachable, the machine is marked retired, and goes when the host returns.
 func (c *Client) RetireMachine(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?drain=true")
 }
 
-// Backup returns the node's backup, once it has been found whole.
+// Backup downloads the node's backup, and checks that it is complete.
 func (c *Client) Backup(ctx context.Context) (*backup.Backup, error) {
 	stream, err := c.open(ctx, http.MethodGet, "/v1/backup", nil)
 	if err != nil {

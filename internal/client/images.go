@@ -29,7 +29,7 @@ func (c *Client) HasBlob(ctx context.Context, digest string) (bool, error) {
 	return err == nil, err
 }
 
-// sizedBody lets the node make room before it reads.
+// sizedBody is sent with a Content-Length, so that the node can make room before it reads.
 type sizedBody struct {
 	io.Reader
 	size int64

@@ -30,8 +30,8 @@ func (c *Client) CreateApp(ctx context.Context, name string) (api.App, error) {
 	return post[api.App](ctx, c, "/v1/apps", api.AppRequest{AppName: name})
 }
 
-// ProvideApp returns an app, which it creates if need be.
-func (c *Client) ProvideApp(ctx context.Context, name string) (api.App, error) {
+// EnsureApp returns an app, which it creates if it does not exist.
+func (c *Client) EnsureApp(ctx context.Context, name string) (api.App, error) {
 	app, err := c.App(ctx, name)
 	if HasStatus(err, http.StatusNotFound) {
 		return c.CreateApp(ctx, name)
@@ -64,7 +64,7 @@ func (c *Client) UpdateMachine(ctx context.Context, app, id string, req api.Mach
 	return post[api.Machine](ctx, c, machinePath(app, id), req)
 }
 
-// DestroyMachine destroys a machine; one that is started, only with force.
+// DestroyMachine destroys a machine. A started machine needs force.
 func (c *Client) DestroyMachine(ctx context.Context, app, id string, force bool) error {
 	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?force="+strconv.FormatBool(force))
 }

@@ -23,7 +23,7 @@ func (c *Client) DestroyVolume(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, appPath(app)+"/volumes/"+url.PathEscape(id))
 }
 
-// ExtendVolume makes a volume larger, and restarts its machine if that runs.
+// ExtendVolume makes a volume larger, and restarts its machine if that is running.
 func (c *Client) ExtendVolume(ctx context.Context, app, id string, sizeGB int) (api.Extended, error) {
 	return send[api.Extended](ctx, c, http.MethodPut, appPath(app)+"/volumes/"+url.PathEscape(id)+"/extend", api.ExtendRequest{SizeGB: sizeGB})
 }

@@ -18,8 +18,8 @@ import (
 func backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup FILE",
-		Short: "Save a running node's machine log, and the cluster's records",
-		Long: `Save the machine log of the node at ROUSE_API, and the cluster's records: apps, secrets,
+		Short: "Save a running node's journal, and the cluster's records",
+		Long: `Save the journal of the node at ROUSE_API, and the cluster's records: apps, secrets,
 certificates, releases and tokens. It needs an admin's token. Keep the file as secret as that.
 
 Images, volumes and what machines wrote are not in it. Nor is the cluster key, without which
@@ -56,7 +56,7 @@ func restoreCommand() *cobra.Command {
 		Long: `Replace what is missing or damaged in a stopped node's directory, from its backup. A sound
 file is kept, and a damaged one is moved aside.
 
-If the machine log is replaced, every machine that still runs there is stopped. The node then
+If the journal is replaced, every machine that still runs there is stopped. The node then
 has the machines of the backup, at the versions of then, so deploy each app afterwards.`,
 		Example: "  rouse restore ams-1.backup --dir /var/lib/rouse",
 		Args:    cobra.ExactArgs(1),

@@ -22,7 +22,7 @@ import (
 // Main runs a command, and returns the exit code.
 func Main(args []string, stdout, stderr io.Writer) int {
 	if len(args) == 1 && args[0] == example.Command {
-		// Before any signal is caught: the default actions are its shutdown.
+		// The example app runs before any signal is caught, since it relies on their default actions.
 		fmt.Fprintln(stderr, example.Serve())
 		return exitFailure
 	}
@@ -43,7 +43,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		err = withCode(exitUsage, err)
 	}
 	code := codeOf(ctx, err)
-	if errors.Is(err, errSaid) {
+	if errors.Is(err, errReported) {
 		return code
 	}
 	fmt.Fprintf(stderr, "rouse: %v\n", err)
@@ -93,8 +93,8 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
 	return root
 }
 
-// group makes cmd a holder of subcommands, which shows an example of each and refuses
-// one that it lacks.
+// group makes cmd the parent of subcommands. Its help shows an example of each, and it refuses
+// an unknown subcommand.
 func group(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {

@@ -16,14 +16,14 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// completionTimeout keeps a node that is away from hanging the shell.
+// completionTimeout keeps an unreachable node from hanging the shell.
 const completionTimeout = 2 * time.Second
 
-// lookup asks a node for the words that fit. app is the chosen one, if there is one.
+// lookup asks a node for completions. app is the chosen app, or empty.
 type lookup func(ctx context.Context, c *client.Client, app string) ([]string, error)
 
-// addCompletion has arguments completed by their placeholder in a command's usage, and
-// flags by their name.
+// addCompletion sets up shell completion: for arguments by their placeholder in a command's
+// usage, and for flags by their name.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
@@ -52,9 +52,16 @@ func addCompletion(root *cobra.Command) {
 }
 
 var flagCompletions = map[string]cobra.CompletionFunc{
-	"app": asking(appNames), "region": asking(regionNames), "from": asking(regionNames), "machine": asking(machineIDs), "process-group": asking(groupNames),
-	"strategy": oneOf("rolling", "bluegreen", "canary", "immediate"), "schedule": oneOf("hourly", "daily", "weekly", "monthly"),
-	"driver": oneOf("process", "container", "firecracker", "qemu"), "mesh": oneOf("wireguard", "none"), "roles": oneOf("edge", "host", "edge,host"),
+	"app":           fromNode(appNames),
+	"region":        fromNode(regionNames),
+	"from":          fromNode(regionNames),
+	"machine":       fromNode(machineIDs),
+	"process-group": fromNode(groupNames),
+	"strategy":      oneOf("rolling", "bluegreen", "canary", "immediate"),
+	"schedule":      oneOf("hourly", "daily", "weekly", "monthly"),
+	"driver":        oneOf("process", "container", "firecracker", "qemu"),
+	"mesh":          oneOf("wireguard", "none"),
+	"roles":         oneOf("edge", "host", "edge,host"),
 }
 
 func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
@@ -65,9 +72,9 @@ func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 		parent = cmd.Parent().Name()
 	}
 	complete := map[string]cobra.CompletionFunc{
-		"APP": asking(appNames), "REGION": asking(regionNames), "VERSION": asking(releaseVersions),
-		"machine ID": asking(machineIDs), "volumes ID": asking(volumeIDs), "tokens ID": asking(tokenIDs),
-		"hosts NAME": asking(hostNames), "secrets NAME": asking(secretNames), "certs HOSTNAME": asking(hostnames),
+		"APP": fromNode(appNames), "REGION": fromNode(regionNames), "VERSION": fromNode(releaseVersions),
+		"machine ID": fromNode(machineIDs), "volumes ID": fromNode(volumeIDs), "tokens ID": fromNode(tokenIDs),
+		"hosts NAME": fromNode(hostNames), "secrets NAME": fromNode(secretNames), "certs HOSTNAME": fromNode(hostnames),
 		"DIR": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "DIR|FILE": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
 	return func(cmd *cobra.Command, args []string, partial string) ([]string, cobra.ShellCompDirective) {
@@ -87,8 +94,8 @@ func oneOf(words ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }
 
-// asking offers nothing if the node cannot be asked.
-func asking(find lookup) cobra.CompletionFunc {
+// fromNode completes with what a node answers, and with nothing if the node cannot be asked.
+func fromNode(find lookup) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) (words []string, _ cobra.ShellCompDirective) {
 		_ = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) (err error) {
 			ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)

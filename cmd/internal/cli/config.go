@@ -12,7 +12,7 @@ import (
 	"rouse/internal/client/appconfig"
 )
 
-// configSource is the flags that say which config to read, and what to put in place of its values.
+// configSource holds the flags that say which config file to read, and which of its values to override.
 type configSource struct {
 	path string
 	appconfig.Overrides
@@ -24,7 +24,7 @@ func (s *configSource) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.Region, "region", "", "the primary region, in place of the file's")
 }
 
-// load also prints the warnings, and leaves the file's path in s.
+// load reads the config of the app in dir, prints its warnings, and sets s.path.
 func (s *configSource) load(cmd *cobra.Command, dir string) (app *appconfig.App, err error) {
 	info, err := os.Stat(dir)
 	if err == nil && !info.IsDir() {
@@ -42,7 +42,7 @@ func (s *configSource) load(cmd *cobra.Command, dir string) (app *appconfig.App,
 	return app, nil
 }
 
-// loadNamed takes a file or a directory.
+// loadNamed is load for an argument that is either a config file or a directory.
 func (s *configSource) loadNamed(cmd *cobra.Command, args []string) (*appconfig.App, error) {
 	dir := dirArgument(args)
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() && s.path == "" {

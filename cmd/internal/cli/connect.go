@@ -39,7 +39,7 @@ func readDevAddress() (address devAddress) {
 	return address
 }
 
-// publish makes this the `rouse dev` that commands find, until withdraw.
+// publish makes this the `rouse dev` that other commands find, until withdraw.
 func (a devAddress) publish() (withdraw func(), err error) {
 	path, err := devAddressPath()
 	if err != nil {
@@ -49,11 +49,12 @@ func (a devAddress) publish() (withdraw func(), err error) {
 	if err := cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return nil, err
 	}
-	return func() {
-		if readDevAddress() == a { // a later one may have taken over
+	withdraw = func() {
+		if readDevAddress() == a { // a later `rouse dev` may have replaced the file
 			_ = os.Remove(path)
 		}
-	}, durable.WriteFile(path, data)
+	}
+	return withdraw, durable.WriteFile(path, data)
 }
 
 // connect finds the API from the environment, or else a local `rouse dev`.
@@ -111,8 +112,8 @@ func addAppFlag(cmd *cobra.Command) {
 	cmd.PersistentFlags().StringP("app", "a", "", "the app (default: the one in this directory's rouse.toml)")
 }
 
-// chosenApp returns the app in args, or in --app, or in the current directory's
-// config, or else nothing.
+// chosenApp returns the app in args, or in --app, or in the current directory's config.
+// With none of those it returns an empty name.
 func chosenApp(cmd *cobra.Command, args []string) (string, error) {
 	if len(args) > 0 {
 		return args[0], nil

@@ -23,7 +23,7 @@ type sandboxFlags struct {
 	resolvers []string
 }
 
-// add declares those that `rouse doctor` shares with `rouse node`.
+// add declares the flags that `rouse doctor` shares with `rouse node`.
 func (f *sandboxFlags) add(flags *pflag.FlagSet, s *hostd.Sandboxes) {
 	flags.StringVar(&s.Kernel, "kernel", "", "the kernel of VMs, a bzImage or an ELF file (default: the newest in /boot)")
 	flags.StringSliceVar(&f.resolvers, "dns", nil, "a name server for containers and VMs (repeatable; default: the server's own)")

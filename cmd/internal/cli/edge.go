@@ -18,12 +18,12 @@ import (
 
 const (
 	bgpPort = 179
-	// bgpPasswordVariable has no flag, which every user of the server could read.
+	// bgpPasswordVariable is not a flag, since every user of the server can read a command line.
 	bgpPasswordVariable = "ROUSE_BGP_PASSWORD"
 	anycastWithdrawal   = 3 * time.Second
 )
 
-// edgeFlags are those of an edge that have to be parsed.
+// edgeFlags are the flags of an edge that have to be parsed.
 type edgeFlags struct {
 	tcpPorts, proxyProtocol, trusted, anycast, routers []string
 	acmeRoots, routerID                                string
@@ -77,11 +77,11 @@ func (f *edgeFlags) applyTo(flags *pflag.FlagSet, e *node.Edge) (err error) {
 	return errors.Join(errs...)
 }
 
-// parsePrefixes takes an address for a network of one.
+// parsePrefixes reads networks. A bare address is a network with only that address.
 func parsePrefixes(texts []string) (prefixes []netip.Prefix, err error) {
 	for _, text := range texts {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if addr, notOne := netip.ParseAddr(strings.TrimSpace(text)); notOne == nil {
+		if addr, addrErr := netip.ParseAddr(strings.TrimSpace(text)); addrErr == nil {
 			prefix, err = addr.Prefix(addr.BitLen())
 		}
 		if err != nil || prefix.Addr().Is4In6() {
@@ -99,7 +99,7 @@ func parseRouters(texts []string) (map[netip.AddrPort]uint32, error) {
 	for _, text := range texts {
 		address, number, _ := strings.Cut(strings.TrimSpace(text), "=")
 		router, err := netip.ParseAddrPort(address)
-		if addr, hasPort := netip.ParseAddr(address); hasPort == nil {
+		if addr, addrErr := netip.ParseAddr(address); addrErr == nil {
 			router = netip.AddrPortFrom(addr, bgpPort)
 			err = nil
 		}

@@ -41,11 +41,11 @@ measured from that node. MEMORY and CPUS show what machines hold, of the whole.`
 		}),
 	}
 	addJSONFlag(cmd)
-	cmd.AddCommand(upkeepCommands()...)
+	cmd.AddCommand(hostChangeCommands()...)
 	return cmd
 }
 
-// writeRotation shows how far each node has come, while the cluster key is being replaced.
+// writeRotation shows each node's keys, while the cluster key is being rotated.
 func writeRotation(w io.Writer, hosts []api.Host) {
 	if !slices.ContainsFunc(hosts, func(h api.Host) bool { return len(h.Keys) > 1 }) {
 		return
@@ -89,7 +89,7 @@ func hostRow(h api.Host) []string {
 	if h.NoTunnel {
 		status += ", no tunnel"
 	}
-	labels := new(cluster.Node).MissingLabels(h.Labels) // all of them, sorted
+	labels := new(cluster.Node).MissingLabels(h.Labels) // an empty node lacks them all, so this sorts and formats them
 	return []string{
 		h.Name, h.Region, strings.Join(roles, ","), cmp.Or(machine.JoinDrivers(h.Drivers), "-"), status,
 		roundTrip, running, memory, cpus, addr, h.Release, cmp.Or(strings.Join(labels, ","), "-"),

@@ -74,7 +74,7 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 	return cmd
 }
 
-// addScenarioFlags adds one for each option that the scenario has a default for.
+// addScenarioFlags adds a flag for each option that the scenario has a default for.
 func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Options) {
 	number := flagIfSet(flags.IntVar)
 	duration := flagIfSet(flags.DurationVar)
@@ -118,7 +118,7 @@ func flagIfSet[T int | time.Duration | string](add func(*T, string, T, string)) 
 	}
 }
 
-// runScenario shows what was measured even if the run did not finish.
+// runScenario runs a scenario and prints its report, even if the run did not finish.
 func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Options, limits []report.Threshold, pagePath string) (err error) {
 	var page *os.File
 	if pagePath != "" { // first, so that no long run is lost to a wrong path
@@ -148,7 +148,7 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 	return err
 }
 
-// outlastTerminal lets a test clean up when its terminal, or the reader of its output, has gone.
+// outlastTerminal lets a load test clean up when its terminal, or the reader of its output, has gone.
 func outlastTerminal(cmd *cobra.Command) (stop func()) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if signal.Ignored(syscall.SIGHUP) { // as under nohup
@@ -159,8 +159,8 @@ func outlastTerminal(cmd *cobra.Command) (stop func()) {
 	return stop
 }
 
-// errSaid stands for a failure that another process has reported.
-var errSaid = errors.New("it has said why")
+// errReported stands for a failure that a child process has already printed.
+var errReported = errors.New("the failure has been reported")
 
 // runInOwnNetwork runs the command again in a new network namespace.
 func runInOwnNetwork(cmd *cobra.Command) error {
@@ -172,13 +172,13 @@ func runInOwnNetwork(cmd *cobra.Command) error {
 	if err := again.Start(); err != nil {
 		return fmt.Errorf("this needs namespaces of its own, and so root or user namespaces: %w", err)
 	}
-	// It gets one signal, from here alone, and cleans up.
+	// The child gets exactly one signal, from this process, and then cleans up.
 	defer context.AfterFunc(cmd.Context(), func() { _ = again.Process.Signal(os.Interrupt) })()
 	err := again.Wait()
 	if again.ProcessState.ExitCode() <= 0 {
 		return err
 	}
-	return withCode(again.ProcessState.ExitCode(), errSaid)
+	return withCode(again.ProcessState.ExitCode(), errReported)
 }
 
 func compareCommand() *cobra.Command {

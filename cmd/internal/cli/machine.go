@@ -30,7 +30,7 @@ func machineCommand() *cobra.Command {
 		machineActionCommand(client.Uncordon, "Let requests reach machines again"))
 }
 
-// target is a machine that the user named, and the way to it.
+// target is a machine that the user named, with its app and a client.
 type target struct {
 	api.Machine
 	app    string

@@ -87,7 +87,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	return cmd
 }
 
-// clusterFlags are those that have to be parsed.
+// clusterFlags are the flags for a cluster that have to be parsed.
 type clusterFlags struct {
 	bind, advertise string
 	join, labels    []string
@@ -127,7 +127,7 @@ func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Durat
 	if err != nil {
 		return err
 	}
-	debug.FreeOSMemory() // reading the log leaves as much garbage as it keeps, and an idle node would not collect it
+	debug.FreeOSMemory() // reading the journal leaves much garbage, which an idle node would not collect
 	if err = n.Wait(ctx); err == nil {
 		config.Logger.Info("node is shutting down; machines keep running")
 	}
@@ -142,7 +142,7 @@ func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {
 	if threshold.UnmarshalText([]byte(level)) != nil {
 		return nil, fmt.Errorf("--log-level is %q: use debug, info, warn or error", level)
 	}
-	options := (&slog.HandlerOptions{Level: threshold})
+	options := &slog.HandlerOptions{Level: threshold}
 	switch format {
 	case "text":
 		return slog.New(slog.NewTextHandler(w, options)), nil

@@ -32,7 +32,7 @@ func warn(cmd *cobra.Command, warnings []string) {
 	}
 }
 
-// ago is coarse, to be read at a glance.
+// ago says how long ago t was, in one coarse unit.
 func ago(t time.Time) string {
 	switch since := max(time.Since(t), 0); {
 	case since >= 2*day:

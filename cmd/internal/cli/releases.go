@@ -28,15 +28,15 @@ func releasesCommand() *cobra.Command {
 			if err := cmp.Or(err, unlisted); err != nil {
 				return err
 			}
-			carried := map[int]int{}
+			machinesByRelease := map[int]int{}
 			for _, m := range machines {
-				carried[m.Config.Release()]++
+				machinesByRelease[m.Config.Release()]++
 			}
 			return show(cmd, releases, func(w io.Writer) {
 				rows := [][]string{{"VERSION", "STATUS", "MACHINES", "STRATEGY", "BEGAN", "BY", "IMAGE", "MESSAGE"}}
 				for _, r := range releases {
 					rows = append(rows, []string{
-						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(carried[r.Version]), string(cmp.Or(r.Rollout.Strategy, cluster.Rolling)),
+						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(machinesByRelease[r.Version]), string(cmp.Or(r.Rollout.Strategy, cluster.Rolling)),
 						ago(r.CreatedAt), r.User, shortImage(r.Image), r.Description,
 					})
 				}

@@ -109,7 +109,7 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 	return config, withCode(exitUsage, cmp.Or(err, config.Validate()))
 }
 
-// runToItsEnd passes output on as it is, as a program that ran here would.
+// runToItsEnd runs a one-off machine, and passes its output on unchanged, as a local program's would be.
 func runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
 	exit, err := o.Run(cmd.Context(), func(line machine.LogLine) {
 		if line.Stream == "stdout" {

@@ -67,7 +67,7 @@ func secretsChangeCommand(cmd *cobra.Command, read func(stdin io.Reader, args []
 	return cmd
 }
 
-// checkSecrets also creates the app, since secrets may come before the first deploy.
+// checkSecrets validates a change to secrets. It also creates the app, since secrets may come before the first deploy.
 func checkSecrets(cmd *cobra.Command, c *client.Client, app string, values secretValues) error {
 	for name, value := range values {
 		if value != nil {
@@ -81,7 +81,7 @@ func checkSecrets(cmd *cobra.Command, c *client.Client, app string, values secre
 			return notFoundf("%s has no secret %q, so nothing was changed: see `rouse secrets list`", app, shown)
 		}
 	}
-	_, err := c.ProvideApp(cmd.Context(), app)
+	_, err := c.EnsureApp(cmd.Context(), app)
 	return err
 }
 
@@ -103,7 +103,7 @@ func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
 		name, value, found := strings.Cut(arg, "=")
 		switch {
 		case !found:
-			return nil, usagef("argument %d has no =: write NAME=VALUE", i+1) // it may be a value
+			return nil, usagef("argument %d has no =: write NAME=VALUE", i+1) // not quoted, since it may be a secret
 		case !utf8.ValidString(value):
 			return nil, usagef("argument %d is not UTF-8 text: store it in base64", i+1)
 		case value == "-" && drained:
@@ -115,7 +115,7 @@ func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
 			}
 			drained = true
 			value = text
-			if strings.Count(text, "\n") == 1 { // as echo leaves it
+			if strings.Count(text, "\n") == 1 { // a single line, as echo writes it
 				value = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 			}
 		}

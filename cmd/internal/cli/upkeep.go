@@ -42,7 +42,7 @@ func hostCommand(use, short, long string, act func(context.Context, *deploy.Evac
 	}
 }
 
-func upkeepCommands() []*cobra.Command {
+func hostChangeCommands() []*cobra.Command {
 	return []*cobra.Command{
 		hostCommand("cordon", "Keep new machines off a host", "Its machines go on serving, sleeping and waking.",
 			func(ctx context.Context, e *deploy.Evacuation, _ api.Host) (string, error) {

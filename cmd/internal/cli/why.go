@@ -36,7 +36,7 @@ allowed region's offers for its next machine with their scores. A score runs fro
 				return err
 			}
 			return show(cmd, why, func(w io.Writer) {
-				writeWays(w, why)
+				writeCandidates(w, why)
 				for _, placement := range why.Placements {
 					writePlacement(w, placement, why.Needs)
 				}
@@ -56,28 +56,28 @@ var actionNotes = map[cluster.Action]string{
 	cluster.ActionUnreachable: "it does not answer",
 }
 
-func writeWays(w io.Writer, why api.Why) {
+func writeCandidates(w io.Writer, why api.Why) {
 	if len(why.Candidates) == 0 {
 		fmt.Fprintf(w, "%s has no machine with a service, so it takes no requests.\n", why.App)
 		return
 	}
 	fmt.Fprintf(w, "A request for %s at %s in %s (budget %s, patience %s):\n", why.App, why.Node, why.Region, why.Wake.Budget, why.Wake.Patience)
 	rows := [][]string{{"REGION", "HOST", "ACTION", "ROUND TRIP", "WAKE", "EXPECTED", "IN FLIGHT", ""}}
-	for _, way := range why.Candidates {
-		wake := plaintext.Milliseconds(way.Wake.Std())
-		expected := plaintext.Milliseconds(way.Expected.Std())
-		note := actionNotes[way.Action]
+	for _, candidate := range why.Candidates {
+		wake := plaintext.Milliseconds(candidate.Wake.Std())
+		expected := plaintext.Milliseconds(candidate.Expected.Std())
+		note := actionNotes[candidate.Action]
 		if note != "" {
 			wake = "-"
 			expected = "-"
 		}
-		if way.Chosen {
+		if candidate.Chosen {
 			note = strings.TrimSuffix("<- chosen: "+note, ": ")
-		} else if way.Background {
+		} else if candidate.Background {
 			note = "<- meanwhile, for later requests"
 		}
 		rows = append(rows, []string{
-			way.Region, cmp.Or(way.Host, "-"), string(way.Action), plaintext.Milliseconds(way.RoundTrip.Std()), wake, expected, strconv.Itoa(way.InFlight), note,
+			candidate.Region, cmp.Or(candidate.Host, "-"), string(candidate.Action), plaintext.Milliseconds(candidate.RoundTrip.Std()), wake, expected, strconv.Itoa(candidate.InFlight), note,
 		})
 	}
 	plaintext.WriteTable(w, rows)

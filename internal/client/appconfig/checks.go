@@ -10,9 +10,9 @@ import (
 
 func readChecks(kind string, list value) (checks []machine.Check) {
 	for _, v := range list.Items() {
-		judge := v.Judge()
+		checkWhole := v.Checker()
 		check := readCheck(v, kind)
-		judge(check.Validate())
+		checkWhole(check.Validate())
 		checks = append(checks, check)
 	}
 	return checks
@@ -47,9 +47,9 @@ func readCheck(v value, kind string) machine.Check {
 	return check
 }
 
-// readCheckTime takes a bare number for milliseconds, as Fly's docs do, unless it is so
-// large that it must be the nanoseconds that flyctl writes. Like flyctl, it holds such a
-// number between least and a minute.
+// readCheckTime reads a check's interval, timeout or grace period. A bare number is milliseconds,
+// as in Fly's docs, unless it is so large that it must be the nanoseconds that flyctl writes.
+// Like flyctl, it clamps a bare number between least and a minute.
 func readCheckTime(v value, least time.Duration) machine.Duration {
 	count, err := strconv.ParseFloat(v.Text(), 64)
 	if err != nil || count == 0 {
@@ -60,24 +60,24 @@ func readCheckTime(v value, least time.Duration) machine.Duration {
 		unit = time.Nanosecond
 	}
 	written := readDurationIn(v, unit)
-	held := min(max(written, machine.Duration(least)), machine.Duration(time.Minute))
-	if held != written {
-		v.Warn(`a bare number is %s, and is read as %s: give it a unit, such as "10s"`, written, held)
+	clamped := min(max(written, machine.Duration(least)), machine.Duration(time.Minute))
+	if clamped != written {
+		v.Warn(`a bare number is %s, and is read as %s: give it a unit, such as "10s"`, written, clamped)
 	}
-	return held
+	return clamped
 }
 
-// readNamedChecks takes [checks.NAME], and [[checks]] with a name in each.
+// readNamedChecks reads [checks.NAME], or [[checks]] with a name in each entry.
 func (r *reader) readNamedChecks() {
 	add := func(name string, v value) {
-		judge := v.Judge()
+		checkWhole := v.Checker()
 		check := readCheck(v, "")
 		port := v.Get("port")
 		check.Port = port.Int(1, 65535)
 		if check.Type == "" {
 			v.Fail(`the check needs type = "http" or "tcp"`)
 		}
-		judge((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())
+		checkWhole((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())
 		for _, config := range r.groupsOf(v, r.defaultGroup()) {
 			switch _, taken := config.Checks[name]; {
 			case taken:

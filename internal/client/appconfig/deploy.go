@@ -59,7 +59,7 @@ func (r *reader) readDeploy() {
 	}}
 }
 
-// readTimeout takes a bare number for nanoseconds, as flyctl does, if it could be meant so.
+// readTimeout reads a duration. A bare number is nanoseconds, as in flyctl, and is refused if that is under a second.
 func readTimeout(v value) machine.Duration {
 	if !v.IsNumber() {
 		return readDuration(v)

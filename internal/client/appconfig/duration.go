@@ -7,7 +7,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// readDuration takes one that has a unit and is not zero, which would read as the default.
+// readDuration reads a duration with a unit. It refuses zero, which would be taken for the default.
 func readDuration(v value) (d machine.Duration) {
 	if v.IsEmpty() {
 		return 0
@@ -19,7 +19,7 @@ func readDuration(v value) (d machine.Duration) {
 	return d
 }
 
-// readDurationOrOff also takes "off" and false.
+// readDurationOrOff is readDuration that also accepts "off" and false, as zero.
 func readDurationOrOff(v value) machine.Duration {
 	if text := v.Text(); text == "off" || text == "false" {
 		return 0
@@ -27,7 +27,7 @@ func readDurationOrOff(v value) machine.Duration {
 	return readDuration(v)
 }
 
-// readDurationIn also takes zero, and a bare number of the given unit.
+// readDurationIn is readDuration that also accepts zero, and a bare number of the given unit.
 func readDurationIn(v value, unit time.Duration) (d machine.Duration) {
 	if v.IsEmpty() {
 		return 0

@@ -135,7 +135,10 @@ func (e *explanation) sleep(c *machine.Config) {
 		e.say("  Warm", "%s, %s to %s %s", cmp.Or(strings.Join(w.Days, ", "), "daily"), w.From, w.To, cmp.Or(w.Timezone, "UTC"))
 	}
 	for _, r := range wake.Rules {
-		when := map[bool]string{true: "always", false: "while asleep"}[r.Always]
+		when := "while asleep"
+		if r.Always {
+			when = "always"
+		}
 		list := func(words []string, fallback string) string { return cmp.Or(strings.Join(words, ", "), fallback) }
 		e.say("  Rule", "%s to %s from %s: %d %s", list(r.Methods, "any method"), list(r.Paths, "any path"), list(r.UserAgents, "anyone"), cmp.Or(r.Status, 200), when)
 	}

@@ -33,10 +33,10 @@ type App struct {
 	Warnings []string `json:"-"`
 }
 
-// Build says where the app's image comes from. With neither of the first two, it is
-// the Dockerfile in the app's directory, or else the directory itself.
+// Build says where the app's image comes from. With neither Image nor Dockerfile, it is built
+// from the Dockerfile in the app's directory, or else the directory itself is uploaded.
 type Build struct {
-	// Dir is the config's, where Dockerfile and Ignorefile are looked for.
+	// Dir is the config file's directory, against which Dockerfile and Ignorefile are resolved.
 	Dir        string            `json:"-"`
 	Image      string            `json:"image,omitempty"`
 	Dockerfile string            `json:"dockerfile,omitempty"`

@@ -14,7 +14,7 @@ import (
 
 func (r *reader) readMounts() {
 	for _, v := range r.root.Get("mounts", "mount").Items() {
-		judge := v.Judge()
+		checkWhole := v.Checker()
 		source := v.Get("source")
 		destination := v.Get("destination")
 		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
@@ -22,7 +22,7 @@ func (r *reader) readMounts() {
 		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
 		v.Ignore("a volume is a file on its host, whose disk may be encrypted", "encrypted")
 		if mount.Name == "" || mount.Path == "" {
-			judge(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
+			checkWhole(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
 			continue
 		}
 		source.Check(machine.CheckVolume(mount.Name, 1))
@@ -36,7 +36,7 @@ func (r *reader) readMounts() {
 	}
 }
 
-// readGigabytes takes a number of GB or an amount in decimal units, and rounds it up.
+// readGigabytes reads a number of GB or an amount in decimal units, and rounds it up to whole GB.
 func readGigabytes(v value) int {
 	amount, unit := machine.ParseAmount(cmp.Or(v.Text(), "1"))
 	count := int(math.Ceil(amount * 1000 / map[string]float64{"m": 1e6, "": 1000, "g": 1000, "t": 1}[unit]))
@@ -48,7 +48,7 @@ func readGigabytes(v value) int {
 
 func (r *reader) readFiles() {
 	for _, v := range r.root.Get("files").Items() {
-		judge := v.Judge()
+		checkWhole := v.Checker()
 		local := v.Get("local_path")
 		secret := v.Get("secret_name")
 		raw := v.Get("raw_value")
@@ -63,12 +63,12 @@ func (r *reader) readFiles() {
 		}
 		for _, config := range r.groupsOf(v, r.allGroups()) {
 			config.Files = append(config.Files, file)
-			judge((&machine.Config{Files: config.Files}).Validate())
+			checkWhole((&machine.Config{Files: config.Files}).Validate())
 		}
 	}
 }
 
-// readLocal takes a path from the config's directory, and keeps a program executable.
+// readLocal reads a file, whose path is relative to the config's directory. A program stays executable.
 func (r *reader) readLocal(path string, into *machine.File) error {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(r.dir, path)

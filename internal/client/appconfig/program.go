@@ -30,7 +30,7 @@ func (r *reader) readEnv() map[string]string {
 	return env
 }
 
-// readInit keeps a string as one word, as flyctl does.
+// readInit reads the command from [experimental]. A string stays one word, as in flyctl.
 func (r *reader) readInit() machine.Init {
 	words := func(key string) []string {
 		v := r.root.Get("experimental").Get(key)
@@ -67,7 +67,7 @@ func (r *reader) readRestarts() {
 			retries.Fail(`it must be 1 or more: for no restarts, set policy = "never"`)
 		}
 		for _, config := range r.groupsOf(v, r.allGroups()) {
-			if config.Restart == (machine.Restart{}) || !v.Get("processes").IsEmpty() { // one that names a group beats one for all
+			if config.Restart == (machine.Restart{}) || !v.Get("processes").IsEmpty() { // an entry that names a group beats an entry for all
 				config.Restart = restart
 			} else if len(r.app.Groups) == 1 {
 				v.Warn("this entry is ignored: an earlier one is for the same process group")

@@ -26,7 +26,7 @@ type reader struct {
 }
 
 func (r *reader) read(overrides Overrides) {
-	judge := r.root.Judge()
+	checkWhole := r.root.Checker()
 	r.readNames(overrides)
 	common := machine.Config{Env: r.readEnv(), Init: r.readInit(), Stop: r.readStop(), Wake: readWake(r.root.Get("wake"))}
 	r.readGroups(common)
@@ -42,7 +42,7 @@ func (r *reader) read(overrides Overrides) {
 	r.ignoreTheRest()
 	r.warnOfStrays()
 	for _, group := range r.app.Groups {
-		judge(group.Config.Validate())
+		checkWhole(group.Config.Validate())
 	}
 }
 
@@ -63,7 +63,7 @@ func (r *reader) readNames(overrides Overrides) {
 	}
 }
 
-// readGroups gives a file without [processes] the group "app", which runs its image's command.
+// readGroups makes a copy of common for each process group. A file without [processes] has the one group "app".
 func (r *reader) readGroups(common machine.Config) {
 	commands := map[string][]string{}
 	add := func(name string, command value) {
@@ -133,7 +133,7 @@ func (r *reader) allGroups() (configs []*machine.Config) {
 
 var shellSyntax = regexp.MustCompile(`^(&&|\|\|?|&|#|<|\d?>\S*|\S*;)$`)
 
-// readCommand takes a line, or a list of words.
+// readCommand reads a command line, or a list of words.
 func readCommand(v value) []string {
 	if v.IsList() {
 		return v.Texts()
@@ -152,7 +152,7 @@ func splitCommand(line string) ([]string, error) {
 	case err != nil:
 		return nil, errors.New("the command has a quote that is not closed, or ends in a backslash")
 	case len(words) == 0:
-		return nil, nil // the image's own
+		return nil, nil // the image's own command runs
 	case strings.ContainsRune(words[0], '\u00a0'): // as text copied from a web page has
 		return nil, errors.New("the command has a no-break space where a plain one belongs")
 	}
@@ -173,7 +173,7 @@ func (r *reader) ignoreTheRest() {
 	experimental.Ignore("Rouse does not collect an app's own metrics", "metrics_port", "metrics_path")
 }
 
-// warnOfStrays finds settings that were written below a table that takes any name.
+// warnOfStrays warns of a setting that was written under [env] or [processes], where any key is valid.
 func (r *reader) warnOfStrays() {
 	for _, table := range append(r.root.Get("env").Items(), r.root.Get("processes")) {
 		if table.IsList() {

@@ -17,7 +17,7 @@ const (
 
 func (r *reader) readServices() {
 	v := r.root.Get("http_service")
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	service := readService(v)
 	plain := readPortOptions(v)
 	secure := plain
@@ -29,14 +29,14 @@ func (r *reader) readServices() {
 	secure.ForceHTTPS = false
 	service.Ports, service.Checks = []machine.Port{plain, secure}, readChecks("http", v.Get("checks"))
 	if v.IsTable() || !v.IsEmpty() {
-		judge(validateService(service))
+		checkWhole(validateService(service))
 		r.addService(v, service)
 	}
 	for _, v := range r.root.Get("services").Items() {
 		if v.IsEmpty() {
 			continue
 		}
-		judge := v.Judge()
+		checkWhole := v.Checker()
 		service := readService(v)
 		if protocol := v.Get("protocol"); protocol.OneOf("tcp", "udp") == "udp" {
 			protocol.Fail(`"udp" is not supported: remove this service`)
@@ -46,7 +46,7 @@ func (r *reader) readServices() {
 		}
 		service.Checks = append(readChecks("http", v.Get("http_checks")), readChecks("tcp", v.Get("tcp_checks"))...)
 		v.Ignore(hasNoEffect, "script_checks")
-		judge(validateService(service))
+		checkWhole(validateService(service))
 		r.addService(v, service)
 	}
 }
@@ -70,7 +70,7 @@ func readService(v value) machine.Service {
 }
 
 func readConcurrency(v value) (c machine.Concurrency) {
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	if v.IsEmpty() || v.IsTable() || v.IsList() {
 		c.Type = v.Get("type").OneOf("requests", "connections")
 		c.SoftLimit, c.HardLimit = v.Get("soft_limit").Int(0, mostRequests), v.Get("hard_limit").Int(0, mostRequests)
@@ -83,7 +83,7 @@ func readConcurrency(v value) (c machine.Concurrency) {
 			v.Fail(`%q is not two limits: write concurrency = { soft_limit = 20, hard_limit = 25 }`, v.Text())
 		}
 	}
-	judge(validateService(machine.Service{Concurrency: c}))
+	checkWhole(validateService(machine.Service{Concurrency: c}))
 	return c
 }
 
@@ -104,7 +104,7 @@ func readPortOptions(v value) machine.Port {
 
 // readPorts returns one port, or each of a range.
 func readPorts(v value) (ports []machine.Port) {
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	port := readPortOptions(v)
 	for _, item := range v.Get("handlers").Items() {
 		if handler := strings.ToLower(item.Text()); handler == "pg_tls" || handler == "proxy_proto" {
@@ -120,7 +120,7 @@ func readPorts(v value) (ports []machine.Port) {
 		first = one
 		last = one
 	case one != 0 || first == 0 || last < first:
-		judge(errNoPort)
+		checkWhole(errNoPort)
 		return nil
 	case last-first >= longestRange:
 		v.Fail("the range has %d ports: the most is %d", last-first+1, longestRange)
@@ -129,17 +129,17 @@ func readPorts(v value) (ports []machine.Port) {
 	for port.Port = first; port.Port <= last; port.Port++ {
 		ports = append(ports, port)
 	}
-	judge(validateService(machine.Service{Ports: ports}))
+	checkWhole(validateService(machine.Service{Ports: ports}))
 	return ports
 }
 
 var errNoPort = machine.Errorf(machine.ErrInvalid, "give it either a port, or a start_port and an end_port that is not below it")
 
-// addService gives a service to its groups. Of two that name a port, the first has it.
+// addService gives a service to its groups. If two services name a port, the first keeps it.
 func (r *reader) addService(v value, service machine.Service) {
 	groups := r.groupsOf(v, r.defaultGroup())
 	if len(service.Ports) == 0 {
-		if v.Get("ports").IsEmpty() { // otherwise they are wrong, which has been said
+		if v.Get("ports").IsEmpty() { // otherwise the ports are invalid, which has been reported
 			v.Warn("the service on internal_port %d has no [[services.ports]], so nothing reaches it and it is ignored", service.InternalPort)
 		}
 		return
@@ -173,10 +173,10 @@ func portsOf(config *machine.Config) (ports []machine.Port) {
 	return ports
 }
 
-// checkSamePorts refuses groups that a visitor could tell apart, since any of an app's
-// machines with a service may be given any of its visitors.
+// checkSamePorts refuses process groups whose services have different ports, since the proxy may
+// send any of an app's visitors to any of its machines with a service.
 func (r *reader) checkSamePorts() {
-	face := func(config *machine.Config) string {
+	portSignature := func(config *machine.Config) string {
 		var ports []string
 		for _, p := range portsOf(config) {
 			ports = append(ports, fmt.Sprint(p.Port, p.Raw(), p.TLS()))
@@ -185,7 +185,7 @@ func (r *reader) checkSamePorts() {
 	}
 	serving := slices.DeleteFunc(r.allGroups(), func(c *machine.Config) bool { return c.Service() == nil })
 	for _, config := range serving {
-		if face(config) != face(serving[0]) {
+		if portSignature(config) != portSignature(serving[0]) {
 			r.root.Get("services").Fail("process groups %q and %q have services on different ports, which is not supported: make them two apps", serving[0].Group(), config.Group())
 		}
 	}

@@ -2,7 +2,7 @@ package appconfig
 
 import "rouse/internal/model/machine"
 
-// readSizes prefers an entry that names a group to one that names none, and then the first.
+// readSizes reads [[vm]]. An entry that names a group beats one that names none, and otherwise the first wins.
 func (r *reader) readSizes() {
 	sized := map[*machine.Config]bool{}
 	entries := r.root.Get("vm", "compute", "computes").Items()
@@ -27,7 +27,7 @@ func (r *reader) readSizes() {
 	}
 }
 
-// readSize puts memory_mb before memory, and that before size, as flyctl does.
+// readSize reads one entry. memory_mb beats memory, which beats size, as in flyctl.
 func readSize(v value) machine.Guest {
 	var preset machine.Guest
 	var err error

@@ -5,7 +5,7 @@ import (
 )
 
 func readWake(v value) machine.Wake {
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	wake := machine.Wake{
 		Idle: readDuration(v.Get("idle")), StopAfter: readDurationOrOff(v.Get("stop_after")), Budget: readDuration(v.Get("budget")),
 		Patience: readDuration(v.Get("patience")), DestroyAfter: readDuration(v.Get("destroy_after")),
@@ -31,7 +31,7 @@ func readWake(v value) machine.Wake {
 	for _, item := range v.Get("warm").Items() {
 		wake.Warm = append(wake.Warm, readWindow(item))
 	}
-	judge((&machine.Config{Wake: wake}).Validate())
+	checkWhole((&machine.Config{Wake: wake}).Validate())
 	return wake
 }
 
@@ -45,9 +45,9 @@ func readTexts(v value) (texts map[string]string) {
 	return texts
 }
 
-// readRule refuses a key that it does not know, since without it the rule would match more.
+// readRule refuses an unknown key, since a rule that ignored a condition would match too much.
 func readRule(v value) machine.Rule {
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	rule := machine.Rule{
 		Paths: v.Get("path", "paths").Texts(), Methods: v.Get("method", "methods").Texts(), UserAgents: v.Get("user_agent", "user_agents").Texts(),
 		Status: v.Get("status").Int(200, 599), Body: v.Get("body").Text(), ContentType: v.Get("content_type").Text(), Always: v.Get("always").Bool(),
@@ -58,7 +58,7 @@ func readRule(v value) machine.Rule {
 		}
 	}
 	v.RefuseUnread()
-	judge(rule.Validate())
+	checkWhole(rule.Validate())
 	return rule
 }
 
@@ -67,12 +67,12 @@ func readWindow(v value) machine.Window {
 	from := v.Get("from")
 	to := v.Get("to")
 	zone := v.Get("timezone")
-	judge := v.Judge()
+	checkWhole := v.Checker()
 	window := machine.Window{Days: days.Texts(), From: from.Text(), To: to.Text(), Timezone: zone.Text()}
 	const begin, end = "00:00", "24:00"
 	days.Check(machine.Window{Days: window.Days, From: begin, To: end}.Validate())
 	zone.Check(machine.Window{Timezone: window.Timezone, From: begin, To: end}.Validate())
 	from.Check(machine.Window{From: window.From, To: end}.Validate())
-	judge(window.Validate())
+	checkWhole(window.Validate())
 	return window
 }

@@ -41,7 +41,7 @@ type File struct {
 	asked map[string][]string
 }
 
-// remark has no line if it is about the file as a whole.
+// remark is a mistake or a warning. Its line is zero if it is about the file as a whole.
 type remark struct {
 	line int
 	text string
@@ -125,7 +125,7 @@ func (f *File) Err() error {
 	return errors.New(strings.Join(texts, "\n"))
 }
 
-// Warnings returns those that were given, and one for each key that nothing has read.
+// Warnings returns the warnings that were recorded, and one for each key that nothing has read.
 func (f *File) Warnings() (texts []string) {
 	for _, r := range inOrder(slices.Concat(f.warnings, f.unread())) {
 		texts = append(texts, f.place(r))

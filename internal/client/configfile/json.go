@@ -37,7 +37,11 @@ func (f *File) nextJSON(decoder *json.Decoder) *node {
 			n.kind = float
 		}
 	case json.Delim:
-		for n.kind = map[json.Delim]kind{'[': list, '{': table}[token]; decoder.More(); {
+		n.kind = table
+		if token == '[' {
+			n.kind = list
+		}
+		for decoder.More() {
 			first := f.nextJSON(decoder)
 			if n.kind == list {
 				n.children = append(n.children, first)

@@ -21,13 +21,13 @@ func (k kind) String() string {
 type node struct {
 	kind kind
 	line int
-	// key is its name in its table, and text the value of a scalar.
+	// key is the node's name in its table, and text the value of a scalar.
 	key, text string
-	// spelling is set for a whole number that is not written as its text is.
+	// spelling is how a whole number was written, if that differs from text, as 0x10 or 010 does.
 	spelling string
 	children []*node
 	byKey    map[string]*node
-	// read is set once it has been looked at, and opened once its keys have.
+	// read is set once the node has been asked for, and opened once its children have.
 	read, opened bool
 }
 
@@ -38,6 +38,8 @@ func (n *node) put(key string, child *node) bool {
 	} else if n.byKey == nil {
 		n.byKey = map[string]*node{}
 	}
-	child.key, n.byKey[key], n.children = key, child, append(n.children, child)
+	child.key = key
+	n.byKey[key] = child
+	n.children = append(n.children, child)
 	return true
 }

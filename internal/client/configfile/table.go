@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// open returns the table, which may be written as a list of one, or nil.
+// open returns the value as a table, or nil. A list of one table counts as that table.
 func (v Value) open() *node {
 	n := v.node
 	if v.is(list) && len(n.children) == 1 {
@@ -31,7 +31,7 @@ func (v Value) child(key string, n *node) Value {
 	return Value{file: v.file, node: n, path: strings.TrimPrefix(v.path+"."+key, "."), near: v.line()}
 }
 
-// Get returns what a table has under a key, in any case, or under another spelling of it.
+// Get returns a table's value under any of the spellings of a key, in upper or lower case.
 func (v Value) Get(spellings ...string) Value {
 	if asked := v.file.asked[v.path]; !slices.Contains(asked, spellings[0]) {
 		v.file.asked[v.path] = append(asked, spellings[0])
@@ -41,7 +41,9 @@ func (v Value) Get(spellings ...string) Value {
 		for _, child := range n.children {
 			if !slices.ContainsFunc(spellings, func(key string) bool { return strings.EqualFold(key, child.key) }) {
 				continue
-			} else if child.read = true; found.node != nil {
+			}
+			child.read = true
+			if found.node != nil {
 				v.child(child.key, child).Fail("it is the same as %s on line %d: keep one of the two", found.node.key, found.node.line)
 			} else {
 				found.node = child
@@ -83,7 +85,7 @@ func (v Value) RefuseUnread() {
 	}
 }
 
-// unread names each key that was not looked at once, however often its table repeats.
+// unread returns a warning for each key that nothing has read, once however often its table repeats.
 func (f *File) unread() (remarks []remark) {
 	named := map[string]bool{}
 	var walk func(v Value)
@@ -105,7 +107,7 @@ func (f *File) unread() (remarks []remark) {
 	return remarks
 }
 
-// suggest prefers a key that is nearly this one in the same table, to this one in another.
+// suggest returns advice for an unknown key: a similar key in the same table, or else the table that has this key.
 func (f *File) suggest(in, key string) string {
 	plain := func(key string) string { return strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(key)) }
 	best := ""
@@ -127,7 +129,7 @@ func (f *File) suggest(in, key string) string {
 	return "Rouse has no such key"
 }
 
-// HomeOf says where a key is looked for, if it is anywhere.
+// HomeOf says in which table a key is read, if it is read in any.
 func (f *File) HomeOf(key string) (home string, found bool) {
 	for path, keys := range f.asked {
 		if slices.Contains(keys, key) && (!found || len(path) < len(home) || len(path) == len(home) && path < home) {
@@ -141,7 +143,7 @@ func (f *File) HomeOf(key string) (home string, found bool) {
 	return "under [" + home + "]", found
 }
 
-// distance counts the letters to add, drop, change or swap to make b of a.
+// distance counts the letters to add, drop, change or swap to turn a into b.
 func distance(a, b string) int {
 	if len(a) > len(b)+2 {
 		return len(a) - len(b) // too far to matter

@@ -9,7 +9,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// parseTOML has the decoder judge the file, since the parser sees only its grammar.
+// parseTOML validates with the decoder first, since the parser, which has the lines, checks only the grammar.
 func (f *File) parseTOML() *node {
 	root := &node{kind: table}
 	if err := toml.Unmarshal(f.data, new(map[string]any)); err != nil {
@@ -22,11 +22,15 @@ func (f *File) parseTOML() *node {
 	}
 	var parser unstable.Parser
 	parser.Reset(f.data)
-	for current := root; parser.NextExpression(); {
+	current := root
+	for parser.NextExpression() {
 		expression := parser.Expression()
 		if expression.Kind == unstable.KeyValue {
 			f.assign(current, expression)
-		} else if current = f.descend(root, expression); expression.Kind == unstable.ArrayTable {
+			continue
+		}
+		current = f.descend(root, expression)
+		if expression.Kind == unstable.ArrayTable {
 			keys := expression.Key()
 			keys.Next()
 			item := &node{kind: table, line: f.lineAt(int(keys.Node().Raw.Offset))}

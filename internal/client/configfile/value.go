@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// Value is a place in a file, where something may or may not be written. One that is
-// missing or wrong reads as zero.
+// Value is a place in a file, where something may or may not be written. A Value that is
+// missing or invalid reads as zero.
 type Value struct {
 	file *File
 	node *node
@@ -20,23 +20,23 @@ type Value struct {
 // Set reports whether the file has the value.
 func (v Value) Set() bool { return v.node != nil && v.node.kind != null }
 
-// IsNumber reports whether it is a number without quotes.
+// IsNumber reports whether the value is a number without quotes.
 func (v Value) IsNumber() bool { return v.is(integer) || v.is(float) }
 
-// IsList reports whether it is a list, of values or of tables.
+// IsList reports whether the value is a list, of values or of tables.
 func (v Value) IsList() bool { return v.is(list) }
 
-// IsTable reports whether it has keys.
+// IsTable reports whether the value is a table.
 func (v Value) IsTable() bool { return v.is(table) }
 
-// IsEmpty reports whether it is missing, or is text, a list or a table with nothing in it.
+// IsEmpty reports whether the value is missing, or is text, a list or a table with nothing in it.
 func (v Value) IsEmpty() bool {
 	return !v.Set() || v.is(text) && v.node.text == "" || (v.is(list) || v.is(table)) && len(v.node.children) == 0
 }
 
 func (v Value) is(k kind) bool { return v.node != nil && v.node.kind == k }
 
-// Key returns its name as it was written.
+// Key returns the value's key as it was written.
 func (v Value) Key() string { return v.node.key }
 
 func (v Value) line() int {
@@ -64,9 +64,9 @@ func (v Value) Check(err error) {
 	}
 }
 
-// Judge returns a function that records an error about the value as a whole, unless a
-// mistake that may be its cause has been found meanwhile.
-func (v Value) Judge() func(error) {
+// Checker returns a function like Check, for an error about the value as a whole. That function
+// drops the error if another mistake, which may be its cause, has been recorded meanwhile.
+func (v Value) Checker() func(error) {
 	before := len(v.file.mistakes)
 	return func(err error) {
 		if len(v.file.mistakes) == before {
@@ -80,7 +80,7 @@ func (v Value) Warn(format string, args ...any) {
 	v.file.warnings = append(v.file.warnings, v.remark(format, args))
 }
 
-// Text takes a number, a boolean or a date too, as it was written.
+// Text returns the value as text. A number, a boolean or a date is returned as it was written.
 func (v Value) Text() string {
 	if v.is(list) || v.is(table) {
 		v.Fail("this is %s, and must be one value: if it is text, put it in quotes", v.node.kind)
@@ -98,7 +98,7 @@ func (v Value) Verbatim() string {
 	return v.Text()
 }
 
-// OneOf returns the choice that the value is, in any case.
+// OneOf returns the choice that the value equals, ignoring case.
 func (v Value) OneOf(choices ...string) string {
 	written := v.Text()
 	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, written) }); i >= 0 {
@@ -109,7 +109,7 @@ func (v Value) OneOf(choices ...string) string {
 	return ""
 }
 
-// Int takes a whole number within bounds, with or without quotes.
+// Int returns a whole number within bounds, which may be written with or without quotes.
 func (v Value) Int(least, most int) int {
 	if !v.Set() {
 		return 0
@@ -122,7 +122,7 @@ func (v Value) Int(least, most int) int {
 	return n
 }
 
-// Bool takes true or false, with or without quotes.
+// Bool returns true or false, which may be written with or without quotes.
 func (v Value) Bool() bool {
 	written := strings.ToLower(v.Text())
 	if v.Set() && written != "true" && written != "false" {
@@ -153,7 +153,7 @@ func (v Value) Items() (items []Value) {
 	return items
 }
 
-// Texts returns the Text of each of its Items.
+// Texts returns the Text of each of the value's Items.
 func (v Value) Texts() (texts []string) {
 	for _, item := range v.Items() {
 		texts = append(texts, item.Text())

@@ -37,23 +37,23 @@ type Options struct {
 	Progress io.Writer
 }
 
-// change is one run of changes to an app's machines. It holds their leases, and
-// remembers what it did so that it can be undone.
+// change is one series of changes to an app's machines, such as a deploy or a scale. It holds
+// the machines' leases, and records what it did so that rollBack can undo it.
 type change struct {
 	Options
 	app string
-	// purpose is shown to whoever meets one of its leases.
+	// purpose is the description of its leases, which another client sees when it has to wait.
 	purpose string
 	hosts   []api.Host
 
 	mu     sync.Mutex // guards the rest, and Progress
 	leased map[string]bool
-	// replaced holds machines as they were before their update, but with the new
-	// version, and created those that were made.
-	replaced, created []api.Machine
+	// replaced holds each updated machine as it was before, except that Version is the new one.
+	replaced []api.Machine
+	created  []api.Machine
 }
 
-// begin returns a change, and what ends its leases.
+// begin returns a change, and a function that releases its leases.
 func begin(ctx context.Context, o Options, app, purpose string) (c *change, end func()) {
 	o.Client = o.Client.WithNonce(rand.Text())
 	if o.Timeout == 0 {
@@ -69,7 +69,7 @@ func (c *change) say(format string, args ...any) {
 	fmt.Fprintf(c.Progress, format+"\n", args...)
 }
 
-func (c *change) remember(list *[]api.Machine, m api.Machine) {
+func (c *change) record(list *[]api.Machine, m api.Machine) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	*list = append(*list, m)
@@ -78,8 +78,8 @@ func (c *change) remember(list *[]api.Machine, m api.Machine) {
 // maxAtOnce bounds the requests that a change has under way.
 const maxAtOnce = 64
 
-// together acts on all at once, and returns when all have ended.
-func together[T any](things []T, act func(T) error) error {
+// inParallel calls act for every thing concurrently, and returns all their errors.
+func inParallel[T any](things []T, act func(T) error) error {
 	return errors.Join(slices.CompactFunc(tasks.EachUpTo(maxAtOnce, things, act), errors.Is)...)
 }
 

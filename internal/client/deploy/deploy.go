@@ -1,6 +1,6 @@
-// Package deploy puts an app on a cluster. It is all policy, run by the client through
-// the public API: provide the image, lease the machines, replace them as the strategy
-// says, see each become ready, and put the old version back if one does not.
+// Package deploy puts an app on a cluster. It is all policy, and runs in the client, through the
+// public API. A deploy uploads or pulls the image, leases the machines, replaces them as the
+// strategy says, waits for each to become ready, and restores the old version if one does not.
 package deploy
 
 import (
@@ -45,7 +45,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	if err != nil {
 		return app, err
 	}
-	if app, err = c.Client.ProvideApp(ctx, d.App.Name); err != nil {
+	if app, err = c.Client.EnsureApp(ctx, d.App.Name); err != nil {
 		return app, err
 	}
 	existing, err := c.takeOver(ctx)
@@ -56,7 +56,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	}
 	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
 	for _, group := range d.App.Groups {
-		req.Groups = append(req.Groups, cluster.Group{Name: group.Name, Config: c.running(image, group.Config)})
+		req.Groups = append(req.Groups, cluster.Group{Name: group.Name, Config: c.withImage(image, group.Config)})
 	}
 	release, err := c.Client.BeginRelease(ctx, c.app, req)
 	if err != nil {
@@ -69,7 +69,7 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	return app, err
 }
 
-// release returns what came of it, which is complete if the new version stays.
+// release carries out a release and returns its final status, which is complete if the new version stays.
 func (c *change) release(ctx context.Context, app *appconfig.App, release cluster.Release, existing []api.Machine) (cluster.ReleaseStatus, error) {
 	var plans []groupPlan
 	for _, group := range release.Groups {
@@ -86,11 +86,11 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 		err = c.rollOut(ctx, app.Rollout, plans, existing)
 	}
 	if err == nil && c.Detach {
-		return cluster.ReleaseUnchecked, c.clearAway(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseUnchecked, c.cleanUp(ctx, plans, dropped(app, existing))
 	} else if err == nil {
-		return cluster.ReleaseComplete, c.clearAway(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseComplete, c.cleanUp(ctx, plans, dropped(app, existing))
 	}
-	// The machine of a first deploy stays, for its logs.
+	// A first deploy is not rolled back, so that its machine's logs can be read.
 	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {
 		err = errors.Join(err, c.rollBack(ctx, app.Rollout, existing))
 	}
@@ -110,8 +110,8 @@ func (d *Deploy) checkStrategy() error {
 	return nil
 }
 
-// checkRegions only warns of an allowed region that has no host: it may be a
-// typo, or a region that is yet to come.
+// checkRegions refuses a primary region that has no host. For another allowed region it only
+// warns, since hosts may be added there later.
 func (c *change) checkRegions(app *appconfig.App) error {
 	var regions []string
 	for _, host := range c.hosts {

@@ -11,21 +11,20 @@ import (
 	"rouse/internal/model/api"
 )
 
-// spreadTime lets every edge hear of a new machine before the old one goes.
-const spreadTime = time.Second
+// gossipDelay lets every edge hear of a new machine before the old machine goes.
+const gossipDelay = time.Second
 
-// Evacuation moves every app off a host, which takes no new machines. It can be run
-// again after a failure.
+// Evacuation moves every app off a cordoned host. It is safe to repeat after a failure.
 type Evacuation struct {
 	Options
 	Host string
 }
 
-// Run gives each of the owner's machines on the host a successor, and each standby
-// there another. If the host can be reached, its machines then finish their requests
-// and are destroyed. An app that cannot be moved keeps no other from moving.
+// Run replaces each of the owner's machines and each standby on the host. If the host can be
+// reached, the old machines finish their requests and are destroyed. An app that cannot be
+// moved does not stop the others.
 func (e *Evacuation) Run(ctx context.Context) error {
-	return e.eachApp(ctx, "was not moved", func(c *change) error { return c.leave(ctx, e.Host) })
+	return e.eachApp(ctx, "was not moved", func(c *change) error { return c.evacuate(ctx, e.Host) })
 }
 
 // RestoreStandbys gives a standby to each process group that wants one and has none.
@@ -51,9 +50,10 @@ func (e *Evacuation) eachApp(ctx context.Context, failure string, act func(*chan
 	return err
 }
 
-// leave moves one machine at a time, and looks afresh before each.
-func (c *change) leave(ctx context.Context, host string) error {
-	for moved := false; ; moved = true {
+// evacuate moves the app's machines off a host, one at a time. It lists them anew before each.
+func (c *change) evacuate(ctx context.Context, host string) error {
+	moved := false
+	for {
 		machines, err := c.Client.Machines(ctx, c.app)
 		if slices.ContainsFunc(machines, func(m api.Machine) bool { return m.Host == host }) {
 			machines, err = c.takeOver(ctx)
@@ -61,47 +61,60 @@ func (c *change) leave(ctx context.Context, host string) error {
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(machines, func(m api.Machine) bool {
-			if m.HostStatus == api.HostOK {
-				return m.Host == host && len(m.Config.Mounts) == 0
-			}
-			return m.Host == host && !m.Retired
-		})
-		if i < 0 && moved {
-			return errors.Join(c.keepStandbys(ctx), c.refuseVolumes(ctx, host))
-		} else if i < 0 {
-			return c.refuseVolumes(ctx, host)
+		i := slices.IndexFunc(machines, func(m api.Machine) bool { return m.Host == host && canLeave(m) })
+		if i < 0 {
+			break
 		}
-		switch old := machines[i]; {
-		case old.OnDemand, old.Retired, old.Config.AutoDestroy && old.HostStatus != api.HostOK:
-		case old.Config.AutoDestroy:
-			return fmt.Errorf("machine %s is a one-off job, which must not run twice: wait for its end, or destroy it", old.ID)
-		case len(old.Config.Mounts) > 0:
-			c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one", old.ID, c.app)
-		case old.Config.IsStandby():
-			err = c.copyStandby(ctx, old, machines)
-		default:
-			err = c.succeed(ctx, old, machines)
-		}
-		if err == nil {
-			err = c.retire(context.WithoutCancel(ctx), machines[i])
-		}
-		if err != nil {
+		if err := c.moveAway(ctx, machines[i], machines); err != nil {
 			return err
 		}
+		moved = true
 	}
+	if !moved {
+		return c.refuseVolumes(ctx, host)
+	}
+	return errors.Join(c.keepStandbys(ctx), c.refuseVolumes(ctx, host))
 }
 
-// copyStandby does without a copy if there is no room for one, unless old is on duty.
+// canLeave is false for a machine that stays with its volume on a live host, and for one that
+// is already retired on a lost host.
+func canLeave(m api.Machine) bool {
+	if m.HostStatus == api.HostOK {
+		return len(m.Config.Mounts) == 0
+	}
+	return !m.Retired
+}
+
+// moveAway gives a machine a successor if it needs one, and retires it.
+func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
+	switch {
+	case old.OnDemand, old.Retired, old.Config.AutoDestroy && old.HostStatus != api.HostOK:
+	// It needs no successor.
+	case old.Config.AutoDestroy:
+		return fmt.Errorf("machine %s is a one-off job, which must not run twice: wait for its end, or destroy it", old.ID)
+	case len(old.Config.Mounts) > 0:
+		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one", old.ID, c.app)
+	case old.Config.IsStandby():
+		err = c.copyStandby(ctx, old, machines)
+	default:
+		err = c.replace(ctx, old, machines)
+	}
+	if err != nil {
+		return err
+	}
+	return c.retire(context.WithoutCancel(ctx), old)
+}
+
+// copyStandby makes a standby like old on another host. Finding no room is an error only if old is promoted.
 func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []api.Machine) error {
 	config := old.Config
-	config.Standbys = watchable(config.Standbys, machines)
-	onDuty := old.HostStatus == api.HostOK && slices.ContainsFunc(machines, func(m api.Machine) bool {
+	config.Standbys = stillPresent(config.Standbys, machines)
+	promoted := old.HostStatus == api.HostOK && slices.ContainsFunc(machines, func(m api.Machine) bool {
 		return m.HostStatus != api.HostOK && slices.Contains(config.Standbys, m.ID)
 	})
 	if !config.IsStandby() {
 		if !slices.ContainsFunc(machines, func(m api.Machine) bool { return isOwned(m) && groupOf(m) == groupOf(old) }) {
-			return c.succeed(ctx, old, machines) // it is all that is left
+			return c.replace(ctx, old, machines) // the standby is all that is left of its group
 		}
 		return nil
 	}
@@ -111,8 +124,8 @@ func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []ap
 	switch {
 	case err == nil:
 		c.say("The standby %s on %s takes the place of %s of %s", next.ID, next.Host, old.ID, c.app)
-		time.Sleep(spreadTime)
-	case onDuty:
+		time.Sleep(gossipDelay)
+	case promoted:
 		return fmt.Errorf("standby %s serves for a lost host, which `rouse hosts remove` retires, and has nowhere to go: %w", old.ID, err)
 	case hasCode(err, api.CodeNoRoom):
 		c.say("Standby %s of %s has nowhere to go", old.ID, c.app)
@@ -121,20 +134,21 @@ func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []ap
 	return err
 }
 
-func watchable(ids []string, machines []api.Machine) []string {
+// stillPresent returns those of ids that belong to a machine which is not retired.
+func stillPresent(ids []string, machines []api.Machine) []string {
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
 		return !slices.ContainsFunc(machines, func(m api.Machine) bool { return m.ID == id && !m.Retired })
 	})
 }
 
-// anyRegion lists a machine's region, and then the others that its app allows.
+// anyRegion lists a machine's region and then the others that its app allows, as a request's region.
 func anyRegion(m api.Machine) string {
 	return strings.Join(append([]string{m.Region}, otherRegions(m.Config, m.Region)...), ",")
 }
 
-// succeed puts another machine in the place of old: its standby if old is lost, and
-// otherwise a new one. That runs if old did.
-func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
+// replace puts another machine in the place of old: its standby if old's host is lost, and
+// otherwise a new machine. The successor is started if old was running.
+func (c *change) replace(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
 	req := copyOf(old, old.Config.WithoutStandbys())
 	req.SkipLaunch = old.State.Asleep()
 	req.SkipServiceRegistration = old.Cordoned
@@ -151,7 +165,7 @@ func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Ma
 		req.Name = freeName(groupOf(old), machines)
 		req.Region = old.Region
 		if lost {
-			req.Region = anyRegion(old) // its whole region may be
+			req.Region = anyRegion(old) // its whole region may be lost
 		}
 		next, err = c.place(ctx, req)
 	}
@@ -159,22 +173,22 @@ func (c *change) succeed(ctx context.Context, old api.Machine, machines []api.Ma
 		return err
 	}
 	c.say("Machine %s on %s takes the place of %s of %s", next.ID, next.Host, old.ID, c.app)
-	if !req.SkipLaunch && !lost { // a lost machine is no better than a failing one
+	if !req.SkipLaunch && !lost { // with old lost, even a failing successor is kept
 		if err := c.verify(ctx, next); err != nil {
 			return errors.Join(err, c.destroy(context.WithoutCancel(ctx), next))
 		}
 	}
 	for _, standby := range watchers {
 		if standby.Host != next.Host && err == nil {
-			watched := slices.DeleteFunc(watchable(standby.Config.Standbys, machines), func(id string) bool { return id == old.ID })
-			_, err = c.refresh(ctx, standby, standby, append(watched, next.ID))
+			watched := slices.DeleteFunc(stillPresent(standby.Config.Standbys, machines), func(id string) bool { return id == old.ID })
+			_, err = c.updateStandby(ctx, standby, standby, append(watched, next.ID))
 		}
 	}
-	if err != nil { // the move has happened, and must not be made twice
+	if err != nil { // not an error: the move has happened, and must not be repeated
 		c.say("Warning: a standby does not yet watch machine %s: %v", next.ID, err)
 	}
 	if !lost {
-		time.Sleep(spreadTime)
+		time.Sleep(gossipDelay)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// provideImage gets what the app runs into the cluster, and returns its pinned name.
+// provideImage uploads, pulls or builds what the app runs, and returns the image's pinned name.
 func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
 	build := d.App.Build
 	if usual, err := fileIn(d.Dir, "dockerfile", "Dockerfile"); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
@@ -48,8 +48,8 @@ func (d *Deploy) hasCommands() bool {
 	return !slices.ContainsFunc(d.App.Groups, func(g cluster.Group) bool { return len(g.Config.Init.Command()) == 0 })
 }
 
-// running returns a config with an image, in a container if no host runs plain processes.
-func (c *change) running(image string, config machine.Config) machine.Config {
+// withImage sets a config's image. It asks for a container if no host runs plain processes.
+func (c *change) withImage(image string, config machine.Config) machine.Config {
 	config.Image = image
 	if !c.canRun(&config) && config.Wake.Isolation == "" && c.canRun(&machine.Config{}) {
 		config.Wake.Isolation = machine.IsolateContainer
@@ -59,10 +59,13 @@ func (c *change) running(image string, config machine.Config) machine.Config {
 
 // canRun reports whether any host has a driver for a config.
 func (c *change) canRun(config *machine.Config) bool {
-	return slices.ContainsFunc(c.hosts, func(h api.Host) bool { _, able := h.DriverFor(config); return able })
+	return slices.ContainsFunc(c.hosts, func(h api.Host) bool {
+		_, able := h.DriverFor(config)
+		return able
+	})
 }
 
-// arch is that of the first host that can run an image.
+// arch returns the architecture of the first host that can run an image.
 func (c *change) arch() string {
 	for _, h := range c.hosts {
 		if _, able := h.DriverFor(&machine.Config{}); able {
@@ -72,7 +75,7 @@ func (c *change) arch() string {
 	return "amd64"
 }
 
-// pull lends the node this user's login only if it cannot do without.
+// pull has the node fetch an image. It sends this user's registry login only if the node fails without it.
 func (c *change) pull(ctx context.Context, image string) (string, error) {
 	c.say("Fetching %s", image)
 	bar := progress.New(c.Progress)
@@ -92,7 +95,7 @@ func (c *change) pull(ctx context.Context, image string) (string, error) {
 
 func loginFor(ctx context.Context, image string) (imageref.Login, error) {
 	ref, _ := name.ParseReference(image)
-	if ref == nil { // the node has explained
+	if ref == nil { // the node's error has already said that the name is invalid
 		return imageref.Login{}, nil
 	}
 	var login *authn.AuthConfig
@@ -134,7 +137,7 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 	return c.uploadImage(ctx, imagebuild.ArchivePrefix+archive, "the image")
 }
 
-// fileIn finds the file that a key of [build] names, if it names one.
+// fileIn resolves a path from a key of [build] against dir, and checks that the file exists. An empty path stays empty.
 func fileIn(dir, key, path string) (string, error) {
 	if path == "" {
 		return "", nil

@@ -20,16 +20,16 @@ import (
 const (
 	releaseCommandName    = "release-command"
 	releaseCommandTimeout = 5 * time.Minute
-	// lastLinesWait bounds a pause in output that is behind the news of the exit.
+	// lastLinesWait is how long a job's output may pause after the job has exited.
 	lastLinesWait = 5 * time.Second
 	allLines      = 10_000
 )
 
 var errOutputCut = errors.New("part of the machine's output was lost: have a job write large results somewhere itself")
 
-// runJob runs a machine once, passes its output on, and destroys it. If the client is
-// killed, the job runs to its end, and its host destroys it. So does the release command
-// after an interrupt, since it may be half way through a migration.
+// runJob runs a machine once, passes its output on, and destroys it. If the client is killed,
+// the job runs to its end and its host destroys it. An interrupt destroys the job, except for a
+// release command, which may be half way through a migration.
 func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func(machine.LogLine)) (*machine.Exit, error) {
 	req.Config.AutoDestroy = true
 	req.Config.Restart = machine.Restart{Policy: machine.RestartNo}
@@ -37,28 +37,12 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func
 	if err != nil {
 		return nil, err
 	}
-	following, stop := context.WithCancel(ctx)
-	defer stop()
-	var passed atomic.Int64 // odd while a line is being passed on
-	whole := make(chan bool, 1)
-	go func() {
-		whole <- c.followRun(following, job, func(line machine.LogLine) {
-			defer passed.Add(1)
-			passed.Add(1)
-			output(line)
-		})
-	}()
+	follower := c.follow(ctx, job, output)
 	exit, err := c.awaitExit(ctx, job)
-	for before := int64(-1); err == nil && len(whole) == 0 && (passed.Load() != before || before%2 == 1); {
-		before = passed.Load()
-		select {
-		case got := <-whole:
-			whole <- got
-		case <-time.After(lastLinesWait):
-		}
+	if err == nil {
+		follower.awaitLastLine()
 	}
-	stop()
-	if !<-whole && err == nil {
+	if complete := follower.stop(); !complete && err == nil {
 		err = errOutputCut
 	}
 	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
@@ -68,20 +52,60 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func
 	return exit, errors.Join(err, c.destroy(context.WithoutCancel(ctx), job))
 }
 
-// followRun reports whether it saw a machine's output from its start to its exit.
-func (c *change) followRun(ctx context.Context, job api.Machine, output func(machine.LogLine)) (whole bool) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	var began bool
-	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: job.ID, Lines: allLines, Follow: true}, func(line machine.LogLine) {
-		if line.Stream != machine.StreamRouse || line.Machine == "" {
+// follower passes a job's output on, in the background.
+type follower struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	// progress is incremented before and after each line, so it is odd while a line is being written.
+	progress atomic.Int64
+	// complete is set, before done is closed, if the output was seen from the run's start to its exit.
+	complete bool
+}
+
+func (c *change) follow(ctx context.Context, job api.Machine, output func(machine.LogLine)) *follower {
+	ctx, cancel := context.WithCancel(ctx)
+	f := &follower{cancel: cancel, done: make(chan struct{})}
+	began := false
+	onLine := func(line machine.LogLine) {
+		switch {
+		case line.Stream != machine.StreamRouse || line.Machine == "":
+			f.progress.Add(1)
 			output(line)
-		} else if began = began || machine.BeginsRun(line.Text); machine.EndsRun(line.Text) {
-			whole = began
-			stop()
+			f.progress.Add(1)
+		case machine.BeginsRun(line.Text):
+			began = true
+		case machine.EndsRun(line.Text):
+			f.complete = began
+			cancel()
 		}
-	})
-	return whole
+	}
+	go func() {
+		defer close(f.done)
+		_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: job.ID, Lines: allLines, Follow: true}, onLine) // complete tells
+	}()
+	return f
+}
+
+// awaitLastLine returns when the output has ended, or no line has come for lastLinesWait.
+// Time that a slow reader of the output takes does not count.
+func (f *follower) awaitLastLine() {
+	for {
+		before := f.progress.Load()
+		select {
+		case <-f.done:
+			return
+		case <-time.After(lastLinesWait):
+		}
+		if f.progress.Load() == before && before%2 == 0 {
+			return
+		}
+	}
+}
+
+func (f *follower) stop() (complete bool) {
+	f.cancel()
+	<-f.done
+	return f.complete
 }
 
 func (c *change) awaitExit(ctx context.Context, job api.Machine) (*machine.Exit, error) {
@@ -104,8 +128,8 @@ func (c *change) awaitExit(ctx context.Context, job api.Machine) (*machine.Exit,
 	}
 }
 
-// runReleaseCommand first lets that of a killed deploy finish: it may be half way
-// through a migration.
+// runReleaseCommand runs the app's release command, if it has one. It first waits for the
+// release command of an earlier deploy that was killed.
 func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, image string, existing []api.Machine) error {
 	timeout := cmp.Or(app.Command.Timeout.Std(), releaseCommandTimeout)
 	bounded := func() (context.Context, context.CancelFunc) {
@@ -114,12 +138,12 @@ func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, imag
 	earlier, cancel := bounded()
 	defer cancel()
 	exit := &machine.Exit{}
-	err := c.outwait(earlier, existing)
+	err := c.awaitEarlierCommand(earlier, existing)
 	if err == nil && len(app.Command.Config.Init.Cmd) > 0 {
 		own, cancel := bounded()
 		defer cancel()
 		c.say("Running the release command")
-		req := request(c.running(image, app.Command.Config))
+		req := request(c.withImage(image, app.Command.Config))
 		req.Name = releaseCommandName
 		req.Region = app.Region
 		exit, err = c.runJob(own, req, func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) })
@@ -135,7 +159,8 @@ func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, imag
 	return nil
 }
 
-func (c *change) outwait(ctx context.Context, existing []api.Machine) error {
+// awaitEarlierCommand waits for a release command that is still running, and destroys its machine.
+func (c *change) awaitEarlierCommand(ctx context.Context, existing []api.Machine) error {
 	i := slices.IndexFunc(existing, func(m api.Machine) bool { return m.Name == releaseCommandName && m.Config.AutoDestroy })
 	if i < 0 {
 		return nil

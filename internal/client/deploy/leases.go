@@ -16,19 +16,19 @@ const (
 	// leaseSeconds is how long a client that was killed keeps the next one waiting.
 	leaseSeconds = 10
 	renewEvery   = 3 * time.Second
-	// leasePatience outlasts such a lease.
+	// leasePatience is how long a client waits for a lease. It outlasts that of a killed client.
 	leasePatience = (leaseSeconds + 2) * time.Second
 	leaseRetry    = 200 * time.Millisecond
 )
 
-// leaseMachines takes the lease of every machine of a process group that can be reached,
-// and returns all of the app's machines as they are then. All clients lease in one order,
-// so that of two at once, one gets them all.
+// leaseMachines leases every reachable machine that is in a process group, and returns all of
+// the app's machines as they then are. Every client leases the oldest machine first, so that
+// of two concurrent deploys, one gets all the leases.
 func (c *change) leaseMachines(ctx context.Context) ([]api.Machine, error) {
 	for {
 		machines, err := c.Client.Machines(ctx, c.app)
 		free := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
-			return groupOf(m) == "" || m.HostStatus != api.HostOK || m.Retired || c.holds(m.ID)
+			return groupOf(m) == "" || m.HostStatus != api.HostOK || m.Retired || c.isLeased(m.ID)
 		})
 		if err != nil || len(free) == 0 {
 			return machines, err
@@ -36,18 +36,20 @@ func (c *change) leaseMachines(ctx context.Context) ([]api.Machine, error) {
 		if err := c.lease(ctx, free[0]); err != nil {
 			return nil, err
 		}
-		if err := together(free[1:], func(m api.Machine) error { return c.lease(ctx, m) }); err != nil {
+		if err := inParallel(free[1:], func(m api.Machine) error { return c.lease(ctx, m) }); err != nil {
 			return nil, err
 		}
 	}
 }
 
 func (c *change) lease(ctx context.Context, m api.Machine) error {
-	for began, told := time.Now(), false; ; time.Sleep(leaseRetry) {
+	began := time.Now()
+	told := false
+	for ; ; time.Sleep(leaseRetry) {
 		err := c.renew(ctx, m.ID)
 		switch {
 		case err == nil || isGone(err):
-			c.hold(m.ID)
+			c.markLeased(m.ID)
 			return nil
 		case !client.HasStatus(err, http.StatusConflict):
 			return err
@@ -66,26 +68,26 @@ func (c *change) renew(ctx context.Context, id string) error {
 	return c.Client.Lease(ctx, c.app, id, api.LeaseRequest{TTL: leaseSeconds, Description: c.purpose})
 }
 
-func (c *change) hold(id string) {
+func (c *change) markLeased(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.leased[id] = true
 }
 
-func (c *change) holds(id string) bool {
+func (c *change) isLeased(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.leased[id]
 }
 
-func (c *change) held() []string {
+func (c *change) leasedIDs() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Collect(maps.Keys(c.leased))
 }
 
-// keepLeases renews them until end. Failures are not reported: a lease that was lost
-// fails the next change to its machine, and one that was not released expires.
+// keepLeases renews the change's leases until end, which releases them. Failures are not
+// reported: a lost lease fails the next change to its machine, and an unreleased lease expires.
 func (c *change) keepLeases(ctx context.Context) (end func()) {
 	ending := make(chan struct{})
 	ended := make(chan struct{})
@@ -94,7 +96,7 @@ func (c *change) keepLeases(ctx context.Context) (end func()) {
 		for ticks := time.Tick(renewEvery); ; {
 			select {
 			case <-ticks:
-				_ = together(c.held(), func(id string) error { return c.renew(ctx, id) })
+				_ = inParallel(c.leasedIDs(), func(id string) error { return c.renew(ctx, id) })
 			case <-ending:
 				return
 			}
@@ -105,6 +107,6 @@ func (c *change) keepLeases(ctx context.Context) (end func()) {
 		<-ended
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
-		_ = together(c.held(), func(id string) error { return c.Client.EndLease(ctx, c.app, id) })
+		_ = inParallel(c.leasedIDs(), func(id string) error { return c.Client.EndLease(ctx, c.app, id) })
 	}
 }

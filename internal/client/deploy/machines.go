@@ -13,20 +13,20 @@ import (
 
 func groupOf(m api.Machine) string { return m.Config.Group() }
 
-// request asks for a config with the app's latest secrets.
+// request asks for a machine with a config and the app's latest secrets.
 func request(config machine.Config) api.MachineRequest {
 	return api.MachineRequest{Config: &api.RequestConfig{Config: config}}
 }
 
-// copyOf asks for a config with the secrets that a machine has, and none that are only staged.
+// copyOf asks for a machine with a config and the secrets that m has, which leaves out staged secrets.
 func copyOf(m api.Machine, config machine.Config) api.MachineRequest {
 	req := request(config)
 	req.SecretsFrom = m.ID
 	return req
 }
 
-// update replaces a machine's config, and sees it work. Like place, it sits out an
-// interrupt: the host would finish the operation anyway, and the rollback has to know of it.
+// update replaces a machine's config, and waits until the machine is ready. An interrupt does not
+// cancel the API call: the host would finish the operation anyway, and rollBack has to know of it.
 func (c *change) update(ctx context.Context, old api.Machine, req api.MachineRequest) error {
 	c.say("Updating machine %s (%s) on %s", old.ID, cmp.Or(groupOf(old), old.Name), old.Host)
 	req.CurrentVersion = old.Version
@@ -40,7 +40,7 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 		return err
 	}
 	old.Version = updated.Version
-	c.remember(&c.replaced, old)
+	c.record(&c.replaced, old)
 	if full {
 		c.say("Machine %s is updated, but not checked: its host has no room to boot it", old.ID)
 	}
@@ -50,14 +50,14 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 	return c.verify(ctx, updated)
 }
 
-// place creates a machine under the change's lease.
+// place creates a machine that is already leased to the change. An interrupt does not cancel the call.
 func (c *change) place(ctx context.Context, req api.MachineRequest) (api.Machine, error) {
 	req.LeaseTTL = leaseSeconds
 	created, err := c.Client.CreateMachine(context.WithoutCancel(ctx), c.app, req)
 	if hasCode(err, api.CodeNameTaken) && (req.Config.Group() != "" || req.Name == releaseCommandName) {
 		return created, fmt.Errorf("%w: %w", ErrBusy, err)
 	} else if err == nil {
-		c.hold(created.ID)
+		c.markLeased(created.ID)
 	}
 	return created, err
 }
@@ -75,12 +75,12 @@ func (c *change) create(ctx context.Context, req api.MachineRequest, existing []
 	req.Config = &api.RequestConfig{Config: withVolume(config, volume)}
 	req.Name = freeName(cmp.Or(config.Group(), "app"), slices.Concat(existing, c.created))
 	created, err = c.place(ctx, req)
-	if isNew && hasCode(err, api.CodeNoRoom) { // it is empty, and would tie every later try to that host
+	if isNew && hasCode(err, api.CodeNoRoom) { // the volume is empty, and would tie every later try to its host
 		err = errors.Join(err, c.Client.DestroyVolume(context.WithoutCancel(ctx), c.app, volume))
 	}
 	if err == nil {
 		c.say("Created machine %s (%s) on %s in %s", created.ID, groupOf(created), created.Host, created.Region)
-		c.remember(&c.created, created)
+		c.record(&c.created, created)
 	}
 	return created, err
 }
@@ -96,8 +96,8 @@ func (c *change) destroy(ctx context.Context, m api.Machine) error {
 	return nil
 }
 
-// retire lets a machine finish its requests first. If its host is away, it goes
-// when that is back.
+// retire destroys a machine once its requests have finished. If the machine's host is
+// unreachable, the machine goes when the host returns.
 func (c *change) retire(ctx context.Context, m api.Machine) error {
 	if m.HostStatus != api.HostOK {
 		c.say("Machine %s is retired, and goes when its host %s is back", m.ID, m.Host)
@@ -110,8 +110,8 @@ func (c *change) retire(ctx context.Context, m api.Machine) error {
 	return nil
 }
 
-// freeName gives two deploys at once the same name, so that the second is
-// refused and the group gets no extra machine.
+// freeName returns the group's first unused machine name. Two concurrent deploys choose the
+// same name, so the second is refused and the group gets no extra machine.
 func freeName(group string, taken []api.Machine) string {
 	for n := 1; ; n++ {
 		name := fmt.Sprint(machine.NameFrom(group), "-", n)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
@@ -17,7 +16,7 @@ import (
 type OneOff struct {
 	Options
 	App, Name, Region string
-	// Config is what to run. With no image, it is laid over the app's own config.
+	// Config is what to run. If it has no image, the app's deployed config fills it in.
 	Config machine.Config
 }
 
@@ -51,7 +50,7 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 		if err != nil {
 			return req, err
 		}
-		config = layOver(config, model.Config)
+		config = inheritFrom(config, model.Config)
 		if len(config.Mounts) == 0 {
 			region = cmp.Or(region, model.Region)
 		}
@@ -62,10 +61,10 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 		image, err := c.provideImage(ctx, &Deploy{App: &appconfig.App{}, Image: config.Image})
 		if err != nil {
 			return req, err
-		} else if _, err := c.Client.ProvideApp(ctx, c.app); err != nil {
+		} else if _, err := c.Client.EnsureApp(ctx, c.app); err != nil {
 			return req, err
 		}
-		config = c.running(image, config)
+		config = c.withImage(image, config)
 	}
 	req = request(config)
 	req.Name = o.Name
@@ -73,29 +72,38 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 	return req, nil
 }
 
-// defaultMachine returns one of the group "app", or else of the first by name.
+// defaultMachine returns a machine of the newest release, from the group "app" or else the first group by name.
 func (c *change) defaultMachine(ctx context.Context) (api.Machine, error) {
 	machines, err := c.Client.Machines(ctx, c.app)
 	machines = slices.DeleteFunc(machines, func(m api.Machine) bool { return groupOf(m) == "" || m.Retired || m.Cordoned })
 	if err != nil || len(machines) == 0 {
 		return api.Machine{}, cmp.Or(err, fmt.Errorf("%s has no deployed machine to take an image from: name an image, or run `rouse deploy`", c.app))
 	}
-	rank := func(m api.Machine) string { return strings.TrimPrefix(groupOf(m)+" ", "app ") }
+	rank := func(m api.Machine) string {
+		if groupOf(m) == "app" {
+			return ""
+		}
+		return groupOf(m)
+	}
 	return slices.MinFunc(machines, func(a, b api.Machine) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Config.Release(), a.Config.Release()))
 	}), nil
 }
 
-// layOver takes from an app's config what its programs need, and nothing that would bring
-// requests or its volume.
-func layOver(own, app machine.Config) machine.Config {
+// inheritFrom completes a one-off's config with what the app's programs need. It takes nothing
+// that would bring requests or the app's volume.
+func inheritFrom(own, app machine.Config) machine.Config {
 	env := maps.Clone(app.Env)
 	delete(env, machine.EnvProcessGroup)
 	if env == nil {
 		env = map[string]string{}
 	}
 	maps.Copy(env, own.Env)
-	own.Image, own.Env, own.Files, own.Stop, own.Guest = app.Image, env, app.Files, app.Stop, own.Guest.Or(app.Guest)
+	own.Image = app.Image
+	own.Env = env
+	own.Files = app.Files
+	own.Stop = app.Stop
+	own.Guest = own.Guest.Or(app.Guest)
 	own.Wake = machine.Wake{Isolation: app.Wake.Isolation, HostLabels: app.Wake.HostLabels}
 	if own.Init.Entrypoint == nil {
 		own.Init.Entrypoint = app.Init.Entrypoint

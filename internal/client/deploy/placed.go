@@ -10,9 +10,9 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// alignPlaced makes the machines that requests placed, also during this change, like the
-// owner's of their group. One that sleeps, or that may no longer be where it is, is
-// destroyed instead: a request will place another if it needs one.
+// alignPlaced gives the new version to the machines that requests placed, including any placed
+// during this change. A machine that is asleep, or that the new config does not allow where it
+// is, is destroyed instead: a request will place another if need be.
 func (c *change) alignPlaced(ctx context.Context) error {
 	machines, err := c.Client.Machines(ctx, c.app)
 	for _, m := range machines {
@@ -22,8 +22,10 @@ func (c *change) alignPlaced(ctx context.Context) error {
 		if i < 0 || !m.OnDemand || m.HostStatus != api.HostOK || m.Retired || sameVersion(m, machines[i]) {
 			continue
 		}
-		if config := settled(machines[i].Config); m.State == machine.Started && mayStay(m, config) && c.canBecome(m, config) {
-			if err = c.update(ctx, m, copyOf(machines[i], config)); isGone(err) {
+		config := withoutTrial(machines[i].Config)
+		if m.State == machine.Started && mayStay(m, config) && c.canBecome(m, config) {
+			err = c.update(ctx, m, copyOf(machines[i], config))
+			if isGone(err) {
 				err = nil
 			}
 		} else {
@@ -37,15 +39,15 @@ func (c *change) alignPlaced(ctx context.Context) error {
 	return err
 }
 
-// touched reports whether this change made a machine what it is.
+// touched reports whether this change created or updated a machine's current version.
 func (c *change) touched(m api.Machine) bool {
 	return slices.ContainsFunc(slices.Concat(c.replaced, c.created), func(ours api.Machine) bool { return ours.Version == m.Version })
 }
 
-// sameVersion reports whether two machines run the same, whichever they stand by for.
+// sameVersion reports whether two machines have the same config and secrets, apart from their standbys lists.
 func sameVersion(a, b api.Machine) bool {
-	first, _ := json.Marshal(settled(a.Config.WithoutStandbys()))
-	second, _ := json.Marshal(settled(b.Config.WithoutStandbys()))
+	first, _ := json.Marshal(withoutTrial(a.Config.WithoutStandbys()))
+	second, _ := json.Marshal(withoutTrial(b.Config.WithoutStandbys()))
 	return string(first) == string(second) && a.SecretsDigest == b.SecretsDigest
 }
 

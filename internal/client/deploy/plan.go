@@ -17,13 +17,13 @@ import (
 // groupPlan is what a deploy will do to the owner's machines of one process group.
 type groupPlan struct {
 	cluster.Group
-	// updates has the primary region's first.
+	// updates lists the machines to update in place, those in the primary region first.
 	updates []api.Machine
 	creates []creation
-	// leaving are retired once the new version serves: those with successors, and those
-	// that cannot be reached.
+	// leaving lists the machines to retire once the new version serves: those with successors,
+	// and those whose hosts are unreachable.
 	leaving []api.Machine
-	// shortOfHosts lets the group shrink if no room is left.
+	// shortOfHosts is set if a host is unreachable. The group may then shrink for lack of room.
 	shortOfHosts bool
 }
 
@@ -33,10 +33,10 @@ type creation struct {
 	replaces api.Machine
 }
 
-// planGroup decides without doing anything. stays reports whether a machine can be updated.
+// planGroup plans one group's rollout, and changes nothing. stays reports whether a machine can be updated in place.
 func planGroup(app *appconfig.App, group cluster.Group, existing []api.Machine, stays func(api.Machine, machine.Config) bool) groupPlan {
-	r := rosterOf(existing, group.Name)
-	p := groupPlan{Group: group, leaving: r.away, shortOfHosts: len(r.away) > 0}
+	r := machinesOf(existing, group.Name)
+	p := groupPlan{Group: group, leaving: r.unreachable, shortOfHosts: len(r.unreachable) > 0}
 	wanted := wantedIn(app.Region, group, r)
 	for _, old := range r.owned {
 		wanted[old.Region]--
@@ -47,29 +47,40 @@ func planGroup(app *appconfig.App, group cluster.Group, existing []api.Machine, 
 			p.leaving = append(slices.Clip(p.leaving), old)
 		}
 	}
-	for _, standby := range r.standbys { // one that watches a machine that is away takes its place
-		i := slices.IndexFunc(r.away, func(m api.Machine) bool {
+	for _, standby := range r.standbys { // a standby takes the place of an unreachable machine that it watches
+		i := slices.IndexFunc(r.unreachable, func(m api.Machine) bool {
 			return slices.Contains(standby.Config.Standbys, m.ID) && wanted[m.Region] > 0
 		})
 		if i >= 0 && stays(standby, group.Config) {
-			wanted[r.away[i].Region]--
+			wanted[r.unreachable[i].Region]--
 			p.updates = append(p.updates, standby)
 		}
 	}
 	for _, region := range slices.Sorted(maps.Keys(wanted)) {
 		p.creates = append(p.creates, slices.Repeat([]creation{{region: region}}, max(wanted[region], 0))...)
 	}
-	elsewhere := func(m api.Machine) int { return slices.Index([]bool{m.Region == app.Region, true}, true) }
-	slices.SortStableFunc(p.updates, func(a, b api.Machine) int { return cmp.Compare(elsewhere(a), elsewhere(b)) })
+	slices.SortStableFunc(p.updates, func(a, b api.Machine) int { return trueFirst(a.Region == app.Region, b.Region == app.Region) })
 	return p
 }
 
-// wantedIn returns how many of the owner's machines each region should have: as many
-// as it has, counting those that are away, and enough in the primary region.
-func wantedIn(primary string, group cluster.Group, r roster) map[string]int {
+// trueFirst compares two things by a condition, so that those which meet it sort first.
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	default:
+		return 1
+	}
+}
+
+// wantedIn returns how many of the owner's machines each region should have: as many as it has
+// now, counting unreachable ones, and in the primary region at least min_machines_running or one.
+func wantedIn(primary string, group cluster.Group, r groupMachines) map[string]int {
 	wanted := map[string]int{}
 	least := 1
-	for _, m := range slices.Concat(r.owned, r.away) {
+	for _, m := range slices.Concat(r.owned, r.unreachable) {
 		if isOwned(m) {
 			wanted[m.Region]++
 			primary = cmp.Or(primary, m.Region)
@@ -82,16 +93,19 @@ func wantedIn(primary string, group cluster.Group, r roster) map[string]int {
 	return wanted
 }
 
-// dropped returns the machines of groups that are no longer in the config. Those that no
-// deploy made are left alone.
+// dropped returns the machines of groups that are no longer in the config. It leaves out
+// machines that no deploy made.
 func dropped(app *appconfig.App, existing []api.Machine) []api.Machine {
 	return slices.DeleteFunc(slices.Clone(existing), func(m api.Machine) bool {
-		return m.Config.Metadata[machine.MetadataPlatform] == "" || groupOf(m) == "" || m.Retired || slices.ContainsFunc(app.Groups, func(g cluster.Group) bool { return g.Name == groupOf(m) })
+		if m.Config.Metadata[machine.MetadataPlatform] == "" || groupOf(m) == "" || m.Retired {
+			return true
+		}
+		return slices.ContainsFunc(app.Groups, func(g cluster.Group) bool { return g.Name == groupOf(m) })
 	})
 }
 
-// describe returns a line for each step, in their order.
-func describe(app *appconfig.App, plans []groupPlan, doomed []api.Machine) (lines []string) {
+// describe returns the plan as the user sees it, one line for each step.
+func describe(app *appconfig.App, plans []groupPlan, unwanted []api.Machine) (lines []string) {
 	step := func(verb, format string, args ...any) {
 		lines = append(lines, fmt.Sprintf("  %-8s", verb)+fmt.Sprintf(format, args...))
 	}
@@ -117,7 +131,7 @@ func describe(app *appconfig.App, plans []groupPlan, doomed []api.Machine) (line
 			step("retire", "%s", name(m))
 		}
 	}
-	for _, m := range doomed {
+	for _, m := range unwanted {
 		step("destroy", "%s", name(m))
 	}
 	return lines

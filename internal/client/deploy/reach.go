@@ -11,8 +11,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Reach returns a sentence on where a deployed app answers, and a warning for each thing
-// that its config asks of the edges and they do not do.
+// Reach returns a sentence that says where a deployed app answers, and a warning for each
+// thing that its config needs and some edge lacks.
 func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warnings []string) {
 	var config *machine.Config
 	for i := range d.App.Groups {
@@ -42,7 +42,7 @@ func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warni
 			}
 		}
 	}
-	if hosts, err := d.Client.Hosts(ctx); err == nil { // the deploy itself has worked
+	if hosts, err := d.Client.Hosts(ctx); err == nil { // a failure only costs the warnings: the deploy has worked
 		warnings = unmetByEdges(hosts, config, plain)
 	}
 	return fmt.Sprintf("Deployed %s at %s", app.Name, strings.Join(places, " and ")), warnings

@@ -11,8 +11,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Rollback returns a deploy of an earlier release's image and config, with no release
-// command. Version 0 is the newest complete one before that which the machines have.
+// Rollback returns a deploy of an earlier release's image and config, with no release command.
+// Version 0 means the newest complete release that is older than what the machines run.
 func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy, error) {
 	releases, err := o.Client.Releases(ctx, app)
 	if err != nil {
@@ -32,7 +32,7 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
 	}
 	r := releases[i]
-	if r.Rollout.Strategy == cluster.Immediate { // it may have been meant for that once
+	if r.Rollout.Strategy == cluster.Immediate { // immediate may have been meant for that one deploy
 		r.Rollout.Strategy = cluster.Rolling
 	}
 	return &Deploy{

@@ -9,8 +9,8 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// rollOut does all that can be undone. Machines that requests placed come last: until
-// the owner's have passed, requests have the old version to fall back on.
+// rollOut takes every step that can be undone. Machines that requests placed come last, so
+// that requests can fall back on the old version until the owner's machines have passed.
 func (c *change) rollOut(ctx context.Context, rollout cluster.Rollout, plans []groupPlan, existing []api.Machine) error {
 	for _, p := range plans {
 		if p.hasCanary(rollout) {
@@ -41,15 +41,15 @@ func inBatches(ctx context.Context, rollout cluster.Rollout, machines []api.Mach
 	for batch := range slices.Chunk(machines, rollout.BatchSize(len(machines))) {
 		if ctx.Err() != nil {
 			return ErrInterrupted
-		} else if err := together(batch, act); err != nil {
+		} else if err := inParallel(batch, act); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// createAll places one after another, so that they spread, and then waits for them all.
-// Successors begin on trial.
+// createAll creates a group's new machines one after another, so that they spread over the hosts,
+// and then waits until all are ready. If any is a successor, all begin on trial.
 func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Machine) error {
 	var fresh []api.Machine
 	for _, next := range p.creates {
@@ -70,17 +70,17 @@ func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Mach
 		}
 		fresh = append(fresh, m)
 	}
-	return together(fresh, func(m api.Machine) error { return c.verify(ctx, m) })
+	return inParallel(fresh, func(m api.Machine) error { return c.verify(ctx, m) })
 }
 
-// clearAway gives up what could stand in for the new version, now that it has worked.
-func (c *change) clearAway(ctx context.Context, plans []groupPlan, dropped []api.Machine) error {
+// cleanUp retires the old machines and updates the standbys, once the new version has worked.
+func (c *change) cleanUp(ctx context.Context, plans []groupPlan, dropped []api.Machine) error {
 	ctx = context.WithoutCancel(ctx)
 	var leaving []api.Machine
 	for _, p := range plans {
 		leaving = append(leaving, p.leaving...)
 	}
-	err := together(slices.Concat(leaving, dropped), func(m api.Machine) error {
+	err := inParallel(slices.Concat(leaving, dropped), func(m api.Machine) error {
 		if !slices.ContainsFunc(plans, func(p groupPlan) bool { return p.Name == groupOf(m) }) {
 			c.say("Destroying machine %s: process group %s is no longer in the config", m.ID, groupOf(m))
 		} else if m.HostStatus == api.HostOK {
@@ -89,7 +89,7 @@ func (c *change) clearAway(ctx context.Context, plans []groupPlan, dropped []api
 		return c.retire(ctx, m)
 	})
 	if err == nil {
-		err = together(c.created, func(m api.Machine) error { return c.endTrial(ctx, m) })
+		err = inParallel(c.created, func(m api.Machine) error { return c.endTrial(ctx, m) })
 	}
 	if err != nil {
 		return fmt.Errorf("the new version serves, but so may an old machine: deploy again: %w", err)

@@ -41,25 +41,25 @@ func (s *Scale) Run(ctx context.Context) error {
 	if len(regions) == 0 {
 		regions = []string{cmp.Or(model.Config.Env[machine.EnvPrimaryRegion], group[0].Region)}
 	}
-	var doomed []api.Machine
+	var unwanted []api.Machine
 	left := len(group)
 	for _, region := range regions {
 		missing, surplus := s.plan(group, region)
 		for range missing {
-			req := copyOf(model, settled(model.Config.WithoutStandbys()))
+			req := copyOf(model, withoutTrial(model.Config.WithoutStandbys()))
 			req.Region = region
 			created, err := c.create(ctx, req, all)
 			if err == nil {
 				err = c.verify(ctx, created)
 			}
 			if err != nil {
-				return err // a machine that failed stays, for its logs
+				return err // a machine that failed stays, so that its logs can be read
 			}
 		}
-		left = left + missing - len(surplus)
-		doomed = append(doomed, surplus...)
+		left += missing - len(surplus)
+		unwanted = append(unwanted, surplus...)
 	}
-	for _, m := range doomed {
+	for _, m := range unwanted {
 		c.say("Destroying machine %s on %s", m.ID, m.Host)
 		if err := c.destroy(ctx, m); err != nil {
 			return err
@@ -112,8 +112,9 @@ func modelOf(group []api.Machine) api.Machine {
 	return group[0]
 }
 
-// plan keeps the owner's machines that cannot be reached, then those that run,
-// then the oldest. Among those with volumes, the oldest has the most data to lose.
+// plan returns how many machines a region lacks, or which it has too many. It keeps first the
+// owner's machines that are unreachable, then those that run, then the oldest. Among machines
+// with volumes only age counts, since the oldest has the most data to lose.
 func (s *Scale) plan(group []api.Machine, region string) (missing int, surplus []api.Machine) {
 	var owned []api.Machine
 	for _, m := range group {
@@ -123,18 +124,21 @@ func (s *Scale) plan(group []api.Machine, region string) (missing int, surplus [
 			owned = append(owned, m)
 		}
 	}
-	rank := func(m api.Machine) int {
-		return slices.Index([]bool{m.HostStatus != api.HostOK, m.State == machine.Started && len(m.Config.Mounts) == 0, true}, true)
-	}
-	slices.SortStableFunc(owned, func(a, b api.Machine) int { return cmp.Compare(rank(a), rank(b)) })
+	running := func(m api.Machine) bool { return m.State == machine.Started && len(m.Config.Mounts) == 0 }
+	slices.SortStableFunc(owned, func(a, b api.Machine) int {
+		if a.HostStatus != api.HostOK || b.HostStatus != api.HostOK {
+			return trueFirst(a.HostStatus != api.HostOK, b.HostStatus != api.HostOK)
+		}
+		return trueFirst(running(a), running(b))
+	})
 	return max(s.Count-len(owned), 0), append(surplus, owned[min(s.Count, len(owned)):]...)
 }
 
-// Tally is the machines of one process group in one region.
+// Tally counts the machines of one process group in one region.
 type Tally struct {
 	Group  string `json:"process_group"`
 	Region string `json:"region"`
-	// Count is those that the owner made, and OnDemand those that requests placed.
+	// Count is the machines that the owner made, and OnDemand those that requests placed.
 	Count    int `json:"count"`
 	OnDemand int `json:"on_demand"`
 	Standbys int `json:"standbys"`

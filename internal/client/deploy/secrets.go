@@ -12,15 +12,15 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Stale returns the machines that lack the latest secrets. A one-off machine keeps its own.
+// Stale returns the machines that lack the latest secrets, apart from one-off jobs.
 func Stale(machines []api.Machine, secrets api.SecretList) []api.Machine {
 	return slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
 		return m.SecretsDigest == secrets.Digest || m.Retired || m.Config.AutoDestroy
 	})
 }
 
-// Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If one
-// fails with them, all get their earlier ones back.
+// Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If a machine
+// fails with the new secrets, every machine gets its earlier secrets back.
 func Secrets(ctx context.Context, o Options, app string) (err error) {
 	releases, err := o.Client.Releases(ctx, app)
 	if err != nil {
@@ -51,13 +51,16 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 			c.say("Warning: machine %s keeps its secrets, since %s cannot be reached: run `rouse secrets deploy` when it can", m.ID, m.Host)
 		case groupOf(m) == "" && !m.State.Asleep():
 			c.say("Warning: machine %s keeps its secrets, since no deploy made it and it runs: run `rouse secrets deploy` when it has stopped", m.ID)
-		case groupOf(m) == "" || isOwned(m) || m.OnDemand && len(rosterOf(existing, groupOf(m)).owned) == 0:
+		case groupOf(m) == "" || isOwned(m) || m.OnDemand && len(machinesOf(existing, groupOf(m)).owned) == 0:
 			updates = append(updates, m)
 		}
 	}
 	err = inBatches(ctx, rollout, updates, func(m api.Machine) error {
 		req := request(m.Config)
-		req.MinSecretsVersion, req.SkipLaunch = secrets.Version, m.State.Asleep() && (groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed)
+		req.MinSecretsVersion = secrets.Version
+		// Starting a stopped worker or one-off would run its job again.
+		wouldRerun := groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed
+		req.SkipLaunch = m.State.Asleep() && wouldRerun
 		return c.update(ctx, m, req)
 	})
 	if err == nil {

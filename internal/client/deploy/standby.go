@@ -9,20 +9,20 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// roster sorts a process group's machines by what a deploy does with them.
-type roster struct {
-	// owned and standbys can be reached. Each is oldest first.
+// groupMachines sorts a process group's machines by what a deploy does with them.
+type groupMachines struct {
+	// owned holds the owner's machines, and standbys the standbys, on hosts that can be reached. Both are oldest first.
 	owned, standbys []api.Machine
-	// away is every machine whose host cannot be reached, but for retired ones.
-	away []api.Machine
+	// unreachable holds every other machine that is not retired.
+	unreachable []api.Machine
 }
 
-func rosterOf(machines []api.Machine, group string) (r roster) {
+func machinesOf(machines []api.Machine, group string) (r groupMachines) {
 	for _, m := range machines {
 		switch {
 		case groupOf(m) != group, m.Retired:
 		case m.HostStatus != api.HostOK:
-			r.away = append(r.away, m)
+			r.unreachable = append(r.unreachable, m)
 		case m.Config.IsStandby():
 			r.standbys = append(r.standbys, m)
 		case !m.OnDemand:
@@ -39,22 +39,23 @@ func (c *change) keepStandbys(ctx context.Context) error {
 	kept := map[string]bool{}
 	for i := 0; i < len(machines) && err == nil; i++ {
 		if group := groupOf(machines[i]); !kept[group] {
-			kept[group], err = true, c.keepStandby(ctx, group)
+			kept[group] = true
+			err = c.keepStandby(ctx, group)
 		}
 	}
 	return err
 }
 
-// keepStandby leaves a group with one standby, if it wants one, that has the config
-// of its owner's machines and watches those in the primary region. It is never started.
+// keepStandby leaves a group with exactly one standby, or none if its config wants none. The
+// standby has the config of the owner's machines, and watches those in the primary region.
 func (c *change) keepStandby(ctx context.Context, group string) error {
 	machines, err := c.Client.Machines(ctx, c.app)
-	if err != nil || group == "" { // a machine in no group is not a deploy's
+	if err != nil || group == "" { // no deploy made a machine that is in no group
 		return err
 	}
-	r := rosterOf(machines, group)
-	if slices.ContainsFunc(r.away, isOwned) {
-		return nil // the standby may be all that serves
+	r := machinesOf(machines, group)
+	if slices.ContainsFunc(r.unreachable, isOwned) {
+		return nil // the standby may be the only machine that serves
 	}
 	var kept api.Machine
 	if len(r.owned) > 0 && r.owned[0].Config.WantsStandby() {
@@ -62,7 +63,7 @@ func (c *change) keepStandby(ctx context.Context, group string) error {
 			return err
 		}
 	}
-	for _, m := range slices.Concat(r.standbys, r.away) {
+	for _, m := range slices.Concat(r.standbys, r.unreachable) {
 		if m.Config.IsStandby() && m.ID != kept.ID {
 			c.say("Destroying the standby %s on %s", m.ID, m.Host)
 			if err := c.destroy(ctx, m); err != nil {
@@ -73,7 +74,7 @@ func (c *change) keepStandby(ctx context.Context, group string) error {
 	return nil
 }
 
-func (c *change) provideStandby(ctx context.Context, r roster, machines []api.Machine) (api.Machine, error) {
+func (c *change) provideStandby(ctx context.Context, r groupMachines, machines []api.Machine) (api.Machine, error) {
 	model := modelOf(r.owned)
 	config := model.Config
 	region := r.owned[0].Region
@@ -93,8 +94,8 @@ func (c *change) provideStandby(ctx context.Context, r roster, machines []api.Ma
 	return api.Machine{}, nil
 }
 
-// standbyIn keeps one of the existing standbys, or else creates one. It returns no
-// machine if no host in the regions can have it.
+// standbyIn returns a standby in one of the regions: an existing one, brought up to date, or a
+// new one. It returns the zero Machine if no host there has room.
 func (c *change) standbyIn(ctx context.Context, regions []string, model api.Machine, watched, existing, all []api.Machine) (api.Machine, error) {
 	if len(regions) == 0 {
 		return api.Machine{}, nil
@@ -103,19 +104,19 @@ func (c *change) standbyIn(ctx context.Context, regions []string, model api.Mach
 		if m.Host == watched[0].Host || !slices.Contains(regions, m.Region) {
 			continue
 		}
-		if kept, err := c.refresh(ctx, m, model, idsOff(m.Host, watched)); !hasCode(err, api.CodeNoRoom) {
+		if kept, err := c.updateStandby(ctx, m, model, idsNotOn(m.Host, watched)); !hasCode(err, api.CodeNoRoom) {
 			return kept, err
 		}
 	}
-	// A host with none of them is best, and one without the oldest will do.
+	// A host with none of the watched machines is best. Failing that, one without the oldest will do.
 	for _, apart := range [][]api.Machine{watched, watched[:1]} {
-		req := standbyLike(model, idsOff("", apart))
+		req := standbyLike(model, idsNotOn("", apart))
 		req.Name = freeName(groupOf(model)+"-standby", all)
 		req.Region = strings.Join(regions, ",")
 		created, err := c.place(ctx, req)
 		if err == nil {
 			c.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
-			return c.refresh(ctx, created, model, idsOff(created.Host, watched))
+			return c.updateStandby(ctx, created, model, idsNotOn(created.Host, watched))
 		} else if !hasCode(err, api.CodeNoRoom) {
 			return api.Machine{}, err
 		}
@@ -128,7 +129,8 @@ func otherRegions(config machine.Config, region string) []string {
 	return slices.DeleteFunc(slices.Clone(config.Wake.Regions), func(other string) bool { return other == region })
 }
 
-func idsOff(host string, machines []api.Machine) (ids []string) {
+// idsNotOn returns the ids of the machines that are not on a host.
+func idsNotOn(host string, machines []api.Machine) (ids []string) {
 	for _, m := range machines {
 		if m.Host != host {
 			ids = append(ids, m.ID)
@@ -138,13 +140,13 @@ func idsOff(host string, machines []api.Machine) (ids []string) {
 }
 
 func standbyLike(model api.Machine, watched []string) api.MachineRequest {
-	config := settled(model.Config)
+	config := withoutTrial(model.Config)
 	config.Standbys = watched
 	return copyOf(model, config)
 }
 
-// refresh has a standby run what model does, and watch the given machines.
-func (c *change) refresh(ctx context.Context, standby, model api.Machine, watched []string) (api.Machine, error) {
+// updateStandby gives a standby the config and secrets of model, and has it watch the given machines.
+func (c *change) updateStandby(ctx context.Context, standby, model api.Machine, watched []string) (api.Machine, error) {
 	if sameVersion(standby, model) && slices.Equal(standby.Config.Standbys, watched) {
 		return standby, nil
 	}

@@ -11,8 +11,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// A machine on trial is cordoned until it has shown that it works. Its metadata says which
-// machine it is to replace, so that the next deploy can finish or undo what a killed one left.
+// A machine on trial is cordoned until it is ready. Its metadata names the machine that it is
+// to replace, so that the next deploy can finish or undo what a killed deploy left.
 const (
 	metadataReplaces = "rouse_replaces"
 	nobody           = "nobody"
@@ -33,14 +33,14 @@ func onTrial(config machine.Config, next creation) api.MachineRequest {
 	return req
 }
 
-// settled returns a config without the mark of a trial.
-func settled(config machine.Config) machine.Config {
+// withoutTrial returns a config without the metadata of a trial.
+func withoutTrial(config machine.Config) machine.Config {
 	config.Metadata = maps.Clone(config.Metadata)
 	delete(config.Metadata, metadataReplaces)
 	return config
 }
 
-// tryCanary boots a config on a machine that no request reaches, and destroys that.
+// tryCanary boots the new config on a machine that no request reaches, and then destroys that machine.
 func (c *change) tryCanary(ctx context.Context, p groupPlan, existing []api.Machine) error {
 	canary, err := c.create(ctx, onTrial(p.Config, creation{region: p.updates[0].Region}), existing)
 	if err == nil {
@@ -57,10 +57,10 @@ func (c *change) tryCanary(ctx context.Context, p groupPlan, existing []api.Mach
 	return nil
 }
 
-// admitCreated lets requests reach the machines on trial, but for the successors of
-// those that their owner had cordoned.
+// admitCreated uncordons the machines on trial, except those that replace a machine which the
+// owner had cordoned.
 func (c *change) admitCreated(ctx context.Context, existing []api.Machine) error {
-	return together(c.created, func(m api.Machine) error {
+	return inParallel(c.created, func(m api.Machine) error {
 		if old, found := predecessor(m, existing); !m.Cordoned || found && old.Cordoned {
 			return nil
 		}
@@ -83,8 +83,8 @@ func (c *change) endTrial(ctx context.Context, m api.Machine) error {
 	return c.Client.DeleteMetadata(ctx, c.app, m.ID, metadataReplaces)
 }
 
-// takeOver leases an app's machines, settles any that a killed deploy left on trial, and
-// returns them all.
+// takeOver leases an app's machines, resolves any trial that a killed deploy left, and returns
+// all of the app's machines.
 func (c *change) takeOver(ctx context.Context) ([]api.Machine, error) {
 	machines, err := c.leaseMachines(ctx)
 	left := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
@@ -93,14 +93,14 @@ func (c *change) takeOver(ctx context.Context) ([]api.Machine, error) {
 	if err != nil || len(left) == 0 {
 		return machines, err
 	}
-	if err := together(left, func(m api.Machine) error { return c.settle(ctx, m, machines) }); err != nil {
+	if err := inParallel(left, func(m api.Machine) error { return c.resolveTrial(ctx, m, machines) }); err != nil {
 		return nil, err
 	}
 	return c.leaseMachines(ctx)
 }
 
-// settle keeps a machine that had passed its trial, and otherwise the one before it.
-func (c *change) settle(ctx context.Context, m api.Machine, all []api.Machine) error {
+// resolveTrial keeps a machine that had passed its trial, and otherwise keeps its predecessor.
+func (c *change) resolveTrial(ctx context.Context, m api.Machine, all []api.Machine) error {
 	old, found := predecessor(m, all)
 	switch {
 	case m.Cordoned && (found || m.Config.Metadata[metadataReplaces] == nobody):

@@ -10,16 +10,16 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// rollBack undoes a change, newest first. It also runs after an interrupt.
+// rollBack undoes a change, newest step first. It also runs after an interrupt.
 func (c *change) rollBack(ctx context.Context, rollout cluster.Rollout, existing []api.Machine) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	slices.Reverse(c.replaced)
 	batches := slices.Collect(slices.Chunk(c.replaced, rollout.BatchSize(len(c.replaced))))
 	for i, batch := range batches {
 		paced := err == nil && i < len(batches)-1
-		err = errors.Join(err, together(batch, func(old api.Machine) error { return c.restore(ctx, old, paced) }))
+		err = errors.Join(err, inParallel(batch, func(old api.Machine) error { return c.restore(ctx, old, paced) }))
 	}
-	err = errors.Join(err, together(c.created, func(m api.Machine) error {
+	err = errors.Join(err, inParallel(c.created, func(m api.Machine) error {
 		if c.overtaken(ctx, m) {
 			return nil
 		}
@@ -32,7 +32,7 @@ func (c *change) rollBack(ctx context.Context, rollout cluster.Rollout, existing
 	return nil
 }
 
-// restore gives a machine its config and secrets back, and if paced waits until it serves.
+// restore gives a machine its config and secrets back. If paced is set, it waits until the machine is ready.
 func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error {
 	if c.overtaken(ctx, old) {
 		return nil
@@ -47,7 +47,7 @@ func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error
 	return c.verify(ctx, restored)
 }
 
-// destroyPlacedSince removes what requests placed with this change's config.
+// destroyPlacedSince destroys the machines that requests placed with this change's config.
 func (c *change) destroyPlacedSince(ctx context.Context, existing []api.Machine) error {
 	machines, err := c.Client.Machines(ctx, c.app)
 	for _, m := range machines {
@@ -59,8 +59,8 @@ func (c *change) destroyPlacedSince(ctx context.Context, existing []api.Machine)
 	return err
 }
 
-// overtaken reports whether somebody else has updated or destroyed a machine after its
-// lease ran out. It is then no longer this change's to undo.
+// overtaken reports whether somebody else has updated or destroyed a machine after its lease
+// expired. This change must then leave the machine alone.
 func (c *change) overtaken(ctx context.Context, m api.Machine) bool {
 	now, err := c.Client.Machine(ctx, c.app, m.ID)
 	return err == nil && now.Version != m.Version || isGone(err)

@@ -16,14 +16,14 @@ import (
 	"rouse/internal/model/imageref"
 )
 
-// uploadDir packs to a file first, so that nothing is sent if packing fails.
+// uploadDir uploads a directory as a bundle. It packs to a file first, so that nothing is sent if packing fails.
 func (c *change) uploadDir(ctx context.Context, dir string) (image string, err error) {
 	packed, err := os.CreateTemp("", "rouse-bundle-*")
 	if err != nil {
 		return "", err
 	}
 	defer packed.Close()
-	if err := os.Remove(packed.Name()); err != nil { // so that it is not packed into itself
+	if err := os.Remove(packed.Name()); err != nil { // the directory may contain $TMPDIR
 		return "", err
 	}
 	files, err := bundle.Pack(packed, dir)
@@ -63,7 +63,7 @@ func (c *change) uploadImage(ctx context.Context, source, title string) (string,
 			return "", err
 		} else if !has {
 			missing = append(missing, layer)
-			total = total + layer.Size
+			total += layer.Size
 		}
 	}
 	c.say("Uploading %s (layers: %d of %d, packed: %d KiB)", title, len(missing), len(manifest.Layers), (total+1023)/1024)

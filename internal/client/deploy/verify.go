@@ -22,7 +22,7 @@ const (
 	shownLines = 15
 )
 
-// verify waits until a machine that was just launched has shown that it works.
+// verify waits until a machine that was just launched is ready, or has failed.
 func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 	version := m.Version
 	began := time.Now()
@@ -37,7 +37,7 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 			return fmt.Errorf("another deploy has replaced this one on machine %s", m.ID)
 		}
 		elapsed := time.Since(began)
-		waitingFor, failure := judge(m, elapsed)
+		waitingFor, failure := progressOf(m, elapsed)
 		if failure == nil && waitingFor != "" && elapsed >= c.Timeout {
 			failure = fmt.Errorf("was not ready within %s: %s", c.Timeout, waitingFor)
 		}
@@ -58,9 +58,9 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 	}
 }
 
-// judge returns what the machine has yet to do, or how it failed. Results of
-// checks outlast a sleep, so a machine that has already gone idle passes.
-func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
+// progressOf returns what a machine has yet to do before it counts as ready, or how it failed.
+// The results of checks outlast a sleep, so a machine that has already gone to sleep passes.
+func progressOf(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
 	down := m.State == machine.Failed || m.State == machine.Restarting
 	// A crash counts even if the restart came between two polls.
 	if exit := m.LastExit; exit != nil && !exit.RequestedStop && (down || exit.Code != 0) {
@@ -86,10 +86,10 @@ func judge(m api.Machine, elapsed time.Duration) (waitingFor string, failure err
 	return "", nil
 }
 
-// lastOutput returns what the machine's latest run printed, as an addendum.
+// lastOutput returns the last lines of the machine's latest run, to be appended to an error.
 func (c *change) lastOutput(ctx context.Context, m api.Machine) string {
 	var lines []string
-	// The failure itself is what matters, so a failure to read this is not added.
+	// The machine's failure is what matters, so a failure to read its log is dropped.
 	_ = c.Client.Logs(ctx, c.app, client.LogQuery{Machine: m.ID, Lines: shownLines}, func(line machine.LogLine) {
 		if line.Stream != machine.StreamRouse {
 			lines = append(lines, "\n  | "+plaintext.Escape(line.Text))

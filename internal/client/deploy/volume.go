@@ -21,8 +21,8 @@ func withVolume(config machine.Config, id string) machine.Config {
 	return config
 }
 
-// provideVolume returns the oldest free volume with a mount's name in the region, or else
-// a new one. It never takes another in place of one that may have the app's data.
+// provideVolume returns the oldest free volume in the region that has the mount's name, or else
+// a new volume. It fails if a volume that may hold the app's data is out of reach.
 func (c *change) provideVolume(ctx context.Context, config machine.Config, region string) (id string, isNew bool, err error) {
 	mount := config.Mount()
 	volumes, err := c.Client.Volumes(ctx, c.app)
@@ -30,9 +30,10 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 		return "", false, err
 	}
 	named := slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Name != mount.Name || v.State != machine.Created })
-	switch i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) }); {
+	i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) })
+	switch {
 	case i >= 0 && named[i].HostStatus != api.HostOK:
-		return "", false, errVolumeAway(named[i].ID, named[i].Host)
+		return "", false, errVolumeUnreachable(named[i].ID, named[i].Host)
 	case i >= 0:
 		c.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
 		return named[i].ID, false, nil
@@ -49,12 +50,12 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 	return created.ID, true, err
 }
 
-func errVolumeAway(id, host string) error {
+func errVolumeUnreachable(id, host string) error {
 	return fmt.Errorf("volume %s is on %s, which cannot be reached: wait for it, or give its data up with `rouse hosts remove %[2]s`", id, host)
 }
 
-// checkVolumes refuses a deploy that would put the app on an empty volume: because the one
-// with its data is out of reach, or stays with a process group that no longer mounts it.
+// checkVolumes refuses a deploy that would put the app on an empty volume, either because the
+// volume with its data is unreachable, or because that volume stays with another process group.
 func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, existing []api.Machine) error {
 	volumes, err := c.Client.Volumes(ctx, c.app)
 	if err != nil {
@@ -66,10 +67,10 @@ func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, exist
 			continue
 		}
 		if m.HostStatus != api.HostOK {
-			return errVolumeAway(mount.Volume, m.Host)
+			return errVolumeUnreachable(mount.Volume, m.Host)
 		}
-		keeps := groupOf(m) == ""
-		heir := "" // a machine in no group is not a deploy's
+		keeps := groupOf(m) == "" // no deploy changes a machine that is in no group
+		newOwner := ""            // a group that is to mount a volume of this name, and has none
 		for _, g := range groups {
 			if name := g.Config.Mount().Name; name != mount.Name {
 				if g.Name == groupOf(m) && name != "" && !slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Name == name }) {
@@ -79,27 +80,27 @@ func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, exist
 			}
 			keeps = keeps || g.Name == groupOf(m)
 			if !slices.ContainsFunc(existing, func(o api.Machine) bool { return groupOf(o) == g.Name && o.Config.Mount().Name == mount.Name }) {
-				heir = g.Name
+				newOwner = g.Name
 			}
 		}
-		if !keeps && heir != "" {
+		if !keeps && newOwner != "" {
 			return fmt.Errorf("[mounts] is now for process group %s, but machine %s of %s has volume %s: set processes in [mounts], or destroy that machine so that its volume passes on",
-				heir, m.ID, groupOf(m), mount.Volume)
+				newOwner, m.ID, groupOf(m), mount.Volume)
 		}
 	}
 	return nil
 }
 
-// canBecome reports whether a machine can be updated to a config. It cannot change its
-// volume, or its host.
+// canBecome reports whether a machine can be updated to a config. An update can change neither
+// the machine's volume nor its host, so that host must have a driver for the config.
 func (c *change) canBecome(m api.Machine, config machine.Config) bool {
 	return m.Config.Mount().Name == config.Mount().Name && !slices.ContainsFunc(c.hosts, func(h api.Host) bool {
 		_, able := h.DriverFor(&config)
-		return h.Name == m.Host && !able && len(m.Config.Mounts) == 0 // with a volume, its host says why not
+		return h.Name == m.Host && !able && len(m.Config.Mounts) == 0 // with a volume, the update is tried and the host explains
 	})
 }
 
-// refuseVolumes names the app's volumes on a host, which no drain can move.
+// refuseVolumes returns an error if the app has a volume on a live host, since no drain can move a volume.
 func (c *change) refuseVolumes(ctx context.Context, host string) error {
 	volumes, err := c.Client.Volumes(ctx, c.app)
 	for _, v := range volumes {
@@ -110,8 +111,8 @@ func (c *change) refuseVolumes(ctx context.Context, host string) error {
 	return err
 }
 
-func (c *change) mentionVolume(doomed api.Machine) {
-	if id := doomed.Config.Mount().Volume; id != "" {
+func (c *change) mentionVolume(unwanted api.Machine) {
+	if id := unwanted.Config.Mount().Volume; id != "" {
 		c.say("Its volume %s stays, with its data: see `rouse volumes`", id)
 	}
 }

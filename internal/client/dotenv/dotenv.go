@@ -15,7 +15,7 @@ var entry = regexp.MustCompile(`^[ \t]*(?:(?:export[ \t]+)?([^\s=#]+)[ \t]*=(?:[
 
 var escapes = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t", `\"`, `"`, `\\`, `\`, `\$`, `$`)
 
-// Parse returns the values by name. Of two with one name, the later counts.
+// Parse returns the values by name. If a name occurs twice, the later value counts.
 func Parse(text string) (map[string]string, error) {
 	values := map[string]string{}
 	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
@@ -27,7 +27,7 @@ func Parse(text string) (map[string]string, error) {
 			values[m[1]] = m[2] + escapes.Replace(m[3]) + m[4] + m[5] + m[6]
 		}
 		text = text[len(m[0]):]
-		line = line + strings.Count(m[0], "\n")
+		line += strings.Count(m[0], "\n")
 	}
 	return values, nil
 }

@@ -26,7 +26,7 @@ func IsLocal(name string) bool {
 	return strings.HasPrefix(name, ArchivePrefix) || strings.HasPrefix(name, LayoutPrefix)
 }
 
-// Open reads an image from a file. Of a layout with several, it takes the platform's.
+// Open reads an image from a file or a layout. From a layout with several images it takes the platform's.
 func Open(name, platform string) (image v1.Image, err error) {
 	if path, isArchive := strings.CutPrefix(name, ArchivePrefix); isArchive {
 		image, err = tarball.Image(func() (io.ReadCloser, error) { return openArchive(path) }, nil)
@@ -39,7 +39,7 @@ func Open(name, platform string) (image v1.Image, err error) {
 	return image, nil
 }
 
-// openArchive also takes what `docker save | gzip` writes.
+// openArchive opens a Docker archive, which may be compressed.
 func openArchive(path string) (io.ReadCloser, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -47,7 +47,7 @@ func openArchive(path string) (io.ReadCloser, error) {
 	}
 	head := make([]byte, 16)
 	if n, _ := file.ReadAt(head, 0); compression.Detect(head[:n]) == compression.None {
-		return file, nil // which can seek past the other layers
+		return file, nil // a plain file can seek past the other layers
 	}
 	unpacked, err := compression.DecompressStream(file)
 	if err != nil {

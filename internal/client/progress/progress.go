@@ -64,7 +64,7 @@ func (b *Bar) drawLocked() {
 	}
 }
 
-// Close leaves a bar that was shown as the transfer ended.
+// Close draws the bar a last time, if it was ever shown.
 func (b *Bar) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
