@@ -11,10 +11,10 @@ const firewallCheckInterval = time.Second
 
 // firewall is the packet filter around a host's containers and VMs. Package network implements it.
 type firewall interface {
-	// Fence replaces the ports of other servers that machines may not reach.
-	Fence(blocked []netip.AddrPort) error
-	// Mend writes the rules again if they have gone, and reports whether they had.
-	Mend() (bool, error)
+	// Block replaces the ports of other servers that machines may not reach.
+	Block(blocked []netip.AddrPort) error
+	// Repair writes the rules again if they have gone, and reports whether they had.
+	Repair() (bool, error)
 	// Close leaves the rules in place if keep is set.
 	Close(keep bool) error
 }
@@ -29,11 +29,11 @@ func (h *Host) SetBlockedPorts(blocked []netip.AddrPort) error {
 		return nil
 	}
 	defer h.tasks.Leave()
-	return h.drivers.firewall.Fence(blocked)
+	return h.drivers.firewall.Block(blocked)
 }
 
 func (h *Host) repairFirewall() {
-	repaired, err := h.drivers.firewall.Mend()
+	repaired, err := h.drivers.firewall.Repair()
 	if err != nil {
 		h.opts.Logger.Error("the machines' firewall could not be repaired", "error", err)
 	} else if repaired {

@@ -64,7 +64,7 @@ func (n *Node) closeClusterPorts(peers []cluster.Member) {
 		}
 	}
 	slices.SortFunc(closed, netip.AddrPort.Compare)
-	if err := n.fleet.Host.Fence(slices.Compact(closed)); err != nil {
+	if err := n.fleet.Host.SetBlockedPorts(slices.Compact(closed)); err != nil {
 		n.config.Logger.Error("machines may reach a new node's cluster ports", "error", err)
 	}
 }

@@ -18,7 +18,7 @@ import (
 type fakeContainer struct{ alive *atomic.Int64 }
 
 func (fakeContainer) Launch(context.Context) (*supervisor.Handle, error) { return nil, nil }
-func (c fakeContainer) Discard() { c.alive.Add(-1) }
+func (c fakeContainer) Discard()                                         { c.alive.Add(-1) }
 
 func TestThePoolKeepsTheMachinesThatStoppedLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

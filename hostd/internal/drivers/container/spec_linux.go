@@ -13,7 +13,7 @@ import (
 const (
 	// initMountPoint is where the init's executable appears inside the container.
 	initMountPoint = "/dev/init"
-	maxProcesses = 4096
+	maxProcesses   = 4096
 )
 
 // capabilities let the container's root change files' owners and switch user, as images' entrypoints do.

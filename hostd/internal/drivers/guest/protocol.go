@@ -1,10 +1,10 @@
-// Package guest is what a machine's init and its supervisor say to each other. The
-// init is the first process of every container and VM. A container's has a socket
-// from birth, and a VM's listens on ControlPort.
+// Package guest is the protocol between a machine's init and its supervisor. The init is the
+// first process of every container and VM. A container's init inherits a socket, and a VM's
+// init listens on ControlPort.
 //
-// A frame is the protocol's version, a kind, a 32-bit length and that many bytes. An
-// init lives on in a snapshot, so a supervisor must speak every earlier version.
-// It trusts nothing that it reads.
+// A frame is the protocol's version, a kind, a 32-bit length and that many bytes. An old init
+// lives on in a snapshot, so a supervisor must speak every earlier version. The supervisor
+// trusts nothing that it reads from a machine.
 package guest
 
 import (
@@ -24,11 +24,11 @@ const (
 
 	// ControlPort is where a VM's init listens.
 	ControlPort = 1
-	// ContainerFD is a container's socket.
+	// ContainerFD is the descriptor of the socket that a container's init inherits.
 	ContainerFD = 3
-	// Listening is the line that a VM's init prints on the console once it does.
+	// Listening is the line that a VM's init prints on the console once it listens.
 	Listening = "rouse-init: listening"
-	// TokenSize is that of the secret which opens each connection to a VM.
+	// TokenSize is the length of the secret that opens each connection to a VM's init.
 	TokenSize = 16
 )
 
@@ -61,7 +61,7 @@ type Kind byte
 // From the supervisor.
 const (
 	Hello  Kind = 'h' // the token and the time; answered by Welcome
-	Start  Kind = 's' // an App; answered by Started or Refused
+	Start  Kind = 's' // an App; answered by Started or StartFailed
 	Signal Kind = 'k' // a signal's number
 	Sync   Kind = 'y' // answered by Synced, once the disks have all that was written
 	Detach Kind = 'd' // answered by the end of the connection
@@ -97,7 +97,7 @@ type File struct {
 	Path string      `json:"path"`
 	Data []byte      `json:"data"`
 	Mode fs.FileMode `json:"mode"`
-	// Owned gives it to the app's user.
+	// Owned gives the file to the app's user.
 	Owned bool `json:"owned,omitempty"`
 }
 

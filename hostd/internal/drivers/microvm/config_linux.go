@@ -18,27 +18,27 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// kvmPatience is many times what a boot takes where KVM works.
-const kvmPatience = 10 * time.Second
+// kvmTrialTimeout is many times what a boot takes where KVM works.
+const kvmTrialTimeout = 10 * time.Second
 
 // Options is what an operator chooses for VMs.
 type Options struct {
 	// Kernel may be empty, for the newest in /boot.
 	Kernel string
-	// Accel is "auto", "kvm" or "tcg", and only QEMU has the choice.
+	// Accel is "auto", "kvm" or "tcg". Only QEMU has the choice.
 	Accel string
 	// SnapshotMBps caps how fast a VM's memory is written out. Zero is no cap.
 	SnapshotMBps int
 	Logger       *slog.Logger
 }
 
-// vmmConfig is what all of a driver's VMs share.
+// vmmConfig is what all of a driver's VMs share. Its field names are stored, as part of runSpec.
 type vmmConfig struct {
 	VMM             machine.Driver
 	Program, Jailer string
 	Kernel, Initrd  string
 	KVM             bool
-	// TSCKHz is for an emulated guest.
+	// TSCKHz is the rate of the host's time-stamp counter, which an emulated guest has to be told.
 	TSCKHz       int
 	SnapshotMBps int
 }
@@ -68,39 +68,67 @@ const kvmFix = "turn on virtualisation in the firmware, or nested virtualisation
 
 // Trial boots a guest, which is the only way to know that KVM works.
 func Trial(ctx context.Context, vmm machine.Driver, opts Options) machine.Finding {
-	dir, err := os.MkdirTemp("/var/tmp", "rouse-doctor-*") // /tmp often forbids devices
-	if err == nil {
-		defer func() { _ = os.RemoveAll(dir) }()
-		var s vmmConfig
-		if s, err = prepare(dir, vmm, opts); err == nil {
-			err = s.tryKVM(ctx, dir)
-		}
-	}
+	err := trialBoot(ctx, vmm, opts)
 	if vmm == machine.QEMU {
 		return prereq.Optional(prereq.NewFinding("KVM", "a guest boots", err, kvmFix+"; until then VMs are emulated"))
 	}
 	return prereq.NewFinding("KVM", "a guest boots", err, kvmFix)
 }
 
-func prepare(dir string, vmm machine.Driver, opts Options) (s vmmConfig, err error) {
-	s = vmmConfig{VMM: vmm, KVM: vmm == machine.Firecracker, SnapshotMBps: opts.SnapshotMBps}
+func trialBoot(ctx context.Context, vmm machine.Driver, opts Options) error {
+	dir, err := os.MkdirTemp("/var/tmp", "rouse-doctor-*") // /tmp often forbids devices
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	config, err := prepare(dir, vmm, opts)
+	if err != nil {
+		return err
+	}
+	return config.tryKVM(ctx, dir)
+}
+
+// prepare finds the VMM's programs, and makes the guest's kernel and initramfs in dir.
+func prepare(dir string, vmm machine.Driver, opts Options) (c vmmConfig, err error) {
+	c = vmmConfig{VMM: vmm, KVM: vmm == machine.Firecracker, SnapshotMBps: opts.SnapshotMBps}
 	if vmm == machine.QEMU {
-		s.TSCKHz = tsc.KHz()
-		s.Program, err = prereq.LookPath(qemuProgram)
-	} else if s.Jailer, err = prereq.LookPath("jailer"); err == nil {
-		if s.Program, err = prereq.LookPath("firecracker"); err == nil {
-			s.Program, err = filepath.EvalSymlinks(s.Program) // as the jailer does, to name the jail
-		}
+		c.TSCKHz = tsc.KHz()
+		c.Program, err = prereq.LookPath(qemuProgram)
+	} else {
+		c.Jailer, c.Program, err = findFirecracker()
 	}
 	init, initErr := embedded.Init()
 	found, kernelErr := kernel.Find(opts.Kernel)
 	if err := errors.Join(err, initErr, kernelErr); err != nil {
-		return s, err
+		return c, err
 	}
-	if s.Kernel, s.Initrd, err = found.Prepare(filepath.Join(dir, "kernels"), init); err != nil {
-		return s, fmt.Errorf("prepare the guest kernel %s: %w", found.Path, err)
+	c.Kernel, c.Initrd, err = found.Prepare(filepath.Join(dir, "kernels"), init)
+	if err != nil {
+		return c, fmt.Errorf("prepare the guest kernel %s: %w", found.Path, err)
 	}
-	return s, nil
+	return c, nil
+}
+
+func findFirecracker() (jailer, program string, err error) {
+	if jailer, err = prereq.LookPath("jailer"); err != nil {
+		return "", "", err
+	}
+	if program, err = prereq.LookPath("firecracker"); err != nil {
+		return "", "", err
+	}
+	program, err = filepath.EvalSymlinks(program) // the jailer names the jail after the real file
+	return jailer, program, err
+}
+
+// onlyRootMayUseKVM reports whether /dev/kvm is closed both to other users and to a group that QEMU could join.
+func onlyRootMayUseKVM() bool {
+	var kvm syscall.Stat_t
+	if syscall.Stat("/dev/kvm", &kvm) != nil {
+		return false
+	}
+	openToAll := kvm.Mode&0o006 == 0o006
+	openToGroup := kvm.Gid != 0 && kvm.Mode&0o060 == 0o060
+	return !openToAll && !openToGroup
 }
 
 // tryKVM boots a guest that has no disk and no network.
@@ -108,23 +136,23 @@ func (s vmmConfig) tryKVM(ctx context.Context, dir string) error {
 	if device := prereq.CheckDevice("/dev/kvm", kvmFix); device.Blocks() {
 		return errors.New(device.Found)
 	}
-	if kvm := (syscall.Stat_t{}); s.VMM == machine.QEMU && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Mode&0o006 != 0o006 && (kvm.Gid == 0 || kvm.Mode&0o060 != 0o060) {
+	if s.VMM == machine.QEMU && onlyRootMayUseKVM() {
 		return errors.New("only root may open /dev/kvm, and QEMU does not run as root: give it the group kvm and the mode 660")
 	}
-	ctx, cancel := context.WithTimeout(ctx, kvmPatience)
+	ctx, cancel := context.WithTimeout(ctx, kvmTrialTimeout)
 	defer cancel()
 	s.KVM = true
 	dir = filepath.Join(dir, "trial")
-	_ = os.RemoveAll(dir) // the jail reports what is in the way
+	_ = os.RemoveAll(dir) // if this fails, linkFiles reports what is in the way
 	defer func() { _ = os.RemoveAll(dir) }()
-	b := newVMMProcess(s, dir, "trial", machine.Guest{}, firstUID)
-	defer b.end()
-	err := b.linkFiles(nil)
+	p := newVMMProcess(s, dir, "trial", machine.Guest{}, firstUID)
+	defer p.end()
+	err := p.linkFiles(nil)
 	if err == nil {
-		err = b.boot(ctx, func(string) {})
+		err = p.boot(ctx, func(string) {})
 	}
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("/dev/kvm opens, but no guest booted within %s", kvmPatience)
+		return fmt.Errorf("/dev/kvm opens, but no guest booted within %s", kvmTrialTimeout)
 	}
 	return err
 }

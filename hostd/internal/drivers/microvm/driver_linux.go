@@ -27,7 +27,7 @@ const (
 type Driver struct {
 	*sandbox.Host
 	setup      vmmConfig
-	suspending chan struct{} // has a token for each suspend
+	suspending chan struct{} // holds a token for each suspend that is under way
 }
 
 // New prepares the kernel, and for QEMU finds out whether KVM works.
@@ -37,9 +37,12 @@ func New(ctx context.Context, host *sandbox.Host, vmm machine.Driver, opts Optio
 		return nil, err
 	}
 	if vmm == machine.QEMU && opts.Accel != "tcg" {
-		if err := s.tryKVM(ctx, host.Dir); err != nil && opts.Accel == "kvm" {
+		err := s.tryKVM(ctx, host.Dir)
+		if err != nil && opts.Accel == "kvm" {
 			return nil, err
-		} else if s.KVM = err == nil; !s.KVM {
+		}
+		s.KVM = err == nil
+		if !s.KVM {
 			opts.Logger.Warn("VMs are emulated, which is slow and no barrier to hostile code", "reason", err)
 		}
 	}
@@ -67,9 +70,10 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 	return sandbox.MakeScratch(ctx, m)
 }
 
+// launch starts a supervisor that boots the VM, or with resume restores it from its snapshot.
 func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resume bool) (*supervisor.Handle, error) {
 	p := runSpec{
-		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Holdings: d.KernelResources(m), Scratch: sandbox.ScratchPath(m), Volume: m.Volume,
+		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Resources: d.KernelResources(m), Scratch: sandbox.ScratchPath(m), Volume: m.Volume,
 	}
 	var appErr, imageErr error
 	if !resume {
@@ -101,12 +105,13 @@ func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (drive
 	return instance{d.NewRun(m, run, handle), d}, nil
 }
 
-// Expect gets nothing ready: a stopped VM takes no memory.
+// Expect gets nothing ready, since a stopped VM is meant to take no memory.
 func (d *Driver) Expect(driver.Machine, uint64, time.Time) {}
 
 // Close has nothing to free.
 func (d *Driver) Close() {}
 
+// instance is one run of a VM, as the daemon sees it. A suspend ends its supervisor, and a resume starts another.
 type instance struct {
 	*sandbox.Run
 	driver *Driver
@@ -121,26 +126,28 @@ func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 	case i.driver.suspending <- struct{}{}:
 		defer func() { <-i.driver.suspending }()
 	case <-cancel:
-		return i.cancelSnapshot(ctx) // an earlier daemon may have begun it
+		return i.cancelSnapshot(ctx) // an earlier daemon may have begun a snapshot
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	parking, abort := context.WithCancel(ctx)
+	saving, abort := context.WithCancel(ctx)
 	defer abort()
 	go func() {
 		select {
 		case <-cancel:
 			abort()
-		case <-parking.Done():
+		case <-saving.Done():
 		}
 	}()
-	if err := i.Handle().Snapshot(parking); err == nil || parking.Err() == nil || ctx.Err() != nil {
-		return err
+	err := i.Handle().Snapshot(saving)
+	aborted := err != nil && saving.Err() != nil && ctx.Err() == nil
+	if aborted {
+		return i.cancelSnapshot(ctx)
 	}
-	return i.cancelSnapshot(ctx)
+	return err
 }
 
-// cancelSnapshot returns nil if it is too late.
+// cancelSnapshot returns driver.ErrCancelled if the VM runs again, and nil if the snapshot was already complete.
 func (i instance) cancelSnapshot(ctx context.Context) error {
 	if err := i.Handle().CancelSnapshot(ctx); err != nil || i.Handle().Snapshotted() {
 		return err
@@ -148,7 +155,7 @@ func (i instance) cancelSnapshot(ctx context.Context) error {
 	return driver.ErrCancelled
 }
 
-// Resume ends the run if its snapshot is bad, so that the host boots another.
+// Resume restores the VM from its snapshot. If that fails it ends the run, so that the host boots another.
 func (i instance) Resume(ctx context.Context) error {
 	if err := i.Handle().CancelSnapshot(ctx); err != nil || !i.Handle().Snapshotted() {
 		return err

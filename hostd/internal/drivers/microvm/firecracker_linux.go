@@ -18,11 +18,11 @@ import (
 	"rouse/hostd/internal/net/iface"
 )
 
-// stageDir is a tmpfs in the jail. Firecracker cannot be interrupted while it writes a
-// snapshot, so it writes to memory, and the copy to disk is what a request cancels.
+// stageDir is a tmpfs in the jail. Firecracker cannot be interrupted while it writes a snapshot,
+// so it writes to memory, which is quick. A request can cancel the slow copy from there to disk.
 const stageDir = "/stage"
 
-// firecracker runs under its jailer: as the machine's own user, in a chroot.
+// firecracker is the VMM Firecracker. It runs under its jailer, as the machine's own user and in a chroot.
 type firecracker struct {
 	*vmmProcess
 	api   *fcapi.Client
@@ -37,8 +37,9 @@ func (f *firecracker) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := f.spawn(exec.Command(f.Jailer, "--id", f.id, "--exec-file", f.Program, "--uid", uid, "--gid", uid,
-		"--chroot-base-dir", f.base, "--", "--level", "Error")); err != nil {
+	jailer := exec.Command(f.Jailer, "--id", f.id, "--exec-file", f.Program, "--uid", uid, "--gid", uid,
+		"--chroot-base-dir", f.base, "--", "--level", "Error")
+	if err := f.spawn(jailer); err != nil {
 		return err
 	}
 	dir, err := f.root.Open(".")
@@ -54,15 +55,21 @@ func (f *firecracker) boot(ctx context.Context) error {
 	if err := f.start(ctx); err != nil {
 		return err
 	}
-	err := cmp.Or(f.api.Configure(f.cpus(), f.size.Memory()), f.api.SetKernel(kernelFile, initrdFile, f.commandLine("reboot=k")))
-	for _, disk := range f.disks {
-		err = cmp.Or(err, f.api.AddDrive(disk, disk == imageFile))
-	}
-	if f.port != nil {
-		err = cmp.Or(err, f.api.AddTap(f.port.Name, iface.MAC(f.port.IP).String()))
-	}
-	if err != nil {
+	if err := f.api.Configure(f.cpus(), f.size.Memory()); err != nil {
 		return err
+	}
+	if err := f.api.SetKernel(kernelFile, initrdFile, f.commandLine("reboot=k")); err != nil {
+		return err
+	}
+	for _, disk := range f.disks {
+		if err := f.api.AddDrive(disk, disk == imageFile); err != nil {
+			return err
+		}
+	}
+	if f.endpoint != nil {
+		if err := f.api.AddTap(f.endpoint.Name, iface.MAC(f.endpoint.IP).String()); err != nil {
+			return err
+		}
 	}
 	return f.api.Start()
 }
@@ -78,20 +85,24 @@ func (f *firecracker) save(ctx context.Context) error {
 	if err := f.mountStage(); err != nil {
 		return fmt.Errorf("mount a tmpfs in the jail: %w", err)
 	}
-	defer func() { _ = errors.Join(f.stage.Remove(stateFile), f.stage.Remove(memoryFile)) }() // they end with the VMM too
-	if err := cmp.Or(ctx.Err(), f.api.Pause()); err != nil {
-		return err
+	defer func() { _ = errors.Join(f.stage.Remove(stateFile), f.stage.Remove(memoryFile)) }() // the tmpfs goes with the VMM anyway
+	if err := f.api.Pause(); err != nil || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
 	if err := f.api.Snapshot(stageDir+"/"+stateFile, stageDir+"/"+memoryFile); err != nil {
 		return err
 	}
-	if err := f.unstage(stateFile, func(to, from *os.File) error { _, err := io.Copy(to, from); return err }); err != nil {
+	copyState := func(to, from *os.File) error {
+		_, err := io.Copy(to, from)
+		return err
+	}
+	if err := f.unstage(stateFile, copyState); err != nil {
 		return err
 	}
 	return f.unstage(memoryFile, func(to, from *os.File) error { return f.copyOut(ctx, to, from) })
 }
 
-// unstage writes a new file: the guest may still be running from the old one.
+// unstage copies a file from stageDir to disk. It makes a new file, since the guest may still be running from the old one.
 func (f *firecracker) unstage(name string, copyFile func(to, from *os.File) error) error {
 	from, err := f.stage.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -110,7 +121,7 @@ func (f *firecracker) unstage(name string, copyFile func(to, from *os.File) erro
 
 func (f *firecracker) resume() error { return f.api.Resume() }
 
-// mountStage mounts in the jailer's namespace, which ends with the VMM.
+// mountStage mounts stageDir in the jailer's mount namespace, which ends with the VMM.
 func (f *firecracker) mountStage() error {
 	if f.stage != nil {
 		return nil
@@ -122,16 +133,27 @@ func (f *firecracker) mountStage() error {
 	defer namespace.Close()
 	done := make(chan error)
 	go func() {
-		runtime.LockOSThread() // and never unlocked, so that the thread ends
-		err := cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
-		if err == nil {
-			options := fmt.Sprintf("size=%dm,mode=700,uid=%d", f.size.Memory()+64, f.uid)
-			err = cmp.Or(os.MkdirAll(stageDir, 0o700), unix.Mount("stage", stageDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options))
-		}
-		if err == nil {
-			f.stage, err = os.OpenRoot(stageDir)
-		}
-		done <- err
+		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
+		done <- f.mountStageIn(namespace)
 	}()
 	return <-done
+}
+
+// mountStageIn moves the calling thread into a mount namespace for good.
+func (f *firecracker) mountStageIn(namespace *os.File) (err error) {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(stageDir, 0o700); err != nil {
+		return err
+	}
+	options := fmt.Sprintf("size=%dm,mode=700,uid=%d", f.size.Memory()+64, f.uid)
+	if err := unix.Mount("stage", stageDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options); err != nil {
+		return err
+	}
+	f.stage, err = os.OpenRoot(stageDir)
+	return err
 }

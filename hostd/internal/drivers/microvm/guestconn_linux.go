@@ -14,14 +14,15 @@ import (
 	"rouse/hostd/internal/drivers/guest"
 )
 
+// clockSlack is how late a guest's clock may be left after a Hello.
 const clockSlack = 250 * time.Millisecond
 
-// guestConn is one connection to a VM's init. None lasts through a snapshot.
+// guestConn is one connection to a VM's init. No connection lasts through a snapshot.
 type guestConn struct {
 	conn    *net.TCPConn
 	replies chan frame
 	ended   chan struct{} // closed when nothing more will be read
-	leaving atomic.Bool   // set once its end is no surprise
+	leaving atomic.Bool   // set once the connection is expected to end
 }
 
 type frame struct {
@@ -29,7 +30,7 @@ type frame struct {
 	payload []byte
 }
 
-// connect returns when the guest has set its clock.
+// connect opens a connection to the VM's init, and returns when the guest has set its clock.
 func (v *vm) connect(ctx context.Context) error {
 	conn, err := v.dial(ctx)
 	if err != nil {
@@ -39,20 +40,23 @@ func (v *vm) connect(ctx context.Context) error {
 	c := &guestConn{conn: conn, replies: make(chan frame, 4), ended: make(chan struct{})}
 	v.guest = c
 	go v.read(c)
-	// The clock is late by as long as the guest took to hear, so a slow one is told again.
-	for tries := 1; ; tries++ {
+	// The guest's clock is late by as long as the Hello took to arrive, so a slow Hello is repeated.
+	const maxTries = 3
+	for range maxTries {
 		now := time.Now()
-		if err := c.ask(ctx, guest.Hello, guest.EncodeHello(v.token, now), guest.Welcome, nil); err != nil || time.Since(now) < clockSlack || tries == 3 {
+		err := c.ask(ctx, guest.Hello, guest.EncodeHello(v.token, now), guest.Welcome, nil)
+		if err != nil || time.Since(now) < clockSlack {
 			return err
 		}
 	}
+	return nil
 }
 
-// dial tries again sooner than the kernel would, in case the tap was not in order.
+// dial retries sooner than the kernel would, and repairs the tap before each retry.
 func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
-	for patience := 250 * time.Millisecond; ; patience *= 2 {
-		dialer := net.Dialer{Timeout: patience}
-		conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(v.Holdings.Endpoint.IP, guest.ControlPort))
+	for timeout := 250 * time.Millisecond; ; timeout *= 2 {
+		dialer := net.Dialer{Timeout: timeout}
+		conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(v.Resources.Endpoint.IP, guest.ControlPort))
 		if !os.IsTimeout(err) || ctx.Err() != nil {
 			return conn, err
 		}
@@ -60,11 +64,12 @@ func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
 		case <-v.process.exited:
 			return nil, errEnded
 		default:
-			_ = v.Holdings.Endpoint.RepairTap() // the next try shows whether it helped
+			_ = v.Resources.Endpoint.RepairTap() // the next try shows whether it helped
 		}
 	}
 }
 
+// read handles the init's frames until the connection ends. If it ends unexpectedly, read kills the VM.
 func (v *vm) read(c *guestConn) {
 	defer close(c.ended)
 	defer c.conn.Close()
@@ -72,20 +77,22 @@ func (v *vm) read(c *guestConn) {
 	defer close(finished)
 	go func() {
 		select {
-		case <-v.process.exited: // no packet will say so
+		case <-v.process.exited: // a dead VM sends no reset
 			c.conn.Close()
 		case <-finished:
 		}
 	}()
-	for frames := bufio.NewReader(c.conn); ; {
-		switch kind, payload, err := guest.Receive(frames); {
+	frames := bufio.NewReader(c.conn)
+	for {
+		kind, payload, err := guest.Receive(frames)
+		switch {
 		case err != nil:
 			if !c.leaving.Load() {
 				v.process.kill()
 			}
 			return
 		case kind == guest.Stdout:
-			_, _ = v.output.Stdout.Write(payload) // logs are dropped sooner than a machine is held up
+			_, _ = v.output.Stdout.Write(payload) // losing output is better than blocking the machine
 		case kind == guest.Stderr:
 			_, _ = v.output.Stderr.Write(payload)
 		case kind == guest.Exited:
@@ -104,7 +111,8 @@ func (c *guestConn) send(kind guest.Kind, payload []byte) error {
 	return errors.Join(c.conn.SetWriteDeadline(time.Now().Add(callTimeout)), guest.Send(c.conn, kind, payload))
 }
 
-// ask waits for a reply with the given payload, which tells it from a late one.
+// ask sends a frame, and waits for a reply of kind want whose payload is echo. The payload tells
+// the reply from a late answer to an earlier frame.
 func (c *guestConn) ask(ctx context.Context, kind guest.Kind, payload []byte, want guest.Kind, echo []byte) error {
 	if err := c.send(kind, payload); err != nil {
 		return err
@@ -127,7 +135,7 @@ func (c *guestConn) ask(ctx context.Context, kind guest.Kind, payload []byte, wa
 	}
 }
 
-// detach returns when the last of the guest's output has arrived.
+// detach ends the connection in order, and returns when the last of the guest's output has arrived.
 func (c *guestConn) detach() {
 	c.leaving.Store(true)
 	if c.send(guest.Detach, nil) != nil || c.conn.SetReadDeadline(time.Now().Add(callTimeout)) != nil {

@@ -14,8 +14,8 @@ import (
 	"rouse/hostd/internal/net/iface"
 )
 
-// qemu keeps the guest's memory in a shared file, so a snapshot adds only the state
-// of its devices, and a restore reads no more than the guest touches.
+// qemu is the VMM QEMU. It keeps the guest's memory in a shared file, so a snapshot adds only
+// the state of the devices, and a restore reads no more memory than the guest touches.
 type qemu struct {
 	*vmmProcess
 	qmp *qmpClient
@@ -31,19 +31,29 @@ func (q *qemu) arguments() []string {
 		clock = ""
 	}
 	args := []string{
-		"-M", "microvm,memory-backend=ram,pit=on,pic=on,rtc=on", "-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(q.cpus()), "-m", fmt.Sprint(q.size.Memory(), "M"),
+		"-M", "microvm,memory-backend=ram,pit=on,pic=on,rtc=on",
+		"-accel", accel,
+		"-cpu", cpu,
+		"-smp", strconv.Itoa(q.cpus()),
+		"-m", fmt.Sprint(q.size.Memory(), "M"),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=on", q.size.Memory(), memoryFile),
-		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-nodefaults", "-no-user-config", "-no-reboot",
+		"-display", "none",
+		"-serial", "stdio",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-chardev", "socket,id=monitor,fd=3", "-mon", "monitor,mode=control", "-global", "virtio-mmio.force-legacy=false",
-		"-kernel", kernelFile, "-initrd", initrdFile, "-append", q.commandLine("reboot=t" + clock),
+		"-chardev", "socket,id=monitor,fd=3",
+		"-mon", "monitor,mode=control",
+		"-global", "virtio-mmio.force-legacy=false",
+		"-kernel", kernelFile,
+		"-initrd", initrdFile,
+		"-append", q.commandLine("reboot=t" + clock),
 	}
 	for _, disk := range q.disks {
 		args = append(args, "-drive", fmt.Sprintf("id=%s,file=%[1]s,format=raw,if=none,file.locking=off,werror=report,rerror=report,readonly=%t", disk, disk == imageFile),
 			"-device", "virtio-blk-device,drive="+disk)
 	}
-	if q.port != nil {
-		args = append(args, "-netdev", "tap,id=net,fd=4", "-device", fmt.Sprint("virtio-net-device,netdev=net,mac=", iface.MAC(q.port.IP)))
+	if q.endpoint != nil {
+		args = append(args, "-netdev", "tap,id=net,fd=4", "-device", fmt.Sprint("virtio-net-device,netdev=net,mac=", iface.MAC(q.endpoint.IP)))
 	}
 	return args
 }
@@ -58,8 +68,8 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 	q.qmp = newQMPClient(conn)
 	cmd := exec.Command(q.Program, append(q.arguments(), more...)...)
 	cmd.ExtraFiles = []*os.File{theirs}
-	if q.port != nil {
-		tap, err := q.port.OpenTap()
+	if q.endpoint != nil {
+		tap, err := q.endpoint.OpenTap()
 		if err != nil {
 			return err
 		}
@@ -71,9 +81,10 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 		return err
 	}
 	defer dir.Close()
-	cmd.Dir = fmt.Sprint("/proc/self/fd/", dir.Fd()) // its user may not pass the directories above
+	cmd.Dir = fmt.Sprint("/proc/self/fd/", dir.Fd()) // QEMU's user may not traverse the directories above
 	user := &syscall.Credential{Uid: uint32(q.uid), Gid: uint32(q.uid)}
-	if kvm := (syscall.Stat_t{}); q.KVM && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
+	var kvm syscall.Stat_t
+	if q.KVM && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
 		user.Groups = []uint32{kvm.Gid}
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL, Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC}
@@ -121,8 +132,7 @@ func (q *qemu) save(ctx context.Context) error {
 	return q.writeOut(ctx, memory, func(int64) error { return nil })
 }
 
-// resume is patient, since QEMU announces the end of a migration a moment before it
-// will take a cont.
+// resume retries, since QEMU announces the end of a migration a moment before it accepts cont.
 func (q *qemu) resume() error {
 	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(time.Millisecond) {
 		if err := q.qmp.execute("cont", arguments{}); !errors.As(err, new(qmpError)) || time.Now().After(deadline) {

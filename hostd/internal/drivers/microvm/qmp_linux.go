@@ -15,11 +15,11 @@ import (
 // callTimeout bounds each call to a VMM.
 const callTimeout = time.Minute
 
-// qmpClient speaks QMP, one command at a time.
+// qmpClient speaks QEMU's monitor protocol, one command at a time.
 type qmpClient struct {
 	conn    *net.UnixConn
 	decoder *json.Decoder
-	// migration is the status in the latest such event.
+	// migration is the status in the latest MIGRATION event.
 	migration string
 }
 
@@ -51,28 +51,37 @@ func (m *qmpClient) open(ctx context.Context) error {
 	return m.execute("migrate-set-capabilities", arguments{Capabilities: []capability{{"x-ignore-shared", true}, {"events", true}}})
 }
 
+// execute sends a command, with file descriptors if any, and waits for its answer.
 func (m *qmpClient) execute(command string, args arguments, files ...int) error {
+	if err := m.exchange(command, args, files); err != nil {
+		return fmt.Errorf("QEMU's %s: %w", command, err)
+	}
+	return nil
+}
+
+func (m *qmpClient) exchange(command string, args arguments, files []int) error {
 	request, err := json.Marshal(struct {
 		Execute   string    `json:"execute"`
 		Arguments arguments `json:"arguments"`
 	}{command, args})
+	if err != nil {
+		return err
+	}
 	var rights []byte
 	if len(files) > 0 {
 		rights = syscall.UnixRights(files...)
 	}
-	if err == nil {
-		err = m.conn.SetDeadline(time.Now().Add(callTimeout))
+	if err := m.conn.SetDeadline(time.Now().Add(callTimeout)); err != nil {
+		return err
 	}
-	if err == nil {
-		_, _, err = m.conn.WriteMsgUnix(request, rights, nil)
+	if _, _, err := m.conn.WriteMsgUnix(request, rights, nil); err != nil {
+		return err
 	}
-	for answered := false; err == nil && !answered; {
-		answered, err = m.read()
+	for {
+		if answered, err := m.read(); answered || err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("QEMU's %s: %w", command, err)
-	}
-	return nil
 }
 
 // read takes one message, and reports whether it answers a command.
@@ -95,8 +104,8 @@ func (m *qmpClient) read() (bool, error) {
 	return message.Return != nil, nil
 }
 
-// save and load move the devices' state through a pipe: newer releases refuse the
-// descriptor of a file, and older ones have no other way to name one.
+// save and load move the devices' state through a pipe. Newer releases of QEMU refuse a file's
+// descriptor, and older ones have no other way to name a file.
 func (m *qmpClient) save(state io.Writer) error {
 	ours, theirs, err := os.Pipe()
 	if err != nil {
@@ -114,7 +123,7 @@ func (m *qmpClient) load(state io.Reader) error {
 }
 
 func (m *qmpClient) migrateThrough(command string, ours, theirs *os.File, to io.Writer, from io.Reader) error {
-	_ = ours.SetDeadline(time.Now().Add(callTimeout)) // every pipe can have one
+	_ = ours.SetDeadline(time.Now().Add(callTimeout)) // it cannot fail on a pipe
 	copied := make(chan error, 1)
 	go func() {
 		_, err := io.Copy(to, from)

@@ -16,7 +16,7 @@ import (
 const (
 	snapshotVersion = 1
 	maxState        = 256 << 20
-	// chunk is how much is written between two looks at whether to go on.
+	// chunk is how many bytes are written between two checks for cancellation.
 	chunk = 4 << 20
 )
 
@@ -28,16 +28,16 @@ type snapshot struct {
 	Fingerprint fingerprint `json:"stamp"`
 }
 
-// fingerprint shows whether a snapshot's files are as they were written. Reading all of the
-// memory would cost more than a boot, so that is not summed.
+// fingerprint shows whether a snapshot's files are as they were written. The memory file has no
+// checksum, since reading all of it would cost more than a boot.
 type fingerprint struct {
 	StateSum    uint32 `json:"state_crc32"`
 	MemoryBytes int64  `json:"memory_bytes"`
 	MemoryTime  int64  `json:"memory_mtime"`
 }
 
-func (b *vmmProcess) fingerprint() (fingerprint, error) {
-	root, err := os.OpenRoot(b.dir)
+func (p *vmmProcess) fingerprint() (fingerprint, error) {
+	root, err := os.OpenRoot(p.dir)
 	if err != nil {
 		return fingerprint{}, err
 	}
@@ -56,8 +56,9 @@ func (b *vmmProcess) fingerprint() (fingerprint, error) {
 	return fingerprint{sum.Sum32(), memory.Size(), memory.ModTime().UnixNano()}, err
 }
 
-func (b *vmmProcess) check(saved snapshot) error {
-	now, err := b.fingerprint()
+// check fails unless the snapshot's files are those that saved describes.
+func (p *vmmProcess) check(saved snapshot) error {
+	now, err := p.fingerprint()
 	switch {
 	case saved.Version != snapshotVersion:
 		return fmt.Errorf("it has format %d, and this release reads %d", saved.Version, snapshotVersion)
@@ -69,31 +70,31 @@ func (b *vmmProcess) check(saved snapshot) error {
 	return nil
 }
 
-// create makes a new file for the VMM's user, in place of any with the name.
-func (b *vmmProcess) create(name string) (*os.File, error) {
-	if err := b.root.RemoveAll(name); err != nil {
+// create makes a new file that the VMM's user owns, in place of any file with that name.
+func (p *vmmProcess) create(name string) (*os.File, error) {
+	if err := p.root.RemoveAll(name); err != nil {
 		return nil, err
 	}
-	file, err := b.root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := p.root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := file.Chown(b.uid, b.uid); err != nil {
+	if err := file.Chown(p.uid, p.uid); err != nil {
 		file.Close()
 		return nil, err
 	}
 	return file, nil
 }
 
-// writeOut gets a guest's memory onto the disk, so that the host can drop its pages. It
-// calls fill before each chunk, and stops between two when ctx ends.
-func (b *vmmProcess) writeOut(ctx context.Context, memory *os.File, fill func(offset int64) error) error {
+// writeOut syncs a guest's memory to disk chunk by chunk, so that the host can drop its pages.
+// It calls fill before each chunk, keeps to SnapshotMBps, and stops when ctx ends.
+func (p *vmmProcess) writeOut(ctx context.Context, memory *os.File, fill func(offset int64) error) error {
 	const wait = unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
 	began := time.Now()
-	for offset := int64(0); offset < int64(b.size.Memory())<<20; offset += chunk {
-		if b.SnapshotMBps > 0 {
+	for offset := int64(0); offset < int64(p.size.Memory())<<20; offset += chunk {
+		if p.SnapshotMBps > 0 {
 			select {
-			case <-time.After(time.Duration(offset>>20)*time.Second/time.Duration(b.SnapshotMBps) - time.Since(began)):
+			case <-time.After(time.Duration(offset>>20)*time.Second/time.Duration(p.SnapshotMBps) - time.Since(began)):
 			case <-ctx.Done():
 			}
 		}
@@ -107,21 +108,27 @@ func (b *vmmProcess) writeOut(ctx context.Context, memory *os.File, fill func(of
 	return nil
 }
 
-// copyOut is writeOut for memory that is in another file. What is zero stays a hole.
-func (b *vmmProcess) copyOut(ctx context.Context, to, from *os.File) error {
+// copyOut is writeOut for memory that is in another file. Pieces that are all zero stay holes.
+func (p *vmmProcess) copyOut(ctx context.Context, to, from *os.File) error {
 	const piece = 64 << 10
-	size := int64(b.size.Memory()) << 20
+	size := int64(p.size.Memory()) << 20
 	buffer := make([]byte, piece)
 	zeros := make([]byte, piece)
 	if err := to.Truncate(size); err != nil {
 		return err
 	}
-	return b.writeOut(ctx, to, func(offset int64) (err error) {
-		for at := offset; at < min(offset+chunk, size) && err == nil; at += piece {
-			if _, err = from.ReadAt(buffer, at); err == nil && !bytes.Equal(buffer, zeros) {
-				_, err = to.WriteAt(buffer, at)
+	return p.writeOut(ctx, to, func(offset int64) error {
+		for at := offset; at < min(offset+chunk, size); at += piece {
+			if _, err := from.ReadAt(buffer, at); err != nil {
+				return err
+			}
+			if bytes.Equal(buffer, zeros) {
+				continue
+			}
+			if _, err := to.WriteAt(buffer, at); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }

@@ -18,7 +18,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// A VMM finds its files under these names, in a directory that is its user's alone.
+// A VMM finds its files under these names, in a directory that only its user may enter.
 const (
 	kernelFile  = "vmlinux"
 	initrdFile  = "initrd"
@@ -31,16 +31,16 @@ const (
 
 var errEnded = errors.New("the VM has ended")
 
-// firstUID begins the users of VMMs, far above any that has an account.
+// firstUID is the lowest user id of a VMM, far above any user that has an account.
 const firstUID = 1 << 30
 
 // vmm is one process of Firecracker or QEMU.
 type vmm interface {
-	// boot and restore start the process through box.spawn, and leave the guest running.
+	// boot and restore start the process through vmmProcess.spawn, and leave the guest running.
 	boot(ctx context.Context) error
 	restore(ctx context.Context) error
-	// save pauses the guest, and writes stateFile and memoryFile. It gives up soon
-	// after ctx ends. Whatever comes of it, resume makes the guest run again.
+	// save pauses the guest, and writes stateFile and memoryFile. It gives up soon after ctx
+	// ends. Whether or not save succeeded, resume makes the guest run again.
 	save(ctx context.Context) error
 	resume() error
 }
@@ -52,18 +52,18 @@ type vmmProcess struct {
 	id   string
 	size machine.Guest
 	uid  int
-	// base holds dir, which is deeper under Firecracker's jailer.
+	// dir is the VMM's own directory, inside base. Firecracker's jailer dictates how deep.
 	base, dir string
-	// root is dir. The VMM could plant links there, which this does not follow out.
+	// root is dir, opened so that no link that the VMM plants there leads out of it.
 	root *os.Root
-	// port is nil, and disks and variables are empty, for a trial.
-	port      *network.Endpoint
+	// endpoint, disks and variables are the guest's network, disk files and kernel variables. A trial boot has none.
+	endpoint  *network.Endpoint
 	disks     []string
 	variables string
 
 	osProcess *os.Process
 	exited    chan struct{} // closed when the process has ended and its console is read
-	listening chan struct{}
+	listening chan struct{} // closed when the guest's init says on the console that it listens
 	onConsole func(line string)
 
 	mu        sync.Mutex // guards lastLines
@@ -71,74 +71,74 @@ type vmmProcess struct {
 }
 
 func newVMMProcess(s vmmConfig, base, id string, size machine.Guest, uid int) *vmmProcess {
-	b := &vmmProcess{vmmConfig: s, id: id, size: size, uid: uid, base: base, exited: make(chan struct{}), listening: make(chan struct{})}
+	p := &vmmProcess{vmmConfig: s, id: id, size: size, uid: uid, base: base, exited: make(chan struct{}), listening: make(chan struct{})}
 	if s.VMM == machine.QEMU {
-		b.vmm = &qemu{vmmProcess: b}
-		b.dir = filepath.Join(base, "qemu")
+		p.vmm = &qemu{vmmProcess: p}
+		p.dir = filepath.Join(base, "qemu")
 	} else {
-		b.vmm = &firecracker{vmmProcess: b}
-		b.dir = filepath.Join(base, filepath.Base(s.Program), id, "root")
+		p.vmm = &firecracker{vmmProcess: p}
+		p.dir = filepath.Join(base, filepath.Base(s.Program), id, "root")
 	}
-	return b
+	return p
 }
 
-func (b *vmmProcess) cpus() int { return cmp.Or(b.size.CPUs, 1) }
+func (p *vmmProcess) cpus() int { return cmp.Or(p.size.CPUs, 1) }
 
-// linkFiles links the kernel and some disks, by their names in the box, into it.
-func (b *vmmProcess) linkFiles(disks map[string]string) (err error) {
-	if err := cmp.Or(os.MkdirAll(b.dir, 0o700), os.Chown(b.dir, b.uid, b.uid)); err != nil {
+// linkFiles makes the VMM's directory, and hard-links the kernel and the disks into it. disks maps names there to paths.
+func (p *vmmProcess) linkFiles(disks map[string]string) (err error) {
+	if err := cmp.Or(os.MkdirAll(p.dir, 0o700), os.Chown(p.dir, p.uid, p.uid)); err != nil {
 		return err
 	}
-	files := map[string]string{kernelFile: b.Kernel, initrdFile: b.Initrd}
+	files := map[string]string{kernelFile: p.Kernel, initrdFile: p.Initrd}
 	maps.Copy(files, disks)
 	for name, path := range files {
-		if err := os.Link(path, filepath.Join(b.dir, name)); err != nil {
+		if err := os.Link(path, filepath.Join(p.dir, name)); err != nil {
 			return fmt.Errorf("the node's directory has to be one file system: %w", err)
 		}
 		if name == scratchFile || name == volumeFile {
-			err = errors.Join(err, os.Chown(path, b.uid, b.uid))
+			err = errors.Join(err, os.Chown(path, p.uid, p.uid))
 		}
 	}
 	return err
 }
 
-func (b *vmmProcess) commandLine(particular string) string {
+func (p *vmmProcess) commandLine(vmmArguments string) string {
 	// A panic reboots, which ends the VMM.
-	return "console=ttyS0 quiet panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + particular + " " + b.variables
+	return "console=ttyS0 quiet panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + vmmArguments + " " + p.variables
 }
 
 // boot returns when the guest's init listens.
-func (b *vmmProcess) boot(ctx context.Context, onConsole func(string)) error {
-	if err := b.open(onConsole); err != nil {
+func (p *vmmProcess) boot(ctx context.Context, onConsole func(string)) error {
+	if err := p.open(onConsole); err != nil {
 		return err
 	}
-	if err := b.vmm.boot(ctx); err != nil {
-		return b.explain(err)
+	if err := p.vmm.boot(ctx); err != nil {
+		return p.explain(err)
 	}
 	select {
-	case <-b.listening:
+	case <-p.listening:
 		return nil
-	case <-b.exited:
-		return b.explain(errors.New("the VM ended during its boot"))
+	case <-p.exited:
+		return p.explain(errors.New("the VM ended during its boot"))
 	case <-ctx.Done():
-		return b.explain(errors.New("the VM did not boot in time"))
+		return p.explain(errors.New("the VM did not boot in time"))
 	}
 }
 
-func (b *vmmProcess) restore(ctx context.Context, onConsole func(string)) error {
-	if err := b.open(onConsole); err != nil {
+func (p *vmmProcess) restore(ctx context.Context, onConsole func(string)) error {
+	if err := p.open(onConsole); err != nil {
 		return err
 	}
-	return b.explain(b.vmm.restore(ctx))
+	return p.explain(p.vmm.restore(ctx))
 }
 
-func (b *vmmProcess) open(onConsole func(string)) (err error) {
-	b.onConsole = onConsole
-	b.root, err = os.OpenRoot(b.dir)
+func (p *vmmProcess) open(onConsole func(string)) (err error) {
+	p.onConsole = onConsole
+	p.root, err = os.OpenRoot(p.dir)
 	return err
 }
 
-func (b *vmmProcess) spawn(cmd *exec.Cmd) error {
+func (p *vmmProcess) spawn(cmd *exec.Cmd) error {
 	console, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -151,21 +151,21 @@ func (b *vmmProcess) spawn(cmd *exec.Cmd) error {
 		console.Close()
 		return err
 	}
-	b.osProcess = cmd.Process
+	p.osProcess = cmd.Process
 	go func() {
-		defer close(b.exited)
+		defer close(p.exited)
 		defer console.Close()
-		b.readConsole(console)
-		_ = b.osProcess.Kill() // one that has closed its output is of no use
+		p.readConsole(console)
+		_ = p.osProcess.Kill() // a VMM that has closed its console is of no use
 		_ = cmd.Wait()         // the guest's init has the status that matters
 	}()
 	return nil
 }
 
-func (b *vmmProcess) readConsole(console *os.File) {
+func (p *vmmProcess) readConsole(console *os.File) {
 	const kept = 3
 	lines := bufio.NewReader(console)
-	listening := sync.OnceFunc(func() { close(b.listening) })
+	listening := sync.OnceFunc(func() { close(p.listening) })
 	for {
 		text, _, err := lines.ReadLine()
 		if err != nil {
@@ -174,39 +174,39 @@ func (b *vmmProcess) readConsole(console *os.File) {
 		if line := strings.TrimSpace(string(text)); strings.Contains(line, guest.Listening) {
 			listening()
 		} else if line != "" {
-			b.onConsole(line)
-			b.mu.Lock()
-			b.lastLines = append(b.lastLines[max(len(b.lastLines)-kept+1, 0):], line)
-			b.mu.Unlock()
+			p.onConsole(line)
+			p.mu.Lock()
+			p.lastLines = append(p.lastLines[max(len(p.lastLines)-kept+1, 0):], line)
+			p.mu.Unlock()
 		}
 	}
 }
 
-// explain ends the VMM after an error, and adds its last words.
-func (b *vmmProcess) explain(err error) error {
+// explain kills the VMM after an error, and adds its last console lines to the error.
+func (p *vmmProcess) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	b.kill()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.lastLines) == 0 {
+	p.kill()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.lastLines) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w: %s", err, strings.Join(b.lastLines, " | "))
+	return fmt.Errorf("%w: %s", err, strings.Join(p.lastLines, " | "))
 }
 
-// kill returns when the VMM has ended.
-func (b *vmmProcess) kill() {
-	if b.osProcess != nil {
-		_ = b.osProcess.Kill() // it may have ended
-		<-b.exited
+// kill kills the VMM, and returns when it has ended.
+func (p *vmmProcess) kill() {
+	if p.osProcess != nil {
+		_ = p.osProcess.Kill() // it may have ended
+		<-p.exited
 	}
 }
 
-func (b *vmmProcess) end() {
-	b.kill()
-	if b.root != nil {
-		b.root.Close()
+func (p *vmmProcess) end() {
+	p.kill()
+	if p.root != nil {
+		p.root.Close()
 	}
 }

@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -33,13 +32,14 @@ const (
 	syncTimeout    = 2 * time.Minute
 )
 
-// runSpec is what the daemon tells a VM's supervisor. A resume needs no Image or App.
+// runSpec is what the daemon tells a VM's supervisor. A resume needs no Image or App. The field
+// names are sent as JSON, so they must not change.
 type runSpec struct {
 	Setup                  vmmConfig
 	ID, Addr               string
 	Size                   machine.Guest
 	Image, Scratch, Volume string
-	Holdings               sandbox.KernelResources
+	Resources              sandbox.KernelResources `json:"Holdings"`
 	App                    guest.App
 }
 
@@ -47,28 +47,28 @@ type runSpec struct {
 type vm struct {
 	supervisor.WorkloadConfig
 	runSpec
-	hold    *sandbox.ResourceLock
-	locks   []*os.File
-	process *vmmProcess
-	output  *supervisor.Output
-	token   []byte
+	resourceLock *sandbox.ResourceLock
+	locks        []*os.File
+	process      *vmmProcess
+	output       *supervisor.Output
+	token        []byte
 
-	reported atomic.Pointer[[]byte] // the init's last frame
+	reported atomic.Pointer[[]byte] // the payload of the init's Exited frame
 	killed   atomic.Bool
 
-	mu            sync.Mutex // guards the rest once the app runs, and is held while it parks
+	mu            sync.Mutex // guards the rest once the app runs, and is held during a snapshot
 	guest         *guestConn
 	savedSnapshot json.RawMessage
 }
 
 // NewWorkload is for supervisor.Kinds.
-func NewWorkload(setting supervisor.WorkloadConfig) (supervisor.Workload, error) {
-	v := &vm{WorkloadConfig: setting}
-	return v, json.Unmarshal(setting.Details, &v.runSpec)
+func NewWorkload(config supervisor.WorkloadConfig) (supervisor.Workload, error) {
+	v := &vm{WorkloadConfig: config}
+	return v, json.Unmarshal(config.Details, &v.runSpec)
 }
 
 func (v *vm) Prepare() (err error) {
-	if v.hold, err = v.Holdings.Acquire(v.Dir, v.Resume); err != nil {
+	if v.resourceLock, err = v.Resources.Acquire(v.Dir, v.Resume); err != nil {
 		return err
 	}
 	if v.output, err = supervisor.NewOutput(); err != nil {
@@ -85,22 +85,26 @@ func (v *vm) Prepare() (err error) {
 			disks[name] = path
 		}
 	}
-	port := &v.Holdings.Endpoint
-	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, firstUID+int(binary.BigEndian.Uint32(port.IP.AsSlice())&(1<<24-1)))
-	v.process.port = port
+	endpoint := &v.Resources.Endpoint
+	uid := firstUID + int(binary.BigEndian.Uint32(endpoint.IP.AsSlice())&(1<<24-1)) // unique, as the address is
+	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, uid)
+	v.process.endpoint = endpoint
 	if err := v.equip(disks); err != nil {
 		return err
 	}
-	v.process.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, port.IP, guest.GatewayVariable, port.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
+	v.process.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, endpoint.IP, guest.GatewayVariable, endpoint.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
 	return nil
 }
 
-// equip fills a new box, or checks that of a snapshot.
+// equip makes the VMM's directory and tap for a boot, or checks the snapshot for a resume.
 func (v *vm) equip(disks map[string]string) error {
 	v.process.disks = slices.Sorted(maps.Keys(disks))
 	if !v.Resume {
 		v.token = random(guest.TokenSize)
-		return cmp.Or(v.process.linkFiles(disks), v.Holdings.Endpoint.AddTap(v.process.uid))
+		if err := v.process.linkFiles(disks); err != nil {
+			return err
+		}
+		return v.Resources.Endpoint.AddTap(v.process.uid)
 	}
 	var saved snapshot
 	if err := json.Unmarshal(v.SavedSnapshot, &saved); err != nil {
@@ -123,7 +127,7 @@ func (v *vm) Start() (string, error) {
 	if v.Resume {
 		timeout = restoreTimeout
 		begin = v.process.restore
-		v.output.CopyTo(v.Logs) // or a backlog of it would hold up the init's answers
+		v.output.CopyTo(v.Logs) // a backlog of output would hold up the init's answers
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -145,8 +149,8 @@ func (v *vm) Wait() supervisor.Outcome {
 		v.output.CopyTo(v.Logs)
 	}
 	defer v.output.Flush()
-	// Only now, since joining a cgroup can take longer than a restore.
-	if err := v.Holdings.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
+	// The VMM joins its cgroup only now, since that can take longer than a restore.
+	if err := v.Resources.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
 		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
 	}
 	<-v.process.exited
@@ -180,9 +184,9 @@ func (v *vm) Snapshot(ctx context.Context) error {
 		return err
 	}
 	v.process.kill()
-	stamp, err := v.process.fingerprint()
+	fingerprint, err := v.process.fingerprint()
 	if err == nil && v.reported.Load() == nil {
-		v.savedSnapshot, err = json.Marshal(snapshot{snapshotVersion, v.token, v.process.KVM, stamp})
+		v.savedSnapshot, err = json.Marshal(snapshot{snapshotVersion, v.token, v.process.KVM, fingerprint})
 		v.Logs.Note("suspended to a snapshot")
 	}
 	return err
@@ -200,10 +204,10 @@ func (v *vm) continueGuest() {
 func (v *vm) Signal(signal syscall.Signal) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	_ = v.guest.send(guest.Signal, []byte{byte(signal)}) // a stop kills one that did not hear
+	_ = v.guest.send(guest.Signal, []byte{byte(signal)}) // if the signal is lost, the stop's timeout kills the VM
 }
 
-// Kill is a power cut, unless the guest's init still answers.
+// Kill has the guest's init kill the app and sync the disks. If the init does not, the VMM is killed.
 func (v *vm) Kill() {
 	const grace = 5 * time.Second
 	v.killed.Store(true)
@@ -220,10 +224,10 @@ func (v *vm) Close() {
 	}
 	var err error
 	if v.savedSnapshot != nil {
-		err = v.Holdings.Cgroup.Remove()
-		v.hold.Unlock()
-	} else if v.hold != nil {
-		err = v.hold.FreeAndUnlock()
+		err = v.Resources.Cgroup.Remove()
+		v.resourceLock.Unlock()
+	} else if v.resourceLock != nil {
+		err = v.resourceLock.FreeAndUnlock()
 	}
 	if err != nil {
 		v.Logs.Note("could not clean up: " + err.Error())

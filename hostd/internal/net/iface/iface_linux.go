@@ -1,5 +1,5 @@
-// Package iface raises the two ends of the wire between a host and a machine. Each
-// end has one address, and knows the other's hardware address without asking: an
+// Package iface configures the two ends of the virtual interface between a host and a machine.
+// Each end has one address and a permanent entry for the other's hardware address, since an
 // ARP request to a VM that is still being restored would cost a second.
 package iface
 

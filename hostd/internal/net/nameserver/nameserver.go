@@ -1,13 +1,11 @@
 // Package nameserver is the name server of a host's machines. It answers for apps' private
-// names, and passes every other query on as it is.
+// names, and forwards every other query to the resolvers.
 package nameserver
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,15 +17,15 @@ import (
 
 const (
 	maxDatagram = 4096
-	// An app's address never changes, so only the app's existence can go stale.
+	// answerSeconds is an answer's TTL. An app's address never changes, so only its existence can go stale.
 	answerSeconds = 30
-	// forwardTimeout is for each resolver, and leaves time for a second within a client's own.
+	// forwardTimeout is for each resolver, and leaves time for a second resolver within a client's own timeout.
 	forwardTimeout = 2 * time.Second
-	// maxForwards is for each machine, so that one cannot use up the others' share.
+	// maxForwards caps each machine's forwarded queries, so that one machine cannot use up the others' share.
 	maxForwards = 64
 )
 
-// Server answers machines.
+// Server answers machines' queries.
 type Server struct {
 	Resolvers []netip.AddrPort
 	// IsMachine and IsApp must not block.
@@ -38,34 +36,53 @@ type Server struct {
 	forwards map[netip.Addr]int
 }
 
-// Serve answers on socket until ctx ends.
+// Serve answers on socket until ctx ends, and closes the socket.
 func (s *Server) Serve(ctx context.Context, socket *net.UDPConn) {
-	var forwarding sync.WaitGroup
-	defer forwarding.Wait()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	s.forwards = map[netip.Addr]int{}
-	for buffer := make([]byte, maxDatagram); ; {
-		n, from, err := socket.ReadFromUDPAddrPort(buffer)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		var query dns.Msg
-		if !s.IsMachine(from.Addr()) || query.Unpack(buffer[:n]) != nil || query.Response {
-			continue
-		}
-		if reply := s.answer(&query); reply != nil {
-			_, _ = socket.WriteToUDPAddrPort(reply, from) // the machine asks again
-		} else if s.count(from.Addr(), 1) {
-			asked := slices.Clone(buffer[:n])
-			forwarding.Go(func() {
-				defer s.count(from.Addr(), -1)
-				_, _ = socket.WriteToUDPAddrPort(s.forward(ctx, &query, asked), from)
-			})
-		}
+	server := dns.Server{
+		PacketConn:    socket,
+		UDPSize:       maxDatagram,
+		MsgAcceptFunc: acceptQueries,
+		Handler:       dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { s.handle(ctx, w, query) }),
 	}
+	_ = server.ActivateAndServe() // it returns when the socket is closed and every handler has ended
 }
 
-// count reports false, and changes nothing, if the machine has too many queries under way.
+// acceptQueries accepts every kind of query, since a resolver may know kinds that this server does not.
+func acceptQueries(header dns.Header) dns.MsgAcceptAction {
+	const responseBit = 1 << 15
+	if header.Bits&responseBit != 0 {
+		return dns.MsgIgnore
+	}
+	return dns.MsgAccept
+}
+
+// handle drops a query that it cannot serve, and an answer that it cannot send: the machine asks again.
+func (s *Server) handle(ctx context.Context, w dns.ResponseWriter, query *dns.Msg) {
+	from := w.RemoteAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+	if !s.IsMachine(from) {
+		return
+	}
+	if reply := s.answer(query); reply != nil {
+		_ = w.WriteMsg(reply)
+		return
+	}
+	if !s.count(from, 1) {
+		return
+	}
+	defer s.count(from, -1)
+	for _, resolver := range s.Resolvers {
+		if reply, err := forward(ctx, resolver, query); err == nil {
+			_, _ = w.Write(reply)
+			return
+		}
+	}
+	_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
+}
+
+// count changes a machine's number of forwarded queries. It reports false, and changes nothing,
+// if that would pass maxForwards.
 func (s *Server) count(machine netip.Addr, change int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,9 +96,9 @@ func (s *Server) count(machine netip.Addr, change int) bool {
 	return true
 }
 
-// answer returns nil for a query that is not this server's. A name under .internal that
-// is no app's may be the site's own.
-func (s *Server) answer(query *dns.Msg) []byte {
+// answer returns nil for a query that is to be forwarded. That includes a name under .internal
+// that belongs to no app, since the site's own resolvers may know it.
+func (s *Server) answer(query *dns.Msg) *dns.Msg {
 	if len(query.Question) != 1 {
 		return nil
 	}
@@ -98,6 +115,7 @@ func (s *Server) answer(query *dns.Msg) []byte {
 		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerSeconds}
 		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: machine.PrivateAddress(app).AsSlice()}}
 	case known:
+		// The name exists, and has no record of this type.
 	case strings.HasSuffix(strings.ToLower(question.Name), ".flycast."):
 		reply.Rcode = dns.RcodeNameError
 	default:
@@ -105,32 +123,21 @@ func (s *Server) answer(query *dns.Msg) []byte {
 	}
 	reply.Authoritative = true
 	reply.RecursionAvailable = true
-	packed, _ := reply.Pack() // its name was unpacked
-	return packed
+	return reply
 }
 
-func (s *Server) forward(ctx context.Context, query *dns.Msg, asked []byte) []byte {
-	for _, resolver := range s.Resolvers {
-		if reply, err := ask(ctx, resolver, asked); err == nil {
-			return reply
-		}
-	}
-	failure, _ := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure).Pack()
-	return failure
-}
-
-func ask(ctx context.Context, resolver netip.AddrPort, query []byte) ([]byte, error) {
-	socket, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(resolver))
+// forward returns a resolver's reply as it was sent, so that it keeps the size which the machine allowed.
+func forward(ctx context.Context, resolver netip.AddrPort, query *dns.Msg) ([]byte, error) {
+	conn, err := dns.Dial("udp", resolver.String())
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
 	defer cancel()
-	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	if _, err := socket.Write(query); err != nil {
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	conn.UDPSize = maxDatagram
+	if err := conn.WriteMsg(query); err != nil {
 		return nil, err
 	}
-	reply := make([]byte, maxDatagram)
-	n, err := socket.Read(reply)
-	return reply[:n], err
+	return conn.ReadMsgHeader(nil)
 }

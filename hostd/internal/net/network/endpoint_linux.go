@@ -1,5 +1,5 @@
-// Package network connects machines to their host. Each has a routed link of its
-// own, so all its traffic meets the host's firewall: see Firewall.
+// Package network connects machines to their host. Each machine has a routed interface of its
+// own, so all its traffic passes the host's firewall: see Firewall.
 package network
 
 import (
@@ -18,26 +18,26 @@ import (
 	"rouse/hostd/internal/net/iface"
 )
 
-// Endpoint is a machine's place on the network. Its link lasts for one run.
+// Endpoint is a machine's place on the network. Its interface, a veth pair or a tap, lasts for one run.
 type Endpoint struct {
-	// Name is that of the host's end.
+	// Name is the name of the interface on the host.
 	Name    string     `json:"name"`
 	IP      netip.Addr `json:"ip"`
 	Gateway netip.Addr `json:"gateway"`
 }
 
-// NewEndpoint returns the port of a machine that has an address in a subnet.
+// NewEndpoint returns the endpoint of a machine that has an address in a subnet.
 func NewEndpoint(id string, ip netip.Prefix) Endpoint {
 	return Endpoint{Name: "r" + id, IP: ip.Addr(), Gateway: ip.Masked().Addr().Next()}
 }
 
-// interfaceGroup marks the links of one node for its firewall, which so needs no rule for each.
+// interfaceGroup marks all of one node's interfaces, so that its firewall needs no rule for each.
 func interfaceGroup(gateway netip.Addr) uint32 {
 	return binary.BigEndian.Uint32(gateway.AsSlice()) >> 1
 }
 
-// AddVeth links the host with the network namespace of a process.
-func (p Endpoint) AddVeth(pid int) error {
+// AddVeth connects the host to the network namespace of a process.
+func (e Endpoint) AddVeth(pid int) error {
 	namespace, err := netns.GetFromPid(pid)
 	if err != nil {
 		return err
@@ -49,56 +49,56 @@ func (p Endpoint) AddVeth(pid int) error {
 	}
 	defer inside.Close()
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
-	pair.HardwareAddr = iface.MAC(p.Gateway) // from birth, or udev would give it another
-	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = p.Name, iface.MachineInterface, iface.MAC(p.IP), netlink.NsFd(namespace)
-	if err := p.add(pair); err != nil {
+	pair.HardwareAddr = iface.MAC(e.Gateway) // set at creation, or udev would give it another
+	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = e.Name, iface.MachineInterface, iface.MAC(e.IP), netlink.NsFd(namespace)
+	if err := e.add(pair); err != nil {
 		return err
 	}
-	if err := iface.ConfigureMachine(inside, p.IP, p.Gateway); err != nil {
+	if err := iface.ConfigureMachine(inside, e.IP, e.Gateway); err != nil {
 		return fmt.Errorf("set up the container's network: %w", err)
 	}
-	_, err = netlink.LinkByName(p.Name) // has the kernel notice the carrier now, and drop no packet
+	_, err = netlink.LinkByName(e.Name) // makes the kernel notice the carrier now, so that it drops no packet
 	return err
 }
 
-// AddTap makes a tap that a user may open. It outlasts those who do, so a VM finds
-// the same one after a suspend.
-func (p Endpoint) AddTap(uid int) error {
-	return p.add(&netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: p.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+// AddTap makes a tap that a user may open. The tap outlasts the VMM, so a VM finds the same one
+// after a suspend.
+func (e Endpoint) AddTap(uid int) error {
+	return e.add(&netlink.Tuntap{
+		LinkAttrs: netlink.LinkAttrs{Name: e.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
 		Owner: uint32(uid), Group: uint32(uid),
 	})
 }
 
-func (p Endpoint) add(end netlink.Link) error {
+func (e Endpoint) add(end netlink.Link) error {
 	if err := netlink.LinkAdd(end); err != nil {
-		return fmt.Errorf("add the interface %s: %w", p.Name, err)
+		return fmt.Errorf("add the interface %s: %w", e.Name, err)
 	}
-	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+p.Name+"/disable_ipv6", []byte("1"), 0) // the kernel may have no IPv6
-	// The group comes first: without it, the firewall would not see the link.
-	err := cmp.Or(netlink.LinkSetGroup(end, int(interfaceGroup(p.Gateway))), netlink.LinkSetHardwareAddr(end, iface.MAC(p.Gateway)))
+	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+e.Name+"/disable_ipv6", []byte("1"), 0) // the kernel may have no IPv6
+	// The group comes first: without it, the firewall's rules would not match the interface.
+	err := cmp.Or(netlink.LinkSetGroup(end, int(interfaceGroup(e.Gateway))), netlink.LinkSetHardwareAddr(end, iface.MAC(e.Gateway)))
 	if err == nil {
-		err = iface.Configure(&netlink.Handle{}, end, p.Gateway, p.IP)
+		err = iface.Configure(&netlink.Handle{}, end, e.Gateway, e.IP)
 	}
 	if err != nil {
-		return fmt.Errorf("set up the interface %s: %w", p.Name, err)
+		return fmt.Errorf("set up the interface %s: %w", e.Name, err)
 	}
 	return nil
 }
 
-// RepairTap gives the tap its hardware address back. udev replaces that of a tap which it
-// saw before it had one, and a tap cannot be born with one.
-func (p Endpoint) RepairTap() error {
-	tap, err := netlink.LinkByName(p.Name)
-	if err != nil || bytes.Equal(tap.Attrs().HardwareAddr, iface.MAC(p.Gateway)) {
+// RepairTap gives the tap its hardware address back. A tap cannot be created with an address,
+// and udev replaces the address of one that it saw before it was set.
+func (e Endpoint) RepairTap() error {
+	tap, err := netlink.LinkByName(e.Name)
+	if err != nil || bytes.Equal(tap.Attrs().HardwareAddr, iface.MAC(e.Gateway)) {
 		return err
 	}
-	return cmp.Or(netlink.LinkSetHardwareAddr(tap, iface.MAC(p.Gateway)), iface.SetNeighbor(&netlink.Handle{}, tap, p.IP))
+	return cmp.Or(netlink.LinkSetHardwareAddr(tap, iface.MAC(e.Gateway)), iface.SetNeighbor(&netlink.Handle{}, tap, e.IP))
 }
 
 // OpenTap attaches to the tap that AddTap made.
-func (p Endpoint) OpenTap() (*os.File, error) {
-	request, err := unix.NewIfreq(p.Name)
+func (e Endpoint) OpenTap() (*os.File, error) {
+	request, err := unix.NewIfreq(e.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -106,23 +106,23 @@ func (p Endpoint) OpenTap() (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/net/tun: %w", err)
 	}
-	tap := os.NewFile(uintptr(fd), p.Name)
+	tap := os.NewFile(uintptr(fd), e.Name)
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		tap.Close()
-		return nil, fmt.Errorf("open the interface %s: %w", p.Name, err)
+		return nil, fmt.Errorf("open the interface %s: %w", e.Name, err)
 	}
 	return tap, nil
 }
 
-// Remove deletes the link, if there is one.
-func (p Endpoint) Remove() error {
-	end, err := netlink.LinkByName(p.Name)
+// Remove deletes the interface, if it exists.
+func (e Endpoint) Remove() error {
+	end, err := netlink.LinkByName(e.Name)
 	if err == nil {
 		err = netlink.LinkDel(end)
 	}
 	if err == nil || errors.As(err, &netlink.LinkNotFoundError{}) || errors.Is(err, unix.ENODEV) {
 		return nil
 	}
-	return fmt.Errorf("remove the interface %s: %w", p.Name, err)
+	return fmt.Errorf("remove the interface %s: %w", e.Name, err)
 }

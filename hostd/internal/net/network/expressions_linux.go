@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The words of the firewall's rules, each with its spelling in nft.
+// These are the parts of the firewall's rules. Each comment has the part's spelling in nft.
 
 var (
 	accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
@@ -62,13 +62,13 @@ func toward(prefix netip.Prefix) []expr.Any {
 }
 
 // meta l4proto PROTOCOL
-func speaking(protocol byte) []expr.Any {
+func protocolIs(protocol byte) []expr.Any {
 	return []expr.Any{&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO}, equals([]byte{protocol})}
 }
 
 // tcp dport N, or udp dport N
 func toPort(protocol byte, port uint16) []expr.Any {
-	return append(speaking(protocol), destinationPort(1), equals(binary.BigEndian.AppendUint16(nil, port)))
+	return append(protocolIs(protocol), destinationPort(1), equals(binary.BigEndian.AppendUint16(nil, port)))
 }
 
 // th dport @SET

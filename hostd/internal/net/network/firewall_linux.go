@@ -16,24 +16,24 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Firewall is one node's nftables table. Its machines reach the world through NAT,
-// their resolvers, apps' private names and the node's ports for visitors. They reach no other port of the
-// server, no machine, no node's cluster ports and no link-local metadata service.
+// Firewall is one node's nftables table. Machines may reach the internet through NAT, their
+// resolvers, apps' private names and the node's ports for visitors. They may reach no other port
+// of the server, no machine, no node's cluster ports and no link-local metadata service.
 type Firewall struct {
 	Subnet    netip.Prefix
 	Resolvers []netip.Addr
-	// Visitors is where the node takes them, if it is an edge.
+	// Visitors lists the addresses at which the node accepts visitors, if it is an edge.
 	Visitors []netip.AddrPort
-	// Blocked lists other nodes' ports.
+	// Blocked lists the nodes' cluster ports.
 	Blocked []netip.AddrPort
 
-	// The node answers for private names at namesPort, and takes connections to them at privatePort.
+	// The node answers DNS queries at namesPort, and accepts connections to private names at privatePort.
 	namesPort, privatePort uint16
 }
 
 const (
 	forwardingSwitch = "/proc/sys/net/ipv4/ip_forward"
-	closedSet        = "cluster_ports"
+	blockedSetName   = "cluster_ports"
 )
 
 func (f Firewall) table() *nftables.Table {
@@ -47,11 +47,11 @@ func (f Firewall) Apply() error {
 	table := f.table()
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
-	closed := &nftables.Set{
-		Table: table, Name: closedSet, Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
+	blocked := &nftables.Set{
+		Table: table, Name: blockedSetName, Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
 	}
-	lease := f.lease()
-	err := cmp.Or(conn.AddSet(closed, nil), conn.AddSet(lease, leased))
+	dnsPorts := f.redirectSet()
+	err := cmp.Or(conn.AddSet(blocked, nil), conn.AddSet(dnsPorts, redirectedPorts))
 	for ports := range slices.Chunk(f.Blocked, 1000) { // a message's length has 16 bits
 		var elements []nftables.SetElement
 		for _, port := range ports {
@@ -60,10 +60,10 @@ func (f Firewall) Apply() error {
 			}
 		}
 		if err == nil && len(elements) > 0 {
-			err = conn.SetAddElements(closed, elements)
+			err = conn.SetAddElements(blocked, elements)
 		}
 	}
-	for _, c := range f.chains(closed, lease) {
+	for _, c := range f.chains(blocked, dnsPorts) {
 		chain := conn.AddChain(&nftables.Chain{Table: table, Name: c.name, Type: c.kind, Hooknum: c.hook, Priority: c.priority})
 		for _, r := range c.rules {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(r...)})
@@ -81,20 +81,20 @@ func (f Firewall) Apply() error {
 	return os.WriteFile(forwardingSwitch, []byte("1"), 0)
 }
 
-// inKernel returns the ports that the table has closed, and whether there is a table.
-func (f Firewall) inKernel() (closed []netip.AddrPort, exists bool) {
+// inKernel returns the ports that the kernel's table blocks, and whether the table exists.
+func (f Firewall) inKernel() (blocked []netip.AddrPort, exists bool) {
 	conn := &nftables.Conn{}
-	set, err := conn.GetSetByName(f.table(), closedSet)
+	set, err := conn.GetSetByName(f.table(), blockedSetName)
 	if err != nil {
 		return nil, false
 	}
-	elements, _ := conn.GetSetElements(set) // the next Fence has them all
+	elements, _ := conn.GetSetElements(set) // on failure, the next call of Block sets them all
 	for _, element := range elements {
 		if len(element.Key) >= 6 {
-			closed = append(closed, netip.AddrPortFrom(netip.AddrFrom4([4]byte(element.Key)), binary.BigEndian.Uint16(element.Key[4:])))
+			blocked = append(blocked, netip.AddrPortFrom(netip.AddrFrom4([4]byte(element.Key)), binary.BigEndian.Uint16(element.Key[4:])))
 		}
 	}
-	return closed, true
+	return blocked, true
 }
 
 // Remove deletes the table.
@@ -114,7 +114,7 @@ type chain struct {
 
 type rule [][]expr.Any
 
-func (f Firewall) chains(closed, lease *nftables.Set) []chain {
+func (f Firewall) chains(blocked, dnsPorts *nftables.Set) []chain {
 	ours := interfaceGroup(f.Subnet.Addr().Next())
 	fromMachine := inGroup(expr.MetaKeyIIFGROUP, ours)
 	toMachine := inGroup(expr.MetaKeyOIFGROUP, ours)
@@ -138,15 +138,15 @@ func (f Firewall) chains(closed, lease *nftables.Set) []chain {
 			input = append(input, rule{fromMachine, toward(netip.PrefixFrom(ip, 32)), port, accept})
 		}
 	}
-	toProxy := []rule{{fromMachine, toward(machine.PrivateRange), speaking(unix.IPPROTO_TCP), redirect(f.privatePort)}}
+	toProxy := []rule{{fromMachine, toward(machine.PrivateRange), protocolIs(unix.IPPROTO_TCP), redirect(f.privatePort)}}
 	for _, resolver := range append(slices.Clone(f.Resolvers), f.Subnet.Addr().Next()) {
-		toProxy = append(toProxy, rule{fromMachine, toward(netip.PrefixFrom(resolver, 32)), speaking(unix.IPPROTO_UDP), toPortIn(lease), redirect(f.namesPort)})
+		toProxy = append(toProxy, rule{fromMachine, toward(netip.PrefixFrom(resolver, 32)), protocolIs(unix.IPPROTO_UDP), toPortIn(dnsPorts), redirect(f.namesPort)})
 	}
 	forward := slices.Concat([]rule{{toMachine, established, accept}, {toMachine, reject}}, lookups, []rule{
 		{fromMachine, toward(f.Subnet), reject}, // a stopped machine has no route
 		{fromMachine, toward(netip.MustParsePrefix("169.254.0.0/16")), reject},
 		{fromMachine, toward(machine.PrivateRange), reject},
-		{fromMachine, toOneOf(closed), reject},
+		{fromMachine, toOneOf(blocked), reject},
 		{fromMachine, redirected, reject}, // a port of the server, as Docker publishes them
 	})
 	return []chain{

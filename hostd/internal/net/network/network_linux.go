@@ -14,7 +14,7 @@ import (
 
 // Network is a node's subnet, with the firewall around it.
 type Network struct {
-	// Names gets the machines' queries, and Private their connections to private names.
+	// Names receives the machines' DNS queries, and Private their connections to private names.
 	Names   *net.UDPConn
 	Private net.Listener
 	// subnetLock keeps other nodes on this server off the subnet.
@@ -24,11 +24,11 @@ type Network struct {
 	firewall Firewall
 }
 
-// Open takes the firewall's subnet, or without one the first that the server does not use.
+// Open claims the firewall's subnet, or else the first that the server does not use, and applies the firewall.
 func Open(firewall Firewall) (n *Network, err error) {
 	n = &Network{firewall: firewall}
 	if firewall.Subnet.IsValid() {
-		err = n.take()
+		err = n.claim()
 	} else {
 		err = n.choose()
 	}
@@ -54,14 +54,14 @@ func (n *Network) choose() error {
 	for second := byte(200); second < 232; second++ {
 		n.firewall.Subnet = netip.PrefixFrom(netip.AddrFrom4([4]byte{10, second}), 16)
 		// A node that is down has left its table, if it has machines.
-		if !slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == n.firewall.table().Name }) && n.take() == nil {
+		if !slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == n.firewall.table().Name }) && n.claim() == nil {
 			return nil
 		}
 	}
 	return errors.New("the server has routes into all of 10.200.0.0 to 10.231.255.255: give machines other addresses with --subnet")
 }
 
-func (n *Network) take() error {
+func (n *Network) claim() error {
 	subnet := n.firewall.Subnet
 	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
@@ -70,7 +70,7 @@ func (n *Network) take() error {
 	for _, route := range routes {
 		to, err := netip.ParsePrefix(route.Dst.String())
 		source, _ := netip.AddrFromSlice(route.Src.To4())
-		// A VPN's halves of the default route are no claim to any address.
+		// A VPN splits the default route into halves, which claim no address.
 		if err == nil && to.Bits() >= 8 && to.Overlaps(subnet) && source != subnet.Addr().Next() {
 			return fmt.Errorf("the machines' subnet %s overlaps the server's route to %s: choose another with --subnet", subnet, to)
 		}
@@ -88,15 +88,15 @@ func (n *Network) Subnet() netip.Prefix {
 	return n.firewall.Subnet
 }
 
-// Fence sets the other nodes' ports.
-func (n *Network) Fence(closed []netip.AddrPort) error {
+// Block sets the cluster ports that machines must not reach.
+func (n *Network) Block(blocked []netip.AddrPort) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if slices.Equal(closed, n.firewall.Blocked) {
+	if slices.Equal(blocked, n.firewall.Blocked) {
 		return nil
 	}
 	next := n.firewall
-	next.Blocked = closed
+	next.Blocked = blocked
 	err := next.Apply()
 	if err == nil {
 		n.firewall = next
@@ -104,24 +104,24 @@ func (n *Network) Fence(closed []netip.AddrPort) error {
 	return err
 }
 
-// Mend writes the firewall again if something has flushed it, and reports whether it had to.
-// It must be called well within each namesLease.
-func (n *Network) Mend() (bool, error) {
+// Repair writes the firewall again if something has flushed it, and reports whether it had to.
+// It also renews the redirect of DNS queries, so it must be called well within each redirectTTL.
+func (n *Network) Repair() (bool, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if _, exists := n.firewall.inKernel(); exists {
-		return false, n.firewall.renewLease(true)
+		return false, n.firewall.renewRedirect(true)
 	}
 	return true, n.firewall.Apply()
 }
 
-// Close leaves the firewall if any machine still needs it.
+// Close closes the sockets. It removes the firewall, unless needed says that machines remain.
 func (n *Network) Close(needed bool) error {
 	defer n.closeSockets()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if needed {
-		_ = n.firewall.renewLease(false) // or else it runs out
+		_ = n.firewall.renewRedirect(false) // on failure, the redirect expires by itself
 		return nil
 	}
 	return n.firewall.Remove()

@@ -18,14 +18,14 @@ const (
 	// usualPort is tried first, since a flow that the kernel has redirected keeps going to
 	// the same port after a restart.
 	usualPort = 15353
-	// namesLease is how long queries are redirected to a daemon that has died. After that
-	// they go to the resolvers, so machines keep their DNS without it.
-	namesLease = 3 * time.Second
-	leaseSet   = "names_lease"
+	// redirectTTL is how long DNS queries are still redirected to a daemon that has died. After that
+	// they go straight to the resolvers, so machines keep their DNS without the daemon.
+	redirectTTL     = 3 * time.Second
+	redirectSetName = "names_lease"
 )
 
-// listenPrivately opens the ports to which the firewall redirects machines. Their address
-// exists only while a machine runs.
+// listenPrivately opens the ports to which the firewall redirects machines. It needs IP_FREEBIND,
+// since the gateway's address exists only while a machine runs.
 func (n *Network) listenPrivately() (err error) {
 	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
 		var err error
@@ -59,19 +59,19 @@ func (n *Network) closeSockets() {
 	}
 }
 
-func (f Firewall) lease() *nftables.Set {
-	return &nftables.Set{Table: f.table(), Name: leaseSet, KeyType: nftables.TypeInetService, HasTimeout: true}
+func (f Firewall) redirectSet() *nftables.Set {
+	return &nftables.Set{Table: f.table(), Name: redirectSetName, KeyType: nftables.TypeInetService, HasTimeout: true}
 }
 
-var leased = []nftables.SetElement{{Key: binary.BigEndian.AppendUint16(nil, 53), Timeout: namesLease}}
+var redirectedPorts = []nftables.SetElement{{Key: binary.BigEndian.AppendUint16(nil, 53), Timeout: redirectTTL}}
 
-// renewLease keeps queries coming to this daemon, or with false sends them past it.
-func (f Firewall) renewLease(keep bool) error {
+// renewRedirect keeps DNS queries coming to this daemon, or with false lets them go straight to the resolvers.
+func (f Firewall) renewRedirect(keep bool) error {
 	conn := &nftables.Conn{}
-	set := f.lease()
+	set := f.redirectSet()
 	conn.FlushSet(set)
 	if keep {
-		if err := conn.SetAddElements(set, leased); err != nil {
+		if err := conn.SetAddElements(set, redirectedPorts); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,8 @@ func Dialled(conn *net.TCPConn) (to netip.AddrPort, err error) {
 		return to, err
 	}
 	var raw *unix.IPv6Mreq // it is large enough for the sockaddr_in that comes back
-	if controlErr := socket.Control(func(fd uintptr) { raw, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST) }); controlErr != nil || err != nil {
+	controlErr := socket.Control(func(fd uintptr) { raw, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST) })
+	if controlErr != nil || err != nil {
 		return to, errors.Join(controlErr, err)
 	}
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte(raw.Multiaddr[4:8])), binary.BigEndian.Uint16(raw.Multiaddr[2:4])), nil

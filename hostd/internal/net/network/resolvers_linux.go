@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// HostResolvers returns the server's name servers that a machine can reach. Where
-// systemd's stub on loopback stands before them, it returns those behind it.
+// HostResolvers returns the server's name servers that a machine can reach. If the server uses
+// systemd's stub on loopback, it returns the servers behind the stub.
 func HostResolvers() []netip.Addr {
 	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
 		text, _ := os.ReadFile(path)

@@ -15,7 +15,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Group is one run's cgroup. It is stored, since the next daemon may be elsewhere.
+// Group is one run's cgroup. It is stored with its paths, since the next daemon may run in another cgroup.
 type Group struct {
 	V2 bool `json:"v2,omitempty"`
 	// Name is the group as runc takes it.
@@ -38,25 +38,30 @@ func (g Group) byVersion(v1, v2 string) string {
 	return v1
 }
 
-// CPUPeriod is that of a quota, in microseconds.
+// CPUPeriod is the period of a CPU quota, in microseconds.
 const CPUPeriod = 100_000
 
-// CPULimits returns a machine's weight, in proportion to what it holds of its host,
-// and the quota that caps it at its number of CPUs.
+// CPULimits returns a machine's CPU weight, in proportion to what it reserves on its host, and
+// the quota that caps it at its number of CPUs.
 func CPULimits(size machine.Guest) (shares uint64, quota int64) {
 	return min(uint64(size.Needs().MilliCPUs)*1024/1000, 262_144), int64(cmp.Or(size.CPUs, 1)) * CPUPeriod
 }
 
-// AddWithCPUWeight gives a process its machine's share of the CPUs. It is for a VMM, whose
-// guest can use no more than it was given.
+// AddWithCPUWeight moves a process into the group, with its machine's CPU weight. It sets no
+// other limit, since it is for a VMM, whose guest can use no more than it was given.
 func (g Group) AddWithCPUWeight(pid int, size machine.Guest) error {
 	shares, _ := CPULimits(size)
 	if g.V2 {
 		shares = 1 + shares*9999/262_144 // as runc converts them
 	}
 	dir := g.dir("cpu")
-	return cmp.Or(os.MkdirAll(dir, 0o755),
-		write(dir, g.byVersion("cpu.shares", "cpu.weight"), fmt.Sprint(shares)), write(dir, "cgroup.procs", strconv.Itoa(pid)))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return cmp.Or(
+		write(dir, g.byVersion("cpu.shares", "cpu.weight"), fmt.Sprint(shares)),
+		write(dir, "cgroup.procs", strconv.Itoa(pid)),
+	)
 }
 
 // Freeze returns once no process of the group runs.
@@ -83,7 +88,7 @@ func (g Group) Frozen() bool {
 	return state == "1" || strings.HasPrefix(state, "FR")
 }
 
-// Thaw does nothing to a group that has gone.
+// Thaw lets a frozen group run. It does nothing to a group that has gone.
 func (g Group) Thaw() error {
 	err := write(g.dir("freezer"), g.byVersion("freezer.state", "cgroup.freeze"), g.byVersion("THAWED", "0"))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) {
@@ -92,14 +97,14 @@ func (g Group) Thaw() error {
 	return err
 }
 
-// PageOut moves a frozen group's memory to swap, if the server has any, until cancel.
+// PageOut moves a frozen group's memory to swap, if the server has any. It stops when cancel is closed.
 func (g Group) PageOut(cancel <-chan struct{}) {
 	var info syscall.Sysinfo_t
 	if syscall.Sysinfo(&info) != nil || info.Freeswap == 0 {
 		return
 	}
 	if !g.V2 {
-		_ = write(g.dir("memory"), "memory.force_empty", "0") // what stays is counted
+		_ = write(g.dir("memory"), "memory.force_empty", "0") // ResidentMB tells what stayed
 		return
 	}
 	for range g.ResidentMB() {
@@ -138,7 +143,11 @@ func (g Group) count(controller, file, key string) (n int) {
 func (g Group) Remove() error {
 	deadline := time.Now().Add(10 * time.Second)
 	for _, dir := range g.Dirs {
-		for err := syscall.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist); err = syscall.Rmdir(dir) {
+		for {
+			err := syscall.Rmdir(dir)
+			if err == nil || errors.Is(err, fs.ErrNotExist) {
+				break
+			}
 			if !errors.Is(err, syscall.EBUSY) || time.Now().After(deadline) {
 				return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 			}
@@ -147,7 +156,7 @@ func (g Group) Remove() error {
 					_ = syscall.Kill(pid, syscall.SIGKILL) // it may have exited
 				}
 			}
-			_ = g.Thaw() // on v1 the frozen do not die; if it fails, so does the removal
+			_ = g.Thaw() // on v1 a frozen process does not die; if the thaw fails, so does the removal
 			time.Sleep(time.Millisecond)
 		}
 	}

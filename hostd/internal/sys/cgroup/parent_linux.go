@@ -16,11 +16,11 @@ import (
 const (
 	// unified is the key of the v2 hierarchy, which has no controller's name.
 	unified = ""
-	// leaf takes the daemon, since a v2 group has either processes or limited children.
+	// leaf is the group that the daemon moves into, since a v2 group has either processes or limited children.
 	leaf = "rouse-node"
 )
 
-// Parent is where a daemon's machines go.
+// Parent is the daemon's own cgroup, beneath which its machines' groups go.
 type Parent struct {
 	// dirs holds the daemon's group by controller.
 	dirs map[string]string
@@ -28,7 +28,7 @@ type Parent struct {
 	path string
 }
 
-// Find returns the daemon's place, and changes nothing.
+// Find returns the daemon's cgroup, and changes nothing.
 func Find() (*Parent, error) {
 	own, ownErr := os.ReadFile("/proc/self/cgroup")
 	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
@@ -93,14 +93,14 @@ func mountedAt(mounts, controller, path string) (string, bool) {
 // V2 reports whether the controllers are in the unified hierarchy.
 func (t *Parent) V2() bool { return t.dirs["memory"] == "" && t.dirs[unified] != "" }
 
-// Claim makes room for machines. On v2 it moves the processes of the daemon's group
-// one level down, where the same limits hold for them.
+// Claim lets the daemon make limited groups for machines. On v2 it moves the processes of the
+// daemon's group one level down, where the same limits hold for them.
 func (t *Parent) Claim() (err error) {
 	if !t.V2() {
 		return nil
 	}
 	dir := t.dirs[unified]
-	for range 10 { // they may fork meanwhile
+	for range 10 { // the processes may fork meanwhile
 		if err = write(dir, "cgroup.subtree_control", "+memory +cpu +pids"); err == nil {
 			return nil
 		}
@@ -133,12 +133,12 @@ func (t *Parent) LimitsSwap() bool {
 }
 
 func read(dir, name string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, name)) // a group that has gone has nothing to say
+	text, _ := os.ReadFile(filepath.Join(dir, name)) // a group that has gone reads as empty
 	return strings.TrimSpace(string(text))
 }
 
-// write does without os.File, which would wait for ever on the EAGAIN that means
-// "no more could be reclaimed".
+// write does not use os.File, which would wait for ever on the EAGAIN that means "no more
+// could be reclaimed".
 func write(dir, name, value string) error {
 	path := filepath.Join(dir, name)
 	fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)

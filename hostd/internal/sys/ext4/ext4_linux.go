@@ -19,11 +19,11 @@ import (
 	"rouse/internal/base/durable"
 )
 
-// Blank is a writable disk.
+// Blank describes an empty, writable disk.
 type Blank struct {
 	Label string
 	Bytes int64
-	// Dirs are made in its root.
+	// Dirs are the directories to make in the disk's root.
 	Dirs []string
 	// Reserve takes the space from the host at once, and not as it is written.
 	Reserve bool
@@ -52,14 +52,14 @@ func FromTree(ctx context.Context, path, label, tree string) error {
 		}
 		info, err := entry.Info()
 		if err == nil {
-			size = size + info.Size()/block*block + perFile
-			files = files + 1
+			size += info.Size()/block*block + perFile
+			files++
 		}
 		return err
 	}); err != nil {
 		return err
 	}
-	// What it does not use stays a hole.
+	// Space that the disk does not use stays a hole.
 	return build(ctx, path, size+size/8, false, "-L", label, "-d", tree, "-N", strconv.FormatInt(files, 10),
 		"-O", "^has_journal,^resize_inode", "-E", "nodiscard,lazy_itable_init=1")
 }
@@ -79,7 +79,7 @@ func build(ctx context.Context, path string, size int64, reserve bool, args ...s
 	if err := file.Truncate(size); err != nil {
 		return err
 	}
-	// It gets the descriptor, so one that outlives a killed daemon cannot write into the next try.
+	// mke2fs gets the descriptor and not the path, so one that outlives a killed daemon cannot write into the next try.
 	cmd := exec.CommandContext(ctx, program, append(args, "-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0", "/proc/self/fd/3")...)
 	cmd.ExtraFiles = []*os.File{file}
 	if output, err := cmd.CombinedOutput(); err != nil {

@@ -39,7 +39,7 @@ func Grow(ctx context.Context, path string, size int64) error {
 	return file.Sync()
 }
 
-// runOn passes the descriptor, so a program that outlives a killed daemon keeps the lock.
+// runOn runs a program on a disk. It passes the descriptor, so a program that outlives a killed daemon keeps the lock.
 func runOn(ctx context.Context, disk *os.File, name string, args ...string) error {
 	program, err := prereq.LookPath(name)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"rouse/hostd/internal/sys/filelock"
 )
 
-// Mount mounts a disk through a loop device, which holds its lock and goes with the
-// last mount. Two mounts at once would destroy it.
+// Mount mounts a disk through a loop device. The device holds the disk's lock until the last
+// unmount, since two mounts at once would destroy the file system.
 func Mount(path, target string) error {
 	file, err := filelock.Open(path, 0)
 	if err != nil {

@@ -9,17 +9,17 @@ import (
 	"time"
 )
 
-// patience covers the end of a run that has just been killed.
-const patience = 30 * time.Second
+// lockTimeout leaves time for a run that has just been killed to end.
+const lockTimeout = 30 * time.Second
 
-// Open opens a file for writing, with some more flags, once nobody else has it. The
+// Open opens a file for writing, with some more flags, and waits for an exclusive lock on it. The
 // lock lasts until Unlock, or until every copy of the descriptor is closed.
 func Open(path string, flags int) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(2 * time.Millisecond) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {
 			return file, nil

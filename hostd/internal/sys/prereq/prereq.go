@@ -11,7 +11,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// LookPath finds a program, also where a PATH without sbin would not.
+// LookPath finds a program in PATH, or in the sbin directories that PATH may lack.
 func LookPath(name string) (string, error) {
 	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {
@@ -21,7 +21,7 @@ func LookPath(name string) (string, error) {
 	return "", fmt.Errorf("%s is not in PATH", name)
 }
 
-// NewFinding returns the finding for a need, which err says is not met.
+// NewFinding returns the finding for a need, which is met if err is nil.
 func NewFinding(need, found string, err error, fix string) machine.Finding {
 	if err != nil {
 		return machine.Finding{Need: need, Found: err.Error(), Fix: fix}
@@ -50,7 +50,7 @@ func CheckDevice(path, fix string) machine.Finding {
 	return NewFinding(path, "opens", err, fix)
 }
 
-// CheckRoot returns the finding for the user.
+// CheckRoot returns the finding for the need to run as root.
 func CheckRoot() machine.Finding {
 	var err error
 	if uid := os.Geteuid(); uid != 0 {

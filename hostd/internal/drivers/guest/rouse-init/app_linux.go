@@ -26,9 +26,9 @@ type process struct {
 	pid  int
 }
 
-// prepare runs inside the image, where no link can lead to the host's files.
+// prepare writes the app's files and finds its user and program. It runs inside the image, where no link can lead to the host's files.
 func (p *process) prepare() (err error) {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT) // from the app
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT) // the app must not be able to end the init
 	if p.user, err = user.GetExecUserPath(p.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group"); err != nil {
 		return fmt.Errorf("the image's USER is %q: %w", p.User, err)
 	}
@@ -70,7 +70,7 @@ func (p *process) variable(name string) string {
 	return ""
 }
 
-// write does not follow a link, as images have for resolv.conf.
+// write replaces a file. It does not follow a link, which many images have for resolv.conf.
 func (p *process) write(file guest.File) error {
 	_ = os.Remove(file.Path) // the write reports what is in the way
 	err := cmp.Or(os.MkdirAll(filepath.Dir(file.Path), 0o755), os.WriteFile(file.Path, file.Data, file.Mode), os.Chmod(file.Path, file.Mode))
@@ -80,7 +80,7 @@ func (p *process) write(file guest.File) error {
 	return err
 }
 
-// claimVolume gives the app's user a volume that root still has.
+// claimVolume gives the volume to the app's user, if root still owns it.
 func (p *process) claimVolume() error {
 	var info syscall.Stat_t
 	if p.VolumePath == "" || p.user.Uid == 0 || syscall.Stat(p.VolumePath, &info) != nil || info.Uid != 0 {
@@ -108,7 +108,7 @@ func (p *process) start(stdout, stderr *os.File) (err error) {
 	if err != nil {
 		return explainExec(p.Args[0], p.path, err)
 	}
-	// The app goes before the init when memory runs out. It may have exited already.
+	// When memory runs out, the kernel is to kill the app before the init. The app may have exited already.
 	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("500"), 0)
 	return nil
 }

@@ -27,7 +27,7 @@ func loadModules() error {
 		if err = cmp.Or(err, unix.InitModule(module, "")); err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("load %s: %w", filepath.Base(path), err)
 		}
-		os.Remove(path) // the initramfs is memory
+		os.Remove(path) // the initramfs takes the guest's memory
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func enterRoot(app *guest.App) error {
 	); err != nil {
 		return err
 	}
-	if app.VolumePath != "" { // by way of /dev, so that links in its path resolve inside the image
+	if app.VolumePath != "" { // mounted under /dev first, so that links in VolumePath later resolve inside the image
 		if err := mountAll(mount{disks[guest.VolumeLabel], "/dev/volume", "ext4", unix.MS_NOATIME, "noinit_itable"}); err != nil {
 			return err
 		}

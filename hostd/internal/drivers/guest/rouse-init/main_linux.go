@@ -15,7 +15,7 @@ import (
 )
 
 func main() {
-	runtime.GOMAXPROCS(1) // few threads: they count against the machine's limit
+	runtime.GOMAXPROCS(1) // threads count against the machine's limit on processes
 	var err error
 	switch {
 	case os.Getpid() != 1:
@@ -31,7 +31,7 @@ func main() {
 	}
 }
 
-// runContainer ends the container if its supervisor goes away.
+// runContainer runs the app in a container, and ends the container if its supervisor goes away.
 func runContainer() error {
 	file := os.NewFile(guest.ContainerFD, "supervisor")
 	conn, err := net.FileConn(file)
@@ -43,19 +43,19 @@ func runContainer() error {
 	if err != nil {
 		return err
 	}
-	// The app arrives ahead, so that an empty Start costs only the fork.
-	app, refusal := prepareApp(payload, func(*guest.App) error { return nil })
+	// The App arrives when the container is precreated, so that the later Start costs only the fork.
+	app, startErr := prepareApp(payload, func(*guest.App) error { return nil })
 	if err := guest.Send(conn, guest.Welcome, nil); err != nil {
 		return err
 	}
 	if _, _, err := guest.Receive(conn); err != nil {
-		return nil // it was made ahead, and never needed
+		return nil // the container was precreated, and never needed
 	}
-	if refusal == nil {
-		refusal = app.start(os.Stdout, os.Stderr)
+	if startErr == nil {
+		startErr = app.start(os.Stdout, os.Stderr)
 	}
-	if refusal != nil {
-		return guest.Send(conn, guest.StartFailed, []byte(refusal.Error()))
+	if startErr != nil {
+		return guest.Send(conn, guest.StartFailed, []byte(startErr.Error()))
 	}
 	if err := guest.Send(conn, guest.Started, nil); err != nil {
 		return err
@@ -73,7 +73,7 @@ func runContainer() error {
 	return guest.Send(conn, guest.Exited, guest.Encode(guest.Exit{Status: uint32(app.wait())}))
 }
 
-// prepareApp calls enter to put the app's files in place.
+// prepareApp decodes an App, calls enter to switch to its root file system, and prepares its process.
 func prepareApp(payload []byte, enter func(*guest.App) error) (*process, error) {
 	p := &process{}
 	if err := json.Unmarshal(payload, &p.App); err != nil {

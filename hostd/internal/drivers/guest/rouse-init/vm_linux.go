@@ -22,8 +22,8 @@ import (
 
 // vm is a VM's init. Its goroutines end with the VM.
 //
-// Its sockets block, and bypass the runtime's poller: a request waits for the path
-// from a resume to its Welcome, and every page that this touches has to be read back.
+// Its sockets block, and bypass the runtime's poller. A held request waits for the code between a
+// resume and the Welcome, and every page that this code touches has to be read back from disk.
 type vm struct {
 	token []byte
 	app   *process
@@ -45,12 +45,16 @@ func runVM() error {
 		return fmt.Errorf("set up the network: %w", err)
 	}
 	listener, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	patience := unix.NsecToTimeval(int64(10 * time.Second))
-	if err = cmp.Or(err, unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
-		// A connection is accepted together with its Hello, and one without is not waited for.
+	timeout := unix.NsecToTimeval(int64(10 * time.Second))
+	if err = cmp.Or(
+		err,
+		unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+		// A connection is accepted only together with its Hello, so an idle one blocks nothing.
 		unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 10),
-		unix.SetsockoptTimeval(listener, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &patience),
-		unix.Bind(listener, &unix.SockaddrInet4{Port: guest.ControlPort}), unix.Listen(listener, 16)); err != nil {
+		unix.SetsockoptTimeval(listener, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout),
+		unix.Bind(listener, &unix.SockaddrInet4{Port: guest.ControlPort}),
+		unix.Listen(listener, 16),
+	); err != nil {
 		return fmt.Errorf("listen: %w", err)
 	}
 	fmt.Println(guest.Listening)
@@ -89,10 +93,14 @@ func (s socket) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// serve obeys one connection, until it ends or is told to.
+// serve handles one connection from the supervisor, until it ends or sends Detach.
 func (v *vm) serve(conn socket) {
 	defer syscall.Close(int(conn))
-	if kind, hello, err := guest.Receive(conn); err != nil || kind != guest.Hello || !v.greeted(hello) || guest.Send(conn, guest.Welcome, nil) != nil {
+	kind, hello, err := guest.Receive(conn)
+	if err != nil || kind != guest.Hello || !v.acceptHello(hello) {
+		return
+	}
+	if guest.Send(conn, guest.Welcome, nil) != nil {
 		return
 	}
 	_ = unix.SetsockoptTimeval(int(conn), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{})
@@ -102,7 +110,7 @@ func (v *vm) serve(conn socket) {
 		switch kind, payload, err := guest.Receive(conn); {
 		case err != nil, kind == guest.Detach:
 			return
-		case kind == guest.Hello && v.greeted(payload):
+		case kind == guest.Hello && v.acceptHello(payload):
 			v.send(guest.Welcome, nil)
 		case kind == guest.Start && v.app == nil:
 			if err := v.start(payload); err != nil {
@@ -119,8 +127,8 @@ func (v *vm) serve(conn socket) {
 	}
 }
 
-// greeted checks the token, and sets the clock, which stood still in the snapshot.
-func (v *vm) greeted(hello []byte) bool {
+// acceptHello checks a Hello's token, and sets the clock, which stood still in the snapshot.
+func (v *vm) acceptHello(hello []byte) bool {
 	if len(hello) != guest.TokenSize+8 {
 		return false
 	}
@@ -141,7 +149,7 @@ func (v *vm) attach(conn io.Writer) {
 	v.attached.Broadcast()
 }
 
-// send waits for a connection, so that no output is lost to a suspend.
+// send sends a frame. It waits for a connection if there is none, so that no output is lost to a suspend.
 func (v *vm) send(kind guest.Kind, payload []byte) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

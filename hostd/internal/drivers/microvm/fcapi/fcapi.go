@@ -19,13 +19,13 @@ import (
 // timeout allows for copying a large guest's memory.
 const timeout = 2 * time.Minute
 
-// Client keeps one connection, made before any guest ran that could have moved the socket.
+// Client keeps one connection. It is made before the guest runs, since an escaped guest could replace the socket.
 type Client struct {
 	conn    net.Conn
 	answers *bufio.Reader
 }
 
-// Dial waits for the socket of a Firecracker that is starting, unless it is gone.
+// Dial waits for the socket of a Firecracker that is starting. It gives up when gone is closed.
 func Dial(ctx context.Context, path string, gone <-chan struct{}) (*Client, error) {
 	for {
 		conn, err := net.Dial("unix", path)
@@ -127,6 +127,6 @@ func call[T any](c *Client, method, path string, value T) (err error) {
 	var fault struct {
 		Message string `json:"fault_message"`
 	}
-	_ = json.NewDecoder(io.LimitReader(resp.Body, 1<<16)).Decode(&fault) // the status is the least that it says
+	_ = json.NewDecoder(io.LimitReader(resp.Body, 1<<16)).Decode(&fault) // without a message, the status is still reported
 	return fmt.Errorf("%s: %s", resp.Status, fault.Message)
 }

@@ -20,7 +20,7 @@ import (
 	"rouse/hostd/internal/drivers/guest"
 )
 
-// wanted is what a guest needs, unless its kernel has it built in.
+// wanted lists the modules that a guest needs, unless its kernel has them built in.
 var wanted = []string{"virtio_mmio", "virtio_blk", "virtio_net", "crc32c_generic", "ext4", "overlay"}
 
 func (k Kernel) initramfs(init []byte) ([]byte, error) {
@@ -59,8 +59,8 @@ func (b *builder) add(name string, mode cpio.FileMode, content []byte) error {
 	return err
 }
 
-// addModule adds a module after those that it depends on. It asks the module itself,
-// since a package that was only unpacked has no modules.dep.
+// addModule adds a module after the modules that it depends on. It reads those from the module
+// itself, since a package that was only unpacked has no modules.dep.
 func (b *builder) addModule(name string) error {
 	path := b.paths[name]
 	delete(b.paths, name)

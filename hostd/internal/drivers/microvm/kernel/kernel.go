@@ -20,7 +20,7 @@ import (
 // Kernel is a bzImage or an ELF file on the server.
 type Kernel struct {
 	Path string
-	// Modules is the directory of its modules. Without one, it must have them built in.
+	// Modules is the directory of the kernel's modules. Without one, the kernel must have them built in.
 	Modules string
 	elf     bool
 }
@@ -86,8 +86,9 @@ func newest(pattern string) (found string) {
 	return found
 }
 
-// Prepare returns two files in dir that anyone may read. It makes them once for each
-// kernel and init, and removes those of any other: a VM has its own links to them.
+// Prepare returns the uncompressed kernel and the initramfs, as files in dir that anyone may read.
+// It makes them once for each kernel and init, and removes older ones, to which running VMs have
+// their own hard links.
 func (k Kernel) Prepare(dir string, init []byte) (image, initrd string, err error) {
 	packed, err := os.ReadFile(k.Path)
 	if err != nil {
@@ -98,7 +99,7 @@ func (k Kernel) Prepare(dir string, init []byte) (image, initrd string, err erro
 	sum.Write(init)
 	image = filepath.Join(dir, fmt.Sprintf("%.12x.vmlinux", sum.Sum(nil)))
 	initrd = strings.TrimSuffix(image, "vmlinux") + "initrd"
-	if info, err := os.Stat(initrd); err == nil && info.Mode().Perm() == 0o444 { // the last step
+	if info, err := os.Stat(initrd); err == nil && info.Mode().Perm() == 0o444 { // setting that mode is the last step
 		return image, initrd, nil
 	}
 	unpacked := packed
@@ -121,7 +122,7 @@ func writeShared(path string, data []byte) error {
 	return errors.Join(durable.WriteFile(path, data), os.Chmod(path, 0o444))
 }
 
-// payload returns the ELF file in a bzImage, which ends with its unpacked size.
+// payload returns the ELF file in a bzImage. The compressed data ends with its uncompressed size.
 func payload(image []byte) ([]byte, error) {
 	if len(image) < payloadAt+8 {
 		return nil, errors.New("it is cut short")

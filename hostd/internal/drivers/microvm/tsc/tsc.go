@@ -13,7 +13,7 @@ func KHz() int {
 	return int(float64(last-first) / ended.Sub(began).Seconds() / 1000)
 }
 
-// sample returns the closest of several pairs, since any one may be interrupted.
+// sample reads the clock and the counter together. Of several tries it keeps the quickest, since any may be interrupted.
 func sample() (at time.Time, count uint64) {
 	closest := ^uint64(0)
 	for range 20 {
