@@ -120,7 +120,7 @@ func TestImportedCertificatesServeAndOneThatIsMissingCostsNoOther(t *testing.T) 
 
 func TestH2loadWakesAnAppAndLosesNoRequest(t *testing.T) {
 	detectRaces(t)
-	h2load := Program(t, "h2load")
+	h2load := FindProgram(t, "h2load")
 	n := newNode(t, "--https", "127.0.0.1:0")
 	a := n.deploy("web", settings{service: stops + limits(5, 10), wake: "idle = '200ms'"})
 	body := n.importCertificate("web.localhost", "--app", "web").CertFile

@@ -13,7 +13,7 @@ import (
 )
 
 func TestTheDashboardInABrowser(t *testing.T) {
-	Program(t, "chromium")
+	FindProgram(t, "chromium")
 	inNamespace(t, func() {
 		const markup = "<img/src=x/onerror=document.title='hit'>"
 		c := newCluster(t, "ams-1 ams", "ams-2 ams", "syd-1 syd")

@@ -30,7 +30,7 @@ func inNamespace(t *testing.T, test func()) {
 		return
 	}
 	t.Parallel()
-	Program(t, "nft")
+	FindProgram(t, "nft")
 	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$", "-test.timeout", fmt.Sprint(20*Patience), "-test.v")
 	cmd.Env = append(os.Environ(), programsVariable+"="+programs)
 	netns.Confine(cmd)

@@ -16,8 +16,8 @@ import (
 
 // The app is testdata/shop: a Node server that boots slowly, with a page of many files.
 func TestChromiumWakesAnAppOverHTTP2ThroughAnEdgeAndAHost(t *testing.T) {
-	Program(t, "chromium")
-	Program(t, "node")
+	FindProgram(t, "chromium")
+	FindProgram(t, "node")
 	if _, err := os.Stat("/usr/share/nodejs/ws"); err != nil {
 		Skip(t, "Debian's node-ws is not installed")
 	}

@@ -82,7 +82,7 @@ func (a *app) crowd() (disperse func()) {
 }
 
 func TestACrowdLeavesDescriptorsForTheHost(t *testing.T) {
-	a := newNodeWith(t, []string{Program(t, "prlimit"), "--nofile=96:96", binary(t)}).deploy("crowded", settings{})
+	a := newNodeWith(t, []string{FindProgram(t, "prlimit"), "--nofile=96:96", binary(t)}).deploy("crowded", settings{})
 	disperse := a.crowd()
 	Eventually(t, "the clients have their share", func() bool { return a.metric("rouse_proxy_connections") == 96*3/8 })
 	a.act(client.Restart)

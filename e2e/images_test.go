@@ -73,7 +73,7 @@ func probeImage(t *testing.T, source string) v1.Image {
 }
 
 func TestImagesComeFromEverySource(t *testing.T) {
-	Program(t, "buildah")
+	FindProgram(t, "buildah")
 	withDriver(t, machine.Container, func(flags []string) {
 		a := newNode(t, flags...).newImageApp("web", "internal_port = 80\n"+withVolume)
 		dir := t.TempDir()
@@ -108,7 +108,7 @@ func TestImagesComeFromEverySource(t *testing.T) {
 			"rouse.toml": "app = 'web'\n[build.args]\nFROM = 'a build'\n[http_service]\n" + withVolume,
 		})
 		WriteFiles(t, dir, map[string]string{"storage.conf": fmt.Sprintf("[storage]\ndriver = 'vfs'\ngraphroot = '%s/graph'\nrunroot = '%[1]s/run'\n", dir)})
-		Check(t, os.Symlink(Program(t, "buildah"), filepath.Join(dir, "buildah")))
+		Check(t, os.Symlink(FindProgram(t, "buildah"), filepath.Join(dir, "buildah")))
 		Contains(t, a.mustDeploy([]string{"CONTAINERS_STORAGE_CONF=" + dir + "/storage.conf", "PATH=" + dir}), "with buildah")
 		Equal(t, "user, directory and command", a.ask("self"), `7:8 [] / ["/probe"]`)
 		Contains(t, a.ask("env"), "SOURCE=a build")

@@ -65,12 +65,12 @@ func (p *place) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid()
 
 // command returns the words that run a program there.
 func (p *place) command(words ...string) []string {
-	return append([]string{Program(p.t, "nsenter"), "--net=" + p.path()}, words...)
+	return append([]string{FindProgram(p.t, "nsenter"), "--net=" + p.path()}, words...)
 }
 
 func (p *place) ip(lines ...string) string {
 	p.t.Helper()
-	words := p.command(Program(p.t, "ip"), "-batch", "-")
+	words := p.command(FindProgram(p.t, "ip"), "-batch", "-")
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\n")
 	output, err := cmd.CombinedOutput()
@@ -128,7 +128,7 @@ func (p *place) route(as int, id string, neighbours ...neighbour) {
 	}
 	dir := p.t.TempDir()
 	WriteFiles(p.t, dir, map[string]string{"bird.conf": config})
-	words := p.command(Program(p.t, "bird"), "-f", "-c", filepath.Join(dir, "bird.conf"), "-s", filepath.Join(dir, "s"))
+	words := p.command(FindProgram(p.t, "bird"), "-f", "-c", filepath.Join(dir, "bird.conf"), "-s", filepath.Join(dir, "s"))
 	daemon(p.t, exec.Command(words[0], words[1:]...))
 }
 

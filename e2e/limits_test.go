@@ -46,7 +46,7 @@ func bomb(t *testing.T) string {
 
 // The node and the commands have 512 MB of data.
 func TestPastALimitComesAClearRefusalUnderACapOnMemory(t *testing.T) {
-	capped := []string{Program(t, "prlimit"), "--data=536870912", binary(t)}
+	capped := []string{FindProgram(t, "prlimit"), "--data=536870912", binary(t)}
 	a := newNodeWith(t, capped).deploy("app", settings{})
 	const machines = "POST /v1/apps/app/machines"
 	config := func(fields string) string {

@@ -75,7 +75,7 @@ func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
 
 func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
 	t.Parallel()
-	Program(t, "nginx")
+	FindProgram(t, "nginx")
 	peers := []string{"nginx"}
 	if _, err := os.Stat("/usr/sbin/haproxy"); err == nil { // the race leaves out a peer that is not installed
 		peers = append(peers, "haproxy")

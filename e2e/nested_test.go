@@ -88,7 +88,7 @@ func inEmulatedServer(t *testing.T, test string) string {
 }
 
 func emulate(t *testing.T, command string) string {
-	qemu := Program(t, "qemu-system-x86_64")
+	qemu := FindProgram(t, "qemu-system-x86_64")
 	kernel := GuestKernel(t)
 	dir := t.TempDir()
 	_, release, _ := strings.Cut(filepath.Base(kernel), "-")
@@ -101,14 +101,14 @@ func emulate(t *testing.T, command string) string {
 		for _, name := range []string{"proc", "sys", "dev", "mnt", "tmp", "var/tmp", "var/run", "run", "root", "sbin", "boot", "lib/modules/" + release} {
 			Check(t, os.MkdirAll(filepath.Join(tree, name), 0o755))
 		}
-		install(t, tree, "bin/busybox", Program(t, "busybox"))
+		install(t, tree, "bin/busybox", FindProgram(t, "busybox"))
 		Check(t, os.Symlink("/bin/busybox", filepath.Join(tree, "sbin/modprobe")))
 	}
 	for name, path := range map[string]string{"e2e": self, "rouse": plainRouse(), "raced/rouse": racedRouse(), "probe": probe(), "plain": plainApp()} {
 		install(t, root, "tools/"+name, path)
 	}
 	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "nft"} {
-		install(t, root, "tools/"+name, Program(t, name))
+		install(t, root, "tools/"+name, FindProgram(t, name))
 	}
 	if distro := os.Getenv("ROUSE_TEST_DISTRO"); distro != "" {
 		shell(t, root, `cp "$1" distro`, distro)
@@ -118,7 +118,7 @@ func emulate(t *testing.T, command string) string {
 	shell(t, dir, `cp "$1" root/boot/vmlinuz; cp -r "$2"/. "root/lib/modules/$3"; cp -r "$2/kernel/drivers/virtio" "$2"/kernel/drivers/block/virtio_blk* "early/lib/modules/$3"
 		for tree in root early; do busybox depmod -b $tree "$3"; done
 		(cd early && find . | busybox cpio -o -H newc) >initrd; "$4" -q -t ext4 -d root disk 16G; truncate -s 1G swap`,
-		kernel, modules, release, Program(t, "mke2fs"))
+		kernel, modules, release, FindProgram(t, "mke2fs"))
 
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
 	defer cancel()

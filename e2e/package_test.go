@@ -21,7 +21,7 @@ import (
 func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	LongOnly(t)
 	t.Parallel()
-	dpkg := Program(t, "dpkg-deb")
+	dpkg := FindProgram(t, "dpkg-deb")
 	dir := t.TempDir()
 	run(t, 0, exec.Command("../packaging/build", binary(t), dir))
 	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+version.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")

@@ -53,7 +53,7 @@ type pebble struct {
 
 // startPebble listens at ip. To it every name is at target, and is challenged on the given ports.
 func startPebble(t *testing.T, ip, target string, httpPort, tlsPort int, validity time.Duration) *pebble {
-	program := Program(t, "pebble")
+	program := FindProgram(t, "pebble")
 	dir := t.TempDir()
 	own := SelfSign(t, time.Hour, ip)
 	p := &pebble{roots: x509.NewCertPool()}

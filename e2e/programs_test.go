@@ -26,9 +26,9 @@ func TestOtherPeoplesProgramsSleepAndWake(t *testing.T) {
 		{"nginx", "nginx", "Hello from nginx", machine.Stopped},
 	} {
 		t.Run(example.name, func(t *testing.T) {
-			curl := Program(t, "curl")
-			wrk := Program(t, "wrk")
-			Program(t, example.program)
+			curl := FindProgram(t, "curl")
+			wrk := FindProgram(t, "wrk")
+			FindProgram(t, example.program)
 			if _, err := os.Stat("/usr/share/nodejs/ws"); err != nil && example.name == "node" {
 				Skip(t, "Debian's node-ws is not installed")
 			}

@@ -23,7 +23,7 @@ var buildEnvironment = os.Environ()
 
 // buildRelease builds rouse from a commit in the checkout's history.
 func buildRelease(t *testing.T, commit string) string {
-	source, err := exec.CommandContext(t.Context(), Program(t, "git"), "-C", "..", "archive", commit).Output()
+	source, err := exec.CommandContext(t.Context(), FindProgram(t, "git"), "-C", "..", "archive", commit).Output()
 	if err != nil {
 		Skip(t, "the checkout lacks commit "+commit)
 	}

@@ -63,7 +63,7 @@ func (s *site) addEdge(c *testCluster, flags []string) {
 // TestTheWholeRoad follows docs/production.md.
 func TestTheWholeRoad(t *testing.T) {
 	for _, program := range []string{"bird", "pebble", "ip", "nsenter"} {
-		Program(t, program)
+		FindProgram(t, program)
 	}
 	withMesh(t, func() {
 		ams := &site{region: "ams", number: 1, router: newPlace(t, true)}

@@ -33,12 +33,12 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 		Skip(t, "the guest init is not built: run `make init`")
 	}
 	flags = append(flags, "--dns", worldIP)
-	Program(t, "mke2fs")
+	FindProgram(t, "mke2fs")
 	if driver == machine.Container {
-		Program(t, "runc")
+		FindProgram(t, "runc")
 		return flags
 	} else if driver == machine.QEMU {
-		Program(t, "qemu-system-x86_64")
+		FindProgram(t, "qemu-system-x86_64")
 		flags = append(flags, "--accel", "tcg")
 	}
 	return append(flags, "--kernel", GuestKernel(t))

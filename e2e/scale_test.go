@@ -33,8 +33,8 @@ import (
 // has 100,000 machines of 50,000 apps, of which 1,000 wake or stop each second. All else is on core 1.
 func BenchmarkRouting(b *testing.B) {
 	const rounds, machines, changes, duration = 9, 100_000, 1000, 3 * time.Second
-	Program(b, "wrk")
-	Check(b, exec.Command(Program(b, "taskset"), "-apc", "1", strconv.Itoa(os.Getpid())).Run())
+	FindProgram(b, "wrk")
+	Check(b, exec.Command(FindProgram(b, "taskset"), "-apc", "1", strconv.Itoa(os.Getpid())).Run())
 	alone := startPinned(b)
 	crowded := startPinned(b)
 	crowd := joinCrowd(b, crowded, machines)

@@ -73,8 +73,8 @@ func TestRequestsGoWhereTheyOrTheirAppSay(t *testing.T) {
 }
 
 func TestASleepingRedisAnswersItsOwnClient(t *testing.T) {
-	server := Program(t, "redis-server")
-	client := Program(t, "redis-cli")
+	server := FindProgram(t, "redis-server")
+	client := FindProgram(t, "redis-cli")
 	var ports [2]string
 	for i := range ports {
 		var err error

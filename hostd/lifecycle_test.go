@@ -203,7 +203,7 @@ exec ./testapp testapp
 
 func (f *fixture) launchTree() (id string, pids []int) {
 	f.t.Helper()
-	Program(f.t, "setsid")
+	FindProgram(f.t, "setsid")
 	config := f.config(nil)
 	config.Image = f.upload(map[string]string{"run": treeScript})
 	config.Init.Cmd = []string{"./run"}

@@ -35,7 +35,7 @@ func (f *fixture) volumeFiles() []string {
 func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
 	for _, point := range []string{"before volume/format", "after volume/format", "before volume/erase", "after volume/erase"} {
 		t.Run(point, func(t *testing.T) {
-			Program(t, "mke2fs")
+			FindProgram(t, "mke2fs")
 			f := newFixture(t)
 			plan := crashPlan{Dir: f.dir, Point: point}
 			want := []string{"created"}
@@ -51,7 +51,7 @@ func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
 			Eventually(t, "recovery has finished the operation", func() bool { return slices.Equal(f.volumeStates(), want) })
 			Equal(t, "files", len(f.volumeFiles()), len(want))
 			for _, file := range f.volumeFiles() {
-				if output, err := exec.Command(Program(t, "e2fsck"), "-fn", file).CombinedOutput(); err != nil {
+				if output, err := exec.Command(FindProgram(t, "e2fsck"), "-fn", file).CombinedOutput(); err != nil {
 					t.Errorf("the volume is not sound: %v: %s", err, output)
 				}
 			}
@@ -60,7 +60,7 @@ func TestCrashOnBothSidesOfAVolumesSteps(t *testing.T) {
 }
 
 func TestARestoredIntentLeavesAVolumesCopyAlone(t *testing.T) {
-	Program(t, "mke2fs")
+	FindProgram(t, "mke2fs")
 	f := newFixture(t)
 	f.close()
 	runCrashingDaemon(t, crashPlan{Dir: f.dir, Point: "before volume/format"})
@@ -77,7 +77,7 @@ func TestARestoredIntentLeavesAVolumesCopyAlone(t *testing.T) {
 }
 
 func TestAVolumeThatFailsLeavesNothing(t *testing.T) {
-	Program(t, "mke2fs")
+	FindProgram(t, "mke2fs")
 	f := newFixture(t)
 	for _, failing := range []string{"commit", "after volume/format"} {
 		f.fault.Store(new(func(point string) error {
@@ -97,7 +97,7 @@ func TestAVolumeThatFailsLeavesNothing(t *testing.T) {
 }
 
 func TestALostJournalDoesNotOrphanVolumes(t *testing.T) {
-	Program(t, "mke2fs")
+	FindProgram(t, "mke2fs")
 	f := newFixture(t)
 	v, err := f.CreateVolume("app", "data", 1)
 	Check(t, err)

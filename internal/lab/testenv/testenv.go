@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 // Patience is how long a test waits for anything. It is long because no test
@@ -75,8 +77,8 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Program returns the path of an outside program, or skips the test.
-func Program(t testing.TB, name string) string {
+// FindProgram returns the path of an outside program, or skips the test.
+func FindProgram(t testing.TB, name string) string {
 	t.Helper()
 	for _, candidate := range []string{name, "/usr/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {
@@ -158,5 +160,13 @@ func WriteFiles(t testing.TB, dir string, files map[string]string) {
 		path := filepath.Join(dir, name)
 		Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		Check(t, os.WriteFile(path, []byte(content), 0o755))
+	}
+}
+
+// Same is Equal for slices, maps and structs that hold them. It reports where they differ.
+func Same[T any](t testing.TB, what string, got, want T, options ...cmp.Option) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, options...); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
