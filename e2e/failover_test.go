@@ -120,7 +120,7 @@ func TestAKilledHostsStandbyServesAndStepsBack(t *testing.T) {
 		on, finish := a.occupy(1)
 		Equal(t, "the machine", on, standby.ID)
 		Check(t, c.nodes[primary.Host].Start())
-		Eventually(t, "the standby steps back", func() bool { return c.nodes[standby.Host].logged("a standby steps back") })
+		Eventually(t, "the standby is demoted", func() bool { return c.nodes[standby.Host].logged("a standby is demoted") })
 		Equal(t, "the machine", a.get("/").machine(), primary.ID)
 		time.Sleep(time.Second)
 		finish()

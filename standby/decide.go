@@ -7,12 +7,12 @@ import (
 )
 
 const (
-	// An announced restart is waited out for this long: briefly by requests, which
-	// are held meanwhile, and longer by machines that take none.
+	// A node that announced its restart is given this long to return before a standby is promoted.
+	// The time is short if a request is being held meanwhile.
 	restartGraceForRequests = 5 * time.Second
 	restartGrace            = 2 * time.Minute
-	// A primary has to be back for minDemotionDelay before its standby steps back. That
-	// doubles with each takeover that comes within flapWindow of the last step back.
+	// A primary has to be back for minDemotionDelay before its standby is demoted. The delay
+	// doubles with each promotion that comes within flapWindow of the last demotion.
 	minDemotionDelay = 3 * time.Second
 	maxDemotionDelay = 5 * time.Minute
 	flapWindow       = 10 * time.Minute
@@ -23,9 +23,9 @@ const (
 
 // observation is what a standby's host has found of one primary's host.
 type observation struct {
-	// direct is this host's own probe, and witness the best of other nodes'.
+	// direct is the result of this host's own probe, and witness the best result of other nodes' probes.
 	direct, witness cluster.Reachability
-	// alive is gossip's word.
+	// alive is whether gossip counts the node as alive.
 	alive bool
 	// sinceLeaving is how long ago the node said that it was leaving, if it did.
 	sinceLeaving time.Duration
@@ -41,15 +41,16 @@ func (s observation) reached() bool {
 	return s.direct == cluster.Reached || s.witness == cluster.Reached
 }
 
-// hostHistory is how long a host has been lost, or back.
+// hostHistory is the latest observation of a host, and since when the host has been lost, or back.
 type hostHistory struct {
 	observation
 	since, observedAt time.Duration
 }
 
-// maxObservationGap is the longest time without a look over which a history carries on.
+// maxObservationGap is the longest time without an observation after which a history still counts.
 const maxObservationGap = 5 * time.Second
 
+// with returns the history after a new observation.
 func (h hostHistory) with(s observation, now time.Duration) hostHistory {
 	if s.reached() != h.reached() || s.alive != h.alive || h.observedAt == 0 || now-h.observedAt > maxObservationGap {
 		h.since = now
@@ -60,9 +61,9 @@ func (h hostHistory) with(s observation, now time.Duration) hostHistory {
 // primary is a machine that a standby watches.
 type primary struct {
 	host hostHistory
-	// mustRun is set if it was running, and no request would bring it back.
+	// mustRun is set if the primary was running, and its owner wants it to run even without requests.
 	mustRun bool
-	// cannotServe is set if it could not serve in the standby's place.
+	// cannotServe is set if the primary could not take requests back from the standby.
 	cannotServe bool
 }
 
@@ -70,12 +71,12 @@ type primary struct {
 type promotion struct {
 	promoted  bool
 	changedAt time.Duration
-	// flaps counts takeovers in quick succession.
+	// flaps counts promotions in quick succession.
 	flaps int
 }
 
-// decide returns a standby's next state. requested is set if a request is waiting
-// for it. primaries is empty if all that it watches have ceased to exist.
+// decide returns a standby's next state. requested is set if a request is waiting for the
+// standby. primaries is empty if every machine that the standby watches has ceased to exist.
 func decide(d promotion, primaries []primary, requested bool, now time.Duration) promotion {
 	if !d.promoted && shouldPromote(primaries, requested) {
 		d.flaps++
@@ -84,7 +85,8 @@ func decide(d promotion, primaries []primary, requested bool, now time.Duration)
 		}
 		return promotion{true, now, d.flaps}
 	}
-	if d.promoted && shouldDemote(primaries, min(minDemotionDelay<<min(d.flaps, 16), maxDemotionDelay), now) {
+	demotionDelay := min(minDemotionDelay<<min(d.flaps, 16), maxDemotionDelay)
+	if d.promoted && shouldDemote(primaries, demotionDelay, now) {
 		return promotion{false, now, d.flaps}
 	}
 	return d
@@ -92,14 +94,17 @@ func decide(d promotion, primaries []primary, requested bool, now time.Duration)
 
 func shouldPromote(primaries []primary, requested bool) bool {
 	for _, p := range primaries {
-		switch h := p.host; {
+		h := p.host
+		switch {
 		case h.reached(), h.direct == cluster.NotTried:
+		// The primary's host is there, or nothing is known of it.
 		case requested && !h.expectedBack(restartGraceForRequests):
-			// A request has got here, so this host is of use even if no witness answers.
+			// A request has reached this host, so this host is of use even if no witness answers.
 			return true
 		case !p.mustRun, h.alive, h.expectedBack(restartGrace):
+		// Nothing is lost by waiting.
 		case h.witness != cluster.NotTried, h.twoNodes && h.direct == cluster.Refused:
-			// Otherwise this host may be the one that is cut off.
+			// A witness or the primary's own server has answered, so it is not this host that is cut off.
 			return true
 		}
 	}

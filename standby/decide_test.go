@@ -128,7 +128,7 @@ func (w *simulation) injectFault() {
 }
 
 func TestSeededCrashesPartitionsAndSkew(t *testing.T) {
-	takeovers := 0
+	promotions := 0
 	for seed := range uint64(1000) {
 		w := newSimulation(seed)
 		mustRun := seed%2 == 0
@@ -160,12 +160,12 @@ func TestSeededCrashesPartitionsAndSkew(t *testing.T) {
 		for range 2 * maxDemotionDelay / tickInterval {
 			w.step(mustRun, true)
 		}
-		takeovers += w.promotions
+		promotions += w.promotions
 		if w.promotion.promoted {
 			fail("two copies remain after everything has healed")
 		}
 	}
-	Equal(t, "the faults caused takeovers", takeovers > 1000, true)
+	Equal(t, "the faults caused takeovers", promotions > 1000, true)
 }
 
 func TestAFlappingHostCausesFewTakeovers(t *testing.T) {

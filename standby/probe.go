@@ -11,11 +11,11 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// probeTTL is how long a look at a host stands. Requests that come together share it.
+// probeTTL is how long a probe's result is reused, so that requests which come together share it.
 const probeTTL = 100 * time.Millisecond
 
-// hostsToProbeLocked returns the hosts of the primaries that an app's standbys here
-// watch, where wanted says so.
+// hostsToProbeLocked returns the hosts of the primaries that an app's standbys on this host watch.
+// wanted is given each standby's state and each of its primaries, and selects among them.
 func (w *Watcher) hostsToProbeLocked(app string, wanted func(*machineState, cluster.Listing) bool) (hosts []string) {
 	machines := w.apps[app]
 	for _, m := range machines {
@@ -38,20 +38,20 @@ func primariesOf(standby cluster.Listing, machines []cluster.Listing) []cluster.
 // probeAll returns when the hosts' histories are fresh. Every probe has a deadline.
 func (w *Watcher) probeAll(hosts []string) {
 	slices.Sort(hosts)
-	var looks []<-chan singleflight.Result
+	var probes []<-chan singleflight.Result
 	for _, host := range slices.Compact(hosts) {
-		looks = append(looks, w.probes.DoChan(host, func() (any, error) {
+		probes = append(probes, w.probes.DoChan(host, func() (any, error) {
 			w.probe(host)
 			return nil, nil
 		}))
 	}
-	for _, done := range looks {
+	for _, done := range probes {
 		<-done
 	}
 }
 
-// probe probes a host directly and through witnesses at once, and stops at the first
-// that reaches it.
+// probe probes a host directly and through witnesses at once, and records the observation.
+// It stops as soon as either reaches the host.
 func (w *Watcher) probe(host string) {
 	w.mu.Lock()
 	fresh := w.now()-w.hosts[host].observedAt < probeTTL

@@ -3,6 +3,7 @@ package standby
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -10,13 +11,14 @@ import (
 
 func (w *Watcher) stateLocked(m cluster.Listing) *machineState {
 	if w.states[m.ID] == nil {
-		// One that runs was on duty before a restart, and steps back in the usual way.
-		w.states[m.ID] = &machineState{promotion: promotion{promoted: m.Config.IsStandby() && running(m.State)}, startedVersion: m.Version}
+		// A standby that runs was promoted before this node restarted, and is demoted in the usual way.
+		promoted := m.Config.IsStandby() && running(m.State)
+		w.states[m.ID] = &machineState{promotion: promotion{promoted: promoted}, startedVersion: m.Version}
 	}
 	return w.states[m.ID]
 }
 
-// forgetLocked forgets a machine that has gone, or is no longer a standby or retired.
+// forgetLocked drops the state of a machine that has gone, or is no longer a standby or retired.
 func (w *Watcher) forgetLocked(m cluster.Listing) {
 	if p := w.states[m.ID]; p != nil {
 		delete(w.states, m.ID)
@@ -29,7 +31,7 @@ func running(state machine.State) bool {
 	return state == machine.Started || state == machine.Starting || state == machine.Restarting
 }
 
-// reconcileLocked acts on what is known of an app's machines here.
+// reconcileLocked acts on the latest observations, for each of an app's machines on this host.
 func (w *Watcher) reconcileLocked(app string, requested bool) {
 	machines := w.apps[app]
 	for _, m := range machines {
@@ -48,42 +50,25 @@ func (w *Watcher) reconcileLocked(app string, requested bool) {
 }
 
 func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
-	var primaries []primary
 	p := w.stateLocked(m)
-	now := w.now()
-	mustRun := false
 	p.retiredAt = 0
-	for _, other := range primariesOf(m, machines) {
-		seen := primary{host: w.hosts[other.Host], mustRun: w.mustRun(other, machines), cannotServe: cannotServe(other)}
-		if now-seen.host.observedAt > maxObservationGap {
-			seen.host = hostHistory{}
-		}
-		primaries = append(primaries, seen)
-		mustRun = mustRun || seen.mustRun && seen.host.direct != cluster.NotTried && !seen.host.reached()
-	}
-	if len(primaries) == 0 && len(m.Replacements(machines)) > 0 {
-		// Its machines have made way for others, and a deploy is about to say so.
-		primaries = []primary{{host: hostHistory{observation: observation{direct: cluster.Reached, alive: true}}}}
-	}
+	primaries := w.primariesLocked(m, machines)
 	before := p.promotion
-	p.promotion = decide(before, primaries, requested, now)
+	p.promotion = decide(before, primaries, requested, w.now())
 	if p.promoted != before.promoted {
 		p.cancelTask()
 		p.startedVersion = ""
-		w.opts.Logger.Warn(map[bool]string{true: "a standby takes over", false: "a standby steps back"}[p.promoted], "app", m.App, "machine", m.ID)
+		message := "a standby is demoted"
+		if p.promoted {
+			message = "a standby is promoted"
+		}
+		w.opts.Logger.Warn(message, "app", m.App, "machine", m.ID)
 	}
 	w.opts.Gates.Bench(m.App, m.ID, !p.promoted)
+
 	switch {
-	case p.promoted && mustRun && p.startedVersion != m.Version: // once: a job that then ends stays ended
-		w.startTaskLocked(m, p, func(ctx context.Context) error {
-			err := w.opts.Host.Start(ctx, m.ID)
-			w.mu.Lock()
-			if err == nil || errors.Is(err, machine.ErrLaunch) {
-				p.startedVersion = m.Version
-			}
-			w.mu.Unlock()
-			return err
-		})
+	case p.promoted && p.startedVersion != m.Version && slices.ContainsFunc(primaries, primary.needsStandIn):
+		w.startTaskLocked(m, p, func(ctx context.Context) error { return w.startOnce(ctx, m, p) })
 	case !p.promoted && (running(m.State) || m.State == machine.Suspended):
 		w.startTaskLocked(m, p, func(ctx context.Context) error {
 			return w.afterRequests(ctx, m, func() error { return w.opts.Host.Stop(ctx, m.ID, machine.Stop{}) })
@@ -91,17 +76,52 @@ func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.L
 	}
 }
 
+// primariesLocked returns what is known of the machines that a standby watches.
+func (w *Watcher) primariesLocked(standby cluster.Listing, machines []cluster.Listing) (primaries []primary) {
+	for _, m := range primariesOf(standby, machines) {
+		history := w.hosts[m.Host]
+		if w.now()-history.observedAt > maxObservationGap {
+			history = hostHistory{}
+		}
+		primaries = append(primaries, primary{host: history, mustRun: w.mustRun(m, machines), cannotServe: cannotServe(m)})
+	}
+	if len(primaries) == 0 && len(standby.Replacements(machines)) > 0 {
+		// A deploy has replaced the primaries, and is about to update the standby.
+		return []primary{{host: hostHistory{observation: observation{direct: cluster.Reached, alive: true}}}}
+	}
+	return primaries
+}
+
+// needsStandIn reports whether the standby has to run in the primary's place even without a request.
+func (p primary) needsStandIn() bool {
+	return p.mustRun && p.host.direct != cluster.NotTried && !p.host.reached()
+}
+
+// startOnce starts a promoted standby and records that, so that a job which then ends is not run again.
+func (w *Watcher) startOnce(ctx context.Context, m cluster.Listing, state *machineState) error {
+	err := w.opts.Host.Start(ctx, m.ID)
+	if err == nil || errors.Is(err, machine.ErrLaunch) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		state.startedVersion = m.Version
+	}
+	return err
+}
+
 func cannotServe(m cluster.Listing) bool {
 	service := m.Config.Service()
 	return m.Unhealthy || service != nil && !m.Ready && (!m.State.Asleep() || !service.Autostarts())
 }
 
-// mustRun reports whether a machine was running, and its owner wants it to be
-// whether or not requests come.
+// mustRun reports whether a machine was running, and its owner wants it to run whether or not
+// requests come.
 func (w *Watcher) mustRun(m cluster.Listing, machines []cluster.Listing) bool {
+	if !running(m.State) {
+		return false
+	}
 	service := m.Config.Service()
-	if !running(m.State) || service == nil || service.Autostop == machine.AutostopOff {
-		return running(m.State)
+	if service == nil || service.Autostop == machine.AutostopOff {
+		return true
 	}
 	others := 0
 	for _, other := range machines {

@@ -1,7 +1,7 @@
-// Package standby decides when a host's standbys take over and step back, and
-// ends machines that were retired while it was away. The decision is a pure function,
-// in decide.go. Failover favours availability: while a host is cut off, its machine
-// and the standby may both run. Once it is back, one remains.
+// Package standby decides when a host's standbys are promoted and demoted, and ends machines
+// that were retired while the host was unreachable. The decision is a pure function, in
+// decide.go. Failover favours availability: while a host is cut off, its machine and the standby
+// may both run. Once the host is back, only one remains running.
 package standby
 
 import (
@@ -40,16 +40,16 @@ type Host interface {
 
 // Gates stand between requests and this host's machines.
 type Gates interface {
-	// Bench keeps new requests from a machine, or with false lets them reach and
-	// wake it. A standby begins benched.
-	Bench(app, id string, benched bool)
+	// Bench excludes a machine from routing and waking, or with false includes it again.
+	// A standby is excluded until it is promoted.
+	Bench(app, id string, excluded bool)
 	// Drain returns when the machine has no request in flight, or ctx ends.
 	Drain(ctx context.Context, app, id string)
 }
 
 // Options configures a Watcher.
 type Options struct {
-	// Name is this host's.
+	// Name is this host's name.
 	Name    string
 	Cluster Cluster
 	Host    Host
@@ -57,7 +57,7 @@ type Options struct {
 	Logger  *slog.Logger
 }
 
-// Watcher does one host's standby duty. It is safe for concurrent use.
+// Watcher manages one host's standbys and retired machines. It is safe for concurrent use.
 type Watcher struct {
 	opts   Options
 	epoch  time.Time
@@ -66,7 +66,7 @@ type Watcher struct {
 	probes singleflight.Group
 
 	mu sync.Mutex // guards the rest
-	// apps holds those with a standby here, or with a machine here that is retired.
+	// apps holds the machines of each app that has a standby or a retired machine on this host.
 	apps   map[string][]cluster.Listing
 	states map[string]*machineState
 	hosts  map[string]hostHistory
@@ -75,9 +75,9 @@ type Watcher struct {
 // machineState is the watcher's state for one of this host's machines.
 type machineState struct {
 	promotion
-	// startedVersion is the version that was last started for the duty.
+	// startedVersion is the version that the watcher has started since the last promotion.
 	startedVersion string
-	// retiredAt is when the watcher found it retired.
+	// retiredAt is when the watcher first found the machine retired.
 	retiredAt time.Duration
 	// cancel, if set, cancels the operation that is under way.
 	cancel context.CancelFunc
@@ -116,7 +116,7 @@ func (w *Watcher) now() time.Duration { return time.Since(w.epoch) }
 
 // SetMachines takes all of an app's machines from the view. It does not block.
 func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
-	concerns := slices.ContainsFunc(machines, func(m cluster.Listing) bool {
+	isWatched := slices.ContainsFunc(machines, func(m cluster.Listing) bool {
 		return m.Host == w.opts.Name && (m.Config.IsStandby() || m.Retired)
 	})
 	w.mu.Lock()
@@ -124,20 +124,19 @@ func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
 	for _, old := range w.apps[app] {
 		if i := slices.IndexFunc(machines, func(m cluster.Listing) bool { return m.ID == old.ID }); i < 0 {
 			w.forgetLocked(old)
-		} else if !concerns {
+		} else if !isWatched {
 			w.forgetLocked(machines[i])
 		}
 	}
 	w.apps[app] = machines
-	if !concerns {
+	if !isWatched {
 		delete(w.apps, app)
 	}
 }
 
-// Failover is called for a request whose edge has lost an app's machines. It
-// returns once this host has checked for itself, and put the app's standbys on duty
-// if they are needed. It boots nothing: the request will. The check goes on if ctx
-// ends, for the next request.
+// Failover is called for a request whose edge has lost an app's machines. It returns once this
+// host has probed their hosts itself, and has promoted the app's standbys if they are needed.
+// It starts no machine, since the request will. The probes go on if ctx ends, for the next request.
 func (w *Watcher) Failover(ctx context.Context, app string) {
 	checked := w.probes.DoChan("app/"+app, func() (any, error) {
 		w.mu.Lock()
@@ -155,7 +154,7 @@ func (w *Watcher) Failover(ctx context.Context, app string) {
 	}
 }
 
-// tick probes only where that could change something.
+// tick reconciles every app. It probes only the hosts whose state could change a decision.
 func (w *Watcher) tick() {
 	var hosts []string
 	w.mu.Lock()

@@ -22,7 +22,7 @@ import (
 func (n *Node) backUp() (*backup.Backup, error) {
 	b := &backup.Backup{Node: n.self.Name, Disk: n.fleet.Disk(), Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
 	var logErr, recordsErr error
-	b.Files[backup.MachineLog], logErr = n.fleet.Host.SnapshotLog()
+	b.Files[backup.Journal], logErr = n.fleet.Host.SnapshotLog()
 	b.Files[backup.Records], recordsErr = n.fleet.SnapshotRecords()
 	key, err := os.ReadFile(filepath.Join(n.config.Dir, backup.SealKey))
 	if err == nil {
@@ -52,7 +52,7 @@ func Restore(ctx context.Context, b *backup.Backup, dir string, say func(string)
 	for _, file := range []struct {
 		name  string
 		check func(path string) error
-	}{{backup.SealKey, checkSealKey}, {backup.Records, gossip.CheckRecords}, {backup.MachineLog, hostd.CheckLog}} {
+	}{{backup.SealKey, checkSealKey}, {backup.Records, gossip.CheckRecords}, {backup.Journal, hostd.CheckLog}} {
 		path := filepath.Join(dir, file.name)
 		state := file.check(path)
 		switch {
@@ -105,7 +105,7 @@ func restoreFile(ctx context.Context, content []byte, path string, check func(st
 	} else if err := check(staged); err != nil {
 		return fmt.Errorf("the backup's copy is of no use: %w", err)
 	}
-	if filepath.Base(path) == backup.MachineLog {
+	if filepath.Base(path) == backup.Journal {
 		notes, err := hostd.AdaptLog(ctx, staged, filepath.Dir(path))
 		for _, note := range notes {
 			say(note)

@@ -1,12 +1,12 @@
-// Package hostlog replicates the records that each node keeps about itself. It
-// does no I/O and no locking.
+// Package hostlog replicates the records that each node keeps about itself. It does no I/O and
+// no locking.
 //
-// A node numbers its changes 1, 2, 3 within a generation, and begins a new
-// generation at each start. A replica knows through which number it has every
-// change of a node. Single changes (rumours) may come in any order, twice or
-// never; a digest and its delta repair that. A change at or below the known
-// number is ignored, so a deletion can be forgotten without the record coming
-// back: a replica that missed a forgotten deletion is sent the whole log.
+// A node numbers its changes 1, 2, 3 within a generation, and begins a new generation at each
+// start. For each node, a replica knows the number up to which it has every change. Single
+// changes (rumours) may arrive in any order, twice or never, and an exchange of a digest and a
+// delta repairs that. A change at or below the known number is ignored, so a deletion can be
+// collected without the record coming back. A replica that missed a collected deletion is sent
+// the whole log.
 package hostlog
 
 import (
@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// maxOutOfOrder caps the changes beyond a gap. A delta brings whatever is dropped.
+// maxOutOfOrder caps the changes that are kept beyond a gap. A delta later brings any that were dropped.
 const maxOutOfOrder = 4096
 
 // Record is the newest change to one key. No value means a deletion.
@@ -41,20 +41,20 @@ type Rumour struct {
 	Record     Record `codec:"r"`
 }
 
-// Position returns the point in its log that the rumour stands at.
+// Position returns the rumour's place in its origin's log.
 func (r Rumour) Position() Position { return Position{r.Origin, r.Generation, r.Record.Seq} }
 
 // log is a replica's copy of one node's records.
 type log struct {
 	generation uint64
-	// Every change up to through, and those in ahead, are reflected in records.
+	// records reflects every change up to contiguous, and the changes in outOfOrder.
 	contiguous uint64
 	outOfOrder map[uint64]struct{}
 	// collected is the number of the newest deletion that was collected.
 	collected uint64
 	records   map[string]Record
 	deletedAt map[string]time.Time
-	// checksum is its part of the replica's.
+	// checksum is this log's part of the replica's checksum.
 	checksum uint64
 }
 
@@ -63,11 +63,11 @@ func newLog(generation uint64) *log {
 }
 
 func (l *log) has(seq uint64) bool {
-	_, ahead := l.outOfOrder[seq]
-	return seq <= l.contiguous || ahead
+	_, early := l.outOfOrder[seq]
+	return seq <= l.contiguous || early
 }
 
-// advance moves through to at least seq, and on over what had come early.
+// advance raises contiguous to at least seq, and then past any changes that had come early.
 func (l *log) advance(seq uint64) {
 	if seq > l.contiguous {
 		l.contiguous = seq
@@ -84,19 +84,19 @@ type Replica struct {
 	self     string
 	logs     map[string]*log
 	onChange func(origin, key string, value []byte)
-	// checksum lacks the changes to the logs in unsummed.
+	// checksum is out of date for the logs in dirty.
 	checksum uint64
 	dirty    map[string]struct{}
 }
 
-// New returns a Replica for the node named self. onChange is told of each new
-// value, and with nil of each record that goes.
+// New returns a Replica for the node named self. onChange is called with each new value, and
+// with nil for each record that is deleted.
 func New(self string, generation uint64, onChange func(origin, key string, value []byte)) *Replica {
 	return &Replica{self: self, logs: map[string]*log{self: newLog(generation)}, onChange: onChange, dirty: map[string]struct{}{self: {}}}
 }
 
-// Write changes one of the node's own records; a nil value deletes it. It
-// reports false if the record was so already.
+// Write changes one of the node's own records, and a nil value deletes the record. It reports
+// false if the record already had that value.
 func (r *Replica) Write(key string, value []byte, now time.Time) (Rumour, bool) {
 	l := r.logs[r.self]
 	if bytes.Equal(l.records[key].Value, value) {
@@ -116,19 +116,22 @@ func (r *Replica) position(origin string) Position {
 	return Position{origin, r.logs[origin].generation, r.logs[origin].contiguous}
 }
 
-// BumpGeneration moves the node's own log to a generation after the given one. A node
-// whose clock went back needs this to be heard again.
+// BumpGeneration moves the node's own log to a generation after the given one. Without this,
+// the other nodes would ignore a node whose clock went back.
 func (r *Replica) BumpGeneration(generation uint64) {
 	own := r.logs[r.self]
 	own.generation = max(own.generation, generation+1)
 	r.markDirty(r.self)
 }
 
-// ApplyRumour applies a rumour, and reports whether it was news. A new generation is
-// taken only whole, from a delta, so a restarting node's machines never vanish.
+// ApplyRumour applies a rumour, and reports whether it was new. A new generation is accepted
+// only whole, from a delta, so that a restarting node's machines never vanish.
 func (r *Replica) ApplyRumour(rumour Rumour, now time.Time) bool {
 	l := r.logs[rumour.Origin]
-	if l == nil || rumour.Origin == r.self || rumour.Generation != l.generation || l.has(rumour.Record.Seq) || len(l.outOfOrder) >= maxOutOfOrder {
+	if l == nil || rumour.Origin == r.self || rumour.Generation != l.generation {
+		return false
+	}
+	if l.has(rumour.Record.Seq) || len(l.outOfOrder) >= maxOutOfOrder {
 		return false
 	}
 	r.put(rumour.Origin, l, rumour.Record, now)
@@ -138,7 +141,7 @@ func (r *Replica) ApplyRumour(rumour Rumour, now time.Time) bool {
 	return true
 }
 
-// Has reports whether the replica has every change up to a mark.
+// Has reports whether the replica has every change up to a position.
 func (r *Replica) Has(m Position) bool {
 	l := r.logs[m.Origin]
 	return l != nil && (l.generation > m.Generation || l.generation == m.Generation && l.contiguous >= m.Seq)

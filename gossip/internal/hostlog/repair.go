@@ -13,13 +13,13 @@ import (
 type Delta struct {
 	Position   Position `codec:"m"`
 	OutOfOrder []uint64 `codec:"a,omitempty"`
-	// Full is set if Records is the whole log, so that what it lacks is deleted.
+	// Full is set if Records is the whole log, so that any record which is not in it has been deleted.
 	Full      bool     `codec:"w,omitempty"`
 	Collected uint64   `codec:"f,omitempty"`
 	Records   []Record `codec:"r"`
 }
 
-// Digest says how far the replica has one log, or with no origin each.
+// Digest returns how far the replica has the log of one origin, or of every origin if only is empty.
 func (r *Replica) Digest(only string) (digest []Position) {
 	for origin := range r.selectLogs(only) {
 		digest = append(digest, r.position(origin))
@@ -38,8 +38,8 @@ func (r *Replica) selectLogs(only string) map[string]*log {
 
 func (r *Replica) markDirty(origin string) { r.dirty[origin] = struct{}{} }
 
-// Checksum is equal on two replicas that have nothing to tell each other. Its cost follows
-// the changes since the last call, and not the number of logs.
+// Checksum is equal on two replicas that have the same changes. Its cost depends on the number
+// of logs that changed since the last call, and not on the number of logs.
 func (r *Replica) Checksum() uint64 {
 	for origin := range r.dirty {
 		l := r.logs[origin]
@@ -59,11 +59,14 @@ func (r *Replica) Checksum() uint64 {
 
 func hashOf(m Position) uint64 {
 	hash := fnv.New64a()
-	hash.Write(append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 128), m.Seq), m.Generation), m.Origin...))
+	data := make([]byte, 0, 128)
+	data = binary.BigEndian.AppendUint64(data, m.Seq)
+	data = binary.BigEndian.AppendUint64(data, m.Generation)
+	hash.Write(append(data, m.Origin...))
 	return hash.Sum64()
 }
 
-// Deltas returns what the replica with the given digest lacks of one log, or with no origin of each.
+// Deltas returns what the replica with the given digest lacks of one log, or of every log if only is empty.
 func (r *Replica) Deltas(digest []Position, only string) (deltas []Delta) {
 	theirs := make(map[string]Position, len(digest))
 	for _, m := range digest {
@@ -71,11 +74,11 @@ func (r *Replica) Deltas(digest []Position, only string) (deltas []Delta) {
 	}
 	for origin, l := range r.selectLogs(only) {
 		known, ok := theirs[origin]
-		whole := !ok || known.Generation < l.generation || known.Seq < l.collected
-		if known.Generation > l.generation || !whole && known.Seq >= l.contiguous && len(l.outOfOrder) == 0 {
+		full := !ok || known.Generation < l.generation || known.Seq < l.collected
+		if known.Generation > l.generation || !full && known.Seq >= l.contiguous && len(l.outOfOrder) == 0 {
 			continue
 		}
-		deltas = append(deltas, r.delta(origin, whole, known.Seq))
+		deltas = append(deltas, r.delta(origin, full, known.Seq))
 	}
 	return deltas
 }
@@ -83,19 +86,19 @@ func (r *Replica) Deltas(digest []Position, only string) (deltas []Delta) {
 // FullDelta returns a delta with all of a log that the replica has.
 func (r *Replica) FullDelta(origin string) Delta { return r.delta(origin, true, 0) }
 
-func (r *Replica) delta(origin string, whole bool, after uint64) Delta {
+func (r *Replica) delta(origin string, full bool, after uint64) Delta {
 	l := r.logs[origin]
-	delta := Delta{Position: r.position(origin), OutOfOrder: slices.Collect(maps.Keys(l.outOfOrder)), Full: whole, Collected: l.collected}
+	delta := Delta{Position: r.position(origin), OutOfOrder: slices.Collect(maps.Keys(l.outOfOrder)), Full: full, Collected: l.collected}
 	for _, record := range l.records {
-		if whole || record.Seq > after {
+		if full || record.Seq > after {
 			delta.Records = append(delta.Records, record)
 		}
 	}
 	return delta
 }
 
-// ApplyDelta merges a delta that was made for an earlier digest of this replica, and
-// reports whether it brought the log further. Its own log is left alone.
+// ApplyDelta merges a delta that was made for an earlier digest of this replica, and reports
+// whether the log advanced. It ignores a delta for the node's own log.
 func (r *Replica) ApplyDelta(d Delta, now time.Time) bool {
 	origin := d.Position.Origin
 	l := r.logs[origin]
@@ -134,7 +137,7 @@ func (l *log) advanceTo(d Delta) {
 	l.advance(d.Position.Seq)
 }
 
-// dropMissing removes the records that a whole log must have seen, and lacks.
+// dropMissing removes the records that a full delta is late enough to contain, and does not.
 func (r *Replica) dropMissing(origin string, l *log, d Delta) {
 	kept := make(map[string]bool, len(d.Records))
 	for _, record := range d.Records {
@@ -151,12 +154,12 @@ func (r *Replica) dropMissing(origin string, l *log, d Delta) {
 	}
 }
 
-// replaceLog takes a new generation, and tells only of what differs from the old.
+// replaceLog replaces a log with a new generation. It calls onChange only for what differs from the old log.
 func (r *Replica) replaceLog(origin string, d Delta, now time.Time) {
 	var old map[string]Record
 	if l := r.logs[origin]; l != nil {
 		old = l.records
-		r.checksum = r.checksum - l.checksum
+		r.checksum -= l.checksum
 	}
 	l := newLog(d.Position.Generation)
 	r.logs[origin] = l

@@ -35,7 +35,7 @@ type Member struct {
 
 func (m Member) id() string { return m.Name + "/" + m.BootID }
 
-// Target returns the way to the member's control port.
+// Target returns the member's name and address, for calls to it.
 func (m Member) Target() peer.Target { return peer.Target{Name: m.Name, Addr: m.Addr} }
 
 // List is the live members. It is safe for concurrent use.
@@ -52,7 +52,7 @@ type List struct {
 	sorted []Member // empty after a change
 }
 
-// Listen opens the gossip port. The list has only self until a Join by either side.
+// Listen opens the gossip port. The list has only self until this node or another calls Join.
 func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger) (*List, error) {
 	l := &List{inbox: make(chan []byte, inboxSize), changed: make(chan struct{}, 1), self: self, others: map[string]Member{}}
 	config := memberlist.DefaultLANConfig()
@@ -69,7 +69,7 @@ func Listen(self Member, bind netip.AddrPort, key *peer.Key, logger *slog.Logger
 	config.Delegate = delegate{l}
 	config.Events = delegate{l}
 	config.Logger = slog.NewLogLogger(logger.Handler(), slog.LevelDebug)
-	// A probe has to cross the world and back, and an isolated node to notice.
+	// The timeouts let a probe cross the world and back, and an isolated node notice soon.
 	config.ProbeTimeout = 700 * time.Millisecond
 	config.TCPTimeout = 5 * time.Second
 	config.SuspicionMaxTimeoutMult = 3
@@ -102,22 +102,22 @@ func (l *List) Join(addr netip.AddrPort) error {
 }
 
 // Leave tells the others that this member is going.
-func (l *List) Leave() { _ = l.list.Leave(leaveTimeout) } // those who miss it find out by probing
+func (l *List) Leave() { _ = l.list.Leave(leaveTimeout) } // members that miss the message find out by probing
 
-// Close ends all traffic, a Join's too. Leave may not follow it.
+// Close ends all traffic, including a Join in progress. Leave must not be called after it.
 func (l *List) Close() {
 	l.cancel()
 	_ = l.list.Shutdown() // it reports nothing
 }
 
-// Inbox gets the datagrams. Those that do not fit are dropped.
+// Inbox returns the received datagrams. Those that arrive while it is full are dropped.
 func (l *List) Inbox() <-chan []byte { return l.inbox }
 
 // Changed gets a token when a member comes or goes.
 func (l *List) Changed() <-chan struct{} { return l.changed }
 
-// Others returns the live members but this one, in an order that is random and steady.
-// The caller must not modify them.
+// Others returns the live members except this one, in an order that is random but stable.
+// The caller must not modify the slice.
 func (l *List) Others() []Member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -127,7 +127,7 @@ func (l *List) Others() []Member {
 	return l.sorted
 }
 
-// Alive reports whether a start of another node is a live member.
+// Alive reports whether one start of another node, named by its boot id, is a live member.
 func (l *List) Alive(name, boot string) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

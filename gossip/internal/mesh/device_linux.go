@@ -22,7 +22,7 @@ import (
 
 // openDevice uses the kernel's WireGuard, or else wireguard-go in this process.
 func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, err error) {
-	if left, err := netlink.LinkByName(name); err == nil { // by a node that was killed
+	if left, err := netlink.LinkByName(name); err == nil { // left by a node that was killed
 		_ = netlink.LinkDel(left)
 	}
 	link := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
@@ -90,7 +90,7 @@ func bringUp(name string, address netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0) // if this matters, the address fails
+	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0) // if this matters, adding the address fails
 	own := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD}
 	if err := cmp.Or(netlink.LinkSetUp(link), netlink.AddrAdd(link, own)); err != nil {
 		return fmt.Errorf("give %s its address, which needs IPv6 in the kernel: %w", name, err)
@@ -98,7 +98,7 @@ func bringUp(name string, address netip.Addr) error {
 	return nil
 }
 
-// hasUnsentData reports whether a connection from the address has bytes, or its end, on the way.
+// hasUnsentData reports whether any TCP connection from the address has unacknowledged bytes or an unacknowledged FIN.
 func hasUnsentData(address netip.Addr) bool {
 	sockets, _ := netlink.SocketDiagTCP(unix.AF_INET6) // without it, the last bytes may be lost
 	return slices.ContainsFunc(sockets, func(s *netlink.Socket) bool {

@@ -26,7 +26,7 @@ import (
 
 // Mesh is one node's interface. It is safe for concurrent use.
 type Mesh struct {
-	// Self is what the other nodes need to know.
+	// Self is what the other nodes need to know to reach this one.
 	Self cluster.Mesh
 	// Interface is the interface's name, and InKernel is set if the kernel does the work.
 	Interface string
@@ -35,7 +35,7 @@ type Mesh struct {
 	device  io.Closer
 	control *wgctrl.Client
 	logger  *slog.Logger
-	planner planner // the loop's own
+	planner planner // used only by loop
 
 	changed chan struct{}
 	cancel  context.CancelFunc
@@ -46,9 +46,9 @@ type Mesh struct {
 	up    map[string]bool
 }
 
-// Open makes the interface of the node whose ports begin at port. disk tells the
-// node from all others on the server, whose interfaces' control sockets share a
-// directory even across network namespaces.
+// Open makes the interface of the node whose ports begin at port. The interface is named after
+// disk, the node's disk id, since the control sockets of all interfaces on a server share one
+// directory, even across network namespaces.
 func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 	private, err := wgtypes.GeneratePrivateKey()
 	if err != nil {
@@ -68,7 +68,7 @@ func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
 	if m.control, err = wgctrl.New(); err != nil {
 		return nil, errors.Join(err, m.device.Close())
 	}
-	// The device is up first, or one in this process would put off opening its port.
+	// The device is brought up first, since wireguard-go would otherwise put off opening its port.
 	if err = bringUp(m.Interface, m.Self.Addr.Addr()); err == nil {
 		if err = m.control.ConfigureDevice(m.Interface, wgtypes.Config{PrivateKey: &private, ListenPort: &listenPort}); err != nil {
 			err = fmt.Errorf("listen on UDP port %d, which another program may have: %w", listenPort, err)
@@ -101,7 +101,7 @@ func (m *Mesh) SetPeers(peers []cluster.Member) {
 	}
 }
 
-// Reaches reports whether the tunnel to a node worked when it was last looked at.
+// Reaches reports whether the tunnel to a node worked at the last poll of the device.
 func (m *Mesh) Reaches(other cluster.Mesh) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -110,7 +110,8 @@ func (m *Mesh) Reaches(other cluster.Mesh) bool {
 
 func (m *Mesh) loop(ctx context.Context) {
 	var due <-chan time.Time
-	for failing := false; ; {
+	failing := false
+	for {
 		select {
 		case <-m.changed:
 		case <-due:
@@ -126,7 +127,7 @@ func (m *Mesh) loop(ctx context.Context) {
 	}
 }
 
-// reconcile starts from what the device has, so a change that failed is made again.
+// reconcile brings the device in line with the peers. It starts from what the device has, so a change that failed is repeated.
 func (m *Mesh) reconcile() (wait time.Duration, err error) {
 	device, err := m.control.Device(m.Interface)
 	if err != nil {

@@ -11,10 +11,10 @@ import (
 	"rouse/internal/peer"
 )
 
-// When two peers begin a handshake at once, both fail, and WireGuard waits 5 s to try
-// again. It waits as long if the other has not heard of this one's key yet. So only
-// the node that has been up longer calls, and it calls again sooner than that. The
-// other learns the endpoint from the call, and is told it only as a last resort.
+// When two peers begin a handshake at once, both fail, and WireGuard waits 5 s to try again. It
+// waits as long if the other peer has not heard of this one's key yet. So only the node that has
+// been up longer initiates, and it retries sooner than WireGuard would. The other node learns the
+// endpoint from that handshake, and is configured with it only as a last resort.
 const (
 	firstRetryDelay  = 250 * time.Millisecond
 	handshakeTimeout = 5 * time.Second
@@ -22,12 +22,14 @@ const (
 	keepalive = 25 * time.Second
 	// A tunnel that works has a handshake every two minutes.
 	maxHandshakeAge = 200 * time.Second
-	// The device is asked how its tunnels are at these intervals: while one is new, while one
-	// to a live node is down, and otherwise.
-	pollWhileConnecting, pollWhileDown, pollWhileIdle = 50 * time.Millisecond, time.Second, 30 * time.Second
+	// The device is polled at these intervals: while a tunnel is new, while a tunnel to a live
+	// node is down, and otherwise.
+	pollWhileConnecting = 50 * time.Millisecond
+	pollWhileDown       = time.Second
+	pollWhileIdle       = 30 * time.Second
 )
 
-// tunnel is the way to one start of another node, until its first handshake.
+// tunnel tracks the attempts to reach one start of another node, until the first handshake.
 type tunnel struct {
 	began, retryAt time.Time
 	overdue        bool
@@ -45,7 +47,7 @@ type plan struct {
 	overdue []cluster.Member
 	// up has the keys of the tunnels that work.
 	up map[string]bool
-	// next, if set, is when there is something to change, and poll how soon to look anyway.
+	// pollInterval is how soon to poll the device again. next, if set, is when a change will be due.
 	pollInterval time.Duration
 	next         time.Time
 }
@@ -56,7 +58,7 @@ func (p *plan) runAgainBy(t time.Time) {
 	}
 }
 
-func (ts *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
+func (pl *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now time.Time) (p plan) {
 	has := map[wgtypes.Key]*wgtypes.Peer{}
 	p.up = map[string]bool{}
 	p.pollInterval = pollWhileIdle
@@ -65,14 +67,14 @@ func (ts *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now t
 	}
 	for _, other := range peers {
 		key, err := wgtypes.ParseKey(other.Mesh.Key)
-		if err != nil || other.Mesh.Key == ts.self.Key {
+		if err != nil || other.Mesh.Key == pl.self.Key {
 			continue
 		}
-		ts.planTunnel(&p, key, other, has[key], now)
+		pl.planTunnel(&p, key, other, has[key], now)
 		switch {
 		case has[key] != nil && now.Sub(has[key].LastHandshakeTime) < maxHandshakeAge:
 			p.up[other.Mesh.Key] = true
-		case other.Alive && now.Sub(ts.tunnels[key].began) < handshakeTimeout:
+		case other.Alive && now.Sub(pl.tunnels[key].began) < handshakeTimeout:
 			p.pollInterval = pollWhileConnecting
 		case other.Alive:
 			p.pollInterval = min(p.pollInterval, pollWhileDown)
@@ -80,45 +82,45 @@ func (ts *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now t
 		delete(has, key)
 	}
 	for key := range has {
-		delete(ts.tunnels, key)
+		delete(pl.tunnels, key)
 		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true})
 	}
 	return p
 }
 
-func (ts *planner) planTunnel(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
-	t := ts.tunnels[key]
-	calls := cmp.Or(ts.self.Since.Compare(other.Mesh.Since), cmp.Compare(ts.self.Key, other.Mesh.Key)) < 0
+func (pl *planner) planTunnel(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
+	t := pl.tunnels[key]
+	initiates := cmp.Or(pl.self.Since.Compare(other.Mesh.Since), cmp.Compare(pl.self.Key, other.Mesh.Key)) < 0
 	switch {
 	case has == nil || t == nil:
 		t = &tunnel{began: now, retryAt: now.Add(firstRetryDelay + 2*(other.RoundTrip%cluster.Unmeasured))}
-		ts.tunnels[key] = t
-		p.changes = append(p.changes, peerConfig(key, other, calls))
+		pl.tunnels[key] = t
+		p.changes = append(p.changes, peerConfig(key, other, initiates))
 	case !has.LastHandshakeTime.IsZero(), t.overdue:
 		return
 	case !other.Alive:
 		t.began = time.Time{}
 		t.retryAt = now
 		return
-	case t.began.IsZero(): // its time starts when it is heard from
+	case t.began.IsZero(): // the timeout starts when the node is heard from
 		t.began = now
 	case now.Sub(t.began) >= handshakeTimeout:
 		t.overdue, p.overdue = true, append(p.overdue, other)
 		p.changes = append(p.changes, peerConfig(key, other, true))
 		return
-	case calls && !now.Before(t.retryAt):
+	case initiates && !now.Before(t.retryAt):
 		t.retryAt = now.Add(max(firstRetryDelay, now.Sub(t.began)))
 		p.changes = append(p.changes, wgtypes.PeerConfig{PublicKey: key, Remove: true}, peerConfig(key, other, true))
 	}
 	p.runAgainBy(t.began.Add(handshakeTimeout))
-	if calls {
+	if initiates {
 		p.runAgainBy(t.retryAt)
 	}
 }
 
-func peerConfig(key wgtypes.Key, other cluster.Member, calls bool) wgtypes.PeerConfig {
+func peerConfig(key wgtypes.Key, other cluster.Member, initiates bool) wgtypes.PeerConfig {
 	config := wgtypes.PeerConfig{PublicKey: key, AllowedIPs: []net.IPNet{{IP: addressOf(key).AsSlice(), Mask: net.CIDRMask(128, 128)}}}
-	if calls {
+	if initiates {
 		config.Endpoint = net.UDPAddrFromAddrPort(peer.MeshPort.Of(other.Addr))
 		config.PersistentKeepaliveInterval = new(keepalive)
 	}

@@ -21,14 +21,14 @@ func memberStartedAfter(key byte, after time.Duration) cluster.Member {
 }
 
 // runPlans follows the plans against a device on which no handshake succeeds. The real one is in e2e.
-func runPlans(ts *planner, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Member) string {
+func runPlans(pl *planner, device map[wgtypes.Key]wgtypes.Peer, peers ...cluster.Member) string {
 	var log []string
 	for now := epoch; !now.IsZero(); {
 		var configured []wgtypes.Peer
 		for _, p := range device {
 			configured = append(configured, p)
 		}
-		p := ts.plan(peers, configured, now)
+		p := pl.plan(peers, configured, now)
 		for _, change := range p.changes {
 			device[change.PublicKey] = (wgtypes.Peer{PublicKey: change.PublicKey})
 			if change.Remove {
@@ -52,22 +52,22 @@ func TestOnlyTheOlderNodeCallsUntilThatIsOverdue(t *testing.T) {
 		&older:   "0s call, 250ms call, 500ms call, 1s call, 2s call, 4s call, 5s call, overdue",
 		&younger: "0s <nil>, 5s call, overdue",
 	} {
-		ts := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
-		Equal(t, "the changes", runPlans(ts, map[wgtypes.Key]wgtypes.Peer{}, older, younger, cluster.Member{}), want)
+		pl := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
+		Equal(t, "the changes", runPlans(pl, map[wgtypes.Key]wgtypes.Peer{}, older, younger, cluster.Member{}), want)
 	}
 }
 
 func TestATunnelThatWorksIsLeftAloneAndAnOldKeyGoes(t *testing.T) {
 	self := memberStartedAfter(1, 0)
 	other := memberStartedAfter(2, time.Second)
-	ts := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
+	pl := &planner{self: self.Mesh, tunnels: map[wgtypes.Key]*tunnel{}}
 	device := map[wgtypes.Key]wgtypes.Peer{}
-	ts.plan([]cluster.Member{other}, nil, epoch)
+	pl.plan([]cluster.Member{other}, nil, epoch)
 	device[wgtypes.Key{2}] = wgtypes.Peer{PublicKey: wgtypes.Key{2}, LastHandshakeTime: epoch}
-	Equal(t, "the changes", runPlans(ts, device, other), "")
+	Equal(t, "the changes", runPlans(pl, device, other), "")
 
 	restarted := memberStartedAfter(3, time.Hour)
 	restarted.Alive = false
-	Equal(t, "the changes", runPlans(ts, device, restarted), "0s call")
-	Equal(t, "the peers", fmt.Sprint(len(device), len(ts.tunnels), device[wgtypes.Key{3}].PublicKey[0]), "1 1 3")
+	Equal(t, "the changes", runPlans(pl, device, restarted), "0s call")
+	Equal(t, "the peers", fmt.Sprint(len(device), len(pl.tunnels), device[wgtypes.Key{3}].PublicKey[0]), "1 1 3")
 }

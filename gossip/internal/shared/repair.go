@@ -19,7 +19,7 @@ type Delta struct {
 // Digest returns the set's digest.
 func (s *Set) Digest() Digest { return Digest{s.progress.Seen, s.checksum} }
 
-// Checksum is equal on two sets that have nothing to tell each other.
+// Checksum is equal on two sets that have the same records.
 func (s *Set) Checksum() uint64 {
 	sum := s.checksum
 	for _, stamp := range s.progress.Seen {
@@ -28,9 +28,9 @@ func (s *Set) Checksum() uint64 {
 	return sum
 }
 
-// Delta returns what the set with the given digest lacks. That is everything if
-// it missed a forgotten deletion, or has seen the same writes and still differs,
-// as after an old write met a set that had forgotten the deletion that beats it.
+// Delta returns what the set with the given digest lacks. That is the whole set if the other
+// missed a collected deletion. It is also the whole set if both have seen the same writes and
+// still differ, as when an old write reached a set that had collected the deletion which beats it.
 func (s *Set) Delta(theirs Digest) Delta {
 	d := Delta{Progress: s.progress}
 	d.Full = !theirs.Seen.Covers(s.progress.Collected) || maps.Equal(theirs.Seen, s.progress.Seen) && theirs.Checksum != s.checksum
@@ -45,7 +45,7 @@ func (s *Set) Delta(theirs Digest) Delta {
 	return d
 }
 
-// PlanMerge plans to take a delta that was made for an earlier digest of the set.
+// PlanMerge plans to merge a delta that was made for an earlier digest of this set.
 func (s *Set) PlanMerge(d Delta) (c Change, needed bool) {
 	theirs := make(map[string]Record, len(d.Records))
 	for _, record := range d.Records {

@@ -1,10 +1,9 @@
 // Package shared replicates the records that no node owns, such as apps. The
 // last writer wins, by a hybrid logical clock.
 //
-// A set knows, for each writer, up to which stamp it has seen every write.
-// Writes travel only in deltas, which keep that true. So a deletion can be
-// forgotten without the record coming back: a record that another set has seen
-// and lacks was deleted there.
+// For each writer, a set knows the stamp up to which it has seen every write. Writes travel only
+// in deltas, which keep that true. So a deletion can be collected without the record coming back:
+// if another set has seen a write and lacks its record, the record was deleted there.
 package shared
 
 import (
@@ -34,7 +33,7 @@ func (r Record) newerThan(other Record) bool {
 
 func (r Record) hash() uint64 {
 	if r.Deleted() {
-		return 0 // sets forget deletions at different times
+		return 0 // sets collect deletions at different times
 	}
 	hash := fnv.New64a()
 	hash.Write(append(binary.BigEndian.AppendUint64(nil, r.Stamp), r.Writer...))
@@ -63,14 +62,14 @@ func (c Clock) merged(other Clock) Clock {
 	return merged
 }
 
-// Progress is what a set has seen and forgotten. Its clocks are never modified.
+// Progress is the writes that a set has seen, and the deletions that it has collected. Its clocks are never modified.
 type Progress struct {
 	Seen      Clock `codec:"s" json:"seen"`
 	Collected Clock `codec:"f" json:"forgotten"`
 }
 
-// Change is a step from one state of a set to the next. It is stored first, and
-// then committed.
+// Change is a step from one state of a set to the next. The caller stores it durably, and then
+// calls Commit.
 type Change struct {
 	Put      []Record
 	Drop     []string
@@ -87,8 +86,8 @@ type Set struct {
 // NewSet returns an empty Set.
 func NewSet() *Set { return &Set{records: map[string]Record{}} }
 
-// Commit applies a change, which must be the last one that was planned. onChange
-// is told of each new value, and with nil of each record that goes.
+// Commit applies a change, which must be the last one that was planned. onChange is called with
+// each new value, and with nil for each record that is deleted.
 func (s *Set) Commit(c Change, onChange func(key string, value []byte)) {
 	for _, key := range c.Drop {
 		old := s.records[key]
@@ -134,13 +133,13 @@ func (s *Set) PlanWrites(writer string, values map[string][]byte, now time.Time)
 
 // PlanCollect plans to forget the deletions that were made before a time.
 func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
-	forgotten := Clock{}
+	collected := Clock{}
 	for key, record := range s.records {
 		if record.Deleted() && record.Stamp < uint64(max(before.UnixNano(), 0)) {
 			c.Drop = append(c.Drop, key)
-			forgotten[record.Writer] = max(forgotten[record.Writer], record.Stamp)
+			collected[record.Writer] = max(collected[record.Writer], record.Stamp)
 		}
 	}
-	c.Progress = Progress{s.progress.Seen, s.progress.Collected.merged(forgotten)}
+	c.Progress = Progress{s.progress.Seen, s.progress.Collected.merged(collected)}
 	return c, len(c.Drop) > 0
 }

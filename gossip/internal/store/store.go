@@ -22,7 +22,7 @@ const (
 	membershipKey = "membership"
 )
 
-// Membership is a node's place in its cluster.
+// Membership is a node's identity, and the addresses at which it last knew the other nodes.
 type Membership struct {
 	// DiskID is made with the file, and so differs after a disk is lost.
 	DiskID string                    `json:"disk"`
@@ -63,7 +63,7 @@ func Open(path string) (s *Store, records shared.Change, m Membership, err error
 // Close releases the file.
 func (s *Store) Close() error { return s.db.Close() }
 
-// Verify says why Open would refuse the file at path, or that there is none.
+// Verify returns the error with which Open would refuse the file at path, or that the file does not exist.
 func Verify(path string) error { return boltfile.Verify(path, format) }
 
 // Snapshot returns a copy of the file.

@@ -21,7 +21,7 @@ import (
 // The limits on one query.
 const (
 	queryTimeout = 10 * time.Second
-	// A row is in memory whole before it can be counted.
+	// Columns and values are capped, since a row is whole in memory before its size can be counted.
 	maxColumns     = 64
 	maxValueBytes  = 2 << 20
 	maxResultBytes = 32 << 20
@@ -29,9 +29,13 @@ const (
 
 // SQLite's codes for the actions that a query may take, and for the verdicts.
 const (
-	actionRead, actionSelect, actionFunction, actionRecursive = 20, 21, 31, 33
+	actionRead      = 20
+	actionSelect    = 21
+	actionFunction  = 31
+	actionRecursive = 33
 
-	allow, deny = 0, 1
+	allow = 0
+	deny  = 1
 )
 
 // Query runs a statement that only reads, on an up-to-date view.
@@ -83,7 +87,7 @@ func oneStatement(query string) (string, error) {
 	return query[:end], nil
 }
 
-// read has a connection of its own, so that nothing outlasts the query.
+// read runs a query on a connection of its own, so that no state outlasts the query.
 func (v *View) read(ctx context.Context, query string) (table cluster.QueryResult, err error) {
 	db := open(v.path, "mode=ro&_query_only=true", func(conn *sqlite3.SQLiteConn) error {
 		limitValues(conn)
@@ -115,15 +119,15 @@ func (v *View) read(ctx context.Context, query string) (table cluster.QueryResul
 
 func readRows(rows *sql.Rows, columns int) ([][]json.RawMessage, error) {
 	all := [][]json.RawMessage{}
-	room := maxResultBytes
+	bytesLeft := maxResultBytes
 	for rows.Next() {
 		row := make([]json.RawMessage, columns)
 		cells := make([]any, columns)
 		for i := range cells {
-			cells[i] = cell{&row[i], &room}
+			cells[i] = cell{&row[i], &bytesLeft}
 		}
 		err := rows.Scan(cells...)
-		if room < 0 {
+		if bytesLeft < 0 {
 			return nil, errTooLarge
 		} else if err != nil {
 			return nil, err
@@ -135,7 +139,7 @@ func readRows(rows *sql.Rows, columns int) ([][]json.RawMessage, error) {
 
 var errTooLarge = fmt.Errorf("its result is over %d MiB: add a LIMIT", maxResultBytes>>20)
 
-// cell reads any SQLite value as JSON, and takes its size from the room left.
+// cell reads any SQLite value as JSON, and subtracts its size from bytesLeft.
 type cell struct {
 	json      *json.RawMessage
 	bytesLeft *int
@@ -146,8 +150,8 @@ func (c cell) Scan(value any) (err error) {
 		value = fmt.Sprint(number)
 	}
 	*c.json, err = json.Marshal(value)
-	*c.bytesLeft -= len(*c.json) + 32
-	if *c.bytesLeft < 0 { // with what it takes to keep it
+	*c.bytesLeft -= len(*c.json) + 32 // with the overhead of keeping it
+	if *c.bytesLeft < 0 {
 		return errTooLarge
 	}
 	return err

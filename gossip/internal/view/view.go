@@ -1,6 +1,5 @@
-// Package view folds the directory into SQLite, for people to query. Nothing
-// depends on the file: it is built afresh at each start, and whenever it is found
-// missing or damaged.
+// Package view copies the directory into SQLite, for people to query. Nothing depends on the
+// file: it is built afresh at each start, and whenever it is found missing or damaged.
 package view
 
 import (
@@ -57,13 +56,13 @@ func (v *View) Refresh(ctx context.Context) error {
 	defer v.writeMu.Unlock()
 	v.mu.Lock()
 	stale := v.stale
-	touched := v.dirty
+	dirty := v.dirty
 	v.stale = directory.NoChanges()
 	v.dirty = false
 	v.mu.Unlock()
 
 	if file, err := os.Stat(v.path); err == nil && v.db != nil && os.SameFile(file, v.file) {
-		if !touched || v.write(ctx, func(w *writer) { w.update(stale) }) == nil {
+		if !dirty || v.write(ctx, func(w *writer) { w.update(stale) }) == nil {
 			return nil
 		}
 	}
@@ -77,7 +76,7 @@ func (v *View) rebuildLocked(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// It holds apps' variables. SQLite gives its other files the same mode.
+	// The file holds apps' variables, so it is private. SQLite gives its other files the same mode.
 	if err := os.WriteFile(v.path, nil, 0o600); err != nil {
 		return err
 	}

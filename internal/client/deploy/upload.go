@@ -35,7 +35,7 @@ func (c *change) uploadDir(ctx context.Context, dir string) (image string, err e
 		return "", err
 	}
 	c.say("Uploading %s (files: %d, packed: %d KiB)", dir, files, (size+1023)/1024)
-	if bundle.Takes(dir, ".env") {
+	if bundle.Includes(dir, ".env") {
 		c.say("Warning: .env goes to the hosts in clear: if it has secrets, list it in %s and run `rouse secrets import < .env`", bundle.IgnoreFile)
 	}
 	bar := progress.New(c.Progress)

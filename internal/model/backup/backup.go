@@ -25,11 +25,11 @@ const (
 	maxBytes = 4 << 30
 )
 
-// The files, of which only a node that has had no cluster key has the last.
+// The files in a backup. Only a node that has run without a cluster key has a SealKey.
 const (
-	MachineLog = "machines.db"
-	Records    = "cluster.db"
-	SealKey    = "seal.key"
+	Journal = "machines.db"
+	Records = "cluster.db"
+	SealKey = "seal.key"
 )
 
 // Backup is one node's state at one time.
@@ -42,7 +42,7 @@ type Backup struct {
 	Files   map[string][]byte `json:"-"`
 }
 
-// Write writes all of it.
+// Write writes the backup as a file.
 func (b *Backup) Write(w io.Writer) error {
 	files := maps.Clone(b.Files)
 	about, err := json.Marshal(b)
@@ -83,7 +83,7 @@ func Read(r io.Reader) (*Backup, error) {
 		return nil, err
 	}
 	b := &Backup{Files: files}
-	if err == nil && (json.Unmarshal(files[aboutName], b) != nil || files[MachineLog] == nil || files[Records] == nil) {
+	if err == nil && (json.Unmarshal(files[aboutName], b) != nil || files[Journal] == nil || files[Records] == nil) {
 		err = errors.New("a file is missing")
 	}
 	delete(files, aboutName)
@@ -108,7 +108,7 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if !slices.Contains([]string{aboutName, MachineLog, Records, SealKey}, header.Name) {
+		if !slices.Contains([]string{aboutName, Journal, Records, SealKey}, header.Name) {
 			return nil, fmt.Errorf("it has a file named %q", header.Name)
 		}
 		if header.Size >= bounded.N {

@@ -49,8 +49,8 @@ func Pack(w io.Writer, dir string) (files int, err error) {
 	return files, errors.Join(err, archive.Close(), zipped.Close())
 }
 
-// Takes reports whether dir has a file that Pack would not leave out.
-func Takes(dir, name string) bool {
+// Includes reports whether dir has the named file, and Pack would include it.
+func Includes(dir, name string) bool {
 	ignored, err := readIgnored(dir)
 	if _, missing := os.Lstat(filepath.Join(dir, name)); err != nil || missing != nil {
 		return false

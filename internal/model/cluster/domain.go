@@ -17,20 +17,20 @@ import (
 type Domain struct {
 	// Hostname may begin with "*.", which stands for one label.
 	Hostname string `json:"hostname"`
-	// App is empty for the wildcard of the nodes' own domain, which is every app's.
+	// App is empty for the wildcard of the nodes' own domain, which serves every app.
 	App       string    `json:"app,omitempty"`
 	UpdatedAt time.Time `json:"updated_at"`
 	// Without an Imported certificate, one is ordered.
 	Imported *Certificate `json:"imported,omitempty"`
-	// Interim is one that was imported before, and serves until one is issued.
+	// Interim is a certificate that was imported before, and serves until one is issued.
 	Interim *Certificate `json:"interim,omitempty"`
-	// Issuance is a record of its own, so that an edge never writes over an operator.
+	// Issuance is stored as a record of its own, so that an edge never overwrites an operator's change.
 	Issuance Issuance `json:"-"`
 }
 
-// Issuance is what has come of a domain's orders.
+// Issuance is the outcome of a domain's certificate orders.
 type Issuance struct {
-	// Certificate is stored apart too, so that no edge's failure can undo another's success.
+	// Certificate is also a record of its own, so that one edge's failure cannot undo another's success.
 	Certificate *Certificate `json:"-"`
 	// Failures counts the orders that have failed in a row, and Error is the last one's.
 	Failures int    `json:"failures,omitempty"`
@@ -61,7 +61,7 @@ func NewCertificate(chain [][]byte, leaf *x509.Certificate, sealedKey []byte) *C
 // RenewAt returns when a third of the certificate's life is left.
 func (c *Certificate) RenewAt() time.Time { return c.NotAfter.Add(-c.NotAfter.Sub(c.NotBefore) / 3) }
 
-// Certificate returns the one to serve, or nil.
+// Certificate returns the certificate to serve, or nil.
 func (d *Domain) Certificate() *Certificate {
 	issued := d.Issuance.Certificate
 	if issued != nil && d.Interim != nil && time.Now().After(issued.NotAfter) {
@@ -78,7 +78,7 @@ func (d *Domain) Failures() int {
 	return max(d.Issuance.Failures, 0)
 }
 
-// KeyLabel is what the domain's private keys are sealed for.
+// KeyLabel is the label that the domain's private keys are sealed with.
 func (d *Domain) KeyLabel() string { return "certificate " + d.Hostname }
 
 // IsWildcard reports whether the domain stands for many names.

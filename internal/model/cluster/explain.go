@@ -2,7 +2,7 @@ package cluster
 
 import "rouse/internal/model/machine"
 
-// Action is what a Way would do for a request.
+// Action is what a Candidate would do for a request.
 type Action string
 
 // The actions.
@@ -20,7 +20,7 @@ const (
 	ActionUnreachable Action = "unreachable"
 )
 
-// Candidate is one way in which an edge could serve a request.
+// Candidate is a host, or a placement in a region, that an edge could send a request to.
 type Candidate struct {
 	Region string `json:"region"`
 	// Host is empty for a placement.
@@ -29,15 +29,15 @@ type Candidate struct {
 	RoundTrip machine.Duration `json:"round_trip"`
 	Wake      machine.Duration `json:"wake"`
 	Expected  machine.Duration `json:"expected"`
-	// InFlight counts this edge's requests there.
+	// InFlight counts this edge's requests at the host.
 	InFlight int `json:"in_flight"`
-	// Chosen marks the way that is taken, and Meanwhile one that is woken or placed
-	// for later requests.
+	// Chosen marks the candidate that gets the request, and Background one that is woken or
+	// placed for later requests.
 	Chosen     bool `json:"chosen"`
 	Background bool `json:"meanwhile"`
 }
 
-// Bid is an offer as it was ranked. One that lacks something has no scores.
+// Bid is an offer with its scores. An offer with a Rejection has none.
 type Bid struct {
 	Offer
 	Scores Scores `json:"scores"`
@@ -49,7 +49,7 @@ type Bid struct {
 type Scores struct {
 	// Spread falls with the number of the app's machines on the host.
 	Spread float64 `json:"spread"`
-	// Memory and CPU fall with their use, counting the new machine.
+	// Memory and CPU fall as more of each is in use, counting the new machine.
 	Memory float64 `json:"memory"`
 	CPU    float64 `json:"cpu"`
 	// Balance falls as one of the two would run out before the other.

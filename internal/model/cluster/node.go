@@ -24,21 +24,21 @@ type Node struct {
 	Host    bool             `json:"host"`
 	Drivers []machine.Driver `json:"drivers,omitempty"`
 	Release string           `json:"release,omitempty"`
-	// Arch is its CPU's, as Go and OCI name it.
+	// Arch is the node's CPU architecture, as Go and OCI name it.
 	Arch     string            `json:"arch,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Capacity machine.Resources `json:"capacity"`
-	// Addr is where its cluster ports begin. A node that stands alone has none.
+	// Addr is the first of the node's cluster ports. A node that stands alone has none.
 	Addr netip.AddrPort `json:"addr,omitzero"`
 	Mesh Mesh           `json:"mesh,omitzero"`
-	// Keys has the fingerprints of its cluster keys, with the one in use first.
+	// Keys has the fingerprints of the node's cluster keys, with the one in use first.
 	Keys []string `json:"keys,omitempty"`
 	// HTTP and HTTPS are where an edge listens for visitors, and TCPPorts the ports
 	// that it opens for apps that ask.
 	HTTP     string             `json:"http,omitempty"`
 	HTTPS    string             `json:"https,omitempty"`
 	TCPPorts machine.PortRanges `json:"tcp_ports,omitempty"`
-	// StartedAt is by its own clock.
+	// StartedAt is by the node's own clock.
 	StartedAt time.Time `json:"started_at,omitzero"`
 	// Leaving is set by a node that shuts down, and is expected back.
 	Leaving bool `json:"leaving,omitempty"`
@@ -46,7 +46,7 @@ type Node struct {
 
 // Mesh is one start of a node in the WireGuard mesh.
 type Mesh struct {
-	// Key is its public key, and Addr where its ports begin inside.
+	// Key is the node's public key, and Addr the first of its ports inside the mesh.
 	Key   string         `json:"key"`
 	Addr  netip.AddrPort `json:"addr"`
 	Since time.Time      `json:"since"`
@@ -69,11 +69,11 @@ func (n *Node) MissingLabels(wanted map[string]string) (missing []string) {
 type Member struct {
 	Node
 	Alive bool
-	// NoTunnel is set while the mesh has no working tunnel to it.
+	// NoTunnel is set while the mesh has no working tunnel to the node.
 	NoTunnel bool
-	// HeardAt is when this node got its record, and so when it heard of Leaving.
+	// HeardAt is when this node received the member's record, and so when it heard of Leaving.
 	HeardAt time.Time
-	// Cordoned is set if it is to take no new machines.
+	// Cordoned is set if the node is to take no new machines.
 	Cordoned bool
 	// RoundTrip is zero for the node itself, and Unmeasured at first for others.
 	RoundTrip time.Duration
@@ -82,7 +82,7 @@ type Member struct {
 // Unmeasured is longer than any real round trip, so such a node counts as far.
 const Unmeasured = 2 * time.Second
 
-// RendezvousHash orders nodes for a subject, alike on every node and differently for each subject.
+// RendezvousHash ranks nodes for a subject, alike on every node and differently for each subject.
 func RendezvousHash(subject, node string) uint64 {
 	sum := sha256.Sum256([]byte(subject + "/" + node))
 	return binary.BigEndian.Uint64(sum[:])

@@ -19,11 +19,11 @@ type Order struct {
 	Secrets  machine.Secrets `json:"secrets,omitempty"`
 	// Lease, if set, is held from the machine's first moment.
 	Lease *machine.LeaseRequest `json:"lease,omitempty"`
-	// ExcludeHosts lists hosts that may not take it, as those of a standby's primaries.
+	// ExcludeHosts lists the hosts that may not take the order, such as those of a standby's primaries.
 	ExcludeHosts []string `json:"apart,omitempty"`
-	// DiskGB asks only for an offer, for a volume that the machine is to have.
+	// DiskGB is the size of a volume that the machine is to have. Such an order asks only for offers.
 	DiskGB int `json:"disk_gb,omitempty"`
-	// Limit, if set, cancels the order once the host's Offer.Taken has reached it.
+	// Limit, if set, cancels the order once the host's Offer.OrdersFilled has reached it.
 	Limit uint64 `json:"limit,omitempty"`
 }
 
@@ -36,21 +36,21 @@ type Offer struct {
 	Used      machine.Resources `json:"used"`
 	// Evicts is set if idle machines would have to be stopped early.
 	Evicts bool `json:"evicts,omitempty"`
-	// StoppedMB is the memory, in MB, that its stopped machines would need.
+	// StoppedMB is the memory that the host's stopped machines would need.
 	StoppedMB int `json:"parked_mb"`
 	// Cached is set if the host has the image.
 	Cached bool `json:"cached,omitempty"`
-	// Siblings counts the app's machines there. Serving counts those with a
-	// service, and Stranded those of them that there is no room to wake.
+	// Siblings counts the app's machines on the host. Serving counts those of them with a service,
+	// and NoRoomToWake those of the latter that the host has no room to wake.
 	Siblings     int  `json:"siblings"`
 	Serving      int  `json:"serving"`
 	NoRoomToWake int  `json:"stranded"`
 	NameTaken    bool `json:"name_taken,omitempty"`
-	// OrdersFilled counts the orders that the host has taken since it started.
+	// OrdersFilled counts the orders that the host has filled since it started.
 	OrdersFilled uint64 `json:"taken"`
 }
 
-// noRoomPrefix begin with those that Fly's clients look for.
+// noRoomPrefix begins with the words that Fly's clients look for.
 const noRoomPrefix = "could not reserve resource for machine: host "
 
 // NoRoomError is the ErrNoRoom of a host that lacks something.

@@ -1,14 +1,14 @@
 package cluster
 
-// Reachability is what came of trying to reach a host.
+// Reachability is the result of trying to reach a host.
 type Reachability uint8
 
-// The values of Reach travel between nodes.
+// These values are sent between nodes, so they must not change.
 const (
-	// NotTried is also the word of witnesses when none answers.
+	// NotTried also stands for witnesses of which none answered.
 	NotTried Reachability = iota
 	Reached
-	// Refused means that the server is there, and its node is not.
+	// Refused means that the server answers, and its node does not.
 	Refused
 	TimedOut
 )

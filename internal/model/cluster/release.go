@@ -18,16 +18,16 @@ const (
 	Immediate Strategy = "immediate"
 )
 
-// Strategies lists them all.
+// Strategies lists every strategy.
 var Strategies = []Strategy{Rolling, BlueGreen, Canary, Immediate}
 
-// RunsSideBySide reports whether new machines run beside the old, which no volume allows.
+// RunsSideBySide reports whether new machines run beside the old, which a volume does not allow.
 func (s Strategy) RunsSideBySide() bool { return s == BlueGreen || s == Canary }
 
 // Rollout is how a release reaches the machines.
 type Rollout struct {
 	Strategy Strategy `json:"strategy,omitempty"`
-	// MaxUnavailable is a number of machines, or below 1 a share of a group's.
+	// MaxUnavailable is a number of machines, or if below 1, a share of a group's machines.
 	MaxUnavailable float64 `json:"max_unavailable,omitempty"`
 	// WaitTimeout is how long each machine gets to become ready.
 	WaitTimeout machine.Duration `json:"wait_timeout,omitempty"`
@@ -54,7 +54,7 @@ type Group struct {
 // ReleaseStatus is what came of a deploy.
 type ReleaseStatus string
 
-// A release whose deploy was killed stays running, until the next one begins. One whose
+// A release whose deploy was killed stays running until the next release begins. A release whose
 // deploy did not wait for readiness is unchecked.
 const (
 	ReleaseRunning     ReleaseStatus = "running"

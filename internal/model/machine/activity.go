@@ -4,9 +4,9 @@ import "time"
 
 // WakeCause is what made a machine wake.
 type WakeCause struct {
-	// Reason is set if no request to this machine did, as for warm hours.
+	// Reason is set if the wake had another cause than a request, such as warm hours.
 	Reason string `json:"reason,omitempty"`
-	// Path has no query, which may hold secrets. All four are a visitor's text.
+	// These four describe the request, in the visitor's own text. Path omits the query, which may hold secrets.
 	Method    string `json:"method,omitempty"`
 	Host      string `json:"host,omitempty"`
 	Path      string `json:"path,omitempty"`
@@ -25,7 +25,7 @@ type WakeTrace struct {
 	// At is when the request reached its edge, and Phases follow one another from then.
 	At     time.Time `json:"at"`
 	Phases []Phase   `json:"phases"`
-	// Status is that of the app's first response, and Error says why it never became ready.
+	// Status is the status of the app's first response. Error says why the machine never became ready.
 	Status int    `json:"status,omitempty"`
 	Error  string `json:"error,omitempty"`
 }
@@ -39,8 +39,8 @@ type Phase struct {
 // Latencies counts the requests of an app that ended in the interval before At.
 type Latencies struct {
 	At time.Time `json:"at"`
-	// Counts has one for each bucket. The first takes requests of up to FirstBucket, each
-	// further one up to twice as long, and the last all the rest.
+	// Counts has a count for each bucket. The first bucket takes requests of up to FirstBucket,
+	// each further one up to twice as long, and the last all the rest.
 	Counts []uint64 `json:"counts"`
 }
 

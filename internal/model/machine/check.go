@@ -22,7 +22,7 @@ type Check struct {
 	Port     int      `json:"port,omitempty"`
 	Interval Duration `json:"interval,omitempty"`
 	Timeout  Duration `json:"timeout,omitempty"`
-	// GracePeriod is kept and not needed: a check does no harm before it first passes.
+	// GracePeriod is stored but has no effect, since a check that has never passed does no harm.
 	GracePeriod Duration      `json:"grace_period,omitempty"`
 	Method      string        `json:"method,omitempty"`
 	Path        string        `json:"path,omitempty"`
@@ -108,7 +108,7 @@ type CheckResult struct {
 // FailingCheck returns the first result that does not pass, or nil.
 func FailingCheck(results []CheckResult) *CheckResult { return firstFailing(results, "") }
 
-// FailingServiceCheck is FailingCheck for those that keep requests from the machine.
+// FailingServiceCheck is FailingCheck for the checks that decide routing.
 func FailingServiceCheck(results []CheckResult) *CheckResult {
 	return firstFailing(results, ServiceCheckPrefix)
 }

@@ -7,7 +7,7 @@ type Condition struct {
 	State State     `json:"state"`
 	Since time.Time `json:"since"`
 	Ready bool      `json:"ready,omitempty"`
-	// Unhealthy is set while the machine crashes, or fails a check that it had passed.
+	// Unhealthy is set while the machine keeps crashing, or fails a check that it had passed.
 	Unhealthy bool     `json:"ailing,omitempty"`
 	Timings   Timings  `json:"timings,omitzero"`
 	FreedMB   int      `json:"freed_mb,omitempty"`
@@ -23,8 +23,7 @@ func (s *Status) Condition() Condition {
 	}
 }
 
-// Timings is how long a machine last took over each way of getting ready. Zero
-// means that it was not measured.
+// Timings is how long a machine's last creation, boot and resume took. Zero means not measured.
 type Timings struct {
 	Create Duration `json:"create,omitempty"`
 	Boot   Duration `json:"boot,omitempty"`

@@ -58,8 +58,8 @@ func (c *Config) Service() *Service {
 // MainPort returns the first service's internal port, or the default.
 func (c *Config) MainPort() int { return cmp.Or(c.Service(), &Service{}).ListenPort() }
 
-// AddrOf returns where an internal port is reached, given where the main one is. That may
-// be at any port, and the others are at their own numbers on the same address.
+// AddrOf returns the address of one of a machine's internal ports, given the address of its main
+// port. The main port may be mapped to any number, and the others keep their own.
 func (c *Config) AddrOf(port int, first string) string {
 	if host, _, err := net.SplitHostPort(first); err == nil && port != c.MainPort() {
 		return net.JoinHostPort(host, strconv.Itoa(port))
@@ -102,13 +102,13 @@ const (
 	RestartOnFailure RestartPolicy = "on-failure"
 )
 
-// Restart is what a host does when a machine exits unasked.
+// Restart is what a host does when a machine exits by itself.
 type Restart struct {
 	Policy     RestartPolicy `json:"policy,omitempty"`
 	MaxRetries int           `json:"max_retries,omitempty"`
 }
 
-// Retries returns how many failures in a row on-failure restarts.
+// Retries returns how many failures in a row the policy on-failure restarts.
 func (r Restart) Retries() int { return cmp.Or(r.MaxRetries, 10) }
 
 // Stop is how a machine is asked to exit.

@@ -16,7 +16,7 @@ const (
 	QEMU        Driver = "qemu"
 )
 
-// Drivers lists them all.
+// Drivers lists every driver.
 var Drivers = []Driver{Process, Container, Firecracker, QEMU}
 
 // IsVM reports whether the driver gives each machine a kernel of its own.
@@ -34,8 +34,8 @@ func JoinDrivers(drivers []Driver) string {
 // Isolation is the least that must stand between a machine and its host.
 type Isolation string
 
-// Without one of these, an uploaded directory runs as a process, and an image or a
-// machine with a volume in a container or a VM.
+// If no isolation is set, an uploaded directory runs as a process, and an image or a machine
+// with a volume runs in a container or a VM.
 const (
 	IsolateContainer Isolation = "container"
 	IsolateVM        Isolation = "vm"
@@ -51,7 +51,7 @@ func (i Isolation) validate() error {
 // BundlePrefix begins the image of a machine that runs an uploaded directory.
 const BundlePrefix = "bundle:"
 
-// Drivers returns those that can run the config.
+// Drivers returns the drivers that can run the config.
 func (c *Config) Drivers() []Driver {
 	switch {
 	case c.Wake.Isolation == IsolateVM:

@@ -17,10 +17,10 @@ var (
 	ErrLaunch = errors.New("launch failed")
 	// ErrNoRoom means that no host could take or start a machine.
 	ErrNoRoom = errors.New("insufficient capacity")
-	// ErrOutbid means that a host reached an order's limit before the order came.
+	// ErrOutbid means that a host filled another order between its offer and this order.
 	ErrOutbid = errors.New("outbid")
-	// ErrUnreachable means that another node was not asked, since it could not be
-	// reached, and ErrNoAnswer that it may have been.
+	// ErrUnreachable means that another node cannot have received a call. ErrNoAnswer means
+	// that it may have received the call and acted on it.
 	ErrUnreachable = errors.New("unreachable")
 	ErrNoAnswer    = errors.New("no answer")
 )

@@ -27,7 +27,7 @@ type LeaseRequest struct {
 
 type nonceKey struct{}
 
-// WithNonce marks a change as one that a lease holds off, unless it has that nonce.
+// WithNonce marks an operation as one that a machine's lease blocks, unless the lease has this nonce.
 func WithNonce(ctx context.Context, nonce string) context.Context {
 	return context.WithValue(ctx, nonceKey{}, nonce)
 }

@@ -24,11 +24,11 @@ type Spec struct {
 	// Driver is the host's choice, and IP the machine's address and subnet there, if any.
 	Driver Driver       `json:"driver"`
 	IP     netip.Prefix `json:"ip,omitzero"`
-	// OnDemand marks a machine that a request placed. Long disuse destroys it.
+	// OnDemand marks a machine that a request placed. It is destroyed after sleeping for Wake.DestroyAfter.
 	OnDemand bool `json:"on_demand,omitempty"`
-	// Cordoned keeps requests from it. This and its metadata can change within a version.
+	// Cordoned keeps requests from the machine. This and Config.Metadata can change within a version.
 	Cordoned bool `json:"cordoned,omitempty"`
-	// Secrets are the app's as they were when this version was made.
+	// Secrets holds the app's secrets as they were when this version was made.
 	Secrets Secrets `json:"secrets,omitempty"`
 }
 
@@ -53,18 +53,18 @@ type Status struct {
 	// FreedMB is how much of its memory a suspended machine has given back.
 	FreedMB int
 
-	// Failures counts the runs in a row that ended early and unasked.
+	// Failures counts the runs in a row that ended early and by themselves.
 	Failures int
 	// RetryAt is the end of the back-off that follows a failure.
 	RetryAt time.Time
 	// LastExit is how the previous run ended.
 	LastExit *Exit
 
-	// LeasedUntil is the end of its lease, and AwakeUntil that of its own holds.
+	// LeasedUntil is when the machine's lease ends, and AwakeUntil when its keep-awake does.
 	LeasedUntil, AwakeUntil time.Time
 
 	Timings Timings
-	// Slept is how long it had been asleep, in all, at Since.
+	// Slept is how long the machine had slept in all, up to Since.
 	Slept Duration
 }
 
@@ -94,7 +94,7 @@ type Update struct {
 	Version string
 	Config  Config
 	Secrets Secrets
-	// PreviousSecrets takes those of the version before the machine's current one, in place of Secrets.
+	// PreviousSecrets gives the machine the secrets of its previous version, in place of Secrets.
 	PreviousSecrets bool
 	// Launch also starts the new version, and Cordon keeps requests from it.
 	Launch, Cordon bool

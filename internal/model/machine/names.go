@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// boundedPattern is a regular expression with a bound on length. As a count in the expression, that
+// boundedPattern is a regular expression with a bound on length. A bound inside the expression
 // would take most of a millisecond to compile, at each start of a supervisor.
 type boundedPattern struct {
 	expression *regexp.Regexp
@@ -21,7 +21,7 @@ func (p boundedPattern) MatchString(text string) bool {
 
 var namePattern = boundedPattern{regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`), 63}
 
-// CheckName refuses a name that is not a DNS label; what says whose name it is.
+// CheckName refuses a name that is not a DNS label. what describes the name in the error.
 func CheckName(what, name string) error {
 	if !namePattern.MatchString(name) {
 		return Errorf(ErrInvalid,

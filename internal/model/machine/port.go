@@ -15,7 +15,7 @@ const (
 	PortHTTPS = 443
 )
 
-// Port is a face of a service at the edges. Without handlers it is raw TCP.
+// Port is a port at which the edges offer a service. Without handlers it carries raw TCP.
 type Port struct {
 	Port        int         `json:"port,omitempty"`
 	Handlers    []string    `json:"handlers,omitempty"`
@@ -44,13 +44,18 @@ func (p *Port) Raw() bool { return !slices.Contains(p.Handlers, "http") }
 // TLS reports whether the edge ends TLS on the port.
 func (p *Port) TLS() bool { return slices.Contains(p.Handlers, "tls") }
 
-// Extra reports whether edges need a listener of its own for the port.
+// Extra reports whether the port needs a listener besides an edge's --http and --https.
 func (p *Port) Extra() bool { return p.Port != 0 && p.Port != PortHTTP && p.Port != PortHTTPS }
 
-// Conflicts reports whether two apps cannot have these ports. They can share one only
-// if a connection names its app, in a Host field or in TLS.
+// Conflicts reports whether two apps cannot have these two ports. Apps can share a port only if
+// each connection names its app, in TLS or in a Host field.
 func (p *Port) Conflicts(other *Port) bool {
-	return p.Extra() && p.Port == other.Port && (p.TLS() != other.TLS() || !p.TLS() && (p.Raw() || other.Raw()))
+	if !p.Extra() || p.Port != other.Port {
+		return false
+	}
+	bothTLS := p.TLS() && other.TLS()
+	bothPlainHTTP := !p.TLS() && !other.TLS() && !p.Raw() && !other.Raw()
+	return !bothTLS && !bothPlainHTTP
 }
 
 func (p *Port) validate() error {
@@ -74,23 +79,24 @@ func (p *Port) validate() error {
 	return errors.Join(checkRange("port", p.Port, 65535), checkRange("idle_timeout", p.HTTPOptions.IdleTimeout, maxLimit))
 }
 
-// Ingress is how a visitor came in, which chooses among a machine's services.
+// Ingress is the port and protocol by which a visitor came in. It selects one of a machine's services.
 type Ingress struct {
 	Port int
 	Raw  bool
 }
 
-// ServiceAt returns the index of the service behind a door, or -1, and its port, which
-// may be nil. A service that numbers no port answers at --http, and any there at --https.
-func (c *Config) ServiceAt(door Ingress) (int, *Port) {
+// ServiceAt returns the index of the service that an ingress leads to, or -1, and the service's
+// Port, which may be nil. A service that names no port answers at --http, and any service at
+// --http also answers at --https.
+func (c *Config) ServiceAt(ingress Ingress) (int, *Port) {
 	for i := range c.Services {
 		for j := range c.Services[i].Ports {
-			if p := &c.Services[i].Ports[j]; p.Port == door.Port && p.Raw() == door.Raw {
+			if p := &c.Services[i].Ports[j]; p.Port == ingress.Port && p.Raw() == ingress.Raw {
 				return i, p
 			}
 		}
 	}
-	if door.Raw || door.Port != PortHTTP && door.Port != PortHTTPS {
+	if ingress.Raw || ingress.Port != PortHTTP && ingress.Port != PortHTTPS {
 		return -1, nil
 	}
 	return slices.IndexFunc(c.Services, func(s Service) bool {
@@ -98,20 +104,20 @@ func (c *Config) ServiceAt(door Ingress) (int, *Port) {
 	}), nil
 }
 
-// PrivateIngress returns the door for another app's connection to a port, which may also
-// be a service's internal one.
+// PrivateIngress returns the ingress for another app's connection to a port, which may also be
+// a service's internal port.
 func (c *Config) PrivateIngress(port int) (Ingress, bool) {
-	doors := []Ingress{{port, false}, {port, true}}
+	candidates := []Ingress{{port, false}, {port, true}}
 	for _, s := range c.Services {
 		if s.ListenPort() == port && len(s.Ports) > 0 {
-			doors = append(doors, Ingress{cmp.Or(s.Ports[0].Port, PortHTTP), s.Ports[0].Raw()})
+			candidates = append(candidates, Ingress{cmp.Or(s.Ports[0].Port, PortHTTP), s.Ports[0].Raw()})
 		} else if s.ListenPort() == port {
-			doors = append(doors, Ingress{PortHTTP, false})
+			candidates = append(candidates, Ingress{PortHTTP, false})
 		}
 	}
-	for _, door := range doors {
-		if service, _ := c.ServiceAt(door); service >= 0 {
-			return door, true
+	for _, ingress := range candidates {
+		if service, _ := c.ServiceAt(ingress); service >= 0 {
+			return ingress, true
 		}
 	}
 	return Ingress{}, false

@@ -32,8 +32,8 @@ func (g Guest) Needs() Resources {
 	return Resources{g.Memory(), cmp.Or(g.CPUs, 1) * perCPU}
 }
 
-// Reserves returns what a machine of this size takes in a state. A suspended one
-// keeps the memory that it has not freed, and one between restarts keeps its place.
+// Reserves returns what a machine of this size reserves on its host in a state. A suspended
+// machine keeps the memory that it has not freed, and one between restarts keeps everything.
 func (g Guest) Reserves(state State, freedMB int) Resources {
 	switch state {
 	case Starting, Started, Suspending, Stopping, Restarting, Replacing, Destroying:

@@ -18,20 +18,20 @@ const (
 // Rule answers some requests for an app, so that they neither wake it nor keep it awake. A
 // request matches if it matches one entry in each list that has any.
 type Rule struct {
-	// Paths are whole, with * for any text. The query is left out.
+	// Paths match the whole path without its query. A * stands for any text.
 	Paths   []string `json:"paths,omitempty"`
 	Methods []string `json:"methods,omitempty"`
-	// UserAgents match any part of that field, in any case.
+	// UserAgents match any part of the User-Agent field, ignoring case.
 	UserAgents []string `json:"user_agents,omitempty"`
 	// Status is 200 by default.
 	Status      int    `json:"status,omitempty"`
 	Body        string `json:"body,omitempty"`
 	ContentType string `json:"content_type,omitempty"`
-	// Always answers even while the app is awake, and could itself.
+	// Always makes the rule answer even while the app is awake.
 	Always bool `json:"always,omitempty"`
 }
 
-// Matches takes the parts of a request.
+// Matches reports whether the rule applies to a request.
 func (r *Rule) Matches(method, path, userAgent []byte) bool {
 	return emptyOrAny(r.Methods, func(want string) bool { return bytes.EqualFold(method, []byte(want)) }) &&
 		emptyOrAny(r.Paths, func(pattern string) bool { return matchesPattern(pattern, path) }) &&
@@ -42,7 +42,7 @@ func emptyOrAny(wanted []string, matches func(string) bool) bool {
 	return len(wanted) == 0 || slices.ContainsFunc(wanted, matches)
 }
 
-// matchesPattern never backs up, since taking each part's first place loses no match.
+// matchesPattern never backtracks, since matching each part at its first occurrence loses no match.
 func matchesPattern(pattern string, text []byte) bool {
 	part, rest, starred := strings.Cut(pattern, "*")
 	text, found := bytes.CutPrefix(text, []byte(part))
@@ -59,7 +59,7 @@ func matchesPattern(pattern string, text []byte) bool {
 	return false
 }
 
-// containsFold reads no further than real user agents go, so a huge one costs no more.
+// containsFold searches only as far as real user agents go, so that a huge one costs no more.
 func containsFold(text []byte, part string) bool {
 	const longest = 512
 	for text = text[:min(len(text), longest)]; len(text) >= len(part); text = text[1:] {

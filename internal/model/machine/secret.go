@@ -16,7 +16,7 @@ const (
 	MaxSecretBytes = 120 << 10
 	// MaxSecrets is for each app.
 	MaxSecrets = 500
-	// MaxSecretsBytes is for all of an app's together.
+	// MaxSecretsBytes is for all of an app's secrets together.
 	MaxSecretsBytes = 512 << 10
 )
 
@@ -24,7 +24,7 @@ const (
 type Secret struct {
 	Name   string `json:"name"`
 	Sealed []byte `json:"sealed"`
-	// Digest tells values apart, and is of no help in guessing one.
+	// Digest differs for different values, and is of no help in guessing one.
 	Digest    string    `json:"digest"`
 	UpdatedAt time.Time `json:"updated_at"`
 }
@@ -41,7 +41,7 @@ func SealedValues(secrets []Secret) Secrets {
 	return sealed
 }
 
-// Digest is the same for copies, and empty for no secrets. It says nothing of their values.
+// Digest is the same for copies of the same secrets, and empty if there are none. It reveals nothing of their values.
 func (s Secrets) Digest() string {
 	if len(s) == 0 {
 		return ""
@@ -53,7 +53,7 @@ func (s Secrets) Digest() string {
 	return hex.EncodeToString(hash.Sum(nil)[:8])
 }
 
-// SecretLabel is what an app's secret is sealed for, so that it opens for no other.
+// SecretLabel is the label that an app's secret is sealed with, so that it cannot be unsealed as any other secret.
 func SecretLabel(app, name string) string { return "secret " + app + "/" + name }
 
 var secretNamePattern = boundedPattern{regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`), 255}

@@ -12,7 +12,7 @@ import (
 // Signal is the name of a signal, such as SIGTERM.
 type Signal string
 
-// signals has Linux's numbers, whatever the client runs on.
+// signals has Linux's signal numbers, whatever system the client runs on.
 var signals = map[int]string{
 	1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 8: "SIGFPE", 9: "SIGKILL", 10: "SIGUSR1",
 	11: "SIGSEGV", 12: "SIGUSR2", 13: "SIGPIPE", 14: "SIGALRM", 15: "SIGTERM", 18: "SIGCONT", 19: "SIGSTOP", 28: "SIGWINCH",

@@ -1,7 +1,7 @@
 package machine
 
-// IsStandby reports whether the machine stays stopped until the host of one that
-// it watches is lost.
+// IsStandby reports whether the machine stays stopped until the host of a machine that it
+// watches is lost.
 func (c *Config) IsStandby() bool { return len(c.Standbys) > 0 }
 
 // WantsStandby reports whether deploys keep a standby for the machine. One with a
@@ -10,7 +10,7 @@ func (c *Config) WantsStandby() bool {
 	return len(c.Mounts) == 0 && (c.Wake.Standby == nil || *c.Wake.Standby)
 }
 
-// WithoutStandbys returns the config of a machine that is no standby.
+// WithoutStandbys returns the config without its standbys list, so that it is no standby's.
 func (c Config) WithoutStandbys() Config {
 	c.Standbys = nil
 	return c

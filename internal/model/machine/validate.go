@@ -20,8 +20,20 @@ const (
 
 // Validate refuses, as ErrInvalid, a config that no host could run as written.
 func (c *Config) Validate() error {
-	err := errors.Join(c.validateProgram(), c.Restart.validate(), c.Stop.Validate(), c.validateServices(),
-		c.Wake.validate(), c.Guest.validate(), c.validateMounts(), c.validateChecks(), c.validateFiles(), c.Schedule.validate(), c.validateLifecycle(), c.validateMetadata())
+	err := errors.Join(
+		c.validateProgram(),
+		c.Restart.validate(),
+		c.Stop.Validate(),
+		c.validateServices(),
+		c.Wake.validate(),
+		c.Guest.validate(),
+		c.validateMounts(),
+		c.validateChecks(),
+		c.validateFiles(),
+		c.Schedule.validate(),
+		c.validateLifecycle(),
+		c.validateMetadata(),
+	)
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
 	}

@@ -43,11 +43,11 @@ func CheckVolume(name string, sizeGB int) error {
 
 // Mount puts a volume into a machine.
 type Mount struct {
-	// Volume is its id. A config file has only Name, until a deploy chooses one.
+	// Volume is the volume's id. A config file has only Name, and a deploy chooses the volume.
 	Volume string `json:"volume"`
 	Name   string `json:"name,omitempty"`
 	Path   string `json:"path"`
-	// SizeGB is that of the volumes which deploys create for it.
+	// SizeGB is the size of the volumes that deploys create for the mount.
 	SizeGB int `json:"size_gb,omitempty"`
 }
 

@@ -24,14 +24,14 @@ type Wake struct {
 	MaxMachines int      `json:"max_machines,omitempty"`
 	// DestroyAfter is how long a machine that a request placed may sleep.
 	DestroyAfter Duration `json:"destroy_after,omitempty"`
-	// HostLabels are those that a host needs to take the machine.
+	// HostLabels are the labels that a host needs to take the machine.
 	HostLabels map[string]string `json:"host_labels,omitempty"`
 	// Isolation rules out hosts with only weaker drivers.
 	Isolation Isolation `json:"isolation,omitempty"`
-	// Standby is false if deploys are to keep none.
+	// Standby is false if deploys are to keep no standby.
 	Standby *bool `json:"standby,omitempty"`
-	// Public is false if only other apps may reach the app, and AllowFrom names those
-	// that may, or has "*" for all.
+	// Public is false if only other apps may reach the app. AllowFrom names the apps that may,
+	// or has "*" for all.
 	Public    *bool    `json:"public,omitempty"`
 	AllowFrom []string `json:"allow_from,omitempty"`
 	// Rules answer some requests for the app. The first that matches applies.
@@ -71,9 +71,13 @@ const (
 
 func (w Wake) validate() error {
 	errs := []error{
-		checkRange("max_held", w.MaxHeld, maxLimit), checkRange("max_machines", w.MaxMachines, maxMachines), CheckLabels(w.HostLabels),
-		w.Isolation.validate(), checkRange("the number of rules", len(w.Rules), maxRules),
-		checkRange("the number of warm hours", len(w.Warm), maxWindows), checkRange("the number of apps in wake_with", len(w.With), maxWakeWith),
+		checkRange("max_held", w.MaxHeld, maxLimit),
+		checkRange("max_machines", w.MaxMachines, maxMachines),
+		CheckLabels(w.HostLabels),
+		w.Isolation.validate(),
+		checkRange("the number of rules", len(w.Rules), maxRules),
+		checkRange("the number of warm hours", len(w.Warm), maxWindows),
+		checkRange("the number of apps in wake_with", len(w.With), maxWakeWith),
 	}
 	if budget := w.WithDefaults().Budget; w.WaitingPage >= budget {
 		errs = append(errs, fmt.Errorf("waiting_page is %s, so it would never be shown: set it below the budget, %s", w.WaitingPage, budget))

@@ -72,9 +72,10 @@ func parseDays(texts []string) (days [7]bool, err error) {
 		if first < 0 || last < 0 {
 			return days, fmt.Errorf(`%q is not a day: write it like "sat" or "mon-fri"`, text)
 		}
-		for days[first] = true; first != last; days[first] = true {
-			first = (first + 1) % 7
+		for day := first; day != last; day = (day + 1) % 7 {
+			days[day] = true
 		}
+		days[last] = true
 	}
 	return days, nil
 }
@@ -86,8 +87,8 @@ func weekday(text string) int {
 	})
 }
 
-// InWarmWindow reports whether any of the windows is open now, and when that may next change,
-// which is the zero time if there are none. Times follow the clock on the wall.
+// InWarmWindow reports whether any of the windows is open now, and when that may next change.
+// With no windows, next is the zero time. Windows follow local time, through daylight saving.
 func InWarmWindow(windows []Window, now time.Time) (warm bool, next time.Time) {
 	for _, w := range windows {
 		h, err := w.parse()
