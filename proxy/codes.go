@@ -10,7 +10,7 @@ import (
 	"rouse/proxy/internal/message"
 )
 
-// What can go wrong, in the words that visitors and owners get.
+// This file has every failure, with the code and the message that visitors and owners see.
 
 var (
 	errClientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")

@@ -14,7 +14,7 @@ import (
 	"rouse/proxy/internal/socket"
 )
 
-// closedPhase is a downstream.phase that no request can begin from.
+// closedPhase is the downstream.phase of a connection on which no request may begin any more.
 const closedPhase = math.MaxUint64
 
 // downstream is a connection that the proxy has accepted: from a visitor, a machine or an edge.
@@ -22,20 +22,20 @@ type downstream struct {
 	proxy *Proxy
 	conn  *socket.Conn
 	forwarded.Origin
-	// port is the one that apps' configs name.
+	// port is the port that the connection came to, as apps' configs number it.
 	port int
-	// isEdge is set if the other end is a node, for which this one is the host.
+	// isEdge is set if the connection is a link from an edge, so that this node acts as the host.
 	isEdge bool
-	// caller and machines are set for a machine. target is then the app that it dialled, unless
-	// each request names one.
+	// caller and machines are set if the connection is from a machine on this host. target is then
+	// the app whose address the machine dialled, or empty if each request names an app.
 	caller   machine.Caller
 	machines Machines
 	target   string
 
-	// phase counts up: it is even while a shutdown may close the connection, and odd during a request.
+	// phase counts up. It is even between requests, when a shutdown may close the connection, and odd during a request.
 	phase     atomic.Uint64
-	drainSeen uint64 // one more than the phase at the shutdown's last look, or zero before its first
-	// exchange serves the connection's requests, unless they come in streams.
+	drainSeen uint64 // one more than the phase at the last closeIfStillIdle, or zero before the first
+	// An HTTP/1 or raw connection has one exchange. An HTTP/2 connection has streams, with an exchange each.
 	exchange atomic.Pointer[exchange]
 	streams  atomic.Pointer[http2.Server]
 }
@@ -53,7 +53,7 @@ func addrPortOf(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 80)
 }
 
-// beginFirst keeps a shutdown from closing a new connection as idle, and reports false if one has.
+// beginFirst keeps a shutdown from closing a new connection as idle. It reports false if a shutdown already has.
 func (d *downstream) beginFirst() bool { return d.phase.CompareAndSwap(0, 1) }
 
 // newExchange returns the exchange of a connection that has one request at a time.
@@ -64,23 +64,26 @@ func (d *downstream) newExchange() *exchange {
 	return x
 }
 
-// serveHTTP1 serves a visitor's connection, or a serial link.
+// serveHTTP1 serves HTTP/1 requests one after another, from a visitor or over a serial link.
 func (d *downstream) serveHTTP1() {
 	opts := &d.proxy.opts
 	x := d.newExchange()
 	server := http1.NewServer(d.conn, d.closing)
 	x.out = server
-	firstPause := opts.HeadTimeout
-	laterPause := opts.SilenceTimeout
+	firstWait := opts.HeadTimeout
+	laterWait := opts.SilenceTimeout
 	if d.isEdge {
-		firstPause = link.SerialTimeout
-		laterPause = link.SerialTimeout
+		firstWait = link.SerialTimeout
+		laterWait = link.SerialTimeout
 	}
-	x.timer.Start(firstPause)
-	for pause := firstPause; ; pause = laterPause {
-		x.timer.SetLimit(pause)
+	x.timer.Start(firstWait)
+	for wait := firstWait; ; wait = laterWait {
+		x.timer.SetLimit(wait)
 		idle := d.phase.Load()
-		if idle == closedPhase || http1.AwaitRequest(d.conn, pause) != nil || !d.phase.CompareAndSwap(idle, idle+1) {
+		if idle == closedPhase || http1.AwaitRequest(d.conn, wait) != nil {
+			return
+		}
+		if !d.phase.CompareAndSwap(idle, idle+1) { // a shutdown has closed the connection meanwhile
 			return
 		}
 		x.serve(server.ReadRequest(opts.HeadTimeout))
@@ -91,13 +94,13 @@ func (d *downstream) serveHTTP1() {
 	}
 }
 
-// closing reports whether the client is to make another connection for its next request.
+// closing reports whether the client should make a new connection for its next request.
 func (d *downstream) closing() bool {
 	return d.proxy.draining.Load() || !d.isEdge && d.proxy.withdrawn.Load()
 }
 
-// closeIfStillIdle closes a connection that has had no request since the last call, and
-// has one with streams take no more. Only Shutdown calls it.
+// closeIfStillIdle closes a connection that has had no request since the last call, and tells an
+// HTTP/2 connection to take no more streams. Only Shutdown calls it.
 func (d *downstream) closeIfStillIdle() {
 	if server := d.streams.Load(); server != nil {
 		server.Drain()

@@ -12,29 +12,30 @@ import (
 	"rouse/wakeup"
 )
 
-// exchange takes requests through the proxy, one after another: those of an HTTP/1 connection, those
-// that come on one reused stream, or a raw connection as a single request.
+// exchange carries one request at a time through the proxy, and is reused for the next. An HTTP/1
+// connection has one exchange, an HTTP/2 stream has one, and a raw connection counts as a single request.
 type exchange struct {
 	proxy *Proxy
-	from  *downstream
-	out   message.ResponseWriter
-	// conn is the client's connection if the request has that to itself. Otherwise stream is set.
+	// from is the connection that requests come on, and out is where their responses go.
+	from *downstream
+	out  message.ResponseWriter
+	// conn is the client's connection if the request has it to itself. Otherwise stream is set.
 	conn   *socket.Conn
 	stream *http2.Stream
 	// timer bounds the waits on both the client and the upstream.
 	timer socket.IdleTimer
-	// forwardingFields is the fields that the last request got. Only a trusted proxy makes them differ.
+	// forwardingFields caches X-Forwarded-For and the like. They differ between requests only behind a trusted proxy.
 	forwardingFields []message.Field
 	// hopText is the buffer for the value of Rouse-Hop.
 	hopText []byte
 
 	requestState
 
-	mu sync.Mutex // guards cancelled, upstream, streaming and endHold, which Cancel needs
+	mu sync.Mutex // guards the fields below, which Cancel uses from other goroutines
 	// cancelled is set for good when the client has left.
 	cancelled bool
 	upstream  message.Upstream
-	// streaming is set if a close of upstream would pass for the end of what it is being sent.
+	// streaming is set if the upstream would take an orderly close for the end of a body or a tunnel.
 	streaming  bool
 	cancelHold context.CancelCauseFunc
 }
@@ -42,13 +43,13 @@ type exchange struct {
 // requestState is what an exchange knows of its current request.
 type requestState struct {
 	req *message.Request
-	// body is req's, or nil if all of that came with the head.
+	// body is req's body, or nil if all of the body came with the head.
 	body    *message.ReplayBuffer
 	arrived socket.Instant
 	ingress machine.Ingress
 	// app is where the request is going, which a replay can change.
 	app *route
-	// ownFields is how many of req's fields go with every attempt.
+	// ownFields is how many of req.Fields go with every attempt. Each attempt adds its own after them.
 	ownFields int
 	steering  steering
 	resends   resends
@@ -61,7 +62,7 @@ type requestState struct {
 	// idleTimeout is how long the exchange may carry no byte.
 	idleTimeout time.Duration
 
-	// edgeKeepsBody is set on a host whose edge waits to hear that the request is admitted.
+	// edgeKeepsBody is set on a host if the edge keeps a copy of the body until it hears that the request is admitted.
 	edgeKeepsBody bool
 	// waited and waitedFor are set if the request was held.
 	waited    time.Duration
@@ -70,7 +71,7 @@ type requestState struct {
 	status int
 }
 
-// serve takes the outcome of reading a request's head.
+// serve handles one request. err is the error from reading the request's head.
 func (x *exchange) serve(req *message.Request, err error) {
 	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
 	defer x.freeBody()
@@ -84,7 +85,7 @@ func (x *exchange) serve(req *message.Request, err error) {
 	}
 }
 
-// setApp has the request's body count against its app's memory.
+// setApp sets the request's app, and makes the request's body count against that app's memory budget.
 func (x *exchange) setApp(r *route) {
 	x.app = r
 	if x.stream != nil && (x.req.Body != nil || x.req.Upgrade) {
@@ -102,15 +103,16 @@ func (x *exchange) freeBody() {
 	}
 }
 
-// recordWaitReason keeps the most telling of the reasons for which the request was held.
+// recordWaitReason records why the request was held. Of several reasons, a placement beats a wake, which beats a busy machine.
 func (x *exchange) recordWaitReason(reason string) {
-	if x.waitedFor == "" || x.waitedFor != wakeup.FromPlaced && reason != "" && reason != wakeup.FromBusy {
+	outranks := reason != "" && reason != wakeup.FromBusy && x.waitedFor != wakeup.FromPlaced
+	if x.waitedFor == "" || outranks {
 		x.waitedFor = reason
 	}
 }
 
-// Cancel gives the request up, because its client has left or the node cuts it off. The gate, the
-// app or its host hears of that at once. Any goroutine may call it.
+// Cancel gives the request up, because its client has left or the node is cutting it off. The gate,
+// the app or the app's host learns of that at once. Any goroutine may call it.
 func (x *exchange) Cancel() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -127,7 +129,7 @@ func (x *exchange) Cancel() {
 	}
 }
 
-// setUpstream lets Cancel reach an upstream, or with nil none. It reports false if Cancel has been called.
+// setUpstream sets the upstream that Cancel closes, or with nil clears it. It reports false if Cancel has been called.
 func (x *exchange) setUpstream(up message.Upstream) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -136,7 +138,7 @@ func (x *exchange) setUpstream(up message.Upstream) bool {
 	return !x.cancelled
 }
 
-// setHoldCancel lets Cancel end a hold, or with nil none.
+// setHoldCancel sets the function with which Cancel ends a hold, or with nil clears it.
 func (x *exchange) setHoldCancel(end context.CancelCauseFunc) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -14,10 +14,10 @@ import (
 	"rouse/wakeup"
 )
 
-// statusClientLeft is counted, and never sent.
+// statusClientLeft is the status that metrics count for a client that hung up. It is never sent.
 const statusClientLeft = 499
 
-// failure is an error as a visitor is told of it. Codes never change.
+// failure is an error as a visitor is told of it. Its code is promised never to change.
 type failure struct {
 	status  int
 	code    string
@@ -43,7 +43,7 @@ func badHead(err error) *failure {
 	return errClientLeft
 }
 
-// explainNoResponse blames the client if its upload is what failed.
+// explainNoResponse says why a round trip got no response. It blames the client if the upload is what failed.
 func (x *exchange) explainNoResponse(err, uploadErr error) error {
 	waitedForClient := uploadErr != nil && !isWriteError(uploadErr)
 	switch {
@@ -62,7 +62,7 @@ func (x *exchange) explainNoResponse(err, uploadErr error) error {
 
 func (x *exchange) explainBrokenResponse(err error) error {
 	switch {
-	case errors.Is(err, net.ErrClosed): // by a failed upload, or Cancel
+	case errors.Is(err, net.ErrClosed): // closed by a failed upload, or by Cancel
 		return errClientLeft
 	case errors.Is(err, message.ErrNoAnswer), errors.Is(err, message.ErrUnprocessed), errors.Is(err, socket.ErrHungUp):
 		return err
@@ -89,7 +89,7 @@ func failureOf(err error) *failure {
 	return errClientLeft
 }
 
-// countFailure records a failure. r is nil if it has no app.
+// countFailure counts and logs a failure. r is nil if the request has no app.
 func (p *Proxy) countFailure(r *route, from *downstream, f *failure) {
 	p.metrics.errors.WithLabelValues(f.code).Inc()
 	app := ""

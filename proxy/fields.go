@@ -17,7 +17,7 @@ var (
 	trailersOnly      = []byte("trailers")
 )
 
-// parseRoutingFields returns what a visitor asks of the proxy. course is nil for anywhere.
+// parseRoutingFields reads a visitor's Rouse-Budget and steering headers. preference is nil if the visitor has none.
 func parseRoutingFields(fields []message.Field) (budget time.Duration, preference *steer.Preference, err error) {
 	budget = wakeup.NoBudget
 	for i := range fields {
@@ -37,8 +37,8 @@ func parseRoutingFields(fields []message.Field) (budget time.Duration, preferenc
 	return budget, preference, nil
 }
 
-// prepareFields makes the request's fields those that its app gets. On a host, the edge has
-// removed the visitor's reserved fields already, and added its own.
+// prepareFields turns the request's header fields into those that the app gets. On a host, the edge
+// has already removed the visitor's reserved fields, and added the forwarding fields.
 func (x *exchange) prepareFields() {
 	req := x.req
 	visitor := !x.from.isEdge
@@ -51,7 +51,11 @@ func (x *exchange) prepareFields() {
 		var passes bool
 		switch f.Role {
 		case message.EndToEnd:
-			passes = visitor && forwarded.PassesToApp(f) || !visitor && !message.Is(f.Name, link.HopField)
+			if visitor {
+				passes = forwarded.PassesToApp(f)
+			} else {
+				passes = !message.Is(f.Name, link.HopField)
+			}
 		case message.Host:
 			f.Value = req.Host
 			hasHost = true
@@ -76,20 +80,21 @@ func (x *exchange) prepareFields() {
 		kept = append(kept, connectionUpgrade)
 	}
 	if visitor {
-		kept = append(append(kept, x.forwardingFields...), forwarded.HostField(req.Host))
+		kept = append(kept, x.forwardingFields...)
+		kept = append(kept, forwarded.HostField(req.Host))
 	}
 	req.Fields = kept
 	x.ownFields = len(kept)
 	req.Trailers = message.FilterTrailers(req.Trailers, forwarded.PassesToApp)
 }
 
-// setAttemptFields replaces the fields that the last attempt has added.
+// setAttemptFields replaces the fields that the previous attempt added with this attempt's.
 func (x *exchange) setAttemptFields() {
 	x.req.Fields = append(x.req.Fields[:x.ownFields], x.steering.fields...)
 }
 
-// filterResponse removes the fields that go no further. A host has removed the app's
-// reserved ones already, and may have added its own error.
+// filterResponse removes the response's hop-by-hop and reserved fields. In a response from another
+// host, that host has removed the app's reserved fields already, and any that remain are its own.
 func (x *exchange) filterResponse(resp *message.Response) {
 	kept := resp.Fields[:0]
 	for _, f := range resp.Fields {
@@ -110,7 +115,7 @@ func (x *exchange) filterResponse(resp *message.Response) {
 	resp.Fields = kept
 }
 
-// prepareResponse makes an upstream's final response the one that the client gets.
+// prepareResponse turns an upstream's final response into the response that the client gets.
 func (x *exchange) prepareResponse(resp *message.Response) {
 	x.filterResponse(resp)
 	resp.Trailers = message.FilterTrailers(resp.Trailers, forwarded.PassesToClient)
@@ -121,7 +126,7 @@ func (x *exchange) prepareResponse(resp *message.Response) {
 	x.status = resp.Status
 }
 
-// addServerTiming adds nothing unless the request was held. The gate's host reports the whole wait.
+// addServerTiming reports how long the request was held, if it was. The machine's host reports the whole wait.
 func (x *exchange) addServerTiming(resp *message.Response) {
 	if x.waitedFor != "" && x.host == nil {
 		resp.Add("Server-Timing", fmt.Sprintf("wake;dur=%.1f;desc=%s", x.waited.Seconds()*1000, x.waitedFor))

@@ -18,7 +18,7 @@ import (
 // ServeEdges accepts other nodes' links in the background, until Shutdown.
 func (p *Proxy) ServeEdges(from net.Listener) { p.serve(from, fixed(&listener{edges: true})) }
 
-// serveEdge has the other end of a link prove the cluster key, and then serves it. A stranger learns nothing.
+// serveEdge checks that the other end of a link has the cluster key, and then serves the link.
 func (d *downstream) serveEdge(conn net.Conn) {
 	p := d.proxy
 	if !d.beginFirst() { // a shutdown must not write to the connection meanwhile
@@ -44,8 +44,8 @@ func (d *downstream) serveEdge(conn net.Conn) {
 	}
 }
 
-// serveHop is the host's half of the request path. The edge has routed the
-// request and counts it, and it goes no further than this node's gate.
+// serveHop is the host's half of the request path. A hop is a request's trip from an edge to a
+// host. The edge has routed the request and counts it, and the request goes to this node's gate.
 func (x *exchange) serveHop() {
 	if string(x.req.Method) == http.MethodConnect && x.conn != nil {
 		x.serveDetour()
@@ -62,7 +62,7 @@ func (x *exchange) serveHop() {
 	x.edgeKeepsBody = hop.KeepsBody
 	x.ingress = hop.Ingress
 	if x.ingress.Raw {
-		x.req.Body = nil // first bytes that have yet to arrive go with the rest
+		x.req.Body = nil // first bytes that have yet to arrive go through the tunnel with the rest
 	}
 	r, gate := x.proxy.findGate(hop.App)
 	if gate == nil {
@@ -72,21 +72,24 @@ func (x *exchange) serveHop() {
 	x.setApp(r)
 	x.prepareFields()
 	err := x.sendToGate(gate, hop.Ticket)
-	if refusal, refused := errors.AsType[*wakeup.Refusal](err); refused {
+	refusal, refused := errors.AsType[*wakeup.Refusal](err)
+	switch {
+	case refused:
 		x.refuse(refusal)
-	} else if err != nil && failureOf(err) == errShuttingDown {
+	case err == nil:
+	case failureOf(err) == errShuttingDown: // the edge may try another host
 		x.refuse(wakeup.Unreachable(r.name))
-	} else if err != nil {
+	default:
 		x.fail(r, failureOf(err))
 	}
 }
 
 func (x *exchange) refuse(refusal *wakeup.Refusal) { x.writeLocal(link.Refuse(refusal)) }
 
-// tellEdge sends one of the link's interim responses. If the edge has gone, what follows finds out.
+// tellEdge sends an interim response such as link.Held. If the edge has gone, the next read or write finds that out.
 func (x *exchange) tellEdge(word string) { _ = x.out.WriteInterim(link.Interim(word)) }
 
-// serveDetour connects an edge to a node of the cluster, and to nothing else.
+// serveDetour relays an edge's link to a third node, which the edge cannot reach itself. It connects only to nodes of the cluster.
 func (x *exchange) serveDetour() {
 	p := x.proxy
 	defer x.out.Abort() // no request follows

@@ -22,13 +22,13 @@ var httpProtocols = []string{"h2", "http/1.1"}
 
 // ACME is the authority from which an edge orders certificates.
 type ACME struct {
-	// Directory is its URL, and Roots, if set, are trusted for that.
+	// Directory is the authority's URL. Roots, if set, are the certificates to trust for that URL.
 	Directory, Email string
 	Roots            *x509.CertPool
 }
 
-// ServeTLS accepts visitors over TLS in the background, and orders the certificates that
-// fall to this edge, until Shutdown. plain is the listener that Serve has.
+// ServeTLS accepts visitors over TLS in the background, and orders the certificates that fall to
+// this edge, until Shutdown. plain is the listener that was given to Serve.
 func (p *Proxy) ServeTLS(from, plain net.Listener, ca ACME) {
 	secure := addrPortOf(from.Addr())
 	p.securePort.Store(int32(secure.Port()))
@@ -46,8 +46,8 @@ func (p *Proxy) ServeTLS(from, plain net.Listener, ca ACME) {
 	})
 }
 
-// handshake is what the server name has decided for one connection. The config that all share, with
-// the keys of session tickets, finds it in the handshake's context.
+// handshake holds what the server name has decided for one connection. All connections share one
+// tls.Config, for its session ticket keys, and its callbacks find the handshake in their context.
 type handshake struct {
 	proxy       *Proxy
 	listener    *listener
@@ -68,7 +68,8 @@ func newTLSConfig() *tls.Config {
 	}
 }
 
-// choose returns nil if the shared config will do. Any other stays in memory with its connection.
+// choose picks the certificate and the protocols by the server name. It returns nil if the shared
+// config will do, since any other config stays in memory as long as its connection.
 func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	p := h.proxy
 	name := strings.ToLower(hello.ServerName)
@@ -91,9 +92,9 @@ func (h *handshake) choose(hello *tls.ClientHelloInfo) *tls.Config {
 	return &tls.Config{NextProtos: protocols, GetCertificate: p.tls.GetCertificate}
 }
 
-// acceptTLS ends TLS. The server name chooses the certificate, and whether what
+// acceptTLS performs the TLS handshake. The server name decides the certificate, and whether what
 // follows is HTTP or one app's own protocol.
-func (d *downstream) acceptTLS(l *listener, deadline time.Time) (proto protocol, refused *failure) {
+func (d *downstream) acceptTLS(l *listener, deadline time.Time) (proto protocol, failed *failure) {
 	p := d.proxy
 	h := &handshake{proxy: d.proxy, listener: l}
 	p.sessionKeys.refresh(p.tls, time.Now())
@@ -115,7 +116,8 @@ func protocolsOf(r *route, ingress machine.Ingress) []string {
 }
 
 func (d *downstream) explainHandshake(err error) *failure {
-	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil && 'A' <= plain.RecordHeader[0] && plain.RecordHeader[0] <= 'Z' {
+	plain, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	if notTLS && plain.Conn != nil && 'A' <= plain.RecordHeader[0] && plain.RecordHeader[0] <= 'Z' { // an HTTP method
 		http1.NewServer(d.conn, d.closing).Refuse(errPlainToTLS.reply().response())
 		return errPlainToTLS
 	}

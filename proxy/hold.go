@@ -12,7 +12,7 @@ import (
 	"rouse/wakeup"
 )
 
-// admit gets a pass, watching the client only if the request may have to wait for one.
+// admit gets a pass from a gate. It watches for a client that hangs up only if the request may have to wait.
 func (x *exchange) admit(gate *wakeup.Gate, ticket wakeup.Ticket) (wakeup.Pass, error) {
 	if !ticket.Again {
 		if pass, ok := gate.TryAdmit(ticket.Need, ticket.Want); ok {
@@ -39,7 +39,7 @@ func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass
 	return pass, err
 }
 
-// hold calls wait with a context that ends if the client leaves.
+// hold calls wait with a context that ends if the client leaves. On a host, it tells the edge that the request is held.
 func (x *exchange) hold(wait func(context.Context) error) error {
 	ctx, end := context.WithCancelCause(x.proxy.ctx)
 	defer end(nil)
@@ -54,8 +54,8 @@ func (x *exchange) hold(wait func(context.Context) error) error {
 		defer x.stream.SetHeld(false)
 	}
 	x.timer.Start(socket.NoLimit) // the request's budget bounds wait
-	// A hang-up on a socket queues behind the body, on this node or at the edge. A visitor's stream
-	// is cancelled whatever it has left to send, so its body can wait at the visitor.
+	// A hang-up on a socket, here or at the edge, queues behind the body, so the body has to be read
+	// ahead. A visitor's stream is reset whatever it has left to send, so its body can wait at the visitor.
 	stop := x.watchClient(x.body != nil && (x.conn != nil || x.from.isEdge))
 	err := wait(ctx)
 	stop()
@@ -92,7 +92,7 @@ func (x *exchange) watchClient(readAhead bool) (stop func()) {
 	}
 }
 
-// awaitHangUp reports false when it is interrupted. A body that is malformed fails when it is forwarded.
+// awaitHangUp reports true when the client hangs up, and false when it is interrupted. A malformed body fails later, when it is forwarded.
 func (x *exchange) awaitHangUp(readAhead bool) bool {
 	if readAhead {
 		err := x.body.ReadAhead()
@@ -103,7 +103,7 @@ func (x *exchange) awaitHangUp(readAhead bool) bool {
 	return x.conn != nil && x.conn.AwaitHangUp()
 }
 
-// watchClientAfter is watchClient from the end of an upload, which until then sees the client leave by itself.
+// watchClientAfter is watchClient from the end of an upload on. Until then, the upload itself sees the client leave.
 func (x *exchange) watchClientAfter(upload *upload) (stop func()) {
 	if upload == nil {
 		return x.watchClient(false)

@@ -75,8 +75,8 @@ func (e expiries) Collect(to chan<- prometheus.Metric) {
 	}
 }
 
-// appMetrics saves requests the look-up of labels. An app has no series until
-// its first request, so thousands of sleeping ones add nothing to a scrape.
+// appMetrics caches an app's series, which saves each request the look-up of labels. An app has no
+// series until its first request, so thousands of sleeping apps add nothing to a scrape.
 type appMetrics struct {
 	all     *metrics
 	app     string

@@ -13,12 +13,12 @@ import (
 	"rouse/proxy/internal/socket"
 )
 
-// listener is what the connections to one port are for.
+// listener says what the connections to one port are for.
 type listener struct {
-	// edges is set for other nodes' links, and machines for this host's machines.
+	// edges is set if the port is for other nodes' links, and machines if it is for this host's machines.
 	edges    bool
 	machines Machines
-	// port is the one that apps' configs name.
+	// port is the port as apps' configs number it.
 	port int
 	tls  bool
 	// raw is set if the connections are not HTTP. With TLS, each app decides that.
@@ -34,16 +34,16 @@ type protocol struct {
 	raw *route
 }
 
-// serve is a connection's life: who it is from, what it speaks, and then its requests.
+// serve is a connection's whole life: find out who it is from and what it speaks, and then serve its requests.
 func (d *downstream) serve(conn net.Conn, l *listener) {
 	if l.edges {
 		d.serveEdge(conn)
 		return
 	}
-	proto, refused := d.negotiate(conn, l)
+	proto, failed := d.negotiate(conn, l)
 	switch {
-	case refused != nil:
-		d.proxy.countFailure(nil, d, refused)
+	case failed != nil:
+		d.proxy.countFailure(nil, d, failed)
 	case proto.raw != nil:
 		d.serveRaw(proto.raw)
 	case proto.http2:
@@ -55,40 +55,41 @@ func (d *downstream) serve(conn net.Conn, l *listener) {
 	}
 }
 
-// negotiate reads what comes before the first request.
-func (d *downstream) negotiate(conn net.Conn, l *listener) (proto protocol, refused *failure) {
+// negotiate reads what comes before the first request: a PROXY header, a TLS handshake or HTTP/2's preface.
+func (d *downstream) negotiate(conn net.Conn, l *listener) (proto protocol, failed *failure) {
 	var timer socket.IdleTimer
 	timer.Start(d.proxy.opts.HeadTimeout)
 	d.conn.SetWatch(socket.Watch{Timer: &timer})
 	deadline := time.Now().Add(d.proxy.opts.HeadTimeout)
 	d.port = l.port
 	if l.machines != nil {
-		proto.raw, refused = d.identifyMachine(conn, l.machines)
+		proto.raw, failed = d.identifyMachine(conn, l.machines)
 	} else {
-		refused = d.identifyVisitor(conn, deadline)
+		failed = d.identifyVisitor(conn, deadline)
 	}
 	switch {
-	case refused != nil || proto.raw != nil:
+	case failed != nil || proto.raw != nil:
 	case l.tls:
 		// A handshake grows its goroutine's stack, which an idle connection should not keep.
-		var shaking sync.WaitGroup
-		refused = errClientLeft
-		shaking.Go(func() {
+		var handshaking sync.WaitGroup
+		failed = errClientLeft // stands if the handshake panics
+		handshaking.Go(func() {
 			defer d.proxy.recoverPanic()
-			proto, refused = d.acceptTLS(l, deadline)
+			proto, failed = d.acceptTLS(l, deadline)
 		})
-		shaking.Wait()
+		handshaking.Wait()
 	case l.raw:
 		proto.raw = d.proxy.rawRoute(d.proxy.routeOf(l.onlyApp), l.port)
 		if proto.raw == nil {
-			refused = noSuchPort(l.onlyApp, l.port)
+			failed = noSuchPort(l.onlyApp, l.port)
 		}
 	default:
 		proto.http2 = d.beginsHTTP2()
 	}
-	return proto, refused
+	return proto, failed
 }
 
+// identifyVisitor finds the visitor's address, which may be in a PROXY header, and whether it is a trusted proxy.
 func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure {
 	opts := &d.proxy.opts
 	if forwarded.Listed(opts.ProxyProtocol, d.Remote.Addr()) {
@@ -107,7 +108,7 @@ func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure
 	return nil
 }
 
-// rawRoute returns r if that app takes visitors' connections on a port, unread.
+// rawRoute returns r if that app takes raw TCP from visitors on the port, and otherwise nil.
 func (p *Proxy) rawRoute(r *route, port int) *route {
 	if config := r.publicConfig(); config != nil {
 		if service, _ := config.ServiceAt(machine.Ingress{Port: port, Raw: true}); service >= 0 {
@@ -117,7 +118,7 @@ func (p *Proxy) rawRoute(r *route, port int) *route {
 	return nil
 }
 
-// beginsHTTP2 looks for the preface of a client that knows that it may use HTTP/2.
+// beginsHTTP2 reports whether a connection without TLS begins with HTTP/2's preface.
 func (d *downstream) beginsHTTP2() bool {
 	preface := []byte("PRI *")
 	if http1.AwaitRequest(d.conn, d.proxy.opts.HeadTimeout) != nil {

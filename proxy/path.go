@@ -7,16 +7,16 @@ import (
 	"rouse/wakeup"
 )
 
-// The path of a request, whatever its protocol:
+// This file is the path of a request, whatever its protocol:
 //
 //	route ─► choose ─► admit ─► connect ─► round trip ─► count
 //	           ▲  ▲      │  ▲      │  ▲         │
 //	           │  └──────┘  └──────┘  └─────────┤      retry.go has the rules for each way back
 //	           └────────────────────────────────┘
 //
-// dispatch repeats attempt, which ends in deliver for a machine here and in throughHost for another host.
-// Both call send, which repeats roundTrip. For a gate on another host, the edge connects to that host,
-// whose serveHop begins at admit.
+// dispatch repeats attempt, which ends in sendToMachine for a machine on this node, or in sendToHost
+// for another host. Both call send, which repeats roundTrip. On the other host, serveHop takes the
+// request up at admit. docs/internals/request-path.md follows a request file by file.
 
 // serveVisitor routes a request, dispatches it, and counts it.
 func (x *exchange) serveVisitor() {
@@ -27,32 +27,35 @@ func (x *exchange) serveVisitor() {
 	if x.answerWellKnown() || x.answerSelf() {
 		return
 	}
-	r, port, refused := x.route()
-	if refused != nil {
-		x.fail(nil, refused)
+	r, port, failed := x.route()
+	if failed != nil {
+		x.fail(nil, failed)
 		return
 	}
 	budget, preference, err := parseRoutingFields(x.req.Fields)
-	if err == nil && !x.redirectToHTTPS(port) {
-		x.setApp(r)
-		x.prepareFields()
-		err = x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: budget}, preference)
+	if err != nil || x.redirectToHTTPS(port) {
+		x.finish(r, err)
+		return
 	}
-	x.finish(r, err)
+	x.setApp(r)
+	x.prepareFields()
+	ticket := wakeup.Ticket{Arrived: x.arrived.Time(), Budget: budget}
+	x.finish(r, x.dispatchOrAnswer(ticket, preference))
 }
 
-// dispatch takes a request from gate to gate, until an app has answered or the search ends.
+// dispatch takes a request from gate to gate, until an app has answered or no candidate is left.
 func (x *exchange) dispatch(ticket wakeup.Ticket, preference *steer.Preference) error {
 	x.steering.begin(x.app, ticket, preference)
 	defer x.steering.end()
 	for {
-		if again, err := x.attemptAgain(x.attempt()); !again {
+		outcome := x.attempt()
+		if again, err := x.attemptAgain(outcome); !again {
 			return err
 		}
 	}
 }
 
-// attempt takes the search's next step.
+// attempt sends the request to the router's next candidate. If there is none yet, as during a placement, it waits.
 func (x *exchange) attempt() error {
 	if pass, ok := x.steering.tryAdmit(); ok {
 		return x.sendToMachine(pass)
@@ -70,20 +73,22 @@ func (x *exchange) attempt() error {
 	return x.hold(x.steering.search.Wait)
 }
 
-// sendToGate takes a request to one of the machines of a gate on this host.
+// sendToGate has a gate on this node admit the request, and sends the request to the machine that the gate chose.
 func (x *exchange) sendToGate(gate *wakeup.Gate, ticket wakeup.Ticket) error {
-	for ; ; ticket.Again = true {
+	for {
 		pass, err := x.admit(gate, ticket)
 		if err != nil {
 			return err
 		}
-		if err := x.sendToMachine(pass); !x.admitAgain(err) {
-			return err
+		outcome := x.sendToMachine(pass)
+		if !x.admitAgain(outcome) {
+			return outcome
 		}
+		ticket.Again = true
 	}
 }
 
-// finish answers a request that has failed, and counts any.
+// finish sends the error response if err is not nil, and counts the request in its app's metrics.
 func (x *exchange) finish(r *route, err error) {
 	if err != nil {
 		x.fail(r, failureOf(err))

@@ -14,10 +14,10 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// reopenInterval is how often a port that something else has is tried again.
+// reopenInterval is how often the proxy tries again to open a port that another program has.
 const reopenInterval = time.Second
 
-// appPorts is the ports that apps ask for, besides those of HTTP and HTTPS.
+// appPorts holds the ports that apps ask for, besides HTTP's and HTTPS's.
 type appPorts struct {
 	changed chan struct{}
 
@@ -43,8 +43,8 @@ func (p *Proxy) SetConfig(app string, config *machine.Config) {
 	tasks.Signal(p.appPorts.changed)
 }
 
-// listeners returns what each claimed port is for. The API refuses a port that clashes,
-// but two nodes can each accept one at once: then the first app by name has it.
+// listeners returns the purpose of each port that an app asks for. The API refuses a port that
+// conflicts with another app's, but two nodes can each accept one at once. The first app by name then has it.
 func (c *appPorts) listeners(allowed machine.PortRanges) map[int]*listener {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -52,9 +52,12 @@ func (c *appPorts) listeners(allowed machine.PortRanges) map[int]*listener {
 	first := map[int]machine.Port{}
 	for _, app := range slices.Sorted(maps.Keys(c.byApp)) {
 		for _, port := range c.byApp[app] {
-			if earlier, taken := first[port.Port]; !taken && allowed.Has(port.Port) {
-				first[port.Port], listeners[port.Port] = port, &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), onlyApp: app}
-			} else if taken && !earlier.Conflicts(&port) {
+			earlier, taken := first[port.Port]
+			switch {
+			case !taken && allowed.Has(port.Port):
+				first[port.Port] = port
+				listeners[port.Port] = &listener{port: port.Port, tls: port.TLS(), raw: port.Raw(), onlyApp: app}
+			case taken && !earlier.Conflicts(&port):
 				listeners[port.Port].onlyApp = ""
 			}
 		}
@@ -62,14 +65,14 @@ func (c *appPorts) listeners(allowed machine.PortRanges) map[int]*listener {
 	return listeners
 }
 
-// openPort is a port whose purpose can change. It has no socket while something else has the port.
+// openPort is a port whose purpose can change. Its socket is nil while another program has the port.
 type openPort struct {
 	socket  net.Listener
 	purpose atomic.Pointer[listener]
 }
 
-// ServePorts listens at host on each allowed port for as long as an app asks for it,
-// until Shutdown. The first ones are open when it returns.
+// ServePorts listens at host on each allowed port for as long as an app asks for that port, until
+// Shutdown. The ports that apps ask for now are open when it returns.
 func (p *Proxy) ServePorts(host string, allowed machine.PortRanges) {
 	open := map[int]*openPort{}
 	retry := p.reconcilePorts(host, allowed, open)

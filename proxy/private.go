@@ -12,20 +12,21 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// Machines is this host's machines, as callers.
+// Machines is what the proxy needs of this host to serve its machines' own requests.
 type Machines interface {
+	// Identify returns the machine that made a connection.
 	Identify(net.Conn) (machine.Caller, error)
-	// HoldAwake keeps a machine awake for a while, or with no time at all ends the hold.
+	// HoldAwake sets a machine's named keep-awake to last for ttl. A ttl of zero ends it.
 	HoldAwake(id, name string, ttl time.Duration) (until time.Time, err error)
 }
 
-// ServePrivate accepts this host's machines in the background, until Shutdown. They
-// reach the apps that allow theirs, whether or not those are public.
+// ServePrivate accepts connections from this host's machines in the background, until Shutdown.
+// A machine reaches the apps that have its own app in allow_from, whether or not they are public.
 func (p *Proxy) ServePrivate(from net.Listener, machines Machines) {
 	p.serve(from, fixed(&listener{machines: machines}))
 }
 
-// privateAddresses finds the apps at a private address. Two may have the same.
+// privateAddresses maps a private address to its apps. The address is a hash, so two apps may share one.
 type privateAddresses struct {
 	mu   sync.RWMutex
 	apps map[netip.Addr][]string
@@ -51,7 +52,7 @@ func (a *privateAddresses) at(addr netip.Addr) []string {
 	return a.apps[addr]
 }
 
-// configFor returns nil unless a machine of caller may reach the app.
+// configFor returns the app's config, or nil unless a machine of the app caller may reach it.
 func (r *route) configFor(caller string) *machine.Config {
 	if r != nil {
 		if config := r.Config(); config != nil && (caller == r.name || config.Wake.Allows(caller)) {
@@ -61,9 +62,10 @@ func (r *route) configFor(caller string) *machine.Config {
 	return nil
 }
 
-// identifyMachine returns the app of a connection that is not HTTP. One that may be HTTP
-// is refused request by request, in words.
-func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *route, refused *failure) {
+// identifyMachine finds which machine made a connection, and which app it dialled. It returns that
+// app's route if the connection is raw TCP. A connection that may be HTTP is not refused here, so
+// that each of its requests can get an error response.
+func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *route, failed *failure) {
 	from, err := machines.Identify(conn)
 	if err != nil {
 		return nil, unknownCaller(err)
@@ -90,7 +92,7 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 		return nil, nil
 	}
 	switch ingress, found := r.Config().PrivateIngress(d.port); {
-	case !found && d.port != machine.PortHTTP: // its client may be waiting for the app to speak
+	case !found && d.port != machine.PortHTTP: // the client may be waiting for the app to speak first
 		return nil, noSuchPort(r.name, d.port)
 	case !ingress.Raw:
 		return nil, nil
@@ -103,6 +105,7 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	}
 }
 
+// routePrivately is route for a request from a machine.
 func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
 	app := x.from.target
 	port := x.from.port

@@ -1,11 +1,10 @@
-// Package proxy carries visitors' requests to machines. A request is routed by
-// its host name, taken to a gate on this node or another, admitted by that gate,
-// which may hold it through a wake, given a connection, and forwarded. HTTP/2 streams
-// and raw connections take the same way, which path.go has.
+// Package proxy carries visitors' requests to machines. A request is routed by its host name and
+// taken to a gate on this node or another. The gate admits it, if need be after holding it through
+// a wake. The proxy then connects to the machine and forwards the request. HTTP/1, HTTP/2 and raw
+// connections all take this one path, which is in path.go.
 //
-// Apart from hop-by-hop and forwarding fields, the
-// app sees what the client sent, and the client what the app sent. Only this
-// package turns errors into HTTP statuses for visitors.
+// Apart from hop-by-hop and forwarding fields, the app sees what the client sent, and the client
+// what the app sent. Only this package turns errors into HTTP statuses for visitors.
 package proxy
 
 import (
@@ -33,14 +32,14 @@ import (
 	"rouse/proxy/internal/upstream"
 )
 
-// These cap the memory for the bodies of requests that are held, or may yet be sent
-// again: for all apps, and for one.
+// These cap the memory for the bodies of requests that are held or may be sent again, for all
+// apps together and for each app.
 const (
 	maxBodyBytes    = 256 << 20
 	maxAppBodyBytes = maxBodyBytes / 4
 )
 
-// Records is what the cluster keeps of certificates and their orders.
+// Records is the cluster's store of certificates and their orders.
 type Records certs.Store
 
 // Options configures a Proxy.
@@ -59,12 +58,12 @@ type Options struct {
 	SilenceTimeout time.Duration
 	// MaxConnections caps the clients. Those beyond it wait to be accepted.
 	MaxConnections int
-	// Name, Bind and Key are the node's in its cluster, if it has one.
+	// Name, Bind and Key are the node's name, cluster address and cluster key, if it is in a cluster.
 	Name string
 	Bind netip.AddrPort
 	Key  *peer.Key
-	// Witnesses asks other nodes to reach a host, and names one that did. Locate says
-	// where a node is.
+	// Witnesses asks other nodes to probe a host, and returns one that reached it. Locate returns
+	// a node's address.
 	Witnesses func(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 	Locate    func(name string) (peer.Target, bool)
 
@@ -91,16 +90,16 @@ type Proxy struct {
 	certs       *certs.Table
 	tls         *tls.Config
 	sessionKeys sessionKeys
-	// securePort is that of the listener for HTTPS, if there is one.
+	// securePort is the port of the HTTPS listener, or zero.
 	securePort atomic.Int32
 	readiness
 
 	// accepting ends when a shutdown begins, and draining is then set. ctx ends when the shutdown
-	// runs out of patience.
+	// stops waiting for requests.
 	accepting, ctx        context.Context
 	stopAccepting, cancel context.CancelFunc
 	draining              atomic.Bool
-	// serving owns the listeners and their connections, and background all that must outlast those.
+	// serving owns the goroutines of listeners and connections, and background those that must outlast them.
 	serving    sync.WaitGroup
 	background *tasks.Group
 
@@ -143,7 +142,7 @@ func (p *Proxy) recoverPanic() {
 	}
 }
 
-// reportPanic is called while the panic's stack is still there.
+// reportPanic logs a panic. It must be called from the deferred function, while the panic's stack is still there.
 func (p *Proxy) reportPanic(value string) {
 	p.metrics.panics.Inc()
 	p.opts.Logger.Error("a connection was dropped after a panic", "panic", value, "stack", string(debug.Stack()))

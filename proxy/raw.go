@@ -13,14 +13,14 @@ import (
 	"rouse/wakeup"
 )
 
-// A connection that is not HTTP takes a request's path as a request to upgrade, and counts at its gate
-// as one request for as long as it is open. Its first bytes go to another host as that request's body,
-// so they cost no extra round trip.
+// A raw connection, which is not HTTP, takes the request path as a request to upgrade. Its gate counts
+// it as one request for as long as it is open. Its first bytes go to another host as that request's
+// body, so they cost no extra round trip.
 const (
 	// rawIdleTimeout is long because a database's clients keep idle connections. TCP's
 	// keep-alive finds those that have vanished.
 	rawIdleTimeout = 24 * time.Hour
-	// firstBytesWait is what a client that does not speak first loses by that.
+	// firstBytesWait is how long the edge waits for those bytes, which a client that does not speak first loses.
 	firstBytesWait = time.Millisecond
 )
 
@@ -40,7 +40,7 @@ func (d *downstream) serveRaw(r *route) {
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }
 
-// takeFirstBytes gives a raw connection's request its body, unless that has one.
+// takeFirstBytes makes the bytes that a raw connection has sent so far the body of its request, unless that has a body.
 func (x *exchange) takeFirstBytes() {
 	if x.req.Length > 0 {
 		return
@@ -58,7 +58,7 @@ func (x *exchange) takeFirstBytes() {
 	x.ownFields++
 }
 
-// rawWriter has no way to say anything, so a refusal is a reset.
+// rawWriter is the ResponseWriter of a raw connection. It cannot send an error response, so it resets the connection.
 type rawWriter struct{ message.Tunnel }
 
 func (rawWriter) WriteInterim(*message.Response) error { return nil }

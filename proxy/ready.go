@@ -22,15 +22,15 @@ var (
 	errNoHostReached = errors.New("the edge reaches no host: see `rouse hosts`")
 )
 
-// Anycast is the prefixes that an edge announces, and the routers that it tells.
+// Anycast holds the prefixes that an edge announces over BGP, and the routers that it announces them to.
 type Anycast struct {
 	Prefixes []netip.Prefix
 	AS       uint32
-	// Routers has the AS of each. A prefix goes to those of its own family.
+	// Routers has each router's AS number. A prefix goes to the routers of its own address family.
 	Routers map[netip.AddrPort]uint32
 	// RouterID, if not valid, is the edge's own IPv4 address towards a router.
 	RouterID netip.Addr
-	// Password, if set, signs each segment. Hops is for routers beyond the link.
+	// Password, if set, signs each TCP segment. Hops is how far away a router may be.
 	Password string
 	Hops     uint8
 	// HoldTime is how long a router keeps the routes of an edge that has gone silent.
@@ -53,8 +53,8 @@ func (p *Proxy) Ready() error {
 	return *p.problem.Load()
 }
 
-// Advertise makes the edge ready for as long as it reaches a host, until Withdraw. It
-// announces any prefixes for just as long.
+// Advertise makes the edge ready for as long as it reaches a host, until Withdraw. It announces
+// the anycast prefixes, if any, whenever the edge is ready.
 func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 	announce := func(bool) error { return nil }
 	done := func() {}
@@ -76,8 +76,8 @@ func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 	return nil
 }
 
-// Withdraw has the edge say that it is not ready, and ask visitors to connect afresh. It
-// serves all that still come, until Shutdown.
+// Withdraw makes the edge report that it is not ready, and ask visitors to open new connections.
+// The edge still serves every visitor that comes, until Shutdown.
 func (p *Proxy) Withdraw() {
 	if !p.withdrawn.Swap(true) {
 		close(p.withdrawal)

@@ -10,24 +10,24 @@ import (
 	"rouse/wakeup"
 )
 
-// replayRequested is the error with which a round trip ends when the app has ordered one. The request is
-// then as it was before, and its machine is free. Only the visitor's edge follows a replay.
+// replayRequested is the error with which a round trip ends when the app has asked for a replay.
+// The request has been rewound, and its machine is free. Only the visitor's edge follows a replay.
 type replayRequested struct{ *steer.Replay }
 
 func (replayRequested) Error() string { return "the app has asked for a replay" }
 
-// replayState is what a search knows of those so far.
+// replayState records a request's replays so far.
 type replayState struct {
-	// ticket is the visitor's own, and from the first replay on has the time of the latest.
+	// ticket is the visitor's own ticket. After a replay, its Arrived is the time of the latest replay.
 	ticket wakeup.Ticket
 	count  int
-	// latest and the app that ordered it are set until the request has fallen back from there.
+	// latest is the latest replay, and source the app that asked for it. latest is nil after a fallback.
 	latest   *steer.Replay
 	source   *route
 	fellBack bool
 }
 
-// parseReplay returns the replay that a response orders, and puts the request back. Its upload is over.
+// parseReplay returns the replay that a response asks for, and rewinds the request. The upload must have ended.
 func (x *exchange) parseReplay(resp *message.Response, order []byte) error {
 	var source steer.Source
 	if x.host != nil {
@@ -49,7 +49,7 @@ func (x *exchange) parseReplay(resp *message.Response, order []byte) error {
 	return errReplayNoMemory
 }
 
-// followReplay aims the search where an app has said, or returns why it cannot.
+// followReplay steers the request to where an app has asked, or returns why it cannot.
 func (x *exchange) followReplay(order replayRequested) error {
 	s := &x.steering
 	r := &x.steering.replays
@@ -75,7 +75,7 @@ func (x *exchange) followReplay(order replayRequested) error {
 	return nil
 }
 
-// replayTarget lets an app replay to any that a visitor, or its own machines, could reach.
+// replayTarget returns the app to replay to. An app may replay to any app that a visitor or its own machines could reach.
 func (x *exchange) replayTarget(app string) (*route, error) {
 	from := x.app
 	if app == "" || app == from.name {
@@ -92,7 +92,8 @@ func (x *exchange) replayTarget(app string) (*route, error) {
 	return to, nil
 }
 
-// fallBack aims the search back at the source of a replay that was refused, and reports whether that asked for it.
+// fallBack steers a request whose replay was refused back to the replay's source, and reports
+// whether the source had asked for that.
 func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
 	r := &x.steering.replays
 	order := r.latest
@@ -103,7 +104,7 @@ func (x *exchange) fallBack(refusal *wakeup.Refusal) bool {
 	reason := "retries_exhausted"
 	if refusal.Code == wakeup.CodeNoCandidate || refusal.Code == wakeup.CodeNoMachine {
 		reason = "no_candidate"
-	} else if order.Timeout > 0 && elapsed >= order.Timeout/2 { // a hold ends a round trip early
+	} else if order.Timeout > 0 && elapsed >= order.Timeout/2 { // a hold gives up a little before its budget ends
 		reason = "timeout"
 	}
 	r.latest = nil

@@ -78,8 +78,8 @@ func (f *failure) reply() reply {
 	return r
 }
 
-// answerWellKnown reports whether the request was for the edge itself. A challenge
-// that is not the cluster's goes on to the app.
+// answerWellKnown answers a readiness probe or an ACME challenge, and reports whether the request
+// was one. A challenge that is not the cluster's goes on to the app.
 func (x *exchange) answerWellKnown() bool {
 	if !bytes.HasPrefix(x.req.Target, []byte(wellKnown)) || x.from.caller.App != "" {
 		return false
@@ -105,8 +105,8 @@ func (x *exchange) answerWellKnown() bool {
 	return proof != ""
 }
 
-// redirectToHTTPS reports whether the app wants that, and it could be done. An edge
-// without TLS would send the visitor nowhere, unless a proxy before it has some.
+// redirectToHTTPS answers with a redirect if the port has force_https, and reports whether it did.
+// An edge without TLS does not redirect, unless a trusted proxy in front of it has TLS.
 func (x *exchange) redirectToHTTPS(port *machine.Port) bool {
 	if port == nil || !port.ForceHTTPS || x.from.caller.App != "" || x.from.Secure && x.from.Trusted == nil {
 		return false
@@ -118,7 +118,7 @@ func (x *exchange) redirectToHTTPS(port *machine.Port) bool {
 	}
 	name, hasPort := hostName(x.req.Host)
 	location := string(name)
-	// A visitor that has named no port has come through 80, and 443 will be there too.
+	// A visitor who named no port came through 80, and will find 443 at the same address.
 	if hasPort && !info.Stated && securePort != machine.PortHTTPS {
 		location = net.JoinHostPort(location, strconv.Itoa(securePort))
 	}

@@ -8,8 +8,8 @@ import (
 	"rouse/wakeup"
 )
 
-// This is the whole policy for trying a request again. A request that is repeatable is a GET,
-// HEAD or OPTIONS with nothing left to stream.
+// This file is the whole policy for trying a request again. A request is repeatable if it is a GET,
+// HEAD or OPTIONS with no body left to stream.
 //
 //	What happened                                Which requests   Where they go
 //	an upstream turned the stream away unseen    any              the same machine or host, 5 times
@@ -19,8 +19,8 @@ import (
 //	a host was lost with the request             repeatable       another gate, twice
 //	the app asked for a replay                   any              where it says, 10 times
 //
-// In each case a body that streams has to have been kept. Streams turned away and hosts lost are counted
-// anew at each place that a request is steered or replayed to.
+// In each case a body that streams must have been kept. The counts of unprocessed streams and lost
+// hosts start again at each target that a request is steered or replayed to.
 const (
 	maxUnprocessed = 5
 	maxHostLosses  = 2
@@ -30,7 +30,7 @@ const (
 // errUndelivered means that the machine took no connection, and so has not seen the request.
 var errUndelivered = errors.New("the machine took no connection")
 
-// resends is what has made a request be sent again, since its search came to the current place.
+// resends counts what has made a request be sent again since it came to its current target.
 type resends struct {
 	unprocessed, hostLosses int
 	// dropped is set if a reused connection to the current machine has ended with no answer.
@@ -57,9 +57,9 @@ func (x *exchange) sendAgain(outcome error, reused bool) bool {
 		return false
 	case x.host != nil:
 		x.resends.hostLosses++
-		return reused && x.survivesHostLoss() && !x.host.Lost() // an old link may have died by itself
+		return reused && x.survivesHostLoss() && !x.host.Lost() // an old link may have died while its host lives
 	}
-	// Most likely the app had closed the idle connection. When a new one ends so, the request itself may be the cause.
+	// Most likely the app had closed the idle connection. If a new connection ends so too, the request itself may be the cause.
 	x.resends.dropped = true
 	return reused && x.repeatable()
 }
@@ -68,13 +68,13 @@ func (x *exchange) survivesHostLoss() bool {
 	return x.repeatable() && x.resends.hostLosses <= maxHostLosses
 }
 
-// killedApp reports whether a dial has failed because the app died with the request, which then
-// must not go on to the next machine.
+// killedApp reports whether a dial failed because the app died while it had the request. Such a
+// request must not go on to the next machine, which it might kill too.
 func (x *exchange) killedApp(dialErr error) bool {
 	return x.resends.dropped && errors.Is(dialErr, syscall.ECONNREFUSED)
 }
 
-// machineOutcome takes the outcome of the last round trip to a machine.
+// machineOutcome translates the outcome of the last round trip to a machine into what the visitor is told.
 func (x *exchange) machineOutcome(outcome error) error {
 	switch {
 	case outcome == nil:
@@ -86,7 +86,7 @@ func (x *exchange) machineOutcome(outcome error) error {
 	return outcome
 }
 
-// hostOutcome takes the outcome of the last round trip to a host. It returns a *wakeup.Refusal
+// hostOutcome translates the outcome of the last round trip to a host. It returns a *wakeup.Refusal
 // only if the request may go elsewhere.
 func (x *exchange) hostOutcome(outcome error) error {
 	switch {
@@ -103,7 +103,7 @@ func (x *exchange) hostOutcome(outcome error) error {
 	return outcome
 }
 
-// admitAgain reports whether the outcome of a delivery sends the request back to the same gate.
+// admitAgain reports whether the outcome of sendToMachine sends the request back to the same gate.
 func (x *exchange) admitAgain(outcome error) bool {
 	again := outcome != nil && errors.Is(outcome, errUndelivered)
 	if again {
@@ -112,8 +112,8 @@ func (x *exchange) admitAgain(outcome error) bool {
 	return again
 }
 
-// attemptAgain takes the outcome of a step of the search. It reports whether there is another
-// step, and if not, what the request ends with.
+// attemptAgain reports whether the outcome of an attempt calls for another attempt. If not, final
+// is what the request ends with.
 func (x *exchange) attemptAgain(outcome error) (again bool, final error) {
 	s := &x.steering
 	if outcome == nil {

@@ -11,26 +11,32 @@ import (
 	"rouse/proxy/internal/upstream"
 )
 
-// send makes round trips to one machine or host, until one is not worth repeating. It returns
-// the error of open, or else that of the last round trip.
+// send makes round trips to one machine or host, until retry.go says to stop. It returns either
+// the error of open, or the error of the last round trip.
 func (x *exchange) send(open func(upstream.Constraints) (message.Upstream, error)) (dialErr, err error) {
 	x.resends.dropped = false
-	for constraints := (upstream.Constraints{Raw: x.ingress.Raw, Arrived: x.arrived, Memory: x.app.bodies}); ; constraints.Fresh = true {
+	constraints := upstream.Constraints{Raw: x.ingress.Raw, Arrived: x.arrived, Memory: x.app.bodies}
+	for {
 		up, dialErr := open(constraints)
 		if dialErr != nil {
 			return dialErr, nil
 		}
 		reused := up.Reused()
-		if err := x.roundTripAndRelease(up); !x.sendAgain(err, reused) {
-			return nil, err
+		outcome := x.roundTripAndRelease(up)
+		if !x.sendAgain(outcome, reused) {
+			return nil, outcome
 		}
+		constraints.Fresh = true
 	}
 }
 
-// roundTripAndRelease lets Cancel reach the upstream for the time of one round trip.
+// roundTripAndRelease makes one round trip, during which Cancel can close the upstream, and then gives the upstream back.
 func (x *exchange) roundTripAndRelease(up message.Upstream) (err error) {
 	clean := false
-	defer func() { up.Release(x.setUpstream(nil) && clean) }()
+	defer func() {
+		notCancelled := x.setUpstream(nil)
+		up.Release(notCancelled && clean)
+	}()
 	if !x.setUpstream(up) {
 		return errClientLeft
 	}
@@ -38,8 +44,8 @@ func (x *exchange) roundTripAndRelease(up message.Upstream) (err error) {
 	return err
 }
 
-// roundTrip sends the request and passes the response on. A body that is still arriving goes up
-// in its own goroutine meanwhile. It reports whether both messages are complete on the upstream.
+// roundTrip sends the request and passes the response on. A body that is still arriving is uploaded
+// by another goroutine meanwhile. clean reports whether the upstream can take another request.
 func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	up.SetWatch(socket.Watch{Timer: &x.timer, Client: x.conn})
 	if x.conn != nil {
@@ -58,10 +64,12 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 		x.trace = nil
 	}
 	if order := resp.Value("fly-replay"); order != nil && !x.from.isEdge {
-		return upload.finish(false) && resp.Body == nil && resp.Status >= http.StatusOK, x.parseReplay(resp, order)
+		sentAll := upload.finish(false)
+		clean = sentAll && resp.Body == nil && resp.Status >= http.StatusOK
+		return clean, x.parseReplay(resp, order)
 	}
 	if x.body != nil {
-		x.body.Record(0)
+		x.body.Record(0) // no replay can follow, so the body need not be kept
 	}
 	if resp.Status == http.StatusSwitchingProtocols {
 		return false, x.switchProtocols(up, resp, upload)
@@ -75,7 +83,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	return upload.finish(wantsRest), nil
 }
 
-// readFinalResponse passes interim responses on, and stops at any other.
+// readFinalResponse passes interim responses on to the client, and returns the first other response.
 func (x *exchange) readFinalResponse(up message.Upstream, upload *upload) (resp *message.Response, err error) {
 	for first := true; ; first = false {
 		if x.host != nil {
@@ -114,18 +122,18 @@ func (x *exchange) writeResponse(resp *message.Response) error {
 	if isWriteError(err) {
 		return socket.ErrHungUp
 	} else if err != nil {
-		_ = x.out.Flush() // the client gets as much as there was, and then the break
+		_ = x.out.Flush() // the client gets as much as the app sent, and then a broken connection
 		return x.explainBrokenResponse(err)
 	}
 	return nil
 }
 
-// wouldOpenWebSocket reports whether a client of HTTP/2 would take an ordinary response for the start of its WebSocket.
+// wouldOpenWebSocket reports whether an HTTP/2 client would take an ordinary response for the start of its WebSocket.
 func (x *exchange) wouldOpenWebSocket(status int) bool {
 	return x.req.Upgrade && x.from.Version == "2" && status < http.StatusMultipleChoices
 }
 
-// switchProtocols leaves the client and the upstream to each other, until both have finished.
+// switchProtocols tunnels between the client and the upstream, until both have finished.
 func (x *exchange) switchProtocols(up message.Upstream, resp *message.Response, upload *upload) error {
 	if !x.req.Upgrade {
 		return badResponse(message.Malformed("it switches protocols, and the client did not ask to"))

@@ -11,19 +11,19 @@ import (
 	"rouse/wakeup"
 )
 
-// route is all that a request needs of its app.
+// route is an app as the proxy knows it. The embedded wakeup.Route chooses among the app's hosts.
 type route struct {
-	// name is the app's, and nameText the same as bytes, which a link needs for each request.
+	// nameText is name as bytes, which a link needs for each request.
 	name     string
 	nameText []byte
 	*wakeup.Route
 	metrics appMetrics
 	bodies  *message.MemoryBudget
-	// slots counts the app's visitors' streams and raw connections.
+	// slots counts the app's open streams and raw connections from visitors.
 	slots atomic.Int64
 }
 
-// SetRoute sends an app's requests along a route, or with nil to nowhere.
+// SetRoute sets an app's route, or with nil removes it.
 func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 	if to == nil {
 		p.routes.set(app, nil)
@@ -52,8 +52,8 @@ func (p *Proxy) routeAt(name []byte) *route {
 	return p.routeOf(p.certs.AppAt(name))
 }
 
-// hostName returns a Host without its port or a final dot, or nil if the port is not
-// one: the app is told the Host, and trusts it.
+// hostName returns a Host field without its port or a final dot. It returns nil if the port is not
+// a number, since the app is given the Host field and trusts it.
 func hostName(host []byte) (name []byte, hasPort bool) {
 	name, port, hasPort := bytes.Cut(host, []byte{':'})
 	if len(bytes.TrimLeft(port, "0123456789")) > 0 {
@@ -62,7 +62,7 @@ func hostName(host []byte) (name []byte, hasPort bool) {
 	return bytes.TrimSuffix(name, []byte{'.'}), hasPort
 }
 
-// publicConfig returns nil for no route, and for an app that takes no visitors.
+// publicConfig returns the app's config, or nil if r is nil or the app takes no visitors.
 func (r *route) publicConfig() *machine.Config {
 	if r != nil {
 		if config := r.Config(); config != nil && config.Wake.IsPublic() {
@@ -72,19 +72,19 @@ func (r *route) publicConfig() *machine.Config {
 	return nil
 }
 
-// route finds the request's app, and the port of it that the request has come to.
-func (x *exchange) route() (r *route, port *machine.Port, refused *failure) {
+// route finds the request's app by its host name, and the app's port that the request came to.
+func (x *exchange) route() (r *route, port *machine.Port, failed *failure) {
 	var config *machine.Config
 	x.ingress = machine.Ingress{Port: x.from.port}
 	if x.from.caller.App != "" {
-		r, config, refused = x.routePrivately()
+		r, config, failed = x.routePrivately()
 	} else {
 		name, _ := hostName(x.req.Host)
 		r = x.proxy.routeAt(toLower(name))
 		config = r.publicConfig()
 	}
-	if refused != nil {
-		return nil, nil, refused
+	if failed != nil {
+		return nil, nil, failed
 	} else if config == nil {
 		return nil, nil, unknownHost(x.req.Host, x.proxy.suffix)
 	}
@@ -114,7 +114,7 @@ func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
 	return r, r.Gate()
 }
 
-// idleTimeoutAt returns the app's limit on silence for a door, or zero.
+// idleTimeoutAt returns the idle_timeout of the app's service at an ingress, or zero.
 func (r *route) idleTimeoutAt(ingress machine.Ingress) time.Duration {
 	if config := r.Config(); config != nil {
 		if service, _ := config.ServiceAt(ingress); service >= 0 {

@@ -15,8 +15,8 @@ import (
 	"rouse/wakeup"
 )
 
-// dispatchOrAnswer is dispatch, but for the requests that the edge answers: by an app's rules,
-// with its waiting page, or because it has its share of the node's slots.
+// dispatchOrAnswer calls dispatch, unless the edge answers the request itself: by one of the app's
+// rules, with the waiting page, or with an error because the app has used up its share of slots.
 func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, preference *steer.Preference) error {
 	r := x.app
 	if x.stream != nil || x.ingress.Raw { // a stream costs its client little, and a raw connection may stay for long
@@ -53,7 +53,7 @@ func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, preference *s
 		return nil
 	}
 	x.app = r
-	ticket.Again = true // it waits for something else, as long as any request would
+	ticket.Again = true // the request is not waiting for a wake, so it gets its whole budget
 	return x.dispatch(ticket, preference)
 }
 
@@ -76,13 +76,15 @@ func (x *exchange) matchRule(rules []machine.Rule) *machine.Rule {
 	return nil
 }
 
-// answerByRule lets an app that is awake anyway speak for itself.
+// answerByRule answers with a rule's response. Unless the rule says always, an app that is awake answers for itself.
 func (x *exchange) answerByRule(rule *machine.Rule) error {
 	status := cmp.Or(rule.Status, http.StatusOK)
 	if !rule.Always {
-		if err := x.forwardIfRunning(); !isRefusal(err) && !errors.As(err, new(replayRequested)) {
+		err := x.forwardIfRunning()
+		if !isRefusal(err) && !errors.As(err, new(replayRequested)) {
 			return err
-		} else if unservable := x.app.Unservable(); unservable != nil && status/100 == 2 {
+		}
+		if unservable := x.app.Unservable(); unservable != nil && status/100 == 2 {
 			return unservable
 		}
 	}
@@ -103,8 +105,8 @@ func (x *exchange) forwardIfRunning() error {
 	return errAsleep
 }
 
-// isNavigation reports whether a browser is loading a page into a tab. Browsers say so only
-// to secure origins, and elsewhere only a navigation has both of the other fields.
+// isNavigation reports whether a browser is loading a page into a tab. Browsers send Sec-Fetch-Mode
+// only to secure origins. Elsewhere, only a navigation has both of the other two fields.
 func (x *exchange) isNavigation() bool {
 	field := func(name string) string { return string(x.req.Value(name)) }
 	if string(x.req.Method) != http.MethodGet || x.req.Length != 0 || x.req.Upgrade {

@@ -19,15 +19,13 @@ const (
 	maxKeepAwake     = 24 * time.Hour
 )
 
-// answerSelf reports whether the request was a machine's to its own host.
+// answerSelf answers a machine's request to its own host, and reports whether the request was one.
 //
-//	POST   /awake[/NAME]?ttl=5m   hold the machine awake, or renew the hold
-//	DELETE /awake[/NAME]          end the hold
-//	POST   /sleep                 sleep once its requests have finished
+//	POST   /awake[/NAME]?ttl=5m   begin or renew a keep-awake
+//	DELETE /awake[/NAME]          end the keep-awake
+//	POST   /sleep                 sleep once the machine's requests have finished
 func (x *exchange) answerSelf() bool {
-	if x.from.caller.App == "" {
-		return false
-	} else if name, _ := hostName(x.req.Host); x.from.caller.Dialled.Addr() != machine.SelfAddress && (x.from.target != "" || string(toLower(name)) != machine.SelfName) {
+	if x.from.caller.App == "" || !x.isForSelf() {
 		return false
 	}
 	result, err := x.serveSelf()
@@ -45,6 +43,15 @@ func (x *exchange) answerSelf() bool {
 	return true
 }
 
+// isForSelf goes by the address that the machine dialled, or if that names no app, by the Host field.
+func (x *exchange) isForSelf() bool {
+	if x.from.caller.Dialled.Addr() == machine.SelfAddress {
+		return true
+	}
+	name, _ := hostName(x.req.Host)
+	return x.from.target == "" && string(toLower(name)) == machine.SelfName
+}
+
 type selfResult struct {
 	OK        bool      `json:"ok"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
@@ -54,7 +61,7 @@ func (x *exchange) serveSelf() (selfResult, error) {
 	path, query, _ := strings.Cut(string(x.req.Target), "?")
 	verb, name, _ := strings.Cut(strings.Trim(path, "/"), "/")
 	if len(name) > 100 {
-		return selfResult{}, machine.Errorf(machine.ErrInvalid, "a hold's name has 100 bytes at most")
+		return selfResult{}, machine.Errorf(machine.ErrInvalid, "a keep-awake's name has 100 bytes at most")
 	}
 	switch string(x.req.Method) + " " + verb {
 	case "POST awake", "PUT awake":
@@ -76,7 +83,7 @@ func (x *exchange) serveSelf() (selfResult, error) {
 	return selfResult{}, machine.Errorf(machine.ErrInvalid, "%s takes POST /awake?ttl=5m, DELETE /awake and POST /sleep", machine.SelfName)
 }
 
-// keepAwakeTTL refuses whatever else may be meant as the time, which would be taken for a minute.
+// keepAwakeTTL reads ?ttl. It refuses other parameters and a body, since a time given there would silently become the default.
 func (x *exchange) keepAwakeTTL(query string) (time.Duration, error) {
 	values, _ := url.ParseQuery(query)
 	text := cmp.Or(values.Get("ttl"), defaultKeepAwake.String())

@@ -12,11 +12,11 @@ import (
 // sessionTicketDays is how long crypto/tls honours a ticket.
 const sessionTicketDays = 7
 
-// sessionKeys gives every edge of a cluster the same keys for TLS session tickets, with nothing to
-// replicate: each day's come from the cluster key. Without that key, crypto/tls makes its own.
+// sessionKeys gives every edge of a cluster the same keys for TLS session tickets. Each day's key is
+// derived from the cluster key, so nothing is replicated. Without a cluster key, crypto/tls makes its own.
 type sessionKeys struct {
 	key *peer.Key
-	// day is the one that the config's keys are for, counted from 1970.
+	// day is the day that the config's keys are for, counted from 1970.
 	day atomic.Int64
 }
 

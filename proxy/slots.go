@@ -24,7 +24,7 @@ func (s *connSlots) takeBelow(limit int64) bool {
 	return false
 }
 
-// takeForStream leaves the last quarter of the slots to connections, and to the requests of other edges.
+// takeForStream takes a slot for a stream. A visitor's stream leaves the last quarter of the slots to connections and to other edges.
 func (s *connSlots) takeForStream(fromEdge bool) bool {
 	if fromEdge {
 		return s.takeBelow(s.size)

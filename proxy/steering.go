@@ -6,12 +6,12 @@ import (
 	"rouse/wakeup"
 )
 
-// steering is how far a request has got in finding a machine. It goes through the places that the
-// visitor or a replay has asked for, and makes a wakeup.Journey for each.
+// steering is how far a request has got in finding a machine. A target is a region or a machine that
+// the visitor or a replay has asked for, or else anywhere. steering runs a wakeup.Search for each in turn.
 type steering struct {
 	route  *route
 	ticket wakeup.Ticket
-	// current is the current one, and later has the rest.
+	// current is the target that is being searched, and remaining has the targets after it.
 	current   wakeup.Steer
 	remaining []wakeup.Steer
 	// fields tell the app how it came to get the request.
@@ -28,19 +28,19 @@ type steering struct {
 type steeringState uint8
 
 const (
-	// beforeSearch is before the place's first step, and pastPlace after its last.
+	// The state is that of the search for the current target.
 	beforeSearch steeringState = iota
 	searching
 	afterSearch
 )
 
-// begin starts a search, which needs end. course is nil for anywhere.
+// begin starts steering a request, and needs a call of end. preference is nil for anywhere.
 func (s *steering) begin(r *route, ticket wakeup.Ticket, preference *steer.Preference) {
 	s.replays = replayState{ticket: ticket}
 	s.redirect(r, ticket, preference)
 }
 
-// redirect starts afresh from the first place on a course.
+// redirect starts afresh from the first target of a preference. notes are header fields for the app.
 func (s *steering) redirect(r *route, ticket wakeup.Ticket, preference *steer.Preference, notes ...message.Field) {
 	s.route = r
 	s.ticket = ticket
@@ -49,13 +49,13 @@ func (s *steering) redirect(r *route, ticket wakeup.Ticket, preference *steer.Pr
 	s.current = wakeup.Steer{}
 	s.remaining = nil
 	if preference != nil {
-		places := preference.Steers()
-		s.current = places[0]
-		s.remaining = places[1:]
+		targets := preference.Steers()
+		s.current = targets[0]
+		s.remaining = targets[1:]
 	}
 }
 
-// tryAdmit gives a pass if there is nothing to choose or wait for, which spares most requests a journey.
+// tryAdmit returns a pass if a machine on this node can take the request at once, which spares most requests a search.
 func (s *steering) tryAdmit() (wakeup.Pass, bool) {
 	if s.state != beforeSearch || s.undelivered {
 		return wakeup.Pass{}, false
@@ -63,12 +63,14 @@ func (s *steering) tryAdmit() (wakeup.Pass, bool) {
 	return s.route.TryAdmit(&s.current)
 }
 
-// next returns the next step, or the refusal with which the place's journey ends.
+// next returns the search's next step, or the refusal with which the search for the current target ends.
 func (s *steering) next() (wakeup.Step, error) {
 	if s.state == beforeSearch {
 		ticket := s.ticket
 		ticket.Again = ticket.Again || s.undelivered
-		s.state, s.search, s.undelivered = searching, s.route.Begin(ticket, s.current), false
+		s.search = s.route.Begin(ticket, s.current)
+		s.state = searching
+		s.undelivered = false
 	}
 	step, err := s.search.Next()
 	if err != nil {
@@ -77,7 +79,7 @@ func (s *steering) next() (wakeup.Step, error) {
 	return step, err
 }
 
-// continues takes the outcome of a step, and reports whether the place has another.
+// continues gives the search the outcome of a step, and reports whether the search has another step.
 func (s *steering) continues(outcome error) bool {
 	if s.state == searching && s.search.Continue(outcome) {
 		return true
@@ -86,7 +88,7 @@ func (s *steering) continues(outcome error) bool {
 	return false
 }
 
-// advance moves on, and reports whether there was a place to move to. The app is told of a machine that is passed over.
+// advance moves to the next target, and reports whether there is one. The app is told if a preferred machine was passed over.
 func (s *steering) advance() bool {
 	if len(s.remaining) == 0 {
 		return false

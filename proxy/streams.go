@@ -26,9 +26,10 @@ func (d *downstream) serveHTTP2() {
 
 // streamOptions returns what a visitor's HTTP/2 and a multiplexed link share.
 func (d *downstream) streamOptions() http2.ServerOptions {
-	return http2.ServerOptions{Options: http2.Options{OnPanic: d.proxy.reportPanic}, Closing: d.closing, NewHandler: func(stream *http2.Stream) http2.Handler {
+	newHandler := func(stream *http2.Stream) http2.Handler {
 		return &exchange{proxy: d.proxy, from: d, out: stream, stream: stream}
-	}}
+	}
+	return http2.ServerOptions{Options: http2.Options{OnPanic: d.proxy.reportPanic}, Closing: d.closing, NewHandler: newHandler}
 }
 
 func (d *downstream) serveStreams(server *http2.Server) {
@@ -43,7 +44,7 @@ func (d *downstream) serveStreams(server *http2.Server) {
 	}
 }
 
-// Serve implements http2.Handler. A stream takes a connection's slot, since it takes a connection to its app.
+// Serve implements http2.Handler. A stream takes a slot as a connection does, since it needs a connection to its app.
 func (x *exchange) Serve(req *message.Request, err error) {
 	defer x.proxy.recoverPanic()
 	x.timer.Start(x.proxy.opts.HeadTimeout)

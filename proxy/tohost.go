@@ -11,11 +11,11 @@ import (
 	"rouse/wakeup"
 )
 
-// hostGrace lets the host, which enforces the limits on holding and on silence,
-// say so before the edge gives up on it.
+// hostGrace is added to the edge's timeouts. The host enforces the budget and the idle timeout, and
+// so gets to say which ran out before the edge gives up on it.
 const hostGrace = 2 * time.Second
 
-// KeepLinks keeps a link open to a host ahead of its requests, until the host is replaced.
+// KeepLinks keeps a link open to a host ahead of any request, until the router replaces that Peer.
 func (p *Proxy) KeepLinks(host *wakeup.Peer) {
 	links := p.linksTo(host)
 	p.background.Go(func() {
@@ -25,7 +25,7 @@ func (p *Proxy) KeepLinks(host *wakeup.Peer) {
 	})
 }
 
-// linksTo starts the watch on a host, if there is none yet.
+// linksTo returns the links to a host. The first call for a host starts monitoring it.
 func (p *Proxy) linksTo(host *wakeup.Peer) *link.Host {
 	if known, ok := p.hosts.Load(host); ok {
 		return known.(*link.Host)
@@ -50,8 +50,8 @@ func (p *Proxy) untilReplaced(host *wakeup.Peer) (context.Context, context.Cance
 	return ctx, cancel
 }
 
-// sendToHost takes a request to another host's gate. It fails with a *wakeup.Refusal if the
-// request is as it was, and may go elsewhere.
+// sendToHost takes a request to another host's gate. It fails with a *wakeup.Refusal only if the
+// request has been rewound, and may go elsewhere.
 func (x *exchange) sendToHost(step *wakeup.Step) error {
 	links := x.proxy.linksTo(step.Peer)
 	links.Enter()
@@ -83,7 +83,7 @@ func (x *exchange) sendToHost(step *wakeup.Step) error {
 	return wakeup.Unreachable(x.app.name)
 }
 
-// beginToHost comes when a host is about to get the request.
+// beginToHost starts the timer and adds the Rouse-Hop field, just before the request is sent to a host.
 func (x *exchange) beginToHost(step *wakeup.Step) {
 	now := time.Now()
 	x.timer.Start(x.idleTimeout + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
@@ -97,9 +97,10 @@ func (x *exchange) beginToHost(step *wakeup.Step) {
 	}
 }
 
-// readHostResponse reads up to the next response that is the app's, or the host's error.
+// readHostResponse skips the link's own interim responses, and returns the next response of the app or error of the host.
 func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*message.Response, error) {
-	for held := false; ; {
+	held := false
+	for {
 		resp, err := x.readWatchingClient(up, upload, held)
 		if err != nil {
 			return nil, err
@@ -119,8 +120,8 @@ func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*messa
 	}
 }
 
-// readWatchingClient ends the wait of a request that its host holds as soon as the client leaves,
-// so that the host frees its place in line and no app gets it.
+// readWatchingClient reads a response. While the host holds the request, it cancels the request as
+// soon as the client leaves, so that the host frees the request's place and no app gets it.
 func (x *exchange) readWatchingClient(up message.Upstream, upload *upload, held bool) (*message.Response, error) {
 	if held && x.conn != nil {
 		defer x.watchClientAfter(upload)()

@@ -16,10 +16,10 @@ import (
 	"rouse/wakeup"
 )
 
-// h2ResendLimit is how much of a body can have gone to an HTTP/2 app that then turns its stream away.
+// h2ResendLimit is how much of a body is kept in case an HTTP/2 app refuses its stream.
 const h2ResendLimit = 256 << 10
 
-// sendToMachine sends a request to the machine of a pass, and gives the pass back.
+// sendToMachine sends a request to the machine that a pass names, and returns the pass to its gate.
 func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	var unreachable error
 	defer func() {
@@ -58,7 +58,7 @@ func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	return errUndelivered
 }
 
-// beginToMachine comes when an app is about to get the request.
+// beginToMachine starts the timer and decides how much of the body to keep, just before the request is sent to an app.
 func (x *exchange) beginToMachine(to *wakeup.Backend) {
 	x.timer.Start(x.idleTimeout)
 	if x.waitedFor != "" {
@@ -85,12 +85,12 @@ func (x *exchange) replayLimit() int {
 	return message.MaxReplay
 }
 
-// idleTimeoutOr returns an app's limit on silence, or if it has none the node's.
-func (x *exchange) idleTimeoutOr(apps time.Duration) time.Duration {
+// idleTimeoutOr returns an app's own idle timeout, or if that is zero, the node's.
+func (x *exchange) idleTimeoutOr(own time.Duration) time.Duration {
 	if x.ingress.Raw {
-		return cmp.Or(apps, rawIdleTimeout)
+		return cmp.Or(own, rawIdleTimeout)
 	}
-	return cmp.Or(apps, x.proxy.opts.SilenceTimeout)
+	return cmp.Or(own, x.proxy.opts.SilenceTimeout)
 }
 
 func explainDial(addr string, err error) error {

@@ -10,8 +10,7 @@ import (
 
 var errTunnelPanicked = errors.New("the tunnel panicked")
 
-// tunnel moves bytes both ways until both sides have finished, either
-// fails, or their timer finds them silent.
+// tunnel copies bytes both ways until both sides have finished, either fails, or the idle timeout ends.
 func (p *Proxy) tunnel(a, b message.Tunnel) {
 	var ending sync.Once
 	copyRaw := func(to, from message.Tunnel) {
@@ -30,8 +29,8 @@ func (p *Proxy) tunnel(a, b message.Tunnel) {
 	other.Wait()
 }
 
-// endBoth aborts after a failed read, since a close would pass for the end of the stream.
-// After a failed write, what that side had sent may still be on its way to the other.
+// endBoth aborts both sides after a failed read, since an orderly close would pass for the end of the
+// stream. After a failed write it closes them, since what that side had sent may still be on its way.
 func endBoth(a, b message.Tunnel, cause error) {
 	end := message.Tunnel.Abort
 	if isWriteError(cause) || errors.Is(cause, socket.ErrIdleTimeout) {

@@ -63,7 +63,7 @@ func (u *upload) finish(wantsRest bool) bool {
 	return u.stop() == nil && over
 }
 
-// stop ends the upload if it is under way, and returns how it ended.
+// stop ends the upload if it is under way, and returns the upload's error.
 func (u *upload) stop() error {
 	if u == nil {
 		return nil
