@@ -98,7 +98,9 @@ func conform(t *testing.T, driver machine.Driver, flags []string) {
 	checks := everyDriver
 	more := ""
 	if driver != machine.Process {
-		checks, more, flags = append(checks, everySandbox...), withVolume, append(flags, newWorld(t)...)
+		checks = append(checks, everySandbox...)
+		more = withVolume
+		flags = append(flags, newWorld(t)...)
 	}
 	if driver == machine.Container {
 		checks = append(checks, containersOnly...)

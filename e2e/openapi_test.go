@@ -192,7 +192,8 @@ func (c *contract) cluster(gone *node) {
 	c.use(c.want(201, "POST /v1/tokens", `{"scope":"read","expires_in":"1h"}`))
 	c.want(200, "GET /v1/tokens", "")
 	c.want(200, "DELETE /v1/tokens/{id}", "")
-	c.values["hostname"], c.values["name"] = "shop.example.com", "host"
+	c.values["hostname"] = "shop.example.com"
+	c.values["name"] = "host"
 	c.want(200, "PUT /v1/certificates/{hostname}", `{"app":"demo"}`)
 	c.want(200, "GET /v1/certificates", "", "shop.example.com")
 	c.want(200, "DELETE /v1/certificates/{hostname}", "")

@@ -37,7 +37,8 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 	if driver == machine.Container {
 		FindProgram(t, "runc")
 		return flags
-	} else if driver == machine.QEMU {
+	}
+	if driver == machine.QEMU {
 		FindProgram(t, "qemu-system-x86_64")
 		flags = append(flags, "--accel", "tcg")
 	}

@@ -14,7 +14,12 @@ var chaosScenario = Scenario{
 	Name:    "chaos",
 	Summary: "Kill, pause and cut off nodes and fill their disks, and check that nothing is lost",
 	Defaults: withOpenLoop(100, Options{
-		Faults: 100, Seed: 1, Hosts: 3, Apps: 6, Idle: 500 * time.Millisecond, Budget: 3 * time.Second,
+		Faults: 100,
+		Seed:   1,
+		Hosts:  3,
+		Apps:   6,
+		Idle:   500 * time.Millisecond,
+		Budget: 3 * time.Second,
 	}),
 	run:            runChaos,
 	injectsFaults:  true,
@@ -23,6 +28,11 @@ var chaosScenario = Scenario{
 
 func runChaos(ctx context.Context, h *harness.Harness, o Options) error {
 	return chaos.Run(ctx, h, chaos.Options{
-		Faults: o.Faults, Seed: o.Seed, Hosts: o.Hosts, Apps: o.Apps, Idle: o.Idle, Budget: o.Budget,
+		Faults: o.Faults,
+		Seed:   o.Seed,
+		Hosts:  o.Hosts,
+		Apps:   o.Apps,
+		Idle:   o.Idle,
+		Budget: o.Budget,
 	})
 }

@@ -42,7 +42,9 @@ type downstream struct {
 
 func newDownstream(p *Proxy, conn net.Conn, edge bool) *downstream {
 	d := &downstream{proxy: p, conn: socket.NewConn(conn), isEdge: edge}
-	d.Remote, d.Local, d.Region = addrPortOf(conn.RemoteAddr()), addrPortOf(conn.LocalAddr()), p.opts.Region
+	d.Remote = addrPortOf(conn.RemoteAddr())
+	d.Local = addrPortOf(conn.LocalAddr())
+	d.Region = p.opts.Region
 	return d
 }
 

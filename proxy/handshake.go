@@ -41,7 +41,12 @@ func (p *Proxy) ServeTLS(from, plain net.Listener, ca ACME) {
 			cancel()
 		})
 		p.certs.KeepOrdering(ctx, certs.Authority{
-			Directory: ca.Directory, Email: ca.Email, Roots: ca.Roots, Edge: p.opts.Name, HTTP: addrPortOf(plain.Addr()), HTTPS: secure,
+			Directory: ca.Directory,
+			Email:     ca.Email,
+			Roots:     ca.Roots,
+			Edge:      p.opts.Name,
+			HTTP:      addrPortOf(plain.Addr()),
+			HTTPS:     secure,
 		})
 	})
 }

@@ -79,7 +79,8 @@ func TestTargetsBodiesAndTrailersCrossBetweenVersions(t *testing.T) {
 	withEitherApp(t, func(t *testing.T, f *fixture, client *http.Client, version int) {
 		f.serveApp(func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
-			w.Header()["Content-Type"], w.Header()["Set-Cookie"] = nil, []string{"a=1", "b=2"}
+			w.Header()["Content-Type"] = nil
+			w.Header()["Set-Cookie"] = []string{"a=1", "b=2"}
 			w.Header().Set("Rouse-Error", "forged")
 			w.Header().Set("Seen", fmt.Sprint(r.ProtoMajor, " ", r.Method, " ", r.RequestURI, " ", r.Host, " ", r.Header["Fly-Client-Ip"], r.Header["Cookie"]))
 			if r.Method == http.MethodHead {
@@ -93,7 +94,9 @@ func TestTargetsBodiesAndTrailersCrossBetweenVersions(t *testing.T) {
 		payload := strings.Repeat("0123456789", 200_000)
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, "http://app.test/a%2Fb//c?x=%20;y", struct{ io.Reader }{strings.NewReader(payload)})
 		Check(t, err)
-		req.Trailer, req.Header["Fly-Client-Ip"], req.Header["Cookie"] = http.Header{"Sum": {"7"}}, []string{"6.6.6.6"}, []string{`a={"b":1}; c=2`}
+		req.Trailer = http.Header{"Sum": {"7"}}
+		req.Header["Fly-Client-Ip"] = []string{"6.6.6.6"}
+		req.Header["Cookie"] = []string{`a={"b":1}; c=2`}
 		resp, text := f.do(client, req)
 		Equal(t, "the echo is whole", text == payload, true)
 		Equal(t, "the app saw", resp.Header.Get("Seen"), fmt.Sprint(version, ` PUT /a%2Fb//c?x=%20;y app.test [127.0.0.1] [a={"b":1}; c=2]`))
@@ -211,12 +214,14 @@ func (c *frames) outcome(id uint32) string {
 		frame, err := c.ReadFrame()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return "nothing"
-		} else if err != nil {
+		}
+		if err != nil {
 			return "closed"
 		}
 		if headers, ok := frame.(*xhttp2.MetaHeadersFrame); ok && headers.StreamID == id {
 			return headers.PseudoValue("status")
-		} else if _, ok := frame.(*xhttp2.RSTStreamFrame); ok && frame.Header().StreamID == id {
+		}
+		if _, ok := frame.(*xhttp2.RSTStreamFrame); ok && frame.Header().StreamID == id {
 			return "reset"
 		}
 	}

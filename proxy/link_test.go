@@ -97,7 +97,8 @@ func (r *relay) pump(to, from *net.TCPConn, isBulk *atomic.Bool, number int64) {
 		if err == io.EOF { //nolint:errorlint // a socket returns it bare
 			_ = to.CloseWrite()
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			_ = to.SetLinger(0)
 			to.Close()
 			return

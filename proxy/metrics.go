@@ -27,7 +27,10 @@ func newMetrics(registry prometheus.Registerer, slots *connSlots, bodies *messag
 	with := promauto.With(registry)
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_connections", Help: "Open connections and streams."},
 		func() float64 { return float64(slots.used.Load()) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "rouse_proxy_body_bytes", Help: "Memory for bodies that are held, on their way in streams, or may be sent again."},
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rouse_proxy_body_bytes",
+		Help: "Memory for bodies that are held, on their way in streams, or may be sent again.",
+	},
 		func() float64 { return float64(bodies.Used()) })
 	if registry != nil {
 		registry.MustRegister(expiries{table})

@@ -72,7 +72,9 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	}
 	caller := from.App
 	dialled := from.Dialled
-	d.caller, d.Caller, d.machines = from, caller, machines
+	d.caller = from
+	d.Caller = caller
+	d.machines = machines
 	if !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
 		return nil, nil
 	}
@@ -121,7 +123,8 @@ func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
 	config := r.configFor(x.from.caller.App)
 	if r == nil {
 		return nil, nil, unknownHost(x.req.Host, machine.PrivateSuffixes[0])
-	} else if config == nil {
+	}
+	if config == nil {
 		return nil, nil, notAllowed(app, x.from.caller.App)
 	}
 	ingress, found := config.PrivateIngress(port)

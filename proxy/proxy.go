@@ -130,7 +130,15 @@ func New(opts Options) *Proxy {
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.background, _ = tasks.NewGroup()
 	p.services = upstream.NewServices(p.background, opts.MaxConnections/4, p.reportPanic)
-	p.linkOptions = link.Options{Key: opts.Key, Bind: opts.Bind, Witnesses: opts.Witnesses, Dials: p.ctx, Owner: p.background, OnPanic: p.reportPanic, Logger: opts.Logger}
+	p.linkOptions = link.Options{
+		Key:       opts.Key,
+		Bind:      opts.Bind,
+		Witnesses: opts.Witnesses,
+		Dials:     p.ctx,
+		Owner:     p.background,
+		OnPanic:   p.reportPanic,
+		Logger:    opts.Logger,
+	}
 	return p
 }
 

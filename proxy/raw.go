@@ -36,7 +36,13 @@ func (d *downstream) serveRaw(r *route) {
 	x := d.newExchange()
 	x.out = rawWriter{http1.NewTunnel(d.conn)}
 	x.timer.Start(d.proxy.opts.HeadTimeout)
-	x.requestState = requestState{req: req, arrived: x.timer.LastActive(), ingress: machine.Ingress{Port: d.port, Raw: true}, app: r, ownFields: len(req.Fields)}
+	x.requestState = requestState{
+		req:       req,
+		arrived:   x.timer.LastActive(),
+		ingress:   machine.Ingress{Port: d.port, Raw: true},
+		app:       r,
+		ownFields: len(req.Fields),
+	}
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }
 

@@ -84,7 +84,10 @@ func (x *exchange) replayTarget(app string) (*route, error) {
 	to := x.proxy.routeOf(app)
 	config := cmp.Or(to.publicConfig(), to.configFor(from.name))
 	if config == nil {
-		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: from.name + " replayed the request to an app that does not exist, or does not have it in allow_from"}
+		return nil, &wakeup.Refusal{
+			Code:    wakeup.CodeNoCandidate,
+			Message: from.name + " replayed the request to an app that does not exist, or does not have it in allow_from",
+		}
 	}
 	if service, _ := config.ServiceAt(x.ingress); service < 0 {
 		return nil, &wakeup.Refusal{Code: wakeup.CodeNoCandidate, Message: noSuchPort(app, x.ingress.Port).message}

@@ -121,7 +121,8 @@ func (x *exchange) writeResponse(resp *message.Response) error {
 	err := message.Copy(x.out, resp.Body, forwarded.PassesToClient)
 	if isWriteError(err) {
 		return socket.ErrHungUp
-	} else if err != nil {
+	}
+	if err != nil {
 		_ = x.out.Flush() // the client gets as much as the app sent, and then a broken connection
 		return x.explainBrokenResponse(err)
 	}

@@ -29,7 +29,13 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 		p.routes.set(app, nil)
 		p.metrics.forget(app)
 	} else {
-		p.routes.set(app, &route{name: app, nameText: []byte(app), Route: to, metrics: appMetrics{all: p.metrics, app: app}, bodies: p.bodies.Share(maxAppBodyBytes)})
+		p.routes.set(app, &route{
+			name:     app,
+			nameText: []byte(app),
+			Route:    to,
+			metrics:  appMetrics{all: p.metrics, app: app},
+			bodies:   p.bodies.Share(maxAppBodyBytes),
+		})
 	}
 	p.private.set(app, to != nil)
 }
@@ -85,7 +91,8 @@ func (x *exchange) route() (r *route, port *machine.Port, failed *failure) {
 	}
 	if failed != nil {
 		return nil, nil, failed
-	} else if config == nil {
+	}
+	if config == nil {
 		return nil, nil, unknownHost(x.req.Host, x.proxy.suffix)
 	}
 	service, port := config.ServiceAt(x.ingress)

@@ -111,7 +111,8 @@ func (x *exchange) isNavigation() bool {
 	field := func(name string) string { return string(x.req.Value(name)) }
 	if string(x.req.Method) != http.MethodGet || x.req.Length != 0 || x.req.Upgrade {
 		return false
-	} else if mode := field("sec-fetch-mode"); mode != "" {
+	}
+	if mode := field("sec-fetch-mode"); mode != "" {
 		return mode == "navigate" && field("sec-purpose") == ""
 	}
 	return field("upgrade-insecure-requests") == "1" && strings.HasPrefix(field("accept"), "text/html")
@@ -135,5 +136,10 @@ func (x *exchange) wakeCause() *machine.WakeCause {
 	}
 	const longest = 256
 	text := func(b []byte) string { return string(b[:min(len(b), longest)]) }
-	return &machine.WakeCause{Method: text(x.req.Method), Host: text(x.req.Host), Path: text(x.path()), UserAgent: text(x.req.Value("user-agent"))}
+	return &machine.WakeCause{
+		Method:    text(x.req.Method),
+		Host:      text(x.req.Host),
+		Path:      text(x.path()),
+		UserAgent: text(x.req.Value("user-agent")),
+	}
 }

@@ -56,7 +56,10 @@ func (x *exchange) Serve(req *message.Request, err error) {
 	}
 	x.requestState = requestState{req: req}
 	if x.from.isEdge {
-		x.refuse(&wakeup.Refusal{Code: wakeup.CodeHostUnreachable, Message: "the app's host has all the connections that it can take: raise its limit on open files"})
+		x.refuse(&wakeup.Refusal{
+			Code:    wakeup.CodeHostUnreachable,
+			Message: "the app's host has all the connections that it can take: raise its limit on open files",
+		})
 	} else {
 		x.fail(nil, errTooManyStreams)
 	}

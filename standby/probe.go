@@ -76,7 +76,8 @@ func (w *Watcher) probe(host string) {
 	}
 	asking.Wait()
 	node, _ := w.opts.Cluster.Peer(host)
-	s.alive, s.twoNodes = node.Alive, len(w.opts.Cluster.Peers()) == 2
+	s.alive = node.Alive
+	s.twoNodes = len(w.opts.Cluster.Peers()) == 2
 	if node.Leaving {
 		s.sinceLeaving = time.Since(node.HeardAt)
 	}

@@ -86,8 +86,11 @@ type machineState struct {
 // New returns a Watcher, which acts on requests at once, and by itself after Start.
 func New(opts Options) *Watcher {
 	w := &Watcher{
-		opts: opts, epoch: time.Now().Add(-time.Second),
-		apps: map[string][]cluster.Listing{}, states: map[string]*machineState{}, hosts: map[string]hostHistory{},
+		opts:   opts,
+		epoch:  time.Now().Add(-time.Second),
+		apps:   map[string][]cluster.Listing{},
+		states: map[string]*machineState{},
+		hosts:  map[string]hostHistory{},
 	}
 	w.tasks, w.ctx = tasks.NewGroup()
 	return w

@@ -73,9 +73,11 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 	resp, err := c.http.Do(req)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		return nil, fmt.Errorf("the certificate of %s is from an unknown authority: set ROUSE_CA_FILE to that authority's", c.url)
-	} else if failed, ok := errors.AsType[*url.Error](err); ok {
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return nil, fmt.Errorf("%w at %s: %w", ErrNoAnswer, c.url, failed.Err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if resp.StatusCode < 300 {

@@ -56,7 +56,8 @@ func (c *Client) Pull(ctx context.Context, req imageref.Pull, progress func(done
 		var line api.PullProgress
 		if err := lines.Decode(&line); err != nil {
 			return "", fmt.Errorf("the pull was cut short: %w", err)
-		} else if line.Error != "" {
+		}
+		if line.Error != "" {
 			return "", errors.New(line.Error)
 		}
 		progress(line.Done, line.Total)

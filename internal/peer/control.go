@@ -83,7 +83,10 @@ func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logge
 	onlyHTTP2.SetHTTP2(true)
 	c.outbound, c.endOutbound = context.WithCancel(context.Background())
 	c.transport = &http.Transport{
-		Protocols: onlyHTTP2, HTTP2: &keepAlive, IdleConnTimeout: idleTimeout, DisableCompression: true,
+		Protocols:          onlyHTTP2,
+		HTTP2:              &keepAlive,
+		IdleConnTimeout:    idleTimeout,
+		DisableCompression: true,
 		DialTLSContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
 			conn, err := c.dial(ctx, bind, addr)
 			if err != nil {
@@ -93,9 +96,13 @@ func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logge
 		},
 	}
 	c.server = &http.Server{
-		Handler: http.HandlerFunc(c.serveCall), Protocols: onlyHTTP2, HTTP2: &keepAlive, TLSConfig: c.tls.Clone(),
-		ReadHeaderTimeout: connectTimeout, IdleTimeout: 2 * idleTimeout,
-		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
+		Handler:           http.HandlerFunc(c.serveCall),
+		Protocols:         onlyHTTP2,
+		HTTP2:             &keepAlive,
+		TLSConfig:         c.tls.Clone(),
+		ReadHeaderTimeout: connectTimeout,
+		IdleTimeout:       2 * idleTimeout,
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}
 	return c, nil
 }

@@ -155,7 +155,8 @@ func (k *Key) Probe(ctx context.Context, bind netip.AddrPort, to Target, roundTr
 	heartbeat, err := k.NewHeartbeat(bind, to)
 	if err != nil && OutOfSockets(err) {
 		return cluster.NotTried
-	} else if err != nil {
+	}
+	if err != nil {
 		return cluster.TimedOut // there is no route
 	}
 	defer heartbeat.Close()

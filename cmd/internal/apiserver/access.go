@@ -155,9 +155,15 @@ func (s *Server) authenticate(secret string) (cluster.Token, *api.Error) {
 	token, found := s.Fleet.TokenOf(secret)
 	switch {
 	case !found:
-		return token, &api.Error{HTTPStatus: http.StatusUnauthorized, Message: "the token is missing, wrong or revoked: the first is in the first node's admin.token"}
+		return token, &api.Error{
+			HTTPStatus: http.StatusUnauthorized,
+			Message:    "the token is missing, wrong or revoked: the first is in the first node's admin.token",
+		}
 	case token.Expired(time.Now()):
-		return token, &api.Error{HTTPStatus: http.StatusUnauthorized, Message: "the token expired at " + token.ExpiresAt.Format(time.RFC3339) + ": make another with `rouse tokens create`"}
+		return token, &api.Error{
+			HTTPStatus: http.StatusUnauthorized,
+			Message:    "the token expired at " + token.ExpiresAt.Format(time.RFC3339) + ": make another with `rouse tokens create`",
+		}
 	}
 	return token, nil
 }
@@ -167,5 +173,8 @@ func forbidden(token cluster.Token) *api.Error {
 	if token.App != "" {
 		what = "app " + token.App
 	}
-	return &api.Error{HTTPStatus: http.StatusForbidden, Message: fmt.Sprintf("the token may only %s %s: this needs another, or an admin's", token.Scope, what)}
+	return &api.Error{
+		HTTPStatus: http.StatusForbidden,
+		Message:    fmt.Sprintf("the token may only %s %s: this needs another, or an admin's", token.Scope, what),
+	}
 }

@@ -25,7 +25,8 @@ func (s *Server) chosenApp(r *http.Request) (string, error) {
 	app := cmp.Or(r.URL.Query().Get("app"), tokenOf(r).App)
 	if !covers(tokenOf(r), app) {
 		return "", forbidden(tokenOf(r))
-	} else if _, err := s.Fleet.App(app); app != "" && err != nil {
+	}
+	if _, err := s.Fleet.App(app); app != "" && err != nil {
 		return "", err
 	}
 	return app, nil
@@ -53,7 +54,8 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 		if err != nil {
 			all.Unreachable = append(all.Unreachable, p.Name)
 		}
-		all.Wakes, all.Latencies = append(all.Wakes, theirs.Wakes...), history.Merge(append(all.Latencies, theirs.Latencies...))
+		all.Wakes = append(all.Wakes, theirs.Wakes...)
+		all.Latencies = history.Merge(append(all.Latencies, theirs.Latencies...))
 		return nil
 	})
 	slices.SortStableFunc(all.Wakes, func(a, b machine.WakeTrace) int { return b.At.Compare(a.At) })
@@ -73,7 +75,10 @@ func (s *Server) activityHere(r *http.Request) (api.Activity, error) {
 
 func (s *Server) activityOf(app string, limit int) api.Activity {
 	return api.Activity{
-		Wakes: append([]machine.WakeTrace{}, s.Fleet.Gates.Traces(app, limit)...), Latencies: s.Latencies.Of(app), Unreachable: []string{},
-		FirstBucketMS: machine.FirstBucket.Seconds() * 1000, IntervalMS: machine.LatencyInterval.Milliseconds(),
+		Wakes:         append([]machine.WakeTrace{}, s.Fleet.Gates.Traces(app, limit)...),
+		Latencies:     s.Latencies.Of(app),
+		Unreachable:   []string{},
+		FirstBucketMS: machine.FirstBucket.Seconds() * 1000,
+		IntervalMS:    machine.LatencyInterval.Milliseconds(),
 	}
 }

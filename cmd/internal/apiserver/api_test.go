@@ -43,7 +43,8 @@ func create(t *testing.T, n *nodetest.Node, name string) api.Machine {
 // createApart creates a machine in a cluster of two, and returns it with its host and the other node.
 func createApart(t *testing.T, c *nodetest.Cluster) (m api.Machine, host, other *nodetest.Node) {
 	m = create(t, c.Nodes[0], "web")
-	host, other = c.Nodes[0], c.Nodes[1]
+	host = c.Nodes[0]
+	other = c.Nodes[1]
 	if m.Host != host.Name {
 		host, other = other, host
 	}

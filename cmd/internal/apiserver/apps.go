@@ -18,9 +18,15 @@ import (
 
 func (s *Server) showApp(app cluster.App) api.App {
 	shown := api.App{
-		ID: app.ID, Name: app.Name, Status: "pending", MachineCount: len(s.Fleet.Machines(app.Name)),
-		VolumeCount: len(s.Fleet.Volumes(app.Name)), CreatedAt: app.CreatedAt.UnixMilli(), URL: s.AppURL(app.Name),
-		Network: "default", Organization: api.Organization{Name: "personal", Slug: "personal"},
+		ID:           app.ID,
+		Name:         app.Name,
+		Status:       "pending",
+		MachineCount: len(s.Fleet.Machines(app.Name)),
+		VolumeCount:  len(s.Fleet.Volumes(app.Name)),
+		CreatedAt:    app.CreatedAt.UnixMilli(),
+		URL:          s.AppURL(app.Name),
+		Network:      "default",
+		Organization: api.Organization{Name: "personal", Slug: "personal"},
 	}
 	if shown.MachineCount > 0 {
 		shown.Status = "deployed"

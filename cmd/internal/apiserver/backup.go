@@ -9,7 +9,10 @@ import (
 
 func (s *Server) sendBackup(w http.ResponseWriter, r *http.Request) {
 	if !s.backingUp.TryLock() {
-		s.writeError(w, r, &api.Error{HTTPStatus: http.StatusServiceUnavailable, Message: "another backup of this node is under way: try again"})
+		s.writeError(w, r, &api.Error{
+			HTTPStatus: http.StatusServiceUnavailable,
+			Message:    "another backup of this node is under way: try again",
+		})
 		return
 	}
 	defer s.backingUp.Unlock()

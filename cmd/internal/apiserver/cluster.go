@@ -17,7 +17,13 @@ func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
 	}
 	var hosts []api.Host
 	for _, p := range s.Fleet.Peers() {
-		host := api.Host{Node: p.Node, Status: api.HostUnreachable, Cordoned: p.Cordoned, NoTunnel: p.Alive && p.NoTunnel, Machines: len(byHost[p.Name])}
+		host := api.Host{
+			Node:     p.Node,
+			Status:   api.HostUnreachable,
+			Cordoned: p.Cordoned,
+			NoTunnel: p.Alive && p.NoTunnel,
+			Machines: len(byHost[p.Name]),
+		}
 		if p.Alive {
 			host.Status = api.HostOK
 		}
@@ -77,7 +83,8 @@ func (s *Server) whyHere(r *http.Request) (api.Why, error) {
 		order = cluster.Order{App: app.Name, Config: machines[0].Config.WithoutStandbys(), Launch: true}
 		regions = []string{machines[0].Region}
 	}
-	why.Wake, why.Needs = order.Config.Wake.WithDefaults(), order.Config.Guest.Needs()
+	why.Wake = order.Config.Wake.WithDefaults()
+	why.Needs = order.Config.Guest.Needs()
 	for _, region := range regions {
 		why.Placements = append(why.Placements, api.Placement{Region: region, Bids: s.Fleet.Market.Bids(r.Context(), region, order)})
 	}

@@ -22,7 +22,14 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if err != nil {
 		return api.Machine{}, err
 	}
-	order := cluster.Order{App: app, Name: req.Name, Config: req.Config.Config, Launch: launches(&req), Cordoned: req.SkipServiceRegistration, Lease: requestedLease(r, &req)}
+	order := cluster.Order{
+		App:      app,
+		Name:     req.Name,
+		Config:   req.Config.Config,
+		Launch:   launches(&req),
+		Cordoned: req.SkipServiceRegistration,
+		Lease:    requestedLease(r, &req),
+	}
 	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
 		return api.Machine{}, err
 	}

@@ -23,7 +23,10 @@ func nonceOf(r *http.Request) string { return r.Header.Get(api.NonceHeader) }
 
 func leaseFor(r *http.Request, seconds int, description string) machine.LeaseRequest {
 	return machine.LeaseRequest{
-		Nonce: cmp.Or(nonceOf(r), rand.Text()), Owner: userOf(r), Description: description, TTL: machine.Duration(time.Duration(seconds) * time.Second),
+		Nonce:       cmp.Or(nonceOf(r), rand.Text()),
+		Owner:       userOf(r),
+		Description: description,
+		TTL:         machine.Duration(time.Duration(seconds) * time.Second),
 	}
 }
 
@@ -43,7 +46,16 @@ func withNonce(m api.Machine, lease *machine.LeaseRequest) api.Machine {
 }
 
 func showLease(l machine.Lease, status machine.Status) api.Lease {
-	return api.Lease{Status: "success", Data: api.LeaseData{Nonce: l.Nonce, ExpiresAt: l.Until.Unix(), Owner: l.Owner, Description: l.Description, Version: status.Version}}
+	return api.Lease{
+		Status: "success",
+		Data: api.LeaseData{
+			Nonce:       l.Nonce,
+			ExpiresAt:   l.Until.Unix(),
+			Owner:       l.Owner,
+			Description: l.Description,
+			Version:     status.Version,
+		},
+	}
 }
 
 func (s *Server) getLease(_ *http.Request, status machine.Status) (api.Lease, error) {

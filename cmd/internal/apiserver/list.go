@@ -105,9 +105,25 @@ func showListing(m cluster.Listing) api.Machine {
 		updated = m.Since
 	}
 	return api.Machine{
-		ID: m.ID, Name: m.Name, State: m.State, Region: m.Region, Host: m.Host, HostStatus: api.HostUnreachable, OnDemand: m.OnDemand, Retired: m.Retired,
-		Cordoned: m.Cordoned, ImageRef: imageRefOf(m.Config.Image), Driver: m.Driver, PrivateIP: m.IP.Addr(), Version: m.Version, Config: m.Config, CreatedAt: m.CreatedAt, UpdatedAt: updated,
-		SecretsDigest: m.Secrets.Digest(), Checks: []machine.CheckResult{}, Events: []machine.Event{},
+		ID:            m.ID,
+		Name:          m.Name,
+		State:         m.State,
+		Region:        m.Region,
+		Host:          m.Host,
+		HostStatus:    api.HostUnreachable,
+		OnDemand:      m.OnDemand,
+		Retired:       m.Retired,
+		Cordoned:      m.Cordoned,
+		ImageRef:      imageRefOf(m.Config.Image),
+		Driver:        m.Driver,
+		PrivateIP:     m.IP.Addr(),
+		Version:       m.Version,
+		Config:        m.Config,
+		CreatedAt:     m.CreatedAt,
+		UpdatedAt:     updated,
+		SecretsDigest: m.Secrets.Digest(),
+		Checks:        []machine.CheckResult{},
+		Events:        []machine.Event{},
 	}
 }
 

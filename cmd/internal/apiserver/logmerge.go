@@ -57,7 +57,11 @@ func newest(lines []machine.LogLine, count int) []machine.LogLine {
 }
 
 func gapNote(host string, err error) machine.LogLine {
-	return machine.LogLine{Time: time.Now().UTC(), Stream: machine.StreamRouse, Text: fmt.Sprintf("lines from host %s are missing: %v", host, err)}
+	return machine.LogLine{
+		Time:   time.Now().UTC(),
+		Stream: machine.StreamRouse,
+		Text:   fmt.Sprintf("lines from host %s are missing: %v", host, err),
+	}
 }
 
 func (s *Server) logHosts(query hostd.LogQuery) []string {

@@ -85,7 +85,8 @@ func (s *Server) restartMachine(r *http.Request, status machine.Status) (api.OK,
 	}
 	if err != nil {
 		return api.OK{}, machine.Errorf(machine.ErrInvalid, "%w", err)
-	} else if queryBool(r, "force_stop") {
+	}
+	if queryBool(r, "force_stop") {
 		how.Signal = "SIGKILL"
 	}
 	if status.Config.IsStandby() && status.State.Asleep() {

@@ -168,7 +168,8 @@ func (d describer) named(t reflect.Type, sent bool) *openapi3.SchemaRef {
 			key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 			if !field.IsExported() || key == "-" || key == "" && field.Anonymous {
 				continue
-			} else if key == "" {
+			}
+			if key == "" {
 				panic(t.String() + "." + field.Name + " has no JSON name")
 			}
 			object.WithPropertyRef(key, d.schema(field.Type, sent))

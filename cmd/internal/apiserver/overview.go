@@ -21,7 +21,8 @@ func (s *Server) overview(r *http.Request) (api.Overview, error) {
 	for _, app := range s.Fleet.Apps() {
 		if !covers(tokenOf(r), app.Name) {
 			continue
-		} else if len(o.Apps) >= maxShown && app.Name != chosen {
+		}
+		if len(o.Apps) >= maxShown && app.Name != chosen {
 			o.Omitted++
 			continue
 		}
@@ -40,8 +41,17 @@ func addMachines(o *api.Overview, machines []cluster.Listing) {
 	o.Omitted += len(machines) - shown
 	for _, m := range machines[:shown] {
 		o.Machines = append(o.Machines, api.MachineSummary{
-			ID: m.ID, Name: m.Name, App: m.App, Host: m.Host, State: m.State, Since: m.Since, Unhealthy: m.Unhealthy, Standby: m.Config.IsStandby(),
-			Cordoned: m.Cordoned, OnDemand: m.OnDemand, Release: m.Config.Metadata[machine.MetadataRelease],
+			ID:        m.ID,
+			Name:      m.Name,
+			App:       m.App,
+			Host:      m.Host,
+			State:     m.State,
+			Since:     m.Since,
+			Unhealthy: m.Unhealthy,
+			Standby:   m.Config.IsStandby(),
+			Cordoned:  m.Cordoned,
+			OnDemand:  m.OnDemand,
+			Release:   m.Config.Metadata[machine.MetadataRelease],
 		})
 	}
 }
@@ -52,7 +62,8 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		if m.Config.IsStandby() {
 			summary.Standbys++
 			continue
-		} else if m.Config.Service() != nil && m.Config.Wake.IsPublic() {
+		}
+		if m.Config.Service() != nil && m.Config.Wake.IsPublic() {
 			summary.URL = s.AppURL(app)
 		}
 		life := max(now.Sub(m.CreatedAt), 0)

@@ -21,8 +21,12 @@ func readBody(r *http.Request) ([]byte, error) {
 	}
 	body, err := io.ReadAll(io.LimitReader(r.Body, int64(most)+1))
 	if len(body) > most {
-		return nil, &api.Error{Message: fmt.Sprintf("the request's body is over %d MiB", most>>20), HTTPStatus: http.StatusRequestEntityTooLarge}
-	} else if err != nil {
+		return nil, &api.Error{
+			Message:    fmt.Sprintf("the request's body is over %d MiB", most>>20),
+			HTTPStatus: http.StatusRequestEntityTooLarge,
+		}
+	}
+	if err != nil {
 		return nil, machine.Errorf(machine.ErrInvalid, "the request's body did not arrive: %w", err)
 	}
 	return body, nil

@@ -14,11 +14,19 @@ func (s *Server) listSecrets(r *http.Request) (api.SecretList, error) {
 	app := r.PathValue("app")
 	if err := s.awaitApp(r.Context(), app); err != nil {
 		return api.SecretList{}, err
-	} else if queryBool(r, "show_secrets") {
-		return api.SecretList{}, &api.Error{HTTPStatus: http.StatusForbidden, Message: "the values of secrets are never shown: leave out show_secrets"}
+	}
+	if queryBool(r, "show_secrets") {
+		return api.SecretList{}, &api.Error{
+			HTTPStatus: http.StatusForbidden,
+			Message:    "the values of secrets are never shown: leave out show_secrets",
+		}
 	}
 	secrets, version := s.Fleet.Secrets(app)
-	list := api.SecretList{Secrets: []api.Secret{}, Digest: machine.SealedValues(secrets).Digest(), SecretsVersion: api.SecretsVersion{Version: version}}
+	list := api.SecretList{
+		Secrets:        []api.Secret{},
+		Digest:         machine.SealedValues(secrets).Digest(),
+		SecretsVersion: api.SecretsVersion{Version: version},
+	}
 	for _, secret := range secrets {
 		list.Secrets = append(list.Secrets, api.Secret{Name: secret.Name, Digest: secret.Digest, UpdatedAt: secret.UpdatedAt})
 	}
@@ -41,7 +49,8 @@ func (s *Server) getSecret(r *http.Request) (api.Secret, error) {
 func (s *Server) changeSecrets(r *http.Request, values map[string]*string) (api.SecretList, error) {
 	if _, err := s.listSecrets(r); err != nil {
 		return api.SecretList{}, err
-	} else if err := s.Fleet.SetSecrets(r.Context(), r.PathValue("app"), values); err != nil {
+	}
+	if err := s.Fleet.SetSecrets(r.Context(), r.PathValue("app"), values); err != nil {
 		return api.SecretList{}, err
 	}
 	return s.listSecrets(r)

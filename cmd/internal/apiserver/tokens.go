@@ -19,7 +19,12 @@ func (s *Server) createToken(r *http.Request) (made api.NewToken, err error) {
 		return made, err
 	}
 	expiresAt := time.Now().UTC().Add(cmp.Or(req.ExpiresIn.Std(), api.DefaultTokenLife))
-	made.Token, made.Secret, err = s.Fleet.IssueToken(r.Context(), cluster.Token{Name: req.Name, Scope: req.Scope, App: req.App, ExpiresAt: expiresAt})
+	made.Token, made.Secret, err = s.Fleet.IssueToken(r.Context(), cluster.Token{
+		Name:      req.Name,
+		Scope:     req.Scope,
+		App:       req.App,
+		ExpiresAt: expiresAt,
+	})
 	return made, err
 }
 

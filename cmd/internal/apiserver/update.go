@@ -21,7 +21,11 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 		return api.Machine{}, err
 	}
 	update := machine.Update{
-		Version: req.CurrentVersion, Config: req.Config.Config, PreviousSecrets: req.SecretsFrom == api.PreviousSecrets, Launch: launches(&req), Cordon: req.SkipServiceRegistration,
+		Version:         req.CurrentVersion,
+		Config:          req.Config.Config,
+		PreviousSecrets: req.SecretsFrom == api.PreviousSecrets,
+		Launch:          launches(&req),
+		Cordon:          req.SkipServiceRegistration,
 	}
 	if !update.PreviousSecrets {
 		if update.Secrets, err = s.secretsFor(r.Context(), current.App, &req); err != nil {
@@ -58,7 +62,8 @@ func readMachineRequest(r *http.Request) (api.MachineRequest, error) {
 	}
 	if len(c.Processes) > 0 || len(c.Containers) > 0 {
 		return req, machine.Errorf(machine.ErrInvalid, "config.processes and config.containers are not supported: a machine runs one command")
-	} else if req.LeaseTTL < 0 || req.LeaseTTL > int(machine.MaxLease.Seconds()) {
+	}
+	if req.LeaseTTL < 0 || req.LeaseTTL > int(machine.MaxLease.Seconds()) {
 		return req, errLeaseTTL
 	}
 	if c.Size != "" {

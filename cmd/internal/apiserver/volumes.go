@@ -63,7 +63,12 @@ func (s *Server) createVolume(r *http.Request) (api.Volume, error) {
 	if req.SnapshotID != "" || req.SourceVolumeID != "" {
 		return api.Volume{}, machine.Errorf(machine.ErrInvalid, "snapshot_id and source_volume_id are not supported: a new volume is empty")
 	}
-	v := machine.Volume{App: app, Name: req.Name, Region: cmp.Or(req.Region, s.nearestRegion()), SizeGB: cmp.Or(req.SizeGB, defaultVolumeGB)}
+	v := machine.Volume{
+		App:    app,
+		Name:   req.Name,
+		Region: cmp.Or(req.Region, s.nearestRegion()),
+		SizeGB: cmp.Or(req.SizeGB, defaultVolumeGB),
+	}
 	config := machine.Config{Guest: req.Compute, Wake: req.Wake}
 	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
 		return api.Volume{}, err

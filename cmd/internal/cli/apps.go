@@ -18,7 +18,11 @@ func appsCommand() *cobra.Command {
 
 func appsListCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the apps", Example: "  rouse apps list", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the apps",
+		Example: "  rouse apps list",
+		Args:    cobra.NoArgs,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			apps, err := c.Apps(cmd.Context())
 			if err != nil {
@@ -39,7 +43,10 @@ func appsListCommand() *cobra.Command {
 
 func appsCreateCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "create NAME", Short: "Create an app with no machines, as a first deploy would", Example: "  rouse apps create shop", Args: cobra.ExactArgs(1),
+		Use:     "create NAME",
+		Short:   "Create an app with no machines, as a first deploy would",
+		Example: "  rouse apps create shop",
+		Args:    cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			app, err := c.CreateApp(cmd.Context(), args[0])
 			if err == nil {
@@ -53,14 +60,19 @@ func appsCreateCommand() *cobra.Command {
 func appsDestroyCommand() *cobra.Command {
 	var sure bool
 	cmd := &cobra.Command{
-		Use: "destroy APP", Short: "Destroy an app with its machines, volumes, secrets and releases", Example: "  rouse apps destroy shop --yes", Args: cobra.ExactArgs(1),
+		Use:     "destroy APP",
+		Short:   "Destroy an app with its machines, volumes, secrets and releases",
+		Example: "  rouse apps destroy shop --yes",
+		Args:    cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			app, err := c.App(cmd.Context(), args[0])
 			if err != nil {
 				return err
-			} else if !sure {
+			}
+			if !sure {
 				return usagef("this destroys %s for good (machines: %d, volumes: %d): add --yes", app.Name, app.MachineCount, app.VolumeCount)
-			} else if err := c.DeleteApp(cmd.Context(), app.Name); err != nil {
+			}
+			if err := c.DeleteApp(cmd.Context(), app.Name); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "App %s is destroyed\n", app.Name)

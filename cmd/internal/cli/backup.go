@@ -30,9 +30,11 @@ its secrets cannot be read. FILE is replaced only by a whole backup, and - is st
 			b, err := c.Backup(cmd.Context())
 			if err != nil {
 				return err
-			} else if args[0] == "-" {
+			}
+			if args[0] == "-" {
 				return b.Write(cmd.OutOrStdout())
-			} else if info, err := os.Stat(args[0]); err == nil && !info.Mode().IsRegular() {
+			}
+			if info, err := os.Stat(args[0]); err == nil && !info.Mode().IsRegular() {
 				return usagef("%s is not a plain file: name one, or - for standard output", args[0])
 			}
 			var file bytes.Buffer

@@ -24,7 +24,8 @@ func certsCommand() *cobra.Command {
 func certsAddCommand() *cobra.Command {
 	var certPath, keyPath string
 	cmd := &cobra.Command{
-		Use: "add HOSTNAME", Short: "Have an app answer at a host name, with a certificate",
+		Use:   "add HOSTNAME",
+		Short: "Have an app answer at a host name, with a certificate",
 		Long: `Have an app answer at a host name, on every edge.
 
 Without --cert and --key, an edge orders a certificate from its --acme-ca, under that
@@ -79,8 +80,11 @@ func readPEM(flag, path string) (string, error) {
 func certsListCommand() *cobra.Command {
 	var app string
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List host names, and the state of their certificates",
-		Example: "  rouse certs list --app shop", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List host names, and the state of their certificates",
+		Example: "  rouse certs list --app shop",
+		Args:    cobra.NoArgs,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			certificates, err := c.Certificates(cmd.Context(), app)
 			if err != nil {
@@ -116,8 +120,11 @@ func writeCertificates(w io.Writer, certificates []api.Certificate) {
 
 func certsRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "remove HOSTNAME", Aliases: []string{"rm"}, Short: "Stop answering at a host name, and delete its certificate",
-		Example: "  rouse certs remove shop.example.com", Args: cobra.ExactArgs(1),
+		Use:     "remove HOSTNAME",
+		Aliases: []string{"rm"},
+		Short:   "Stop answering at a host name, and delete its certificate",
+		Example: "  rouse certs remove shop.example.com",
+		Args:    cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if err := c.DeleteCertificate(cmd.Context(), args[0]); err != nil {
 				return err

@@ -39,7 +39,8 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
-	} else if !understood {
+	}
+	if !understood {
 		err = withCode(exitUsage, err)
 	}
 	code := codeOf(ctx, err)

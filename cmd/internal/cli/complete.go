@@ -72,10 +72,17 @@ func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 		parent = cmd.Parent().Name()
 	}
 	complete := map[string]cobra.CompletionFunc{
-		"APP": fromNode(appNames), "REGION": fromNode(regionNames), "VERSION": fromNode(releaseVersions),
-		"machine ID": fromNode(machineIDs), "volumes ID": fromNode(volumeIDs), "tokens ID": fromNode(tokenIDs),
-		"hosts NAME": fromNode(hostNames), "secrets NAME": fromNode(secretNames), "certs HOSTNAME": fromNode(hostnames),
-		"DIR": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs), "DIR|FILE": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		"APP":            fromNode(appNames),
+		"REGION":         fromNode(regionNames),
+		"VERSION":        fromNode(releaseVersions),
+		"machine ID":     fromNode(machineIDs),
+		"volumes ID":     fromNode(volumeIDs),
+		"tokens ID":      fromNode(tokenIDs),
+		"hosts NAME":     fromNode(hostNames),
+		"secrets NAME":   fromNode(secretNames),
+		"certs HOSTNAME": fromNode(hostnames),
+		"DIR":            cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+		"DIR|FILE":       cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
 	return func(cmd *cobra.Command, args []string, partial string) ([]string, cobra.ShellCompDirective) {
 		if placeholder == "FILE" {

@@ -29,7 +29,8 @@ func (s *configSource) load(cmd *cobra.Command, dir string) (app *appconfig.App,
 	info, err := os.Stat(dir)
 	if err == nil && !info.IsDir() {
 		return nil, usagef("%s is not a directory: name the app's directory, and a config file with --config", dir)
-	} else if err == nil && s.path == "" {
+	}
+	if err == nil && s.path == "" {
 		s.path, err = appconfig.Find(dir)
 	}
 	if err == nil {
@@ -46,13 +47,17 @@ func (s *configSource) load(cmd *cobra.Command, dir string) (app *appconfig.App,
 func (s *configSource) loadNamed(cmd *cobra.Command, args []string) (*appconfig.App, error) {
 	dir := dirArgument(args)
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() && s.path == "" {
-		dir, s.path = ".", dir
+		s.path = dir
+		dir = "."
 	}
 	return s.load(cmd, dir)
 }
 
 func configCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "config", Short: "Check a rouse.toml or fly.toml, and show how it is read"}, configValidateCommand(), configShowCommand())
+	return group(&cobra.Command{
+		Use:   "config",
+		Short: "Check a rouse.toml or fly.toml, and show how it is read",
+	}, configValidateCommand(), configShowCommand())
 }
 
 func configValidateCommand() *cobra.Command {
@@ -68,7 +73,8 @@ func configValidateCommand() *cobra.Command {
 			app, err := source.loadNamed(cmd, args)
 			if err != nil {
 				return err
-			} else if strict && len(app.Warnings) > 0 {
+			}
+			if strict && len(app.Warnings) > 0 {
 				return withCode(exitConfig, errors.New("--strict allows no warning"))
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), source.path, "is valid")

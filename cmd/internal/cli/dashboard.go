@@ -26,7 +26,10 @@ read, for 12 hours. With any other, the page asks for a token.`,
 		Args:    cobra.NoArgs,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			token, err := c.CreateToken(cmd.Context(), api.TokenRequest{
-				Name: "dashboard", Scope: cluster.ScopeRead, App: cmd.Flag("app").Value.String(), ExpiresIn: machine.Duration(dashboardTokenLife),
+				Name:      "dashboard",
+				Scope:     cluster.ScopeRead,
+				App:       cmd.Flag("app").Value.String(),
+				ExpiresIn: machine.Duration(dashboardTokenLife),
 			})
 			if err != nil && !client.HasStatus(err, http.StatusForbidden) {
 				return err

@@ -86,7 +86,8 @@ func parsePrefixes(texts []string) (prefixes []netip.Prefix, err error) {
 		}
 		if err != nil || prefix.Addr().Is4In6() {
 			return nil, fmt.Errorf("%q is not an address, or a network such as 192.0.2.0/24", text)
-		} else if prefix != prefix.Masked() {
+		}
+		if prefix != prefix.Masked() {
 			return nil, fmt.Errorf("%s has bits beyond its length: write %s, or the address alone", prefix, prefix.Masked())
 		}
 		prefixes = append(prefixes, prefix)

@@ -39,7 +39,10 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 	page := ""
 	thresholds := []string{}
 	cmd := &cobra.Command{
-		Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, Example: "  rouse loadtest " + s.Name + " --html report.html",
+		Use:     s.Name,
+		Short:   s.Summary,
+		Args:    cobra.NoArgs,
+		Example: "  rouse loadtest " + s.Name + " --html report.html",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			limits := make([]report.Threshold, len(thresholds))
 			for i := 0; i < len(limits) && err == nil; i++ {
@@ -47,7 +50,8 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 			}
 			if err := errors.Join(err, s.Check(options)); err != nil {
 				return withCode(exitUsage, err)
-			} else if len(options.Targets) > 0 && s.Name == "placement" && !cmd.Flags().Changed("machines") {
+			}
+			if len(options.Targets) > 0 && s.Name == "placement" && !cmd.Flags().Changed("machines") {
 				return usagef("say with --machines how many to run at once in your cluster: each takes 256 MB from your apps")
 			}
 			defer outlastTerminal(cmd)()
@@ -183,7 +187,10 @@ func runInOwnNetwork(cmd *cobra.Command) error {
 
 func compareCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "compare FILE FILE", Short: "Compare two runs that were saved with --json", Example: "  rouse loadtest compare before.json after.json", Args: cobra.ExactArgs(2),
+		Use:     "compare FILE FILE",
+		Short:   "Compare two runs that were saved with --json",
+		Example: "  rouse loadtest compare before.json after.json",
+		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			before, beforeErr := report.Read(args[0])
 			after, afterErr := report.Read(args[1])

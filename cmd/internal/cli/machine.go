@@ -169,7 +169,8 @@ func machineSignalCommand() *cobra.Command {
 			var signal machine.Signal
 			if err := signal.UnmarshalText([]byte(name)); err != nil || signal == "" {
 				return withCode(exitUsage, cmp.Or(err, errors.New("name the signal with --signal, such as SIGHUP")))
-			} else if err := m.client.Signal(ctx, m.app, m.ID, signal); err != nil {
+			}
+			if err := m.client.Signal(ctx, m.app, m.ID, signal); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Machine %s was sent %s\n", m.ID, signal)

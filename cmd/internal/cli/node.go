@@ -102,7 +102,8 @@ func (f *clusterFlags) applyTo(config *node.Config) error {
 		}
 		return addr
 	}
-	config.Bind, config.Advertise = parse("--bind", f.bind), parse("--advertise", f.advertise)
+	config.Bind = parse("--bind", f.bind)
+	config.Advertise = parse("--advertise", f.advertise)
 	for _, text := range f.join {
 		config.Join = append(config.Join, parse("--join", text))
 	}

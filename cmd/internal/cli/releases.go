@@ -17,7 +17,10 @@ import (
 
 func releasesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "releases [APP]", Short: "List an app's latest releases", Example: "  rouse releases shop", Args: cobra.MaximumNArgs(1),
+		Use:     "releases [APP]",
+		Short:   "List an app's latest releases",
+		Example: "  rouse releases shop",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			app, err := requiredApp(cmd, args)
 			if err != nil {

@@ -33,7 +33,10 @@ func secretsCommand() *cobra.Command {
 			Example: "  rouse secrets set DATABASE_URL=postgres://db.flycast/shop\n  rouse secrets set --stage TLS_KEY=- < key.pem",
 		}, secretsInArguments),
 		secretsChangeCommand(&cobra.Command{
-			Use: "import", Short: "Set the secrets in NAME=VALUE lines on standard input", Args: cobra.NoArgs, Example: "  rouse secrets import < .env",
+			Use:     "import",
+			Short:   "Set the secrets in NAME=VALUE lines on standard input",
+			Args:    cobra.NoArgs,
+			Example: "  rouse secrets import < .env",
 		}, secretsInInput),
 		secretsChangeCommand(&cobra.Command{
 			Use: "unset NAME...", Short: "Delete secrets", Args: cobra.MinimumNArgs(1), Example: "  rouse secrets unset OLD_TOKEN",
@@ -50,9 +53,11 @@ func secretsChangeCommand(cmd *cobra.Command, read func(stdin io.Reader, args []
 		values, err := read(cmd.InOrStdin(), args)
 		if err != nil {
 			return err
-		} else if err := checkSecrets(cmd, c, app, values); err != nil {
+		}
+		if err := checkSecrets(cmd, c, app, values); err != nil {
 			return err
-		} else if err := c.SetSecrets(cmd.Context(), app, values); err != nil {
+		}
+		if err := c.SetSecrets(cmd.Context(), app, values); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Stored the change to", strings.Join(slices.Sorted(maps.Keys(values)), ", "))
@@ -159,7 +164,10 @@ func deploySecrets(cmd *cobra.Command, c *client.Client, app string) error {
 
 func secretsDeployCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "deploy", Short: "Give staged secrets to the machines that lack them", Example: "  rouse secrets deploy", Args: cobra.NoArgs,
+		Use:     "deploy",
+		Short:   "Give staged secrets to the machines that lack them",
+		Example: "  rouse secrets deploy",
+		Args:    cobra.NoArgs,
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, _ []string) error {
 			return deploySecrets(cmd, c, app)
 		}),
@@ -170,7 +178,11 @@ func secretsDeployCommand() *cobra.Command {
 
 func secretsListCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List an app's secrets, without their values", Example: "  rouse secrets list", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List an app's secrets, without their values",
+		Example: "  rouse secrets list",
+		Args:    cobra.NoArgs,
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, _ []string) error {
 			list, err := c.Secrets(cmd.Context(), app)
 			machines, unlisted := c.Machines(cmd.Context(), app)

@@ -28,7 +28,8 @@ func tokensCreateCommand() *cobra.Command {
 	var req api.TokenRequest
 	var expiry string
 	cmd := &cobra.Command{
-		Use: "create admin|deploy|read", Short: "Print a new token, which is never shown again",
+		Use:   "create admin|deploy|read",
+		Short: "Print a new token, which is never shown again",
 		Long: `Print a new token, which is never shown again.
 
   admin    may do everything
@@ -77,7 +78,11 @@ func parseExpiry(text string) (machine.Duration, error) {
 
 func tokensListCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the tokens", Example: "  rouse tokens list", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the tokens",
+		Example: "  rouse tokens list",
+		Args:    cobra.NoArgs,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 			tokens, err := c.Tokens(cmd.Context())
 			if err != nil {
@@ -108,7 +113,10 @@ func tokensListCommand() *cobra.Command {
 
 func tokensRevokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "revoke ID", Short: "End a token on every node", Example: "  rouse tokens revoke 3d8d9015b12e89", Args: cobra.ExactArgs(1),
+		Use:     "revoke ID",
+		Short:   "End a token on every node",
+		Example: "  rouse tokens revoke 3d8d9015b12e89",
+		Args:    cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			done, err := c.RevokeToken(cmd.Context(), args[0])
 			if err != nil {

@@ -13,8 +13,11 @@ import (
 
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "version", Short: "Print this binary's release", Example: "  rouse version", Args: cobra.NoArgs,
-		Long: "Print this binary's release. `rouse hosts` shows that of each running node.",
+		Use:     "version",
+		Short:   "Print this binary's release",
+		Example: "  rouse version",
+		Args:    cobra.NoArgs,
+		Long:    "Print this binary's release. `rouse hosts` shows that of each running node.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v := struct {
 				Release  string `json:"release"`

@@ -24,7 +24,11 @@ host, with no copy elsewhere. "rouse deploy" creates those that [mounts] needs.`
 
 func volumesListCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List an app's volumes", Example: "  rouse volumes list --app shop", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List an app's volumes",
+		Example: "  rouse volumes list --app shop",
+		Args:    cobra.NoArgs,
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, _ []string) error {
 			volumes, err := c.Volumes(cmd.Context(), app)
 			if err != nil {
@@ -54,8 +58,10 @@ func volumesListCommand() *cobra.Command {
 func volumesCreateCommand() *cobra.Command {
 	var req api.VolumeRequest
 	cmd := &cobra.Command{
-		Use: "create NAME", Short: "Create an empty volume, for the next machine whose [mounts] has its name",
-		Example: "  rouse volumes create data --size 10 --region ams", Args: cobra.ExactArgs(1),
+		Use:     "create NAME",
+		Short:   "Create an empty volume, for the next machine whose [mounts] has its name",
+		Example: "  rouse volumes create data --size 10 --region ams",
+		Args:    cobra.ExactArgs(1),
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) (err error) {
 			req.Name = args[0]
 			if err := machine.CheckVolume(req.Name, req.SizeGB); err != nil {
@@ -82,8 +88,10 @@ func volumesCreateCommand() *cobra.Command {
 func volumesExtendCommand() *cobra.Command {
 	var sizeGB int
 	cmd := &cobra.Command{
-		Use: "extend ID", Short: "Make a volume larger, restarting its machine if that runs",
-		Example: "  rouse volumes extend vol_3d8d9015b12e89 --size 20", Args: cobra.ExactArgs(1),
+		Use:     "extend ID",
+		Short:   "Make a volume larger, restarting its machine if that runs",
+		Example: "  rouse volumes extend vol_3d8d9015b12e89 --size 20",
+		Args:    cobra.ExactArgs(1),
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
 			if sizeGB < 1 {
 				return usagef("give the new size in GB with --size")
@@ -101,8 +109,10 @@ func volumesExtendCommand() *cobra.Command {
 
 func volumesDestroyCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "destroy ID...", Short: "Delete volumes that no machine has, with all their data",
-		Example: "  rouse volumes destroy vol_3d8d9015b12e89", Args: cobra.MinimumNArgs(1),
+		Use:     "destroy ID...",
+		Short:   "Delete volumes that no machine has, with all their data",
+		Example: "  rouse volumes destroy vol_3d8d9015b12e89",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, ids []string) error {
 			for _, id := range ids {
 				if err := c.DestroyVolume(cmd.Context(), app, id); err != nil {

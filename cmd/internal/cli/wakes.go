@@ -38,7 +38,8 @@ The times are milliseconds:
 			activity, err := c.Activity(cmd.Context(), app, limit)
 			if err != nil {
 				return err
-			} else if len(activity.Unreachable) > 0 {
+			}
+			if len(activity.Unreachable) > 0 {
 				warn(cmd, []string{"these nodes did not answer, and are left out: " + strings.Join(activity.Unreachable, ", ")})
 			}
 			return show(cmd, activity.Wakes, func(w io.Writer) { writeWakes(w, activity.Wakes) })

@@ -24,7 +24,8 @@ func (f *Fleet) Probe(ctx context.Context, host string) cluster.Reachability {
 	p, known := f.Peer(host)
 	if host == f.Self {
 		return cluster.Reached
-	} else if !known || f.Control == nil {
+	}
+	if !known || f.Control == nil {
 		return cluster.NotTried
 	}
 	return f.Key.Probe(ctx, f.Bind, peer.TargetOf(&p.Node), lastKnown(p.RoundTrip), p.Leaving)

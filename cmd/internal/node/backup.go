@@ -20,7 +20,14 @@ import (
 
 // backUp copies the cluster's records after the journal, so that they hold the key to every secret in the journal.
 func (n *Node) backUp() (*backup.Backup, error) {
-	b := &backup.Backup{Node: n.self.Name, Disk: n.fleet.Disk(), Region: n.self.Region, Release: n.self.Release, TakenAt: time.Now().UTC(), Files: map[string][]byte{}}
+	b := &backup.Backup{
+		Node:    n.self.Name,
+		Disk:    n.fleet.Disk(),
+		Region:  n.self.Region,
+		Release: n.self.Release,
+		TakenAt: time.Now().UTC(),
+		Files:   map[string][]byte{},
+	}
 	var logErr, recordsErr error
 	b.Files[backup.Journal], logErr = n.fleet.Host.SnapshotLog()
 	b.Files[backup.Records], recordsErr = n.fleet.SnapshotRecords()
@@ -102,7 +109,8 @@ func restoreFile(ctx context.Context, content []byte, path string, check func(st
 	defer os.Remove(staged)
 	if err := durable.WriteFile(staged, content); err != nil {
 		return err
-	} else if err := check(staged); err != nil {
+	}
+	if err := check(staged); err != nil {
 		return fmt.Errorf("the backup's copy is of no use: %w", err)
 	}
 	if filepath.Base(path) == backup.Journal {
@@ -136,7 +144,8 @@ func lockDirectory(dir string) (*os.File, error) {
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * time.Millisecond) {
 		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return lock, nil // on a file system without such locks, the files have their own
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			lock.Close()
 			return nil, fmt.Errorf("%s is in use by another process: stop that node first", dir)
 		}

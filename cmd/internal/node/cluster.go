@@ -35,8 +35,15 @@ func (c *Config) meshed() bool {
 // describe checks the config, and returns what the node tells its cluster.
 func (c *Config) describe() (cluster.Node, error) {
 	self := cluster.Node{
-		StartedAt: time.Now().UTC(), Name: c.Name, Region: c.Region, Edge: slices.Contains(c.Roles, RoleEdge), Host: slices.Contains(c.Roles, RoleHost),
-		Release: version.Number, Arch: runtime.GOARCH, Labels: c.Labels, Addr: c.Bind,
+		StartedAt: time.Now().UTC(),
+		Name:      c.Name,
+		Region:    c.Region,
+		Edge:      slices.Contains(c.Roles, RoleEdge),
+		Host:      slices.Contains(c.Roles, RoleHost),
+		Release:   version.Number,
+		Arch:      runtime.GOARCH,
+		Labels:    c.Labels,
+		Addr:      c.Bind,
 	}
 	drivers, driversErr := ParseDrivers(c.Drivers)
 	if self.Host {

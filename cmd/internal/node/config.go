@@ -59,10 +59,20 @@ type Config struct {
 // DefaultConfig returns the defaults of everything but the logger.
 func DefaultConfig() Config {
 	return Config{
-		Dir: defaultDir(), Name: defaultName(), Region: "local", Drivers: []string{string(machine.Process)}, Sandboxes: hostd.Sandboxes{Accel: "auto"},
-		HTTP: ":8080", API: DefaultAPI, Domain: "localhost", Edge: Edge{ACMEDirectory: letsEncrypt},
-		HeadTimeout: 10 * time.Second, SilenceTimeout: time.Minute,
-		Roles: []string{RoleEdge, RoleHost}, MemoryMB: defaultMemoryMB(), CPUs: runtime.NumCPU(),
+		Dir:            defaultDir(),
+		Name:           defaultName(),
+		Region:         "local",
+		Drivers:        []string{string(machine.Process)},
+		Sandboxes:      hostd.Sandboxes{Accel: "auto"},
+		HTTP:           ":8080",
+		API:            DefaultAPI,
+		Domain:         "localhost",
+		Edge:           Edge{ACMEDirectory: letsEncrypt},
+		HeadTimeout:    10 * time.Second,
+		SilenceTimeout: time.Minute,
+		Roles:          []string{RoleEdge, RoleHost},
+		MemoryMB:       defaultMemoryMB(),
+		CPUs:           runtime.NumCPU(),
 	}
 }
 

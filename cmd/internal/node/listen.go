@@ -85,8 +85,14 @@ func defaultMaxConnections() int {
 
 func (n *Node) newAPI() *apiserver.Server {
 	return &apiserver.Server{
-		Fleet: &n.fleet, Domain: strings.ToLower(n.config.Domain), Ready: n.ready, BackUp: n.backUp, AppURL: n.AppURL, Logger: n.config.Logger,
-		Metrics: promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}), Latencies: &history.Latencies{},
+		Fleet:     &n.fleet,
+		Domain:    strings.ToLower(n.config.Domain),
+		Ready:     n.ready,
+		BackUp:    n.backUp,
+		AppURL:    n.AppURL,
+		Logger:    n.config.Logger,
+		Metrics:   promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}),
+		Latencies: &history.Latencies{},
 	}
 }
 
@@ -132,7 +138,9 @@ func (n *Node) AppURL(app string) string {
 	url, addr, usual := "http://"+name, edge.HTTP, "80"
 	for _, hostname := range []string{name, "*" + name[len(app):]} {
 		if d, _ := n.fleet.Domain(hostname); d.Certificate() != nil && edge.HTTPS != "" {
-			url, addr, usual = "https://"+name, edge.HTTPS, "443"
+			url = "https://" + name
+			addr = edge.HTTPS
+			usual = "443"
 		}
 	}
 	if _, port, _ := net.SplitHostPort(addr); port != usual && port != "" {

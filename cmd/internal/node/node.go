@@ -95,7 +95,13 @@ func (n *Node) openCluster() (err error) {
 	if err != nil {
 		return err
 	}
-	if n.fleet.Cluster, err = gossip.Open(gossip.Options{Dir: c.Dir, Name: c.Name, Key: sealKey, Logger: c.Logger, Metrics: n.registry}); err != nil {
+	if n.fleet.Cluster, err = gossip.Open(gossip.Options{
+		Dir:     c.Dir,
+		Name:    c.Name,
+		Key:     sealKey,
+		Logger:  c.Logger,
+		Metrics: n.registry,
+	}); err != nil {
 		return err
 	}
 	if n.fleet.Joined() && !c.Bind.IsValid() {
@@ -110,9 +116,21 @@ func (n *Node) openParts() (err error) {
 	c := n.config
 	f := &n.fleet
 	n.proxy = proxy.New(proxy.Options{
-		Domain: c.Domain, Region: c.Region, ProxyProtocol: c.ProxyProtocol, TrustedProxies: c.TrustedProxies, Records: f,
-		HeadTimeout: c.HeadTimeout, SilenceTimeout: c.SilenceTimeout, MaxConnections: cmp.Or(c.MaxConnections, defaultMaxConnections()),
-		Name: c.Name, Bind: f.Bind, Key: c.Key, Witnesses: f.AskWitnesses, Locate: f.Locate, Logger: c.Logger, Metrics: n.registry,
+		Domain:         c.Domain,
+		Region:         c.Region,
+		ProxyProtocol:  c.ProxyProtocol,
+		TrustedProxies: c.TrustedProxies,
+		Records:        f,
+		HeadTimeout:    c.HeadTimeout,
+		SilenceTimeout: c.SilenceTimeout,
+		MaxConnections: cmp.Or(c.MaxConnections, defaultMaxConnections()),
+		Name:           c.Name,
+		Bind:           f.Bind,
+		Key:            c.Key,
+		Witnesses:      f.AskWitnesses,
+		Locate:         f.Locate,
+		Logger:         c.Logger,
+		Metrics:        n.registry,
 	})
 	keepLinks := n.proxy.KeepLinks
 	if !n.self.Edge {
@@ -120,10 +138,20 @@ func (n *Node) openParts() (err error) {
 	}
 	f.Market = wakeup.NewMarket(f)
 	f.Router = wakeup.NewRouter(wakeup.RouterOptions{
-		Name: c.Name, Region: c.Region, OnRoute: n.proxy.SetRoute, OnConfig: n.proxy.SetConfig, OnPeer: keepLinks, Cluster: f, Logger: c.Logger,
+		Name:     c.Name,
+		Region:   c.Region,
+		OnRoute:  n.proxy.SetRoute,
+		OnConfig: n.proxy.SetConfig,
+		OnPeer:   keepLinks,
+		Cluster:  f,
+		Logger:   c.Logger,
 	})
 	f.Gates = wakeup.NewGates(wakeup.Options{
-		OnGate: f.Router.SetGate, OnWake: c.OnWake, OnLoad: f.PublishLoad, Logger: c.Logger, Metrics: n.registry,
+		OnGate:   f.Router.SetGate,
+		OnWake:   c.OnWake,
+		OnLoad:   f.PublishLoad,
+		Logger:   c.Logger,
+		Metrics:  n.registry,
 		WakeWith: f.WakeWith,
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})

@@ -30,7 +30,8 @@ func (r *Replica) Digest(only string) (digest []Position) {
 func (r *Replica) selectLogs(only string) map[string]*log {
 	if only == "" {
 		return r.logs
-	} else if l := r.logs[only]; l != nil {
+	}
+	if l := r.logs[only]; l != nil {
 		return map[string]*log{only: l}
 	}
 	return nil

@@ -148,7 +148,8 @@ func (m *Mesh) reconcile() (wait time.Duration, err error) {
 	}
 	if err != nil {
 		return pollWhileDown, err
-	} else if !p.next.IsZero() {
+	}
+	if !p.next.IsZero() {
 		return min(p.pollInterval, time.Until(p.next)), nil
 	}
 	return p.pollInterval, nil

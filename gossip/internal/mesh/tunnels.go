@@ -105,7 +105,8 @@ func (pl *planner) planTunnel(p *plan, key wgtypes.Key, other cluster.Member, ha
 	case t.began.IsZero(): // the timeout starts when the node is heard from
 		t.began = now
 	case now.Sub(t.began) >= handshakeTimeout:
-		t.overdue, p.overdue = true, append(p.overdue, other)
+		t.overdue = true
+		p.overdue = append(p.overdue, other)
 		p.changes = append(p.changes, peerConfig(key, other, true))
 		return
 	case initiates && !now.Before(t.retryAt):

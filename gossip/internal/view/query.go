@@ -129,7 +129,8 @@ func readRows(rows *sql.Rows, columns int) ([][]json.RawMessage, error) {
 		err := rows.Scan(cells...)
 		if bytesLeft < 0 {
 			return nil, errTooLarge
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		all = append(all, row)

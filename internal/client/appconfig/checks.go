@@ -32,12 +32,18 @@ func readCheck(v value, kind string) machine.Check {
 		return check
 	}
 	path := v.Get("path")
-	check.Method, check.Path, check.Protocol = strings.ToUpper(v.Get("method").Text()), path.Text(), v.Get("protocol").OneOf("http", "https")
+	check.Method = strings.ToUpper(v.Get("method").Text())
+	check.Path = path.Text()
+	check.Protocol = v.Get("protocol").OneOf("http", "https")
 	path.Check(machine.Check{Type: "http", Path: check.Path}.Validate())
-	check.TLSSkipVerify, check.TLSServerName = v.Get("tls_skip_verify").Bool(), v.Get("tls_server_name").Text()
+	check.TLSSkipVerify = v.Get("tls_skip_verify").Bool()
+	check.TLSServerName = v.Get("tls_server_name").Text()
 	if headers := v.Get("headers"); headers.IsList() {
 		for _, item := range headers.Items() {
-			check.Headers = append(check.Headers, machine.CheckHeader{Name: item.Get("name").Text(), Values: item.Get("value", "values").Texts()})
+			check.Headers = append(check.Headers, machine.CheckHeader{
+				Name:   item.Get("name").Text(),
+				Values: item.Get("value", "values").Texts(),
+			})
 		}
 	} else {
 		for _, entry := range headers.Entries() {

@@ -14,8 +14,12 @@ import (
 func (r *reader) readBuild() {
 	v := r.root.Get("build")
 	r.app.Build = Build{
-		Dir: r.dir, Image: v.Get("image").Text(), Dockerfile: v.Get("dockerfile").Text(), Ignorefile: v.Get("ignorefile").Text(),
-		Target: v.Get("build-target", "build_target").Text(), Args: readTexts(v.Get("args")),
+		Dir:        r.dir,
+		Image:      v.Get("image").Text(),
+		Dockerfile: v.Get("dockerfile").Text(),
+		Ignorefile: v.Get("ignorefile").Text(),
+		Target:     v.Get("build-target", "build_target").Text(),
+		Args:       readTexts(v.Get("args")),
 	}
 	if r.app.Build.Image != "" {
 		v.Ignore("image is set too, and is deployed as it is", "dockerfile")
@@ -54,8 +58,12 @@ func (r *reader) readDeploy() {
 	env["RELEASE_COMMAND"] = "1"
 	env[machine.EnvProcessGroup] = "fly_app_release_command"
 	r.app.Command = ReleaseCommand{Timeout: timeout, Config: machine.Config{
-		Env: env, Init: machine.Init{Entrypoint: model.Init.Entrypoint, Cmd: command}, Guest: guest.Or(model.Guest), Files: model.Files, Stop: model.Stop,
-		Wake: machine.Wake{Isolation: model.Wake.Isolation, HostLabels: model.Wake.HostLabels},
+		Env:   env,
+		Init:  machine.Init{Entrypoint: model.Init.Entrypoint, Cmd: command},
+		Guest: guest.Or(model.Guest),
+		Files: model.Files,
+		Stop:  model.Stop,
+		Wake:  machine.Wake{Isolation: model.Wake.Isolation, HostLabels: model.Wake.HostLabels},
 	}}
 }
 

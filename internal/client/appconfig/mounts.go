@@ -76,7 +76,8 @@ func (r *reader) readLocal(path string, into *machine.File) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return fmt.Errorf("the file cannot be read: %w", err)
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file: list each file by itself", path)
 	}
 	if info.Mode()&0o100 != 0 {

@@ -36,7 +36,8 @@ func (r *reader) readInit() machine.Init {
 		v := r.root.Get("experimental").Get(key)
 		if v.IsEmpty() {
 			return nil
-		} else if !v.IsList() && strings.Contains(v.Text(), " ") {
+		}
+		if !v.IsList() && strings.Contains(v.Text(), " ") {
 			v.Warn(`this is one word, spaces and all: to split it, write a list such as ["./server", "--fast"]`)
 		}
 		return v.Texts()

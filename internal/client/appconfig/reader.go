@@ -49,7 +49,8 @@ func (r *reader) read(overrides Overrides) {
 func (r *reader) readNames(overrides Overrides) {
 	name := r.root.Get("app")
 	region := r.root.Get("primary_region")
-	r.app.Name, r.app.Region = cmp.Or(overrides.Name, name.Text()), cmp.Or(overrides.Region, strings.ToLower(region.Text()))
+	r.app.Name = cmp.Or(overrides.Name, name.Text())
+	r.app.Region = cmp.Or(overrides.Region, strings.ToLower(region.Text()))
 	switch {
 	case r.app.Name == "":
 		name.Fail(`the app has no name: add app = "NAME" at the top, or pass --app`)

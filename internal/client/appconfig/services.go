@@ -27,7 +27,8 @@ func (r *reader) readServices() {
 	secure.Port = machine.PortHTTPS
 	secure.Handlers = []string{"tls", "http"}
 	secure.ForceHTTPS = false
-	service.Ports, service.Checks = []machine.Port{plain, secure}, readChecks("http", v.Get("checks"))
+	service.Ports = []machine.Port{plain, secure}
+	service.Checks = readChecks("http", v.Get("checks"))
 	if v.IsTable() || !v.IsEmpty() {
 		checkWhole(validateService(service))
 		r.addService(v, service)
@@ -58,9 +59,11 @@ func validateService(s machine.Service) error {
 // readService reads the keys that [http_service] and [[services]] share.
 func readService(v value) machine.Service {
 	s := machine.Service{
-		Protocol: "tcp", InternalPort: cmp.Or(v.Get("internal_port").Int(1, 65535), 8080),
-		Autostart: v.Get("auto_start_machines").OptionalBool(), MinMachinesRunning: v.Get("min_machines_running").Int(0, 1000),
-		Concurrency: readConcurrency(v.Get("concurrency")),
+		Protocol:           "tcp",
+		InternalPort:       cmp.Or(v.Get("internal_port").Int(1, 65535), 8080),
+		Autostart:          v.Get("auto_start_machines").OptionalBool(),
+		MinMachinesRunning: v.Get("min_machines_running").Int(0, 1000),
+		Concurrency:        readConcurrency(v.Get("concurrency")),
 	}
 	if autostop := v.Get("auto_stop_machines"); !autostop.IsEmpty() {
 		autostop.Check(s.Autostop.UnmarshalText([]byte(strings.ToLower(autostop.Text()))))
@@ -73,7 +76,8 @@ func readConcurrency(v value) (c machine.Concurrency) {
 	checkWhole := v.Checker()
 	if v.IsEmpty() || v.IsTable() || v.IsList() {
 		c.Type = v.Get("type").OneOf("requests", "connections")
-		c.SoftLimit, c.HardLimit = v.Get("soft_limit").Int(0, mostRequests), v.Get("hard_limit").Int(0, mostRequests)
+		c.SoftLimit = v.Get("soft_limit").Int(0, mostRequests)
+		c.HardLimit = v.Get("hard_limit").Int(0, mostRequests)
 	} else {
 		soft, hard, _ := strings.Cut(strings.ReplaceAll(v.Text(), " ", ""), ",")
 		var softErr, hardErr error
@@ -96,9 +100,12 @@ func readPortOptions(v value) machine.Port {
 	http.Ignore("the node's --head-timeout applies to all apps", "headers_read_timeout")
 	tls.Ignore("edges speak TLS 1.2 and 1.3, with the certificates of `rouse certs`", "versions", "default_self_signed")
 	return machine.Port{
-		ForceHTTPS:  v.Get("force_https").Bool(),
-		HTTPOptions: machine.HTTPOptions{IdleTimeout: http.Get("idle_timeout").Int(0, mostRequests), H2Backend: http.Get("h2_backend").Bool()},
-		TLSOptions:  machine.TLSOptions{ALPN: tls.Get("alpn").Texts()},
+		ForceHTTPS: v.Get("force_https").Bool(),
+		HTTPOptions: machine.HTTPOptions{
+			IdleTimeout: http.Get("idle_timeout").Int(0, mostRequests),
+			H2Backend:   http.Get("h2_backend").Bool(),
+		},
+		TLSOptions: machine.TLSOptions{ALPN: tls.Get("alpn").Texts()},
 	}
 }
 
@@ -143,7 +150,8 @@ func (r *reader) addService(v value, service machine.Service) {
 			v.Warn("the service on internal_port %d has no [[services.ports]], so nothing reaches it and it is ignored", service.InternalPort)
 		}
 		return
-	} else if len(r.app.Groups) > 1 && v.Get("processes").IsEmpty() {
+	}
+	if len(r.app.Groups) > 1 && v.Get("processes").IsEmpty() {
 		v.Warn("it names no process group, so it is for %s: add processes = [%[1]q] to say so", groups[0].Group())
 	}
 	for _, config := range groups {

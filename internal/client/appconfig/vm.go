@@ -35,7 +35,11 @@ func readSize(v value) machine.Guest {
 		preset, err = machine.ParseSize(size.Text())
 		size.Check(err)
 	}
-	own := machine.Guest{CPUKind: v.Get("cpu_kind").OneOf("shared", "performance"), CPUs: v.Get("cpus").Int(1, 1024), MemoryMB: v.Get("memory_mb").Int(1, 1<<24)}
+	own := machine.Guest{
+		CPUKind:  v.Get("cpu_kind").OneOf("shared", "performance"),
+		CPUs:     v.Get("cpus").Int(1, 1024),
+		MemoryMB: v.Get("memory_mb").Int(1, 1<<24),
+	}
 	if memory := v.Get("memory"); !memory.IsEmpty() {
 		preset.MemoryMB, err = machine.ParseMemory(memory.Text())
 		memory.Check(err)

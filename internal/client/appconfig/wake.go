@@ -7,14 +7,21 @@ import (
 func readWake(v value) machine.Wake {
 	checkWhole := v.Checker()
 	wake := machine.Wake{
-		Idle: readDuration(v.Get("idle")), StopAfter: readDurationOrOff(v.Get("stop_after")), Budget: readDuration(v.Get("budget")),
-		Patience: readDuration(v.Get("patience")), DestroyAfter: readDuration(v.Get("destroy_after")),
-		WaitingPage: readDurationOrOff(v.Get("waiting_page")),
-		MaxHeld:     v.Get("max_held").Int(1, mostRequests), MaxMachines: v.Get("max_machines").Int(1, 1000),
-		Isolation: machine.Isolation(v.Get("isolation").OneOf(string(machine.IsolateContainer), string(machine.IsolateVM))),
-		Standby:   v.Get("standby").OptionalBool(), Public: v.Get("public").OptionalBool(),
-		Regions: v.Get("regions").Texts(), AllowFrom: v.Get("allow_from").Texts(), With: v.Get("wake_with").Texts(),
-		HostLabels: readTexts(v.Get("host_labels")),
+		Idle:         readDuration(v.Get("idle")),
+		StopAfter:    readDurationOrOff(v.Get("stop_after")),
+		Budget:       readDuration(v.Get("budget")),
+		Patience:     readDuration(v.Get("patience")),
+		DestroyAfter: readDuration(v.Get("destroy_after")),
+		WaitingPage:  readDurationOrOff(v.Get("waiting_page")),
+		MaxHeld:      v.Get("max_held").Int(1, mostRequests),
+		MaxMachines:  v.Get("max_machines").Int(1, 1000),
+		Isolation:    machine.Isolation(v.Get("isolation").OneOf(string(machine.IsolateContainer), string(machine.IsolateVM))),
+		Standby:      v.Get("standby").OptionalBool(),
+		Public:       v.Get("public").OptionalBool(),
+		Regions:      v.Get("regions").Texts(),
+		AllowFrom:    v.Get("allow_from").Texts(),
+		With:         v.Get("wake_with").Texts(),
+		HostLabels:   readTexts(v.Get("host_labels")),
 	}
 	if regions := v.Get("regions"); regions.Set() && regions.IsEmpty() {
 		regions.Fail("it is empty: name a region, or leave it out for the primary region alone")
@@ -49,8 +56,13 @@ func readTexts(v value) (texts map[string]string) {
 func readRule(v value) machine.Rule {
 	checkWhole := v.Checker()
 	rule := machine.Rule{
-		Paths: v.Get("path", "paths").Texts(), Methods: v.Get("method", "methods").Texts(), UserAgents: v.Get("user_agent", "user_agents").Texts(),
-		Status: v.Get("status").Int(200, 599), Body: v.Get("body").Text(), ContentType: v.Get("content_type").Text(), Always: v.Get("always").Bool(),
+		Paths:       v.Get("path", "paths").Texts(),
+		Methods:     v.Get("method", "methods").Texts(),
+		UserAgents:  v.Get("user_agent", "user_agents").Texts(),
+		Status:      v.Get("status").Int(200, 599),
+		Body:        v.Get("body").Text(),
+		ContentType: v.Get("content_type").Text(),
+		Always:      v.Get("always").Bool(),
 	}
 	for _, key := range [][]string{{"path", "paths"}, {"method", "methods"}, {"user_agent", "user_agents"}} {
 		if list := v.Get(key...); list.Set() && list.IsEmpty() {

@@ -35,7 +35,8 @@ type node struct {
 func (n *node) put(key string, child *node) bool {
 	if n.byKey[key] != nil {
 		return false
-	} else if n.byKey == nil {
+	}
+	if n.byKey == nil {
 		n.byKey = map[string]*node{}
 	}
 	child.key = key

@@ -20,7 +20,11 @@ func (v Value) open() *node {
 		n.opened = true
 		return n
 	case n.kind == list:
-		Value{file: v.file, node: n.children[min(1, len(n.children)-1)], path: v.path}.Fail("there can be only one, written as [%s] with its keys below", v.path)
+		Value{
+			file: v.file,
+			node: n.children[min(1, len(n.children)-1)],
+			path: v.path,
+		}.Fail("there can be only one, written as [%s] with its keys below", v.path)
 	default:
 		v.Fail("this is %s, and must be a table: write [%s] with its keys below", n.kind, v.path)
 	}

@@ -103,7 +103,8 @@ func (v Value) OneOf(choices ...string) string {
 	written := v.Text()
 	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, written) }); i >= 0 {
 		return choices[i]
-	} else if written != "" {
+	}
+	if written != "" {
 		v.Fail(`%q is unknown: use "%s"`, written, strings.Join(choices, `" or "`))
 	}
 	return ""
@@ -143,7 +144,8 @@ func (v Value) OptionalBool() *bool {
 func (v Value) Items() (items []Value) {
 	if !v.is(list) && v.Set() {
 		return []Value{v}
-	} else if v.Set() {
+	}
+	if v.Set() {
 		v.node.opened = true
 		for _, child := range v.node.children {
 			child.read = true

@@ -38,7 +38,8 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	defer end()
 	if c.hosts, err = c.Client.Hosts(ctx); err != nil {
 		return app, err
-	} else if err := cmp.Or(c.checkRegions(d.App), d.checkStrategy()); err != nil {
+	}
+	if err := cmp.Or(c.checkRegions(d.App), d.checkStrategy()); err != nil {
 		return app, err
 	}
 	image, err := c.provideImage(ctx, d)
@@ -51,7 +52,8 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	existing, err := c.takeOver(ctx)
 	if err != nil {
 		return app, err
-	} else if err := c.checkVolumes(ctx, d.App.Groups, existing); err != nil {
+	}
+	if err := c.checkVolumes(ctx, d.App.Groups, existing); err != nil {
 		return app, err
 	}
 	req := api.ReleaseRequest{Description: d.Description, Region: d.App.Region, Rollout: d.App.Rollout}
@@ -87,7 +89,8 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 	}
 	if err == nil && c.Detach {
 		return cluster.ReleaseUnchecked, c.cleanUp(ctx, plans, dropped(app, existing))
-	} else if err == nil {
+	}
+	if err == nil {
 		return cluster.ReleaseComplete, c.cleanUp(ctx, plans, dropped(app, existing))
 	}
 	// A first deploy is not rolled back, so that its machine's logs can be read.
@@ -104,7 +107,8 @@ func (d *Deploy) checkStrategy() error {
 	strategy := d.App.Rollout.Strategy
 	if strategy.RunsSideBySide() && slices.ContainsFunc(d.App.Groups, func(g cluster.Group) bool { return len(g.Config.Mounts) > 0 }) {
 		return fmt.Errorf("%s runs new machines beside the old, which cannot share a volume: use rolling", strategy)
-	} else if strategy.RunsSideBySide() && d.Detach {
+	}
+	if strategy.RunsSideBySide() && d.Detach {
 		return fmt.Errorf("%s has to see the new version work: leave out --detach", strategy)
 	}
 	return nil

@@ -119,7 +119,8 @@ func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []ap
 		return nil
 	}
 	req := copyOf(old, config)
-	req.Name, req.Region = freeName(groupOf(old)+"-standby", machines), anyRegion(old)
+	req.Name = freeName(groupOf(old)+"-standby", machines)
+	req.Region = anyRegion(old)
 	next, err := c.place(ctx, req)
 	switch {
 	case err == nil:

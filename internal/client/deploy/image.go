@@ -129,7 +129,15 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	c.say("Building %s with %s", dockerfile, builder)
-	build := imagebuild.Build{Dir: dir, Dockerfile: dockerfile, Ignorefile: ignorefile, Target: settings.Target, Args: settings.Args, Platform: "linux/" + c.arch(), Output: c.Progress}
+	build := imagebuild.Build{
+		Dir:        dir,
+		Dockerfile: dockerfile,
+		Ignorefile: ignorefile,
+		Target:     settings.Target,
+		Args:       settings.Args,
+		Platform:   "linux/" + c.arch(),
+		Output:     c.Progress,
+	}
 	archive := filepath.Join(scratch, "image.tar")
 	if err := build.Run(ctx, builder, archive); err != nil {
 		return "", err
@@ -141,7 +149,8 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 func fileIn(dir, key, path string) (string, error) {
 	if path == "" {
 		return "", nil
-	} else if !filepath.IsAbs(path) {
+	}
+	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 	}
 	if _, err := os.Stat(path); err != nil {

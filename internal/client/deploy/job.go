@@ -172,7 +172,8 @@ func (c *change) awaitEarlierCommand(ctx context.Context, existing []api.Machine
 	c.say("Waiting for the release command of an earlier deploy, on machine %s", earlier.ID)
 	if err := c.lease(ctx, earlier); err != nil {
 		return err
-	} else if _, err := c.awaitExit(ctx, earlier); err != nil && !isGone(err) {
+	}
+	if _, err := c.awaitExit(ctx, earlier); err != nil && !isGone(err) {
 		return err
 	}
 	return c.destroy(ctx, earlier)

@@ -56,7 +56,8 @@ func (c *change) place(ctx context.Context, req api.MachineRequest) (api.Machine
 	created, err := c.Client.CreateMachine(context.WithoutCancel(ctx), c.app, req)
 	if hasCode(err, api.CodeNameTaken) && (req.Config.Group() != "" || req.Name == releaseCommandName) {
 		return created, fmt.Errorf("%w: %w", ErrBusy, err)
-	} else if err == nil {
+	}
+	if err == nil {
 		c.markLeased(created.ID)
 	}
 	return created, err

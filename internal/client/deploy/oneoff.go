@@ -61,7 +61,8 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 		image, err := c.provideImage(ctx, &Deploy{App: &appconfig.App{}, Image: config.Image})
 		if err != nil {
 			return req, err
-		} else if _, err := c.Client.EnsureApp(ctx, c.app); err != nil {
+		}
+		if _, err := c.Client.EnsureApp(ctx, c.app); err != nil {
 			return req, err
 		}
 		config = c.withImage(image, config)

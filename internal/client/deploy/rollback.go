@@ -28,7 +28,8 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 	})
 	if i < 0 && version == 0 {
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no earlier release that completed: see `rouse releases`", app)
-	} else if i < 0 {
+	}
+	if i < 0 {
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
 	}
 	r := releases[i]

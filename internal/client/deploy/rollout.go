@@ -41,7 +41,8 @@ func inBatches(ctx context.Context, rollout cluster.Rollout, machines []api.Mach
 	for batch := range slices.Chunk(machines, rollout.BatchSize(len(machines))) {
 		if ctx.Err() != nil {
 			return ErrInterrupted
-		} else if err := inParallel(batch, act); err != nil {
+		}
+		if err := inParallel(batch, act); err != nil {
 			return err
 		}
 	}
@@ -65,7 +66,8 @@ func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Mach
 		if hasCode(err, api.CodeNoRoom) && p.shortOfHosts && next.replaces.ID == "" && len(p.updates)+len(fresh) > 0 {
 			c.say("Warning: %s has fewer machines than before in %s: %v", c.app, next.region, err)
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		fresh = append(fresh, m)

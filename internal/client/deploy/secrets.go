@@ -28,7 +28,8 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 	}
 	var rollout cluster.Rollout
 	if i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.Status == cluster.ReleaseComplete }); i >= 0 {
-		rollout.MaxUnavailable, o.Timeout = releases[i].Rollout.MaxUnavailable, cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
+		rollout.MaxUnavailable = releases[i].Rollout.MaxUnavailable
+		o.Timeout = cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
 	}
 	c, end := begin(ctx, o, app, "a change of secrets")
 	defer end()

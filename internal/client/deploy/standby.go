@@ -117,7 +117,8 @@ func (c *change) standbyIn(ctx context.Context, regions []string, model api.Mach
 		if err == nil {
 			c.say("Created the standby %s on %s in %s", created.ID, created.Host, created.Region)
 			return c.updateStandby(ctx, created, model, idsNotOn(created.Host, watched))
-		} else if !hasCode(err, api.CodeNoRoom) {
+		}
+		if !hasCode(err, api.CodeNoRoom) {
 			return api.Machine{}, err
 		}
 	}

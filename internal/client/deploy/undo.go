@@ -39,7 +39,9 @@ func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error
 	}
 	c.say("Putting the previous version back on machine %s", old.ID)
 	req := request(old.Config)
-	req.CurrentVersion, req.SkipLaunch, req.SecretsFrom = old.Version, old.State.Asleep(), api.PreviousSecrets
+	req.CurrentVersion = old.Version
+	req.SkipLaunch = old.State.Asleep()
+	req.SecretsFrom = api.PreviousSecrets
 	restored, err := c.Client.UpdateMachine(ctx, c.app, old.ID, req)
 	if err != nil || !paced || req.SkipLaunch || old.Config.IsStandby() {
 		return err

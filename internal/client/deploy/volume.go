@@ -42,7 +42,11 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 			named[0].ID, mount.Name, named[0].Region, region)
 	}
 	created, err := c.Client.CreateVolume(context.WithoutCancel(ctx), c.app, api.VolumeRequest{
-		Name: mount.Name, Region: region, SizeGB: cmp.Or(mount.SizeGB, 1), Compute: config.Guest, Wake: config.Wake,
+		Name:    mount.Name,
+		Region:  region,
+		SizeGB:  cmp.Or(mount.SizeGB, 1),
+		Compute: config.Guest,
+		Wake:    config.Wake,
 	})
 	if err == nil {
 		c.say("Created volume %s (%s, %d GB) on %s", created.ID, created.Name, created.SizeGB, created.Host)

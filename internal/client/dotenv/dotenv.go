@@ -23,7 +23,8 @@ func Parse(text string) (map[string]string, error) {
 		m := entry.FindStringSubmatch(text)
 		if m == nil {
 			return nil, fmt.Errorf("line %d is not NAME=VALUE, or its quotes are not closed at the end of a line", line)
-		} else if m[1] != "" {
+		}
+		if m[1] != "" {
 			values[m[1]] = m[2] + escapes.Replace(m[3]) + m[4] + m[5] + m[6]
 		}
 		text = text[len(m[0]):]

@@ -23,7 +23,8 @@ func serveCheck(ctx *fasthttp.RequestCtx) {
 	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, sum.Sum32(), os.Getenv("FLY_MACHINE_ID"))
 	if !ctx.IsPost() {
 		return
-	} else if err := recordPost(PostRecordPrefix + string(id) + "\n"); err != nil {
+	}
+	if err := recordPost(PostRecordPrefix + string(id) + "\n"); err != nil {
 		ctx.Error(err.Error(), fasthttp.StatusInternalServerError)
 	}
 }

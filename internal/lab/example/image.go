@@ -33,7 +33,11 @@ func WriteImage(root, layoutDir string) error {
 	if _, err := bundle.Pack(&layer, root); err != nil {
 		return err
 	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: v1.Config{Cmd: ImageCommand}})
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: runtime.GOARCH,
+		Config:       v1.Config{Cmd: ImageCommand},
+	})
 	if err == nil {
 		image, err = mutate.AppendLayers(image, static.NewLayer(layer.Bytes(), types.DockerLayer))
 	}

@@ -30,8 +30,11 @@ func (c *Cluster) Add(name, region string, flags ...string) (*Node, error) {
 		c.key = peer.NewKey()
 	}
 	n := &Node{
-		Command: c.Command, Dir: filepath.Join(c.Dir, name), Name: name, Flags: append([]string{"--region", region}, flags...),
-		Env: []string{peer.KeyVariable + "=" + c.key.Text()},
+		Command: c.Command,
+		Dir:     filepath.Join(c.Dir, name),
+		Name:    name,
+		Flags:   append([]string{"--region", region}, flags...),
+		Env:     []string{peer.KeyVariable + "=" + c.key.Text()},
 	}
 	if err := errors.Join(os.Mkdir(n.Dir, 0o700), c.Move(n)); err != nil {
 		return nil, err

@@ -121,7 +121,9 @@ func (n *Node) readAddresses() bool {
 	for line := range strings.Lines(n.Log()) {
 		var entry struct{ Msg, HTTP, HTTPS, API string }
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == api.ServingMessage {
-			n.HTTP, n.HTTPS, n.API = entry.HTTP, entry.HTTPS, "http://"+entry.API
+			n.HTTP = entry.HTTP
+			n.HTTPS = entry.HTTPS
+			n.API = "http://" + entry.API
 			return true
 		}
 	}

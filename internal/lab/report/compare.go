@@ -62,7 +62,10 @@ func (c Comparison) WriteText(w io.Writer) {
 		if change.Overlap && share != "" {
 			share += ", within the rounds' spread"
 		}
-		rows = append(rows, []string{change.Key, Figure{Value: change.Before, Unit: change.Unit}.formatValue(), Figure{Value: change.After, Unit: change.Unit}.formatValue(), share})
+		rows = append(rows, []string{change.Key, Figure{
+			Value: change.Before,
+			Unit:  change.Unit,
+		}.formatValue(), Figure{Value: change.After, Unit: change.Unit}.formatValue(), share})
 	}
 	writeTable(w, rows)
 }

@@ -144,7 +144,10 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	if len(r.Timeline) > 1 {
 		plots = append(plots, r.timelinePlots()...)
 	}
-	page, err := template.New("").Funcs(template.FuncMap{"number": formatNumber, "ordinal": func(i int) int { return i + 1 }}).Parse(pageText)
+	page, err := template.New("").Funcs(template.FuncMap{
+		"number":  formatNumber,
+		"ordinal": func(i int) int { return i + 1 },
+	}).Parse(pageText)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 // MaxLatency is the longest latency that a series tells apart.
 const MaxLatency = time.Hour
 
-// Series is a distribution of latencies, in milliseconds. Settle fills in its numbers.
+// Series is a distribution of latencies, in milliseconds. Report.Finalize fills in its numbers.
 type Series struct {
 	Key   string  `json:"key"`
 	Label string  `json:"label"`
@@ -46,7 +46,13 @@ func (s *Series) finalize() {
 	if s.samples == nil {
 		return
 	}
-	s.Count, s.P50, s.P90, s.P99, s.P999, s.Max, s.Curve = s.samples.TotalCount(), s.Percentile(50), s.Percentile(90), s.Percentile(99), s.Percentile(99.9), s.Percentile(100), nil
+	s.Count = s.samples.TotalCount()
+	s.P50 = s.Percentile(50)
+	s.P90 = s.Percentile(90)
+	s.P99 = s.Percentile(99)
+	s.P999 = s.Percentile(99.9)
+	s.Max = s.Percentile(100)
+	s.Curve = nil
 	for nines := 0.0; nines <= math.Log10(float64(s.Count)); nines += 0.1 {
 		percentile := max(100-100*math.Pow(10, -nines), 1)
 		s.Curve = append(s.Curve, [2]float64{math.Round(percentile*1e6) / 1e6, s.Percentile(percentile)})
@@ -54,5 +60,8 @@ func (s *Series) finalize() {
 }
 
 func (s *Series) percentiles() []Figure {
-	return []Figure{{Key: "p50", Value: s.P50}, {Key: "p90", Value: s.P90}, {Key: "p99", Value: s.P99}, {Key: "p99.9", Value: s.P999}, {Key: "max", Value: s.Max}}
+	return []Figure{{
+		Key:   "p50",
+		Value: s.P50,
+	}, {Key: "p90", Value: s.P90}, {Key: "p99", Value: s.P99}, {Key: "p99.9", Value: s.P999}, {Key: "max", Value: s.Max}}
 }

@@ -42,7 +42,8 @@ func (r *Report) tables() (tables [][][]string) {
 	for _, f := range r.Figures {
 		var rounds string
 		if len(f.Range) == 2 {
-			rounds, figures[0][3] = formatNumber(f.Range[0])+" to "+formatNumber(f.Range[1]), "Rounds"
+			rounds = formatNumber(f.Range[0]) + " to " + formatNumber(f.Range[1])
+			figures[0][3] = "Rounds"
 		}
 		figures = append(figures, []string{f.Label, f.Key, f.formatValue(), rounds})
 	}

@@ -27,8 +27,12 @@ func New(life time.Duration, names ...string) (c Certificate, err error) {
 		return c, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test " + rand.Text()}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(life),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		Subject:               pkix.Name{CommonName: "test " + rand.Text()},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(life),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	for _, name := range names {
 		if ip := net.ParseIP(name); ip != nil {

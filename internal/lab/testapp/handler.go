@@ -98,9 +98,12 @@ func replayHeader(r *http.Request) string {
 }
 
 func fetchPrivately(w io.Writer, method, url string) {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", os.Getenv("ROUSE_SOCKET"))
-	}}}
+	client := http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return net.Dial("unix", os.Getenv("ROUSE_SOCKET"))
+		},
+	}}
 	var resp *http.Response
 	req, err := http.NewRequest(method, url, nil)
 	if err == nil {

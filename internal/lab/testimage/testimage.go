@@ -66,7 +66,12 @@ func Image(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 // ImageFor returns an image for some CPU.
 func ImageFor(t testing.TB, arch string, config v1.Config, layers ...v1.Layer) v1.Image {
 	t.Helper()
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: arch,
+		Config:       config,
+		RootFS:       v1.RootFS{Type: "layers"},
+	})
 	Check(t, err)
 	image, err = mutate.AppendLayers(image, layers...)
 	Check(t, err)

@@ -120,7 +120,8 @@ func (n *Network) change(a, b *Site, change func(*link)) {
 	defer n.mu.Unlock()
 	l := n.links[direction{a, b}]
 	change(&l)
-	n.links[direction{a, b}], n.links[direction{b, a}] = l, l
+	n.links[direction{a, b}] = l
+	n.links[direction{b, a}] = l
 	close(n.changed)
 	n.changed = make(chan struct{})
 }

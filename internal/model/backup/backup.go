@@ -75,7 +75,8 @@ func Read(r io.Reader) (*Backup, error) {
 	line, _ := buffered.ReadSlice('\n')
 	if _, err := fmt.Sscanf(string(line), firstLine, &found); err != nil {
 		return nil, errors.New("it is not what `rouse backup` writes")
-	} else if found > format {
+	}
+	if found > format {
 		return nil, fmt.Errorf("it has format %d and this release reads up to %d: run a newer release", found, format)
 	}
 	files, err := unpack(buffered)
@@ -105,7 +106,8 @@ func unpack(r io.Reader) (map[string][]byte, error) {
 		if errors.Is(err, io.EOF) {
 			_, err = io.Copy(io.Discard, bounded) // gzip's checksum is at its end
 			return files, err
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if !slices.Contains([]string{aboutName, Journal, Records, SealKey}, header.Name) {

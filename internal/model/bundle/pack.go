@@ -64,7 +64,8 @@ func readIgnored(dir string) (*patternmatcher.PatternMatcher, error) {
 	file, err := os.Open(filepath.Join(dir, IgnoreFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return patternmatcher.New(patterns)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer file.Close()

@@ -18,7 +18,12 @@ type Condition struct {
 func (s *Status) Condition() Condition {
 	ready := s.Ready()
 	return Condition{
-		State: s.State, Since: s.Since, Ready: ready, Timings: s.Timings, FreedMB: s.FreedMB, Slept: s.Slept,
+		State:     s.State,
+		Since:     s.Since,
+		Ready:     ready,
+		Timings:   s.Timings,
+		FreedMB:   s.FreedMB,
+		Slept:     s.Slept,
 		Unhealthy: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
 	}
 }

@@ -44,7 +44,8 @@ func (c *Config) validateProgram() error {
 	for name, value := range c.Env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
 			return fmt.Errorf("environment variable %q is not valid: a name is not empty and has no '=', and nothing holds a NUL", name)
-		} else if len(name)+len(value) > MaxSecretBytes { // Linux starts no program with much more
+		}
+		if len(name)+len(value) > MaxSecretBytes { // Linux starts no program with much more
 			return fmt.Errorf("environment variable %.100q is over %d KiB: put it in a file", name, MaxSecretBytes>>10)
 		}
 	}

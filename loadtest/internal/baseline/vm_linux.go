@@ -97,7 +97,8 @@ func loadQEMU(monitor *os.File, dir string) error {
 		for {
 			if !lines.Scan() || strings.Contains(lines.Text(), `"error"`) {
 				return fmt.Errorf("%s got %q", step.command, lines.Text())
-			} else if strings.Contains(lines.Text(), step.until) {
+			}
+			if strings.Contains(lines.Text(), step.until) {
 				break
 			}
 		}
@@ -106,14 +107,17 @@ func loadQEMU(monitor *os.File, dir string) error {
 }
 
 func loadFirecracker(ctx context.Context, dir string) error {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		for {
-			if conn, err := net.Dial("unix", filepath.Join(dir, "api")); err == nil || ctx.Err() != nil {
-				return conn, err
+	client := http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			for {
+				if conn, err := net.Dial("unix", filepath.Join(dir, "api")); err == nil || ctx.Err() != nil {
+					return conn, err
+				}
+				_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
 			}
-			_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
-		}
-	}}}
+		},
+	}}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://firecracker/snapshot/load",
 		strings.NewReader(`{"snapshot_path":"state","mem_backend":{"backend_type":"File","backend_path":"memory"},"resume_vm":true}`))
 	if err != nil {

@@ -54,8 +54,12 @@ var (
 		{Key: "caddy", program: "caddy", config: "Caddyfile", versionArg: "version", args: "run --config Caddyfile"},
 		{Key: "traefik", program: "traefik", config: "routes.toml", versionArg: "version", args: traefikArgs},
 		{
-			Key: "traefik_fast", Variant: " with fastProxy", program: "traefik", config: "routes.toml",
-			versionArg: "version", args: traefikArgs + " --experimental.fastproxy",
+			Key:        "traefik_fast",
+			Variant:    " with fastProxy",
+			program:    "traefik",
+			config:     "routes.toml",
+			versionArg: "version",
+			args:       traefikArgs + " --experimental.fastproxy",
 		},
 	}
 )

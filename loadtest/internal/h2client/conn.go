@@ -77,8 +77,12 @@ func (d Dialer) Dial(ctx context.Context, deadline time.Time) (*Conn, error) {
 		return nil, err
 	}
 	c := &Conn{
-		socket: socket, authority: d.TLS.ServerName,
-		streams: map[uint32]*Stream{}, nextID: 1, sendWindow: initialWindow, streamWindow: initialWindow,
+		socket:       socket,
+		authority:    d.TLS.ServerName,
+		streams:      map[uint32]*Stream{},
+		nextID:       1,
+		sendWindow:   initialWindow,
+		streamWindow: initialWindow,
 	}
 	c.stopWatchingCtx = context.AfterFunc(ctx, func() { socket.Close() })
 	config := d.TLS.Clone()
@@ -109,7 +113,10 @@ func (c *Conn) handshake(deadline time.Time) error {
 	}
 	c.unsent.WriteString(http2.ClientPreface)
 	err := errors.Join(
-		c.framer.WriteSettings(http2.Setting{ID: http2.SettingEnablePush, Val: 0}, http2.Setting{ID: http2.SettingInitialWindowSize, Val: Window}),
+		c.framer.WriteSettings(http2.Setting{
+			ID:  http2.SettingEnablePush,
+			Val: 0,
+		}, http2.Setting{ID: http2.SettingInitialWindowSize, Val: Window}),
 		c.framer.WriteWindowUpdate(0, Window-initialWindow))
 	for err == nil && !c.hasSettings {
 		_, err = c.readFrame()

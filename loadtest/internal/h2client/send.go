@@ -53,7 +53,12 @@ func (c *Conn) Start(s *Stream) error {
 	c.nextID += 2
 	c.streams[s.id] = s
 	c.encodeHead(&s.Request)
-	err := c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: s.id, BlockFragment: c.block.Bytes(), EndHeaders: true, EndStream: s.unsent == 0})
+	err := c.framer.WriteHeaders(http2.HeadersFrameParam{
+		StreamID:      s.id,
+		BlockFragment: c.block.Bytes(),
+		EndHeaders:    true,
+		EndStream:     s.unsent == 0,
+	})
 	if err != nil {
 		return err
 	}

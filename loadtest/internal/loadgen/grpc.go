@@ -20,8 +20,11 @@ import (
 const messageHead = 6
 
 var (
-	grpcFields = []hpack.HeaderField{{Name: "content-type", Value: "application/grpc"}, {Name: "user-agent", Value: "rouse-loadtest"}, {Name: "te", Value: "trailers"}}
-	echoes     = workload{(*exchange).prepareEcho, (*exchange).checkEcho}
+	grpcFields = []hpack.HeaderField{{
+		Name:  "content-type",
+		Value: "application/grpc",
+	}, {Name: "user-agent", Value: "rouse-loadtest"}, {Name: "te", Value: "trailers"}}
+	echoes = workload{(*exchange).prepareEcho, (*exchange).checkEcho}
 )
 
 // SaturateCalls returns a ClosedLoop of unary gRPC calls over TLS, with that many on each connection.

@@ -157,7 +157,8 @@ func (c *http1Client) connect(ctx context.Context, app App, deadline time.Time) 
 	} else if conn, err = (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", c.edge.Addr); err != nil {
 		return err
 	}
-	c.conn, c.stopWatchingCtx = conn, context.AfterFunc(ctx, func() { conn.Close() })
+	c.conn = conn
+	c.stopWatchingCtx = context.AfterFunc(ctx, func() { conn.Close() })
 	if c.edge.TLS != nil {
 		c.conn = tls.Client(conn, c.edge.tlsFor(app))
 	}

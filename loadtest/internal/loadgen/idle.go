@@ -20,8 +20,14 @@ var browserFields = []hpack.HeaderField{
 	{Name: "sec-ch-ua-mobile", Value: "?0"},
 	{Name: "sec-ch-ua-platform", Value: `"Windows"`},
 	{Name: "upgrade-insecure-requests", Value: "1"},
-	{Name: "user-agent", Value: "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"},
-	{Name: "accept", Value: "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8,application/signed-exchange;v=b3;q=0.7"},
+	{
+		Name:  "user-agent",
+		Value: "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+	},
+	{
+		Name:  "accept",
+		Value: "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8,application/signed-exchange;v=b3;q=0.7",
+	},
 	{Name: "sec-fetch-site", Value: "cross-site"},
 	{Name: "sec-fetch-mode", Value: "navigate"},
 	{Name: "sec-fetch-user", Value: "?1"},

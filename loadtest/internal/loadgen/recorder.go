@@ -21,7 +21,11 @@ const maxProblems = 12
 
 // seriesLabels are the values of Answer.From that get a series of their own.
 var seriesLabels = map[string]string{
-	"": "not held", "suspended": "held for a resume", "stopped": "held for a boot", "placed": "held for a placement", "busy": "held for room",
+	"":          "not held",
+	"suspended": "held for a resume",
+	"stopped":   "held for a boot",
+	"placed":    "held for a placement",
+	"busy":      "held for room",
 }
 
 // Recorder turns the answers to one or more loads into a report. It is safe for concurrent
@@ -47,7 +51,12 @@ type Recorder struct {
 // NewRecorder begins the timeline.
 func NewRecorder(into *report.Report) *Recorder {
 	return &Recorder{
-		began: time.Now(), report: into, all: into.Series("all", "all requests"), recent: &report.Series{}, problems: map[string]int{}, firstResponse: map[string]time.Time{},
+		began:         time.Now(),
+		report:        into,
+		all:           into.Series("all", "all requests"),
+		recent:        &report.Series{},
+		problems:      map[string]int{},
+		firstResponse: map[string]time.Time{},
 	}
 }
 

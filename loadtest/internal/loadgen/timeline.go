@@ -54,7 +54,13 @@ func (t *timeline) record(at, took time.Duration, good bool) {
 func (t *timeline) summary() (ticks []report.Tick) {
 	for i, tick := range t.ticks {
 		at := func(percentile float64) float64 { return float64(tick.latencies.ValueAtQuantile(percentile)) / 1000 }
-		ticks = append(ticks, report.Tick{At: float64(i) * (shortestTick << t.doublings).Seconds(), Good: tick.good, Bad: tick.bad, P50: at(50), P99: at(99)})
+		ticks = append(ticks, report.Tick{
+			At:   float64(i) * (shortestTick << t.doublings).Seconds(),
+			Good: tick.good,
+			Bad:  tick.bad,
+			P50:  at(50),
+			P99:  at(99),
+		})
 	}
 	return ticks
 }

@@ -45,8 +45,11 @@ func (b Body) Download(ctx context.Context, edge Edge, app App) (time.Duration, 
 func (b Body) Upload(ctx context.Context, edge Edge, app App) (time.Duration, error) {
 	e := newExchange()
 	e.Request = h2client.Request{
-		Method: http.MethodPost, Path: example.BytesPath, Fields: []hpack.HeaderField{{Name: "content-length", Value: strconv.Itoa(b.size)}},
-		Body: &example.Filler{Left: b.size}, BodySize: b.size,
+		Method:   http.MethodPost,
+		Path:     example.BytesPath,
+		Fields:   []hpack.HeaderField{{Name: "content-length", Value: strconv.Itoa(b.size)}},
+		Body:     &example.Filler{Left: b.size},
+		BodySize: b.size,
 	}
 	took, err := b.transfer(ctx, edge, app, &e.Stream)
 	if err == nil && e.response.String() != fmt.Sprint(b.sum) {

@@ -1,5 +1,5 @@
-// Package bgp announces an edge's prefixes to its routers. It only calls out, accepts
-// no route, and changes nothing in the server's own routing.
+// Package bgp announces an edge's prefixes to its routers. It only makes outgoing connections,
+// accepts no route, and changes nothing in the server's own routing.
 package bgp
 
 import (
@@ -23,7 +23,7 @@ import (
 
 const retrySeconds = 2
 
-// Config is proxy.Anycast.
+// Config has the fields of proxy.Anycast, which describes them.
 type Config struct {
 	Prefixes []netip.Prefix
 	AS       uint32
@@ -34,7 +34,7 @@ type Config struct {
 	HoldTime time.Duration
 }
 
-// Speaker has the sessions.
+// Speaker holds the BGP sessions with an edge's routers.
 type Speaker struct {
 	config    Config
 	logger    *slog.Logger
@@ -45,7 +45,7 @@ type Speaker struct {
 	serving   sync.WaitGroup
 }
 
-// Start begins to call the routers, and announces nothing yet.
+// Start begins to connect to the routers, and announces nothing yet.
 func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (*Speaker, error) {
 	id, err := config.routerID()
 	if err != nil {
@@ -53,10 +53,17 @@ func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (
 	}
 	with := promauto.With(registry)
 	s := &Speaker{
-		config: config, logger: logger,
-		server:    server.NewBgpServer(server.LoggerOption(slog.New(warningsOnly{logger.Handler()}), new(slog.LevelVar))),
-		sessions:  with.NewGaugeVec(prometheus.GaugeOpts{Name: "rouse_bgp_session_up", Help: "1 while the session with a router is established."}, []string{"router"}),
-		announced: with.NewGauge(prometheus.GaugeOpts{Name: "rouse_bgp_announced_prefixes", Help: "Prefixes that the edge offers its routers."}),
+		config: config,
+		logger: logger,
+		server: server.NewBgpServer(server.LoggerOption(slog.New(warningsOnly{logger.Handler()}), new(slog.LevelVar))),
+		sessions: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "rouse_bgp_session_up",
+			Help: "1 while the session with a router is established.",
+		}, []string{"router"}),
+		announced: with.NewGauge(prometheus.GaugeOpts{
+			Name: "rouse_bgp_announced_prefixes",
+			Help: "Prefixes that the edge offers its routers.",
+		}),
 	}
 	var ctx context.Context
 	ctx, s.end = context.WithCancel(context.Background())
@@ -77,17 +84,21 @@ func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (
 	return s, nil
 }
 
-func (c *Config) routerID() (netip.Addr, error) {
-	id := c.RouterID
+// routerID returns the configured id, or else the lowest of the edge's IPv4 addresses towards a router.
+func (c *Config) routerID() (id netip.Addr, err error) {
+	if c.RouterID.IsValid() {
+		return c.RouterID, nil
+	}
 	for router := range c.Routers {
 		// A datagram socket finds its source address without sending anything.
-		if probe, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(router)); err == nil && !c.RouterID.IsValid() {
-			if own := probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(); !id.IsValid() || own.Less(id) {
-				id = own
-			}
-			_ = probe.Close()
-		} else if err == nil {
-			_ = probe.Close()
+		probe, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(router))
+		if err != nil {
+			continue
+		}
+		own := probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+		_ = probe.Close()
+		if !id.IsValid() || own.Less(id) {
+			id = own
 		}
 	}
 	if !id.IsValid() {
@@ -117,11 +128,16 @@ func (c *Config) peer(router netip.AddrPort, as uint32) *api.Peer {
 // from preferring another edge's route for a prefix to its own.
 func (s *Speaker) acceptOnlyOwnRoutes(ctx context.Context) error {
 	own := &api.Policy{Name: "own", Statements: []*api.Statement{{
-		Name: "local", Conditions: &api.Conditions{RouteType: api.Conditions_ROUTE_TYPE_LOCAL}, Actions: &api.Actions{RouteAction: api.RouteAction_ROUTE_ACTION_ACCEPT},
+		Name:       "local",
+		Conditions: &api.Conditions{RouteType: api.Conditions_ROUTE_TYPE_LOCAL},
+		Actions:    &api.Actions{RouteAction: api.RouteAction_ROUTE_ACTION_ACCEPT},
 	}}}
 	return cmp.Or(s.server.AddPolicy(ctx, &api.AddPolicyRequest{Policy: own}), s.server.SetPolicyAssignment(ctx, &api.SetPolicyAssignmentRequest{
 		Assignment: &api.PolicyAssignment{
-			Name: "global", Direction: api.PolicyDirection_POLICY_DIRECTION_IMPORT, Policies: []*api.Policy{own}, DefaultAction: api.RouteAction_ROUTE_ACTION_REJECT,
+			Name:          "global",
+			Direction:     api.PolicyDirection_POLICY_DIRECTION_IMPORT,
+			Policies:      []*api.Policy{own},
+			DefaultAction: api.RouteAction_ROUTE_ACTION_REJECT,
 		},
 	}))
 }
@@ -145,7 +161,7 @@ func (s *Speaker) noteSession() func(*apiutil.WatchEventMessage_PeerEvent, time.
 	}
 }
 
-// Announce offers all the prefixes, or with false withdraws them.
+// Announce announces all the prefixes, or with false withdraws them.
 func (s *Speaker) Announce(on bool) (err error) {
 	var paths []*apiutil.Path
 	for _, prefix := range s.config.Prefixes {

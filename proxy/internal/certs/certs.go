@@ -1,5 +1,5 @@
-// Package certs has an edge's host names and certificates, and orders those that are
-// automatic. Each domain stands alone: one whose key cannot be read costs no other.
+// Package certs holds an edge's host names and certificates, and orders the automatic ones by ACME.
+// Domains are independent: a key that cannot be read affects only its own domain.
 package certs
 
 import (
@@ -17,20 +17,20 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// Table is safe for concurrent use, and handshakes read only memory.
+// Table maps host names to apps and certificates. It is safe for concurrent use, and handshakes read only memory.
 type Table struct {
 	store   Store
 	logger  *slog.Logger
 	changed chan struct{}
 
 	mu sync.RWMutex // guards the rest
-	// wild is by what follows the star.
+	// wild holds the wildcard domains, by what follows the star.
 	exact, wild map[string]*entry
-	// changedNames has the names that were set since the last look for orders.
+	// changedNames holds the names that were set since KeepOrdering last looked.
 	changedNames map[string]bool
 }
 
-// entry is never modified once requests can see it.
+// entry is one domain. It is never modified once requests can see it.
 type entry struct {
 	cluster.Domain
 	// pair is read at the first handshake that needs it.
@@ -46,8 +46,12 @@ type keyPair struct {
 // NewTable returns a Table with no domains.
 func NewTable(store Store, logger *slog.Logger) *Table {
 	return &Table{
-		store: store, logger: logger, changed: make(chan struct{}, 1),
-		exact: map[string]*entry{}, wild: map[string]*entry{}, changedNames: map[string]bool{},
+		store:        store,
+		logger:       logger,
+		changed:      make(chan struct{}, 1),
+		exact:        map[string]*entry{},
+		wild:         map[string]*entry{},
+		changedNames: map[string]bool{},
 	}
 }
 
@@ -143,8 +147,8 @@ func (t *Table) AppAt(name []byte) string {
 	return ""
 }
 
-// Find returns the certificate for a name in lower case, or nil. An expired one is the
-// last resort, since a client's complaint then names the cause.
+// Find returns the certificate for a name in lower case, or nil. An expired certificate is the
+// last resort, since the client's error then names the cause.
 func (t *Table) Find(name string) (found *tls.Certificate) {
 	for _, e := range t.matching([]byte(name)) {
 		if e == nil || e.pair == nil || e.pair.load() == nil {

@@ -29,7 +29,7 @@ const (
 	firstRetry, longestRetry = time.Minute, time.Hour
 )
 
-// Authority is where an edge orders, and the ports on which it is challenged.
+// Authority is the ACME server that an edge orders from, and the ports on which that challenges the edge.
 type Authority struct {
 	Directory, Email string
 	// Roots, if set, are trusted for the directory's own TLS.
@@ -45,13 +45,13 @@ func dueAt(d *cluster.Domain) (at time.Time) {
 	if c := last.Certificate; c != nil {
 		at = c.RenewAt()
 	}
-	if !last.For.Equal(d.UpdatedAt) { // it has been added again since
+	if !last.For.Equal(d.UpdatedAt) { // the domain has been added again since the last order
 		return at
 	}
 	pause := reviewInterval
 	if last.Failures > 0 {
 		pause = min(firstRetry<<(2*min(last.Failures-1, 8)), longestRetry)
-	} else if last.Certificate != nil && at.Before(last.TriedAt) { // it was born old, or this clock is wrong
+	} else if last.Certificate != nil && at.Before(last.TriedAt) { // it was due for renewal when issued, or this clock is wrong
 		pause = longestRetry
 	}
 	if retry := last.TriedAt.Add(pause); retry.After(at) {
@@ -121,14 +121,21 @@ func (t *Table) newIssuer(a Authority) (issuer *certmagic.ACMEIssuer, stop func(
 	}
 	// certmagic would listen for a challenge by itself, but finds these ports in use.
 	issuer = certmagic.NewACMEIssuer(config, certmagic.ACMEIssuer{
-		CA: a.Directory, TestCA: a.Directory, Email: a.Email, Agreed: true, TrustedRoots: a.Roots, Logger: zap.NewNop(),
-		ListenHost: host, AltHTTPPort: int(a.HTTP.Port()), AltTLSALPNPort: int(a.HTTPS.Port()),
+		CA:             a.Directory,
+		TestCA:         a.Directory,
+		Email:          a.Email,
+		Agreed:         true,
+		TrustedRoots:   a.Roots,
+		Logger:         zap.NewNop(),
+		ListenHost:     host,
+		AltHTTPPort:    int(a.HTTP.Port()),
+		AltTLSALPNPort: int(a.HTTPS.Port()),
 	})
 	config.Issuers = []certmagic.Issuer{issuer}
 	return issuer, cache.Stop
 }
 
-// order stores the outcome, and a failure leaves the last certificate in place.
+// order orders a certificate and stores the outcome. A failure leaves the last certificate in place.
 func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d cluster.Domain) {
 	ctx, cancel := context.WithTimeout(life, orderTimeout)
 	defer cancel()
@@ -138,7 +145,8 @@ func (t *Table) order(life context.Context, issuer *certmagic.ACMEIssuer, d clus
 	case t.lookup(d.Hostname) == nil, err != nil && life.Err() != nil:
 		return
 	case err != nil:
-		outcome.Error, outcome.Failures = fmt.Sprintf("%.500s", err), d.Failures()+1
+		outcome.Error = fmt.Sprintf("%.500s", err)
+		outcome.Failures = d.Failures() + 1
 		t.logger.Error("a certificate was not issued", "hostname", d.Hostname, "error", err)
 	default:
 		t.logger.Info("a certificate was issued", "hostname", d.Hostname, "until", certificate.NotAfter.Format(time.RFC3339))

@@ -17,7 +17,7 @@ import (
 	"rouse/internal/model/cluster"
 )
 
-// Store is the cluster's records.
+// Store is the cluster's records of certificates and orders.
 type Store interface {
 	Seal(label string, secret []byte) ([]byte, error)
 	Unseal(label string, sealed []byte) ([]byte, error)
@@ -32,8 +32,8 @@ type Store interface {
 	ACMENames() []string
 }
 
-// storage is certmagic's view of the records. Challenges are for all edges to answer.
-// The rest is each edge's own account, so its locks need no agreement between them.
+// storage is certmagic's view of the records. Challenges are shared, so that any edge can answer
+// them. The rest is each edge's own ACME account, so its locks need no agreement between edges.
 type storage struct {
 	records Store
 	own     string   // the prefix of this edge's names
@@ -55,7 +55,7 @@ func (s *storage) Store(ctx context.Context, key string, value []byte) error {
 	return s.records.PutACME(ctx, s.name(key), append([]byte{}, value...))
 }
 
-// Load takes an account that cannot be unsealed for none, so that another is made.
+// Load treats an account that cannot be unsealed as missing, so that certmagic makes another.
 func (s *storage) Load(_ context.Context, key string) ([]byte, error) {
 	value, err := s.records.ACME(s.name(key))
 	if err != nil {
@@ -115,7 +115,7 @@ func (s *storage) Unlock(_ context.Context, name string) error {
 	return nil
 }
 
-// challenge returns the one under way for a name, whichever edge has begun it.
+// challenge returns the ACME challenge that is under way for a name, whichever edge began it.
 func (t *Table) challenge(name string) (c acme.Challenge, found bool) {
 	if t.lookup(name) == nil {
 		return c, false

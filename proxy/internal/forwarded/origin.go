@@ -45,8 +45,9 @@ type Info struct {
 	port   uint16
 }
 
-// Resolve believes the fields of a trusted proxy. The client is the last in the chain that is
-// not one itself, since whatever comes before that is the client's own word.
+// Resolve works out the client's address and scheme, believing the fields of a trusted proxy. The
+// client is the last address in the chain that is not a trusted proxy's, since the client could have
+// forged whatever comes before that.
 func (o *Origin) Resolve(fields []message.Field) Info {
 	info := Info{chain: []netip.Addr{o.Remote.Addr()}, client: o.Remote.Addr(), Secure: o.Secure, port: o.Local.Port()}
 	if o.Trusted == nil {
@@ -110,8 +111,8 @@ var (
 	via            = []byte("Via")
 )
 
-// Fields returns the fields that an app may trust, all but X-Forwarded-Host, for a request that has come
-// with the given ones. They are Fly's set. As there, the edge's own address ends X-Forwarded-For.
+// Fields returns the forwarding fields for a request that came with the given fields, except
+// X-Forwarded-Host. They are the same set as Fly's, where the edge's own address ends X-Forwarded-For.
 func (o *Origin) Fields(sent []message.Field) []message.Field {
 	info := o.Resolve(sent)
 	var chain []byte

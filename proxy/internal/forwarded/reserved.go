@@ -10,7 +10,7 @@ var reservedForProxy = []string{
 	"fly-preferred-instance-unavailable", "fly-src",
 }
 
-// PassesToApp keeps a visitor from posing as the proxy.
+// PassesToApp is false for a reserved request field, which keeps a visitor from posing as the proxy.
 func PassesToApp(f message.Field) bool {
 	if first := f.Name[0] | 0x20; first != 'f' && first != 'x' && first != 'r' {
 		return true
@@ -23,11 +23,11 @@ func PassesToApp(f message.Field) bool {
 	return true
 }
 
-// PassesToClient keeps an app from posing as the proxy.
+// PassesToClient is false for a reserved response field, which keeps an app from posing as the proxy.
 func PassesToClient(f message.Field) bool { return !matches(f.Name, "rouse-") }
 
-// matches ignores case, and takes any punctuation for a hyphen, since CGI and
-// its heirs give X_Real_IP and X-Real-IP the same name.
+// matches ignores case, and treats any punctuation as a hyphen, since CGI and the interfaces
+// derived from it give X_Real_IP and X-Real-IP the same name.
 func matches(name []byte, pattern string) bool {
 	if len(name) < len(pattern) || len(name) > len(pattern) && pattern[len(pattern)-1] != '-' {
 		return false

@@ -8,7 +8,7 @@ import (
 
 // Nearly every head is plain: HTTP/1.1, with at most one Content-Length and nothing else that
 // bears on its framing or its connection. Such a head needs no second parser, and any other
-// is left to fasthttp. A fuzz test holds the two ways together.
+// is left to fasthttp. A fuzz test checks that the two parsers agree.
 
 // plainFields returns the body's length, or untilClose if none is given, and how many Hosts there are.
 func plainFields(fields []message.Field) (length int64, hosts int, plain bool) {

@@ -28,9 +28,10 @@ func FuzzPlainHeadsAreReadAsFasthttpReadsThem(f *testing.F) {
 			return
 		}
 		quick := request{Request: message.Request{Message: head}}
-		if judged := quick; quick.parsePlain(line) {
-			Check(t, judged.parse(text, line))
-			Equal(t, "the request", fmt.Sprint(quick), fmt.Sprint(judged))
+		parsed := quick
+		if quick.parsePlain(line) {
+			Check(t, parsed.parse(text, line))
+			Equal(t, "the request", fmt.Sprint(quick), fmt.Sprint(parsed))
 		}
 		plain := message.Response{Message: head}
 		judged := plain

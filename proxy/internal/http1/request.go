@@ -14,7 +14,7 @@ type request struct {
 	close bool
 }
 
-// interpret makes an empty request of a head's text, which it goes on using.
+// interpret fills an empty request from the text of a head. The request keeps referring to that text.
 func (r *request) interpret(text []byte) error {
 	line, err := splitHead(text, &r.Message)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"rouse/proxy/internal/message"
 )
 
-// interpretResponse makes an empty response of a head's text, which it goes on using.
+// interpretResponse fills an empty response from the text of a head, and keeps referring to that text.
 // The response's Length may be untilClose.
 func interpretResponse(r *message.Response, text []byte, forHead bool) error {
 	line, err := splitHead(text, &r.Message)

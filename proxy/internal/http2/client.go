@@ -18,7 +18,7 @@ import (
 // maxInterims is how many interim responses may wait to be read. Any more are dropped.
 const maxInterims = 32
 
-// ErrNoSettings is a peer that took a connection, and did not begin HTTP/2 on it.
+// ErrNoSettings means that a peer accepted a connection, and did not begin HTTP/2 on it.
 var ErrNoSettings = errors.New("it does not answer in HTTP/2")
 
 var clientStreams = sync.Pool{New: func() any { return newStream() }}
@@ -65,7 +65,10 @@ func (c *Client) sendPreface() {
 	main := c.lanes[0]
 	_, _ = io.WriteString(main, http2.ClientPreface)
 	main.taken -= int64(len(http2.ClientPreface)) // barriers count frames alone
-	c.sendSettingsLocked(http2.Setting{ID: http2.SettingEnablePush, Val: 0}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize})
+	c.sendSettingsLocked(http2.Setting{
+		ID:  http2.SettingEnablePush,
+		Val: 0,
+	}, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: maxHeaderListSize})
 }
 
 func (c *Client) close() {
@@ -93,7 +96,7 @@ func (c *Client) Closed() bool {
 }
 
 // Open returns a stream, which needs Release, or nil if the connection takes none now. The stream
-// answers Reused with reused, and its window grows out of budget.
+// answers Reused with reused, and its window grows out of the memory budget.
 func (c *Client) Open(reused bool, memory *message.MemoryBudget) *Stream {
 	c.mu.Lock()
 	defer c.unlock()
@@ -146,7 +149,8 @@ func (s *Stream) writeRequestLocked(req *message.Request) error {
 	err := s.awaitRoomLocked(0)
 	if c.refusing && s.err == nil {
 		return message.ErrUnprocessed
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if !c.fitsPeerLocked(req.Fields, req.Method, req.Target) {
@@ -154,7 +158,8 @@ func (s *Stream) writeRequestLocked(req *message.Request) error {
 	}
 	c.unsent--
 	s.openLocked((c.lastID + 1) | 1)
-	s.forHead, s.repeatable = req.IsHead(), req.Repeatable() && len(req.Inline) == 0
+	s.forHead = req.IsHead()
+	s.repeatable = req.Repeatable() && len(req.Inline) == 0
 	headOnly := isHeadOnly(&req.Message) && !req.Upgrade
 	start := s.beginBlockLocked()
 	*s.lane.queue = c.opts.Codec.AppendRequest(*s.lane.queue, req)
@@ -174,7 +179,8 @@ func (s *Stream) onResponseLocked(block []byte, ended bool) error {
 	if isStreamFault(err) {
 		s.resetLocked(http2.ErrCodeProtocol, err)
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	tasks.Signal(s.readable)
@@ -212,7 +218,8 @@ func (s *Stream) ReadResponse() (*message.Response, error) {
 	for len(s.interims) == 0 && !s.headReceived {
 		if errors.Is(s.err, io.ErrUnexpectedEOF) {
 			return nil, message.ErrNoAnswer
-		} else if s.err != nil {
+		}
+		if s.err != nil {
 			return nil, s.err
 		}
 		if err := s.waitLocked(s.readable); err != nil {

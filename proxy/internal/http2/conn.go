@@ -24,8 +24,8 @@ import (
 const (
 	// lingerTime is how long a closing connection waits for its peer to close too.
 	lingerTime = time.Second
-	// A connection that has served busyCount streams or writes parks their goroutines for the next
-	// ones, which saves growing new stacks. It ends those that are parked every parkTime.
+	// A connection that has served busyCount streams or writes keeps their goroutines parked for the
+	// next ones, which saves growing new stacks. Every parkTime it ends the goroutines that are parked.
 	busyCount = 8
 	parkTime  = time.Second
 
@@ -34,9 +34,10 @@ const (
 	defaultFrame  = 16 << 10
 )
 
-// Codec turns heads and trailers into header blocks, and back. The connection's lock is held, and
-// heads are decoded in the order in which they were encoded. On a link, trailers are not. Decoding fails with a message.Malformed or
-// message.ErrHeadTooLarge for a fault of one stream, and with any other error for the connection's.
+// Codec turns heads and trailers into header blocks, and back. It is called with the connection's
+// lock held. Heads are decoded in the order in which they were encoded, but on a link trailers may
+// not be. Decoding fails with a message.Malformed or message.ErrHeadTooLarge if the fault is one
+// stream's, and with any other error if it is the connection's.
 type Codec interface {
 	AppendRequest(block []byte, req *message.Request) []byte
 	AppendResponse(block []byte, resp *message.Response) []byte
@@ -57,7 +58,7 @@ type Options struct {
 	Codec Codec
 	// Window is how much a stream may receive before it is read, at first. It is at least 65,535.
 	Window int
-	// Silence, unless it is zero, is how long the peer may send nothing before it is pinged,
+	// PingAfter, unless it is zero, is how long the peer may send nothing before it is pinged,
 	// and then how long it has to answer.
 	PingAfter time.Duration
 	// BetweenNodes is set for a link, whose peer may send large frames and any number of control frames.
@@ -75,7 +76,7 @@ type conn struct {
 	opts Options
 	// lanes has the main socket, and on a link a second for bulk.
 	lanes []*lane
-	// server is nil on a client, and guard on all but a visitor's connection.
+	// server is nil on a client, and guard is nil on all but a visitor's connection.
 	server *Server
 	guard  *floodGuard
 	// work owns the goroutines that read, write and serve.
@@ -90,7 +91,7 @@ type conn struct {
 	// lastReset is the highest that this side has reset: its peer may not know yet.
 	lastID, lastServed, lastReset uint32
 
-	// The peer's settings. gotSettings is set, and greeted closed, with the first.
+	// The peer's settings. Its first SETTINGS frame sets gotSettings, and closes the channel that Connect waits on.
 	peerWindow    int64
 	peerFrame     int
 	peerStreams   int
@@ -174,7 +175,7 @@ func (c *conn) finish() {
 	c.Abort()
 }
 
-// unlock also tells the handlers whose streams have failed meanwhile.
+// unlock releases the lock, and then cancels the handlers whose streams failed while it was held.
 func (c *conn) unlock() {
 	cancelled := c.cancelled
 	c.cancelled = nil
@@ -279,7 +280,7 @@ func (c *conn) recoverPanic() {
 	}
 }
 
-// parkedLocked follows the parking of a goroutine.
+// parkedLocked is called after a goroutine has parked, and schedules the end of parked goroutines.
 func (c *conn) parkedLocked() {
 	if !c.unparking {
 		c.unparking = true

@@ -17,7 +17,7 @@ import (
 const (
 	// maxHeaderListSize is the limits on a head as HTTP/2 counts them, with 32 bytes for each field.
 	maxHeaderListSize = message.MaxHead + 32*message.MaxFields
-	// maxCrumbs is how many cookies may come as fields of their own. Together they count as one field.
+	// maxCrumbs is how many cookies ("crumbs" in RFC 9113) may come as fields of their own. Together they count as one field.
 	maxCrumbs = 3000
 )
 
@@ -72,7 +72,7 @@ func (b *decodedBlock) addPseudo(f hpack.HeaderField) {
 	b.has |= 1 << i
 }
 
-// addField spells the name as HTTP/1.1 usually does, which some of its apps and clients depend on.
+// addField adds a field with its name capitalised as in HTTP/1.1, which some apps and clients depend on.
 func (b *decodedBlock) addField(f hpack.HeaderField) {
 	b.regular = true
 	name := b.into.KeepString(f.Name)
@@ -145,7 +145,7 @@ func (c *hpackCodec) DecodeRequest(block []byte, req *message.Request, ended boo
 	return setRequestLength(req, ended)
 }
 
-// interpretRequestFields leaves one Host, as the first field.
+// interpretRequestFields checks a request's fields, and leaves one Host, as the first field.
 func interpretRequestFields(req *message.Request) error {
 	kept := req.Fields[:1]
 	for _, f := range req.Fields[1:] {

@@ -47,7 +47,7 @@ func (g *floodGuard) earnFrames() {
 	}
 }
 
-// spendReset takes a nil stream for one that was refused.
+// spendReset counts a cancelled stream against the connection. The stream is nil if it was refused.
 func (g *floodGuard) spendReset(s *Stream) error {
 	if g != nil && (s == nil || !s.responded) && !g.resets.spend() {
 		return ErrResetFlood
@@ -61,7 +61,7 @@ func (g *floodGuard) earnReset() {
 	}
 }
 
-// bucket is a token bucket that work refills, as well as time.
+// bucket is a token bucket that completed work refills as well as time, which rate.Limiter cannot do.
 type bucket struct {
 	tokens, size int
 	filledAt     socket.Instant

@@ -30,7 +30,7 @@ const (
 // queues has the buffers in which frames gather. An idle connection holds none.
 var queues = sync.Pool{New: func() any { return new([]byte) }}
 
-// lane is one socket of a connection.
+// lane is one socket of a connection, with its queue of frames to send. Only a link has two.
 type lane struct {
 	conn   *conn
 	socket *socket.Conn
@@ -82,7 +82,7 @@ func newLane(c *conn, s *socket.Conn) *lane {
 	return l
 }
 
-// Read is for the framer.
+// Read lets the framer read from the socket.
 func (l *lane) Read(p []byte) (int, error) {
 	if len(l.socket.Buffered()) == 0 {
 		if err := l.socket.Fill(); err != nil {
@@ -95,7 +95,7 @@ func (l *lane) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Write is for the framer, and needs the lock.
+// Write lets the framer add to the queue. The caller holds the connection's lock.
 func (l *lane) Write(p []byte) (int, error) {
 	queue := l.queueLocked()
 	*queue = append(*queue, p...)
@@ -123,7 +123,7 @@ func appendFrameHeader(queue []byte, length int, kind http2.FrameType, flags htt
 	return binary.BigEndian.AppendUint32(queue, id)
 }
 
-// flushLocked has what is queued sent. by is the stream that asks, if one does.
+// flushLocked arranges for the queue to be sent. by is the stream that asks for that, or nil.
 func (l *lane) flushLocked(by *Stream) {
 	if l.queuedLocked() == 0 {
 		return
@@ -136,8 +136,8 @@ func (l *lane) flushLocked(by *Stream) {
 	l.startWriterLocked()
 }
 
-// writeHereLocked is for a goroutine that has nothing else to do. It sends the queue itself if the
-// writer is idle, which saves waking that.
+// writeHereLocked is flushLocked for a goroutine that has nothing else to do. If the lane's writer is
+// idle, this goroutine sends the queue itself, which saves waking the writer.
 func (l *lane) writeHereLocked() {
 	if l.queuedLocked() == 0 || l.writingHere || l.writer == writerRuns || l.writer == writerDone {
 		return

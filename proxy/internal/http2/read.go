@@ -109,7 +109,8 @@ func (l *lane) readFrame() error {
 	streamErr, ofStream := errors.AsType[http2.StreamError](err)
 	if ofStream && header.Type == http2.FrameHeaders { // HPACK cannot go on without the block
 		return errProtocol
-	} else if err != nil && !ofStream {
+	}
+	if err != nil && !ofStream {
 		return err
 	}
 
@@ -274,7 +275,8 @@ func (c *conn) onDataLocked(f *http2.DataFrame) error {
 func (c *conn) onStreamErrorLocked(err http2.StreamError) error {
 	if s := c.streams[err.StreamID]; s != nil {
 		return s.rejectLocked(err.Code, "one of its frames is not valid")
-	} else if c.neverOpenedLocked(err.StreamID) {
+	}
+	if c.neverOpenedLocked(err.StreamID) {
 		return errProtocol
 	}
 	return c.guard.spendFrame()
@@ -312,7 +314,8 @@ func (c *conn) onWindowUpdateLocked(f *http2.WindowUpdateFrame) error {
 	s := c.streams[f.StreamID]
 	if s == nil && c.neverOpenedLocked(f.StreamID) {
 		return errProtocol
-	} else if s == nil {
+	}
+	if s == nil {
 		return nil
 	}
 	s.sendWindow += int64(f.Increment)

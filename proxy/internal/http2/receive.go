@@ -14,7 +14,7 @@ import (
 	"rouse/proxy/internal/socket"
 )
 
-// A stream that has a little at a time takes a small chunk.
+// A stream that receives a little at a time uses small chunks.
 const (
 	smallChunk = 2 << 10
 	largeChunk = 32 << 10
@@ -25,7 +25,7 @@ var (
 	largeChunks = sync.Pool{New: func() any { return new([largeChunk]byte) }}
 )
 
-// receiveBuffer is the data that a stream has received, and its reader has not.
+// receiveBuffer holds the data that a stream has received, and its reader has not yet read.
 type receiveBuffer struct {
 	chunks [][]byte
 	size   int
@@ -50,7 +50,7 @@ func (b *receiveBuffer) add(data []byte) {
 	}
 }
 
-// lend returns the first chunk, or nil, and takes back the one before.
+// lend gives the reader the first chunk, or nil, and takes back the chunk that it had before.
 func (b *receiveBuffer) lend() []byte {
 	switch cap(b.lent) {
 	case smallChunk:

@@ -178,8 +178,8 @@ func (s *Stream) moveToBulkLaneLocked() {
 	s.lane = bulk
 }
 
-// awaitRoomLocked returns when the stream may queue a frame for some of so many bytes of data.
-// A stream whose own window is shut waits outside the line, so it holds up no other.
+// awaitRoomLocked returns when the stream may queue a frame with some of the given number of bytes.
+// A stream whose own window is shut does not join the lane's waiters, so it holds up no other stream.
 func (s *Stream) awaitRoomLocked(data int) error {
 	l := s.lane
 	defer l.removeWaiterLocked(s)

@@ -47,7 +47,7 @@ type Server struct {
 	workers map[*Stream]struct{}
 }
 
-// NewServer returns a Server, which needs Serve. A second socket is a link's bulk lane.
+// NewServer returns a Server, on which the caller must call Serve. A second socket is a link's bulk lane.
 func NewServer(opts ServerOptions, sockets ...*socket.Conn) *Server {
 	srv := &Server{config: opts, workers: map[*Stream]struct{}{}}
 	srv.init(opts.Options, sockets)
@@ -145,7 +145,7 @@ func (srv *Server) serveStream(s *Stream) {
 	}
 }
 
-// begin reports false for a request that has been given up already.
+// begin readies a stream for its handler. It reports false if the request has been given up already.
 func (srv *Server) begin(s *Stream) bool {
 	srv.mu.Lock()
 	defer srv.unlock()
@@ -155,7 +155,7 @@ func (srv *Server) begin(s *Stream) bool {
 	return s.err == nil && (s.headErr == nil || isStreamFault(s.headErr))
 }
 
-// end resets a stream that its handler has left open, and reports whether the Stream is parked.
+// end resets a stream that its handler has left open, and reports whether the Stream is parked for another request.
 func (srv *Server) end(s *Stream) bool {
 	srv.mu.Lock()
 	defer srv.unlock()

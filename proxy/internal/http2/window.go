@@ -25,15 +25,15 @@ const (
 
 // receiveWindow is how much a stream's peer may send.
 type receiveWindow struct {
-	// size is the sum of left, what is in the inbox, and unacked, which has been read since the last update.
+	// size is the sum of left, what is in the receive buffer, and unacked, which has been read since the last update.
 	size, left, unacked int
 	updatedAt           socket.Instant
-	// round is how much has been read since roundAt, and drained is set if the inbox has been empty since.
+	// round is how much has been read since roundAt, and drained is set if the receive buffer has been empty since.
 	round   int
 	roundAt socket.Instant
 	drained bool
 
-	// budget is charged for the window's growth, or with countsInbox for what is in the inbox if that
+	// memory is charged for the window's growth, or with countsReceived for what is in the receive buffer if that
 	// is more. Without a budget, the window keeps its first size.
 	countsReceived bool
 	memory         *message.MemoryBudget

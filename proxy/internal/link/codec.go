@@ -41,7 +41,7 @@ type codec struct {
 	next items
 }
 
-// items is a block's texts, one after another.
+// items holds the texts of one block, one after another.
 type items struct {
 	text []byte
 	ends []int
@@ -70,9 +70,10 @@ func (c *codec) lastFor(flags byte, head *items) *items {
 	return &c.trailers
 }
 
-// finish makes the gathered block the last.
+// finish makes the block that was just gathered the one that the next block may refer to.
 func (c *codec) finish(last *items) {
-	*last, c.next = c.next, items{last.text[:0], last.ends[:0]}
+	*last = c.next
+	c.next = items{last.text[:0], last.ends[:0]}
 }
 
 func (*codec) SetTableSize(uint32) {}
@@ -151,8 +152,8 @@ func (c *codec) DecodeTrailers(block []byte, trailers *message.Message) error {
 	return err
 }
 
-// decode gives the first items to first, and the rest to m as its fields. It checks those again,
-// since they may go on as lines of HTTP/1.1.
+// decode gives a block's first items to first, and the rest to m as its fields. It validates the
+// fields again, since they may be passed on as lines of HTTP/1.1.
 func (c *codec) decode(block []byte, m *message.Message, first ...*[]byte) (flags byte, status int64, err error) {
 	if len(block) == 0 {
 		return 0, 0, errBadBlock

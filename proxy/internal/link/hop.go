@@ -1,12 +1,12 @@
-// Package link carries requests from an edge to the gate of another host, and watches that host.
+// Package link carries requests from an edge to the gate of another host, and monitors that host.
 //
 // A link begins with proofs of the cluster key. A multiplexed link then has HTTP/2's streams on two
 // sockets, one of them for bulk. A serial link, which is all that release 1.0.0 has, carries one
-// request at a time as HTTP/1.1. On either, the two nodes say the rest in Rouse-Hop fields. Both remove
-// Rouse- fields from whatever visitors and apps send, so neither can pose as a node.
+// request at a time as HTTP/1.1. On either, the two nodes say everything else in Rouse-Hop fields.
+// Both remove Rouse- fields from whatever visitors and apps send, so neither can pose as a node.
 //
 //	request    Rouse-Hop: APP NEED AGE BUDGET HOLD FLAGS PORT FROM ONLY NOT   (times in ns; the last three may be empty)
-//	interim    Rouse-Hop: held                                    it is in the gate's line
+//	interim    Rouse-Hop: held                                    the gate is holding the request
 //	interim    Rouse-Hop: admitted                                the edge's copy of the body can go
 //	final      Rouse-Hop: refused code=…&standing=…               no app has seen it
 //	final      Rouse-Source: MACHINE REGION                       beside an app's Fly-Replay
@@ -42,14 +42,14 @@ const (
 	flagRaw
 )
 
-// Hop is what an edge asks of a host's gate.
+// Hop is what an edge tells a host about one request: which app it is for, and its ticket for the gate.
 type Hop struct {
 	App     []byte
 	Ticket  wakeup.Ticket
 	Ingress machine.Ingress
 	// KeepsBody is set if the edge keeps all of the body until it hears Admitted.
 	KeepsBody bool
-	// From is what the request has waited for so far.
+	// From says what the request has waited for so far, such as a placement.
 	From string
 }
 
@@ -101,9 +101,12 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 	flags := numbers[4]
 	port := numbers[5]
 	h.Ticket = wakeup.Ticket{
-		Arrived: now.Add(-time.Duration(age)), Budget: time.Duration(budget),
-		Need: wakeup.Need(constraints), Until: now.Add(time.Duration(hold)),
-		Again: flags&flagAgain != 0, Failover: flags&flagFailover != 0,
+		Arrived:  now.Add(-time.Duration(age)),
+		Budget:   time.Duration(budget),
+		Need:     wakeup.Need(constraints),
+		Until:    now.Add(time.Duration(hold)),
+		Again:    flags&flagAgain != 0,
+		Failover: flags&flagFailover != 0,
 	}
 	h.KeepsBody = flags&flagKeepsBody != 0
 	h.Ingress = machine.Ingress{Port: int(port), Raw: flags&flagRaw != 0}
@@ -144,7 +147,12 @@ func ParseRefusal(value []byte) *wakeup.Refusal {
 	}
 	details, _ := url.ParseQuery(string(text)) // it is a refusal, whatever else cannot be read
 	standing, _ := strconv.ParseUint(details.Get("standing"), 10, 8)
-	r := &wakeup.Refusal{Code: wakeup.Code(details.Get("code")), Message: details.Get("message"), Standing: wakeup.Standing(standing), Waking: details.Has("waking")}
+	r := &wakeup.Refusal{
+		Code:     wakeup.Code(details.Get("code")),
+		Message:  details.Get("message"),
+		Standing: wakeup.Standing(standing),
+		Waking:   details.Has("waking"),
+	}
 	if wait, err := time.ParseDuration(details.Get("retry")); err == nil {
 		r.RetryAt = time.Now().Add(wait)
 	}

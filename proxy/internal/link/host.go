@@ -38,7 +38,7 @@ type Options struct {
 	Logger  *slog.Logger
 }
 
-// Host is an edge's links to one other host, and its own watch on that host. It is safe for concurrent use.
+// Host is an edge's links to one other host, and its monitor of that host. It is safe for concurrent use.
 type Host struct {
 	opts *Options
 	peer *wakeup.Peer
@@ -49,7 +49,7 @@ type Host struct {
 
 	requests      atomic.Int64 // on their way to the host, or there
 	monitorPaused atomic.Bool
-	traffic       chan struct{} // gets a token with a request while the monitor rests
+	traffic       chan struct{} // gets a token with a request while the monitor sends no heartbeats
 	dialFailed    chan struct{} // gets a token with a failed dial
 
 	// mu guards the links that may have requests on them, each with its pool.
@@ -58,12 +58,16 @@ type Host struct {
 	serial      map[*serialLink]*linkPool
 }
 
-// NewHost returns a Host with no links. It needs Monitor or else Close.
+// NewHost returns a Host with no links. The caller must call Monitor, or else Close.
 func NewHost(opts *Options, host *wakeup.Peer) *Host {
 	h := &Host{
-		opts: opts, peer: host, maxLinks: min(runtime.GOMAXPROCS(0), 4),
-		traffic: make(chan struct{}, 1), dialFailed: make(chan struct{}, 1),
-		multiplexed: map[*http2.Client]*linkPool{}, serial: map[*serialLink]*linkPool{},
+		opts:        opts,
+		peer:        host,
+		maxLinks:    min(runtime.GOMAXPROCS(0), 4),
+		traffic:     make(chan struct{}, 1),
+		dialFailed:  make(chan struct{}, 1),
+		multiplexed: map[*http2.Client]*linkPool{},
+		serial:      map[*serialLink]*linkPool{},
 	}
 	h.pool.Store(newLinkPool(h, nil))
 	return h
@@ -80,17 +84,17 @@ func (h *Host) Enter() {
 	}
 }
 
-// Leave follows Enter.
+// Leave ends what Enter began.
 func (h *Host) Leave() { h.requests.Add(-1) }
 
-// Open returns an upstream for one request, which has Entered. It waits only if there is no link,
-// and then for no longer than the step allows.
+// Open returns an upstream for one request, for which Enter has been called. It waits only if there
+// is no link, and then for no longer than the step allows.
 func (h *Host) Open(req *message.Request, constraints upstream.Constraints, step *wakeup.Step) (message.Upstream, error) {
 	up, err := h.pool.Load().open(req, constraints, step.DialLimit)
 	if err == nil || errors.Is(err, context.Canceled) || peer.OutOfSockets(err) {
 		return up, err
 	}
-	// One visitor's haste must not turn the others away from a host.
+	// A dial that one request's short budget cut off must not count against the host.
 	if timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded); !step.Hasty || !timedOut {
 		tasks.Signal(h.dialFailed)
 	}
@@ -104,7 +108,7 @@ func (h *Host) KeepOpen(ctx context.Context) {
 	}
 }
 
-// reroute drops the links and the dials that went the old way.
+// reroute replaces the pool, and drops the links and dials that took the old route.
 func (h *Host) reroute(via *peer.Target, lost bool) {
 	next := newLinkPool(h, via)
 	old := h.pool.Swap(next)

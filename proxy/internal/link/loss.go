@@ -46,8 +46,8 @@ func (m *monitor) handleLoss() {
 	}
 }
 
-// probe makes a connection to the host, directly or through via. This node's own want of
-// sockets says nothing of the host.
+// probe makes a connection to the host, directly or through via. A failure because this node is
+// out of sockets does not count against the host.
 func (m *monitor) probe(ctx context.Context, via *peer.Target) cluster.Reachability {
 	limit := recheckInterval + 3*m.peer.RoundTrip()
 	if via != nil {

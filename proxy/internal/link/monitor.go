@@ -23,8 +23,8 @@ const (
 	recheckInterval = 250 * time.Millisecond
 )
 
-// monitor is the edge's own watch on one host. Gossip takes seconds to declare a
-// death, and the monitor a few heartbeats. They are sent only while there is traffic.
+// monitor is the edge's own failure detector for one host. Gossip takes seconds to declare a host
+// dead, and the monitor a few heartbeats. It sends heartbeats only while there is traffic.
 type monitor struct {
 	*Host
 	heartbeats *peer.Heartbeat
@@ -66,7 +66,7 @@ func (m *monitor) openHeartbeats() bool {
 
 func (m *monitor) needed() bool { return m.current.Err() == nil || m.requests.Load() > 0 }
 
-// awaitSuspicion reports false when the watch is over.
+// awaitSuspicion returns true when the host seems lost, and false when the monitoring is over.
 func (m *monitor) awaitSuspicion() bool {
 	ticker := time.NewTicker(peer.BeatInterval)
 	defer ticker.Stop()

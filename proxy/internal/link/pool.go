@@ -27,7 +27,7 @@ const (
 	upgradeCheck = 5 * time.Second
 )
 
-// linkPool is the links to a host that go one way: directly, or through one other node.
+// linkPool holds the links to a host that take one route: directly, or through one other node.
 type linkPool struct {
 	host *Host
 	// via, if set, is a node that reaches the host when this one does not.
@@ -126,7 +126,7 @@ func (p *linkPool) openStream(reused bool, constraints upstream.Constraints) *ht
 	}
 }
 
-// drop has some links take no more requests, and close after their last.
+// drop makes some links take no more requests, and close after their last.
 func (p *linkPool) drop(which func(*multiplexedLink) bool) {
 	p.changeLinks(func(links []*multiplexedLink) []*multiplexedLink {
 		return slices.DeleteFunc(links, func(link *multiplexedLink) bool {
@@ -139,7 +139,7 @@ func (p *linkPool) drop(which func(*multiplexedLink) bool) {
 	})
 }
 
-// changeLinks gives change a copy.
+// changeLinks replaces the list of links with what change makes of a copy.
 func (p *linkPool) changeLinks(change func([]*multiplexedLink) []*multiplexedLink) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

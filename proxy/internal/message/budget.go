@@ -38,7 +38,7 @@ func (b *MemoryBudget) Take(n int) bool {
 }
 
 // Charge takes n bytes even if they are not there, or gives them back if n is negative. It reports
-// whether the budget is kept afterwards. A share's overdraft takes nothing from the other shares.
+// whether the budget is still within its size. A share's overdraft takes nothing from the other shares.
 func (b *MemoryBudget) Charge(n int) bool {
 	left := b.left.Add(int64(-n))
 	if b.parent == nil {

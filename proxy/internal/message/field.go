@@ -21,7 +21,7 @@ func NewField(name, value string) Field {
 // Role is what a field means to a proxy.
 type Role uint8
 
-// The roles of fields. Only EndToEnd fields are passed on without a look.
+// The roles of fields. Only EndToEnd fields are passed on unexamined.
 const (
 	EndToEnd Role = iota
 	HopByHop
@@ -39,7 +39,8 @@ func RoleOf(name []byte) Role {
 	case 'c':
 		if Is(name, "content-length") {
 			return ContentLength
-		} else if Is(name, "connection") {
+		}
+		if Is(name, "connection") {
 			return Connection
 		}
 	case 'h':
@@ -49,7 +50,8 @@ func RoleOf(name []byte) Role {
 	case 't':
 		if Is(name, "transfer-encoding") {
 			return TransferEncoding
-		} else if Is(name, "te") {
+		}
+		if Is(name, "te") {
 			return TE
 		}
 	case 'u':
@@ -64,7 +66,7 @@ func RoleOf(name []byte) Role {
 	return EndToEnd
 }
 
-// Is reports whether text is lower, in any ASCII case.
+// Is reports whether text equals lower, which is in lower case, ignoring ASCII case.
 func Is(text []byte, lower string) bool {
 	if len(text) != len(lower) {
 		return false
@@ -80,7 +82,7 @@ func Is(text []byte, lower string) bool {
 	return true
 }
 
-// HasToken reports whether a comma-separated list holds lower, in any case.
+// HasToken reports whether a comma-separated list holds lower, which is in lower case, ignoring case.
 func HasToken(list []byte, lower string) bool {
 	for len(list) > 0 {
 		var token []byte

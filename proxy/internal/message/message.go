@@ -17,7 +17,7 @@ const (
 // Unsized is the Length of a body whose size is not known in advance.
 const Unsized = -1
 
-// ErrHeadTooLarge is a head over MaxHead or MaxFields.
+// ErrHeadTooLarge means that a head is over MaxHead or MaxFields.
 var ErrHeadTooLarge = errors.New("the head is over 64 KiB or 1000 fields")
 
 // Malformed is a message that breaks its protocol. The text never quotes the message.

@@ -23,7 +23,7 @@ type ReplayBuffer struct {
 	mu     sync.Mutex // guards the rest, and the source's Next
 	memory *MemoryBudget
 	// limit is how many bytes to keep. At the limit, reads pause if mustKeep is set, and
-	// otherwise give up the way back.
+	// otherwise the buffer stops keeping the body, so that Rewind fails.
 	limit    int
 	mustKeep bool
 	// blocks come before the rest of the source. The next byte is blocks[block][offset].

@@ -17,7 +17,7 @@ var (
 	ErrUnprocessed = errors.New("the request was turned away unseen")
 )
 
-// ErrHeadRefused is a request that an upstream has said beforehand to be too large for it.
+// ErrHeadRefused means that an upstream has said beforehand that the request's head is too large for it.
 var ErrHeadRefused = errors.New("the head or the trailers are larger than the app takes")
 
 // IsConnectionLost reports whether err is the end of a connection, and not a fault in what it carried.

@@ -43,7 +43,8 @@ func parse(r io.Reader) (remote, local netip.AddrPort, err error) {
 		return remote, local, err
 	}
 	if from, to, ok := header.TCPAddrs(); ok && header.Command.IsProxy() && from.AddrPort().IsValid() && to.AddrPort().IsValid() {
-		remote, local = unmapped(from.AddrPort()), unmapped(to.AddrPort())
+		remote = unmapped(from.AddrPort())
+		local = unmapped(to.AddrPort())
 	}
 	return remote, local, nil
 }

@@ -139,7 +139,7 @@ func (c *Conn) Buffered() []byte { return c.in[c.start:c.end] }
 // Discard consumes n buffered bytes.
 func (c *Conn) Discard(n int) { c.start += n }
 
-// SetReadLimit has reads fail with ErrSilent after limit, counted from the last
+// SetReadLimit has reads fail with ErrIdleTimeout after limit, counted from the last
 // progress so far, however many bytes trickle in. ClearReadLimit undoes it.
 func (c *Conn) SetReadLimit(limit time.Duration) { c.readBy = c.watch.Timer.LastActive().Add(limit) }
 

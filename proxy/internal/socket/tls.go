@@ -89,7 +89,9 @@ func (c *Conn) AcceptTLS(ctx context.Context, config *tls.Config, deadline time.
 		return "", err
 	}
 	records.established = true
-	c.secure, c.input, c.records = secure, secure, records
+	c.secure = secure
+	c.input = secure
+	c.records = records
 	return secure.ConnectionState().NegotiatedProtocol, nil
 }
 

@@ -1,5 +1,5 @@
-// Package steer reads where a request or a response asks for the request to go, in
-// the words of Fly's proxy.
+// Package steer parses the header fields with which a visitor or an app asks for a request to go
+// to a region or a machine. The fields are those of Fly's proxy.
 package steer
 
 import (
@@ -27,7 +27,7 @@ type Preference struct {
 	Not string
 }
 
-// FromFields reads a request's own steering. It returns nil if there is none.
+// FromFields reads a request's steering fields. It returns nil if there are none.
 func FromFields(fields []message.Field) (preference *Preference, err error) {
 	for _, f := range fields {
 		if len(f.Name) < len("fly-force-region") || f.Name[0]|0x20 != 'f' || len(f.Value) == 0 {
@@ -70,14 +70,16 @@ func parseRegions(list string) (regions []string, err error) {
 		region = strings.TrimSpace(region)
 		if machine.CheckName("", region) != nil {
 			return nil, fmt.Errorf("%.70q is not a region", region)
-		} else if regions = append(regions, region); len(regions) > maxRegions {
+		}
+		regions = append(regions, region)
+		if len(regions) > maxRegions {
 			return nil, errors.New("it has more than 16 regions")
 		}
 	}
 	return regions, nil
 }
 
-// Steers returns the places to try, in order.
+// Steers returns the targets to try, in order.
 func (c *Preference) Steers() (steers []wakeup.Steer) {
 	if c.Instance != "" {
 		return []wakeup.Steer{{Want: wakeup.Want{Only: c.Instance, Not: c.Not}}}

@@ -36,7 +36,7 @@ func dial(addr string, vm bool) (net.Conn, error) {
 	return dialer.DialContext(ctx, "tcp", addr)
 }
 
-// watchHandshake looks at each limit, until the dial's context ends.
+// watchHandshake checks a dial's TCP handshake each time that limit has passed, until the dial's context ends.
 func watchHandshake(dialing context.Context, socket syscall.RawConn, limit time.Duration, giveUp func()) {
 	time.AfterFunc(limit, func() {
 		switch {

@@ -78,7 +78,10 @@ func (p *http2Pool) connectLocked(constraints Constraints) (*http2.Stream, error
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), settingsTimeout)
 	defer cancel()
-	conn, err := http2.Connect(ctx, p.services.owner, http2.Options{Window: responseWindow, OnPanic: p.services.onPanic}, socket.NewConn(plain))
+	conn, err := http2.Connect(ctx, p.services.owner, http2.Options{
+		Window:  responseWindow,
+		OnPanic: p.services.onPanic,
+	}, socket.NewConn(plain))
 	if err != nil {
 		return nil, err
 	}

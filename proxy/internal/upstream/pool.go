@@ -91,7 +91,7 @@ func (c *Conn) ReadResponse() (*message.Response, error) {
 	return resp, err
 }
 
-// readKeepAlive takes an app's word for its timeout, as in "timeout=5, max=100".
+// readKeepAlive reads an app's own keep-alive timeout from a field such as "timeout=5, max=100".
 func (p *Pool) readKeepAlive(value []byte) {
 	_, value, _ = bytes.Cut(value, []byte("timeout="))
 	value, _, _ = bytes.Cut(value, []byte(","))
@@ -227,7 +227,7 @@ func (p *Pool) sweep(now socket.Instant) {
 	closeAll(unfit)
 }
 
-// keepsLocked looks at a connection less often as it ages.
+// keepsLocked reports whether a sweep keeps an idle connection. It checks a connection less often as it ages.
 func (p *Pool) keepsLocked(c *Conn, now socket.Instant) bool {
 	const longestPause = 16 * sweepInterval
 	age := now.Sub(c.idleSince)

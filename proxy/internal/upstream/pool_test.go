@@ -43,7 +43,8 @@ func connect(t *testing.T, p *Pool) (*Conn, net.Conn) {
 func age(p *Pool, by time.Duration) {
 	p.mu.Lock()
 	for _, c := range p.idle {
-		c.idleSince, c.checkAt = c.idleSince.Add(-by), c.checkAt.Add(-by)
+		c.idleSince = c.idleSince.Add(-by)
+		c.checkAt = c.checkAt.Add(-by)
 	}
 	p.mu.Unlock()
 	p.sweep(socket.Now())

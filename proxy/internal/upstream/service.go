@@ -25,8 +25,8 @@ type Services struct {
 	byBackend sync.Map // *wakeup.Backend to *Service
 }
 
-// NewServices returns Services that keep up to so many connections idle for long, among them all.
-// Their HTTP/2 connections run in owner, and report to onPanic.
+// NewServices returns Services whose pools together keep at most spares connections idle for long.
+// Their HTTP/2 connections run in owner, and report panics to onPanic.
 func NewServices(owner *tasks.Group, spares int, onPanic func(value string)) *Services {
 	s := &Services{owner: owner, onPanic: onPanic}
 	s.spares.Store(int64(spares))
@@ -60,7 +60,7 @@ func (s *Services) Close() {
 	}
 }
 
-// Service is the way to one service of one machine.
+// Service holds the connections to one service of one machine.
 type Service struct {
 	addr string
 	vm   bool

@@ -72,8 +72,13 @@ func (g *Gate) hold(t admission.Ticket) *waiter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	w := &waiter{
-		arrived: t.Arrived, budget: min(t.Budget, g.limits.Budget.Std()), need: t.Need, want: t.Want,
-		background: t.Background, cause: t.Cause, answered: make(chan struct{}),
+		arrived:    t.Arrived,
+		budget:     min(t.Budget, g.limits.Budget.Std()),
+		need:       t.Need,
+		want:       t.Want,
+		background: t.Background,
+		cause:      t.Cause,
+		answered:   make(chan struct{}),
 	}
 	now := time.Now()
 	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {

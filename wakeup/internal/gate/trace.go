@@ -37,7 +37,13 @@ type Trace struct {
 
 func (ts *traceBuffer) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
 	record := machine.WakeTrace{
-		App: status.App, Machine: status.ID, Host: status.Host, Region: status.Region, From: from, Cause: cause, At: at,
+		App:     status.App,
+		Machine: status.ID,
+		Host:    status.Host,
+		Region:  status.Region,
+		From:    from,
+		Cause:   cause,
+		At:      at,
 	}
 	t := &Trace{buffer: ts, record: record, last: at}
 	ts.mu.Lock()

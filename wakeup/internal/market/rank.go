@@ -66,8 +66,11 @@ func score(offer cluster.Offer, need machine.Resources) cluster.Scores {
 	memory := min(share(after.MemoryMB, capacity.MemoryMB), 1)
 	cpu := min(share(after.MilliCPUs, capacity.MilliCPUs), 1)
 	scores := cluster.Scores{
-		Spread: 1 / float64(1+offer.Siblings), Memory: scoreUse(memory), CPU: scoreUse(cpu),
-		Balance: 1 - math.Abs(memory-cpu), Sleepers: 1 / (1 + share(offer.StoppedMB, capacity.MemoryMB)),
+		Spread:   1 / float64(1+offer.Siblings),
+		Memory:   scoreUse(memory),
+		CPU:      scoreUse(cpu),
+		Balance:  1 - math.Abs(memory-cpu),
+		Sleepers: 1 / (1 + share(offer.StoppedMB, capacity.MemoryMB)),
 	}
 	if offer.Cached {
 		scores.Image = 1

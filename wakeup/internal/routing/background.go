@@ -99,8 +99,13 @@ func (r *Route) Wake(ctx context.Context, wake BackgroundWake) *admission.Refusa
 	}
 	now := time.Now()
 	pass, err := localGate.Admit(ctx, admission.Ticket{
-		Arrived: now, Budget: admission.NoBudget, Until: now.Add(gate.WakeTimeout), Need: admission.NeedWake,
-		Failover: wake.Failover, Cause: &machine.WakeCause{Reason: wake.Reason}, Background: true,
+		Arrived:    now,
+		Budget:     admission.NoBudget,
+		Until:      now.Add(gate.WakeTimeout),
+		Need:       admission.NeedWake,
+		Failover:   wake.Failover,
+		Cause:      &machine.WakeCause{Reason: wake.Reason},
+		Background: true,
 	})
 	if err == nil {
 		pass.Release()

@@ -59,8 +59,13 @@ func (s *Search) candidates(all []candidate, p *plan, now time.Time) []candidate
 		}
 		distance := time.Duration(site.region.distance.Load())
 		all = append(all, candidate{
-			region: site.region, knownMachines: known, standing: admission.Wakeable, underWay: placement != nil,
-			distance: distance, roundTrip: knownOrZero(distance), wakeTime: p.placeTime + 2*knownOrZero(distance),
+			region:        site.region,
+			knownMachines: known,
+			standing:      admission.Wakeable,
+			underWay:      placement != nil,
+			distance:      distance,
+			roundTrip:     knownOrZero(distance),
+			wakeTime:      p.placeTime + 2*knownOrZero(distance),
 		})
 	}
 	if s.budgetSpent {
@@ -77,8 +82,12 @@ func (s *Search) candidates(all []candidate, p *plan, now time.Time) []candidate
 func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 	inFlight := int(t.inFlight.Load())
 	c := candidate{
-		target: t, region: t.region, distance: time.Duration(t.region.distance.Load()), wakeTime: t.wakeTime,
-		standing: t.standing, load: float64(inFlight) / float64(max(t.soft, 1)),
+		target:   t,
+		region:   t.region,
+		distance: time.Duration(t.region.distance.Load()),
+		wakeTime: t.wakeTime,
+		standing: t.standing,
+		load:     float64(inFlight) / float64(max(t.soft, 1)),
 	}
 	if !t.readyBy.IsZero() {
 		// A boot that is overdue is expected to take as long again as it is late.

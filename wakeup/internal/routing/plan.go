@@ -147,8 +147,11 @@ func (r *Route) targetForLocked(p *plan, host string) *target {
 
 func (r *Route) newTargetLocked(peer *Peer) *target {
 	t := &target{
-		peer: peer, region: r.router.regions[r.router.opts.Region], hostUsage: &hostUsage{},
-		standing: admission.Waitable, wakeTime: unhealthyWakeTime,
+		peer:      peer,
+		region:    r.router.regions[r.router.opts.Region],
+		hostUsage: &hostUsage{},
+		standing:  admission.Waitable,
+		wakeTime:  unhealthyWakeTime,
 	}
 	if peer != nil {
 		t.region = peer.region

@@ -150,7 +150,8 @@ func TestAWaitForABootLooksAtMachinesThatWereBusy(t *testing.T) {
 			if step.Peer.Name == "h1" { // its boot hangs
 				time.Sleep(time.Until(step.Ticket.Until))
 				return &admission.Refusal{Code: admission.CodeAppNotReady, Standing: admission.Wakeable | admission.Booting | admission.Waitable}
-			} else if time.Since(began) < 200*ms {
+			}
+			if time.Since(began) < 200*ms {
 				return &admission.Refusal{Code: admission.CodeAppBusy, Standing: admission.Waitable}
 			}
 			return nil
@@ -235,7 +236,8 @@ func TestALostHostKeepsNoRequestFromAnotherForLong(t *testing.T) {
 			if step.Peer.Lost() {
 				time.Sleep(step.DialLimit)
 				return admission.Unreachable("app")
-			} else if time.Since(began) < 20*ms {
+			}
+			if time.Since(began) < 20*ms {
 				return admission.NoMachine("app")
 			}
 			return nil

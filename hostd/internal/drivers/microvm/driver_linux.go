@@ -73,7 +73,13 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 // launch starts a supervisor that boots the VM, or with resume restores it from its snapshot.
 func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resume bool) (*supervisor.Handle, error) {
 	p := runSpec{
-		Setup: d.setup, ID: m.ID, Size: m.Config.Guest, Addr: sandbox.Addr(m), Resources: d.KernelResources(m), Scratch: sandbox.ScratchPath(m), Volume: m.Volume,
+		Setup:     d.setup,
+		ID:        m.ID,
+		Size:      m.Config.Guest,
+		Addr:      sandbox.Addr(m),
+		Resources: d.KernelResources(m),
+		Scratch:   sandbox.ScratchPath(m),
+		Volume:    m.Volume,
 	}
 	var appErr, imageErr error
 	if !resume {
@@ -84,7 +90,14 @@ func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resum
 	if err := errors.Join(appErr, imageErr, err); err != nil {
 		return nil, err
 	}
-	return d.Launcher.Launch(ctx, supervisor.Program{Dir: m.Dir, Run: run, LogDir: m.LogDir(), Kind: Kind, Details: details, Resume: resume})
+	return d.Launcher.Launch(ctx, supervisor.Program{
+		Dir:     m.Dir,
+		Run:     run,
+		LogDir:  m.LogDir(),
+		Kind:    Kind,
+		Details: details,
+		Resume:  resume,
+	})
 }
 
 // Launch implements driver.Driver. It returns when the guest has started the app.

@@ -122,7 +122,8 @@ func (c *guestConn) ask(ctx context.Context, kind guest.Kind, payload []byte, wa
 		case reply := <-c.replies:
 			if reply.kind == guest.StartFailed {
 				return fmt.Errorf("%.1000s", reply.payload)
-			} else if reply.kind == want && string(reply.payload) == string(echo) {
+			}
+			if reply.kind == want && string(reply.payload) == string(echo) {
 				return nil
 			}
 		case <-c.ended:

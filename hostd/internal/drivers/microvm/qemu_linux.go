@@ -87,7 +87,11 @@ func (q *qemu) start(ctx context.Context, more ...string) error {
 	if q.KVM && syscall.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
 		user.Groups = []uint32{kvm.Gid}
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL, Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Credential: user,
+		Pdeathsig:  syscall.SIGKILL,
+		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC,
+	}
 	if err := q.spawn(cmd); err != nil {
 		return err
 	}

@@ -29,7 +29,12 @@ func Configure(h *netlink.Handle, end netlink.Link, own, peer netip.Addr) error 
 
 // SetNeighbor tells an interface its peer's hardware address, for good.
 func SetNeighbor(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
-	return h.NeighSet(&netlink.Neigh{LinkIndex: end.Attrs().Index, State: netlink.NUD_PERMANENT, IP: peer.AsSlice(), HardwareAddr: MAC(peer)})
+	return h.NeighSet(&netlink.Neigh{
+		LinkIndex:    end.Attrs().Index,
+		State:        netlink.NUD_PERMANENT,
+		IP:           peer.AsSlice(),
+		HardwareAddr: MAC(peer),
+	})
 }
 
 // ConfigureMachine sets up all of a machine's network, in h's namespace.

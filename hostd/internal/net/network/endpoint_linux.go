@@ -50,7 +50,10 @@ func (e Endpoint) AddVeth(pid int) error {
 	defer inside.Close()
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
 	pair.HardwareAddr = iface.MAC(e.Gateway) // set at creation, or udev would give it another
-	pair.Name, pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = e.Name, iface.MachineInterface, iface.MAC(e.IP), netlink.NsFd(namespace)
+	pair.Name = e.Name
+	pair.PeerName = iface.MachineInterface
+	pair.PeerHardwareAddr = iface.MAC(e.IP)
+	pair.PeerNamespace = netlink.NsFd(namespace)
 	if err := e.add(pair); err != nil {
 		return err
 	}
@@ -65,8 +68,11 @@ func (e Endpoint) AddVeth(pid int) error {
 // after a suspend.
 func (e Endpoint) AddTap(uid int) error {
 	return e.add(&netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: e.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
-		Owner: uint32(uid), Group: uint32(uid),
+		LinkAttrs: netlink.LinkAttrs{Name: e.Name},
+		Mode:      netlink.TUNTAP_MODE_TAP,
+		Flags:     netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+		Owner:     uint32(uid),
+		Group:     uint32(uid),
 	})
 }
 

@@ -48,7 +48,10 @@ func (f Firewall) Apply() error {
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
 	blocked := &nftables.Set{
-		Table: table, Name: blockedSetName, Concatenation: true, KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
+		Table:         table,
+		Name:          blockedSetName,
+		Concatenation: true,
+		KeyType:       nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService),
 	}
 	dnsPorts := f.redirectSet()
 	err := cmp.Or(conn.AddSet(blocked, nil), conn.AddSet(dnsPorts, redirectedPorts))

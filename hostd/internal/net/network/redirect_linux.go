@@ -45,7 +45,8 @@ func (n *Network) listenPrivately() (err error) {
 	if err != nil {
 		return fmt.Errorf("listen for machines on %s: %w", gateway, err)
 	}
-	n.firewall.namesPort, n.firewall.privatePort = uint16(n.Names.LocalAddr().(*net.UDPAddr).Port), uint16(n.Private.Addr().(*net.TCPAddr).Port)
+	n.firewall.namesPort = uint16(n.Names.LocalAddr().(*net.UDPAddr).Port)
+	n.firewall.privatePort = uint16(n.Private.Addr().(*net.TCPAddr).Port)
 	return nil
 }
 

@@ -37,7 +37,11 @@ func attachLoop(file *os.File) (*os.File, error) {
 	}
 	defer control.Close()
 	// Direct I/O, where the host's file system allows it, keeps pages from being cached twice.
-	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: 4096, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO}}
+	config := unix.LoopConfig{
+		Fd:   uint32(file.Fd()),
+		Size: 4096,
+		Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO},
+	}
 	for deadline := time.Now().Add(10 * time.Second); ; {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {

@@ -23,7 +23,8 @@ func Open(path string, flags int) (*os.File, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err == nil {
 			return file, nil
-		} else if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) || time.Now().After(deadline) {
 			file.Close()
 			return nil, fmt.Errorf("%s is still in use by an earlier run: %w", path, err)
 		}

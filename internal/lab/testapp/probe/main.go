@@ -38,7 +38,11 @@ func main() {
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	go func() {
 		listen := cmp.Or(os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1") + ":" + os.Getenv("PORT")
-		fmt.Fprintln(os.Stderr, (&http.Server{Addr: listen, Handler: http.HandlerFunc(serve), ReadHeaderTimeout: time.Minute}).ListenAndServe())
+		fmt.Fprintln(os.Stderr, (&http.Server{
+			Addr:              listen,
+			Handler:           http.HandlerFunc(serve),
+			ReadHeaderTimeout: time.Minute,
+		}).ListenAndServe())
 		os.Exit(1)
 	}()
 	fmt.Println("probe got", <-signals)

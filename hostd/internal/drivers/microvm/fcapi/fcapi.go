@@ -51,7 +51,11 @@ func (c *Client) Configure(cpus, memoryMB int) error {
 
 // SetKernel says what to boot.
 func (c *Client) SetKernel(kernel, initrd, commandLine string) error {
-	return call(c, http.MethodPut, "/boot-source", map[string]string{"kernel_image_path": kernel, "initrd_path": initrd, "boot_args": commandLine})
+	return call(c, http.MethodPut, "/boot-source", map[string]string{
+		"kernel_image_path": kernel,
+		"initrd_path":       initrd,
+		"boot_args":         commandLine,
+	})
 }
 
 // AddDrive adds a file whose flushes reach the host's disk.
@@ -67,7 +71,11 @@ func (c *Client) AddDrive(file string, readOnly bool) error {
 
 // AddTap adds the guest's one interface.
 func (c *Client) AddTap(name, mac string) error {
-	return call(c, http.MethodPut, "/network-interfaces/eth0", map[string]string{"iface_id": "eth0", "host_dev_name": name, "guest_mac": mac})
+	return call(c, http.MethodPut, "/network-interfaces/eth0", map[string]string{
+		"iface_id":      "eth0",
+		"host_dev_name": name,
+		"guest_mac":     mac,
+	})
 }
 
 // Start boots the guest.
@@ -87,7 +95,11 @@ func (c *Client) Resume() error {
 
 // Snapshot writes all of a paused guest.
 func (c *Client) Snapshot(state, memory string) error {
-	return call(c, http.MethodPut, "/snapshot/create", map[string]string{"snapshot_type": "Full", "snapshot_path": state, "mem_file_path": memory})
+	return call(c, http.MethodPut, "/snapshot/create", map[string]string{
+		"snapshot_type": "Full",
+		"snapshot_path": state,
+		"mem_file_path": memory,
+	})
 }
 
 // Restore runs a guest from a snapshot, in a Firecracker that has done nothing yet.
