@@ -72,8 +72,9 @@ func (c *codec) lastFor(flags byte, head *items) *items {
 
 // finish makes the block that was just gathered the one that the next block may refer to.
 func (c *codec) finish(last *items) {
+	spare := items{last.text[:0], last.ends[:0]}
 	*last = c.next
-	c.next = items{last.text[:0], last.ends[:0]}
+	c.next = spare
 }
 
 func (*codec) SetTableSize(uint32) {}
