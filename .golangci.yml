@@ -20,29 +20,10 @@ linters:
   settings:
     depguard:
       rules:
-        # The top-level packages meet only under internal/, except that proxy
-        # imports wakeup, and loadtest starts the binary.
-        hostd:
-          files: ["**/hostd/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
-        gossip:
-          files: ["**/gossip/**"]
-          deny: [{pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
-        wakeup:
+        # internal/lab/codecheck checks which of Rouse's own packages may import which.
+        wakeup-knows-no-http:
           files: ["**/wakeup/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/proxy}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}, {pkg: net/http}, {pkg: github.com/valyala}]
-        proxy:
-          files: ["**/proxy/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/loadtest}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
-        loadtest:
-          files: ["**/loadtest/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/standby}, {pkg: rouse/cmd/internal/node}]
-        standby:
-          files: ["**/standby/**"]
-          deny: [{pkg: rouse/gossip}, {pkg: rouse/hostd}, {pkg: rouse/proxy}, {pkg: rouse/wakeup}, {pkg: rouse/loadtest}, {pkg: rouse/cmd/internal/node}]
-        product:
-          files: ["!$test", "!**/internal/testimage/**", "!**/internal/testapp/**"]
-          deny: [{pkg: rouse/internal/lab/testenv}, {pkg: rouse/internal/lab/testapp}, {pkg: rouse/internal/lab/testimage}]
+          deny: [{pkg: net/http}, {pkg: github.com/valyala}]
     errcheck:
       # Closing what was only read, removing temporary files, and printing.
       # Code that writes a file checks its Close.

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,31 +22,15 @@ func TestAShortBadDayBreaksNoPromise(t *testing.T) {
 	})
 }
 
-var sabotage = flag.Bool("sabotage", false, "build rouse with each of some bugs, for chaos to find")
-
 func TestChaosFindsEachKindOfBug(t *testing.T) {
-	if !*sabotage {
-		t.Skip("it takes ten minutes: pass -sabotage")
-	}
-	for _, bug := range []struct{ key, file, right, wrong, flags string }{
-		{"lost_changes", "hostd/record.go", "if m.spec != m.loggedSpec {", "if m.loggedSpec == nil {", ""},
-		{"duplicated", "proxy/client.go", "c.inline && c.req.Safe() &&", "c.inline &&", "--posts 50"},
-		{"overdue", "internal/model/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 300ms"},
-		{"overcommitted", "hostd/capacity.go", "extra.Beyond(l.capacity.Beyond(l.used))", "extra.Beyond(l.capacity)", ""},
-		{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},
-		{"diverged", "gossip/internal/view/tables.go", "w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)", "", ""},
-	} {
+	LongOnly(t)
+	Root(t)
+	for _, bug := range plantedBugs {
 		t.Run(bug.key, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
-			path, _ := filepath.Abs(filepath.Join("..", bug.file))
-			source, err := os.ReadFile(path)
-			Check(t, err)
-			Contains(t, string(source), bug.right)
-			overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {path: filepath.Join(dir, "bug.go")}})
-			WriteFiles(t, dir, map[string]string{"bug.go": strings.Replace(string(source), bug.right, bug.wrong, 1), "overlay.json": string(overlay)})
 			broken := filepath.Join(dir, "rouse")
-			run(t, 0, exec.Command("go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
+			run(t, 0, exec.Command("go", "build", "-overlay", bug.overlay(t), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
 
 			cmd := exec.CommandContext(t.Context(), broken, strings.Fields("loadtest chaos --json --faults 50 "+bug.flags)...)
 			cmd.Env = append(os.Environ(), "TMPDIR="+dir)
@@ -58,5 +41,40 @@ func TestChaosFindsEachKindOfBug(t *testing.T) {
 				t.Errorf("the bug was not found: %q", result.Warnings)
 			}
 		})
+	}
+}
+
+// plantedBug replaces the text right, in a file of the source, with wrong. The chaos load test, run
+// with flags, must then report a violation under key.
+type plantedBug struct{ key, file, right, wrong, flags string }
+
+var plantedBugs = []plantedBug{
+	{"lost_changes", "hostd/progress.go", "if m.spec != m.journaledSpec {", "if m.journaledSpec == nil {", ""},
+	{"duplicated", "proxy/retry.go", "return x.req.Repeatable() &&", "return x.body == nil &&", "--posts 100 --rate 300"},
+	{"overdue", "internal/model/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 100ms"},
+	{"overcommitted", "hostd/internal/capacity/capacity.go", "free := p.total.Minus(p.used)", "free := p.total", ""},
+	{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},
+	{"diverged", "gossip/internal/view/tables.go", "w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)", "", ""},
+}
+
+// overlay returns the path of a file for `go build -overlay` that plants the bug.
+func (bug plantedBug) overlay(t *testing.T) string {
+	path, err := filepath.Abs(filepath.Join("..", bug.file))
+	Check(t, err)
+	source, err := os.ReadFile(path)
+	Check(t, err)
+	Equal(t, "the places for the bug "+bug.key+" in "+bug.file, strings.Count(string(source), bug.right), 1)
+
+	dir := t.TempDir()
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: filepath.Join(dir, "bug.go")}})
+	Check(t, err)
+	WriteFiles(t, dir, map[string]string{"bug.go": strings.Replace(string(source), bug.right, bug.wrong, 1), "overlay.json": string(overlay)})
+	return filepath.Join(dir, "overlay.json")
+}
+
+// This keeps the planted bugs in step with the source between runs of the long test.
+func TestEachPlantedBugStillFitsTheSource(t *testing.T) {
+	for _, bug := range plantedBugs {
+		bug.overlay(t)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"rouse/internal/lab/report"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/machine"
@@ -38,21 +40,54 @@ func loadtest(t *testing.T, env []string, line string, thresholds ...string) (te
 
 func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 	t.Parallel()
-	for line, thresholds := range map[string][]string{
-		"cold --rounds 1":                                   {"floor.p50>0", "stopped.p50>0", "suspended.p50>0", "running.p50>0"},
-		"herd --requests 300 --boot 500ms":                  {"requests=300", "errors=0", "starts=1"},
-		"regions --rounds 1 --round-trip 30ms":              {"edge1_stopped.p50>0", "edge2_running.p50>=30ms", "edge2_suspended.p50>=30ms"},
-		"placement --hosts 3 --machines 15 --connections 8": {"refused=0", "extra_refused=3"},
-		"failover --rounds 1 --rate 50":                     {"killed.p50>0", "silent.p50>0", "bad_gets=0"},
-		"deploy --rounds 1 --rate 50":                       {"errors=0", "deploy_seconds<1h"},
-		"soak --duration 2s --apps 3 --rate 50 --hosts 1":   {"errors=0", "memory>0", "descriptors>0", "goroutines>0", "log>0", "output>0", "disk>0"},
-		"stampede --apps 3 --rounds 1":                      {"floor_ratio>0"},
-		"sleepers --apps 20 --duration 200ms":               {"restart>0"},
-		"gossip --hosts 3 --machines 5":                     {"every.p50>0"},
+	// A lower bound on a time is a delay that the scenario itself causes. A range only catches a wrong unit.
+	for _, c := range []struct {
+		line, thresholds string
+		check            func(figures)
+	}{
+		{"cold --rounds 2", "slow_boot_lag>0", func(f figures) {
+			f.haveSamples(2, "floor stopped suspended running")
+			f.agree("suspended_excess_p50", f.p50("suspended")-f.p50("running"))
+			f.agree("stopped_excess_p50", f.p50("stopped")-f.p50("floor"))
+			f.agree("floor_ratio", f.p50("stopped")/f.p50("floor"))
+		}},
+		{"herd --requests 300 --boot 500ms", "requests=300 errors=0 starts=1 p50>=500ms held<=300", func(f figures) {
+			f.haveSamples(300, "all")
+		}},
+		{"regions --rounds 1 --round-trip 30ms", "edge2_running.p50>=30ms edge2_suspended.p50>=30ms edge2_stopped.p50>=30ms", func(f figures) {
+			f.haveSamples(1, "edge1_running edge1_suspended edge1_stopped edge2_running edge2_suspended edge2_stopped")
+			f.agree("edge2_stopped_added", f.p50("edge2_stopped")-f.p50("edge1_stopped"))
+		}},
+		{"placement --hosts 3 --machines 15 --connections 8", "hosts=3 refused=0 extra_refused=3", func(f figures) {
+			f.haveSamples(15, "orders")
+		}},
+		// A silent host is given up only after several heartbeats, 50 ms apart.
+		{"failover --rounds 1 --rate 50", "silent.p50>=150ms bad_gets=0", func(f figures) {
+			f.haveSamples(1, "killed silent")
+			f.haveSamples(int64(f.Value("requests")), "all")
+		}},
+		// A second of traffic comes before the deploy, and another after it.
+		{"deploy --rounds 1 --rate 50", "errors=0 requests>=50 deploy_seconds>0 deploy_seconds<1h", func(f figures) {
+			Equal(f.t, "the deploys on the timeline", len(f.Marks), 1)
+		}},
+		{"soak --duration 2s --apps 3 --rate 50 --hosts 1", "errors=0 memory>10 memory<2000 descriptors>5 goroutines>10 output>0", func(f figures) {
+			Equal(f.t, "the deploys on the timeline", len(f.Marks), 10)
+			Equal(f.t, "the journal is among the node's files", f.Value("log") > 0 && f.Value("disk") > f.Value("log"), true)
+		}},
+		{"stampede --apps 3 --rounds 1", "", func(f figures) {
+			f.haveSamples(3, "woken floor")
+			f.agree("floor_ratio", f.Value("woken_seconds")/f.Value("floor_seconds"))
+		}},
+		{"sleepers --apps 20 --duration 200ms", "restart>1ms cpu>=0 kb_each>-10000 kb_each<10000", func(figures) {}},
+		{"gossip --hosts 3 --machines 5", "", func(f figures) {
+			f.haveSamples(5, "every")
+			f.haveSamples(3*5, "one")
+			Equal(f.t, "the longest lag of any node", f.Series("one", "").Max, f.Series("every", "").Max)
+		}},
 	} {
-		t.Run(strings.Fields(line)[0], func(t *testing.T) {
+		t.Run(strings.Fields(c.line)[0], func(t *testing.T) {
 			t.Parallel()
-			loadtest(t, nil, line, thresholds...)
+			c.check(figuresOf(t, loadtest(t, nil, c.line, strings.Fields(c.thresholds)...)))
 		})
 	}
 }
@@ -68,7 +103,13 @@ func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
 			for _, flag := range driverFlags(t, driver)[2:] {
 				line += " --node-flag=" + flag
 			}
-			loadtest(t, nil, line, "floor.p50>0", "stopped.p50>0", "suspended.p50>0", "floor_ratio>0")
+			f := figuresOf(t, loadtest(t, nil, line))
+			f.haveSamples(1, "floor stopped suspended running")
+			compared := "stopped"
+			if driver.IsVM() {
+				compared = "suspended"
+			}
+			f.agree("floor_ratio", f.p50(compared)/f.p50("floor"))
 		})
 	}
 }
@@ -80,16 +121,28 @@ func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
 	if _, err := os.Stat("/usr/sbin/haproxy"); err == nil { // the race leaves out a peer that is not installed
 		peers = append(peers, "haproxy")
 	}
-	thresholds := []string{"nginx_ratio>0", "nginx_p99_ratio>0", "hops_nginx_ratio>0", "tls>0", "h2>0", "nginx_download_ratio>0", "nginx_upload_ratio>0"}
-	for _, peer := range peers {
-		for _, course := range strings.Fields("h2x1 h2x8 h2_hops grpc handshake h2_download h2_upload h2_far_download h2_far_upload") {
-			thresholds = append(thresholds, course+"_"+peer+"_ratio>0")
-		}
-		thresholds = append(thresholds, "h2_idle_"+peer+">0")
-	}
 	// A node may give back more memory than so few connections take, so its own figures need only exist.
-	thresholds = append(thresholds, "h2_idle_rouse<10000", "h2_download_rouse_memory<1000")
-	loadtest(t, nil, "race --rounds 1 --duration 100ms --connections 8 --megabytes 8 --round-trip 10ms --idle-connections 100", thresholds...)
+	// A download of 8 MB takes at least one round trip of 10 ms.
+	thresholds := []string{"h2_idle_rouse<10000", "h2_download_rouse_memory<1000", "h2_far_download_rouse<=800"}
+	for _, peer := range peers {
+		thresholds = append(thresholds, "h2_idle_"+peer+">0", "h2_far_download_"+peer+"<=800")
+	}
+	const line = "race --rounds 1 --duration 100ms --connections 8 --megabytes 8 --round-trip 10ms --idle-connections 100"
+	f := figuresOf(t, loadtest(t, nil, line, thresholds...))
+
+	// With one round, each ratio is Rouse's figure over the other's. A figure that is missing makes NaN.
+	isRatio := func(rouse, other string) { f.agree(other+"_ratio", f.Value(rouse)/f.Value(other)) }
+	isRatio("hops_rouse", "hops_nginx")
+	isRatio("clear", "tls")
+	isRatio("clear", "h2")
+	for _, peer := range peers {
+		for _, suffix := range []string{"", "_p99", "_download", "_upload"} {
+			isRatio("rouse"+suffix, peer+suffix)
+		}
+		for course := range strings.FieldsSeq("h2x1 h2x8 h2_hops grpc handshake h2_download h2_upload h2_far_download h2_far_upload") {
+			isRatio(course+"_rouse", course+"_"+peer)
+		}
+	}
 }
 
 func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
@@ -118,4 +171,31 @@ func TestALoadTestAtATargetJudgesReportsAndCleansUp(t *testing.T) {
 	Contains(t, run(t, 8, command(t, env, strings.Fields("loadtest warm --duration 100ms --rate 50 --slo p50<1us --slo absent=0")...)), "missed: p50<1us, absent=0")
 	Contains(t, run(t, 2, command(t, env, "loadtest", "warm", "--rate", "0")), "--rate is 0")
 	Equal(t, "the apps that are left", n.sql("SELECT name FROM apps"), "bystander")
+}
+
+// figures checks a report against what its scenario was told to do, and its figures against each other.
+// No check depends on this computer's speed.
+type figures struct {
+	*report.Report
+	t *testing.T
+}
+
+func figuresOf(t *testing.T, text string) figures {
+	return figures{new(decode[report.Report](t, text)), t}
+}
+
+func (f figures) p50(key string) float64 { return f.Series(key, "").P50 }
+
+// haveSamples checks how many samples each of some latencies has.
+func (f figures) haveSamples(count int64, keys string) {
+	f.t.Helper()
+	for key := range strings.FieldsSeq(keys) {
+		Equal(f.t, "the samples of "+key, f.Series(key, "").Count, count)
+	}
+}
+
+// agree checks a derived figure against the value that its parts give.
+func (f figures) agree(key string, want float64) {
+	f.t.Helper()
+	Same(f.t, key, f.Value(key), want, cmpopts.EquateApprox(1e-9, 1e-9))
 }

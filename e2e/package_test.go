@@ -3,14 +3,9 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
-	"slices"
-	"strings"
 	"testing"
 
 	"rouse/internal/base/version"
@@ -24,7 +19,8 @@ func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	dpkg := FindProgram(t, "dpkg-deb")
 	dir := t.TempDir()
 	run(t, 0, exec.Command("../packaging/build", binary(t), dir))
-	Contains(t, run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+version.Number+"-linux-"+runtime.GOARCH+".tar.gz"))), "/rouse\n", "/rouse.service", "/docs/operations.md")
+	contents := run(t, 0, exec.Command("tar", "-tf", filepath.Join(dir, "rouse-"+version.Number+"-linux-"+runtime.GOARCH+".tar.gz")))
+	Contains(t, contents, "/rouse\n", "/rouse.service", "/docs/guides/operations.md")
 	deb := filepath.Join(dir, "rouse_"+version.Number+"_"+runtime.GOARCH+".deb")
 	root := filepath.Join(dir, "root")
 	Contains(t, run(t, 0, exec.Command(dpkg, "--field", deb)), "Version: "+version.Number, "libc6 (>= 2.")
@@ -37,28 +33,4 @@ func TestThePackagesHoldANodeThatStartsFromTheirConfig(t *testing.T) {
 	defer func() { Check(t, n.Close()) }()
 	Contains(t, n.rouse("version"), "rouse "+version.Number)
 	n.deploy("packaged", settings{}).get("/")
-}
-
-func TestTheAlertsAndTheDocsNameExactlyTheMetricsThatExist(t *testing.T) {
-	t.Parallel()
-	namesIn := func(pattern string, globs ...string) map[string]bool {
-		names := map[string]bool{}
-		for _, glob := range globs {
-			paths, _ := filepath.Glob(filepath.Join("..", glob))
-			for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
-				text, err := os.ReadFile(path)
-				Check(t, err)
-				for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1) {
-					names[strings.TrimSuffix(match[1], "_bucket")] = true
-				}
-			}
-		}
-		return names
-	}
-	defined := namesIn(`(?:Name: +|NewDesc\()"(rouse_\w+)"`, "*/*.go", "*/*/*.go", "*/*/*/*.go")
-	Equal(t, "documented metrics", fmt.Sprint(namesIn("`(rouse_\\w+)`", "docs/node.md")), fmt.Sprint(defined))
-	for name := range namesIn(`(rouse_\w+)`, "packaging/alerts.yml") {
-		Equal(t, name+" exists", defined[name], true)
-	}
-	Equal(t, "alerts in the runbook", fmt.Sprint(namesIn("`(Rouse[A-Z]\\w+)`", "docs/operations.md")), fmt.Sprint(namesIn(`alert: (\w+)`, "packaging/alerts.yml")))
 }

@@ -60,7 +60,7 @@ func (s *site) addEdge(c *testCluster, flags []string) {
 	s.router.route(64500+s.number, own.v4(1), neighbour{own, 2, as, bgpPassword}, neighbour{link{0, 0}, other, 64500 + other, ""})
 }
 
-// TestTheWholeRoad follows docs/production.md.
+// TestTheWholeRoad follows docs/guides/cluster.md.
 func TestTheWholeRoad(t *testing.T) {
 	for _, program := range []string{"bird", "pebble", "ip", "nsenter"} {
 		FindProgram(t, program)

@@ -239,8 +239,12 @@ func TestEveryChangeReachesEveryHostOfASimulatedWorld(t *testing.T) {
 			lags = append(lags, lag.Round(time.Millisecond))
 		}
 		slices.Sort(lags)
+		p99 := lags[(len(lags)*99+99)/100-1]
+		if p99 >= time.Second { // in virtual time, which depends on the protocol and not on this computer
+			t.Errorf("at p99, a change took %s to reach every host, want less than a second", p99)
+		}
 		each := func(total int64) float64 { return float64(total) / float64(*simHosts*len(machines)) }
-		t.Logf("%d hosts, %d with logs: until all have a change, p50 %s, p99 %s, longest %s", *simHosts, writers, lags[len(lags)/2], lags[(len(lags)*99+99)/100-1], lags[len(lags)-1])
+		t.Logf("%d hosts, %d with logs: until all have a change, p50 %s, p99 %s, longest %s", *simHosts, writers, lags[len(lags)/2], p99, lags[len(lags)-1])
 		t.Logf("a host sends %d bytes a second at rest; for each change, %.0f in datagrams and %.0f in %.3f pulls",
 			restBytes/int64(*simHosts), each(w.datagramBytes.Load()), each(w.pullBytes.Load()), each(w.pulls.Load()))
 	})

@@ -104,7 +104,7 @@ func (r *restorer) moveAsideIfUnlisted(path string) error {
 	r.notes = append(r.notes, fmt.Sprintf("%s is newer than the backup, and is now at %s", name, aside))
 	if volumes.IsID(id) {
 		r.notes = append(r.notes,
-			"that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/operations.md")
+			"that is the ONLY COPY of a volume's data, and a deploy makes an empty volume in its place: see docs/guides/operations.md")
 	}
 	if err := durable.Mkdir(filepath.Dir(aside)); err != nil {
 		return err

@@ -3,11 +3,14 @@ package apiserver
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,7 +24,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-var rewrite = flag.Bool("rewrite", false, "write openapi.json anew")
+var rewrite = flag.Bool("rewrite", false, "write openapi.json and the manual's table of routes anew")
 
 func TestTheOpenAPIDocumentIsThatOfTheRoutes(t *testing.T) {
 	text, err := json.MarshalIndent(describeRoutes(new(Server).routes()), "", " ")
@@ -65,7 +68,7 @@ type describer struct {
 
 func (d describer) operation(r route) *openapi3.Operation {
 	words := regexp.MustCompile(`[A-Za-z]+`).FindAllString(strings.Replace(r.pattern, "/v1", "", 1), -1)
-	o := &openapi3.Operation{Summary: r.summary, OperationID: strings.ToLower(strings.Join(words, "_")), Responses: &openapi3.Responses{}}
+	o := &openapi3.Operation{Summary: r.summary, Description: r.description, OperationID: strings.ToLower(strings.Join(words, "_")), Responses: &openapi3.Responses{}}
 	for _, name := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(r.pattern, -1) {
 		o.AddParameter(openapi3.NewPathParameter(name[1]).WithSchema(openapi3.NewStringSchema()))
 	}
@@ -179,4 +182,59 @@ func (d describer) named(t reflect.Type, sent bool) *openapi3.SchemaRef {
 		}
 	}
 	return openapi3.NewSchemaRef("#/components/schemas/"+name, nil)
+}
+
+const (
+	manualPage = "../../../docs/reference/api.md"
+	tableBegin = "<!-- The table below is generated from openapi.json. -->\n"
+	tableEnd   = "<!-- The generated table ends here. -->\n"
+)
+
+func TestTheManualsRouteTableIsThatOfTheOpenAPIDocument(t *testing.T) {
+	page, err := os.ReadFile(manualPage)
+	Check(t, err)
+	before, rest, _ := strings.Cut(string(page), tableBegin)
+	table, after, found := strings.Cut(rest, tableEnd)
+	if !found {
+		t.Fatalf("%s lacks the lines that mark its table", manualPage)
+	}
+	document, err := openapi3.NewLoader().LoadFromFile("openapi.json")
+	Check(t, err)
+	if *rewrite {
+		Check(t, os.WriteFile(manualPage, []byte(before+tableBegin+routeTable(document)+tableEnd+after), 0o644))
+	} else if table != routeTable(document) {
+		t.Errorf("%s is out of date: run `go test ./cmd/internal/apiserver -rewrite`", manualPage)
+	}
+}
+
+// routeTable returns a row of Markdown for each operation, in the order of their paths.
+func routeTable(document *openapi3.T) string {
+	shorten := strings.NewReplacer(machinePath, "M", appPath, "A")
+	var table strings.Builder
+	table.WriteString("\n| Route | Input | What it does |\n|---|---|---|\n")
+	for _, path := range slices.Sorted(maps.Keys(document.Paths.Map())) {
+		for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE"} {
+			if o := document.Paths.Value(path).GetOperation(method); o != nil {
+				what := strings.TrimSpace(o.Summary + ". " + o.Description)
+				fmt.Fprintf(&table, "| `%s %s` | %s | %s |\n", method, shorten.Replace(path), strings.Join(inputsOf(o), ", "), what)
+			}
+		}
+	}
+	return table.String() + "\n"
+}
+
+// inputsOf returns an operation's query parameters, and the fields of its JSON body.
+func inputsOf(o *openapi3.Operation) (inputs []string) {
+	for _, parameter := range o.Parameters {
+		if parameter.Value.In == openapi3.ParameterInQuery {
+			inputs = append(inputs, "`?"+parameter.Value.Name+"`")
+		}
+	}
+	if o.RequestBody == nil {
+		return inputs
+	}
+	for _, field := range slices.Sorted(maps.Keys(o.RequestBody.Value.GetMediaType("application/json").Schema.Value.Properties)) {
+		inputs = append(inputs, "`"+field+"`")
+	}
+	return inputs
 }

@@ -25,7 +25,7 @@ func TestValuesAreReadAsWritten(t *testing.T) {
 	} {
 		values, err := Parse(text)
 		Check(t, err)
-		Equal(t, fmt.Sprintf("%q", text), fmt.Sprint(values), fmt.Sprint(map[string]string{"A": want}))
+		Same(t, fmt.Sprintf("%q", text), values, map[string]string{"A": want})
 	}
 }
 

@@ -178,7 +178,7 @@ func FuzzResponsesAreDecodedAsTheyWereEncoded(f *testing.F) {
 			}
 			got, err := decoder.DecodeFull(codec.AppendResponse(nil, &resp))
 			Check(t, err)
-			Equal(t, "the fields", fmt.Sprint(got), fmt.Sprint(want))
+			Same(t, "the fields", got, want)
 		}
 	})
 }
