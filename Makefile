@@ -37,7 +37,7 @@ lint:
 	$(GOLANGCI_LINT) run
 	tsc -p cmd/internal/dashboard
 
-# The peers that are not installed are left out: see docs/reference/performance.md.
+# The competitors that are not installed are left out: see docs/reference/performance.md.
 bench: build
 	bin/rouse loadtest race
 	bin/rouse loadtest cold

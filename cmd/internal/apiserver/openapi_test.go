@@ -233,7 +233,11 @@ func inputsOf(o *openapi3.Operation) (inputs []string) {
 	if o.RequestBody == nil {
 		return inputs
 	}
-	for _, field := range slices.Sorted(maps.Keys(o.RequestBody.Value.GetMediaType("application/json").Schema.Value.Properties)) {
+	body := o.RequestBody.Value.GetMediaType("application/json")
+	if body == nil || body.Schema == nil {
+		return append(inputs, "a file")
+	}
+	for _, field := range slices.Sorted(maps.Keys(body.Schema.Value.Properties)) {
 		inputs = append(inputs, "`"+field+"`")
 	}
 	return inputs
