@@ -84,7 +84,7 @@ var contractCases = []struct {
 		Check(t, run.Signal(t.Context(), "SIGTERM"))
 		Check(t, run.Kill(t.Context()))
 		run.Release()
-		Equal(t, "exit code after adoption", c.awaitExit(c.adopt(1)).Code, 3)
+		Equal(t, "exit code after adoption", c.awaitExit(c.adoptFirstRun()).Code, 3)
 
 		lines, err := logfile.NewReader(c.machine.LogDir()).Next()
 		Check(t, err)
@@ -93,17 +93,17 @@ var contractCases = []struct {
 	}},
 	{"a released run is adopted as it was", healthyApp, func(t *testing.T, c *contract) {
 		c.launchServing(1).Release()
-		run := c.adopt(1)
+		run := c.adoptFirstRun()
 		Equal(t, "found suspended", run.FoundSuspended(), false)
 		Check(t, run.Suspend(t.Context(), nil))
 		run.Release()
-		run = c.adopt(1)
+		run = c.adoptFirstRun()
 		Equal(t, "found suspended after a suspend", run.FoundSuspended(), true)
 		Check(t, run.Resume(t.Context()))
 		c.get(run, "/")
 	}},
 	{"a run that left no trace has exited", healthyApp, func(t *testing.T, c *contract) {
-		Contains(t, c.awaitExit(c.adopt(1)).Error, "server restarted")
+		Contains(t, c.awaitExit(c.adoptFirstRun()).Error, "server restarted")
 	}},
 	{"a run need not listen", notListeningApp, func(t *testing.T, c *contract) {
 		run := c.launch(1)
@@ -173,9 +173,9 @@ func (c *contract) launchServing(number uint64) driver.Instance {
 	return run
 }
 
-func (c *contract) adopt(number uint64) driver.Instance {
+func (c *contract) adoptFirstRun() driver.Instance {
 	c.t.Helper()
-	run, err := c.driver.Adopt(c.t.Context(), c.machine, number)
+	run, err := c.driver.Adopt(c.t.Context(), c.machine, 1)
 	Check(c.t, err)
 	c.t.Cleanup(run.Release)
 	return run

@@ -198,7 +198,7 @@ func (c *frames) openAt(host string, end bool, method, path string, fields ...st
 		_ = encoder.WriteField(hpack.HeaderField{Name: fields[i], Value: fields[i+1]})
 	}
 	id = c.next
-	c.next = c.next + 2
+	c.next += 2
 	first := block.Next(frameSize)
 	err = c.WriteHeaders(xhttp2.HeadersFrameParam{StreamID: id, BlockFragment: first, EndStream: end, EndHeaders: block.Len() == 0})
 	for err == nil && block.Len() > 0 {

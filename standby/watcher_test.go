@@ -80,8 +80,8 @@ func (w *world) expect(within time.Duration, calls string) {
 	w.calls = nil
 }
 
-func (w *world) isExcluded(id string) (excluded bool) {
-	w.change(func() { excluded = w.excluded[id] })
+func (w *world) standbyExcluded() (excluded bool) {
+	w.change(func() { excluded = w.excluded["standby"] })
 	return excluded
 }
 
@@ -179,13 +179,13 @@ func TestAFailedStartIsRetriedButAFinishedJobIsNot(t *testing.T) {
 func TestOnlyARequestPromotesTheStandbyOfAnAppThatMaySleep(t *testing.T) {
 	inWorld(t, pair(machine.Service{Autostop: machine.AutostopStop}), func(w *world) {
 		w.watcher.Failover(w.t.Context(), "shop")
-		Equal(t, "excluded, after a request while the primary is there", w.isExcluded("standby"), true)
+		Equal(t, "excluded, after a request while the primary is there", w.standbyExcluded(), true)
 
 		w.change(func() { w.lost = true })
 		w.expect(time.Minute, "")
-		Equal(t, "excluded, with no request", w.isExcluded("standby"), true)
+		Equal(t, "excluded, with no request", w.standbyExcluded(), true)
 		w.watcher.Failover(w.t.Context(), "shop")
-		Equal(t, "excluded, after a request", w.isExcluded("standby"), false)
+		Equal(t, "excluded, after a request", w.standbyExcluded(), false)
 		w.expect(time.Minute, "") // the request wakes it, and not the watcher
 	})
 }
@@ -196,7 +196,7 @@ func TestADemotedStandbyFinishesItsRequestsFirst(t *testing.T) {
 	inWorld(t, machines, func(w *world) {
 		w.change(func() { w.requests = make(chan struct{}) })
 		w.expect(time.Minute, "")
-		Equal(t, "excluded, while it drains", w.isExcluded("standby"), true)
+		Equal(t, "excluded, while it drains", w.standbyExcluded(), true)
 		w.change(func() { close(w.requests) })
 		w.expect(0, "stop standby")
 	})

@@ -30,7 +30,7 @@ const (
 	transferTimeout = 30 * time.Second
 	uploadTimeout   = 30 * time.Minute
 	// opLockTimeout bounds the wait for a machine's earlier operations.
-	opLockTimeout   = 10 * time.Minute
+	opLockTimeout = 10 * time.Minute
 	createTimeout = 30 * time.Minute
 )
 

@@ -78,8 +78,8 @@ func (f *Filler) next(most int) []byte {
 		}
 	}
 	piece := f.block[f.offset%period:][:min(most, f.Left, blockBytes)]
-	f.offset = f.offset + len(piece)
-	f.Left = f.Left - len(piece)
+	f.offset += len(piece)
+	f.Left -= len(piece)
 	return piece
 }
 

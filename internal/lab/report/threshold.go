@@ -74,7 +74,7 @@ func (r *Report) Judge(thresholds []Threshold) {
 
 func (t Threshold) evaluate(f Figure) (met bool, found string) {
 	if f.Unit == Seconds && t.unit == Millis {
-		t.limit = t.limit / 1000
+		t.limit /= 1000
 		t.unit = Seconds
 	}
 	if needsUnit := f.Unit == Millis || f.Unit == Percent; t.unit != f.Unit && (t.unit != Count || needsUnit && t.limit != 0) {

@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// PreviousSecrets, as an update's SecretsFrom, gives the machine the secrets of its previous version.
+// PreviousSecrets is the SecretsFrom of an update that gives the machine the secrets of its previous version.
 const PreviousSecrets = "previous"
 
 // Secret describes a secret, and never holds its value.

@@ -72,8 +72,8 @@ func (r *Recorder) noteCapped() {
 func (r *Recorder) record(j scheduledRequest, late time.Duration, a Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.total = r.total + 1
-	r.outcomes[a.Outcome] = r.outcomes[a.Outcome] + 1
+	r.total++
+	r.outcomes[a.Outcome]++
 	r.all.Record(a.Took)
 	r.recent.Record(a.Took)
 	r.lateness.Record(late)

@@ -31,13 +31,13 @@ func (t *timeline) record(at, took time.Duration, good bool) {
 		for pair := range slices.Chunk(t.ticks, 2) {
 			merged = append(merged, pair[0])
 			if len(pair) == 2 {
-				pair[0].good = pair[0].good + pair[1].good
-				pair[0].bad = pair[0].bad + pair[1].bad
+				pair[0].good += pair[1].good
+				pair[0].bad += pair[1].bad
 				pair[0].latencies.Merge(pair[1].latencies)
 			}
 		}
 		t.ticks = merged
-		t.doublings = t.doublings + 1
+		t.doublings++
 	}
 	i := int(at / (shortestTick << t.doublings))
 	for len(t.ticks) <= i {

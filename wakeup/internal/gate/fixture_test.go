@@ -70,7 +70,7 @@ func (h *fakeHost) set(id string, state machine.State, change func(*machine.Stat
 	if s.State != state {
 		s.State = state
 		s.Since = time.Now()
-		s.Epoch = s.Epoch + 1
+		s.Epoch++
 	}
 	if change != nil {
 		change(s)

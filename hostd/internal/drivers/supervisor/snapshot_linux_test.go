@@ -50,7 +50,7 @@ func (c *counter) Snapshot(ctx context.Context) error {
 
 // snapshotted launches a counter and snapshots it, and returns the program that resumes it.
 func (f *fixture) snapshotted() Program {
-	program := f.shell(1, "")
+	program := f.shell("")
 	program.Kind = counterKind
 	handle := f.launch(program)
 	Check(f.t, handle.Snapshot(f.ctx))
@@ -94,7 +94,7 @@ func TestASnapshotIsNotResumedAfterAReboot(t *testing.T) {
 
 func TestACancelledSnapshotLeavesTheWorkloadRunning(t *testing.T) {
 	f := newFixture(t)
-	program := f.shell(1, "")
+	program := f.shell("")
 	program.Kind = counterKind
 	program.Details = json.RawMessage("true")
 	handle := f.launch(program)

@@ -40,12 +40,12 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-// shell returns a program that runs a script in the machine's directory.
-func (f *fixture) shell(run uint64, script string) Program {
+// shell returns the first run of a program that runs a script in the machine's directory.
+func (f *fixture) shell(script string) Program {
 	marker := "MARKER=" + f.dir
 	return Program{
 		Dir:     f.dir,
-		Run:     run,
+		Run:     1,
 		LogDir:  filepath.Join(f.dir, "logs"),
 		WorkDir: f.dir,
 		Args:    []string{"sh", "-c", script},
@@ -98,7 +98,7 @@ func (f *fixture) log() string {
 
 func TestARunsOutputAndExitAreKept(t *testing.T) {
 	f := newFixture(t)
-	handle := f.launch(f.shell(1, `echo "port $PORT"; echo trouble >&2; exit 3`))
+	handle := f.launch(f.shell(`echo "port $PORT"; echo trouble >&2; exit 3`))
 	Equal(t, "the exit code", f.awaitExit(handle).Code, 3)
 	_, port, _ := strings.Cut(handle.Addr(), ":")
 	Contains(t, f.log(), "stdout: port "+port+"\n", "stderr: trouble\n")
@@ -107,7 +107,7 @@ func TestARunsOutputAndExitAreKept(t *testing.T) {
 
 func TestARunIsLaunchedAtMostOnce(t *testing.T) {
 	f := newFixture(t)
-	program := f.shell(1, `echo $$ >> starts; exec sleep 600`)
+	program := f.shell(`echo $$ >> starts; exec sleep 600`)
 	first := f.launch(program)
 	pid := f.awaitPID("starts")
 	second := f.launch(program)
@@ -123,7 +123,7 @@ func TestARunIsLaunchedAtMostOnce(t *testing.T) {
 
 func TestAFailedLaunchDoesNotCountAsBegun(t *testing.T) {
 	f := newFixture(t)
-	program := f.shell(1, "")
+	program := f.shell("")
 	program.Args = []string{"./missing"}
 	_, err := f.launcher.Launch(f.ctx, program)
 	ErrorContains(t, err, "./missing does not exist")
@@ -134,7 +134,7 @@ func TestAFailedLaunchDoesNotCountAsBegun(t *testing.T) {
 
 func TestAFrozenTreeOutlivesItsNode(t *testing.T) {
 	f := newFixture(t)
-	handle := f.launch(f.shell(1, `sleep 600 & echo $! > child; wait`))
+	handle := f.launch(f.shell(`sleep 600 & echo $! > child; wait`))
 	child := f.awaitPID("child")
 	Check(t, handle.Suspend(f.ctx, nil))
 	Eventually(t, "the child is frozen", func() bool { return proctree.Stopped(child) })
@@ -148,13 +148,13 @@ func TestAFrozenTreeOutlivesItsNode(t *testing.T) {
 
 func TestWhatTheMainProcessLeavesIsKilled(t *testing.T) {
 	f := newFixture(t)
-	f.awaitExit(f.launch(f.shell(1, `sleep 600 & echo $! > child`)))
+	f.awaitExit(f.launch(f.shell(`sleep 600 & echo $! > child`)))
 	Equal(t, "the child's state", ProcessState(f.awaitPID("child")), "")
 }
 
 func TestAKilledSupervisorLeavesNoProcess(t *testing.T) {
 	f := newFixture(t)
-	handle := f.launch(f.shell(1, `sleep 600 & echo $! > child; echo $PPID > supervisor; wait`))
+	handle := f.launch(f.shell(`sleep 600 & echo $! > child; echo $PPID > supervisor; wait`))
 	child := f.awaitPID("child")
 	Check(t, syscall.Kill(f.awaitPID("supervisor"), syscall.SIGKILL))
 	Equal(t, "the exit", f.awaitExit(handle).Error, "its supervisor was killed")
@@ -163,10 +163,10 @@ func TestAKilledSupervisorLeavesNoProcess(t *testing.T) {
 
 func TestAPrecreatedRunBeginsOnlyAtItsLaunch(t *testing.T) {
 	f := newFixture(t)
-	unused, err := f.launcher.Precreate(f.ctx, f.shell(1, "exit 1"))
+	unused, err := f.launcher.Precreate(f.ctx, f.shell("exit 1"))
 	Check(t, err)
 	unused.Discard()
-	used, err := f.launcher.Precreate(f.ctx, f.shell(1, "exit 2"))
+	used, err := f.launcher.Precreate(f.ctx, f.shell("exit 2"))
 	Check(t, err)
 	Equal(t, "the exit code", f.awaitExit(f.keep(used.Launch(f.ctx))).Code, 2)
 }
