@@ -4,8 +4,10 @@ package nameserver
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -36,49 +38,34 @@ type Server struct {
 	forwards map[netip.Addr]int
 }
 
-// Serve answers on socket until ctx ends, and closes the socket.
+// Serve answers on socket until ctx ends, and closes the socket. It has a loop of its own because
+// dns.Server hands over only the parsed query, and a signed query must be forwarded byte for byte.
+// An answer that cannot be sent is dropped: the machine asks again.
 func (s *Server) Serve(ctx context.Context, socket *net.UDPConn) {
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	s.forwards = map[netip.Addr]int{}
-	server := dns.Server{
-		PacketConn:    socket,
-		UDPSize:       maxDatagram,
-		MsgAcceptFunc: acceptQueries,
-		Handler:       dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { s.handle(ctx, w, query) }),
-	}
-	_ = server.ActivateAndServe() // it returns when the socket is closed and every handler has ended
-}
-
-// acceptQueries accepts every kind of query, since a resolver may know kinds that this server does not.
-func acceptQueries(header dns.Header) dns.MsgAcceptAction {
-	const responseBit = 1 << 15
-	if header.Bits&responseBit != 0 {
-		return dns.MsgIgnore
-	}
-	return dns.MsgAccept
-}
-
-// handle drops a query that it cannot serve, and an answer that it cannot send: the machine asks again.
-func (s *Server) handle(ctx context.Context, w dns.ResponseWriter, query *dns.Msg) {
-	from := w.RemoteAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
-	if !s.IsMachine(from) {
-		return
-	}
-	if reply := s.answer(query); reply != nil {
-		_ = w.WriteMsg(reply)
-		return
-	}
-	if !s.count(from, 1) {
-		return
-	}
-	defer s.count(from, -1)
-	for _, resolver := range s.Resolvers {
-		if reply, err := forward(ctx, resolver, query); err == nil {
-			_, _ = w.Write(reply)
+	buffer := make([]byte, maxDatagram)
+	for {
+		n, from, err := socket.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
 			return
 		}
+		var query dns.Msg
+		if !s.IsMachine(from.Addr()) || query.Unpack(buffer[:n]) != nil || query.Response {
+			continue
+		}
+		if reply := s.answer(&query); reply != nil {
+			_, _ = socket.WriteToUDPAddrPort(pack(reply), from)
+		} else if s.count(from.Addr(), 1) {
+			datagram := slices.Clone(buffer[:n])
+			forwarding.Go(func() {
+				defer s.count(from.Addr(), -1)
+				_, _ = socket.WriteToUDPAddrPort(s.forward(ctx, &query, datagram), from)
+			})
+		}
 	}
-	_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
 }
 
 // count changes a machine's number of forwarded queries. It reports false, and changes nothing,
@@ -126,8 +113,17 @@ func (s *Server) answer(query *dns.Msg) *dns.Msg {
 	return reply
 }
 
-// forward returns a resolver's reply as it was sent, so that it keeps the size which the machine allowed.
-func forward(ctx context.Context, resolver netip.AddrPort, query *dns.Msg) ([]byte, error) {
+// forward returns the reply of the first resolver that answers, as it was sent.
+func (s *Server) forward(ctx context.Context, query *dns.Msg, datagram []byte) []byte {
+	for _, resolver := range s.Resolvers {
+		if reply, err := exchange(ctx, resolver, datagram); err == nil {
+			return reply
+		}
+	}
+	return pack(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
+}
+
+func exchange(ctx context.Context, resolver netip.AddrPort, datagram []byte) ([]byte, error) {
 	conn, err := dns.Dial("udp", resolver.String())
 	if err != nil {
 		return nil, err
@@ -136,8 +132,13 @@ func forward(ctx context.Context, resolver netip.AddrPort, query *dns.Msg) ([]by
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	conn.UDPSize = maxDatagram
-	if err := conn.WriteMsg(query); err != nil {
+	if _, err := conn.Write(datagram); err != nil {
 		return nil, err
 	}
 	return conn.ReadMsgHeader(nil)
+}
+
+func pack(reply *dns.Msg) []byte {
+	packed, _ := reply.Pack() // its one name came from a query that was unpacked
+	return packed
 }

@@ -86,3 +86,22 @@ func TestOnlyMachinesGetAnAnswer(t *testing.T) {
 		t.Errorf("an address that is no machine's got %v and %v, want a timeout", reply, err)
 	}
 }
+
+func TestASignedQueryIsForwardedByteForByte(t *testing.T) {
+	resolver, addr := listen(t)
+	query := new(dns.Msg).SetQuestion("example.test.", dns.TypeSOA)
+	query.SetTsig("key.", dns.HmacSHA256, 300, 1)
+	signed, _, err := dns.TsigGenerate(query, "c2VjcmV0", "", false)
+	Check(t, err)
+	client, err := net.Dial("udp", start(t, addr).String())
+	Check(t, err)
+	defer client.Close()
+	_, err = client.Write(signed)
+	Check(t, err)
+
+	received := make([]byte, 512)
+	Check(t, resolver.SetReadDeadline(time.Now().Add(Patience)))
+	n, err := resolver.Read(received)
+	Check(t, err)
+	Same(t, "what the resolver got", received[:n], signed)
+}
