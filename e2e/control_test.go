@@ -99,7 +99,7 @@ func TestAMachineHoldsItselfAwake(t *testing.T) {
 	}
 	Contains(t, a.tellHost("POST", "/awake/export?ttl=1h"), "200 OK", "expires_at")
 	Contains(t, a.tellHost("POST", "/awake?ttl=soon"), "400", "ttl=90s")
-	Contains(t, a.tellHost("POST", "/sleep"), "409", "end its holds first")
+	Contains(t, a.tellHost("POST", "/sleep"), "409", "end that first")
 	a.restartNode(func() {})
 	outlastIdleTime()
 	Equal(t, "its state", a.machine().State, machine.Started)

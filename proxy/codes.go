@@ -10,7 +10,7 @@ import (
 	"rouse/proxy/internal/message"
 )
 
-// This file has every failure, with the code and the message that visitors and owners see.
+// This file has the failures of the request path, with the code and the message that visitors and owners see.
 
 var (
 	errClientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")

@@ -26,11 +26,11 @@ type downstream struct {
 	port int
 	// isEdge is set if the connection is a link from an edge, so that this node acts as the host.
 	isEdge bool
-	// caller and machines are set if the connection is from a machine on this host. target is then
+	// caller and machines are set if the connection is from a machine on this host. dialledApp is then
 	// the app whose address the machine dialled, or empty if each request names an app.
-	caller   machine.Caller
-	machines Machines
-	target   string
+	caller     machine.Caller
+	machines   Machines
+	dialledApp string
 
 	// phase counts up. It is even between requests, when a shutdown may close the connection, and odd during a request.
 	phase     atomic.Uint64

@@ -16,7 +16,8 @@ import (
 //
 // dispatch repeats attempt, which ends in sendToMachine for a machine on this node, or in sendToHost
 // for another host. Both call send, which repeats roundTrip. On the other host, serveHop takes the
-// request up at admit. docs/internals/request-path.md follows a request file by file.
+// request up at admit, which is also where a machine is woken.
+// docs/internals/request-path.md follows a request file by file.
 
 // serveVisitor routes a request, dispatches it, and counts it.
 func (x *exchange) serveVisitor() {

@@ -86,10 +86,10 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	if len(apps) != 1 {
 		return nil, unknownAddress(dialled.Addr(), apps)
 	}
-	d.target = apps[0]
+	d.dialledApp = apps[0]
 	d.Local = dialled
 	d.port = int(dialled.Port())
-	r := p.routeOf(d.target)
+	r := p.routeOf(d.dialledApp)
 	if r == nil || r.Config() == nil {
 		return nil, nil
 	}
@@ -109,7 +109,7 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 
 // routePrivately is route for a request from a machine.
 func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
-	app := x.from.target
+	app := x.from.dialledApp
 	port := x.from.port
 	if app == "" {
 		name, number, hasPort := strings.Cut(string(x.req.Host), ":")

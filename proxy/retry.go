@@ -127,8 +127,8 @@ func (x *exchange) attemptAgain(outcome error) (again bool, final error) {
 		return true, nil
 	}
 	x.resends = resends{}
-	if order, ordered := errors.AsType[replayRequested](outcome); ordered {
-		outcome = x.followReplay(order)
+	if replay, requested := errors.AsType[replayRequested](outcome); requested {
+		outcome = x.followReplay(replay)
 		if outcome == nil {
 			return true, nil
 		}

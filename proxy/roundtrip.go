@@ -63,10 +63,10 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 		x.trace.Answered(resp.Status, *x.wakeCause(), x.arrived.Time())
 		x.trace = nil
 	}
-	if order := resp.Value("fly-replay"); order != nil && !x.from.isEdge {
+	if replay := resp.Value("fly-replay"); replay != nil && !x.from.isEdge {
 		sentAll := upload.finish(false)
 		clean = sentAll && resp.Body == nil && resp.Status >= http.StatusOK
-		return clean, x.parseReplay(resp, order)
+		return clean, x.parseReplay(resp, replay)
 	}
 	if x.body != nil {
 		x.body.Record(0) // no replay can follow, so the body need not be kept

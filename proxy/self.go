@@ -49,7 +49,7 @@ func (x *exchange) isForSelf() bool {
 		return true
 	}
 	name, _ := hostName(x.req.Host)
-	return x.from.target == "" && string(toLower(name)) == machine.SelfName
+	return x.from.dialledApp == "" && string(toLower(name)) == machine.SelfName
 }
 
 type selfResult struct {

@@ -19,7 +19,7 @@ const (
 // Drivers lists every driver.
 var Drivers = []Driver{Process, Container, Firecracker, QEMU}
 
-// IsVM reports whether the driver gives each machine a kernel of its own.
+// IsVM reports whether the driver boots each machine in a virtual machine, from the host's guest kernel.
 func (d Driver) IsVM() bool { return d == Firecracker || d == QEMU }
 
 // JoinDrivers returns drivers as the flag --driver takes them.

@@ -18,8 +18,8 @@ const (
 	// largeFrame is the largest frame that is ever sent, and what another node may send.
 	largeFrame = 64 << 10
 
-	// A lane's queue takes bulk up to bulkMark, and heads and small bodies up to smallMark. Only control
-	// frames go beyond that, and a peer that asks for them up to floodMark without reading is closed.
+	// A lane's queue takes large bodies up to bulkQueueLimit, and heads and small bodies up to smallQueueLimit. Only
+	// control frames go beyond that, and a peer that asks for them up to floodQueueLimit without reading is closed.
 	bulkQueueLimit  = 64 << 10
 	smallQueueLimit = 256 << 10
 	floodQueueLimit = 512 << 10

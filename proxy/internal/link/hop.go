@@ -94,7 +94,7 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 			return h, false
 		}
 	}
-	constraints := numbers[0]
+	need := numbers[0]
 	age := numbers[1]
 	budget := numbers[2]
 	hold := numbers[3]
@@ -103,7 +103,7 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 	h.Ticket = wakeup.Ticket{
 		Arrived:  now.Add(-time.Duration(age)),
 		Budget:   time.Duration(budget),
-		Need:     wakeup.Need(constraints),
+		Need:     wakeup.Need(need),
 		Until:    now.Add(time.Duration(hold)),
 		Again:    flags&flagAgain != 0,
 		Failover: flags&flagFailover != 0,

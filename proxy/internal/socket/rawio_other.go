@@ -11,5 +11,5 @@ import (
 type rawIO struct{ io.ReadWriter }
 
 func newRawIO(net.Conn, syscall.RawConn) *rawIO { return nil }
-func (*rawIO) sendAndAwait([]byte) int                    { return 0 }
-func (*rawIO) openAndEmpty() bool                       { return false }
+func (*rawIO) sendAndAwait([]byte) int          { return 0 }
+func (*rawIO) openAndEmpty() bool               { return false }

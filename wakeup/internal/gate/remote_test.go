@@ -106,7 +106,7 @@ func TestABackgroundWakeTakesNoShareOfTheMachineThatItWakes(t *testing.T) {
 	})
 }
 
-func TestAnSurplusMachineFinishesItsRequestsAndCanBeUsedAgain(t *testing.T) {
+func TestASurplusMachineFinishesItsRequestsAndCanBeUsedAgain(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted()
 		h.setRemote(h.remoteMachine(time.Hour, cluster.Load{Measured: true, Peak: 4}))

@@ -139,7 +139,7 @@ func (g *Gate) RequestSleep(id string) error {
 		return machine.Errorf(machine.ErrPrecondition, "the machine is not ready yet, or is going to sleep already")
 	case time.Now().Before(s.status.AwakeUntil):
 		return machine.Errorf(machine.ErrPrecondition,
-			"the machine holds itself awake until %s: end its holds first", s.status.AwakeUntil.Format(time.RFC3339))
+			"the machine has a keep-awake until %s: end that first", s.status.AwakeUntil.Format(time.RFC3339))
 	case g.keptByMinimumLocked(s.status.Spec):
 		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by min_machines_running, or by its warm hours")
 	}

@@ -24,7 +24,7 @@ type Route struct {
 	listed   []cluster.Listing
 	machines []cluster.Listing
 
-	placementsMu sync.Mutex            // guards growths
+	placementsMu sync.Mutex            // guards placements
 	placements   map[string]*placement // the latest placement in each region
 }
 

@@ -21,8 +21,8 @@
 //     supervisor does all of that for the drivers here.
 //   - Every call is safe to repeat, because the node may crash at any point and then repeats the
 //     step that it had not recorded as done.
-//   - A cancelled context means that the node is shutting down. The call should return soon, and
-//     may leave its work running for the next node to adopt.
+//   - A context ends at the call's timeout, or is cancelled when the node shuts down. The call should
+//     then return soon. At a shutdown it may leave its work running, for the next node to adopt.
 //
 // In return, the host never overlaps two calls that act on one machine. Calls for different
 // machines do overlap, and Instance.Exited and Release may be called from any goroutine.
