@@ -44,6 +44,7 @@ type machineActor struct {
 	timer            *time.Timer        // calls reconcile when there will be work
 	stalledTries     int                // tries in a row that did not finish the intent
 	taskRetryAt      time.Time          // delays the scheduled task after a failure
+	prewarming       bool               // as in machine.Status
 
 	// leasesMu orders the changes to leases. The two flags are written with both opLock and
 	// leasesMu, and may be read with either.
@@ -55,6 +56,8 @@ type machineActor struct {
 	status  machine.Status
 	leases  leases        // replaced whole, with both leasesMu and mu
 	changed chan struct{} // closed and replaced when status changes
+	// runExited is the Exited channel of the latest run.
+	runExited <-chan struct{}
 	// pendingTiming points to the field of status.Timings that is set when the machine is next
 	// ready, to the time since startedAt.
 	pendingTiming *machine.Duration
@@ -71,6 +74,7 @@ func (h *Host) newActor(spec *machine.Spec, p progress) *machineActor {
 		changed:     make(chan struct{}),
 	}
 	m.status.Host = h.opts.Node.Name
+	m.status.Timings = p.Timings
 	m.copyToStatusLocked()
 	return m
 }
@@ -105,6 +109,9 @@ func (m *machineActor) setState(next machine.State) error {
 		m.State = next
 		m.Since = time.Now().UTC()
 	}
+	if next.Asleep() {
+		m.prewarming = false
+	}
 	if next != machine.Suspended {
 		m.FreedMB = 0
 	}
@@ -122,6 +129,7 @@ func (m *machineActor) attach(instance driver.Instance) {
 	m.copyToStatusLocked()
 	m.status.Booted = len(m.spec.Config.Services) == 0
 	m.status.Checks = health.Pending(checks)
+	m.runExited = instance.Exited()
 	m.mu.Unlock()
 
 	m.host.tasks.Go(func() {

@@ -2,6 +2,8 @@ package hostd
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
@@ -38,6 +40,37 @@ var wakeIntent = intent{Operation: opWake, Source: machine.SourceProxy, Launch: 
 // Suspend pauses a started machine, which keeps the contents of its memory.
 func (h *Host) Suspend(ctx context.Context, id string) error {
 	return h.command(ctx, id, func(m *machineActor) error { return m.runSuspend(machine.SourceUser) })
+}
+
+// SuspendVMs suspends every VM that runs, for a shutdown of the server. The next Recover resumes
+// them. SuspendVMs returns when all are suspended, or ctx ends.
+func (h *Host) SuspendVMs(ctx context.Context) error {
+	vms := slices.DeleteFunc(h.actors(), func(m *machineActor) bool {
+		status := m.currentStatus()
+		return !status.Driver.IsVM() || status.State.Asleep()
+	})
+	results := make(chan error, len(vms))
+	for _, m := range vms {
+		h.tasks.Go(func() { results <- m.withOpLock(ctx, m.suspendForShutdown) })
+	}
+	var err error
+	for range vms {
+		select {
+		case failed := <-results:
+			err = errors.Join(err, failed)
+		case <-ctx.Done():
+			return errors.Join(err, ctx.Err())
+		}
+	}
+	return err
+}
+
+func (m *machineActor) suspendForShutdown() error {
+	if m.State != machine.Started {
+		return nil
+	}
+	m.ResumeAtStart = true
+	return m.runSuspend(machine.SourceHost)
 }
 
 // CancelSuspend lets a machine that is being suspended run on, if that is quicker than
@@ -141,7 +174,7 @@ func (m *machineActor) runSuspend(source machine.Source) error {
 // runStop also ends a restart loop, in which the machine has no run between its tries.
 func (m *machineActor) runStop(source machine.Source, how machine.Stop) error {
 	if !hasRun(m) && m.State != machine.Restarting {
-		return nil
+		return m.cancelPrewarm()
 	}
 	return m.runOperation(intent{Operation: opStop, Source: source, Stop: how})
 }

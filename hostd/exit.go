@@ -75,6 +75,12 @@ func (m *machineActor) applyExit(exit machine.Exit) error {
 		failures:    m.Failures,
 	})
 	m.Failures = failures
+	if m.State == machine.Suspended && exit.Interrupted {
+		m.requestPrewarm(m.Since)
+	}
+	if m.State == machine.Suspended && m.ResumeAtStart && m.spec.Config.Restart.Policy != machine.RestartNo {
+		next = machine.Restarting
+	}
 	if next == machine.Failed && hasRun(m) && isJob(&m.spec.Config) {
 		next = machine.Stopped // the job has ended, and its exit code says how
 	}

@@ -88,6 +88,8 @@ type Host struct {
 	health   health.Watcher
 	metrics  *metrics
 	openedAt time.Time
+	// prewarmRequested gets a token when a machine becomes due for a prewarm.
+	prewarmRequested chan struct{}
 
 	// ctx ends when the host closes, and bounds every step. A caller's context bounds only
 	// the caller's wait for a machine's opLock.
@@ -127,14 +129,15 @@ func Open(opts Options) (*Host, error) {
 
 func newHost(opts Options) *Host {
 	h := &Host{
-		opts:       opts,
-		capacity:   capacity.NewPool(opts.Node.Capacity),
-		drivers:    drivers{subnet: opts.Sandboxes.Subnet},
-		openedAt:   time.Now(),
-		machines:   map[string]*machineActor{},
-		apps:       map[string]map[string]*machineActor{},
-		tombstones: map[string]tombstone{},
-		addresses:  map[netip.Addr]string{},
+		opts:             opts,
+		capacity:         capacity.NewPool(opts.Node.Capacity),
+		drivers:          drivers{subnet: opts.Sandboxes.Subnet},
+		openedAt:         time.Now(),
+		prewarmRequested: make(chan struct{}, 1),
+		machines:         map[string]*machineActor{},
+		apps:             map[string]map[string]*machineActor{},
+		tombstones:       map[string]tombstone{},
+		addresses:        map[netip.Addr]string{},
 	}
 	h.tasks, h.ctx = tasks.NewGroup()
 	h.volumes = h.newVolumeManager()

@@ -148,6 +148,9 @@ func (m *machineActor) copyLeasesToStatusLocked() {
 	s := &m.status
 	s.LeasedUntil = m.leases.Lease.Until
 	s.AwakeUntil = time.Time{}
+	if s.Spec != nil && s.Config.IsCover() { // it gets no request until it is needed, and must be awake then
+		s.AwakeUntil = s.LeasedUntil
+	}
 	for _, k := range m.leases.KeepAwakes {
 		if k.activeIn(s) && k.Until.After(s.AwakeUntil) {
 			s.AwakeUntil = k.Until

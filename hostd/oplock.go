@@ -104,6 +104,9 @@ func (m *machineActor) releaseOpLock() {
 	if stopped && !m.hasIntent() && !m.needsAdoption && !m.Restored {
 		m.driver().Expect(m.forDriver(m.spec), m.Run+1, m.Since)
 	}
+	if !m.PrewarmDue.IsZero() {
+		m.host.announcePrewarm()
+	}
 	m.resetTimer()
 	<-m.opLock
 }

@@ -58,11 +58,16 @@ func (h *Host) Identify(conn net.Conn) (caller machine.Caller, err error) {
 	if err != nil {
 		return caller, err
 	}
-	status, err := h.Get(caller.Machine)
+	m, err := h.find(caller.Machine)
 	if err != nil {
 		return caller, err
 	}
-	caller.App = status.App
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	caller.App = m.status.App
+	if m.status.Driver.IsVM() {
+		caller.VMExited = m.runExited
+	}
 	return caller, nil
 }
 

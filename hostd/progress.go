@@ -37,6 +37,12 @@ type progress struct {
 	RetryAt  time.Time        `json:"retry_at,omitzero"`
 	LastExit *machine.Exit    `json:"last_exit,omitempty"`
 	Slept    machine.Duration `json:"slept,omitempty"`
+	// Timings outlast the daemon, so that edges know what a wake costs before the next is measured.
+	Timings machine.Timings `json:"timings,omitzero"`
+	// PrewarmDue is as in machine.Status.
+	PrewarmDue time.Time `json:"prewarm_due,omitzero"`
+	// ResumeAtStart is set for a machine that was suspended only because its server shut down.
+	ResumeAtStart bool `json:"resume_at_start,omitempty"`
 	// Restored is set for a machine from a backup, until its files are known to be there.
 	Restored bool `json:"restored,omitempty"`
 	// Intent is the unfinished operation, if there is one.
@@ -65,6 +71,7 @@ func (p *progress) hasIntent() bool { return p.Intent.Operation != "" }
 // commit appends the machine's progress to the journal, with whatever else the journal lacks.
 func (m *machineActor) commit() error {
 	id := m.spec.ID
+	m.Timings = m.currentStatus().Timings
 	changes := []journal.Change{progressStream.Append(id, m.progress)}
 	if m.spec != m.journaledSpec {
 		changes = append(changes, specStream.Append(id, m.spec))

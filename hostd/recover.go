@@ -3,6 +3,9 @@ package hostd
 import (
 	"cmp"
 	"context"
+	"sync"
+
+	"rouse/internal/model/machine"
 )
 
 // Recover tells the gate of every machine and volume. Then, in the background, it adopts
@@ -25,9 +28,17 @@ func (h *Host) Recover() {
 		}
 		<-m.opLock
 	}
+	var recovering sync.WaitGroup
 	for _, m := range active {
-		h.tasks.Go(m.reconcile)
+		recovering.Add(1)
+		h.tasks.Go(func() {
+			m.recoverRun(recovering.Done)
+		})
 	}
+	h.tasks.Go(func() {
+		recovering.Wait() // only then is it known which machines were used last
+		h.prewarmDueMachines()
+	})
 	h.tasks.Go(func() {
 		for _, m := range idle { // there may be thousands, and each is quick
 			m.reconcile()
@@ -66,6 +77,28 @@ func (m *machineActor) adoptRun(ctx context.Context) (awake bool, err error) {
 		return false, err
 	}
 	m.attach(instance)
+	if m.exited() && m.State == machine.Suspended {
+		m.requestPrewarm(m.Since)
+	}
 	m.publish()
 	return !m.exited() && !instance.FoundSuspended(), nil
+}
+
+// recoverRun adopts a machine, calls adopted, and then resumes the machine if only its server's shutdown suspended it.
+func (m *machineActor) recoverRun(adopted func()) {
+	resume := false
+	_ = m.withOpLock(m.host.ctx, func() error { // reconcile reports an error that lasts
+		resume = m.ResumeAtStart && m.State == machine.Suspended
+		return nil
+	})
+	adopted()
+	if resume {
+		err := m.withOpLock(m.host.ctx, func() error {
+			return m.reserveAndLaunch(intent{Operation: opStart, Source: machine.SourceHost})
+		})
+		if err != nil && !m.host.isClosing() {
+			m.host.opts.Logger.Error("a machine that ran before the shutdown was not resumed", "error", err)
+		}
+	}
+	m.reconcile()
 }

@@ -58,6 +58,8 @@ func (m *machineActor) copyToStatusLocked() {
 	s.RetryAt = m.RetryAt
 	s.LastExit = m.LastExit
 	s.Slept = m.Slept
+	s.PrewarmDue = m.PrewarmDue
+	s.Prewarming = m.prewarming
 	m.copyLeasesToStatusLocked()
 	s.Addr = ""
 	if m.instance != nil {
@@ -69,7 +71,7 @@ func (m *machineActor) copyToStatusLocked() {
 // the status still has the previous state.
 func (m *machineActor) startTimingLocked() {
 	s := &m.status
-	if s.State == machine.Creating {
+	if s.State == machine.Creating && m.State != machine.Destroyed {
 		s.Timings.Create = machine.Duration(time.Since(s.Since))
 	}
 	switch {

@@ -65,6 +65,8 @@ func (m *machineActor) launch() error {
 		return launchErr
 	}
 	m.Run++
+	m.PrewarmDue = time.Time{}
+	m.ResumeAtStart = false
 	m.RunSince = time.Now().UTC()
 	if launchErr != nil {
 		if err := m.applyExit(machine.Exit{Code: -1, Error: launchErr.Error(), ExitedAt: m.RunSince}); err != nil {
@@ -91,6 +93,7 @@ func (m *machineActor) launchInstance() (driver.Instance, error) {
 func (m *machineActor) resume() error {
 	err := m.withTimeout(launchTimeout, m.instance.Resume)
 	if err == nil && !m.exited() {
+		m.ResumeAtStart = false
 		return m.setState(machine.Started)
 	}
 	if m.host.isClosing() {

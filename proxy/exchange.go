@@ -57,6 +57,8 @@ type requestState struct {
 	// host is set while an attempt goes to another host, and endpoint while it goes to a machine here.
 	host     *wakeup.Peer
 	endpoint *wakeup.Endpoint
+	// pass is the gate's, and is valid while endpoint is set.
+	pass wakeup.Pass
 	// trace is set for the first request after a wake.
 	trace *wakeup.Trace
 	// idleTimeout is how long the exchange may carry no byte.

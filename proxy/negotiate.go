@@ -45,6 +45,7 @@ func (d *downstream) serve(conn net.Conn, l *listener) {
 	case failed != nil:
 		d.proxy.countFailure(nil, d, failed)
 	case proto.raw != nil:
+		defer d.keepThroughSuspends(conn)()
 		d.serveRaw(proto.raw)
 	case proto.http2:
 		d.Version = "2"

@@ -134,3 +134,26 @@ func (x *exchange) routePrivately() (*route, *machine.Config, *failure) {
 	}
 	return r, config, nil
 }
+
+// keepThroughSuspends turns TCP's keep-alive off on a connection from a VM, for as long as that VM's
+// run lasts. A suspended VM answers no probe, and would lose its pooled connections.
+func (d *downstream) keepThroughSuspends(conn net.Conn) (stop func()) {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok || d.caller.VMExited == nil {
+		return func() {}
+	}
+	_ = tcp.SetKeepAlive(false) // it fails only on a connection that is closed
+	stopped := make(chan struct{})
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		select {
+		case <-d.caller.VMExited:
+			_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3})
+		case <-stopped:
+		}
+	})
+	return func() {
+		close(stopped)
+		watching.Wait()
+	}
+}

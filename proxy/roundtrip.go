@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net/http"
@@ -118,6 +119,9 @@ func (x *exchange) writeResponse(resp *message.Response) error {
 	if resp.Body == nil {
 		return nil
 	}
+	if x.endpoint != nil && isEventStream(resp) {
+		defer x.pass.OpenStream().Close()
+	}
 	err := message.Copy(x.out, resp.Body, forwarded.PassesToClient)
 	if isWriteError(err) {
 		return socket.ErrHungUp
@@ -152,6 +156,15 @@ func (x *exchange) switchProtocols(up message.Upstream, resp *message.Response, 
 		return socket.ErrHungUp
 	}
 	up.SetWatch(socket.Watch{Timer: &x.timer}) // a half-close is part of their protocol
-	x.proxy.tunnel(client, up.Tunnel())
+	x.tunnelTo(client, up.Tunnel())
 	return nil
+}
+
+func isEventStream(resp *message.Response) bool {
+	const mediaType = "text/event-stream"
+	if resp.Length != message.Unsized {
+		return false
+	}
+	value := resp.Value("content-type")
+	return len(value) >= len(mediaType) && bytes.EqualFold(value[:len(mediaType)], []byte(mediaType))
 }

@@ -33,6 +33,7 @@ func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	if backend == nil {
 		return noSuchPort(x.app.name, x.ingress.Port)
 	}
+	x.pass = pass
 	x.endpoint = pass.Endpoint
 	x.trace = pass.Trace
 	x.idleTimeout = x.idleTimeoutOr(backend.Silence)

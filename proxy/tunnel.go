@@ -1,11 +1,14 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"sync"
 
+	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
+	"rouse/wakeup"
 )
 
 var errTunnelPanicked = errors.New("the tunnel panicked")
@@ -38,4 +41,65 @@ func endBoth(a, b message.Tunnel, cause error) {
 	}
 	end(a)
 	end(b)
+}
+
+// tunnelTo tunnels between a client and an upstream. If the upstream is a machine, its gate
+// counts the tunnel as a stream, and is told who spoke last on a raw connection.
+func (x *exchange) tunnelTo(client, up message.Tunnel) {
+	switch {
+	case x.endpoint == nil:
+	case !x.ingress.Raw:
+		defer x.pass.OpenStream().Close()
+	default:
+		watched := x.watchRaw(client, up)
+		defer watched.stream.Close()
+		up = watched
+	}
+	x.proxy.tunnel(client, up)
+}
+
+// rawToMachine is a raw connection to a machine, which tells the gate of the bytes that pass.
+type rawToMachine struct {
+	message.Tunnel
+	ctx      context.Context
+	stream   *wakeup.Stream
+	database machine.Database
+}
+
+func (x *exchange) watchRaw(client, up message.Tunnel) *rawToMachine {
+	t := &rawToMachine{Tunnel: up, ctx: x.proxy.ctx, database: x.endpoint.Backend(x.ingress).Database}
+	if t.database == "" {
+		t.stream = x.pass.OpenStream()
+	} else {
+		t.stream = x.pass.OpenDatabaseStream(func() {
+			x.proxy.background.Go(func() { endBoth(client, up, socket.ErrIdleTimeout) })
+		})
+	}
+	if len(x.req.Inline) > 0 { // the first bytes have gone with the request
+		_ = t.stream.ClientSends(t.ctx) // the pass has kept the machine awake, so there is no wait to fail
+	}
+	return t
+}
+
+func (t *rawToMachine) Next() ([]byte, error) {
+	piece, err := t.Tunnel.Next()
+	if err == nil {
+		t.stream.MachineSent(t.database.MayEndAnswer(piece))
+	}
+	return piece, err
+}
+
+func (t *rawToMachine) Write(piece []byte) error {
+	if err := t.stream.ClientSends(t.ctx); err != nil {
+		return err
+	}
+	return t.Tunnel.Write(piece)
+}
+
+// End wakes the machine too, so that it closes its side of the connection.
+func (t *rawToMachine) End(trailers []message.Field) error {
+	if err := t.stream.ClientSends(t.ctx); err != nil {
+		return err
+	}
+	return t.Tunnel.End(trailers)
 }

@@ -65,6 +65,8 @@ type primary struct {
 	mustRun bool
 	// cannotServe is set if the primary could not take requests back from the standby.
 	cannotServe bool
+	// slowBoot is set if the standby is warm, and could serve long before the primary has booted.
+	slowBoot bool
 }
 
 // promotion is a standby's state.
@@ -96,6 +98,8 @@ func shouldPromote(primaries []primary, requested bool) bool {
 	for _, p := range primaries {
 		h := p.host
 		switch {
+		case requested && p.slowBoot:
+			return true
 		case h.reached(), h.direct == cluster.NotTried:
 		// The primary's host is there, or nothing is known of it.
 		case requested && !h.expectedBack(restartGraceForRequests):

@@ -12,7 +12,8 @@ import (
 func (w *Watcher) stateLocked(m cluster.Listing) *machineState {
 	if w.states[m.ID] == nil {
 		// A standby that runs was promoted before this node restarted, and is demoted in the usual way.
-		promoted := m.Config.IsStandby() && running(m.State)
+		prewarming := m.Config.IsWarmStandby() && m.Booting
+		promoted := m.Config.IsStandby() && running(m.State) && !prewarming
 		w.states[m.ID] = &machineState{promotion: promotion{promoted: promoted}, startedVersion: m.Version}
 	}
 	return w.states[m.ID]
@@ -58,6 +59,7 @@ func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.L
 	if p.promoted != before.promoted {
 		p.cancelTask()
 		p.startedVersion = ""
+		p.served = true
 		message := "a standby is demoted"
 		if p.promoted {
 			message = "a standby is promoted"
@@ -69,11 +71,34 @@ func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.L
 	switch {
 	case p.promoted && p.startedVersion != m.Version && slices.ContainsFunc(primaries, primary.needsStandIn):
 		w.startTaskLocked(m, p, func(ctx context.Context) error { return w.startOnce(ctx, m, p) })
-	case !p.promoted && (running(m.State) || m.State == machine.Suspended):
-		w.startTaskLocked(m, p, func(ctx context.Context) error {
-			return w.afterRequests(ctx, m, func() error { return w.opts.Host.Stop(ctx, m.ID, machine.Stop{}) })
-		})
+	case !p.promoted:
+		w.putBackLocked(m, p)
 	}
+}
+
+// putBackLocked returns a standby that is not promoted to its place: stopped, or if it is warm, suspended.
+func (w *Watcher) putBackLocked(m cluster.Listing, p *machineState) {
+	if !running(m.State) && m.State != machine.Suspended {
+		p.served = false
+		return
+	}
+	var act func(ctx context.Context, id string) error
+	switch {
+	case !m.Config.IsWarmStandby() || w.opts.Warmer == nil || m.Unhealthy:
+		act = func(ctx context.Context, id string) error { return w.opts.Host.Stop(ctx, id, machine.Stop{}) }
+	case m.Booting:
+		p.served = false
+		return
+	case p.served && m.Ready: // a suspend would leave its streams hanging
+		act = w.opts.Warmer.Rewarm
+	case m.Ready:
+		act = w.opts.Warmer.Suspend
+	default:
+		return
+	}
+	w.startTaskLocked(m, p, func(ctx context.Context) error {
+		return w.afterRequests(ctx, m, func() error { return act(ctx, m.ID) })
+	})
 }
 
 // primariesLocked returns what is known of the machines that a standby watches.
@@ -83,7 +108,12 @@ func (w *Watcher) primariesLocked(standby cluster.Listing, machines []cluster.Li
 		if w.now()-history.observedAt > maxObservationGap {
 			history = hostHistory{}
 		}
-		primaries = append(primaries, primary{host: history, mustRun: w.mustRun(m, machines), cannotServe: cannotServe(m)})
+		primaries = append(primaries, primary{
+			host:        history,
+			mustRun:     w.mustRun(m, machines),
+			cannotServe: cannotServe(m) || m.Booting && standby.Config.IsWarmStandby(),
+			slowBoot:    standby.CoversBoot(machines),
+		})
 	}
 	if len(primaries) == 0 && len(standby.Replacements(machines)) > 0 {
 		// A deploy has replaced the primaries, and is about to update the standby.

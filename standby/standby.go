@@ -47,6 +47,13 @@ type Gates interface {
 	Drain(ctx context.Context, app, id string)
 }
 
+// Warmer keeps warm standbys suspended.
+type Warmer interface {
+	Suspend(ctx context.Context, id string) error
+	// Rewarm stops a standby, and has it booted again in the background.
+	Rewarm(ctx context.Context, id string) error
+}
+
 // Options configures a Watcher.
 type Options struct {
 	// Name is this host's name.
@@ -54,7 +61,9 @@ type Options struct {
 	Cluster Cluster
 	Host    Host
 	Gates   Gates
-	Logger  *slog.Logger
+	// Warmer may be nil, and then a warm standby is stopped like any other.
+	Warmer Warmer
+	Logger *slog.Logger
 }
 
 // Watcher manages one host's standbys and retired machines. It is safe for concurrent use.
@@ -77,6 +86,8 @@ type machineState struct {
 	promotion
 	// startedVersion is the version that the watcher has started since the last promotion.
 	startedVersion string
+	// served is set from a promotion until the standby's run has ended.
+	served bool
 	// retiredAt is when the watcher first found the machine retired.
 	retiredAt time.Duration
 	// cancel, if set, cancels the operation that is under way.
@@ -139,13 +150,15 @@ func (w *Watcher) SetMachines(app string, machines []cluster.Listing) {
 
 // Failover is called for a request whose edge has lost an app's machines. It returns once this
 // host has probed their hosts itself, and has promoted the app's standbys if they are needed.
-// It starts no machine, since the request will. The probes go on if ctx ends, for the next request.
+// It boots no machine, since the request will. The probes go on if ctx ends, for the next request.
 func (w *Watcher) Failover(ctx context.Context, app string) {
 	checked := w.probes.DoChan("app/"+app, func() (any, error) {
 		w.mu.Lock()
 		hosts := w.hostsToProbeLocked(app, func(p *machineState, _ cluster.Listing) bool { return !p.promoted })
 		w.mu.Unlock()
+		unanswered := time.AfterFunc(peer.BeatInterval, func() { w.resumeWarmStandbys(app) })
 		w.probeAll(hosts)
+		unanswered.Stop()
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.reconcileLocked(app, true)
@@ -154,6 +167,18 @@ func (w *Watcher) Failover(ctx context.Context, app string) {
 	select {
 	case <-checked:
 	case <-ctx.Done():
+	}
+}
+
+// resumeWarmStandbys resumes an app's warm standbys while their primaries' hosts are still being
+// probed. They get no request unless they are promoted, and are otherwise suspended again.
+func (w *Watcher) resumeWarmStandbys(app string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range w.apps[app] {
+		if m.Host == w.opts.Name && m.Config.IsWarmStandby() && m.State == machine.Suspended {
+			w.startTaskLocked(m, w.stateLocked(m), func(ctx context.Context) error { return w.opts.Host.Start(ctx, m.ID) })
+		}
 	}
 }
 

@@ -83,6 +83,8 @@ type (
 	Gate = gate.Gate
 	// Pass lets one admitted request use a machine.
 	Pass = gate.Pass
+	// Stream is an admitted request that has no end of its own.
+	Stream = gate.Stream
 	// Endpoint is where a ready machine takes requests.
 	Endpoint = gate.Endpoint
 	// Backend is the address of one of a machine's services.

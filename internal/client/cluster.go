@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -68,10 +69,11 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 	return c.do(ctx, http.MethodDelete, "/v1/hosts/"+url.PathEscape(host))
 }
 
-// RetireMachine destroys a machine once its requests have finished. If the machine's host is
-// unreachable, the machine is marked retired, and goes when the host returns.
-func (c *Client) RetireMachine(ctx context.Context, app, id string) error {
-	return c.do(ctx, http.MethodDelete, machinePath(app, id)+"?drain=true")
+// RetireMachine destroys a machine once its requests have finished, or the timeout has passed.
+// If the machine's host is unreachable, the machine goes when the host returns.
+func (c *Client) RetireMachine(ctx context.Context, app, id string, timeout time.Duration) error {
+	seconds := int(math.Ceil(timeout.Seconds()))
+	return c.do(ctx, http.MethodDelete, fmt.Sprintf("%s?drain=true&timeout=%d", machinePath(app, id), seconds))
 }
 
 // Backup downloads the node's backup, and checks that it is complete.

@@ -24,8 +24,8 @@ const (
 	beatSize    = 1 + nonceSize + 16
 
 	// BeatInterval is the time between two heartbeats.
-	BeatInterval = 50 * time.Millisecond
-	probeBeats   = 3
+	BeatInterval = 25 * time.Millisecond
+	probeBeats   = 5
 )
 
 type beatSigner struct {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"rouse/cmd/internal/nodetest"
 	"rouse/hostd/hostdtest"
@@ -132,7 +133,7 @@ func TestAMachineOnALostHostIsShownAsLastHeardOf(t *testing.T) {
 	})
 	wantStatus(t, "deleting the app", other.Client.DeleteApp(ctx, "shop"), http.StatusServiceUnavailable)
 
-	Check(t, other.Client.RetireMachine(ctx, "shop", m.ID))
+	Check(t, other.Client.RetireMachine(ctx, "shop", m.ID, time.Minute))
 	shown, err = other.Client.Machine(ctx, "shop", m.ID)
 	Check(t, err)
 	Equal(t, "retired", shown.Retired, true)

@@ -94,6 +94,7 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 	events, err := s.Fleet.Host.Events(status.ID, inlineEvents)
 	shown.HostStatus = api.HostOK
 	shown.LastExit = status.LastExit
+	shown.InFlight = s.Fleet.Gates.InFlight(status.App, status.ID)
 	shown.Checks = append(shown.Checks, status.Checks...)
 	shown.Events = append(shown.Events, events...)
 	return shown, err

@@ -14,7 +14,7 @@ import (
 const (
 	inlineEvents  = 5
 	defaultEvents = 20
-	drainTimeout  = 5 * time.Minute
+	drainSeconds  = 300
 	maxEvents     = 50
 )
 
@@ -42,11 +42,15 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (api.OK,
 	ctx, cancel := detached(r, opLockTimeout)
 	defer cancel()
 	if drain {
+		seconds, err := queryInt(r, "timeout", drainSeconds, drainSeconds)
+		if err != nil {
+			return api.OK{}, err
+		}
 		// A machine that is excluded from routing must not be left so. This context has no nonce,
 		// so a lease that is taken meanwhile does not stop the destroy.
 		ctx, cancel = context.WithTimeout(context.Background(), opLockTimeout)
 		defer cancel()
-		draining, done := context.WithTimeout(ctx, drainTimeout)
+		draining, done := context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
 		defer done()
 		s.Fleet.Gates.SetExcluded(status.App, status.ID, true)
 		s.Fleet.Gates.Drain(draining, status.App, status.ID)

@@ -82,8 +82,8 @@ func (s *Server) machineRoutes() []route {
 		machineRoute(s, "GET M", ok, s.getMachine, "Get a machine"),
 		leasedRoute(s, "POST M", s.updateMachine, "Replace a machine's config").takes(reflect.TypeFor[api.MachineRequest]()).
 			notes("The machine gets a new version, its `instance_id`. 412 unless it is at `current_version`, if that is given."),
-		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain").
-			notes("A started machine needs `force`, or `drain`, which lets its requests finish for up to five minutes. " +
+		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain timeout").
+			notes("A started machine needs `force`, or `drain`, which lets its requests finish for up to `timeout` seconds: 300, which is also the most. " +
 				"With `drain`, a machine whose host is unreachable is marked `retired`, and goes when the host returns."),
 		leasedRoute(s, "POST M/start", s.startMachine, "Start or resume a machine"),
 		leasedRoute(s, "POST M/stop", s.stopMachine, "Stop a machine").takes(reflect.TypeFor[api.StopRequest]()),

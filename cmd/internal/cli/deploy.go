@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -49,6 +50,31 @@ previous version is put back everywhere. A deploy that was cut off can be run ag
 func addRolloutFlags(cmd *cobra.Command, o *deploy.Options) {
 	cmd.Flags().Var(new(strategyFlag), "strategy", "rolling, bluegreen, canary or immediate (default: as in [deploy], or rolling)")
 	cmd.Flags().DurationVar(&o.Timeout, "wait-timeout", 0, "how long each machine gets to become ready (default: as in [deploy], or 2m)")
+	addDrainTimeoutFlag(cmd, o)
+}
+
+func addDrainTimeoutFlag(cmd *cobra.Command, o *deploy.Options) {
+	cmd.Flags().Var((*drainTimeoutFlag)(&o.DrainTimeout), "drain-timeout", "how long a machine's requests get to finish before it is destroyed (default and most: 5m)")
+}
+
+type drainTimeoutFlag time.Duration
+
+func (d *drainTimeoutFlag) Type() string { return "duration" }
+
+func (d *drainTimeoutFlag) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *drainTimeoutFlag) Set(text string) error {
+	timeout, err := time.ParseDuration(text)
+	if err != nil || timeout < time.Second || timeout > deploy.DefaultDrainTimeout {
+		return errors.New("give a duration from 1s to 5m")
+	}
+	*d = drainTimeoutFlag(timeout)
+	return nil
 }
 
 type strategyFlag cluster.Strategy

@@ -15,7 +15,7 @@ import (
 // hostCommand makes a command that acts on the node that it names.
 func hostCommand(use, short, long string, act func(context.Context, *deploy.Evacuation, api.Host) (done string, err error)) *cobra.Command {
 	var e deploy.Evacuation
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:     use + " NAME",
 		Short:   short,
 		Long:    short + ".\n\n" + long,
@@ -40,6 +40,10 @@ func hostCommand(use, short, long string, act func(context.Context, *deploy.Evac
 			return err
 		}),
 	}
+	if use == "drain" {
+		addDrainTimeoutFlag(cmd, &e.Options)
+	}
+	return cmd
 }
 
 func hostChangeCommands() []*cobra.Command {

@@ -26,6 +26,7 @@ min_machines_running = 0
 [wake]
 idle = "5m"    # quiet time before sleep
 budget = "30s" # the longest that a request is held
+standby = "warm" # a suspended spare on another host; true for a stopped one, false for none
 # regions = ["ams", "iad"] # where requests may place machines
 `
 

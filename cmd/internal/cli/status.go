@@ -128,8 +128,14 @@ func health(m api.Machine) string {
 		return "retired: it goes when its host hears of that"
 	case m.HostStatus != api.HostOK:
 		return "unknown: its host cannot be reached"
+	case m.Config.IsWarmStandby() && m.State == machine.Suspended:
+		return "warm standby for " + strings.Join(m.Config.Standbys, ", ")
 	case m.Config.IsStandby() && m.State.Asleep():
 		return "standby for " + strings.Join(m.Config.Standbys, ", ")
+	case m.State.ShuttingDown() && m.InFlight.Requests > 0:
+		return "draining: it is waiting for " + m.InFlight.String()
+	case m.Config.IsWarmStandby() && m.InFlight == machine.InFlight{} && machine.FailingCheck(m.Checks) != nil:
+		return "warm standby for " + strings.Join(m.Config.Standbys, ", ") + ", booting"
 	case m.Config.IsStandby():
 		return "standby, in place of " + strings.Join(m.Config.Standbys, ", ")
 	case m.State == machine.Failed || m.State == machine.Restarting:
@@ -148,8 +154,12 @@ func health(m api.Machine) string {
 	case m.State.Asleep():
 		return "off: auto_start_machines is false"
 	case m.State == machine.Started:
-		if failing := machine.FailingCheck(m.Checks); failing != nil {
+		failing := machine.FailingCheck(m.Checks)
+		withinBudget := time.Since(m.UpdatedAt) < m.Config.Wake.WithDefaults().Budget.Std()
+		if failing != nil && failing.Status == machine.CheckWarning && withinBudget {
 			return failing.Output
+		} else if failing != nil {
+			return failing.WithAdvice()
 		}
 		return "ready"
 	}

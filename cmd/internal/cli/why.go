@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -81,6 +82,9 @@ func writeCandidates(w io.Writer, why api.Why) {
 		})
 	}
 	plaintext.WriteTable(w, rows)
+	if i := slices.IndexFunc(why.Candidates, func(c cluster.Candidate) bool { return c.Reason != "" }); i >= 0 {
+		fmt.Fprintln(w, why.Candidates[i].Reason)
+	}
 }
 
 func writePlacement(w io.Writer, placement api.Placement, needs machine.Resources) {

@@ -173,7 +173,7 @@ func (n *Node) openParts() (err error) {
 		return err
 	}
 	f.Gates.SetHost(f.Host)
-	n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Logger: c.Logger})
+	n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Warmer: f.Host, Logger: c.Logger})
 	return nil
 }
 

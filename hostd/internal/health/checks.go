@@ -18,31 +18,35 @@ type Check struct {
 	Main bool
 	// H2 is set if the check's port speaks HTTP/2.
 	H2 bool
+	// Database is the protocol in which a TCP check asks whether the server is ready, if any.
+	Database machine.Database
 }
 
 // Checks returns the checks of a machine's services, and then its named checks. A service
-// without checks is ready when its port accepts a connection, and is not checked again.
+// without checks is ready when its port accepts a connection, or as a database when it answers,
+// and is not checked again.
 func Checks(config *machine.Config) (checks []Check) {
-	add := func(check machine.Check, name string, port int) {
+	add := func(check machine.Check, name string, port int, database machine.Database) {
 		check = check.WithDefaults()
 		check.Port = port
 		name = cmp.Or(name, fmt.Sprintf("%s%02d-%s", machine.ServiceCheckPrefix, len(checks), check.Type))
 		h2 := slices.ContainsFunc(config.Services, func(s machine.Service) bool {
 			return s.ListenPort() == port && s.H2Backend()
 		})
-		checks = append(checks, Check{Check: check, Name: name, Main: port == config.MainPort(), H2: h2})
+		checks = append(checks, Check{Check: check, Name: name, Main: port == config.MainPort(), H2: h2, Database: database})
 	}
 	for _, service := range config.Services {
 		for _, check := range service.Checks {
-			add(check, "", service.ListenPort())
+			add(check, "", service.ListenPort(), cmp.Or(check.Database(), service.Database()))
 		}
 		if len(service.Checks) == 0 {
-			add(machine.Check{Type: "tcp"}, "", service.ListenPort())
+			add(machine.Check{Type: "tcp"}, "", service.ListenPort(), service.Database())
 			checks[len(checks)-1].Interval = 0
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Checks)) {
-		add(config.Checks[name], name, cmp.Or(config.Checks[name].Port, config.MainPort()))
+		check := config.Checks[name]
+		add(check, name, cmp.Or(check.Port, config.MainPort()), check.Database())
 	}
 	return checks
 }

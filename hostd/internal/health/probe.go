@@ -27,11 +27,14 @@ func probe(ctx context.Context, addr string, check Check) error {
 		return explainDialError(addr, check, err)
 	}
 	defer conn.Close()
-	if check.Type == "tcp" {
+	if check.Type == "tcp" && check.Database == "" {
 		return nil
 	}
 	stopClosing := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stopClosing()
+	if check.Type == "tcp" {
+		return probeDatabase(conn, check)
+	}
 	if check.Protocol == "https" {
 		return probeHTTPS(ctx, conn, addr, check)
 	}
@@ -66,19 +69,19 @@ func probeHTTP(ctx context.Context, conn net.Conn, addr string, check Check) err
 	return nil
 }
 
-// explainDialError tells the app's owner what to change after a failed dial.
-func explainDialError(addr string, check Check, err error) error {
+// explainDialError says what a failed dial found, and what the owner should change if that lasts.
+func explainDialError(addr string, check Check, err error) dialError {
 	host, port, _ := net.SplitHostPort(addr)
+	finding := "nothing listens on port " + port
 	switch {
 	case !errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("port %s does not accept connections: %w", port, errors.Unwrap(err))
+		return dialError{finding: fmt.Sprintf("port %s does not accept connections: %v", port, errors.Unwrap(err))}
 	case host != "127.0.0.1":
-		return fmt.Errorf("nothing listens on port %s: the app must listen on internal_port, at 0.0.0.0 and not at localhost", port)
+		return dialError{finding, "the app must listen on internal_port, at 0.0.0.0 and not at localhost"}
 	case !check.Main:
-		return fmt.Errorf("nothing listens on port %s: "+
-			"only the first service has $PORT, and the others must listen on their internal_port", port)
+		return dialError{finding, "only the first service has $PORT, and the others must listen on their internal_port"}
 	}
-	return fmt.Errorf("nothing listens on port %s: the app must listen on $PORT, at 127.0.0.1 or on all addresses", port)
+	return dialError{finding, "the app must listen on $PORT, at 127.0.0.1 or on all addresses"}
 }
 
 // request sends the check's request over conn, and returns the status of the final response.
@@ -134,3 +137,12 @@ func requestH2(conn net.Conn, req *http.Request) (status int, err error) {
 	_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes)
 	return response.StatusCode, nil
 }
+
+// dialError is a probe that reached no app, and so cost the app nothing.
+type dialError struct {
+	finding string
+	// advice is as in machine.CheckResult.
+	advice string
+}
+
+func (e dialError) Error() string { return e.finding }

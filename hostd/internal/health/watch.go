@@ -5,6 +5,7 @@ package health
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,13 @@ const (
 	// tried again every retryPause.
 	bootPhaseLimit = 2 * time.Minute
 	retryPause     = 250 * time.Millisecond
+
+	// Once the app answers a check with a failure, each probe costs it work and a line of its log.
+	// The pause is then the time since the first such answer, divided by answeredPauseDivisor,
+	// within these bounds.
+	minAnsweredPause     = 10 * time.Millisecond
+	maxAnsweredPause     = time.Second
+	answeredPauseDivisor = 4
 )
 
 // Watcher runs the checks of all a host's machines. The zero value is ready.
@@ -41,8 +49,8 @@ func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last mach
 	}
 	for {
 		pause := check.Interval.Std()
-		if !p.passing() && (pause == 0 || pause > retryPause) {
-			pause = retryPause
+		if retry := max(retryPause, p.answeredPause()); !p.passing() && (pause == 0 || pause > retry) {
+			pause = retry
 		}
 		if pause == 0 {
 			return
@@ -65,7 +73,7 @@ func (w *Watcher) probeDuringBoot(ctx context.Context, p *prober) {
 		if p.passing() || elapsed >= bootPhaseLimit {
 			return
 		}
-		if !sleep(ctx, w.bootPause(elapsed)) {
+		if !sleep(ctx, max(w.bootPause(elapsed), p.answeredPause())) {
 			return
 		}
 	}
@@ -83,6 +91,16 @@ type prober struct {
 	check  Check
 	last   machine.CheckResult
 	report func(machine.CheckResult)
+	// failingSince is when the app began to answer with failures. It is zero if the last probe passed or reached no app.
+	failingSince time.Time
+}
+
+// answeredPause returns the least pause before the next probe.
+func (p *prober) answeredPause() time.Duration {
+	if p.failingSince.IsZero() {
+		return 0
+	}
+	return min(max(time.Since(p.failingSince)/answeredPauseDivisor, minAnsweredPause), maxAnsweredPause)
 }
 
 func (p *prober) passing() bool { return p.last.Status == machine.CheckPassing }
@@ -92,7 +110,14 @@ func (p *prober) passing() bool { return p.last.Status == machine.CheckPassing }
 func (p *prober) run(ctx context.Context) {
 	status := machine.CheckPassing
 	output := "ok"
-	if err := probe(ctx, p.addr, p.check); err != nil {
+	err := probe(ctx, p.addr, p.check)
+	unreached, isDialError := errors.AsType[dialError](err)
+	if err == nil || isDialError {
+		p.failingSince = time.Time{}
+	} else if p.failingSince.IsZero() {
+		p.failingSince = time.Now()
+	}
+	if err != nil {
 		status = machine.CheckCritical
 		output = err.Error()
 		if p.last.Status == machine.CheckWarning {
@@ -103,6 +128,7 @@ func (p *prober) run(ctx context.Context) {
 	if changed && ctx.Err() == nil {
 		p.last.Status = status
 		p.last.Output = output
+		p.last.Advice = unreached.advice
 		p.last.UpdatedAt = time.Now().UTC()
 		p.report(p.last)
 	}

@@ -28,7 +28,12 @@ func readCheck(v value, kind string) machine.Check {
 	}
 	v.Ignore(hasNoEffect, "restart_limit")
 	if check.Type == "tcp" {
-		v.Ignore("a tcp check only connects", "method", "path", "protocol", "headers")
+		v.Ignore("a tcp check sends no HTTP", "method", "path", "headers")
+		if protocol := v.Get("protocol"); protocol.Set() && strings.HasPrefix(strings.ToLower(protocol.Text()), "http") {
+			protocol.Warn("a tcp check sends no HTTP, so this has no effect")
+		} else {
+			check.Protocol = protocol.OneOf(string(machine.Postgres), string(machine.Redis), string(machine.MySQL), machine.ProtocolTCP)
+		}
 		return check
 	}
 	path := v.Get("path")

@@ -73,8 +73,13 @@ func (e *explanation) program(c *machine.Config) {
 	}
 	stop := c.Stop.Or(machine.Stop{})
 	e.say("  Stops", "on %s, or is killed after %s", stop.Signal, stop.Timeout)
-	if c.WantsStandby() {
+	if c.WantsStandby() && c.Wake.WarmStandby && c.Service() != nil {
+		e.say("  Standby", "one that is booted and suspended, if there is another host")
+	} else if c.WantsStandby() {
 		e.say("  Standby", "one, if there is another host")
+	}
+	if c.Wake.Template {
+		e.say("  Template", "as a VM, it starts from a snapshot of the ready app")
 	}
 }
 
@@ -149,6 +154,8 @@ func describeCheck(c machine.Check) string {
 	c = c.WithDefaults()
 	if c.Type == "http" {
 		what = c.Method + " " + c.Path
+	} else if c.Database() != "" {
+		what = "an answer from " + c.Protocol
 	}
 	return fmt.Sprintf("%s every %s, within %s", what, c.Interval, c.Timeout)
 }

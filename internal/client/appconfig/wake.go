@@ -16,19 +16,24 @@ func readWake(v value) machine.Wake {
 		MaxHeld:      v.Get("max_held").Int(1, mostRequests),
 		MaxMachines:  v.Get("max_machines").Int(1, 1000),
 		Isolation:    machine.Isolation(v.Get("isolation").OneOf(string(machine.IsolateContainer), string(machine.IsolateVM))),
-		Standby:      v.Get("standby").OptionalBool(),
+		Template:     v.Get("template").Bool(),
+		OnClone:      v.Get("on_clone").Text(),
 		Public:       v.Get("public").OptionalBool(),
 		Regions:      v.Get("regions").Texts(),
 		AllowFrom:    v.Get("allow_from").Texts(),
 		With:         v.Get("wake_with").Texts(),
 		HostLabels:   readTexts(v.Get("host_labels")),
 	}
+	wake.Standby, wake.WarmStandby = readStandby(v.Get("standby"))
+	if hook := v.Get("on_clone"); hook.Set() && !wake.Template {
+		hook.Warn("it has no effect without template = true")
+	}
 	if regions := v.Get("regions"); regions.Set() && regions.IsEmpty() {
 		regions.Fail("it is empty: name a region, or leave it out for the primary region alone")
 	}
 	for key, part := range map[string]machine.Wake{
 		"regions": {Regions: wake.Regions}, "allow_from": {AllowFrom: wake.AllowFrom}, "wake_with": {With: wake.With},
-		"host_labels": {HostLabels: wake.HostLabels}, "waiting_page": {WaitingPage: wake.WaitingPage, Budget: wake.Budget},
+		"on_clone": {OnClone: wake.OnClone}, "host_labels": {HostLabels: wake.HostLabels}, "waiting_page": {WaitingPage: wake.WaitingPage, Budget: wake.Budget},
 	} {
 		v.Get(key).Check((&machine.Config{Wake: part}).Validate())
 	}
@@ -40,6 +45,14 @@ func readWake(v value) machine.Wake {
 	}
 	checkWhole((&machine.Config{Wake: wake}).Validate())
 	return wake
+}
+
+func readStandby(v value) (wanted *bool, warm bool) {
+	if !v.Set() {
+		return nil, false
+	}
+	word := v.OneOf("true", "false", "warm")
+	return new(word != "false"), word == "warm"
 }
 
 func readTexts(v value) (texts map[string]string) {

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -31,6 +32,8 @@ type Options struct {
 	Client *client.Client
 	// Timeout is how long each machine gets to become ready, if not DefaultTimeout.
 	Timeout time.Duration
+	// DrainTimeout is how long a machine's requests get before it is destroyed, if not DefaultDrainTimeout.
+	DrainTimeout time.Duration
 	// Detach skips the wait for readiness, and so the rollback.
 	Detach bool
 	// Progress gets a line for each step.
@@ -51,6 +54,8 @@ type change struct {
 	// replaced holds each updated machine as it was before, except that Version is the new one.
 	replaced []api.Machine
 	created  []api.Machine
+	// covers holds every cover that has been made, and freeCovers those that no update is using.
+	covers, freeCovers []api.Machine
 }
 
 // begin returns a change, and a function that releases its leases.
@@ -59,6 +64,7 @@ func begin(ctx context.Context, o Options, app, purpose string) (c *change, end 
 	if o.Timeout == 0 {
 		o.Timeout = DefaultTimeout
 	}
+	o.DrainTimeout = cmp.Or(o.DrainTimeout, DefaultDrainTimeout)
 	c = &change{Options: o, app: app, purpose: purpose, leased: map[string]bool{}}
 	return c, c.keepLeases(context.WithoutCancel(ctx))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"rouse/internal/client"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
 )
@@ -30,7 +31,10 @@ func copyOf(m api.Machine, config machine.Config) api.MachineRequest {
 func (c *change) update(ctx context.Context, old api.Machine, req api.MachineRequest) error {
 	c.say("Updating machine %s (%s) on %s", old.ID, cmp.Or(groupOf(old), old.Name), old.Host)
 	req.CurrentVersion = old.Version
+	replacing := func(m api.Machine) bool { return m.State == machine.Replacing }
+	stopReporting := c.reportDrain(ctx, old, old.Config.Stop.Or(machine.Stop{}).Timeout.Std(), replacing)
 	updated, err := c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, old.ID, req)
+	stopReporting()
 	full := hasCode(err, api.CodeNoRoom) && old.State.Asleep()
 	if full {
 		req.SkipLaunch = true
@@ -48,6 +52,14 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 		return nil
 	}
 	return c.verify(ctx, updated)
+}
+
+// suspendAgain puts a machine that was suspended before its update back to sleep. After a failure
+// the machine only stays awake until it is idle.
+func (c *change) suspendAgain(ctx context.Context, id string) {
+	if err := c.Client.Act(context.WithoutCancel(ctx), c.app, id, client.Suspend); err != nil && !isGone(err) {
+		c.say("Warning: machine %s was not suspended again: %v", id, err)
+	}
 }
 
 // place creates a machine that is already leased to the change. An interrupt does not cancel the call.
@@ -105,7 +117,8 @@ func (c *change) retire(ctx context.Context, m api.Machine) error {
 	} else {
 		c.mentionVolume(m)
 	}
-	if err := c.Client.RetireMachine(ctx, c.app, m.ID); !isGone(err) {
+	defer c.reportDrain(ctx, m, c.DrainTimeout, func(api.Machine) bool { return true })()
+	if err := c.Client.RetireMachine(ctx, c.app, m.ID, c.DrainTimeout); !isGone(err) {
 		return err
 	}
 	return nil

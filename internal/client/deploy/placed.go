@@ -7,36 +7,41 @@ import (
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 // alignPlaced gives the new version to the machines that requests placed, including any placed
-// during this change. A machine that is asleep, or that the new config does not allow where it
-// is, is destroyed instead: a request will place another if need be.
-func (c *change) alignPlaced(ctx context.Context) error {
+// during this change. A machine that the new config does not allow where it is, is destroyed.
+func (c *change) alignPlaced(ctx context.Context, rollout cluster.Rollout) error {
 	machines, err := c.Client.Machines(ctx, c.app)
-	for _, m := range machines {
-		i := slices.IndexFunc(machines, func(model api.Machine) bool {
+	if err != nil {
+		return err
+	}
+	modelFor := func(m api.Machine) int {
+		return slices.IndexFunc(machines, func(model api.Machine) bool {
 			return isOwned(model) && groupOf(model) == groupOf(m) && c.touched(model)
 		})
+	}
+	var asleep, awake []api.Machine
+	models := map[string]api.Machine{}
+	for _, m := range machines {
+		i := modelFor(m)
 		if i < 0 || !m.OnDemand || m.HostStatus != api.HostOK || m.Retired || sameVersion(m, machines[i]) {
 			continue
 		}
-		config := withoutTrial(machines[i].Config)
-		if m.State == machine.Started && mayStay(m, config) && c.canBecome(m, config) {
-			err = c.update(ctx, m, copyOf(machines[i], config))
-			if isGone(err) {
-				err = nil
-			}
+		models[m.ID] = machines[i]
+		if m.State.Asleep() {
+			asleep = append(asleep, m)
 		} else {
-			c.say("Destroying machine %s, which a request placed in %s", m.ID, m.Region)
-			err = c.retire(ctx, m)
-		}
-		if err != nil {
-			break
+			awake = append(awake, m)
 		}
 	}
-	return err
+	align := func(m api.Machine) error { return c.alignOne(ctx, rollout, m, models[m.ID]) }
+	if err := inBatches(ctx, rollout, awake, align); err != nil {
+		return err
+	}
+	return inParallel(asleep, align)
 }
 
 // touched reports whether this change created or updated a machine's current version.
@@ -57,4 +62,29 @@ func mayStay(m api.Machine, config machine.Config) bool {
 		regions = []string{primary}
 	}
 	return config.Service() != nil && slices.Contains(regions, m.Region) && maps.Equal(config.Wake.HostLabels, m.Config.Wake.HostLabels)
+}
+
+// alignOne gives a placed machine the version of model, and leaves it as awake or asleep as it was.
+// A sleeping machine needs no cover, since the owner's machines can serve its requests meanwhile.
+func (c *change) alignOne(ctx context.Context, rollout cluster.Rollout, m, model api.Machine) (err error) {
+	config := withoutTrial(model.Config)
+	req := copyOf(model, config)
+	switch {
+	case !mayStay(m, config) || !c.canBecome(m, config):
+		c.say("Destroying machine %s, which a request placed in %s", m.ID, m.Region)
+		err = c.retire(ctx, m)
+	case !m.State.Asleep():
+		err = c.updateCovered(ctx, rollout, m, req)
+	case m.State == machine.Suspended && config.Service().Autostop == machine.AutostopSuspend && !c.Detach:
+		if err = c.update(ctx, m, req); err == nil {
+			c.suspendAgain(ctx, m.ID)
+		}
+	default:
+		req.SkipLaunch = true
+		err = c.update(ctx, m, req)
+	}
+	if isGone(err) {
+		return nil
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,7 +22,7 @@ func (c *change) rollOut(ctx context.Context, rollout cluster.Rollout, plans []g
 	}
 	for _, p := range plans {
 		err := inBatches(ctx, rollout, p.updates, func(old api.Machine) error {
-			return c.update(ctx, old, request(withVolume(p.Config, old.Config.Mount().Volume)))
+			return c.updateCovered(ctx, rollout, old, request(withVolume(p.Config, old.Config.Mount().Volume)))
 		})
 		if err != nil {
 			return err
@@ -33,7 +34,7 @@ func (c *change) rollOut(ctx context.Context, rollout cluster.Rollout, plans []g
 	if err := c.admitCreated(ctx, existing); err != nil {
 		return err
 	}
-	return c.alignPlaced(ctx)
+	return c.alignPlaced(ctx, rollout)
 }
 
 // inBatches acts on as many machines at once as may be unavailable, until one fails.
@@ -90,6 +91,7 @@ func (c *change) cleanUp(ctx context.Context, plans []groupPlan, dropped []api.M
 		}
 		return c.retire(ctx, m)
 	})
+	err = errors.Join(err, c.retireCovers(ctx))
 	if err == nil {
 		err = inParallel(c.created, func(m api.Machine) error { return c.endTrial(ctx, m) })
 	}

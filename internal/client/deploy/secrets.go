@@ -62,14 +62,20 @@ func Secrets(ctx context.Context, o Options, app string) (err error) {
 		// Starting a stopped worker or one-off would run its job again.
 		wouldRerun := groupOf(m) == "" || m.Config.Service() == nil && m.State != machine.Failed
 		req.SkipLaunch = m.State.Asleep() && wouldRerun
-		return c.update(ctx, m, req)
+		if groupOf(m) == "" {
+			return c.update(ctx, m, req)
+		}
+		return c.updateCovered(ctx, rollout, m, req)
 	})
 	if err == nil {
-		err = c.alignPlaced(ctx)
+		err = c.alignPlaced(ctx, rollout)
 	}
 	if err != nil {
 		err = fmt.Errorf("%w\nThe secrets stay stored, and the next deploy uses them: correct them with `rouse secrets set`", err)
 		return errors.Join(err, c.rollBack(ctx, rollout, existing))
+	}
+	if err := c.retireCovers(ctx); err != nil {
+		return err
 	}
 	return c.keepStandbys(ctx)
 }

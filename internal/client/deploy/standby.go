@@ -2,8 +2,10 @@ package deploy
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
@@ -62,6 +64,9 @@ func (c *change) keepStandby(ctx context.Context, group string) error {
 		if kept, err = c.provideStandby(ctx, r, machines); err != nil {
 			return err
 		}
+		if err := c.awaitWarm(ctx, kept); err != nil {
+			return err
+		}
 	}
 	for _, m := range slices.Concat(r.standbys, r.unreachable) {
 		if m.Config.IsStandby() && m.ID != kept.ID {
@@ -93,6 +98,38 @@ func (c *change) provideStandby(ctx context.Context, r groupMachines, machines [
 	}
 	return api.Machine{}, nil
 }
+
+// awaitWarm waits while a warm standby's host boots, checks and suspends it.
+func (c *change) awaitWarm(ctx context.Context, standby api.Machine) (err error) {
+	if !standby.Config.IsWarmStandby() || c.Detach {
+		return nil
+	}
+	began := time.Now()
+	for standby.State != machine.Suspended {
+		elapsed := time.Since(began)
+		waitingFor, failure := progressOf(standby, elapsed)
+		switch {
+		case failure != nil:
+			return fmt.Errorf("standby %s %w%s", standby.ID, failure, c.lastOutput(ctx, standby))
+		case waitingFor == "" && standby.State == machine.Started && standby.InFlight != machine.InFlight{}:
+			return nil // it is serving, and is suspended when it is no longer needed
+		case standby.State.Asleep() && elapsed > prewarmGrace, elapsed > c.Timeout:
+			c.say("Warning: the standby %s is %s, and not yet warm: its host may lack room", standby.ID, standby.State)
+			return nil
+		}
+		time.Sleep(pollInterval)
+		if standby, err = c.Client.Machine(ctx, c.app, standby.ID); err != nil {
+			return err
+		}
+	}
+	if time.Since(began) > pollInterval {
+		c.say("The standby %s is warm", standby.ID)
+	}
+	return nil
+}
+
+// prewarmGrace is how long a host gets to begin booting a warm standby.
+const prewarmGrace = 5 * time.Second
 
 // standbyIn returns a standby in one of the regions: an existing one, brought up to date, or a
 // new one. It returns the zero Machine if no host there has room.

@@ -33,10 +33,11 @@ func onTrial(config machine.Config, next creation) api.MachineRequest {
 	return req
 }
 
-// withoutTrial returns a config without the metadata of a trial.
+// withoutTrial returns a config without the metadata of a trial or a cover.
 func withoutTrial(config machine.Config) machine.Config {
 	config.Metadata = maps.Clone(config.Metadata)
 	delete(config.Metadata, metadataReplaces)
+	delete(config.Metadata, machine.MetadataCovers)
 	return config
 }
 
@@ -83,12 +84,12 @@ func (c *change) endTrial(ctx context.Context, m api.Machine) error {
 	return c.Client.DeleteMetadata(ctx, c.app, m.ID, metadataReplaces)
 }
 
-// takeOver leases an app's machines, resolves any trial that a killed deploy left, and returns
+// takeOver leases an app's machines, resolves any trial or cover that a killed deploy left, and returns
 // all of the app's machines.
 func (c *change) takeOver(ctx context.Context) ([]api.Machine, error) {
 	machines, err := c.leaseMachines(ctx)
 	left := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
-		return m.Config.Metadata[metadataReplaces] == "" || !isOwned(m) || m.Retired
+		return m.Config.Metadata[metadataReplaces] == "" && !m.Config.IsCover() || !isOwned(m) || m.Retired
 	})
 	if err != nil || len(left) == 0 {
 		return machines, err
@@ -103,6 +104,9 @@ func (c *change) takeOver(ctx context.Context) ([]api.Machine, error) {
 func (c *change) resolveTrial(ctx context.Context, m api.Machine, all []api.Machine) error {
 	old, found := predecessor(m, all)
 	switch {
+	case m.Config.IsCover():
+		c.say("Destroying the cover %s, which an interrupted deploy left", m.ID)
+		return c.retire(ctx, m)
 	case m.Cordoned && (found || m.Config.Metadata[metadataReplaces] == nobody):
 		c.say("Destroying machine %s, which an interrupted deploy left on trial", m.ID)
 		return c.destroy(ctx, m)

@@ -8,6 +8,7 @@ import (
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
+	"rouse/internal/model/machine"
 )
 
 // rollBack undoes a change, newest step first. It also runs after an interrupt.
@@ -16,7 +17,7 @@ func (c *change) rollBack(ctx context.Context, rollout cluster.Rollout, existing
 	slices.Reverse(c.replaced)
 	batches := slices.Collect(slices.Chunk(c.replaced, rollout.BatchSize(len(c.replaced))))
 	for i, batch := range batches {
-		paced := err == nil && i < len(batches)-1
+		paced := err == nil && (i < len(batches)-1 || len(c.freeCovers) > 0)
 		err = errors.Join(err, inParallel(batch, func(old api.Machine) error { return c.restore(ctx, old, paced) }))
 	}
 	err = errors.Join(err, inParallel(c.created, func(m api.Machine) error {
@@ -25,7 +26,7 @@ func (c *change) rollBack(ctx context.Context, rollout cluster.Rollout, existing
 		}
 		c.say("Destroying the new machine %s", m.ID)
 		return c.retire(ctx, m)
-	}), c.destroyPlacedSince(ctx, existing))
+	}), c.retireCovers(ctx), c.destroyPlacedSince(ctx, existing))
 	if err != nil {
 		return fmt.Errorf("the rollback failed too: %w", err)
 	}
@@ -40,13 +41,22 @@ func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error
 	c.say("Putting the previous version back on machine %s", old.ID)
 	req := request(old.Config)
 	req.CurrentVersion = old.Version
-	req.SkipLaunch = old.State.Asleep()
+	suspended := old.State == machine.Suspended
+	req.SkipLaunch = old.State.Asleep() && !suspended
 	req.SecretsFrom = api.PreviousSecrets
 	restored, err := c.Client.UpdateMachine(ctx, c.app, old.ID, req)
-	if err != nil || !paced || req.SkipLaunch || old.Config.IsStandby() {
+	if suspended && hasCode(err, api.CodeNoRoom) {
+		req.SkipLaunch = true
+		restored, err = c.Client.UpdateMachine(ctx, c.app, old.ID, req)
+	}
+	if err != nil || !paced && !suspended || req.SkipLaunch || old.Config.IsStandby() {
 		return err
 	}
-	return c.verify(ctx, restored)
+	if err := c.verify(ctx, restored); err != nil || !suspended {
+		return err
+	}
+	c.suspendAgain(ctx, old.ID)
+	return nil
 }
 
 // destroyPlacedSince destroys the machines that requests placed with this change's config.

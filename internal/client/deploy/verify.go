@@ -2,7 +2,6 @@ package deploy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -16,7 +15,7 @@ import (
 const (
 	pollInterval = 20 * time.Millisecond
 	// steadyAfter is how long a machine with no service must stay up.
-	steadyAfter = time.Second
+	steadyAfter = 5 * time.Second
 	// hintAfter is when to say what a slow machine is waiting for.
 	hintAfter  = 3 * time.Second
 	shownLines = 15
@@ -39,7 +38,7 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 		elapsed := time.Since(began)
 		waitingFor, failure := progressOf(m, elapsed)
 		if failure == nil && waitingFor != "" && elapsed >= c.Timeout {
-			failure = fmt.Errorf("was not ready within %s: %s", c.Timeout, waitingFor)
+			waitingFor, failure = timedOut(m, waitingFor, c.Timeout)
 		}
 		switch {
 		case failure != nil:
@@ -47,7 +46,7 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 		case waitingFor == "":
 			c.say("Machine %s is ready", m.ID)
 			return nil
-		case elapsed >= hintAfter && !hinted:
+		case elapsed >= hintAfter && !hinted && waitingFor != justStarted:
 			hinted = true
 			c.say("Waiting up to %s for machine %s: %s", c.Timeout, m.ID, waitingFor)
 		}
@@ -58,30 +57,52 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 	}
 }
 
+// justStarted is what a machine with no service waits for: to have stayed up for steadyAfter.
+const justStarted = "it has only just started"
+
+// timedOut is progressOf for a machine whose time is over. Only now is a check's advice worth giving.
+func timedOut(m api.Machine, waitingFor string, timeout time.Duration) (string, error) {
+	if waitingFor == justStarted {
+		return "", nil
+	}
+	if failing := machine.FailingCheck(m.Checks); failing != nil && failing.Output == waitingFor {
+		waitingFor = failing.WithAdvice()
+	}
+	return waitingFor, fmt.Errorf("was not ready within %s: %s", timeout, waitingFor)
+}
+
+// exitError is a machine that exited before it was ready.
+type exitError struct{ exit *machine.Exit }
+
+func (e exitError) Error() string { return e.exit.String() }
+
 // progressOf returns what a machine has yet to do before it counts as ready, or how it failed.
 // The results of checks outlast a sleep, so a machine that has already gone to sleep passes.
 func progressOf(m api.Machine, elapsed time.Duration) (waitingFor string, failure error) {
 	down := m.State == machine.Failed || m.State == machine.Restarting
 	// A crash counts even if the restart came between two polls.
 	if exit := m.LastExit; exit != nil && !exit.RequestedStop && (down || exit.Code != 0) {
-		return "", errors.New(exit.String())
+		return "", exitError{exit}
 	}
 	if down {
 		return "it is " + string(m.State), nil
 	}
 	if m.Config.Service() == nil && (len(m.Config.Checks) == 0 || m.State != machine.Started) {
 		if m.State == machine.Started && elapsed < steadyAfter {
-			return "it has only just started", nil
+			return justStarted, nil
 		}
 		return "", nil
 	}
 	if failing := machine.FailingCheck(m.Checks); failing != nil && m.State == machine.Stopped {
-		return "", fmt.Errorf("was stopped before it was ready: %s", failing.Output)
+		return "", fmt.Errorf("was stopped before it was ready: %s", failing.WithAdvice())
 	} else if failing != nil {
 		return failing.Output, nil
 	}
 	if len(m.Checks) == 0 {
 		return "it is " + string(m.State), nil
+	}
+	if m.Config.Service() == nil && elapsed < steadyAfter {
+		return justStarted, nil
 	}
 	return "", nil
 }

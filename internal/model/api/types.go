@@ -69,6 +69,8 @@ type Machine struct {
 	CreatedAt time.Time             `json:"created_at"`
 	UpdatedAt time.Time             `json:"updated_at"`
 	Checks    []machine.CheckResult `json:"checks"`
+	// InFlight is missing while the machine serves nothing.
+	InFlight machine.InFlight `json:"in_flight,omitzero"`
 	// SecretsDigest equals that of the app's secrets if the machine has the latest.
 	SecretsDigest string `json:"secrets_digest,omitempty"`
 	// LastExit is how this version's previous run ended.

@@ -35,6 +35,8 @@ type Candidate struct {
 	// placed for later requests.
 	Chosen     bool `json:"chosen"`
 	Background bool `json:"meanwhile"`
+	// Reason is a sentence that says why the candidate is chosen.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Bid is an offer with its scores. An offer with a Rejection has none.

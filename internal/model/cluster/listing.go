@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -45,4 +46,25 @@ func (m *Listing) Superseded(all []Listing, alive func(host string) bool) bool {
 	}
 	replacements := m.Replacements(all)
 	return len(replacements) == 0 || slices.ContainsFunc(replacements, func(replacement Listing) bool { return alive(replacement.Host) })
+}
+
+// CoversBoot reports whether m is a warm standby that should serve for now, because each of its
+// primaries is in a boot that takes longer than the app's patience.
+func (m *Listing) CoversBoot(all []Listing) bool {
+	resumable := m.State == machine.Suspended || m.Ready || m.State == machine.Starting && !m.Booting
+	if !m.Config.IsWarmStandby() || !resumable {
+		return false
+	}
+	booting := false
+	for _, primary := range all {
+		if !slices.Contains(m.Config.Standbys, primary.ID) {
+			continue
+		}
+		boot := cmp.Or(primary.Timings.Boot, m.Timings.Boot)
+		if !primary.Booting || boot <= m.Config.Wake.WithDefaults().Patience+m.Timings.Resume {
+			return false
+		}
+		booting = true
+	}
+	return booting
 }

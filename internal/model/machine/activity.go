@@ -1,6 +1,9 @@
 package machine
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // WakeCause is what made a machine wake.
 type WakeCause struct {
@@ -50,3 +53,19 @@ const (
 	Buckets         = 20
 	LatencyInterval = 5 * time.Second
 )
+
+// InFlight is what a machine is serving.
+type InFlight struct {
+	// Requests counts what a drain waits for: requests, and raw connections that are in mid-exchange.
+	Requests int `json:"requests"`
+	// Streams counts the rest: event streams, WebSockets and idle connections.
+	Streams int `json:"streams"`
+}
+
+// String describes the requests, as in "2 requests".
+func (f InFlight) String() string {
+	if f.Requests == 1 {
+		return "1 request"
+	}
+	return fmt.Sprint(f.Requests, " requests")
+}

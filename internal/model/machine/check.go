@@ -27,7 +27,8 @@ type Check struct {
 	Method      string        `json:"method,omitempty"`
 	Path        string        `json:"path,omitempty"`
 	Headers     []CheckHeader `json:"headers,omitempty"`
-	// Protocol is "http", or "https" for an app that ends TLS itself.
+	// Protocol is "http", or "https" for an app that ends TLS itself. For a TCP check it may be a
+	// Database, or ProtocolTCP.
 	Protocol      string `json:"protocol,omitempty"`
 	TLSSkipVerify bool   `json:"tls_skip_verify,omitempty"`
 	TLSServerName string `json:"tls_server_name,omitempty"`
@@ -56,8 +57,13 @@ func (c Check) Validate() error {
 	switch {
 	case c.Type != "http" && c.Type != "tcp":
 		return fmt.Errorf(`check type %q is unknown: use "http" or "tcp"`, c.Type)
+	case c.Database() != "", c.Type == "tcp" && c.Protocol == ProtocolTCP:
+	case c.Type == "tcp" && c.Protocol != "http" && c.Protocol != "https":
+		return fmt.Errorf(`the protocol %q of a tcp check is unknown: use "postgres", "redis", "mysql" or "tcp"`, c.Protocol)
 	case c.Protocol != "http" && c.Protocol != "https":
 		return fmt.Errorf(`check protocol %q is unknown: use "http" or "https"`, c.Protocol)
+	}
+	switch {
 	case c.Interval.Std() < minCheckInterval:
 		return fmt.Errorf("check interval %s is too short: the least is %s", c.Interval, minCheckInterval)
 	case badPath != nil || !strings.HasPrefix(c.Path, "/"):
@@ -99,10 +105,20 @@ const ServiceCheckPrefix = "servicecheck-"
 
 // CheckResult is the latest outcome of one check.
 type CheckResult struct {
-	Name      string      `json:"name"`
-	Status    CheckStatus `json:"status"`
-	Output    string      `json:"output"`
-	UpdatedAt time.Time   `json:"updated_at"`
+	Name   string      `json:"name"`
+	Status CheckStatus `json:"status"`
+	Output string      `json:"output"`
+	// Advice says what to change if the failure lasts. During a boot, the failure may be no fault.
+	Advice    string    `json:"advice,omitempty"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// WithAdvice returns the output and the advice, for a check that has been waited for long enough.
+func (r *CheckResult) WithAdvice() string {
+	if r.Advice == "" {
+		return r.Output
+	}
+	return r.Output + ": " + r.Advice
 }
 
 // FailingCheck returns the first result that does not pass, or nil.

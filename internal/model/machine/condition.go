@@ -8,10 +8,12 @@ type Condition struct {
 	Since time.Time `json:"since"`
 	Ready bool      `json:"ready,omitempty"`
 	// Unhealthy is set while the machine keeps crashing, or fails a check that it had passed.
-	Unhealthy bool     `json:"ailing,omitempty"`
-	Timings   Timings  `json:"timings,omitzero"`
-	FreedMB   int      `json:"freed_mb,omitempty"`
-	Slept     Duration `json:"slept,omitempty"`
+	Unhealthy bool `json:"ailing,omitempty"`
+	// Booting is set while the machine is in a boot that no failure has caused, or is due for one.
+	Booting bool     `json:"booting,omitempty"`
+	Timings Timings  `json:"timings,omitzero"`
+	FreedMB int      `json:"freed_mb,omitempty"`
+	Slept   Duration `json:"slept,omitempty"`
 }
 
 // Condition returns what the host publishes of s.
@@ -21,11 +23,24 @@ func (s *Status) Condition() Condition {
 		State:     s.State,
 		Since:     s.Since,
 		Ready:     ready,
+		Booting:   s.booting(),
 		Timings:   s.Timings,
 		FreedMB:   s.FreedMB,
 		Slept:     s.Slept,
 		Unhealthy: !ready && (s.Failures > 0 || s.State == Started && s.Booted),
 	}
+}
+
+func (s *Status) booting() bool {
+	switch {
+	case s.Failures > 0:
+		return false
+	case s.State == Starting:
+		return s.Addr == "" // a machine that resumes has its address already
+	case s.State == Started:
+		return !s.Booted
+	}
+	return s.State == Replacing || s.State == Restarting || !s.PrewarmDue.IsZero()
 }
 
 // Timings is how long a machine's last creation, boot and resume took. Zero means not measured.

@@ -46,7 +46,7 @@ type Exit struct {
 	ExitedAt      time.Time `json:"exited_at"`
 	// OOMKilled is set if the run ended for want of memory.
 	OOMKilled bool `json:"oom_killed"`
-	// Interrupted is set if the supervisor was signalled, as at a server's shutdown.
+	// Interrupted is set if the server ended the run: it signalled the supervisor, or restarted.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Error is set when the program never ran, or its status was lost.
 	Error string `json:"error,omitempty"`

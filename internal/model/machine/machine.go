@@ -63,7 +63,12 @@ type Status struct {
 	// LeasedUntil is when the machine's lease ends, and AwakeUntil when its keep-awake does.
 	LeasedUntil, AwakeUntil time.Time
 
-	Timings Timings
+	// PrewarmDue is set while the machine waits to be prewarmed: booted and then suspended, so
+	// that no request has to wait for its boot. The time is when the machine was last used.
+	PrewarmDue time.Time
+	// Prewarming is set from the start of that boot until the machine sleeps.
+	Prewarming bool
+	Timings    Timings
 	// Slept is how long the machine had slept in all, up to Since.
 	Slept Duration
 }

@@ -42,4 +42,6 @@ type Caller struct {
 	App, Machine string
 	// Dialled is the address that the machine connected to. A plain process has none, and names the app in its Host field.
 	Dialled netip.AddrPort
+	// VMExited is set if the machine is a VM, and is closed when its run ends.
+	VMExited <-chan struct{}
 }

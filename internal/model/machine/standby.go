@@ -18,3 +18,18 @@ func (c Config) WithoutStandbys() Config {
 
 // Group returns the machine's process group, if a deploy made it.
 func (c *Config) Group() string { return c.Metadata[MetadataProcessGroup] }
+
+// IsWarmStandby reports whether the machine is a standby that waits suspended, and not stopped.
+// Only a machine that takes requests can be, since any other would do its work as it boots.
+func (c *Config) IsWarmStandby() bool {
+	return c.IsStandby() && c.Wake.WarmStandby && c.Service() != nil
+}
+
+// PromisesOneCopy reports whether neither a failover nor a rolling deploy may run a second copy of the machine.
+func (c *Config) PromisesOneCopy() bool { return !c.WantsStandby() }
+
+// MetadataCovers marks a cover: a temporary machine that takes requests while a deploy updates others.
+const MetadataCovers = "rouse_covers"
+
+// IsCover reports whether the machine is a cover.
+func (c *Config) IsCover() bool { return c.Metadata[MetadataCovers] != "" }

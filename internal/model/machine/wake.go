@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 )
@@ -30,6 +31,12 @@ type Wake struct {
 	Isolation Isolation `json:"isolation,omitempty"`
 	// Standby is false if deploys are to keep no standby.
 	Standby *bool `json:"standby,omitempty"`
+	// WarmStandby has the standby booted ahead of time, and kept suspended.
+	WarmStandby bool `json:"warm_standby,omitempty"`
+	// Template has a VM start from a snapshot of the ready app. OnClone, if set, is the path to
+	// which each such VM then gets a POST, before any request.
+	Template bool   `json:"template,omitempty"`
+	OnClone  string `json:"on_clone,omitempty"`
 	// Public is false if only other apps may reach the app. AllowFrom names the apps that may,
 	// or has "*" for all.
 	Public    *bool    `json:"public,omitempty"`
@@ -81,6 +88,9 @@ func (w Wake) validate() error {
 	}
 	if budget := w.WithDefaults().Budget; w.WaitingPage >= budget {
 		errs = append(errs, fmt.Errorf("waiting_page is %s, so it would never be shown: set it below the budget, %s", w.WaitingPage, budget))
+	}
+	if _, err := url.ParseRequestURI(w.OnClone); w.OnClone != "" && (err != nil || w.OnClone[0] != '/') {
+		errs = append(errs, fmt.Errorf("on_clone is %q, which is not a path: write it like /cloned", w.OnClone))
 	}
 	for _, region := range w.Regions {
 		errs = append(errs, CheckName("region", region))

@@ -13,12 +13,14 @@ const (
 	// After suspectBeats missed heartbeats, and those of a round trip, a host gets
 	// no more requests, and those that are safe to repeat go elsewhere. The rest
 	// cannot, so they wait for giveUpAfter in case it was only a pause.
-	suspectBeats = 5
-	giveUpAfter  = 3 * time.Second
+	suspectBeats = 8
+	// After firstSignBeats, warm standbys begin their own checks, which then end at about the same time.
+	firstSignBeats = 3
+	giveUpAfter    = 3 * time.Second
 	// lingerBeats keeps heartbeats going between the requests of light traffic.
-	lingerBeats = 40
+	lingerBeats = 80
 	// probeEveryBeats is how often a host that has answered no heartbeat is dialed.
-	probeEveryBeats = 20
+	probeEveryBeats = 40
 	// recheckInterval is how often a lost host is tried again.
 	recheckInterval = 250 * time.Millisecond
 )
@@ -99,6 +101,9 @@ func (m *monitor) awaitSuspicion() bool {
 // firewall that drops them, so it is asked for a connection now and then.
 func (m *monitor) seemsSilent() bool {
 	beyond := m.heartbeats.Beat() - suspectBeats - peer.BeatsIn(m.peer.RoundTrip())
+	if beyond == firstSignBeats-suspectBeats && m.heartbeats.Heard() {
+		m.peer.Suspect()
+	}
 	if beyond < 0 || m.heartbeats.Heard() {
 		return beyond >= 0
 	}

@@ -25,6 +25,8 @@ type Backend struct {
 	Addr string
 	// H2 is set if the service is to be sent HTTP/2.
 	H2 bool
+	// Database is the protocol of a service that is a database, or empty.
+	Database machine.Database
 	// Silence is the service's idle timeout: how long a request may carry no byte either
 	// way. It is zero if the app leaves that to the node.
 	Silence time.Duration
@@ -34,9 +36,10 @@ func newEndpoint(status *machine.Status) *Endpoint {
 	e := &Endpoint{Machine: status.ID, Region: status.Region, VM: status.Driver.IsVM(), config: &status.Config}
 	for _, service := range e.config.Services {
 		e.backends = append(e.backends, Backend{
-			Addr:    e.config.AddrOf(service.ListenPort(), status.Addr),
-			H2:      service.H2Backend(),
-			Silence: service.IdleTimeout(),
+			Addr:     e.config.AddrOf(service.ListenPort(), status.Addr),
+			H2:       service.H2Backend(),
+			Database: service.Database(),
+			Silence:  service.IdleTimeout(),
 		})
 	}
 	e.readyCtx, e.cancel = context.WithCancel(context.Background())

@@ -70,6 +70,7 @@ func (g *Gate) reconcileLocked() {
 	now := time.Now()
 	for _, s := range g.slots {
 		s.avoided = now.Before(s.avoidUntil)
+		s.announceChange()
 	}
 	g.admitWaitersLocked()
 	g.refuseFutileLocked()
@@ -136,21 +137,8 @@ func (g *Gate) updateLocked(status machine.Status) {
 func (g *Gate) removeLocked(id string) {
 	if s := g.findLocked(id); s != nil {
 		s.closeEndpoint()
+		s.closeRestingStreams()
+		s.announceChange()
 		g.slots = slices.DeleteFunc(g.slots, func(other *slot) bool { return other == s })
 	}
-}
-
-// drained returns a channel that closes when the machine has no request in
-// flight, or nil if the machine has none now.
-func (g *Gate) drained(id string) <-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := g.findLocked(id)
-	if s == nil || s.inFlight == 0 {
-		return nil
-	}
-	if s.drained == nil {
-		s.drained = make(chan struct{})
-	}
-	return s.drained
 }

@@ -139,20 +139,6 @@ func (gs *Gates) gate(app string) *Gate {
 	return gs.byApp[app]
 }
 
-// Drain returns when a machine has no request in flight, or ctx ends.
-func (gs *Gates) Drain(ctx context.Context, app, id string) {
-	g := gs.gate(app)
-	if g == nil {
-		return
-	}
-	if drained := g.drained(id); drained != nil {
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		}
-	}
-}
-
 func (gs *Gates) all() (gates []*Gate) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()

@@ -31,6 +31,7 @@ func (g *Gate) issueLocked(s *slot) Pass {
 	s.peak = max(s.peak, s.inFlight)
 	pass := Pass{Endpoint: s.endpoint, Trace: s.unanswered, gate: g, slot: s}
 	s.unanswered = nil
+	s.unused = false
 	return pass
 }
 
@@ -73,10 +74,7 @@ func (p Pass) releaseLocked() {
 		s.idleSince = time.Now()
 		s.usedAt = s.idleSince
 	}
-	if s.inFlight == 0 && s.drained != nil {
-		close(s.drained)
-		s.drained = nil
-	}
+	s.announceChange()
 }
 
 // admitPassiveLocked admits a request that does not count as use of the machine. It refuses

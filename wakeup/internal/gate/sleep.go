@@ -24,9 +24,12 @@ const (
 func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 	how = s.service.Autostop
 	switch state := s.status.State; {
-	case state == machine.Suspended && s.limits.StopAfter > 0:
+	case state == machine.Suspended && s.limits.StopAfter > 0 && s.resting == 0 && !s.status.Config.IsWarmStandby():
 		at = s.status.Since.Add(s.limits.StopAfter.Std())
 		how = machine.AutostopStop
+	case s.unused && s.status.Ready() && s.inFlight == 0 && !s.status.Config.IsStandby():
+		at = s.idleSince
+		how = machine.AutostopSuspend
 	case state != machine.Started || how == machine.AutostopOff:
 		return time.Time{}, how
 	case s.inFlight > s.passive, s.inFlight > 0 && s.load.ScalingDown:
@@ -40,6 +43,9 @@ func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 		// A resume would bring back whatever makes the machine fail its checks.
 		at = s.idleSince.Add(s.limits.Idle.Std())
 		how = machine.AutostopStop
+	case s.resting > 0, s.status.Config.IsWarmStandby():
+		at = s.idleSince.Add(s.limits.Idle.Std())
+		how = machine.AutostopSuspend // a stop would break the open connections, or leave the standby cold
 	default:
 		at = s.idleSince.Add(s.limits.Idle.Std())
 	}

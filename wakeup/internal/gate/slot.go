@@ -30,7 +30,14 @@ type slot struct {
 	inFlight int
 	// passive counts the requests in flight that do not keep the machine awake.
 	passive int
-	drained chan struct{} // closed when inFlight falls to zero
+	// streams has the requests in flight that are open-ended. resting counts those that are idle
+	// connections to a database, which count as passive too.
+	streams map[*Stream]struct{}
+	resting int
+	// changed, if set, is closed when a request ends or the gate has reconciled.
+	changed chan struct{}
+	// unused is set from the start of a prewarm until the machine gets a request.
+	unused bool
 	// idleSince is when the idle time began: at the end of the last request, or at a change of state.
 	idleSince time.Time
 	// usedAt is when the machine last became ready or finished its requests. It orders evictions.
@@ -83,6 +90,10 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 
 	if status.State != before.State || status.Booted != before.Booted {
 		s.idleSince = now
+	}
+	s.unused = status.Prewarming && (s.unused || !before.Prewarming)
+	if status.Addr == "" {
+		s.closeRestingStreams()
 	}
 	s.suspendCancelled = s.suspendCancelled && status.State == machine.Suspending
 	switch status.State {
@@ -146,4 +157,29 @@ func (s *slot) upOrStarting() bool {
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided
 	}
 	return s.status.State == machine.Starting || s.call == wakeCall
+}
+
+// nextChange returns a channel that is closed when the slot may have changed.
+func (s *slot) nextChange() <-chan struct{} {
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed
+}
+
+func (s *slot) announceChange() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// bootsSlowly reports whether the machine is in a boot that is not known to end within the app's patience.
+func (s *slot) bootsSlowly(now time.Time) bool {
+	if s.endpoint != nil || s.suspendCancelled || s.sleptAs == machine.Suspended {
+		return false
+	}
+	boot := s.status.Timings.Boot.Std()
+	left := boot - now.Sub(s.status.Since)
+	return boot == 0 || left.Abs() > s.limits.Patience.Std()
 }

@@ -21,6 +21,7 @@ const (
 // the requests in flight and in the queue. All background wakes together count as one request.
 func (g *Gate) wakeLocked(now time.Time) {
 	g.wakeForPinnedLocked(now)
+	g.resumeInsteadOfBootLocked(now)
 	unmet := max(g.unpinnedWaitersLocked(), min(g.backgroundWakes, 1))
 	for _, s := range g.slots {
 		if s.upOrStarting() {
@@ -69,13 +70,34 @@ func (g *Gate) cancelSuspendLocked(want admission.Want) *slot {
 	for _, s := range g.slots {
 		suspending := s.status.State == machine.Suspending && !s.suspendCancelled
 		if suspending && !s.excluded && s.service.Autostarts() && want.Matches(s.status.ID) {
-			s.suspendCancelled = true
-			id := s.status.ID
-			g.gates.tasks.Go(func() { g.gates.host.CancelSuspend(id) })
+			g.cancelSuspendOfLocked(s)
 			return s
 		}
 	}
 	return nil
+}
+
+func (g *Gate) cancelSuspendOfLocked(s *slot) {
+	if !s.suspendCancelled {
+		s.suspendCancelled = true
+		id := s.status.ID
+		g.gates.tasks.Go(func() { g.gates.host.CancelSuspend(id) })
+	}
+}
+
+// resumeInsteadOfBootLocked resumes a suspended machine if requests would otherwise wait for a slow boot.
+func (g *Gate) resumeInsteadOfBootLocked(now time.Time) {
+	if g.unpinnedWaitersLocked() == 0 || len(g.slots) < 2 {
+		return
+	}
+	for _, s := range g.slots {
+		if s.upOrStarting() && !s.bootsSlowly(now) {
+			return
+		}
+	}
+	if s := g.bestSleeperLocked(admission.Want{}, now); s != nil && s.status.State == machine.Suspended {
+		g.wakeOneLocked(admission.Want{}, now)
+	}
 }
 
 // bestSleeperLocked prefers a suspended machine, which only needs resuming, and then

@@ -20,7 +20,7 @@ func Serving(machines []cluster.Listing) []cluster.Listing {
 func TemplateOf(machines []cluster.Listing) *machine.Spec {
 	rank := func(m cluster.Listing) int {
 		switch {
-		case m.Cordoned: // it may be a deploy's untested version
+		case m.Cordoned, m.Config.IsCover(): // it may have a version that a deploy is still testing
 			return 0
 		case m.OnDemand: // it is newer than the config that it copied
 			return 1

@@ -3,6 +3,7 @@ package routing
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -112,4 +113,29 @@ func (r *Route) Wake(ctx context.Context, wake BackgroundWake) *admission.Refusa
 	}
 	refusal, _ := errors.AsType[*admission.Refusal](err)
 	return refusal
+}
+
+// alertWarmStandbys has the warm standbys of the apps with requests on a silent host begin their
+// checks. If the host is then lost, those requests find the standbys promoted and running.
+func (r *Router) alertWarmStandbys(silent *Peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, route := range r.routes {
+		targets := route.plan.Load().targets
+		if !slices.ContainsFunc(targets, func(t *target) bool { return t.peer == silent && t.inFlight.Load() > 0 }) {
+			continue
+		}
+		for _, t := range targets {
+			if t.warmStandby && slices.Contains(t.primaryHosts, silent) {
+				r.tasks.Go(func() { route.alertStandby(t) })
+			}
+		}
+	}
+}
+
+func (r *Route) alertStandby(t *target) {
+	ctx, cancel := context.WithTimeout(r.router.ctx, gate.WakeTimeout)
+	defer cancel()
+	// A refusal only means that the standby's host still reaches the primary.
+	_ = r.wakeOn(ctx, t, BackgroundWake{App: r.app, Failover: true, Reason: "its primary's host went silent"})
 }

@@ -18,7 +18,9 @@ type candidate struct {
 	distance, roundTrip time.Duration
 	// wakeTime is how long the candidate should take to have a machine ready, if it has none.
 	wakeTime time.Duration
-	standing admission.Standing
+	// unmeasured is set if wakeTime lacks a boot, since no machine of the app has had one timed.
+	unmeasured bool
+	standing   admission.Standing
 	// load is this edge's requests at the host, as a share of the soft limits there.
 	load float64
 	// presumedBusy is set if the host only seems to be over its soft limits: from another
@@ -27,7 +29,7 @@ type candidate struct {
 	// underWay is set if a machine is already booting, or being placed.
 	underWay bool
 	down     bool
-	// failover is set if the host has the standby of a primary whose own host is down.
+	// failover is set if the host has a standby that is needed: see target.needsStandby.
 	failover bool
 }
 
@@ -66,6 +68,7 @@ func (s *Search) candidates(all []candidate, p *plan, now time.Time) []candidate
 			distance:      distance,
 			roundTrip:     knownOrZero(distance),
 			wakeTime:      p.placeTime + 2*knownOrZero(distance),
+			unmeasured:    !p.bootMeasured,
 		})
 	}
 	if s.budgetSpent {
@@ -82,12 +85,13 @@ func (s *Search) candidates(all []candidate, p *plan, now time.Time) []candidate
 func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 	inFlight := int(t.inFlight.Load())
 	c := candidate{
-		target:   t,
-		region:   t.region,
-		distance: time.Duration(t.region.distance.Load()),
-		wakeTime: t.wakeTime,
-		standing: t.standing,
-		load:     float64(inFlight) / float64(max(t.soft, 1)),
+		target:     t,
+		region:     t.region,
+		distance:   time.Duration(t.region.distance.Load()),
+		wakeTime:   t.wakeTime,
+		unmeasured: !p.bootMeasured && !t.resumes,
+		standing:   t.standing,
+		load:       float64(inFlight) / float64(max(t.soft, 1)),
 	}
 	if !t.readyBy.IsZero() {
 		// A boot that is overdue is expected to take as long again as it is late.
@@ -106,7 +110,7 @@ func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 		c.presumedBusy = false
 		c.underWay = answer.standing.Has(admission.Booting)
 	}
-	c.failover = !c.down && t.couldFailOver(now)
+	c.failover = !c.down && t.needsStandby(now)
 	wakeDenied := answer != nil && answer.asked.Has(admission.Wakeable)
 	if c.failover && !wakeDenied && !c.standing.Has(admission.BelowHardLimit|admission.Booting) {
 		c.standing |= admission.Wakeable

@@ -28,10 +28,12 @@ type choice struct {
 	maxHold time.Duration
 	// backgroundWake, if set, is woken or placed meanwhile, for the requests to come.
 	backgroundWake *candidate
+	// passedOver, if set, is in a nearer region, and would have taken too long.
+	passedOver *candidate
 }
 
 // choose is the edge's decision, and does no I/O. It takes the nearest region that can do
-// anything for the request. budget and patience are what is left of each. It reorders candidates.
+// anything for the request, unless the wait there is too long. budget and patience are what is left of each. It reorders candidates.
 func choose(candidates []candidate, budget, patience time.Duration) choice {
 	slices.SortStableFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.region.name, b.region.name))
@@ -97,26 +99,33 @@ func wakeRank(c *candidate, patience time.Duration) time.Duration {
 	return c.expected()
 }
 
-// compareWithFarther weighs a wait in the nearest region against what farther regions offer.
+// compareWithFarther weighs a wait in the nearest region against the quickest of the farther
+// candidates, whether that is running, asleep, a standby or yet to be placed.
 func compareWithFarther(near choice, farther []candidate, budget, patience time.Duration) choice {
-	var nearWake *candidate
-	if near.need == admission.NeedWake {
-		nearWake = near.to
+	far := quickestOf(farther, patience)
+	if far.to == nil {
+		return near
 	}
-	if running := best(farther, has(admission.BelowHardLimit), lessLoadedInRegion); running != nil {
-		// The near wait must leave time to go to the running machine after all.
-		allowed := min(running.roundTrip+patience, budget-running.roundTrip)
-		if near.to.expected() >= allowed {
-			return choice{to: running, need: admission.NeedRoom, backgroundWake: nearWake}
+	// allowed is the longest that the near wait may be. Once patience is spent, it is still no
+	// shorter than the far wake, so that a boot which is nearly over is not left for a new one.
+	allowed := max(far.expected()+patience, far.wakeTime())
+	if far.expected() <= budget {
+		leavesTimeForFar := budget - far.expected()
+		if near.to.expected() > budget || far.wakeTime() < leavesTimeForFar {
+			allowed = min(allowed, leavesTimeForFar)
 		}
+	} else if far.need.Waits() {
+		return near
+	}
+	if near.to.expected() < allowed {
 		near.maxHold = allowed - near.to.roundTrip
 		return near
 	}
-	quickest := best(farther, has(admission.Wakeable), func(a, b *candidate) bool { return a.expected() < b.expected() })
-	if near.to.expected() > budget && quickest != nil && quickest.expected() <= budget {
-		return choice{to: quickest, need: admission.NeedWake, backgroundWake: nearWake}
+	far.passedOver = near.to
+	if near.need == admission.NeedWake {
+		far.backgroundWake = near.to
 	}
-	return near
+	return far
 }
 
 // holdTime returns how long a request is held at its choice before it looks at the other
@@ -163,3 +172,24 @@ func best(candidates []candidate, qualifies func(*candidate) bool, better func(a
 	}
 	return found
 }
+
+// quickestOf returns the nearest running machine, unless a wake beats that by more than patience.
+func quickestOf(candidates []candidate, patience time.Duration) choice {
+	running := choice{to: best(candidates, has(admission.BelowHardLimit), lessLoadedInRegion), need: admission.NeedRoom}
+	measuredWake := func(c *candidate) bool { return c.standing.Has(admission.Wakeable) && !c.unmeasured && !c.unhealthy() }
+	wake := choice{to: best(candidates, measuredWake, func(a, b *candidate) bool { return a.expected() < b.expected() }), need: admission.NeedWake}
+	if running.to == nil || wake.to != nil && wake.expected()+max(patience, 0) < running.expected() {
+		return wake
+	}
+	return running
+}
+
+// wakeTime is how long the request would wait at its choice, and expected adds the way there.
+func (c choice) wakeTime() time.Duration {
+	if c.need.Waits() {
+		return c.to.wakeTime
+	}
+	return 0
+}
+
+func (c choice) expected() time.Duration { return c.to.roundTrip + c.wakeTime() }

@@ -1,8 +1,10 @@
 package routing
 
 import (
+	"fmt"
 	"time"
 
+	"rouse/internal/base/plaintext"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/wakeup/internal/admission"
@@ -22,8 +24,36 @@ func (r *Route) Explain() []cluster.Candidate {
 		explained[i] = c.explain(r.router.opts.Name)
 		explained[i].Chosen = c == chosen.to
 		explained[i].Background = c == chosen.backgroundWake
+		if explained[i].Chosen {
+			explained[i].Reason = chosen.reason(p.limits)
+		}
 	}
 	return explained
+}
+
+// reason puts a choice into words.
+func (c choice) reason(limits machine.Wake) string {
+	show := plaintext.Milliseconds
+	region := c.to.region.name
+	switch passed := c.passedOver; {
+	case passed != nil && passed.unhealthy():
+		return fmt.Sprintf("%s serves, since the machines in %s have been failing.", region, passed.region.name)
+	case passed != nil && passed.expected() > c.expected()+limits.Patience.Std():
+		return fmt.Sprintf("%s serves in %s, since %s would take %s, which is longer by more than patience.",
+			region, show(c.expected()), passed.region.name, show(passed.expected()))
+	case passed != nil:
+		return fmt.Sprintf("%s serves in %s, since waiting %s for %s would put the budget at risk.",
+			region, show(c.expected()), show(passed.expected()), passed.region.name)
+	case c.to.failover && c.need.Waits():
+		return fmt.Sprintf("The standby in %s serves, since its primary is lost or is still booting.", region)
+	case !c.need.Waits():
+		return fmt.Sprintf("%s is the nearest region that can serve, and has a machine running.", region)
+	case !c.to.standing.Has(admission.Wakeable | admission.Booting):
+		return "No machine has room, so the request waits in a queue."
+	case c.maxHold > 0:
+		return fmt.Sprintf("%s is the nearest, and no other region is quicker by more than patience. After %s the request would go elsewhere.", region, show(c.maxHold))
+	}
+	return fmt.Sprintf("%s is the nearest, and no other region is known to be quicker.", region)
 }
 
 func (c *candidate) explain(thisNode string) cluster.Candidate {

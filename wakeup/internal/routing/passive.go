@@ -39,7 +39,7 @@ func (r *Route) Unservable() *admission.Refusal {
 		if t.down(now) {
 			continue
 		}
-		if t.hasHealthy || t.couldFailOver(now) || p.config == nil {
+		if t.hasHealthy || t.needsStandby(now) || p.config == nil {
 			return nil
 		}
 		reachable = true

@@ -14,6 +14,7 @@ type Peer struct {
 	Name string
 	Addr netip.AddrPort
 
+	router    *Router
 	region    *region
 	health    health
 	roundTrip atomic.Int64
@@ -36,6 +37,13 @@ func (p *Peer) SetLost(lost bool) {
 		p.health.downUntil.Store(untilFurtherNotice)
 	} else {
 		p.health.downUntil.Store(0)
+	}
+}
+
+// Suspect is how the proxy's monitor says that the host has begun to miss heartbeats. It does not wait.
+func (p *Peer) Suspect() {
+	if p.router != nil {
+		p.router.tasks.Go(func() { p.router.alertWarmStandbys(p) })
 	}
 }
 

@@ -24,6 +24,8 @@ type plan struct {
 	config *machine.Config
 	// placeTime is how long a new machine is expected to take to be created and boot.
 	placeTime time.Duration
+	// bootMeasured is set once any machine of the app has had its boot timed.
+	bootMeasured bool
 	// onlyLocal is set if this node's gate is the only candidate.
 	onlyLocal bool
 }
@@ -34,6 +36,7 @@ func (r *Route) replanLocked() {
 	})
 	p := &plan{gate: r.gate, limits: machine.Wake{Budget: machine.Duration(admission.NoBudget)}.WithDefaults()}
 	typical := r.typicalTimingsLocked()
+	p.bootMeasured = typical.Boot > 0
 	remote := r.addTargetsLocked(p, typical)
 	if len(r.machines) > 0 {
 		p.config = exposedConfig(r.machines)
@@ -60,6 +63,7 @@ func (r *Route) addTargetsLocked(p *plan, typical machine.Timings) (remote []clu
 	}
 	for _, m := range r.machines {
 		m.Timings.Boot = cmp.Or(m.Timings.Boot, typical.Boot)
+		m.Timings.Resume = cmp.Or(m.Timings.Resume, typical.Resume)
 		t := r.targetForLocked(p, m.Host)
 		if t == nil {
 			continue
@@ -67,6 +71,8 @@ func (r *Route) addTargetsLocked(p *plan, typical machine.Timings) (remote []clu
 		t.add(&m)
 		if m.Config.IsStandby() {
 			t.primaryHosts = append(t.primaryHosts, r.primaryHostsLocked(&m)...)
+			t.warmStandby = t.warmStandby || m.Config.IsWarmStandby()
+			t.coversBoot = t.coversBoot || m.CoversBoot(r.machines)
 		} else if t.peer != nil && t.peer.health.alive && !m.Cordoned {
 			remote = append(remote, m)
 		}
@@ -77,7 +83,7 @@ func (r *Route) addTargetsLocked(p *plan, typical machine.Timings) (remote []clu
 // hasOtherCandidates is for a plan with a gate. A host with only sleeping standbys does not
 // count, since a request goes there only after this node's gate has refused it.
 func (p *plan) hasOtherCandidates() bool {
-	otherHost := func(t *target) bool { return t.machines > 0 || t.standing != admission.Waitable }
+	otherHost := func(t *target) bool { return t.machines > 0 || t.standing != admission.Waitable || t.coversBoot }
 	mayPlace := func(s site) bool { return s.machines < p.limits.MaxMachines && s.region.hosts.Load() > 0 }
 	return slices.ContainsFunc(p.targets[1:], otherHost) || slices.ContainsFunc(p.sites, mayPlace)
 }
@@ -113,11 +119,14 @@ func (r *Route) primaryHostsLocked(standby *cluster.Listing) (hosts []*Peer) {
 	return hosts
 }
 
-// typicalTimingsLocked returns timings from the app's other machines, for those that have none measured.
+// typicalTimingsLocked returns timings for the machines that have none measured. They are those
+// of the app's most recently updated machine that has, which is usually what the last deploy saw.
 func (r *Route) typicalTimingsLocked() (typical machine.Timings) {
-	for _, m := range r.machines {
-		typical.Create = cmp.Or(m.Timings.Create, typical.Create)
-		typical.Boot = cmp.Or(m.Timings.Boot, typical.Boot)
+	newestFirst := slices.SortedFunc(slices.Values(r.machines), func(a, b cluster.Listing) int { return b.UpdatedAt.Compare(a.UpdatedAt) })
+	for _, m := range newestFirst {
+		typical.Create = cmp.Or(typical.Create, m.Timings.Create)
+		typical.Boot = cmp.Or(typical.Boot, m.Timings.Boot)
+		typical.Resume = cmp.Or(typical.Resume, m.Timings.Resume)
 	}
 	return typical
 }

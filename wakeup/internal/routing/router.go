@@ -139,7 +139,7 @@ func (r *Router) SetPeers(nodes []cluster.Member) {
 		default:
 			p = &Peer{
 				Name: node.Name, Addr: node.PrivateAddr(), region: r.regionLocked(node.Region),
-				health: health{alive: node.Alive},
+				health: health{alive: node.Alive}, router: r,
 			}
 			changed[node.Name] = true
 			p.ctx, p.cancel = context.WithCancel(context.Background())

@@ -37,6 +37,11 @@ type target struct {
 	// primaryHosts has the hosts of the primaries whose standbys are here. A nil entry
 	// stands for a standby whose primary no longer exists.
 	primaryHosts []*Peer
+	// warmStandby is set if one of those standbys is warm, and coversBoot if that one could
+	// serve now while its primaries boot.
+	warmStandby, coversBoot bool
+	// resumes is set if one of the machines is suspended.
+	resumes bool
 	// soft is the sum of the ready machines' soft limits.
 	soft int
 	// wakeTime is that of the quickest machine to wake.
@@ -65,11 +70,6 @@ func (u *hostUsage) correct(standing admission.Standing, now time.Time) {
 
 func (t *target) down(now time.Time) bool { return t.peer != nil && t.peer.health.down(now) }
 
-// couldFailOver reports whether the host has a standby whose primary is down or gone.
-func (t *target) couldFailOver(now time.Time) bool {
-	return slices.ContainsFunc(t.primaryHosts, func(host *Peer) bool { return host == nil || host.health.down(now) })
-}
-
 // add counts one of the host's machines into the target.
 func (t *target) add(m *cluster.Listing) {
 	service := m.Config.Service()
@@ -84,6 +84,7 @@ func (t *target) add(m *cluster.Listing) {
 	if !standby && !m.Unhealthy && (!m.State.Asleep() || service.Autostarts()) {
 		t.hasHealthy = true
 	}
+	t.resumes = t.resumes || m.State == machine.Suspended
 	wakeTime := m.WakeTime()
 	if m.Unhealthy {
 		wakeTime = unhealthyWakeTime
@@ -127,4 +128,10 @@ func availabilityOf(m *cluster.Listing) admission.Availability {
 		return admission.ShuttingDown
 	}
 	return admission.Unavailable
+}
+
+// needsStandby reports whether the host has a standby whose primary is down or gone, or a warm
+// standby whose primaries are booting.
+func (t *target) needsStandby(now time.Time) bool {
+	return t.coversBoot || slices.ContainsFunc(t.primaryHosts, func(host *Peer) bool { return host == nil || host.health.down(now) })
 }

@@ -26,6 +26,8 @@ type Behavior struct {
 	Handler http.Handler
 	// Output is written to the machine's log when the run begins.
 	Output []string
+	// BootTime is how long the run answers every request with 503, so that it fails an HTTP check.
+	BootTime time.Duration
 	// NeverListen makes the run refuse every connection.
 	NeverListen bool
 	// ExitAtOnce ends the run with ExitCode as soon as it has begun.
@@ -71,6 +73,14 @@ func (d *Driver) KillAll() {
 	for _, run := range d.latest {
 		run.end(killed)
 	}
+}
+
+// Reboot ends every run and forgets it, as a restart of the server would.
+func (d *Driver) Reboot() {
+	d.KillAll()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	clear(d.latest)
 }
 
 // PinImage stands in for a registry: it adds a digest that follows from the image's name.
@@ -125,7 +135,7 @@ func (d *Driver) Adopt(_ context.Context, m driver.Machine, number uint64) (driv
 	run := d.find(m, number)
 	if run == nil {
 		run = newInstance(m, number, Behavior{})
-		run.end(machine.Exit{Code: -1, Error: "its server restarted"})
+		run.end(machine.Exit{Code: -1, Error: "its server restarted", Interrupted: true})
 	}
 	return run, nil
 }

@@ -80,9 +80,14 @@ func (i *instance) listen(id string, env []string) error {
 	i.server.Protocols = new(http.Protocols)
 	i.server.Protocols.SetHTTP1(true)
 	i.server.Protocols.SetUnencryptedHTTP2(true)
+	bootedAt := time.Now().Add(i.behavior.BootTime)
 	i.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !i.awaitResume() {
 			panic(http.ErrAbortHandler)
+		}
+		if time.Now().Before(bootedAt) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
 		}
 		handler.ServeHTTP(w, r)
 	})

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,11 +18,11 @@ const reapTimeout = 10 * time.Second
 // processTree is the Workload of the process driver: all of the supervisor's descendants.
 type processTree struct {
 	WorkloadConfig
-	port       int
-	portErr    error
-	output     *Output
-	mainPID    int
-	mainReaped atomic.Bool
+	port      int
+	portErr   error
+	output    *Output
+	mainPID   int
+	signaller proctree.Signaller
 }
 
 // newProcessTree allocates the port while the supervisor is still a spare. Prepare reports a failure.
@@ -62,7 +61,7 @@ func (t *processTree) Wait() Outcome {
 		if reapedOrphan || errors.Is(err, syscall.EINTR) {
 			continue
 		}
-		t.mainReaped.Store(true)
+		t.signaller.AwaitWrapped()
 		if err != nil {
 			return Outcome{Exit: Failure("its exit status was lost: " + err.Error())}
 		}
@@ -86,9 +85,7 @@ func killAndReapDescendants() {
 
 func (t *processTree) Signal(signal syscall.Signal) {
 	t.thaw()
-	if !t.mainReaped.Load() {
-		_ = syscall.Kill(t.mainPID, signal) // the process may just have exited
-	}
+	t.signaller.Signal(t.mainPID, signal)
 }
 
 func (t *processTree) Kill()  { proctree.Kill(os.Getpid()) }

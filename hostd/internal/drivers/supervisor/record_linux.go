@@ -80,7 +80,9 @@ func recoverOutcome(dir string, run uint64) (exit machine.Exit, snapshotted bool
 		proctree.KillOrphans(begun.PID, begun.Marker)
 		return Failure("its supervisor was killed"), false
 	}
-	return Failure("its server restarted"), false
+	exit = Failure("its server restarted")
+	exit.Interrupted = true
+	return exit, false
 }
 
 var errLocked = errors.New("another supervisor has locked the machine")

@@ -16,14 +16,16 @@ import (
 	"github.com/moby/sys/user"
 
 	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/sys/proctree"
 )
 
 // process is the app's main process.
 type process struct {
 	guest.App
-	user *user.ExecUser
-	path string
-	pid  int
+	user      *user.ExecUser
+	path      string
+	pid       int
+	signaller proctree.Signaller
 }
 
 // prepare writes the app's files and finds its user and program. It runs inside the image, where no link can lead to the host's files.
@@ -130,14 +132,15 @@ func explainExec(name, path string, err error) error {
 
 func (p *process) signal(number []byte) {
 	if len(number) == 1 {
-		_ = syscall.Kill(p.pid, syscall.Signal(number[0])) // it may just have exited
+		p.signaller.Signal(p.pid, syscall.Signal(number[0]))
 	}
 }
 
-// wait reaps orphans until the main process has exited.
+// wait reaps orphans until the main process has exited, and whatever was signalled in its place.
 func (p *process) wait() (status syscall.WaitStatus) {
 	for {
 		if pid, err := syscall.Wait4(-1, &status, 0, nil); pid == p.pid || errors.Is(err, syscall.ECHILD) {
+			p.signaller.AwaitWrapped()
 			return status
 		}
 	}
