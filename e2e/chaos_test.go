@@ -22,12 +22,12 @@ func TestAShortBadDayBreaksNoPromise(t *testing.T) {
 	})
 }
 
+// The runs take turns, since several at once would make each other's requests overdue.
 func TestChaosFindsEachKindOfBug(t *testing.T) {
 	LongOnly(t)
 	Root(t)
 	for _, bug := range plantedBugs {
 		t.Run(bug.key, func(t *testing.T) {
-			t.Parallel()
 			dir := t.TempDir()
 			broken := filepath.Join(dir, "rouse")
 			run(t, 0, exec.Command("go", "build", "-overlay", bug.overlay(t), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
@@ -50,7 +50,7 @@ type plantedBug struct{ key, file, right, wrong, flags string }
 
 var plantedBugs = []plantedBug{
 	{"lost_changes", "hostd/progress.go", "if m.spec != m.journaledSpec {", "if m.journaledSpec == nil {", ""},
-	{"duplicated", "proxy/retry.go", "return x.req.Repeatable() &&", "return x.body == nil &&", "--posts 100 --rate 300"},
+	{"duplicated", "proxy/internal/message/message.go", "return r.Body == nil && (", "return r.Body == nil && (true || ", "--faults 25 --posts 100 --budget 20s"},
 	{"overdue", "internal/model/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 100ms"},
 	{"overcommitted", "hostd/internal/capacity/capacity.go", "free := p.total.Minus(p.used)", "free := p.total", ""},
 	{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},

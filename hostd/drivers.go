@@ -22,6 +22,8 @@ type Sandboxes struct {
 	Accel string
 	// SnapshotMBps, if set, caps how fast each VM's memory is written out.
 	SnapshotMBps int
+	// NoTemplates makes every VM boot, and start from no template.
+	NoTemplates bool
 }
 
 // drivers is what runs a host's machines.

@@ -63,7 +63,7 @@ func (s Sandboxes) resolvers() []netip.Addr {
 }
 
 func (s Sandboxes) vmOptions(logger *slog.Logger) microvm.Options {
-	return microvm.Options{Kernel: s.Kernel, Accel: s.Accel, SnapshotMBps: s.SnapshotMBps, Logger: logger}
+	return microvm.Options{Kernel: s.Kernel, Accel: s.Accel, SnapshotMBps: s.SnapshotMBps, NoTemplates: s.NoTemplates, Logger: logger}
 }
 
 // openDrivers leaves what it opened in h.drivers, for Close, even if it fails.

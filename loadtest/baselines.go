@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -81,7 +82,7 @@ func execExample(ctx context.Context, executable string) (kill func(), err error
 // the VMM's command line and files as an operator would.
 func timeBareRestore(ctx context.Context, h *harness.Harness, app harness.App) (time.Duration, error) {
 	m := app.Machine
-	vm := baseline.VM{Tap: "r" + m.ID, Args: findVMMArgs(m.ID)}
+	vm := baseline.VM{Tap: "r" + m.ID, Args: findVMMArgs(ctx, m.ID)}
 	if err := h.Act(ctx, app, client.Suspend); err != nil {
 		return 0, err
 	}
@@ -98,14 +99,32 @@ func timeBareRestore(ctx context.Context, h *harness.Harness, app harness.App) (
 	return vm.Restore(ctx, filepath.Join(h.Dir, "bare"), settleTime(h), request)
 }
 
-// findVMMArgs returns the command line of the process in a machine's cgroup, or nil.
-func findVMMArgs(machineID string) (args []string) {
+// findVMMArgs returns the command line with which a machine's VMM would restore its next snapshot, or nil.
+func findVMMArgs(ctx context.Context, machineID string) []string {
+	var line []byte
+	// A VMM joins its cgroup a moment after its guest has started.
+	_ = harness.Retry(ctx, func() (err error) {
+		line, err = os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", findVMM(machineID)))
+		return err
+	})
+	if len(line) == 0 {
+		return nil
+	}
+	text := strings.TrimSuffix(string(line), "\x00")
+	// A clone of a template is saved to a file of its own, with only its devices in the state.
+	if before, after, isClone := strings.Cut(text, "=template,share=off"); isClone {
+		text = before + "=memory,share=on" + after + "\x00-global\x00migration.send-configuration=off"
+	}
+	return strings.Split(text, "\x00")
+}
+
+// findVMM returns the process in a machine's cgroup, or zero.
+func findVMM(machineID string) (pid int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cgroup")
 	for _, path := range paths {
 		if cgroups, _ := os.ReadFile(path); strings.Contains(string(cgroups), "rouse-"+machineID) {
-			line, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cmdline"))
-			args = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+			pid, _ = strconv.Atoi(filepath.Base(filepath.Dir(path)))
 		}
 	}
-	return args
+	return pid
 }

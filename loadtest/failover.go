@@ -72,8 +72,9 @@ func runFailover(ctx context.Context, h *harness.Harness, o Options) error {
 	})
 }
 
-func deployWithStandby(ctx context.Context, h *harness.Harness) (app harness.App, standby api.Machine, err error) {
+func deployWithStandby(ctx context.Context, h *harness.Harness, warm bool) (app harness.App, standby api.Machine, err error) {
 	config := h.AppConfig()
+	config.Wake.WarmStandby = warm
 	config.Wake.Standby = nil
 	app, err = h.Deploy(ctx, config)
 	if err != nil {
@@ -88,7 +89,7 @@ func deployWithStandby(ctx context.Context, h *harness.Harness) (app harness.App
 
 // timeFailover deploys a new app each time, since a standby waits longer before each demotion.
 func timeFailover(ctx context.Context, h *harness.Harness, traffic *harness.Traffic, fault hostFault) (time.Duration, error) {
-	app, standby, err := deployWithStandby(ctx, h)
+	app, standby, err := deployWithStandby(ctx, h, false)
 	if err != nil {
 		return 0, err
 	}
@@ -122,7 +123,7 @@ func timeFailover(ctx context.Context, h *harness.Harness, traffic *harness.Traf
 // observeFailover is the scenario for a remote cluster, whose operator takes the host down.
 func observeFailover(ctx context.Context, h *harness.Harness, o Options) error {
 	h.Summarizef("%d requests a second for %s to an app with a standby, and no fault of the tool's", o.Rate, o.Duration)
-	app, standby, err := deployWithStandby(ctx, h)
+	app, standby, err := deployWithStandby(ctx, h, false)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func always(Options) bool { return true }
 func Scenarios() []Scenario {
 	return []Scenario{
 		warmScenario, coldScenario, herdScenario, churnScenario, regionsScenario,
-		placementScenario, failoverScenario, deployScenario, soakScenario, chaosScenario,
+		slowScenario, placementScenario, failoverScenario, deployScenario, soakScenario, chaosScenario,
 		raceScenario, stampedeScenario, sleepersScenario, gossipScenario, stormScenario,
 	}
 }

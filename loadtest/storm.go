@@ -15,7 +15,7 @@ import (
 )
 
 // stormScenario counts false failovers. It overloads the cores and drops packets between nodes,
-// but no host dies, so the app's standby should never start.
+// but no host dies, so the app's standby should never be promoted. The standby is warm, which is the quickest to take over.
 var stormScenario = Scenario{
 	Name:           "storm",
 	Summary:        "Count false failovers under busy cores and packet loss (needs nft)",
@@ -32,7 +32,7 @@ func runStorm(ctx context.Context, h *harness.Harness, o Options) error {
 	if err := h.StartCluster(ctx, 2); err != nil {
 		return err
 	}
-	app, standby, err := deployWithStandby(ctx, h)
+	app, standby, err := deployWithStandby(ctx, h, true)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,12 @@ func runStorm(ctx context.Context, h *harness.Harness, o Options) error {
 	}
 	starts, err := h.CountStarts(ctx, app.Name, standby.ID)
 	suspicions := strings.Count(h.FirstNode().Log(), "missed its heartbeats")
-	h.Report.Add("false_failovers", "starts of the standby", float64(starts), report.Count)
+	promotions := 0
+	for _, n := range h.Cluster.Nodes {
+		promotions += strings.Count(n.Log(), "a standby is promoted")
+	}
+	h.Report.Add("false_failovers", "promotions of the standby", float64(promotions), report.Count)
+	h.Report.Add("resumes", "times that it was resumed in case", float64(max(starts-1, 0)), report.Count)
 	h.Report.Add("suspicions", "times that the edge missed a host's heartbeats", float64(suspicions), report.Count)
 	return err
 }

@@ -63,6 +63,8 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	sandbox.add(flags, &config.Sandboxes)
 	flags.StringVar(&sandbox.subnet, "subnet", "", "the addresses of containers and VMs (default: a free one from 10.200.0.0/16 on)")
 	flags.StringVar(&config.Sandboxes.Accel, "accel", config.Sandboxes.Accel, "how qemu runs guests: kvm, tcg (emulated), or auto, which tries a boot with KVM")
+	flags.BoolVar(&config.Sandboxes.NoTemplates, "no-vm-templates", false, "boot every VM, and start none from a snapshot of a booted kernel or a ready app")
+	flags.StringVar(&config.SuspendVMs, "suspend-vms", config.SuspendVMs, "when the node's exit suspends running VMs: always, never, or auto, which is when systemd is shutting the server down")
 	flags.IntVar(&config.Sandboxes.SnapshotMBps, "snapshot-mb-per-second", 0, "caps how fast each VM's memory is written out at a suspend (default: no cap)")
 	flags.StringSliceVar(&config.Roles, "roles", config.Roles, "edge takes visitors' requests, and host runs machines")
 	flags.IntVar(&config.MemoryMB, "memory-mb", config.MemoryMB, "the memory that this host's machines may hold")

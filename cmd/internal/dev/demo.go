@@ -29,8 +29,9 @@ type scene struct {
 // it over with real requests. It fails if a response does not show what the story says.
 func Demo(ctx context.Context, opts Options) (err error) {
 	allowed := opts.Regions[:min(len(opts.Regions), 2)]
-	opts.logLevel = slog.LevelError // the demo loses a host on purpose, which would log warnings
-	s, err := open(ctx, opts, exampleSettings(500*time.Millisecond, 2*time.Second, allowed))
+	const patient = "\npatience = '10s'" // so that even on a busy computer each request stays where the story says
+	opts.logLevel = slog.LevelError      // the demo loses a host on purpose, which would log warnings
+	s, err := open(ctx, opts, exampleSettings(500*time.Millisecond, 2*time.Second, allowed)+patient)
 	if err != nil {
 		return err
 	}
@@ -53,13 +54,16 @@ func Demo(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 	}
+	if err := s.playSlowApp(ctx); err != nil {
+		return err
+	}
 	return s.loseHost(ctx)
 }
 
 // loseHost cuts off the first machine's host, checks that the standby serves, and reconnects the host.
 func (s *devCluster) loseHost(ctx context.Context) error {
 	// A machine that ran in another region would take the request sooner.
-	if err := s.awaitSleep(ctx, 0, 2, machine.Stopped); err != nil {
+	if err := s.awaitView(ctx, 0, "SELECT count(*) = 2 FROM machines WHERE NOT standby AND state = 'stopped' AND app = '"+appName+"'"); err != nil {
 		return err
 	}
 	machines, err := s.client.Machines(ctx, appName)
@@ -72,10 +76,10 @@ func (s *devCluster) loseHost(ctx context.Context) error {
 	if primary.Host != lost.config.Name || !standby.Config.IsStandby() {
 		return fmt.Errorf("the example should be on %s, with a standby", lost.config.Name)
 	}
-	fmt.Fprintf(s.opts.Out, "\nHost %s, which has machine %s, goes dead without a word. The standby on %s serves the next request:\n",
+	fmt.Fprintf(s.opts.Out, "\nHost %s, which has the first app's machine %s, goes dead without a word. The standby on %s serves the next request:\n",
 		primary.Host, primary.ID, standby.Host)
 	s.connect(lost, false)
-	answer, err := s.visit(ctx, 0)
+	answer, err := s.visit(ctx, appName, 0)
 	s.connect(lost, true)
 	if err == nil && !strings.Contains(answer.Body, standby.ID) {
 		err = errors.New("the response should have come from the standby")
@@ -83,9 +87,9 @@ func (s *devCluster) loseHost(ctx context.Context) error {
 	return err
 }
 
-func (s *devCluster) visit(ctx context.Context, region int) (visitor.Answer, error) {
+func (s *devCluster) visit(ctx context.Context, app string, region int) (visitor.Answer, error) {
 	s.visitedAt = time.Now()
-	answer, err := visitor.Get(ctx, s.edge(region).HTTPAddr(), appName+".localhost", "/")
+	answer, err := visitor.Get(ctx, s.edge(region).HTTPAddr(), app+".localhost", "/")
 	if err == nil {
 		fmt.Fprintf(s.opts.Out, "  200 OK in %s  Server-Timing: %s\n  %s", plaintext.Milliseconds(answer.Took), answer.Timing, answer.Body)
 	}
@@ -97,7 +101,7 @@ func (s *devCluster) play(ctx context.Context, scene scene) error {
 		return err
 	}
 	fmt.Fprintf(s.opts.Out, "\n%s\n", scene.story)
-	answer, err := s.visit(ctx, scene.from)
+	answer, err := s.visit(ctx, appName, scene.from)
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,8 @@ type Config struct {
 
 	Roles, Drivers []string
 	Sandboxes      hostd.Sandboxes
+	// SuspendVMs says when Shutdown suspends the VMs that run: "auto", "always" or "never".
+	SuspendVMs string
 	// MemoryMB and CPUs are what a host's machines may take.
 	MemoryMB, CPUs int
 	Labels         map[string]string
@@ -64,6 +66,7 @@ func DefaultConfig() Config {
 		Region:         "local",
 		Drivers:        []string{string(machine.Process)},
 		Sandboxes:      hostd.Sandboxes{Accel: "auto"},
+		SuspendVMs:     "auto",
 		HTTP:           ":8080",
 		API:            DefaultAPI,
 		Domain:         "localhost",

@@ -231,7 +231,7 @@ func (n *Node) Withdraw() {
 	}
 }
 
-// Shutdown lets requests finish until ctx ends, and leaves machines as they are.
+// Shutdown lets requests finish until ctx ends. It leaves machines as they are, unless the server is stopping too.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.fleet.Leave()
 	n.endAPIRequests() // ends waits and log streams; operations go on
@@ -244,6 +244,7 @@ func (n *Node) Shutdown(ctx context.Context) error {
 		n.config.Logger.Warn("connections that were still open were cut off")
 	}
 	n.apiServing.Wait()
+	n.suspendVMsIfServerStops()
 	return n.release()
 }
 

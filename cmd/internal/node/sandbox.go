@@ -1,10 +1,14 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"slices"
+	"strings"
+	"time"
 
 	"rouse/hostd"
 	"rouse/internal/model/cluster"
@@ -37,6 +41,8 @@ func (c *Config) validateSandboxes() error {
 		return errors.New("--dns takes IPv4 addresses that a machine can reach, so none on loopback")
 	case !slices.Contains([]string{"auto", "kvm", "tcg"}, s.Accel):
 		return fmt.Errorf("--accel is %q: use auto, kvm or tcg", s.Accel)
+	case !slices.Contains([]string{"auto", "always", "never"}, c.SuspendVMs):
+		return fmt.Errorf("--suspend-vms is %q: use auto, always or never", c.SuspendVMs)
 	case s.SnapshotMBps < 0:
 		return errors.New("--snapshot-mb-per-second cannot be negative")
 	}
@@ -52,6 +58,28 @@ func (n *Node) sandboxes() hostd.Sandboxes {
 	s := n.config.Sandboxes
 	s.Visitors = n.visitorAddrs()
 	return s
+}
+
+// suspendVMsTimeout is within the unit's TimeoutStopSec, together with the default --shutdown-timeout.
+const suspendVMsTimeout = 80 * time.Second
+
+// suspendVMsIfServerStops saves the running VMs, so that a restart of the server costs them no boot.
+func (n *Node) suspendVMsIfServerStops() {
+	ctx, cancel := context.WithTimeout(context.Background(), suspendVMsTimeout)
+	defer cancel()
+	when := n.config.SuspendVMs
+	if !slices.ContainsFunc(n.self.Drivers, machine.Driver.IsVM) || when == "never" || when == "auto" && !serverIsStopping(ctx) {
+		return
+	}
+	n.config.Logger.Info("suspending the VMs that run")
+	if err := n.fleet.Host.SuspendVMs(ctx); err != nil {
+		n.config.Logger.Warn("some VMs were not suspended, and will boot afresh", "error", err)
+	}
+}
+
+func serverIsStopping(ctx context.Context) bool {
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it fails in every state but "running"
+	return strings.TrimSpace(string(state)) == "stopping"
 }
 
 // closeClusterPorts keeps this host's machines from reaching any node's cluster ports.

@@ -144,3 +144,10 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return tasks.Pause(ctx, d)
 }
+
+// AwaitPass runs a check as during a boot, and reports whether it has passed before ctx ended.
+func AwaitPass(ctx context.Context, addr string, check Check) bool {
+	p := prober{addr: addr, check: check, report: func(machine.CheckResult) {}}
+	new(Watcher).probeDuringBoot(ctx, &p)
+	return p.passing()
+}

@@ -27,7 +27,7 @@ func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(to))
+	return SyncDir(filepath.Dir(to))
 }
 
 // Mkdir makes sure that a directory, and the list of what is in it, are on disk.
@@ -35,10 +35,11 @@ func Mkdir(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return errors.Join(syncDir(path), syncDir(filepath.Dir(path)))
+	return errors.Join(SyncDir(path), SyncDir(filepath.Dir(path)))
 }
 
-func syncDir(path string) error {
+// SyncDir puts the list of what is in a directory on disk, so that a removal from it lasts.
+func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err

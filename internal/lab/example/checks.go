@@ -20,7 +20,7 @@ func serveCheck(ctx *fasthttp.RequestCtx) {
 		ctx.Error(err.Error(), fasthttp.StatusBadRequest)
 		return
 	}
-	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, sum.Sum32(), os.Getenv("FLY_MACHINE_ID"))
+	fmt.Fprintf(ctx, "%s %s %d %s", os.Getenv("FLY_APP_NAME"), id, sum.Sum32(), machineID())
 	if !ctx.IsPost() {
 		return
 	}

@@ -44,6 +44,18 @@ const (
 // BootDelay names a variable that makes the app wait before it listens.
 const BootDelay = "BOOT_DELAY"
 
+// ListenOn names a variable with the address to listen at, for an app that does not know its machine's.
+const ListenOn = "LISTEN_ON"
+
+// machineID falls back on the host name, since an app that starts from a template has no FLY_MACHINE_ID.
+func machineID() string {
+	if id := os.Getenv("FLY_MACHINE_ID"); id != "" || os.Getenv(ListenOn) == "" {
+		return id
+	}
+	name, _ := os.Hostname()
+	return name
+}
+
 // Serve answers on PORT until the process is ended.
 func Serve() error {
 	port := os.Getenv("PORT")
@@ -53,7 +65,7 @@ func Serve() error {
 	if delay, err := time.ParseDuration(os.Getenv(BootDelay)); err == nil {
 		time.Sleep(delay)
 	}
-	listener, err := net.Listen("tcp4", cmp.Or(os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1")+":"+port)
+	listener, err := net.Listen("tcp4", cmp.Or(os.Getenv(ListenOn), os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1")+":"+port)
 	if err != nil {
 		return err
 	}
@@ -80,7 +92,7 @@ func Serve() error {
 			n := visits.Add(1)
 			fmt.Println("visit", n)
 			fmt.Fprintf(ctx, "Hello from machine %s in %s. This is visit %d since it booted.\n",
-				os.Getenv("FLY_MACHINE_ID"), os.Getenv("FLY_REGION"), n)
+				machineID(), os.Getenv("FLY_REGION"), n)
 		default:
 			ctx.NotFound()
 		}

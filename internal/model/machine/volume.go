@@ -68,6 +68,8 @@ func (c *Config) validateMounts() error {
 	switch {
 	case len(c.Mounts) > 1:
 		return fmt.Errorf("the machine has %d mounts: it can have one", len(c.Mounts))
+	case c.Wake.Template:
+		return errors.New("a machine with a volume cannot start from a template, which would hold another volume's data: remove template from [wake]")
 	case c.IsStandby():
 		return errors.New("a standby cannot have a volume, since it would not have its primary's data")
 	case !path.IsAbs(at) || strings.Contains(at, "\x00"):

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -45,4 +46,27 @@ func Peak(pid int, act func() error) (peak int, err error) {
 	close(done)
 	err = errors.Join(err, sampler.Wait())
 	return peak, err
+}
+
+// VMM is the bytes that a VMM has in memory. A page that several processes share counts in equal parts for each.
+type VMM struct{ Guest, All float64 }
+
+// OfVMM measures the process of a VM with the given size.
+func OfVMM(pid, guestMB int) (v VMM, err error) {
+	smaps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	sizeKB := 0
+	for line := range strings.Lines(string(smaps)) {
+		var kb float64
+		if _, err := fmt.Sscanf(line, "Size: %d", &sizeKB); err == nil {
+			continue
+		}
+		if _, err := fmt.Sscanf(line, "Pss: %f", &kb); err != nil {
+			continue
+		}
+		v.All += kb * 1024
+		if sizeKB == guestMB*1024 {
+			v.Guest += kb * 1024
+		}
+	}
+	return v, err
 }

@@ -28,17 +28,24 @@ const (
 	ContainerFD = 3
 	// Listening is the line that a VM's init prints on the console once it listens.
 	Listening = "rouse-init: listening"
+	// Awaiting is the line that a VM's init prints when it may be saved as a template. It then
+	// reads an Identity from the console.
+	Awaiting = "rouse-init: awaiting an identity"
+	// IdentityPath is where an app that starts from a template finds its machine's variables.
+	IdentityPath = "/.rouse/identity"
 	// TokenSize is the length of the secret that opens each connection to a VM's init.
 	TokenSize = 16
 )
 
-// A VM's init finds these on its kernel's command line. Without IPVariable it only
+// A VM's init finds these on its kernel's command line. With none of them it only
 // prints Listening, to show that a guest boots.
 const (
 	IPVariable      = "ROUSE_IP"
 	GatewayVariable = "ROUSE_GATEWAY"
 	// TokenVariable holds the token's SHA-256, since any user can read a command line.
 	TokenVariable = "ROUSE_TOKEN_SUM"
+	// TemplateVariable stands in place of the others in a guest that is to become a template.
+	TemplateVariable = "ROUSE_TEMPLATE"
 )
 
 // ModuleDir holds the kernel modules of a VM's initramfs, in the order of their loading.
@@ -65,6 +72,11 @@ const (
 	Signal Kind = 'k' // a signal's number
 	Sync   Kind = 'y' // answered by Synced, once the disks have all that was written
 	Detach Kind = 'd' // answered by the end of the connection
+	// Freeze stops the app for a template. It is answered by Frozen or StartFailed. After the
+	// Detach that follows Frozen, the init prints Awaiting.
+	Freeze Kind = 'f'
+	// Clone gives the app an App's Hostname and Files, and lets it run on. It is answered by Started or StartFailed.
+	Clone Kind = 'c'
 )
 
 // From the init.
@@ -75,6 +87,7 @@ const (
 	Stdout      Kind = '1'
 	Stderr      Kind = '2'
 	Synced      Kind = 'Y'
+	Frozen      Kind = 'F'
 	Exited      Kind = 'X' // an Exit
 )
 
@@ -140,4 +153,26 @@ func Receive(r io.Reader) (Kind, []byte, error) {
 // EncodeHello returns the payload of a Hello.
 func EncodeHello(token []byte, now time.Time) []byte {
 	return binary.BigEndian.AppendUint64(token[:TokenSize:TokenSize], uint64(now.UnixNano()))
+}
+
+// Identity is what makes a clone of a template one machine. It travels on the console, since
+// the clone has no address yet.
+type Identity struct {
+	IP, Gateway string
+	// TokenSum is as in TokenVariable, and Seed reseeds the kernel's random generator.
+	TokenSum string
+	Seed     []byte
+}
+
+const identityFormat = "%s %s %s %x\n"
+
+// Line returns the identity as the init reads it.
+func (i Identity) Line() string {
+	return fmt.Sprintf(identityFormat, i.IP, i.Gateway, i.TokenSum, i.Seed)
+}
+
+// ParseIdentity undoes Line.
+func ParseIdentity(line string) (i Identity, err error) {
+	_, err = fmt.Sscanf(line, identityFormat, &i.IP, &i.Gateway, &i.TokenSum, &i.Seed)
+	return i, err
 }

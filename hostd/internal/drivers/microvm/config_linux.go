@@ -29,7 +29,9 @@ type Options struct {
 	Accel string
 	// SnapshotMBps caps how fast a VM's memory is written out. Zero is no cap.
 	SnapshotMBps int
-	Logger       *slog.Logger
+	// NoTemplates makes every VM boot its kernel and its app.
+	NoTemplates bool
+	Logger      *slog.Logger
 }
 
 // vmmConfig is what all of a driver's VMs share. Its field names are stored, as part of runSpec.
@@ -149,7 +151,7 @@ func (s vmmConfig) tryKVM(ctx context.Context, dir string) error {
 	defer p.end()
 	err := p.linkFiles(nil)
 	if err == nil {
-		err = p.boot(ctx, func(string) {})
+		err = p.boot(ctx, func(string) {}, p.listening)
 	}
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("/dev/kvm opens, but no guest booted within %s", kvmTrialTimeout)

@@ -3,15 +3,19 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
 	"time"
 
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/internal/base/durable"
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
@@ -28,6 +32,9 @@ type Driver struct {
 	*sandbox.Host
 	setup      vmmConfig
 	suspending chan struct{} // holds a token for each suspend that is under way
+	// templates is nil if the operator has turned them off.
+	templates *templates
+	tasks     *tasks.Group
 }
 
 // New prepares the kernel, and for QEMU finds out whether KVM works.
@@ -46,7 +53,18 @@ func New(ctx context.Context, host *sandbox.Host, vmm machine.Driver, opts Optio
 			opts.Logger.Warn("VMs are emulated, which is slow and no barrier to hostile code", "reason", err)
 		}
 	}
-	return &Driver{host, s, make(chan struct{}, suspendsAtOnce)}, nil
+	d := &Driver{Host: host, setup: s, suspending: make(chan struct{}, suspendsAtOnce)}
+	if !opts.NoTemplates {
+		if d.templates, err = newTemplates(host.Dir, s); err != nil {
+			return nil, err
+		}
+	}
+	var untilClosed context.Context
+	d.tasks, untilClosed = tasks.NewGroup()
+	if d.templates != nil {
+		d.tasks.Go(func() { d.templates.collectUntil(untilClosed) })
+	}
+	return d, nil
 }
 
 // Accept implements driver.Driver.
@@ -67,7 +85,15 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 	if _, err := d.Images.Disk(ctx, m.Config.Image); err != nil {
 		return err
 	}
-	return sandbox.MakeScratch(ctx, m)
+	if err := sandbox.MakeScratch(ctx, m); err != nil || !wantsAppTemplate(&m.Config) {
+		return err
+	}
+	scratch, err := os.Open(sandbox.ScratchPath(m))
+	if err != nil {
+		return err
+	}
+	defer scratch.Close()
+	return cmp.Or(os.RemoveAll(blankScratchPath(m)), copyToNewFile(blankScratchPath(m), scratch), durable.SyncDir(m.VersionDir()))
 }
 
 // launch starts a supervisor that boots the VM, or with resume restores it from its snapshot.
@@ -85,6 +111,9 @@ func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resum
 	if !resume {
 		p.App, appErr = d.App(m)
 		p.Image, imageErr = d.Images.Disk(ctx, m.Config.Image)
+	}
+	if !resume && d.templates != nil && appErr == nil {
+		p.Templates = d.templates.specFor(m, p.App, p.Image)
 	}
 	details, err := json.Marshal(p)
 	if err := errors.Join(appErr, imageErr, err); err != nil {
@@ -121,8 +150,8 @@ func (d *Driver) Adopt(ctx context.Context, m driver.Machine, run uint64) (drive
 // Expect gets nothing ready, since a stopped VM is meant to take no memory.
 func (d *Driver) Expect(driver.Machine, uint64, time.Time) {}
 
-// Close has nothing to free.
-func (d *Driver) Close() {}
+// Close implements driver.Driver.
+func (d *Driver) Close() { d.tasks.Close() }
 
 // instance is one run of a VM, as the daemon sees it. A suspend ends its supervisor, and a resume starts another.
 type instance struct {

@@ -78,7 +78,10 @@ func (f *firecracker) restore(ctx context.Context) error {
 	if err := f.start(ctx); err != nil {
 		return err
 	}
-	return f.api.Restore(stateFile, memoryFile)
+	if f.clone {
+		return f.api.Restore(stateFile, templateMemoryFile, f.endpoint.Name)
+	}
+	return f.api.Restore(stateFile, memoryFile, "")
 }
 
 func (f *firecracker) save(ctx context.Context) error {

@@ -39,7 +39,7 @@ func (v *vm) connect(ctx context.Context) error {
 	_ = conn.SetLinger(0) // a close leaves nothing to send to a VM that may be asleep
 	c := &guestConn{conn: conn, replies: make(chan frame, 4), ended: make(chan struct{})}
 	v.guest = c
-	go v.read(c)
+	go v.read(c, v.process)
 	// The guest's clock is late by as long as the Hello took to arrive, so a slow Hello is repeated.
 	const maxTries = 3
 	for range maxTries {
@@ -70,14 +70,14 @@ func (v *vm) dial(ctx context.Context) (*net.TCPConn, error) {
 }
 
 // read handles the init's frames until the connection ends. If it ends unexpectedly, read kills the VM.
-func (v *vm) read(c *guestConn) {
+func (v *vm) read(c *guestConn, process *vmmProcess) {
 	defer close(c.ended)
 	defer c.conn.Close()
 	finished := make(chan struct{})
 	defer close(finished)
 	go func() {
 		select {
-		case <-v.process.exited: // a dead VM sends no reset
+		case <-process.exited: // a dead VM sends no reset
 			c.conn.Close()
 		case <-finished:
 		}
@@ -88,7 +88,7 @@ func (v *vm) read(c *guestConn) {
 		switch {
 		case err != nil:
 			if !c.leaving.Load() {
-				v.process.kill()
+				process.kill()
 			}
 			return
 		case kind == guest.Stdout:
@@ -97,7 +97,7 @@ func (v *vm) read(c *guestConn) {
 			_, _ = v.output.Stderr.Write(payload)
 		case kind == guest.Exited:
 			v.reported.Store(&payload)
-			v.process.kill() // the guest has synced its disks
+			process.kill() // the guest has synced its disks
 		default:
 			select {
 			case c.replies <- frame{kind, payload}:

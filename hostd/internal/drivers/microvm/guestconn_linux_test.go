@@ -25,7 +25,7 @@ func connectedVM(t *testing.T) (*vm, net.Conn) {
 	Check(t, v.process.vmm.boot(t.Context()))
 	v.output.Stdout = createFile(t, v.process.dir, "stdout")
 	v.guest = &guestConn{conn: conn.(*net.TCPConn), replies: make(chan frame, 4), ended: make(chan struct{})}
-	go v.read(v.guest)
+	go v.read(v.guest, v.process)
 	return v, init
 }
 

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,7 +17,8 @@ import (
 )
 
 // qemu is the VMM QEMU. It keeps the guest's memory in a shared file, so a snapshot adds only
-// the state of the devices, and a restore reads no more memory than the guest touches.
+// the state of the devices, and a restore reads no more memory than the guest touches. A clone
+// maps its template's file privately, and so has its memory copied out at its first snapshot.
 type qemu struct {
 	*vmmProcess
 	qmp *qmpClient
@@ -30,13 +33,17 @@ func (q *qemu) arguments() []string {
 		cpu = "host"
 		clock = ""
 	}
+	memory := memoryFile + ",share=on"
+	if q.clone {
+		memory = templateMemoryFile + ",share=off"
+	}
 	args := []string{
 		"-M", "microvm,memory-backend=ram,pit=on,pic=on,rtc=on",
 		"-accel", accel,
 		"-cpu", cpu,
 		"-smp", strconv.Itoa(q.cpus()),
 		"-m", fmt.Sprint(q.size.Memory(), "M"),
-		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=on", q.size.Memory(), memoryFile),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s", q.size.Memory(), memory),
 		"-nodefaults", "-no-user-config", "-no-reboot",
 		"-display", "none",
 		"-serial", "stdio",
@@ -47,6 +54,9 @@ func (q *qemu) arguments() []string {
 		"-kernel", kernelFile,
 		"-initrd", initrdFile,
 		"-append", q.commandLine("reboot=t" + clock),
+	}
+	if q.devicesOnly {
+		args = append(args, "-global", "migration.send-configuration=off")
 	}
 	for _, disk := range q.disks {
 		args = append(args, "-drive", fmt.Sprintf("id=%s,file=%[1]s,format=raw,if=none,file.locking=off,werror=report,rerror=report,readonly=%t", disk, disk == imageFile),
@@ -125,8 +135,11 @@ func (q *qemu) save(ctx context.Context) error {
 	if err := q.qmp.execute("stop", arguments{}); err != nil {
 		return err
 	}
-	if err := q.qmp.save(state); err != nil {
+	if err := q.saveDevices(state); err != nil {
 		return err
+	}
+	if q.clone {
+		return q.copyPrivateMemory(ctx)
 	}
 	memory, err := q.root.OpenFile(memoryFile, os.O_RDWR, 0)
 	if err != nil {
@@ -134,6 +147,52 @@ func (q *qemu) save(ctx context.Context) error {
 	}
 	defer memory.Close()
 	return q.writeOut(ctx, memory, func(int64) error { return nil })
+}
+
+// saveDevices writes everything but the guest's memory. A migration leaves out only memory that
+// is shared, so a clone needs the command that QEMU has for Xen. That writes no configuration
+// section, which the next QEMU must be told.
+func (q *qemu) saveDevices(state *os.File) error {
+	if !q.clone && !q.devicesOnly {
+		return q.qmp.save(state)
+	}
+	q.devicesOnly = true
+	return q.qmp.execute("xen-save-devices-state", arguments{Filename: stateFile, Live: new(false)})
+}
+
+// copyPrivateMemory copies a paused clone's memory out of QEMU's address space.
+func (q *qemu) copyPrivateMemory(ctx context.Context) error {
+	proc := fmt.Sprint("/proc/", q.osProcess.Pid)
+	address, err := mappingOf(proc, templateMemoryFile)
+	if err != nil {
+		return err
+	}
+	space, err := os.Open(proc + "/mem")
+	if err != nil {
+		return err
+	}
+	defer space.Close()
+	memory, err := q.create(memoryFile)
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	return q.copyOut(ctx, memory, io.NewSectionReader(space, address, int64(q.size.Memory())<<20))
+}
+
+// mappingOf returns the address at which a process has mapped the start of the file with the given name.
+func mappingOf(proc, name string) (address int64, err error) {
+	mappings, err := os.ReadFile(proc + "/maps")
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(mappings)) {
+		if strings.HasSuffix(line, "/"+name+"\n") { // the lines are in the order of their addresses
+			_, err = fmt.Sscanf(line, "%x-", &address)
+			return address, err
+		}
+	}
+	return 0, errors.New("QEMU has not mapped its template")
 }
 
 // resume retries, since QEMU announces the end of a migration a moment before it accepts cont.

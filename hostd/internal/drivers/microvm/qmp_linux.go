@@ -27,6 +27,8 @@ type arguments struct {
 	URI          string       `json:"uri,omitempty"`
 	FDName       string       `json:"fdname,omitempty"`
 	Capabilities []capability `json:"capabilities,omitempty"`
+	Filename     string       `json:"filename,omitempty"`
+	Live         *bool        `json:"live,omitempty"`
 }
 
 type capability struct {

@@ -2,6 +2,7 @@ package microvm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	snapshotVersion = 1
+	// snapshotVersion 2 added DevicesOnly.
+	snapshotVersion = 2
 	maxState        = 256 << 20
 	// chunk is how many bytes are written between two checks for cancellation.
 	chunk = 4 << 20
@@ -22,9 +24,11 @@ const (
 
 // snapshot is what a supervisor leaves for the one that resumes its VM.
 type snapshot struct {
-	Version     int         `json:"version"`
-	Token       []byte      `json:"token"`
-	KVM         bool        `json:"kvm"`
+	Version int    `json:"version"`
+	Token   []byte `json:"token"`
+	KVM     bool   `json:"kvm"`
+	// DevicesOnly is as in vmmProcess.
+	DevicesOnly bool        `json:"devices_only,omitempty"`
 	Fingerprint fingerprint `json:"stamp"`
 }
 
@@ -36,8 +40,9 @@ type fingerprint struct {
 	MemoryTime  int64  `json:"memory_mtime"`
 }
 
-func (p *vmmProcess) fingerprint() (fingerprint, error) {
-	root, err := os.OpenRoot(p.dir)
+// fingerprintOf returns the fingerprint of the snapshot in a directory.
+func fingerprintOf(dir string) (fingerprint, error) {
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return fingerprint{}, err
 	}
@@ -56,12 +61,31 @@ func (p *vmmProcess) fingerprint() (fingerprint, error) {
 	return fingerprint{sum.Sum32(), memory.Size(), memory.ModTime().UnixNano()}, err
 }
 
-// check fails unless the snapshot's files are those that saved describes.
-func (p *vmmProcess) check(saved snapshot) error {
-	now, err := p.fingerprint()
+// finishSnapshot ends a VMM that has saved its guest, puts the files on disk, and describes them.
+func (p *vmmProcess) finishSnapshot() (snapshot, error) {
+	p.kill()
+	for _, name := range []string{stateFile, memoryFile} {
+		if info, err := p.root.Lstat(name); err != nil || !info.Mode().IsRegular() {
+			return snapshot{}, cmp.Or(err, fmt.Errorf("the VMM has replaced its file %s", name))
+		}
+		file, err := p.root.Open(name)
+		if err != nil {
+			return snapshot{}, err
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return snapshot{}, err
+		}
+	}
+	fingerprint, err := fingerprintOf(p.dir)
+	return snapshot{Version: snapshotVersion, KVM: p.KVM, DevicesOnly: p.devicesOnly, Fingerprint: fingerprint}, err
+}
+
+// check fails unless the files in dir are those that the snapshot describes.
+func (saved snapshot) check(dir string) error {
+	now, err := fingerprintOf(dir)
 	switch {
-	case saved.Version != snapshotVersion:
-		return fmt.Errorf("it has format %d, and this release reads %d", saved.Version, snapshotVersion)
+	case saved.Version < 1 || saved.Version > snapshotVersion:
+		return fmt.Errorf("it has format %d, and this release reads up to %d", saved.Version, snapshotVersion)
 	case err != nil:
 		return err
 	case now != saved.Fingerprint:
@@ -109,7 +133,7 @@ func (p *vmmProcess) writeOut(ctx context.Context, memory *os.File, fill func(of
 }
 
 // copyOut is writeOut for memory that is in another file. Pieces that are all zero stay holes.
-func (p *vmmProcess) copyOut(ctx context.Context, to, from *os.File) error {
+func (p *vmmProcess) copyOut(ctx context.Context, to *os.File, from io.ReaderAt) error {
 	const piece = 64 << 10
 	size := int64(p.size.Memory()) << 20
 	buffer := make([]byte, piece)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -27,6 +28,8 @@ const (
 	volumeFile  = "volume"
 	memoryFile  = "memory"
 	stateFile   = "state"
+	// templateMemoryFile is the memory that a clone shares with its template.
+	templateMemoryFile = "template"
 )
 
 var errEnded = errors.New("the VM has ended")
@@ -61,17 +64,27 @@ type vmmProcess struct {
 	disks     []string
 	variables string
 
+	// clone is set if the guest is restored from a template.
+	clone bool
+	// devicesOnly is set if QEMU's stateFile is not a whole migration stream: see qemu.saveDevices.
+	devicesOnly bool
+
 	osProcess *os.Process
-	exited    chan struct{} // closed when the process has ended and its console is read
-	listening chan struct{} // closed when the guest's init says on the console that it listens
-	onConsole func(line string)
+	// input is the guest's console. It stays open, since Firecracker takes its end for an error.
+	input  io.WriteCloser
+	exited chan struct{} // closed when the process has ended and its console is read
+	// listening and awaiting get a token when the guest's init prints guest.Listening or guest.Awaiting.
+	listening, awaiting chan struct{}
+	onConsole           func(line string)
 
 	mu        sync.Mutex // guards lastLines
 	lastLines []string
 }
 
 func newVMMProcess(s vmmConfig, base, id string, size machine.Guest, uid int) *vmmProcess {
-	p := &vmmProcess{vmmConfig: s, id: id, size: size, uid: uid, base: base, exited: make(chan struct{}), listening: make(chan struct{})}
+	p := &vmmProcess{vmmConfig: s, id: id, size: size, uid: uid, base: base, exited: make(chan struct{})}
+	p.listening = make(chan struct{}, 1)
+	p.awaiting = make(chan struct{}, 1)
 	if s.VMM == machine.QEMU {
 		p.vmm = &qemu{vmmProcess: p}
 		p.dir = filepath.Join(base, "qemu")
@@ -107,16 +120,21 @@ func (p *vmmProcess) commandLine(vmmArguments string) string {
 	return "console=ttyS0 quiet panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " + vmmArguments + " " + p.variables
 }
 
-// boot returns when the guest's init listens.
-func (p *vmmProcess) boot(ctx context.Context, onConsole func(string)) error {
+// boot returns when the guest's init has printed the line that said stands for.
+func (p *vmmProcess) boot(ctx context.Context, onConsole func(string), said <-chan struct{}) error {
 	if err := p.open(onConsole); err != nil {
 		return err
 	}
 	if err := p.vmm.boot(ctx); err != nil {
 		return p.explain(err)
 	}
+	return p.await(ctx, said)
+}
+
+// await waits for a token from listening or awaiting.
+func (p *vmmProcess) await(ctx context.Context, said <-chan struct{}) error {
 	select {
-	case <-p.listening:
+	case <-said:
 		return nil
 	case <-p.exited:
 		return p.explain(errors.New("the VM ended during its boot"))
@@ -147,7 +165,10 @@ func (p *vmmProcess) spawn(cmd *exec.Cmd) error {
 	cmd.Stdout = writer
 	cmd.Stderr = writer
 	cmd.Env = []string{}
-	if err := cmd.Start(); err != nil {
+	if p.input, err = cmd.StdinPipe(); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
 		console.Close()
 		return err
 	}
@@ -165,14 +186,21 @@ func (p *vmmProcess) spawn(cmd *exec.Cmd) error {
 func (p *vmmProcess) readConsole(console *os.File) {
 	const kept = 3
 	lines := bufio.NewReader(console)
-	listening := sync.OnceFunc(func() { close(p.listening) })
+	tell := func(said chan struct{}) {
+		select {
+		case said <- struct{}{}:
+		default:
+		}
+	}
 	for {
 		text, _, err := lines.ReadLine()
 		if err != nil {
 			return
 		}
 		if line := strings.TrimSpace(string(text)); strings.Contains(line, guest.Listening) {
-			listening()
+			tell(p.listening)
+		} else if strings.Contains(line, guest.Awaiting) {
+			tell(p.awaiting)
 		} else if line != "" {
 			p.onConsole(line)
 			p.mu.Lock()

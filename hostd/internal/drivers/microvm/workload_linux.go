@@ -3,12 +3,13 @@ package microvm
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/drivers/supervisor"
 	"rouse/hostd/internal/sys/filelock"
+	"rouse/internal/base/durable"
 	"rouse/internal/model/machine"
 )
 
@@ -41,6 +43,7 @@ type runSpec struct {
 	Image, Scratch, Volume string
 	Resources              sandbox.KernelResources `json:"Holdings"`
 	App                    guest.App
+	Templates              templateSpec
 }
 
 // vm is the supervisor's side of a run, from a boot or a resume to its exit or suspend.
@@ -48,10 +51,14 @@ type vm struct {
 	supervisor.WorkloadConfig
 	runSpec
 	resourceLock *sandbox.ResourceLock
-	locks        []*os.File
-	process      *vmmProcess
-	output       *supervisor.Output
-	token        []byte
+	// disks has the paths of the guest's disks, and locks those that it writes, by their names for the VMM.
+	disks map[string]string
+	locks map[string]*os.File
+	// announce notes the run's start in the log, and begins to copy the app's output there.
+	announce func()
+	process  *vmmProcess
+	output   *supervisor.Output
+	token    []byte
 
 	reported atomic.Pointer[[]byte] // the payload of the init's Exited frame
 	killed   atomic.Bool
@@ -74,45 +81,24 @@ func (v *vm) Prepare() (err error) {
 	if v.output, err = supervisor.NewOutput(); err != nil {
 		return err
 	}
-	disks := map[string]string{imageFile: v.Image}
+	v.announce = sync.OnceFunc(func() {
+		v.Logs.Note(fmt.Sprintf("started in a %s VM at %s", v.Setup.VMM, v.Addr))
+		v.output.CopyTo(v.Logs)
+	})
+	v.disks = map[string]string{imageFile: v.Image}
+	v.locks = map[string]*os.File{}
 	for name, path := range map[string]string{scratchFile: v.Scratch, volumeFile: v.Volume} {
-		if path != "" {
-			lock, err := filelock.Open(path, 0)
-			if err != nil {
-				return err
-			}
-			v.locks = append(v.locks, lock)
-			disks[name] = path
+		if path == "" {
+			continue
 		}
-	}
-	endpoint := &v.Resources.Endpoint
-	uid := firstUID + int(binary.BigEndian.Uint32(endpoint.IP.AsSlice())&(1<<24-1)) // unique, as the address is
-	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, uid)
-	v.process.endpoint = endpoint
-	if err := v.equip(disks); err != nil {
-		return err
-	}
-	v.process.variables = fmt.Sprintf("%s=%s %s=%s %s=%x", guest.IPVariable, endpoint.IP, guest.GatewayVariable, endpoint.Gateway, guest.TokenVariable, sha256.Sum256(v.token))
-	return nil
-}
-
-// equip makes the VMM's directory and tap for a boot, or checks the snapshot for a resume.
-func (v *vm) equip(disks map[string]string) error {
-	v.process.disks = slices.Sorted(maps.Keys(disks))
-	if !v.Resume {
-		v.token = random(guest.TokenSize)
-		if err := v.process.linkFiles(disks); err != nil {
+		lock, err := filelock.Open(path, 0)
+		if err != nil {
 			return err
 		}
-		return v.Resources.Endpoint.AddTap(v.process.uid)
+		v.locks[name] = lock
+		v.disks[name] = path
 	}
-	var saved snapshot
-	if err := json.Unmarshal(v.SavedSnapshot, &saved); err != nil {
-		return err
-	}
-	v.token = saved.Token
-	v.process.KVM = saved.KVM
-	return v.process.check(saved)
+	return v.Resources.Endpoint.EnsureTap(v.uid())
 }
 
 func random(size int) []byte {
@@ -122,31 +108,17 @@ func random(size int) []byte {
 }
 
 func (v *vm) Start() (string, error) {
-	timeout := bootTimeout
-	begin := v.process.boot
 	if v.Resume {
-		timeout = restoreTimeout
-		begin = v.process.restore
-		v.output.CopyTo(v.Logs) // a backlog of output would hold up the init's answers
+		return v.Addr, v.resume()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	if err := begin(ctx, func(line string) { v.Logs.Line("console", line) }); err != nil {
-		return "", err
-	}
-	if err := v.connect(ctx); err != nil || v.Resume {
-		return v.Addr, v.process.explain(err)
-	}
-	v.App.Seed = random(32)
-	return v.Addr, v.process.explain(v.guest.ask(ctx, guest.Start, guest.Encode(v.App), guest.Started, nil))
+	return v.Addr, v.start()
 }
 
 func (v *vm) Wait() supervisor.Outcome {
 	if v.Resume {
 		v.Logs.Note("resumed from its snapshot")
 	} else {
-		v.Logs.Note(fmt.Sprintf("started in a %s VM at %s", v.Setup.VMM, v.Addr))
-		v.output.CopyTo(v.Logs)
+		v.announce()
 	}
 	defer v.output.Flush()
 	// The VMM joins its cgroup only now, since that can take longer than a restore.
@@ -159,7 +131,7 @@ func (v *vm) Wait() supervisor.Outcome {
 	<-v.guest.ended
 	switch reported := v.reported.Load(); {
 	case v.savedSnapshot != nil:
-		return supervisor.Outcome{Snapshot: v.savedSnapshot}
+		return supervisor.Outcome{Snapshot: v.savedSnapshot, Durable: true}
 	case reported != nil:
 		return supervisor.Outcome{Exit: sandbox.DecodeExit(*reported, 0)}
 	case v.killed.Load():
@@ -183,11 +155,23 @@ func (v *vm) Snapshot(ctx context.Context) error {
 		v.continueGuest()
 		return err
 	}
-	v.process.kill()
-	fingerprint, err := v.process.fingerprint()
+	saved, err := v.process.finishSnapshot()
+	err = errors.Join(err, v.syncDisks())
 	if err == nil && v.reported.Load() == nil {
-		v.savedSnapshot, err = json.Marshal(snapshot{snapshotVersion, v.token, v.process.KVM, fingerprint})
+		saved.Token = v.token
+		v.savedSnapshot, err = json.Marshal(saved)
 		v.Logs.Note("suspended to a snapshot")
+	}
+	return err
+}
+
+// syncDisks puts on disk what a snapshot needs besides its own files, so that it outlasts a restart of the server.
+func (v *vm) syncDisks() (err error) {
+	for _, disk := range v.locks {
+		err = errors.Join(err, disk.Sync())
+	}
+	for dir := v.process.dir; len(dir) > len(v.Dir); dir = filepath.Dir(dir) {
+		err = errors.Join(err, durable.SyncDir(dir))
 	}
 	return err
 }
@@ -232,4 +216,40 @@ func (v *vm) Close() {
 	if err != nil {
 		v.Logs.Note("could not clean up: " + err.Error())
 	}
+}
+
+// uid returns the VMM's user, which is unique because the machine's address is.
+func (v *vm) uid() int {
+	return firstUID + int(binary.BigEndian.Uint32(v.Resources.Endpoint.IP.AsSlice())&(1<<24-1))
+}
+
+// newProcess makes v.process a VMM that has yet to start.
+func (v *vm) newProcess() {
+	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, v.uid())
+	v.process.endpoint = &v.Resources.Endpoint
+	v.process.disks = slices.Sorted(maps.Keys(v.disks))
+}
+
+func (v *vm) onConsole(line string) { v.Logs.Line("console", line) }
+
+// resume restores the run from its snapshot.
+func (v *vm) resume() error {
+	var saved snapshot
+	if err := json.Unmarshal(v.SavedSnapshot, &saved); err != nil {
+		return err
+	}
+	v.newProcess()
+	v.token = saved.Token
+	v.process.KVM = saved.KVM
+	v.process.devicesOnly = saved.DevicesOnly
+	if err := saved.check(v.process.dir); err != nil {
+		return err
+	}
+	v.output.CopyTo(v.Logs) // a backlog of output would hold up the init's answers
+	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
+	defer cancel()
+	if err := v.process.restore(ctx, v.onConsole); err != nil {
+		return err
+	}
+	return v.process.explain(v.connect(ctx))
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/drivers/guest"
@@ -76,4 +77,37 @@ func (h *Host) networkFiles(m driver.Machine) []guest.File {
 		{Path: "/etc/hostname", Data: []byte(m.ID + "\n"), Mode: 0o644},
 		{Path: "/etc/hosts", Data: hosts, Mode: 0o644},
 	}
+}
+
+// identityVariables differ between the machines of one release on one host.
+var identityVariables = []string{"FLY_MACHINE_ID", "FLY_ALLOC_ID", "FLY_MACHINE_VERSION", "FLY_PRIVATE_IP"}
+
+// SplitIdentity splits what App returned. anonymous is the same for every machine of the release,
+// so a template can be made of it. identity has the rest, as a host name and files, since a running
+// process's environment cannot change. variables has what was taken out of the environment.
+func SplitIdentity(m driver.Machine, app guest.App) (anonymous, identity guest.App, variables map[string]string) {
+	anonymous = app
+	anonymous.Hostname = m.App
+	anonymous.Env = nil
+	anonymous.Files = slices.Clone(app.Files)
+	identity = guest.App{Hostname: app.Hostname}
+	variables = map[string]string{}
+	var lines []byte
+	for _, variable := range app.Env {
+		if name, value, _ := strings.Cut(variable, "="); slices.Contains(identityVariables, name) {
+			variables[name] = value
+			lines = fmt.Appendln(lines, variable)
+		} else {
+			anonymous.Env = append(anonymous.Env, variable)
+		}
+	}
+	general := map[string]string{"/etc/hostname": m.App + "\n", "/etc/hosts": "127.0.0.1 localhost " + m.App + "\n::1 localhost\n"}
+	for i, file := range app.Files {
+		if data, named := general[file.Path]; named && !file.Owned {
+			identity.Files = append(identity.Files, file)
+			anonymous.Files[i].Data = []byte(data)
+		}
+	}
+	identity.Files = append(identity.Files, guest.File{Path: guest.IdentityPath, Data: lines, Mode: 0o644})
+	return anonymous, identity, variables
 }

@@ -130,7 +130,7 @@ func DiscardSnapshot(dir string, run uint64, exit machine.Exit) error {
 		return nil
 	}
 	// The removal comes first, because it succeeds on a full disk, where the write may not.
-	if err := os.Remove(filepath.Join(dir, exitFile)); err != nil {
+	if err := removeOutcome(dir); err != nil {
 		return err
 	}
 	_ = writeOutcome(dir, run, Outcome{Exit: exit}) // without the file, the supervisor seems to have been killed

@@ -23,6 +23,5 @@
 //
 // A run's number is launched at most once, because a supervisor checks and writes run.json under the
 // lock. A snapshotted run has no process, not even a supervisor. Each snapshot is resumed at most
-// once, because the supervisor that resumes it first removes exit.json. That removal is not synced,
-// so a reboot could undo it; a snapshot is therefore never resumed after a reboot.
+// once, because the supervisor that resumes it first removes exit.json, and syncs that removal.
 package supervisor

@@ -32,8 +32,17 @@ type record struct {
 	Outcome
 }
 
-// resumable reports whether the record has a snapshot that was taken since the server last booted.
-func (r record) resumable() bool { return r.Snapshot != nil && r.BootID == bootID() }
+// resumable reports whether the record has a snapshot that is whole: one that is durable, or was
+// taken since the server last booted.
+func (r record) resumable() bool { return r.Snapshot != nil && (r.Durable || r.BootID == bootID()) }
+
+// removeOutcome removes exit.json for good, so that no power cut brings back a snapshot whose disks have since changed.
+func removeOutcome(dir string) error {
+	if err := os.Remove(filepath.Join(dir, exitFile)); err != nil {
+		return err
+	}
+	return durable.SyncDir(dir)
+}
 
 // bootID returns a string that changes at each boot of the server.
 var bootID = sync.OnceValue(func() string {

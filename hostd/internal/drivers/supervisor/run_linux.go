@@ -110,7 +110,7 @@ func (r *run) begin(node *controlConn) (err error) {
 		return nil
 	}
 	r.SavedSnapshot = previous.Snapshot
-	return os.Remove(filepath.Join(r.Dir, exitFile)) // now no other supervisor can resume this snapshot
+	return removeOutcome(r.Dir) // now no other supervisor can resume this snapshot
 }
 
 // failLaunch cleans up after a launch that did not start the app, and tells the node why.

@@ -41,6 +41,8 @@ type Outcome struct {
 	Exit machine.Exit `json:"exit,omitzero"`
 	// Snapshot is whatever the Workload needs in order to resume. If it is set, the run has not ended.
 	Snapshot json.RawMessage `json:"parked,omitempty"`
+	// Durable is set if all of the snapshot is on disk, so that it can be resumed after a restart of the server.
+	Durable bool `json:"durable,omitempty"`
 }
 
 // WorkloadConfig is what a new Workload gets from its supervisor.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"os"
 
 	"github.com/vishvananda/netlink"
 )
@@ -39,11 +40,43 @@ func SetNeighbor(h *netlink.Handle, end netlink.Link, peer netip.Addr) error {
 
 // ConfigureMachine sets up all of a machine's network, in h's namespace.
 func ConfigureMachine(h *netlink.Handle, ip, gateway netip.Addr) error {
+	end, err := findEnd(h)
+	if err != nil {
+		return err
+	}
+	return connect(h, end, ip, gateway)
+}
+
+// findEnd brings the loopback interface up, and returns the machine's own interface.
+func findEnd(h *netlink.Handle) (netlink.Link, error) {
 	loopback, loopbackErr := h.LinkByName("lo")
 	end, endErr := h.LinkByName(MachineInterface)
 	if err := cmp.Or(loopbackErr, endErr); err != nil {
-		return err
+		return nil, err
 	}
-	return cmp.Or(h.LinkSetUp(loopback), Configure(h, end, ip, gateway),
-		h.RouteAdd(&netlink.Route{LinkIndex: end.Attrs().Index, Gw: gateway.AsSlice()}))
+	return end, h.LinkSetUp(loopback)
+}
+
+func connect(h *netlink.Handle, end netlink.Link, ip, gateway netip.Addr) error {
+	return cmp.Or(Configure(h, end, ip, gateway), h.RouteAdd(&netlink.Route{LinkIndex: end.Attrs().Index, Gw: gateway.AsSlice()}))
+}
+
+// ResetMachine returns a machine's interface without any address, for JoinMachine.
+func ResetMachine(h *netlink.Handle) (netlink.Link, error) {
+	end, err := findEnd(h)
+	if err != nil {
+		return nil, err
+	}
+	// An address in IPv6 would follow from the hardware address, and be the same in every clone.
+	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+MachineInterface+"/disable_ipv6", []byte("1"), 0)
+	addresses, err := h.AddrList(end, netlink.FAMILY_V4)
+	for _, address := range addresses {
+		err = cmp.Or(err, h.AddrDel(end, &address))
+	}
+	return end, cmp.Or(err, h.LinkSetUp(end))
+}
+
+// JoinMachine gives an interface from ResetMachine the addresses of one machine.
+func JoinMachine(h *netlink.Handle, end netlink.Link, ip, gateway netip.Addr) error {
+	return cmp.Or(h.LinkSetHardwareAddr(end, MAC(ip)), connect(h, end, ip, gateway))
 }

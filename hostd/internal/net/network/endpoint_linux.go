@@ -132,3 +132,11 @@ func (e Endpoint) Remove() error {
 	}
 	return fmt.Errorf("remove the interface %s: %w", e.Name, err)
 }
+
+// EnsureTap is AddTap, unless the tap exists. A restart of the server removes the tap of a suspended VM.
+func (e Endpoint) EnsureTap(uid int) error {
+	if _, err := netlink.LinkByName(e.Name); err == nil {
+		return nil
+	}
+	return e.AddTap(uid)
+}

@@ -33,9 +33,8 @@ func loadModules() error {
 }
 
 func joinNetwork() error {
-	ip, ipErr := netip.ParseAddr(os.Getenv(guest.IPVariable))
-	gateway, gatewayErr := netip.ParseAddr(os.Getenv(guest.GatewayVariable))
-	if err := cmp.Or(ipErr, gatewayErr); err != nil {
+	ip, gateway, err := parseAddresses(os.Getenv(guest.IPVariable), os.Getenv(guest.GatewayVariable))
+	if err != nil {
 		return err
 	}
 	return iface.ConfigureMachine(&netlink.Handle{}, ip, gateway)
@@ -59,10 +58,7 @@ func mountAll(mounts ...mount) error {
 // enterRoot makes the image, under the machine's writable layer, the root.
 func enterRoot(app *guest.App) error {
 	const restricted = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	devices := mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""}
-	if err := mountAll(devices); err != nil {
-		return err
-	}
+
 	disks := disksByLabel()
 	if err := mountAll(
 		mount{disks[guest.ImageLabel], "/image", "ext4", unix.MS_RDONLY, ""},
@@ -126,9 +122,26 @@ func addEntropy(seed []byte) error {
 		return err
 	}
 	defer random.Close()
+	return reseed(random, seed)
+}
+
+func parseAddresses(ipText, gatewayText string) (ip, gateway netip.Addr, err error) {
+	ip, ipErr := netip.ParseAddr(ipText)
+	gateway, gatewayErr := netip.ParseAddr(gatewayText)
+	return ip, gateway, cmp.Or(ipErr, gatewayErr)
+}
+
+func mountDevices() error { return mountAll(mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""}) }
+
+// reseed adds to the kernel's entropy pool, and has the generator use that at once.
+func reseed(random *os.File, seed []byte) error {
 	sizes := binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(nil, uint32(8*len(seed))), uint32(len(seed)))
 	request := slices.Concat(sizes, seed)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, random.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&request[0]))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, random.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&request[0])))
+	if errno == 0 {
+		_, _, errno = unix.Syscall(unix.SYS_IOCTL, random.Fd(), unix.RNDRESEEDCRNG, 0)
+	}
+	if errno != 0 {
 		return fmt.Errorf("seed the kernel: %w", errno)
 	}
 	return nil

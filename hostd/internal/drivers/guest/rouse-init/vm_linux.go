@@ -25,8 +25,12 @@ import (
 // Its sockets block, and bypass the runtime's poller. A held request waits for the code between a
 // resume and the Welcome, and every page that this code touches has to be read back from disk.
 type vm struct {
-	token []byte
-	app   *process
+	// token is nil until a Hello has matched tokenSum.
+	token    []byte
+	tokenSum string
+	app      *process
+	// frozen is set while the app is stopped for a template.
+	frozen bool
 
 	mu       sync.Mutex // guards conn, and orders frames
 	conn     io.Writer  // nil between connections
@@ -37,12 +41,13 @@ func runVM() error {
 	if err := loadModules(); err != nil {
 		return err
 	}
-	if os.Getenv(guest.IPVariable) == "" {
+	template := os.Getenv(guest.TemplateVariable) != ""
+	if os.Getenv(guest.IPVariable) == "" && !template {
 		fmt.Println(guest.Listening)
 		return unix.Pause()
 	}
-	if err := joinNetwork(); err != nil {
-		return fmt.Errorf("set up the network: %w", err)
+	if err := mountDevices(); err != nil {
+		return err
 	}
 	listener, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	timeout := unix.NsecToTimeval(int64(10 * time.Second))
@@ -57,12 +62,32 @@ func runVM() error {
 	); err != nil {
 		return fmt.Errorf("listen: %w", err)
 	}
-	fmt.Println(guest.Listening)
-	v := &vm{}
+	v := &vm{tokenSum: os.Getenv(guest.TokenVariable)}
 	v.attached = sync.NewCond(&v.mu)
+	join := joinNetwork
+	if template {
+		join = v.awaitIdentity
+	}
+	for ; ; join = v.awaitIdentity {
+		if err := join(); err != nil {
+			return fmt.Errorf("set up the network: %w", err)
+		}
+		fmt.Println(guest.Listening)
+		v.serveUntilFrozen(listener)
+	}
+}
+
+// serveUntilFrozen serves the supervisor's connections, until one has ended with the app frozen for a template.
+func (v *vm) serveUntilFrozen(listener int) {
 	for {
-		if fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC); err == nil {
-			v.serve(socket(fd))
+		fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
+		if err != nil {
+			continue
+		}
+		wasFrozen := v.frozen // a clone is, until its first connection thaws it
+		v.serve(socket(fd))
+		if v.frozen && !wasFrozen {
+			return
 		}
 	}
 }
@@ -116,6 +141,10 @@ func (v *vm) serve(conn socket) {
 			if err := v.start(payload); err != nil {
 				v.send(guest.StartFailed, []byte(err.Error()))
 			}
+		case kind == guest.Freeze && v.app != nil:
+			v.answer(guest.Frozen, v.freeze())
+		case kind == guest.Clone && v.app != nil:
+			v.answer(guest.Started, v.becomeClone(payload))
 		case kind == guest.Signal && v.app != nil:
 			v.app.signal(payload)
 		case kind == guest.Sync:
@@ -134,7 +163,7 @@ func (v *vm) acceptHello(hello []byte) bool {
 	}
 	token := hello[:guest.TokenSize]
 	if v.token == nil {
-		if sum := sha256.Sum256(token); hex.EncodeToString(sum[:]) == os.Getenv(guest.TokenVariable) {
+		if sum := sha256.Sum256(token); hex.EncodeToString(sum[:]) == v.tokenSum {
 			v.token = token
 		}
 	}
@@ -155,6 +184,15 @@ func (v *vm) send(kind guest.Kind, payload []byte) {
 	defer v.mu.Unlock()
 	for v.conn == nil || guest.Send(v.conn, kind, payload) != nil {
 		v.attached.Wait()
+	}
+}
+
+// answer sends a frame of the given kind, or the error.
+func (v *vm) answer(kind guest.Kind, err error) {
+	if err != nil {
+		v.send(guest.StartFailed, []byte(err.Error()))
+	} else {
+		v.send(kind, nil)
 	}
 }
 

@@ -102,13 +102,19 @@ func (c *Client) Snapshot(state, memory string) error {
 	})
 }
 
-// Restore runs a guest from a snapshot, in a Firecracker that has done nothing yet.
-func (c *Client) Restore(state, memory string) error {
+// Restore runs a guest from a snapshot, in a Firecracker that has done nothing yet. tap, if set,
+// replaces the snapshot's.
+func (c *Client) Restore(state, memory, tap string) error {
+	var overrides []map[string]string
+	if tap != "" {
+		overrides = append(overrides, map[string]string{"iface_id": "eth0", "host_dev_name": tap})
+	}
 	return call(c, http.MethodPut, "/snapshot/load", struct {
-		State  string            `json:"snapshot_path"`
-		Memory map[string]string `json:"mem_backend"`
-		Resume bool              `json:"resume_vm"`
-	}{state, map[string]string{"backend_type": "File", "backend_path": memory}, true})
+		State     string              `json:"snapshot_path"`
+		Memory    map[string]string   `json:"mem_backend"`
+		Resume    bool                `json:"resume_vm"`
+		Overrides []map[string]string `json:"network_overrides,omitempty"`
+	}{state, map[string]string{"backend_type": "File", "backend_path": memory}, true, overrides})
 }
 
 func call[T any](c *Client, method, path string, value T) (err error) {
