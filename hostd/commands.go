@@ -140,6 +140,13 @@ func (h *Host) Destroy(ctx context.Context, id string, force bool) error {
 	})
 }
 
+// DestroyDrained is Destroy with force, for a machine whose requests have had all the time that they get.
+func (h *Host) DestroyDrained(ctx context.Context, id string) error {
+	return h.command(ctx, id, func(m *machineActor) error {
+		return m.runOperation(intent{Operation: opDestroy, Source: machine.SourceUser, Drained: true})
+	})
+}
+
 // Expire destroys a sleeping on-demand machine that the gate found unused at epoch. It does
 // nothing if the machine has changed state since then.
 func (h *Host) Expire(ctx context.Context, id string, epoch uint64) error {

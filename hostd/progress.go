@@ -59,6 +59,8 @@ type intent struct {
 	Launch bool `json:"launch,omitempty"`
 	// Stop overrides the config's signal and timeout.
 	Stop machine.Stop `json:"stop,omitzero"`
+	// Drained is set if requests have had their time already.
+	Drained bool `json:"drained,omitempty"`
 	// Next is the version that an update switches to.
 	Next *machine.Spec `json:"next,omitempty"`
 	// VolumeGB is the size to which the machine's volume is extended.

@@ -77,9 +77,7 @@ func (m *machineActor) adoptRun(ctx context.Context) (awake bool, err error) {
 		return false, err
 	}
 	m.attach(instance)
-	if m.exited() && m.State == machine.Suspended {
-		m.requestPrewarm(m.Since)
-	}
+
 	m.publish()
 	return !m.exited() && !instance.FoundSuspended(), nil
 }

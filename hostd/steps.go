@@ -138,6 +138,9 @@ func (m *machineActor) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spe
 // drain gives requests in flight as long to finish as the app gets to exit.
 // The gate admits no new requests, since the machine is no longer started.
 func (m *machineActor) drain() error {
+	if m.Intent.Drained {
+		return nil
+	}
 	return m.withTimeout(m.stopConfig().Timeout.Std(), func(ctx context.Context) error {
 		m.host.opts.Gate.Drain(ctx, m.spec.App, m.spec.ID)
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
 	"rouse/internal/lab/example"
 	"rouse/internal/lab/report"
@@ -51,19 +52,36 @@ func measureTemplates(ctx context.Context, h *harness.Harness, o Options) error 
 	fromBoot := start("plain_boot", "a stopped VM, by a plain boot", plain)
 	fromKernel := start("kernel_template", "a stopped VM, from the kernel's template", kernel)
 	fromApp := start("app_template", "a stopped VM, from the app's template", clone)
+	launch := func(key, label string, app harness.App) sampler {
+		return sampler{r.Series(key, label), func() (time.Duration, error) { return timeLaunch(ctx, h, app) }}
+	}
+	launchByBoot := launch("plain_launch", "until the app's process exists, by a plain boot", plain)
+	launchFromKernel := launch("kernel_launch", "the same from the kernel's template", kernel)
 	bare, err := newBaselineSampler(ctx, h, clone)
 	if err != nil {
 		return err
 	}
-	if err := sampleInTurn(h, templateSamples*o.Rounds, fromBoot, fromKernel, fromApp, bare); err != nil {
+	if err := sampleInTurn(h, templateSamples*o.Rounds, launchByBoot, fromBoot, launchFromKernel, fromKernel, fromApp, bare); err != nil {
 		return err
 	}
 	r.Add("kernel_speedup", "a plain boot, over a start from the kernel's template, at p50", fromBoot.median()/fromKernel.median(), report.Times)
+	r.Add("launch_speedup", "the same until the app's process exists", launchByBoot.median()/launchFromKernel.median(), report.Times)
 	r.Add("floor_ratio", "a start from the app's template, over a bare restore, at p50", fromApp.median()/bare.median(), report.Times)
 	if err := h.Act(ctx, kernel, client.Stop); err != nil {
 		return err
 	}
 	return measureClones(ctx, h, plain, clone)
+}
+
+// timeLaunch stops an app's machine, and times a start through the API, which returns once the app's process exists.
+func timeLaunch(ctx context.Context, h *harness.Harness, app harness.App) (time.Duration, error) {
+	if err := h.Act(ctx, app, client.Stop); err != nil {
+		return 0, err
+	}
+	tasks.Pause(ctx, settleTime(h))
+	began := time.Now()
+	err := h.Act(ctx, app, client.Start)
+	return time.Since(began), err
 }
 
 func restartWithAndWithoutTemplates(ctx context.Context, h *harness.Harness) error {

@@ -54,6 +54,9 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (api.OK,
 		defer done()
 		s.Fleet.Gates.SetExcluded(status.App, status.ID, true)
 		s.Fleet.Gates.Drain(draining, status.App, status.ID)
+		if seconds < drainSeconds { // the caller is in a hurry, so requests do not get kill_timeout as well
+			return api.OK{OK: true}, s.Fleet.Host.DestroyDrained(ctx, status.ID)
+		}
 	}
 	return api.OK{OK: true}, s.Fleet.Host.Destroy(ctx, status.ID, drain || queryBool(r, "force") || queryBool(r, "kill"))
 }

@@ -9,7 +9,7 @@
 //	EXIT_DELAY   take this long to exit after a signal
 //	KEEP_ALIVE   close connections that are idle for this long
 //	CHATTER      print a numbered line at this interval
-//	DIARY        append a line to this file for each boot, signal and POST
+//	DIARY        append a line to this file for each boot, signal, exit and POST
 package testapp
 
 import (
@@ -41,7 +41,9 @@ func Main() {
 	go printLines()
 	go serve()
 	logEvent("signal %s", <-signals)
+	go func() { logEvent("again %s", <-signals) }()
 	time.Sleep(durationFromEnv("EXIT_DELAY"))
+	logEvent("exit in order")
 	syscall.Exit(0) // os.Exit takes a second under the race detector
 }
 

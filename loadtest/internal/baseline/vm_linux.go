@@ -89,7 +89,7 @@ func loadQEMU(monitor *os.File, dir string) error {
 		{`{"execute":"migrate-set-capabilities","arguments":{"capabilities":[{"capability":"x-ignore-shared","state":true},{"capability":"events","state":true}]}}`, `"return"`, nil},
 		{`{"execute":"getfd","arguments":{"fdname":"s"}}`, `"return"`, unix.UnixRights(int(state.Fd()))},
 		{`{"execute":"migrate-incoming","arguments":{"uri":"fd:s"}}`, `"completed"`, nil},
-		{`{"execute":"cont"}`, `"RESUME"`, nil},
+		{`{"execute":"cont"}`, `"return"`, nil},
 	} {
 		if err := unix.Sendmsg(int(monitor.Fd()), []byte(step.command), step.rights, nil, unix.MSG_NOSIGNAL); err != nil {
 			return err

@@ -102,7 +102,7 @@ func wakeRank(c *candidate, patience time.Duration) time.Duration {
 // compareWithFarther weighs a wait in the nearest region against the quickest of the farther
 // candidates, whether that is running, asleep, a standby or yet to be placed.
 func compareWithFarther(near choice, farther []candidate, budget, patience time.Duration) choice {
-	far := quickestOf(farther, patience)
+	far := quickestOf(farther)
 	if far.to == nil {
 		return near
 	}
@@ -173,12 +173,12 @@ func best(candidates []candidate, qualifies func(*candidate) bool, better func(a
 	return found
 }
 
-// quickestOf returns the nearest running machine, unless a wake beats that by more than patience.
-func quickestOf(candidates []candidate, patience time.Duration) choice {
+// quickestOf returns the candidate that is expected to answer soonest. Among running machines, that is the nearest.
+func quickestOf(candidates []candidate) choice {
 	running := choice{to: best(candidates, has(admission.BelowHardLimit), lessLoadedInRegion), need: admission.NeedRoom}
 	measuredWake := func(c *candidate) bool { return c.standing.Has(admission.Wakeable) && !c.unmeasured && !c.unhealthy() }
 	wake := choice{to: best(candidates, measuredWake, func(a, b *candidate) bool { return a.expected() < b.expected() }), need: admission.NeedWake}
-	if running.to == nil || wake.to != nil && wake.expected()+max(patience, 0) < running.expected() {
+	if running.to == nil || wake.to != nil && wake.to.region != running.to.region && wake.expected() < running.expected() {
 		return wake
 	}
 	return running

@@ -26,13 +26,13 @@ func TestASnapshotWhoseFilesChangedIsRefused(t *testing.T) {
 	} {
 		p := newProcess(t, "")
 		WriteFiles(t, p.dir, map[string]string{stateFile: "state", memoryFile: "memory"})
-		written, err := p.fingerprint()
+		written, err := fingerprintOf(p.dir)
 		Check(t, err)
-		Check(t, p.check(snapshot{Version: snapshotVersion, Fingerprint: written}))
-		ErrorContains(t, p.check(snapshot{Version: snapshotVersion + 1, Fingerprint: written}), "format 2")
+		Check(t, (snapshot{Version: snapshotVersion, Fingerprint: written}).check(p.dir))
+		ErrorContains(t, (snapshot{Version: snapshotVersion + 1, Fingerprint: written}).check(p.dir), "format 3")
 
 		Check(t, damage(p.dir))
-		if p.check(snapshot{Version: snapshotVersion, Fingerprint: written}) == nil {
+		if (snapshot{Version: snapshotVersion, Fingerprint: written}).check(p.dir) == nil {
 			t.Errorf("a snapshot with %s was accepted", name)
 		}
 	}

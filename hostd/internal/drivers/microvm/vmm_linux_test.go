@@ -38,20 +38,20 @@ func newProcess(t *testing.T, script string) *vmmProcess {
 func TestABootEndsWhenTheInitListens(t *testing.T) {
 	p := newProcess(t, "echo kernel noise; echo '"+guest.Listening+"'; exec /bin/sleep 600")
 	var console []string
-	Check(t, p.boot(t.Context(), func(line string) { console = append(console, line) }))
+	Check(t, p.boot(t.Context(), func(line string) { console = append(console, line) }, p.listening))
 	Equal(t, "the console", strings.Join(console, "|"), "kernel noise")
 }
 
 func TestAFailedBootQuotesTheConsolesLastLines(t *testing.T) {
 	p := newProcess(t, "for n in 1 2 3 4; do echo line $n; done")
-	ErrorContains(t, p.boot(t.Context(), func(string) {}), "the VM ended during its boot: line 2 | line 3 | line 4")
+	ErrorContains(t, p.boot(t.Context(), func(string) {}, p.listening), "the VM ended during its boot: line 2 | line 3 | line 4")
 }
 
 func TestABootThatTakesTooLongKillsTheVMM(t *testing.T) {
 	p := newProcess(t, "echo booting; exec /bin/sleep 600")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	ErrorContains(t, p.boot(ctx, func(string) { cancel() }), "the VM did not boot in time: booting")
+	ErrorContains(t, p.boot(ctx, func(string) { cancel() }, p.listening), "the VM did not boot in time: booting")
 	Equal(t, "the VMM's state", ProcessState(p.osProcess.Pid), "")
 }
 

@@ -6,6 +6,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
@@ -22,6 +23,12 @@ import (
 
 var count, ticks atomic.Int64
 
+// born tells one boot of the probe from another.
+var born = rand.Text()
+
+// hook is the body of the last call of /cloned, and seed is what the kernel gave as random then.
+var hook, seed atomic.Pointer[string]
+
 func main() {
 	switch os.Args[len(os.Args)-1] {
 	case "parent": // leaves an orphan
@@ -36,8 +43,9 @@ func main() {
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	fmt.Println("probe booted")
 	go func() {
-		listen := cmp.Or(os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1") + ":" + os.Getenv("PORT")
+		listen := cmp.Or(os.Getenv("LISTEN_ON"), os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1") + ":" + os.Getenv("PORT")
 		fmt.Fprintln(os.Stderr, (&http.Server{
 			Addr:              listen,
 			Handler:           http.HandlerFunc(serve),
@@ -50,6 +58,12 @@ func main() {
 
 func serve(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Machine", os.Getenv("FLY_MACHINE_ID"))
+	if r.URL.Path == "/cloned" && r.Header.Get("Rouse-Clone") != "" {
+		body, _ := io.ReadAll(r.Body)
+		hook.Store(new(string(body)))
+		uuid, _ := os.ReadFile("/proc/sys/kernel/random/uuid")
+		seed.Store(new(string(uuid)))
+	}
 	answer, err := act(r.URL.Path, r.URL.Query().Get("a"), r.URL.Query().Get("b"))
 	if err != nil {
 		answer = "error: " + err.Error()
@@ -62,6 +76,12 @@ func act(what, a, b string) (string, error) {
 	switch what {
 	case "/count":
 		return fmt.Sprint(count.Add(1)), nil
+	case "/born":
+		return born, nil
+	case "/hook":
+		return *hook.Load(), nil
+	case "/seed":
+		return *seed.Load(), nil
 	case "/time":
 		return fmt.Sprint(time.Now().UnixMilli()), nil
 	case "/env":

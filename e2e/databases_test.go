@@ -1,0 +1,126 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"rouse/internal/client"
+	"rouse/internal/lab/localnode"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
+)
+
+// deployDatabase deploys a start script behind an edge, at a port that it returns. service has more lines for [[services]].
+func deployDatabase(t *testing.T, script, service string) (a *app, port string) {
+	port, err := localnode.FreePort()
+	Check(t, err)
+	c := newCluster(t, "edge ams --roles edge --tcp-ports "+port, "host ams --roles host")
+	a = &app{node: c.nodes["edge"], name: "db", dir: t.TempDir()}
+	WriteFiles(t, a.dir, map[string]string{"start": "#!/bin/sh\n" + script + "\n", "rouse.toml": fmt.Sprintf(`
+		app = "db"
+		processes.app = "./start"
+		wake = { idle = "300ms", standby = false }
+		[[services]]
+		auto_stop_machines = "stop"
+		ports = [{ port = %s }]
+		%s`, port, service)})
+	a.rouse("deploy", a.dir)
+	return a, port
+}
+
+// wakeByMany stops a database, and has twenty clients ask it the same thing at once.
+func (a *app) wakeByMany(want string, command ...string) {
+	a.act(client.Stop)
+	var clients sync.WaitGroup
+	for range 20 {
+		clients.Go(func() {
+			output, _ := exec.CommandContext(a.t.Context(), command[0], command[1:]...).CombinedOutput()
+			Equal(a.t, "the answer to a client that woke it", strings.TrimSpace(string(output)), want)
+		})
+	}
+	clients.Wait()
+}
+
+// openSession runs a client that keeps one connection, and returns a function that gives it a line and reads one.
+func openSession(t *testing.T, command ...string) (ask func(string) string) {
+	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	input, err := cmd.StdinPipe()
+	Check(t, err)
+	output, err := cmd.StdoutPipe()
+	Check(t, err)
+	Check(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test has killed it
+	lines := bufio.NewScanner(output)
+	return func(line string) string {
+		_, _ = io.WriteString(input, line+"\n") // a client that has gone gives no answer
+		lines.Scan()
+		return lines.Text()
+	}
+}
+
+func findPostgres(t *testing.T) (bin string) {
+	dirs, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
+	if len(dirs) == 0 {
+		Skip(t, "Debian's postgresql is not installed")
+	}
+	return filepath.Dir(dirs[0])
+}
+
+func TestPostgreSQLSleepsAndWakesUnnoticed(t *testing.T) {
+	bin := findPostgres(t)
+	data, err := os.MkdirTemp("", "rouse-postgres-*") // outside the node's directory, which its user may not enter
+	Check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(data) })
+	user := "" // it refuses to run as root
+	if os.Getuid() == 0 {
+		user = FindProgram(t, "setpriv") + " --reuid 65534 --regid 65534 --clear-groups --pdeathsig KILL "
+		Check(t, os.Chown(data, 65534, 65534))
+	}
+	shell(t, "/", user+bin+"/initdb --no-sync --auth trust --username app "+data)
+	// With SIGQUIT it exits as in a crash, so each start has to recover, and refuses connections meanwhile.
+	script := fmt.Sprintf("cd /; exec %s%s/postgres -D %s -p $PORT -k '' -c fsync=off", user, bin, data)
+	a, port := deployDatabase(t, script, "internal_port = 5432")
+	a.edit(`app = "db"`, "app = 'db'\nkill_signal = 'SIGQUIT'")
+	a.rouse("deploy", a.dir)
+	psql := []string{bin + "/psql", "-AtqX", "-h", "127.0.0.1", "-p", port, "-U", "app", "postgres"}
+	run(t, 0, exec.Command(psql[0], append(psql[1:], "-c", "create table t as select generate_series(1, 300000) n")...))
+	a.wakeByMany("1", append(psql, "-c", "select n from t limit 1")...)
+
+	ask := openSession(t, psql...)
+	backend := ask("select pg_backend_pid();")
+	a.await(machine.Suspended)
+	Equal(t, "the backend after a sleep", ask("select pg_backend_pid();"), backend)
+	const longQuery = "do $$ begin raise notice 'half way'; perform pg_sleep(1); end $$; select 'done';"
+	Equal(t, "a query that is silent for longer than the idle time", ask(longQuery), "done")
+
+	// A connection that is idle holds no stop up, whatever the kill_timeout.
+	a.edit("kill_signal = 'SIGQUIT'", "kill_signal = 'SIGQUIT'\nkill_timeout = '5m'")
+	a.rouse("deploy", a.dir)
+	Equal(t, "a query after a deploy", openSession(t, psql...)("select count(*) from t;"), "300000")
+	a.act(client.Stop)
+}
+
+func TestRedisSleepsAndWakesUnnoticed(t *testing.T) {
+	server := FindProgram(t, "redis-server")
+	// The delay makes it answer LOADING for a while at each start.
+	script := "exec " + server + " --port $PORT --bind 127.0.0.1 --key-load-delay 1000 --loading-process-events-interval-bytes 1024"
+	a, port := deployDatabase(t, script, "tcp_checks = [{ protocol = 'redis' }]")
+	cli := []string{FindProgram(t, "redis-cli"), "-h", "127.0.0.1", "-p", port}
+	const fill = "for i = 1, 500 do redis.call('set', i, redis.sha1hex(i) .. redis.sha1hex(-i)) end"
+	run(t, 0, exec.Command(cli[0], append(cli[1:], "eval", fill, "0")...))
+	a.wakeByMany("1", append(cli, "exists", "500")...)
+
+	ask := openSession(t, cli...)
+	id := ask("client id")
+	a.await(machine.Suspended)
+	Equal(t, "the connection after a sleep", ask("client id"), id)
+}
