@@ -124,3 +124,27 @@ func TestRedisSleepsAndWakesUnnoticed(t *testing.T) {
 	a.await(machine.Suspended)
 	Equal(t, "the connection after a sleep", ask("client id"), id)
 }
+
+func TestAContainersPooledConnectionLetsItsDatabaseSleep(t *testing.T) {
+	withDriver(t, machine.Container, func(flags []string) { poolThroughSleep(t, machine.Container, flags) })
+}
+
+func TestAVMsPooledConnectionLetsItsDatabaseSleep(t *testing.T) {
+	LongOnly(t)
+	withDriver(t, machine.QEMU, func(flags []string) { poolThroughSleep(t, machine.QEMU, flags) })
+}
+
+// poolThroughSleep has a probe at the port of Redis stand for the database. It speaks another protocol, and is ready all the same.
+func poolThroughSleep(t *testing.T, driver machine.Driver, flags []string) {
+	n := newNode(t, flags...)
+	db := n.newProbe("db", driver, suspends+"internal_port = 6379\nports = [{ port = 6379 }]")
+	db.edit("[http_service]", "idle = '1s'\npublic = false\nallow_from = ['web']\n[[services]]")
+	web := n.newProbe("web", driver, "")
+	n.rouse("deploy", db.dir)
+	n.rouse("deploy", web.dir)
+	for count := 1; count <= 3; count++ {
+		Equal(t, "the answer on the pooled connection", web.ask("pooled", "db.internal:6379"), fmt.Sprint(count))
+		web.act(client.Suspend)
+		db.await(machine.Suspended)
+	}
+}

@@ -61,10 +61,16 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 		{"placement --hosts 3 --machines 15 --connections 8", "hosts=3 refused=0 extra_refused=3", func(f figures) {
 			f.haveSamples(15, "orders")
 		}},
-		// A silent host is given up only after several heartbeats, 50 ms apart.
+		// A silent host is given up only after several heartbeats, 25 ms apart.
 		{"failover --rounds 1 --rate 50", "silent.p50>=150ms bad_gets=0", func(f figures) {
 			f.haveSamples(1, "killed silent")
 			f.haveSamples(int64(f.Value("requests")), "all")
+		}},
+		{"slow --rounds 1 --boot 3s --round-trip 20ms", "errors=0 new_region.max>=20ms silent.p50>=100ms", func(f figures) {
+			f.haveSamples(1, "silent")
+			for _, series := range f.Latencies {
+				Equal(f.t, "requests were "+series.Label, series.Key == "stopped" || series.Key == "placed", false)
+			}
 		}},
 		// A second of traffic comes before the deploy, and another after it.
 		{"deploy --rounds 1 --rate 50", "errors=0 requests>=50 deploy_seconds>0 deploy_seconds<1h", func(f figures) {
@@ -86,6 +92,9 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 		}},
 	} {
 		t.Run(strings.Fields(c.line)[0], func(t *testing.T) {
+			if strings.HasPrefix(c.line, "slow") {
+				LongOnly(t)
+			}
 			t.Parallel()
 			c.check(figuresOf(t, loadtest(t, nil, c.line, strings.Fields(c.thresholds)...)))
 		})

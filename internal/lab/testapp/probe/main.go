@@ -5,6 +5,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/rand"
 	"fmt"
@@ -119,6 +120,8 @@ func act(what, a, b string) (string, error) {
 		time.AfterFunc(time.Second, hog)
 	case "/fetch":
 		return fetch(a, b)
+	case "/pooled":
+		return askPooled(a)
 	case "/lookup":
 		addrs, err := net.LookupHost(a)
 		return strings.Join(addrs, " "), err
@@ -145,6 +148,28 @@ func fetch(addr, host string) (string, error) {
 	req.Host = host
 	req.Close = true
 	resp, err := (&http.Client{Timeout: time.Minute}).Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
+
+// pooled is a connection that is made once, and never again.
+var pooled net.Conn
+
+// askPooled asks another probe for its count, over pooled.
+func askPooled(addr string) (_ string, err error) {
+	if pooled == nil {
+		if pooled, err = net.Dial("tcp", addr); err != nil {
+			return "", err
+		}
+	}
+	if _, err := io.WriteString(pooled, "GET /count HTTP/1.1\r\nHost: probe\r\n\r\n"); err != nil {
+		return "", err
+	}
+	resp, err := http.ReadResponse(bufio.NewReader(pooled), nil)
 	if err != nil {
 		return "", err
 	}
