@@ -17,6 +17,7 @@ func TestAnAppBehindAWrapperGetsItsSignalOnceAndTimeToExit(t *testing.T) {
 	for name, c := range map[string]struct{ command, needs string }{
 		"sh":                  {`sh -c 'true && ` + app + ` && echo never'`, "sh"},
 		"bash":                {`bash -c 'true && ` + app + `; true'`, "bash"},
+		"a trap on EXIT":      {`bash -c 'trap true EXIT; ` + app + `; true'`, "bash"},
 		"npm":                 {"npm start", "npm"},
 		"a script that traps": {`sh -c '` + app + ` & trap "kill -TERM $!" INT TERM; wait; wait'`, "sh"},
 	} {

@@ -104,9 +104,7 @@ func (m *machineActor) runStep(s step) error {
 // finish records the end of the intent. failure is set if the operation was aborted.
 func (m *machineActor) finish(op operation, failure error) error {
 	if op.stateWithoutRun != "" && !hasRun(m) && m.State != machine.Destroyed {
-		if m.spec.Config.IsWarmStandby() && !m.Intent.stopsForGood() {
-			m.requestPrewarm(time.Now().UTC())
-		}
+		m.keepStandbyWarm()
 		if err := m.setState(op.stateWithoutRun); err != nil {
 			return m.markStalled(err)
 		}

@@ -25,18 +25,25 @@ func (h *Host) Rewarm(ctx context.Context, id string) error {
 	return h.command(ctx, id, func(m *machineActor) error { return m.runStop(machine.SourceHost, machine.Stop{}) })
 }
 
-// stopsForGood reports whether the machine's owner has asked for this stop.
-func (in intent) stopsForGood() bool {
-	return in.Operation == opStop && in.Source == machine.SourceUser
+// keepStandbyWarm requests a prewarm for a warm standby whose operation has left it with no run.
+func (m *machineActor) keepStandbyWarm() {
+	stoppedBy := func(source machine.Source) bool { return m.Intent.Operation == opStop && m.Intent.Source == source }
+	switch {
+	case !m.spec.Config.IsWarmStandby(), stoppedBy(machine.SourceUser):
+	case stoppedBy(machine.SourceProxy): // the standby must not take back the room that it was evicted for
+		m.requestPrewarm(time.Now().UTC().Add(prewarmRetry))
+	default:
+		m.requestPrewarm(time.Now().UTC())
+	}
 }
 
 // requestPrewarm makes the machine due for a prewarm, if a request or a failover could wake it.
-// The next commit stores that.
-func (m *machineActor) requestPrewarm(lastUsed time.Time) {
+// The next commit stores that. Of the machines whose time has come, the latest goes first.
+func (m *machineActor) requestPrewarm(due time.Time) {
 	config := &m.spec.Config
 	wakesForRequests := config.Service() != nil && config.Service().Autostarts() && !config.IsStandby()
 	if wakesForRequests || config.IsWarmStandby() {
-		m.PrewarmDue = lastUsed
+		m.PrewarmDue = due
 	}
 }
 
@@ -96,10 +103,13 @@ func (h *Host) awaitDueMachine(begun map[prewarmRequest]time.Time) *machineActor
 		maps.DeleteFunc(begun, func(_ prewarmRequest, at time.Time) bool { return time.Since(at) >= prewarmRetry })
 		var next *machineActor
 		var latest prewarmRequest
+		postponed := false
 		for _, m := range h.actors() {
 			status := m.currentStatus()
 			request := prewarmRequest{status.ID, status.PrewarmDue}
-			if begun[request].IsZero() && request.due.After(latest.due) {
+			if time.Until(request.due) > 0 {
+				postponed = true
+			} else if begun[request].IsZero() && request.due.After(latest.due) {
 				next = m
 				latest = request
 			}
@@ -109,7 +119,7 @@ func (h *Host) awaitDueMachine(begun map[prewarmRequest]time.Time) *machineActor
 			return next
 		}
 		var retry <-chan time.Time
-		if len(begun) > 0 {
+		if len(begun) > 0 || postponed {
 			retry = time.After(prewarmRetry)
 		}
 		select {

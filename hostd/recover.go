@@ -84,19 +84,18 @@ func (m *machineActor) adoptRun(ctx context.Context) (awake bool, err error) {
 
 // recoverRun adopts a machine, calls adopted, and then resumes the machine if only its server's shutdown suspended it.
 func (m *machineActor) recoverRun(adopted func()) {
-	resume := false
+	adopted = sync.OnceFunc(adopted)
 	_ = m.withOpLock(m.host.ctx, func() error { // reconcile reports an error that lasts
-		resume = m.ResumeAtStart && m.State == machine.Suspended
-		return nil
-	})
-	adopted()
-	if resume {
-		err := m.withOpLock(m.host.ctx, func() error {
-			return m.reserveAndLaunch(intent{Operation: opStart, Source: machine.SourceHost})
-		})
-		if err != nil && !m.host.isClosing() {
-			m.host.opts.Logger.Error("a machine that ran before the shutdown was not resumed", "error", err)
+		adopted()
+		if !m.ResumeAtStart || m.State != machine.Suspended {
+			return nil
 		}
-	}
+		err := m.reserveAndLaunch(intent{Operation: opStart, Source: machine.SourceHost})
+		if err != nil && !m.host.isClosing() {
+			m.log().Error("a machine that ran before the shutdown was not resumed", "error", err)
+		}
+		return err
+	})
+	adopted() // the adoption may have failed
 	m.reconcile()
 }

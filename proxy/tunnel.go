@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"rouse/internal/model/machine"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
 	"rouse/wakeup"
@@ -61,36 +60,32 @@ func (x *exchange) tunnelTo(client, up message.Tunnel) {
 // rawToMachine is a raw connection to a machine, which tells the gate of the bytes that pass.
 type rawToMachine struct {
 	message.Tunnel
-	ctx      context.Context
-	stream   *wakeup.Stream
-	database machine.Database
+	ctx    context.Context
+	stream *wakeup.Stream
 }
 
 func (x *exchange) watchRaw(client, up message.Tunnel) *rawToMachine {
-	t := &rawToMachine{Tunnel: up, ctx: x.proxy.ctx, database: x.endpoint.Backend(x.ingress).Database}
-	if t.database == "" {
-		t.stream = x.pass.OpenStream()
-	} else {
-		t.stream = x.pass.OpenDatabaseStream(func() {
-			x.proxy.background.Go(func() { endBoth(client, up, socket.ErrIdleTimeout) })
-		})
-	}
+	t := &rawToMachine{Tunnel: up, ctx: x.proxy.ctx}
+	t.stream = x.pass.OpenRawStream(x.endpoint.Backend(x.ingress).Database, func() {
+		x.proxy.background.Go(func() { endBoth(client, up, socket.ErrIdleTimeout) })
+	})
 	if len(x.req.Inline) > 0 { // the first bytes have gone with the request
-		_ = t.stream.ClientSends(t.ctx) // the pass has kept the machine awake, so there is no wait to fail
+		_ = t.stream.ClientSends(t.ctx, x.req.Inline) // the pass has kept the machine awake, so there is no wait to fail
 	}
 	return t
 }
 
 func (t *rawToMachine) Next() ([]byte, error) {
+	t.stream.Delivered()
 	piece, err := t.Tunnel.Next()
 	if err == nil {
-		t.stream.MachineSent(t.database.MayEndAnswer(piece))
+		t.stream.MachineSent(piece)
 	}
 	return piece, err
 }
 
 func (t *rawToMachine) Write(piece []byte) error {
-	if err := t.stream.ClientSends(t.ctx); err != nil {
+	if err := t.stream.ClientSends(t.ctx, piece); err != nil {
 		return err
 	}
 	return t.Tunnel.Write(piece)
@@ -98,7 +93,7 @@ func (t *rawToMachine) Write(piece []byte) error {
 
 // End wakes the machine too, so that it closes its side of the connection.
 func (t *rawToMachine) End(trailers []message.Field) error {
-	if err := t.stream.ClientSends(t.ctx); err != nil {
+	if err := t.stream.ClientSends(t.ctx, nil); err != nil {
 		return err
 	}
 	return t.Tunnel.End(trailers)

@@ -12,7 +12,8 @@ import (
 func (w *Watcher) stateLocked(m cluster.Listing) *machineState {
 	if w.states[m.ID] == nil {
 		// A standby that runs was promoted before this node restarted, and is demoted in the usual way.
-		prewarming := m.Config.IsWarmStandby() && m.Booting
+		// A warm standby also runs for its prewarm.
+		prewarming := m.Config.IsWarmStandby() && (m.Booting || m.Since.After(w.epoch))
 		promoted := m.Config.IsStandby() && running(m.State) && !prewarming
 		w.states[m.ID] = &machineState{promotion: promotion{promoted: promoted}, startedVersion: m.Version}
 	}
@@ -90,7 +91,7 @@ func (w *Watcher) putBackLocked(m cluster.Listing, p *machineState) {
 		p.served = false
 		return
 	case p.served && m.Ready: // a suspend would leave its streams hanging
-		act = w.opts.Warmer.Rewarm
+		act = func(ctx context.Context, id string) error { return w.rewarm(ctx, id, p) }
 	case m.Ready:
 		act = w.opts.Warmer.Suspend
 	default:
@@ -99,6 +100,17 @@ func (w *Watcher) putBackLocked(m cluster.Listing, p *machineState) {
 	w.startTaskLocked(m, p, func(ctx context.Context) error {
 		return w.afterRequests(ctx, m, func() error { return act(ctx, m.ID) })
 	})
+}
+
+// rewarm ends the run in which a warm standby has served. The next run may be ready before the next tick.
+func (w *Watcher) rewarm(ctx context.Context, id string, state *machineState) error {
+	if err := w.opts.Warmer.Rewarm(ctx, id); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	state.served = state.promoted
+	return nil
 }
 
 // primariesLocked returns what is known of the machines that a standby watches.

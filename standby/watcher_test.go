@@ -39,7 +39,7 @@ func inWorld(t *testing.T, machines []cluster.Listing, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, machines: machines, excluded: map[string]bool{}, requests: make(chan struct{})}
 		close(w.requests)
-		w.watcher = standby.New(standby.Options{Name: "here", Cluster: w, Host: w, Gates: w, Logger: slog.New(slog.DiscardHandler)})
+		w.watcher = standby.New(standby.Options{Name: "here", Cluster: w, Host: w, Gates: w, Warmer: w, Logger: slog.New(slog.DiscardHandler)})
 		defer w.watcher.Close()
 		w.watcher.SetMachines("shop", slices.Clone(machines))
 		w.watcher.Start()
@@ -140,6 +140,19 @@ func (w *world) Stop(_ context.Context, id string, _ machine.Stop) error {
 	return w.call("stop", id, func(m *cluster.Listing) { m.State = machine.Stopped })
 }
 
+func (w *world) Suspend(_ context.Context, id string) error {
+	return w.call("suspend", id, func(m *cluster.Listing) { m.Condition = machine.Condition{State: machine.Suspended} })
+}
+
+// Rewarm boots the machine so quickly that the watcher never finds it stopped or booting.
+func (w *world) Rewarm(_ context.Context, id string) error {
+	return w.call("rewarm", id, func(m *cluster.Listing) { m.Condition = justBooted() })
+}
+
+func justBooted() machine.Condition {
+	return machine.Condition{State: machine.Started, Ready: true, Since: time.Now()}
+}
+
 func (w *world) Destroy(_ context.Context, id string, _ bool) error {
 	return w.call("destroy", id, func(m *cluster.Listing) { m.State = machine.Destroyed })
 }
@@ -199,6 +212,23 @@ func TestADemotedStandbyFinishesItsRequestsFirst(t *testing.T) {
 		Equal(t, "excluded, while it drains", w.standbyExcluded(), true)
 		w.change(func() { close(w.requests) })
 		w.expect(0, "stop standby")
+	})
+}
+
+func TestAWarmStandbyThatBootsAtOnceIsSuspendedAndStaysSo(t *testing.T) {
+	inWorld(t, nil, func(w *world) {
+		machines := pair(machine.Service{Autostop: machine.AutostopSuspend})
+		machines[1].Config.Wake.WarmStandby = true
+		machines[1].Condition = justBooted()
+		w.change(func() { w.machines = machines })
+		w.watcher.SetMachines("shop", slices.Clone(machines))
+		w.expect(time.Minute, "suspend standby")
+
+		w.change(func() { w.lost = true })
+		w.watcher.Failover(w.t.Context(), "shop")
+		Check(t, w.call("wake", "standby", func(m *cluster.Listing) { m.Condition = justBooted() }))
+		w.change(func() { w.lost = false })
+		w.expect(time.Minute, "wake standby, rewarm standby, suspend standby")
 	})
 }
 

@@ -54,10 +54,15 @@ func (c *change) update(ctx context.Context, old api.Machine, req api.MachineReq
 	return c.verify(ctx, updated)
 }
 
-// suspendAgain puts a machine that was suspended before its update back to sleep. After a failure
-// the machine only stays awake until it is idle.
+// suspendAgain puts a machine that was suspended before its update back to sleep, unless it is in
+// use. In that case, or after a failure, the machine only stays awake until it is idle.
 func (c *change) suspendAgain(ctx context.Context, id string) {
-	if err := c.Client.Act(context.WithoutCancel(ctx), c.app, id, client.Suspend); err != nil && !isGone(err) {
+	ctx = context.WithoutCancel(ctx)
+	m, err := c.Client.Machine(ctx, c.app, id)
+	if err == nil && m.InFlight == (machine.InFlight{}) {
+		err = c.Client.Act(ctx, c.app, id, client.Suspend)
+	}
+	if err != nil && !isGone(err) {
 		c.say("Warning: machine %s was not suspended again: %v", id, err)
 	}
 }

@@ -41,7 +41,8 @@ func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error
 	c.say("Putting the previous version back on machine %s", old.ID)
 	req := request(old.Config)
 	req.CurrentVersion = old.Version
-	suspended := old.State == machine.Suspended
+	// To launch a suspended worker or one-off would run its job again.
+	suspended := old.State == machine.Suspended && old.Config.Service() != nil && groupOf(old) != ""
 	req.SkipLaunch = old.State.Asleep() && !suspended
 	req.SecretsFrom = api.PreviousSecrets
 	restored, err := c.Client.UpdateMachine(ctx, c.app, old.ID, req)

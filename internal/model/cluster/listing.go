@@ -61,7 +61,7 @@ func (m *Listing) CoversBoot(all []Listing) bool {
 			continue
 		}
 		boot := cmp.Or(primary.Timings.Boot, m.Timings.Boot)
-		if !primary.Booting || boot <= m.Config.Wake.WithDefaults().Patience+m.Timings.Resume {
+		if !primary.Booting || primary.Config.PromisesOneCopy() || boot <= m.Config.Wake.WithDefaults().Patience+m.Timings.Resume {
 			return false
 		}
 		booting = true

@@ -1,11 +1,10 @@
 package machine
 
 import (
-	"bytes"
 	"slices"
 )
 
-// Database is a protocol that Rouse knows well enough to tell when a server is ready, and when a connection is idle.
+// Database is a protocol that Rouse knows well enough to tell when a server is ready.
 type Database string
 
 // The databases.
@@ -46,13 +45,4 @@ func (c Check) Database() Database {
 		return Database(c.Protocol)
 	}
 	return ""
-}
-
-// postgresIdle is ReadyForQuery outside a transaction.
-var postgresIdle = []byte("Z\x00\x00\x00\x05I")
-
-// MayEndAnswer reports whether a server that has sent these bytes may have nothing more to say.
-// PostgreSQL sends notices in the middle of a long query, so its own word for the end is required.
-func (d Database) MayEndAnswer(sent []byte) bool {
-	return d != Postgres || bytes.HasSuffix(sent, postgresIdle)
 }

@@ -2,13 +2,19 @@ package gate
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"rouse/internal/model/machine"
+	"rouse/wakeup/internal/dbwire"
 )
 
-// answerPause is how long a machine must have sent nothing on a raw connection for its answer to count as over.
-const answerPause = 250 * time.Millisecond
+// Where a raw connection's protocol is not followed, an exchange is over once the machine has sent
+// nothing for answerPause, or has not begun to answer within answerWait.
+const (
+	answerPause = 250 * time.Millisecond
+	answerWait  = 30 * time.Second
+)
 
 // Stream is an admitted request that has no end of its own: an event stream, a WebSocket or a
 // raw connection. A drain does not wait for it, unless it is a raw connection in mid-exchange.
@@ -20,25 +26,33 @@ type Stream struct {
 	// disconnect is set if the stream may rest. It must not block.
 	disconnect func()
 
+	// following guards conversation, and is held until the gate knows the outcome.
+	following    sync.Mutex
+	conversation dbwire.Conversation
+
 	// The gate's lock guards the rest.
-	clientSentAt, machineSentAt time.Time
-	resting                     bool
+	exchangeBegan, clientSentAt, machineSentAt time.Time
+	// followed is set while conversation can tell whether an answer is owed.
+	followed bool
+	// delivering is set while the machine's bytes wait for the client to take them.
+	delivering bool
+	resting    bool
 }
 
 // OpenStream marks the request as open-ended, until Close. Close must come before the pass is given back.
-func (p Pass) OpenStream() *Stream { return p.openStream(nil) }
+func (p Pass) OpenStream() *Stream { return p.open(&Stream{pass: p}) }
 
-// OpenDatabaseStream is OpenStream for a connection that rests between queries. The gate calls
+// OpenRawStream is OpenStream for a raw connection, which may be to a database. The gate calls
 // disconnect, which must not block, if the machine's run ends while the connection rests.
-func (p Pass) OpenDatabaseStream(disconnect func()) *Stream {
-	if p.passive {
-		return p.openStream(nil)
+func (p Pass) OpenRawStream(database machine.Database, disconnect func()) *Stream {
+	conversation := dbwire.Follow(database)
+	if conversation == nil || p.passive {
+		return p.OpenStream()
 	}
-	return p.openStream(disconnect)
+	return p.open(&Stream{pass: p, disconnect: disconnect, conversation: conversation, followed: true})
 }
 
-func (p Pass) openStream(disconnect func()) *Stream {
-	stream := &Stream{pass: p, disconnect: disconnect}
+func (p Pass) open(stream *Stream) *Stream {
 	p.gate.mu.Lock()
 	defer p.gate.mu.Unlock()
 	if p.slot.streams == nil {
@@ -60,15 +74,8 @@ func (s *Stream) Close() {
 
 // ClientSends comes before a raw connection's bytes go to the machine. If the machine has gone to
 // sleep while the stream rested, ClientSends wakes it, and waits for that within the app's budget.
-func (s *Stream) ClientSends(ctx context.Context) error {
-	g := s.pass.gate
-	g.mu.Lock()
-	s.clientSentAt = time.Now()
-	rested := s.resting
-	s.setRestingLocked(false)
-	awake := !rested || s.pass.slot.endpoint != nil
-	budget := g.limits.Budget.Std()
-	g.mu.Unlock()
+func (s *Stream) ClientSends(ctx context.Context, piece []byte) error {
+	awake, budget := s.noteClientBytes(piece)
 	if awake {
 		return nil
 	}
@@ -85,6 +92,31 @@ func (s *Stream) ClientSends(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+func (s *Stream) noteClientBytes(piece []byte) (awake bool, budget time.Duration) {
+	s.following.Lock()
+	defer s.following.Unlock()
+	if s.conversation != nil {
+		s.conversation.ClientSent(piece)
+	}
+	g := s.pass.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s.clientSentAt = s.noteBytesLocked()
+	awake = !s.resting || s.pass.slot.endpoint != nil
+	s.setRestingLocked(false)
+	return awake, g.limits.Budget.Std()
+}
+
+// noteBytesLocked begins an exchange unless one is under way, and returns the time.
+func (s *Stream) noteBytesLocked() time.Time {
+	now := time.Now()
+	if !s.inExchangeLocked(now) {
+		s.exchangeBegan = now
+	}
+	s.followed = s.followed && !s.conversation.Lost()
+	return now
 }
 
 // wakeMachine returns nil if the stream's machine is not suspended, or about to be. Otherwise it
@@ -108,19 +140,32 @@ func (s *Stream) wakeMachine() <-chan struct{} {
 	return slot.nextChange()
 }
 
-// MachineSent follows a raw connection's bytes from the machine. complete is set if the bytes may
-// be the end of a database's answer.
-func (s *Stream) MachineSent(complete bool) {
+// MachineSent follows a raw connection's bytes from the machine. Delivered comes once the client has them.
+func (s *Stream) MachineSent(piece []byte) {
+	s.following.Lock()
+	defer s.following.Unlock()
+	if s.conversation != nil {
+		s.conversation.ServerSent(piece)
+	}
 	s.pass.gate.mu.Lock()
 	defer s.pass.gate.mu.Unlock()
-	s.machineSentAt = time.Now()
-	if complete {
-		s.setRestingLocked(true)
-	}
+	s.machineSentAt = s.noteBytesLocked()
+	s.delivering = true
+	s.setRestingLocked(s.followed && s.conversation.Idle())
 	if s.resting {
 		s.pass.slot.idleSince = s.machineSentAt
 		s.pass.slot.usedAt = s.machineSentAt
 	}
+}
+
+// Delivered says that the client has taken what the machine had sent.
+func (s *Stream) Delivered() {
+	s.pass.gate.mu.Lock()
+	defer s.pass.gate.mu.Unlock()
+	if s.delivering && !s.clientSentAt.After(s.machineSentAt) { // the client may have sent its next query already
+		s.machineSentAt = time.Now()
+	}
+	s.delivering = false
 }
 
 func (s *Stream) setRestingLocked(resting bool) {
@@ -139,16 +184,22 @@ func (s *Stream) setRestingLocked(resting bool) {
 	}
 }
 
-// busyLocked reports whether a drain that began at the given time has to wait for the stream. It
-// waits for the answer to what the client had sent by then, and not for later exchanges, which may never end.
-func (s *Stream) busyLocked(began, now time.Time) bool {
-	if s.clientSentAt.IsZero() || s.resting {
-		return false
-	}
-	if s.clientSentAt.After(s.machineSentAt) {
+func (s *Stream) inExchangeLocked(now time.Time) bool {
+	switch {
+	case s.followed:
+		return !s.resting
+	case s.delivering:
 		return true
+	case s.clientSentAt.After(s.machineSentAt):
+		return now.Sub(s.clientSentAt) < answerWait
 	}
-	return s.clientSentAt.Before(began) && now.Sub(s.machineSentAt) < answerPause
+	return now.Sub(s.machineSentAt) < answerPause
+}
+
+// busyLocked reports whether a drain that began at the given time has to wait for the stream. It
+// waits for the exchange that was under way then, and not for later ones, which may never end.
+func (s *Stream) busyLocked(began, now time.Time) bool {
+	return s.inExchangeLocked(now) && !s.exchangeBegan.After(began)
 }
 
 // closeRestingStreams is for a run that has ended. A VM that was discarded as a snapshot has closed none of its connections.

@@ -36,12 +36,27 @@ func TestADrainWaitsForRequestsAndNotForStreams(t *testing.T) {
 func TestADrainWaitsForTheAnswerOnARawConnection(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted().OpenStream()
-		Check(t, stream.ClientSends(h.t.Context()))
-		pause(time.Millisecond)
-		time.AfterFunc(3*time.Second, func() { stream.MachineSent(true) })
-		if took := h.timeDrain(); took < 3*time.Second+answerPause || took > 4*time.Second {
-			t.Errorf("the drain took %s, for an answer that ended after 3s", took)
-		}
+		Check(t, stream.ClientSends(h.t.Context(), nil))
+		time.AfterFunc(3*time.Second, func() { stream.MachineSent(nil) })
+		time.AfterFunc(5*time.Second, stream.Delivered)
+		Equal(t, "the drain of an answer that a slow client takes", h.timeDrain(), 5*time.Second+answerPause)
+
+		pause(time.Second)
+		Check(t, stream.ClientSends(h.t.Context(), nil))
+		Equal(t, "the drain of a message that gets no answer", h.timeDrain(), answerWait)
+	})
+}
+
+func TestADrainWaitsForADatabasesOpenQueryAndNotForLaterOnes(t *testing.T) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
+		stream := h.send().admitted().OpenRawStream(machine.Redis, func() {})
+		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\nBLPOP list 0\r\n")))
+		stream.MachineSent([]byte("+PONG\r\n"))
+		time.AfterFunc(answerWait+time.Second, func() {
+			stream.MachineSent([]byte("*-1\r\n"))
+			Check(t, stream.ClientSends(h.t.Context(), []byte("BLPOP list 0\r\n")))
+		})
+		Equal(t, "the drain", h.timeDrain().Truncate(time.Second), answerWait+time.Second)
 	})
 }
 
@@ -49,16 +64,16 @@ func TestAnIdleDatabaseIsSuspendedAndTheNextQueryWakesIt(t *testing.T) {
 	withFakeHost(t, "a", limits(1, 1), func(h *fakeHost) { // it is configured to stop, and is at its hard limit
 		h.set("a", machine.Stopped, withAddress)
 		pass := h.send().admitted()
-		stream := pass.OpenDatabaseStream(func() { t.Error("the connection was closed") })
-		Check(t, stream.ClientSends(h.t.Context()))
-		stream.MachineSent(false)
+		stream := pass.OpenRawStream(machine.Redis, func() { t.Error("the connection was closed") })
+		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\n")))
+		stream.MachineSent([]byte("+PO"))
 		pause(10 * idle)
 		h.wantCalls("wake a") // the answer is not complete
 
-		stream.MachineSent(true)
+		stream.MachineSent([]byte("NG\r\n"))
 		pause(2 * idle)
 		h.wantCalls("wake a, suspend a")
-		Check(t, stream.ClientSends(h.t.Context()))
+		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\n")))
 		Equal(t, "the state when the query goes on", h.status("a").State, machine.Started)
 
 		stream.Close()
@@ -72,7 +87,7 @@ func TestARestingConnectionEndsWithItsMachinesRun(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		h.set("a", machine.Stopped, withAddress)
 		closed := false
-		h.send().admitted().OpenDatabaseStream(func() { closed = true })
+		h.send().admitted().OpenRawStream(machine.Redis, func() { closed = true })
 		pause(2 * idle)
 		h.set("a", machine.Stopped, func(s *machine.Status) { s.Addr = "" })
 		Equal(t, "closed", closed, true)

@@ -97,6 +97,9 @@ func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 		// A boot that is overdue is expected to take as long again as it is late.
 		c.wakeTime = min(c.wakeTime, t.readyBy.Sub(now).Abs())
 		c.underWay = true
+	} else if s.wakeAskedOf == t.hostUsage {
+		// So is a wake that has not even begun, as when an update holds the machine.
+		c.wakeTime = max(c.wakeTime, now.Sub(s.wakeAskedAt)-c.wakeTime)
 	}
 	if t.peer == nil {
 		c.standing = p.gate.Standing(s.steer.Want, now) | admission.Waitable

@@ -34,6 +34,9 @@ type Search struct {
 	budgetSpent bool
 	// waitedFor becomes Step.From.
 	waitedFor string
+	// wakeAskedOf is the host that was last asked for a wake, and wakeAskedAt when it first was.
+	wakeAskedOf *hostUsage
+	wakeAskedAt time.Time
 	// refusal is the most severe so far, which the visitor gets if the search fails.
 	refusal *admission.Refusal
 
@@ -93,6 +96,10 @@ func (s *Search) Next() (Step, error) {
 	}
 
 	s.current = *chosen.to
+	if t := s.current.target; t != nil && chosen.need == admission.NeedWake && t.hostUsage != s.wakeAskedOf {
+		s.wakeAskedOf = t.hostUsage
+		s.wakeAskedAt = now
+	}
 	alternatives := len(candidates) > 1
 	hold := left - s.current.roundTrip
 	if chosen.maxHold > 0 {

@@ -41,7 +41,11 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 		node := cluster.Node{Name: fmt.Sprint("h", i), Region: fmt.Sprint("r", i/2), Host: true}
 		peers = append(peers, cluster.Member{Node: node, Alive: true, RoundTrip: time.Duration(1+i/2*50) * ms})
 		spec := &machine.Spec{ID: node.Name, App: "app", Region: node.Region, Config: machine.Config{Services: []machine.Service{{}}, Wake: wake}}
-		machines = append(machines, cluster.Listing{Spec: spec, Host: node.Name, Condition: machine.Condition{State: state, Ready: state == machine.Started}})
+		condition := machine.Condition{State: state, Ready: state == machine.Started}
+		if state == machine.Suspended {
+			condition.Timings.Resume = machine.Duration(5 * ms)
+		}
+		machines = append(machines, cluster.Listing{Spec: spec, Host: node.Name, Condition: condition})
 	}
 	router.SetPeers(peers)
 	router.SetMachines("app", machines)
@@ -158,6 +162,23 @@ func TestAWaitForABootLooksAtMachinesThatWereBusy(t *testing.T) {
 		})
 		if took := time.Since(began); err != nil || took > 300*ms {
 			t.Errorf("got %v after %s, from %v", err, took, asked)
+		}
+	})
+}
+
+func TestAWakeThatDoesNotBeginIsLeftForAFarOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		r := newRoute(t, machine.Wake{}, machine.Suspended, machine.Destroying, machine.Suspended)
+		_, err := runSearch(t, r, admission.NoBudget, func(step Step) error {
+			if step.Peer.Name == "h2" {
+				return nil
+			}
+			time.Sleep(time.Until(step.Ticket.Until))
+			return &admission.Refusal{Code: admission.CodeAppNotReady, Standing: admission.Wakeable | admission.Booting | admission.Waitable}
+		})
+		if took := time.Since(began); err != nil || took > 400*ms {
+			t.Errorf("got %v after %s", err, took)
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"rouse/hostd/internal/drivers/guest"
@@ -23,6 +24,7 @@ import (
 //	by a plain boot              boot ─► start the app
 //
 // A run that finds a template missing makes it on the way, and then starts from it like any other.
+// An app that asks for a template gets its identity file and on_clone whichever way it starts.
 
 // readyTimeout is how long an app gets to become ready for its template.
 const readyTimeout = 90 * time.Second
@@ -38,21 +40,31 @@ func (v *vm) start() error {
 	if release := t.claim(); release != nil {
 		running, err := v.makeAppTemplate(ctx, t)
 		release()
-		if running || err != nil {
+		if err != nil {
 			return err
+		}
+		if running {
+			return v.callHookWhenReady(ctx)
 		}
 	}
 	if t.exists() {
-		err := v.cloneApp(ctx, t)
-		if err == nil {
+		if err := v.cloneApp(ctx, t); err != nil {
+			v.giveUp(ctx, t, "the app's template could not be used", err)
+		} else if err := v.callHook(ctx); err != nil {
+			v.Logs.Note("the clone gives way to a boot: " + err.Error())
+		} else {
 			return nil
 		}
-		v.giveUp(t, "the app's template could not be used", err)
 	}
 	if err := v.resetScratch(v.Templates.BlankScratch); err != nil {
 		return err
 	}
-	return v.startApp(ctx, v.App)
+	app := v.App
+	app.Files = slices.Concat(app.Files, v.Templates.Identity.Files)
+	if err := v.startApp(ctx, app); err != nil {
+		return err
+	}
+	return v.callHookWhenReady(ctx)
 }
 
 func (v *vm) startApp(ctx context.Context, app guest.App) error {
@@ -68,7 +80,7 @@ func (v *vm) startKernel(ctx context.Context) error {
 	if t := template(v.Templates.Kernel); t != "" {
 		if release := t.claim(); release != nil {
 			if err := v.makeKernelTemplate(ctx, t); err != nil {
-				v.giveUp(t, "the kernel's template could not be made", err)
+				v.giveUp(ctx, t, "the kernel's template could not be made", err)
 			}
 			release()
 		}
@@ -77,7 +89,7 @@ func (v *vm) startKernel(ctx context.Context) error {
 			if err == nil {
 				return nil
 			}
-			v.giveUp(t, "the kernel's template could not be used", err)
+			v.giveUp(ctx, t, "the kernel's template could not be used", err)
 		}
 	}
 	if err := v.replaceProcess(v.disks); err != nil {
@@ -92,10 +104,13 @@ func (v *vm) startKernel(ctx context.Context) error {
 	return v.process.explain(v.connect(ctx))
 }
 
-// giveUp discards a template, so that runs boot without it for a while.
-func (v *vm) giveUp(t template, what string, cause error) {
+// giveUp discards a template, so that runs boot without it for a while. A run that has used up
+// its own time says nothing about a template that others use, so that one stays.
+func (v *vm) giveUp(ctx context.Context, t template, what string, cause error) {
 	v.Logs.Note(fmt.Sprintf("%s: %v", what, cause))
-	t.markFailed()
+	if ctx.Err() == nil || !t.exists() {
+		t.markFailed()
+	}
 }
 
 // replaceProcess ends the VMM of an earlier attempt, and makes the directory of a new one with the given disks.
@@ -159,7 +174,9 @@ func (v *vm) makeAppTemplate(ctx context.Context, t template) (running bool, err
 		return false, err
 	}
 	v.announce()
-	err = v.awaitReady(ctx)
+	booting, cancel := context.WithTimeoutCause(ctx, readyTimeout, fmt.Errorf("it was not ready within %s", readyTimeout))
+	defer cancel()
+	err = v.awaitReady(booting)
 	if err == nil {
 		err = v.guest.ask(ctx, guest.Freeze, nil, guest.Frozen, nil)
 	}
@@ -167,7 +184,7 @@ func (v *vm) makeAppTemplate(ctx context.Context, t template) (running bool, err
 		return true, nil // Wait reports how the app exited
 	}
 	if err != nil {
-		v.giveUp(t, "no template was made of the app", err)
+		v.giveUp(ctx, t, "no template was made of the app", err)
 		return true, v.process.explain(v.sendIdentity(ctx))
 	}
 	v.guest.detach()
@@ -175,15 +192,13 @@ func (v *vm) makeAppTemplate(ctx context.Context, t template) (running bool, err
 		err = t.save(ctx, v.process, v.locks[scratchFile])
 	}
 	if err != nil {
-		v.giveUp(t, "the app's template could not be made", err)
+		v.giveUp(ctx, t, "the app's template could not be made", err)
 	}
 	return false, nil
 }
 
 // awaitReady returns when all the checks of the app's services pass.
 func (v *vm) awaitReady(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, readyTimeout, fmt.Errorf("it was not ready within %s", readyTimeout))
-	defer cancel()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	exited := v.process.exited
@@ -225,7 +240,7 @@ func (v *vm) cloneFrom(ctx context.Context, t template) error {
 	return p.explain(v.connect(ctx))
 }
 
-// cloneApp restores the app's template, and returns once the app has been told that it is a new clone.
+// cloneApp restores the app's template, and returns once the app runs on with this machine's identity.
 func (v *vm) cloneApp(ctx context.Context, t template) error {
 	if err := v.resetScratch(t.path(scratchFile)); err != nil {
 		return err
@@ -235,14 +250,27 @@ func (v *vm) cloneApp(ctx context.Context, t template) error {
 	}
 	v.announce()
 	v.Logs.Note("cloned from the app's template")
-	if err := v.sendIdentity(ctx); err != nil {
-		return v.process.explain(err)
-	}
-	return v.process.explain(v.callHook(ctx))
+	return v.process.explain(v.sendIdentity(ctx))
 }
 
 func (v *vm) sendIdentity(ctx context.Context) error {
 	return v.guest.ask(ctx, guest.Clone, guest.Encode(v.Templates.Identity), guest.Started, nil)
+}
+
+// callHookWhenReady is callHook for an app that has booted, and is no clone.
+func (v *vm) callHookWhenReady(ctx context.Context) error {
+	if v.Templates.Hook.Path == "" {
+		return nil
+	}
+	v.announce()
+	err := v.awaitReady(ctx)
+	if errors.Is(err, errEnded) {
+		return nil // Wait reports how the app exited
+	}
+	if err != nil {
+		return fmt.Errorf("the app did not become ready for on_clone: %w", err)
+	}
+	return v.callHook(ctx)
 }
 
 // callHook posts the machine's variables to the app's on_clone path, if it has one.

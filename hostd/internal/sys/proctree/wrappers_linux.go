@@ -62,13 +62,14 @@ func endsApp(signal syscall.Signal) bool {
 }
 
 // hasTrap reports whether a shell's script handles the signal itself. Shells catch SIGINT even
-// without a trap, so for that signal the signs are a trap on SIGTERM, or only background jobs,
-// which a shell starts with SIGQUIT ignored.
+// without a trap, and for a trap on EXIT bash catches every fatal signal, down to SIGSEGV. The sign
+// that is left then is that all children are background jobs, which a shell starts with SIGQUIT ignored.
 func hasTrap(shell int, children []int, signal syscall.Signal) bool {
 	if !inSignalSet(shell, "SigCgt", signal) {
 		return false
 	}
-	if signal != syscall.SIGINT || inSignalSet(shell, "SigCgt", syscall.SIGTERM) {
+	catchesAll := inSignalSet(shell, "SigCgt", syscall.SIGSEGV)
+	if !catchesAll && (signal != syscall.SIGINT || inSignalSet(shell, "SigCgt", syscall.SIGTERM)) {
 		return true
 	}
 	return !slices.ContainsFunc(children, func(child int) bool { return !inSignalSet(child, "SigIgn", syscall.SIGQUIT) })
