@@ -66,11 +66,9 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 			f.haveSamples(1, "killed silent")
 			f.haveSamples(int64(f.Value("requests")), "all")
 		}},
-		{"slow --rounds 1 --boot 3s --round-trip 20ms", "errors=0 new_region.max>=20ms silent.p50>=100ms", func(f figures) {
+		// The first request of an event would wait for the whole boot, if any did.
+		{"slow --rounds 1 --boot 3s --round-trip 20ms", "errors=0 new_region.max>=20ms silent.p50>=100ms all.max<3s", func(f figures) {
 			f.haveSamples(1, "silent")
-			for _, series := range f.Latencies {
-				Equal(f.t, "requests were "+series.Label, series.Key == "stopped" || series.Key == "placed", false)
-			}
 		}},
 		// A second of traffic comes before the deploy, and another after it.
 		{"deploy --rounds 1 --rate 50", "errors=0 requests>=50 deploy_seconds>0 deploy_seconds<1h", func(f figures) {

@@ -45,6 +45,7 @@ func (s observation) reached() bool {
 type hostHistory struct {
 	observation
 	since, observedAt time.Duration
+	witnesses         witnessWait
 }
 
 // maxObservationGap is the longest time without an observation after which a history still counts.
@@ -55,7 +56,7 @@ func (h hostHistory) with(s observation, now time.Duration) hostHistory {
 	if s.reached() != h.reached() || s.alive != h.alive || h.observedAt == 0 || now-h.observedAt > maxObservationGap {
 		h.since = now
 	}
-	return hostHistory{s, h.since, now}
+	return hostHistory{observation: s, since: h.since, observedAt: now}
 }
 
 // primary is a machine that a standby watches.

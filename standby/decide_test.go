@@ -40,7 +40,7 @@ func TestWhenAStandbyTakesOver(t *testing.T) {
 		"no request during a restart":           {observation{refused, refused, false, time.Minute, true}, true, false, false},
 		"no request, and it never came back":    {observation{silent, silent, false, 2 * time.Minute, true}, true, false, true},
 	} {
-		primaries := []primary{{host: hostHistory{c.observation, now, now}, mustRun: c.mustRun}}
+		primaries := []primary{{host: hostHistory{observation: c.observation, since: now, observedAt: now}, mustRun: c.mustRun}}
 		Equal(t, name, decide(promotion{}, primaries, c.requested, now).promoted, c.want)
 	}
 	Equal(t, "a request, and the primary no longer exists", decide(promotion{}, nil, true, now).promoted, true)

@@ -14,6 +14,26 @@ import (
 // probeTTL is how long a probe's result is reused, so that requests which come together share it.
 const probeTTL = 100 * time.Millisecond
 
+// witnessWait says which witnesses a probe waits for.
+type witnessWait string
+
+const (
+	allWitnesses witnessWait = "all"
+	// nearWitnesses are those that answer before this host's own probe has timed out. They are enough
+	// for a warm standby, which is there to be quick, and whose promotion in error costs no boot.
+	nearWitnesses witnessWait = "near"
+)
+
+// witnessesForLocked returns which witnesses a request for an app's standbys waits for.
+func (w *Watcher) witnessesForLocked(app string) witnessWait {
+	for _, m := range w.apps[app] {
+		if m.Host == w.opts.Name && m.Config.IsStandby() && !m.Config.IsWarmStandby() {
+			return allWitnesses
+		}
+	}
+	return nearWitnesses
+}
+
 // hostsToProbeLocked returns the hosts of the primaries that an app's standbys on this host watch.
 // wanted is given each standby's state and each of its primaries, and selects among them.
 func (w *Watcher) hostsToProbeLocked(app string, wanted func(*machineState, cluster.Listing) bool) (hosts []string) {
@@ -36,12 +56,12 @@ func primariesOf(standby cluster.Listing, machines []cluster.Listing) []cluster.
 }
 
 // probeAll returns when the hosts' histories are fresh. Every probe has a deadline.
-func (w *Watcher) probeAll(hosts []string) {
+func (w *Watcher) probeAll(hosts []string, witnesses witnessWait) {
 	slices.Sort(hosts)
 	var probes []<-chan singleflight.Result
 	for _, host := range slices.Compact(hosts) {
-		probes = append(probes, w.probes.DoChan(host, func() (any, error) {
-			w.probe(host)
+		probes = append(probes, w.probes.DoChan(string(witnesses)+"/"+host, func() (any, error) {
+			w.probe(host, witnesses)
 			return nil, nil
 		}))
 	}
@@ -52,9 +72,10 @@ func (w *Watcher) probeAll(hosts []string) {
 
 // probe probes a host directly and through witnesses at once, and records the observation.
 // It stops as soon as either reaches the host.
-func (w *Watcher) probe(host string) {
+func (w *Watcher) probe(host string, witnesses witnessWait) {
 	w.mu.Lock()
-	fresh := w.now()-w.hosts[host].observedAt < probeTTL
+	last := w.hosts[host]
+	fresh := w.now()-last.observedAt < probeTTL && (witnesses == nearWitnesses || last.witnesses == allWitnesses)
 	w.mu.Unlock()
 	if fresh || !w.tasks.Enter() {
 		return
@@ -71,7 +92,7 @@ func (w *Watcher) probe(host string) {
 		}
 	})
 	s.direct = w.opts.Cluster.Probe(ctx, host)
-	if s.direct == cluster.Reached {
+	if s.direct == cluster.Reached || s.direct == cluster.TimedOut && witnesses == nearWitnesses {
 		cancel()
 	}
 	asking.Wait()
@@ -83,5 +104,7 @@ func (w *Watcher) probe(host string) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.hosts[host] = w.hosts[host].with(s, w.now())
+	history := w.hosts[host].with(s, w.now())
+	history.witnesses = witnesses
+	w.hosts[host] = history
 }

@@ -155,9 +155,10 @@ func (w *Watcher) Failover(ctx context.Context, app string) {
 	checked := w.probes.DoChan("app/"+app, func() (any, error) {
 		w.mu.Lock()
 		hosts := w.hostsToProbeLocked(app, func(p *machineState, _ cluster.Listing) bool { return !p.promoted })
+		witnesses := w.witnessesForLocked(app)
 		w.mu.Unlock()
 		unanswered := time.AfterFunc(peer.BeatInterval, func() { w.resumeWarmStandbys(app) })
-		w.probeAll(hosts)
+		w.probeAll(hosts, witnesses)
 		unanswered.Stop()
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -192,7 +193,7 @@ func (w *Watcher) tick() {
 		})...)
 	}
 	w.mu.Unlock()
-	w.probeAll(hosts)
+	w.probeAll(hosts, allWitnesses)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for app := range w.apps {

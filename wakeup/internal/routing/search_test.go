@@ -43,7 +43,7 @@ func newRoute(t *testing.T, wake machine.Wake, states ...machine.State) *Route {
 		spec := &machine.Spec{ID: node.Name, App: "app", Region: node.Region, Config: machine.Config{Services: []machine.Service{{}}, Wake: wake}}
 		condition := machine.Condition{State: state, Ready: state == machine.Started}
 		if state == machine.Suspended {
-			condition.Timings.Resume = machine.Duration(5 * ms)
+			condition.Timings.Resume = machine.Duration(time.Duration(1+5*i) * ms)
 		}
 		machines = append(machines, cluster.Listing{Spec: spec, Host: node.Name, Condition: condition})
 	}

@@ -70,7 +70,7 @@ func KillOrphans(root int, marker string) {
 	reused := slices.ContainsFunc(all, func(p process) bool { return p.pid == root && p.state != 'Z' })
 	for _, p := range all {
 		if p.session == root && !reused || hasVariable(p.pid, marker) {
-			signalAll(append(descendantsAmong(all, p.pid), p.pid), syscall.SIGKILL)
+			signalAll(append(descendantsBy(childrenAmong(all), p.pid), p.pid), syscall.SIGKILL)
 		}
 	}
 }
@@ -81,18 +81,49 @@ func hasVariable(pid int, variable string) bool {
 }
 
 // Descendants returns the descendants of root, parents first.
-func Descendants(root int) []int { return descendantsAmong(scan(), root) }
+func Descendants(root int) []int { return descendantsBy(childFinder(), root) }
 
-func descendantsAmong(all []process, root int) []int {
+// childFinder returns a function that lists a process's children. A scan takes time for every
+// process on the server, so it serves only on a kernel without CONFIG_PROC_CHILDREN.
+func childFinder() func(parent int) []int {
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		return childrenAmong(scan())
+	}
+	return listedChildren
+}
+
+func listedChildren(parent int) (children []int) {
+	dir := "/proc/" + strconv.Itoa(parent) + "/task/"
+	threads, _ := os.ReadDir(dir) // the process may have exited
+	for _, thread := range threads {
+		list, _ := os.ReadFile(dir + thread.Name() + "/children")
+		for text := range strings.FieldsSeq(string(list)) {
+			if child, err := strconv.Atoi(text); err == nil {
+				children = append(children, child)
+			}
+		}
+	}
+	return children
+}
+
+func childrenAmong(all []process) func(parent int) []int {
 	children := map[int][]int{}
 	for _, p := range all {
 		children[p.parent] = append(children[p.parent], p.pid)
 	}
+	return func(parent int) []int { return children[parent] }
+}
+
+func descendantsBy(childrenOf func(parent int) []int, root int) []int {
 	tree := []int{root}
+	seen := map[int]bool{root: true} // the lists are not read at one instant, so they could hold a cycle
 	for i := 0; i < len(tree); i++ {
-		parent := tree[i]
-		tree = append(tree, children[parent]...)
-		delete(children, parent) // a scan is not atomic, so it could hold a cycle
+		for _, child := range childrenOf(tree[i]) {
+			if !seen[child] {
+				seen[child] = true
+				tree = append(tree, child)
+			}
+		}
 	}
 	return tree[1:]
 }

@@ -24,20 +24,16 @@ var (
 // the only one signalled, since it may manage workers of its own. signalApp returns the
 // processes behind wrappers that it has signalled, which may outlive the main process.
 func signalApp(pid int, signal syscall.Signal) (wrapped []int) {
-	wrappers, apps := recipients(scan(), pid, signal)
+	wrappers, apps := recipients(childFinder(), pid, signal)
 	signalAll(wrappers, signal) // first, so that a shell does not go on to its next command
 	signalAll(apps, signal)
 	return slices.DeleteFunc(apps, func(app int) bool { return app == pid })
 }
 
 // recipients returns who is to get a signal that is meant for pid.
-func recipients(all []process, pid int, signal syscall.Signal) (wrappers, apps []int) {
-	var children []int
-	for _, p := range all {
-		if p.parent == pid && p.state != 'Z' {
-			children = append(children, p.pid)
-		}
-	}
+func recipients(childrenOf func(parent int) []int, pid int, signal syscall.Signal) (wrappers, apps []int) {
+	isZombie := func(child int) bool { return programOf(child) == "" }
+	children := slices.DeleteFunc(childrenOf(pid), isZombie)
 	program := programOf(pid)
 	isShell := slices.Contains(shells, program)
 	switch {
@@ -49,7 +45,7 @@ func recipients(all []process, pid int, signal syscall.Signal) (wrappers, apps [
 		wrappers = []int{pid}
 	}
 	for _, child := range children {
-		moreWrappers, moreApps := recipients(all, child, signal)
+		moreWrappers, moreApps := recipients(childrenOf, child, signal)
 		wrappers = append(wrappers, moreWrappers...)
 		apps = append(apps, moreApps...)
 	}
