@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,6 +62,22 @@ func startFromTemplates(t *testing.T, driver machine.Driver, flags []string) {
 	a.act(client.Stop)
 	Equal(t, "a new start has the old seed", first.ask("seed") == seed, false)
 	Contains(t, first.ask("read", "/note"), "no such file")
+
+	a.outlivesDamagedTemplate(first)
+}
+
+// outlivesDamagedTemplate checks that a machine which has to boot is told what a clone would be.
+func (a *app) outlivesDamagedTemplate(c clone) {
+	born := c.ask("born")
+	a.act(client.Stop)
+	records, err := filepath.Glob(filepath.Join(a.StateDir(), "templates", "*", "app-*", "template.json"))
+	Check(a.t, err)
+	Equal(a.t, "the app's templates", len(records), 1)
+	Check(a.t, os.Truncate(records[0], 0))
+	Equal(a.t, "it has the template's memory", c.ask("born") == born, false)
+	Contains(a.t, c.ask("hook"), `"FLY_MACHINE_ID":"`+c.id)
+	Contains(a.t, c.ask("read", "/.rouse/identity"), "FLY_MACHINE_ID="+c.id)
+	Contains(a.t, a.output(), "the app's template could not be used")
 }
 
 // survivesReboot checks that a VM that runs at an orderly shutdown, and one that is suspended, both keep their memory.

@@ -58,3 +58,21 @@ func TestAfterARebootSuspendedMachinesAreBootedLastUsedFirst(t *testing.T) {
 	Check(t, err)
 	Equal(t, "the boot time that is remembered", status.Timings.Boot, boot)
 }
+
+func TestAnEvictedWarmStandbyLeavesItsRoomForAWhile(t *testing.T) {
+	driver := hostdtest.NewDriver(t, func(*machine.Spec) hostdtest.Behavior { return hostdtest.Behavior{} })
+	host := hostdtest.Open(t, hostd.Options{Dir: t.TempDir(), FakeDriver: driver})
+	config := machine.Config{Image: driver.PinImage("app"), Services: []machine.Service{{Autostop: machine.AutostopSuspend}}}
+	config.Standbys = []string{"0123456789abcd"}
+	config.Wake.WarmStandby = true
+	status, err := host.Create(cluster.Order{App: "shop", Config: config})
+	Check(t, err)
+	status, err = host.Wait(t.Context(), status.ID, func(s machine.Status) bool { return s.Ready() })
+	Check(t, err)
+
+	Check(t, host.Sleep(t.Context(), status.ID, status.Epoch, machine.AutostopStop))
+	status, err = host.Get(status.ID)
+	Check(t, err)
+	Equal(t, "its state", status.State, machine.Stopped)
+	Equal(t, "its next prewarm is yet to come", status.PrewarmDue.After(time.Now()), true)
+}

@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"rouse/cmd/internal/node"
+	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
 )
 
@@ -130,7 +130,9 @@ func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Durat
 	if err != nil {
 		return err
 	}
-	debug.FreeOSMemory() // reading the journal leaves much garbage, which an idle node would not collect
+	trimming, running := tasks.NewGroup()
+	defer trimming.Close()
+	trimming.Go(func() { trimHeap(running) })
 	if err = n.Wait(ctx); err == nil {
 		config.Logger.Info("node is shutting down; machines keep running")
 	}
