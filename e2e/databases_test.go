@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"rouse/internal/client"
 	"rouse/internal/lab/localnode"
@@ -77,7 +78,7 @@ func findPostgres(t *testing.T) (bin string) {
 
 func TestPostgreSQLSleepsAndWakesUnnoticed(t *testing.T) {
 	bin := findPostgres(t)
-	data, err := os.MkdirTemp("", "rouse-postgres-*") // outside the node's directory, which its user may not enter
+	data, err := os.MkdirTemp("", "rouse-postgres-*") //nolint:usetesting // the server's user may not enter a test's directory
 	Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(data) })
 	user := "" // it refuses to run as root
@@ -102,6 +103,11 @@ func TestPostgreSQLSleepsAndWakesUnnoticed(t *testing.T) {
 	const longQuery = "do $$ begin raise notice 'half way'; perform pg_sleep(1); end $$; select 'done';"
 	Equal(t, "a query that is silent for longer than the idle time", ask(longQuery), "done")
 
+	Equal(t, "a transaction begins", ask("begin; select 1;"), "1")
+	time.Sleep(time.Second) // longer than the idle time
+	Equal(t, "the machine, during a transaction", a.machine().State, machine.Started)
+	Equal(t, "the transaction ends", ask("commit; select 2;"), "2")
+
 	// A connection that is idle holds no stop up, whatever the kill_timeout.
 	a.edit("kill_signal = 'SIGQUIT'", "kill_signal = 'SIGQUIT'\nkill_timeout = '5m'")
 	a.rouse("deploy", a.dir)
@@ -123,6 +129,11 @@ func TestRedisSleepsAndWakesUnnoticed(t *testing.T) {
 	id := ask("client id")
 	a.await(machine.Suspended)
 	Equal(t, "the connection after a sleep", ask("client id"), id)
+
+	// The first reply must not pass for the end of the second command, which outlasts the idle time.
+	pipeline := exec.Command(cli[0], append(cli[1:], "--pipe")...)
+	pipeline.Stdin = strings.NewReader("SET a 1\r\nBLPOP nothing 1\r\n")
+	run(t, 0, pipeline)
 }
 
 func TestAContainersPooledConnectionLetsItsDatabaseSleep(t *testing.T) {
@@ -134,10 +145,10 @@ func TestAVMsPooledConnectionLetsItsDatabaseSleep(t *testing.T) {
 	withDriver(t, machine.QEMU, func(flags []string) { poolThroughSleep(t, machine.QEMU, flags) })
 }
 
-// poolThroughSleep has a probe at the port of Redis stand for the database. It speaks another protocol, and is ready all the same.
+// poolThroughSleep has a probe stand for Redis, since a sandbox holds only the probe.
 func poolThroughSleep(t *testing.T, driver machine.Driver, flags []string) {
 	n := newNode(t, flags...)
-	db := n.newProbe("db", driver, suspends+"internal_port = 6379\nports = [{ port = 6379 }]")
+	db := n.newProbe("db", driver, suspends+"internal_port = 6379\nports = [{ port = 6379 }]\n[env]\nSPEAK = 'redis'")
 	db.edit("[http_service]", "idle = '1s'\npublic = false\nallow_from = ['web']\n[[services]]")
 	web := n.newProbe("web", driver, "")
 	n.rouse("deploy", db.dir)

@@ -70,9 +70,11 @@ func startFromTemplates(t *testing.T, driver machine.Driver, flags []string) {
 func (a *app) outlivesDamagedTemplate(c clone) {
 	born := c.ask("born")
 	a.act(client.Stop)
-	records, err := filepath.Glob(filepath.Join(a.StateDir(), "templates", "*", "app-*", "template.json"))
+	records, err := filepath.Glob(filepath.Join(a.StateDir(), "guest", "templates", "*", "app-*", "template.json"))
 	Check(a.t, err)
-	Equal(a.t, "the app's templates", len(records), 1)
+	if len(records) != 1 {
+		a.t.Fatalf("the app's templates are %v", records)
+	}
 	Check(a.t, os.Truncate(records[0], 0))
 	Equal(a.t, "it has the template's memory", c.ask("born") == born, false)
 	Contains(a.t, c.ask("hook"), `"FLY_MACHINE_ID":"`+c.id)

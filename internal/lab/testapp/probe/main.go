@@ -5,7 +5,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"crypto/rand"
 	"fmt"
@@ -47,6 +46,10 @@ func main() {
 	fmt.Println("probe booted")
 	go func() {
 		listen := cmp.Or(os.Getenv("LISTEN_ON"), os.Getenv("FLY_PRIVATE_IP"), "127.0.0.1") + ":" + os.Getenv("PORT")
+		if os.Getenv("SPEAK") == "redis" {
+			fmt.Fprintln(os.Stderr, serveRedis(listen))
+			os.Exit(1)
+		}
 		fmt.Fprintln(os.Stderr, (&http.Server{
 			Addr:              listen,
 			Handler:           http.HandlerFunc(serve),
@@ -148,28 +151,6 @@ func fetch(addr, host string) (string, error) {
 	req.Host = host
 	req.Close = true
 	resp, err := (&http.Client{Timeout: time.Minute}).Do(req)
-	if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	return string(body), err
-}
-
-// pooled is a connection that is made once, and never again.
-var pooled net.Conn
-
-// askPooled asks another probe for its count, over pooled.
-func askPooled(addr string) (_ string, err error) {
-	if pooled == nil {
-		if pooled, err = net.Dial("tcp", addr); err != nil {
-			return "", err
-		}
-	}
-	if _, err := io.WriteString(pooled, "GET /count HTTP/1.1\r\nHost: probe\r\n\r\n"); err != nil {
-		return "", err
-	}
-	resp, err := http.ReadResponse(bufio.NewReader(pooled), nil)
 	if err != nil {
 		return "", err
 	}
