@@ -52,7 +52,8 @@ type Timings struct {
 
 // WakeTime returns how long the machine is expected to take to become ready.
 func (c *Condition) WakeTime() time.Duration {
-	if c.State == Suspended || c.State == Suspending {
+	resuming := c.State == Starting && !c.Booting && !c.Unhealthy
+	if c.State == Suspended || c.State == Suspending || resuming {
 		return c.Timings.Resume.Std()
 	}
 	return c.Timings.Boot.Std()

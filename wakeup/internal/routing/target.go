@@ -98,7 +98,11 @@ func (t *target) add(m *cluster.Listing) {
 	switch availability {
 	case admission.Ready:
 		t.soft += service.Concurrency.Soft()
-		t.wakeTime = min(t.wakeTime, wakeTime) // in case the machine has just gone to sleep
+		// The host may yet refuse: the machine has just gone to sleep, or is a standby that is about to be promoted.
+		if service.Autostop == machine.AutostopSuspend || m.Config.IsWarmStandby() {
+			wakeTime = m.Timings.Resume.Std()
+		}
+		t.wakeTime = min(t.wakeTime, wakeTime)
 	case admission.ScalingDown:
 		t.wakeTime = 0
 	case admission.Starting:
