@@ -43,6 +43,7 @@ bench: build
 	bin/rouse loadtest cold
 	bin/rouse loadtest herd
 	bin/rouse loadtest stampede
+	bin/rouse loadtest slow
 	bin/rouse loadtest sleepers
 	$(GO) test ./hostd -run '^$$' -bench Placements -benchtime 5000x
 	$(GO) test ./e2e -run '^$$' -bench Routing -benchtime 1x
