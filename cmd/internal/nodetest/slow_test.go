@@ -168,7 +168,7 @@ func (s slowShop) standby() api.Machine {
 
 func TestAWarmStandbyIsSuspendedAfterEachDeployAndCoversItsPrimarysBoot(t *testing.T) {
 	s := startSlowShop(t, 2)
-	const warm = "standby = 'warm'"
+	const warm = "standby = 'warm'\npatience = '10ms'" // so that the standby is wanted for the whole boot
 	for _, image := range []string{"shop:1", "shop:2"} {
 		Check(t, s.deploy(image, warm, io.Discard))
 		Equal(t, "the standby after a deploy", s.standby().State, machine.Suspended)

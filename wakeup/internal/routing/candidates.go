@@ -88,7 +88,7 @@ func (s *Search) hostCandidate(t *target, p *plan, now time.Time) candidate {
 		target:     t,
 		region:     t.region,
 		distance:   time.Duration(t.region.distance.Load()),
-		wakeTime:   t.wakeTime,
+		wakeTime:   t.expectedWake(),
 		unmeasured: !p.bootMeasured && !t.resumes,
 		standing:   t.standing,
 		load:       float64(inFlight) / float64(max(t.soft, 1)),

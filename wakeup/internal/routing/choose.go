@@ -132,7 +132,7 @@ func compareWithFarther(near choice, farther []candidate, budget, patience time.
 // candidates again, which costs a round trip. That is soon if a machine elsewhere could come
 // free, and otherwise only once the wake is well overdue.
 func (c choice) holdTime(all []candidate, waited time.Duration) time.Duration {
-	hold := min(max(waited/4, minHoldTime), maxHoldTime) + 2*c.to.roundTrip
+	hold := c.shortHoldTime(waited)
 	mayComeFree := func(other *candidate) bool {
 		if other == c.to || other.target == nil || other.down {
 			return false
@@ -143,6 +143,10 @@ func (c choice) holdTime(all []candidate, waited time.Duration) time.Duration {
 		return hold + maxHoldTime + 2*c.to.wakeTime
 	}
 	return hold
+}
+
+func (c choice) shortHoldTime(waited time.Duration) time.Duration {
+	return min(max(waited/4, minHoldTime), maxHoldTime) + 2*c.to.roundTrip
 }
 
 func has(bits admission.Standing) func(*candidate) bool {

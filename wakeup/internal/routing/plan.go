@@ -172,3 +172,7 @@ func (r *Route) newTargetLocked(peer *Peer) *target {
 	}
 	return t
 }
+
+func (p *plan) hasWarmStandby() bool {
+	return slices.ContainsFunc(p.targets, func(t *target) bool { return t.warmStandby })
+}

@@ -110,6 +110,10 @@ func (s *Search) Next() (Step, error) {
 	} else if !s.budgetSpent && s.current.target != nil {
 		chosen.need = admission.NeedAny // with nowhere else to go, one round trip settles the request
 	}
+	if s.current.target != nil && !s.current.failover && p.hasWarmStandby() {
+		// Gossip may not yet have told this edge, or the standby's host, that the primary is booting.
+		hold = min(hold, chosen.shortHoldTime(waited))
+	}
 	s.step.Ticket.Need = chosen.need
 	s.step.Ticket.Until = now.Add(max(hold, 0))
 	if s.current.target != nil {

@@ -46,6 +46,9 @@ type target struct {
 	soft int
 	// wakeTime is that of the quickest machine to wake.
 	wakeTime time.Duration
+	// readyWillResume is set if a ready machine's next wake is a resume, which takes readyResumeTime.
+	readyWillResume bool
+	readyResumeTime time.Duration
 	// readyBy, if a machine is starting, is when that should be ready.
 	readyBy time.Time
 }
@@ -98,11 +101,11 @@ func (t *target) add(m *cluster.Listing) {
 	switch availability {
 	case admission.Ready:
 		t.soft += service.Concurrency.Soft()
-		// The host may yet refuse: the machine has just gone to sleep, or is a standby that is about to be promoted.
+		t.wakeTime = min(t.wakeTime, wakeTime) // in case the machine has just gone to sleep
 		if service.Autostop == machine.AutostopSuspend || m.Config.IsWarmStandby() {
-			wakeTime = m.Timings.Resume.Std()
+			t.readyWillResume = true
+			t.readyResumeTime = m.Timings.Resume.Std()
 		}
-		t.wakeTime = min(t.wakeTime, wakeTime)
 	case admission.ScalingDown:
 		t.wakeTime = 0
 	case admission.Starting:
@@ -114,6 +117,15 @@ func (t *target) add(m *cluster.Listing) {
 		t.wakeTime = min(t.wakeTime, wakeTime+shutdownTime)
 	default:
 	}
+}
+
+// expectedWake returns how long a wake at the host should take. If gossip shows no machine there
+// to wake, the wake is that of a ready one which has just gone to sleep, or is about to be promoted.
+func (t *target) expectedWake() time.Duration {
+	if t.readyWillResume && t.sleepers == 0 && t.readyBy.IsZero() {
+		return t.readyResumeTime
+	}
+	return t.wakeTime
 }
 
 // availabilityOf estimates a machine's availability from gossip, which does not count requests.
