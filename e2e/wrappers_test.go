@@ -15,11 +15,12 @@ import (
 func TestAnAppBehindAWrapperGetsItsSignalOnceAndTimeToExit(t *testing.T) {
 	const app = "./testapp testapp"
 	for name, c := range map[string]struct{ command, needs string }{
-		"sh":                  {`sh -c 'true && ` + app + ` && echo never'`, "sh"},
-		"bash":                {`bash -c 'true && ` + app + `; true'`, "bash"},
-		"a trap on EXIT":      {`bash -c 'trap true EXIT; ` + app + `; true'`, "bash"},
-		"npm":                 {"npm start", "npm"},
-		"a script that traps": {`sh -c '` + app + ` & trap "kill -TERM $!" INT TERM; wait; wait'`, "sh"},
+		"sh":                           {`sh -c 'true && ` + app + ` && echo never'`, "sh"},
+		"bash":                         {`bash -c 'true && ` + app + `; true'`, "bash"},
+		"a trap on EXIT":               {`bash -c 'trap true EXIT; ` + app + `; true'`, "bash"},
+		"a name that is all extension": {`sh -c 'ln -sf testapp .app && ./.app testapp && echo never'`, "sh"},
+		"npm":                          {"npm start", "npm"},
+		"a script that traps":          {`sh -c '` + app + ` & trap "kill -TERM $!" INT TERM; wait; wait'`, "sh"},
 	} {
 		for _, signal := range []string{"SIGINT", "SIGTERM"} {
 			t.Run(name+" "+signal, func(t *testing.T) {

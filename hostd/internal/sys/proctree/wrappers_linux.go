@@ -32,7 +32,7 @@ func signalApp(pid int, signal syscall.Signal) (wrapped []int) {
 
 // recipients returns who is to get a signal that is meant for pid.
 func recipients(childrenOf func(parent int) []int, pid int, signal syscall.Signal) (wrappers, apps []int) {
-	isZombie := func(child int) bool { return programOf(child) == "" }
+	isZombie := func(child int) bool { return len(commandLineOf(child)) == 0 }
 	children := slices.DeleteFunc(childrenOf(pid), isZombie)
 	program := programOf(pid)
 	isShell := slices.Contains(shells, program)
@@ -80,10 +80,15 @@ func inSignalSet(pid int, name string, signal syscall.Signal) bool {
 	return set&(1<<(signal-1)) != 0
 }
 
+// commandLineOf returns "" for a process that has exited.
+func commandLineOf(pid int) string {
+	commandLine, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+	return string(commandLine)
+}
+
 // programOf returns the name of what a process runs: its command, or for Node.js its script.
 func programOf(pid int) string {
-	commandLine, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
-	words := strings.FieldsFunc(string(commandLine), func(r rune) bool { return r == 0 || r == ' ' }) // npm rewrites its own to "npm start"
+	words := strings.FieldsFunc(commandLineOf(pid), func(r rune) bool { return r == 0 || r == ' ' }) // npm rewrites its own to "npm start"
 	if len(words) > 1 && slices.Contains([]string{"node", "busybox"}, filepath.Base(words[0])) {
 		words = words[1:]
 	}
