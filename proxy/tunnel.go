@@ -76,12 +76,17 @@ func (x *exchange) watchRaw(client, up message.Tunnel) *rawToMachine {
 }
 
 func (t *rawToMachine) Next() ([]byte, error) {
-	t.stream.Delivered()
 	piece, err := t.Tunnel.Next()
 	if err == nil {
-		t.stream.MachineSent(piece)
+		err = t.stream.MachineSent(t.ctx, piece)
 	}
 	return piece, err
+}
+
+// Wait comes once the pieces so far have been flushed to the client.
+func (t *rawToMachine) Wait() error {
+	t.stream.Delivered()
+	return t.Tunnel.Wait()
 }
 
 func (t *rawToMachine) Write(piece []byte) error {

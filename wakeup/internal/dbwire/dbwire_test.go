@@ -23,6 +23,7 @@ func TestAConnectionIsIdleOnlyWhenEveryQueryHasItsAnswer(t *testing.T) {
 		query   = ">" + message("Q", "select 1\x00")
 		ready   = "<" + message("Z", "I")
 		parse   = ">" + message("P", "\x00select 1\x00\x00\x00")
+		sync    = ">" + message("S", "")
 		get     = ">*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"
 	)
 	for name, c := range map[string]struct {
@@ -39,8 +40,12 @@ func TestAConnectionIsIdleOnlyWhenEveryQueryHasItsAnswer(t *testing.T) {
 		"a row like ReadyForQuery":     {machine.Postgres, []string{startup, ready, query, "<" + message("D", ready[1:])}, false},
 		"one of two answered":          {machine.Postgres, []string{startup, ready, query, query, ready}, false},
 		"in a transaction":             {machine.Postgres, []string{startup, ready, query, "<" + message("Z", "T")}, false},
-		"an extended query":            {machine.Postgres, []string{startup, ready, parse, ">" + message("S", ""), ready}, true},
+		"an extended query":            {machine.Postgres, []string{startup, ready, parse, sync, ready}, true},
 		"an extended query, no Sync":   {machine.Postgres, []string{startup, ready, parse, "<" + message("1", "")}, false},
+		"an extended COPY":             {machine.Postgres, []string{startup, ready, parse, sync, ">" + message("c", ""), sync, ready}, true},
+		"a COPY being applied":         {machine.Postgres, []string{startup, ready, query, ">" + message("c", "")}, false},
+		"a push during a command":      {machine.Redis, []string{get, "<>2\r\n$10\r\ninvalidate\r\n$9\r\nsubscribe\r\n"}, false},
+		"a push that subscribes":       {machine.Redis, []string{get, "<>3\r\n$10\r\npsubscribe\r\n$1\r\na\r\n:1\r\n"}, true},
 		"HTTP at PostgreSQL's port":    {machine.Postgres, []string{">GET / HTTP/1.1\r\n\r\n", ready}, false},
 		"a reply":                      {machine.Redis, []string{get, "<$4\r\na\r\nb\r\n"}, true},
 		"a nil":                        {machine.Redis, []string{get, "<$-1\r\n"}, true},

@@ -18,6 +18,8 @@ type postgres struct {
 	// negotiating is set while the server has yet to answer a request for encryption.
 	negotiating bool
 	owed        int
+	// syncs counts the Syncs since the last statement.
+	syncs int
 	// unsynced is set while an extended query has had no Sync.
 	unsynced bool
 	// awaitsStatus is set between the head of a ReadyForQuery and its one byte of body.
@@ -58,14 +60,28 @@ func (p *postgres) ClientSent(piece []byte) {
 			}
 		} else if head := p.client.next(&piece, 5); head != nil {
 			p.client.skip = p.bodySize(head)
-			switch head[0] {
-			case 'Q', 'S', 'F': // Query, Sync, FunctionCall
-				p.owed++
-				p.unsynced = false
-			case 'P', 'B', 'D', 'E', 'C': // Parse, Bind, Describe, Execute, Close
-				p.unsynced = true
-			}
+			p.clientSends(head[0])
 		}
+	}
+}
+
+func (p *postgres) clientSends(kind byte) {
+	switch kind {
+	case 'Q', 'F': // Query, FunctionCall
+		p.owed++
+		p.unsynced = false
+		p.syncs = 0
+	case 'S': // Sync
+		p.owed++
+		p.unsynced = false
+		p.syncs++
+	case 'P', 'B', 'D', 'E', 'C': // Parse, Bind, Describe, Execute, Close
+		p.unsynced = true
+		p.syncs = 0
+	case 'c', 'f': // CopyDone, CopyFail. The server has ignored every Sync since the COPY.
+		p.owed = max(p.owed-p.syncs, 0)
+		p.unsynced = p.unsynced || p.syncs > 0
+		p.syncs = 0
 	}
 }
 

@@ -28,6 +28,9 @@ type values struct {
 	line []byte
 	// skip is what is left of a bulk string, and missing counts the values that the outermost one still lacks.
 	skip, missing int
+	// push is set while the outermost value is a RESP3 push, and kind has the start of its strings, the first of which names it.
+	push bool
+	kind []byte
 	// blank is set after an empty line, which is no command.
 	blank bool
 	lost  bool
@@ -40,16 +43,25 @@ func (v *values) count(piece []byte) (ended int) {
 	for len(piece) > 0 && !v.lost {
 		if v.skip > 0 {
 			skipped := min(v.skip, len(piece))
+			if v.push {
+				v.kind = append(v.kind, piece[:min(skipped, maxCountLine-len(v.kind))]...)
+			}
 			v.skip -= skipped
 			piece = piece[skipped:]
 		} else {
 			piece = v.readLine(piece)
 		}
-		if v.between() && !v.blank {
+		if v.between() && !v.blank && !v.unasked() {
 			ended++
 		}
 	}
 	return ended
+}
+
+// unasked reports whether the last value was a push that answers no command, such as a published message.
+func (v *values) unasked() bool {
+	kind, _, _ := bytes.Cut(v.kind, []byte("\r"))
+	return v.push && !bytes.HasSuffix(kind, []byte("subscribe"))
 }
 
 // readLine consumes a piece up to the end of a line, and returns the rest.
@@ -67,6 +79,10 @@ func (v *values) readLine(piece []byte) (rest []byte) {
 	v.blank = len(line) == 0
 	if v.blank {
 		return rest
+	}
+	if v.missing == 0 {
+		v.push = line[0] == '>'
+		v.kind = v.kind[:0]
 	}
 	v.missing = max(v.missing-1, 0)
 	size, err := strconv.ParseInt(string(line[1:]), 10, 32)

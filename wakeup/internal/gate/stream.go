@@ -75,10 +75,15 @@ func (s *Stream) Close() {
 // ClientSends comes before a raw connection's bytes go to the machine. If the machine has gone to
 // sleep while the stream rested, ClientSends wakes it, and waits for that within the app's budget.
 func (s *Stream) ClientSends(ctx context.Context, piece []byte) error {
-	awake, budget := s.noteClientBytes(piece)
-	if awake {
-		return nil
+	if s.noteClientBytes(piece) {
+		return s.awaitAwake(ctx)
 	}
+	return nil
+}
+
+// awaitAwake wakes the stream's machine, and waits for that within the app's budget.
+func (s *Stream) awaitAwake(ctx context.Context) error {
+	budget := s.pass.gate.Config().Wake.WithDefaults().Budget.Std()
 	ctx, cancel := context.WithTimeout(ctx, budget)
 	defer cancel()
 	for {
@@ -94,7 +99,7 @@ func (s *Stream) ClientSends(ctx context.Context, piece []byte) error {
 	}
 }
 
-func (s *Stream) noteClientBytes(piece []byte) (awake bool, budget time.Duration) {
+func (s *Stream) noteClientBytes(piece []byte) (mayBeAsleep bool) {
 	s.following.Lock()
 	defer s.following.Unlock()
 	if s.conversation != nil {
@@ -104,10 +109,11 @@ func (s *Stream) noteClientBytes(piece []byte) (awake bool, budget time.Duration
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s.clientSentAt = s.noteBytesLocked()
-	awake = !s.resting || s.pass.slot.endpoint != nil
-	s.setRestingLocked(false)
-	return awake, g.limits.Budget.Std()
+	s.setRestingLocked(s.followed && len(piece) > 0 && s.conversation.Idle()) // some messages get no answer
+	return s.mayBeAsleepLocked()
 }
+
+func (s *Stream) mayBeAsleepLocked() bool { return s.disconnect != nil && s.pass.slot.endpoint == nil }
 
 // noteBytesLocked begins an exchange unless one is under way, and returns the time.
 func (s *Stream) noteBytesLocked() time.Time {
@@ -141,7 +147,15 @@ func (s *Stream) wakeMachine() <-chan struct{} {
 }
 
 // MachineSent follows a raw connection's bytes from the machine. Delivered comes once the client has them.
-func (s *Stream) MachineSent(piece []byte) {
+// If the machine went to sleep in the middle of a message that no query had asked for, MachineSent wakes it for the rest.
+func (s *Stream) MachineSent(ctx context.Context, piece []byte) error {
+	if s.noteMachineBytes(piece) {
+		return s.awaitAwake(ctx)
+	}
+	return nil
+}
+
+func (s *Stream) noteMachineBytes(piece []byte) (needsWake bool) {
 	s.following.Lock()
 	defer s.following.Unlock()
 	if s.conversation != nil {
@@ -156,6 +170,7 @@ func (s *Stream) MachineSent(piece []byte) {
 		s.pass.slot.idleSince = s.machineSentAt
 		s.pass.slot.usedAt = s.machineSentAt
 	}
+	return !s.resting && s.mayBeAsleepLocked()
 }
 
 // Delivered says that the client has taken what the machine had sent.
@@ -186,10 +201,10 @@ func (s *Stream) setRestingLocked(resting bool) {
 
 func (s *Stream) inExchangeLocked(now time.Time) bool {
 	switch {
-	case s.followed:
-		return !s.resting
 	case s.delivering:
 		return true
+	case s.followed:
+		return !s.resting
 	case s.clientSentAt.After(s.machineSentAt):
 		return now.Sub(s.clientSentAt) < answerWait
 	}
@@ -198,6 +213,7 @@ func (s *Stream) inExchangeLocked(now time.Time) bool {
 
 // busyLocked reports whether a drain that began at the given time has to wait for the stream. It
 // waits for the exchange that was under way then, and not for later ones, which may never end.
+// Where the protocol is not followed, traffic without a pause is one exchange, since it may be a download.
 func (s *Stream) busyLocked(began, now time.Time) bool {
 	return s.inExchangeLocked(now) && !s.exchangeBegan.After(began)
 }

@@ -37,7 +37,7 @@ func TestADrainWaitsForTheAnswerOnARawConnection(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted().OpenStream()
 		Check(t, stream.ClientSends(h.t.Context(), nil))
-		time.AfterFunc(3*time.Second, func() { stream.MachineSent(nil) })
+		time.AfterFunc(3*time.Second, func() { Check(t, stream.MachineSent(h.t.Context(), nil)) })
 		time.AfterFunc(5*time.Second, stream.Delivered)
 		Equal(t, "the drain of an answer that a slow client takes", h.timeDrain(), 5*time.Second+answerPause)
 
@@ -51,9 +51,10 @@ func TestADrainWaitsForADatabasesOpenQueryAndNotForLaterOnes(t *testing.T) {
 	withFakeHost(t, "a", nil, func(h *fakeHost) {
 		stream := h.send().admitted().OpenRawStream(machine.Redis, func() {})
 		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\nBLPOP list 0\r\n")))
-		stream.MachineSent([]byte("+PONG\r\n"))
+		Check(t, stream.MachineSent(h.t.Context(), []byte("+PONG\r\n")))
 		time.AfterFunc(answerWait+time.Second, func() {
-			stream.MachineSent([]byte("*-1\r\n"))
+			Check(t, stream.MachineSent(h.t.Context(), []byte("*-1\r\n")))
+			stream.Delivered()
 			Check(t, stream.ClientSends(h.t.Context(), []byte("BLPOP list 0\r\n")))
 		})
 		Equal(t, "the drain", h.timeDrain().Truncate(time.Second), answerWait+time.Second)
@@ -66,11 +67,11 @@ func TestAnIdleDatabaseIsSuspendedAndTheNextQueryWakesIt(t *testing.T) {
 		pass := h.send().admitted()
 		stream := pass.OpenRawStream(machine.Redis, func() { t.Error("the connection was closed") })
 		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\n")))
-		stream.MachineSent([]byte("+PO"))
+		Check(t, stream.MachineSent(h.t.Context(), []byte("+PO")))
 		pause(10 * idle)
 		h.wantCalls("wake a") // the answer is not complete
 
-		stream.MachineSent([]byte("NG\r\n"))
+		Check(t, stream.MachineSent(h.t.Context(), []byte("NG\r\n")))
 		pause(2 * idle)
 		h.wantCalls("wake a, suspend a")
 		Check(t, stream.ClientSends(h.t.Context(), []byte("PING\r\n")))
@@ -113,5 +114,16 @@ func TestASuspendedMachineIsResumedRatherThanABootAwaited(t *testing.T) {
 		r := h.send()
 		Equal(t, "the machine", r.admitted().Endpoint.Machine, "b")
 		Equal(t, "the wait", r.waited, 0)
+	})
+}
+
+func TestADatabaseThatSleptInTheMiddleOfAMessageIsWoken(t *testing.T) {
+	withFakeHost(t, "a", nil, func(h *fakeHost) {
+		h.set("a", machine.Stopped, withAddress)
+		stream := h.send().admitted().OpenRawStream(machine.Redis, func() {})
+		pause(2 * idle)
+		h.wantCalls("wake a, suspend a")
+		Check(t, stream.MachineSent(h.t.Context(), []byte("*3\r\n$7\r\nmess")))
+		Equal(t, "the state", h.status("a").State, machine.Started)
 	})
 }
