@@ -22,7 +22,7 @@ func TestManyEdgesPlaceOneMachine(t *testing.T) {
 	c := newCluster(t, "home ams", "h1 iad", "h2 iad", "h3 iad", "out syd")
 	c.Network.SetRoundTrip(c.nodes["out"].Site, c.nodes["home"].Site, 100*time.Millisecond)
 	a := c.nodes["home"].deploy("spreading", settings{
-		top: inAms, service: stops + limits(1000, 1000), wake: "regions = ['ams', 'iad']\nmax_machines = 3\nidle = '3s'\ndestroy_after = '300ms'",
+		top: inAms, service: stops + limits(1000, 1000), wake: "regions = ['ams', 'iad']\npatience = '20s'\nmax_machines = 3\nidle = '3s'\ndestroy_after = '300ms'",
 	})
 	a.act(client.Stop)
 	var edges []*app

@@ -99,7 +99,7 @@ func TestTheWholeRoad(t *testing.T) {
 		awaitRoute(ams, link{1, 1}, 2)
 		awaitRoute(iad, link{2, 1}, 2)
 
-		a := amsEdge.deploy("shop", settings{top: inAms, service: suspends + "force_https = true", wake: "idle = '300ms'\nregions = ['ams', 'iad']", standby: true})
+		a := amsEdge.deploy("shop", settings{top: inAms, service: suspends + "force_https = true", wake: "idle = '300ms'\npatience = '20s'\nregions = ['ams', 'iad']", standby: true})
 		primary := a.machines()[0]
 		standby := a.machines()[1]
 		a.scale(1, "--region", "iad")
