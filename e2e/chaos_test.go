@@ -50,7 +50,7 @@ type plantedBug struct{ key, file, right, wrong, flags string }
 
 var plantedBugs = []plantedBug{
 	{"lost_changes", "hostd/progress.go", "if m.spec != m.journaledSpec {", "if m.journaledSpec == nil {", ""},
-	{"duplicated", "proxy/internal/message/message.go", "return r.Body == nil && (", "return r.Body == nil && (true || ", "--faults 25 --posts 100 --budget 20s"},
+	{"duplicated", "proxy/internal/message/message.go", "return r.Body == nil && (", "return r.Body == nil && (true || ", "--posts 100 --budget 20s"},
 	{"overdue", "internal/model/machine/wake.go", "w.Budget = cmp.Or(w.Budget, Duration(30*time.Second))", "w.Budget = Duration(30 * time.Second)", "--budget 100ms"},
 	{"overcommitted", "hostd/internal/capacity/capacity.go", "free := p.total.Minus(p.used)", "free := p.total", ""},
 	{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/valyala/fasthttp"
 )
@@ -26,6 +27,9 @@ func serveCheck(ctx *fasthttp.RequestCtx) {
 	}
 	if err := recordPost(PostRecordPrefix + string(id) + "\n"); err != nil {
 		ctx.Error(err.Error(), fasthttp.StatusInternalServerError)
+	}
+	if delay, err := time.ParseDuration(os.Getenv(PostDelay)); err == nil {
+		time.Sleep(delay)
 	}
 }
 

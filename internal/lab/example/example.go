@@ -44,6 +44,9 @@ const (
 // BootDelay names a variable that makes the app wait before it listens.
 const BootDelay = "BOOT_DELAY"
 
+// PostDelay names a variable that makes the app wait between recording a POST to CheckPath and answering it.
+const PostDelay = "POST_DELAY"
+
 // ListenOn names a variable with the address to listen at, for an app that does not know its machine's.
 const ListenOn = "LISTEN_ON"
 

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"rouse/internal/base/tasks"
+	"rouse/internal/lab/example"
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
 	"rouse/loadtest/internal/harness"
@@ -93,6 +94,7 @@ func (e *experiment) setUp(ctx context.Context) (err error) {
 	}
 	for i := range e.Apps {
 		config := e.AppConfig()
+		config.Env[example.PostDelay] = "40ms" // so that faults catch POSTs which an app has had, and not yet answered
 		config.Services[0].Autostop = []machine.Autostop{machine.AutostopSuspend, machine.AutostopStop}[i%2]
 		config.Wake.Idle = machine.Duration(e.Idle)
 		config.Wake.Budget = machine.Duration(e.Budget)
