@@ -22,6 +22,7 @@ import (
 )
 
 func TestQEMUStartsFromTemplates(t *testing.T) {
+	LongOnly(t)
 	withDriver(t, machine.QEMU, func(flags []string) { startFromTemplates(t, machine.QEMU, flags) })
 }
 
