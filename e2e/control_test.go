@@ -30,7 +30,7 @@ rules = [
 	for _, a := range []*app{a, a.via(c.nodes["host"])} {
 		// The monitor never pauses, and hears from the app until that sleeps.
 		_, finish := a.occupy(a.boots() + len(a.diary.Entries("waiting")))
-		Equal(t, "who answers while it is awake", a.get("/health").machine(), a.machine().ID)
+		Eventually(t, "the app answers, once gossip says that it is awake", func() bool { return a.get("/health").machine() == a.machine().ID })
 		byRule(a.request(http.MethodGet, "/", nil, "User-Agent", "Mozilla/5.0 (evilbot/2)"), 403)
 		finish()
 		Eventually(t, "it sleeps under the monitor", func() bool { return a.get("/health").body == "resting" && a.machine().State == machine.Suspended })
