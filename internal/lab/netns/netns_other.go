@@ -17,8 +17,8 @@ func ConfineMounts(*exec.Cmd) {}
 // Confined is always false.
 func Confined() bool { return false }
 
-// Open always fails.
-func Open() error { return errors.ErrUnsupported }
+// BringUpLoopback always fails.
+func BringUpLoopback() error { return errors.ErrUnsupported }
 
 // Drop always fails.
 func Drop(...string) error { return errors.ErrUnsupported }
