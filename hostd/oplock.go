@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
@@ -105,7 +106,7 @@ func (m *machineActor) releaseOpLock() {
 		m.driver().Expect(m.forDriver(m.spec), m.Run+1, m.Since)
 	}
 	if !m.PrewarmDue.IsZero() {
-		m.host.announcePrewarm()
+		tasks.Signal(m.host.prewarmRequested)
 	}
 	m.resetTimer()
 	<-m.opLock

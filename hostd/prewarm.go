@@ -61,13 +61,6 @@ func (m *machineActor) cancelPrewarm() error {
 	return nil
 }
 
-func (h *Host) announcePrewarm() {
-	select {
-	case h.prewarmRequested <- struct{}{}:
-	default:
-	}
-}
-
 // prewarmRequest tells one request for a prewarm from a later one for the same machine.
 type prewarmRequest struct {
 	id  string
