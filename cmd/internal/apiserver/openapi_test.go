@@ -117,6 +117,10 @@ func ownSchema(t reflect.Type) *openapi3.Schema {
 		return openapi3.NewSchema().WithNullable()
 	case reflect.TypeFor[machine.Duration]():
 		return either(`A duration such as "1m30s". A request may also give nanoseconds.`, openapi3.NewIntegerSchema())
+	case reflect.TypeFor[machine.HungAfter]():
+		schema := openapi3.NewStringSchema()
+		schema.Description = `A duration of at least "1s", or "off". The default is "30s".`
+		return schema
 	case reflect.TypeFor[machine.Signal]():
 		return either(`A name such as "SIGTERM". A request may also give the number.`, openapi3.NewIntegerSchema())
 	case reflect.TypeFor[machine.Autostop]():

@@ -71,6 +71,11 @@ func (e *explanation) program(c *machine.Config) {
 	default:
 		e.say("  Restarts", "after a failure, up to %d times in a row", c.Restart.Retries())
 	}
+	if timeout := c.Restart.HungTimeout(); timeout > 0 {
+		e.say("  If it hangs", "restarted after %s with no answer to any check", timeout)
+	} else {
+		e.say("  If it hangs", "not restarted, since hung_after is off")
+	}
 	stop := c.Stop.Or(machine.Stop{})
 	e.say("  Stops", "on %s, or is killed after %s", stop.Signal, stop.Timeout)
 	if c.WantsStandby() && c.Wake.WarmStandby && c.Service() != nil {
@@ -106,6 +111,9 @@ func (e *explanation) services(c *machine.Config) {
 	e.say("  Limits", "soft %d, hard %s", limits.Soft(), hard)
 	if !c.Wake.IsPublic() {
 		e.say("  Public", "no")
+	}
+	if !c.Wake.AllowsSteering() {
+		e.say("  Steering", "visitors' headers that ask for a region or a machine are ignored")
 	}
 	if len(c.Wake.AllowFrom) > 0 {
 		e.say("  Open to apps", "%s", strings.Join(c.Wake.AllowFrom, ", "))

@@ -2,6 +2,7 @@ package appconfig
 
 import (
 	"encoding/json"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -177,4 +178,22 @@ func TestMountsInEitherSpelling(t *testing.T) {
 		Equal(t, "image and group", app.Build.Image+" "+app.Groups[0].Name, "postgres app")
 		Equal(t, "warnings", len(app.Warnings), 1)
 	}
+}
+
+func TestSteeringAndHungAfterAreReadAndShown(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                "restarted after 30s with no answer",
+		"[[restart]]\nhung_after = '2m'":  "restarted after 2m0s with no answer",
+		"[[restart]]\nhung_after = 'off'": "hung_after is off",
+		"[[restart]]\nhung_after = false": "hung_after is off",
+		"[wake]\nsteering = false":        "a region or a machine are ignored",
+	} {
+		app, err := load(t, minimal+"[http_service]\n"+text)
+		Check(t, err)
+		Equal(t, "warnings", strings.Join(app.Warnings, "\n"), "")
+		Equal(t, "steering", app.Groups[0].Config.Wake.AllowsSteering(), !strings.Contains(text, "steering"))
+		Contains(t, fmt.Sprint(app.Explain()), want)
+	}
+	_, err := load(t, minimal+"[[restart]]\nhung_after = '500ms'")
+	ErrorContains(t, err, "fly.toml:5:", "at least 1s")
 }

@@ -60,6 +60,7 @@ func (r *reader) readStop() (stop machine.Stop) {
 func (r *reader) readRestarts() {
 	for _, v := range r.root.Get("restart").Items() {
 		restart := machine.Restart{Policy: machine.RestartPolicy(v.Get("policy").OneOf("on-failure", "always", "never", "no"))}
+		restart.HungAfter = readHungAfter(v.Get("hung_after"))
 		retries := v.Get("retries", "max_retries")
 		restart.MaxRetries = retries.Int(0, 1_000_000)
 		if restart.Policy == "never" { // the file's word for the API's "no"
@@ -75,4 +76,16 @@ func (r *reader) readRestarts() {
 			}
 		}
 	}
+}
+
+// readHungAfter accepts false for "off", as the other durations that can be off do.
+func readHungAfter(v value) (after machine.HungAfter) {
+	if v.IsEmpty() {
+		return 0
+	}
+	if v.Text() == "false" {
+		return machine.HungOff
+	}
+	v.Check(after.UnmarshalText([]byte(v.Text())))
+	return after
 }

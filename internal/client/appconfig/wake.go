@@ -19,6 +19,7 @@ func readWake(v value) machine.Wake {
 		Template:     v.Get("template").Bool(),
 		OnClone:      v.Get("on_clone").Text(),
 		Public:       v.Get("public").OptionalBool(),
+		Steering:     v.Get("steering").OptionalBool(),
 		Regions:      v.Get("regions").Texts(),
 		AllowFrom:    v.Get("allow_from").Texts(),
 		With:         v.Get("wake_with").Texts(),

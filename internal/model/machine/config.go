@@ -102,10 +102,11 @@ const (
 	RestartOnFailure RestartPolicy = "on-failure"
 )
 
-// Restart is what a host does when a machine exits by itself.
+// Restart is what a host does when a machine exits by itself, or stops answering.
 type Restart struct {
 	Policy     RestartPolicy `json:"policy,omitempty"`
 	MaxRetries int           `json:"max_retries,omitempty"`
+	HungAfter  HungAfter     `json:"hung_after,omitempty"`
 }
 
 // Retries returns how many failures in a row the policy on-failure restarts.

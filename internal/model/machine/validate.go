@@ -86,7 +86,7 @@ func (r Restart) validate() error {
 	if !slices.Contains([]RestartPolicy{"", RestartNo, RestartAlways, RestartOnFailure}, r.Policy) {
 		return fmt.Errorf(`restart policy %q is unknown: use "on-failure", "always" or "no"`, r.Policy)
 	}
-	return checkRange("the number of restart retries", r.MaxRetries, maxLimit)
+	return errors.Join(checkRange("the number of restart retries", r.MaxRetries, maxLimit), r.HungAfter.validate())
 }
 
 // Validate refuses a timeout that would hold the machine's requests too long.

@@ -41,6 +41,8 @@ type Wake struct {
 	// or has "*" for all.
 	Public    *bool    `json:"public,omitempty"`
 	AllowFrom []string `json:"allow_from,omitempty"`
+	// Steering is false if visitors' headers that ask for a region or a machine are ignored.
+	Steering *bool `json:"steering,omitempty"`
 	// Rules answer some requests for the app. The first that matches applies.
 	Rules []Rule `json:"rules,omitempty"`
 	// WaitingPage, if set, is how long a browser waits before it is shown a page.
@@ -53,6 +55,9 @@ type Wake struct {
 
 // IsPublic reports whether visitors may reach the app.
 func (w *Wake) IsPublic() bool { return w.Public == nil || *w.Public }
+
+// AllowsSteering reports whether visitors' headers may ask for a region or a machine.
+func (w *Wake) AllowsSteering() bool { return w.Steering == nil || *w.Steering }
 
 // Allows reports whether another app may reach this one by its private name.
 func (w *Wake) Allows(caller string) bool {
