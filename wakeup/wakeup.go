@@ -85,6 +85,10 @@ type (
 	Pass = gate.Pass
 	// Stream is an admitted request that has no end of its own.
 	Stream = gate.Stream
+	// Upload follows the body of an admitted request.
+	Upload = gate.Upload
+	// Carried counts the requests on one machine that an earlier process of the node still serves.
+	Carried = gate.Carried
 	// Endpoint is where a ready machine takes requests.
 	Endpoint = gate.Endpoint
 	// Backend is the address of one of a machine's services.
@@ -97,6 +101,9 @@ type (
 
 // ErrNoAutostop answers a machine that asks to sleep, though its config never lets it.
 var ErrNoAutostop = gate.ErrNoAutostop
+
+// ErrHandedOver is a gate's answer to every request after Gates.HandOver.
+var ErrHandedOver = gate.ErrHandedOver
 
 // NewGates returns Gates that need SetHost before their first Observe.
 func NewGates(opts Options) *Gates { return gate.NewGates(opts) }

@@ -46,13 +46,12 @@ func (s *Server) destroyMachine(r *http.Request, status machine.Status) (api.OK,
 		if err != nil {
 			return api.OK{}, err
 		}
-		// A machine that is excluded from routing must not be left so. This context has no nonce,
-		// so a lease that is taken meanwhile does not stop the destroy.
+		// This context has no nonce, so a lease that is taken during the drain does not stop the destroy.
 		ctx, cancel = context.WithTimeout(context.Background(), opLockTimeout)
 		defer cancel()
 		draining, done := context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
 		defer done()
-		s.Fleet.Gates.SetExcluded(status.App, status.ID, true)
+		defer s.Fleet.Gates.BeginDrain(status.App, status.ID)() // a machine that is not destroyed after all serves again
 		s.Fleet.Gates.Drain(draining, status.App, status.ID)
 		if seconds < drainSeconds { // the caller is in a hurry, so requests do not get kill_timeout as well
 			return api.OK{OK: true}, s.Fleet.Host.DestroyDrained(ctx, status.ID)

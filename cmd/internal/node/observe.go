@@ -72,7 +72,7 @@ func (n *Node) retire() error {
 	errs := []error{fmt.Errorf("this node was removed from its cluster, and has stopped its machines: to join again, empty %s", n.config.Dir)}
 	for _, app := range host.Apps() {
 		errs = append(errs, tasks.Each(host.List(app), func(m machine.Status) error {
-			n.fleet.Gates.SetExcluded(app, m.ID, true)
+			n.fleet.Gates.BeginDrain(app, m.ID) // it never ends, since the node is about to exit
 			return host.Stop(ctx, m.ID, machine.Stop{})
 		})...)
 	}

@@ -12,12 +12,8 @@ import (
 	"rouse/internal/model/machine"
 )
 
-const (
-	// evictionTimeout bounds the wait for idle machines to stop.
-	evictionTimeout = time.Minute
-	// maxEvictions is more than one because another machine may take the room that was just made.
-	maxEvictions = 3
-)
+// evictionTimeout bounds the wait for idle machines to stop.
+const evictionTimeout = time.Minute
 
 // Pool is a host's resources. It is safe for concurrent use.
 type Pool struct {
@@ -75,7 +71,8 @@ func (r *Reservation) TryGrow(need machine.Resources) (short machine.Resources) 
 	return short
 }
 
-// EvictFunc stops idle machines to free what is short. It reports false if they would not suffice.
+// EvictFunc stops idle machines to free what is short, and waits a short while for that. It reports
+// false if no call could help.
 type EvictFunc func(ctx context.Context, short machine.Resources) bool
 
 // Reserve raises the reservation to cover need, and makes need its floor. It calls evict if the
@@ -91,23 +88,21 @@ func (r *Reservation) Reserve(ctx context.Context, need machine.Resources, evict
 	return short
 }
 
+// growByEvicting evicts in rounds, since another machine may take the room that was just made, and
+// an evicted machine may be slow to stop. Other reservations get their turn between the rounds.
 func (r *Reservation) growByEvicting(ctx context.Context, need machine.Resources, evict EvictFunc) (short machine.Resources) {
 	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 	defer cancel()
-	select {
-	case r.pool.evictLock <- struct{}{}:
-		defer func() { <-r.pool.evictLock }()
-	case <-ctx.Done():
-	}
-	for evictions := 0; ; evictions++ {
-		short = r.TryGrow(need)
-		if isZero(short) || evictions == maxEvictions || ctx.Err() != nil {
-			return short
-		}
-		if !evict(ctx, short) {
-			return short
+	for again := true; again && ctx.Err() == nil; {
+		select {
+		case r.pool.evictLock <- struct{}{}:
+			short = r.TryGrow(need)
+			again = !isZero(short) && evict(ctx, short)
+			<-r.pool.evictLock
+		case <-ctx.Done():
 		}
 	}
+	return r.TryGrow(need)
 }
 
 // SetFloor sets what stays reserved whatever the machine's state, from the next Sync on. It

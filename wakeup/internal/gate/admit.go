@@ -81,7 +81,9 @@ func (g *Gate) hold(t admission.Ticket) *waiter {
 		answered:   make(chan struct{}),
 	}
 	now := time.Now()
-	if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
+	if g.gates.handedOver.Load() {
+		g.answerLocked(w, Pass{}, ErrHandedOver)
+	} else if t.Again && t.Need.Waits() && now.Sub(t.Arrived) >= w.budget {
 		g.answerLocked(w, Pass{}, g.overBudgetLocked(w))
 	} else if pass, ok := g.tryAdmitLocked(t.Need, t.Want); ok {
 		g.answerLocked(w, pass, nil)
@@ -166,7 +168,7 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *admission.Refusal) {
 		g.queue.Remove(w.element)
 		g.countLocked(w, -1)
 	}
-	if refusal != nil {
+	if refusal != nil && refusal != ErrHandedOver {
 		refusal = g.withStandingLocked(w, refusal)
 	}
 	w.element = nil
@@ -178,7 +180,7 @@ func (g *Gate) answerLocked(w *waiter, pass Pass, refusal *admission.Refusal) {
 func (g *Gate) tryAdmitLocked(need admission.Need, want admission.Want) (Pass, bool) {
 	s := g.pickLocked(want)
 	// No request overtakes the queue, except for pinned waiters, which wait for other machines.
-	if s == nil || g.queue.Len() > g.pinned {
+	if s == nil || g.queue.Len() > g.pinned || g.gates.handedOver.Load() {
 		return Pass{}, false
 	}
 	switch {
@@ -199,7 +201,7 @@ func (g *Gate) tryAdmitLocked(need admission.Need, want admission.Want) (Pass, b
 
 // admitWaitersLocked admits waiters in order of arrival, for as long as machines have room.
 func (g *Gate) admitWaitersLocked() {
-	for e := g.queue.Front(); e != nil; {
+	for e := g.queue.Front(); e != nil && !g.gates.handedOver.Load(); {
 		w := waiterAt(e)
 		e = e.Next()
 		s := g.pickLocked(w.want)

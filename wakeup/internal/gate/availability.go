@@ -45,7 +45,7 @@ func (g *Gate) standingLocked(want admission.Want, now time.Time) admission.Stan
 
 // eligible reports whether a request could ever go to the machine.
 func (s *slot) eligible(want admission.Want) bool {
-	return s.status.State != machine.Destroying && !s.excluded && want.Matches(s.status.ID)
+	return s.status.State != machine.Destroying && !s.excluded() && want.Matches(s.status.ID)
 }
 
 func (s *slot) availability(now time.Time) admission.Availability {

@@ -60,6 +60,7 @@ func (g *Gate) inFlight(id string, began time.Time) (inFlight machine.InFlight, 
 		return inFlight, nil
 	}
 	now := time.Now()
+	inFlight.Streams = s.carried.Streams
 	for stream := range s.streams {
 		if !stream.busyLocked(began, now) {
 			inFlight.Streams++

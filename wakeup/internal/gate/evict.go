@@ -1,17 +1,27 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"time"
 
+	"rouse/internal/base/shed"
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
 
-// minIdleToEvict is how long a running machine must have had no request before it may
-// be evicted. A machine under steady traffic has no request in flight for much of the time.
-const minIdleToEvict = time.Second
+const (
+	// minIdleToEvict is how long a running machine must have had no request before it may
+	// be evicted. A machine under steady traffic has no request in flight for much of the time.
+	minIdleToEvict = time.Second
+	// evictionPatience is how long a wake waits for the machines that were stopped for it, before it
+	// turns to others. A machine that is slow to exit keeps its kill_timeout, and holds up nobody.
+	evictionPatience = time.Second
+	// longestEvictionWait is how long a wake counts on such a machine if there is no other.
+	longestEvictionWait = 10 * time.Second
+	evictionPoll        = 20 * time.Millisecond
+)
 
 // evictionCandidate is an idle machine that could be stopped early, to make room for another.
 type evictionCandidate struct {
@@ -19,6 +29,8 @@ type evictionCandidate struct {
 	slot      *slot
 	idleSince time.Time
 	reserved  machine.Resources
+	// trickles counts the uploads that an eviction would cut off.
+	trickles int
 }
 
 // Reclaimable returns the resources of idle machines, which MakeRoom could free.
@@ -29,10 +41,13 @@ func (gs *Gates) Reclaimable() (total machine.Resources) {
 	return total
 }
 
-// MakeRoom stops the longest-idle machines, other than the one with the given
-// id, to free what is short. It stops none, and returns false, if they would
-// not suffice.
+// MakeRoom stops the longest-idle machines, other than the one with the given id, to free what is
+// short. It returns true if the caller should look again, which may be before they have all stopped.
+// It stops none if they would not suffice, and returns false unless earlier evictions will free the rest.
 func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id string) bool {
+	gs.mu.Lock()
+	freeing := gs.freeing
+	gs.mu.Unlock()
 	var chosen []evictionCandidate
 	for _, m := range gs.evictionCandidates(id) {
 		if left := short.Minus(m.reserved); left != short {
@@ -41,17 +56,47 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 		}
 	}
 	if short != (machine.Resources{}) {
-		return false
+		return freeing.Covers(short) && tasks.Pause(ctx, evictionPoll)
 	}
-	var stopping sync.WaitGroup
+	stopped := make(chan struct{}, len(chosen))
 	for _, m := range chosen {
-		stopping.Go(func() { m.gate.evict(ctx, m.slot) })
+		done := gs.countAsFreeing(m.reserved)
+		gs.tasks.Go(func() {
+			m.gate.evict(ctx, m.slot)
+			done()
+			stopped <- struct{}{}
+		})
 	}
-	stopping.Wait()
+	patience := time.After(evictionPatience)
+	for range chosen {
+		select {
+		case <-stopped:
+		case <-patience:
+			return true
+		}
+	}
 	return true
 }
 
-// evictionCandidates returns the longest-idle machine first.
+// countAsFreeing adds to gs.freeing until done is called, or longestEvictionWait is over.
+func (gs *Gates) countAsFreeing(reserved machine.Resources) (done func()) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	gs.freeing = gs.freeing.Plus(reserved)
+	subtract := func() {
+		gs.mu.Lock()
+		defer gs.mu.Unlock()
+		gs.freeing = gs.freeing.Minus(reserved)
+	}
+	overdue := time.AfterFunc(longestEvictionWait, subtract)
+	return func() {
+		if overdue.Stop() {
+			subtract()
+		}
+	}
+}
+
+// evictionCandidates returns the longest-idle machine first, and last those with a trickle to cut off.
 func (gs *Gates) evictionCandidates(except string) (idle []evictionCandidate) {
 	now := time.Now()
 	for _, g := range gs.all() {
@@ -59,21 +104,23 @@ func (gs *Gates) evictionCandidates(except string) (idle []evictionCandidate) {
 		for _, s := range g.slots {
 			if s.status.ID != except && g.evictableLocked(s, now) {
 				reserved := s.status.Config.Guest.Reserves(s.status.State, s.status.FreedMB)
-				idle = append(idle, evictionCandidate{g, s, s.usedAt, reserved})
+				idle = append(idle, evictionCandidate{g, s, s.usedAt, reserved, s.inFlight})
 			}
 		}
 		g.mu.Unlock()
 	}
-	slices.SortFunc(idle, func(a, b evictionCandidate) int { return a.idleSince.Compare(b.idleSince) })
+	slices.SortFunc(idle, func(a, b evictionCandidate) int {
+		return cmp.Or(cmp.Compare(a.trickles, b.trickles), a.idleSince.Compare(b.idleSince))
+	})
 	return idle
 }
 
-// evictableLocked reports whether a machine is idle, and its owner lets it sleep and wake.
+// evictableLocked reports whether a machine is idle but for trickles, and its owner lets it sleep and wake.
 func (g *Gate) evictableLocked(s *slot, now time.Time) bool {
 	switch {
-	case s.service.Autostop == machine.AutostopOff, !s.service.Autostarts():
+	case s.service.Autostop == machine.AutostopOff, !s.service.Autostarts(), g.gates.handedOver.Load():
 		return false
-	case s.call != noCall, s.inFlight > 0, g.queue.Len() > 0:
+	case s.call != noCall, s.inFlight > len(s.trickles(now)), g.queue.Len() > 0, now.Before(s.sleepRetryAt):
 		return false
 	case s.status.State == machine.Suspended:
 		return true
@@ -91,8 +138,13 @@ func (g *Gate) evict(ctx context.Context, s *slot) {
 		g.mu.Unlock()
 		return
 	}
-	g.gates.opts.Logger.Info("an idle machine is stopped early, to make room", "app", g.app, "machine", s.status.ID)
+	for u := range s.uploads {
+		u.cut()
+	}
+	id := s.status.ID
 	sleep := g.beginSleepLocked(s, machine.AutostopStop)
 	g.mu.Unlock()
+	g.gates.opts.Logger.Info("an idle machine is stopped early, to make room", "app", g.app, "machine", id)
+	g.gates.shed.Report(shed.IdleMachine, g.app, "")
 	sleep()
 }

@@ -67,6 +67,10 @@ func (g *Gate) reconcile() {
 // reconcileLocked does whatever the machines' states and the time now call for. It runs
 // after every change.
 func (g *Gate) reconcileLocked() {
+	if g.gates.handedOver.Load() {
+		g.handOverLocked()
+		return
+	}
 	now := time.Now()
 	for _, s := range g.slots {
 		s.avoided = now.Before(s.avoidUntil)
@@ -93,7 +97,7 @@ func (g *Gate) armTimerLocked(now time.Time) {
 			}
 		}
 	}
-	if next.IsZero() || g.gates.ctx.Err() != nil {
+	if next.IsZero() || len(g.slots) == 0 || g.gates.ctx.Err() != nil {
 		g.timer.Stop()
 	} else {
 		g.timer.Reset(next.Sub(now))
@@ -108,10 +112,10 @@ func (g *Gate) findLocked(id string) *slot {
 }
 
 // updateLocked takes a machine's new status, and makes its slot if it has none.
-func (g *Gate) updateLocked(status machine.Status) {
+func (g *Gate) updateLocked(status machine.Status, carried Carried) {
 	s := g.findLocked(status.ID)
 	if s == nil {
-		s = &slot{status: machine.Status{Spec: status.Spec}}
+		s = &slot{status: machine.Status{Spec: status.Spec}, inFlight: carried.Requests, carried: carried}
 		g.slots = append(g.slots, s)
 		slices.SortStableFunc(g.slots, func(a, b *slot) int { return machine.ByAge(a.status.Spec, b.status.Spec) })
 	}

@@ -7,10 +7,12 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/internal/base/shed"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -60,17 +62,23 @@ type Gates struct {
 	host        Host
 	wakeSeconds *prometheus.HistogramVec
 	traces      traceBuffer
+	shed        *shed.Reporter
+	handedOver  atomic.Bool
 
 	tasks *tasks.Group
 	ctx   context.Context
 
-	mu    sync.Mutex // guards byApp; taken before a gate's lock
+	mu    sync.Mutex // guards the rest; taken before a gate's lock
 	byApp map[string]*Gate
+	// freeing is the resources of the machines that were lately evicted, and have yet to stop.
+	freeing machine.Resources
+	// carried is the latest that SetCarried was given.
+	carried map[string]Carried
 }
 
 // NewGates returns Gates that need SetHost before their first Observe.
 func NewGates(opts Options) *Gates {
-	gs := &Gates{opts: opts, byApp: map[string]*Gate{}}
+	gs := &Gates{opts: opts, byApp: map[string]*Gate{}, shed: shed.NewReporter(opts.Metrics, opts.Logger)}
 	gs.tasks, gs.ctx = tasks.NewGroup()
 	gs.registerMetrics()
 	return gs
@@ -104,7 +112,7 @@ func (gs *Gates) Observe(status machine.Status) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if serves {
-		g.updateLocked(status)
+		g.updateLocked(status, gs.carried[status.ID])
 	} else {
 		g.removeLocked(status.ID)
 	}
@@ -127,8 +135,30 @@ func (gs *Gates) SetExcluded(app, id string, excluded bool) {
 	defer g.mu.Unlock()
 	if s := g.findLocked(id); s != nil && s.excludedByRole != excluded {
 		s.excludedByRole = excluded
-		s.excluded = excluded || s.status.Cordoned
 		s.load = cluster.Load{}
+		g.reconcileLocked()
+	}
+}
+
+// BeginDrain keeps new requests from a machine until the caller calls end, whatever SetExcluded says meanwhile.
+func (gs *Gates) BeginDrain(app, id string) (end func()) {
+	g := gs.gate(app)
+	if g == nil {
+		return func() {}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.findLocked(id)
+	if s == nil {
+		return func() {}
+	}
+	s.drains++
+	s.load = cluster.Load{}
+	g.reconcileLocked()
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		s.drains--
 		g.reconcileLocked()
 	}
 }

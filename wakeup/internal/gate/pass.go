@@ -73,6 +73,8 @@ func (p Pass) releaseLocked() {
 	} else if s.inFlight == s.passive {
 		s.idleSince = time.Now()
 		s.usedAt = s.idleSince
+	} else if len(s.uploads) > 0 { // the requests that are left may be trickles
+		s.usedAt = time.Now()
 	}
 	s.announceChange()
 }

@@ -101,7 +101,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *admission.Refusal {
 	}
 	var s *slot
 	for _, other := range g.slots {
-		if !other.excluded && w.want.Matches(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
+		if !other.excluded() && w.want.Matches(other.status.ID) && (s == nil || closeness(other) > closeness(s)) {
 			s = other
 		}
 	}

@@ -25,7 +25,7 @@ type runningMachine struct {
 // runningInLocked returns the app's running machines in a region, oldest first.
 func (g *Gate) runningInLocked(region string) (all []runningMachine) {
 	for _, s := range g.slots {
-		if s.endpoint != nil && !s.excluded && !s.load.ScalingDown {
+		if s.endpoint != nil && !s.excluded() && !s.load.ScalingDown {
 			all = append(all, runningMachine{s.status.Spec, s.load, s})
 		}
 	}

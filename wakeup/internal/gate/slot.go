@@ -34,6 +34,10 @@ type slot struct {
 	// connections to a database, which count as passive too.
 	streams map[*Stream]struct{}
 	resting int
+	// uploads has the requests in flight whose bodies are still arriving.
+	uploads map[*Upload]struct{}
+	// carried is the part of inFlight that an earlier process of the node serves.
+	carried Carried
 	// changed, if set, is closed when a request ends or the gate has reconciled.
 	changed chan struct{}
 	// unused is set from the start of a prewarm until the machine gets a request.
@@ -45,8 +49,8 @@ type slot struct {
 
 	// excludedByRole is set for a standby that is not promoted, and for a retired machine.
 	excludedByRole bool
-	// excluded is set for those, and for a cordoned machine. It finishes its requests, and gets no more.
-	excluded bool
+	// drains counts the calls of BeginDrain that have not ended.
+	drains int
 
 	// peak is the most requests at once since the gate last took the peaks.
 	peak                int
@@ -84,7 +88,6 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	if firstSeen || standby != before.Config.IsStandby() || !standby && status.Version != before.Version {
 		s.excludedByRole = standby
 	}
-	s.excluded = s.excludedByRole || status.Cordoned
 	s.soft = s.service.Concurrency.Soft()
 	s.hard = s.service.Concurrency.Hard()
 
@@ -142,8 +145,11 @@ func (s *slot) closeEndpoint() {
 	}
 }
 
+// excluded reports whether the machine is to finish its requests, and get no more. Each reason has an owner of its own.
+func (s *slot) excluded() bool { return s.excludedByRole || s.drains > 0 || s.status.Cordoned }
+
 func (s *slot) hasRoom() bool {
-	return s.endpoint != nil && !s.avoided && !s.excluded && !s.load.ScalingDown && s.inFlight < s.hard
+	return s.endpoint != nil && !s.avoided && !s.excluded() && !s.load.ScalingDown && s.inFlight < s.hard
 }
 
 // upOrStarting reports whether the machine takes requests, or soon will without a further wake.
@@ -151,7 +157,7 @@ func (s *slot) upOrStarting() bool {
 	switch {
 	case s.suspendCancelled:
 		return true
-	case s.call == sleepCall, s.load.ScalingDown, s.excluded:
+	case s.call == sleepCall, s.load.ScalingDown, s.excluded():
 		return false
 	case s.status.State == machine.Started:
 		return (s.endpoint != nil || !s.status.Booted) && !s.avoided

@@ -69,7 +69,7 @@ func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now tim
 func (g *Gate) cancelSuspendLocked(want admission.Want) *slot {
 	for _, s := range g.slots {
 		suspending := s.status.State == machine.Suspending && !s.suspendCancelled
-		if suspending && !s.excluded && s.service.Autostarts() && want.Matches(s.status.ID) {
+		if suspending && !s.excluded() && s.service.Autostarts() && want.Matches(s.status.ID) {
 			g.cancelSuspendOfLocked(s)
 			return s
 		}
@@ -118,7 +118,7 @@ func (g *Gate) bestSleeperLocked(want admission.Want, now time.Time) (best *slot
 }
 
 func (s *slot) wakeable(now time.Time) bool {
-	return s.status.State.Asleep() && s.call == noCall && !s.excluded && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
+	return s.status.State.Asleep() && s.call == noCall && !s.excluded() && s.service.Autostarts() && !now.Before(s.wakeAllowedAt())
 }
 
 // noRoomToWake reports whether the host has just had no room to wake the machine.

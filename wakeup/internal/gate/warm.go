@@ -39,7 +39,7 @@ func (g *Gate) wakeForWarmHoursLocked(now time.Time) {
 		return
 	}
 	for _, s := range g.slots {
-		if s.excluded || g.hasOlderRemoteMachine(s.status.Spec) {
+		if s.excluded() || g.hasOlderRemoteMachine(s.status.Spec) {
 			continue
 		}
 		if s.wakeable(now) {
