@@ -45,7 +45,7 @@ func (p *Proxy) accept(from net.Listener, purpose func() *listener) {
 				p.opts.Logger.Error("connections cannot be accepted for now", "error", err)
 			}
 			time.Sleep(acceptRetry)
-		case p.slots.await(p.accepting.Done()):
+		case p.slots.of(purpose().edges).await(p.accepting.Done()):
 			p.start(conn, purpose())
 		default:
 			conn.Close()
@@ -56,7 +56,7 @@ func (p *Proxy) accept(from net.Listener, purpose func() *listener) {
 
 // start serves a connection, for which a slot has been taken, in a goroutine of its own.
 func (p *Proxy) start(conn net.Conn, l *listener) {
-	d := newDownstream(p, conn, l.edges)
+	d := newDownstream(p, conn, l)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.downstreams[d] = struct{}{}
@@ -72,5 +72,5 @@ func (p *Proxy) closeDownstream(d *downstream) {
 	p.mu.Lock()
 	delete(p.downstreams, d)
 	p.mu.Unlock()
-	p.slots.release()
+	p.slots.of(d.isEdge).release()
 }

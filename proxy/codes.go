@@ -12,7 +12,13 @@ import (
 
 // This file has the failures of the request path, with the code and the message that visitors and owners see.
 
+const codeOverloaded = "node_overloaded"
+
 var (
+	errShed    = newFailure(http.StatusServiceUnavailable, codeOverloaded, "the node is full, and this client or app has more than its share: try again")
+	errTrickle = newFailure(http.StatusRequestTimeout, "client_timeout", "the request's body came too slowly, and its machine had to give way to another")
+	errCutOff  = newFailure(http.StatusBadGateway, "host_lost", "the node shut down before the app had answered, and the app may have had the request")
+
 	errClientLeft   = newFailure(statusClientLeft, "client_left", "the client hung up")
 	errNoConnect    = newFailure(http.StatusMethodNotAllowed, "method_not_allowed", "this is not a forward proxy, so it takes no CONNECT")
 	errBadBudget    = newFailure(http.StatusBadRequest, "bad_budget", "Rouse-Budget must be a duration, such as 250ms or 2s")
@@ -28,13 +34,13 @@ var (
 	errResetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
 	errFrameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
 	errNoWebSocket    = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
-	errTooManyStreams = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the node has all the streams that it can take for this app: raise its limit on open files")
+	errTooManyStreams = newFailure(http.StatusServiceUnavailable, codeOverloaded, "the node has all the streams that it can take for this app: raise its limit on open files")
 
 	errReplayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")
 	errReplayAfterFallback = newFailure(http.StatusBadGateway, "replay_loop", "the app replayed a request that had come back to it with Fly-Replay-Failed")
 	errReplayTooLarge      = newFailure(http.StatusRequestEntityTooLarge, "replay_too_large",
 		"the app asked for a replay, and the body is over 10 MiB or could not be kept: send it to the right place with Fly-Prefer-Region")
-	errReplayNoMemory = newFailure(http.StatusServiceUnavailable, "node_overloaded", "the app asked for a replay, and the node had no memory left to keep the body: try again")
+	errReplayNoMemory = newFailure(http.StatusServiceUnavailable, codeOverloaded, "the app asked for a replay, and the node had no memory left to keep the body: try again")
 )
 
 func unknownHost(host []byte, suffix string) *failure {
@@ -45,7 +51,7 @@ func unknownHost(host []byte, suffix string) *failure {
 func overloaded(err error) *failure {
 	var errno syscall.Errno
 	errors.As(err, &errno)
-	return newFailure(http.StatusServiceUnavailable, "node_overloaded",
+	return newFailure(http.StatusServiceUnavailable, codeOverloaded,
 		fmt.Sprintf("the node cannot open a connection (%s): raise its limit on open files", errno))
 }
 

@@ -25,7 +25,7 @@ type downstream struct {
 	// port is the port that the connection came to, as apps' configs number it.
 	port int
 	// isEdge is set if the connection is a link from an edge, so that this node acts as the host.
-	isEdge bool
+	isEdge, isPredecessor bool
 	// caller and machines are set if the connection is from a machine on this host. dialledApp is then
 	// the app whose address the machine dialled, or empty if each request names an app.
 	caller     machine.Caller
@@ -35,13 +35,16 @@ type downstream struct {
 	// phase counts up. It is even between requests, when a shutdown may close the connection, and odd during a request.
 	phase     atomic.Uint64
 	drainSeen uint64 // one more than the phase at the last closeIfStillIdle, or zero before the first
+	activity  activity
+
 	// An HTTP/1 or raw connection has one exchange. An HTTP/2 connection has streams, with an exchange each.
 	exchange atomic.Pointer[exchange]
 	streams  atomic.Pointer[http2.Server]
 }
 
-func newDownstream(p *Proxy, conn net.Conn, edge bool) *downstream {
-	d := &downstream{proxy: p, conn: socket.NewConn(conn), isEdge: edge}
+func newDownstream(p *Proxy, conn net.Conn, l *listener) *downstream {
+	d := &downstream{proxy: p, conn: socket.NewConn(conn), isEdge: l.edges, isPredecessor: l.predecessor}
+	d.activity.idleSince = socket.Now()
 	d.Remote = addrPortOf(conn.RemoteAddr())
 	d.Local = addrPortOf(conn.LocalAddr())
 	d.Region = p.opts.Region
@@ -98,7 +101,7 @@ func (d *downstream) serveHTTP1() {
 
 // closing reports whether the client should make a new connection for its next request.
 func (d *downstream) closing() bool {
-	return d.proxy.draining.Load() || !d.isEdge && d.proxy.withdrawn.Load()
+	return d.proxy.draining.Load() || d.isPredecessor || !d.isEdge && d.proxy.withdrawn.Load()
 }
 
 // closeIfStillIdle closes a connection that has had no request since the last call, and tells an
@@ -106,6 +109,9 @@ func (d *downstream) closing() bool {
 func (d *downstream) closeIfStillIdle() {
 	if server := d.streams.Load(); server != nil {
 		server.Drain()
+		return
+	}
+	if d.proxy.successor.Load() != nil && (!d.isEdge || d.isPredecessor) && d.activity.idleFor() < handoverIdle {
 		return
 	}
 	phase := d.phase.Load()

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -30,6 +31,9 @@ type exchange struct {
 	hopText []byte
 
 	requestState
+	open openRequest
+	// responding is set once the client is being sent a final response.
+	responding atomic.Bool
 
 	mu sync.Mutex // guards the fields below, which Cancel uses from other goroutines
 	// cancelled is set for good when the client has left.
@@ -38,6 +42,8 @@ type exchange struct {
 	// streaming is set if the upstream would take an orderly close for the end of a body or a tunnel.
 	streaming  bool
 	cancelHold context.CancelCauseFunc
+	// cutCause is set if the node has given the current request up.
+	cutCause atomic.Pointer[failure]
 }
 
 // requestState is what an exchange knows of its current request.
@@ -53,6 +59,7 @@ type requestState struct {
 	ownFields int
 	steering  steering
 	resends   resends
+	turn      turn
 
 	// host is set while an attempt goes to another host, and endpoint while it goes to a machine here.
 	host     *wakeup.Peer
@@ -76,7 +83,8 @@ type requestState struct {
 // serve handles one request. err is the error from reading the request's head.
 func (x *exchange) serve(req *message.Request, err error) {
 	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
-	defer x.freeBody()
+	x.begin()
+	defer x.end()
 	switch {
 	case err != nil:
 		x.fail(nil, badHead(err))
@@ -90,6 +98,7 @@ func (x *exchange) serve(req *message.Request, err error) {
 // setApp sets the request's app, and makes the request's body count against that app's memory budget.
 func (x *exchange) setApp(r *route) {
 	x.app = r
+	x.from.activity.setApp(x, r.name)
 	if x.stream != nil && (x.req.Body != nil || x.req.Upgrade) {
 		x.stream.SetMemoryBudget(r.bodies)
 	}
@@ -99,7 +108,14 @@ func (x *exchange) setApp(r *route) {
 	}
 }
 
-func (x *exchange) freeBody() {
+func (x *exchange) begin() {
+	x.responding.Store(false)
+	x.cutCause.Store(nil)
+	x.from.activity.begin(x)
+}
+
+func (x *exchange) end() {
+	x.from.activity.end(x)
 	if x.body != nil {
 		x.body.Free()
 	}
@@ -131,13 +147,54 @@ func (x *exchange) Cancel() {
 	}
 }
 
-// setUpstream sets the upstream that Cancel closes, or with nil clears it. It reports false if Cancel has been called.
+// cut gives the current request up for the node's own reasons, and reports whether it was being held.
+// The client is told the cause, unless its response has begun. Any goroutine may call cut, if it
+// knows that the request cannot end meanwhile.
+func (x *exchange) cut(cause *failure) (wasHeld bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.cutCause.Store(cause)
+	if x.cancelHold != nil {
+		x.cancelHold(cause)
+	}
+	if x.upstream != nil {
+		x.upstream.Abort()
+	}
+	if x.responding.Load() {
+		x.abortClient()
+	}
+	return x.cancelHold != nil
+}
+
+// cutForShutdown is cut with a cause that invites a retry only if no app has seen the request.
+func (x *exchange) cutForShutdown() {
+	x.mu.Lock()
+	cause := errCutOff
+	if x.cancelHold != nil {
+		cause = errShuttingDown
+	}
+	x.mu.Unlock()
+	x.cut(cause)
+}
+
+func (x *exchange) cutBy() *failure { return x.cutCause.Load() }
+
+// abortClient resets the client's stream or connection. Any goroutine may call it.
+func (x *exchange) abortClient() {
+	if x.stream != nil {
+		x.stream.Abort()
+	} else {
+		x.conn.Abort()
+	}
+}
+
+// setUpstream sets the upstream that Cancel closes, or with nil clears it. It reports false if the request has been given up.
 func (x *exchange) setUpstream(up message.Upstream) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.upstream = up
 	x.streaming = x.req.Body != nil || x.req.Upgrade
-	return !x.cancelled
+	return !x.cancelled && x.cutBy() == nil
 }
 
 // setHoldCancel sets the function with which Cancel ends a hold, or with nil clears it.
@@ -147,5 +204,7 @@ func (x *exchange) setHoldCancel(end context.CancelCauseFunc) {
 	x.cancelHold = end
 	if x.cancelled && end != nil {
 		end(socket.ErrHungUp)
+	} else if cause := x.cutBy(); cause != nil && end != nil {
+		end(cause)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"rouse/internal/base/shed"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
 	"rouse/wakeup"
@@ -101,6 +102,12 @@ func (p *Proxy) countFailure(r *route, from *downstream, f *failure) {
 
 // fail ends the request with f.
 func (x *exchange) fail(r *route, f *failure) {
+	f = cmp.Or(x.cutBy(), f)
+	if x.app != nil && f.code == string(wakeup.CodeTooManyHeld) {
+		x.reportShed(shed.HeldRequest)
+	} else if f == errTrickle {
+		x.reportShed(shed.SlowUpload)
+	}
 	x.proxy.countFailure(r, x.from, f)
 	if x.status == 0 && f != errClientLeft {
 		x.answer(f.reply())

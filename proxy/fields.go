@@ -17,8 +17,10 @@ var (
 	trailersOnly      = []byte("trailers")
 )
 
-// parseRoutingFields reads a visitor's Rouse-Budget and steering headers. preference is nil if the visitor has none.
-func parseRoutingFields(fields []message.Field) (budget time.Duration, preference *steer.Preference, err error) {
+// parseRoutingFields reads a visitor's Rouse-Budget and steering headers. preference is nil if the
+// visitor has none, or the app ignores them.
+func (x *exchange) parseRoutingFields(r *route) (budget time.Duration, preference *steer.Preference, err error) {
+	fields := x.req.Fields
 	budget = wakeup.NoBudget
 	for i := range fields {
 		if !message.Is(fields[i].Name, "rouse-budget") {
@@ -29,6 +31,9 @@ func parseRoutingFields(fields []message.Field) (budget time.Duration, preferenc
 			return 0, nil, errBadBudget
 		}
 		budget = min(budget, asked)
+	}
+	if config := r.Config(); config != nil && !config.Wake.AllowsSteering() && x.from.caller.App == "" {
+		return budget, nil, nil
 	}
 	preference, err = steer.FromFields(fields)
 	if err != nil {
@@ -119,11 +124,12 @@ func (x *exchange) filterResponse(resp *message.Response) {
 func (x *exchange) prepareResponse(resp *message.Response) {
 	x.filterResponse(resp)
 	resp.Trailers = message.FilterTrailers(resp.Trailers, forwarded.PassesToClient)
-	if x.from.isEdge && resp.Value("fly-replay") != nil {
+	if x.from.isEdge && x.endpoint != nil && resp.Value("fly-replay") != nil {
 		resp.Add("Rouse-Source", x.endpoint.Machine+" "+x.endpoint.Region)
 	}
 	x.addServerTiming(resp)
 	x.status = resp.Status
+	x.responding.Store(true)
 }
 
 // addServerTiming reports how long the request was held, if it was. The machine's host reports the whole wait.

@@ -65,23 +65,38 @@ func (x *exchange) serveHop() {
 		x.req.Body = nil // first bytes that have yet to arrive go through the tunnel with the rest
 	}
 	r, gate := x.proxy.findGate(hop.App)
-	if gate == nil {
+	if r == nil || gate == nil && hop.Search == nil {
 		x.refuse(wakeup.NoMachine(string(hop.App)))
 		return
 	}
 	x.setApp(r)
 	x.prepareFields()
-	err := x.sendToGate(gate, hop.Ticket)
+	err := x.admitHop(&hop, gate)
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
 	switch {
 	case refused:
 		x.refuse(refusal)
 	case err == nil:
-	case failureOf(err) == errShuttingDown: // the edge may try another host
+	case failureOf(err) == errShuttingDown: // the request was still held, so the edge may try another host
 		x.refuse(wakeup.Unreachable(r.name))
 	default:
 		x.fail(r, failureOf(err))
 	}
+}
+
+// admitHop takes a hop to the gate, if its app is within its share of this host.
+func (x *exchange) admitHop(hop *link.Hop, gate *wakeup.Gate) error {
+	r := x.app
+	defer r.slots.Add(-1)
+	if !x.takeAppSlot(r) && !x.from.isPredecessor {
+		return &wakeup.Refusal{Code: codeOverloaded, Message: errTooManyStreams.message}
+	}
+	x.steering.begin(r, hop.Ticket, nil)
+	if hop.Search == nil {
+		return x.sendToGate(gate, hop.Ticket)
+	}
+	x.steering.current = *hop.Search
+	return x.attemptUntilAnswered()
 }
 
 func (x *exchange) refuse(refusal *wakeup.Refusal) { x.writeLocal(link.Refuse(refusal)) }

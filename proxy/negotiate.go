@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/base/shed"
 	"rouse/internal/model/machine"
 	"rouse/proxy/internal/forwarded"
 	"rouse/proxy/internal/http1"
@@ -18,6 +19,8 @@ type listener struct {
 	// edges is set if the port is for other nodes' links, and machines if it is for this host's machines.
 	edges    bool
 	machines Machines
+	// predecessor is set, with edges, for a link from the node's own earlier process, which needs no proof.
+	predecessor bool
 	// port is the port as apps' configs number it.
 	port int
 	tls  bool
@@ -36,6 +39,10 @@ type protocol struct {
 
 // serve is a connection's whole life: find out who it is from and what it speaks, and then serve its requests.
 func (d *downstream) serve(conn net.Conn, l *listener) {
+	if l.predecessor {
+		d.serveHTTP1()
+		return
+	}
 	if l.edges {
 		d.serveEdge(conn)
 		return
@@ -105,6 +112,8 @@ func (d *downstream) identifyVisitor(conn net.Conn, deadline time.Time) *failure
 	}
 	if forwarded.Listed(opts.TrustedProxies, d.Remote.Addr()) {
 		d.Trusted = opts.TrustedProxies
+	} else {
+		d.activity.setClient(shed.ClientAt(d.Remote.Addr()))
 	}
 	return nil
 }

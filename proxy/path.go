@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"net/http"
 
 	"rouse/proxy/internal/steer"
@@ -33,7 +34,7 @@ func (x *exchange) serveVisitor() {
 		x.fail(nil, failed)
 		return
 	}
-	budget, preference, err := parseRoutingFields(x.req.Fields)
+	budget, preference, err := x.parseRoutingFields(r)
 	if err != nil || x.redirectToHTTPS(port) {
 		x.finish(r, err)
 		return
@@ -47,6 +48,10 @@ func (x *exchange) serveVisitor() {
 // dispatch takes a request from gate to gate, until an app has answered or no candidate is left.
 func (x *exchange) dispatch(ticket wakeup.Ticket, preference *steer.Preference) error {
 	x.steering.begin(x.app, ticket, preference)
+	return x.attemptUntilAnswered()
+}
+
+func (x *exchange) attemptUntilAnswered() error {
 	defer x.steering.end()
 	for {
 		outcome := x.attempt()
@@ -58,6 +63,9 @@ func (x *exchange) dispatch(ticket wakeup.Ticket, preference *steer.Preference) 
 
 // attempt sends the request to the router's next candidate. If there is none yet, as during a placement, it waits.
 func (x *exchange) attempt() error {
+	if x.proxy.successor.Load() != nil {
+		return x.searchAtSuccessor()
+	}
 	if pass, ok := x.steering.tryAdmit(); ok {
 		return x.sendToMachine(pass)
 	}
@@ -78,6 +86,9 @@ func (x *exchange) attempt() error {
 func (x *exchange) sendToGate(gate *wakeup.Gate, ticket wakeup.Ticket) error {
 	for {
 		pass, err := x.admit(gate, ticket)
+		if err != nil && errors.Is(err, wakeup.ErrHandedOver) {
+			return x.sendToSuccessor(ticket, nil)
+		}
 		if err != nil {
 			return err
 		}

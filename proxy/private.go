@@ -75,6 +75,7 @@ func (d *downstream) identifyMachine(conn net.Conn, machines Machines) (raw *rou
 	d.caller = from
 	d.Caller = caller
 	d.machines = machines
+	d.activity.setClient("machine " + from.Machine)
 	if !dialled.IsValid() || dialled.Addr() == machine.SelfAddress {
 		return nil, nil
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/internal/base/shed"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -56,7 +57,7 @@ type Options struct {
 	// SilenceTimeout is how long a connection may carry no byte either way,
 	// unless its app sets a limit of its own.
 	SilenceTimeout time.Duration
-	// MaxConnections caps the clients. Those beyond it wait to be accepted.
+	// MaxConnections caps the clients. Near it the heaviest give way, and at it newcomers wait to be accepted.
 	MaxConnections int
 	// Name, Bind and Key are the node's name, cluster address and cluster key, if it is in a cluster.
 	Name string
@@ -77,7 +78,13 @@ type Proxy struct {
 	suffix  string // "." and the domain
 	metrics *metrics
 	bodies  *message.MemoryBudget
-	slots   connSlots
+	slots   *connSlots
+	shed    *shed.Reporter
+	// cpuIsShort reports whether goroutines are waiting for a core.
+	cpuIsShort func() bool
+	neighbours neighbours
+	// successor is set by HandOver.
+	successor atomic.Pointer[successor]
 
 	services    *upstream.Services
 	hosts       sync.Map // *wakeup.Peer to *link.Host
@@ -114,7 +121,9 @@ func New(opts Options) *Proxy {
 		opts:        opts,
 		suffix:      "." + strings.ToLower(opts.Domain),
 		bodies:      message.NewMemoryBudget(maxBodyBytes),
-		slots:       connSlots{size: int64(opts.MaxConnections), freed: make(chan struct{}, 1)},
+		slots:       newConnSlots(opts.MaxConnections),
+		shed:        shed.NewReporter(opts.Metrics, opts.Logger),
+		cpuIsShort:  goroutinesWaitForCPU,
 		listeners:   map[net.Listener]struct{}{},
 		downstreams: map[*downstream]struct{}{},
 		private:     privateAddresses{apps: map[netip.Addr][]string{}},
@@ -125,7 +134,7 @@ func New(opts Options) *Proxy {
 	}
 	p.withdrawal = make(chan struct{})
 	p.problem.Store(&errStarting)
-	p.metrics = newMetrics(opts.Metrics, &p.slots, p.bodies, p.certs)
+	p.metrics = newMetrics(opts.Metrics, p.slots, p.bodies, p.certs)
 	p.accepting, p.stopAccepting = context.WithCancel(context.Background())
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.background, _ = tasks.NewGroup()
@@ -139,6 +148,7 @@ func New(opts Options) *Proxy {
 		OnPanic:   p.reportPanic,
 		Logger:    opts.Logger,
 	}
+	p.background.Go(p.shedUnderPressure)
 	return p
 }
 

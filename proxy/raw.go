@@ -43,6 +43,9 @@ func (d *downstream) serveRaw(r *route) {
 		app:       r,
 		ownFields: len(req.Fields),
 	}
+	x.begin()
+	defer x.end()
+	d.activity.setApp(x, r.name)
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }
 

@@ -47,7 +47,7 @@ type readiness struct {
 
 // Ready returns why the edge should not be sent visitors now, or nil.
 func (p *Proxy) Ready() error {
-	if p.withdrawn.Load() {
+	if p.withdrawn.Load() && p.successor.Load() == nil {
 		return errWithdrawn
 	}
 	return *p.problem.Load()

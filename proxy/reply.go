@@ -64,6 +64,7 @@ func (x *exchange) answer(r reply) {
 
 func (x *exchange) writeLocal(resp *message.Response) {
 	x.status = resp.Status
+	x.responding.Store(true)
 	x.timer.Start(x.proxy.opts.SilenceTimeout)
 	if x.out.WriteResponse(resp) != nil {
 		x.out.Abort()

@@ -15,6 +15,8 @@ import (
 // send makes round trips to one machine or host, until retry.go says to stop. It returns either
 // the error of open, or the error of the last round trip.
 func (x *exchange) send(open func(upstream.Constraints) (message.Upstream, error)) (dialErr, err error) {
+	x.takeTurn()
+	defer x.endTurn()
 	x.resends.dropped = false
 	constraints := upstream.Constraints{Raw: x.ingress.Raw, Arrived: x.arrived, Memory: x.app.bodies}
 	for {
@@ -54,9 +56,14 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	}
 	up.WriteRequest(x.req)
 	upload := x.startUpload(up)
+	if upload != nil { // its client sets the pace
+		x.endTurn()
+	}
 	defer func() { _ = upload.stop() }() // every return below has its own error
 
 	resp, err := x.readFinalResponse(up, upload)
+	x.endTurn()
+	upload.endMetering()
 	if err != nil {
 		return isRefusal(err) && upload == nil, x.explainNoResponse(err, upload.stop())
 	}

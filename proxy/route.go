@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -19,8 +20,9 @@ type route struct {
 	*wakeup.Route
 	metrics appMetrics
 	bodies  *message.MemoryBudget
-	// slots counts the app's open streams and raw connections from visitors.
+	// slots counts the app's streams and raw connections from visitors, and its requests from other edges.
 	slots atomic.Int64
+	turns appTurns
 }
 
 // SetRoute sets an app's route, or with nil removes it.
@@ -28,6 +30,7 @@ func (p *Proxy) SetRoute(app string, to *wakeup.Route) {
 	if to == nil {
 		p.routes.set(app, nil)
 		p.metrics.forget(app)
+		p.shed.Forget(app)
 	} else {
 		p.routes.set(app, &route{
 			name:     app,
@@ -119,6 +122,11 @@ func (p *Proxy) findGate(app []byte) (*route, *wakeup.Gate) {
 		return nil, nil
 	}
 	return r, r.Gate()
+}
+
+// budget returns the longest that the app's requests may be held.
+func (r *route) budget() time.Duration {
+	return cmp.Or(r.Config(), &machine.Config{}).Wake.WithDefaults().Budget.Std()
 }
 
 // idleTimeoutAt returns the idle_timeout of the app's service at an ingress, or zero.

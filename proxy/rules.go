@@ -21,7 +21,7 @@ func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, preference *steer.Pref
 	r := x.app
 	if x.stream != nil || x.ingress.Raw { // a stream costs its client little, and a raw connection may stay for long
 		defer r.slots.Add(-1)
-		if r.slots.Add(1) > x.proxy.slots.size/2 {
+		if !x.takeAppSlot(r) {
 			return errTooManyStreams
 		}
 	}
@@ -44,7 +44,7 @@ func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, preference *s
 	brief.Budget = delay
 	err := x.dispatch(brief, preference)
 	refusal, refused := errors.AsType[*wakeup.Refusal](err)
-	if !refused {
+	if !refused || refusal.Code == wakeup.CodeTooManyHeld {
 		return err
 	}
 	if refusal.Waking {
@@ -53,7 +53,8 @@ func (x *exchange) dispatchOrShowWaitingPage(ticket wakeup.Ticket, preference *s
 		return nil
 	}
 	x.app = r
-	ticket.Again = true // the request is not waiting for a wake, so it gets its whole budget
+	// The request is not waiting for a wake, so it gets its whole budget. It has a place in a queue only if it was held.
+	ticket.Again = x.waitedFor != ""
 	return x.dispatch(ticket, preference)
 }
 

@@ -5,11 +5,48 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"rouse/internal/base/tasks"
+	"rouse/proxy/internal/socket"
 )
 
 // drainTick is how long an idle client gets to send another request during a shutdown. The
 // response to that request tells the client that the connection will close.
 const drainTick = 100 * time.Millisecond
+
+// handoverIdle replaces drainTick in an upgrade, where nobody waits for this process. A request that
+// is on its way as its connection closes is lost, and few clients that have paused this long are about to send one.
+const handoverIdle = 3 * time.Second
+
+// BriefRequest is how long the requests that are open after Linger should need.
+const BriefRequest = time.Second
+
+// Linger serves on as usual until only brief requests are open, so that a Shutdown which follows keeps
+// visitors out for only a moment. When ctx ends it cuts the long requests off, and reports false.
+func (p *Proxy) Linger(ctx context.Context) (clean bool) {
+	began := socket.Now()
+	eachLongRequest := func(visit func(*exchange)) {
+		recent := max(began, socket.Now().Add(-BriefRequest))
+		for _, d := range p.allDownstreams() {
+			d.activity.eachRequest(func(x *exchange) {
+				if x.open.began <= recent && x.open.appName != "" { // a detour has no app, and lasts as long as its link
+					visit(x)
+				}
+			})
+		}
+	}
+	for {
+		open := 0
+		eachLongRequest(func(*exchange) { open++ })
+		if open == 0 {
+			return true
+		}
+		if !tasks.Pause(ctx, drainTick/5) {
+			eachLongRequest(func(x *exchange) { x.cutForShutdown() })
+			return false
+		}
+	}
+}
 
 // Shutdown stops accepting, and lets requests finish, held ones too, until ctx ends. Then it
 // refuses the requests that are still held, and cuts the rest off. It returns when every

@@ -2,54 +2,102 @@ package proxy
 
 import (
 	"sync/atomic"
+	"time"
 
+	"rouse/internal/base/shed"
 	"rouse/internal/base/tasks"
 )
 
 // connSlots caps a node's connections and streams together. Taking and releasing a slot take no lock.
+//
+// Visitors and other edges share the slots. Either class can have a reserve of an eighth more when
+// the other has taken them all, so visitors never keep a link out, nor links a visitor.
 type connSlots struct {
 	size int64
+	used atomic.Int64
+
+	visitors, edges slotClass
+	// pressure gets a token when a slot above the high-water mark is wanted.
+	pressure chan struct{}
+}
+
+// slotClass is the visitors' or the other edges' part of connSlots.
+type slotClass struct {
+	all  *connSlots
 	used atomic.Int64
 	// freed gets a token with a release while waiting is above zero.
 	freed   chan struct{}
 	waiting atomic.Int64
 }
 
-func (s *connSlots) takeBelow(limit int64) bool {
-	for used := s.used.Load(); used < limit; used = s.used.Load() {
-		if s.used.CompareAndSwap(used, used+1) {
-			return true
-		}
+func newConnSlots(size int) *connSlots {
+	s := &connSlots{size: int64(size), pressure: make(chan struct{}, 1)}
+	for _, class := range []*slotClass{&s.visitors, &s.edges} {
+		class.all = s
+		class.freed = make(chan struct{}, 1)
 	}
+	return s
+}
+
+func (s *connSlots) of(edge bool) *slotClass {
+	if edge {
+		return &s.edges
+	}
+	return &s.visitors
+}
+
+func (s *connSlots) underPressure() bool { return s.used.Load() > int64(shed.HighWater(int(s.size))) }
+
+// allowsApp reports whether one app may have so many of the slots that are in use. It may have half
+// of what all others leave, so however many apps are greedy, some slots stay free.
+func (s *connSlots) allowsApp(own int64) bool {
+	others := max(s.used.Load()-own, 0)
+	return own <= max((s.size-others)/2+1, s.size/16)
+}
+
+// take takes a slot if there is one.
+func (c *slotClass) take() bool {
+	s := c.all
+	own := c.used.Add(1)
+	used := s.used.Add(1)
+	if used > int64(shed.HighWater(int(s.size))) {
+		tasks.Signal(s.pressure)
+	}
+	if used <= s.size || own <= s.size/8 {
+		return true
+	}
+	c.used.Add(-1)
+	s.used.Add(-1)
 	return false
 }
 
-// takeForStream takes a slot for a stream. A visitor's stream leaves the last quarter of the slots to connections and to other edges.
-func (s *connSlots) takeForStream(fromEdge bool) bool {
-	if fromEdge {
-		return s.takeBelow(s.size)
-	}
-	return s.takeBelow(s.size * 3 / 4)
+// force takes a slot even if there is none.
+func (c *slotClass) force() {
+	c.used.Add(1)
+	c.all.used.Add(1)
 }
 
 // await takes a slot for a connection. It reports false if stop is closed while there is none.
-func (s *connSlots) await(stop <-chan struct{}) bool {
-	s.waiting.Add(1)
-	defer s.waiting.Add(-1)
-	for !s.takeBelow(s.size) {
+func (c *slotClass) await(stop <-chan struct{}) bool {
+	c.waiting.Add(1)
+	defer c.waiting.Add(-1)
+	for !c.take() {
 		select {
-		case <-s.freed:
+		case <-c.freed:
+		case <-time.After(acceptRetry): // a take that failed may have hidden a free slot for a moment
 		case <-stop:
 			return false
 		}
 	}
-	tasks.Signal(s.freed) // one token may have stood for several releases
 	return true
 }
 
-func (s *connSlots) release() {
-	s.used.Add(-1)
-	if s.waiting.Load() > 0 {
-		tasks.Signal(s.freed)
+func (c *slotClass) release() {
+	c.used.Add(-1)
+	c.all.used.Add(-1)
+	for _, class := range [...]*slotClass{&c.all.visitors, &c.all.edges} {
+		if class.waiting.Load() > 0 {
+			tasks.Signal(class.freed)
+		}
 	}
 }

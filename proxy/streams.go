@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 
+	"rouse/internal/base/shed"
 	"rouse/proxy/internal/http2"
 	"rouse/proxy/internal/message"
 	"rouse/proxy/internal/socket"
@@ -49,12 +50,14 @@ func (x *exchange) Serve(req *message.Request, err error) {
 	defer x.proxy.recoverPanic()
 	x.timer.Start(x.proxy.opts.HeadTimeout)
 	x.stream.SetWatch(socket.Watch{Timer: &x.timer})
-	if x.proxy.slots.takeForStream(x.from.isEdge) {
-		defer x.proxy.slots.release()
+	if slots := x.proxy.slots.of(x.from.isEdge); slots.take() {
+		defer slots.release()
 		x.serve(req, err)
 		return
 	}
 	x.requestState = requestState{req: req}
+	x.cutCause.Store(nil)
+	x.reportShed(shed.Stream)
 	if x.from.isEdge {
 		x.refuse(&wakeup.Refusal{
 			Code:    wakeup.CodeHostUnreachable,

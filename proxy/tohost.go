@@ -56,18 +56,25 @@ func (x *exchange) sendToHost(step *wakeup.Step) error {
 	links := x.proxy.linksTo(step.Peer)
 	links.Enter()
 	defer links.Leave()
+	return x.sendOverLink(step, nil, func(constraints upstream.Constraints) (message.Upstream, error) {
+		return links.Open(x.req, constraints, step)
+	})
+}
+
+// sendOverLink is sendToHost with the way to open a link. search is as in link.Hop.
+func (x *exchange) sendOverLink(step *wakeup.Step, search *wakeup.Steer, open func(upstream.Constraints) (message.Upstream, error)) error {
 	x.host = step.Peer
 	x.endpoint = nil
 	x.trace = nil
 	defer func() { x.host = nil }()
 	x.idleTimeout = x.idleTimeoutOr(x.app.idleTimeoutAt(x.ingress))
-	if x.ingress.Raw {
+	if x.ingress.Raw && !x.from.isEdge {
 		x.takeFirstBytes()
 	}
 	dialErr, err := x.send(func(constraints upstream.Constraints) (message.Upstream, error) {
-		up, err := links.Open(x.req, constraints, step)
+		up, err := open(constraints)
 		if err == nil {
-			x.beginToHost(step)
+			x.beginToHost(step, search)
 		}
 		return up, err
 	})
@@ -84,10 +91,10 @@ func (x *exchange) sendToHost(step *wakeup.Step) error {
 }
 
 // beginToHost starts the timer and adds the Rouse-Hop field, just before the request is sent to a host.
-func (x *exchange) beginToHost(step *wakeup.Step) {
+func (x *exchange) beginToHost(step *wakeup.Step, search *wakeup.Steer) {
 	now := time.Now()
 	x.timer.Start(x.idleTimeout + max(step.Ticket.Until.Sub(now), 0) + hostGrace)
-	hop := link.Hop{App: x.app.nameText, Ticket: step.Ticket, Ingress: x.ingress, KeepsBody: x.body != nil, From: step.From}
+	hop := link.Hop{App: x.app.nameText, Ticket: step.Ticket, Ingress: x.ingress, KeepsBody: x.body != nil, From: step.From, Search: search}
 	field := hop.Field(x.hopText[:0], now)
 	x.hopText = field.Value
 	x.setAttemptFields()

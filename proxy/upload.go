@@ -7,6 +7,7 @@ import (
 	"rouse/internal/base/tasks"
 	"rouse/proxy/internal/forwarded"
 	"rouse/proxy/internal/message"
+	"rouse/wakeup"
 )
 
 // lastWriteGrace lets an upload that is all but sent finish after an early
@@ -22,6 +23,29 @@ type upload struct {
 	to   message.Upstream
 	done chan struct{} // closed once err is set
 	err  error
+	// meter is set for an upload to a machine, until the response begins.
+	meter *wakeup.Upload
+}
+
+// meteredBody tells the gate how fast a body arrives.
+type meteredBody struct {
+	message.Body
+	meter *wakeup.Upload
+}
+
+func (b meteredBody) Next() ([]byte, error) {
+	piece, err := b.Body.Next()
+	b.meter.Received(len(piece))
+	return piece, err
+}
+
+func (b meteredBody) Wait() error { return b.meter.Await(b.Body.Wait) }
+
+// endMetering is for when the app has answered. A body that goes on is then one side of a conversation, which may pause.
+func (u *upload) endMetering() {
+	if u != nil && u.meter != nil {
+		u.meter.Close()
+	}
 }
 
 func (x *exchange) startUpload(to message.Upstream) *upload {
@@ -29,10 +53,15 @@ func (x *exchange) startUpload(to message.Upstream) *upload {
 		return nil
 	}
 	u := &upload{body: x.body, to: to, done: make(chan struct{}), err: errUploadPanicked}
+	var body message.Body = u.body
+	if x.endpoint != nil {
+		u.meter = x.pass.OpenUpload(func() { x.cut(errTrickle) })
+		body = meteredBody{body, u.meter}
+	}
 	go func() {
 		defer close(u.done)
 		defer x.proxy.recoverPanic()
-		u.err = message.Copy(to, u.body, forwarded.PassesToApp)
+		u.err = message.Copy(to, body, forwarded.PassesToApp)
 		if u.err != nil && !isWriteError(u.err) {
 			to.Abort() // the app must not take half a body for a whole one
 		}

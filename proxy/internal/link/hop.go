@@ -6,6 +6,7 @@
 // Both remove Rouse- fields from whatever visitors and apps send, so neither can pose as a node.
 //
 //	request    Rouse-Hop: APP NEED AGE BUDGET HOLD FLAGS PORT FROM ONLY NOT   (times in ns; the last three may be empty)
+//	                       REGIONS follows, with commas, in a search for a successor
 //	interim    Rouse-Hop: held                                    the gate is holding the request
 //	interim    Rouse-Hop: admitted                                the edge's copy of the body can go
 //	final      Rouse-Hop: refused code=…&standing=…               no app has seen it
@@ -17,6 +18,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -40,6 +42,8 @@ const (
 	flagKeepsBody
 	flagFailover
 	flagRaw
+	flagSearch
+	flagPreferred
 )
 
 // Hop is what an edge tells a host about one request: which app it is for, and its ticket for the gate.
@@ -51,6 +55,8 @@ type Hop struct {
 	KeepsBody bool
 	// From says what the request has waited for so far, such as a placement.
 	From string
+	// Search, if set, asks the node to find a machine as an edge would. Only its own earlier process does, in an upgrade.
+	Search *wakeup.Steer
 }
 
 // Field returns the hop as a field whose text is appended to value.
@@ -69,12 +75,23 @@ func (h *Hop) Field(value []byte, now time.Time) message.Field {
 	if h.KeepsBody {
 		flags |= flagKeepsBody
 	}
+	want := ticket.Want
+	if h.Search != nil {
+		flags |= flagSearch
+		want = h.Search.Want
+	}
+	if h.Search != nil && h.Search.Preferred {
+		flags |= flagPreferred
+	}
 	value = append(value, h.App...)
 	for _, n := range [...]int64{int64(ticket.Need), int64(now.Sub(ticket.Arrived)), int64(ticket.Budget), int64(ticket.Until.Sub(now)), flags, int64(h.Ingress.Port)} {
 		value = strconv.AppendInt(append(value, ' '), n, 10)
 	}
-	for _, word := range [...]string{h.From, ticket.Want.Only, ticket.Want.Not} {
+	for _, word := range [...]string{h.From, want.Only, want.Not} {
 		value = append(append(value, ' '), word...)
+	}
+	if h.Search != nil {
+		value = append(append(value, ' '), strings.Join(h.Search.Regions, ",")...)
 	}
 	return message.Field{Name: hopName, Value: value}
 }
@@ -112,6 +129,13 @@ func ParseHop(value []byte, now time.Time) (h Hop, ok bool) {
 	h.Ingress = machine.Ingress{Port: int(port), Raw: flags&flagRaw != 0}
 	h.From = string(next())
 	h.Ticket.Want = wakeup.Want{Only: string(next()), Not: string(next())}
+	if flags&flagSearch == 0 {
+		return h, true
+	}
+	h.Search = &wakeup.Steer{Want: h.Ticket.Want, Preferred: flags&flagPreferred != 0}
+	if regions := next(); len(regions) > 0 {
+		h.Search.Regions = strings.Split(string(regions), ",")
+	}
 	return h, true
 }
 

@@ -1,0 +1,110 @@
+package proxy
+
+import (
+	"time"
+
+	"rouse/internal/base/shed"
+	"rouse/internal/base/tasks"
+	"rouse/proxy/internal/socket"
+)
+
+// The pause between two rounds of shedding lets the slots come back. It is at least shedPause, and
+// shedPauseRatio times as long as the round took, so a node that is evenly full spends little on looking.
+const (
+	shedPause      = 10 * time.Millisecond
+	shedPauseRatio = 10
+)
+
+// shedUnderPressure frees slots whenever few are left, so that a newcomer finds one at once.
+func (p *Proxy) shedUnderPressure() {
+	for {
+		select {
+		case <-p.slots.pressure:
+		case <-p.accepting.Done():
+			return
+		}
+		began := time.Now()
+		if size := int(p.slots.size); p.slots.underPressure() {
+			for _, h := range shed.Choose(p.slotHolders(), int(p.slots.used.Load())-shed.LowWater(size), size) {
+				h.End()
+			}
+		}
+		tasks.Pause(p.accepting, max(shedPause, shedPauseRatio*time.Since(began)))
+	}
+}
+
+// slotHolders returns every visitor's request and idle connection. Links are never shed: allowsApp limits what they carry.
+func (p *Proxy) slotHolders() (holders []shed.Holder) {
+	now := socket.Now()
+	for _, d := range p.allDownstreams() {
+		if !d.isEdge {
+			holders = d.appendHolders(holders, now)
+		}
+	}
+	return holders
+}
+
+func (d *downstream) appendHolders(holders []shed.Holder, now socket.Instant) []shed.Holder {
+	a := &d.activity
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.first == nil {
+		idle := now.Sub(a.idleSince)
+		return append(holders, shed.Holder{Client: a.client, App: a.lastApp, Idle: true, Age: idle, Stalled: idle, End: d.shedIfIdle})
+	}
+	for x := a.first; x != nil; x = x.open.next {
+		began := x.open.began
+		holders = append(holders, shed.Holder{
+			Client:  a.client,
+			App:     x.open.appName,
+			Age:     now.Sub(began),
+			Stalled: now.Sub(x.timer.LastActive()),
+			End:     func() { d.shedRequest(x, began) },
+		})
+	}
+	return holders
+}
+
+func (d *downstream) shedIfIdle() {
+	a := &d.activity
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.first == nil {
+		d.conn.Close()
+		d.proxy.shed.Report(shed.Connection, a.lastApp, a.client)
+	}
+}
+
+// shedRequest ends the exchange's request, unless that has ended since it was chosen.
+func (d *downstream) shedRequest(x *exchange, began socket.Instant) {
+	d.activity.mu.Lock()
+	defer d.activity.mu.Unlock()
+	if x.open.began != began {
+		return
+	}
+	what := shed.HeldRequest
+	if wasHeld := x.cut(errShed); !wasHeld {
+		what = shed.Connection
+		x.abortClient() // an answer would keep the slot for as long as the client cares to read it
+	}
+	d.proxy.shed.Report(what, x.open.appName, d.activity.client)
+}
+
+// reportShed tells the operator that the request, or some of its time, was given up for the sake of others.
+func (x *exchange) reportShed(what shed.What) {
+	app := ""
+	if x.app != nil {
+		app = x.app.name
+	}
+	x.proxy.shed.Report(what, app, x.from.Remote.Addr().String())
+}
+
+// takeAppSlot counts a request's slot against its app's share, until the caller's r.slots.Add(-1).
+// It reports whether the app is within that share.
+func (x *exchange) takeAppSlot(r *route) bool {
+	within := x.proxy.slots.allowsApp(r.slots.Add(1))
+	if !within {
+		x.reportShed(shed.Stream)
+	}
+	return within
+}
