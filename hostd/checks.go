@@ -3,6 +3,7 @@ package hostd
 import (
 	"context"
 	"slices"
+	"time"
 
 	"rouse/hostd/internal/health"
 	"rouse/internal/model/machine"
@@ -47,4 +48,35 @@ func (m *machineActor) setCheck(ctx context.Context, i int, result machine.Check
 	m.status.Checks[i] = result
 	m.status.Booted = m.status.Booted || machine.FailingServiceCheck(m.status.Checks) == nil
 	m.notifyLocked()
+	if m.status.Booted && result.Status != machine.CheckPassing {
+		m.host.tasks.Go(m.reconcile) // which schedules the restart of a machine that hangs
+	}
+}
+
+// hungRestartAt returns when a started machine that has stopped answering is restarted, or the zero time.
+func (m *machineActor) hungRestartAt() time.Time {
+	config := &m.spec.Config
+	status := m.currentStatus()
+	timeout := config.Restart.HungTimeout()
+	if timeout == 0 || config.Restart.Policy == machine.RestartNo || !status.Booted || machine.FailingCheck(status.Checks) == nil {
+		return time.Time{}
+	}
+	since := health.HungSince(health.Checks(config), status.Checks)
+	if since.IsZero() {
+		return since
+	}
+	if since.Before(m.Since) { // the time in which it was suspended does not count
+		since = m.Since
+	}
+	return since.Add(timeout)
+}
+
+func (m *machineActor) restartHung() error {
+	m.log().Warn("a machine has answered none of its checks, and is restarted", "for", m.spec.Config.Restart.HungTimeout().String())
+	m.taskRetryAt = time.Now().Add(taskRetryDelay)
+	err := m.runOperation(intent{Operation: opRestart, Source: machine.SourceHost, Launch: true})
+	if err == nil {
+		m.taskRetryAt = time.Time{}
+	}
+	return err
 }

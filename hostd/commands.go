@@ -23,7 +23,16 @@ func (h *Host) Start(ctx context.Context, id string) error {
 // A sleeping machine's last journal entry stands for the intent: after a crash, the host
 // asks the driver whether the machine woke, and finishes the wake if so.
 func (h *Host) Wake(ctx context.Context, id string) error {
-	return h.command(ctx, id, func(m *machineActor) error {
+	m, err := h.find(id)
+	if err != nil {
+		return err
+	}
+	return m.locked(ctx, func() error {
+		// A suspend that only lacks its record is given up, so that a journal which cannot be written keeps no app asleep.
+		err := m.catchUp()
+		if unrecorded := m.Intent.Operation == opSuspend && m.State == machine.Suspended; err != nil && !unrecorded {
+			return err
+		}
 		if !m.State.Asleep() {
 			return nil
 		}

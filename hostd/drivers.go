@@ -37,7 +37,8 @@ type drivers struct {
 	closeLauncher func()
 }
 
-func (d *drivers) close(keepFirewall bool) error {
+// close calls closeFirewall last, if there is a firewall.
+func (d *drivers) close(closeFirewall func(firewall) error) error {
 	for _, opened := range d.byName {
 		opened.Close()
 	}
@@ -50,7 +51,7 @@ func (d *drivers) close(keepFirewall bool) error {
 	if d.firewall == nil {
 		return nil
 	}
-	return d.firewall.Close(keepFirewall)
+	return closeFirewall(d.firewall)
 }
 
 // PrivateListeners returns the listeners to which the host's machines connect to reach apps by

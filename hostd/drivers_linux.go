@@ -135,7 +135,7 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 		Subnet:    h.drivers.subnet,
 		Resolvers: shared.Resolvers,
 		Visitors:  h.opts.Sandboxes.Visitors,
-	})
+	}, h.opts.Sockets)
 	if err != nil {
 		return err
 	}
@@ -143,6 +143,16 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	h.drivers.firewall = opened
 	h.servePrivateNames(opened, shared.Resolvers)
 	return nil
+}
+
+// unpackImage puts an image into the cache in the form that a driver needs. A process has a copy of its own instead.
+func (h *Host) unpackImage(ctx context.Context, name machine.Driver, image string) (err error) {
+	if name.IsVM() {
+		_, err = h.images.Disk(ctx, image)
+	} else if name == machine.Container {
+		_, err = h.images.Tree(ctx, image)
+	}
+	return err
 }
 
 // endRunIn ends whatever run a machine's directory has, and frees the run's cgroup and network interface.

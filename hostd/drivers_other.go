@@ -26,3 +26,5 @@ func (h *Host) openDrivers() error { return errNotLinux }
 func (h *Host) Identify(net.Conn) (machine.Caller, error) { return machine.Caller{}, errNotLinux }
 
 func endRunIn(context.Context, string) error { return errNotLinux }
+
+func (h *Host) unpackImage(context.Context, machine.Driver, string) error { return errNotLinux }

@@ -14,6 +14,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,6 +25,8 @@ import (
 	"rouse/hostd/internal/journal"
 	"rouse/hostd/internal/volumes"
 	"rouse/internal/base/durable"
+	"rouse/internal/base/shed"
+	"rouse/internal/base/sockets"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -58,6 +61,13 @@ type Options struct {
 	Unseal func(label string, sealed []byte) ([]byte, error)
 	// KeptImages, if set, names images to keep even though no machine uses them.
 	KeptImages func() []string
+	// AppDiskMB, if set, is the most that one app's images and volumes may take.
+	AppDiskMB int
+	// SharedLogins has the repositories, with all beneath them, that a token for one app may pull
+	// with the node's own registry logins. "*" stands for all.
+	SharedLogins []string
+	// Sockets, if set, lets a successor take over the listeners for machines.
+	Sockets *sockets.Set
 	// Fetcher may be nil.
 	Fetcher Fetcher
 	// DieWithParent makes machines end when the daemon does, for nodes that are thrown away.
@@ -88,6 +98,9 @@ type Host struct {
 	health   health.Watcher
 	metrics  *metrics
 	openedAt time.Time
+	// blockedPorts is the latest that SetBlockedPorts was given, and firewallDue gets a token with each call.
+	blockedPorts atomic.Pointer[[]netip.AddrPort]
+	firewallDue  chan struct{}
 	// prewarmRequested gets a token when a machine becomes due for a prewarm.
 	prewarmRequested chan struct{}
 
@@ -134,6 +147,7 @@ func newHost(opts Options) *Host {
 		drivers:          drivers{subnet: opts.Sandboxes.Subnet},
 		openedAt:         time.Now(),
 		prewarmRequested: make(chan struct{}, 1),
+		firewallDue:      make(chan struct{}, 1),
 		machines:         map[string]*machineActor{},
 		apps:             map[string]map[string]*machineActor{},
 		tombstones:       map[string]tombstone{},
@@ -149,6 +163,12 @@ func (h *Host) openImagesAndDrivers() (err error) {
 	if err != nil {
 		return err
 	}
+	reporter := shed.NewReporter(h.opts.Metrics, h.opts.Logger)
+	h.images.Quota = images.Quota{
+		Bytes:       int64(h.opts.AppDiskMB) << 20,
+		VolumeBytes: h.volumeBytes,
+		OnRefusal:   func(app string) { reporter.Report(shed.Disk, app, "") },
+	}
 	if h.opts.FakeDriver != nil {
 		h.useFakeDriver()
 		return nil
@@ -159,6 +179,18 @@ func (h *Host) openImagesAndDrivers() (err error) {
 // Close stops work and leaves machines as they are. An operation that Close cuts
 // short goes on after the next Recover.
 func (h *Host) Close() error {
+	return h.close(func(f firewall) error { return f.Close(len(h.addresses) > 0) })
+}
+
+// HandOver is Close for a host whose successor is about to open the directory, and has its Sockets.
+func (h *Host) HandOver() error {
+	return h.close(func(f firewall) error {
+		f.Release()
+		return nil
+	})
+}
+
+func (h *Host) close(closeFirewall func(firewall) error) error {
 	h.tasks.Close()
 	for _, m := range h.actors() {
 		m.stopTimer()
@@ -166,8 +198,7 @@ func (h *Host) Close() error {
 			m.instance.Release()
 		}
 	}
-	keepFirewall := len(h.addresses) > 0
-	driversErr := h.drivers.close(keepFirewall)
+	driversErr := h.drivers.close(closeFirewall)
 	journalErr := h.journal.Close()
 	return errors.Join(driversErr, journalErr)
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"rouse/hostd/internal/images"
 	"rouse/internal/model/imageref"
+	"rouse/internal/model/machine"
 )
 
 const imageCollectionInterval = time.Minute
@@ -19,36 +22,51 @@ type Fetcher interface {
 	FetchBlob(ctx context.Context, image, digest string, store func(io.Reader) error) error
 }
 
-// AddBundle stores an uploaded directory and returns its image reference.
-func (h *Host) AddBundle(ctx context.Context, r io.Reader) (string, error) {
-	return h.images.AddBundle(ctx, r)
-}
-
-// AddBlob stores part of an uploaded image, unless the content does not match the digest.
-func (h *Host) AddBlob(digest string, size int64, r io.Reader) error {
-	if err := h.images.MakeRoom(size); err != nil {
-		return err
-	}
-	return h.images.Put(digest, r)
-}
-
 // OpenBlob returns a stored blob, which the caller closes, or ErrNotFound.
 func (h *Host) OpenBlob(digest string) (*os.File, error) { return h.images.Open(digest) }
 
-// PinImage returns the image's name with a digest, under which every host gets the same bytes.
-func (h *Host) PinImage(ctx context.Context, image string) (string, error) {
-	if h.isFakeImage(image) {
-		return h.opts.FakeDriver.PinImage(image), nil
+// RemoveUploadsOf frees what the tokens of a deleted app have uploaded to this node.
+func (h *Host) RemoveUploadsOf(app string) error { return h.images.RemoveUploadsOf(app) }
+
+// Uploader brings images to a host on behalf of one client.
+type Uploader struct {
+	host  *Host
+	owner images.Owner
+}
+
+// UploaderFor returns the Uploader of a token that is limited to an app. That app's quota applies,
+// and the node's registry logins only as far as Options.SharedLogins says. For an admin, app is empty.
+func (h *Host) UploaderFor(app string) Uploader {
+	return Uploader{h, images.Owner{App: app, Uploaded: true}}
+}
+
+// AddBundle stores an uploaded directory and returns its image reference.
+func (u Uploader) AddBundle(ctx context.Context, r io.Reader) (string, error) {
+	return u.host.images.AddBundle(ctx, u.owner, r)
+}
+
+// AddBlob stores part of an uploaded image, unless the content does not match the digest.
+func (u Uploader) AddBlob(digest string, size int64, r io.Reader) error {
+	if err := u.host.images.MakeRoomFor(u.owner.App, size); err != nil {
+		return err
 	}
-	return h.transfer(image).Pin(ctx)
+	return u.host.images.Put(u.owner, digest, r)
+}
+
+// PinImage returns the image's name with a digest, under which every host gets the same bytes.
+func (u Uploader) PinImage(ctx context.Context, image string) (string, error) {
+	if u.host.isFakeImage(image) {
+		return u.host.opts.FakeDriver.PinImage(image), nil
+	}
+	return u.transfer(image).Pin(ctx)
 }
 
 // PullImage is PinImage, and also stores the image for the hosts that will want it.
-func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (string, error) {
-	if h.isFakeImage(pull.Image) {
-		return h.PinImage(ctx, pull.Image)
+func (u Uploader) PullImage(ctx context.Context, pull imageref.Pull, progress func(done, total int64)) (string, error) {
+	if u.host.isFakeImage(pull.Image) {
+		return u.PinImage(ctx, pull.Image)
 	}
-	t := h.transfer(pull.Image)
+	t := u.transfer(pull.Image)
 	t.Arch = pull.Arch
 	t.Login = pull.Login
 	t.Progress = progress
@@ -60,18 +78,50 @@ func (h *Host) PullImage(ctx context.Context, pull imageref.Pull, progress func(
 	return pinned, t.Run(ctx)
 }
 
-// fetchImage gets whatever the host lacks of a pinned image.
-func (h *Host) fetchImage(image string) error {
+func (u Uploader) transfer(image string) *images.Transfer {
+	t := u.host.transfer(image, u.owner)
+	if u.owner.App != "" {
+		t.MayUseNodeLogin = u.host.sharesLoginFor
+	}
+	return t
+}
+
+func (h *Host) sharesLoginFor(repository string) bool {
+	return slices.ContainsFunc(h.opts.SharedLogins, func(prefix string) bool {
+		return prefix == "*" || strings.HasPrefix(repository+"/", strings.TrimSuffix(prefix, "/")+"/")
+	})
+}
+
+// fetchImage gets whatever the host lacks of an app's pinned image.
+func (h *Host) fetchImage(app, image string) error {
 	if h.isFakeImage(image) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(h.ctx, prepareTimeout)
 	defer cancel()
-	return h.transfer(image).Run(ctx)
+	return h.transfer(image, images.Owner{App: app}).Run(ctx)
 }
 
-func (h *Host) transfer(image string) *images.Transfer {
-	return &images.Transfer{Store: h.images, Image: image, Peers: h.opts.Fetcher}
+// stageImage does the slow part of an update ahead of it: it fetches the image, and unpacks it for its driver.
+func (h *Host) stageImage(app string, config *machine.Config) error {
+	if !h.tasks.Enter() {
+		return errClosing
+	}
+	defer h.tasks.Leave()
+	if err := h.fetchImage(app, config.Image); err != nil || h.opts.FakeDriver != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(h.ctx, prepareTimeout)
+	defer cancel()
+	name, _ := h.opts.Node.DriverFor(config)
+	if err := h.drivers.byName[name].Accept(config); err != nil {
+		return err
+	}
+	return h.unpackImage(ctx, name, config.Image)
+}
+
+func (h *Host) transfer(image string, owner images.Owner) *images.Transfer {
+	return &images.Transfer{Store: h.images, Image: image, Peers: h.opts.Fetcher, Owner: owner}
 }
 
 func (h *Host) imagesInUse() (inUse []string) {
@@ -84,9 +134,13 @@ func (h *Host) imagesInUse() (inUse []string) {
 	return inUse
 }
 
-// collectImages removes old unused images, and newer ones too if machines are filling the disk.
-func (h *Host) collectImages() {
-	if err := h.images.MakeRoom(0); err != nil {
+// tidyDisk removes old unused images, and newer ones too if machines are filling the disk. It
+// then renews the journal's reserve.
+func (h *Host) tidyDisk() {
+	if err := h.images.Collect(0); err != nil {
 		h.opts.Logger.Warn("unused images were not removed", "error", err)
+	}
+	if err := h.journal.Reserve(); err != nil {
+		h.opts.Logger.Warn("the journal is using up the space that was set aside for it", "error", err)
 	}
 }

@@ -27,7 +27,7 @@ type LogQuery struct {
 // Logs passes lines to emit in batches, each sorted by time.
 func (h *Host) Logs(ctx context.Context, q LogQuery, emit func([]machine.LogLine) error) error {
 	cursor := logCursor{host: h, query: q}
-	batch, err := cursor.read(func(r *logfile.Reader) ([]machine.LogLine, error) { return r.Tail(q.Lines) })
+	batch, err := cursor.tail()
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (h *Host) Logs(ctx context.Context, q LogQuery, emit func([]machine.LogLine
 		if ctx.Err() != nil {
 			return nil
 		}
-		if batch, err = cursor.read((*logfile.Reader).Next); err != nil {
+		if batch, err = cursor.next(); err != nil {
 			return err
 		}
 	}
@@ -57,11 +57,38 @@ type logCursor struct {
 	readers map[string]*logfile.Reader // by machine id
 }
 
-// read calls next for each machine that the query selects now, and returns all the lines, sorted by time.
-func (c *logCursor) read(next func(*logfile.Reader) ([]machine.LogLine, error)) (batch []machine.LogLine, err error) {
+// tail returns the newest lines of all the machines together. Once it has enough, it reads from each
+// further machine only what is newer than those, so the cost is not that of a full tail for each.
+func (c *logCursor) tail() (newest []machine.LogLine, err error) {
+	wanted := c.query.Lines
+	err = c.eachReader(func(id string, r *logfile.Reader) error {
+		var since time.Time
+		if len(newest) >= wanted && wanted > 0 {
+			newest = newest[len(newest)-wanted:]
+			since = newest[0].Time
+		}
+		lines, err := r.Tail(wanted, since)
+		newest = appendSorted(newest, id, lines)
+		return err
+	})
+	return newest, err
+}
+
+// next returns some of the lines that have been written since the last call.
+func (c *logCursor) next() (batch []machine.LogLine, err error) {
+	err = c.eachReader(func(id string, r *logfile.Reader) error {
+		lines, err := r.Next()
+		batch = appendSorted(batch, id, lines)
+		return err
+	})
+	return batch, err
+}
+
+// eachReader calls read for each machine that the query selects now, newest first.
+func (c *logCursor) eachReader(read func(id string, r *logfile.Reader) error) error {
 	previous := c.readers
 	c.readers = map[string]*logfile.Reader{} // which drops the readers of destroyed machines
-	for _, status := range c.host.List(c.query.App) {
+	for _, status := range slices.Backward(c.host.List(c.query.App)) {
 		if c.query.Machine != "" && c.query.Machine != status.ID {
 			continue
 		}
@@ -70,15 +97,21 @@ func (c *logCursor) read(next func(*logfile.Reader) ([]machine.LogLine, error)) 
 			reader = logfile.NewReader(driver.Machine{Dir: c.host.machineDir(status.ID)}.LogDir())
 		}
 		c.readers[status.ID] = reader
-		lines, err := next(reader)
-		if err != nil {
-			return nil, err
-		}
-		for _, line := range lines {
-			line.Machine = status.ID
-			batch = append(batch, line)
+		if err := read(status.ID, reader); err != nil {
+			return err
 		}
 	}
-	slices.SortStableFunc(batch, func(a, b machine.LogLine) int { return a.Time.Compare(b.Time) })
-	return batch, nil
+	return nil
+}
+
+// appendSorted adds one machine's lines to a batch that is sorted by time.
+func appendSorted(batch []machine.LogLine, id string, lines []machine.LogLine) []machine.LogLine {
+	for _, line := range lines {
+		line.Machine = id
+		batch = append(batch, line)
+	}
+	if len(lines) > 0 {
+		slices.SortStableFunc(batch, func(a, b machine.LogLine) int { return a.Time.Compare(b.Time) })
+	}
+	return batch
 }

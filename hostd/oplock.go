@@ -30,6 +30,16 @@ func (h *Host) command(ctx context.Context, id string, act func(*machineActor) e
 // withOpLock calls act once the machine's earlier operations have finished, and its state has
 // caught up with what happened to its run. ctx bounds only the wait for the lock.
 func (m *machineActor) withOpLock(ctx context.Context, act func() error) error {
+	return m.locked(ctx, func() error {
+		if err := m.catchUp(); err != nil {
+			return err
+		}
+		return act()
+	})
+}
+
+// locked is withOpLock for an act that calls catchUp itself.
+func (m *machineActor) locked(ctx context.Context, act func() error) error {
 	if !m.host.tasks.Enter() {
 		return errClosing
 	}
@@ -42,17 +52,11 @@ func (m *machineActor) withOpLock(ctx context.Context, act func() error) error {
 		return fmt.Errorf("the machine is busy with another operation: %w", ctx.Err())
 	}
 	defer m.releaseOpLock()
-	if err := m.catchUp(); err != nil {
-		return err
-	}
-	if m.State == machine.Destroyed {
-		return errNoMachine(m.spec.ID)
-	}
 	return act()
 }
 
 // catchUp adopts what an earlier daemon left running, finishes an unfinished
-// operation, and records an exit that nobody asked for.
+// operation, and records an exit that nobody asked for. It fails if the machine is then destroyed.
 func (m *machineActor) catchUp() error {
 	if m.needsAdoption {
 		if err := m.withTimeout(driverTimeout, m.adopt); err != nil {
@@ -77,6 +81,9 @@ func (m *machineActor) catchUp() error {
 			return m.markStalled(err)
 		}
 		return m.runRemainingSteps()
+	}
+	if m.State == machine.Destroyed {
+		return errNoMachine(m.spec.ID)
 	}
 	return nil
 }

@@ -112,7 +112,7 @@ func (m *machineActor) provision(spec *machine.Spec, launch bool) error {
 			return err
 		}
 	}
-	if err := m.host.fetchImage(config.Image); err != nil {
+	if err := m.host.fetchImage(spec.App, config.Image); err != nil {
 		return err
 	}
 	if err := m.host.driverOf(spec).Accept(config); err != nil {

@@ -34,12 +34,11 @@ func (h *Host) servePrivateNames(n *network.Network, resolvers []netip.Addr) {
 // Processes share the server's network, so an IP address could not tell them apart.
 func (h *Host) listenForProcesses() string {
 	path := filepath.Join(h.opts.Dir, "private.sock")
-	os.Remove(path)
 	if len(path) > maxSocketPath {
 		h.opts.Logger.Warn("processes cannot reach private names, since --dir is too long for a socket", "path", path)
 		return ""
 	}
-	listener, err := net.Listen("unix", path)
+	listener, err := h.opts.Sockets.Listen("processes", "unix", path)
 	if err != nil {
 		h.opts.Logger.Warn("processes cannot reach private names", "error", err)
 		return ""

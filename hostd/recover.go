@@ -13,9 +13,9 @@ import (
 // operations. An operation on a machine waits for that machine's recovery.
 func (h *Host) Recover() {
 	h.volumes.Recover()
-	h.every(imageCollectionInterval, h.collectImages)
+	h.every(imageCollectionInterval, h.tidyDisk)
 	if h.drivers.firewall != nil {
-		h.every(firewallCheckInterval, h.repairFirewall)
+		h.tasks.Go(h.maintainFirewall)
 	}
 	var active, idle []*machineActor
 	for _, m := range h.actors() {

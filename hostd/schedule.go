@@ -15,13 +15,18 @@ type scheduledTask struct {
 	run func(*machineActor) error
 }
 
-// nextScheduledTask returns the machine's next task, if it has any: a restart after an exit, an
+// nextScheduledTask returns the machine's next task, if it has any: a restart after an exit or a hang, an
 // auto-destroy, or a start on its schedule.
 func (m *machineActor) nextScheduledTask() (task scheduledTask, found bool) {
 	config := &m.spec.Config
 	switch {
 	case m.State == machine.Restarting:
 		return scheduledTask{m.RetryAt, (*machineActor).restartAfterExit}, true
+	case m.State == machine.Started:
+		task = scheduledTask{m.hungRestartAt(), (*machineActor).restartHung}
+		if task.at.IsZero() {
+			return task, false
+		}
 	case !m.State.Asleep():
 		return task, false
 	case config.AutoDestroy && !m.Live && m.LastExit != nil:

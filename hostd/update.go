@@ -17,6 +17,12 @@ func (h *Host) Update(ctx context.Context, id string, u machine.Update) (status 
 	if err := h.checkConfig(&u.Config); err != nil {
 		return machine.Status{}, err
 	}
+	// The image comes before the opLock, so that the machine can sleep, wake and restart meanwhile.
+	if current, err := h.Get(id); err == nil {
+		if err := h.stageImage(current.App, &u.Config); err != nil {
+			return machine.Status{}, err
+		}
+	}
 	err = h.command(ctx, id, func(m *machineActor) error {
 		err := m.runUpdate(u)
 		status = m.currentStatus()

@@ -41,11 +41,21 @@ func (h *Host) newVolumeManager() *volumes.Manager {
 		Tasks:      h.tasks,
 		ErrClosing: errClosing,
 		Commit:     h.commit,
-		MakeRoom:   func(bytes int64) error { return h.images.MakeRoom(bytes) }, // the images are opened later
+		MakeRoom:   func(app string, bytes int64) error { return h.images.MakeRoomForVolume(app, bytes) }, // the images are opened later
 		Observe:    func(v machine.Volume) { h.opts.Gate.ObserveVolume(v) },
 		Fault:      h.fault,
 		Logger:     h.opts.Logger,
 	})
+}
+
+// volumeBytes returns the size of an app's volumes on this host.
+func (h *Host) volumeBytes(app string) (bytes int64) {
+	for _, v := range h.volumes.List() {
+		if v.App == app {
+			bytes += int64(v.SizeGB) << 30
+		}
+	}
+	return bytes
 }
 
 func volumesDir(hostDir string) string { return filepath.Join(hostDir, "volumes") }

@@ -93,7 +93,5 @@ func (n *Node) closeClusterPorts(peers []cluster.Member) {
 		}
 	}
 	slices.SortFunc(closed, netip.AddrPort.Compare)
-	if err := n.fleet.Host.SetBlockedPorts(slices.Compact(closed)); err != nil {
-		n.config.Logger.Error("machines may reach a new node's cluster ports", "error", err)
-	}
+	_ = n.fleet.Host.SetBlockedPorts(slices.Compact(closed)) // it cannot fail
 }

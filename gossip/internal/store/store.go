@@ -66,6 +66,9 @@ func (s *Store) Close() error { return s.db.Close() }
 // Verify returns the error with which Open would refuse the file at path, or that the file does not exist.
 func Verify(path string) error { return boltfile.Verify(path, format) }
 
+// Reserve sets disk space aside, so that the file can be written on a full disk.
+func (s *Store) Reserve() error { return boltfile.Reserve(s.db) }
+
 // Snapshot returns a copy of the file.
 func (s *Store) Snapshot() ([]byte, error) { return boltfile.Snapshot(s.db) }
 

@@ -64,3 +64,18 @@ func Pending(checks []Check) []machine.CheckResult {
 	}
 	return results
 }
+
+// HungSince returns since when the app has answered none of its checks, or the zero time. A check
+// that only connects, or is not repeated, passes whatever the app does, and so is no answer.
+func HungSince(checks []Check, results []machine.CheckResult) (since time.Time) {
+	for i, result := range results {
+		provesLife := checks[i].Interval != 0 && (checks[i].Type != "tcp" || checks[i].Check.Database() != "")
+		switch {
+		case result.SilentSince.After(since):
+			since = result.SilentSince
+		case result.SilentSince.IsZero() && (provesLife || result.Status != machine.CheckPassing):
+			return time.Time{}
+		}
+	}
+	return since
+}

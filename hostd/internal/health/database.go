@@ -43,7 +43,7 @@ func probeDatabase(conn net.Conn, check Check) error {
 	case errors.Is(err, errStarting):
 		return fmt.Errorf("%s on port %d says that it is not ready for queries", check.Database, check.Port)
 	case timedOut && !guessed:
-		return fmt.Errorf("%s on port %d gave no answer within %s", check.Database, check.Port, check.Timeout)
+		return silenceError{fmt.Errorf("%s on port %d gave no answer within %s", check.Database, check.Port, check.Timeout)}
 	}
 	return nil
 }

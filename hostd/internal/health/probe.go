@@ -48,6 +48,9 @@ func probeHTTPS(ctx context.Context, conn net.Conn, addr string, check Check) er
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return errors.New("the app's certificate is not trusted: set tls_server_name, or tls_skip_verify = true")
 	}
+	if err != nil && ctx.Err() != nil {
+		return silenceError{fmt.Errorf(`port %d gave no answer in TLS within %s: if it is plain, set protocol = "http"`, check.Port, check.Timeout)}
+	}
 	if err != nil {
 		return fmt.Errorf(`port %d does not answer in TLS: if it is plain, set protocol = "http"`, check.Port)
 	}
@@ -60,7 +63,7 @@ func probeHTTP(ctx context.Context, conn net.Conn, addr string, check Check) err
 	status, err := request(ctx, conn, addr, check)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return fmt.Errorf("%s got no answer within %s", what, check.Timeout)
+		return silenceError{fmt.Errorf("%s got no answer within %s", what, check.Timeout)}
 	case err != nil:
 		return fmt.Errorf("%s got no valid HTTP answer", what)
 	case status/100 != 2:
@@ -137,6 +140,9 @@ func requestH2(conn net.Conn, req *http.Request) (status int, err error) {
 	_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes)
 	return response.StatusCode, nil
 }
+
+// silenceError is a probe that got a connection, and then no answer in time.
+type silenceError struct{ error }
 
 // dialError is a probe that reached no app, and so cost the app nothing.
 type dialError struct {

@@ -130,6 +130,11 @@ func (p *prober) run(ctx context.Context) {
 		p.last.Output = output
 		p.last.Advice = unreached.advice
 		p.last.UpdatedAt = time.Now().UTC()
+		if _, timedOut := errors.AsType[silenceError](err); !timedOut && !isDialError {
+			p.last.SilentSince = time.Time{}
+		} else if p.last.SilentSince.IsZero() {
+			p.last.SilentSince = time.Now()
+		}
 		p.report(p.last)
 	}
 }

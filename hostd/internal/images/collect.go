@@ -1,8 +1,10 @@
 package images
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,7 +12,6 @@ import (
 	"time"
 
 	"rouse/internal/model/imageref"
-	"rouse/internal/model/machine"
 )
 
 const (
@@ -33,25 +34,51 @@ func Space(dir string) (free, total int64, err error) {
 	return int64(info.Bavail) * int64(info.Bsize), int64(info.Blocks) * int64(info.Bsize), err //nolint:unconvert // it differs by system
 }
 
-// MakeRoom removes files that no machine uses, least recently used first: all that are older
-// than maxRetention, and then more while writing the given bytes would leave the disk under
-// pressure. It fails with ErrNoRoom if the bytes would not fit at all.
-func (s *Store) MakeRoom(bytes int64) error {
-	var errs []error
+// Collect removes files that no machine uses, least recently used first: uploads that were never
+// used, all that are older than maxRetention, and then more while writing the given bytes would leave
+// the disk under pressure.
+func (s *Store) Collect(bytes int64) (err error) {
 	for _, entry := range s.unused() {
-		free, total, err := s.space(s.dir)
-		expired := time.Since(entry.usedAt) >= maxRetention
-		underPressure := free-bytes < total/minFreeDivisor
-		if err != nil || !expired && !underPressure {
-			break
+		owned := s.ownerOf(entry.path)
+		expired := time.Since(entry.usedAt) >= maxRetention || owned.Uploaded && !owned.Used && !s.isUploading(owned.App)
+		free, total, spaceErr := s.space(s.dir)
+		underPressure := spaceErr == nil && free-bytes < total/minFreeDivisor
+		if expired || underPressure {
+			err = errors.Join(err, s.remove(entry.path, minRetention))
 		}
-		errs = append(errs, s.remove(entry.path))
 	}
-	if free, _, err := s.space(s.dir); err == nil && free < bytes {
-		errs = append(errs, machine.Errorf(machine.ErrNoRoom,
-			"the node's disk has %d MiB free, and %d MiB are needed", free>>20, bytes>>20))
+	return err
+}
+
+// MakeRoom is Collect for bytes that count against no app. It fails with ErrNoRoom if they still do not fit.
+func (s *Store) MakeRoom(bytes int64) error { return s.MakeRoomFor("", bytes) }
+
+// MakeRoomFor is MakeRoom for an app's image.
+func (s *Store) MakeRoomFor(app string, bytes int64) error {
+	return s.makeRoom(app, bytes, s.checkRoom)
+}
+
+// MakeRoomForVolume is MakeRoom for an app's volume.
+func (s *Store) MakeRoomForVolume(app string, bytes int64) error {
+	return s.makeRoom(app, bytes, s.checkVolumeRoom)
+}
+
+// makeRoom also gives up the app's own unused images, if that lets the bytes pass the check.
+func (s *Store) makeRoom(app string, bytes int64, check func(app string, more int64) error) error {
+	err := s.Collect(bytes)
+	if check(app, bytes) == nil {
+		return err
 	}
-	return errors.Join(errs...)
+	for _, entry := range s.unused() {
+		if app != "" && s.ownerOf(entry.path).App == app {
+			err = errors.Join(err, s.remove(entry.path, minRetention))
+		}
+	}
+	refusal := check(app, bytes)
+	if refusal != nil && s.Quota.OnRefusal != nil {
+		s.Quota.OnRefusal(app)
+	}
+	return errors.Join(refusal, err)
 }
 
 type cachedFile struct {
@@ -59,47 +86,58 @@ type cachedFile struct {
 	usedAt time.Time
 }
 
+// files lists every blob and unpacked image.
+func (s *Store) files() (entries []cachedFile) {
+	for _, dir := range []string{s.blobsDir(), s.unpackedDir()} {
+		files, _ := os.ReadDir(dir) // what cannot be listed cannot be removed
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				entries = append(entries, cachedFile{filepath.Join(dir, file.Name()), info.ModTime()})
+			}
+		}
+	}
+	return entries
+}
+
 // unused lists the files of no image in use, least recently used first.
-func (s *Store) unused() (entries []cachedFile) {
+func (s *Store) unused() []cachedFile {
 	keep := map[string]bool{}
 	for _, image := range slices.Compact(slices.Sorted(slices.Values(s.inUse()))) {
 		for _, path := range s.filesOf(image) {
 			keep[path] = true
 		}
 	}
-	for _, dir := range []string{s.blobsDir(), s.unpackedDir()} {
-		files, _ := os.ReadDir(dir) // what cannot be listed cannot be removed
-		for _, file := range files {
-			path := filepath.Join(dir, file.Name())
-			if info, err := file.Info(); err == nil && !keep[path] {
-				entries = append(entries, cachedFile{path, info.ModTime()})
-			}
-		}
-	}
+	s.noteUse(slices.Collect(maps.Keys(keep)))
+	entries := slices.DeleteFunc(s.files(), func(file cachedFile) bool { return keep[file.path] })
 	slices.SortFunc(entries, func(a, b cachedFile) int { return a.usedAt.Compare(b.usedAt) })
 	return entries
 }
 
-// remove deletes a file or tree, unless it was used within minRetention. The rename comes first,
+// remove deletes a file or tree, unless it was used within retention. The rename comes first,
 // so that a half-deleted tree is never found under its own name.
-func (s *Store) remove(path string) (err error) {
+func (s *Store) remove(path string, retention time.Duration) error {
 	trash := filepath.Join(s.tmpDir(), "old-"+rand.Text())
 	s.mu.Lock()
-	if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > minRetention {
-		err = os.Rename(path, trash)
+	info, err := os.Lstat(path)
+	if err != nil || time.Since(info.ModTime()) < retention {
+		s.mu.Unlock()
+		return nil
+	}
+	err = os.Rename(path, trash)
+	if err == nil {
+		s.disown(path)
 	}
 	s.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return os.RemoveAll(trash)
+	return cmp.Or(err, os.RemoveAll(trash))
 }
 
 // MarkUsed counts as a use of every file of an image.
 func (s *Store) MarkUsed(image string) {
-	for _, path := range s.filesOf(image) {
+	paths := s.filesOf(image)
+	for _, path := range paths {
 		s.touch(path)
 	}
+	s.noteUse(paths)
 }
 
 // filesOf returns every path that an image may have in the store.

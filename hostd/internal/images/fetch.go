@@ -35,6 +35,9 @@ type Transfer struct {
 	Arch string
 	// Login, if set, is used in place of the node's own Docker config.
 	Login imageref.Login
+	// MayUseNodeLogin, if set, reports whether the node's own Docker config may be used for a repository.
+	MayUseNodeLogin func(repository string) bool
+	Owner           Owner
 }
 
 // Pin returns the image's name with the digest of its manifest for one CPU.
@@ -50,7 +53,7 @@ func (t *Transfer) Pin(ctx context.Context) (string, error) {
 		if exists := t.Store.touch(t.Store.blobPath(digest)); exists {
 			return t.Image, nil
 		}
-		err := t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(digest, r) })
+		err := t.fromPeers(ctx, digest, func(r io.Reader) error { return t.Store.Put(t.Owner, digest, r) })
 		if err == nil {
 			return t.Image, nil
 		}
@@ -60,7 +63,7 @@ func (t *Transfer) Pin(ctx context.Context) (string, error) {
 		return "", err
 	}
 	digest, _ = imageref.Digest(image)
-	return image, t.Store.Put(digest, bytes.NewReader(manifest))
+	return image, t.Store.Put(t.Owner, digest, bytes.NewReader(manifest))
 }
 
 // Run fetches what the store lacks of a pinned image, and marks the rest as used.
@@ -119,10 +122,10 @@ func (t *Transfer) fetchBlob(ctx context.Context, digest string, size int64, fro
 		if size > 0 {
 			r = io.LimitReader(r, size)
 		}
-		return t.Store.Put(digest, &countingReader{Reader: r, advance: advance})
+		return t.Store.Put(t.Owner, digest, &countingReader{Reader: r, advance: advance})
 	}
 	return t.Store.ensure(ctx, t.Store.blobPath(digest), func() error {
-		if err := t.Store.MakeRoom(size); err != nil {
+		if err := t.Store.MakeRoomFor(t.Owner.App, size); err != nil {
 			return err
 		}
 		err := t.fromPeers(ctx, digest, store)

@@ -266,7 +266,7 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 		}
 	}
 	withRoomFor(100)
-	Check(t, s.MakeRoom(0))
+	Check(t, s.Collect(0))
 	Equal(t, "whole, on a disk with room", whole(), "fresh old older used")
 	withRoomFor(13) // exactly as many as are stored
 	Check(t, s.MakeRoom(2))

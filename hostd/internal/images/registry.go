@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"runtime"
@@ -30,9 +31,9 @@ var registryTransport = sync.OnceValue(func() *http.Transport {
 	return t
 })
 
-func (t *Transfer) options(ctx context.Context) []remote.Option {
+func (t *Transfer) options(ctx context.Context, ref name.Reference) []remote.Option {
 	login := remote.WithAuthFromKeychain(authn.DefaultKeychain)
-	if t.Login != (imageref.Login{}) {
+	if t.Login != (imageref.Login{}) || t.MayUseNodeLogin != nil && !t.MayUseNodeLogin(ref.Context().Name()) {
 		login = remote.WithAuth(authn.FromConfig(authn.AuthConfig(t.Login)))
 	}
 	return []remote.Option{
@@ -55,7 +56,7 @@ func (t *Transfer) resolve(ctx context.Context) (pinned string, manifest []byte,
 	if err != nil {
 		return "", nil, t.pullError(err)
 	}
-	image, err := remote.Image(ref, t.options(ctx)...)
+	image, err := remote.Image(ref, t.options(ctx, ref)...)
 	if err != nil {
 		return "", nil, t.pullError(err)
 	}
@@ -73,7 +74,7 @@ func (t *Transfer) openManifest(ctx context.Context, _ string) (io.ReadCloser, e
 	if err != nil {
 		return nil, err
 	}
-	descriptor, err := remote.Get(ref, t.options(ctx)...)
+	descriptor, err := remote.Get(ref, t.options(ctx, ref)...)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func (t *Transfer) openBlob(ctx context.Context, digest string) (io.ReadCloser, 
 	if err != nil {
 		return nil, err
 	}
-	blob, err := remote.Layer(ref.Context().Digest(digest), t.options(ctx)...)
+	blob, err := remote.Layer(ref.Context().Digest(digest), t.options(ctx, ref)...)
 	if err != nil {
 		return nil, err
 	}
@@ -99,6 +100,9 @@ func (t *Transfer) pullError(err error) error {
 	case answer == nil:
 	case answer.StatusCode == http.StatusUnauthorized, answer.StatusCode == http.StatusForbidden:
 		err = errors.New("the registry refused it: check its name, and log in with `docker login` where you deploy")
+		if t.MayUseNodeLogin != nil {
+			err = fmt.Errorf("%w. A token for one app gets the node's own logins only for the repositories in --share-logins", err)
+		}
 	case answer.StatusCode == http.StatusNotFound:
 		err = errors.New("the registry has no such name or tag")
 	}

@@ -4,6 +4,7 @@
 //	blobs/HEX          a bundle, a manifest, a config or a layer
 //	unpacked/HEX.d     an image's files, for containers
 //	unpacked/HEX.ext4  the same as a disk, for VMs
+//	owners.json        the app whose quota each file counts against
 //	tmp/               unfinished downloads and unpacks, and files being deleted
 //
 // A file's modification time is the time of its last use, which decides when it is collected.
@@ -33,25 +34,43 @@ const maxBytes = 64 << 30
 
 // Store is the cache. It is safe for concurrent use.
 type Store struct {
+	// Quota is set before the Store's first use.
+	Quota Quota
+
 	dir string
 	// inUse lists the images of the host's machines.
 	inUse func() []string
 	// space is Space, except in tests.
 	space func(dir string) (free, total int64, err error)
 
-	mu         sync.Mutex               // guards busy, and orders touch against remove
+	ownersMu sync.Mutex // guards the fields down to the next blank line
+	owners   map[string]ownedFile
+	// arriving has the bytes that each app has in unfinished files.
+	arriving map[string]int64
+	// uploadedAt is when each app's latest upload ended, if that was lately.
+	uploadedAt map[string]time.Time
+
+	mu         sync.Mutex               // guards inProgress, and orders touch against remove
 	inProgress map[string]chan struct{} // by path, closed when the attempt to make that file ends
 }
 
 // Open creates dir if need be. Only one Store may use a directory.
 func Open(dir string, inUse func() []string) (*Store, error) {
-	s := &Store{dir: dir, inUse: inUse, space: Space, inProgress: map[string]chan struct{}{}}
+	s := &Store{
+		dir:        dir,
+		inUse:      inUse,
+		space:      Space,
+		inProgress: map[string]chan struct{}{},
+		arriving:   map[string]int64{},
+		uploadedAt: map[string]time.Time{},
+	}
 	_ = os.RemoveAll(s.tmpDir()) // leftovers only take space
 	for _, subdir := range []string{s.tmpDir(), s.blobsDir(), s.unpackedDir()} {
 		if err := os.MkdirAll(subdir, 0o700); err != nil {
 			return nil, err
 		}
 	}
+	s.loadOwners()
 	return s, nil
 }
 
@@ -68,8 +87,8 @@ func (s *Store) unpackedPath(digest, suffix string) string {
 }
 
 // AddBundle checks and stores an uploaded directory, and returns its image.
-func (s *Store) AddBundle(ctx context.Context, r io.Reader) (string, error) {
-	digest, err := s.add(io.LimitReader(r, bundle.MaxPackedBytes+1), func(_ string, content *io.SectionReader) error {
+func (s *Store) AddBundle(ctx context.Context, owner Owner, r io.Reader) (string, error) {
+	digest, err := s.add(owner, io.LimitReader(r, bundle.MaxPackedBytes+1), func(_ string, content *io.SectionReader) error {
 		if content.Size() > bundle.MaxPackedBytes {
 			return machine.Errorf(machine.ErrInvalid,
 				"the bundle is over %d GiB: leave files out with %s", bundle.MaxPackedBytes>>30, bundle.IgnoreFile)
@@ -83,8 +102,8 @@ func (s *Store) AddBundle(ctx context.Context, r io.Reader) (string, error) {
 }
 
 // Put stores a blob, unless its content does not match the digest.
-func (s *Store) Put(digest string, r io.Reader) error {
-	_, err := s.add(io.LimitReader(r, maxBytes), func(got string, _ *io.SectionReader) error {
+func (s *Store) Put(owner Owner, digest string, r io.Reader) error {
+	_, err := s.add(owner, io.LimitReader(r, maxBytes), func(got string, _ *io.SectionReader) error {
 		if got != digest {
 			return machine.Errorf(machine.ErrInvalid, "the copy of %s does not match its digest", digest)
 		}
@@ -94,7 +113,7 @@ func (s *Store) Put(digest string, r io.Reader) error {
 }
 
 // add stores what r has under its digest, if check accepts it.
-func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionReader) error) (string, error) {
+func (s *Store) add(owner Owner, r io.Reader, check func(digest string, content *io.SectionReader) error) (string, error) {
 	file, err := os.CreateTemp(s.tmpDir(), "blob-*")
 	if err != nil {
 		return "", err
@@ -102,7 +121,9 @@ func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionRe
 	defer os.Remove(file.Name())
 	defer file.Close()
 	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(file, hash), r)
+	metered := &meteredReader{Reader: r, store: s, app: owner.App}
+	defer metered.close()
+	size, err := io.Copy(io.MultiWriter(file, hash), metered)
 	if err != nil {
 		return "", fmt.Errorf("store the image: %w", err)
 	}
@@ -112,6 +133,11 @@ func (s *Store) add(r io.Reader, check func(digest string, content *io.SectionRe
 	}
 	if err := file.Sync(); err != nil {
 		return "", err
+	}
+	if exists := s.touch(s.blobPath(digest)); !exists { // nobody becomes the owner of what others may rely on
+		if err := s.setOwner(s.blobPath(digest), owner, size); err != nil {
+			return "", err
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

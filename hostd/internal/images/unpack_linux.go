@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,7 +22,36 @@ import (
 // UnpackBundle writes an uploaded directory's files into dir.
 func (s *Store) UnpackBundle(ctx context.Context, image, dir string) error {
 	digest, _ := imageref.Digest(image)
-	return s.read(digest, func(r io.Reader) error { return bundle.Unpack(ctx, r, dir) })
+	return s.readToUnpack(digest, func(r io.Reader) error { return bundle.Unpack(ctx, r, dir) })
+}
+
+// readToUnpack is read that stops at the disk's reserve, since a small blob can hold a great deal.
+func (s *Store) readToUnpack(digest string, unpack func(io.Reader) error) error {
+	return s.read(digest, func(r io.Reader) error {
+		metered := &meteredReader{Reader: r, store: s}
+		defer metered.close()
+		err := unpack(metered)
+		return cmp.Or(metered.refusal, err)
+	})
+}
+
+// chargeTree counts an unpacked image against the owner of its blob. The tree is on the disk already.
+func (s *Store) chargeTree(digest, tree, path string) error {
+	owner := s.ownerOf(s.blobPath(digest)).Owner
+	if owner.App == "" {
+		return nil
+	}
+	size, err := sizeOfTree(tree)
+	if err != nil {
+		return err
+	}
+	metered := &meteredReader{store: s, app: owner.App}
+	defer metered.close()
+	metered.add(size)
+	if err := s.MakeRoomFor(owner.App, 0); err != nil {
+		return err
+	}
+	return s.setOwner(path, owner, size)
 }
 
 // Tree returns a directory with an image's files, which nobody may change.
@@ -69,6 +99,9 @@ func (s *Store) ensureUnpacked(ctx context.Context, image, suffix string, instal
 		if err := s.unpack(ctx, image, tree); err != nil {
 			return fmt.Errorf("unpack image %s: %w", image, err)
 		}
+		if err := s.chargeTree(digest, tree, path); err != nil {
+			return err
+		}
 		return install(tree, path)
 	})
 }
@@ -91,7 +124,7 @@ func (s *Store) unpack(ctx context.Context, image, tree string) error {
 		if err := s.MakeRoom(usualCompressionRatio * layer.Size); err != nil {
 			return err
 		}
-		if err := s.read(layer.Digest.String(), func(r io.Reader) error { return applyLayer(tree, r, budget) }); err != nil {
+		if err := s.readToUnpack(layer.Digest.String(), func(r io.Reader) error { return applyLayer(tree, r, budget) }); err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}

@@ -38,6 +38,9 @@ func (j *Journal) Close() error { return j.db.Close() }
 // Verify says why Open would refuse the journal at path, or that there is no file.
 func Verify(path string) error { return boltfile.Verify(path, format) }
 
+// Reserve sets disk space aside, so that the journal can be written on a full disk.
+func (j *Journal) Reserve() error { return boltfile.Reserve(j.db) }
+
 // Snapshot returns a copy of the file.
 func (j *Journal) Snapshot() ([]byte, error) { return boltfile.Snapshot(j.db) }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	. "rouse/internal/lab/testenv"
 )
@@ -43,7 +44,7 @@ func TestRotationBoundsTheFilesAndAFollowerMissesNothing(t *testing.T) {
 	Equal(t, "segments", fmt.Sprint(segments(dir)), "[3 4 5]")
 
 	tail := NewReader(dir)
-	Check(t, tail.SeekTail(500)) // more than a segment holds
+	Check(t, tail.seekTail(500, time.Time{})) // more than a segment holds
 	lines := readAll(t, tail)
 	Equal(t, "lines in the tail", len(lines), 500)
 	Equal(t, "its first", lines[0], fmt.Sprint(written-500, " ", padding))

@@ -28,9 +28,10 @@ type Reader struct {
 // NewReader returns a Reader at the oldest line in dir.
 func NewReader(dir string) *Reader { return &Reader{dir: dir} }
 
-// Tail returns the last n lines, and perhaps some that were written meanwhile. Next goes on after them.
-func (r *Reader) Tail(n int) (lines []machine.LogLine, err error) {
-	if err := r.SeekTail(n); err != nil {
+// Tail returns the last n lines, and perhaps some that were written meanwhile. It neither reads nor
+// returns what is older than since. Next goes on after the lines.
+func (r *Reader) Tail(n int, since time.Time) (lines []machine.LogLine, err error) {
+	if err := r.seekTail(n, since); err != nil {
 		return nil, err
 	}
 	for {
@@ -42,27 +43,64 @@ func (r *Reader) Tail(n int) (lines []machine.LogLine, err error) {
 	}
 }
 
-// SeekTail moves to the first of the last n lines.
-func (r *Reader) SeekTail(n int) error {
+// seekTail moves to the first line that Tail returns.
+func (r *Reader) seekTail(n int, since time.Time) error {
+	wanted := func(line []byte) bool {
+		n--
+		if n < 0 || since.IsZero() {
+			return n >= 0
+		}
+		parsed, ok := parseLine(string(line))
+		return !ok || !parsed.Time.Before(since)
+	}
 	for _, number := range slices.Backward(segments(r.dir)) {
-		data, err := os.ReadFile(segmentPath(r.dir, number))
+		offset, err := scanBackward(segmentPath(r.dir, number), wanted)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil // the segment was removed by a rotation, as were all older ones
 		}
 		if err != nil {
 			return err
 		}
-		start := bytes.LastIndexByte(data, '\n') + 1
-		for ; n > 0 && start > 0; n-- {
-			start = bytes.LastIndexByte(data[:start-1], '\n') + 1
-		}
 		r.segment = number
-		r.offset = int64(start)
-		if n == 0 {
+		r.offset = offset
+		if offset > 0 {
 			break
 		}
 	}
 	return nil
+}
+
+// scanBackward calls wanted with a file's whole lines, last first. It returns the offset after the first line that is not wanted.
+func scanBackward(path string, wanted func(line []byte) bool) (offset int64, err error) {
+	const blockBytes = 2 * maxText // more than any line
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	if offset, err = file.Seek(0, io.SeekEnd); err != nil {
+		return 0, err
+	}
+	for buffer := make([]byte, blockBytes); offset > 0; {
+		start := max(offset-blockBytes, 0)
+		block := buffer[:offset-start]
+		if _, err := file.ReadAt(block, start); err != nil {
+			return 0, err
+		}
+		end := bytes.LastIndexByte(block, '\n') + 1
+		for end > 0 {
+			begin := bytes.LastIndexByte(block[:end-1], '\n') + 1
+			if begin == 0 && start > 0 && end < len(block) { // the line begins in an earlier block
+				break
+			}
+			if !wanted(block[begin:end]) {
+				return start + int64(end), nil
+			}
+			end = begin
+		}
+		offset = start + int64(end)
+	}
+	return 0, nil
 }
 
 // Next returns some of the lines not yet read, and none only at the end of the log.

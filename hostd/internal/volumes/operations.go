@@ -33,7 +33,7 @@ func (m *Manager) Create(app, name string, sizeGB int) (machine.Volume, error) {
 		State:     machine.Creating,
 		CreatedAt: time.Now().UTC(),
 	}
-	if err := m.opts.MakeRoom(gigabytes(sizeGB)); err != nil {
+	if err := m.opts.MakeRoom(v.App, gigabytes(sizeGB)); err != nil {
 		return v, err
 	}
 	if err := m.record(v); err != nil {
@@ -111,7 +111,7 @@ func (m *Manager) Extend(app, id string, sizeGB int, growAttached func(machineID
 	if sizeGB < v.SizeGB {
 		return v, machine.Errorf(machine.ErrInvalid, "volume %s has %d GB, and cannot shrink", id, v.SizeGB)
 	}
-	if err := m.opts.MakeRoom(gigabytes(sizeGB - v.SizeGB)); err != nil {
+	if err := m.opts.MakeRoom(v.App, gigabytes(sizeGB-v.SizeGB)); err != nil {
 		return v, err
 	}
 	v.SizeGB = sizeGB

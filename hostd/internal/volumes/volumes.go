@@ -38,7 +38,7 @@ type Options struct {
 	// Commit writes to the journal.
 	Commit func(...journal.Change) error
 	// MakeRoom frees disk space, or fails with machine.ErrNoRoom.
-	MakeRoom func(bytes int64) error
+	MakeRoom func(app string, bytes int64) error
 	// Observe is told of each change once the journal has it.
 	Observe func(machine.Volume)
 	// Fault is called on both sides of each step, so that a test can fail the step or crash.

@@ -48,7 +48,7 @@ func (f *fixture) restart() {
 		Tasks:      group,
 		ErrClosing: errClosing,
 		Commit:     f.journal.Commit,
-		MakeRoom:   func(int64) error { return nil },
+		MakeRoom:   func(string, int64) error { return nil },
 		Observe:    func(v machine.Volume) { f.observed = append(f.observed, string(v.State)) },
 		Fault:      func(point string) error { return f.fault(point) },
 		Logger:     slog.New(slog.DiscardHandler),

@@ -43,7 +43,19 @@ func Open(path string, format Format) (*bolt.DB, error) {
 	if err := Verify(path, format); err != nil {
 		return nil, err
 	}
-	return bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+	if err == nil {
+		_ = Reserve(db) // a full disk must not keep a node from starting, and the owner's next call reports it
+	}
+	return db, err
+}
+
+// reserveBytes is how far a file can grow on a full disk.
+const reserveBytes = 8 << 20
+
+// Reserve sets space aside for the file's growth. Its owner calls it again now and then.
+func Reserve(db *bolt.DB) error {
+	return db.View(func(tx *bolt.Tx) error { return durable.Reserve(db.Path(), tx.Size()+reserveBytes) })
 }
 
 // ErrDamaged is the kind of error for a file that only a backup can replace.

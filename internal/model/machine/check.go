@@ -111,6 +111,8 @@ type CheckResult struct {
 	// Advice says what to change if the failure lasts. During a boot, the failure may be no fault.
 	Advice    string    `json:"advice,omitempty"`
 	UpdatedAt time.Time `json:"updated_at"`
+	// SilentSince is set while the app gives the check no answer at all, to the first such probe.
+	SilentSince time.Time `json:"-"`
 }
 
 // WithAdvice returns the output and the advice, for a check that has been waited for long enough.

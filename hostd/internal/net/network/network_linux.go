@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"rouse/internal/base/sockets"
+
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 )
@@ -25,7 +27,7 @@ type Network struct {
 }
 
 // Open claims the firewall's subnet, or else the first that the server does not use, and applies the firewall.
-func Open(firewall Firewall) (n *Network, err error) {
+func Open(firewall Firewall, listeners *sockets.Set) (n *Network, err error) {
 	n = &Network{firewall: firewall}
 	if firewall.Subnet.IsValid() {
 		err = n.claim()
@@ -36,7 +38,7 @@ func Open(firewall Firewall) (n *Network, err error) {
 		return nil, err
 	}
 	n.firewall.Blocked, _ = n.firewall.inKernel() // until the node has heard of its peers again
-	if err = n.listenPrivately(); err == nil {
+	if err = n.listenPrivately(listeners); err == nil {
 		err = n.firewall.Apply()
 	}
 	if err != nil {
@@ -114,6 +116,9 @@ func (n *Network) Repair() (bool, error) {
 	}
 	return true, n.firewall.Apply()
 }
+
+// Release closes the sockets, and leaves the firewall as it is for a successor that has them too.
+func (n *Network) Release() { n.closeSockets() }
 
 // Close closes the sockets. It removes the firewall, unless needed says that machines remain.
 func (n *Network) Close(needed bool) error {

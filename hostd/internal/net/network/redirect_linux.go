@@ -1,7 +1,6 @@
 package network
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"net/netip"
 	"syscall"
 	"time"
+
+	"rouse/internal/base/sockets"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -26,21 +27,19 @@ const (
 
 // listenPrivately opens the ports to which the firewall redirects machines. It needs IP_FREEBIND,
 // since the gateway's address exists only while a machine runs.
-func (n *Network) listenPrivately() (err error) {
+func (n *Network) listenPrivately(listeners *sockets.Set) (err error) {
 	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
 		var err error
 		return errors.Join(socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
 	}}
 	gateway := n.firewall.Subnet.Addr().Next()
 	for _, port := range []uint16{usualPort, 0} {
-		var socket net.PacketConn
-		if socket, err = config.ListenPacket(context.Background(), "udp4", netip.AddrPortFrom(gateway, port).String()); err == nil {
-			n.Names = socket.(*net.UDPConn)
+		if n.Names, err = listeners.ListenUDP(config, "names", "udp4", netip.AddrPortFrom(gateway, port).String()); err == nil {
 			break
 		}
 	}
 	if err == nil {
-		n.Private, err = config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, 0).String())
+		n.Private, err = listeners.ListenWith(config, "sandboxes", "tcp4", netip.AddrPortFrom(gateway, 0).String())
 	}
 	if err != nil {
 		return fmt.Errorf("listen for machines on %s: %w", gateway, err)
