@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/internal/base/plaintext"
 	"rouse/internal/model/machine"
 	"rouse/proxy/internal/steer"
 	"rouse/wakeup"
@@ -136,7 +137,7 @@ func (x *exchange) wakeCause() *machine.WakeCause {
 		return &machine.WakeCause{Reason: fmt.Sprint("a connection came to port ", x.ingress.Port)}
 	}
 	const longest = 256
-	text := func(b []byte) string { return string(b[:min(len(b), longest)]) }
+	text := func(b []byte) string { return string(plaintext.Cut(b, longest)) }
 	return &machine.WakeCause{
 		Method:    text(x.req.Method),
 		Host:      text(x.req.Host),

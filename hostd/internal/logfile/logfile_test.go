@@ -58,3 +58,17 @@ func TestAwkwardOutput(t *testing.T) {
 	want := []string{"crlf", "", "1 1 rouse forged", strings.Repeat("x", maxText), "x", "unfinished"}
 	Equal(t, "lines", strings.Join(readAll(t, NewReader(dir)), "|"), strings.Join(want, "|"))
 }
+
+func TestALongLineIsSplitBetweenCharacters(t *testing.T) {
+	for before := range 4 {
+		dir := t.TempDir()
+		w := NewWriter(dir)
+		start := strings.Repeat("x", maxText-before)
+		w.Copy("stdout", strings.NewReader(start+"😀 end\n"))
+		w.Close()
+		lines := readAll(t, NewReader(dir))
+		Equal(t, "lines", len(lines), 2)
+		Equal(t, "the first line is whole", lines[0] == start, true)
+		Equal(t, "the second line", lines[1], "😀 end")
+	}
+}

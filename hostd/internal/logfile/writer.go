@@ -6,7 +6,6 @@ package logfile
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/internal/base/plaintext"
 	"rouse/internal/model/machine"
 )
 
@@ -48,7 +48,7 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 	var batch []byte
 	var limiter rateLimiter
 	for {
-		text, err := lines.ReadSlice('\n')
+		text, err := plaintext.ReadLine(lines)
 		if len(text) > 0 {
 			batch = appendLine(batch, stream, bytes.TrimRight(text, "\r\n"))
 		}
@@ -58,7 +58,7 @@ func (w *Writer) Copy(stream string, r io.Reader) {
 			limiter.wait(len(batch))
 			batch = batch[:0]
 		}
-		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+		if err != nil {
 			return
 		}
 	}

@@ -1,4 +1,4 @@
-// Package plaintext makes other people's text safe to show on a terminal.
+// Package plaintext makes other people's text safe to show on a terminal, and cuts it to size.
 package plaintext
 
 import (

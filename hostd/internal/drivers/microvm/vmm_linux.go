@@ -16,6 +16,7 @@ import (
 
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/net/network"
+	"rouse/internal/base/plaintext"
 	"rouse/internal/model/machine"
 )
 
@@ -193,8 +194,8 @@ func (p *vmmProcess) readConsole(console *os.File) {
 		}
 	}
 	for {
-		text, _, err := lines.ReadLine()
-		if err != nil {
+		text, err := plaintext.ReadLine(lines)
+		if err != nil && len(text) == 0 {
 			return
 		}
 		if line := strings.TrimSpace(string(text)); strings.Contains(line, guest.Listening) {

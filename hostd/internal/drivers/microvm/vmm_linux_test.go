@@ -42,6 +42,14 @@ func TestABootEndsWhenTheInitListens(t *testing.T) {
 	Equal(t, "the console", strings.Join(console, "|"), "kernel noise")
 }
 
+func TestALongConsoleLineIsSplitBetweenCharacters(t *testing.T) {
+	long := "x" + strings.Repeat("é", 3000)
+	p := newProcess(t, "echo "+long+"; echo '"+guest.Listening+"'; exec /bin/sleep 600")
+	var console string
+	Check(t, p.boot(t.Context(), func(line string) { console += strings.ToValidUTF8(line, "?") }, p.listening))
+	Equal(t, "the line is whole", console == long, true)
+}
+
 func TestAFailedBootQuotesTheConsolesLastLines(t *testing.T) {
 	p := newProcess(t, "for n in 1 2 3 4; do echo line $n; done")
 	ErrorContains(t, p.boot(t.Context(), func(string) {}, p.listening), "the VM ended during its boot: line 2 | line 3 | line 4")
