@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"rouse/internal/base/pemfile"
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
@@ -67,14 +67,11 @@ func readPEM(flag, path string) (string, error) {
 	if path == "" {
 		return "", errors.New("--cert and --key go together, and may name the same file")
 	}
-	data, err := os.ReadFile(path)
-	if err == nil && !strings.Contains(string(data), "-----BEGIN ") {
-		err = fmt.Errorf("%s is not in PEM, which has a line that begins -----BEGIN", path)
-	}
+	text, err := pemfile.Read(path)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", flag, err)
 	}
-	return strings.TrimPrefix(string(data), "\ufeff"), nil
+	return text, nil
 }
 
 func certsListCommand() *cobra.Command {

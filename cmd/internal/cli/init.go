@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 
+	"rouse/internal/base/textfile"
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/machine"
 )
@@ -63,16 +65,21 @@ func dirArgument(args []string) string {
 	return args[0]
 }
 
+const maxDockerfileBytes = 4 << 20
+
 var exposed = regexp.MustCompile(`(?im)^\s*EXPOSE\s+(\d{1,5})\b`)
 
 // describeApp returns what the app runs, and its config down to [http_service].
 func describeApp(dir, command string) (runs, tables string, err error) {
-	dockerfile, err := os.ReadFile(filepath.Join(dir, "Dockerfile"))
+	dockerfile, err := textfile.ReadASCII(filepath.Join(dir, "Dockerfile"), maxDockerfileBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", "", err
+	}
 	service := "[http_service]"
 	if err == nil {
 		port := "8080"
-		if all := exposed.FindAllSubmatch(dockerfile, -1); all != nil {
-			port = cmp.Or(strings.TrimLeft(string(all[len(all)-1][1]), "0"), port) // that of the last stage
+		if all := exposed.FindAllStringSubmatch(dockerfile, -1); all != nil {
+			port = cmp.Or(strings.TrimLeft(all[len(all)-1][1], "0"), port) // that of the last stage
 		}
 		service += "\ninternal_port = " + port + " # where the app listens, at 0.0.0.0"
 		if command == "" {

@@ -6,9 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
+
+	"rouse/internal/base/textfile"
 )
 
 // Format is the version of a report's JSON.
@@ -124,14 +125,16 @@ func (r *Report) values() (all []Figure) {
 	return append(all, r.Figures...)
 }
 
+const maxFileBytes = 256 << 20
+
 // Read loads a report that was saved as JSON.
 func Read(path string) (*Report, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
 	r := new(Report)
-	switch err := json.Unmarshal(text, r); {
+	switch err := json.Unmarshal([]byte(text), r); {
 	case r.Format > Format:
 		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d", path, r.Format, Format)
 	case err != nil || r.Format < 1 || slices.Contains(r.Latencies, nil):

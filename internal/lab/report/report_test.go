@@ -75,3 +75,15 @@ func TestThePageHasPlotsAndMarksAndKeepsTextAsText(t *testing.T) {
 		Equal(t, "it has "+unwanted, strings.Contains(page.String(), unwanted), false)
 	}
 }
+
+func TestAReportIsReadAsAShellRedirectsIt(t *testing.T) {
+	text, err := json.MarshalIndent(sample(time.Millisecond), "", " ")
+	Check(t, err)
+	for form, saved := range AsEditorsSave(string(text)) {
+		dir := t.TempDir()
+		WriteFiles(t, dir, map[string]string{"run.json": saved})
+		r, err := Read(filepath.Join(dir, "run.json"))
+		Check(t, err)
+		Equal(t, "the scenario in "+form, r.Scenario, "warm")
+	}
+}
