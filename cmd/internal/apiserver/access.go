@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/internal/base/textfile"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 )
@@ -121,8 +122,11 @@ func (s *Server) secretIn(header string) string {
 	const mostWords = 8
 	words := strings.FieldsFunc(header, func(r rune) bool { return r == ' ' || r == ',' })
 	for _, word := range slices.Backward(words[max(len(words)-mostWords, 0):]) {
-		if _, found := s.Fleet.TokenOf(word); found {
-			return word
+		// An admin.token that was saved with a byte-order mark has the mark in its secret, where nobody sees it.
+		for _, secret := range []string{word, textfile.Mark + word} {
+			if _, found := s.Fleet.TokenOf(secret); found {
+				return secret
+			}
 		}
 	}
 	return ""

@@ -1,18 +1,25 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"rouse/internal/base/durable"
+	"rouse/internal/base/textfile"
 	"rouse/internal/model/cluster"
 )
 
-const minTokenLength = 16
+const (
+	minTokenLength    = 16
+	maxTokenFileBytes = 1 << 20
+)
 
 func tokenPath(dir string) string { return filepath.Join(dir, "admin.token") }
 
@@ -35,10 +42,39 @@ func (n *Node) loadToken(founds bool) error {
 	if err != nil {
 		return err
 	}
-	words := strings.Fields(string(data))
-	if len(words) != 1 || len(words[0]) < minTokenLength {
-		return fmt.Errorf("%s does not hold a token of %d characters or more: delete it to get a new one", path, minTokenLength)
+	if n.Token, err = parseToken(path, data); err != nil {
+		return fmt.Errorf("%w; or delete it to get a new token", err)
 	}
-	n.Token = words[0]
 	return n.fleet.SetAdminToken(n.Token)
 }
+
+// parseToken returns the token in a file, and refuses what a crash or a failing disk may have
+// left there, which anybody could guess.
+//
+// Unless the file is UTF-16, the token is its very bytes, with any UTF-8 byte-order mark. Those are
+// what `cat` gives a script, and what the cluster may have stored or revoked already.
+func parseToken(path string, data []byte) (string, error) {
+	text, err := textfile.Decode(path, bytes.NewReader(data), maxTokenFileBytes)
+	inLegacyCharset := errors.Is(err, textfile.ErrNotUTF8) && bytes.ContainsFunc(data, isASCIILetterOrDigit)
+	if err != nil && !inLegacyCharset {
+		return "", err
+	}
+	if inLegacyCharset || utf8.Valid(data) {
+		text = string(data)
+	}
+	words := strings.Fields(text)
+	if len(words) != 1 || len(words[0]) < minTokenLength {
+		return "", fmt.Errorf("%s does not hold a token: write one word of %d characters or more", path, minTokenLength)
+	}
+	if strings.ContainsFunc(words[0], isASCIIControl) {
+		return "", fmt.Errorf("%s is damaged, since its token has a control character: write it again", path)
+	}
+	return words[0], nil
+}
+
+func isASCIILetterOrDigit(r rune) bool {
+	return r <= unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r))
+}
+
+// isASCIIControl reports whether r is one of the characters that no HTTP field can carry.
+func isASCIIControl(r rune) bool { return r <= unicode.MaxASCII && unicode.IsControl(r) }
