@@ -8,24 +8,20 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"sort"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"rouse/internal/base/plaintext"
+	"rouse/internal/base/textfile"
 )
 
 const (
-	maxFileBytes = 4 << 20
-	maxDepth     = 32
-	maxShown     = 20
+	maxFileBytes   = 4 << 20
+	maxDepth       = 32
+	maxShown       = 20
+	maxQuotedBytes = 200
 )
 
 // File is a parsed file, and what has been found wrong with it.
@@ -49,28 +45,30 @@ type remark struct {
 
 // Read parses the file at path, which is TOML unless its name says otherwise.
 func Read(path string) (*File, error) {
-	data, err := readText(path)
+	content, err := textfile.Read(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, data: data, lineStarts: []int{0}, asked: map[string][]string{}}
-	for i, c := range data {
+	f := &File{path: path, data: []byte(content), lineStarts: []int{0}, asked: map[string][]string{}}
+	for i, c := range f.data {
 		if c == '\n' {
 			f.lineStarts = append(f.lineStarts, i+1)
 		}
 	}
-	root := &node{kind: table}
-	switch extension := strings.ToLower(filepath.Ext(path)); {
-	case bytes.IndexByte(data, 0) >= 0 || !utf8.Valid(data):
-		at := bytes.IndexFunc(data, func(r rune) bool { return r == 0 || r == utf8.RuneError })
-		f.fail(f.lineAt(at), "this line is not UTF-8: save the file as that")
-	case extension == ".json":
+	if strings.HasPrefix(f.lineText(1), "```") {
+		f.fail(1, "this is a fence from Markdown: remove it, and the one at the end")
+		return f, f.Err()
+	}
+	var root *node
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".json":
 		root = f.parseJSON()
-	case extension == ".yaml" || extension == ".yml":
+	case ".yaml", ".yml":
 		root = f.parseYAML()
 	default:
 		root = f.parseTOML()
 	}
+	f.checkDepth(root, 0)
 	if len(f.mistakes) == 0 && root.kind != table {
 		f.fail(root.line, "the file must hold keys with their values")
 	}
@@ -78,27 +76,29 @@ func Read(path string) (*File, error) {
 	return f, f.Err()
 }
 
-func readText(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+// checkDepth refuses what lies more than maxDepth levels below the root.
+func (f *File) checkDepth(n *node, depth int) {
+	if depth > maxDepth {
+		f.failTooDeep(n.line)
+		return
 	}
-	defer file.Close()
-	// A byte-order mark selects UTF-16 or UTF-8. Without one, nothing changes.
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
-	if err == nil && len(data) > maxFileBytes {
-		err = fmt.Errorf("%s is over %d MiB, which no config is", path, maxFileBytes>>20)
+	for _, child := range n.children {
+		f.checkDepth(child, depth+1)
 	}
-	if !bytes.ContainsRune(data, '\n') {
-		data = bytes.ReplaceAll(data, []byte{'\r'}, []byte{'\n'})
+}
+
+func (f *File) failTooDeep(line int) {
+	if len(f.mistakes) == 0 {
+		f.fail(line, fmt.Sprintf("this nests more than %d levels deep, which no config does", maxDepth))
 	}
-	return bytes.ReplaceAll(data, []byte("\r\n"), []byte{'\n'}), err
 }
 
 func (f *File) lineAt(offset int) int { return sort.SearchInts(f.lineStarts, offset+1) }
 
+func (f *File) lineStart(line int) int { return f.lineStarts[min(line, len(f.lineStarts))-1] }
+
 func (f *File) lineText(line int) string {
-	rest := f.data[f.lineStarts[min(line, len(f.lineStarts))-1]:]
+	rest := f.data[f.lineStart(line):]
 	text, _, _ := bytes.Cut(rest, []byte{'\n'})
 	return strings.Trim(string(text), " \t")
 }
@@ -115,7 +115,7 @@ func (f *File) Err() error {
 		}
 		text := f.place(r)
 		if r.line > 0 && f.lineText(r.line) != "" {
-			text += fmt.Sprintf("\n    %.200s", plaintext.Escape(f.lineText(r.line)))
+			text += "\n    " + plaintext.Escape(string(plaintext.Cut([]byte(f.lineText(r.line)), maxQuotedBytes)))
 		}
 		texts = append(texts, text)
 	}

@@ -6,20 +6,37 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 func (f *File) parseJSON() *node {
 	if err := json.Unmarshal(f.data, new(json.RawMessage)); err != nil {
-		line := 0
-		if wrong, ok := errors.AsType[*json.SyntaxError](err); ok {
-			line = f.lineAt(max(int(wrong.Offset)-1, 0))
-		}
-		f.fail(line, "this is not JSON, which has no comments and no comma after a last item: "+err.Error())
+		f.failJSON(err)
 		return &node{}
 	}
 	decoder := json.NewDecoder(bytes.NewReader(f.data))
 	decoder.UseNumber()
 	return f.nextJSON(decoder)
+}
+
+func (f *File) failJSON(err error) {
+	const notJSON = "this is not JSON, which has no comments and no comma after a last item: "
+	wrong, ok := errors.AsType[*json.SyntaxError](err)
+	if !ok {
+		f.fail(0, notJSON+err.Error())
+		return
+	}
+	offset := max(int(wrong.Offset)-1, 0)
+	line := f.lineAt(offset)
+	character, _ := utf8.DecodeRune(f.data[offset:])
+	switch {
+	case strings.ContainsRune(oddSpaces, character):
+		f.fail(line, hasOddSpace)
+	case strings.ContainsRune(curlyQuotes, character):
+		f.fail(line, hasCurlyQuotes)
+	default:
+		f.fail(line, notJSON+f.nameCharacter(err.Error(), offset))
+	}
 }
 
 // nextJSON reads one value of a file that is known to be valid.

@@ -68,11 +68,28 @@ func (v Value) Entries() (entries []Value) {
 	return entries
 }
 
-// Ignore warns once of each of these keys that the table has, with the reason.
+// Skip accepts keys that have no effect, and that nobody needs to hear of.
+func (v Value) Skip(keys ...string) {
+	for _, key := range keys {
+		v.Get(key)
+	}
+}
+
+// Ignore warns once of each of these keys that the table has, with the reason. A key that is
+// empty asks for nothing, and gets no warning.
 func (v Value) Ignore(reason string, keys ...string) {
 	for _, key := range keys {
-		if found := v.Get(key); found.node != nil {
+		if found := v.Get(key); !found.IsEmpty() {
 			v.file.warnings = append(v.file.warnings, remark{found.line(), found.path + " is ignored: " + reason})
+		}
+	}
+}
+
+// IgnoreIfOn is Ignore for a switch that turns on what Rouse lacks, so that false gets no warning.
+func (v Value) IgnoreIfOn(reason string, keys ...string) {
+	for _, key := range keys {
+		if found := v.Get(key); !found.is(boolean) || found.Bool() {
+			v.Ignore(reason, key)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -14,10 +15,13 @@ func (f *File) parseTOML() *node {
 	root := &node{kind: table}
 	if err := toml.Unmarshal(f.data, new(map[string]any)); err != nil {
 		line := 0
+		message := strings.TrimPrefix(err.Error(), "toml: ")
 		if wrong, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = wrong.Position()
+			var column int
+			line, column = wrong.Position()
+			message = f.nameCharacter(message, f.lineStart(line)+column-1)
 		}
-		f.fail(line, f.explainTOML(line, strings.TrimPrefix(err.Error(), "toml: ")))
+		f.fail(line, f.explainTOML(line, message))
 		return root
 	}
 	var parser unstable.Parser
@@ -104,16 +108,18 @@ func (f *File) explainTOML(line int, message string) string {
 		return message + ": keep one of the two, or write a table that repeats in [[double brackets]] each time"
 	case strings.HasPrefix(written, "<<<<<<<") || strings.HasPrefix(written, "======="):
 		return "this is a marker of a merge conflict: finish the merge"
-	case strings.ContainsAny(written, "\u00a0\u200b\ufeff"):
-		return "this line has a no-break or invisible space: type it again"
-	case strings.IndexAny(value, "“”‘’") == 0:
-		return `these quotes are curly: use straight ones, like "this"`
+	case strings.ContainsAny(written, oddSpaces):
+		return hasOddSpace
+	case strings.IndexAny(value, curlyQuotes) == 0:
+		return hasCurlyQuotes
 	case strings.Contains(message, "escape"):
 		return message + ": double the backslash, or use 'single quotes'"
 	case strings.HasPrefix(written, "//") || strings.HasPrefix(written, ";"):
 		return "a comment begins with #"
 	case !assigns && strings.Contains(written, ":"):
 		return "TOML has = between a key and its value, and not a colon"
+	case assigns && strings.ContainsFunc(key, func(r rune) bool { return r > unicode.MaxASCII }):
+		return message + ": a key with such a character needs quotes"
 	case assigns && value == "":
 		return strings.TrimSpace(key) + " has no value: give it one, or remove the line"
 	case strings.EqualFold(value, "true") || strings.EqualFold(value, "false"):

@@ -39,6 +39,9 @@ func (v Value) is(k kind) bool { return v.node != nil && v.node.kind == k }
 // Key returns the value's key as it was written.
 func (v Value) Key() string { return v.node.key }
 
+// Place returns the value's file and line, as messages give them.
+func (v Value) Place() string { return fmt.Sprintf("%s:%d", v.file.path, v.line()) }
+
 func (v Value) line() int {
 	if v.node != nil {
 		return v.node.line

@@ -32,7 +32,11 @@ func (f *File) parseYAML() *node {
 			line, _ = strconv.Atoi(match[1])
 			message = match[2]
 		}
-		f.fail(line, "this is not YAML: "+message)
+		if blamed, found := f.blameSpace(err, line); found {
+			f.fail(blamed.line, blamed.text)
+		} else {
+			f.fail(line, "this is not YAML: "+message)
+		}
 	}
 	if len(document.Content) == 0 {
 		return &node{kind: table}
@@ -43,9 +47,13 @@ func (f *File) parseYAML() *node {
 func (f *File) fromYAML(y *yaml.Node, depth int, left *int) *node {
 	n := &node{line: y.Line, text: y.Value}
 	*left--
-	if *left < 0 || depth > maxDepth {
+	if depth > maxDepth { // an alias may refer to what holds it
+		f.failTooDeep(y.Line)
+		return n
+	}
+	if *left < 0 {
 		if len(f.mistakes) == 0 {
-			f.fail(y.Line, "the file nests or repeats more than any config does")
+			f.fail(y.Line, "the file repeats more than any config does")
 		}
 		return n
 	}
@@ -66,6 +74,7 @@ func (f *File) fromYAML(y *yaml.Node, depth int, left *int) *node {
 			f.putOnce(n, f.fromYAML(y.Content[i], depth+1, left), f.fromYAML(y.Content[i+1], depth+1, left))
 		}
 	default:
+		f.refuseOddSpace(y)
 		var known bool
 		n.kind, known = yamlKinds[y.ShortTag()]
 		if !known {
