@@ -26,7 +26,7 @@ func readCheck(v value, kind string) machine.Check {
 	if own := v.Get("type").OneOf("http", "tcp"); own != "" {
 		check.Type = own
 	}
-	v.Ignore(hasNoEffect, "restart_limit")
+	v.Skip("restart_limit") // Fly ignores it too
 	if check.Type == "tcp" {
 		v.Ignore("a tcp check sends no HTTP", "method", "path", "headers")
 		if protocol := v.Get("protocol"); protocol.Set() && strings.HasPrefix(strings.ToLower(protocol.Text()), "http") {

@@ -18,9 +18,9 @@ func (r *reader) readMounts() {
 		source := v.Get("source")
 		destination := v.Get("destination")
 		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
-		v.Ignore("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
+		v.IgnoreIfOn("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
 		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
-		v.Ignore("a volume is a file on its host, whose disk may be encrypted", "encrypted")
+		v.IgnoreIfOn("a volume is a file on its host, whose disk may be encrypted", "encrypted")
 		if mount.Name == "" || mount.Path == "" {
 			checkWhole(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
 			continue

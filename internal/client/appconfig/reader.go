@@ -33,6 +33,7 @@ func (r *reader) read(overrides Overrides) {
 	r.readBuild()
 	r.readServices()
 	r.checkSamePorts()
+	r.checkPortVariable()
 	r.readNamedChecks()
 	r.readSizes()
 	r.readMounts()
@@ -160,8 +161,6 @@ func splitCommand(line string) ([]string, error) {
 	return words, nil
 }
 
-const hasNoEffect = "it is left over from older versions of the format, and can be removed"
-
 func (r *reader) ignoreTheRest() {
 	r.root.Ignore("the app itself must serve those paths", "statics")
 	r.root.Ignore("Rouse does not collect an app's own metrics", "metrics", "metric")
@@ -169,8 +168,8 @@ func (r *reader) ignoreTheRest() {
 	r.root.Ignore("machines have no swap", "swap_size_mb")
 	r.root.Ignore("use host_labels in [wake]", "host_dedication_id")
 	experimental := r.root.Get("experimental")
-	experimental.Ignore(hasNoEffect, "allowed_public_ports", "auto_rollback", "private_network")
-	experimental.Ignore("Rouse runs no Consul", "enable_consul")
+	experimental.Skip("allowed_public_ports", "auto_rollback", "private_network") // Fly ignores these too
+	experimental.IgnoreIfOn("Rouse runs no Consul", "enable_consul")
 	experimental.Ignore("Rouse does not collect an app's own metrics", "metrics_port", "metrics_path")
 }
 

@@ -46,7 +46,7 @@ func (r *reader) readServices() {
 			service.Ports = append(service.Ports, readPorts(port)...)
 		}
 		service.Checks = append(readChecks("http", v.Get("http_checks")), readChecks("tcp", v.Get("tcp_checks"))...)
-		v.Ignore(hasNoEffect, "script_checks")
+		v.Skip("script_checks") // Fly ignores it too
 		checkWhole(validateService(service))
 		r.addService(v, service)
 	}
@@ -95,10 +95,10 @@ func readConcurrency(v value) (c machine.Concurrency) {
 func readPortOptions(v value) machine.Port {
 	http := v.Get("http_options")
 	tls := v.Get("tls_options")
-	http.Ignore("the proxy passes responses on as the app sent them", "compress", "response")
+	http.IgnoreIfOn("the proxy passes responses on as the app sent them", "compress", "response")
 	http.Ignore("replays are not cached", "replay_cache")
 	http.Ignore("the node's --head-timeout applies to all apps", "headers_read_timeout")
-	tls.Ignore("edges speak TLS 1.2 and 1.3, with the certificates of `rouse certs`", "versions", "default_self_signed")
+	tls.IgnoreIfOn("edges speak TLS 1.2 and 1.3, with the certificates of `rouse certs`", "versions", "default_self_signed")
 	return machine.Port{
 		ForceHTTPS: v.Get("force_https").Bool(),
 		HTTPOptions: machine.HTTPOptions{
@@ -196,5 +196,32 @@ func (r *reader) checkSamePorts() {
 		if portSignature(config) != portSignature(serving[0]) {
 			r.root.Get("services").Fail("process groups %q and %q have services on different ports, which is not supported: make them two apps", serving[0].Group(), config.Group())
 		}
+	}
+}
+
+// checkPortVariable warns of a PORT in [env] that no service sends requests to. Most apps listen on
+// $PORT, and would then never become ready.
+func (r *reader) checkPortVariable() {
+	var variable value
+	for _, table := range r.root.Get("env").Items() {
+		for _, entry := range table.Entries() {
+			if entry.Key() == "PORT" {
+				variable = entry
+			}
+		}
+	}
+	var ports []string
+	for _, config := range r.allGroups() {
+		for _, s := range config.Services {
+			ports = append(ports, strconv.Itoa(s.InternalPort))
+		}
+	}
+	if variable.IsEmpty() || len(ports) == 0 {
+		return
+	}
+	written := variable.Text()
+	port := written[strings.LastIndexByte(written, ':')+1:] // some apps take an address, such as ":8080"
+	if !slices.Contains(ports, port) {
+		variable.Warn("it is %q, but requests go to internal_port %s: if the app listens on $PORT, make the two the same", written, ports[0])
 	}
 }

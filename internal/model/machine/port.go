@@ -68,9 +68,9 @@ func (p *Port) validate() error {
 	case p.Port == 0 && p.Raw():
 		return errors.New("a port without an http handler needs its number, and ranges are not supported")
 	case p.Port == PortHTTP && (p.Raw() || p.TLS()):
-		return errors.New(`port 80 is shared by all apps: give it handlers = ["http"], or use another port`)
+		return errors.New(`port 80 is shared by all apps, so raw TCP and TLS are not supported on it: give it handlers = ["http"], or use another port`)
 	case p.Port == PortHTTPS && p.Raw() && !p.TLS():
-		return errors.New(`port 443 is shared by all apps: give it the "tls" handler, or use another port`)
+		return errors.New(`port 443 is shared by all apps, so raw TCP is not supported on it: give it the "tls" handler, or use another port`)
 	case p.Raw() && p.ForceHTTPS:
 		return fmt.Errorf(`port %d has force_https, which needs the "http" handler`, p.Port)
 	case len(p.TLSOptions.ALPN) > 8 || slices.ContainsFunc(p.TLSOptions.ALPN, func(name string) bool { return name == "" || len(name) > 255 }):
