@@ -26,7 +26,7 @@ func (c *change) uploadDir(ctx context.Context, dir string) (image string, err e
 	if err := os.Remove(packed.Name()); err != nil { // the directory may contain $TMPDIR
 		return "", err
 	}
-	files, err := bundle.Pack(packed, dir)
+	contents, err := c.pack(ctx, packed, dir)
 	if err != nil {
 		return "", fmt.Errorf("pack %s: %w", dir, err)
 	}
@@ -34,13 +34,29 @@ func (c *change) uploadDir(ctx context.Context, dir string) (image string, err e
 	if err != nil {
 		return "", err
 	}
-	c.say("Uploading %s (files: %d, packed: %d KiB)", dir, files, (size+1023)/1024)
-	if bundle.Includes(dir, ".env") {
+	c.say("Uploading %s (files: %d, packed: %d KiB)", dir, contents.Files, (size+1023)/1024)
+	if contents.Has(".env") {
 		c.say("Warning: .env goes to the hosts in clear: if it has secrets, list it in %s and run `rouse secrets import < .env`", bundle.IgnoreFile)
 	}
 	bar := progress.New(c.Progress)
 	defer bar.Close()
 	return c.Client.Upload(ctx, bar.Reader(io.NewSectionReader(packed, 0, size), 0, size))
+}
+
+// pack writes the bundle of dir to w. It announces a directory that is large enough to take a while.
+func (c *change) pack(ctx context.Context, w io.Writer, dir string) (*bundle.Contents, error) {
+	const large = 64 << 20
+	contents, err := bundle.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	if contents.Bytes < large {
+		return contents, contents.Pack(ctx, w, func(int64) {})
+	}
+	c.say("Packing %s (files: %d, size: %d MiB)", dir, contents.Files, contents.Bytes>>20)
+	bar := progress.New(c.Progress)
+	defer bar.Close()
+	return contents, contents.Pack(ctx, w, func(done int64) { bar.Set(done, contents.Bytes) })
 }
 
 // uploadImage sends the parts of a local image that the node lacks, and its manifest last.

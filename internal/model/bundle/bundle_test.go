@@ -4,7 +4,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
+	"crypto/rand"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -77,4 +80,56 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 		victim, _ := os.ReadFile(filepath.Join(parent, "victim"))
 		testenv.Equal(t, "the file outside, after "+name, string(victim), "intact")
 	}
+}
+
+func TestTheIgnoreFileIsReadAsEditorsSaveIt(t *testing.T) {
+	forms := testenv.AsEditorsSave(".env\nclé\n")
+	forms["a comment in Latin-1"] = "# M\xfcller\n.env\ncl*\n"
+	for form, saved := range forms {
+		dir := t.TempDir()
+		testenv.WriteFiles(t, dir, map[string]string{IgnoreFile: saved, ".env": "", "clé": ""})
+		files, err := Pack(io.Discard, dir)
+		testenv.Check(t, err)
+		testenv.Equal(t, "files with "+form, files, 1)
+	}
+	dir := t.TempDir()
+	testenv.WriteFiles(t, dir, map[string]string{IgnoreFile: ".env\ncl\xe9\n", "clé": ""})
+	_, err := Pack(io.Discard, dir)
+	testenv.ErrorContains(t, err, IgnoreFile+":2:", "not UTF-8")
+}
+
+func TestADirectoryThatIsTooLargeIsRefusedBeforeItIsPacked(t *testing.T) {
+	dir := t.TempDir()
+	testenv.WriteFiles(t, dir, map[string]string{"run": "script", "data/a": "", "data/b": ""})
+	testenv.Check(t, os.Truncate(filepath.Join(dir, "data/a"), 5<<30))
+	testenv.Check(t, os.Truncate(filepath.Join(dir, "data/b"), 4<<30))
+	var packed bytes.Buffer
+	_, err := Pack(&packed, dir)
+	testenv.ErrorContains(t, err, "the most is 8 GiB", "data has 9.0 GiB", IgnoreFile)
+	testenv.Equal(t, "bytes written", packed.Len(), 0)
+
+	testenv.WriteFiles(t, dir, map[string]string{IgnoreFile: "data"})
+	_, err = Pack(&packed, dir)
+	testenv.Check(t, err)
+}
+
+func TestPackingShowsItsProgressAndStopsEarly(t *testing.T) {
+	dir := t.TempDir()
+	noise := make([]byte, 1<<20)
+	_, _ = rand.Read(noise)
+	testenv.WriteFiles(t, dir, map[string]string{"noise": string(noise)})
+	contents, err := List(dir)
+	testenv.Check(t, err)
+	var done int64
+	note := func(bytes int64) { done = bytes }
+
+	testenv.Check(t, contents.Pack(t.Context(), io.Discard, note))
+	testenv.Equal(t, "the progress at the end", done, 1<<20)
+
+	testenv.ErrorContains(t, contents.packWithin(t.Context(), io.Discard, 1000, note), "it packs to more than", "noise has")
+	testenv.Equal(t, "it stopped at the limit", done < 1<<19, true)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	testenv.ErrorContains(t, contents.Pack(ctx, io.Discard, note), "canceled")
 }

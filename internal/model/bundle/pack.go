@@ -2,78 +2,66 @@ package bundle
 
 import (
 	"archive/tar"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/moby/patternmatcher"
-	"github.com/moby/patternmatcher/ignorefile"
 )
 
-// IgnoreFile lists what Pack leaves out, in the syntax of .dockerignore.
-const IgnoreFile = ".rouseignore"
-
-// Pack writes dir to w as a bundle and returns the number of files in it. It
-// leaves out .git, what the ignore file lists, and sockets, pipes and devices.
+// Pack writes what List finds in dir to w as a bundle, and returns the number of files in it.
 func Pack(w io.Writer, dir string) (files int, err error) {
-	ignored, err := readIgnored(dir)
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", filepath.Join(dir, IgnoreFile), err)
-	}
-	zipped, err := gzip.NewWriterLevel(w, gzip.BestSpeed)
+	contents, err := List(dir)
 	if err != nil {
 		return 0, err
 	}
-	archive := tar.NewWriter(zipped)
-	tree := os.DirFS(dir)
-	err = fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
-			return err
-		}
-		skip, err := ignored.MatchesOrParentMatches(name)
-		if skip && entry.IsDir() && !ignored.Exclusions() {
-			return fs.SkipDir
-		}
-		if err != nil || skip || entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-			return err
-		}
-		if !entry.IsDir() {
-			files++
-		}
-		return addEntry(archive, tree, name)
-	})
-	return files, errors.Join(err, archive.Close(), zipped.Close())
+	return contents.Files, contents.Pack(context.Background(), w, func(int64) {})
 }
 
-// Includes reports whether dir has the named file, and Pack would include it.
-func Includes(dir, name string) bool {
-	ignored, err := readIgnored(dir)
-	if _, missing := os.Lstat(filepath.Join(dir, name)); err != nil || missing != nil {
-		return false
-	}
-	skip, _ := ignored.MatchesOrParentMatches(name)
-	return !skip
+// Pack writes the bundle to w, and tells onProgress how many of Bytes are done. It gives up as soon
+// as the bundle is larger than a node accepts.
+func (c *Contents) Pack(ctx context.Context, w io.Writer, onProgress func(done int64)) error {
+	return c.packWithin(ctx, w, MaxPackedBytes, onProgress)
 }
 
-func readIgnored(dir string) (*patternmatcher.PatternMatcher, error) {
-	patterns := []string{"**/.git"}
-	file, err := os.Open(filepath.Join(dir, IgnoreFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return patternmatcher.New(patterns)
-	}
+func (c *Contents) packWithin(ctx context.Context, w io.Writer, maxBytes int64, onProgress func(done int64)) error {
+	packed := &meter{to: w, check: func(written int64) error {
+		if written > maxBytes {
+			return fmt.Errorf("it packs to more than %s: %s", gibibytes(maxBytes), c.advice())
+		}
+		return nil
+	}}
+	zipped, err := gzip.NewWriterLevel(packed, gzip.BestSpeed)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer file.Close()
-	listed, err := ignorefile.ReadAll(file)
-	if err != nil {
-		return nil, err
+	archive := tar.NewWriter(&meter{to: zipped, check: func(written int64) error {
+		onProgress(min(written, c.Bytes)) // the archive's headers count too
+		return ctx.Err()
+	}})
+	for _, name := range c.names {
+		if err := addEntry(archive, c.tree, name); err != nil {
+			return err
+		}
 	}
-	return patternmatcher.New(append(patterns, listed...))
+	return errors.Join(archive.Close(), zipped.Close())
+}
+
+// meter counts what is written. Before each write, check gets the new total, and may refuse it.
+type meter struct {
+	to      io.Writer
+	check   func(written int64) error
+	written int64
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.written += int64(len(p))
+	if err := m.check(m.written); err != nil {
+		return 0, err
+	}
+	return m.to.Write(p)
 }
 
 func addEntry(archive *tar.Writer, tree fs.FS, name string) error {
@@ -104,7 +92,7 @@ func addEntry(archive *tar.Writer, tree fs.FS, name string) error {
 		return err
 	}
 	if _, err := io.CopyN(archive, file, header.Size); err != nil {
-		return fmt.Errorf("pack %s: %w", name, err)
+		return fmt.Errorf("at %s: %w", name, err)
 	}
 	return nil
 }
