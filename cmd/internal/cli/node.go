@@ -42,9 +42,11 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
   rouse node --region iad --bind 10.0.1.1:7946 --join 10.0.0.1:7946 --label disk=ssd`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := fillUnsetFlags(cmd.Flags()); err != nil {
+			sources, err := fillUnsetFlags(cmd.Flags())
+			if err != nil {
 				return err
 			}
+			defer func() { err = sources.reword(err) }()
 			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes), edge.applyTo(cmd.Flags(), &config.Edge)); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -10,21 +11,37 @@ import (
 	"rouse/internal/client/configfile"
 )
 
-// fillUnsetFlags takes what the command line leaves out from the environment,
-// and then from the config file.
-func fillUnsetFlags(flags *pflag.FlagSet) (err error) {
+// fillUnsetFlags takes what the command line leaves out from the environment, and then from
+// the config file. It returns where each of those values came from.
+func fillUnsetFlags(flags *pflag.FlagSet) (settingSources, error) {
+	sources := settingSources{}
+	if err := fillFromEnvironment(flags, sources); err != nil {
+		return nil, err
+	}
+	path := flags.Lookup("config").Value.String()
+	if path == "" {
+		return sources, nil
+	}
+	return sources, fillFromFile(flags, path, sources)
+}
+
+func fillFromEnvironment(flags *pflag.FlagSet, sources settingSources) error {
+	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "ROUSE_NODE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(variable); value != "" && !flag.Changed && err == nil {
-			if err = flags.Set(flag.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", variable, err)
-			}
+		value := os.Getenv(variable)
+		if value == "" || flag.Changed {
+			return
+		}
+		sources[flag.Name] = settingSource{name: variable}
+		if err := setFlag(flags, flag, value); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", variable, err))
 		}
 	})
-	path := flags.Lookup("config").Value.String()
-	if err != nil || path == "" {
-		return err
-	}
+	return errors.Join(errs...)
+}
+
+func fillFromFile(flags *pflag.FlagSet, path string, sources settingSources) error {
 	file, err := configfile.Read(path)
 	if err != nil {
 		return err
@@ -36,10 +53,32 @@ func fillUnsetFlags(flags *pflag.FlagSet) (err error) {
 		} else if _, takesList := flag.Value.(pflag.SliceValue); !takesList && (setting.IsList() || setting.IsTable()) {
 			setting.Fail("it takes one value, and not a list or a table")
 		} else if !flag.Changed {
-			setting.Check(flags.Set(flag.Name, flagText(setting)))
+			sources[flag.Name] = settingSource{name: setting.Key(), place: setting.Place()}
+			setting.Check(setFlag(flags, flag, flagText(setting)))
 		}
 	}
 	return file.Err()
+}
+
+// flagTypes says in words what the flags of each of pflag's types take.
+var flagTypes = map[string]string{
+	"bool":     "true or false",
+	"int":      "a whole number",
+	"uint8":    "a whole number from 0 to 255",
+	"uint32":   "a whole number from 0 to 4294967295",
+	"duration": `a duration: write a number and a unit, such as "30s"`,
+}
+
+// setFlag is flags.Set with an error that does not speak of a flag.
+func setFlag(flags *pflag.FlagSet, flag *pflag.Flag, value string) error {
+	err := flags.Set(flag.Name, value)
+	if err == nil {
+		return nil
+	}
+	if wanted, known := flagTypes[flag.Value.Type()]; known {
+		return fmt.Errorf("%q is not %s", value, wanted)
+	}
+	return fmt.Errorf("%q is not valid: %w", value, errors.Unwrap(err))
 }
 
 // flagText writes a value as on the command line: a list with commas, and a

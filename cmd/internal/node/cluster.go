@@ -66,7 +66,10 @@ func (c *Config) validateRoles() error {
 	if c.MemoryMB < 1 || c.CPUs < 1 || c.CPUs > 1<<20 {
 		return errors.New("--memory-mb and --cpus must be 1 or more, and --cpus at most 1048576")
 	}
-	return machine.CheckLabels(c.Labels)
+	if err := machine.CheckLabels(c.Labels); err != nil {
+		return fmt.Errorf("--label: %w", err)
+	}
+	return nil
 }
 
 func (c *Config) validateCluster(self cluster.Node) error {
@@ -87,7 +90,7 @@ func (c *Config) validateCluster(self cluster.Node) error {
 	}
 	for _, addr := range append([]netip.AddrPort{c.Bind, advertised}, c.Join...) {
 		if addr.Port() == 0 || addr.Port() > math.MaxUint16-peer.Ports+1 {
-			return fmt.Errorf("the port of %s is not from 1 to %d: a node takes %d ports in a row", addr, math.MaxUint16-peer.Ports+1, peer.Ports)
+			return fmt.Errorf("the port of %s, in --bind, --advertise or --join, is not from 1 to %d: a node takes %d ports in a row", addr, math.MaxUint16-peer.Ports+1, peer.Ports)
 		}
 	}
 	return nil

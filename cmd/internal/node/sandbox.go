@@ -20,7 +20,7 @@ import (
 func ParseDrivers(names []string) (drivers []machine.Driver, err error) {
 	for _, name := range names {
 		if !slices.Contains(machine.Drivers, machine.Driver(name)) {
-			return nil, fmt.Errorf("there is no driver %q: use process, container, firecracker or qemu", name)
+			return nil, fmt.Errorf("--driver: there is no driver %q: use process, container, firecracker or qemu", name)
 		}
 		if !slices.Contains(drivers, machine.Driver(name)) {
 			drivers = append(drivers, machine.Driver(name))
