@@ -39,6 +39,16 @@ func (c *Client) EnsureApp(ctx context.Context, name string) (api.App, error) {
 	return app, err
 }
 
+// CreateAppIfMissing is EnsureApp for a caller that wants to know whether the app is new.
+func (c *Client) CreateAppIfMissing(ctx context.Context, name string) (created bool, err error) {
+	_, err = c.App(ctx, name)
+	if !HasStatus(err, http.StatusNotFound) {
+		return false, err
+	}
+	_, err = c.CreateApp(ctx, name)
+	return err == nil, err
+}
+
 // DeleteApp destroys an app's machines, and the app.
 func (c *Client) DeleteApp(ctx context.Context, name string) error {
 	return c.do(ctx, http.MethodDelete, appPath(name))

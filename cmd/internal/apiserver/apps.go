@@ -30,8 +30,22 @@ func (s *Server) showApp(app cluster.App) api.App {
 	}
 	if shown.MachineCount > 0 {
 		shown.Status = "deployed"
+		shown.Addresses = s.addressesOf(shown)
 	}
 	return shown
+}
+
+// addressesOf returns the addresses of all of an app's machines, each once.
+func (s *Server) addressesOf(app api.App) []string {
+	addresses := []string{}
+	for _, m := range s.Fleet.Machines(app.Name) {
+		for _, address := range m.Config.Addresses(app.Name, app.URL) {
+			if !m.Retired && !slices.Contains(addresses, address) {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	return addresses
 }
 
 func (s *Server) listApps(r *http.Request) (api.AppList, error) {

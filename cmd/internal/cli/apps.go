@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
+	"rouse/internal/model/api"
 )
 
 func appsCommand() *cobra.Command {
@@ -31,7 +34,7 @@ func appsListCommand() *cobra.Command {
 			return show(cmd, apps, func(w io.Writer) {
 				rows := [][]string{{"NAME", "MACHINES", "VOLUMES", "URL"}}
 				for _, app := range apps {
-					rows = append(rows, []string{app.Name, strconv.Itoa(app.MachineCount), strconv.Itoa(app.VolumeCount), app.URL})
+					rows = append(rows, []string{app.Name, strconv.Itoa(app.MachineCount), strconv.Itoa(app.VolumeCount), addressesOf(app)})
 				}
 				plaintext.WriteTable(w, rows)
 			})
@@ -55,6 +58,24 @@ func appsCreateCommand() *cobra.Command {
 			return err
 		}),
 	}
+}
+
+// ensureApp creates an app for something that may come before its first deploy. It says so,
+// since the name may be mistyped, and on standard error, since standard output may be JSON.
+func ensureApp(cmd *cobra.Command, c *client.Client, app string) error {
+	created, err := c.CreateAppIfMissing(cmd.Context(), app)
+	if created {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Created app %s, which did not exist. If the name is mistyped, run `rouse apps destroy %[1]s`\n", app)
+	}
+	return err
+}
+
+// addressesOf says where an app is reached.
+func addressesOf(app api.App) string {
+	if app.Addresses == nil { // the app has no machines yet, or the node is of an older release
+		return app.URL
+	}
+	return cmp.Or(strings.Join(app.Addresses, ", "), "-")
 }
 
 func appsDestroyCommand() *cobra.Command {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rouse/internal/base/plaintext"
+	"rouse/internal/base/textfile"
 	"rouse/internal/client"
 	"rouse/internal/client/deploy"
 	"rouse/internal/client/dotenv"
@@ -47,10 +48,10 @@ func secretsCommand() *cobra.Command {
 // secretValues holds nil for a secret that is to be deleted.
 type secretValues map[string]*string
 
-func secretsChangeCommand(cmd *cobra.Command, read func(stdin io.Reader, args []string) (secretValues, error)) *cobra.Command {
+func secretsChangeCommand(cmd *cobra.Command, read func(cmd *cobra.Command, args []string) (secretValues, error)) *cobra.Command {
 	var stage bool
 	cmd.RunE = withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
-		values, err := read(cmd.InOrStdin(), args)
+		values, err := read(cmd, args)
 		if err != nil {
 			return err
 		}
@@ -86,22 +87,15 @@ func checkSecrets(cmd *cobra.Command, c *client.Client, app string, values secre
 			return notFoundf("%s has no secret %q, so nothing was changed: see `rouse secrets list`", app, shown)
 		}
 	}
-	_, err := c.EnsureApp(cmd.Context(), app)
-	return err
+	return ensureApp(cmd, c, app)
 }
 
-func readSecretInput(stdin io.Reader) (string, error) {
-	const most = 2 * machine.MaxSecretsBytes
-	text, err := io.ReadAll(io.LimitReader(stdin, most+1))
-	if err == nil && len(text) > most {
-		err = fmt.Errorf("standard input has more than an app's secrets may: %d KiB", machine.MaxSecretsBytes>>10)
-	} else if err == nil && !utf8.Valid(text) {
-		err = errors.New("standard input is not UTF-8 text: store it in base64")
-	}
-	return string(text), err
+func readSecretInput(cmd *cobra.Command) (string, error) {
+	const most = 4 * machine.MaxSecretsBytes // leaves room for comments, and for UTF-16
+	return textfile.Decode("standard input", cmd.InOrStdin(), most)
 }
 
-func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
+func secretsInArguments(cmd *cobra.Command, args []string) (secretValues, error) {
 	values := secretValues{}
 	drained := false
 	for i, arg := range args {
@@ -114,7 +108,10 @@ func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
 		case value == "-" && drained:
 			return nil, usagef("only one value can come from standard input")
 		case value == "-":
-			text, err := readSecretInput(stdin)
+			text, err := readSecretInput(cmd)
+			if errors.Is(err, textfile.ErrNUL) || errors.Is(err, textfile.ErrNotUTF8) {
+				return nil, fmt.Errorf("%w, or store it in base64 if it is not text", err)
+			}
 			if err != nil {
 				return nil, err
 			}
@@ -129,12 +126,13 @@ func secretsInArguments(stdin io.Reader, args []string) (secretValues, error) {
 	return values, nil
 }
 
-func secretsInInput(stdin io.Reader, _ []string) (secretValues, error) {
-	text, err := readSecretInput(stdin)
+func secretsInInput(cmd *cobra.Command, _ []string) (secretValues, error) {
+	text, err := readSecretInput(cmd)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := dotenv.Parse(text)
+	parsed, warnings, err := dotenv.Parse(text)
+	warn(cmd, warnings)
 	if err == nil && len(parsed) == 0 {
 		err = errors.New("standard input has no NAME=VALUE line")
 	}
@@ -145,7 +143,7 @@ func secretsInInput(stdin io.Reader, _ []string) (secretValues, error) {
 	return values, err
 }
 
-func secretsToDelete(_ io.Reader, names []string) (secretValues, error) {
+func secretsToDelete(_ *cobra.Command, names []string) (secretValues, error) {
 	values := secretValues{}
 	for _, name := range names {
 		values[name] = nil

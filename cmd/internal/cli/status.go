@@ -43,7 +43,7 @@ func statusCommand() *cobra.Command {
 					if i > 0 {
 						fmt.Fprintln(w)
 					}
-					fmt.Fprintf(w, "%s  %s\n", status.Name, status.URL)
+					fmt.Fprintf(w, "%s  %s\n", status.Name, addressesOf(status.App))
 					writeMachines(w, []appStatus{status}, false)
 					if len(status.Certificates) > 0 {
 						writeCertificates(w, status.Certificates)

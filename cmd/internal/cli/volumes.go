@@ -67,7 +67,7 @@ func volumesCreateCommand() *cobra.Command {
 			if err := machine.CheckVolume(req.Name, req.SizeGB); err != nil {
 				return err
 			}
-			if _, err := c.EnsureApp(cmd.Context(), app); err != nil { // a volume may come before the first deploy
+			if err := ensureApp(cmd, c, app); err != nil {
 				return err
 			}
 			v, err := c.CreateVolume(cmd.Context(), app, req)

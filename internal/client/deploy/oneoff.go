@@ -62,8 +62,12 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 		if err != nil {
 			return req, err
 		}
-		if _, err := c.Client.EnsureApp(ctx, c.app); err != nil {
+		created, err := c.Client.CreateAppIfMissing(ctx, c.app)
+		if err != nil {
 			return req, err
+		}
+		if created {
+			c.say("Created app %s, which did not exist", c.app)
 		}
 		config = c.withImage(image, config)
 	}

@@ -3,7 +3,6 @@ package deploy
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -29,23 +28,11 @@ func (d *Deploy) Reach(ctx context.Context, app api.App) (sentence string, warni
 		}
 		return fmt.Sprintf("Deployed %s, for other apps at %[1]s%s", app.Name, machine.PrivateSuffixes[0]), warnings
 	}
-	var places []string
-	service, plain := config.ServiceAt(machine.Ingress{Port: machine.PortHTTP})
-	if service >= 0 {
-		places = append(places, app.URL)
-	}
-	base, _ := url.Parse(app.URL)
-	for _, s := range config.Services {
-		for _, p := range s.Ports {
-			if base != nil && (p.Extra() || p.Raw() || service < 0) {
-				places = append(places, fmt.Sprint(base.Hostname(), ":", p.Port))
-			}
-		}
-	}
+	_, plain := config.ServiceAt(machine.Ingress{Port: machine.PortHTTP})
 	if hosts, err := d.Client.Hosts(ctx); err == nil { // a failure only costs the warnings: the deploy has worked
 		warnings = unmetByEdges(hosts, config, plain)
 	}
-	return fmt.Sprintf("Deployed %s at %s", app.Name, strings.Join(places, " and ")), warnings
+	return fmt.Sprintf("Deployed %s at %s", app.Name, strings.Join(config.Addresses(app.Name, app.URL), " and ")), warnings
 }
 
 func unmetByEdges(hosts []api.Host, config *machine.Config, plain *machine.Port) (warnings []string) {

@@ -20,8 +20,10 @@ type App struct {
 	VolumeCount  int    `json:"volume_count"`
 	// CreatedAt is in Unix milliseconds.
 	CreatedAt int64 `json:"created_at"`
-	// URL is where the app's service answers.
+	// URL is where the app answers visitors, if it is public and has an HTTP service.
 	URL string `json:"url"`
+	// Addresses is where its machines' services are reached, as URLs and as HOST:PORT. It is nil without machines.
+	Addresses []string `json:"addresses,omitzero"`
 	// Network and Organization are the same for all apps.
 	Network      string       `json:"network"`
 	Organization Organization `json:"organization"`
