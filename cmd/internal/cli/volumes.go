@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -108,12 +110,18 @@ func volumesExtendCommand() *cobra.Command {
 }
 
 func volumesDestroyCommand() *cobra.Command {
-	return &cobra.Command{
+	var sure bool
+	cmd := &cobra.Command{
 		Use:     "destroy ID...",
 		Short:   "Delete volumes that no machine has, with all their data",
 		Example: "  rouse volumes destroy vol_3d8d9015b12e89",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, ids []string) error {
+			if !sure && isInteractive(cmd) {
+				if err := confirmVolumes(cmd, c, app, ids); err != nil {
+					return err
+				}
+			}
 			for _, id := range ids {
 				if err := c.DestroyVolume(cmd.Context(), app, id); err != nil {
 					return err
@@ -123,4 +131,21 @@ func volumesDestroyCommand() *cobra.Command {
 			return nil
 		}),
 	}
+	cmd.Flags().BoolVarP(&sure, "yes", "y", false, "do not ask first, which it does only on a terminal")
+	return cmd
+}
+
+// confirmVolumes shows what the ids stand for, and asks whether to destroy that.
+func confirmVolumes(cmd *cobra.Command, c *client.Client, app string, ids []string) error {
+	volumes, err := c.Volumes(cmd.Context(), app)
+	if err != nil {
+		return err
+	}
+	described := slices.Clone(ids)
+	for _, v := range volumes {
+		if i := slices.Index(ids, v.ID); i >= 0 {
+			described[i] = fmt.Sprintf("%s (%s, %d GB, on %s)", v.ID, v.Name, v.SizeGB, v.Host)
+		}
+	}
+	return confirm(cmd, fmt.Sprintf("Destroy %s of %s, with all the data, for good?", strings.Join(described, " and "), app))
 }
