@@ -109,7 +109,7 @@ func joinCrowd(b *testing.B, seed *localnode.Node, machines int) (c crowd) {
 	addr := wan.LoopbackAddr()
 	key, err := peer.ParseKey(strings.TrimPrefix(seed.Env[0], peer.KeyVariable+"="))
 	Check(b, err)
-	control, err := peer.Listen(key, "crowd", addr, netip.AddrPort{}, logger)
+	control, err := peer.Listen(key, "crowd", addr, netip.AddrPort{}, nil, logger)
 	Check(b, err)
 	c.Cluster, err = gossip.Open(gossip.Options{Dir: b.TempDir(), Name: "crowd", Key: key, Logger: logger})
 	Check(b, err)

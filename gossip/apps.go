@@ -20,6 +20,9 @@ func (c *Cluster) App(name string) (cluster.App, error) {
 	return app, nil
 }
 
+// AppRecord returns what an app's current release states, or nil if no deploy of it has succeeded.
+func (c *Cluster) AppRecord(name string) *cluster.AppRecord { return c.directory.AppRecord(name) }
+
 // Apps returns every app, sorted by name.
 func (c *Cluster) Apps() []cluster.App { return c.directory.Apps() }
 

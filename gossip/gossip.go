@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"rouse/gossip/internal/catalog"
 	"rouse/gossip/internal/directory"
@@ -35,6 +36,7 @@ import (
 	"rouse/gossip/internal/shared"
 	"rouse/gossip/internal/store"
 	"rouse/gossip/internal/view"
+	"rouse/internal/base/sockets"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
@@ -50,6 +52,13 @@ type Observer interface {
 	RemoveDomain(hostname string)
 }
 
+// RecordObserver is an Observer that is also told of apps' records.
+type RecordObserver interface {
+	Observer
+	// SetAppRecord gets nil for an app that has no record. The app's SetMachines follows.
+	SetAppRecord(app string, record *cluster.AppRecord)
+}
+
 // Options configures a Cluster.
 type Options struct {
 	// Dir is the node's data directory, in which the Cluster keeps cluster.db, view.db and heard/.
@@ -57,7 +66,11 @@ type Options struct {
 	// Name is the node's name.
 	Name string
 	// Key seals secrets. It is the cluster key, if the node has one.
-	Key     *peer.Key
+	Key *peer.Key
+	// Inherited is set for a successor, and Sockets for a node that may get one.
+	Inherited *Identity
+	Sockets   *sockets.Set
+
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -112,6 +125,7 @@ type Cluster struct {
 	repairs         repairQueue
 	roundTrips      roundTrips
 	logNameConflict sync.Once
+	logBadClock     rate.Sometimes
 
 	peersChanged chan struct{} // wakes savePeersLoop
 	membershipMu sync.Mutex    // guards membership.Peers; the other fields never change after Open
@@ -154,12 +168,16 @@ func newCluster(opts Options) *Cluster {
 		shared:       shared.NewSet(),
 		peersChanged: make(chan struct{}, 1),
 		staleCaches:  map[string]bool{},
+		logBadClock:  rate.Sometimes{Interval: time.Minute},
+	}
+	if opts.Inherited != nil {
+		c.self.BootID = opts.Inherited.BootID
 	}
 	c.catalog = catalog.New(catalog.Options{
 		Store:     catalogStore{c},
 		Node:      opts.Name,
 		Key:       opts.Key,
-		OnRelease: c.directory.SetLatestRelease,
+		OnRelease: c.directory.SetReleases,
 	})
 	c.view = view.New(filepath.Join(opts.Dir, "view.db"), c.directory, c.Peers)
 	generation := uint64(max(time.Now().UnixNano(), 1))
@@ -223,17 +241,21 @@ func (c *Cluster) Leave() {
 
 // Close stops all background work, and closes the mesh and the files.
 func (c *Cluster) Close() error {
+	err := c.closeAllButMesh()
+	if c.mesh != nil {
+		err = errors.Join(err, c.mesh.Close())
+	}
+	return err
+}
+
+func (c *Cluster) closeAllButMesh() error {
 	c.tasks.Cancel()
 	if c.members != nil {
 		c.members.Close()
 	}
 	c.tasks.Close()
 	c.view.Close()
-	var meshErr error
-	if c.mesh != nil {
-		meshErr = c.mesh.Close()
-	}
 	cacheErr := c.saveCache()
 	storeErr := c.store.Close()
-	return errors.Join(meshErr, cacheErr, storeErr)
+	return errors.Join(cacheErr, storeErr)
 }

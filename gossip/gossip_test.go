@@ -69,7 +69,7 @@ func (c *testCluster) start(name string, prepare ...func(*Cluster)) *testNode {
 	var err error
 	n.site, err = c.Add()
 	Check(c.t, err)
-	control, err := peer.Listen(c.key, name, n.site.Bind, netip.AddrPort{}, logger)
+	control, err := peer.Listen(c.key, name, n.site.Bind, netip.AddrPort{}, nil, logger)
 	Check(c.t, err)
 	n.Cluster, err = Open(Options{Dir: n.dir, Name: name, Key: c.key, Logger: logger, Metrics: prometheus.NewRegistry()})
 	Check(c.t, err)

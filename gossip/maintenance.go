@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"rouse/gossip/internal/directory"
@@ -38,7 +39,7 @@ func (c *Cluster) maintenanceLoop() {
 			collectedAt = time.Now()
 			garbageErr := c.collectGarbage()
 			tokensErr := c.catalog.CollectExpiredTokens()
-			err = cmp.Or(err, garbageErr, tokensErr)
+			err = cmp.Or(err, garbageErr, tokensErr, c.store.Reserve())
 		}
 		if err != nil && !failing && c.ctx.Err() == nil {
 			c.opts.Logger.Error("the cluster's files are out of date, and will be written again", "error", err)
@@ -55,10 +56,14 @@ func (c *Cluster) updateFiles() error {
 	return cmp.Or(peersErr, rewrapErr, cacheErr, viewErr)
 }
 
-// collectGarbage drops old tombstones, and the retirements that this host has carried out.
+// collectGarbage drops old tombstones and clock entries, the machines of removed nodes, and the
+// retirements that this host has carried out.
 func (c *Cluster) collectGarbage() error {
 	c.mu.Lock()
 	c.logs.Collect(time.Now().Add(-logTombstoneTTL))
+	for _, name := range c.directory.RemovedNodes() {
+		c.logs.Purge(name, record.Key(directory.KindNode, name)) // that record says which disk was removed
+	}
 	c.mu.Unlock()
 	for _, version := range c.directory.CompletedRetirements(c.self.Name) {
 		deletion := map[string][]byte{record.Key(directory.KindRetirement, version): nil}
@@ -66,5 +71,16 @@ func (c *Cluster) collectGarbage() error {
 			return err
 		}
 	}
-	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(time.Now().Add(-sharedTombstoneTTL)) })
+	before := time.Now().Add(-sharedTombstoneTTL)
+	err := c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(before) })
+	if err != nil || !c.allKnowFloors() {
+		return err
+	}
+	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanFold(before) })
+}
+
+// allKnowFloors reports whether every node of the cluster, alive or not, understands a clock's floors.
+func (c *Cluster) allKnowFloors() bool {
+	nodes := c.directory.Nodes()
+	return len(nodes) > c.savedPeerCount() && !slices.ContainsFunc(nodes, func(n *directory.NodeRecord) bool { return !n.KnowsFloors })
 }

@@ -12,7 +12,11 @@ import (
 // the node must publish about the mesh, and the address inside the mesh that it should listen on.
 // From Start until Close, the Cluster keeps a tunnel to every other node.
 func (c *Cluster) OpenMesh(port uint16) (public cluster.Mesh, bind netip.AddrPort, err error) {
-	c.mesh, err = mesh.Open(c.Disk(), port, c.opts.Logger)
+	if inherited := c.opts.Inherited; inherited != nil && inherited.Mesh != nil {
+		c.mesh = mesh.Inherit(c.Disk(), *inherited.Mesh, c.opts.Sockets, c.opts.Logger)
+	} else {
+		c.mesh, err = mesh.Open(c.Disk(), port, c.opts.Sockets, c.opts.Logger)
+	}
 	if err != nil {
 		return public, bind, fmt.Errorf("open the WireGuard mesh: %w; on a network that you trust, use --mesh none", err)
 	}

@@ -5,7 +5,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-type metrics struct{ pulls *prometheus.CounterVec }
+type metrics struct {
+	pulls         *prometheus.CounterVec
+	refusedClocks prometheus.Counter
+}
 
 func newMetrics(c *Cluster, registry prometheus.Registerer) *metrics {
 	factory := promauto.With(registry)
@@ -24,7 +27,11 @@ func newMetrics(c *Cluster, registry prometheus.Registerer) *metrics {
 		Name: "rouse_gossip_pulls_total",
 		Help: "Times that this node asked another for the records that it lacked.",
 	}, []string{"result"})
-	return &metrics{pulls: pulls}
+	refusedClocks := factory.NewCounter(prometheus.CounterOpts{
+		Name: "rouse_gossip_refused_clocks_total",
+		Help: "Times that another node's records were refused because they are dated over a day ahead.",
+	})
+	return &metrics{pulls: pulls, refusedClocks: refusedClocks}
 }
 
 func (c *Cluster) countNodes(alive bool) (count int) {

@@ -30,7 +30,11 @@ func (c *Cluster) notifyChanges(membersChanged bool) {
 			c.observer.RemoveDomain(hostname)
 		}
 	}
+	records, wantsRecords := c.observer.(RecordObserver)
 	for app := range changes.Apps {
+		if wantsRecords {
+			records.SetAppRecord(app, c.AppRecord(app))
+		}
 		c.observer.SetMachines(app, c.directory.Machines(app))
 	}
 }

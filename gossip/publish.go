@@ -81,7 +81,7 @@ func (c *Cluster) PublishVolume(volume machine.Volume) {
 // publishNode writes the node's own record to its log at once.
 func (c *Cluster) publishNode(node cluster.Node) {
 	c.node = node
-	value := record.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.Disk()})
+	value := record.Encode(directory.NodeRecord{Node: node, BootID: c.self.BootID, DiskID: c.Disk(), KnowsFloors: true})
 	c.pending.set(record.Key(directory.KindNode, node.Name), value)
 	c.flush()
 }

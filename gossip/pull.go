@@ -115,7 +115,7 @@ func (c *Cluster) pull(ctx context.Context, from peer.Target, onlyOrigin string)
 	if err != nil {
 		return fmt.Errorf("read the records of %s: %w", from, err)
 	}
-	return c.changeShared(func() (shared.Change, bool) { return c.shared.PlanMerge(sharedDelta) })
+	return c.mergeShared(from, sharedDelta)
 }
 
 // readDeltas applies each log's delta as it arrives, and returns the delta of the shared records.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -38,13 +39,34 @@ func (c *Cluster) publishShared(ctx context.Context, key string, value []byte) e
 // writeShared stores all of the records or none. A nil value deletes its key.
 func (c *Cluster) writeShared(records map[string][]byte) error {
 	return c.changeShared(func() (shared.Change, bool) {
-		return c.shared.PlanWrites(c.self.BootID, records, time.Now()), len(records) > 0
+		return c.shared.PlanWrites(c.writer(), records, time.Now()), len(records) > 0
 	})
 }
 
 // planWrite may be called only from the function that is passed to changeShared.
 func (c *Cluster) planWrite(key string, value []byte) shared.Change {
-	return c.shared.PlanWrite(c.self.BootID, key, value, time.Now())
+	return c.shared.PlanWrite(c.writer(), key, value, time.Now())
+}
+
+func (c *Cluster) writer() string { return shared.Writer(c.Disk(), c.self.BootID) }
+
+// mergeShared merges a peer's delta, unless that peer's clock or this node's is far off.
+func (c *Cluster) mergeShared(from peer.Target, delta shared.Delta) error {
+	var refusal error
+	err := c.changeShared(func() (shared.Change, bool) {
+		if refusal = c.shared.CheckClock(delta, time.Now()); refusal != nil {
+			return shared.Change{}, false
+		}
+		return c.shared.PlanMerge(delta)
+	})
+	if refusal == nil {
+		return err
+	}
+	c.metrics.refusedClocks.Inc()
+	c.logBadClock.Do(func() {
+		c.opts.Logger.Error("another node's records are refused: correct the clock that is wrong", "node", from.Name, "error", refusal)
+	})
+	return fmt.Errorf("the records of %s are refused: %w", from, refusal)
 }
 
 // changeShared is the only way in which the shared records change. It writes the change to

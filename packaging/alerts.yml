@@ -17,6 +17,15 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "Visitors are getting {{ $labels.code }}"}
+      - alert: RouseLoadShed
+        # The second term catches a series that has only just appeared.
+        expr: increase(rouse_shed_total{what!="idle_machine"}[10m]) > 0 or (rouse_shed_total{what!="idle_machine"} unless rouse_shed_total offset 10m)
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} sheds {{ $labels.what }} of app '{{ $labels.app }}': its log names the client"}
+      - alert: RouseMachinesEvicted
+        expr: increase(rouse_shed_total{what="idle_machine"}[1h]) > 10
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} keeps stopping {{ $labels.app }} early, for lack of room"}
       - alert: RouseAppFailing
         expr: sum by (app) (rate(rouse_proxy_requests_total{status="5xx"}[5m])) / sum by (app) (rate(rouse_proxy_requests_total[5m])) > 0.05
         for: 10m
@@ -57,6 +66,10 @@ groups:
         for: 30m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.instance }} cannot read {{ $value }} records"}
+      - alert: RouseClockAhead
+        expr: increase(rouse_gossip_refused_clocks_total[10m]) > 0
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} refuses records that are dated over a day ahead"}
       - alert: RousePanics
         expr: increase(rouse_proxy_panics_total[1h]) > 0
         labels: {severity: ticket}

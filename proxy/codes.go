@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"rouse/proxy/internal/message"
+	"rouse/wakeup"
 )
 
 // This file has the failures of the request path, with the code and the message that visitors and owners see.
@@ -76,6 +77,11 @@ func slowClient(part string) *failure {
 
 func noSuchPort(app string, port int) *failure {
 	return newFailure(http.StatusNotFound, "unknown_port", fmt.Sprintf("%s has no service for this protocol on port %d: see its [http_service] and [[services]]", app, port))
+}
+
+func machineLacksPort(app string, port int) *failure {
+	return newFailure(http.StatusServiceUnavailable, string(wakeup.CodeAppNotReady),
+		fmt.Sprintf("a machine of %s has no service for port %d, as during a deploy that changes it: see `rouse status %[1]s`", app, port))
 }
 
 func unknownName(name string) *failure {

@@ -64,8 +64,9 @@ type requestState struct {
 	// host is set while an attempt goes to another host, and endpoint while it goes to a machine here.
 	host     *wakeup.Peer
 	endpoint *wakeup.Endpoint
-	// pass is the gate's, and is valid while endpoint is set.
-	pass wakeup.Pass
+	// pass is the gate's, and backend the machine's service. Both are valid while endpoint is set.
+	pass    wakeup.Pass
+	backend *wakeup.Backend
 	// trace is set for the first request after a wake.
 	trace *wakeup.Trace
 	// idleTimeout is how long the exchange may carry no byte.

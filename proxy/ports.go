@@ -111,7 +111,7 @@ func (p *Proxy) reconcilePorts(host string, allowed machine.PortRanges, open map
 			continue
 		}
 		var err error
-		port.socket, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(number)))
+		port.socket, err = p.opts.Sockets.Listen("app", "tcp", net.JoinHostPort(host, strconv.Itoa(number)))
 		if err == nil {
 			p.serve(port.socket, port.purpose.Load)
 			continue

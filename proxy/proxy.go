@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"rouse/internal/base/shed"
+	"rouse/internal/base/sockets"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -59,6 +60,9 @@ type Options struct {
 	SilenceTimeout time.Duration
 	// MaxConnections caps the clients. Near it the heaviest give way, and at it newcomers wait to be accepted.
 	MaxConnections int
+	// Sockets, if set, lets a successor take over the ports that apps ask for.
+	Sockets *sockets.Set
+
 	// Name, Bind and Key are the node's name, cluster address and cluster key, if it is in a cluster.
 	Name string
 	Bind netip.AddrPort

@@ -131,10 +131,18 @@ func (r *route) budget() time.Duration {
 
 // idleTimeoutAt returns the idle_timeout of the app's service at an ingress, or zero.
 func (r *route) idleTimeoutAt(ingress machine.Ingress) time.Duration {
-	if config := r.Config(); config != nil {
-		if service, _ := config.ServiceAt(ingress); service >= 0 {
-			return config.Services[service].IdleTimeout()
-		}
+	if service := r.serviceAt(ingress); service != nil {
+		return service.IdleTimeout()
 	}
 	return 0
+}
+
+// serviceAt returns the app's service at an ingress, or nil.
+func (r *route) serviceAt(ingress machine.Ingress) *machine.Service {
+	if config := r.Config(); config != nil {
+		if service, _ := config.ServiceAt(ingress); service >= 0 {
+			return &config.Services[service]
+		}
+	}
+	return nil
 }

@@ -29,10 +29,11 @@ func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 			pass.Release()
 		}
 	}()
-	backend := pass.Endpoint.Backend(x.ingress)
+	backend := x.backendAt(pass.Endpoint)
 	if backend == nil {
-		return noSuchPort(x.app.name, x.ingress.Port)
+		return machineLacksPort(x.app.name, x.ingress.Port)
 	}
+	x.backend = backend
 	x.pass = pass
 	x.endpoint = pass.Endpoint
 	x.trace = pass.Trace
@@ -57,6 +58,18 @@ func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	}
 	unreachable = explainDial(backend.Addr, dialErr)
 	return errUndelivered
+}
+
+// backendAt returns the machine's service for the request's port, or nil. During a deploy, the
+// machine may have that service at another port than the app's record has.
+func (x *exchange) backendAt(endpoint *wakeup.Endpoint) *wakeup.Backend {
+	if backend := endpoint.Backend(x.ingress); backend != nil {
+		return backend
+	}
+	if service := x.app.serviceAt(x.ingress); service != nil {
+		return endpoint.BackendLike(service, x.ingress.Raw)
+	}
+	return nil
 }
 
 // beginToMachine starts the timer and decides how much of the body to keep, just before the request is sent to an app.

@@ -19,10 +19,9 @@ func (c *Client) BeginRelease(ctx context.Context, app string, req api.ReleaseRe
 	return post[cluster.Release](ctx, c, appPath(app)+"/releases", req)
 }
 
-// EndRelease records how a deploy ended.
-func (c *Client) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) error {
-	_, err := post[cluster.Release](ctx, c, appPath(app)+"/releases/"+url.PathEscape(id), api.Outcome{Status: status})
-	return err
+// EndRelease records how a deploy ended, as api.Outcome says.
+func (c *Client) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) (cluster.Release, error) {
+	return post[cluster.Release](ctx, c, appPath(app)+"/releases/"+url.PathEscape(id), api.Outcome{Status: status})
 }
 
 // Secrets lists an app's secrets, without their values.

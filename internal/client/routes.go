@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -34,7 +35,10 @@ func (c *Client) CreateApp(ctx context.Context, name string) (api.App, error) {
 func (c *Client) EnsureApp(ctx context.Context, name string) (api.App, error) {
 	app, err := c.App(ctx, name)
 	if HasStatus(err, http.StatusNotFound) {
-		return c.CreateApp(ctx, name)
+		app, err = c.CreateApp(ctx, name)
+	}
+	if taken, ok := errors.AsType[*api.Error](err); ok && taken.Code == api.CodeNameTaken { // by somebody else, just now
+		return c.App(ctx, name)
 	}
 	return app, err
 }

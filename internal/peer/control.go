@@ -10,8 +10,10 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"rouse/internal/base/sockets"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
@@ -53,6 +55,7 @@ type Control struct {
 	listeners []net.Listener
 	// mesh, if valid, is the node's address in the mesh.
 	mesh        netip.AddrPort
+	changes     atomic.Int64 // counts the calls that make it Busy
 	server      *http.Server
 	serving     sync.WaitGroup
 	outbound    context.Context // ends the connections that this node has dialed
@@ -65,14 +68,14 @@ const GossipPath = "/v1/gossip/"
 
 // Listen opens a node's control port at bind, and also at mesh if that address is valid.
 // Calls wait in the listeners' backlog until Serve.
-func Listen(key *Key, name string, bind, mesh netip.AddrPort, logger *slog.Logger) (*Control, error) {
+func Listen(key *Key, name string, bind, mesh netip.AddrPort, listeners *sockets.Set, logger *slog.Logger) (*Control, error) {
 	c := &Control{name: name, tls: key.tlsConfig(), routes: http.NewServeMux(), mesh: mesh}
 	addrs := []netip.AddrPort{bind}
 	if mesh.IsValid() && !bind.Addr().IsUnspecified() {
 		addrs = append(addrs, mesh)
 	}
 	for _, addr := range addrs {
-		listener, err := net.Listen("tcp", ControlPort.Of(addr).String())
+		listener, err := listeners.Listen("control", "tcp", ControlPort.Of(addr).String())
 		if err != nil {
 			c.closeListeners()
 			return nil, err
@@ -145,8 +148,18 @@ func (c *Control) serveCall(w http.ResponseWriter, r *http.Request) {
 		writeError(w, errors.New("it takes this call only through the mesh"))
 		return
 	}
+	if r.Method != http.MethodGet && !strings.HasPrefix(r.URL.Path, GossipPath) {
+		c.changes.Add(1)
+		defer c.changes.Add(-1)
+	}
 	c.routes.ServeHTTP(w, r)
 }
+
+// Busy reports whether another node's call that may change something is under way.
+func (c *Control) Busy() bool { return c.changes.Load() > 0 }
+
+// Drain takes no more calls, and waits for those under way until ctx ends. Close is still needed.
+func (c *Control) Drain(ctx context.Context) { _ = c.server.Shutdown(ctx) }
 
 func (c *Control) closeListeners() {
 	for _, listener := range c.listeners {

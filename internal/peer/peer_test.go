@@ -56,7 +56,7 @@ func TestProofsOfTheKey(t *testing.T) {
 func TestCallsNeedTheKeyAndKeepTheirErrorsKind(t *testing.T) {
 	listen := func(key *peer.Key, name string) (*peer.Control, peer.Target) {
 		at := peer.Target{Name: name, Addr: wan.LoopbackAddr()}
-		c, err := peer.Listen(key, name, at.Addr, netip.AddrPort{}, slog.New(slog.DiscardHandler))
+		c, err := peer.Listen(key, name, at.Addr, netip.AddrPort{}, nil, slog.New(slog.DiscardHandler))
 		Check(t, err)
 		t.Cleanup(c.Close)
 		return c, at

@@ -109,6 +109,11 @@ func (s *Server) guarded(route access, next http.Handler) http.Handler {
 			writeJSON(w, refusal.HTTPStatus, refusal)
 			return
 		}
+		if err := s.pace(r.Context(), token); err != nil {
+			w.Header().Set("Retry-After", "1")
+			s.writeError(w, r, err)
+			return
+		}
 		ctx, cancel := context.WithCancel(context.WithValue(r.Context(), tokenKey{}, token))
 		defer cancel()
 		s.recheck(ctx, secret, cancel)
@@ -142,6 +147,14 @@ func userOf(r *http.Request) string {
 		return "admin@" + token.Node
 	}
 	return cmp.Or(token.Name, "token "+token.ID)
+}
+
+// tokenAppOf returns the app to which a request's token is limited, or "".
+func tokenAppOf(r *http.Request) string {
+	if token, direct := r.Context().Value(tokenKey{}).(cluster.Token); direct {
+		return token.App
+	}
+	return r.Header.Get(tokenAppHeader)
 }
 
 // recheck calls cancel if the token stops being valid while the request lasts.

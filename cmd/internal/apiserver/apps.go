@@ -28,6 +28,10 @@ func (s *Server) showApp(app cluster.App) api.App {
 		Network:      "default",
 		Organization: api.Organization{Name: "personal", Slug: "personal"},
 	}
+	if record := s.Fleet.AppRecord(app.Name); record != nil {
+		shown.Release = record.Version
+		shown.ReleaseID = record.ID
+	}
 	if shown.MachineCount > 0 {
 		shown.Status = "deployed"
 		shown.Addresses = s.addressesOf(shown)
@@ -96,7 +100,11 @@ func (s *Server) deleteApp(r *http.Request) (none, error) {
 	if err := s.deleteDomainsOf(ctx, app.Name); err != nil {
 		return none{}, err
 	}
-	return none{}, s.Fleet.DeleteApp(ctx, app.Name)
+	if err := s.Fleet.DeleteApp(ctx, app.Name); err != nil {
+		return none{}, err
+	}
+	s.Fleet.RemoveUploadsOf(ctx, app.Name)
+	return none{}, nil
 }
 
 // destroyMachinesOf asks every live host, and repeats that until no host had a machine: the

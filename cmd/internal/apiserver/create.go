@@ -18,8 +18,8 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if err := s.awaitApp(r.Context(), app); err != nil {
 		return api.Machine{}, err
 	}
-	req, err := readMachineRequest(r)
-	if err != nil {
+	req, _, err := readMachineRequest(r)
+	if err := cmp.Or(err, s.checkMachineCount(r, app)); err != nil {
 		return api.Machine{}, err
 	}
 	order := cluster.Order{
@@ -39,7 +39,7 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if err := cmp.Or(machine.CheckName("machine name", cmp.Or(req.Name, app)), order.Config.Validate()); err != nil {
 		return api.Machine{}, err
 	}
-	if err := s.complete(r.Context(), app, &order.Config, ""); err != nil {
+	if err := s.complete(r, app, &order.Config, ""); err != nil {
 		return api.Machine{}, err
 	}
 	if req.Name != "" {
@@ -79,7 +79,8 @@ func (s *Server) reserveName(app, name string) (release func(), err error) {
 }
 
 // complete checks a config's ports, pins its image unless that is imageInUse, and fills in its volume's name.
-func (s *Server) complete(ctx context.Context, app string, config *machine.Config, imageInUse string) (err error) {
+func (s *Server) complete(r *http.Request, app string, config *machine.Config, imageInUse string) (err error) {
+	ctx := r.Context()
 	if config.Image == "" {
 		return machine.Errorf(machine.ErrInvalid, "the config has no image")
 	}
@@ -96,7 +97,7 @@ func (s *Server) complete(ctx context.Context, app string, config *machine.Confi
 	if config.Image != imageInUse {
 		ctx, cancel := context.WithTimeout(ctx, pinTimeout)
 		defer cancel()
-		config.Image, err = s.Fleet.Host.PinImage(ctx, config.Image)
+		config.Image, err = s.uploaderOf(r).PinImage(ctx, config.Image)
 	}
 	return err
 }

@@ -15,8 +15,11 @@ import (
 	"rouse/internal/peer"
 )
 
-// userHeader tells a machine's host whose token made a request that is passed on. See userOf.
-const userHeader = "Rouse-User"
+// These tell a machine's host whose token made a request that is passed on. See userOf and tokenAppOf.
+const (
+	userHeader     = "Rouse-User"
+	tokenAppHeader = "Rouse-Token-App"
+)
 
 // atHost passes a request about one machine on to the machine's host, which has the facts.
 // The route's own handler answers if that host is this node, or if no node has the machine.
@@ -64,7 +67,7 @@ func (s *Server) forward(r *http.Request, to cluster.Listing) (json.RawMessage, 
 	value, err := fetch[json.RawMessage](ctx, s, to.Host, peer.Request{
 		Method: r.Method,
 		URI:    r.URL.RequestURI(),
-		Header: http.Header{api.NonceHeader: {nonceOf(r)}, userHeader: {plaintext.Escape(userOf(r))}},
+		Header: http.Header{api.NonceHeader: {nonceOf(r)}, userHeader: {plaintext.Escape(userOf(r))}, tokenAppHeader: {tokenAppOf(r)}},
 		Body:   body,
 	})
 	switch {

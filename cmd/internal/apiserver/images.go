@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"rouse/hostd"
 	"rouse/internal/model/api"
 	"rouse/internal/model/imageref"
 	"rouse/internal/model/machine"
@@ -17,8 +18,12 @@ const (
 	progressInterval = 100 * time.Millisecond
 )
 
+func (s *Server) uploaderOf(r *http.Request) hostd.Uploader {
+	return s.Fleet.Host.UploaderFor(tokenAppOf(r))
+}
+
 func (s *Server) addBundle(r *http.Request) (api.Bundle, error) {
-	ref, err := s.Fleet.Host.AddBundle(r.Context(), r.Body)
+	ref, err := s.uploaderOf(r).AddBundle(r.Context(), r.Body)
 	return api.Bundle{Image: ref}, err
 }
 
@@ -27,7 +32,7 @@ func (s *Server) addBlob(r *http.Request) (api.Blob, error) {
 	if !imageref.IsDigest(digest) {
 		return api.Blob{}, machine.Errorf(machine.ErrInvalid, "%q is not a digest: write sha256: and 64 hex digits", digest)
 	}
-	return api.Blob{Digest: digest}, s.Fleet.Host.AddBlob(digest, max(r.ContentLength, 0), r.Body)
+	return api.Blob{Digest: digest}, s.uploaderOf(r).AddBlob(digest, max(r.ContentLength, 0), r.Body)
 }
 
 func (s *Server) getBlob(r *http.Request) (api.Blob, error) {
@@ -59,7 +64,7 @@ func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
 			cancel()
 		}
 	}
-	image, err := s.Fleet.Host.PullImage(ctx, req, func(done, total int64) {
+	image, err := s.uploaderOf(r).PullImage(ctx, req, func(done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
 		line.Done = done

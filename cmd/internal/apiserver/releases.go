@@ -61,9 +61,9 @@ func (s *Server) endRelease(r *http.Request) (cluster.Release, error) {
 		return cluster.Release{}, err
 	}
 	switch req.Status {
-	case cluster.ReleaseComplete, cluster.ReleaseUnchecked, cluster.ReleaseFailed, cluster.ReleaseInterrupted:
+	case cluster.ReleaseRunning, cluster.ReleaseComplete, cluster.ReleaseUnchecked, cluster.ReleaseFailed, cluster.ReleaseInterrupted:
 		return s.Fleet.EndRelease(r.Context(), r.PathValue("app"), r.PathValue("id"), req.Status)
 	default:
-		return cluster.Release{}, machine.Errorf(machine.ErrInvalid, "status is %q: use complete, unchecked, failed or interrupted", req.Status)
+		return cluster.Release{}, machine.Errorf(machine.ErrInvalid, "status is %q: use running, complete, unchecked, failed or interrupted", req.Status)
 	}
 }

@@ -35,8 +35,15 @@ func readBody(r *http.Request) ([]byte, error) {
 // readJSON decodes a request's body. An empty body gives the zero value.
 func readJSON[T any](r *http.Request) (value T, err error) {
 	body, err := readBody(r)
-	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+	if err != nil {
 		return value, err
+	}
+	return decodeJSON[T](body)
+}
+
+func decodeJSON[T any](body []byte) (value T, err error) {
+	if len(bytes.TrimSpace(body)) == 0 {
+		return value, nil
 	}
 	err = json.Unmarshal(body, &value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {

@@ -59,7 +59,8 @@ func (s *Server) appRoutes() []route {
 
 		jsonRoute(s, "GET "+a+"/releases", ok, s.listReleases, "List the latest releases"),
 		jsonRoute(s, "POST "+a+"/releases", created, s.beginRelease, "Record that a deploy begins").takes(reflect.TypeFor[api.ReleaseRequest]()),
-		jsonRoute(s, "POST "+a+"/releases/{id}", ok, s.endRelease, "Record how a deploy ended").takes(reflect.TypeFor[api.Outcome]()),
+		jsonRoute(s, "POST "+a+"/releases/{id}", ok, s.endRelease, "Record how a deploy ended").takes(reflect.TypeFor[api.Outcome]()).
+			notes("`complete` and `unchecked` make the release the app's current one. So does `running`, ahead of a deploy's clean-up."),
 
 		jsonRoute(s, "GET "+a+"/why", ok, s.why, "Explain where the next request and the next machine would go").with("from").
 			notes("`from` is the name or region of the edge to ask."),
@@ -81,7 +82,8 @@ func (s *Server) machineRoutes() []route {
 		wait,
 		machineRoute(s, "GET M", ok, s.getMachine, "Get a machine"),
 		leasedRoute(s, "POST M", s.updateMachine, "Replace a machine's config").takes(reflect.TypeFor[api.MachineRequest]()).
-			notes("The machine gets a new version, its `instance_id`. 412 unless it is at `current_version`, if that is given."),
+			notes("The machine gets a new version, its `instance_id`. 412 unless it is at `current_version`, if that is given. " +
+				"A config without `wake` keeps the machine's."),
 		leasedRoute(s, "DELETE M", s.destroyMachine, "Destroy a machine").with("force kill drain timeout").
 			notes("A started machine needs `force`, or `drain`, which lets its requests finish for up to `timeout` seconds: 300, which is also the most. " +
 				"With `drain`, a machine whose host is unreachable is marked `retired`, and goes when the host returns."),

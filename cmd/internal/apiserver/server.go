@@ -12,11 +12,13 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rouse/cmd/internal/dashboard"
 	"rouse/cmd/internal/fleet"
 	"rouse/cmd/internal/history"
+	"rouse/internal/base/shed"
 	"rouse/internal/model/api"
 	"rouse/internal/model/backup"
 	"rouse/internal/model/machine"
@@ -47,7 +49,12 @@ type Server struct {
 	Metrics   http.Handler
 	Latencies *history.Latencies
 	Logger    *slog.Logger
+	Limits    Limits
+	Shed      *shed.Reporter
 
+	rates tokenRates
+	// changes counts the requests under way that may change something.
+	changes   atomic.Int64
 	backingUp sync.Mutex // a backup is held in memory, so there is one at a time
 	naming    sync.Map   // APP/NAME of each named machine that is being created
 }
@@ -66,6 +73,10 @@ func (s *Server) Handler() http.Handler {
 	mux.Handle("GET "+dashboard.Path, dashboard.Handler())
 	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Path, http.StatusFound))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			s.changes.Add(1)
+			defer s.changes.Add(-1)
+		}
 		w.Header().Set("Fly-Request-Id", rand.Text())
 		if strings.HasPrefix(r.URL.Path, "/v1/") { // clients end some paths with a slash
 			r.URL.Path = strings.TrimSuffix(r.URL.Path, "/")
@@ -74,6 +85,9 @@ func (s *Server) Handler() http.Handler {
 		mux.ServeHTTP(w, r)
 	})
 }
+
+// Busy reports whether a request that may change something is under way.
+func (s *Server) Busy() bool { return s.changes.Load() > 0 }
 
 // PeerHandler returns the routes for other nodes, which have proved the cluster
 // key. They answer for this node's machines alone, and pass nothing on.

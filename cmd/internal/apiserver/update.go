@@ -1,23 +1,29 @@
 package apiserver
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
 
 	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
 func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Machine, error) {
-	req, err := readMachineRequest(r)
+	req, hasWake, err := readMachineRequest(r)
 	if err != nil {
 		return api.Machine{}, err
+	}
+	if !hasWake && !s.bringsARelease(r.Context(), current, &req.Config.Config) {
+		req.Config.Wake = current.Config.Wake // clients that know only Fly's fields drop it
 	}
 	if err := s.checkUpdate(r, current, &req); err != nil {
 		return api.Machine{}, err
 	}
-	if err := s.complete(r.Context(), current.App, &req.Config.Config, current.Config.Image); err != nil {
+	if err := s.complete(r, current.App, &req.Config.Config, current.Config.Image); err != nil {
 		return api.Machine{}, err
 	}
 	update := machine.Update{
@@ -51,27 +57,50 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 	return withNonce(shown, lease), err
 }
 
-func readMachineRequest(r *http.Request) (api.MachineRequest, error) {
-	req, err := readJSON[api.MachineRequest](r)
-	if err != nil {
-		return req, err
+// bringsARelease reports whether an update gives a machine another of its app's releases. Such a
+// config is whole: the deploy of release 1.0.0 leaves out a wake that is empty.
+func (s *Server) bringsARelease(ctx context.Context, current machine.Status, next *machine.Config) bool {
+	id := next.Metadata[machine.MetadataReleaseID]
+	if id == "" || id == current.Config.Metadata[machine.MetadataReleaseID] {
+		return false
 	}
+	return s.awaitGossip(ctx, func() bool {
+		return slices.ContainsFunc(s.Fleet.Releases(current.App), func(r cluster.Release) bool { return r.ID == id })
+	})
+}
+
+// readMachineRequest also reports whether the config has a wake, even an empty one.
+func readMachineRequest(r *http.Request) (req api.MachineRequest, hasWake bool, err error) {
+	body, err := readBody(r)
+	if err != nil {
+		return req, false, err
+	}
+	if req, err = decodeJSON[api.MachineRequest](body); err != nil {
+		return req, false, err
+	}
+	sent, err := decodeJSON[struct{ Config struct{ Wake *struct{} } }](body)
+	err = cmp.Or(err, completeRequest(&req))
+	return req, sent.Config.Wake != nil, err
+}
+
+// completeRequest refuses what Rouse does not support, and turns a size into its CPUs and memory.
+func completeRequest(req *api.MachineRequest) error {
 	c := req.Config
 	if c == nil {
-		return req, machine.Errorf(machine.ErrInvalid, "the request has no config")
+		return machine.Errorf(machine.ErrInvalid, "the request has no config")
 	}
 	if len(c.Processes) > 0 || len(c.Containers) > 0 {
-		return req, machine.Errorf(machine.ErrInvalid, "config.processes and config.containers are not supported: a machine runs one command")
+		return machine.Errorf(machine.ErrInvalid, "config.processes and config.containers are not supported: a machine runs one command")
 	}
 	if req.LeaseTTL < 0 || req.LeaseTTL > int(machine.MaxLease.Seconds()) {
-		return req, errLeaseTTL
+		return errLeaseTTL
 	}
 	if c.Size != "" {
 		size, err := machine.ParseSize(c.Size)
 		c.Guest = c.Guest.Or(size)
-		return req, err
+		return err
 	}
-	return req, nil
+	return nil
 }
 
 // checkUpdate refuses an invalid config, and a change of name or region.

@@ -31,6 +31,7 @@ func nodeCommand() *cobra.Command {
 		Long: `Run a node: the proxy, the API and this server's machines.
 
 Machines keep running when the node stops, and it adopts them when it starts.
+On SIGUSR2 the binary now at the node's path takes over, and no request fails.
 
 Without --bind the node stands alone. With it, the node is in a cluster whose
 nodes share ROUSE_CLUSTER_KEY. It needs --join only the first time.
@@ -84,8 +85,13 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", config.HeadTimeout, "how long a client may take to send a request's head")
 	flags.IntVar(&config.MaxConnections, "max-connections", 0, "the most clients at once (default: three eighths of the limit on open files)")
+	flags.IntVar(&config.APIMaxConnections, "api-max-connections", 0, "the most connections to the API (default: a sixteenth of the limit on open files, from 128 to 4096)")
+	flags.IntVar(&config.APIRate, "api-rate", config.APIRate, "the requests a second for each token but an admin's; 0 for no limit")
+	flags.IntVar(&config.MaxAppMachines, "max-app-machines", config.MaxAppMachines, "the most machines that a deploy token may give its app; 0 for no limit")
+	flags.IntVar(&config.AppDiskMB, "app-disk-mb", 0, "the most that one app's images and volumes may take here (default: images may take as much as they leave free)")
+	flags.StringSliceVar(&config.SharedLogins, "share-logins", nil, "a repository, such as ghcr.io/team, that tokens for one app may pull with the node's own logins, or * (repeatable)")
 	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")
-	flags.DurationVar(&shutdownTimeout, "shutdown-timeout", 30*time.Second, "how long requests get to finish at shutdown")
+	flags.DurationVar(&shutdownTimeout, "shutdown-timeout", 30*time.Second, "how long requests get to finish at a shutdown or an upgrade")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	return cmd
@@ -128,20 +134,10 @@ func (f *clusterFlags) applyTo(config *node.Config) error {
 }
 
 func runNode(ctx context.Context, config node.Config, shutdownTimeout time.Duration) error {
-	n, err := node.Start(ctx, config)
-	if err != nil {
-		return err
-	}
 	trimming, running := tasks.NewGroup()
 	defer trimming.Close()
 	trimming.Go(func() { trimHeap(running) })
-	if err = n.Wait(ctx); err == nil {
-		config.Logger.Info("node is shutting down; machines keep running")
-	}
-	n.Withdraw()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-	defer cancel()
-	return errors.Join(err, n.Shutdown(ctx))
+	return node.Run(ctx, config, shutdownTimeout)
 }
 
 func newLogger(w io.Writer, level, format string) (*slog.Logger, error) {

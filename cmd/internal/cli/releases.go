@@ -13,6 +13,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/client/deploy"
 	"rouse/internal/model/cluster"
+	"rouse/internal/model/machine"
 )
 
 func releasesCommand() *cobra.Command {
@@ -31,15 +32,15 @@ func releasesCommand() *cobra.Command {
 			if err := cmp.Or(err, unlisted); err != nil {
 				return err
 			}
-			machinesByRelease := map[int]int{}
+			machinesByRelease := map[string]int{}
 			for _, m := range machines {
-				machinesByRelease[m.Config.Release()]++
+				machinesByRelease[m.Config.Metadata[machine.MetadataReleaseID]]++
 			}
 			return show(cmd, releases, func(w io.Writer) {
 				rows := [][]string{{"VERSION", "STATUS", "MACHINES", "STRATEGY", "BEGAN", "BY", "IMAGE", "MESSAGE"}}
 				for _, r := range releases {
 					rows = append(rows, []string{
-						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(machinesByRelease[r.Version]), string(cmp.Or(r.Rollout.Strategy, cluster.Rolling)),
+						fmt.Sprint("v", r.Version), string(r.Status), strconv.Itoa(machinesByRelease[r.ID]), string(cmp.Or(r.Rollout.Strategy, cluster.Rolling)),
 						ago(r.CreatedAt), r.User, shortImage(r.Image), r.Description,
 					})
 				}

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	callHasBlob = peer.Method[string, struct{}]("/v1/fleet/has-blob")
-	callBlob    = peer.Stream[string]("/v1/fleet/blob")
+	callHasBlob       = peer.Method[string, struct{}]("/v1/fleet/has-blob")
+	callRemoveUploads = peer.Method[appOnNode, struct{}]("/v1/fleet/remove-uploads")
+	callBlob          = peer.Stream[string]("/v1/fleet/blob")
 )
 
 // FetchBlob implements hostd.Fetcher. It tries the hosts whose machines use the image, nearest
@@ -80,4 +81,26 @@ func (f *Fleet) sendBlob(_ context.Context, digest string, w io.Writer) error {
 	defer file.Close()
 	_, err = io.Copy(w, file)
 	return err
+}
+
+// RemoveUploadsOf has every live node free what a deleted app's tokens uploaded. A node that fails
+// to, or does not know the call, collects those files later.
+func (f *Fleet) RemoveUploadsOf(ctx context.Context, app string) {
+	tasks.Each(f.Nearest(func(cluster.Member) bool { return true }), func(node cluster.Member) error {
+		ctx, cancel := f.QuickCall(ctx, node.Name)
+		defer cancel()
+		_, err := call(ctx, f, node.Name, callRemoveUploads, f.removeUploadsHere, appOnNode{app, f.Self})
+		return err
+	})
+}
+
+// appOnNode names a deleted app, and the node that has the deletion.
+type appOnNode struct {
+	App  string `json:"app"`
+	Node string `json:"node"`
+}
+
+func (f *Fleet) removeUploadsHere(ctx context.Context, deleted appOnNode) (struct{}, error) {
+	f.Refresh(ctx, deleted.Node) // the app's releases keep their images until this node has heard that they are gone
+	return struct{}{}, f.Host.RemoveUploadsOf(deleted.App)
 }

@@ -45,6 +45,7 @@ func (f *Fleet) Serve() {
 	callGrow.Serve(f.Control, f.growHere)
 	callHasBlob.Serve(f.Control, f.hasBlobHere)
 	callBlob.Serve(f.Control, f.sendBlob)
+	callRemoveUploads.Serve(f.Control, f.removeUploadsHere)
 	callCreateVolume.Serve(f.Control, f.createVolumeHere)
 	callExtendVolume.Serve(f.Control, f.extendVolumeHere)
 	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -29,9 +30,12 @@ type Config struct {
 	Edge
 	HeadTimeout    time.Duration
 	SilenceTimeout time.Duration
-	// MaxConnections is zero to follow the limit on open files.
-	MaxConnections int
-	Logger         *slog.Logger
+	// MaxConnections and APIMaxConnections are zero to follow the limit on open files.
+	MaxConnections, APIMaxConnections int
+	// APIRate and MaxAppMachines are as in apiserver.Limits, and AppDiskMB and SharedLogins as in hostd.Options.
+	APIRate, MaxAppMachines, AppDiskMB int
+	SharedLogins                       []string
+	Logger                             *slog.Logger
 
 	Roles, Drivers []string
 	Sandboxes      hostd.Sandboxes
@@ -73,6 +77,8 @@ func DefaultConfig() Config {
 		Edge:           Edge{ACMEDirectory: letsEncrypt},
 		HeadTimeout:    10 * time.Second,
 		SilenceTimeout: time.Minute,
+		APIRate:        500,
+		MaxAppMachines: 5000,
 		Roles:          []string{RoleEdge, RoleHost},
 		MemoryMB:       defaultMemoryMB(),
 		CPUs:           runtime.NumCPU(),
@@ -112,8 +118,16 @@ func (c *Config) validate() error {
 	if (c.APICert == "") != (c.APIKey == "") {
 		errs = append(errs, errors.New("--api-cert and --api-key go together"))
 	}
-	if c.MaxConnections < 0 {
-		errs = append(errs, errors.New("--max-connections cannot be below zero"))
+	for flag, value := range map[string]int{
+		"--max-connections":     c.MaxConnections,
+		"--api-max-connections": c.APIMaxConnections,
+		"--api-rate":            c.APIRate,
+		"--max-app-machines":    c.MaxAppMachines,
+		"--app-disk-mb":         c.AppDiskMB,
+	} {
+		if value < 0 || value > math.MaxInt32 {
+			errs = append(errs, fmt.Errorf("%s cannot be below zero, or above %d", flag, math.MaxInt32))
+		}
 	}
 	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
 		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))

@@ -85,13 +85,13 @@ func validateAnycast(a *proxy.Anycast) error {
 
 func (n *Node) listenAsEdge() (err error) {
 	c := &n.config
-	if n.visitors, err = net.Listen("tcp", c.HTTP); err != nil {
+	if n.visitors, err = n.sockets.Listen("http", "tcp", c.HTTP); err != nil {
 		return fmt.Errorf("%w: choose another address with --http", err)
 	}
 	n.self.HTTP = n.visitors.Addr().String()
 	n.self.TCPPorts = c.TCPPorts
 	if c.HTTPS != "" {
-		if n.secureVisitors, err = net.Listen("tcp", c.HTTPS); err != nil {
+		if n.secureVisitors, err = n.sockets.Listen("https", "tcp", c.HTTPS); err != nil {
 			return fmt.Errorf("%w: choose another address with --https", err)
 		}
 		n.self.HTTPS = n.secureVisitors.Addr().String()

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,6 +19,7 @@ import (
 	"rouse/cmd/internal/apiserver"
 	"rouse/cmd/internal/history"
 	"rouse/internal/base/pemfile"
+	"rouse/internal/base/shed"
 	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
@@ -44,11 +46,11 @@ func (n *Node) listen() (err error) {
 		n.fleet.Bind = mesh
 	}
 	requests := peer.RequestPort.Of(n.fleet.Bind)
-	if n.edges, err = net.Listen("tcp", requests.String()); err == nil {
-		n.beats, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(requests))
+	if n.edges, err = n.sockets.Listen("links", "tcp", requests.String()); err == nil {
+		n.beats, err = n.sockets.ListenUDP(net.ListenConfig{}, "heartbeats", "udp", requests.String())
 	}
 	if err == nil {
-		n.fleet.Control, err = peer.Listen(c.Key, c.Name, c.Bind, mesh, c.Logger)
+		n.fleet.Control, err = peer.Listen(c.Key, c.Name, c.Bind, mesh, n.sockets, c.Logger)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: choose another address with --bind, which takes %d ports in a row", err, peer.Ports)
@@ -58,7 +60,7 @@ func (n *Node) listen() (err error) {
 
 func (n *Node) listenForAPI() (err error) {
 	c := n.config
-	if n.apiListener, err = net.Listen("tcp", c.API); err != nil {
+	if n.apiListener, err = n.sockets.Listen("api", "tcp", c.API); err != nil {
 		return fmt.Errorf("%w: choose another address with --api", err)
 	}
 	if c.APICert == "" {
@@ -77,10 +79,15 @@ func (n *Node) listenForAPI() (err error) {
 
 // defaultMaxConnections allows two file descriptors for each visitor's connection, and leaves a
 // quarter of the limit for supervisors, the journal and the API.
-func defaultMaxConnections() int {
+func defaultMaxConnections() int { return openFileLimit() * 3 / 8 }
+
+// defaultAPIConnections is a part of that quarter. It has room for a deploy's 64 calls at once on any node.
+func defaultAPIConnections() int { return min(max(openFileLimit()/16, 128), 4096) }
+
+func openFileLimit() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	return int(min(limit.Cur, 1<<20) * 3 / 8)
+	return int(min(limit.Cur, 1<<20))
 }
 
 func (n *Node) newAPI() *apiserver.Server {
@@ -93,22 +100,27 @@ func (n *Node) newAPI() *apiserver.Server {
 		Logger:    n.config.Logger,
 		Metrics:   promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}),
 		Latencies: &history.Latencies{},
+		Limits:    apiserver.Limits{Rate: n.config.APIRate, AppMachines: n.config.MaxAppMachines},
+		Shed:      shed.NewReporter(n.registry, n.config.Logger),
 	}
 }
 
-func (n *Node) serveAPI(routes *apiserver.Server) {
+func (n *Node) serveAPI() {
+	routes := n.routes
+	n.apiConnections = &apiserver.Connections{Max: cmp.Or(n.config.APIMaxConnections, defaultAPIConnections()), Shed: routes.Shed}
 	var requests context.Context
 	requests, n.endAPIRequests = context.WithCancel(context.Background())
 	n.api = &http.Server{
 		Handler:           routes.Handler(),
 		ReadHeaderTimeout: n.config.HeadTimeout,
 		IdleTimeout:       2 * time.Minute,
+		ConnState:         n.apiConnections.Track,
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ErrorLog:          slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug), // anyone can cause a failed handshake
 	}
 	n.apiServing.Go(func() { routes.Latencies.Follow(requests, n.proxy.Durations()) })
 	n.apiServing.Go(func() {
-		if err := n.api.Serve(n.apiListener); !errors.Is(err, http.ErrServerClosed) {
+		if err := n.api.Serve(n.apiListener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			n.config.Logger.Error("the API has stopped", "error", err)
 		}
 	})

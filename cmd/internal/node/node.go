@@ -10,13 +10,15 @@ import (
 	"net/http"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"rouse/cmd/internal/apiserver"
 	"rouse/cmd/internal/fleet"
+	"rouse/cmd/internal/handover"
 	"rouse/gossip"
 	"rouse/hostd"
+	"rouse/internal/base/sockets"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/proxy"
@@ -50,6 +52,16 @@ type Node struct {
 	removed chan struct{}
 	removal sync.Once
 
+	sockets *sockets.Set
+	// predecessor is the process that this one has taken over from, or nil. It has given the next two fields.
+	predecessor     *handover.Conn
+	inherited       *gossip.Identity
+	carried         map[string]wakeup.Carried
+	following       sync.WaitGroup
+	predecessorGone chan struct{}
+
+	routes         *apiserver.Server
+	apiConnections *apiserver.Connections
 	api            *http.Server
 	endAPIRequests context.CancelFunc
 	apiServing     sync.WaitGroup
@@ -57,19 +69,30 @@ type Node struct {
 
 // Start opens the node's directory, recovers its machines, joins its cluster and
 // begins to serve. ctx bounds the join.
-func Start(ctx context.Context, config Config) (*Node, error) {
+func Start(ctx context.Context, config Config) (*Node, error) { return start(ctx, config, nil) }
+
+// start is Start for a node that may take over from a predecessor.
+func start(ctx context.Context, config Config, predecessor *handover.Conn) (*Node, error) {
 	self, err := config.describe()
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, self: self, registry: prometheus.NewRegistry(), removed: make(chan struct{})}
+	n := &Node{
+		config:          config,
+		self:            self,
+		registry:        prometheus.NewRegistry(),
+		removed:         make(chan struct{}),
+		predecessor:     predecessor,
+		predecessorGone: make(chan struct{}),
+	}
 	n.registerMetrics()
-	for _, step := range []func() error{n.openCluster, n.listen, n.openParts, func() error { return n.serve(ctx) }} {
+	for _, step := range []func() error{n.inherit, n.openCluster, n.listen, n.openParts, func() error { return n.serve(ctx) }, n.takeOver} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.abandon())
 		}
 	}
 	details := []any{"release", self.Release, "name", self.Name, "region", self.Region, "http", n.self.HTTP, "api", n.apiListener.Addr().String()}
+	details = append(details, "pid", os.Getpid())
 	if n.self.HTTPS != "" {
 		details = append(details, "https", n.self.HTTPS)
 	}
@@ -96,11 +119,13 @@ func (n *Node) openCluster() (err error) {
 		return err
 	}
 	if n.fleet.Cluster, err = gossip.Open(gossip.Options{
-		Dir:     c.Dir,
-		Name:    c.Name,
-		Key:     sealKey,
-		Logger:  c.Logger,
-		Metrics: n.registry,
+		Dir:       c.Dir,
+		Name:      c.Name,
+		Key:       sealKey,
+		Inherited: n.inherited,
+		Sockets:   n.sockets,
+		Logger:    c.Logger,
+		Metrics:   n.registry,
 	}); err != nil {
 		return err
 	}
@@ -124,6 +149,7 @@ func (n *Node) openParts() (err error) {
 		HeadTimeout:    c.HeadTimeout,
 		SilenceTimeout: c.SilenceTimeout,
 		MaxConnections: cmp.Or(c.MaxConnections, defaultMaxConnections()),
+		Sockets:        n.sockets,
 		Name:           c.Name,
 		Bind:           f.Bind,
 		Key:            c.Key,
@@ -155,19 +181,23 @@ func (n *Node) openParts() (err error) {
 		WakeWith: f.WakeWith,
 		Failover: func(ctx context.Context, app string) { n.watcher.Failover(ctx, app) },
 	})
+	f.Gates.SetCarried(n.carried)
 	f.Host, err = hostd.Open(hostd.Options{
-		Dir:        c.Dir,
-		Node:       n.self,
-		Sandboxes:  n.sandboxes(),
-		Tethered:   c.DieWithNode,
-		FakeDriver: c.FakeDriver,
-		IsApp:      func(name string) bool { return f.Router.Route(name) != nil },
-		Gate:       publishingGates{f.Gates, n},
-		Fetcher:    f,
-		Unseal:     f.Unseal,
-		KeptImages: f.ReleasedImages,
-		Logger:     c.Logger,
-		Metrics:    n.registry,
+		Dir:           c.Dir,
+		Node:          n.self,
+		Sandboxes:     n.sandboxes(),
+		DieWithParent: c.DieWithNode,
+		AppDiskMB:     c.AppDiskMB,
+		SharedLogins:  c.SharedLogins,
+		Sockets:       n.sockets,
+		FakeDriver:    c.FakeDriver,
+		IsApp:         func(name string) bool { return f.Router.Route(name) != nil },
+		Gate:          publishingGates{f.Gates, n},
+		Fetcher:       f,
+		Unseal:        f.Unseal,
+		KeptImages:    f.ReleasedImages,
+		Logger:        c.Logger,
+		Metrics:       n.registry,
 	})
 	if err != nil {
 		return err
@@ -181,14 +211,14 @@ func (n *Node) openParts() (err error) {
 func (n *Node) serve(ctx context.Context) error {
 	c := n.config
 	f := &n.fleet
-	routes := n.newAPI()
+	n.routes = n.newAPI()
 	f.Host.Recover()
 	var network *gossip.Network
 	if f.Control != nil {
 		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join, Founder: c.isFirst()}
 		f.Serve()
-		f.Control.Handle("/v1/apps/", routes.PeerHandler())
-		f.Control.Handle(api.ActivityPath, routes.PeerHandler())
+		f.Control.Handle("/v1/apps/", n.routes.PeerHandler())
+		f.Control.Handle(api.ActivityPath, n.routes.PeerHandler())
 		n.proxy.ServeEdges(n.edges)
 		n.beating.Go(func() { c.Key.AnswerHeartbeats(n.beats, c.Name) })
 	}
@@ -218,72 +248,6 @@ func (n *Node) serve(ctx context.Context) error {
 			return err
 		}
 	}
-	n.serveAPI(routes)
+	n.serveAPI()
 	return nil
-}
-
-// Withdraw tells routers and load balancers to send visitors elsewhere, and keeps serving
-// for the withdraw delay. The caller then calls Shutdown.
-func (n *Node) Withdraw() {
-	if n.self.Edge {
-		n.proxy.Withdraw()
-		time.Sleep(n.config.WithdrawDelay)
-	}
-}
-
-// Shutdown lets requests finish until ctx ends. It leaves machines as they are, unless the server is stopping too.
-func (n *Node) Shutdown(ctx context.Context) error {
-	n.fleet.Leave()
-	n.endAPIRequests() // ends waits and log streams; operations go on
-	n.apiServing.Go(func() {
-		if n.api.Shutdown(ctx) != nil {
-			_ = n.api.Close()
-		}
-	})
-	if !n.proxy.Shutdown(ctx) {
-		n.config.Logger.Warn("connections that were still open were cut off")
-	}
-	n.apiServing.Wait()
-	n.suspendVMsIfServerStops()
-	return n.release()
-}
-
-// abandon undoes a Start that failed.
-func (n *Node) abandon() error {
-	if n.proxy != nil {
-		ended, cancel := context.WithCancel(context.Background())
-		cancel()
-		n.proxy.Shutdown(ended)
-	}
-	return n.release()
-}
-
-// release closes whatever has been opened.
-func (n *Node) release() (err error) {
-	f := &n.fleet
-	for _, listener := range []net.Listener{n.visitors, n.secureVisitors, n.edges, n.apiListener} {
-		if listener != nil {
-			_ = listener.Close() // a server that ran has closed it
-		}
-	}
-	if n.beats != nil {
-		_ = n.beats.Close()
-		n.beating.Wait()
-	}
-	if f.Control != nil {
-		f.Control.Close()
-	}
-	if f.Host != nil {
-		err = f.Host.Close() // it ends the calls that the gates and the router wait for
-		n.watcher.Close()
-	}
-	if f.Gates != nil {
-		f.Gates.Close()
-		f.Router.Close()
-	}
-	if f.Cluster != nil {
-		err = errors.Join(err, f.Close())
-	}
-	n.lock.Close()
-	return err
 }

@@ -51,17 +51,6 @@ func (o observer) SetPeers(peers []cluster.Member) {
 	}
 }
 
-// Wait returns nil when ctx ends, or an error once the node has been removed from
-// its cluster and has stopped its machines. Either way, Shutdown comes next.
-func (n *Node) Wait(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return nil
-	case <-n.removed:
-		return n.retire()
-	}
-}
-
 // retire stops the machines of a node that has been removed, since others have replaced them.
 // Their files stay.
 func (n *Node) retire() error {

@@ -50,9 +50,8 @@ type Options struct {
 	Node string
 	// Key is the cluster key, which wraps the data keys.
 	Key *peer.Key
-	// OnRelease is called from Apply after each change to an app's releases, with the version
-	// of the app's latest complete release, or 0 if there is none.
-	OnRelease func(app string, latestComplete int)
+	// OnRelease is called from Apply after each change to an app's releases, with what Releases returns.
+	OnRelease func(app string, releases []cluster.Release)
 }
 
 // Catalog is one node's copy of the catalog. It is safe for concurrent use.
@@ -102,7 +101,7 @@ func (c *Catalog) Apply(key string, value []byte) error {
 	err := c.decode(kind, name, value)
 	if kind == kindRelease {
 		app, _ := splitAppName(name)
-		c.opts.OnRelease(app, c.latestCompleteRelease(app))
+		c.opts.OnRelease(app, c.Releases(app))
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -40,7 +41,9 @@ func newCatalog(t *testing.T) (*Catalog, *memoryStore) {
 
 // open returns the catalog of another node, which has all the records so far.
 func (s *memoryStore) open(node string, key *peer.Key) *Catalog {
-	onRelease := func(app string, version int) { s.latestRelease[app] = version }
+	onRelease := func(app string, releases []cluster.Release) {
+		s.latestRelease[app] = cmp.Or(cluster.RecordOf(releases), &cluster.AppRecord{}).Version
+	}
 	c := New(Options{Store: s, Node: node, Key: key, OnRelease: onRelease})
 	for key, value := range s.records {
 		Check(s.t, c.Apply(key, value))
@@ -109,7 +112,7 @@ func TestEachWriteWaitsAsPromisedAndReportsFailures(t *testing.T) {
 		{"PutDomain", "notify copy", func() error { return c.PutDomain(ctx, cluster.Domain{Hostname: "a.example"}) }},
 		{"PutIssuance", "notify copy", func() error { return c.PutIssuance(ctx, "a.example", cluster.Issuance{}) }},
 		{"DeleteDomain", "notify copy", func() error { return c.DeleteDomain(ctx, "a.example") }},
-		{"EndRelease", "notify copy", func() error {
+		{"EndRelease", "edge dead notify copy", func() error {
 			_, err := c.EndRelease(ctx, "shop", release.ID, cluster.ReleaseComplete)
 			return err
 		}},

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -23,20 +22,9 @@ const (
 func (c *Catalog) Releases(app string) []cluster.Release {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.releases.sorted(app, func(a, b cluster.Release) int {
-		return cmp.Or(cmp.Compare(b.Version, a.Version), b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID))
-	})
-}
-
-func (c *Catalog) latestCompleteRelease(app string) (version int) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, release := range c.releases[app] {
-		if release.Status == cluster.ReleaseComplete {
-			version = max(version, release.Version)
-		}
-	}
-	return version
+	releases := c.releases.sorted(app, cluster.NewestFirst)
+	cluster.MarkSuperseded(releases)
+	return releases
 }
 
 // BeginRelease gives a release an id and the app's next version, and stores it as running. It
@@ -59,13 +47,17 @@ func (c *Catalog) writeNewRelease(app string, release cluster.Release) (cluster.
 
 	records := map[string][]byte{}
 	counts := map[bool]int{} // of the releases that are complete, and of those that are not
-	for _, earlier := range c.Releases(app) {
+	releases := c.Releases(app)
+	if current := cluster.RecordOf(releases); current != nil {
+		release.Follows = current.ID
+	}
+	for _, earlier := range releases {
 		release.Version = max(release.Version, earlier.Version+1)
 		key := appKey(kindRelease, app, earlier.ID)
 		complete := earlier.Status == cluster.ReleaseComplete
 		counts[complete]++
 		switch {
-		case counts[complete] >= keptReleases:
+		case counts[complete] >= keptReleases && earlier.ID != release.Follows:
 			records[key] = nil
 		case earlier.Status == cluster.ReleaseRunning:
 			earlier.Status = cluster.ReleaseInterrupted
@@ -76,19 +68,36 @@ func (c *Catalog) writeNewRelease(app string, release cluster.Release) (cluster.
 	return release, c.opts.Store.Write(records)
 }
 
-// EndRelease records the outcome of a release.
+// EndRelease records the outcome of a release. Unless that is a failure, the release becomes the app's
+// record, which the status running does by itself. EndRelease then waits for the live edges to have
+// the record, and returns the release as superseded if another has won.
 func (c *Catalog) EndRelease(ctx context.Context, app, id string, status cluster.ReleaseStatus) (cluster.Release, error) {
+	release, err := c.release(app, id)
+	if err != nil {
+		return release, err
+	}
+	wasStated := release.Stated
+	release.Status = status
+	release.Stated = status != cluster.ReleaseFailed && (wasStated || status != cluster.ReleaseInterrupted)
+	if err := c.put(appKey(kindRelease, app, id), record.Encode(release)); err != nil {
+		return release, err
+	}
+	if release.Stated && !wasStated {
+		c.opts.Store.AwaitNodes(ctx, func(m cluster.Member) bool { return m.Edge }) // the rest hear by gossip
+	}
+	if err := c.publish(ctx); err != nil {
+		return release, err
+	}
+	return c.release(app, id)
+}
+
+func (c *Catalog) release(app, id string) (cluster.Release, error) {
 	releases := c.Releases(app)
 	i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.ID == id })
 	if i < 0 {
 		return cluster.Release{}, machine.Errorf(machine.ErrNotFound, "release not found: %q", id)
 	}
-	release := releases[i]
-	release.Status = status
-	if err := c.put(appKey(kindRelease, app, id), record.Encode(release)); err != nil {
-		return release, err
-	}
-	return release, c.publish(ctx)
+	return releases[i], nil
 }
 
 // RollbackImages returns the images that a rollback of an app may need, newest first.

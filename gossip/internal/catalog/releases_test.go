@@ -22,7 +22,8 @@ func deploy(t *testing.T, c *Catalog, app string, outcome cluster.ReleaseStatus)
 func TestANewReleaseInterruptsOneThatIsStillRunning(t *testing.T) {
 	c, store := newCatalog(t)
 	deploy(t, c, "shop", cluster.ReleaseComplete)
-	deploy(t, c, "shop", cluster.ReleaseRunning)
+	_, err := c.BeginRelease(t.Context(), "shop", cluster.Release{})
+	Check(t, err)
 	deploy(t, c, "shop", cluster.ReleaseFailed)
 	var got []string
 	for _, release := range c.Releases("shop") {
@@ -31,7 +32,7 @@ func TestANewReleaseInterruptsOneThatIsStillRunning(t *testing.T) {
 	Equal(t, "releases", strings.Join(got, ", "), "3 failed, 2 interrupted, 1 complete")
 	Equal(t, "the latest complete release", store.latestRelease["shop"], 1)
 
-	_, err := c.EndRelease(t.Context(), "shop", "unknown", cluster.ReleaseComplete)
+	_, err = c.EndRelease(t.Context(), "shop", "unknown", cluster.ReleaseComplete)
 	ErrorContains(t, err, "release not found")
 }
 

@@ -47,8 +47,7 @@ type Directory struct {
 	// tombstones holds the machines with auto_destroy that were recently destroyed, by id.
 	tombstones  map[string]cluster.Listing
 	retirements map[string]*Retirement // by machine version
-	// latestRelease holds the version of each app's latest complete release.
-	latestRelease map[string]int
+	releases    map[string]appReleases // by app
 
 	volumes      map[Ref]*machine.Volume
 	volumesByApp map[string]map[Ref]bool
@@ -70,7 +69,7 @@ func New(logger *slog.Logger) *Directory {
 		hostOf:        map[string]string{},
 		tombstones:    map[string]cluster.Listing{},
 		retirements:   map[string]*Retirement{},
-		latestRelease: map[string]int{},
+		releases:      map[string]appReleases{},
 		volumes:       map[Ref]*machine.Volume{},
 		volumesByApp:  map[string]map[Ref]bool{},
 		problems:      map[Ref]string{},

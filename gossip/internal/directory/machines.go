@@ -76,7 +76,8 @@ func (d *Directory) listingLocked(ref Ref) (cluster.Listing, bool) {
 		return cluster.Listing{}, false
 	}
 	listing := cluster.Listing{Spec: m.spec, Host: ref.Host, Condition: *m.condition, HeardAt: m.heardAt}
-	listing.Retired = d.retirements[m.spec.Version] != nil || d.outdatedLocked(m.spec)
+	listing.Retired = d.retirements[m.spec.Version] != nil || d.outdatedLocked(m.spec) || d.supersededLocked(m.spec)
+	listing.OtherRelease = d.releases[m.spec.App].isOther(m.spec)
 	if m.load != nil {
 		listing.Load = *m.load
 	}

@@ -44,6 +44,13 @@ func (d *Directory) IsRemoved(name string) bool {
 	return d.removedLocked(name)
 }
 
+// RemovedNodes returns the names of the nodes that operators have removed.
+func (d *Directory) RemovedNodes() []string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(d.overrides)), func(name string) bool { return !d.removedLocked(name) })
+}
+
 func (d *Directory) removedLocked(name string) bool {
 	node := d.nodes[name]
 	override := d.overrides[name]

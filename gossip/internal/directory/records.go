@@ -31,6 +31,8 @@ type NodeRecord struct {
 	// BootID is new at each start of the node, and DiskID with each new data directory.
 	BootID string `json:"boot"`
 	DiskID string `json:"disk"`
+	// KnowsFloors is set by a node that understands the floors of a shared.Clock.
+	KnowsFloors bool `json:"floors,omitempty"`
 	// HeardAt is when this node received the record.
 	HeardAt time.Time `json:"-"`
 }

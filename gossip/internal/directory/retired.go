@@ -5,7 +5,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// A machine is listed as retired if there is a Retirement for its version, or if it is outdated.
+// A machine is listed as retired if there is a Retirement for its version, or if it is outdated or superseded.
 
 func (d *Directory) putRetirementLocked(version string, value []byte) error {
 	err := record.DecodeInto(d.retirements, version, value, nil)
@@ -30,18 +30,6 @@ func (d *Directory) CompletedRetirements(host string) (versions []string) {
 	return versions
 }
 
-// SetLatestRelease takes the version of an app's latest complete release, or 0 if there is none.
-func (d *Directory) SetLatestRelease(app string, version int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.changes.Apps[app] = true // some of the app's machines may be outdated now
-	if version == 0 {
-		delete(d.latestRelease, app)
-		return
-	}
-	d.latestRelease[app] = version
-}
-
 // outdatedLocked reports whether a deploy has missed a standby or an on-demand machine. That
 // happens if the machine's host was unreachable, or placed the machine from a stale view.
 //
@@ -52,7 +40,7 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 		return false
 	}
 	release := spec.Config.Release()
-	latest := d.latestRelease[spec.App]
+	latest := d.releases[spec.App].latestComplete
 	if release == 0 || release >= latest {
 		return false
 	}

@@ -176,3 +176,22 @@ func (r *Replica) Collect(before time.Time) {
 		}
 	}
 }
+
+// Purge forgets all of another node's records but one. The log keeps its position, so no peer sends them again.
+func (r *Replica) Purge(origin, keep string) {
+	l := r.logs[origin]
+	if l == nil || origin == r.self {
+		return
+	}
+	l.collected = l.contiguous
+	for key, record := range l.records {
+		if key == keep {
+			continue
+		}
+		delete(l.records, key)
+		delete(l.deletedAt, key)
+		if !record.deleted() {
+			r.onChange(origin, key, nil)
+		}
+	}
+}

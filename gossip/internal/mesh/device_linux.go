@@ -12,6 +12,8 @@ import (
 	"slices"
 	"sync"
 
+	"rouse/internal/base/sockets"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"golang.zx2c4.com/wireguard/conn"
@@ -21,7 +23,7 @@ import (
 )
 
 // openDevice uses the kernel's WireGuard, or else wireguard-go in this process.
-func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, err error) {
+func openDevice(name string, kept *sockets.Set, logger *slog.Logger) (_ io.Closer, inKernel bool, err error) {
 	if left, err := netlink.LinkByName(name); err == nil { // left by a node that was killed
 		_ = netlink.LinkDel(left)
 	}
@@ -34,8 +36,25 @@ func openDevice(name string, logger *slog.Logger) (_ io.Closer, inKernel bool, e
 	case errors.Is(err, unix.EPERM):
 		return nil, false, errors.New("only root, or a process with CAP_NET_ADMIN, may add its interface")
 	}
-	d, err := openUserspaceDevice(name, logger)
+	tunnel, err := tun.CreateTUN(name, device.DefaultMTU)
+	if err != nil {
+		return nil, false, fmt.Errorf("the kernel has no wireguard module, and /dev/net/tun cannot stand in: %w", err)
+	}
+	d, err := openUserspaceDevice(name, tunnel, kept, logger)
 	return d, false, err
+}
+
+// attachDevice is openDevice for an interface that exists. file is nil if that is the kernel's WireGuard.
+func attachDevice(name string, file *os.File, kept *sockets.Set, logger *slog.Logger) (io.Closer, error) {
+	if file == nil {
+		link, err := netlink.LinkByName(name)
+		return kernelDevice{link}, err
+	}
+	tunnel, err := tun.CreateTUNFromFile(file, device.DefaultMTU)
+	if err != nil {
+		return nil, err
+	}
+	return openUserspaceDevice(name, tunnel, kept, logger)
 }
 
 type kernelDevice struct{ link netlink.Link }
@@ -49,11 +68,8 @@ type userspaceDevice struct {
 	serving sync.WaitGroup
 }
 
-func openUserspaceDevice(name string, logger *slog.Logger) (*userspaceDevice, error) {
-	tunnel, err := tun.CreateTUN(name, device.DefaultMTU)
-	if err != nil {
-		return nil, fmt.Errorf("the kernel has no wireguard module, and /dev/net/tun cannot stand in: %w", err)
-	}
+func openUserspaceDevice(name string, tunnel tun.Device, kept *sockets.Set, logger *slog.Logger) (*userspaceDevice, error) {
+	kept.Keep(tunName, tunnel.File())
 	d := &userspaceDevice{Device: device.NewDevice(tunnel, conn.NewDefaultBind(), &device.Logger{
 		Verbosef: device.DiscardLogf,
 		Errorf:   func(format string, args ...any) { logger.Debug("wireguard: " + fmt.Sprintf(format, args...)) },
@@ -92,7 +108,7 @@ func bringUp(name string, address netip.Addr) error {
 	}
 	_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0) // if this matters, adding the address fails
 	own := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD}
-	if err := cmp.Or(netlink.LinkSetUp(link), netlink.AddrAdd(link, own)); err != nil {
+	if err := cmp.Or(netlink.LinkSetUp(link), netlink.AddrReplace(link, own)); err != nil {
 		return fmt.Errorf("give %s its address, which needs IPv6 in the kernel: %w", name, err)
 	}
 	return nil

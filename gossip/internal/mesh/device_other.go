@@ -7,10 +7,17 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
+	"os"
+
+	"rouse/internal/base/sockets"
 )
 
-func openDevice(string, *slog.Logger) (io.Closer, bool, error) {
+func openDevice(string, *sockets.Set, *slog.Logger) (io.Closer, bool, error) {
 	return nil, false, errors.New("it needs Linux")
+}
+
+func attachDevice(string, *os.File, *sockets.Set, *slog.Logger) (io.Closer, error) {
+	return nil, errors.ErrUnsupported
 }
 
 func bringUp(string, netip.Addr) error { return errors.ErrUnsupported }

@@ -1,7 +1,7 @@
 // Package mesh keeps a WireGuard tunnel to every other node.
 //
-// A node makes a new key pair at each start, so none is stored, and its peers never
-// wait for an old session to time out. Its address is link-local and comes from
+// A node makes a new key pair at each start but an upgrade, so none is stored, and its
+// peers never wait for an old session to time out. Its address is link-local and comes from
 // that key: it needs no allocation and no route, and nothing outside the tunnels
 // can send to it.
 package mesh
@@ -14,12 +14,14 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"rouse/internal/base/sockets"
 	"rouse/internal/model/cluster"
 	"rouse/internal/peer"
 )
@@ -32,6 +34,10 @@ type Mesh struct {
 	Interface string
 	InKernel  bool
 
+	private wgtypes.Key
+	sockets *sockets.Set
+	// device and control are nil from Inherit until Attach. tun is the inherited interface meanwhile, unless that is the kernel's.
+	tun     *os.File
 	device  io.Closer
 	control *wgctrl.Client
 	logger  *slog.Logger
@@ -49,38 +55,60 @@ type Mesh struct {
 // Open makes the interface of the node whose ports begin at port. The interface is named after
 // disk, the node's disk id, since the control sockets of all interfaces on a server share one
 // directory, even across network namespaces.
-func Open(disk string, port uint16, logger *slog.Logger) (*Mesh, error) {
+func Open(disk string, port uint16, kept *sockets.Set, logger *slog.Logger) (*Mesh, error) {
 	private, err := wgtypes.GeneratePrivateKey()
 	if err != nil {
 		return nil, err
 	}
 	public := private.PublicKey()
-	name := sha256.Sum256([]byte(disk))
-	m := &Mesh{
-		Self:      cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()},
-		Interface: fmt.Sprintf("rouse-%x", name[:4]), logger: logger, changed: make(chan struct{}, 1),
-	}
-	m.planner = planner{self: m.Self, tunnels: map[wgtypes.Key]*tunnel{}}
-	if m.device, m.InKernel, err = openDevice(m.Interface, logger); err != nil {
+	self := cluster.Mesh{Key: public.String(), Addr: netip.AddrPortFrom(addressOf(public), port), Since: time.Now().UTC()}
+	m := newMesh(disk, Identity{Self: self, PrivateKey: private[:]}, kept, logger)
+	device, inKernel, err := openDevice(m.Interface, kept, logger)
+	if err != nil {
 		return nil, err
 	}
+	m.InKernel = inKernel
+	if err := m.run(device); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func newMesh(disk string, identity Identity, kept *sockets.Set, logger *slog.Logger) *Mesh {
+	name := sha256.Sum256([]byte(disk))
+	m := &Mesh{
+		Self:      identity.Self,
+		Interface: fmt.Sprintf("rouse-%x", name[:4]),
+		InKernel:  identity.InKernel,
+		sockets:   kept,
+		logger:    logger,
+		planner:   planner{self: identity.Self, tunnels: map[wgtypes.Key]*tunnel{}},
+		changed:   make(chan struct{}, 1),
+	}
+	copy(m.private[:], identity.PrivateKey)
+	return m
+}
+
+// run configures a device, and keeps its tunnels until Close. If that fails, it closes the device.
+func (m *Mesh) run(device io.Closer) (err error) {
 	listenPort := int(peer.MeshPort.Of(m.Self.Addr).Port())
 	if m.control, err = wgctrl.New(); err != nil {
-		return nil, errors.Join(err, m.device.Close())
+		return errors.Join(err, device.Close())
 	}
 	// The device is brought up first, since wireguard-go would otherwise put off opening its port.
 	if err = bringUp(m.Interface, m.Self.Addr.Addr()); err == nil {
-		if err = m.control.ConfigureDevice(m.Interface, wgtypes.Config{PrivateKey: &private, ListenPort: &listenPort}); err != nil {
+		if err = m.control.ConfigureDevice(m.Interface, wgtypes.Config{PrivateKey: &m.private, ListenPort: &listenPort}); err != nil {
 			err = fmt.Errorf("listen on UDP port %d, which another program may have: %w", listenPort, err)
 		}
 	}
 	if err != nil {
-		return nil, errors.Join(err, m.control.Close(), m.device.Close())
+		return errors.Join(err, m.control.Close(), device.Close())
 	}
+	m.device = device
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(context.Background())
 	m.running.Go(func() { m.loop(ctx) })
-	return m, nil
+	return nil
 }
 
 func addressOf(key wgtypes.Key) netip.Addr {
@@ -105,7 +133,7 @@ func (m *Mesh) SetPeers(peers []cluster.Member) {
 func (m *Mesh) Reaches(other cluster.Mesh) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.up[other.Key]
+	return m.up[other.Key] || m.up == nil && !m.planner.inheritedAt.IsZero() // the predecessor's tunnels still work
 }
 
 func (m *Mesh) loop(ctx context.Context) {
@@ -157,6 +185,10 @@ func (m *Mesh) reconcile() (wait time.Duration, err error) {
 
 // Close removes the interface, once what was sent through it has arrived.
 func (m *Mesh) Close() error {
+	if m.device == nil { // the interface is still the predecessor's
+		m.tun.Close()
+		return nil
+	}
 	const flushLimit = time.Second
 	for deadline := time.Now().Add(flushLimit); hasUnsentData(m.Self.Addr.Addr()) && time.Now().Before(deadline); {
 		time.Sleep(flushLimit / 100)

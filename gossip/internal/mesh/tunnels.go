@@ -39,6 +39,8 @@ type tunnel struct {
 type planner struct {
 	self    cluster.Mesh
 	tunnels map[wgtypes.Key]*tunnel
+	// inheritedAt is when the node was upgraded, if it was. Peers from before then do not know that their sessions are gone.
+	inheritedAt time.Time
 }
 
 type plan struct {
@@ -90,7 +92,8 @@ func (pl *planner) plan(peers []cluster.Member, configured []wgtypes.Peer, now t
 
 func (pl *planner) planTunnel(p *plan, key wgtypes.Key, other cluster.Member, has *wgtypes.Peer, now time.Time) {
 	t := pl.tunnels[key]
-	initiates := cmp.Or(pl.self.Since.Compare(other.Mesh.Since), cmp.Compare(pl.self.Key, other.Mesh.Key)) < 0
+	initiates := cmp.Or(pl.self.Since.Compare(other.Mesh.Since), cmp.Compare(pl.self.Key, other.Mesh.Key)) < 0 ||
+		other.Mesh.Since.Before(pl.inheritedAt)
 	switch {
 	case has == nil || t == nil:
 		t = &tunnel{began: now, retryAt: now.Add(firstRetryDelay + 2*(other.RoundTrip%cluster.Unmeasured))}

@@ -38,7 +38,7 @@ func (s *Set) Delta(theirs Digest) Delta {
 		return d
 	}
 	for _, record := range s.records {
-		if d.Full || record.Stamp > theirs.Seen[record.Writer] {
+		if d.Full || record.Stamp > theirs.Seen.Of(record.Writer) {
 			d.Records = append(d.Records, record)
 		}
 	}
@@ -57,13 +57,13 @@ func (s *Set) PlanMerge(d Delta) (c Change, needed bool) {
 		c.Progress.Collected = s.progress.Collected.merged(d.Progress.Collected)
 		for key, ours := range s.records {
 			other := theirs[key]
-			if !ours.Deleted() && ours.Stamp <= d.Progress.Seen[ours.Writer] && (other.Stamp != ours.Stamp || other.Writer != ours.Writer) {
+			if !ours.Deleted() && ours.Stamp <= d.Progress.Seen.Of(ours.Writer) && (other.Stamp != ours.Stamp || other.Writer != ours.Writer) {
 				gone[key] = true
 			}
 		}
 	}
 	for key, record := range theirs {
-		if record.Stamp > s.progress.Seen[record.Writer] && (gone[key] || record.newerThan(s.records[key])) {
+		if record.Stamp > s.progress.Seen.Of(record.Writer) && (gone[key] || record.newerThan(s.records[key])) {
 			c.Put = append(c.Put, record)
 			delete(gone, key)
 		}

@@ -40,28 +40,6 @@ func (r Record) hash() uint64 {
 	return hash.Sum64()
 }
 
-// Clock holds a stamp for each writer.
-type Clock map[string]uint64
-
-// Covers reports whether c is at least other, for every writer.
-func (c Clock) Covers(other Clock) bool {
-	for writer, stamp := range other {
-		if c[writer] < stamp {
-			return false
-		}
-	}
-	return true
-}
-
-func (c Clock) merged(other Clock) Clock {
-	merged := Clock{}
-	maps.Copy(merged, c)
-	for writer, stamp := range other {
-		merged[writer] = max(merged[writer], stamp)
-	}
-	return merged
-}
-
 // Progress is the writes that a set has seen, and the deletions that it has collected. Its clocks are never modified.
 type Progress struct {
 	Seen      Clock `codec:"s" json:"seen"`
@@ -119,10 +97,7 @@ func (s *Set) PlanWrite(writer, key string, value []byte, now time.Time) Change 
 
 // PlanWrites is PlanWrite for several keys, each with a stamp of its own.
 func (s *Set) PlanWrites(writer string, values map[string][]byte, now time.Time) (c Change) {
-	stamp := uint64(max(now.UnixNano(), 1))
-	for _, seen := range s.progress.Seen {
-		stamp = max(stamp, seen+1)
-	}
+	stamp := max(stampAt(now), s.progress.Seen.latest()+1)
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		c.Put = append(c.Put, Record{key, stamp, writer, values[key]})
 		stamp++
@@ -135,7 +110,7 @@ func (s *Set) PlanWrites(writer string, values map[string][]byte, now time.Time)
 func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
 	collected := Clock{}
 	for key, record := range s.records {
-		if record.Deleted() && record.Stamp < uint64(max(before.UnixNano(), 0)) {
+		if record.Deleted() && record.Stamp < stampAt(before) {
 			c.Drop = append(c.Drop, key)
 			collected[record.Writer] = max(collected[record.Writer], record.Stamp)
 		}

@@ -76,7 +76,7 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 			}
 			c := s.PlanWrite(s.name, fmt.Sprint("k", random.IntN(5)), value, now.Add(s.skew))
 			for earlier, record := range written {
-				if record.Key == c.Put[0].Key && record.Stamp <= s.progress.Seen[record.Writer] {
+				if record.Key == c.Put[0].Key && record.Stamp <= s.progress.Seen.Of(record.Writer) {
 					overwritten[earlier] = true
 				}
 			}

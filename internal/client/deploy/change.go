@@ -48,6 +48,8 @@ type change struct {
 	// purpose is the description of its leases, which another client sees when it has to wait.
 	purpose string
 	hosts   []api.Host
+	// resolvedTrials is set once takeOver has found what a killed change left.
+	resolvedTrials bool
 
 	mu     sync.Mutex // guards the rest, and Progress
 	leased map[string]bool

@@ -65,10 +65,21 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 		return app, err
 	}
 	status, err := c.release(ctx, d.App, release, existing)
-	if failed := c.Client.EndRelease(context.WithoutCancel(ctx), c.app, release.ID, status); failed != nil && err == nil {
+	ended, failed := c.Client.EndRelease(context.WithoutCancel(ctx), c.app, release.ID, status)
+	switch {
+	case ended.Status == cluster.ReleaseSuperseded:
+		err = errors.Join(fmt.Errorf("%w: its release has superseded this one, as `rouse releases` shows", ErrBusy), err)
+	case failed != nil && err == nil:
 		err = fmt.Errorf("the new version serves, but its release is not marked complete: %w", failed)
 	}
 	return app, err
+}
+
+// makeCurrent moves the app's record to a release that has passed, so that its ports open before the
+// old machines have drained. A failure only delays that until the release's end.
+func (c *change) makeCurrent(ctx context.Context, release cluster.Release) (superseded bool) {
+	now, _ := c.Client.EndRelease(context.WithoutCancel(ctx), c.app, release.ID, cluster.ReleaseRunning)
+	return now.Status == cluster.ReleaseSuperseded
 }
 
 // release carries out a release and returns its final status, which is complete if the new version stays.
@@ -86,6 +97,9 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 	err := c.runReleaseCommand(ctx, app, release.Image, existing)
 	if err == nil {
 		err = c.rollOut(ctx, app.Rollout, plans, existing)
+	}
+	if err == nil && c.makeCurrent(ctx, release) { // the hosts retire this release's machines, and the others must stay
+		return cluster.ReleaseComplete, nil
 	}
 	if err == nil && c.Detach {
 		return cluster.ReleaseUnchecked, c.cleanUp(ctx, plans, dropped(app, existing))

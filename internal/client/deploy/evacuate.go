@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/internal/client"
 	"rouse/internal/model/api"
 )
 
@@ -55,8 +56,9 @@ func (c *change) evacuate(ctx context.Context, host string) error {
 	moved := false
 	for {
 		machines, err := c.Client.Machines(ctx, c.app)
-		if slices.ContainsFunc(machines, func(m api.Machine) bool { return m.Host == host }) {
+		if slices.ContainsFunc(machines, func(m api.Machine) bool { return m.Host == host || m.Config.Metadata[metadataReplaces] != "" }) {
 			machines, err = c.takeOver(ctx)
+			moved = moved || c.resolvedTrials
 		}
 		if err != nil {
 			return err
@@ -87,6 +89,7 @@ func canLeave(m api.Machine) bool {
 
 // moveAway gives a machine a successor if it needs one, and retires it.
 func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
+	var successor api.Machine
 	switch {
 	case old.OnDemand, old.Retired, old.Config.AutoDestroy && old.HostStatus != api.HostOK:
 	// It needs no successor.
@@ -95,18 +98,22 @@ func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.M
 	case len(old.Config.Mounts) > 0:
 		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one", old.ID, c.app)
 	case old.Config.IsStandby():
-		err = c.copyStandby(ctx, old, machines)
+		successor, err = c.copyStandby(ctx, old, machines)
 	default:
-		err = c.replace(ctx, old, machines)
+		successor, err = c.replace(ctx, old, machines)
 	}
 	if err != nil {
 		return err
 	}
-	return c.retire(context.WithoutCancel(ctx), old)
+	ctx = context.WithoutCancel(ctx)
+	if err := c.retire(ctx, old); err != nil {
+		return err
+	}
+	return c.endTrial(ctx, successor)
 }
 
 // copyStandby makes a standby like old on another host. Finding no room is an error only if old is promoted.
-func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []api.Machine) error {
+func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []api.Machine) (api.Machine, error) {
 	config := old.Config
 	config.Standbys = stillPresent(config.Standbys, machines)
 	promoted := old.HostStatus == api.HostOK && slices.ContainsFunc(machines, func(m api.Machine) bool {
@@ -116,7 +123,7 @@ func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []ap
 		if !slices.ContainsFunc(machines, func(m api.Machine) bool { return isOwned(m) && groupOf(m) == groupOf(old) }) {
 			return c.replace(ctx, old, machines) // the standby is all that is left of its group
 		}
-		return nil
+		return api.Machine{}, nil
 	}
 	req := copyOf(old, config)
 	req.Name = freeName(groupOf(old)+"-standby", machines)
@@ -127,12 +134,12 @@ func (c *change) copyStandby(ctx context.Context, old api.Machine, machines []ap
 		c.say("The standby %s on %s takes the place of %s of %s", next.ID, next.Host, old.ID, c.app)
 		time.Sleep(gossipDelay)
 	case promoted:
-		return fmt.Errorf("standby %s serves for a lost host, which `rouse hosts remove` retires, and has nowhere to go: %w", old.ID, err)
+		return next, fmt.Errorf("standby %s serves for a lost host, which `rouse hosts remove` retires, and has nowhere to go: %w", old.ID, err)
 	case hasCode(err, api.CodeNoRoom):
 		c.say("Standby %s of %s has nowhere to go", old.ID, c.app)
-		return nil
+		return next, nil
 	}
-	return err
+	return next, err
 }
 
 // stillPresent returns those of ids that belong to a machine which is not retired.
@@ -148,16 +155,17 @@ func anyRegion(m api.Machine) string {
 }
 
 // replace puts another machine in the place of old: its standby if old's host is lost, and
-// otherwise a new machine. The successor is started if old was running.
-func (c *change) replace(ctx context.Context, old api.Machine, machines []api.Machine) (err error) {
-	req := copyOf(old, old.Config.WithoutStandbys())
+// otherwise a new machine. The successor is started if old was running. It is on trial until old
+// has gone, so that a run which is killed and repeated leaves the app with as many machines as it had.
+func (c *change) replace(ctx context.Context, old api.Machine, machines []api.Machine) (next api.Machine, err error) {
+	lost := old.HostStatus != api.HostOK
+	req := copyOf(old, withMetadata(old.Config.WithoutStandbys(), map[string]string{metadataReplaces: old.ID}))
 	req.SkipLaunch = old.State.Asleep()
-	req.SkipServiceRegistration = old.Cordoned
+	verifies := !req.SkipLaunch && !lost // with old lost, even a failing successor is kept
+	req.SkipServiceRegistration = old.Cordoned || verifies
 	watchers := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
 		return m.HostStatus != api.HostOK || m.Retired || !slices.Contains(m.Config.Standbys, old.ID)
 	})
-	var next api.Machine
-	lost := old.HostStatus != api.HostOK
 	if lost && len(watchers) > 0 {
 		req.SkipLaunch = req.SkipLaunch && watchers[0].State.Asleep()
 		next, err = c.Client.UpdateMachine(context.WithoutCancel(ctx), c.app, watchers[0].ID, req)
@@ -171,12 +179,16 @@ func (c *change) replace(ctx context.Context, old api.Machine, machines []api.Ma
 		next, err = c.place(ctx, req)
 	}
 	if err != nil {
-		return err
+		return next, err
 	}
 	c.say("Machine %s on %s takes the place of %s of %s", next.ID, next.Host, old.ID, c.app)
-	if !req.SkipLaunch && !lost { // with old lost, even a failing successor is kept
-		if err := c.verify(ctx, next); err != nil {
-			return errors.Join(err, c.destroy(context.WithoutCancel(ctx), next))
+	if verifies {
+		err := c.verify(ctx, next)
+		if err == nil && !old.Cordoned {
+			err = c.Client.Act(context.WithoutCancel(ctx), c.app, next.ID, client.Uncordon)
+		}
+		if err != nil {
+			return next, errors.Join(err, c.destroy(context.WithoutCancel(ctx), next))
 		}
 	}
 	for _, standby := range watchers {
@@ -191,5 +203,5 @@ func (c *change) replace(ctx context.Context, old api.Machine, machines []api.Ma
 	if !lost {
 		time.Sleep(gossipDelay)
 	}
-	return nil
+	return next, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"rouse/internal/base/plaintext"
+	"rouse/internal/base/tasks"
 	"rouse/internal/client"
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
@@ -108,9 +109,21 @@ func (f *follower) stop() (complete bool) {
 	return f.complete
 }
 
+// awaitStop waits for a job to stop, and tries again a few times if an upgrade of a node has ended the wait.
+func (c *change) awaitStop(ctx context.Context, job api.Machine) error {
+	const tries = 5
+	for try := 1; ; try++ {
+		err := c.Client.Wait(ctx, c.app, job.ID, machine.Stopped)
+		brokenOff := errors.Is(err, client.ErrNoAnswer) || client.HasStatus(err, http.StatusServiceUnavailable) || client.HasStatus(err, http.StatusGatewayTimeout)
+		if !brokenOff || try == tries || !tasks.Pause(ctx, leaseRetry) {
+			return err
+		}
+	}
+}
+
 func (c *change) awaitExit(ctx context.Context, job api.Machine) (*machine.Exit, error) {
 	for {
-		err := c.Client.Wait(ctx, c.app, job.ID, machine.Stopped)
+		err := c.awaitStop(ctx, job)
 		if err == nil {
 			job, err = c.Client.Machine(ctx, c.app, job.ID)
 		}

@@ -23,6 +23,9 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 		return nil, err
 	}
 	current := currentRelease(machines)
+	slices.SortStableFunc(releases, func(a, b cluster.Release) int { // of two with one version, the one that won
+		return trueFirst(a.Status != cluster.ReleaseSuperseded, b.Status != cluster.ReleaseSuperseded)
+	})
 	i := slices.IndexFunc(releases, func(r cluster.Release) bool {
 		return r.Version == version || version == 0 && r.Status == cluster.ReleaseComplete && (r.Version < current || current == 0)
 	})

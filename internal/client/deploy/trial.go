@@ -94,6 +94,7 @@ func (c *change) takeOver(ctx context.Context) ([]api.Machine, error) {
 	if err != nil || len(left) == 0 {
 		return machines, err
 	}
+	c.resolvedTrials = true
 	if err := inParallel(left, func(m api.Machine) error { return c.resolveTrial(ctx, m, machines) }); err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 		case c.Detach:
 			return nil
 		case m.Version != version:
-			return fmt.Errorf("another deploy has replaced this one on machine %s", m.ID)
+			return fmt.Errorf("%w, and has replaced this one on machine %s", ErrBusy, m.ID)
 		}
 		elapsed := time.Since(began)
 		waitingFor, failure := progressOf(m, elapsed)

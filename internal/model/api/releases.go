@@ -12,7 +12,8 @@ type ReleaseRequest struct {
 	Groups      []cluster.Group `json:"groups"`
 }
 
-// Outcome is how a deploy ended.
+// Outcome is how a deploy ended. With the status running, it says that the new version has passed,
+// and that only the clean-up is left.
 type Outcome struct {
 	Status cluster.ReleaseStatus `json:"status"`
 }

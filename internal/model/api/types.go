@@ -24,6 +24,9 @@ type App struct {
 	URL string `json:"url"`
 	// Addresses is where its machines' services are reached, as URLs and as HOST:PORT. It is nil without machines.
 	Addresses []string `json:"addresses,omitzero"`
+	// Release and ReleaseID name the app's current release, if it has one.
+	Release   int    `json:"release,omitempty"`
+	ReleaseID string `json:"release_id,omitempty"`
 	// Network and Organization are the same for all apps.
 	Network      string       `json:"network"`
 	Organization Organization `json:"organization"`
@@ -162,6 +165,15 @@ type RequestConfig struct {
 	// Processes and Containers are refused, since ignoring them would change what runs.
 	Processes  []json.RawMessage `json:"processes,omitempty"`
 	Containers []json.RawMessage `json:"containers,omitempty"`
+}
+
+// MarshalJSON always includes wake, since an update without it keeps the machine's.
+func (c RequestConfig) MarshalJSON() ([]byte, error) {
+	type fields RequestConfig
+	return json.Marshal(struct {
+		fields
+		Wake machine.Wake `json:"wake"`
+	}{fields(c), c.Wake})
 }
 
 // StopRequest overrides a machine's stop_config.

@@ -15,8 +15,11 @@ type Listing struct {
 	Host string
 	machine.Condition
 	Load Load
-	// Retired is set if this version was replaced while its host was unreachable, or a deploy has missed it.
+	// Retired is set if this version was replaced while its host was unreachable, a deploy has missed it,
+	// or its release is superseded.
 	Retired bool
+	// OtherRelease is set if the machine has one of its app's releases, but not the one in the app's record.
+	OtherRelease bool
 	// HeardAt is when this node last got a change to the spec or the condition.
 	HeardAt time.Time
 }

@@ -62,6 +62,8 @@ const (
 	ReleaseUnchecked   ReleaseStatus = "unchecked"
 	ReleaseFailed      ReleaseStatus = "failed"
 	ReleaseInterrupted ReleaseStatus = "interrupted"
+	// ReleaseSuperseded is never stored: see MarkSuperseded.
+	ReleaseSuperseded ReleaseStatus = "superseded"
 )
 
 // Release is the record of one deploy, with all it takes to deploy the same again.
@@ -78,4 +80,13 @@ type Release struct {
 	Region    string    `json:"primary_region,omitempty"`
 	Rollout   Rollout   `json:"rollout"`
 	Groups    []Group   `json:"groups"`
+	// Follows is the id of the release that was current when this one began.
+	Follows string `json:"follows,omitempty"`
+	// Stated is set once the deploy has made the release the app's record. Release 1.0.0 never sets it.
+	Stated bool `json:"stated,omitempty"`
+}
+
+// succeeded reports whether the release became the app's current one.
+func (r *Release) succeeded() bool {
+	return r.Status != ReleaseSuperseded && (r.Stated || r.Status == ReleaseComplete || r.Status == ReleaseUnchecked)
 }

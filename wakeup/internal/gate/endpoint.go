@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -50,6 +51,18 @@ func newEndpoint(status *machine.Status) *Endpoint {
 func (e *Endpoint) Backend(ingress machine.Ingress) *Backend {
 	if service, _ := e.config.ServiceAt(ingress); service >= 0 {
 		return &e.backends[service]
+	}
+	return nil
+}
+
+// BackendLike returns the machine's service that stands for one of another release, or nil. A deploy
+// may move a public port, and the service is the same as long as its internal port and its kind are.
+func (e *Endpoint) BackendLike(other *machine.Service, raw bool) *Backend {
+	for i, service := range e.config.Services {
+		sameKind := slices.ContainsFunc(service.Ports, func(p machine.Port) bool { return p.Raw() == raw }) || len(service.Ports) == 0 && !raw
+		if sameKind && service.ListenPort() == other.ListenPort() {
+			return &e.backends[i]
+		}
 	}
 	return nil
 }

@@ -38,6 +38,8 @@ func (g *Gate) handOverLocked() {
 	for _, s := range g.slots {
 		if s.endpoint == nil { // this process can no longer wake the machine for their next query
 			s.closeRestingStreams()
+		} else {
+			s.endpoint.cancel() // its pooled connections would keep a server that takes one at a time from the successor
 		}
 	}
 }

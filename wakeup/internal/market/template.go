@@ -16,18 +16,21 @@ func Serving(machines []cluster.Listing) []cluster.Listing {
 }
 
 // TemplateOf returns the machine that stands for an app, and whose config a placed machine
-// copies: the most recently updated of those that its owner made. machines must not be empty.
+// copies: the most recently updated of those that its owner made, leaving out any release but the
+// current one. machines must not be empty.
 func TemplateOf(machines []cluster.Listing) *machine.Spec {
 	rank := func(m cluster.Listing) int {
 		switch {
 		case m.Cordoned, m.Config.IsCover(): // it may have a version that a deploy is still testing
 			return 0
-		case m.OnDemand: // it is newer than the config that it copied
+		case m.OtherRelease:
 			return 1
-		case m.Config.IsStandby():
+		case m.OnDemand: // it is newer than the config that it copied
 			return 2
+		case m.Config.IsStandby():
+			return 3
 		}
-		return 3
+		return 4
 	}
 	return slices.MaxFunc(machines, func(a, b cluster.Listing) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.UpdatedAt.Compare(b.UpdatedAt))

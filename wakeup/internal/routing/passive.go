@@ -34,12 +34,15 @@ func (r *Route) StepToRunning(arrived time.Time) Step {
 func (r *Route) Unservable() *admission.Refusal {
 	p := r.plan.Load()
 	now := time.Now()
+	if p.served == nil && p.gate == nil {
+		return r.noMachineKnown()
+	}
 	reachable := false
 	for _, t := range p.targets {
 		if t.down(now) {
 			continue
 		}
-		if t.hasHealthy || t.needsStandby(now) || p.config == nil {
+		if t.hasHealthy || t.needsStandby(now) || p.served == nil {
 			return nil
 		}
 		reachable = true

@@ -20,8 +20,10 @@ type plan struct {
 	targets []*target
 	sites   []site
 	limits  machine.Wake
-	// config says who may reach the app. It is nil until gossip lists a machine.
+	// config says who may reach the app. It is nil until gossip has a record or a machine.
 	config *machine.Config
+	// served is config, or nil while gossip lists no machine. Only an app that is served keeps its ports open.
+	served *machine.Config
 	// placeTime is how long a new machine is expected to take to be created and boot.
 	placeTime time.Duration
 	// bootMeasured is set once any machine of the app has had its boot timed.
@@ -38,8 +40,9 @@ func (r *Route) replanLocked() {
 	typical := r.typicalTimingsLocked()
 	p.bootMeasured = typical.Boot > 0
 	remote := r.addTargetsLocked(p, typical)
+	p.config = r.exposedConfigLocked()
 	if len(r.machines) > 0 {
-		p.config = exposedConfig(r.machines)
+		p.served = p.config
 		p.limits = market.TemplateOf(r.machines).Config.Wake.WithDefaults()
 		p.placeTime = typical.Create.Std() + typical.Boot.Std()
 		p.sites = r.sitesLocked()
@@ -47,8 +50,8 @@ func (r *Route) replanLocked() {
 	p.onlyLocal = p.gate != nil && !p.hasOtherCandidates()
 
 	old := r.plan.Swap(p)
-	if (old == nil || old.config != p.config) && r.router.opts.OnConfig != nil {
-		r.router.opts.OnConfig(r.app, p.config)
+	if (old == nil || old.served != p.served) && r.router.opts.OnConfig != nil {
+		r.router.opts.OnConfig(r.app, p.served)
 	}
 	if r.gate != nil {
 		r.gate.SetRemoteMachines(remote)
@@ -86,16 +89,6 @@ func (p *plan) hasOtherCandidates() bool {
 	otherHost := func(t *target) bool { return t.machines > 0 || t.standing != admission.Waitable || t.coversBoot }
 	mayPlace := func(s site) bool { return s.machines < p.limits.MaxMachines && s.region.hosts.Load() > 0 }
 	return slices.ContainsFunc(p.targets[1:], otherHost) || slices.ContainsFunc(p.sites, mayPlace)
-}
-
-// exposedConfig returns the config that decides who may reach an app. An app is public only
-// if all its machines are, so that one machine whose config omits the setting does not expose the rest.
-func exposedConfig(machines []cluster.Listing) *machine.Config {
-	private := slices.DeleteFunc(slices.Clone(machines), func(m cluster.Listing) bool { return m.Config.Wake.IsPublic() })
-	if len(private) > 0 {
-		return &market.TemplateOf(private).Config
-	}
-	return &market.TemplateOf(machines).Config
 }
 
 func (r *Router) aliveLocked(host string) bool {

@@ -20,6 +20,8 @@ type Route struct {
 
 	// The plan's inputs, guarded by the router's lock.
 	gate *gate.Gate
+	// record is nil for an app that no deploy has made.
+	record *cluster.AppRecord
 	// listed is all the app's machines, and machines those that serve and are not superseded.
 	listed   []cluster.Listing
 	machines []cluster.Listing
@@ -32,7 +34,7 @@ type Route struct {
 func (r *Route) Gate() *gate.Gate { return r.plan.Load().gate }
 
 // Config returns the config that says who may reach the app, and how. It is nil only
-// while the app's first machine is being made.
+// while the first machine of an app without a record is being made.
 func (r *Route) Config() *machine.Config {
 	p := r.plan.Load()
 	if p.config == nil && p.gate != nil {

@@ -49,7 +49,7 @@ type RouterOptions struct {
 	Logger  *slog.Logger
 }
 
-// Router keeps a Route for each app with a serving machine anywhere. Gossip and this
+// Router keeps a Route for each app with a serving machine anywhere, or a record with a service. Gossip and this
 // node's gates feed the router. Requests read its routes without waiting for its lock.
 type Router struct {
 	opts  RouterOptions
@@ -101,6 +101,16 @@ func (r *Router) SetMachines(app string, machines []cluster.Listing) {
 	r.change(app, func(route *Route) { route.listed = machines })
 }
 
+// SetAppRecord takes an app's record, or nil if it has none.
+func (r *Router) SetAppRecord(app string, record *cluster.AppRecord) {
+	r.mu.Lock()
+	unchanged := r.routes[app] != nil && r.routes[app].record == record
+	r.mu.Unlock()
+	if !unchanged {
+		r.change(app, func(route *Route) { route.record = record })
+	}
+}
+
 // change changes a route's inputs and replans it. It adds or removes the route as needed.
 func (r *Router) change(app string, change func(*Route)) {
 	r.mu.Lock()
@@ -111,7 +121,7 @@ func (r *Router) change(app string, change func(*Route)) {
 	}
 	change(route)
 	route.replanLocked()
-	needed := route.gate != nil || len(market.Serving(route.listed)) > 0
+	needed := route.gate != nil || len(market.Serving(route.listed)) > 0 || route.recordedConfig() != nil
 	switch {
 	case needed && !known:
 		r.routes[app] = route

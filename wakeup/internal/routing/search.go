@@ -132,7 +132,7 @@ func (s *Search) pauseOrFail(left time.Duration, now time.Time) (Step, error) {
 	case s.steer.constrains() && s.refusal.Severity() == 0:
 		return Step{}, admission.NoCandidate(s.route.app)
 	case s.refusal == nil:
-		return Step{}, admission.NoMachine(s.route.app)
+		return Step{}, s.route.noMachineKnown()
 	}
 	return Step{}, s.refusal
 }

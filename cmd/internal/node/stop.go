@@ -1,0 +1,108 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"rouse/proxy"
+)
+
+// Withdraw tells routers and load balancers to send visitors elsewhere, and keeps serving
+// for the withdraw delay. The caller then calls Shutdown.
+func (n *Node) Withdraw() {
+	if n.self.Edge {
+		n.proxy.Withdraw()
+		time.Sleep(n.config.WithdrawDelay)
+	}
+}
+
+// Shutdown lets requests finish until ctx ends, and goes on serving new ones for as long as it waits.
+// It leaves machines as they are, unless the server is stopping too.
+func (n *Node) Shutdown(ctx context.Context) error {
+	n.awaitPredecessor(ctx)
+	n.awaitQuiet(ctx)
+	clean := n.proxy.Linger(ctx)
+	n.fleet.Leave()
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), proxy.BriefRequest)
+	defer cancel()
+	var stopping sync.WaitGroup
+	stopping.Go(func() { n.stopAPI(closing) })
+	if !n.proxy.Shutdown(closing) || !clean {
+		n.config.Logger.Warn("connections that were still open were cut off")
+	}
+	stopping.Wait()
+	n.suspendVMsIfServerStops()
+	return n.release()
+}
+
+// awaitQuiet returns when no call is changing anything, or after quietTimeout. The node serves as usual meanwhile.
+func (n *Node) awaitQuiet(ctx context.Context) {
+	control := n.fleet.Control
+	pollUntil(ctx, quietTimeout, func() bool { return !n.routes.Busy() && (control == nil || !control.Busy()) })
+}
+
+// stopAPI ends waits and log streams at once, and other requests when ctx ends. Operations on machines go on.
+func (n *Node) stopAPI(ctx context.Context) {
+	n.endAPIRequests()
+	if n.api.Shutdown(ctx) != nil {
+		_ = n.api.Close()
+	}
+	n.apiServing.Wait()
+}
+
+// abandon undoes a Start that failed.
+func (n *Node) abandon() error {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	if n.api != nil {
+		n.stopAPI(ended)
+	}
+	if n.proxy != nil {
+		n.proxy.Shutdown(ended)
+	}
+	defer n.awaitPredecessor(ended) // last, since the predecessor then opens the directory again
+	defer n.sockets.CloseUnclaimed()
+	return n.release()
+}
+
+// release closes whatever has been opened.
+func (n *Node) release() error {
+	for _, listener := range []net.Listener{n.visitors, n.secureVisitors, n.edges, n.apiListener} {
+		if listener != nil {
+			_ = listener.Close() // a server that ran has closed it
+		}
+	}
+	n.stopHeartbeats()
+	return n.closeParts(n.fleet.Host.Close, n.fleet.Close)
+}
+
+func (n *Node) stopHeartbeats() {
+	if n.beats != nil {
+		_ = n.beats.Close()
+		n.beating.Wait()
+	}
+}
+
+// closeParts closes those of the node's parts that are open, other than the proxy, and unlocks the directory.
+func (n *Node) closeParts(closeHost, closeCluster func() error) (err error) {
+	f := &n.fleet
+	if f.Control != nil {
+		f.Control.Close()
+	}
+	if f.Host != nil {
+		err = closeHost() // it ends the calls that the gates and the router wait for
+		n.watcher.Close()
+	}
+	if f.Gates != nil {
+		f.Gates.Close()
+		f.Router.Close()
+	}
+	if f.Cluster != nil {
+		err = errors.Join(err, closeCluster())
+	}
+	n.lock.Close()
+	return err
+}
