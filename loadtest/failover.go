@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"rouse/internal/base/tasks"
@@ -47,9 +46,9 @@ func killHost(n *localnode.Node) (undo func() error) {
 }
 
 func pauseHost(n *localnode.Node) (undo func() error) {
-	pauseErr := syscall.Kill(n.PID(), syscall.SIGSTOP)
+	pauseErr := n.Pause()
 	return func() error {
-		resumeErr := syscall.Kill(n.PID(), syscall.SIGCONT)
+		resumeErr := n.Resume()
 		return errors.Join(pauseErr, resumeErr)
 	}
 }

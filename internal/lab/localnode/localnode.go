@@ -43,8 +43,9 @@ type Node struct {
 	HTTP, HTTPS, API, Token string
 	Client                  *client.Client
 
-	cmd    *exec.Cmd
-	exited chan error
+	// current is the process that serves, and replaced are those that did before upgrades.
+	current  *process
+	replaced []*process
 }
 
 // StateDir is the node's --dir.
@@ -58,11 +59,11 @@ func (n *Node) Log() string {
 
 func (n *Node) logPath() string { return filepath.Join(n.Dir, "node.log") }
 
-// PID returns the node's process id.
-func (n *Node) PID() int { return n.cmd.Process.Pid }
+// PID returns the id of the process that serves, which an upgrade changes.
+func (n *Node) PID() int { return n.current.Pid }
 
 // Running reports whether the node was started, and not stopped since.
-func (n *Node) Running() bool { return n.cmd != nil }
+func (n *Node) Running() bool { return n.current != nil }
 
 // Start returns once the node serves.
 func (n *Node) Start() error {
@@ -78,15 +79,14 @@ func (n *Node) Start() error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	n.cmd = cmd
-	n.exited = make(chan error, 1)
-	go func(exited chan<- error) { exited <- cmd.Wait() }(n.exited)
+	child := watchChild(cmd)
+	n.current = child
 
 	for deadline := time.After(timeout); !n.readAddresses(); {
 		select {
-		case err := <-n.exited:
-			n.cmd = nil
-			return fmt.Errorf("the node did not start (%w): %s", err, n.Log())
+		case <-child.exited:
+			n.current = nil
+			return fmt.Errorf("the node did not start (%w): %s", child.err, n.Log())
 		case <-deadline:
 			n.Kill()
 			return fmt.Errorf("the node did not start within %s: %s", timeout, n.Log())
@@ -149,26 +149,40 @@ func (n *Node) Deploy(ctx context.Context, dir string, flags ...string) error {
 	return nil
 }
 
-// Stop shuts the node down, and leaves its machines running.
-func (n *Node) Stop() error { return n.end(syscall.SIGTERM) }
+// Stop shuts the node down, and leaves its machines running. A replaced process is shutting down
+// already, and a signal would cut that short, so Stop only waits for it.
+func (n *Node) Stop() error {
+	_ = n.current.Signal(syscall.SIGTERM) // if it has exited, the wait says how
+	return n.awaitEnd()
+}
 
-// Kill is kill -9.
-func (n *Node) Kill() { _ = n.end(syscall.SIGKILL) }
+// Kill is kill -9 of each of the node's processes.
+func (n *Node) Kill() {
+	_ = n.signalAll(syscall.SIGKILL) // they may have exited
+	_ = n.awaitEnd()
+}
 
-func (n *Node) end(signal syscall.Signal) error {
-	process := n.cmd.Process
-	n.cmd = nil
+// Pause is SIGSTOP of each of the node's processes.
+func (n *Node) Pause() error { return n.signalAll(syscall.SIGSTOP) }
+
+// Resume undoes Pause.
+func (n *Node) Resume() error { return n.signalAll(syscall.SIGCONT) }
+
+func (n *Node) signalAll(signal syscall.Signal) error {
+	for _, p := range n.lingering() {
+		_ = p.Signal(signal) // it may exit at any moment
+	}
+	return n.current.Signal(signal)
+}
+
+func (n *Node) awaitEnd() error {
+	last := n.current
+	n.current = nil
 	if n.Client != nil {
 		n.Client.Close()
 	}
-	_ = process.Signal(signal) // if it has exited, the wait says how
-	select {
-	case err := <-n.exited:
-		return err
-	case <-time.After(timeout):
-		_ = process.Kill()
-		return errors.Join(fmt.Errorf("the node did not exit within %s", timeout), <-n.exited)
-	}
+	err := last.await()
+	return errors.Join(err, n.AwaitReplaced())
 }
 
 // Close destroys every app, so that no process is left, and stops the node.
