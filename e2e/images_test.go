@@ -17,9 +17,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"rouse/internal/client"
 	"rouse/internal/client/appconfig"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/lab/testimage"
+	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
+	"rouse/internal/model/imageref"
 	"rouse/internal/model/machine"
 )
 
@@ -154,4 +158,21 @@ func TestDoctorSaysWhatIsMissing(t *testing.T) {
 	node, err := exec.Command(binary(t), "node", "--dir", t.TempDir(), "--http", "127.0.0.1:0", "--api", "127.0.0.1:0", "--driver", "qemu", "--kernel", "/absent").CombinedOutput()
 	ErrorContains(t, err, "exit status 1")
 	Contains(t, string(node), "the qemu driver needs a guest kernel", "--kernel")
+}
+
+func TestATokenForOneAppGetsOnlyTheRegistryLoginsThatAreShared(t *testing.T) {
+	registry := testimage.NewRegistry(t)
+	n := newNodeWith(t, append(append([]string{"env"}, loggedIn(t, registry)...), binary(t)), "--share-logins", registry.Host+"/team")
+	made, err := n.Client.CreateToken(t.Context(), api.TokenRequest{Scope: cluster.ScopeDeploy, App: "web"})
+	Check(t, err)
+	limited := client.New(n.API, made.Secret)
+	defer limited.Close()
+	pull := func(c *client.Client, name string) error {
+		image := registry.Push(name, testimage.Image(t, v1.Config{}, testimage.Layer(t, testimage.File("name", name))))
+		_, err := c.Pull(t.Context(), imageref.Pull{Image: image}, func(int64, int64) {})
+		return err
+	}
+	ErrorContains(t, pull(limited, "team-secret/app:v1"), "the registry refused it", "--share-logins")
+	Check(t, pull(limited, "team/app:v1"))
+	Check(t, pull(n.Client, "team-secret/app:v1"))
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"rouse/internal/client"
@@ -88,4 +89,47 @@ func (n *node) http2Client() *http.Client {
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	n.t.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Timeout: 2 * Patience, Transport: transport}
+}
+
+func TestAClusterOfTheFirstReleaseIsUpgradedNodeByNodeWithNothingLost(t *testing.T) {
+	LongOnly(t)
+	program := linkTo(t, buildRelease(t, firstRelease))
+	c := newCluster(t)
+	c.Command = []string{string(program)}
+	for _, line := range []string{"edge-1 ams --roles edge", "edge-2 ams --roles edge", "one ams --roles host", "two ams --roles host"} {
+		c.add(line)
+	}
+	Check(t, c.Start(t.Context()))
+	first := c.nodes["edge-1"]
+	a := first.deploy("web", settings{standby: true})
+	first.rouse("secrets", "set", "--app", "web", "KEY=kept")
+	sleeper := first.deploy("sleeper", settings{service: suspends, wake: "idle = '100ms'"})
+	private := first.deploy("private", settings{wake: "public = false"})
+	first.rouse("tokens", "create", "deploy", "--app", "web", "--name", "kept")
+	sleeper.get("/count")
+	pid := a.get("/pid").body
+	stored := func(n *node) string {
+		releases, err := n.Client.Releases(t.Context(), "web")
+		Check(t, err)
+		return fmt.Sprint(len(releases), releases[0].ID, releases[0].Status, n.sql("SELECT id FROM machines ORDER BY id"), strings.Count(n.rouse("tokens", "list"), "kept"))
+	}
+	before := stored(first)
+
+	// The first release has to be restarted. Its successors take over live.
+	program.replace(t, binary(t))
+	for _, turn := range [][2]string{{"one", "edge-1"}, {"edge-1", "edge-2"}, {"two", "edge-1"}, {"edge-2", "edge-1"}} {
+		n := c.nodes[turn[0]]
+		stop := a.via(c.nodes[turn[1]]).steadily(func(answer) {})
+		Check(t, n.Stop())
+		Check(t, c.Start(t.Context()))
+		Check(t, n.Upgrade())
+		stop()
+		Equal(t, "what "+turn[0]+" knows", stored(n), before)
+	}
+	Equal(t, "the machine's process", a.get("/pid").body, pid)
+	Contains(t, a.get("/env").body, "KEY=kept")
+	Equal(t, "the sleeper's memory", sleeper.get("/count").body, "2")
+	Equal(t, "a visitor of the private app", private.request(http.MethodGet, "/", nil).status, http.StatusNotFound)
+	first.rouse("deploy", a.dir)
+	first.rouse("rollback", "--app", "web")
 }

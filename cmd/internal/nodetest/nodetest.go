@@ -4,11 +4,12 @@
 package nodetest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"sync"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,6 +29,8 @@ type Cluster struct {
 	Nodes []*Node
 	// Driver runs the machines of every node.
 	Driver *hostdtest.Driver
+
+	network *wan.Network
 }
 
 // Node is one node of a Cluster.
@@ -36,18 +39,40 @@ type Node struct {
 	Name string
 	// Client calls this node's API with an admin's token.
 	Client *client.Client
-	// Stop shuts the node down before the test ends. Its machines keep running.
-	Stop func()
+	// Config is what the node was started with.
+	Config node.Config
+
+	t       *testing.T
+	cluster *Cluster
+	site    *wan.Site
+	stopped bool
 }
 
-// Start returns once count nodes know each other. At each launch of a machine, behaviorOf says
-// what it does. If behaviorOf is nil, every machine is healthy.
+// Setup is what a test may choose of a Cluster.
+type Setup struct {
+	Nodes int
+	// BehaviorOf says what a machine does, at each launch. If it is nil, every machine is healthy.
+	BehaviorOf func(*machine.Spec) hostdtest.Behavior
+	// Relayed puts a relay between the nodes, for Isolate.
+	Relayed bool
+	// Configure, if set, changes each node's config.
+	Configure func(*node.Config)
+}
+
+// Start is StartWith for the usual Setup.
 func Start(t *testing.T, count int, behaviorOf func(*machine.Spec) hostdtest.Behavior) *Cluster {
 	t.Helper()
-	c := &Cluster{Driver: hostdtest.NewDriver(t, behaviorOf)}
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
-	defer cancel()
+	return StartWith(t, Setup{Nodes: count, BehaviorOf: behaviorOf})
+}
 
+// StartWith returns once the nodes know each other.
+func StartWith(t *testing.T, setup Setup) *Cluster {
+	t.Helper()
+	c := &Cluster{Driver: hostdtest.NewDriver(t, setup.BehaviorOf)}
+	if setup.Relayed {
+		c.network = wan.New()
+		t.Cleanup(c.network.Close)
+	}
 	config := node.DefaultConfig()
 	config.HTTP = "127.0.0.1:0"
 	config.API = "127.0.0.1:0"
@@ -57,36 +82,87 @@ func Start(t *testing.T, count int, behaviorOf func(*machine.Spec) hostdtest.Beh
 	config.Key = peer.NewKey()
 	config.FakeDriver = c.Driver
 	config.Logger = slog.New(slog.DiscardHandler)
-	for i := range count {
-		config.Name = fmt.Sprint("node-", i+1)
-		config.Dir = t.TempDir()
-		config.Bind = wan.LoopbackAddr()
-		c.add(ctx, t, config)
-		if i == 0 {
-			config.Join = []netip.AddrPort{config.Bind}
+	for i := range setup.Nodes {
+		n := &Node{Name: fmt.Sprint("node-", i+1), Config: config, t: t, cluster: c}
+		n.place()
+		if setup.Configure != nil {
+			setup.Configure(&n.Config)
 		}
+		c.Nodes = append(c.Nodes, n)
+		n.Start()
+		t.Cleanup(n.Stop)
+		config.Join = []netip.AddrPort{cmp.Or(c.Nodes[0].Config.Advertise, c.Nodes[0].Config.Bind)}
 	}
-	for _, n := range c.Nodes {
-		testenv.Check(t, n.Client.AwaitHosts(ctx, count))
-	}
+	c.AwaitHosts()
 	return c
 }
 
-func (c *Cluster) add(ctx context.Context, t *testing.T, config node.Config) {
-	started, err := node.Start(ctx, config)
-	testenv.Check(t, err)
-	n := &Node{Node: started, Name: config.Name}
-	c.Nodes = append(c.Nodes, n)
-	n.Client = client.New(n.APIURL(), c.Nodes[0].Token)
-	n.Stop = sync.OnceFunc(func() {
-		n.Client.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		if err := n.Shutdown(ctx); err != nil {
-			t.Errorf("shut down %s: %v", n.Name, err)
+// place gives the node its name, its directory and its address.
+func (n *Node) place() {
+	n.Config.Name = n.Name
+	n.Config.Dir = n.t.TempDir()
+	n.Config.Bind = wan.LoopbackAddr()
+	if n.cluster.network == nil {
+		return
+	}
+	var err error
+	n.site, err = n.cluster.network.Add()
+	testenv.Check(n.t, err)
+	n.Config.Bind = n.site.Bind
+	n.Config.Advertise = n.site.Advertise
+}
+
+// AwaitHosts returns once every node has all the others as alive.
+func (c *Cluster) AwaitHosts() {
+	for _, n := range c.Nodes {
+		ctx, cancel := context.WithTimeout(n.t.Context(), testenv.Patience)
+		testenv.Check(n.t, n.Client.AwaitHosts(ctx, len(c.Nodes)))
+		cancel()
+	}
+}
+
+// Start starts a node that has been stopped. It gets new addresses for HTTP and its API.
+func (n *Node) Start() {
+	n.t.Helper()
+	ctx, cancel := context.WithTimeout(n.t.Context(), testenv.Patience)
+	defer cancel()
+	var err error
+	n.Node, err = node.Start(ctx, n.Config)
+	testenv.Check(n.t, err)
+	n.stopped = false
+	n.Client = client.New(n.APIURL(), n.cluster.Nodes[0].Token)
+}
+
+// Stop shuts the node down before the test ends. Its machines keep running.
+func (n *Node) Stop() {
+	if n.stopped {
+		return
+	}
+	n.stopped = true
+	n.Client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	if err := n.Shutdown(ctx); err != nil {
+		n.t.Errorf("shut down %s: %v", n.Name, err)
+	}
+}
+
+// Isolate cuts a node of a relayed cluster off from all others, until heal.
+func (n *Node) Isolate() (heal func()) {
+	others := slices.DeleteFunc(slices.Clone(n.cluster.Nodes), func(other *Node) bool { return other == n })
+	for _, other := range others {
+		n.cluster.network.Cut(n.site, other.site)
+	}
+	return func() {
+		for _, other := range others {
+			n.cluster.network.Heal(n.site, other.site)
 		}
-	})
-	t.Cleanup(n.Stop)
+	}
+}
+
+// Named returns the node with a name.
+func (c *Cluster) Named(name string) *Node {
+	return c.Nodes[slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name })]
 }
 
 // Visit returns the body with which an app answers a GET through this node's proxy.

@@ -74,7 +74,7 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 			if random.IntN(3) > 0 {
 				value = fmt.Append(nil, step)
 			}
-			c := s.PlanWrite(s.name, fmt.Sprint("k", random.IntN(5)), value, now.Add(s.skew))
+			c := s.PlanWrite(Writer(s.name, fmt.Sprint(step/30)), fmt.Sprint("k", random.IntN(5)), value, now.Add(s.skew))
 			for earlier, record := range written {
 				if record.Key == c.Put[0].Key && record.Stamp <= s.progress.Seen.Of(record.Writer) {
 					overwritten[earlier] = true
@@ -101,6 +101,7 @@ func simulate(t *testing.T, random *rand.Rand, collects bool) {
 			}
 		case roll < 95 && collects:
 			s.commit(s.PlanCollect(now.Add(s.skew)))
+			s.commit(s.PlanFold(now.Add(s.skew)))
 		default:
 			side[s] = random.IntN(2)
 		}

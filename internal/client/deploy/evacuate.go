@@ -40,11 +40,13 @@ func (e *Evacuation) RestoreStandbys(ctx context.Context) error {
 
 func (e *Evacuation) eachApp(ctx context.Context, failure string, act func(*change) error) error {
 	apps, err := e.Client.Apps(ctx)
+	actOn := func(app string) error {
+		c, end := begin(ctx, e.Options, app, "upkeep of host "+e.Host)
+		defer end()
+		return act(c)
+	}
 	for _, app := range apps {
-		c, end := begin(ctx, e.Options, app.Name, "upkeep of host "+e.Host)
-		failed := act(c)
-		end()
-		if failed != nil {
+		if failed := actOn(app.Name); failed != nil {
 			err = errors.Join(err, fmt.Errorf("%s %s: %w", app.Name, failure, failed))
 		}
 	}
