@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,7 +75,7 @@ func TestTheWholeRoad(t *testing.T) {
 		ca := startPebble(t, "10.0.0.1", anycast4, 80, 443, time.Hour)
 		c := newClusterOn(t, nil)
 		for _, s := range []*site{ams, iad} {
-			s.addEdge(c, ca.flags)
+			s.addEdge(c, slices.Concat(ca.flags, map[*site][]string{ams: {"--bgp-restart-time 20s"}}[s]))
 			s.addNode(c, s.region+"-host", 2, "--roles host")
 		}
 		ams.addNode(c, "ams-spare", 3, "--roles host")
@@ -116,6 +117,20 @@ func TestTheWholeRoad(t *testing.T) {
 				a.via(iadEdge)
 				got, way := visit(s, ip)
 				Equal(t, "from "+s.region+" to "+ip, way+" "+got.wokeFrom(), "200 "+s.region+" "+nearest+" suspended")
+			}
+		}
+
+		// An edge that is upgraded keeps its routes, until its new process has announced them too.
+		sessions := func() int { return strings.Count(amsEdge.Log(), "a BGP session is up") }
+		before := sessions()
+		Check(t, amsEdge.Upgrade())
+		for afterwards := 0; afterwards < 10 && !t.Failed(); {
+			for _, ip := range []string{anycast4, anycast6} {
+				_, way := visit(ams, ip)
+				Equal(t, "from ams, during its edge's upgrade", way, "200 ams "+primary.ID)
+			}
+			if sessions() == before+2 {
+				afterwards++
 			}
 		}
 

@@ -13,9 +13,12 @@ import (
 
 // writeAs writes an app's record as another start of the node would have, at some time.
 func (n *testNode) writeAs(t *testing.T, boot, app string, at time.Time) {
+	n.writeAt(t, boot, "app/"+app, record.Encode(cluster.App{Name: app}), at)
+}
+
+func (n *testNode) writeAt(t *testing.T, boot, key string, value []byte, at time.Time) {
 	writer := n.Disk()[:10] + "/" + boot
-	value := record.Encode(cluster.App{Name: app})
-	Check(t, n.changeShared(func() (shared.Change, bool) { return n.shared.PlanWrite(writer, "app/"+app, value, at), true }))
+	Check(t, n.changeShared(func() (shared.Change, bool) { return n.shared.PlanWrite(writer, key, value, at), true }))
 }
 
 func (n *testNode) clockEntries() int {
@@ -44,7 +47,8 @@ func TestARemovedNodesMachinesAreForgotten(t *testing.T) {
 	gone := c.start("gone", func(n *Cluster) { n.Publish(stoppedMachine("shop", "m", 1000)) })
 	c.awaitMachines(a, "shop", 1)
 	gone.stop()
-	Check(t, a.writeShared(map[string][]byte{"ruling/gone": record.Encode(directory.NodeOverride{RemovedDisks: []string{gone.Disk()}})}))
+	removal := record.Encode(directory.NodeOverride{RemovedDisks: []string{gone.Disk()}})
+	a.writeAt(t, "boot", "ruling/gone", removal, time.Now().Add(-2*sharedTombstoneTTL))
 	Check(t, a.collectGarbage())
 	for _, n := range []*testNode{a, c.start("new")} {
 		n.mu.Lock()
@@ -56,7 +60,7 @@ func TestARemovedNodesMachinesAreForgotten(t *testing.T) {
 
 func TestAWriteFromTheFarFutureIsRefused(t *testing.T) {
 	c := newTestCluster(t)
-	a := c.start("a")
+	a := c.start("a", func(n *Cluster) { n.opts.MaxClockLead = 24 * time.Hour })
 	wrong := c.start("wrong")
 	wrong.writeAs(t, "boot", "ahead", time.Now().Add(time.Hour))
 	Check(t, a.CatchUp(t.Context(), "wrong"))

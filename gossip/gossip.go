@@ -67,6 +67,8 @@ type Options struct {
 	Name string
 	// Key seals secrets. It is the cluster key, if the node has one.
 	Key *peer.Key
+	// MaxClockLead, if set, is how far in the future another node's shared records may be dated.
+	MaxClockLead time.Duration
 	// Inherited is set for a successor, and Sockets for a node that may get one.
 	Inherited *Identity
 	Sockets   *sockets.Set
@@ -218,7 +220,11 @@ func (c *Cluster) Start(ctx context.Context, node cluster.Node, observer Observe
 	c.tasks.Go(c.spreadLoop)
 	c.tasks.Go(c.pingLoop)
 	c.tasks.Go(c.savePeersLoop)
-	if err := c.join(ctx); err != nil {
+	join := c.join
+	if c.opts.Inherited != nil {
+		join = c.rejoinBriefly
+	}
+	if err := join(ctx); err != nil {
 		return err
 	}
 	c.tasks.Go(c.rejoinLoop)

@@ -1,6 +1,11 @@
 package gossip
 
-import "rouse/gossip/internal/mesh"
+import (
+	"context"
+	"time"
+
+	"rouse/gossip/internal/mesh"
+)
 
 // Identity is what a node keeps through an upgrade, so that the other nodes take its new process for
 // the old one, and close no link. It travels between the two processes, and holds a private key.
@@ -33,4 +38,22 @@ func (c *Cluster) AttachMesh() error {
 		return nil
 	}
 	return c.mesh.Attach()
+}
+
+// rejoinBriefly is join for a successor. Visitors are waiting, and its view is fresh from its
+// predecessor, so it waits only a moment for nodes that are slow to answer.
+func (c *Cluster) rejoinBriefly(context.Context) error {
+	const patience = time.Second
+	joined := make(chan struct{})
+	c.tasks.Go(func() {
+		defer close(joined)
+		if err := c.join(c.ctx); err != nil {
+			c.opts.Logger.Warn("the cluster was not rejoined: serving alone, and trying again", "error", err)
+		}
+	})
+	select {
+	case <-joined:
+	case <-time.After(patience):
+	}
+	return nil
 }

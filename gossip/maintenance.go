@@ -59,10 +59,14 @@ func (c *Cluster) updateFiles() error {
 // collectGarbage drops old tombstones and clock entries, the machines of removed nodes, and the
 // retirements that this host has carried out.
 func (c *Cluster) collectGarbage() error {
+	before := time.Now().Add(-sharedTombstoneTTL)
 	c.mu.Lock()
 	c.logs.Collect(time.Now().Add(-logTombstoneTTL))
 	for _, name := range c.directory.RemovedNodes() {
-		c.logs.Purge(name, record.Key(directory.KindNode, name)) // that record says which disk was removed
+		// Until then, a write from the other side of a partition may undo the removal.
+		if c.shared.WrittenBefore(record.Key(directory.KindNodeOverride, name), before) {
+			c.logs.Purge(name, record.Key(directory.KindNode, name)) // that record says which disk was removed
+		}
 	}
 	c.mu.Unlock()
 	for _, version := range c.directory.CompletedRetirements(c.self.Name) {
@@ -71,7 +75,6 @@ func (c *Cluster) collectGarbage() error {
 			return err
 		}
 	}
-	before := time.Now().Add(-sharedTombstoneTTL)
 	err := c.changeShared(func() (shared.Change, bool) { return c.shared.PlanCollect(before) })
 	if err != nil || !c.allKnowFloors() {
 		return err

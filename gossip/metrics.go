@@ -29,7 +29,7 @@ func newMetrics(c *Cluster, registry prometheus.Registerer) *metrics {
 	}, []string{"result"})
 	refusedClocks := factory.NewCounter(prometheus.CounterOpts{
 		Name: "rouse_gossip_refused_clocks_total",
-		Help: "Times that another node's records were refused because they are dated over a day ahead.",
+		Help: "Times that another node's records were refused because they are dated too far ahead.",
 	})
 	return &metrics{pulls: pulls, refusedClocks: refusedClocks}
 }

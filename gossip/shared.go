@@ -54,7 +54,7 @@ func (c *Cluster) writer() string { return shared.Writer(c.Disk(), c.self.BootID
 func (c *Cluster) mergeShared(from peer.Target, delta shared.Delta) error {
 	var refusal error
 	err := c.changeShared(func() (shared.Change, bool) {
-		if refusal = c.shared.CheckClock(delta, time.Now()); refusal != nil {
+		if refusal = c.shared.CheckClock(delta, time.Now(), c.opts.MaxClockLead); refusal != nil {
 			return shared.Change{}, false
 		}
 		return c.shared.PlanMerge(delta)
@@ -64,7 +64,7 @@ func (c *Cluster) mergeShared(from peer.Target, delta shared.Delta) error {
 	}
 	c.metrics.refusedClocks.Inc()
 	c.logBadClock.Do(func() {
-		c.opts.Logger.Error("another node's records are refused: correct the clock that is wrong", "node", from.Name, "error", refusal)
+		c.opts.Logger.Error("another node's records are refused: see `A wrong clock` in docs/guides/operations.md", "node", from.Name, "error", refusal)
 	})
 	return fmt.Errorf("the records of %s are refused: %w", from, refusal)
 }

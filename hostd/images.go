@@ -23,7 +23,14 @@ type Fetcher interface {
 }
 
 // OpenBlob returns a stored blob, which the caller closes, or ErrNotFound.
-func (h *Host) OpenBlob(digest string) (*os.File, error) { return h.images.Open(digest) }
+// It counts as a machine's use of the blob.
+func (h *Host) OpenBlob(digest string) (*os.File, error) {
+	file, err := h.images.Open(digest)
+	if err == nil {
+		h.images.MarkBlobUsed(digest)
+	}
+	return file, err
+}
 
 // RemoveUploadsOf frees what the tokens of a deleted app have uploaded to this node.
 func (h *Host) RemoveUploadsOf(app string) error { return h.images.RemoveUploadsOf(app) }
@@ -37,12 +44,22 @@ type Uploader struct {
 // UploaderFor returns the Uploader of a token that is limited to an app. That app's quota applies,
 // and the node's registry logins only as far as Options.SharedLogins says. For an admin, app is empty.
 func (h *Host) UploaderFor(app string) Uploader {
-	return Uploader{h, images.Owner{App: app, Uploaded: true}}
+	return Uploader{h, images.Owner{App: app, Uploaded: app != ""}}
 }
 
 // AddBundle stores an uploaded directory and returns its image reference.
 func (u Uploader) AddBundle(ctx context.Context, r io.Reader) (string, error) {
 	return u.host.images.AddBundle(ctx, u.owner, r)
+}
+
+// FindBlob fails with ErrNotFound if the client has to upload a blob. Otherwise the blob stays for its sake.
+func (u Uploader) FindBlob(digest string) error {
+	file, err := u.host.images.Open(digest)
+	if err != nil {
+		return err
+	}
+	u.host.images.Share(digest, u.owner.App)
+	return file.Close()
 }
 
 // AddBlob stores part of an uploaded image, unless the content does not match the digest.

@@ -69,7 +69,7 @@ groups:
       - alert: RouseClockAhead
         expr: increase(rouse_gossip_refused_clocks_total[10m]) > 0
         labels: {severity: page}
-        annotations: {summary: "{{ $labels.instance }} refuses records that are dated over a day ahead"}
+        annotations: {summary: "{{ $labels.instance }} refuses records that are dated too far ahead"}
       - alert: RousePanics
         expr: increase(rouse_proxy_panics_total[1h]) > 0
         labels: {severity: ticket}

@@ -36,6 +36,11 @@ type downstream struct {
 	phase     atomic.Uint64
 	drainSeen uint64 // one more than the phase at the last closeIfStillIdle, or zero before the first
 	activity  activity
+	accepted  socket.Instant
+	// lastRequest is set if the connection is to close after its next response.
+	lastRequest atomic.Bool
+	// callsHost is set once a machine has used the connection for a request to its own host.
+	callsHost atomic.Bool
 
 	// An HTTP/1 or raw connection has one exchange. An HTTP/2 connection has streams, with an exchange each.
 	exchange atomic.Pointer[exchange]
@@ -44,7 +49,8 @@ type downstream struct {
 
 func newDownstream(p *Proxy, conn net.Conn, l *listener) *downstream {
 	d := &downstream{proxy: p, conn: socket.NewConn(conn), isEdge: l.edges, isPredecessor: l.predecessor}
-	d.activity.idleSince = socket.Now()
+	d.accepted = socket.Now()
+	d.activity.idleSince = d.accepted
 	d.Remote = addrPortOf(conn.RemoteAddr())
 	d.Local = addrPortOf(conn.LocalAddr())
 	d.Region = p.opts.Region
@@ -101,7 +107,7 @@ func (d *downstream) serveHTTP1() {
 
 // closing reports whether the client should make a new connection for its next request.
 func (d *downstream) closing() bool {
-	return d.proxy.draining.Load() || d.isPredecessor || !d.isEdge && d.proxy.withdrawn.Load()
+	return d.proxy.draining.Load() || d.isPredecessor || d.lastRequest.Load() || !d.isEdge && d.proxy.withdrawn.Load()
 }
 
 // closeIfStillIdle closes a connection that has had no request since the last call, and tells an

@@ -87,7 +87,7 @@ func (x *exchange) serveHop() {
 // admitHop takes a hop to the gate, if its app is within its share of this host.
 func (x *exchange) admitHop(hop *link.Hop, gate *wakeup.Gate) error {
 	r := x.app
-	defer r.slots.Add(-1)
+	defer x.releaseAppSlot(r)
 	if !x.takeAppSlot(r) && !x.from.isPredecessor {
 		return &wakeup.Refusal{Code: codeOverloaded, Message: errTooManyStreams.message}
 	}

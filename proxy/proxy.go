@@ -84,8 +84,9 @@ type Proxy struct {
 	bodies  *message.MemoryBudget
 	slots   *connSlots
 	shed    *shed.Reporter
-	// cpuIsShort reports whether goroutines are waiting for a core.
+	// cpuIsShort and isFlood are goroutinesWaitForCPU and exceedsFloodRate, except in tests.
 	cpuIsShort func() bool
+	isFlood    func(requests int64, in time.Duration) bool
 	neighbours neighbours
 	// successor is set by HandOver.
 	successor atomic.Pointer[successor]
@@ -128,6 +129,7 @@ func New(opts Options) *Proxy {
 		slots:       newConnSlots(opts.MaxConnections),
 		shed:        shed.NewReporter(opts.Metrics, opts.Logger),
 		cpuIsShort:  goroutinesWaitForCPU,
+		isFlood:     exceedsFloodRate,
 		listeners:   map[net.Listener]struct{}{},
 		downstreams: map[*downstream]struct{}{},
 		private:     privateAddresses{apps: map[netip.Addr][]string{}},

@@ -35,6 +35,9 @@ type Anycast struct {
 	Hops     uint8
 	// HoldTime is how long a router keeps the routes of an edge that has gone silent.
 	HoldTime time.Duration
+	// RestartTime, if set, is how long a router keeps them when the session closes without a
+	// withdrawal (RFC 4724). An edge that hands over then withdraws nothing.
+	RestartTime time.Duration
 }
 
 // readiness is whether an edge should be sent visitors.
@@ -58,13 +61,19 @@ func (p *Proxy) Ready() error {
 func (p *Proxy) Advertise(anycast Anycast, reachesAHost func() bool) error {
 	announce := func(bool) error { return nil }
 	done := func() {}
+	keepsRoutes := func() bool { return anycast.RestartTime > 0 && p.successor.Load() != nil }
 	if len(anycast.Prefixes) > 0 {
 		speaker, err := bgp.Start(bgp.Config(anycast), p.opts.Logger, p.opts.Metrics)
 		if err != nil {
 			return err
 		}
-		announce = speaker.Announce
-		done = speaker.Close
+		announce = func(on bool) error {
+			if keepsRoutes() {
+				return nil
+			}
+			return speaker.Announce(on)
+		}
+		done = func() { speaker.Close(keepsRoutes()) }
 	}
 	w := &readinessWatch{readiness: &p.readiness, reachesAHost: reachesAHost, announce: announce, logger: p.opts.Logger, began: time.Now()}
 	w.check()

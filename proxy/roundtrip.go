@@ -63,7 +63,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 
 	resp, err := x.readFinalResponse(up, upload)
 	x.endTurn()
-	upload.endMetering()
+	upload.setConversing(true)
 	if err != nil {
 		return isRefusal(err) && upload == nil, x.explainNoResponse(err, upload.stop())
 	}
@@ -88,6 +88,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 	if err := x.writeResponse(resp); err != nil {
 		return false, err
 	}
+	upload.setConversing(false)
 	return upload.finish(wantsRest), nil
 }
 

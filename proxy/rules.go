@@ -21,7 +21,7 @@ import (
 func (x *exchange) dispatchOrAnswer(ticket wakeup.Ticket, preference *steer.Preference) error {
 	r := x.app
 	if x.stream != nil || x.ingress.Raw { // a stream costs its client little, and a raw connection may stay for long
-		defer r.slots.Add(-1)
+		defer x.releaseAppSlot(r)
 		if !x.takeAppSlot(r) {
 			return errTooManyStreams
 		}

@@ -28,6 +28,11 @@ func (x *exchange) answerSelf() bool {
 	if x.from.caller.App == "" || !x.isForSelf() {
 		return false
 	}
+	x.from.callsHost.Store(true)
+	if x.proxy.successor.Load() != nil { // only the successor's host could act on it
+		x.fail(nil, errShuttingDown)
+		return true
+	}
 	result, err := x.serveSelf()
 	switch {
 	case err == nil:

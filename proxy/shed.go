@@ -15,6 +15,9 @@ const (
 	shedPauseRatio = 10
 )
 
+// handshakeTime is how long a connection with no request yet counts as getting ready for one, and not as idle.
+const handshakeTime = time.Second
+
 // shedUnderPressure frees slots whenever few are left, so that a newcomer finds one at once.
 func (p *Proxy) shedUnderPressure() {
 	for {
@@ -48,12 +51,22 @@ func (d *downstream) appendHolders(holders []shed.Holder, now socket.Instant) []
 	a := &d.activity
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.first == nil {
-		idle := now.Sub(a.idleSince)
+	age := now.Sub(d.accepted)
+	if idle := now.Sub(a.idleSince); a.first == nil {
+		if a.idleSince == d.accepted && age < handshakeTime { // so that only a heavy client's new connection goes
+			return append(holders, shed.Holder{Client: a.client, Age: age, Stalled: age, End: d.shedIfIdle})
+		}
+		if idle < shed.MinAge {
+			return append(holders, shed.Busy(a.client, a.lastApp, age, d.shedAfterResponse))
+		}
 		return append(holders, shed.Holder{Client: a.client, App: a.lastApp, Idle: true, Age: idle, Stalled: idle, End: d.shedIfIdle})
 	}
 	for x := a.first; x != nil; x = x.open.next {
 		began := x.open.began
+		if now.Sub(began) < shed.MinAge {
+			holders = append(holders, shed.Busy(a.client, x.open.appName, age, d.shedAfterResponse))
+			continue
+		}
 		holders = append(holders, shed.Holder{
 			Client:  a.client,
 			App:     x.open.appName,
@@ -71,6 +84,16 @@ func (d *downstream) shedIfIdle() {
 	defer a.mu.Unlock()
 	if a.first == nil {
 		d.conn.Close()
+		d.proxy.shed.Report(shed.Connection, a.lastApp, a.client)
+	}
+}
+
+// shedAfterResponse sends a busy client to the back of the line: its next response closes the connection.
+func (d *downstream) shedAfterResponse() {
+	a := &d.activity
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !d.lastRequest.Swap(true) {
 		d.proxy.shed.Report(shed.Connection, a.lastApp, a.client)
 	}
 }
@@ -99,12 +122,17 @@ func (x *exchange) reportShed(what shed.What) {
 	x.proxy.shed.Report(what, app, x.from.Remote.Addr().String())
 }
 
-// takeAppSlot counts a request's slot against its app's share, until the caller's r.slots.Add(-1).
+// takeAppSlot counts a request's slot against its app's share, until releaseAppSlot.
 // It reports whether the app is within that share.
 func (x *exchange) takeAppSlot(r *route) bool {
-	within := x.proxy.slots.allowsApp(r.slots.Add(1))
+	within := x.proxy.slots.allowsApp(r.slots.Add(1), x.proxy.slots.forApps.Add(1))
 	if !within {
 		x.reportShed(shed.Stream)
 	}
 	return within
+}
+
+func (x *exchange) releaseAppSlot(r *route) {
+	r.slots.Add(-1)
+	x.proxy.slots.forApps.Add(-1)
 }

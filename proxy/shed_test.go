@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"testing"
 	"time"
 
@@ -63,6 +64,36 @@ func TestOneAddressThatFillsTheNodeKeepsNobodyOut(t *testing.T) {
 			Equal(t, "the shedding was counted", f.metric(shedding) > 0, true)
 		})
 	}
+}
+
+func TestOneAddressCannotKeepItsSlotsWithOneBriefRequestAfterAnother(t *testing.T) {
+	f := newFixture(t, withSlots(16))
+	f.addApp("other")
+	f.serveApp(echoSize)
+	var flooding sync.WaitGroup
+	defer flooding.Wait()
+	for range 16 {
+		busy := f.visitFrom("127.0.0.2", f.addr, "")
+		defer busy.conn.Close()
+		flooding.Go(func() {
+			for err := error(nil); err == nil; time.Sleep(5 * time.Millisecond) {
+				_, _ = io.WriteString(busy.conn, toWire.Replace(get)) // the read fails too
+				_, err = busy.in.Read(make([]byte, 1000))
+			}
+			busy.conn.Close()
+		})
+	}
+	f.visit(getOther).expect("HTTP/1.1 200 ")
+}
+
+func TestATrickleGivesWayThoughItsAppHasAnswered(t *testing.T) {
+	f := newFixture(t)
+	f.configure(machine.Config{Services: []machine.Service{{Autostop: machine.AutostopStop}}})
+	visitor := f.visit("POST / HTTP/1.1\nHost: app.test\nContent-Length: 100\n\nh")
+	f.accept().skipHead().expect("h").send(ok)
+	visitor.expect(ok)
+	Eventually(t, "room is made", func() bool { return f.gates.MakeRoom(t.Context(), machine.Resources{MemoryMB: 1}, "") })
+	visitor.expectEnd()
 }
 
 func TestOneAddressMayHaveMostOfANodeThatIsNotFull(t *testing.T) {

@@ -18,34 +18,41 @@ const drainTick = 100 * time.Millisecond
 // is on its way as its connection closes is lost, and few clients that have paused this long are about to send one.
 const handoverIdle = 3 * time.Second
 
-// BriefRequest is how long the requests that are open after Linger should need.
-const BriefRequest = time.Second
+const (
+	// BriefRequest is how long the requests that are open after Linger get. Visitors are kept out for no longer than that.
+	BriefRequest = 3 * time.Second
+	// lingerQuiet is how soon all the open requests must end for Linger to take the proxy as quiet.
+	lingerQuiet = 100 * time.Millisecond
+)
 
-// Linger serves on as usual until only brief requests are open, so that a Shutdown which follows keeps
-// visitors out for only a moment. When ctx ends it cuts the long requests off, and reports false.
+// Linger serves on as usual until no slow request is open, so that a Shutdown which follows has little
+// to wait for. When ctx ends it cuts off all but the brief requests, and reports false.
 func (p *Proxy) Linger(ctx context.Context) (clean bool) {
 	began := socket.Now()
-	eachLongRequest := func(visit func(*exchange)) {
-		recent := max(began, socket.Now().Add(-BriefRequest))
-		for _, d := range p.allDownstreams() {
-			d.activity.eachRequest(func(x *exchange) {
-				if x.open.began <= recent && x.open.appName != "" { // a detour has no app, and lasts as long as its link
-					visit(x)
-				}
-			})
+	for round := began; ; round = socket.Now() {
+		for p.eachRequestBefore(round, func(*exchange) {}) > 0 {
+			if !tasks.Pause(ctx, lingerQuiet/10) {
+				p.eachRequestBefore(max(began, socket.Now().Add(-BriefRequest)), (*exchange).cutForShutdown)
+				return false
+			}
 		}
-	}
-	for {
-		open := 0
-		eachLongRequest(func(*exchange) { open++ })
-		if open == 0 {
+		if socket.Now().Sub(round) < lingerQuiet || ctx.Err() != nil {
 			return true
 		}
-		if !tasks.Pause(ctx, drainTick/5) {
-			eachLongRequest(func(x *exchange) { x.cutForShutdown() })
-			return false
-		}
 	}
+}
+
+// eachRequestBefore calls visit for the open requests that began before a time, and counts them.
+func (p *Proxy) eachRequestBefore(limit socket.Instant, visit func(*exchange)) (count int) {
+	for _, d := range p.allDownstreams() {
+		d.activity.eachRequest(func(x *exchange) {
+			if x.open.began <= limit && x.open.appName != "" { // a detour has no app, and lasts as long as its link
+				count++
+				visit(x)
+			}
+		})
+	}
+	return count
 }
 
 // Shutdown stops accepting, and lets requests finish, held ones too, until ctx ends. Then it

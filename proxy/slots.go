@@ -16,6 +16,8 @@ type connSlots struct {
 	size int64
 	used atomic.Int64
 
+	// forApps is the sum of the routes' slots.
+	forApps         atomic.Int64
 	visitors, edges slotClass
 	// pressure gets a token when a slot above the high-water mark is wanted.
 	pressure chan struct{}
@@ -48,11 +50,11 @@ func (s *connSlots) of(edge bool) *slotClass {
 
 func (s *connSlots) underPressure() bool { return s.used.Load() > int64(shed.HighWater(int(s.size))) }
 
-// allowsApp reports whether one app may have so many of the slots that are in use. It may have half
-// of what all others leave, so however many apps are greedy, some slots stay free.
-func (s *connSlots) allowsApp(own int64) bool {
-	others := max(s.used.Load()-own, 0)
-	return own <= max((s.size-others)/2+1, s.size/16)
+// allowsApp reports whether one app may have so many of the slots that all apps have. It may have half
+// of what the other apps leave, so however many are greedy, some slots stay free.
+func (s *connSlots) allowsApp(own, all int64) bool {
+	others := max(all-own, 0)
+	return own <= max((s.size-others)/2, s.size/16, 1)
 }
 
 // take takes a slot if there is one.

@@ -34,6 +34,11 @@ func (p *Proxy) HandOver(connect func(context.Context) (net.Conn, error)) {
 	p.successor.Store(next)
 	p.closeListeners()
 	p.Withdraw()
+	for _, d := range p.allDownstreams() {
+		if d.callsHost.Load() && d.activity.idleFor() > 0 { // so that the machine's next call goes to the successor
+			d.conn.Close()
+		}
+	}
 }
 
 // ServePredecessor serves one connection from the node's earlier process, in the background.

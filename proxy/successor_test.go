@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/machine"
@@ -31,13 +33,16 @@ func TestHeldRequestsPassToTheSuccessorWhole(t *testing.T) {
 	onEveryWay(t, func(t *testing.T, f *fixture) {
 		next := newLoneFixture(t)
 		f.setState(machine.Starting)
-		upload := f.visit("POST /up HTTP/1.1\nHost: app.test\nContent-Length: 4\n\nab")
+		upload := f.visit("POST /up HTTP/1.1\nHost: app.test\nContent-Length: 12000002\n\nab")
 		f.awaitMetric(held, 1)
 		f.handOver(next)
 		app := next.accept()
 		Contains(t, app.head(), "POST /up ", "Fly-Client-IP: 127.0.0.1")
-		upload.send("cd")
-		app.expect("abcd").send(ok)
+		const rest = 12_000_000 // more than an edge keeps until it hears that the request is admitted
+		go func() { _, _ = upload.conn.Write(make([]byte, rest)) }()
+		_, err := io.CopyN(io.Discard, app.expect("ab").in, rest)
+		Check(t, err)
+		app.send(ok)
 		upload.expect("HTTP/1.1 200 OK\n")
 	})
 }
@@ -66,6 +71,24 @@ func TestOpenConnectionsOutlastAHandOver(t *testing.T) {
 	Contains(t, app.head(), "Fly-Replay-Src: instance=m;region=far")
 	app.expect("hi").send(ok)
 	Contains(t, replayed.head(), "200 OK", "Connection: close")
+}
+
+func TestAStoppingNodeAlsoWaitsForASlowRequestThatCameMeanwhile(t *testing.T) {
+	f := newFixture(t)
+	first := f.visit(get)
+	firstAtApp := f.accept().skipHead()
+	clean := make(chan bool, 1)
+	go func() { clean <- f.proxy.Linger(t.Context()) }()
+	second := f.visit(post)
+	secondAtApp := f.accept().skipHead()
+	time.Sleep(2 * lingerQuiet)
+	firstAtApp.send(ok)
+	first.skipHead()
+	time.Sleep(2 * lingerQuiet)
+	Equal(t, "it has stopped lingering", len(clean), 0)
+	secondAtApp.send(ok)
+	second.skipHead()
+	Equal(t, "all finished", <-clean, true)
 }
 
 func TestOneLongRequestKeepsNobodyOutOfANodeThatIsStopping(t *testing.T) {

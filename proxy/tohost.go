@@ -121,6 +121,9 @@ func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*messa
 		if !held && x.body != nil {
 			x.body.Record(x.replayLimit())
 		}
+		if string(word) == link.Admitted && x.edgeKeepsBody { // in an upgrade, a request can cross several links
+			x.tellEdge(link.Admitted)
+		}
 		if word == nil {
 			return resp, nil
 		}

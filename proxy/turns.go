@@ -22,6 +22,8 @@ import (
 const (
 	// busyRequests is how many requests an app has on their way before it may have to take turns.
 	busyRequests = 32
+	// floodRate is the requests a second below which an app is no flood, however many it has on their way.
+	floodRate = 1000
 	// Each checkEvery requests of an app, one looks whether the app should begin to.
 	checkEvery = 64
 	// neighbourMemory is how long after another app's request the proxy counts as shared.
@@ -38,6 +40,8 @@ const (
 // appTurns is one app's part in taking turns.
 type appTurns struct {
 	begun, ended atomic.Int64
+	// checkedAt is the socket.Instant of the latest check.
+	checkedAt atomic.Int64
 	// queue is nil unless the app takes turns.
 	queue atomic.Pointer[turnQueue]
 }
@@ -76,14 +80,19 @@ func (x *exchange) takeTurn() {
 		x.turn.queue.enter()
 		return
 	}
-	if begun%checkEvery != 0 || begun-t.ended.Load() <= busyRequests || !p.neighbours.present() || !p.cpuIsShort() {
+	if begun%checkEvery != 0 {
+		return
+	}
+	now := socket.Now()
+	floods := p.isFlood(checkEvery, now.Sub(socket.Instant(t.checkedAt.Swap(int64(now)))))
+	if !floods || begun-t.ended.Load() <= busyRequests || !p.neighbours.present() || !p.cpuIsShort() {
 		return
 	}
 	if queue := (&turnQueue{limit: busyRequests}); t.queue.CompareAndSwap(nil, queue) {
 		app := x.app.name
 		p.background.Go(func() {
 			defer t.queue.Store(nil)
-			p.adjustTurns(app, queue)
+			p.adjustTurns(app, t, queue)
 		})
 	}
 }
@@ -100,12 +109,18 @@ func (x *exchange) endTurn() {
 }
 
 // adjustTurns keeps an app's limit in step with the CPU, for as long as the app needs one.
-func (p *Proxy) adjustTurns(app string, queue *turnQueue) {
+func (p *Proxy) adjustTurns(app string, t *appTurns, queue *turnQueue) {
 	defer queue.open()
 	var reportedAt time.Time
+	ended := t.ended.Load()
+	adjustedAt := time.Now()
 	for neededAt := time.Now(); time.Since(neededAt) < turnsLinger && p.neighbours.present(); {
-		if queue.adjust(p.cpuIsShort()) {
-			neededAt = time.Now()
+		since := t.ended.Load() - ended
+		floods := p.isFlood(since, time.Since(adjustedAt))
+		ended += since
+		adjustedAt = time.Now()
+		if queue.adjust(floods && p.cpuIsShort()) {
+			neededAt = adjustedAt
 		}
 		if neededAt.Sub(reportedAt) >= time.Second {
 			reportedAt = neededAt
@@ -115,6 +130,10 @@ func (p *Proxy) adjustTurns(app string, queue *turnQueue) {
 			return
 		}
 	}
+}
+
+func exceedsFloodRate(requests int64, in time.Duration) bool {
+	return float64(requests) >= floodRate*in.Seconds()
 }
 
 func fewestTurns() int { return readyPerCore * runtime.GOMAXPROCS(0) }
@@ -165,11 +184,11 @@ func (q *turnQueue) leave() {
 }
 
 // adjust lowers or raises the limit, and reports whether requests are waiting.
-func (q *turnQueue) adjust(cpuIsShort bool) (needed bool) {
+func (q *turnQueue) adjust(lower bool) (needed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	needed = q.waiting.Len() > 0
-	if cpuIsShort {
+	if lower {
 		q.limit = max(q.limit*3/4, fewestTurns())
 	} else if needed {
 		q.limit += 1 + q.limit/16

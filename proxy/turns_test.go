@@ -4,14 +4,16 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "rouse/internal/lab/testenv"
 )
 
 func TestABusyAppTakesTurnsOnlyWhileTheCPUIsShortAndShared(t *testing.T) {
 	f := newFixture(t)
-	var short atomic.Bool
+	var short, slow atomic.Bool
 	f.proxy.cpuIsShort = short.Load
+	f.proxy.isFlood = func(int64, time.Duration) bool { return !slow.Load() }
 	f.addApp("other")
 	var arrived atomic.Int64
 	f.serveApp(func(_ http.ResponseWriter, r *http.Request) {
@@ -41,6 +43,12 @@ func TestABusyAppTakesTurnsOnlyWhileTheCPUIsShortAndShared(t *testing.T) {
 	Equal(t, "a slow app takes turns with CPU to spare", turns.queue.Load() != nil, false)
 
 	short.Store(true)
+	slow.Store(true)
+	flood()
+	allArrive()
+	Equal(t, "a slow app takes turns for another's flood", turns.queue.Load() != nil, false)
+
+	slow.Store(false)
 	f.visit(getOther).expect("HTTP/1.1 200 ")
 	flood()
 	Eventually(t, "the wait for turns is reported", func() bool { return f.metric(shedding) > 0 })

@@ -23,7 +23,7 @@ type upload struct {
 	to   message.Upstream
 	done chan struct{} // closed once err is set
 	err  error
-	// meter is set for an upload to a machine, until the response begins.
+	// meter is set for an upload to a machine.
 	meter *wakeup.Upload
 }
 
@@ -41,10 +41,10 @@ func (b meteredBody) Next() ([]byte, error) {
 
 func (b meteredBody) Wait() error { return b.meter.Await(b.Body.Wait) }
 
-// endMetering is for when the app has answered. A body that goes on is then one side of a conversation, which may pause.
-func (u *upload) endMetering() {
+// setConversing says whether the app is sending its response. The body is then one side of a conversation, which may pause.
+func (u *upload) setConversing(conversing bool) {
 	if u != nil && u.meter != nil {
-		u.meter.Close()
+		u.meter.SetExempt(conversing)
 	}
 }
 
@@ -102,6 +102,9 @@ func (u *upload) stop() error {
 		u.to.Close()
 		<-u.done
 		u.body.Resume()
+	}
+	if u.meter != nil {
+		u.meter.Close()
 	}
 	return u.err
 }

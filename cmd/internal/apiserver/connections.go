@@ -21,9 +21,9 @@ type Connections struct {
 }
 
 type connState struct {
-	client string
-	idle   bool
-	since  time.Time
+	client          string
+	idle            bool
+	since, accepted time.Time
 }
 
 // Track follows a connection. The server calls it for a new connection before it accepts the next.
@@ -35,11 +35,11 @@ func (c *Connections) Track(conn net.Conn, state http.ConnState) {
 		if c.open == nil {
 			c.open = map[net.Conn]connState{}
 		}
-		c.open[conn] = connState{shed.ClientAt(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()), true, time.Now()}
+		c.open[conn] = connState{shed.ClientAt(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()), true, time.Now(), time.Now()}
 	case state == http.StateClosed, state == http.StateHijacked:
 		delete(c.open, conn)
 	case found:
-		c.open[conn] = connState{known.client, state == http.StateIdle, time.Now()}
+		c.open[conn] = connState{known.client, state == http.StateIdle, time.Now(), known.accepted}
 	}
 	c.mu.Unlock()
 	if state == http.StateNew {
@@ -57,7 +57,7 @@ func (c *Connections) Count() int {
 // makeRoom sheds connections under pressure. If all are too young to go, it holds the newcomer back until one is not.
 func (c *Connections) makeRoom(newcomer net.Conn) {
 	const pause, patience = 20 * time.Millisecond, time.Second
-	for began := time.Now(); c.relieve() > c.Max; time.Sleep(pause) {
+	for began := time.Now(); c.relieve(newcomer) > c.Max; time.Sleep(pause) {
 		if time.Since(began) >= patience {
 			c.mu.Lock()
 			c.closeLocked(newcomer)
@@ -68,7 +68,7 @@ func (c *Connections) makeRoom(newcomer net.Conn) {
 }
 
 // relieve returns how many connections are open afterwards.
-func (c *Connections) relieve() int {
+func (c *Connections) relieve(newcomer net.Conn) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.open) <= shed.HighWater(c.Max) {
@@ -77,7 +77,14 @@ func (c *Connections) relieve() int {
 	var holders []shed.Holder
 	for conn, state := range c.open {
 		age := time.Since(state.since)
-		holders = append(holders, shed.Holder{Client: state.client, Idle: state.idle, Age: age, Stalled: age, End: func() { c.closeLocked(conn) }})
+		end := func() { c.closeLocked(conn) }
+		switch {
+		case conn == newcomer:
+		case age < shed.MinAge:
+			holders = append(holders, shed.Busy(state.client, "", time.Since(state.accepted), end))
+		default:
+			holders = append(holders, shed.Holder{Client: state.client, Idle: state.idle, Age: age, Stalled: age, End: end})
+		}
 	}
 	for _, h := range shed.Choose(holders, len(c.open)-shed.LowWater(c.Max), c.Max) {
 		h.End()

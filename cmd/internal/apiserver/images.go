@@ -36,11 +36,8 @@ func (s *Server) addBlob(r *http.Request) (api.Blob, error) {
 }
 
 func (s *Server) getBlob(r *http.Request) (api.Blob, error) {
-	file, err := s.Fleet.Host.OpenBlob(r.PathValue("digest"))
-	if err == nil {
-		file.Close()
-	}
-	return api.Blob{Digest: r.PathValue("digest")}, err
+	digest := r.PathValue("digest")
+	return api.Blob{Digest: digest}, s.uploaderOf(r).FindBlob(digest)
 }
 
 func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {

@@ -42,6 +42,7 @@ func (f *edgeFlags) add(flags *pflag.FlagSet, e *node.Edge) {
 	flags.StringSliceVar(&f.routers, "bgp-router", nil, "a router to announce to, as ADDRESS=AS (repeatable); "+bgpPasswordVariable+" has any password")
 	flags.StringVar(&f.routerID, "bgp-router-id", "", "the edge's BGP identifier (default: its IPv4 address towards a router)")
 	flags.Uint8Var(&e.Anycast.Hops, "bgp-hops", 1, "how many hops away a router may be")
+	flags.DurationVar(&e.Anycast.RestartTime, "bgp-restart-time", 0, "turns graceful restart on: how long a router keeps the routes of an edge that is upgraded, or crashes")
 	flags.DurationVar(&e.Anycast.HoldTime, "bgp-hold-time", 9*time.Second, "how long a router keeps the routes of an edge that is silent")
 	flags.DurationVar(&e.WithdrawDelay, "withdraw-delay", 0, "how long to go on taking visitors at shutdown, after withdrawing (default: 3s with --anycast, or else none)")
 }

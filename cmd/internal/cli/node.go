@@ -31,7 +31,7 @@ func nodeCommand() *cobra.Command {
 		Long: `Run a node: the proxy, the API and this server's machines.
 
 Machines keep running when the node stops, and it adopts them when it starts.
-On SIGUSR2 the binary now at the node's path takes over, and no request fails.
+On SIGUSR2 the binary now at the node's path takes its connections over.
 
 Without --bind the node stands alone. With it, the node is in a cluster whose
 nodes share ROUSE_CLUSTER_KEY. It needs --join only the first time.
@@ -77,6 +77,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&cluster.advertise, "advertise", "", "the IP:PORT at which other nodes reach --bind, if that differs")
 	flags.StringSliceVar(&cluster.join, "join", nil, "the IP:PORT of a node in the cluster (repeatable)")
 	flags.StringVar(&config.Mesh, "mesh", "", "what encrypts requests between nodes: wireguard or none (default: wireguard, unless --bind is on loopback)")
+	flags.DurationVar(&config.MaxClockLead, "max-clock-lead", config.MaxClockLead, "how far in the future another node's changes may be dated; 0 for no limit")
 	flags.StringVar(&config.HTTP, "http", config.HTTP, "the address for visitors")
 	flags.StringVar(&config.API, "api", config.API, "the address for the API and metrics")
 	flags.StringVar(&config.APICert, "api-cert", "", "a PEM file with which the API serves TLS; it is read again when it changes")

@@ -50,6 +50,8 @@ type Config struct {
 	Bind, Advertise netip.AddrPort
 	Join            []netip.AddrPort
 	Key             *peer.Key
+	// MaxClockLead is as in gossip.Options.
+	MaxClockLead time.Duration
 	// Mesh is MeshWireGuard or MeshNone, or empty for the one that suits Bind.
 	Mesh string
 
@@ -79,6 +81,7 @@ func DefaultConfig() Config {
 		SilenceTimeout: time.Minute,
 		APIRate:        500,
 		MaxAppMachines: 5000,
+		MaxClockLead:   24 * time.Hour,
 		Roles:          []string{RoleEdge, RoleHost},
 		MemoryMB:       defaultMemoryMB(),
 		CPUs:           runtime.NumCPU(),
@@ -128,6 +131,9 @@ func (c *Config) validate() error {
 		if value < 0 || value > math.MaxInt32 {
 			errs = append(errs, fmt.Errorf("%s cannot be below zero, or above %d", flag, math.MaxInt32))
 		}
+	}
+	if c.MaxClockLead < 0 {
+		errs = append(errs, errors.New("--max-clock-lead cannot be below zero"))
 	}
 	if c.HeadTimeout <= 0 || c.SilenceTimeout <= 0 {
 		errs = append(errs, errors.New("--head-timeout and --silence-timeout must be above zero"))

@@ -54,6 +54,8 @@ func validateAnycast(a *proxy.Anycast) error {
 		return errors.New("--anycast, --bgp-as and --bgp-router go together")
 	case a.HoldTime < 3*time.Second || a.HoldTime > time.Hour:
 		return errors.New("--bgp-hold-time must be from 3s to 1h")
+	case a.RestartTime != 0 && (a.RestartTime < 3*time.Second || a.RestartTime > time.Hour):
+		return errors.New("--bgp-restart-time must be 0, or from 3s to 1h")
 	case a.RouterID.IsValid() && !a.RouterID.Is4():
 		return errors.New("--bgp-router-id is written as an IPv4 address")
 	}

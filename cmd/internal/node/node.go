@@ -119,13 +119,14 @@ func (n *Node) openCluster() (err error) {
 		return err
 	}
 	if n.fleet.Cluster, err = gossip.Open(gossip.Options{
-		Dir:       c.Dir,
-		Name:      c.Name,
-		Key:       sealKey,
-		Inherited: n.inherited,
-		Sockets:   n.sockets,
-		Logger:    c.Logger,
-		Metrics:   n.registry,
+		Dir:          c.Dir,
+		Name:         c.Name,
+		Key:          sealKey,
+		MaxClockLead: c.MaxClockLead,
+		Inherited:    n.inherited,
+		Sockets:      n.sockets,
+		Logger:       c.Logger,
+		Metrics:      n.registry,
 	}); err != nil {
 		return err
 	}

@@ -89,6 +89,7 @@ func (d *daemon) upgrade(ctx context.Context) (goesOn bool, err error) {
 		d.notify("MAINPID=" + strconv.Itoa(cmd.Process.Pid))
 		if ctx.Err() != nil { // the request to stop was meant for the node
 			_ = cmd.Process.Signal(syscall.SIGTERM)
+			ctx = context.WithoutCancel(ctx)
 		}
 		d.carry(ctx, departed)
 		return false, nil

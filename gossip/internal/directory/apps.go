@@ -42,6 +42,7 @@ func (d *Directory) Apps() (apps []cluster.App) {
 }
 
 func (d *Directory) putAppLocked(name string, value []byte) error {
+	d.changes.Apps[name] = true
 	return record.DecodeInto(d.apps, name, value, func(app *cluster.App) error { return checkNameMatchesKey(name, app.Name) })
 }
 

@@ -45,10 +45,13 @@ func (d *Directory) SetReleases(app string, releases []cluster.Release) {
 	}
 }
 
-// AppRecord returns an app's record, or nil.
+// AppRecord returns an app's record, or nil. A release can outlive its app, if a partition parted it from the deletion.
 func (d *Directory) AppRecord(app string) *cluster.AppRecord {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
+	if _, exists := d.appLocked(app); !exists {
+		return nil
+	}
 	return d.releases[app].record
 }
 

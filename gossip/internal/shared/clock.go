@@ -78,19 +78,17 @@ func (s *Set) PlanFold(before time.Time) (c Change, needed bool) {
 
 func stampAt(t time.Time) uint64 { return uint64(max(t.UnixNano(), 1)) }
 
-// maxClockLead is how far a stamp may be ahead of both this node's time and all that it has seen.
-const maxClockLead = 24 * time.Hour
-
-// CheckClock refuses a delta with a write from the far future. Every later write would have to follow
-// that one, and no deletion would be collected until then. A set that has seen nothing takes any delta.
-func (s *Set) CheckClock(d Delta, now time.Time) error {
+// CheckClock refuses a delta with a write that is over maxLead ahead of both now and all that the set
+// has seen. Every later write would have to follow that one, and no deletion would be collected until
+// then. A set that has seen nothing takes any delta, as does a maxLead of zero.
+func (s *Set) CheckClock(d Delta, now time.Time, maxLead time.Duration) error {
 	theirs := d.Progress.Seen.latest()
 	for _, record := range d.Records {
 		theirs = max(theirs, record.Stamp)
 	}
 	ours := max(s.progress.Seen.latest(), stampAt(now))
-	if len(s.progress.Seen) == 0 || theirs <= ours || theirs-ours <= uint64(maxClockLead) {
+	if maxLead == 0 || len(s.progress.Seen) == 0 || theirs <= ours || theirs-ours <= uint64(maxLead) {
 		return nil
 	}
-	return fmt.Errorf("it has a change dated %s, which is over a day ahead of this node's clock", time.Unix(int64(theirs/1e9), 0).UTC().Format(time.DateOnly))
+	return fmt.Errorf("it has a change dated %s, which is too far ahead of this node's clock (--max-clock-lead)", time.Unix(int64(theirs/1e9), 0).UTC().Format(time.DateOnly))
 }

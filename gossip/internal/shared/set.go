@@ -118,3 +118,6 @@ func (s *Set) PlanCollect(before time.Time) (c Change, needed bool) {
 	c.Progress = Progress{s.progress.Seen, s.progress.Collected.merged(collected)}
 	return c, len(c.Drop) > 0
 }
+
+// WrittenBefore reports whether a key's newest write was made before a time.
+func (s *Set) WrittenBefore(key string, t time.Time) bool { return s.records[key].Stamp < stampAt(t) }

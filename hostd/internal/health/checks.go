@@ -66,14 +66,22 @@ func Pending(checks []Check) []machine.CheckResult {
 }
 
 // HungSince returns since when the app has answered none of its checks, or the zero time. A check
-// that only connects, or is not repeated, passes whatever the app does, and so is no answer.
+// that only connects, or is not repeated, passes whatever the app does, and so is no answer for a port
+// at which another check meets silence.
+// A check that has never passed shows no hang: its port may open late, or never.
 func HungSince(checks []Check, results []machine.CheckResult) (since time.Time) {
+	silentPorts := map[int]bool{}
 	for i, result := range results {
-		provesLife := checks[i].Interval != 0 && (checks[i].Type != "tcp" || checks[i].Check.Database() != "")
-		switch {
-		case result.SilentSince.After(since):
-			since = result.SilentSince
-		case result.SilentSince.IsZero() && (provesLife || result.Status != machine.CheckPassing):
+		if result.Status == machine.CheckCritical && !result.SilentSince.IsZero() {
+			silentPorts[checks[i].Port] = true
+			since = slices.MaxFunc([]time.Time{since, result.SilentSince}, time.Time.Compare)
+		}
+	}
+	for i, result := range results {
+		check := checks[i]
+		passesAnyway := check.Interval == 0 || check.Type == "tcp" && check.Check.Database() == ""
+		meansNothing := result.Status == machine.CheckPassing && passesAnyway && silentPorts[check.Port]
+		if result.SilentSince.IsZero() && !meansNothing {
 			return time.Time{}
 		}
 	}

@@ -24,14 +24,15 @@ const (
 type Owner struct {
 	// App is the app whose quota the file counts against.
 	App string `json:"app,omitempty"`
-	// Uploaded is set for what a client sent, or had pulled, ahead of any machine.
+	// Uploaded is set for what the app's token sent, or had pulled, ahead of any machine.
 	Uploaded bool `json:"uploaded,omitempty"`
 }
 
 // Quota limits what each app may store.
 type Quota struct {
-	// Bytes is the most for an app's images and volumes together. If it is zero, an app's images
-	// may take as much as they leave free, so that the heaviest app is the first to be refused.
+	// Bytes is the most for an app's images and volumes together. If it is zero, an app's unused
+	// uploads may take as much as they leave free, and so may all its images on a disk under pressure.
+	// The heaviest app is thus the first to be refused.
 	Bytes int64
 	// VolumeBytes returns the size of an app's volumes, and OnRefusal is told of each refusal. Either may be nil.
 	VolumeBytes func(app string) int64
@@ -131,13 +132,27 @@ func (s *Store) isUploading(app string) bool {
 	return s.arriving[app] > 0 || !s.uploadedAt[app].IsZero()
 }
 
-// bytesOf returns the size of an app's files, with those that are still arriving.
-func (s *Store) bytesOf(app string) int64 {
+// Share records that a client relies on a blob, which then stays as long as any other. app is that of the client's token.
+func (s *Store) Share(digest, app string) {
+	name := filepath.Base(s.blobPath(digest))
+	_ = s.changeOwners(func(owners map[string]ownedFile) { // until a restart, the change holds anyway
+		if file, owned := owners[name]; owned && file.App != app {
+			file.Uploaded = false
+			owners[name] = file
+		}
+	})
+}
+
+// MarkBlobUsed is for a blob that another host has fetched for a machine.
+func (s *Store) MarkBlobUsed(digest string) { s.noteUse([]string{s.blobPath(digest)}) }
+
+// bytesOf returns the size of an app's files, or of its unused uploads alone, with what is still arriving.
+func (s *Store) bytesOf(app string, onlyUnused bool) int64 {
 	s.ownersMu.Lock()
 	defer s.ownersMu.Unlock()
 	bytes := s.arriving[app]
 	for _, file := range s.owners {
-		if file.App == app {
+		if file.App == app && (!onlyUnused || file.Uploaded && !file.Used) {
 			bytes += file.Size
 		}
 	}
@@ -149,7 +164,8 @@ func (s *Store) checkRoom(app string, more int64) error {
 	if err := s.checkVolumeRoom(app, more); err != nil || app == "" || s.Quota.Bytes > 0 {
 		return err
 	}
-	if free, _, err := s.space(s.dir); err == nil && s.bytesOf(app)+more > free-more {
+	free, total, err := s.space(s.dir)
+	if underPressure := free-more < total/minFreeDivisor; err == nil && s.bytesOf(app, !underPressure)+more > free-more {
 		return machine.Errorf(machine.ErrNoRoom, "the images of %s would take more of the node's disk than they leave free, which is %d MiB", app, free>>20)
 	}
 	return nil
@@ -165,7 +181,7 @@ func (s *Store) checkVolumeRoom(app string, more int64) error {
 	if app == "" || s.Quota.Bytes == 0 {
 		return nil
 	}
-	used := s.bytesOf(app)
+	used := s.bytesOf(app, false)
 	if s.Quota.VolumeBytes != nil {
 		used += s.Quota.VolumeBytes(app)
 	}

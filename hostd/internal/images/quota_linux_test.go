@@ -54,6 +54,26 @@ func TestTheHeaviestAppIsRefusedFirstAndNobodyGetsTheReserve(t *testing.T) {
 	Same(t, "the refusals that were reported", refused, []string{"greedy", ""})
 }
 
+func TestImagesInUseMayFillMostOfADisk(t *testing.T) {
+	const mb = 1 << 20
+	s := newStore(t)
+	onDiskOf(s, 20*mb)
+	for i := range 8 {
+		path, err := upload(s, "app", string(rune('a'+i)), 2*mb)
+		Check(t, err)
+		s.noteUse([]string{path})
+	}
+}
+
+func TestALayerThatAnotherAppHasFoundOutlastsItsUploader(t *testing.T) {
+	s := newStore(t)
+	path, err := upload(s, "first", "a", 1)
+	Check(t, err)
+	s.Share(filepath.Base(path), "second")
+	Check(t, s.RemoveUploadsOf("first"))
+	Equal(t, "the layer is there", exists(path), true)
+}
+
 func TestAQuotaCoversVolumesAndOutlastsARestart(t *testing.T) {
 	s := newStore(t)
 	_, err := upload(s, "app", "a", 600)

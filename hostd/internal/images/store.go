@@ -139,6 +139,7 @@ func (s *Store) add(owner Owner, r io.Reader, check func(digest string, content 
 			return "", err
 		}
 	}
+	s.Share(digest, owner.App)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return digest, durable.Rename(file.Name(), s.blobPath(digest))

@@ -48,10 +48,14 @@ func (s *Store) chargeTree(digest, tree, path string) error {
 	metered := &meteredReader{store: s, app: owner.App}
 	defer metered.close()
 	metered.add(size)
-	if err := s.MakeRoomFor(owner.App, 0); err != nil {
+	if err := s.makeRoom(owner.App, 0, s.checkVolumeRoom); err != nil {
 		return err
 	}
-	return s.setOwner(path, owner, size)
+	if err := s.setOwner(path, owner, size); err != nil {
+		return err
+	}
+	s.noteUse([]string{path})
+	return nil
 }
 
 // Tree returns a directory with an image's files, which nobody may change.

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// minAge protects what has only just begun. Brief requests free their slots by themselves.
-	minAge = 100 * time.Millisecond
+	// MinAge protects what has only just begun. Brief requests free their slots by themselves.
+	MinAge = 100 * time.Millisecond
 	// longIdle is an idle time after which a client is unlikely to be sending its next request.
 	longIdle = 5 * time.Second
 	// A client or an app is heavy if it has more than one in heavyShare of the slots.
@@ -26,6 +26,12 @@ type Holder struct {
 	Age, Stalled time.Duration
 	// End frees the slot.
 	End func()
+}
+
+// Busy returns a holder for a connection of some age whose latest request or pause is too young to
+// be shed. A client cannot keep its slots by making one brief request after another.
+func Busy(client, app string, age time.Duration, end func()) Holder {
+	return Holder{Client: client, App: app, Age: age, End: end}
 }
 
 // ClientAt names the client at an address. One client commonly has a whole /64 of IPv6 addresses.
@@ -93,7 +99,7 @@ type rankedHolder struct {
 
 func (h rankedHolder) tier() int {
 	switch {
-	case h.Age < minAge:
+	case h.Age < MinAge:
 		return exempt
 	case h.Idle && h.client > 0:
 		return idleOfHeavyClient

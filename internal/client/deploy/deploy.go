@@ -102,10 +102,10 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 		return cluster.ReleaseComplete, nil
 	}
 	if err == nil && c.Detach {
-		return cluster.ReleaseUnchecked, c.cleanUp(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseUnchecked, c.cleanUp(ctx, app, plans, existing)
 	}
 	if err == nil {
-		return cluster.ReleaseComplete, c.cleanUp(ctx, plans, dropped(app, existing))
+		return cluster.ReleaseComplete, c.cleanUp(ctx, app, plans, existing)
 	}
 	// A first deploy is not rolled back, so that its machine's logs can be read.
 	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {

@@ -93,7 +93,7 @@ func (c *change) create(ctx context.Context, req api.MachineRequest, existing []
 	req.Config = &api.RequestConfig{Config: withVolume(config, volume)}
 	req.Name = freeName(cmp.Or(config.Group(), "app"), slices.Concat(existing, c.created))
 	created, err = c.place(ctx, req)
-	if isNew && (hasCode(err, api.CodeNoRoom) || errors.Is(err, ErrBusy)) { // the volume is empty, and would tie every later try to its host
+	if isNew && hasCode(err, api.CodeNoRoom) { // the volume is empty, and would tie every later try to its host
 		err = errors.Join(err, c.Client.DestroyVolume(context.WithoutCancel(ctx), c.app, volume))
 	}
 	if err == nil {

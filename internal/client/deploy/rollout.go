@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 )
@@ -77,13 +78,18 @@ func (c *change) createAll(ctx context.Context, p groupPlan, existing []api.Mach
 }
 
 // cleanUp retires the old machines and updates the standbys, once the new version has worked.
-func (c *change) cleanUp(ctx context.Context, plans []groupPlan, dropped []api.Machine) error {
+func (c *change) cleanUp(ctx context.Context, app *appconfig.App, plans []groupPlan, existing []api.Machine) error {
 	ctx = context.WithoutCancel(ctx)
 	var leaving []api.Machine
 	for _, p := range plans {
 		leaving = append(leaving, p.leaving...)
 	}
-	err := inParallel(slices.Concat(leaving, dropped), func(m api.Machine) error {
+	for _, m := range existing { // a host of release 1.0.0 does not end a superseded machine by itself
+		if m.Retired && m.HostStatus == api.HostOK && isOwned(m) && !c.overtaken(ctx, m) {
+			leaving = append(leaving, m)
+		}
+	}
+	err := inParallel(slices.Concat(leaving, dropped(app, existing)), func(m api.Machine) error {
 		if !slices.ContainsFunc(plans, func(p groupPlan) bool { return p.Name == groupOf(m) }) {
 			c.say("Destroying machine %s: process group %s is no longer in the config", m.ID, groupOf(m))
 		} else if m.HostStatus == api.HostOK {
@@ -91,7 +97,8 @@ func (c *change) cleanUp(ctx context.Context, plans []groupPlan, dropped []api.M
 		}
 		return c.retire(ctx, m)
 	})
-	err = errors.Join(err, c.retireCovers(ctx))
+	// A request may have placed the old version since the rollout looked.
+	err = errors.Join(err, c.alignPlaced(ctx, app.Rollout), c.retireCovers(ctx))
 	if err == nil {
 		err = inParallel(c.created, func(m api.Machine) error { return c.endTrial(ctx, m) })
 	}

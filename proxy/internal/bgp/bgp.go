@@ -25,13 +25,14 @@ const retrySeconds = 2
 
 // Config has the fields of proxy.Anycast, which describes them.
 type Config struct {
-	Prefixes []netip.Prefix
-	AS       uint32
-	Routers  map[netip.AddrPort]uint32
-	RouterID netip.Addr
-	Password string
-	Hops     uint8
-	HoldTime time.Duration
+	Prefixes    []netip.Prefix
+	AS          uint32
+	Routers     map[netip.AddrPort]uint32
+	RouterID    netip.Addr
+	Password    string
+	Hops        uint8
+	HoldTime    time.Duration
+	RestartTime time.Duration
 }
 
 // Speaker holds the BGP sessions with an edge's routers.
@@ -78,7 +79,7 @@ func Start(config Config, logger *slog.Logger, registry prometheus.Registerer) (
 		err = cmp.Or(err, s.server.AddPeer(ctx, &api.AddPeerRequest{Peer: config.peer(router, as)}))
 	}
 	if err != nil {
-		s.Close()
+		s.Close(false)
 		return nil, fmt.Errorf("start BGP: %w", err)
 	}
 	return s, nil
@@ -113,11 +114,16 @@ func (c *Config) peer(router netip.AddrPort, as uint32) *api.Peer {
 	if router.Addr().Is6() {
 		family.Afi = api.Family_AFI_IP6
 	}
+	graceful := c.RestartTime > 0
 	return &api.Peer{
-		Conf:         &api.PeerConf{NeighborAddress: router.Addr().String(), PeerAsn: as, AuthPassword: c.Password},
-		Transport:    &api.Transport{RemotePort: uint32(router.Port())},
-		EbgpMultihop: &api.EbgpMultihop{Enabled: c.Hops > 1, MultihopTtl: uint32(c.Hops)},
-		AfiSafis:     []*api.AfiSafi{{Config: &api.AfiSafiConfig{Family: family, Enabled: true}}},
+		GracefulRestart: &api.GracefulRestart{Enabled: graceful, RestartTime: uint32(c.RestartTime / time.Second)},
+		Conf:            &api.PeerConf{NeighborAddress: router.Addr().String(), PeerAsn: as, AuthPassword: c.Password},
+		Transport:       &api.Transport{RemotePort: uint32(router.Port())},
+		EbgpMultihop:    &api.EbgpMultihop{Enabled: c.Hops > 1, MultihopTtl: uint32(c.Hops)},
+		AfiSafis: []*api.AfiSafi{{
+			Config:            &api.AfiSafiConfig{Family: family, Enabled: true},
+			MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: graceful}},
+		}},
 		Timers: &api.Timers{Config: &api.TimersConfig{
 			HoldTime: hold, KeepaliveInterval: hold / 3, ConnectRetry: retrySeconds, IdleHoldTimeAfterReset: retrySeconds,
 		}},
@@ -201,9 +207,10 @@ func pathTo(prefix netip.Prefix) (*apiutil.Path, error) {
 	return &apiutil.Path{Family: family, Nlri: nlri, Attrs: []bgp.PathAttributeInterface{bgp.NewPathAttributeOrigin(0), nextHop}}, err
 }
 
-// Close ends the sessions.
-func (s *Speaker) Close() {
+// Close ends the sessions. With keepRoutes it does so silently, which begins a graceful restart.
+func (s *Speaker) Close(keepRoutes bool) {
 	s.end()
+	_ = s.server.StopBgp(context.Background(), &api.StopBgpRequest{AllowGracefulRestart: keepRoutes}) // it fails only if BGP never started
 	s.server.Stop()
 	s.serving.Wait()
 }

@@ -59,13 +59,18 @@ func (g *Gate) inFlight(id string, began time.Time) (inFlight machine.InFlight, 
 	if s == nil || s.inFlight == 0 {
 		return inFlight, nil
 	}
-	now := time.Now()
-	inFlight.Streams = s.carried.Streams
-	for stream := range s.streams {
-		if !stream.busyLocked(began, now) {
-			inFlight.Streams++
-		}
-	}
+	inFlight.Streams = s.quietStreams(began, time.Now())
 	inFlight.Requests = s.inFlight - inFlight.Streams
 	return inFlight, s.nextChange()
+}
+
+// quietStreams counts the streams that a drain which began at the given time need not wait for.
+func (s *slot) quietStreams(began, now time.Time) int {
+	count := s.carried.Streams
+	for stream := range s.streams {
+		if !stream.busyLocked(began, now) {
+			count++
+		}
+	}
+	return count
 }

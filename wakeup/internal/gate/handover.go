@@ -50,8 +50,8 @@ func (gs *Gates) Carrying() map[string]Carried {
 	for _, g := range gs.all() {
 		g.mu.Lock()
 		for _, s := range g.slots {
-			if s.inFlight > 0 {
-				carrying[s.status.ID] = Carried{App: g.app, Requests: s.inFlight, Streams: len(s.streams) + s.carried.Streams}
+			if now := time.Now(); s.inFlight > 0 {
+				carrying[s.status.ID] = Carried{App: g.app, Requests: s.inFlight, Streams: s.quietStreams(now, now)}
 			}
 		}
 		g.mu.Unlock()

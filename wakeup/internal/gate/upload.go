@@ -25,6 +25,7 @@ type Upload struct {
 	credit time.Duration
 	// trickleAt is when the credit runs out, as a time since uploadEpoch, while the client is waited for.
 	trickleAt atomic.Int64
+	exempt    atomic.Bool
 }
 
 var uploadEpoch = time.Now()
@@ -60,7 +61,10 @@ func (u *Upload) Await(wait func() error) error {
 	return err
 }
 
-// Close makes the upload an ordinary request again.
+// SetExempt says whether the upload may be as slow as it likes for now.
+func (u *Upload) SetExempt(exempt bool) { u.exempt.Store(exempt) }
+
+// Close makes the upload an ordinary request again. It may be called more than once.
 func (u *Upload) Close() {
 	u.gate.mu.Lock()
 	defer u.gate.mu.Unlock()
@@ -70,7 +74,7 @@ func (u *Upload) Close() {
 // trickles returns the machine's uploads that have used up their credit.
 func (s *slot) trickles(now time.Time) (found []*Upload) {
 	for u := range s.uploads {
-		if int64(now.Sub(uploadEpoch)) >= u.trickleAt.Load() {
+		if int64(now.Sub(uploadEpoch)) >= u.trickleAt.Load() && !u.exempt.Load() {
 			found = append(found, u)
 		}
 	}
