@@ -158,6 +158,16 @@ func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
 	})
 }
 
+// The threshold on slowed takes the place of the scenario's bound on speed, and the timeout is long.
+func TestNoAbuserCostsAQuietAppARequest(t *testing.T) {
+	t.Parallel()
+	thresholds := []string{"slowed>=0", "errors=0", "trickle_wakes>0", "flood_served>0", "uploads_served>0", "api_served>0"}
+	for course := range strings.FieldsSeq("silent idle posts streams trickle flood herd uploads api") {
+		thresholds = append(thresholds, course+"_connections>0", course+"_kept_ratio>0", course+"_new_ratio>0")
+	}
+	loadtest(t, nil, "neighbours --duration 500ms --rate 10 --timeout 25s", thresholds...)
+}
+
 func TestALoadTestAtATargetJudgesReportsAndCleansUp(t *testing.T) {
 	n := newNode(t)
 	dir := t.TempDir()

@@ -29,6 +29,8 @@ type Scenario struct {
 	Remote, AnyDriver bool
 
 	run func(context.Context, *harness.Harness, Options) error
+	// check, if set, refuses options that only this scenario has.
+	check func(Options) error
 	// injectsFaults is set if some requests are expected to fail.
 	injectsFaults bool
 	// needsNamespace, if set, says whether a run on local nodes needs a network namespace.
@@ -42,17 +44,21 @@ func Scenarios() []Scenario {
 	return []Scenario{
 		warmScenario, coldScenario, herdScenario, churnScenario, regionsScenario,
 		slowScenario, placementScenario, failoverScenario, deployScenario, soakScenario, chaosScenario,
-		raceScenario, stampedeScenario, sleepersScenario, gossipScenario, stormScenario,
+		raceScenario, stampedeScenario, sleepersScenario, gossipScenario, stormScenario, neighboursScenario,
 	}
 }
 
 // MustBeZero returns the keys of the figures that fail a run unless they are 0. In a scenario
 // without faults, failed and lost requests are among them, so that failing fast cannot pass for
-// speed. A threshold on either of those keys, or on errors, replaces that rule.
+// speed. A threshold on either of those keys, or on errors, replaces that rule. A threshold
+// on slowed, which depends on the computer's speed, replaces the rule for that key.
 func (s Scenario) MustBeZero(thresholds []report.Threshold) []string {
 	keys := []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
 	hasThreshold := func(key string) bool {
 		return slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn(key) })
+	}
+	if !hasThreshold("slowed") {
+		keys = append(keys, "slowed")
 	}
 	if !s.injectsFaults && !hasThreshold("errors") {
 		keys = append(keys, slices.DeleteFunc([]string{"failed", "lost"}, hasThreshold)...)

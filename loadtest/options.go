@@ -45,7 +45,7 @@ type Options struct {
 	Megabytes int
 	// Strategy is how apps are deployed again.
 	Strategy string
-	// Courses names the benchmark cases that the scenario race runs.
+	// Courses names the benchmark cases that the scenario race runs, or the abusers of the scenario neighbours.
 	Courses []string
 	// IdleConnections is how many connections the case h2-idle opens, to measure their memory.
 	IdleConnections int
@@ -105,8 +105,10 @@ func (s Scenario) Check(o Options) error {
 		checkRange("budget", o.Budget, d.Budget, 10*time.Millisecond, 25*time.Second),
 		checkDriver(o.Driver),
 		checkStrategy(o.Strategy),
-		o.benchOptions().Check(),
 	)
+	if s.check != nil {
+		err = errors.Join(err, s.check(o))
+	}
 	switch {
 	case err != nil:
 		return err

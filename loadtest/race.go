@@ -23,6 +23,7 @@ var raceScenario = Scenario{
 		Courses:         proxybench.DefaultCases(),
 	},
 	run:            runProxyBenchmark,
+	check:          func(o Options) error { return o.benchOptions().Check() },
 	needsNamespace: func(o Options) bool { return o.benchOptions().UsesMesh() },
 }
 

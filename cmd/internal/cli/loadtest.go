@@ -78,6 +78,12 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 	return cmd
 }
 
+// coursesUsage has the help of --courses, by scenario.
+var coursesUsage = map[string]string{
+	"race":       "what to race in; mesh and h2-mesh, which need root, are others",
+	"neighbours": "the abusers to run beside the quiet app",
+}
+
 // addScenarioFlags adds a flag for each option that the scenario has a default for.
 func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Options) {
 	number := flagIfSet(flags.IntVar)
@@ -103,7 +109,7 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	duration(&o.RoundTrip, "round-trip", "the simulated distance to the far edge or client")
 	flagIfSet(flags.StringVar)(&o.Strategy, "strategy", "rolling, bluegreen, canary or immediate")
 	if o.Courses != nil {
-		flags.StringSliceVar(&o.Courses, "courses", o.Courses, "what to race in; mesh and h2-mesh, which need root, are others")
+		flags.StringSliceVar(&o.Courses, "courses", o.Courses, coursesUsage[s.Name])
 	}
 	if s.Remote {
 		flags.StringArrayVar(&o.Targets, "target", nil, "the URL of an edge of your own cluster (repeatable)")

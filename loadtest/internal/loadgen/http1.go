@@ -74,6 +74,15 @@ func (a Result) Err() error {
 	return fmt.Errorf("a request went wrong: %s", a.Problem)
 }
 
+func lostTo(err error) Result {
+	text := err.Error()
+	return Result{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
+}
+
+func failedWith(status int, code string) Result {
+	return Result{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, code)}
+}
+
 // http1Client has at most one connection, and sends no request twice.
 type http1Client struct {
 	edge            Edge
@@ -99,12 +108,11 @@ func Once(ctx context.Context, edge Edge, app App) Result {
 func (c *http1Client) call(ctx context.Context, r request, deadline time.Time) Result {
 	if err := c.exchange(ctx, r, deadline); err != nil {
 		c.close()
-		text := err.Error()
-		return Result{Outcome: Lost, Problem: strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:])} // without addresses
+		return lostTo(err)
 	}
 	_, from, _ := bytes.Cut(c.response.Header.Peek("Server-Timing"), []byte("desc="))
 	if status := c.response.StatusCode(); status != http.StatusOK {
-		return Result{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, c.response.Header.Peek("Rouse-Error"))}
+		return failedWith(status, string(c.response.Header.Peek("Rouse-Error")))
 	}
 	c.out = append(append(c.out[:0], r.app.Name...), ' ')
 	c.out = append(strconv.AppendInt(c.out, int64(r.id), 10), ' ')

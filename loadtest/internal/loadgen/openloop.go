@@ -18,6 +18,12 @@ type Load struct {
 	// Requests fall due at Rate a second, or with no Rate all at once.
 	Requests int
 	Rate     float64
+	// Begin, if set, is when the first request falls due, so that several loads can take turns.
+	Begin time.Time
+	// NewConnections gives each request a connection of its own.
+	NewConnections bool
+	// HTTP2 sends the requests in HTTP/2, to edges without TLS.
+	HTTP2 bool
 	// Connections caps the requests in flight. Timeout counts from when one was due.
 	Connections int
 	Timeout     time.Duration
@@ -49,7 +55,10 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 	defer callers.Wait()
 	queues := make([]chan scheduledRequest, len(l.Edges))
 	started := make([]int, len(l.Edges))
-	began := time.Now()
+	began := l.Begin
+	if began.IsZero() {
+		began = time.Now()
+	}
 	for i := range queues {
 		queues[i] = make(chan scheduledRequest)
 		defer close(queues[i])
@@ -79,13 +88,26 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		}
 		started[edge]++
 		if started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
-			c := &http1Client{edge: l.Edges[edge]}
+			c := l.newClient(l.Edges[edge])
 			callers.Go(func() { l.runClient(ctx, c, j, jobs, r) })
 		} else {
 			r.noteCapped()
 			jobs <- j // every call has a deadline
 		}
 	}
+}
+
+// client sends one request at a time. After close, its next request opens a new connection.
+type client interface {
+	call(ctx context.Context, r request, deadline time.Time) Result
+	close()
+}
+
+func (l Load) newClient(edge Edge) client {
+	if l.HTTP2 {
+		return newH2CClient(edge)
+	}
+	return &http1Client{edge: edge}
 }
 
 // awaitDue reports false if the load is to end.
@@ -104,7 +126,7 @@ func (l Load) awaitDue(ctx context.Context, due time.Time, sleep func(time.Durat
 	}
 }
 
-func (l Load) runClient(ctx context.Context, c *http1Client, first scheduledRequest, jobs <-chan scheduledRequest, r *Recorder) {
+func (l Load) runClient(ctx context.Context, c client, first scheduledRequest, jobs <-chan scheduledRequest, r *Recorder) {
 	defer c.close()
 	for j, more := first, true; more; j, more = <-jobs {
 		late := time.Since(j.due)
@@ -113,6 +135,9 @@ func (l Load) runClient(ctx context.Context, c *http1Client, first scheduledRequ
 			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
 		}
 		answer.Took = time.Since(j.due)
+		if l.NewConnections {
+			c.close()
+		}
 		if ctx.Err() == nil {
 			r.record(j, late, answer)
 			if l.OnResult != nil {
