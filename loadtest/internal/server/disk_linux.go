@@ -22,7 +22,7 @@ func (s Server) Mount() error {
 	return nil
 }
 
-// Unmount undoes Mount.
+// Unmount undoes Mount or MountExt4.
 func (s Server) Unmount() error { return unix.Unmount(s.Dir, unix.MNT_DETACH) }
 
 // Fill leaves no room on the disk of Mount, until free is called.

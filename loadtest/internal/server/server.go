@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -35,19 +36,23 @@ type Process struct {
 
 // Processes returns machines' processes that all existed at one moment.
 func (s Server) Processes() (found []Process) {
-	var pids []int
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && s.machineOf(pid) != "" {
-			pids = append(pids, pid)
-		}
-	}
+	pids := slices.DeleteFunc(allPIDs(), func(pid int) bool { return s.machineOf(pid) == "" })
 	for _, pid := range pids { // a second pass, since one process may have ended before a later one began
 		if id := s.machineOf(pid); id != "" {
 			found = append(found, Process{pid, id})
 		}
 	}
 	return found
+}
+
+func allPIDs() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // machineOf returns the id of the machine in whose directory a process works, or "".
@@ -72,12 +77,37 @@ func (p Process) KillWithSupervisor() {
 	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
 	if fields := strings.Fields(string(afterName)); len(fields) > 1 {
 		parent, _ := strconv.Atoi(fields[1])
-		name, _ := os.ReadFile("/proc/" + fields[1] + "/cmdline")
-		if string(name) == "rouse-supervisor\x00" { // an orphan has another parent, which must be left alone
+		if isSupervisor(parent) { // an orphan has another parent, which must be left alone
 			_ = syscall.Kill(parent, syscall.SIGKILL)
 		}
 	}
 	p.Kill()
+}
+
+func isSupervisor(pid int) bool {
+	name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+	return string(name) == "rouse-supervisor\x00"
+}
+
+// KillMachines kills every machine's process and supervisor, and the supervisors that have no process at the moment.
+func (s Server) KillMachines() {
+	for _, process := range s.Processes() {
+		process.KillWithSupervisor()
+	}
+	for _, pid := range allPIDs() {
+		if isSupervisor(pid) && s.hasFileOpen(pid) {
+			Process{PID: pid}.Kill()
+		}
+	}
+}
+
+// hasFileOpen reports whether a process has a file in the node's directory open.
+func (s Server) hasFileOpen(pid int) bool {
+	descriptors, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
+	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
+		path, _ := os.Readlink(descriptor)
+		return strings.HasPrefix(path, s.Dir+"/")
+	})
 }
 
 // Damage writes random bytes over the first half of each file that matches a pattern.
