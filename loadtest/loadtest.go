@@ -53,7 +53,10 @@ func Scenarios() []Scenario {
 // speed. A threshold on either of those keys, or on errors, replaces that rule. A threshold
 // on slowed, which depends on the computer's speed, replaces the rule for that key.
 func (s Scenario) MustBeZero(thresholds []report.Threshold) []string {
-	keys := []string{"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved"}
+	keys := []string{
+		"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved",
+		"not_found", "busy_at_rest", "upgrade_errors",
+	}
 	hasThreshold := func(key string) bool {
 		return slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn(key) })
 	}

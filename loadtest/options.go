@@ -39,6 +39,9 @@ type Options struct {
 	Loss int
 	// Faults is how many faults are injected, in an order that Seed decides.
 	Faults, Seed int
+	// Kinds names the kinds of fault. OtherRelease, if set, is another rouse binary for some of the nodes.
+	Kinds        []string
+	OtherRelease string
 	// Budget is the longest that the apps' requests may be held.
 	Budget time.Duration
 	// Megabytes is the size of a large body.

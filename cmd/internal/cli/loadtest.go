@@ -111,6 +111,10 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	if o.Courses != nil {
 		flags.StringSliceVar(&o.Courses, "courses", o.Courses, coursesUsage[s.Name])
 	}
+	if o.Kinds != nil {
+		flags.StringSliceVar(&o.Kinds, "kinds", o.Kinds, "the kinds of fault")
+		flags.StringVar(&o.OtherRelease, "other-release", "", "another rouse binary, for a cluster of mixed releases")
+	}
 	if s.Remote {
 		flags.StringArrayVar(&o.Targets, "target", nil, "the URL of an edge of your own cluster (repeatable)")
 	}

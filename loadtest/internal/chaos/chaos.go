@@ -23,6 +23,7 @@ import (
 	"rouse/internal/lab/example"
 	"rouse/internal/lab/report"
 	"rouse/internal/model/machine"
+	"rouse/loadtest/internal/abuse"
 	"rouse/loadtest/internal/harness"
 )
 
@@ -38,6 +39,10 @@ type Options struct {
 	Hosts, Apps  int
 	// Idle and Budget are the apps' settings of those names.
 	Idle, Budget time.Duration
+	// Kinds has the keys of the kinds of fault to inject. If it is empty, all are.
+	Kinds []string
+	// OtherRelease, if set, is another rouse binary, with which every second node starts.
+	OtherRelease string
 }
 
 // experiment is the state of one run.
@@ -51,10 +56,20 @@ type experiment struct {
 	// hostCapacity is how many machines each host has room for.
 	hostCapacity int
 	changes      *changeGenerator
+	// kinds are the faults that this run injects.
+	kinds    []faultKind
+	binaries binaries
+	// abused is the app at which abusers aim. Each fault adds its node's addresses.
+	abused abuse.Target
 
 	// injected counts the faults by the key of their kind, and faultLog lists those of this round.
 	injected map[string]int
 	faultLog strings.Builder
+
+	// loneUpgrades counts the calls of inspectUpgrades that upgraded a node.
+	loneUpgrades int
+	// mostIdleCPU is the greatest share of a core that a node used at rest.
+	mostIdleCPU float64
 
 	// stalls counts the times that this process did not get to run.
 	stalls     atomic.Int64
@@ -89,6 +104,9 @@ func Run(ctx context.Context, h *harness.Harness, o Options) (err error) {
 }
 
 func (e *experiment) setUp(ctx context.Context) (err error) {
+	if err := e.chooseKinds(); err != nil {
+		return err
+	}
 	if err := e.startNodes(ctx); err != nil {
 		return err
 	}
@@ -106,20 +124,29 @@ func (e *experiment) setUp(ctx context.Context) (err error) {
 		}
 		e.apps = append(e.apps, app)
 	}
+	if err := e.prepareAbuse(ctx); err != nil {
+		return err
+	}
 	e.changes, err = newChangeGenerator(ctx, e.Harness, e.nodes, e.apps)
 	return err
 }
 
 func (e *experiment) runRounds(ctx context.Context, traffic *harness.Traffic) error {
 	load := traffic.ZipfLoad(e.apps)
-	load.OnResult = e.inspectLatency
+	load.OnResult = e.inspectResult
 	for done := 0; done < e.Faults && !e.violations.found(); done += faultsPerRound {
 		e.Progressf("%d of %d faults", done, e.Faults)
 		faults := min(faultsPerRound, e.Faults-done)
 		if err := traffic.During(ctx, load, func() error { return e.runRound(ctx, traffic, faults) }); err != nil {
 			return err
 		}
-		if err := e.verify(ctx); err != nil {
+		if err := e.verify(ctx); err != nil || e.violations.found() {
+			return err
+		}
+		if err := e.inspectUpgrades(ctx, traffic, done/faultsPerRound); err != nil {
+			return err
+		}
+		if err := e.inspectIdleness(ctx); err != nil {
 			return err
 		}
 	}
@@ -159,11 +186,13 @@ func (e *experiment) runRound(ctx context.Context, traffic *harness.Traffic, fau
 func (e *experiment) addFigures() {
 	r := e.Report
 	total := 0
-	for _, kind := range faultKinds {
+	for _, kind := range e.kinds {
 		r.Add("faults_"+kind.key, "faults: "+kind.name, float64(e.injected[kind.key]), report.Count)
 		total += e.injected[kind.key]
 	}
 	r.Add("faults", "faults in all", float64(total), report.Count)
+	r.Add("lone_upgrades", "live upgrades with no other fault", float64(e.loneUpgrades), report.Count)
+	r.Add("idle_cpu", "most of a core that a node used at rest", 100*e.mostIdleCPU, report.Percent)
 	e.changes.addFigures(r)
 	if stalls := e.stalls.Load(); stalls > 0 {
 		r.Warnf("the tool itself stalled %d times, and those count as pauses: give it more cores", stalls)

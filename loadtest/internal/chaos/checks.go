@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -36,6 +37,36 @@ func checkLatency(due time.Time, result loadgen.Result, budget time.Duration, ou
 	}
 	return []violation{overdue.violationf("a request took %s, where %s was allowed: %s%s",
 		result.Took.Round(time.Millisecond), allowed.Round(time.Millisecond), result.Problem, result.WaitedFor)}
+}
+
+// checkKnown finds a 404. The apps that take traffic are deployed before the first fault and never
+// destroyed, and they answer no request of the test with a 404 themselves.
+func checkKnown(edge string, result loadgen.Result) []violation {
+	if result.Status != http.StatusNotFound {
+		return nil
+	}
+	return []violation{notFound.violationf("%s answered 404 for %s: %s", edge, result.App, result.Problem)}
+}
+
+// checkUpgrade finds a request that went wrong while an upgrade of the node was the only fault.
+func checkUpgrade(node string, result loadgen.Result) []violation {
+	if result.Outcome == loadgen.Good {
+		return nil
+	}
+	return []violation{upgradeErrors.violationf("while %s was upgraded, a request for %s through %s went wrong: %s",
+		node, result.App, result.Edge, result.Problem)}
+}
+
+// maxIdleCPU is the share of a core that a node may use at rest. Gossip and heartbeats take about a
+// hundredth, and a goroutine that spins takes all that it gets, which is over a tenth even on a crowded server.
+const maxIdleCPU = 0.1
+
+// checkIdleness finds a node that works though it has nothing to do.
+func checkIdleness(node string, shareOfCore float64) []violation {
+	if shareOfCore <= maxIdleCPU {
+		return nil
+	}
+	return []violation{busyAtRest.violationf("%s uses %.0f%% of a core, with no traffic and no fault", node, 100*shareOfCore)}
 }
 
 // checkCapacity finds a host that runs more machines than it has room for.

@@ -117,3 +117,14 @@ func TestOnlyAnUnansweredChangeMayGoEitherWay(t *testing.T) {
 	older := map[string][]api.Machine{"shop": {machineAt("a", machine.Started, 1)}}
 	expect(t, "a lost deploy", deployed.check(nil, older), lostChanges, "version 2 of shop")
 }
+
+func TestOnlyA404MeansThatAnEdgeForgotAnApp(t *testing.T) {
+	for status, want := range map[int]string{0: "", 503: "", 404: "edge-1 answered 404 for shop"} {
+		expect(t, strconv.Itoa(status), checkKnown("edge-1", loadgen.Result{App: "shop", Status: status}), notFound, want)
+	}
+}
+
+func TestAnUpgradeAloneExcusesNoRequest(t *testing.T) {
+	expect(t, "served", checkUpgrade("host", loadgen.Result{}), upgradeErrors, "")
+	expect(t, "lost", checkUpgrade("host", loadgen.Result{Outcome: loadgen.Lost, Problem: "EOF"}), upgradeErrors, "EOF")
+}

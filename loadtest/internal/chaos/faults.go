@@ -7,34 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"rouse/internal/base/tasks"
 	"rouse/loadtest/internal/harness"
 )
-
-// faultKind is one way in which a node can fail. The report has its key and name.
-type faultKind struct {
-	key, name string
-	inject    func(fault) (undo func() error, err error)
-}
-
-var faultKinds = []faultKind{
-	{"kill", "kill -9 of a node", fault.killNode},
-	{"restart", "a node's orderly restart", fault.stopNode},
-	{"pause", "SIGSTOP of a node", fault.pauseNode},
-	{"isolation", "a node cut off from all", fault.isolateNode},
-	{"cut", "one link cut", fault.cutLink},
-	{"full", "a full disk", fault.fillDisk},
-	{"full_kill", "kill -9 and a start on a full disk", fault.restartOnFullDisk},
-	{"view_deleted", "a deleted view", fault.deleteView},
-	{"view_damaged", "a damaged view", fault.damageView},
-	{"copies_damaged", "kill -9, and damage to its copies of others' records", fault.damageGossipCopies},
-	{"machines", "kill -9 of a host's machines", fault.killMachines},
-	{"server", "kill -9 of a node and all its machines", fault.killServer},
-	{"cluster", "kill -9 of every node", fault.killCluster},
-}
 
 // fault says where a fault is injected.
 type fault struct {
@@ -55,20 +32,23 @@ func (e *experiment) injectAndUndo(ctx context.Context, traffic *harness.Traffic
 		duration += 7 * time.Second
 	}
 	var undos []func() error
+	spared := make([]*node, len(order))
+	for i, number := range order {
+		spared[i] = e.nodes[number]
+	}
+	other := spared[len(spared)-1]
 	for injected < count && err == nil {
-		kind := faultKinds[e.random.IntN(len(faultKinds))]
-		f := fault{experiment: e, node: e.nodes[order[injected]], other: e.nodes[order[len(order)-1]]}
-		if kind.key == "cluster" { // it hits every node, so it comes alone
-			if injected > 0 {
-				break
-			}
+		kind := e.kinds[e.random.IntN(len(e.kinds))]
+		at := slices.IndexFunc(spared, func(n *node) bool { return kind.fits == nil || kind.fits(n) })
+		if at < 0 || kind.alone && injected > 0 {
+			break
+		}
+		if kind.alone {
 			count = 1
 		}
-		if kind.key == "machines" && !slices.Contains(e.hosts(), f.node) { // an edge has none
-			f.node = e.nodes[len(e.nodes)-1]
-		}
-		traffic.Markf("%s: %s", f.node.Name, kind.name)
-		fmt.Fprintf(&e.faultLog, "%s %s: %s, for %s\n", time.Now().Format(time.RFC3339Nano), f.node.Name, kind.name, duration)
+		f := fault{experiment: e, node: spared[at], other: other}
+		spared = slices.Delete(spared, at, at+1)
+		e.announce(traffic, f.node, kind.name, duration)
 		e.injected[kind.key]++
 		injected++
 		undo, injectErr := kind.inject(f)
@@ -83,6 +63,12 @@ func (e *experiment) injectAndUndo(ctx context.Context, traffic *harness.Traffic
 	undoErrs := tasks.Each(undos, func(undo func() error) error { return undo() })
 	tasks.Pause(ctx, e.randomDuration(300*time.Millisecond))
 	return injected, errors.Join(append(undoErrs, err)...)
+}
+
+// announce puts a fault on the report's timeline, and into the log that a failed run saves.
+func (e *experiment) announce(traffic *harness.Traffic, at *node, name string, duration time.Duration) {
+	traffic.Markf("%s: %s", at.Name, name)
+	fmt.Fprintf(&e.faultLog, "%s %s: %s, for %s\n", time.Now().Format(time.RFC3339Nano), at.Name, name, duration)
 }
 
 func (e *experiment) randomDuration(limit time.Duration) time.Duration {
@@ -105,9 +91,9 @@ func (f fault) pauseNode() (undo func() error, err error) {
 	endOutage := f.experiment.outages.begin(time.Now(), paused)
 	undo = func() error {
 		defer endOutage()
-		return syscall.Kill(f.node.PID(), syscall.SIGCONT)
+		return f.node.Resume()
 	}
-	return undo, syscall.Kill(f.node.PID(), syscall.SIGSTOP)
+	return undo, f.node.Pause()
 }
 
 func (f fault) isolateNode() (undo func() error, err error) {
@@ -170,7 +156,7 @@ func (f fault) killMachines() (undo func() error, err error) {
 
 func (f fault) killServer() (undo func() error, err error) {
 	f.node.Kill()
-	f.node.killMachines()
+	f.node.KillMachines()
 	return f.node.restart, nil
 }
 

@@ -14,8 +14,13 @@ import (
 
 // This file gathers the state that the checks judge.
 
-// inspectLatency is called with the result of each request.
-func (e *experiment) inspectLatency(due time.Time, result loadgen.Result) {
+// inspectResult is called with the result of each request amid faults.
+func (e *experiment) inspectResult(due time.Time, result loadgen.Result) {
+	for i, edge := range e.Edges {
+		if n := e.nodes[i]; edge.Addr == result.Edge && n.runsThisRelease() {
+			e.violations.add(checkKnown(n.Name, result)...)
+		}
+	}
 	if result.Took > e.Budget { // which spares most requests the locks
 		e.violations.add(checkLatency(due, result, e.Budget, e.outages.recent())...)
 	}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"rouse/internal/client"
 	"rouse/internal/lab/localnode"
@@ -22,6 +24,9 @@ const firstPort = 2000
 type node struct {
 	*localnode.Node
 	server.Server
+	isEdge bool
+	// runsOther is set while the node runs the other release of a mixed cluster.
+	runsOther atomic.Bool
 	// api outlasts restarts, unlike Node.Client.
 	api *client.Client
 	// earlierLogs is what the node logged in this round before its latest start.
@@ -46,25 +51,24 @@ func (n *node) restart() error {
 	return errors.Join(crashErr, startErr)
 }
 
-// killMachines kills every machine's process and its supervisor.
-func (n *node) killMachines() {
-	for _, process := range n.Processes() {
-		process.KillWithSupervisor()
-	}
-}
+func (n *node) isHost() bool { return !n.isEdge }
 
 func (e *experiment) hosts() []*node { return e.nodes[edgeCount:] }
 
 func (e *experiment) startNodes(ctx context.Context) error {
+	if err := e.collectBinaries(); err != nil {
+		return err
+	}
 	e.SimulateNetwork()
+	limit := strconv.Itoa(e.connectionLimit())
 	for i := range edgeCount {
-		if err := e.addNode(fmt.Sprint("edge-", i+1), "--roles", "edge"); err != nil {
+		if err := e.addNode(ctx, fmt.Sprint("edge-", i+1), "--roles", "edge", "--max-connections", limit); err != nil {
 			return err
 		}
 	}
 	memoryMB := strconv.Itoa(e.hostCapacity * machine.Guest{}.Memory())
 	for i := range e.Hosts {
-		if err := e.addNode(fmt.Sprint("host-", i+1), "--roles", "host", "--memory-mb", memoryMB); err != nil {
+		if err := e.addNode(ctx, fmt.Sprint("host-", i+1), "--roles", "host", "--memory-mb", memoryMB); err != nil {
 			return err
 		}
 	}
@@ -79,7 +83,7 @@ func (e *experiment) startNodes(ctx context.Context) error {
 	return nil
 }
 
-func (e *experiment) addNode(name string, flags ...string) error {
+func (e *experiment) addNode(ctx context.Context, name string, flags ...string) error {
 	port := firstPort + 2*len(e.nodes)
 	flags = append(flags, "--http", fmt.Sprint("127.0.0.1:", port), "--api", fmt.Sprint("127.0.0.1:", port+1))
 	if len(e.nodes) > 0 {
@@ -89,8 +93,19 @@ func (e *experiment) addNode(name string, flags ...string) error {
 	if err != nil {
 		return err
 	}
-	n := &node{Node: added, Server: server.Server{Dir: added.StateDir()}}
-	if err := n.Mount(); err != nil {
+	n := &node{Node: added, Server: server.Server{Dir: added.StateDir()}, isEdge: len(e.nodes) < edgeCount}
+	// The node has a path of its own, at which its binary can be replaced.
+	n.Command = []string{filepath.Join(added.Dir, "rouse")}
+	startsWithOther := e.OtherRelease != "" && len(e.nodes)%2 == 1
+	if err := n.installRelease(e.binaries, startsWithOther); err != nil {
+		return err
+	}
+	if e.cutsPower() {
+		err = n.MountExt4(ctx)
+	} else {
+		err = n.Mount()
+	}
+	if err != nil {
 		return err
 	}
 	e.nodes = append(e.nodes, n)
@@ -104,7 +119,7 @@ func (e *experiment) closeNodes() error {
 		err = nil // a broken cluster may well fail to close, which must not hide the violations
 	}
 	for _, n := range e.nodes {
-		n.killMachines()
+		n.KillMachines()
 		unmountErr := n.Unmount()
 		err = cmp.Or(err, unmountErr)
 	}

@@ -18,6 +18,9 @@ const (
 	orphans       check = "orphans"
 	diverged      check = "diverged"
 	unserved      check = "unserved"
+	notFound      check = "not_found"
+	busyAtRest    check = "busy_at_rest"
+	upgradeErrors check = "upgrade_errors"
 )
 
 var checkLabels = []struct {
@@ -30,6 +33,9 @@ var checkLabels = []struct {
 	{orphans, "processes and files with no machine, or the reverse"},
 	{diverged, "views that did not converge"},
 	{unserved, "apps that did not serve again"},
+	{notFound, "404s for apps that exist"},
+	{busyAtRest, "nodes that used CPU at rest"},
+	{upgradeErrors, "requests that an upgrade alone made go wrong"},
 }
 
 // violation is one failure of a check.
@@ -42,8 +48,8 @@ func (c check) violationf(format string, args ...any) violation {
 	return violation{c, fmt.Sprintf(format, args...)}
 }
 
-// maxMessages bounds the violations that a report describes. It counts all of them.
-const maxMessages = 20
+// maxMessages bounds the violations of each check that a report describes. It counts all of them.
+const maxMessages = 5
 
 // violationLog collects a run's violations. It is safe for concurrent use.
 type violationLog struct {
@@ -53,6 +59,9 @@ type violationLog struct {
 }
 
 func (l *violationLog) add(violations ...violation) {
+	if len(violations) == 0 { // which spares most requests the lock
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.counts == nil {
@@ -60,7 +69,7 @@ func (l *violationLog) add(violations ...violation) {
 	}
 	for _, v := range violations {
 		l.counts[v.check]++
-		if len(l.messages) < maxMessages {
+		if l.counts[v.check] <= maxMessages {
 			l.messages = append(l.messages, time.Now().Format("15:04:05.000 ")+v.message)
 		}
 	}

@@ -61,6 +61,10 @@ type Result struct {
 	Outcome Outcome
 	// Problem says what was wrong, in words that are the same for many requests.
 	Problem string
+	// Status is that of a request that Failed.
+	Status int
+	// App and Edge are the name and the address to which an open loop sent the request.
+	App, Edge string
 	// WaitedFor is what Server-Timing says that it waited for, and Machine who answered.
 	WaitedFor, Machine string
 	Took               time.Duration
@@ -80,7 +84,7 @@ func lostTo(err error) Result {
 }
 
 func failedWith(status int, code string) Result {
-	return Result{Outcome: Failed, Problem: fmt.Sprintf("status %d %.40s", status, code)}
+	return Result{Outcome: Failed, Status: status, Problem: fmt.Sprintf("status %d %.40s", status, code)}
 }
 
 // http1Client has at most one connection, and sends no request twice.

@@ -88,8 +88,7 @@ func (l Load) Run(ctx context.Context, r *Recorder) {
 		}
 		started[edge]++
 		if started[edge] <= max((l.Connections+len(l.Edges)-1)/len(l.Edges), 1) {
-			c := l.newClient(l.Edges[edge])
-			callers.Go(func() { l.runClient(ctx, c, j, jobs, r) })
+			callers.Go(func() { l.runClient(ctx, l.Edges[edge], j, jobs, r) })
 		} else {
 			r.noteCapped()
 			jobs <- j // every call has a deadline
@@ -126,7 +125,8 @@ func (l Load) awaitDue(ctx context.Context, due time.Time, sleep func(time.Durat
 	}
 }
 
-func (l Load) runClient(ctx context.Context, c client, first scheduledRequest, jobs <-chan scheduledRequest, r *Recorder) {
+func (l Load) runClient(ctx context.Context, edge Edge, first scheduledRequest, jobs <-chan scheduledRequest, r *Recorder) {
+	c := l.newClient(edge)
 	defer c.close()
 	for j, more := first, true; more; j, more = <-jobs {
 		late := time.Since(j.due)
@@ -135,6 +135,8 @@ func (l Load) runClient(ctx context.Context, c client, first scheduledRequest, j
 			answer = c.call(ctx, j.request, j.due.Add(l.Timeout))
 		}
 		answer.Took = time.Since(j.due)
+		answer.App = j.app.Name
+		answer.Edge = edge.Addr
 		if l.NewConnections {
 			c.close()
 		}
