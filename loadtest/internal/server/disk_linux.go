@@ -32,12 +32,16 @@ func (s Server) Fill() (free func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer ballast.Close()
+	// The ballast has no name while it takes room, so that a later power cut cannot bring it back.
+	if err := os.Remove(path); err != nil {
+		ballast.Close()
+		return nil, err
+	}
 	var size int64
 	for step := int64(64 << 20); step >= 4096; step /= 2 {
 		for size < diskBytes && unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
 			size += step
 		}
 	}
-	return func() error { return os.Remove(path) }, nil
+	return ballast.Close, nil
 }
