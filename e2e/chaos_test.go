@@ -22,6 +22,47 @@ func TestAShortBadDayBreaksNoPromise(t *testing.T) {
 	})
 }
 
+// chaosOf runs a short chaos of some kinds of fault, each of which has to come at least once.
+func chaosOf(t *testing.T, kinds, flags string, thresholds ...string) {
+	t.Helper()
+	for kind := range strings.SplitSeq(kinds, ",") {
+		thresholds = append(thresholds, "faults_"+kind+">0")
+	}
+	loadtest(t, nil, "chaos --apps 3 --rate 30 --budget 20s --kinds "+kinds+" "+flags, thresholds...)
+}
+
+func TestLiveUpgradesInChaosCostNoRequest(t *testing.T) {
+	inNamespace(t, func() {
+		chaosOf(t, "upgrade,bad_upgrade,kill", "--faults 8 --seed 1", "lone_upgrades=1", "upgrade_errors=0")
+	})
+}
+
+func TestAbusersInChaosBreakNoPromise(t *testing.T) {
+	LongOnly(t)
+	inNamespace(t, func() {
+		chaosOf(t, "silent,idle,posts,streams,flood,api", "--faults 20 --seed 1")
+	})
+}
+
+func TestPowerCutsBreakNoPromise(t *testing.T) {
+	Root(t)
+	FindProgram(t, "mkfs.ext4")
+	if _, err := os.Stat("/dev/loop-control"); err != nil {
+		Skip(t, "it needs loop devices")
+	}
+	t.Parallel()
+	chaosOf(t, "power,blackout", "--faults 6 --seed 1", "lost_changes=0", "not_found=0")
+}
+
+func TestAClusterOfMixedReleasesBreaksNoPromise(t *testing.T) {
+	LongOnly(t)
+	Root(t)
+	chaosOf(t, "switch,kill,pause,cut", "--faults 16 --seed 1 --other-release "+buildRelease(t, firstRelease))
+}
+
+// crashKinds are the faults among which the planted bugs show soonest.
+const crashKinds = "kill,restart,pause,isolation,cut,full,full_kill,view_deleted,view_damaged,machines,server,cluster"
+
 // The runs take turns, since several at once would make each other's requests overdue.
 func TestChaosFindsEachKindOfBug(t *testing.T) {
 	LongOnly(t)
@@ -32,7 +73,7 @@ func TestChaosFindsEachKindOfBug(t *testing.T) {
 			broken := filepath.Join(dir, "rouse")
 			run(t, 0, exec.Command("go", "build", "-overlay", bug.overlay(t), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
 
-			cmd := exec.CommandContext(t.Context(), broken, strings.Fields("loadtest chaos --json --faults 50 "+bug.flags)...)
+			cmd := exec.CommandContext(t.Context(), broken, strings.Fields("loadtest chaos --json --faults 50 --kinds "+crashKinds+" "+bug.flags)...)
 			cmd.Env = append(os.Environ(), "TMPDIR="+dir)
 			output, _ := cmd.Output()
 			result := decode[report.Report](t, string(output))
@@ -55,6 +96,8 @@ var plantedBugs = []plantedBug{
 	{"overcommitted", "hostd/internal/capacity/capacity.go", "free := p.total.Minus(p.used)", "free := p.total", ""},
 	{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},
 	{"diverged", "gossip/internal/view/tables.go", "w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)", "", ""},
+	{"not_found", "proxy/route.go", "config = r.publicConfig()", "if x.req.Body == nil { config = r.publicConfig() }", "--faults 2"},
+	{"busy_at_rest", "cmd/internal/node/node.go", "n.registerMetrics()", "n.registerMetrics(); go func() { for {} }()", "--faults 1 --hosts 1 --apps 2 --budget 20s"},
 }
 
 // overlay returns the path of a file for `go build -overlay` that plants the bug.

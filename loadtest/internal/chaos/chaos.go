@@ -192,7 +192,9 @@ func (e *experiment) addFigures() {
 	}
 	r.Add("faults", "faults in all", float64(total), report.Count)
 	r.Add("lone_upgrades", "live upgrades with no other fault", float64(e.loneUpgrades), report.Count)
-	r.Add("idle_cpu", "most of a core that a node used at rest", 100*e.mostIdleCPU, report.Percent)
+	if e.mostIdleCPU > 0 { // a run that ended in its first round has not measured it
+		r.Add("idle_cpu", "most of a core that a node used at rest", 100*e.mostIdleCPU, report.Percent)
+	}
 	e.changes.addFigures(r)
 	if stalls := e.stalls.Load(); stalls > 0 {
 		r.Warnf("the tool itself stalled %d times, and those count as pauses: give it more cores", stalls)

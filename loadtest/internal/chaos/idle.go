@@ -25,6 +25,7 @@ func (e *experiment) inspectIdleness(ctx context.Context) error {
 			pids[n.Name] = n.PIDs()
 		}
 	}
+	tasks.Pause(ctx, idleWindow) // for the machines that verify woke to fall asleep
 	shares, err := leastCPU(ctx, pids, idleWindows)
 	if err != nil {
 		return err
