@@ -93,15 +93,20 @@ func (n *Node) Start() error {
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
-	if n.Seed != nil {
-		n.Token = n.Seed.Token
-	} else {
-		var token []byte
-		token, err = os.ReadFile(filepath.Join(n.StateDir(), "admin.token"))
-		n.Token = strings.TrimSpace(string(token))
+	token, err := n.readToken()
+	if token != n.Token { // nodes that restart together read their seed's, so it is not written without need
+		n.Token = token
 	}
 	n.Client = client.New(n.API, n.Token)
 	return err
+}
+
+func (n *Node) readToken() (string, error) {
+	if n.Seed != nil {
+		return n.Seed.Token, nil
+	}
+	token, err := os.ReadFile(filepath.Join(n.StateDir(), "admin.token"))
+	return strings.TrimSpace(string(token)), err
 }
 
 func (n *Node) arguments() []string {
