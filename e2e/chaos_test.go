@@ -96,7 +96,7 @@ var plantedBugs = []plantedBug{
 	{"overcommitted", "hostd/internal/capacity/capacity.go", "free := p.total.Minus(p.used)", "free := p.total", ""},
 	{"orphans", "hostd/operations.go", "drain(machine.Destroying), signal, reap,", "", ""},
 	{"diverged", "gossip/internal/view/tables.go", "w.exec(`DELETE FROM machines WHERE id = ? AND host = ?`, ref.Name, ref.Host)", "", ""},
-	{"not_found", "proxy/route.go", "config = r.publicConfig()", "if x.req.Body == nil { config = r.publicConfig() }", "--faults 2"},
+	{"not_found", "proxy/route.go", "config = r.publicConfig()", `if string(x.req.Method) != "POST" { config = r.publicConfig() }`, "--faults 2"},
 	{"busy_at_rest", "cmd/internal/node/node.go", "n.registerMetrics()", "n.registerMetrics(); go func() { for {} }()", "--faults 1 --hosts 1 --apps 2 --budget 20s"},
 }
 

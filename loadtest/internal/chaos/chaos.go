@@ -2,8 +2,9 @@
 //
 // A run goes in rounds. In each round, faults come amid traffic, deploys and other changes. Then
 // every fault is undone, and the cluster's state is compared with the changes that it acknowledged.
-// The run ends after the first round with a violation. The checks are in checks.go and history.go,
-// and do no I/O. Package loadgen makes the check for duplicated POSTs.
+// The run ends after the first round with a violation. The faults are listed in kinds.go. The checks
+// are in checks.go and history.go, and do no I/O.
+// Package loadgen makes the check for duplicated POSTs.
 //
 // A run uses fixed ports and mounts disks, so it needs network and mount namespaces of its own.
 package chaos

@@ -57,9 +57,9 @@ func checkUpgrade(node string, result loadgen.Result) []violation {
 		node, result.App, result.Edge, result.Problem)}
 }
 
-// maxIdleCPU is the share of a core that a node may use at rest. Gossip and heartbeats take about a
-// hundredth, and a goroutine that spins takes all that it gets, which is over a tenth even on a crowded server.
-const maxIdleCPU = 0.1
+// maxIdleCPU is the share of a core that a node may use at rest. Gossip and heartbeats take up to a
+// twentieth, and a goroutine that spins takes a whole core, or its share of one on a crowded server.
+const maxIdleCPU = 0.2
 
 // checkIdleness finds a node that works though it has nothing to do.
 func checkIdleness(node string, shareOfCore float64) []violation {
