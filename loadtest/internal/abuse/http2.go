@@ -20,7 +20,6 @@ func HeldStreams(streams int) Abuser {
 
 func holdStream(ctx context.Context, r *run, client int) {
 	body, unsent := io.Pipe()
-	defer body.Close()
 	// The transport waits for its read of the body, which only the pipe's end can interrupt.
 	stopWatching := context.AfterFunc(ctx, func() { _ = unsent.CloseWithError(ctx.Err()) })
 	defer stopWatching()
