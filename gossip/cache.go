@@ -12,12 +12,13 @@ import (
 	"rouse/gossip/internal/directory"
 	"rouse/gossip/internal/hostlog"
 	"rouse/gossip/internal/record"
+	"rouse/internal/base/durable"
 	"rouse/internal/model/machine"
 )
 
 // A node caches each other node's log on disk, so that after a restart it still knows of the
 // machines on a host that is down. Repair can start from any earlier state of a log. So a cache
-// file is written late, is not synced, and is deleted if it is damaged. The file holds a full
+// file is written late, and is deleted if it is damaged. The file holds a full
 // delta, encoded as on the wire, and then its CRC-32.
 
 func (c *Cluster) cacheDir() string { return filepath.Join(c.opts.Dir, "heard") }
@@ -33,6 +34,7 @@ func (c *Cluster) applyOwnedLocked(origin, key string, value []byte) {
 }
 
 func (c *Cluster) loadCache() {
+	c.catchingUp.Store(c.Joined())
 	files, _ := os.ReadDir(c.cacheDir()) // a new node has no such directory
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -100,12 +102,8 @@ func (c *Cluster) writeCacheFile(delta hostlog.Delta) error {
 		return err
 	}
 	data := binary.BigEndian.AppendUint32(encoded.Bytes(), crc32.ChecksumIEEE(encoded.Bytes()))
-	if err := os.MkdirAll(c.cacheDir(), 0o700); err != nil {
+	if err := durable.Mkdir(c.cacheDir()); err != nil {
 		return err
 	}
-	path := filepath.Join(c.cacheDir(), delta.Position.Origin)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return durable.WriteFile(filepath.Join(c.cacheDir(), delta.Position.Origin), data)
 }

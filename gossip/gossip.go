@@ -23,6 +23,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -132,7 +133,8 @@ type Cluster struct {
 	peersChanged chan struct{} // wakes savePeersLoop
 	membershipMu sync.Mutex    // guards membership.Peers; the other fields never change after Open
 	membership   store.Membership
-
+	// catchingUp is set from a restart until the node has heard from every peer that it had saved.
+	catchingUp    atomic.Bool
 	sharedWriteMu sync.Mutex // held from planning a shared change until it is committed; taken before mu
 	notifyMu      sync.Mutex // serialises the calls to the observer
 

@@ -25,7 +25,9 @@ const (
 	maxHellos = 16
 	// At each rejoinInterval, a node tries up to maxRejoins of the addresses that have no live member.
 	rejoinInterval = time.Second
-	maxRejoins     = 3
+	// catchUpRounds of those, with every peer alive, give repair the time to bring their logs.
+	catchUpRounds = 3
+	maxRejoins    = 3
 )
 
 // hello is a node's answer to callHello, whose argument is the caller's name.
@@ -206,7 +208,12 @@ func (c *Cluster) missingAddrs() []netip.AddrPort {
 
 // rejoinLoop heals partitions, because memberlist never contacts a node that it has declared dead.
 func (c *Cluster) rejoinLoop() {
+	completeRounds := 0
 	for tasks.Pause(c.ctx, rejoinInterval) {
+		if c.catchingUp.Load() && c.seesEverySavedPeer() {
+			completeRounds++
+			c.catchingUp.Store(completeRounds < catchUpRounds)
+		}
 		addrs := c.missingAddrs()
 		addrs = addrs[:min(len(addrs), maxRejoins)]
 		tasks.Each(addrs, c.members.Join) // errors are expected: most of these nodes are down

@@ -77,3 +77,23 @@ func (c *Cluster) savePeers() error {
 	c.membership.Peers = peers
 	return nil
 }
+
+func (c *Cluster) seesEverySavedPeer() bool {
+	c.membershipMu.Lock()
+	missing := maps.Clone(c.membership.Peers)
+	c.membershipMu.Unlock()
+	for _, m := range c.members.Others() {
+		delete(missing, m.Name)
+	}
+	return len(missing) == 0
+}
+
+// MayLackMachinesOf reports whether an app exists, and may have machines on a host that this node has
+// not heard from since its restart. The cache of such a host's log can be behind.
+func (c *Cluster) MayLackMachinesOf(app string) bool {
+	if !c.catchingUp.Load() {
+		return false
+	}
+	_, exists := c.directory.App(app)
+	return exists
+}

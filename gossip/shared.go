@@ -54,7 +54,8 @@ func (c *Cluster) writer() string { return shared.Writer(c.Disk(), c.self.BootID
 func (c *Cluster) mergeShared(from peer.Target, delta shared.Delta) error {
 	var refusal error
 	err := c.changeShared(func() (shared.Change, bool) {
-		if refusal = c.shared.CheckClock(delta, time.Now(), c.opts.MaxClockLead); refusal != nil {
+		refusal = c.shared.CheckClock(delta, time.Now(), c.opts.MaxClockLead)
+		if refusal != nil {
 			return shared.Change{}, false
 		}
 		return c.shared.PlanMerge(delta)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/drivers/driver"
+	"rouse/internal/base/durable"
 	"rouse/internal/model/machine"
 )
 
@@ -237,5 +238,8 @@ func (m *machineActor) removeFiles() error {
 		return err
 	}
 	m.host.images.MarkUsed(m.spec.Config.Image) // the cache's retention counts from now
-	return driver.RemoveTree(m.host.machineDir(m.spec.ID))
+	if err := driver.RemoveTree(m.host.machineDir(m.spec.ID)); err != nil {
+		return err
+	}
+	return durable.SyncDir(machinesDir(m.host.opts.Dir)) // or a power cut brings back files that the journal has forgotten
 }

@@ -31,10 +31,12 @@ var (
 
 	errStreamRefused = newFailure(http.StatusServiceUnavailable, "app_busy", "the app refused the request's stream, and did not act on it: try again")
 
-	errPlainToTLS     = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
-	errResetFlood     = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
-	errFrameFlood     = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
-	errNoWebSocket    = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
+	errPlainToTLS  = newFailure(http.StatusBadRequest, "bad_request", "this port speaks TLS: use https://")
+	errResetFlood  = newFailure(http.StatusTooManyRequests, "reset_flood", "an HTTP/2 connection cancelled most of its streams, and was closed")
+	errFrameFlood  = newFailure(http.StatusTooManyRequests, "frame_flood", "an HTTP/2 connection sent too many frames that did no work, and was closed")
+	errNoWebSocket = newFailure(http.StatusBadGateway, "app_bad_response", "the app answered a request for a WebSocket as if it were an ordinary one")
+	errCatchingUp  = newFailure(http.StatusServiceUnavailable, string(wakeup.CodeHostUnreachable),
+		"the edge has restarted, and has yet to hear from the host that may have this app's machines: see `rouse hosts`")
 	errTooManyStreams = newFailure(http.StatusServiceUnavailable, codeOverloaded, "the node has all the streams that it can take for this app: raise its limit on open files")
 
 	errReplayLoop          = newFailure(http.StatusBadGateway, "replay_loop", "the request was replayed 10 times, and no app took it")

@@ -53,6 +53,8 @@ type Options struct {
 	// TrustedProxies are believed.
 	ProxyProtocol, TrustedProxies []netip.Prefix
 	Records                       Records
+	// MayLackMachinesOf, if set, reports whether an app without a route may have machines that the node has yet to hear of.
+	MayLackMachinesOf func(app string) bool
 	// HeadTimeout is how long a client may take over a request's head.
 	HeadTimeout time.Duration
 	// SilenceTimeout is how long a connection may carry no byte either way,

@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"cmp"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,13 @@ func (p *Proxy) routeAt(name []byte) *route {
 	return p.routeOf(p.certs.AppAt(name))
 }
 
+// mayLackMachinesAt reports whether a name is that of an app whose machines the node may not know yet.
+func (p *Proxy) mayLackMachinesAt(name string) bool {
+	mayLack := p.opts.MayLackMachinesOf
+	app, isOurs := strings.CutSuffix(name, p.suffix)
+	return mayLack != nil && (isOurs && mayLack(app) || mayLack(p.certs.AppAt([]byte(name))))
+}
+
 // hostName returns a Host field without its port or a final dot. It returns nil if the port is not
 // a number, since the app is given the Host field and trusts it.
 func hostName(host []byte) (name []byte, hasPort bool) {
@@ -89,8 +97,12 @@ func (x *exchange) route() (r *route, port *machine.Port, failed *failure) {
 		r, config, failed = x.routePrivately()
 	} else {
 		name, _ := hostName(x.req.Host)
-		r = x.proxy.routeAt(toLower(name))
+		name = toLower(name)
+		r = x.proxy.routeAt(name)
 		config = r.publicConfig()
+		if r == nil && x.proxy.mayLackMachinesAt(string(name)) {
+			failed = errCatchingUp
+		}
 	}
 	if failed != nil {
 		return nil, nil, failed

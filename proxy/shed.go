@@ -27,7 +27,8 @@ func (p *Proxy) shedUnderPressure() {
 			return
 		}
 		began := time.Now()
-		if size := int(p.slots.size); p.slots.underPressure() {
+		if p.slots.underPressure() {
+			size := int(p.slots.size)
 			for _, h := range shed.Choose(p.slotHolders(), int(p.slots.used.Load())-shed.LowWater(size), size) {
 				h.End()
 			}
@@ -52,7 +53,8 @@ func (d *downstream) appendHolders(holders []shed.Holder, now socket.Instant) []
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	age := now.Sub(d.accepted)
-	if idle := now.Sub(a.idleSince); a.first == nil {
+	if a.first == nil {
+		idle := now.Sub(a.idleSince)
 		if a.idleSince == d.accepted && age < handshakeTime { // so that only a heavy client's new connection goes
 			return append(holders, shed.Holder{Client: a.client, Age: age, Stalled: age, End: d.shedIfIdle})
 		}
@@ -106,6 +108,9 @@ func (d *downstream) shedRequest(x *exchange, began socket.Instant) {
 		return
 	}
 	what := shed.HeldRequest
+	if x.stream == nil {
+		d.lastRequest.Store(true) // the slot is the connection's
+	}
 	if wasHeld := x.cut(errShed); !wasHeld {
 		what = shed.Connection
 		x.abortClient() // an answer would keep the slot for as long as the client cares to read it

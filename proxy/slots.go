@@ -10,20 +10,20 @@ import (
 
 // connSlots caps a node's connections and streams together. Taking and releasing a slot take no lock.
 //
-// Visitors and other edges share the slots. Either class can have a reserve of an eighth more when
-// the other has taken them all, so visitors never keep a link out, nor links a visitor.
+// Visitors' connections, their streams and other edges share the slots. Each class can have a reserve of
+// an eighth more when the others have taken them all, so none keeps another out.
 type connSlots struct {
 	size int64
 	used atomic.Int64
 
 	// forApps is the sum of the routes' slots.
-	forApps         atomic.Int64
-	visitors, edges slotClass
+	forApps                  atomic.Int64
+	visitors, streams, edges slotClass
 	// pressure gets a token when a slot above the high-water mark is wanted.
 	pressure chan struct{}
 }
 
-// slotClass is the visitors' or the other edges' part of connSlots.
+// slotClass is one class's part of connSlots.
 type slotClass struct {
 	all  *connSlots
 	used atomic.Int64
@@ -34,7 +34,7 @@ type slotClass struct {
 
 func newConnSlots(size int) *connSlots {
 	s := &connSlots{size: int64(size), pressure: make(chan struct{}, 1)}
-	for _, class := range []*slotClass{&s.visitors, &s.edges} {
+	for _, class := range []*slotClass{&s.visitors, &s.streams, &s.edges} {
 		class.all = s
 		class.freed = make(chan struct{}, 1)
 	}
@@ -46,6 +46,14 @@ func (s *connSlots) of(edge bool) *slotClass {
 		return &s.edges
 	}
 	return &s.visitors
+}
+
+// forStream returns the class of a stream, on a link or from a visitor.
+func (s *connSlots) forStream(edge bool) *slotClass {
+	if edge {
+		return &s.edges
+	}
+	return &s.streams
 }
 
 func (s *connSlots) underPressure() bool { return s.used.Load() > int64(shed.HighWater(int(s.size))) }

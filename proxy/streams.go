@@ -50,7 +50,7 @@ func (x *exchange) Serve(req *message.Request, err error) {
 	defer x.proxy.recoverPanic()
 	x.timer.Start(x.proxy.opts.HeadTimeout)
 	x.stream.SetWatch(socket.Watch{Timer: &x.timer})
-	if slots := x.proxy.slots.of(x.from.isEdge); slots.take() {
+	if slots := x.proxy.slots.forStream(x.from.isEdge); slots.take() {
 		defer slots.release()
 		x.serve(req, err)
 		return

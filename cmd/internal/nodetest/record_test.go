@@ -147,6 +147,21 @@ func TestAnEdgeThatHasLostAnAppsHostDoesNotDenyTheApp(t *testing.T) {
 	Contains(t, s.answerOf(edge), "503", "rouse hosts")
 }
 
+func TestARestartedEdgeDoesNotDenyAnAppThatHasNoRelease(t *testing.T) {
+	s := startRelayedShop(t, 2)
+	edge := s.Nodes[1]
+	_, err := edge.Client.CreateApp(t.Context(), "shop")
+	Check(t, err)
+	Contains(t, s.answerOf(edge), "404")
+	for _, n := range s.Nodes {
+		n.Stop()
+	}
+	edge.Start()
+	Contains(t, s.answerOf(edge), "503", "has yet to hear")
+	s.Nodes[0].Start()
+	s.awaitEveryEdge("404")
+}
+
 func TestADrainThatIsKilledAndRunAgainAddsNoMachine(t *testing.T) {
 	for _, at := range []string{"takes the place of", "is ready", "Updating the standby"} {
 		t.Run(at, func(t *testing.T) {

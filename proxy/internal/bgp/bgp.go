@@ -116,10 +116,13 @@ func (c *Config) peer(router netip.AddrPort, as uint32) *api.Peer {
 	}
 	graceful := c.RestartTime > 0
 	return &api.Peer{
-		GracefulRestart: &api.GracefulRestart{Enabled: graceful, RestartTime: uint32(c.RestartTime / time.Second)},
-		Conf:            &api.PeerConf{NeighborAddress: router.Addr().String(), PeerAsn: as, AuthPassword: c.Password},
-		Transport:       &api.Transport{RemotePort: uint32(router.Port())},
-		EbgpMultihop:    &api.EbgpMultihop{Enabled: c.Hops > 1, MultihopTtl: uint32(c.Hops)},
+		// LocalRestarting tells a router that still has this edge's routes to keep them until they are announced again.
+		GracefulRestart: &api.GracefulRestart{
+			Enabled: graceful, RestartTime: uint32(c.RestartTime / time.Second), LocalRestarting: graceful, DeferralTime: retrySeconds,
+		},
+		Conf:         &api.PeerConf{NeighborAddress: router.Addr().String(), PeerAsn: as, AuthPassword: c.Password},
+		Transport:    &api.Transport{RemotePort: uint32(router.Port())},
+		EbgpMultihop: &api.EbgpMultihop{Enabled: c.Hops > 1, MultihopTtl: uint32(c.Hops)},
 		AfiSafis: []*api.AfiSafi{{
 			Config:            &api.AfiSafiConfig{Family: family, Enabled: true},
 			MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: graceful}},

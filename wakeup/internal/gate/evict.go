@@ -21,6 +21,9 @@ const (
 	// longestEvictionWait is how long a wake counts on such a machine if there is no other.
 	longestEvictionWait = 10 * time.Second
 	evictionPoll        = 20 * time.Millisecond
+	// trickleTruce is how long an app that has lost a machine with a trickle cuts off no other's. Otherwise
+	// tricklers that come back at once displace each other, and none is ever old enough to give way to a real request.
+	trickleTruce = 3 * time.Second
 )
 
 // evictionCandidate is an idle machine that could be stopped early, to make room for another.
@@ -49,7 +52,11 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 	freeing := gs.freeing
 	gs.mu.Unlock()
 	var chosen []evictionCandidate
+	sparesTrickles := gs.inTrickleTruce(id)
 	for _, m := range gs.evictionCandidates(id) {
+		if m.trickles > 0 && sparesTrickles {
+			break
+		}
 		if left := short.Minus(m.reserved); left != short {
 			chosen = append(chosen, m)
 			short = left
@@ -76,6 +83,14 @@ func (gs *Gates) MakeRoom(ctx context.Context, short machine.Resources, id strin
 		}
 	}
 	return true
+}
+
+func (gs *Gates) inTrickleTruce(id string) bool {
+	return slices.ContainsFunc(gs.all(), func(g *Gate) bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return time.Since(g.trickleCutAt) < trickleTruce && g.findLocked(id) != nil
+	})
 }
 
 // countAsFreeing adds to gs.freeing until done is called, or longestEvictionWait is over.
@@ -140,6 +155,7 @@ func (g *Gate) evict(ctx context.Context, s *slot) {
 	}
 	for u := range s.uploads {
 		u.cut()
+		g.trickleCutAt = time.Now()
 	}
 	id := s.status.ID
 	sleep := g.beginSleepLocked(s, machine.AutostopStop)

@@ -45,6 +45,8 @@ type Gate struct {
 	peaksTakenAt time.Time
 	// peaksUnjudged is set until those peaks have been searched for a surplus machine.
 	peaksUnjudged bool
+	// trickleCutAt is when the app last lost a machine that had a trickle.
+	trickleCutAt time.Time
 }
 
 // Config returns the config of the gate's most recently updated machine.

@@ -50,7 +50,8 @@ func (gs *Gates) Carrying() map[string]Carried {
 	for _, g := range gs.all() {
 		g.mu.Lock()
 		for _, s := range g.slots {
-			if now := time.Now(); s.inFlight > 0 {
+			if s.inFlight > 0 {
+				now := time.Now()
 				carrying[s.status.ID] = Carried{App: g.app, Requests: s.inFlight, Streams: s.quietStreams(now, now)}
 			}
 		}

@@ -62,3 +62,28 @@ func TestATrickleDoesNotMakeABusyMachineIdle(t *testing.T) {
 		pass.Release()
 	})
 }
+
+func TestATricklerThatComesBackDoesNotDisplaceAnother(t *testing.T) {
+	withFakeHost(t, "ab", func(s *machine.Service, _ *machine.Wake) {
+		s.Concurrency = machine.Concurrency{SoftLimit: 1, HardLimit: 1}
+	}, func(h *fakeHost) {
+		for range 2 {
+			pass := h.send().admitted()
+			cut := make(chan struct{})
+			upload := pass.OpenUpload(func() { close(cut) })
+			go func() {
+				defer pass.Release()
+				defer upload.Close()
+				_ = upload.Await(func() error {
+					<-cut
+					return nil
+				})
+			}()
+		}
+		pause(2 * minIdleToEvict)
+		Equal(t, "room for another app", h.gates.MakeRoom(h.t.Context(), oneMachine, ""), true)
+		Equal(t, "room for the trickler's machine", h.gates.MakeRoom(h.t.Context(), oneMachine, "a"), false)
+		pause(trickleTruce)
+		Equal(t, "room for it after a while", h.gates.MakeRoom(h.t.Context(), oneMachine, "a"), true)
+	})
+}
