@@ -63,6 +63,7 @@ var (
 		{"orphans are reaped", subject.reapsOrphans},
 		{"memory survives a suspend", subject.keepsMemory},
 		{"it survives kill -9 of the daemon, and no output is lost", subject.outlivesDaemon},
+		{"it outlasts a live upgrade, awake and asleep", subject.outlastsUpgrades},
 		{"a stop is a signal, and files survive it", subject.stopsBySignal},
 		{"one that ignores the signal is killed", longOnVMs(subject.isKilled)},
 		{"an exit while the daemon is down is known, and restarted", longOnVMs(subject.exitsUnseen)},
@@ -167,6 +168,16 @@ func (s subject) outlivesDaemon() {
 	for n := 1; n <= lines; n++ {
 		Equal(s.t, fmt.Sprint("copies of line ", n), strings.Count(output, fmt.Sprintf("%s line %d\n", []string{"stderr", "stdout"}[n%2], n)), 1)
 	}
+}
+
+func (s subject) outlastsUpgrades() {
+	s.wantMemory(func() {
+		Check(s.t, s.Upgrade())
+		s.act(client.Suspend)
+		Check(s.t, s.Upgrade())
+		Check(s.t, s.AwaitReplaced())
+		Equal(s.t, "woke from", s.get("/").wokeFrom(), "suspended")
+	})
 }
 
 func (s subject) stopsBySignal() {

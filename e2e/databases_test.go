@@ -129,6 +129,8 @@ func TestRedisSleepsAndWakesUnnoticed(t *testing.T) {
 	id := ask("client id")
 	a.await(machine.Suspended)
 	Equal(t, "the connection after a sleep", ask("client id"), id)
+	Check(t, a.Upgrade())
+	Equal(t, "a new connection after an upgrade", openSession(t, cli...)("exists 500"), "1")
 
 	// The first reply must not pass for the end of the second command, which outlasts the idle time.
 	pipeline := exec.Command(cli[0], append(cli[1:], "--pipe")...)

@@ -132,6 +132,8 @@ func (s subject) callsPrivately(other *app) {
 	s.rouse("deploy", other.dir, "--config", dir+"/private.toml")
 	other.act(client.Suspend)
 	Equal(s.t, "a raw connection that wakes it", s.ask("fetch", "other.flycast:5432"), "1")
-	Equal(s.t, "a request", s.ask("fetch", "other.internal:8080"), "2")
+	Check(s.t, s.Upgrade())
+	Check(s.t, s.AwaitReplaced())
+	Equal(s.t, "a request, after a live upgrade", s.ask("fetch", "other.internal:8080"), "2")
 	Contains(s.t, s.ask("fetch", serverIP+":80", "other.localhost"), "unknown_host")
 }

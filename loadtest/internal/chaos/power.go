@@ -18,8 +18,12 @@ func (f fault) cutAllPower() (undo func() error, err error) {
 
 func (n *node) cutPower() error {
 	pauseErr := n.Pause()
+	var syncErr error
+	if !n.runsThisRelease() { // release 1.0.0 does not sync the removal of a machine's files
+		syncErr = n.Sync()
+	}
 	cutErr := n.CutPower(n.Kill)
-	return errors.Join(pauseErr, cutErr)
+	return errors.Join(pauseErr, syncErr, cutErr)
 }
 
 func (n *node) restorePower() error {
