@@ -10,9 +10,11 @@ import (
 
 // The pause between two rounds of shedding lets the slots come back. It is at least shedPause, and
 // shedPauseRatio times as long as the round took, so a node that is evenly full spends little on looking.
+// A round that had to wait for the CPU keeps newcomers out for no more than longestShedPause.
 const (
-	shedPause      = 10 * time.Millisecond
-	shedPauseRatio = 10
+	shedPause        = 10 * time.Millisecond
+	shedPauseRatio   = 10
+	longestShedPause = 100 * time.Millisecond
 )
 
 // handshakeTime is how long a connection with no request yet counts as getting ready for one, and not as idle.
@@ -33,7 +35,7 @@ func (p *Proxy) shedUnderPressure() {
 				h.End()
 			}
 		}
-		tasks.Pause(p.accepting, max(shedPause, shedPauseRatio*time.Since(began)))
+		tasks.Pause(p.accepting, min(max(shedPause, shedPauseRatio*time.Since(began)), longestShedPause))
 	}
 }
 

@@ -35,8 +35,8 @@ func checkLatency(due time.Time, result loadgen.Result, budget time.Duration, ou
 	if result.Took <= allowed {
 		return nil
 	}
-	return []violation{overdue.violationf("a request took %s, where %s was allowed: %s%s",
-		result.Took.Round(time.Millisecond), allowed.Round(time.Millisecond), result.Problem, result.WaitedFor)}
+	return []violation{overdue.violationf("a request for %s through %s took %s, where %s was allowed: %s%s",
+		result.App, result.Edge, result.Took.Round(time.Millisecond), allowed.Round(time.Millisecond), result.Problem, result.WaitedFor)}
 }
 
 // checkKnown finds a 404. The apps that take traffic are deployed before the first fault and never
