@@ -77,7 +77,7 @@ func TestADeployThatHasLostItsLeaseLeavesTheMachineToTheNext(t *testing.T) {
 	a.configure(settings{env: "COLOUR = 'blue'"})
 	a.rouse("deploy", a.dir)
 	Check(t, slow.Process.Signal(syscall.SIGCONT))
-	slow.await("another deploy has replaced this one")
+	slow.await("has replaced this one on machine")
 	Contains(t, a.get("/env").body, "COLOUR=blue")
 }
 

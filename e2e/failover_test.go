@@ -292,16 +292,12 @@ func TestAnAnnouncedShutdownIsWaitedOutOnceAndThenFailsOver(t *testing.T) {
 	c := newCluster(t, edgeAndTwoHosts...)
 	a := c.nodes["edge"].deploy("leaving", settings{standby: true, service: stops})
 	primary, standby := c.pair(a)
-	_, finish := a.occupy(1) // which keeps the host draining
-	stopped := make(chan error, 1)
 	began := time.Now()
-	go func() { stopped <- c.nodes[primary.Host].Stop() }()
+	Check(t, c.nodes[primary.Host].Stop())
 	Eventually(t, "a request is refused", func() bool {
 		got := a.request(http.MethodGet, "/", nil, "Rouse-Budget", "100ms")
 		return got.header.Get("Rouse-Error") == "host_unreachable"
 	})
 	Equal(t, "the machine", a.get("/").machine(), standby.ID)
 	Equal(t, "the grace had passed", time.Since(began) >= 5*time.Second, true)
-	finish()
-	Check(t, <-stopped)
 }

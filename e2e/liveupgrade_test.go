@@ -147,7 +147,7 @@ func TestANodeGoesOnIfItsNewBinaryCannotStart(t *testing.T) {
 func TestSystemdIsToldOfTheNewProcess(t *testing.T) {
 	socket, err := net.ListenPacket("unixgram", fmt.Sprint("@rouse-test-notify-", os.Getpid()))
 	Check(t, err)
-	defer socket.Close()
+	defer func() { Check(t, socket.Close()) }()
 	n := newNodeWith(t, []string{"env", "NOTIFY_SOCKET=" + socket.LocalAddr().String(), binary(t)})
 	Contains(t, n.rouse("node", "--help"), "SIGUSR2") // by which the package knows a node that can be reloaded
 	for range 2 {

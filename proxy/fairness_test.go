@@ -26,7 +26,7 @@ func (c *frames) fillWindow(id uint32) (err error) {
 func TestHeldUploadsStayWithinTheBudgetAndBlockNoOtherApp(t *testing.T) {
 	const uploads = 200
 	f := newFixture(t)
-	f.addApp("other")
+	f.addOtherApp()
 	f.setState(machine.Starting)
 	client := f.client(true)
 	body := &zeros{}
@@ -100,7 +100,7 @@ func TestFloodsCostOnlyTheirConnections(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			f.addApp("other")
+			f.addOtherApp()
 			f.setState(machine.Starting)
 			client := f.visitWithFrames()
 			first, err := client.open(false, "POST", "/")

@@ -103,8 +103,9 @@ func (f *fixture) setState(state machine.State) {
 	f.gates.Observe(machine.Status{Spec: f.spec, State: state, Booted: true, Addr: f.backend.Addr().String()})
 }
 
-// addApp adds NAME.test, which answers every request with its body's size.
-func (f *fixture) addApp(name string) {
+// addOtherApp adds other.test, which answers every request with its body's size.
+func (f *fixture) addOtherApp() {
+	const name = "other"
 	backend := listenOnLoopback(f.t)
 	f.serveAppOn(backend, func(w http.ResponseWriter, r *http.Request) {
 		n, _ := io.Copy(io.Discard, r.Body)

@@ -49,7 +49,7 @@ func TestOneAddressThatFillsTheNodeKeepsNobodyOut(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, asHost, withSlots(64))
-			f.addApp("other")
+			f.addOtherApp()
 			f.serveApp(echoSize)
 			front := f.addr
 			earlier := f.visit(unfinished)
@@ -68,7 +68,7 @@ func TestOneAddressThatFillsTheNodeKeepsNobodyOut(t *testing.T) {
 
 func TestOneAddressCannotKeepItsSlotsWithOneBriefRequestAfterAnother(t *testing.T) {
 	f := newFixture(t, withSlots(16))
-	f.addApp("other")
+	f.addOtherApp()
 	f.serveApp(echoSize)
 	var flooding sync.WaitGroup
 	defer flooding.Wait()
@@ -112,7 +112,7 @@ func TestOneAddressMayHaveMostOfANodeThatIsNotFull(t *testing.T) {
 
 func TestBehindATrustedProxyTheHeaviestAppGivesWay(t *testing.T) {
 	f := newFixture(t, withSlots(64), func(o *Options) { o.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")} })
-	f.addApp("other")
+	f.addOtherApp()
 	f.setState(machine.Starting)
 	upload := f.visit("POST / HTTP/1.1\nHost: other.test\nContent-Length: 2\n\nh")
 	first := f.visit(get)
@@ -127,7 +127,7 @@ func TestBehindATrustedProxyTheHeaviestAppGivesWay(t *testing.T) {
 
 func TestTwoEdgesCannotFillAHostWithOneApp(t *testing.T) {
 	f := newFixture(t, asHost, withSlots(64))
-	f.addApp("other")
+	f.addOtherApp()
 	f.setState(machine.Starting)
 	front := f.addr
 	for range 2 {

@@ -93,7 +93,7 @@ func TestAStoppingNodeAlsoWaitsForASlowRequestThatCameMeanwhile(t *testing.T) {
 
 func TestOneLongRequestKeepsNobodyOutOfANodeThatIsStopping(t *testing.T) {
 	f := newFixture(t)
-	f.addApp("other")
+	f.addOtherApp()
 	poll := f.visit(get)
 	f.accept().skipHead()
 	timeout, expire := context.WithCancel(t.Context())

@@ -14,7 +14,7 @@ func TestABusyAppTakesTurnsOnlyWhileTheCPUIsShortAndShared(t *testing.T) {
 	var short, slow atomic.Bool
 	f.proxy.cpuIsShort = short.Load
 	f.proxy.isFlood = func(int64, time.Duration) bool { return !slow.Load() }
-	f.addApp("other")
+	f.addOtherApp()
 	var arrived atomic.Int64
 	f.serveApp(func(_ http.ResponseWriter, r *http.Request) {
 		arrived.Add(1)

@@ -90,10 +90,13 @@ func TestADeployTokenCannotMakeAnyNumberOfMachines(t *testing.T) {
 
 func TestADeployTokensUploadsHaveAQuotaAndGoWithTheApp(t *testing.T) {
 	n, token := startLimited(t, func(c *node.Config) { c.AppDiskMB = 1 })
-	for letter, want := range []string{"HTTP 201", "--app-disk-mb"} {
-		blob := strings.Repeat(string(rune('a'+letter)), 600<<10)
-		Contains(t, send(t, n, token, fmt.Sprintf("PUT /v1/blobs/sha256:%x", sha256.Sum256([]byte(blob))), blob), want)
+	upload := func(letter string) error {
+		blob := strings.Repeat(letter, 600<<10)
+		digest := fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(blob)))
+		return client.New(n.APIURL(), token).UploadBlob(t.Context(), digest, int64(len(blob)), strings.NewReader(blob))
 	}
+	Check(t, upload("a"))
+	ErrorContains(t, upload("b"), "--app-disk-mb")
 	wantShed(t, n, "shop", "disk")
 	Check(t, n.Client.DeleteApp(t.Context(), "shop"))
 	blobs, err := os.ReadDir(filepath.Join(n.Config.Dir, "images", "blobs"))

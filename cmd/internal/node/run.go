@@ -176,8 +176,9 @@ func findPredecessor() (*handover.Conn, error) {
 
 // takeVariable keeps an environment variable from the node's children. runc would act on systemd's.
 func takeVariable(name string) string {
-	defer os.Unsetenv(name)
-	return os.Getenv(name)
+	value := os.Getenv(name)
+	_ = os.Unsetenv(name) // it fails only for a name that cannot be set
+	return value
 }
 
 // ownPath prefers the path that was typed, so that an upgrade follows a link that has been changed.

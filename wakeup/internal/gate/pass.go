@@ -68,12 +68,13 @@ func (p Pass) Unreachable(err error) {
 func (p Pass) releaseLocked() {
 	s := p.slot
 	s.inFlight--
-	if p.passive {
+	switch {
+	case p.passive:
 		s.passive--
-	} else if s.inFlight == s.passive {
+	case s.inFlight == s.passive:
 		s.idleSince = time.Now()
 		s.usedAt = s.idleSince
-	} else if len(s.uploads) > 0 { // the requests that are left may be trickles
+	case len(s.uploads) > 0: // the requests that are left may be trickles
 		s.usedAt = time.Now()
 	}
 	s.announceChange()
