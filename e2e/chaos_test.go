@@ -32,6 +32,7 @@ func chaosOf(t *testing.T, kinds, flags string, thresholds ...string) {
 }
 
 func TestLiveUpgradesInChaosCostNoRequest(t *testing.T) {
+	LongOnly(t)
 	inNamespace(t, func() {
 		chaosOf(t, "upgrade,bad_upgrade,kill", "--faults 8 --seed 1", "lone_upgrades=1", "upgrade_errors=0")
 	})

@@ -160,6 +160,7 @@ func TestTheStormLoadTestDropsPacketsUnderItsLoad(t *testing.T) {
 
 // The threshold on slowed takes the place of the scenario's bound on speed, and the timeout is long.
 func TestNoAbuserCostsAQuietAppARequest(t *testing.T) {
+	LongOnly(t)
 	t.Parallel()
 	thresholds := []string{"slowed>=0", "errors=0", "trickle_wakes>0", "flood_served>0", "uploads_served>0", "api_served>0"}
 	for course := range strings.FieldsSeq("silent idle posts streams trickle flood herd uploads api") {
