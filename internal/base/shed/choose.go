@@ -54,6 +54,8 @@ const (
 	idleOfHeavyClient = iota
 	longIdleOfAnyone
 	requestOfHeavyClient
+	// youngOfHeavyClient will end or come of age in a moment. It is counted and spared, so that nobody else pays for it.
+	youngOfHeavyClient
 	idleOfAnyone
 	requestOfHeavyApp
 	exempt
@@ -86,7 +88,9 @@ func Choose(holders []Holder, count, size int) (chosen []Holder) {
 		return cmp.Or(cmp.Compare(a.tier(), b.tier()), cmp.Compare(b.client, a.client), cmp.Compare(b.app, a.app), cmp.Compare(b.Stalled, a.Stalled))
 	})
 	for _, h := range ranked[:min(max(count, 0), len(ranked))] {
-		chosen = append(chosen, *h.Holder)
+		if h.tier() != youngOfHeavyClient {
+			chosen = append(chosen, *h.Holder)
+		}
 	}
 	return chosen
 }
@@ -99,6 +103,8 @@ type rankedHolder struct {
 
 func (h rankedHolder) tier() int {
 	switch {
+	case h.Age < MinAge && h.client > 0:
+		return youngOfHeavyClient
 	case h.Age < MinAge:
 		return exempt
 	case h.Idle && h.client > 0:

@@ -80,3 +80,13 @@ func TestEverythingIsCountedAndAFloodIsLoggedNowAndThen(t *testing.T) {
 		Equal(t, "the count", families[0].GetMetric()[0].GetCounter().GetValue(), 25)
 	})
 }
+
+func TestNobodyPaysForAHeavyClientThatHasJustCome(t *testing.T) {
+	holders := []Holder{{Client: "light", App: "shop", Age: time.Minute, Stalled: time.Minute}}
+	for range 15 {
+		holders = append(holders, Holder{Client: "heavy", App: "shop", Age: MinAge / 2})
+	}
+	if chosen := Choose(holders, 2, 16); len(chosen) > 0 {
+		t.Errorf("a holder of client %q gives way", chosen[0].Client)
+	}
+}
