@@ -84,7 +84,11 @@ func (a *app) crowd() (disperse func()) {
 func TestACrowdLeavesDescriptorsForTheHost(t *testing.T) {
 	a := newNodeWith(t, []string{FindProgram(t, "prlimit"), "--nofile=96:96", binary(t)}).deploy("crowded", settings{})
 	disperse := a.crowd()
-	Eventually(t, "the clients have their share", func() bool { return a.metric("rouse_proxy_connections") == 96*3/8 })
+	Eventually(t, "the clients have their share", func() bool {
+		disperse() // the node sheds a crowd within a moment, so only a fresh one fills it
+		disperse = a.crowd()
+		return a.metric("rouse_proxy_connections") == 96*3/8
+	})
 	a.act(client.Restart)
 	disperse()
 	a.get("/")
