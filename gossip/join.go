@@ -25,9 +25,10 @@ const (
 	maxHellos = 16
 	// At each rejoinInterval, a node tries up to maxRejoins of the addresses that have no live member.
 	rejoinInterval = time.Second
-	// catchUpRounds of those, with every peer alive, give repair the time to bring their logs.
+	maxRejoins     = 3
+	// A restarted node has caught up once every saved peer has been alive at catchUpRounds of those
+	// intervals, which gives repair the time to bring their logs.
 	catchUpRounds = 3
-	maxRejoins    = 3
 )
 
 // hello is a node's answer to callHello, whose argument is the caller's name.

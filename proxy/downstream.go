@@ -25,6 +25,7 @@ type downstream struct {
 	// port is the port that the connection came to, as apps' configs number it.
 	port int
 	// isEdge is set if the connection is a link from an edge, so that this node acts as the host.
+	// isPredecessor is set too if that edge is the node's own earlier process, in an upgrade.
 	isEdge, isPredecessor bool
 	// caller and machines are set if the connection is from a machine on this host. dialledApp is then
 	// the app whose address the machine dialled, or empty if each request names an app.

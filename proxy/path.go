@@ -86,7 +86,7 @@ func (x *exchange) attempt() error {
 func (x *exchange) sendToGate(gate *wakeup.Gate, ticket wakeup.Ticket) error {
 	for {
 		pass, err := x.admit(gate, ticket)
-		if err != nil && errors.Is(err, wakeup.ErrHandedOver) {
+		if errors.Is(err, wakeup.ErrHandedOver) {
 			return x.sendToSuccessor(ticket, nil)
 		}
 		if err != nil {

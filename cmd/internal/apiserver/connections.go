@@ -35,11 +35,15 @@ func (c *Connections) Track(conn net.Conn, state http.ConnState) {
 		if c.open == nil {
 			c.open = map[net.Conn]connState{}
 		}
-		c.open[conn] = connState{shed.ClientAt(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()), true, time.Now(), time.Now()}
+		client := shed.ClientAt(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())
+		now := time.Now()
+		c.open[conn] = connState{client: client, idle: true, since: now, accepted: now}
 	case state == http.StateClosed, state == http.StateHijacked:
 		delete(c.open, conn)
 	case found:
-		c.open[conn] = connState{known.client, state == http.StateIdle, time.Now(), known.accepted}
+		known.idle = state == http.StateIdle
+		known.since = time.Now()
+		c.open[conn] = known
 	}
 	c.mu.Unlock()
 	if state == http.StateNew {
