@@ -76,6 +76,8 @@ type Machine struct {
 	Checks    []machine.CheckResult `json:"checks"`
 	// InFlight is missing while the machine serves nothing.
 	InFlight machine.InFlight `json:"in_flight,omitzero"`
+	// Usage is missing if the machine's host does not answer, or does not measure it.
+	Usage *machine.Usage `json:"usage,omitempty"`
 	// SecretsDigest equals that of the app's secrets if the machine has the latest.
 	SecretsDigest string `json:"secrets_digest,omitempty"`
 	// LastExit is how this version's previous run ended.

@@ -14,10 +14,15 @@ import (
 
 const minCheckInterval = 10 * time.Millisecond
 
+// CheckExec is the Type of a check that runs a command.
+const CheckExec = "exec"
+
 // Check tests whether a machine works.
 type Check struct {
-	// Type is "http" or "tcp".
+	// Type is "http", "tcp" or CheckExec.
 	Type string `json:"type"`
+	// Command is what an exec check runs in the machine. The check passes if it exits with 0.
+	Command []string `json:"command,omitempty"`
 	// Port is for a check outside a service. By default it is the machine's main port.
 	Port     int      `json:"port,omitempty"`
 	Interval Duration `json:"interval,omitempty"`
@@ -55,8 +60,12 @@ func (c Check) Validate() error {
 	c = c.WithDefaults()
 	_, badPath := url.ParseRequestURI(c.Path)
 	switch {
-	case c.Type != "http" && c.Type != "tcp":
-		return fmt.Errorf(`check type %q is unknown: use "http" or "tcp"`, c.Type)
+	case c.Type != "http" && c.Type != "tcp" && c.Type != CheckExec:
+		return fmt.Errorf(`check type %q is unknown: use "http", "tcp" or "exec"`, c.Type)
+	case c.Type == CheckExec && (len(c.Command) == 0 || c.Command[0] == "" || holdsNUL(c.Command)):
+		return errors.New(`an exec check needs a command: write it like command = ["pg_isready"]`)
+	case c.Type != CheckExec && len(c.Command) > 0:
+		return fmt.Errorf(`a check of type %q has a command: give it type = "exec"`, c.Type)
 	case c.Database() != "", c.Type == "tcp" && c.Protocol == ProtocolTCP:
 	case c.Type == "tcp" && c.Protocol != "http" && c.Protocol != "https":
 		return fmt.Errorf(`the protocol %q of a tcp check is unknown: use "postgres", "redis", "mysql" or "tcp"`, c.Protocol)

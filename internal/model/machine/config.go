@@ -23,6 +23,10 @@ type Config struct {
 	// Checks are shown and waited for by deploys, and have no effect on routing.
 	Checks map[string]Check `json:"checks,omitempty"`
 	Files  []File           `json:"files,omitempty"`
+	// Metrics, if set, is scraped while the machine is awake.
+	Metrics *Metrics `json:"metrics,omitempty"`
+	// ConsoleCommand is what `rouse console` runs in place of a shell.
+	ConsoleCommand []string `json:"console_command,omitempty"`
 	// AutoDestroy destroys the machine once it has exited and is not restarted.
 	AutoDestroy bool     `json:"auto_destroy,omitempty"`
 	Schedule    Schedule `json:"schedule,omitempty"`

@@ -33,6 +33,7 @@ func (c *Config) Validate() error {
 		c.Schedule.validate(),
 		c.validateLifecycle(),
 		c.validateMetadata(),
+		c.Metrics.validate(),
 	)
 	if err != nil {
 		return Errorf(ErrInvalid, "%w", err)
@@ -49,10 +50,14 @@ func (c *Config) validateProgram() error {
 			return fmt.Errorf("environment variable %.100q is over %d KiB: put it in a file", name, MaxSecretBytes>>10)
 		}
 	}
-	if slices.ContainsFunc(c.Init.Command(), func(arg string) bool { return strings.Contains(arg, "\x00") }) {
+	if holdsNUL(c.Init.Command()) || holdsNUL(c.ConsoleCommand) {
 		return errors.New("the command holds a NUL")
 	}
 	return nil
+}
+
+func holdsNUL(words []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, "\x00") })
 }
 
 func (c *Config) validateMetadata() error {
