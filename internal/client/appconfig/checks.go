@@ -18,15 +18,36 @@ func readChecks(kind string, list value) (checks []machine.Check) {
 	return checks
 }
 
+// readExecChecks reads [[services.checks]], a table that Fly lacks. Its other entries stay ignored,
+// so that they cannot fail a deploy that passed under release 1.0.0.
+func readExecChecks(list value) (checks []machine.Check) {
+	for _, v := range list.Items() {
+		var kind string
+		v.Tolerate("the check is ignored", func() { kind = v.Get("type").Text() })
+		if strings.EqualFold(kind, machine.CheckExec) {
+			checks = append(checks, readChecks(machine.CheckExec, v)...)
+		} else {
+			v.Warn(`this check is ignored: give it type = "exec", or move it to http_checks or tcp_checks`)
+		}
+	}
+	return checks
+}
+
 func readCheck(v value, kind string) machine.Check {
 	check := machine.Check{
 		Type: kind, Interval: readCheckTime(v.Get("interval"), time.Second), Timeout: readCheckTime(v.Get("timeout"), time.Second),
 		GracePeriod: readCheckTime(v.Get("grace_period"), 0),
 	}
-	if own := v.Get("type").OneOf("http", "tcp"); own != "" {
+	if own := v.Get("type").OneOf("http", "tcp", machine.CheckExec); own != "" {
 		check.Type = own
 	}
 	v.Skip("restart_limit") // Fly ignores it too
+	if check.Type == machine.CheckExec {
+		v.Ignore("an exec check only runs its command", "method", "path", "headers", "protocol", "tls_skip_verify", "tls_server_name")
+		check.Command = readCommand(v.Get("command"))
+		return check
+	}
+	v.Ignore(`only a check with type = "exec" runs one`, "command")
 	if check.Type == "tcp" {
 		v.Ignore("a tcp check sends no HTTP", "method", "path", "headers")
 		if protocol := v.Get("protocol"); protocol.Set() && strings.HasPrefix(strings.ToLower(protocol.Text()), "http") {
@@ -84,16 +105,20 @@ func (r *reader) readNamedChecks() {
 		checkWhole := v.Checker()
 		check := readCheck(v, "")
 		port := v.Get("port")
-		check.Port = port.Int(1, 65535)
+		if check.Type == machine.CheckExec {
+			v.Ignore("an exec check only runs its command", "port")
+		} else {
+			check.Port = port.Int(1, 65535)
+		}
 		if check.Type == "" {
-			v.Fail(`the check needs type = "http" or "tcp"`)
+			v.Fail(`the check needs type = "http", "tcp" or "exec"`)
 		}
 		checkWhole((&machine.Config{Checks: map[string]machine.Check{name: check}}).Validate())
 		for _, config := range r.groupsOf(v, r.defaultGroup()) {
 			switch _, taken := config.Checks[name]; {
 			case taken:
 				v.Fail("another check is named %s", name)
-			case !port.Set() && config.Service() == nil:
+			case check.Type != machine.CheckExec && !port.Set() && config.Service() == nil:
 				v.Fail("the check needs a port, since process group %s has no service", config.Group())
 			case config.Checks == nil:
 				config.Checks = map[string]machine.Check{name: check}

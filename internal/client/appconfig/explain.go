@@ -49,6 +49,12 @@ func (a *App) Explain() [][]string {
 
 func (e *explanation) program(c *machine.Config) {
 	e.say("  Command", "%s", cmp.Or(shellquote.Join(c.Init.Command()...), "the image's"))
+	if len(c.ConsoleCommand) > 0 {
+		e.say("  Console", "%s", shellquote.Join(c.ConsoleCommand...))
+	}
+	if c.Metrics != nil {
+		e.say("  Metrics", "%s on port %d, collected while it is awake", c.Metrics.PathOrDefault(), cmp.Or(c.Metrics.Port, c.MainPort()))
+	}
 	e.say("  Size", "%d %s CPU, %d MB", cmp.Or(c.Guest.CPUs, 1), cmp.Or(c.Guest.CPUKind, "shared"), c.Guest.Memory())
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
 		e.say("  Variable", "%s=%s", name, c.Env[name])
@@ -162,6 +168,8 @@ func describeCheck(c machine.Check) string {
 	c = c.WithDefaults()
 	if c.Type == "http" {
 		what = c.Method + " " + c.Path
+	} else if c.Type == machine.CheckExec {
+		what = "the command " + shellquote.Join(c.Command...)
 	} else if c.Database() != "" {
 		what = "an answer from " + c.Protocol
 	}

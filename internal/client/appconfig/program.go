@@ -45,6 +45,19 @@ func (r *reader) readInit() machine.Init {
 	return machine.Init{Exec: words("exec"), Entrypoint: words("entrypoint"), Cmd: words("cmd")}
 }
 
+// readConsoleCommand only warns of a mistake, since release 1.0.0 ignored the key.
+func (r *reader) readConsoleCommand() (command []string) {
+	v := r.root.Get("console_command")
+	valid := v.Tolerate("the console runs a shell", func() {
+		command = readCommand(v)
+		v.Check((&machine.Config{ConsoleCommand: command}).Validate())
+	})
+	if !valid {
+		return nil
+	}
+	return command
+}
+
 func (r *reader) readStop() (stop machine.Stop) {
 	signal := r.root.Get("kill_signal")
 	signal.Check(stop.Signal.UnmarshalText([]byte(signal.Text())))

@@ -29,12 +29,14 @@ func (r *reader) read(overrides Overrides) {
 	checkWhole := r.root.Checker()
 	r.readNames(overrides)
 	common := machine.Config{Env: r.readEnv(), Init: r.readInit(), Stop: r.readStop(), Wake: readWake(r.root.Get("wake"))}
+	common.ConsoleCommand = r.readConsoleCommand()
 	r.readGroups(common)
 	r.readBuild()
 	r.readServices()
 	r.checkSamePorts()
 	r.checkPortVariable()
 	r.readNamedChecks()
+	r.readMetrics()
 	r.readSizes()
 	r.readMounts()
 	r.readRestarts()
@@ -163,14 +165,11 @@ func splitCommand(line string) ([]string, error) {
 
 func (r *reader) ignoreTheRest() {
 	r.root.Ignore("the app itself must serve those paths", "statics")
-	r.root.Ignore("Rouse does not collect an app's own metrics", "metrics", "metric")
-	r.root.Ignore("Rouse has no console: use `rouse machine run`", "console_command")
 	r.root.Ignore("machines have no swap", "swap_size_mb")
 	r.root.Ignore("use host_labels in [wake]", "host_dedication_id")
 	experimental := r.root.Get("experimental")
 	experimental.Skip("allowed_public_ports", "auto_rollback", "private_network") // Fly ignores these too
 	experimental.IgnoreIfOn("Rouse runs no Consul", "enable_consul")
-	experimental.Ignore("Rouse does not collect an app's own metrics", "metrics_port", "metrics_path")
 }
 
 // warnOfStrays warns of a setting that was written under [env] or [processes], where any key is valid.

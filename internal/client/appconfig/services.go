@@ -45,7 +45,7 @@ func (r *reader) readServices() {
 		for _, port := range v.Get("ports").Items() {
 			service.Ports = append(service.Ports, readPorts(port)...)
 		}
-		service.Checks = append(readChecks("http", v.Get("http_checks")), readChecks("tcp", v.Get("tcp_checks"))...)
+		service.Checks = slices.Concat(readChecks("http", v.Get("http_checks")), readChecks("tcp", v.Get("tcp_checks")), readExecChecks(v.Get("checks")))
 		v.Skip("script_checks") // Fly ignores it too
 		checkWhole(validateService(service))
 		r.addService(v, service)

@@ -78,6 +78,19 @@ func (v Value) Checker() func(error) {
 	}
 }
 
+// Tolerate calls read, and turns the mistakes that read records into warnings, which end with the
+// consequence. It reports whether there was no mistake.
+func (v Value) Tolerate(consequence string, read func()) (valid bool) {
+	before := len(v.file.mistakes)
+	read()
+	found := v.file.mistakes[before:]
+	for _, r := range found {
+		v.file.warnings = append(v.file.warnings, remark{r.line, r.text + " (" + consequence + ")"})
+	}
+	v.file.mistakes = v.file.mistakes[:before]
+	return len(found) == 0
+}
+
 // Warn records something that the writer should know.
 func (v Value) Warn(format string, args ...any) {
 	v.file.warnings = append(v.file.warnings, v.remark(format, args))
