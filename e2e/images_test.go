@@ -71,6 +71,7 @@ func probeImage(t *testing.T, source string) v1.Image {
 	Check(t, err)
 	return testimage.Image(t, v1.Config{
 		User: "web", WorkingDir: "/srv/new", Entrypoint: []string{"probe", "fixed"}, Cmd: []string{"default"}, Env: []string{"PATH=/opt", "SOURCE=" + source},
+		Volumes: map[string]struct{}{"/" + source: {}},
 	}, testimage.Layer(t, testimage.File("opt/probe", string(program)),
 		testimage.File("etc/passwd", "web:x:1001:1002::/home/web:/bin/sh\n"), testimage.File("etc/group", "web:x:1002:\nextra:x:1003:web\n"),
 		testimage.Link("etc/resolv.conf", "/run/absent")))
@@ -87,14 +88,14 @@ func TestImagesComeFromEverySource(t *testing.T) {
 		Contains(t, a.failDeploy("--image", pushed), "docker login")
 		Contains(t, a.failDeploy("--image", "docker-archive:"+probe()), "read docker-archive:")
 
-		a.mustDeploy(loggedIn(t, registry), "--image", pushed)
+		Contains(t, a.mustDeploy(loggedIn(t, registry), "--image", pushed), "VOLUME /registry has no mount")
 		Equal(t, "user, directory and command", a.ask("self"), `1001:1002 [1003] /srv/new ["probe" "fixed" "default"]`)
 		Contains(t, a.ask("env"), "SOURCE=registry", "HOME=/home/web", "PORT=80", "FLY_IMAGE_REF="+pushed+"@sha256:")
 		Equal(t, "a write to the volume by the image's user", a.ask("write", "/var/data/a", "1"), "written")
 		Equal(t, "resolv.conf", a.ask("read", "/etc/resolv.conf"), "nameserver "+worldIP+"\n")
 
 		Check(t, tarball.WriteToFile(filepath.Join(dir, "web.tar"), name.MustParseReference("web"), probeImage(t, "archive")))
-		Contains(t, a.mustDeploy(nil, "--image", "docker-archive:"+filepath.Join(dir, "web.tar")), "layers: 0 of 1")
+		Contains(t, a.mustDeploy(nil, "--image", "docker-archive:"+filepath.Join(dir, "web.tar")), "layers: 0 of 1", "VOLUME /archive has no mount")
 		Contains(t, a.ask("env"), "SOURCE=archive")
 
 		stored, err := layout.Write(filepath.Join(dir, "oci"), empty.Index)
@@ -108,12 +109,12 @@ func TestImagesComeFromEverySource(t *testing.T) {
 		program, err := os.ReadFile(probe())
 		Check(t, err)
 		WriteFiles(t, a.dir, map[string]string{
-			"probe": string(program), "Dockerfile": "FROM scratch\nARG FROM\nENV SOURCE=$FROM\nCOPY probe /\nUSER 7:8\nCMD [\"/probe\"]\n",
+			"probe": string(program), "Dockerfile": "FROM scratch\nARG FROM\nENV SOURCE=$FROM\nCOPY probe /\nUSER 7:8\nHEALTHCHECK CMD true\nCMD [\"/probe\"]\n",
 			"rouse.toml": "app = 'web'\n[build.args]\nFROM = 'a build'\n[http_service]\n" + withVolume,
 		})
 		WriteFiles(t, dir, map[string]string{"storage.conf": fmt.Sprintf("[storage]\ndriver = 'vfs'\ngraphroot = '%s/graph'\nrunroot = '%[1]s/run'\n", dir)})
 		Check(t, os.Symlink(FindProgram(t, "buildah"), filepath.Join(dir, "buildah")))
-		Contains(t, a.mustDeploy([]string{"CONTAINERS_STORAGE_CONF=" + dir + "/storage.conf", "PATH=" + dir}), "with buildah")
+		Contains(t, a.mustDeploy([]string{"CONTAINERS_STORAGE_CONF=" + dir + "/storage.conf", "PATH=" + dir}), "with buildah", "HEALTHCHECK is not run")
 		Equal(t, "user, directory and command", a.ask("self"), `7:8 [] / ["/probe"]`)
 		Contains(t, a.ask("env"), "SOURCE=a build")
 

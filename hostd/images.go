@@ -32,6 +32,9 @@ func (h *Host) OpenBlob(digest string) (*os.File, error) {
 	return file, err
 }
 
+// DeclaredBy returns the HEALTHCHECK, STOPSIGNAL and VOLUME of a pinned image that the host has.
+func (h *Host) DeclaredBy(image string) imageref.Declared { return h.images.Declared(image) }
+
 // RemoveUploadsOf frees what the tokens of a deleted app have uploaded to this node.
 func (h *Host) RemoveUploadsOf(app string) error { return h.images.RemoveUploadsOf(app) }
 

@@ -41,28 +41,28 @@ func (c *Client) UploadBlob(ctx context.Context, digest string, size int64, blob
 	return err
 }
 
-// Pull has the node get an image from its registry, and returns its pinned name.
-func (c *Client) Pull(ctx context.Context, req imageref.Pull, progress func(done, total int64)) (string, error) {
+// Pull has the node get an image from its registry, and returns its pinned name and what it declares.
+func (c *Client) Pull(ctx context.Context, req imageref.Pull, progress func(done, total int64)) (imageref.Pinned, error) {
 	body, err := json.Marshal(req)
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	stream, err := c.open(ctx, http.MethodPost, "/v1/images/pull", bytes.NewReader(body))
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	defer stream.Close()
 	for lines := json.NewDecoder(stream); ; {
 		var line api.PullProgress
 		if err := lines.Decode(&line); err != nil {
-			return "", fmt.Errorf("the pull was cut short: %w", err)
+			return imageref.Pinned{}, fmt.Errorf("the pull was cut short: %w", err)
 		}
 		if line.Error != "" {
-			return "", errors.New(line.Error)
+			return imageref.Pinned{}, errors.New(line.Error)
 		}
 		progress(line.Done, line.Total)
 		if line.Image != "" {
-			return line.Image, nil
+			return imageref.Pinned{Name: line.Image, Declared: line.Declared}, nil
 		}
 	}
 }

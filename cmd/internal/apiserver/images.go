@@ -74,6 +74,7 @@ func (s *Server) pullImage(w http.ResponseWriter, r *http.Request) {
 		line.Error = err.Error()
 	} else {
 		line.Image = image
+		line.Declared = s.Fleet.Host.DeclaredBy(image)
 	}
 	send()
 }

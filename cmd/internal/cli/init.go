@@ -7,24 +7,22 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 
-	"rouse/internal/base/textfile"
 	"rouse/internal/client/appconfig"
+	"rouse/internal/client/dockerfile"
 	"rouse/internal/model/machine"
 )
 
 const configTemplate = `app = %q
-
+%s
 %s
 auto_stop_machines = "suspend" # "off", "stop" or "suspend"
 auto_start_machines = true
 min_machines_running = 0
-
+%s
 [wake]
 idle = "5m"    # quiet time before sleep
 budget = "30s" # the longest that a request is held
@@ -37,19 +35,21 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "init [DIR]",
 		Short:   "Write a rouse.toml for an app",
+		Long:    "Write a rouse.toml for an app. It takes over a Dockerfile's EXPOSE, HEALTHCHECK,\nSTOPSIGNAL and VOLUME.",
 		Example: "  rouse init --app shop --command 'node server.js'",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := dirArgument(args)
-			runs, tables, err := describeApp(dir, command)
+			d, err := describeApp(dir, command)
 			if err != nil {
 				return err
 			}
-			path, err := writeConfig(dir, cmp.Or(name, nameAfter(dir)), tables)
+			path, err := writeConfig(dir, cmp.Or(name, nameAfter(dir)), d)
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s, which runs: %s\nCheck it, then run `rouse deploy`.\n", path, runs)
+			warn(cmd, d.Warnings)
+			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s, which runs: %s\nCheck it, then run `rouse deploy`.\n", path, d.runs)
 			return nil
 		},
 	}
@@ -65,33 +65,35 @@ func dirArgument(args []string) string {
 	return args[0]
 }
 
-const maxDockerfileBytes = 4 << 20
-
-var exposed = regexp.MustCompile(`(?im)^\s*EXPOSE\s+(\d{1,5})\b`)
-
-// describeApp returns what the app runs, and its config down to [http_service].
-func describeApp(dir, command string) (runs, tables string, err error) {
-	dockerfile, err := textfile.ReadASCII(filepath.Join(dir, "Dockerfile"), maxDockerfileBytes)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", "", err
-	}
-	service := "[http_service]"
-	if err == nil {
-		port := "8080"
-		if all := exposed.FindAllStringSubmatch(dockerfile, -1); all != nil {
-			port = cmp.Or(strings.TrimLeft(all[len(all)-1][1], "0"), port) // that of the last stage
-		}
-		service += "\ninternal_port = " + port + " # where the app listens, at 0.0.0.0"
-		if command == "" {
-			return "the Dockerfile", service, nil
-		}
-	}
-	runs = cmp.Or(command, guessCommand(dir))
-	process, err := toml.Marshal(map[string]string{"app": runs})
-	return runs, fmt.Sprintf("[processes]\n# Runs without a shell, and must listen on $PORT.\n%s\n%s", process, service), err
+// draft is what init has found out about an app.
+type draft struct {
+	// runs says what the app runs, and tables is its config down to [http_service].
+	runs, tables string
+	appconfig.Carried
 }
 
-func writeConfig(dir, name, tables string) (string, error) {
+func describeApp(dir, command string) (d draft, err error) {
+	image, err := dockerfile.Read(filepath.Join(dir, "Dockerfile"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d, err
+	}
+	d.tables = "[http_service]"
+	if err == nil {
+		d.Carried = appconfig.Carry(image.Declared)
+		d.Warnings = append(image.Warnings, d.Warnings...)
+		d.tables += fmt.Sprintf("\ninternal_port = %d # where the app listens, at 0.0.0.0", cmp.Or(image.Port, 8080))
+		if command == "" {
+			d.runs = "the Dockerfile"
+			return d, nil
+		}
+	}
+	d.runs = cmp.Or(command, guessCommand(dir))
+	process, err := toml.Marshal(map[string]string{"app": d.runs})
+	d.tables = fmt.Sprintf("[processes]\n# Runs without a shell, and must listen on $PORT.\n%s\n%s", process, d.tables)
+	return d, err
+}
+
+func writeConfig(dir, name string, d draft) (string, error) {
 	if existing, err := appconfig.Find(dir); err == nil {
 		return "", fmt.Errorf("%s already exists: `rouse deploy` reads it", existing)
 	}
@@ -105,7 +107,7 @@ func writeConfig(dir, name, tables string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	_, err = fmt.Fprintf(file, configTemplate, name, tables)
+	_, err = fmt.Fprintf(file, configTemplate, name, d.Keys, d.tables, d.Tables)
 	return file.Name(), errors.Join(err, file.Close())
 }
 

@@ -46,6 +46,25 @@ func (s *Store) Has(image string) bool {
 	return pinned && err == nil
 }
 
+// Declared returns what an image declares, whatever its CPU. That serves only for advice, so an
+// image that cannot be read declares nothing.
+func (s *Store) Declared(image string) (declared imageref.Declared) {
+	if imageref.IsBundle(image) {
+		return declared
+	}
+	digest, _ := imageref.Digest(image)
+	manifest, err := s.manifest(digest)
+	if err != nil {
+		return declared
+	}
+	_ = s.read(manifest.Config.Digest.String(), func(r io.Reader) error {
+		file, err := io.ReadAll(io.LimitReader(r, maxJSON))
+		declared = imageref.DeclaredIn(file)
+		return err
+	})
+	return declared
+}
+
 // Settings returns how an image asks to be run, and refuses an image for another OS or CPU.
 func (s *Store) Settings(image string) (settings v1.Config, err error) {
 	if imageref.IsBundle(image) {

@@ -21,15 +21,28 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// provideImage uploads, pulls or builds what the app runs, and returns the image's pinned name.
+// provideImage returns the pinned name of what the app runs. It warns of what the image declares
+// and the config leaves out.
 func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
+	image, err := c.obtainImage(ctx, d)
+	if err != nil {
+		return "", err
+	}
+	for _, warning := range d.App.LeftOut(image.Declared) {
+		c.say("Warning: %s", warning)
+	}
+	return image.Name, nil
+}
+
+// obtainImage uploads, pulls or builds what the app runs.
+func (c *change) obtainImage(ctx context.Context, d *Deploy) (imageref.Pinned, error) {
 	build := d.App.Build
 	if usual, err := fileIn(d.Dir, "dockerfile", "Dockerfile"); err == nil && (c.canRun(&machine.Config{}) || !d.hasCommands()) {
 		build.Dockerfile = cmp.Or(build.Dockerfile, usual)
 	}
 	image := cmp.Or(d.Image, build.Image)
 	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !c.canRun(&machine.Config{}) {
-		return "", errors.New("no host can run an image: start one with --driver container, firecracker or qemu (see `rouse doctor`)")
+		return imageref.Pinned{}, errors.New("no host can run an image: start one with --driver container, firecracker or qemu (see `rouse doctor`)")
 	}
 	switch {
 	case imagebuild.IsLocal(image):
@@ -39,9 +52,10 @@ func (c *change) provideImage(ctx context.Context, d *Deploy) (string, error) {
 	case build.Dockerfile != "":
 		return c.build(ctx, d.Dir, build)
 	case !d.hasCommands():
-		return "", errors.New(`nothing says what to run: add a Dockerfile, [build] with an image, or [processes] with a line such as app = "./server"`)
+		return imageref.Pinned{}, errors.New(`nothing says what to run: add a Dockerfile, [build] with an image, or [processes] with a line such as app = "./server"`)
 	}
-	return c.uploadDir(ctx, d.Dir)
+	bundle, err := c.uploadDir(ctx, d.Dir)
+	return imageref.Pinned{Name: bundle}, err
 }
 
 func (d *Deploy) hasCommands() bool {
@@ -76,7 +90,7 @@ func (c *change) arch() string {
 }
 
 // pull has the node fetch an image. It sends this user's registry login only if the node fails without it.
-func (c *change) pull(ctx context.Context, image string) (string, error) {
+func (c *change) pull(ctx context.Context, image string) (imageref.Pinned, error) {
 	c.say("Fetching %s", image)
 	bar := progress.New(c.Progress)
 	defer bar.Close()
@@ -88,7 +102,7 @@ func (c *change) pull(ctx context.Context, image string) (string, error) {
 	var loginErr error
 	req.Login, loginErr = loginFor(ctx, image)
 	if req.Login == (imageref.Login{}) {
-		return "", errors.Join(err, loginErr)
+		return imageref.Pinned{}, errors.Join(err, loginErr)
 	}
 	return c.Client.Pull(ctx, req, bar.Set)
 }
@@ -109,23 +123,23 @@ func loginFor(ctx context.Context, image string) (imageref.Login, error) {
 	return imageref.Login(*login), nil
 }
 
-func (c *change) build(ctx context.Context, dir string, settings appconfig.Build) (string, error) {
+func (c *change) build(ctx context.Context, dir string, settings appconfig.Build) (imageref.Pinned, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	dockerfile, err := fileIn(settings.Dir, "dockerfile", settings.Dockerfile)
 	ignorefile, missing := fileIn(settings.Dir, "ignorefile", settings.Ignorefile)
 	if err := cmp.Or(err, missing); err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	builder, err := imagebuild.Builder(ctx)
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	scratch, err := os.MkdirTemp("", "rouse-build-*")
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	c.say("Building %s with %s", dockerfile, builder)
@@ -140,7 +154,7 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 	}
 	archive := filepath.Join(scratch, "image.tar")
 	if err := build.Run(ctx, builder, archive); err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	return c.uploadImage(ctx, imagebuild.ArchivePrefix+archive, "the image")
 }

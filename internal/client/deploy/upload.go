@@ -60,23 +60,23 @@ func (c *change) pack(ctx context.Context, w io.Writer, dir string) (*bundle.Con
 }
 
 // uploadImage sends the parts of a local image that the node lacks, and its manifest last.
-func (c *change) uploadImage(ctx context.Context, source, title string) (string, error) {
+func (c *change) uploadImage(ctx context.Context, source, title string) (imageref.Pinned, error) {
 	image, err := imagebuild.Open(source, "linux/"+c.arch())
 	if err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
 	manifest, manifestErr := image.Manifest()
 	raw, rawErr := image.RawManifest()
 	config, configErr := image.RawConfigFile()
 	digest, err := image.Digest()
 	if err := errors.Join(manifestErr, rawErr, configErr, err); err != nil {
-		return "", fmt.Errorf("read %s: %w", source, err)
+		return imageref.Pinned{}, fmt.Errorf("read %s: %w", source, err)
 	}
 	var missing []v1.Descriptor
 	var done, total int64
 	for _, layer := range manifest.Layers {
 		if has, err := c.Client.HasBlob(ctx, layer.Digest.String()); err != nil {
-			return "", err
+			return imageref.Pinned{}, err
 		} else if !has {
 			missing = append(missing, layer)
 			total += layer.Size
@@ -87,14 +87,15 @@ func (c *change) uploadImage(ctx context.Context, source, title string) (string,
 	defer bar.Close()
 	for _, part := range missing {
 		if err := c.uploadLayer(ctx, image, part, func(r io.Reader) io.Reader { return bar.Reader(r, done, total) }); err != nil {
-			return "", fmt.Errorf("upload %s: %w", title, err)
+			return imageref.Pinned{}, fmt.Errorf("upload %s: %w", title, err)
 		}
 		done += part.Size
 	}
 	if err := c.Client.UploadBlob(ctx, manifest.Config.Digest.String(), int64(len(config)), bytes.NewReader(config)); err != nil {
-		return "", err
+		return imageref.Pinned{}, err
 	}
-	return imageref.Upload(digest.String()), c.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
+	pinned := imageref.Pinned{Name: imageref.Upload(digest.String()), Declared: imageref.DeclaredIn(config)}
+	return pinned, c.Client.UploadBlob(ctx, digest.String(), int64(len(raw)), bytes.NewReader(raw))
 }
 
 func (c *change) uploadLayer(ctx context.Context, image v1.Image, part v1.Descriptor, counted func(io.Reader) io.Reader) error {

@@ -70,6 +70,9 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		args = append(args, "--build-arg="+name+"="+b.Args[name])
 	}
+	if builder != "docker" {
+		args = append(args, "--format=docker") // their default format drops HEALTHCHECK and SHELL
+	}
 	save := []string{"save", "--output", archive, tag}
 	untag := []string{"rmi", "--no-prune", tag} // the layers stay, for the next build
 	if builder == "buildah" {

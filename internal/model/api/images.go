@@ -1,5 +1,7 @@
 package api
 
+import "rouse/internal/model/imageref"
+
 // Bundle answers the upload of a directory.
 type Bundle struct {
 	Image string `json:"image"`
@@ -16,4 +18,6 @@ type PullProgress struct {
 	Total int64  `json:"total_bytes"`
 	Image string `json:"image,omitempty"`
 	Error string `json:"error,omitempty"`
+	// Declared comes with Image. A node of release 1.0.0 leaves it out.
+	Declared imageref.Declared `json:"declared,omitzero"`
 }

@@ -1,0 +1,165 @@
+// Package dockerfile reads from a Dockerfile, without building it, what an app's config has to
+// repeat. It cannot see what a base image from a registry declares.
+package dockerfile
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/command"
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+
+	"rouse/internal/base/textfile"
+	"rouse/internal/model/imageref"
+)
+
+const maxBytes = 4 << 20
+
+// Image is what a Dockerfile's last stage declares, together with the stages that it is built on.
+type Image struct {
+	imageref.Declared
+	// Port is the first TCP port of the last EXPOSE that has one, or 0.
+	Port int
+	// Warnings has a line for each instruction that was left out, with the reason.
+	Warnings []string
+}
+
+// stage is the state of a build after some of a stage's instructions.
+type stage struct {
+	Image
+	shell []string
+	// args and env hold the values of ARG and ENV. ENV wins.
+	args, env map[string]string
+}
+
+// reader follows the stages of one Dockerfile.
+type reader struct {
+	lexer *shell.Lex
+	// global holds the arguments before the first FROM.
+	global, current *stage
+	named           map[string]*stage
+}
+
+// Read reads the Dockerfile at path. An instruction that it cannot follow gives a warning, since
+// the builder is the judge of a Dockerfile.
+func Read(path string) (Image, error) {
+	text, err := textfile.ReadASCII(path, maxBytes)
+	if err != nil {
+		return Image{}, err
+	}
+	parsed, err := parser.Parse(strings.NewReader(text))
+	if err != nil {
+		return Image{Warnings: []string{fmt.Sprintf("%s: nothing is taken from it: %v", placeOf(path, err), err)}}, nil
+	}
+	global := &stage{shell: imageref.DefaultShell(), args: map[string]string{}, env: map[string]string{}}
+	r := reader{lexer: shell.NewLex(parsed.EscapeToken), global: global, current: global, named: map[string]*stage{}}
+	for _, node := range parsed.AST.Children {
+		if err := r.follow(node); err != nil {
+			warning := fmt.Sprintf("%s:%d: %s is left out: %v", path, node.StartLine, strings.ToUpper(node.Value), err)
+			r.current.Warnings = append(r.current.Warnings, warning)
+		}
+	}
+	return r.current.Image, nil
+}
+
+// placeOf returns the file and, if the parser knows it, the line of a syntax error.
+func placeOf(path string, err error) string {
+	located, found := errors.AsType[*parser.LocationError](err)
+	if !found || len(located.Locations) == 0 || len(located.Locations[0]) == 0 {
+		return path
+	}
+	return fmt.Sprintf("%s:%d", path, max(located.Locations[0][0].Start.Line, 1))
+}
+
+func (r *reader) follow(node *parser.Node) (err error) {
+	var words []string
+	for next := node.Next; next != nil; next = next.Next {
+		words = append(words, next.Value)
+	}
+	switch instruction := strings.ToUpper(node.Value); {
+	case !isInstruction(instruction):
+		return errors.New("there is no such instruction")
+	case instruction == "HEALTHCHECK":
+		r.current.Healthcheck, err = readHealthcheck(node, words, r.current.shell)
+	case len(words) == 0:
+	case instruction == "FROM":
+		r.beginStage(words)
+	case instruction == "ARG":
+		r.setArgs(words)
+	case instruction == "ENV":
+		r.setEnv(words)
+	case instruction == "SHELL":
+		r.current.shell = words
+	case instruction == "STOPSIGNAL":
+		r.current.StopSignal, err = r.expand(words[0])
+	case instruction == "VOLUME":
+		err = r.addVolumes(words)
+	case instruction == "EXPOSE":
+		err = r.expose(words)
+	}
+	return err
+}
+
+func isInstruction(word string) bool {
+	_, known := command.Commands[strings.ToLower(word)]
+	return known
+}
+
+// beginStage follows FROM BASE [AS NAME].
+func (r *reader) beginStage(words []string) {
+	next := stage{shell: imageref.DefaultShell(), args: map[string]string{}, env: map[string]string{}}
+	baseName, _, _ := r.lexer.ProcessWord(words[0], r.global) // a name that does not expand is no stage's
+	if base := r.named[strings.ToLower(baseName)]; base != nil {
+		next = *base
+		next.args = maps.Clone(base.args)
+		next.env = maps.Clone(base.env)
+		next.Volumes = slices.Clone(base.Volumes)
+		next.Warnings = slices.Clone(base.Warnings)
+	} else {
+		next.Warnings = slices.Clone(r.global.Warnings)
+	}
+	r.current = &next
+	if len(words) > 2 && strings.EqualFold(words[1], "AS") {
+		r.named[strings.ToLower(words[2])] = r.current
+	}
+}
+
+func (r *reader) addVolumes(words []string) (failed error) {
+	for _, word := range words {
+		path, err := r.expand(word)
+		if err == nil && (path == "" || strings.HasPrefix(path, "[")) {
+			err = errors.New(`write it like VOLUME /data, or VOLUME ["/data"] with double quotes`)
+		}
+		if err != nil {
+			failed = err
+		} else if !slices.Contains(r.current.Volumes, path) {
+			r.current.Volumes = append(r.current.Volumes, path)
+		}
+	}
+	return failed
+}
+
+func (r *reader) expose(words []string) error {
+	for _, word := range words {
+		expanded, err := r.expand(word)
+		if err != nil {
+			return err
+		}
+		ports, protocol, _ := strings.Cut(expanded, "/")
+		first, _, _ := strings.Cut(ports, "-")
+		port, err := strconv.ParseUint(first, 10, 16)
+		if err != nil {
+			return fmt.Errorf("%q is not a port", expanded)
+		}
+		if !strings.EqualFold(protocol, "udp") {
+			r.current.Port = int(port)
+			break
+		}
+	}
+	return nil
+}
