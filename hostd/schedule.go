@@ -34,6 +34,9 @@ func (m *machineActor) nextScheduledTask() (task scheduledTask, found bool) {
 		task = scheduledTask{m.currentStatus().LeasedUntil, (*machineActor).autoDestroy}
 	case config.Schedule != "":
 		task = scheduledTask{config.Schedule.Next(m.spec.CreatedAt, m.Since), (*machineActor).startOnSchedule}
+		if task.at.IsZero() { // a schedule that this release cannot read must not count as due
+			return task, false
+		}
 	default:
 		return task, false
 	}

@@ -35,6 +35,9 @@ func (m *machineActor) runUpdate(u machine.Update) error {
 	if u.Version != "" && u.Version != m.spec.Version {
 		return machine.Errorf(machine.ErrPrecondition, "machine %s is at version %s, not %s", m.spec.ID, m.spec.Version, u.Version)
 	}
+	if u.OnlyBetweenRuns && !m.State.BetweenRuns() {
+		return machine.Errorf(machine.ErrPrecondition, "machine %s is %s, and the update would end its run", m.spec.ID, m.State)
+	}
 	next, err := m.nextSpec(u)
 	if err != nil {
 		return err

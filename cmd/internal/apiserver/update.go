@@ -32,6 +32,7 @@ func (s *Server) updateMachine(r *http.Request, current machine.Status) (api.Mac
 		PreviousSecrets: req.SecretsFrom == api.PreviousSecrets,
 		Launch:          launches(&req),
 		Cordon:          req.SkipServiceRegistration,
+		OnlyBetweenRuns: req.OnlyBetweenRuns,
 	}
 	if !update.PreviousSecrets {
 		if update.Secrets, err = s.secretsFor(r.Context(), current.App, &req); err != nil {

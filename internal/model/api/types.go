@@ -150,6 +150,8 @@ type MachineRequest struct {
 	CurrentVersion string         `json:"current_version,omitempty"`
 	// SkipServiceRegistration has the machine begin cordoned.
 	SkipServiceRegistration bool `json:"skip_service_registration,omitempty"`
+	// OnlyBetweenRuns has an update fail with 412 if it would end a run.
+	OnlyBetweenRuns bool `json:"only_between_runs,omitempty"`
 	// LeaseTTL, in seconds, also takes the machine's lease.
 	LeaseTTL int `json:"lease_ttl,omitempty"`
 	// The machine gets the app's latest secrets, unless SecretsFrom has the id of a machine

@@ -46,6 +46,8 @@ type Offer struct {
 	Serving      int  `json:"serving"`
 	NoRoomToWake int  `json:"stranded"`
 	NameTaken    bool `json:"name_taken,omitempty"`
+	// RunsCron is set by every host that can run a cron schedule, which one of release 1.0.0 cannot.
+	RunsCron bool `json:"runs_cron,omitempty"`
 	// OrdersFilled counts the orders that the host has filled since it started.
 	OrdersFilled uint64 `json:"taken"`
 }

@@ -103,4 +103,6 @@ type Update struct {
 	PreviousSecrets bool
 	// Launch also starts the new version, and Cordon keeps requests from it.
 	Launch, Cordon bool
+	// OnlyBetweenRuns refuses the update, with ErrPrecondition, if it would end a run.
+	OnlyBetweenRuns bool
 }

@@ -72,5 +72,5 @@ func TestASchedulesTurnsCountFromItsOrigin(t *testing.T) {
 	} {
 		testenv.Equal(t, c[0]+" after "+c[1], Schedule(c[0]).Next(origin, parseTime(t, c[1])), parseTime(t, c[2]))
 	}
-	testenv.ErrorContains(t, Schedule("0 * * * *").validate(), "hourly")
+	testenv.ErrorContains(t, Schedule("often").validate(), "hourly")
 }

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Schedule is how often a stopped machine is started: hourly, daily, weekly, monthly, or
-// at an interval such as "10m".
+// Schedule is when a stopped machine is started: hourly, daily, weekly, monthly, at an interval
+// such as "10m", or by a cron expression such as "CRON_TZ=Europe/Amsterdam 30 3 * * *".
 type Schedule string
 
 const monthly Schedule = "monthly"
@@ -26,15 +26,32 @@ func (s Schedule) interval() time.Duration {
 }
 
 func (s Schedule) validate() error {
+	if s.IsCron() {
+		parsed, err := s.parseCron()
+		if err != nil {
+			return fmt.Errorf("schedule %q is not valid: %w", s, err)
+		}
+		if parsed.next(time.Now()).IsZero() {
+			return fmt.Errorf("schedule %q is never due: check its day and month", s)
+		}
+		return nil
+	}
 	if s != "" && s != monthly && s.interval() < time.Second {
-		return fmt.Errorf(`schedule %q is unknown: use hourly, daily, weekly, monthly, or an interval of a second or more, such as "10m"`, s)
+		return fmt.Errorf(`schedule %q is unknown: use hourly, daily, weekly, monthly, an interval of a second or more, such as "10m", or cron's "30 3 * * *"`, s)
 	}
 	return nil
 }
 
 // Next returns the first time after the given one at which a machine made at origin is
-// due, or the zero time if it has no schedule.
+// due, or the zero time if it never is.
 func (s Schedule) Next(origin, after time.Time) time.Time {
+	if s.IsCron() {
+		parsed, err := s.parseCron()
+		if err != nil {
+			return time.Time{}
+		}
+		return parsed.next(after)
+	}
 	if interval := s.interval(); interval > 0 {
 		return origin.Add(max(after.Sub(origin), 0).Truncate(interval) + interval)
 	}

@@ -58,6 +58,9 @@ func (s State) Asleep() bool {
 	return s == Created || s == Stopped || s == Suspended || s == Failed
 }
 
+// BetweenRuns reports whether the machine has no run, not even a suspended one, and is not about to have one.
+func (s State) BetweenRuns() bool { return s.Asleep() && s != Suspended }
+
 // Settled reports whether the machine stays in s until something acts on it.
 func (s State) Settled() bool { return s == Started || s.Asleep() }
 

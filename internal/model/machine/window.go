@@ -35,8 +35,8 @@ func (w Window) Validate() error {
 }
 
 func (w Window) parse() (h parsedWindow, err error) {
-	if h.zone, err = time.LoadLocation(w.Timezone); err != nil || w.Timezone == "Local" {
-		return h, fmt.Errorf(`timezone %q is unknown: write it like "Europe/Amsterdam" or "UTC"`, w.Timezone)
+	if h.zone, err = loadZone(w.Timezone); err != nil {
+		return h, err
 	}
 	var fromErr, toErr error
 	h.from, fromErr = parseClock("from", w.From)
@@ -46,6 +46,15 @@ func (w Window) parse() (h parsedWindow, err error) {
 		err = errors.New(`warm hours begin when they end: for a whole day, write from = "00:00" and to = "24:00"`)
 	}
 	return h, err
+}
+
+// loadZone refuses "Local", which differs from node to node.
+func loadZone(name string) (*time.Location, error) {
+	zone, err := time.LoadLocation(name)
+	if err != nil || name == "Local" {
+		return nil, fmt.Errorf(`timezone %q is unknown: write it like "Europe/Amsterdam" or "UTC"`, name)
+	}
+	return zone, nil
 }
 
 func parseClock(key, text string) (time.Duration, error) {
