@@ -69,6 +69,13 @@ func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 		Check(t, socket.CloseNow())
 	}
 
+	// A cron schedule goes only to a host that can run it.
+	cron := []string{"machine", "run", "--schedule", "0 3 * * *", "--app"}
+	Contains(t, c.nodes["new-edge"].rouse(append(cron, "on-new-host", "--", "true")...), "on new-host")
+	refusal, err := c.nodes["new-edge"].Rouse(t.Context(), append(cron, "on-old-host", "--", "true")...).CombinedOutput()
+	ErrorContains(t, err, "exit status")
+	Contains(t, string(refusal), "old-host has a release of Rouse that runs no cron schedule")
+
 	// A host is upgraded under traffic, and goes back, with the same machine running.
 	a := ways["new-edge"]
 	host := c.nodes["old-host"]

@@ -11,12 +11,13 @@ import (
 
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
+	"rouse/internal/client/deploy"
 	"rouse/internal/model/api"
 )
 
 func appsCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "apps", Aliases: []string{"app"}, Short: "List, create and destroy apps"},
-		appsListCommand(), appsCreateCommand(), appsDestroyCommand())
+	return group(&cobra.Command{Use: "apps", Aliases: []string{"app"}, Short: "List, create, restart and destroy apps"},
+		appsListCommand(), appsCreateCommand(), appsRestartCommand(), appsDestroyCommand())
 }
 
 func appsListCommand() *cobra.Command {
@@ -76,6 +77,31 @@ func addressesOf(app api.App) string {
 		return app.URL
 	}
 	return cmp.Or(strings.Join(app.Addresses, ", "), "-")
+}
+
+func appsRestartCommand() *cobra.Command {
+	var options deploy.Options
+	cmd := &cobra.Command{
+		Use:   "restart [APP]",
+		Short: "Restart an app's machines, a few at a time",
+		Long: `Restart an app's machines as a rolling deploy would, and wait until each is ready. They
+keep their config, secrets and files. A suspended machine is booted and suspended again.
+Stopped machines, standbys, and one-off and scheduled machines are left as they are.`,
+		Example: "  rouse apps restart shop",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			app, err := requiredApp(cmd, args)
+			if err != nil {
+				return err
+			}
+			options.Client = c
+			options.Progress = cmd.OutOrStdout()
+			return deploy.Restart(cmd.Context(), options, app)
+		}),
+	}
+	addAppFlag(cmd)
+	addWaitFlags(cmd, &options)
+	return cmd
 }
 
 func appsDestroyCommand() *cobra.Command {

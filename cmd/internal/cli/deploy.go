@@ -15,31 +15,42 @@ import (
 func deployCommand() *cobra.Command {
 	var d deploy.Deploy
 	var source configSource
+	var flags deployFlags
 	cmd := &cobra.Command{
 		Use:   "deploy [DIR]",
 		Short: "Run an image or a directory as an app",
 		Long: `Run an app as its rouse.toml or fly.toml says. It runs the first there is of:
 --image, the image in [build], a Dockerfile (built with docker, podman or buildah),
-and the directory itself, less what .rouseignore lists.
+and the directory itself, less what .rouseignore lists. With --config-only it keeps
+the image that the app has.
 
 Each machine is booted and checked, even if it was asleep. If one fails, the
 previous version is put back everywhere. A deploy that was cut off can be run again.`,
-		Example: "  rouse deploy\n  rouse deploy ./site --app staging\n  rouse deploy --image nginx:1.27 --strategy bluegreen\n  rouse deploy --image docker-archive:app.tar",
-		Args:    cobra.MaximumNArgs(1),
+		Example: "  rouse deploy\n  rouse deploy ./site --app staging\n  rouse deploy --image nginx:1.27 --strategy bluegreen\n  rouse deploy --image docker-archive:app.tar\n" +
+			"  rouse deploy --build-arg VERSION=1.2 --build-secret NPM_TOKEN\n  rouse deploy --config-only -e LOG_LEVEL=debug",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			d.Dir = dirArgument(args)
 			d.Progress = cmd.OutOrStdout()
-			if d.App, err = source.load(cmd, d.Dir); err != nil {
+			if err := flags.apply(cmd, &source, &d); err != nil {
 				return err
 			}
 			if d.Client, err = connect(); err != nil {
 				return err
 			}
 			defer d.Client.Close()
+			if flags.configOnly {
+				current, err := d.KeepImage(cmd.Context())
+				if err != nil {
+					return err
+				}
+				fmt.Fprintf(d.Progress, "Keeping the image of release v%d\n", current.Version)
+			}
 			return runDeploy(cmd, &d)
 		},
 	}
 	source.addFlags(cmd)
+	flags.add(cmd)
 	addRolloutFlags(cmd, &d.Options)
 	cmd.Flags().StringVarP(&d.Image, "image", "i", "", "an image: a registry's REF, docker-archive:FILE or oci:DIR")
 	cmd.Flags().StringVarP(&d.Description, "message", "m", "", "a line to keep with the release")
@@ -49,6 +60,10 @@ previous version is put back everywhere. A deploy that was cut off can be run ag
 
 func addRolloutFlags(cmd *cobra.Command, o *deploy.Options) {
 	cmd.Flags().Var(new(strategyFlag), "strategy", "rolling, bluegreen, canary or immediate (default: as in [deploy], or rolling)")
+	addWaitFlags(cmd, o)
+}
+
+func addWaitFlags(cmd *cobra.Command, o *deploy.Options) {
 	cmd.Flags().DurationVar(&o.Timeout, "wait-timeout", 0, "how long each machine gets to become ready (default: as in [deploy], or 2m)")
 	addDrainTimeoutFlag(cmd, o)
 }

@@ -108,7 +108,7 @@ func machineStatusCommand() *cobra.Command {
 					rows = append(rows, []string{"Volume", fmt.Sprintf("%s (%s) at %s", mount.Volume, mount.Name, mount.Path)})
 				}
 				if m.Config.Schedule != "" {
-					rows = append(rows, []string{"Schedule", string(m.Config.Schedule)})
+					rows = append(rows, []string{"Schedule", describeSchedule(m.Config)})
 				}
 				for _, check := range m.Checks {
 					rows = append(rows, []string{"Check", strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", check.Name, check.Status, check.Output), ": ")})

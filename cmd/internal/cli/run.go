@@ -14,9 +14,10 @@ import (
 )
 
 type runFlags struct {
-	env                                  []string
-	memory, schedule, volume, entrypoint string
-	remove, detach                       bool
+	env                        []string
+	schedule                   scheduleFlags
+	memory, volume, entrypoint string
+	remove, detach             bool
 }
 
 func machineRunCommand() *cobra.Command {
@@ -25,13 +26,13 @@ func machineRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [IMAGE] [-- COMMAND...]",
 		Short: "Run a one-off or scheduled machine",
-		Long: `Run a machine that takes no requests, and that deploys leave alone. It has the app's
-secrets, and with no IMAGE also the image, variables and files of its deployed machines.
-It is not restarted if it fails.
+		Long: `Run a machine that takes no requests, and that deploys leave alone unless it has
+--follow-releases. It has the app's secrets, and with no IMAGE also the image,
+variables and files of its deployed machines. It is not restarted if it fails.
 
 With --rm, its output is shown, it is destroyed when it ends or on Ctrl-C, and its exit
 code is this command's. The code is 125 if it could not be run.`,
-		Example: "  rouse machine run --rm -- ./manage.py migrate\n  rouse machine run --schedule daily --name backup -- ./backup.sh\n  rouse machine run --rm --app tools alpine:3 -- echo hello",
+		Example: "  rouse machine run --rm -- ./manage.py migrate\n  rouse machine run --schedule daily --name backup -- ./backup.sh\n  rouse machine run --schedule '30 3 * * mon-fri' --timezone Europe/Amsterdam --follow-releases -- ./report.sh\n  rouse machine run --rm --app tools alpine:3 -- echo hello",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if o.Config, err = f.config(cmd, args); err != nil {
 				return err
@@ -46,6 +47,7 @@ code is this command's. The code is 125 if it could not be run.`,
 				m, err := o.Start(cmd.Context())
 				if err == nil {
 					fmt.Fprintf(cmd.OutOrStdout(), "Machine %s is %s on %s: see `rouse logs %s --machine %[1]s`\n", m.ID, m.State, m.Host, app)
+					sayNextRun(cmd, m)
 				}
 				return err
 			})(cmd, nil)
@@ -58,7 +60,7 @@ code is this command's. The code is 125 if it could not be run.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.remove, "rm", false, "run it once, and destroy it when it ends")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "with --rm, do not wait for it")
-	flags.StringVar(&f.schedule, "schedule", "", "start it again hourly, daily, weekly, monthly, or at an interval such as 10m")
+	f.schedule.add(cmd)
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "a variable, as NAME=VALUE")
 	flags.StringVarP(&o.Name, "name", "n", "", "the machine's name")
 	flags.StringVarP(&o.Region, "region", "r", "", "the region (default: the app's, or the nearest)")
@@ -78,13 +80,12 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 		return config, usagef("put -- before the command, as in: rouse machine run -- %s", strings.Join(args, " "))
 	case len(args) == 0 && f.entrypoint == "":
 		return config, usagef("name an image, or a command after --")
-	case f.remove && f.schedule != "":
+	case f.remove && f.schedule.when != "":
 		return config, usagef("--rm destroys the machine after one run, so it cannot have a --schedule")
 	case dash == 1:
 		config.Image = args[0]
 	}
 	config.Init.Cmd = args[dash:]
-	config.Schedule = machine.Schedule(f.schedule)
 	config.Env = map[string]string{}
 	if f.entrypoint != "" {
 		config.Init.Entrypoint = []string{f.entrypoint}
@@ -102,6 +103,9 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 		config.Mounts = []machine.Mount{{Volume: id, Path: path}}
 	} else if f.volume != "" {
 		return config, usagef("--volume is %q: write ID:PATH, with an id from `rouse volumes list`", f.volume)
+	}
+	if config, err = f.schedule.apply(config); err != nil {
+		return config, err
 	}
 	if f.memory != "" {
 		config.Guest.MemoryMB, err = machine.ParseMemory(f.memory)

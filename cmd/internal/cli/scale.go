@@ -13,9 +13,9 @@ import (
 )
 
 func scaleCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "scale", Short: "Show or set how many machines an app has"}
+	cmd := &cobra.Command{Use: "scale", Short: "Show or set how many machines an app has, and their memory"}
 	addAppFlag(cmd)
-	return group(cmd, scaleShowCommand(), scaleCountCommand())
+	return group(cmd, scaleShowCommand(), scaleCountCommand(), scaleMemoryCommand())
 }
 
 func scaleShowCommand() *cobra.Command {

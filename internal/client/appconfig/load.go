@@ -52,7 +52,11 @@ type ReleaseCommand struct {
 }
 
 // Overrides replace what a file says, where they are set.
-type Overrides struct{ Name, Region string }
+type Overrides struct {
+	Name, Region string
+	// Env is laid over [env].
+	Env map[string]string
+}
 
 // Find returns the path of the config in dir.
 func Find(dir string) (string, error) {

@@ -2,14 +2,15 @@ package appconfig
 
 import (
 	"cmp"
+	"maps"
 	"strings"
 	"time"
 
 	"rouse/internal/model/machine"
 )
 
-// readEnv merges the tables of [[env]], of which the last wins.
-func (r *reader) readEnv() map[string]string {
+// readEnv merges the tables of [[env]], of which the last wins, and then the overrides.
+func (r *reader) readEnv(overrides map[string]string) map[string]string {
 	env := map[string]string{}
 	for _, table := range r.root.Get("env").Items() {
 		for _, entry := range table.Entries() {
@@ -23,6 +24,7 @@ func (r *reader) readEnv() map[string]string {
 			}
 		}
 	}
+	maps.Copy(env, overrides)
 	r.app.Region = cmp.Or(r.app.Region, env[machine.EnvPrimaryRegion])
 	if r.app.Region != "" {
 		env[machine.EnvPrimaryRegion] = r.app.Region

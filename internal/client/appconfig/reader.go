@@ -28,7 +28,7 @@ type reader struct {
 func (r *reader) read(overrides Overrides) {
 	checkWhole := r.root.Checker()
 	r.readNames(overrides)
-	common := machine.Config{Env: r.readEnv(), Init: r.readInit(), Stop: r.readStop(), Wake: readWake(r.root.Get("wake"))}
+	common := machine.Config{Env: r.readEnv(overrides.Env), Init: r.readInit(), Stop: r.readStop(), Wake: readWake(r.root.Get("wake"))}
 	common.ConsoleCommand = r.readConsoleCommand()
 	r.readGroups(common)
 	r.readBuild()

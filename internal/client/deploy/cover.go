@@ -18,8 +18,13 @@ import (
 
 // updateCovered is update, with a cover for the machine if it needs one and there is room.
 func (c *change) updateCovered(ctx context.Context, rollout cluster.Rollout, old api.Machine, req api.MachineRequest) error {
-	if rollout.Strategy == cluster.Immediate || c.Detach || req.SkipLaunch || !needsCover(old, &req.Config.Config) {
-		return c.update(ctx, old, req)
+	return c.withCover(ctx, rollout, old, req, func() error { return c.update(ctx, old, req) })
+}
+
+// withCover calls reboot, which takes old out of service for a while. The cover, if any, is made from req.
+func (c *change) withCover(ctx context.Context, rollout cluster.Rollout, old api.Machine, req api.MachineRequest, reboot func() error) error {
+	if rollout.Strategy == cluster.Immediate || c.Detach || req.SkipLaunch || !needsCover(rollout, old, &req.Config.Config) {
+		return reboot()
 	}
 	cover, err := c.provideCover(ctx, old, req)
 	if err != nil {
@@ -28,15 +33,17 @@ func (c *change) updateCovered(ctx context.Context, rollout cluster.Rollout, old
 	if cover.ID != "" {
 		defer c.record(&c.freeCovers, cover)
 	}
-	return c.update(ctx, old, req)
+	return reboot()
 }
 
 // needsCover reports whether the machine could answer a request now without a boot, and the app allows a second copy.
-func needsCover(old api.Machine, next *machine.Config) bool {
+func needsCover(rollout cluster.Rollout, old api.Machine, next *machine.Config) bool {
 	switch {
 	case old.Config.Service() == nil, next.Service() == nil, old.Cordoned, old.Config.IsStandby():
 		return false
-	case old.Config.PromisesOneCopy(), next.PromisesOneCopy():
+	case len(old.Config.Mounts) > 0, len(next.Mounts) > 0:
+		return false
+	case rollout.Strategy != cluster.BlueGreen && (old.Config.PromisesOneCopy() || next.PromisesOneCopy()): // bluegreen asks for second copies
 		return false
 	case old.Driver == machine.Process && len(next.Services) > 1: // two such processes would want the same ports
 		return false

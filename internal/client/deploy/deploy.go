@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"rouse/internal/client/appconfig"
+	"rouse/internal/client/imagebuild"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -28,6 +29,13 @@ type Deploy struct {
 	Image string
 	// Description is kept with the release.
 	Description string
+	// BuildSecrets are for the build of a Dockerfile. They are kept nowhere.
+	BuildSecrets []imagebuild.Secret
+	// NeedsBuild is set if the user gave arguments or secrets for a build, and so expects one.
+	NeedsBuild bool
+
+	// basedOn is the id of the current release, if the deploy was derived from that.
+	basedOn string
 }
 
 // Run deploys, and returns the app.
@@ -51,6 +59,9 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	}
 	existing, err := c.takeOver(ctx)
 	if err != nil {
+		return app, err
+	}
+	if err := d.checkBase(ctx); err != nil {
 		return app, err
 	}
 	if err := c.checkVolumes(ctx, d.App.Groups, existing); err != nil {
@@ -101,11 +112,12 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 	if err == nil && c.makeCurrent(ctx, release) { // the hosts retire this release's machines, and the others must stay
 		return cluster.ReleaseComplete, nil
 	}
-	if err == nil && c.Detach {
-		return cluster.ReleaseUnchecked, c.cleanUp(ctx, app, plans, existing)
-	}
 	if err == nil {
-		return cluster.ReleaseComplete, c.cleanUp(ctx, app, plans, existing)
+		err = errors.Join(c.cleanUp(ctx, app, plans, existing), c.updateFollowers(ctx, release))
+		if c.Detach {
+			return cluster.ReleaseUnchecked, err
+		}
+		return cluster.ReleaseComplete, err
 	}
 	// A first deploy is not rolled back, so that its machine's logs can be read.
 	if slices.ContainsFunc(existing, func(m api.Machine) bool { return groupOf(m) != "" }) {

@@ -44,13 +44,16 @@ func (c *change) obtainImage(ctx context.Context, d *Deploy) (imageref.Pinned, e
 	if (image != "" || build.Dockerfile != "") && !imageref.IsBundle(image) && !c.canRun(&machine.Config{}) {
 		return imageref.Pinned{}, errors.New("no host can run an image: start one with --driver container, firecracker or qemu (see `rouse doctor`)")
 	}
+	if d.NeedsBuild && (image != "" || build.Dockerfile == "") {
+		c.say("Warning: --build-arg and --build-secret have no effect, since no Dockerfile is built")
+	}
 	switch {
 	case imagebuild.IsLocal(image):
 		return c.uploadImage(ctx, image, image)
 	case image != "":
 		return c.pull(ctx, image)
 	case build.Dockerfile != "":
-		return c.build(ctx, d.Dir, build)
+		return c.build(ctx, d.Dir, build, d.BuildSecrets)
 	case !d.hasCommands():
 		return imageref.Pinned{}, errors.New(`nothing says what to run: add a Dockerfile, [build] with an image, or [processes] with a line such as app = "./server"`)
 	}
@@ -123,7 +126,7 @@ func loginFor(ctx context.Context, image string) (imageref.Login, error) {
 	return imageref.Login(*login), nil
 }
 
-func (c *change) build(ctx context.Context, dir string, settings appconfig.Build) (imageref.Pinned, error) {
+func (c *change) build(ctx context.Context, dir string, settings appconfig.Build, secrets []imagebuild.Secret) (imageref.Pinned, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return imageref.Pinned{}, err
@@ -149,6 +152,7 @@ func (c *change) build(ctx context.Context, dir string, settings appconfig.Build
 		Ignorefile: ignorefile,
 		Target:     settings.Target,
 		Args:       settings.Args,
+		Secrets:    secrets,
 		Platform:   "linux/" + c.arch(),
 		Output:     c.Progress,
 	}

@@ -74,6 +74,7 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 	req = request(config)
 	req.Name = o.Name
 	req.Region = region
+	req.SkipLaunch = config.Schedule.IsCron() // its first run is at the time that it names
 	return req, nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
@@ -35,14 +34,7 @@ func Rollback(ctx context.Context, o Options, app string, version int) (*Deploy,
 	if i < 0 {
 		return nil, machine.Errorf(machine.ErrNotFound, "%s has no release v%d: see `rouse releases`", app, version)
 	}
-	r := releases[i]
-	if r.Rollout.Strategy == cluster.Immediate { // immediate may have been meant for that one deploy
-		r.Rollout.Strategy = cluster.Rolling
-	}
-	return &Deploy{
-		Options: o, Image: r.Image, Description: fmt.Sprintf("rollback to v%d", r.Version),
-		App: &appconfig.App{Name: app, Region: r.Region, Rollout: r.Rollout, Groups: r.Groups},
-	}, nil
+	return redeploy(o, app, releases[i], fmt.Sprintf("rollback to v%d", releases[i].Version)), nil
 }
 
 // currentRelease returns the newest version that a machine has, or 0.

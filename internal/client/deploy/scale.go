@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
@@ -89,13 +88,9 @@ func (s *Scale) chooseGroup(all []api.Machine) ([]api.Machine, error) {
 		return nil, fmt.Errorf("%s has no machine to copy: run `rouse deploy`", s.App)
 	}
 	slices.Sort(names)
-	name := cmp.Or(s.Group, "app")
-	names = slices.Compact(names)
-	if s.Group == "" && len(names) == 1 {
-		name = names[0]
-	}
-	if !slices.Contains(names, name) {
-		return nil, fmt.Errorf("%s has no process group %q: choose one of %s with --process-group", s.App, name, strings.Join(names, ", "))
+	name, err := chooseGroupName(s.App, s.Group, slices.Compact(names))
+	if err != nil {
+		return nil, err
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(m api.Machine) bool { return groupOf(m) != name || m.Config.IsStandby() || m.Retired || isJob(m) }), nil
 }

@@ -22,15 +22,12 @@ func Stale(machines []api.Machine, secrets api.SecretList) []api.Machine {
 // Secrets gives an app's latest secrets to its machines, as a rolling deploy would. If a machine
 // fails with the new secrets, every machine gets its earlier secrets back.
 func Secrets(ctx context.Context, o Options, app string) (err error) {
-	releases, err := o.Client.Releases(ctx, app)
+	last, err := lastRollout(ctx, o.Client, app)
 	if err != nil {
 		return err
 	}
-	var rollout cluster.Rollout
-	if i := slices.IndexFunc(releases, func(r cluster.Release) bool { return r.Status == cluster.ReleaseComplete }); i >= 0 {
-		rollout.MaxUnavailable = releases[i].Rollout.MaxUnavailable
-		o.Timeout = cmp.Or(o.Timeout, releases[i].Rollout.WaitTimeout.Std())
-	}
+	rollout := cluster.Rollout{MaxUnavailable: last.MaxUnavailable}
+	o.Timeout = cmp.Or(o.Timeout, last.WaitTimeout.Std())
 	c, end := begin(ctx, o, app, "a change of secrets")
 	defer end()
 	existing, err := c.takeOver(ctx)

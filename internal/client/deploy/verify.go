@@ -22,7 +22,10 @@ const (
 )
 
 // verify waits until a machine that was just launched is ready, or has failed.
-func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
+func (c *change) verify(ctx context.Context, m api.Machine) error { return c.verifyAfter(ctx, m, nil) }
+
+// verifyAfter is verify for a version that has run before. The exit of that earlier run is no failure.
+func (c *change) verifyAfter(ctx context.Context, m api.Machine, earlier *machine.Exit) (err error) {
 	version := m.Version
 	began := time.Now()
 	hinted := false
@@ -34,6 +37,9 @@ func (c *change) verify(ctx context.Context, m api.Machine) (err error) {
 			return nil
 		case m.Version != version:
 			return fmt.Errorf("%w, and has replaced this one on machine %s", ErrBusy, m.ID)
+		}
+		if earlier != nil && m.LastExit != nil && !m.LastExit.ExitedAt.After(earlier.ExitedAt) {
+			m.LastExit = nil
 		}
 		elapsed := time.Since(began)
 		waitingFor, failure := progressOf(m, elapsed)

@@ -28,6 +28,7 @@ type Build struct {
 	// Ignorefile, if set, takes the place of .dockerignore.
 	Ignorefile string
 	Args       map[string]string
+	Secrets    []Secret
 	// Platform is that of the hosts, such as linux/amd64.
 	Platform string
 	Output   io.Writer
@@ -70,6 +71,8 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		args = append(args, "--build-arg="+name+"="+b.Args[name])
 	}
+	secretArgs, secretEnv := passSecrets(b.Secrets)
+	args = append(args, secretArgs...)
 	if builder != "docker" {
 		args = append(args, "--format=docker") // their default format drops HEALTHCHECK and SHELL
 	}
@@ -80,17 +83,23 @@ func (b *Build) Run(ctx context.Context, builder, archive string) error {
 		save = []string{"push", "--quiet", tag, "docker-archive:" + archive}
 		untag = []string{"rmi", tag}
 	}
-	if err := b.command(ctx, builder, append(args, b.Dir)...); err != nil {
+	if err := b.command(ctx, builder, secretEnv, append(args, b.Dir)...); err != nil {
 		return err
 	}
 	defer func() { _ = exec.CommandContext(ctx, builder, untag...).Run() }()
-	return b.command(ctx, builder, save...)
+	return b.command(ctx, builder, nil, save...)
 }
 
-func (b *Build) command(ctx context.Context, builder string, args ...string) error {
+func (b *Build) command(ctx context.Context, builder string, env []string, args ...string) error {
 	cmd := exec.CommandContext(ctx, builder, args...)
+	cmd.Env = append(os.Environ(), env...)
 	cmd.Stdout = b.Output
-	cmd.Stderr = b.Output
+	if len(b.Secrets) > 0 {
+		masked := newMaskingWriter(b.Output, b.Secrets)
+		defer func() { _ = masked.flush() }() // the rest of a line is only progress
+		cmd.Stdout = masked
+	}
+	cmd.Stderr = cmd.Stdout
 	cmd.WaitDelay = probeTimeout
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	if err := cmd.Run(); err != nil {

@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"rouse/internal/client/deploy"
+	"rouse/internal/model/machine"
+)
+
+// deployFlags holds the flags that change, for one deploy, what the config says of the image and the variables.
+type deployFlags struct {
+	env, buildArgs, buildSecrets []string
+	dockerfile                   string
+	configOnly                   bool
+}
+
+func (f *deployFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "a variable for this release, over [env]: NAME=VALUE, or NAME to pass on your own")
+	flags.StringArrayVar(&f.buildArgs, "build-arg", nil, "a value for an ARG, over [build.args]: NAME=VALUE, or NAME to pass on your variable")
+	flags.StringArrayVar(&f.buildSecrets, "build-secret", nil, "a secret for RUN --mount=type=secret: NAME to pass on your variable, id=NAME,src=FILE, or NAME=VALUE")
+	flags.StringVar(&f.dockerfile, "dockerfile", "", "the Dockerfile to build, in place of what [build] says")
+	flags.BoolVar(&f.configOnly, "config-only", false, "keep the current release's image: build and upload nothing")
+}
+
+// apply loads the config of the app in d.Dir, and lays the flags over it.
+func (f *deployFlags) apply(cmd *cobra.Command, source *configSource, d *deploy.Deploy) (err error) {
+	if d.BuildSecrets, err = readBuildSecrets(f.buildSecrets); err != nil {
+		return err
+	}
+	if err := f.checkImageFlags(cmd, d.Image); err != nil {
+		return err
+	}
+	if source.Env, err = readAssignments("--env", f.env); err != nil {
+		return err
+	}
+	if err := (&machine.Config{Env: source.Env}).Validate(); err != nil {
+		return usagef("--env: %v", err)
+	}
+	if d.App, err = source.load(cmd, d.Dir); err != nil {
+		return err
+	}
+	return f.applyToBuild(d)
+}
+
+// checkImageFlags refuses flags that contradict each other on where the image comes from.
+func (f *deployFlags) checkImageFlags(cmd *cobra.Command, image string) error {
+	if f.configOnly && image != "" {
+		return usagef("--config-only keeps the current image: leave out that, or --image")
+	}
+	for _, name := range []string{"dockerfile", "build-arg", "build-secret"} {
+		switch {
+		case !cmd.Flags().Changed(name):
+		case f.configOnly:
+			return usagef("--config-only builds nothing: leave out that, or --%s", name)
+		case image != "":
+			return usagef("--image is deployed as it is, with no build: leave out that, or --%s", name)
+		}
+	}
+	return nil
+}
+
+// applyToBuild lays the flags over the config's [build].
+func (f *deployFlags) applyToBuild(d *deploy.Deploy) error {
+	build := &d.App.Build
+	args, err := readAssignments("--build-arg", f.buildArgs)
+	if err != nil {
+		return err
+	}
+	if build.Args == nil {
+		build.Args = map[string]string{}
+	}
+	maps.Copy(build.Args, args)
+	d.NeedsBuild = len(args) > 0 || len(d.BuildSecrets) > 0
+	if f.dockerfile == "" {
+		return nil
+	}
+	info, err := os.Stat(f.dockerfile)
+	if err != nil {
+		return usagef("--dockerfile: %v", err)
+	}
+	if info.IsDir() {
+		return usagef("--dockerfile is %s, which is a directory: name the file", f.dockerfile)
+	}
+	build.Image = ""
+	build.Dockerfile, err = filepath.Abs(f.dockerfile)
+	return err
+}
+
+// readAssignments reads the values of a flag that takes NAME=VALUE. As in Docker, a NAME alone
+// passes on this process's variable.
+func readAssignments(flag string, texts []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, text := range texts {
+		name, value, found := strings.Cut(text, "=")
+		if !found {
+			value, found = os.LookupEnv(name)
+		}
+		if name == "" || !found {
+			return nil, usagef("%s is %q: write NAME=VALUE, or the NAME of a variable that is set", flag, text)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
