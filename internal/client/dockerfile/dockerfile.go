@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/moby/buildkit/frontend/dockerfile/command"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
@@ -58,13 +59,20 @@ func Read(path string) (Image, error) {
 	}
 	global := &stage{shell: imageref.DefaultShell(), args: map[string]string{}, env: map[string]string{}}
 	r := reader{lexer: shell.NewLex(parsed.EscapeToken), global: global, current: global, named: map[string]*stage{}}
+	var malformed []string // these count in any stage, since they may hide which stages count
 	for _, node := range parsed.AST.Children {
-		if err := r.follow(node); err != nil {
+		words := wordsOf(node)
+		if err := checkForm(node, words); err != nil {
+			malformed = append(malformed, fmt.Sprintf("%s:%d: %v", path, node.StartLine, err))
+		}
+		if err := r.follow(node, words); err != nil {
 			warning := fmt.Sprintf("%s:%d: %s is left out: %v", path, node.StartLine, strings.ToUpper(node.Value), err)
 			r.current.Warnings = append(r.current.Warnings, warning)
 		}
 	}
-	return r.current.Image, nil
+	image := r.current.Image
+	image.Warnings = append(malformed, image.Warnings...)
+	return image, nil
 }
 
 // placeOf returns the file and, if the parser knows it, the line of a syntax error.
@@ -76,14 +84,30 @@ func placeOf(path string, err error) string {
 	return fmt.Sprintf("%s:%d", path, max(located.Locations[0][0].Start.Line, 1))
 }
 
-func (r *reader) follow(node *parser.Node) (err error) {
-	var words []string
+func wordsOf(node *parser.Node) (words []string) {
 	for next := node.Next; next != nil; next = next.Next {
 		words = append(words, next.Value)
 	}
+	return words
+}
+
+// checkForm refuses an unknown instruction, and a FROM that no builder would accept. Its errors
+// spell out invisible characters, such as the no-break spaces of text copied from a web page.
+func checkForm(node *parser.Node, words []string) error {
+	instruction := strings.ToLower(node.Value)
+	if _, known := command.Commands[instruction]; !known {
+		return fmt.Errorf("the line is left out: there is no such instruction as %+q", node.Value)
+	}
+	wellFormed := len(words) == 1 || len(words) == 3 && strings.EqualFold(words[1], "AS")
+	invisible := strings.ContainsFunc(strings.Join(words, ""), func(r rune) bool { return !unicode.IsPrint(r) })
+	if instruction == command.From && (!wellFormed || invisible) {
+		return fmt.Errorf("a stage may be left out, since %+q is not FROM IMAGE or FROM IMAGE AS NAME", node.Original)
+	}
+	return nil
+}
+
+func (r *reader) follow(node *parser.Node, words []string) (err error) {
 	switch instruction := strings.ToUpper(node.Value); {
-	case !isInstruction(instruction):
-		return errors.New("there is no such instruction")
 	case instruction == "HEALTHCHECK":
 		r.current.Healthcheck, err = readHealthcheck(node, words, r.current.shell)
 	case len(words) == 0:
@@ -105,11 +129,6 @@ func (r *reader) follow(node *parser.Node) (err error) {
 	return err
 }
 
-func isInstruction(word string) bool {
-	_, known := command.Commands[strings.ToLower(word)]
-	return known
-}
-
 // beginStage follows FROM BASE [AS NAME].
 func (r *reader) beginStage(words []string) {
 	next := stage{shell: imageref.DefaultShell(), args: map[string]string{}, env: map[string]string{}}
@@ -120,8 +139,6 @@ func (r *reader) beginStage(words []string) {
 		next.env = maps.Clone(base.env)
 		next.Volumes = slices.Clone(base.Volumes)
 		next.Warnings = slices.Clone(base.Warnings)
-	} else {
-		next.Warnings = slices.Clone(r.global.Warnings)
 	}
 	r.current = &next
 	if len(words) > 2 && strings.EqualFold(words[1], "AS") {

@@ -67,8 +67,9 @@ func TestInstructionsAreReadAsDockerReadsThem(t *testing.T) {
 
 func TestWhatCannotBeFollowedIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"VOLUME $PGDATA":                    "Dockerfile:2: VOLUME is left out: the Dockerfile gives $PGDATA no value",
-		"VOLUME ['/data']":                  "double quotes",
+		"VOLUME $PGDATA":   "Dockerfile:2: VOLUME is left out: the Dockerfile gives $PGDATA no value",
+		"VOLUME ['/data']": "double quotes",
+		"FROM a\u00a0AS\u00a0b\nVOLUME /data\nFROM b": `Dockerfile:2: a stage may be left out, since "FROM a\u00a0AS`,
 		"VOLUMES /data":                     "no such instruction",
 		"HEALTHCHECK --interval=5 CMD true": `--interval is "5"`,
 		"HEALTHCHECK curl localhost":        "write HEALTHCHECK CMD",
