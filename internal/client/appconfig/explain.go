@@ -166,11 +166,12 @@ func (e *explanation) sleep(c *machine.Config) {
 func describeCheck(c machine.Check) string {
 	what := "a connection"
 	c = c.WithDefaults()
-	if c.Type == "http" {
+	switch {
+	case c.Type == "http":
 		what = c.Method + " " + c.Path
-	} else if c.Type == machine.CheckExec {
+	case c.Type == machine.CheckExec:
 		what = "the command " + shellquote.Join(c.Command...)
-	} else if c.Database() != "" {
+	case c.Database() != "":
 		what = "an answer from " + c.Protocol
 	}
 	return fmt.Sprintf("%s every %s, within %s", what, c.Interval, c.Timeout)
