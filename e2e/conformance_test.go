@@ -61,6 +61,14 @@ var (
 	everyDriver = []check{
 		{"it has its variables, secrets and files", subject.hasVariables},
 		{"orphans are reaped", subject.reapsOrphans},
+		{"a command's bytes and exit code pass unchanged", subject.runsCommands},
+		{"a command gets signals, and a terminal with its size", subject.passesSignalsAndSizes},
+		{"a command whose client is lost never sees its input end", subject.hangsUp},
+		{"files are copied in and out", subject.copiesFiles},
+		{"a port is reached from outside", subject.forwardsPort},
+		{"its processes and usage are shown", subject.showsUsage},
+		{"it suspends itself through its socket", subject.suspendsItself},
+		{"a one-off machine has input, a terminal and an exit code", longOnVMs(subject.attachesToJobs)},
 		{"memory survives a suspend", subject.keepsMemory},
 		{"it survives kill -9 of the daemon, and no output is lost", subject.outlivesDaemon},
 		{"it outlasts a live upgrade, awake and asleep", subject.outlastsUpgrades},
@@ -91,8 +99,9 @@ var (
 )
 
 const (
-	sealed    = "correct-horse-battery"
-	withFiles = "[[files]]\nguest_path = '/etc/app/plain'\nraw_value = 'plain'\n[[files]]\nguest_path = '/etc/app/pem'\nsecret_name = 'PEM'\n"
+	sealed        = "correct-horse-battery"
+	withExecCheck = "[checks.itself]\ntype = 'exec'\ncommand = ['./probe', 'tool', 'exists', 'probe']\ninterval = '1h'\ntimeout = '30s'\n"
+	withFiles     = "[[files]]\nguest_path = '/etc/app/plain'\nraw_value = 'plain'\n[[files]]\nguest_path = '/etc/app/pem'\nsecret_name = 'PEM'\n"
 )
 
 func conform(t *testing.T, driver machine.Driver, flags []string) {
@@ -108,7 +117,7 @@ func conform(t *testing.T, driver machine.Driver, flags []string) {
 	} else if driver.IsVM() {
 		checks = append(checks, vmsOnly...)
 	}
-	a := newNode(t, flags...).newProbe("probe", driver, more+withFiles)
+	a := newNode(t, flags...).newProbe("probe", driver, more+withFiles+withExecCheck)
 	a.rouse("secrets", "set", "--app", a.name, "KEY="+sealed, "PEM=c2VhbGVk")
 	a.rouse("deploy", a.dir)
 	m := a.machine()

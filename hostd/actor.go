@@ -26,6 +26,8 @@ type machineActor struct {
 
 	// address is guarded by Host.mu, and is set once.
 	address netip.Addr
+	// lastProxied is the latest event of a proxy, and is guarded by opLock.
+	lastProxied machine.Event
 	// cancelSuspend is set during a suspend.
 	cancelSuspend atomic.Pointer[context.CancelFunc]
 
@@ -44,6 +46,7 @@ type machineActor struct {
 	timer            *time.Timer        // calls reconcile when there will be work
 	stalledTries     int                // tries in a row that did not finish the intent
 	taskRetryAt      time.Time          // delays the scheduled task after a failure
+	previousState    machine.State      // the state before the current one, if this daemon saw it
 	prewarming       bool               // as in machine.Status
 
 	// leasesMu orders the changes to leases. The two flags are written with both opLock and
@@ -56,6 +59,9 @@ type machineActor struct {
 	status  machine.Status
 	leases  leases        // replaced whole, with both leasesMu and mu
 	changed chan struct{} // closed and replaced when status changes
+	usage   machine.Usage
+	// running is the instance, for those who do not have the opLock.
+	running driver.Instance
 	// runExited is the Exited channel of the latest run.
 	runExited <-chan struct{}
 	// pendingTiming points to the field of status.Timings that is set when the machine is next
@@ -75,6 +81,7 @@ func (h *Host) newActor(spec *machine.Spec, p progress) *machineActor {
 	}
 	m.status.Host = h.opts.Node.Name
 	m.status.Timings = p.Timings
+	m.usage.Volume = p.VolumeUsage
 	m.copyToStatusLocked()
 	return m
 }
@@ -106,6 +113,7 @@ func (m *machineActor) setState(next machine.State) error {
 		if m.State.Asleep() {
 			m.Slept += machine.Duration(max(time.Since(m.Since), 0))
 		}
+		m.previousState = m.State
 		m.State = next
 		m.Since = time.Now().UTC()
 	}
@@ -130,6 +138,7 @@ func (m *machineActor) attach(instance driver.Instance) {
 	m.status.Booted = len(m.spec.Config.Services) == 0
 	m.status.Checks = health.Pending(checks)
 	m.runExited = instance.Exited()
+	m.usage = machine.Usage{Restarts: m.Restarts, Volume: m.usage.Volume}
 	m.mu.Unlock()
 
 	m.host.tasks.Go(func() {

@@ -9,15 +9,17 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// startChecks runs the machine's health checks until stopChecks is called. results has each
-// check's result so far.
+// startChecks runs the machine's health checks, and measures its usage, until stopChecks is called.
+// results has each check's result so far.
 func (m *machineActor) startChecks(results []machine.CheckResult) {
 	ctx, cancel := context.WithCancel(m.host.ctx)
 	m.stopChecks = cancel
+	instance := m.instance
+	m.host.tasks.Go(func() { m.watchUsage(ctx, instance) })
 	for i, check := range health.Checks(&m.spec.Config) {
-		addr := m.spec.Config.AddrOf(check.Port, m.instance.Addr())
+		target := health.Target{Addr: m.spec.Config.AddrOf(check.Port, m.instance.Addr()), DialAgent: m.instance.DialAgent}
 		m.host.tasks.Go(func() {
-			m.host.health.Watch(ctx, addr, check, results[i], func(result machine.CheckResult) {
+			m.host.health.Watch(ctx, target, check, results[i], func(result machine.CheckResult) {
 				m.setCheck(ctx, i, result)
 			})
 		})
@@ -74,6 +76,7 @@ func (m *machineActor) hungRestartAt() time.Time {
 func (m *machineActor) restartHung() error {
 	m.log().Warn("a machine has answered none of its checks, and is restarted", "for", m.spec.Config.Restart.HungTimeout().String())
 	m.taskRetryAt = time.Now().Add(taskRetryDelay)
+	m.Restarts++
 	err := m.runOperation(intent{Operation: opRestart, Source: machine.SourceHost, Launch: true})
 	if err == nil {
 		m.taskRetryAt = time.Time{}

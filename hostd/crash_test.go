@@ -82,7 +82,7 @@ type crashCase struct {
 }
 
 var crashCases = []crashCase{
-	{opCreate, "", "", machine.Started, 1, "launch"},
+	{opCreate, "", "", machine.Started, 1, "launch start"},
 	{opStart, machine.Stopped, "resume", machine.Started, 2, "start"},
 	{opStart, machine.Suspended, "launch", machine.Started, 1, "start"},
 	{opWake, machine.Stopped, "resume", machine.Started, 2, "start"},
@@ -90,8 +90,8 @@ var crashCases = []crashCase{
 	{opSuspend, machine.Started, "", machine.Suspended, 1, "suspend"},
 	{opStop, machine.Started, "", machine.Stopped, 1, "exit stop"},
 	{opStop, machine.Suspended, "", machine.Stopped, 1, "exit stop"},
-	{opRestart, machine.Started, "", machine.Started, 2, "exit restart"},
-	{opUpdate, machine.Started, "", machine.Started, 2, "exit update"},
+	{opRestart, machine.Started, "", machine.Started, 2, "exit restart start"},
+	{opUpdate, machine.Started, "", machine.Started, 2, "exit update start"},
 	{opDestroy, machine.Started, "", machine.Destroyed, 1, ""},
 }
 

@@ -142,7 +142,7 @@ func (m *machineActor) commitFinished(op operation, failure error) error {
 	in := m.Intent
 	earlierEvents := m.pendingEvents
 	if in.Operation != opExit { // endRun has added the event of an exit
-		m.pendingEvents = append(m.pendingEvents, m.eventFor(op, failure))
+		m.pendingEvents = append(m.pendingEvents, m.eventsFor(op, failure)...)
 	}
 	time.Sleep(op.commitDelay)
 	m.Intent = intent{}
@@ -157,7 +157,9 @@ func (m *machineActor) commitFinished(op operation, failure error) error {
 	return err
 }
 
-func (m *machineActor) eventFor(op operation, failure error) machine.Event {
+// eventsFor returns the operation's event. A start event follows it if the operation has launched a
+// run, since Fly's clients take that for the sign that a machine is up.
+func (m *machineActor) eventsFor(op operation, failure error) []machine.Event {
 	event := machine.Event{
 		Type:      cmp.Or(op.event, string(m.Intent.Operation)),
 		Status:    m.State,
@@ -167,7 +169,12 @@ func (m *machineActor) eventFor(op operation, failure error) machine.Event {
 	if failure != nil {
 		event.Error = failure.Error()
 	}
-	return event
+	if failure != nil || !m.Intent.Launch || event.Type == string(opStart) {
+		return []machine.Event{event}
+	}
+	start := event
+	start.Type = string(opStart)
+	return []machine.Event{event, start}
 }
 
 // reportFinished logs and counts an operation that has finished or was aborted.

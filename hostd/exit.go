@@ -85,6 +85,9 @@ func (m *machineActor) applyExit(exit machine.Exit) error {
 		next = machine.Stopped // the job has ended, and its exit code says how
 	}
 	exit.Restarting = next == machine.Restarting
+	if exit.Restarting && !exit.Interrupted {
+		m.Restarts++
+	}
 	m.endRun(exit, next)
 	if m.Failures > 0 {
 		m.RetryAt = time.Now().UTC().Add(backOff(m.Failures))

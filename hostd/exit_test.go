@@ -58,14 +58,14 @@ func TestRestartsBackOffAndGiveUp(t *testing.T) {
 	status, err := f.Create(cluster.Order{App: "app", Config: config, Launch: true})
 	Check(t, err)
 	Equal(t, "exit code", f.awaitState(status.ID, machine.Failed).LastExit.Code, 3)
-	Equal(t, "history", f.history(status.ID), "launch exit start exit start exit start exit")
+	Equal(t, "history", f.history(status.ID), "launch start exit start exit start exit start exit")
 
 	events, err := f.Events(status.ID, 50)
 	Check(t, err)
 	slices.Reverse(events)
 	for failure := 1; failure <= 3; failure++ {
-		exit := events[2*failure-1]
-		start := events[2*failure]
+		exit := events[2*failure]
+		start := events[2*failure+1]
 		if pause := time.Duration(start.Timestamp-exit.Timestamp+1) * time.Millisecond; pause < backOff(failure) {
 			t.Errorf("restart %d came after %s, before its back-off of %s", failure, pause, backOff(failure))
 		}

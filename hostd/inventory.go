@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -66,6 +67,16 @@ func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
 		return t.events[:min(limit, len(t.events))], nil
 	}
 	return eventStream.Newest(h.journal, id, limit)
+}
+
+// Versions returns a machine's current version and its latest few before that, newest first.
+func (h *Host) Versions(id string) ([]machine.Version, error) {
+	earlier, err := earlierVersionStream.Newest(h.journal, id, earlierVersionStream.Keep)
+	status, missing := h.Get(id)
+	if err := cmp.Or(missing, err); err != nil {
+		return nil, err
+	}
+	return slices.Insert(earlier, 0, machine.Version{ID: status.Version, Config: status.Config}), nil
 }
 
 func statusesOf(machines []*machineActor) []machine.Status {

@@ -53,11 +53,12 @@ func (h *Host) HoldAwake(id, name string, ttl time.Duration) (until time.Time, e
 }
 
 // beginSleep decides the race between a sleep and a keep-awake request. It reports false if the
-// machine has such a request. Otherwise new requests are refused until the opLock is released.
+// machine has such a request, or an open channel. Otherwise new requests are refused until the opLock is released.
 func (m *machineActor) beginSleep() bool {
 	m.leasesMu.Lock()
 	defer m.leasesMu.Unlock()
-	keptAwake := m.State == machine.Started && time.Now().Before(m.currentStatus().AwakeUntil)
+	status := m.currentStatus()
+	keptAwake := m.State == machine.Started && status.KeptAwake(time.Now())
 	m.goingToSleep = !keptAwake
 	return m.goingToSleep
 }

@@ -36,7 +36,7 @@ func TestMachineLife(t *testing.T) {
 
 	Check(t, f.Restart(ctx, id, machine.Stop{}))
 	last := f.pid(id)
-	Equal(t, "history", f.history(id), "launch suspend start exit stop start exit restart")
+	Equal(t, "history", f.history(id), "launch start suspend start exit stop start exit restart start")
 
 	if err := f.Destroy(ctx, id, false); !errors.Is(err, machine.ErrPrecondition) {
 		t.Errorf("destroying a started machine without force: got %v", err)
@@ -166,7 +166,7 @@ func TestSleepIgnoresAStaleDecision(t *testing.T) {
 	Check(t, f.Restart(t.Context(), id, machine.Stop{}))
 	Check(t, f.Sleep(t.Context(), id, stale, machine.AutostopStop))
 	Check(t, f.Sleep(t.Context(), id, f.awaitReady(id).Epoch, machine.AutostopSuspend))
-	Equal(t, "history", f.history(id), "launch exit restart suspend")
+	Equal(t, "history", f.history(id), "launch start exit restart start suspend")
 }
 
 func TestStopSendsTheSignalAndKillsAtTheTimeout(t *testing.T) {

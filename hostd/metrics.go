@@ -13,7 +13,7 @@ type metrics struct {
 }
 
 func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
-	registry.MustRegister(stateCollector{h})
+	registry.MustRegister(stateCollector{h}, usageCollector{h})
 	factory := promauto.With(registry)
 	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "rouse_host_log_bytes",
@@ -50,5 +50,50 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for state, count := range counts {
 		out <- prometheus.MustNewConstMetric(machinesDesc, prometheus.GaugeValue, count, string(state))
+	}
+}
+
+func machineDesc(name, help string, more ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{"app", "machine"}, more...), nil)
+}
+
+var (
+	memoryDesc      = machineDesc("rouse_machine_memory_bytes", "Memory that a machine uses, without cached files that can be dropped.")
+	memoryLimitDesc = machineDesc("rouse_machine_memory_limit_bytes", "Memory that a machine's config gives it.")
+	cpuDesc         = machineDesc("rouse_machine_cpu_seconds_total", "Processor time of a machine's current run.")
+	restartsDesc    = machineDesc("rouse_machine_restarts_total", "Runs that were restarted because they crashed or hung.")
+	volumeUsedDesc  = machineDesc("rouse_volume_used_bytes", "Space that is used on a machine's volume.", "volume")
+	volumeSizeDesc  = machineDesc("rouse_volume_size_bytes", "Space that the files on a machine's volume can take.", "volume")
+)
+
+// usageCollector reports what was last measured. A sleeping machine has series only for its volume
+// and its restarts, if it has any, so that thousands of them cost a scrape nothing.
+type usageCollector struct{ host *Host }
+
+func (usageCollector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{memoryDesc, memoryLimitDesc, cpuDesc, restartsDesc, volumeUsedDesc, volumeSizeDesc} {
+		descs <- desc
+	}
+}
+
+func (c usageCollector) Collect(out chan<- prometheus.Metric) {
+	for _, m := range c.host.actors() {
+		status, usage := m.currentUsage()
+		report := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, more ...string) {
+			out <- prometheus.MustNewConstMetric(desc, kind, value, append([]string{status.App, status.ID}, more...)...)
+		}
+		started := status.State == machine.Started
+		if started && usage.MemoryBytes > 0 {
+			report(memoryDesc, prometheus.GaugeValue, float64(usage.MemoryBytes))
+			report(memoryLimitDesc, prometheus.GaugeValue, float64(status.Config.Guest.Memory()<<20))
+			report(cpuDesc, prometheus.CounterValue, usage.CPUSeconds)
+		}
+		if started || usage.Restarts > 0 {
+			report(restartsDesc, prometheus.CounterValue, float64(usage.Restarts))
+		}
+		if usage.Volume.TotalBytes > 0 {
+			report(volumeUsedDesc, prometheus.GaugeValue, float64(usage.Volume.UsedBytes), status.Config.Mount().Volume)
+			report(volumeSizeDesc, prometheus.GaugeValue, float64(usage.Volume.TotalBytes), status.Config.Mount().Volume)
+		}
 	}
 }

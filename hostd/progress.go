@@ -18,6 +18,8 @@ var (
 	leaseStream    = journal.Stream[leases]{Tag: 'c', Keep: 1}
 	// previousSecretsStream has the secrets of the version before, for a rollback.
 	previousSecretsStream = journal.Stream[machine.Secrets]{Tag: 'f', Keep: 1}
+	// earlierVersionStream has the versions that updates have replaced.
+	earlierVersionStream = journal.Stream[machine.Version]{Tag: 'o', Keep: 5}
 )
 
 // progress is a machine's durable state. It is appended to the journal when an operation
@@ -39,6 +41,9 @@ type progress struct {
 	Slept    machine.Duration `json:"slept,omitempty"`
 	// Timings outlast the daemon, so that edges know what a wake costs before the next is measured.
 	Timings machine.Timings `json:"timings,omitzero"`
+	// Restarts and VolumeUsage are as in machine.Usage.
+	Restarts    int                 `json:"restarts,omitempty"`
+	VolumeUsage machine.VolumeUsage `json:"volume_usage,omitzero"`
 	// PrewarmDue is as in machine.Status.
 	PrewarmDue time.Time `json:"prewarm_due,omitzero"`
 	// ResumeAtStart is set for a machine that was suspended only because its server shut down.
@@ -73,7 +78,9 @@ func (p *progress) hasIntent() bool { return p.Intent.Operation != "" }
 // commit appends the machine's progress to the journal, with whatever else the journal lacks.
 func (m *machineActor) commit() error {
 	id := m.spec.ID
-	m.Timings = m.currentStatus().Timings
+	status, usage := m.currentUsage()
+	m.Timings = status.Timings
+	m.VolumeUsage = usage.Volume
 	changes := []journal.Change{progressStream.Append(id, m.progress)}
 	if m.spec != m.journaledSpec {
 		changes = append(changes, specStream.Append(id, m.spec))
@@ -83,7 +90,9 @@ func (m *machineActor) commit() error {
 		changes = append(changes, leaseStream.Append(id, m.leases))
 	}
 	if !first && m.journaledSpec.Version != m.spec.Version {
-		changes = append(changes, previousSecretsStream.Append(id, m.journaledSpec.Secrets))
+		changes = append(changes,
+			previousSecretsStream.Append(id, m.journaledSpec.Secrets),
+			earlierVersionStream.Append(id, machine.Version{ID: m.journaledSpec.Version, Config: m.journaledSpec.Config}))
 	}
 	for _, event := range m.pendingEvents {
 		changes = append(changes, eventStream.Append(id, event))

@@ -28,7 +28,7 @@ func TestMachinesAreAdopted(t *testing.T) {
 	f.open()
 
 	Equal(t, "the running machine's process", f.pid(running), runningPID)
-	Equal(t, "the suspended machine's history", f.history(frozen), "launch suspend")
+	Equal(t, "the suspended machine's history", f.history(frozen), "launch start suspend")
 	Equal(t, "its process state", ProcessState(frozenPID), "T")
 	Check(t, f.Wake(t.Context(), frozen))
 	Equal(t, "its process after a wake", f.pid(frozen), frozenPID)

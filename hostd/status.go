@@ -60,6 +60,8 @@ func (m *machineActor) copyToStatusLocked() {
 	s.Slept = m.Slept
 	s.PrewarmDue = m.PrewarmDue
 	s.Prewarming = m.prewarming
+	m.usage.Restarts = m.Restarts
+	m.running = m.instance
 	m.copyLeasesToStatusLocked()
 	s.Addr = ""
 	if m.instance != nil {

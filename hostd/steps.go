@@ -139,6 +139,7 @@ func (m *machineActor) stopConfig() machine.Stop { return m.Intent.Stop.Or(m.spe
 // drain gives requests in flight as long to finish as the app gets to exit.
 // The gate admits no new requests, since the machine is no longer started.
 func (m *machineActor) drain() error {
+	defer m.measureVolume()
 	if m.Intent.Drained {
 		return nil
 	}
@@ -229,6 +230,8 @@ func (m *machineActor) growVolume() error {
 	}
 	if err != nil {
 		m.log().Error("a volume was not extended", "error", err)
+	} else {
+		m.forgetVolumeUsage()
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,7 @@ func (x *exchange) answerSelf() bool {
 		x.answer(reply{status: http.StatusOK, body: string(body) + "\n", contentType: "application/json"})
 	case errors.Is(err, machine.ErrInvalid):
 		x.fail(nil, newFailure(http.StatusBadRequest, "bad_request", err.Error()))
-	case errors.Is(err, machine.ErrPrecondition):
+	case errors.Is(err, machine.ErrPrecondition), errors.Is(err, machine.ErrLeased):
 		x.fail(nil, newFailure(http.StatusConflict, "not_now", err.Error()))
 	default:
 		x.fail(nil, newFailure(http.StatusServiceUnavailable, "host_failed", err.Error()))
@@ -49,12 +50,14 @@ func (x *exchange) answerSelf() bool {
 }
 
 // isForSelf goes by the address that the machine dialled, or if that names no app, by the Host field.
+// Fly's clients put any name there when they call the Machines API through a socket.
 func (x *exchange) isForSelf() bool {
 	if x.from.caller.Dialled.Addr() == machine.SelfAddress {
 		return true
 	}
 	name, _ := hostName(x.req.Host)
-	return x.from.dialledApp == "" && string(toLower(name)) == machine.SelfName
+	callsAPI := bytes.HasPrefix(x.req.Target, []byte(selfAPIPrefix)) && machine.PrivateApp(string(name)) == ""
+	return x.from.dialledApp == "" && (callsAPI || string(toLower(name)) == machine.SelfName)
 }
 
 type selfResult struct {
@@ -64,6 +67,9 @@ type selfResult struct {
 
 func (x *exchange) serveSelf() (selfResult, error) {
 	path, query, _ := strings.Cut(string(x.req.Target), "?")
+	if strings.HasPrefix(path, selfAPIPrefix) {
+		return selfResult{OK: true}, x.serveSelfAPI(path)
+	}
 	verb, name, _ := strings.Cut(strings.Trim(path, "/"), "/")
 	if len(name) > 100 {
 		return selfResult{}, machine.Errorf(machine.ErrInvalid, "a keep-awake's name has 100 bytes at most")

@@ -71,24 +71,33 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 		req.Header.Set(api.NonceHeader, c.nonce)
 	}
 	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, c.explainNoAnswer(err)
+	}
+	if resp.StatusCode >= 300 {
+		return nil, c.readRefusal(resp)
+	}
+	return resp.Body, nil
+}
+
+func (c *Client) explainNoAnswer(err error) error {
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
-		return nil, fmt.Errorf("the certificate of %s is from an unknown authority: set ROUSE_CA_FILE to that authority's", c.url)
+		return fmt.Errorf("the certificate of %s is from an unknown authority: set ROUSE_CA_FILE to that authority's", c.url)
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("%w at %s: %w", ErrNoAnswer, c.url, failed.Err)
+		return fmt.Errorf("%w at %s: %w", ErrNoAnswer, c.url, failed.Err)
 	}
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode < 300 {
-		return resp.Body, nil
-	}
+	return err
+}
+
+// readRefusal returns the error in a response, and closes its body.
+func (c *Client) readRefusal(resp *http.Response) error {
 	defer resp.Body.Close()
 	failure := &api.Error{HTTPStatus: resp.StatusCode}
 	if json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(failure) != nil || failure.Message == "" {
-		return nil, fmt.Errorf("%s answered %s, and is not a node's API: check ROUSE_API", c.url, resp.Status)
+		return fmt.Errorf("%s answered %s, and is not a node's API: check ROUSE_API", c.url, resp.Status)
 	}
-	return nil, failure
+	return failure
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string, body io.Reader) (value T, err error) {

@@ -35,15 +35,19 @@ type Request struct {
 // machine.ErrNoAnswer if the node may have acted on it. An error that the node itself
 // returned is a *CalleeError.
 func (c *Control) Open(ctx context.Context, to Target, call Request) (io.ReadCloser, error) {
+	return send(ctx, c.transport, to, call, bytes.NewReader(call.Body))
+}
+
+func send(ctx context.Context, transport http.RoundTripper, to Target, call Request, body io.Reader) (io.ReadCloser, error) {
 	url := "https://" + ControlPort.Of(to.Addr).String() + call.URI
-	req, err := http.NewRequestWithContext(ctx, call.Method, url, bytes.NewReader(call.Body))
+	req, err := http.NewRequestWithContext(ctx, call.Method, url, body)
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(req.Header, call.Header)
 	req.Header.Set(calleeField, to.Name)
 
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := transport.RoundTrip(req)
 	if errors.Is(err, machine.ErrUnreachable) {
 		return nil, fmt.Errorf("%s cannot be reached: %w", to, err)
 	}

@@ -33,6 +33,8 @@ const (
 	forAnyone
 	// forOwners routes are about the app in their path.
 	forOwners
+	// forChangers routes lead into a machine of that app. No read token may use them, whatever their method.
+	forChangers
 )
 
 // accessByRoute lists every route that is not covered by the defaults in accessOf.
@@ -41,14 +43,16 @@ var accessByRoute = map[string]access{
 	"GET /readyz":          forAnyone,
 	"GET /v1/openapi.json": forAnyone,
 
-	"GET /v1/hosts":           forAll,
-	"GET /v1/apps":            forAll,
-	"GET /v1/certificates":    forAll,
-	"GET /v1/overview":        forAll,
-	"GET " + api.ActivityPath: forAll,
+	"GET /v1/hosts":            forAll,
+	"GET /v1/platform/regions": forAll,
+	"GET /v1/apps":             forAll,
+	"GET /v1/certificates":     forAll,
+	"GET /v1/overview":         forAll,
+	"GET " + api.ActivityPath:  forAll,
 
-	"GET /metrics": forClusterReaders,
-	"POST /v1/sql": forClusterReaders,
+	"GET /metrics":      forClusterReaders,
+	"GET /metrics/apps": forClusterReaders,
+	"POST /v1/sql":      forClusterReaders,
 
 	"POST /v1/apps":          forDeployers,
 	"POST /v1/bundles":       forDeployers,
@@ -57,6 +61,10 @@ var accessByRoute = map[string]access{
 	"GET /v1/blobs/{digest}": forDeployers,
 
 	"DELETE " + appPath: forAdmins,
+
+	"GET " + machinePath + "/channel": forChangers,
+	"GET " + machinePath + "/ps":      forChangers,
+	"POST " + machinePath + "/exec":   forChangers,
 }
 
 func accessOf(pattern string) access {
@@ -80,6 +88,8 @@ func (a access) allows(token cluster.Token, r *http.Request) bool {
 	case forOwners:
 		reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 		return covers(token, r.PathValue("app")) && (token.Scope == cluster.ScopeDeploy || token.Scope == cluster.ScopeRead && reads)
+	case forChangers:
+		return covers(token, r.PathValue("app")) && token.Scope == cluster.ScopeDeploy
 	default:
 		return false
 	}

@@ -94,10 +94,15 @@ func fetch[T any](ctx context.Context, s *Server, node string, call peer.Request
 		return value, err
 	}
 	value, err = peer.Fetch[T](ctx, s.Fleet.Control, to, call)
+	return value, calleeAnswer(err)
+}
+
+// calleeAnswer returns the *api.Error with which another node's route failed, or else err.
+func calleeAnswer(err error) error {
 	if callee, ok := errors.AsType[*peer.CalleeError](err); ok {
-		return value, callee.Answer
+		return callee.Answer
 	}
-	return value, err
+	return err
 }
 
 // hostsOf returns the hosts of some machines, sorted.

@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"net/http"
+	"slices"
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
@@ -24,4 +25,14 @@ func (s *Server) removeHost(r *http.Request) (api.OK, error) {
 		return api.OK{}, machine.Errorf(machine.ErrPrecondition, "node %s is running: drain it and stop it first", name)
 	}
 	return api.OK{OK: true}, s.Fleet.Remove(r.Context(), name)
+}
+
+func (s *Server) listRegions(*http.Request) (api.Regions, error) {
+	list := api.Regions{Regions: []api.Region{}, Nearest: s.nearestRegion()}
+	for _, code := range slices.Sorted(slices.Values(s.regionsIn("any"))) {
+		if code != "any" { // which regionsIn returns if there is no host
+			list.Regions = append(list.Regions, api.Region{Code: code, Name: code})
+		}
+	}
+	return list, nil
 }

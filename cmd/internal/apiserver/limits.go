@@ -30,6 +30,8 @@ type Limits struct {
 	Rate int
 	// AppMachines is the most machines up to which a deploy token may add to its app.
 	AppMachines int
+	// Channels is the most that the node carries at once, for all tokens together, an admin's included.
+	Channels int
 }
 
 // tokenRates has a limiter for each token that has lately been used. The zero value is ready.

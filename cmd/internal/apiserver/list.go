@@ -94,6 +94,7 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 	events, err := s.Fleet.Host.Events(status.ID, inlineEvents)
 	shown.HostStatus = api.HostOK
 	shown.LastExit = status.LastExit
+	shown.Usage = new(s.Fleet.Host.Usage(status.ID))
 	shown.InFlight = s.Fleet.Gates.InFlight(status.App, status.ID)
 	shown.Checks = append(shown.Checks, status.Checks...)
 	shown.Events = append(shown.Events, events...)
@@ -105,6 +106,8 @@ func showListing(m cluster.Listing) api.Machine {
 	if m.Since.After(updated) {
 		updated = m.Since
 	}
+	config := m.Config
+	config.Guest = config.Guest.WithDefaults()
 	return api.Machine{
 		ID:            m.ID,
 		Name:          m.Name,
@@ -119,7 +122,8 @@ func showListing(m cluster.Listing) api.Machine {
 		Driver:        m.Driver,
 		PrivateIP:     m.IP.Addr(),
 		Version:       m.Version,
-		Config:        m.Config,
+		FlyVersion:    m.Version,
+		Config:        config,
 		CreatedAt:     m.CreatedAt,
 		UpdatedAt:     updated,
 		SecretsDigest: m.Secrets.Digest(),

@@ -132,3 +132,11 @@ func (s *Server) listEvents(r *http.Request, status machine.Status) ([]machine.E
 	events, err := s.Fleet.Host.Events(status.ID, limit)
 	return append([]machine.Event{}, events...), err
 }
+
+func (s *Server) listVersions(_ *http.Request, status machine.Status) ([]machine.Version, error) {
+	versions, err := s.Fleet.Host.Versions(status.ID)
+	for i := range versions {
+		versions[i].Config.Guest = versions[i].Config.Guest.WithDefaults()
+	}
+	return versions, err
+}

@@ -89,7 +89,7 @@ func (d describer) operation(r route) *openapi3.Operation {
 	success := openapi3.NewResponse().WithDescription(http.StatusText(r.status))
 	if r.media != "" {
 		success.Content = openapi3.Content{r.media: {}}
-	} else if r.status != http.StatusAccepted && r.status != http.StatusNoContent {
+	} else if r.response != nil && r.status != http.StatusAccepted && r.status != http.StatusNoContent {
 		success.WithJSONSchemaRef(d.schema(r.response, true))
 	}
 	o.Responses.Set(strconv.Itoa(r.status), &openapi3.ResponseRef{Value: success})

@@ -27,6 +27,12 @@ func (s *Server) routes() []route {
 
 func (s *Server) appRoutes() []route {
 	const a, ok, created = appPath, http.StatusOK, http.StatusCreated
+	channel := route{
+		pattern: "GET " + machinePath + "/channel",
+		summary: "Open a WebSocket into a machine, as `rouse exec`, `cp` and `proxy` do",
+		status:  http.StatusSwitchingProtocols,
+		handler: http.HandlerFunc(s.serveChannel),
+	}
 	return []route{
 		jsonRoute(s, "GET /v1/apps", ok, s.listApps, "List the apps").with("org_slug"),
 		jsonRoute(s, "POST /v1/apps", created, s.createApp, "Create an app").takes(reflect.TypeFor[api.AppRequest]()),
@@ -39,6 +45,10 @@ func (s *Server) appRoutes() []route {
 		jsonRoute(s, "POST "+a+"/machines", ok, s.createMachine, "Create a machine").takes(reflect.TypeFor[api.MachineRequest]()).
 			notes("`region` defaults to the node's, and several with commas are tried in turn. " +
 				"`secrets_from` names a machine whose secrets to copy."),
+
+		channel,
+		streamRoute("GET "+a+"/metrics", "text/plain", http.HandlerFunc(s.scrapeApp), "Read the app's own metrics, from its machines that are awake").
+			notes("Each sample gains the labels `app`, `machine` and `region`."),
 
 		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
 		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()).
@@ -98,6 +108,11 @@ func (s *Server) machineRoutes() []route {
 		machineRoute(s, "GET M/events", ok, s.listEvents, "List a machine's history, newest first").with("limit").
 			notes("`limit` defaults to 20, and is 50 at most."),
 
+		machineRoute(s, "GET M/versions", ok, s.listVersions, "List a machine's config and the five before it, newest first"),
+		machineRoute(s, "POST M/exec", ok, s.execInMachine, "Run a command in a machine, which is woken").takes(reflect.TypeFor[api.ExecRequest]()).
+			notes("408 after `timeout` seconds: 30 by default, and 300 at most. Output that is not UTF-8 is also in `stdout_base64`."),
+		machineRoute(s, "GET M/ps", ok, s.listProcesses, "List a started machine's processes"),
+
 		machineRoute(s, "GET M/lease", ok, s.getLease, "Get a machine's lease"),
 		machineRoute(s, "POST M/lease", created, s.takeLease, "Take a lease, or with its nonce renew it").
 			with("ttl").takes(reflect.TypeFor[api.LeaseRequest]()).
@@ -119,6 +134,7 @@ func (s *Server) clusterRoutes() []route {
 		jsonRoute(s, "GET /healthz", ok, healthy, "Check that the node serves"),
 		jsonRoute(s, "GET /readyz", ok, s.ready, "Check that the node should be sent visitors"),
 		streamRoute("GET /metrics", "text/plain", s.Metrics, "Read the node's metrics"),
+		streamRoute("GET /metrics/apps", "text/plain", http.HandlerFunc(s.scrapeHere), "Read the apps' own metrics, from this host's machines that are awake"),
 		streamRoute("GET /v1/openapi.json", "application/json", http.HandlerFunc(serveOpenAPI), "Get the OpenAPI document"),
 		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app"),
 		jsonRoute(s, "GET "+api.ActivityPath, ok, s.activity, "Get the latest wakes and latencies of all nodes").with("app limit"),
@@ -134,6 +150,7 @@ func (s *Server) clusterRoutes() []route {
 			notes("`login` has the keys of Docker's config. Each line is a JSON object with `done_bytes` and `total_bytes`, " +
 				"and the last has the pinned `image` or an `error`."),
 
+		jsonRoute(s, "GET /v1/platform/regions", ok, s.listRegions, "List the regions that have a live host"),
 		jsonRoute(s, "GET /v1/hosts", ok, s.listHosts, "List the nodes"),
 		jsonRoute(s, "POST /v1/hosts/{name}/cordon", ok, s.cordon(true), "Keep new machines off a host"),
 		jsonRoute(s, "POST /v1/hosts/{name}/uncordon", ok, s.cordon(false), "Let a host take machines"),

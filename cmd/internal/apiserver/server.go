@@ -52,7 +52,8 @@ type Server struct {
 	Limits    Limits
 	Shed      *shed.Reporter
 
-	rates tokenRates
+	rates    tokenRates
+	channels openChannels
 	// changes counts the requests under way that may change something.
 	changes   atomic.Int64
 	backingUp sync.Mutex // a backup is held in memory, so there is one at a time
@@ -96,6 +97,8 @@ func (s *Server) PeerHandler() http.Handler {
 	for _, r := range s.machineRoutes() {
 		mux.Handle(r.pattern, r.handler)
 	}
+	mux.HandleFunc("GET "+machinePath+"/channel", s.serveChannelHere)
+	mux.HandleFunc("GET "+appPath+"/metrics", s.scrapeHere)
 	mux.HandleFunc("GET "+appPath+"/logs", s.streamLogsHere)
 	mux.Handle("GET "+api.ActivityPath, answer(s, http.StatusOK, s.activityHere))
 	mux.Handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))

@@ -77,6 +77,7 @@ themselves, and any other node through ROUSE_API and ROUSE_TOKEN.
 			devCommand(), initCommand(), configCommand(), deployCommand(), releasesCommand(), rollbackCommand(), secretsCommand(),
 			scaleCommand(), certsCommand(), volumesCommand(), machineCommand(), appsCommand(),
 		}},
+		{"Get into a machine:", []*cobra.Command{execCommand(), consoleCommand(), cpCommand(), proxyCommand()}},
 		{"See what happens:", []*cobra.Command{statusCommand(), logsCommand(), wakesCommand(), whyCommand(), dashboardCommand(), sqlCommand()}},
 		{"Run a cluster:", []*cobra.Command{
 			nodeCommand(), keygenCommand(), hostsCommand(), tokensCommand(), backupCommand(), restoreCommand(), doctorCommand(), loadtestCommand(), versionCommand(),

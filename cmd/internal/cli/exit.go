@@ -64,8 +64,16 @@ type jobExit struct{ *machine.Exit }
 
 func (e jobExit) Error() string { return "the machine " + e.String() }
 
+// commandExit is the code of a command in a machine, which has said for itself why it failed.
+type commandExit int
+
+func (e commandExit) Error() string { return fmt.Sprint("the command exited with code ", int(e)) }
+func (e commandExit) Unwrap() error { return errReported }
+
 func codeOf(ctx context.Context, err error) int {
-	if job, ok := errors.AsType[jobExit](err); ok {
+	if code, ok := errors.AsType[commandExit](err); ok {
+		return int(code)
+	} else if job, ok := errors.AsType[jobExit](err); ok {
 		return job.Code
 	} else if ctx.Err() != nil {
 		return exitInterrupted

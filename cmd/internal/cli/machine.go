@@ -111,7 +111,7 @@ func machineStatusCommand() *cobra.Command {
 					rows = append(rows, []string{"Schedule", describeSchedule(m.Config)})
 				}
 				for _, check := range m.Checks {
-					rows = append(rows, []string{"Check", strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", check.Name, check.Status, check.Output), ": ")})
+					rows = append(rows, []string{"Check", strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", check.Name, check.Status, check.WithAdvice()), ": ")})
 				}
 				plaintext.WriteTable(w, rows)
 				fmt.Fprintln(w)
@@ -129,6 +129,9 @@ func writeEvents(w io.Writer, newestFirst []machine.Event) {
 		detail := event.Error
 		if event.Request != nil {
 			detail = event.Request.Exit.String()
+		}
+		if event.Detail != "" {
+			detail = event.Detail + ", by " + event.User
 		}
 		rows = append(rows, []string{
 			time.UnixMilli(event.Timestamp).Format(timeLayout), event.Type, string(event.Status), string(event.Source), detail,

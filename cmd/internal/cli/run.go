@@ -2,14 +2,18 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"rouse/internal/client"
 	"rouse/internal/client/deploy"
+	"rouse/internal/model/channel"
 	"rouse/internal/model/machine"
 )
 
@@ -18,6 +22,7 @@ type runFlags struct {
 	schedule                   scheduleFlags
 	memory, volume, entrypoint string
 	remove, detach             bool
+	stdio
 }
 
 func machineRunCommand() *cobra.Command {
@@ -30,8 +35,9 @@ func machineRunCommand() *cobra.Command {
 --follow-releases. It has the app's secrets, and with no IMAGE also the image,
 variables and files of its deployed machines. It is not restarted if it fails.
 
-With --rm, its output is shown, it is destroyed when it ends or on Ctrl-C, and its exit
-code is this command's. The code is 125 if it could not be run.`,
+With --rm, input and output pass unchanged, as with "rouse exec". It is destroyed when it ends or
+on Ctrl-C, and its exit code is this command's. The code is 125 if it could not be run, or its
+output was cut short.`,
 		Example: "  rouse machine run --rm -- ./manage.py migrate\n  rouse machine run --schedule daily --name backup -- ./backup.sh\n  rouse machine run --schedule '30 3 * * mon-fri' --timezone Europe/Amsterdam --follow-releases -- ./report.sh\n  rouse machine run --rm --app tools alpine:3 -- echo hello",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if o.Config, err = f.config(cmd, args); err != nil {
@@ -42,7 +48,10 @@ code is this command's. The code is 125 if it could not be run.`,
 				o.App = app
 				o.Progress = cmd.ErrOrStderr()
 				if f.remove && !f.detach {
-					return runToItsEnd(cmd, &o)
+					return f.runToItsEnd(cmd, &o)
+				}
+				if f.hasPipedInput(cmd) {
+					warn(cmd, []string{"the machine does not get this command's input: only --rm without --detach passes it on"})
 				}
 				m, err := o.Start(cmd.Context())
 				if err == nil {
@@ -59,6 +68,8 @@ code is this command's. The code is 125 if it could not be run.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.remove, "rm", false, "run it once, and destroy it when it ends")
+	flags.BoolVarP(&f.terminal, "tty", "t", false, "with --rm, give it a terminal, for a prompt")
+	flags.BoolVar(&f.noInput, "no-input", false, "leave the standard input unread, as in a shell's loop")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "with --rm, do not wait for it")
 	f.schedule.add(cmd)
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "a variable, as NAME=VALUE")
@@ -82,6 +93,8 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 		return config, usagef("name an image, or a command after --")
 	case f.remove && f.schedule.when != "":
 		return config, usagef("--rm destroys the machine after one run, so it cannot have a --schedule")
+	case f.terminal && (!f.remove || f.detach):
+		return config, usagef("--tty is for a machine that is waited for: add --rm, and leave out --detach")
 	case dash == 1:
 		config.Image = args[0]
 	}
@@ -114,13 +127,25 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 }
 
 // runToItsEnd runs a one-off machine, and passes its output on unchanged, as a local program's would be.
-func runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
-	exit, err := o.Run(cmd.Context(), func(line machine.LogLine) {
-		if line.Stream == "stdout" {
-			fmt.Fprintln(cmd.OutOrStdout(), line.Text)
-		} else {
-			fmt.Fprintln(cmd.ErrOrStderr(), line.Text)
-		}
+func (f *runFlags) runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
+	o.Config.Init.Attach = &channel.Attachment{}
+	if f.terminal {
+		size, name := newTerminal(cmd)
+		o.Config.Init.Attach.Terminal = size
+		o.Config.Env["TERM"] = cmp.Or(o.Config.Env["TERM"], name)
+	}
+	exit, err := o.Run(cmd.Context(), deploy.JobIO{
+		Attach: func(ctx context.Context, call *channel.Call) error {
+			_, err := f.stdio.run(ctx, cmd, call)
+			return err
+		},
+		Line: func(line machine.LogLine) {
+			if line.Stream == "stdout" {
+				fmt.Fprintln(cmd.OutOrStdout(), line.Text)
+			} else {
+				fmt.Fprintln(cmd.ErrOrStderr(), line.Text)
+			}
+		},
 	})
 	switch {
 	case exit == nil:
@@ -131,4 +156,14 @@ func runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
 		return errors.Join(jobExit{exit}, err)
 	}
 	return err
+}
+
+// hasPipedInput reports whether the standard input is a pipe or a file, which is meant for the machine.
+func (f *runFlags) hasPipedInput(cmd *cobra.Command) bool {
+	file, isFile := cmd.InOrStdin().(*os.File)
+	if !isFile || f.noInput {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && (info.Mode().IsRegular() || info.Mode().Type() == fs.ModeNamedPipe)
 }

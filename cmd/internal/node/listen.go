@@ -84,6 +84,10 @@ func defaultMaxConnections() int { return openFileLimit() * 3 / 8 }
 // defaultAPIConnections is a part of that quarter. It has room for a deploy's 64 calls at once on any node.
 func defaultAPIConnections() int { return min(max(openFileLimit()/16, 128), 4096) }
 
+func (n *Node) maxAPIConnections() int {
+	return cmp.Or(n.config.APIMaxConnections, defaultAPIConnections())
+}
+
 func openFileLimit() int {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
@@ -100,14 +104,14 @@ func (n *Node) newAPI() *apiserver.Server {
 		Logger:    n.config.Logger,
 		Metrics:   promhttp.HandlerFor(n.registry, promhttp.HandlerOpts{}),
 		Latencies: &history.Latencies{},
-		Limits:    apiserver.Limits{Rate: n.config.APIRate, AppMachines: n.config.MaxAppMachines},
+		Limits:    apiserver.Limits{Rate: n.config.APIRate, AppMachines: n.config.MaxAppMachines, Channels: n.maxAPIConnections()},
 		Shed:      shed.NewReporter(n.registry, n.config.Logger),
 	}
 }
 
 func (n *Node) serveAPI() {
 	routes := n.routes
-	n.apiConnections = &apiserver.Connections{Max: cmp.Or(n.config.APIMaxConnections, defaultAPIConnections()), Shed: routes.Shed}
+	n.apiConnections = &apiserver.Connections{Max: n.maxAPIConnections(), Shed: routes.Shed}
 	var requests context.Context
 	requests, n.endAPIRequests = context.WithCancel(context.Background())
 	n.api = &http.Server{

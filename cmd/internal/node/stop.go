@@ -44,13 +44,14 @@ func (n *Node) awaitQuiet(ctx context.Context) {
 	pollUntil(ctx, quietTimeout, func() bool { return !n.routes.Busy() && (control == nil || !control.Busy()) })
 }
 
-// stopAPI ends waits and log streams at once, and other requests when ctx ends. Operations on machines go on.
+// stopAPI ends waits, log streams and channels at once, and other requests when ctx ends. Operations on machines go on.
 func (n *Node) stopAPI(ctx context.Context) {
 	n.endAPIRequests()
 	if n.api.Shutdown(ctx) != nil {
 		_ = n.api.Close()
 	}
 	n.apiServing.Wait()
+	n.routes.AwaitChannels()
 }
 
 // abandon undoes a Start that failed.

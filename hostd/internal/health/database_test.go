@@ -48,7 +48,7 @@ func TestADatabaseIsReadyUnlessItSaysThatItIsStarting(t *testing.T) {
 		if c.answer == "" {
 			check.Timeout = machine.Duration(400 * time.Millisecond)
 		}
-		testenv.Equal(t, name, probe(t.Context(), listener.Addr().String(), check) == nil, c.ready)
+		testenv.Equal(t, name, probe(t.Context(), Target{Addr: listener.Addr().String()}, check) == nil, c.ready)
 		listener.Close()
 	}
 }
@@ -62,7 +62,7 @@ func TestChecksBackOffOnceTheAppHasAnswered(t *testing.T) {
 	defer app.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	passed := AwaitPass(ctx, app.Listener.Addr().String(), Check{Check: machine.Check{Type: "http"}.WithDefaults()})
+	passed := AwaitPass(ctx, Target{Addr: app.Listener.Addr().String()}, Check{Check: machine.Check{Type: "http"}.WithDefaults()})
 	if n := checks.Load(); passed || n > 21 {
 		t.Errorf("passed: %t, after %d checks in a second", passed, n)
 	}

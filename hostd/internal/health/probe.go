@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+
+	"rouse/internal/model/machine"
 )
 
 // maxResponseBytes bounds how much of a response is read.
@@ -19,9 +21,13 @@ const maxResponseBytes = 256 << 10
 
 // probe runs a check once. Its errors are written for the app's owner, and the
 // same fault always gives the same text.
-func probe(ctx context.Context, addr string, check Check) error {
+func probe(ctx context.Context, target Target, check Check) error {
 	ctx, cancel := context.WithTimeout(ctx, check.Timeout.Std())
 	defer cancel()
+	if check.Type == machine.CheckExec {
+		return probeCommand(ctx, target, check)
+	}
+	addr := target.Addr
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return explainDialError(addr, check, err)

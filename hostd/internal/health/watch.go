@@ -6,6 +6,7 @@ package health
 import (
 	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -40,10 +41,17 @@ type Watcher struct {
 	booting atomic.Int64
 }
 
-// Watch runs a check against addr until ctx ends. last is the check's result so far. Watch
+// Target is where a check finds its machine.
+type Target struct {
+	// Addr is the address of the check's port, and DialAgent is for a check that runs a command.
+	Addr      string
+	DialAgent func(context.Context) (net.Conn, error)
+}
+
+// Watch runs a check until ctx ends. last is the check's result so far. Watch
 // calls report with each result that differs from the result before.
-func (w *Watcher) Watch(ctx context.Context, addr string, check Check, last machine.CheckResult, report func(machine.CheckResult)) {
-	p := prober{addr: addr, check: check, last: last, report: report}
+func (w *Watcher) Watch(ctx context.Context, target Target, check Check, last machine.CheckResult, report func(machine.CheckResult)) {
+	p := prober{target: target, check: check, last: last, report: report}
 	if !p.passing() {
 		w.probeDuringBoot(ctx, &p)
 	}
@@ -87,7 +95,7 @@ func (w *Watcher) bootPause(elapsed time.Duration) time.Duration {
 
 // prober is one check of one run, with its latest result.
 type prober struct {
-	addr   string
+	target Target
 	check  Check
 	last   machine.CheckResult
 	report func(machine.CheckResult)
@@ -110,7 +118,7 @@ func (p *prober) passing() bool { return p.last.Status == machine.CheckPassing }
 func (p *prober) run(ctx context.Context) {
 	status := machine.CheckPassing
 	output := "ok"
-	err := probe(ctx, p.addr, p.check)
+	err := probe(ctx, p.target, p.check)
 	unreached, isDialError := errors.AsType[dialError](err)
 	if err == nil || isDialError {
 		p.failingSince = time.Time{}
@@ -124,11 +132,13 @@ func (p *prober) run(ctx context.Context) {
 			status = machine.CheckWarning
 		}
 	}
-	changed := status != p.last.Status || output != p.last.Output
+	failed, _ := errors.AsType[commandError](err)
+	changed := status != p.last.Status || output != p.last.Output || failed.printed != p.last.Printed
 	if changed && ctx.Err() == nil {
 		p.last.Status = status
 		p.last.Output = output
 		p.last.Advice = unreached.advice
+		p.last.Printed = failed.printed
 		p.last.UpdatedAt = time.Now().UTC()
 		if _, timedOut := errors.AsType[silenceError](err); !timedOut && !isDialError {
 			p.last.SilentSince = time.Time{}
@@ -151,8 +161,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // AwaitPass runs a check as during a boot, and reports whether it has passed before ctx ended.
-func AwaitPass(ctx context.Context, addr string, check Check) bool {
-	p := prober{addr: addr, check: check, report: func(machine.CheckResult) {}}
+func AwaitPass(ctx context.Context, target Target, check Check) bool {
+	p := prober{target: target, check: check, report: func(machine.CheckResult) {}}
 	new(Watcher).probeDuringBoot(ctx, &p)
 	return p.passing()
 }

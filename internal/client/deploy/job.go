@@ -15,6 +15,7 @@ import (
 	"rouse/internal/client"
 	"rouse/internal/client/appconfig"
 	"rouse/internal/model/api"
+	"rouse/internal/model/channel"
 	"rouse/internal/model/machine"
 )
 
@@ -28,16 +29,57 @@ const (
 
 var errOutputCut = errors.New("part of the machine's output was lost: have a job write large results somewhere itself")
 
+// JobIO is where a job's streams go.
+type JobIO struct {
+	// Attach copies the streams of a job whose config has init.attach, until the job ends.
+	Attach func(context.Context, *channel.Call) error
+	// Line gets the output of any other job, from its log. A node of release 1.0.0 drops init.attach.
+	Line func(machine.LogLine)
+}
+
 // runJob runs a machine once, passes its output on, and destroys it. If the client is killed,
 // the job runs to its end and its host destroys it. An interrupt destroys the job, except for a
 // release command, which may be half way through a migration.
-func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func(machine.LogLine)) (*machine.Exit, error) {
+func (c *change) runJob(ctx context.Context, req api.MachineRequest, streams JobIO) (*machine.Exit, error) {
 	req.Config.AutoDestroy = true
 	req.Config.Restart = machine.Restart{Policy: machine.RestartNo}
 	job, err := c.place(ctx, req)
 	if err != nil {
 		return nil, err
 	}
+	var exit *machine.Exit
+	if job.Config.Init.Attach != nil {
+		exit, err = c.attendJob(ctx, job, streams.Attach)
+	} else {
+		if req.Config.Init.Attach != nil {
+			c.say("warning: a node of an earlier release runs this job: it gets no input or terminal, and its output is passed on as lines of text")
+		}
+		exit, err = c.followJob(ctx, job, streams.Line)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
+		c.say("The release command runs on, on machine %s: the next deploy waits for it", job.ID)
+		return exit, err
+	}
+	return exit, errors.Join(err, c.destroy(context.WithoutCancel(ctx), job))
+}
+
+// attendJob attaches to a job, and returns its exit.
+func (c *change) attendJob(ctx context.Context, job api.Machine, attach func(context.Context, *channel.Call) error) (*machine.Exit, error) {
+	if job.LastExit != nil { // it could not be started
+		return job.LastExit, nil
+	}
+	call, err := c.Client.Enter(ctx, c.app, job.ID, channel.Request{Action: channel.Attach})
+	if err == nil {
+		err = attach(ctx, call)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.awaitExit(ctx, job)
+}
+
+// followJob passes on a job's output from its log, and returns its exit.
+func (c *change) followJob(ctx context.Context, job api.Machine, output func(machine.LogLine)) (*machine.Exit, error) {
 	follower := c.follow(ctx, job, output)
 	exit, err := c.awaitExit(ctx, job)
 	if err == nil {
@@ -46,11 +88,7 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, output func
 	if complete := follower.stop(); !complete && err == nil {
 		err = errOutputCut
 	}
-	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
-		c.say("The release command runs on, on machine %s: the next deploy waits for it", job.ID)
-		return exit, err
-	}
-	return exit, errors.Join(err, c.destroy(context.WithoutCancel(ctx), job))
+	return exit, err
 }
 
 // follower passes a job's output on, in the background.
@@ -159,7 +197,7 @@ func (c *change) runReleaseCommand(ctx context.Context, app *appconfig.App, imag
 		req := request(c.withImage(image, app.Command.Config))
 		req.Name = releaseCommandName
 		req.Region = app.Region
-		exit, err = c.runJob(own, req, func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) })
+		exit, err = c.runJob(own, req, JobIO{Line: func(line machine.LogLine) { c.say("  | %s", plaintext.Escape(line.Text)) }})
 	}
 	switch {
 	case ctx.Err() != nil:

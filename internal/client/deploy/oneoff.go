@@ -31,15 +31,15 @@ func (o *OneOff) Start(ctx context.Context) (api.Machine, error) {
 	return c.place(ctx, req)
 }
 
-// Run runs the machine to its end, passes its output on, and destroys it.
-func (o *OneOff) Run(ctx context.Context, output func(machine.LogLine)) (*machine.Exit, error) {
+// Run runs the machine to its end, passes its input and output on, and destroys it.
+func (o *OneOff) Run(ctx context.Context, streams JobIO) (*machine.Exit, error) {
 	c, end := begin(ctx, o.Options, o.App, "a one-off machine")
 	defer end()
 	req, err := o.request(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	return c.runJob(ctx, req, output)
+	return c.runJob(ctx, req, streams)
 }
 
 func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest, err error) {

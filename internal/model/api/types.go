@@ -67,9 +67,12 @@ type Machine struct {
 	Retired  bool `json:"retired,omitempty"`
 	Cordoned bool `json:"cordoned"`
 	// Nonce is set in the answer to a request that took a lease.
-	Nonce     string                `json:"nonce,omitempty"`
-	ImageRef  ImageRef              `json:"image_ref"`
-	Version   string                `json:"instance_id"`
+	Nonce    string   `json:"nonce,omitempty"`
+	ImageRef ImageRef `json:"image_ref"`
+	Version  string   `json:"instance_id"`
+	// FlyVersion equals Version, for the clients that read this name.
+	FlyVersion string `json:"version"`
+	// Config has every field of its guest filled in.
 	Config    machine.Config        `json:"config"`
 	CreatedAt time.Time             `json:"created_at"`
 	UpdatedAt time.Time             `json:"updated_at"`
@@ -166,9 +169,36 @@ type RequestConfig struct {
 	machine.Config
 	// Size fills what Guest leaves unset.
 	Size string `json:"size,omitempty"`
-	// Processes and Containers are refused, since ignoring them would change what runs.
-	Processes  []json.RawMessage `json:"processes,omitempty"`
+	// Processes may have one entry, which overrides Init and Env.
+	Processes []Process `json:"processes,omitempty"`
+	// Containers is refused, since ignoring it would change what runs.
 	Containers []json.RawMessage `json:"containers,omitempty"`
+}
+
+// Process is another way to give a machine's command.
+type Process struct {
+	Exec             []string          `json:"exec,omitempty"`
+	Entrypoint       []string          `json:"entrypoint,omitempty"`
+	Cmd              []string          `json:"cmd,omitempty"`
+	Env              map[string]string `json:"env,omitempty"`
+	IgnoreAppSecrets bool              `json:"ignore_app_secrets,omitempty"`
+	// The rest is refused.
+	User    string            `json:"user,omitempty"`
+	Secrets []json.RawMessage `json:"secrets,omitempty"`
+	EnvFrom []json.RawMessage `json:"env_from,omitempty"`
+}
+
+// Regions answers GET /v1/platform/regions.
+type Regions struct {
+	Regions []Region `json:"regions"`
+	// Nearest is where a machine goes that names no region.
+	Nearest string `json:"nearest"`
+}
+
+// Region is a region that has a live host. Its name is its code.
+type Region struct {
+	Code string `json:"code"`
+	Name string `json:"name"`
 }
 
 // MarshalJSON always includes wake, since an update without it keeps the machine's.

@@ -117,6 +117,8 @@ type CheckResult struct {
 	Name   string      `json:"name"`
 	Status CheckStatus `json:"status"`
 	Output string      `json:"output"`
+	// Printed is the beginning of what a failed exec check printed. Visitors are never shown it.
+	Printed string `json:"printed,omitempty"`
 	// Advice says what to change if the failure lasts. During a boot, the failure may be no fault.
 	Advice    string    `json:"advice,omitempty"`
 	UpdatedAt time.Time `json:"updated_at"`
@@ -124,8 +126,16 @@ type CheckResult struct {
 	SilentSince time.Time `json:"-"`
 }
 
-// WithAdvice returns the output and the advice, for a check that has been waited for long enough.
+// WithAdvice returns all that the app's owner should know of a check that has been waited for long enough.
 func (r *CheckResult) WithAdvice() string {
+	if r.Printed != "" {
+		return r.Output + ": " + r.Printed
+	}
+	return r.ForVisitors()
+}
+
+// ForVisitors is WithAdvice without what the check's command printed.
+func (r *CheckResult) ForVisitors() string {
 	if r.Advice == "" {
 		return r.Output
 	}

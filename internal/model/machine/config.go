@@ -5,6 +5,8 @@ import (
 	"net"
 	"strconv"
 	"time"
+
+	"rouse/internal/model/channel"
 )
 
 // Config describes what a machine runs and when it sleeps. A zero field means
@@ -76,6 +78,8 @@ type Init struct {
 	Exec       []string `json:"exec,omitempty"`
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`
+	// Attach, if set, has the command's input and output wait for a client that attaches through a channel.
+	Attach *channel.Attachment `json:"attach,omitempty"`
 }
 
 // Command returns exec, or else the entrypoint followed by cmd.

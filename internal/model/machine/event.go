@@ -20,14 +20,19 @@ const (
 
 // Event is one entry in a machine's history.
 type Event struct {
-	// Type is launch, start, suspend, stop, restart, update, extend, exit or destroy.
+	// Type is launch, start, suspend, stop, restart, update, extend, exit or destroy, or
+	// for a client that got into the machine, exec, cp or proxy.
 	Type   string `json:"type"`
 	Status State  `json:"status"`
 	Source Source `json:"source"`
 	// Timestamp is in Unix milliseconds.
-	Timestamp int64         `json:"timestamp"`
-	Error     string        `json:"error,omitempty"`
-	Request   *EventRequest `json:"request,omitempty"`
+	Timestamp int64  `json:"timestamp"`
+	Error     string `json:"error,omitempty"`
+	// User is the name of that client's token. Detail has its program, path or port, and never the
+	// program's arguments, which may hold a secret.
+	User    string        `json:"user,omitempty"`
+	Detail  string        `json:"detail,omitempty"`
+	Request *EventRequest `json:"request,omitempty"`
 }
 
 // EventRequest holds the details of an event that ended a run.

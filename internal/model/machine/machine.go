@@ -32,6 +32,12 @@ type Spec struct {
 	Secrets Secrets `json:"secrets,omitempty"`
 }
 
+// Version is a config that a machine has, or has had.
+type Version struct {
+	ID     string `json:"version"`
+	Config Config `json:"user_config"`
+}
+
 // Status is a host's account of one machine at one moment.
 type Status struct {
 	*Spec
@@ -63,6 +69,8 @@ type Status struct {
 	// LeasedUntil is when the machine's lease ends, and AwakeUntil when its keep-awake does.
 	LeasedUntil, AwakeUntil time.Time
 
+	// Channels counts the clients that are in the machine, as by `rouse exec`.
+	Channels int
 	// PrewarmDue is set while the machine waits to be prewarmed: booted and then suspended, so
 	// that no request has to wait for its boot. The time is when the machine was last used.
 	PrewarmDue time.Time
@@ -77,6 +85,9 @@ type Status struct {
 func (s *Status) Ready() bool {
 	return s.State == Started && s.Booted && FailingServiceCheck(s.Checks) == nil
 }
+
+// KeptAwake reports whether a keep-awake request or a channel keeps the machine from sleeping.
+func (s *Status) KeptAwake(now time.Time) bool { return s.Channels > 0 || now.Before(s.AwakeUntil) }
 
 // StreamRouse is the LogLine.Stream of notes on how runs began and ended.
 const StreamRouse = "rouse"

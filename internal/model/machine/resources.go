@@ -89,6 +89,9 @@ func (g Guest) Or(fallback Guest) Guest {
 	return Guest{cmp.Or(g.CPUKind, fallback.CPUKind), cmp.Or(g.CPUs, fallback.CPUs), cmp.Or(g.MemoryMB, fallback.MemoryMB)}
 }
 
+// WithDefaults returns g with every unset field at its default.
+func (g Guest) WithDefaults() Guest { return g.Or(Guest{"shared", 1, g.Memory()}) }
+
 var amountPattern = regexp.MustCompile(`^(\d{1,8}(?:\.\d+)?) ?(?:([mgt])i?b?)?$`)
 
 // ParseAmount splits a size such as "1.5GB" into its number and its unit's first letter.

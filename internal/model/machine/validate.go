@@ -74,6 +74,8 @@ func (c *Config) validateLifecycle() error {
 		return errors.New(`a machine with a schedule has to stay stopped between its runs: leave out auto_destroy, and the restart policy "always"`)
 	case c.AutoDestroy && c.Service() != nil && c.Service().Autostop != AutostopOff:
 		return errors.New("auto_destroy would destroy the machine when it is first stopped for being idle: leave out that, or autostop")
+	case c.Init.Attach != nil && (!c.AutoDestroy || c.Restart.Policy != RestartNo || c.Service() != nil):
+		return errors.New(`init.attach is for a machine that runs once: give it auto_destroy, the restart policy "no" and no service`)
 	case c.IsStandby() && (c.Schedule != "" || c.AutoDestroy):
 		return errors.New("a standby starts only when a host is lost, so it can have no schedule or auto_destroy")
 	}

@@ -117,7 +117,7 @@ func (g *Gate) overBudgetLocked(w *waiter) *admission.Refusal {
 	case s.status.Failures > 1 && s.status.LastExit != nil && !s.status.Booted: // it runs, but only between two crashes
 		return s.crashRefusal()
 	case s.status.State == machine.Started && failing != nil:
-		return admission.Refuse(admission.CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.WithAdvice())
+		return admission.Refuse(admission.CodeAppNotReady, "%s was not ready within %s: %s", g.app, w.budget, failing.ForVisitors())
 	case s.crashed():
 		return s.crashRefusal()
 	}

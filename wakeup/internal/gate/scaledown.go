@@ -25,7 +25,7 @@ func (g *Gate) scaleDownLocked(now time.Time) {
 	switch {
 	case several && !g.peaksTakenAt.IsZero() && now.Before(g.nextScaleDownStepLocked()):
 	case several && g.peaksUnjudged:
-		if s := g.surplusLocked(running); s != nil && !now.Before(s.status.AwakeUntil) {
+		if s := g.surplusLocked(running); s != nil && !s.status.KeptAwake(now) {
 			s.load.ScalingDown = true
 		}
 		g.peaksUnjudged = false

@@ -27,6 +27,8 @@ func (s *slot) sleepAt(now time.Time) (at time.Time, how machine.Autostop) {
 	case state == machine.Suspended && s.limits.StopAfter > 0 && s.resting == 0 && !s.status.Config.IsWarmStandby():
 		at = s.status.Since.Add(s.limits.StopAfter.Std())
 		how = machine.AutostopStop
+	case state == machine.Started && s.status.Channels > 0:
+		return time.Time{}, how
 	case s.unused && s.status.Ready() && s.inFlight == 0 && !s.status.Config.IsStandby():
 		at = s.idleSince
 		how = machine.AutostopSuspend
@@ -146,6 +148,8 @@ func (g *Gate) RequestSleep(id string) error {
 	case time.Now().Before(s.status.AwakeUntil):
 		return machine.Errorf(machine.ErrPrecondition,
 			"the machine has a keep-awake until %s: end that first", s.status.AwakeUntil.Format(time.RFC3339))
+	case s.status.Channels > 0:
+		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by an exec, a console, a copy or a proxy")
 	case g.keptByMinimumLocked(s.status.Spec):
 		return machine.Errorf(machine.ErrPrecondition, "the machine is kept awake by min_machines_running, or by its warm hours")
 	}

@@ -95,6 +95,12 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 		s.idleSince = now
 	}
 	s.unused = status.Prewarming && (s.unused || !before.Prewarming)
+	if status.Channels != before.Channels { // a channel is a use of the machine, as a request is
+		s.idleSince = now
+		s.usedAt = now
+		s.unused = false
+		s.load.ScalingDown = false
+	}
 	if status.Addr == "" {
 		s.closeRestingStreams()
 	}

@@ -20,23 +20,23 @@ import (
 	"rouse/hostd/internal/sys/ext4"
 )
 
-// create has runc start the container's init, and returns the init's process id. initEnd is the init's
-// end of its connection to the supervisor.
+// create has runc start the container's init, and returns the init's process id. The init inherits
+// the files as guest.ContainerFD and guest.ChannelFD.
 //
 // The mounts are made on a thread with a mount namespace of its own. The host therefore never sees them,
 // and they disappear with the container, whatever becomes of the supervisor.
-func (c *container) create(initEnd *os.File) (pid int, err error) {
+func (c *container) create(inherited ...*os.File) (pid int, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
-		pid, err = c.createOnThisThread(initEnd)
+		pid, err = c.createOnThisThread(inherited)
 	}()
 	<-done
 	return pid, err
 }
 
-func (c *container) createOnThisThread(initEnd *os.File) (pid int, err error) {
+func (c *container) createOnThisThread(inherited []*os.File) (pid int, err error) {
 	// Unshare also gives the thread its own umask and working directory.
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return 0, err
@@ -53,7 +53,7 @@ func (c *container) createOnThisThread(initEnd *os.File) (pid int, err error) {
 	if err := c.makeBundle(); err != nil {
 		return 0, err
 	}
-	return c.runRunc(initEnd)
+	return c.runRunc(inherited)
 }
 
 // makeBundle turns the working directory into an OCI bundle: the mounted root file system, and config.json.
@@ -106,15 +106,15 @@ func (c *container) mountVolume() (string, error) {
 
 // runRunc returns the init's process id. runc detaches and exits, which leaves the init as a child of
 // the supervisor.
-func (c *container) runRunc(initEnd *os.File) (int, error) {
+func (c *container) runRunc(inherited []*os.File) (int, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), createTimeout)
 	defer cancel()
 	stateDir := filepath.Join(sandbox.RunDir(c.Dir), "runc")
 	cmd := exec.CommandContext(ctx, c.Runc, "--root", stateDir, "--log", "runc.log", "--log-format", "json",
-		"run", "--detach", "--pid-file", "init.pid", "--preserve-fds", "1", c.ID)
+		"run", "--detach", "--pid-file", "init.pid", "--preserve-fds", strconv.Itoa(len(inherited)), c.ID)
 	cmd.Stdout = c.output.Stdout
 	cmd.Stderr = c.output.Stderr
-	cmd.ExtraFiles = []*os.File{initEnd} // becomes guest.ContainerFD
+	cmd.ExtraFiles = inherited
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); err != nil {
 		if message := lastLogMessage("runc.log"); message != "" {

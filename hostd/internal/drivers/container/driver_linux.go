@@ -186,4 +186,14 @@ func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 
 func (i instance) FreedMB() int { return max(i.Machine.Config.Guest.Memory()-i.cgroup.ResidentMB(), 0) }
 
+// Usage leaves the volume out if the agent does not answer, since the cgroup has the rest.
+func (i instance) Usage(ctx context.Context) (machine.Usage, error) {
+	usage := machine.Usage{MemoryBytes: i.cgroup.WorkingSet(), CPUSeconds: i.cgroup.CPUTime().Seconds()}
+	if i.Machine.Volume != "" {
+		inside, _ := i.AskUsage(ctx)
+		usage.Volume = inside.Volume
+	}
+	return usage, nil
+}
+
 func (i instance) Resume(context.Context) error { return i.cgroup.Thaw() }

@@ -63,11 +63,16 @@ func (c *container) Prepare() (err error) {
 	if c.output, err = supervisor.NewOutput(); err != nil {
 		return err
 	}
+	channels, err := c.listenForChannels()
+	if err != nil {
+		return err
+	}
+	defer channels.Close()
 	var initEnd *os.File
 	if c.initConn, initEnd, err = supervisor.SocketPair(); err != nil {
 		return err
 	}
-	pid, err := c.create(initEnd)
+	pid, err := c.create(initEnd, channels)
 	initEnd.Close()
 	if err != nil {
 		return err
@@ -79,6 +84,16 @@ func (c *container) Prepare() (err error) {
 		return err
 	}
 	return c.sendStart(guest.Encode(c.App))
+}
+
+// listenForChannels returns a listener for the init, which takes channels without the supervisor.
+func (c *container) listenForChannels() (*os.File, error) {
+	listener, err := supervisor.ListenForChannels(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	return listener.File()
 }
 
 func (c *container) Start() (string, error) {

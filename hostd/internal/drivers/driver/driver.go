@@ -7,6 +7,7 @@
 //
 //	a new machine or version   Accept, Prepare
 //	a start                    Launch, which returns an Instance
+//	while it runs              Instance.DialAgent and Usage
 //	a sleep and a wake         Instance.Suspend, FreedMB, and later Resume
 //	a stop                     Instance.Signal, and Kill if the app outlasts its timeout
 //	the run has ended          Instance.Exit, Release, and Expect for the next run
@@ -25,12 +26,13 @@
 //     then return soon. At a shutdown it may leave its work running, for the next node to adopt.
 //
 // In return, the host never overlaps two calls that act on one machine. Calls for different
-// machines do overlap, and Instance.Exited and Release may be called from any goroutine.
+// machines do overlap, and Instance.Exited, DialAgent, Usage and Release may be called from any goroutine.
 package driver
 
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -94,6 +96,9 @@ type Driver interface {
 // ErrCancelled is the error of a Suspend that was cancelled in time: the app is still running.
 var ErrCancelled = errors.New("the suspend was cancelled")
 
+// ErrNoAgent is the error of a DialAgent for a run that began under release 1.0.0.
+var ErrNoAgent = machine.Errorf(machine.ErrPrecondition, "the machine was started by an earlier release of Rouse: restart it to get into it")
+
 // Instance is one run of a machine. The app can exit at any moment, so Suspend, Resume, Signal
 // and Kill must do nothing and return nil once the run has ended.
 type Instance interface {
@@ -129,6 +134,13 @@ type Instance interface {
 
 	// Kill ends every process of the run, suspended or not. It may return before Exited is closed.
 	Kill(ctx context.Context) error
+
+	// DialAgent returns a connection for one channel into the running app's machine. Package
+	// agent has the other end. Nothing that comes from it may be trusted.
+	DialAgent(ctx context.Context) (net.Conn, error)
+
+	// Usage measures the running app's memory, its CPU time and its volume.
+	Usage(ctx context.Context) (machine.Usage, error)
 
 	// Exited returns a channel that is closed when the run has ended and none of its processes is
 	// left, so that the next run can be launched. A suspend does not close the channel.

@@ -36,6 +36,8 @@ type Behavior struct {
 	ExitCode int
 	// IgnoreSignals keeps the run going until it is killed. Otherwise any signal ends it.
 	IgnoreSignals bool
+	// Usage is what the run is measured to use.
+	Usage machine.Usage
 	// LaunchError, if set, makes the launch fail.
 	LaunchError error
 }

@@ -27,6 +27,7 @@ type instance struct {
 	behavior Behavior
 	log      *logfile.Writer
 	addr     string
+	env      []string
 	server   http.Server
 	serving  sync.WaitGroup
 	exited   chan struct{} // closed once exit is set
@@ -49,6 +50,7 @@ func newInstance(m driver.Machine, number uint64, behavior Behavior) *instance {
 // start acts out the behavior. If start fails, the run has ended.
 func (i *instance) start(id string, env []string) error {
 	b := i.behavior
+	i.env = env
 	err := b.LaunchError
 	if err == nil && !b.NeverListen && !b.ExitAtOnce {
 		err = i.listen(id, env)
@@ -145,6 +147,8 @@ func (i *instance) FreedMB() int            { return 0 }
 func (i *instance) Exited() <-chan struct{} { return i.exited }
 func (i *instance) Exit() machine.Exit      { return i.exit }
 func (i *instance) Release()                {}
+
+func (i *instance) Usage(context.Context) (machine.Usage, error) { return i.behavior.Usage, nil }
 
 func (i *instance) FoundSuspended() bool {
 	i.mu.Lock()

@@ -13,7 +13,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"time"
+
+	"rouse/internal/model/channel"
 )
 
 const (
@@ -26,6 +29,12 @@ const (
 	ControlPort = 1
 	// ContainerFD is the descriptor of the socket that a container's init inherits.
 	ContainerFD = 3
+	// ChannelPort is where a VM's init takes channels, each after the token. A container's init
+	// inherits a listener for them, as ChannelFD.
+	ChannelPort = 2
+	ChannelFD   = 4
+	// HostSocket is where Fly's clients expect a machine's own API.
+	HostSocket = "/.fly/api"
 	// Listening is the line that a VM's init prints on the console once it listens.
 	Listening = "rouse-init: listening"
 	// Awaiting is the line that a VM's init prints when it may be saved as a template. It then
@@ -101,6 +110,10 @@ type App struct {
 	Hostname   string `json:"hostname"`
 	Files      []File `json:"files"`
 	VolumePath string `json:"volume_path,omitempty"`
+	// HostAddr is where connections to HostSocket go.
+	HostAddr netip.AddrPort `json:"host_addr,omitzero"`
+	// Attach, if set, gives the app's standard streams to a client.
+	Attach *channel.Attachment `json:"attach,omitempty"`
 	// Seed fills a VM's entropy pool, which nothing else would at boot.
 	Seed []byte `json:"seed,omitempty"`
 }

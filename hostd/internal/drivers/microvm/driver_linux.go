@@ -74,8 +74,8 @@ func (d *Driver) Accept(config *machine.Config) error {
 		return machine.Errorf(machine.ErrInvalid, "a VM needs at least %d MB of memory, and the machine has %d", leastMemoryMB, size.Memory())
 	case size.CPUs > mostCPUs:
 		return machine.Errorf(machine.ErrInvalid, "a VM has at most %d CPUs, and the machine has %d", mostCPUs, size.CPUs)
-	case config.MainPort() == guest.ControlPort:
-		return machine.Errorf(machine.ErrInvalid, "a VM's init has port %d: choose another internal_port", guest.ControlPort)
+	case config.MainPort() == guest.ControlPort, config.MainPort() == guest.ChannelPort:
+		return machine.Errorf(machine.ErrInvalid, "a VM's init has port %d: choose another internal_port", config.MainPort())
 	}
 	return d.Host.Accept(config)
 }
@@ -162,6 +162,9 @@ type instance struct {
 func (i instance) FoundSuspended() bool { return i.Handle().Snapshotted() }
 
 func (i instance) FreedMB() int { return i.Machine.Config.Guest.Memory() }
+
+// Usage asks the guest, since the VMM keeps every page that the guest has ever touched.
+func (i instance) Usage(ctx context.Context) (machine.Usage, error) { return i.AskUsage(ctx) }
 
 func (i instance) Suspend(ctx context.Context, cancel <-chan struct{}) error {
 	select {

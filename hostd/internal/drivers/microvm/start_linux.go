@@ -210,7 +210,8 @@ func (v *vm) awaitReady(ctx context.Context) error {
 		}
 	}()
 	for _, check := range v.Templates.Checks {
-		if !health.AwaitPass(ctx, fmt.Sprint(v.Resources.Endpoint.IP, ":", check.Port), check) {
+		target := health.Target{Addr: fmt.Sprint(v.Resources.Endpoint.IP, ":", check.Port), DialAgent: v.dialAgent}
+		if !health.AwaitPass(ctx, target, check) {
 			return context.Cause(ctx)
 		}
 	}

@@ -62,6 +62,7 @@ type vm struct {
 
 	reported atomic.Pointer[[]byte] // the payload of the init's Exited frame
 	killed   atomic.Bool
+	channels sync.Map // the connections to the guest's agent
 
 	mu            sync.Mutex // guards the rest once the app runs, and is held during a snapshot
 	guest         *guestConn
@@ -121,6 +122,7 @@ func (v *vm) Wait() supervisor.Outcome {
 		v.announce()
 	}
 	defer v.output.Flush()
+	v.ServeChannels(v.relayChannel)
 	// The VMM joins its cgroup only now, since that can take longer than a restore.
 	if err := v.Resources.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
 		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
@@ -146,6 +148,7 @@ func (v *vm) Snapshot(ctx context.Context) error {
 	defer v.mu.Unlock()
 	syncing, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
+	v.closeChannels()
 	mark := random(8)
 	if err := v.guest.ask(syncing, guest.Sync, mark, guest.Synced, mark); err != nil {
 		return err

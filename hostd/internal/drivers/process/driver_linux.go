@@ -73,6 +73,7 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 		LogDir:  m.LogDir(),
 		WorkDir: appDir(m),
 		Args:    m.Config.Init.Command(),
+		Attach:  m.Config.Init.Attach,
 		Env:     env,
 		Marker:  "FLY_MACHINE_VERSION=" + m.Version,
 	})

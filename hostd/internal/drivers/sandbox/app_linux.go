@@ -57,6 +57,8 @@ func (h *Host) App(m driver.Machine) (guest.App, error) {
 		Hostname:   m.ID,
 		Files:      files,
 		VolumePath: m.Config.Mount().Path,
+		HostAddr:   netip.AddrPortFrom(machine.SelfAddress, machine.PortHTTP),
+		Attach:     m.Config.Init.Attach,
 	}, nil
 }
 

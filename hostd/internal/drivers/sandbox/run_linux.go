@@ -2,10 +2,12 @@ package sandbox
 
 import (
 	"context"
+	"net"
 	"sync"
 
 	"rouse/hostd/internal/drivers/driver"
 	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/internal/model/channel"
 	"rouse/internal/model/machine"
 )
 
@@ -92,6 +94,23 @@ func (r *Run) Signal(ctx context.Context, signal machine.Signal) error {
 		return err
 	}
 	return r.finishIfSnapshotted()
+}
+
+// DialAgent implements driver.Instance.
+func (r *Run) DialAgent(ctx context.Context) (net.Conn, error) { return r.Handle().DialAgent(ctx) }
+
+// AskUsage returns what the run's agent measures: the memory and CPU of its kernel, and the volume.
+func (r *Run) AskUsage(ctx context.Context) (machine.Usage, error) {
+	conn, err := r.DialAgent(ctx)
+	if err != nil {
+		return machine.Usage{}, err
+	}
+	usage, err := channel.Query[channel.Usage](ctx, conn, channel.Measure)
+	return machine.Usage{
+		MemoryBytes: usage.MemoryBytes,
+		CPUSeconds:  usage.CPUSeconds,
+		Volume:      machine.VolumeUsage{UsedBytes: usage.VolumeUsedBytes, TotalBytes: usage.VolumeTotalBytes},
+	}, err
 }
 
 // Kill implements driver.Instance.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -63,11 +62,7 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 
 // dial connects to the supervisor that listens in dir.
 func dial(ctx context.Context, dir string) (*Handle, error) {
-	var conn net.Conn
-	err := withSocketPath(dir, func(path string) (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
-		return err
-	})
+	conn, err := dialIn(ctx, dir, socketFile)
 	if err != nil {
 		return nil, err
 	}

@@ -86,13 +86,13 @@ func connFromFD(fd int) (net.Conn, error) {
 	return net.FileConn(file)
 }
 
-// withSocketPath calls use with a path to the control socket in dir. The path goes through
+// withSocketPath calls use with a path to the named socket in dir. The path goes through
 // /proc/self/fd, so it fits in a socket address however long dir is, and is valid only during the call.
-func withSocketPath(dir string, use func(path string) error) error {
+func withSocketPath(dir, name string, use func(path string) error) error {
 	opened, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer opened.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), socketFile))
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), name))
 }

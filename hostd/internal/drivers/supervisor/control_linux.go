@@ -9,31 +9,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/internal/model/machine"
 )
 
 // listen opens control.sock, through which a restarted node reaches the supervisor.
 func (r *run) listen() error {
-	return withSocketPath(r.Dir, func(path string) error {
-		_ = os.Remove(path) // a supervisor that was killed leaves its socket behind
-		listener, err := net.Listen("unix", path)
-		if err != nil {
-			return err
-		}
-		go r.accept(listener)
-		return nil
-	})
-}
-
-func (r *run) accept(listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		r.addConn(newControlConn(conn), false)
+	listener, err := listenIn(r.Dir, socketFile)
+	if err != nil {
+		return err
 	}
+	go agent.Accept(listener, func(conn net.Conn) { r.addConn(newControlConn(conn), false) })
+	return nil
 }
 
 // addConn tells a node that the workload runs, and serves the node's commands in the background.
@@ -42,7 +29,7 @@ func (r *run) addConn(node *controlConn, isParent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.conns[node] = struct{}{}
-	running := report{Kind: reportRunning, Run: r.Run, Addr: r.addr}
+	running := report{Kind: reportRunning, Run: r.Run, Addr: r.addr, HasAgent: true}
 	if tree, ok := r.workload.(*processTree); ok && !isParent {
 		running.Frozen = tree.frozen()
 	}

@@ -11,6 +11,7 @@
 //
 //	run.json      the latest run and its supervisor, which keeps the file locked while it lives
 //	control.sock  where a restarted node reaches that supervisor
+//	channel.sock  where the node reaches the run's agent
 //	exit.json     the Outcome of the last supervisor, written before run.json is unlocked
 //
 // A run goes through these states:

@@ -17,11 +17,13 @@ import (
 // driver.Instance; containers and VMs wrap it in a sandbox.Run. Its commands must not overlap, and
 // do nothing once the supervisor has ended.
 type Handle struct {
-	control *controlConn // nil if the supervisor was gone when the Handle was made
-	addr    string
-	lastID  atomic.Uint64
-	replies chan report
-	reader  sync.WaitGroup
+	control  *controlConn // nil if the supervisor was gone when the Handle was made
+	dir      string
+	addr     string
+	hasAgent bool
+	lastID   atomic.Uint64
+	replies  chan report
+	reader   sync.WaitGroup
 
 	// frozen lists the processes of a frozen tree, and is nil otherwise.
 	frozen []int
@@ -35,11 +37,13 @@ type Handle struct {
 // supervisor is a child of this process, which then has to reap it.
 func newHandle(control *controlConn, cmd *exec.Cmd, dir string, running report) *Handle {
 	h := &Handle{
-		control: control,
-		addr:    running.Addr,
-		frozen:  running.Frozen,
-		replies: make(chan report, 2),
-		exited:  make(chan struct{}),
+		control:  control,
+		dir:      dir,
+		addr:     running.Addr,
+		hasAgent: running.HasAgent,
+		frozen:   running.Frozen,
+		replies:  make(chan report, 2),
+		exited:   make(chan struct{}),
 	}
 	h.reader.Go(func() {
 		supervisorEnded := h.readReports(dir, running.Run)
@@ -138,6 +142,16 @@ func (h *Handle) Suspend(ctx context.Context, _ <-chan struct{}) error {
 
 // FreedMB returns zero, since frozen processes keep their memory.
 func (h *Handle) FreedMB() int { return 0 }
+
+// Usage measures the process tree.
+func (h *Handle) Usage(context.Context) (machine.Usage, error) {
+	begun, err := readLatestRecord(h.dir, runFile)
+	if err != nil {
+		return machine.Usage{}, err
+	}
+	memory, cpu := proctree.Usage(begun.PID)
+	return machine.Usage{MemoryBytes: memory, CPUSeconds: cpu.Seconds()}, nil
+}
 
 // Resume thaws the process tree. If the Handle knows the frozen processes, it signals them directly,
 // because waking the supervisor would take as long again as waking the app. At worst, a process id

@@ -6,9 +6,11 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/hostd/internal/sys/proctree"
 )
 
@@ -18,11 +20,15 @@ const reapTimeout = 10 * time.Second
 // processTree is the Workload of the process driver: all of the supervisor's descendants.
 type processTree struct {
 	WorkloadConfig
-	port      int
-	portErr   error
-	output    *Output
-	mainPID   int
-	signaller proctree.Signaller
+	port       int
+	portErr    error
+	output     *Output
+	mainPID    int
+	attachment *agent.Attachment
+	signaller  proctree.Signaller
+
+	mu     sync.Mutex // guards ending
+	ending bool
 }
 
 // newProcessTree allocates the port while the supervisor is still a spare. Prepare reports a failure.
@@ -39,12 +45,16 @@ func (t *processTree) Prepare() (err error) {
 	if t.portErr != nil {
 		return t.portErr
 	}
-	t.output, err = NewOutput()
+	t.Env = append(t.Env, "PORT="+strconv.Itoa(t.port))
+	if t.output, err = NewOutput(); err != nil {
+		return err
+	}
+	t.attachment, err = agent.NewAttachment(t.Attach, nil, t.output.Stdout, t.output.Stderr)
 	return err
 }
 
 func (t *processTree) Start() (addr string, err error) {
-	t.mainPID, err = spawn(t.Program, t.port, t.output)
+	t.mainPID, err = spawn(t.Program, t.output, t.attachment)
 	return "127.0.0.1:" + strconv.Itoa(t.port), err
 }
 
@@ -53,15 +63,17 @@ func (t *processTree) Wait() Outcome {
 	t.Logs.Note(fmt.Sprintf("started as process %d with PORT=%d", t.mainPID, t.port))
 	t.output.CopyTo(t.Logs)
 	defer t.output.Flush()
-	defer killAndReapDescendants()
+	inside := &agent.Agent{Env: t.Env, WorkDir: t.WorkDir, Attachment: t.attachment, Start: t.startChild}
+	t.ServeChannels(inside.Serve)
 	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		reapedOrphan := err == nil && pid != t.mainPID
-		if reapedOrphan || errors.Is(err, syscall.EINTR) {
+		pid, status, err := proctree.Reap(0)
+		if err == nil && pid != t.mainPID {
 			continue
 		}
 		t.signaller.AwaitWrapped()
+		t.refuseChildren()
+		killAndReapDescendants()
+		t.attachment.Finish(status)
 		if err != nil {
 			return Outcome{Exit: Failure("its exit status was lost: " + err.Error())}
 		}
@@ -69,10 +81,26 @@ func (t *processTree) Wait() Outcome {
 	}
 }
 
+// startChild starts a command for the agent, unless the run is ending: nothing would kill such a command.
+func (t *processTree) startChild(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ending {
+		return 0, nil, errors.New("the machine is stopping")
+	}
+	return proctree.Start(path, args, attr)
+}
+
+func (t *processTree) refuseChildren() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ending = true
+}
+
 func killAndReapDescendants() {
 	deadline := time.Now().Add(reapTimeout)
 	for time.Now().Before(deadline) {
-		pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+		pid, _, err := proctree.Reap(syscall.WNOHANG)
 		if errors.Is(err, syscall.ECHILD) {
 			return
 		}
@@ -88,7 +116,10 @@ func (t *processTree) Signal(signal syscall.Signal) {
 	t.signaller.Signal(t.mainPID, signal)
 }
 
-func (t *processTree) Kill()  { proctree.Kill(os.Getpid()) }
+func (t *processTree) Kill() {
+	proctree.Kill(os.Getpid())
+	t.attachment.Abandon()
+}
 func (t *processTree) Close() {}
 
 func (t *processTree) freeze() ([]int, error) {

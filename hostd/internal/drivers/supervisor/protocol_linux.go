@@ -3,6 +3,7 @@ package supervisor
 import (
 	"encoding/json"
 
+	"rouse/internal/model/channel"
 	"rouse/internal/model/machine"
 )
 
@@ -23,9 +24,10 @@ type Program struct {
 	Kind    string          `json:"kind,omitempty"`
 	Details json.RawMessage `json:"details,omitempty"`
 
-	// WorkDir, Args, Env and Marker apply only to a tree of plain processes.
-	WorkDir string   `json:"work_dir"`
-	Args    []string `json:"args"`
+	// WorkDir, Args, Attach, Env and Marker apply only to a tree of plain processes.
+	WorkDir string              `json:"work_dir"`
+	Args    []string            `json:"args"`
+	Attach  *channel.Attachment `json:"attach,omitempty"`
 	// Env is the whole environment except PORT, which the supervisor adds.
 	Env []string `json:"env"`
 	// Marker is an entry of Env that no other program has. If the supervisor is killed, the node
@@ -94,6 +96,8 @@ type report struct {
 	// Frozen lists the processes of a frozen tree, parents first.
 	Frozen []int  `json:"frozen,omitempty"`
 	Addr   string `json:"addr,omitempty"`
+	// HasAgent is set in a reportRunning, except by the supervisors of release 1.0.0.
+	HasAgent bool `json:"agent,omitempty"`
 	// Snapshotted is set in a reportExited if only the supervisor is ending, and not the run.
 	Snapshotted bool          `json:"parked,omitempty"`
 	Error       string        `json:"error,omitempty"`

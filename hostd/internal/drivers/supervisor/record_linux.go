@@ -17,9 +17,10 @@ import (
 
 // The supervisor's files in a machine's directory.
 const (
-	runFile    = "run.json"
-	exitFile   = "exit.json"
-	socketFile = "control.sock"
+	runFile       = "run.json"
+	exitFile      = "exit.json"
+	socketFile    = "control.sock"
+	channelSocket = "channel.sock"
 )
 
 // record is the content of run.json, which has PID and Marker, or of exit.json, which has the Outcome.

@@ -4,27 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"rouse/hostd/internal/drivers/agent"
 )
 
 // spawn starts the program's main process, which is killed if the supervisor dies.
-func spawn(p Program, port int, output *Output) (pid int, err error) {
-	path, err := findExecutable(p)
-	if err != nil {
-		return 0, err
+func spawn(p Program, output *Output, attachment *agent.Attachment) (pid int, err error) {
+	path := agent.FindProgram(p.Args[0], p.WorkDir, p.Env)
+	if path == "" {
+		return 0, fmt.Errorf("%q is not in the host's PATH: install it there, or write ./%[1]s for a file of the app", p.Args[0])
 	}
 	attr := &syscall.ProcAttr{
 		Dir:   p.WorkDir,
-		Env:   append(p.Env, "PORT="+strconv.Itoa(port)),
+		Env:   p.Env,
 		Files: []uintptr{os.Stdin.Fd(), output.Stdout.Fd(), output.Stderr.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
+	attachment.Apply(attr)
 	pid, err = syscall.ForkExec(path, p.Args, attr)
 	// A file that was just unpacked stays open for writing, for a moment, in any child that the node
 	// forked meanwhile. The kernel refuses to run such a file.
@@ -35,35 +33,8 @@ func spawn(p Program, port int, output *Output) (pid int, err error) {
 	if err != nil {
 		return 0, explainExec(p.Args[0], path, err)
 	}
+	attachment.Started(pid)
 	return pid, nil
-}
-
-// findExecutable resolves the command as a shell in the program's own
-// directory and environment would.
-func findExecutable(p Program) (string, error) {
-	name := p.Args[0]
-	inWorkDir := func(path string) string {
-		if filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join(p.WorkDir, path)
-	}
-	if strings.Contains(name, "/") {
-		return inWorkDir(name), nil
-	}
-	var searched string
-	for _, variable := range p.Env {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			searched = value
-		}
-	}
-	for _, dir := range filepath.SplitList(searched) {
-		path := inWorkDir(filepath.Join(dir, name))
-		if info, err := os.Stat(path); err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%q is not in the host's PATH: install it there, or write ./%s for a file of the app", name, name)
 }
 
 // explainExec turns an error from exec into advice for the app's owner.

@@ -125,6 +125,21 @@ func (g Group) ResidentMB() int {
 	return (bytes + 1<<20 - 1) >> 20
 }
 
+// WorkingSet returns the group's memory in bytes, without the cached files that it has not lately used.
+func (g Group) WorkingSet() int64 {
+	bytes, _ := strconv.Atoi(read(g.dir("memory"), g.byVersion("memory.usage_in_bytes", "memory.current")))
+	return int64(max(bytes-g.count("memory", "memory.stat", g.byVersion("total_inactive_file", "inactive_file")), 0))
+}
+
+// CPUTime returns the processor time of all that has run in the group.
+func (g Group) CPUTime() time.Duration {
+	if g.V2 {
+		return time.Duration(g.count("cpu", "cpu.stat", "usage_usec")) * time.Microsecond
+	}
+	nanoseconds, _ := strconv.Atoi(read(g.dir("cpuacct"), "cpuacct.usage"))
+	return time.Duration(nanoseconds)
+}
+
 // OOMKills counts the processes that the kernel has killed for memory.
 func (g Group) OOMKills() int {
 	return g.count("memory", g.byVersion("memory.oom_control", "memory.events"), "oom_kill")

@@ -104,7 +104,7 @@ func programOf(pid int) string {
 func awaitExits(pids []int) {
 	for _, pid := range pids {
 		for syscall.Kill(pid, 0) == nil {
-			if reaped, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); reaped <= 0 {
+			if reaped, _, _ := Reap(syscall.WNOHANG); reaped <= 0 {
 				time.Sleep(5 * time.Millisecond)
 			}
 		}

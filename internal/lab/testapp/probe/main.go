@@ -30,6 +30,9 @@ var born = rand.Text()
 var hook, seed atomic.Pointer[string]
 
 func main() {
+	if len(os.Args) > 2 && os.Args[1] == "tool" {
+		os.Exit(runTool(os.Args[2], strings.Join(os.Args[3:], " ")))
+	}
 	switch os.Args[len(os.Args)-1] {
 	case "parent": // leaves an orphan
 		child := exec.Command("/proc/self/exe", "child")
@@ -123,6 +126,8 @@ func act(what, a, b string) (string, error) {
 		time.AfterFunc(time.Second, hog)
 	case "/fetch":
 		return fetch(a, b)
+	case "/socket":
+		return postToSocket(a, b)
 	case "/pooled":
 		return askPooled(a)
 	case "/lookup":

@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
-	"github.com/moby/sys/user"
-
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/sys/proctree"
 )
@@ -22,16 +18,18 @@ import (
 // process is the app's main process.
 type process struct {
 	guest.App
-	user      *user.ExecUser
-	path      string
-	pid       int
-	signaller proctree.Signaller
+	user       *syscall.Credential
+	path       string
+	pid        int
+	attachment *agent.Attachment
+	signaller  proctree.Signaller
 }
 
 // prepare writes the app's files and finds its user and program. It runs inside the image, where no link can lead to the host's files.
 func (p *process) prepare() (err error) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT) // the app must not be able to end the init
-	if p.user, err = user.GetExecUserPath(p.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group"); err != nil {
+	var home string
+	if p.user, home, err = agent.FindUser(p.User); err != nil {
 		return fmt.Errorf("the image's USER is %q: %w", p.User, err)
 	}
 	for _, file := range p.Files {
@@ -39,37 +37,25 @@ func (p *process) prepare() (err error) {
 			return fmt.Errorf("write the file %s: %w", file.Path, err)
 		}
 	}
-	if p.variable("HOME") == "" {
-		p.Env = append(p.Env, "HOME="+p.user.Home)
+	if agent.Variable(p.Env, "HOME") == "" {
+		p.Env = append(p.Env, "HOME="+home)
 	}
 	if _, err := os.Stat("/tmp"); err != nil {
 		_ = errors.Join(os.Mkdir("/tmp", 0), os.Chmod("/tmp", 0o777|os.ModeSticky)) // an app may do without
 	}
+	p.WorkDir = filepath.Join("/", p.WorkDir)
 	if err := cmp.Or(os.MkdirAll(p.WorkDir, 0o755), os.Chdir(p.WorkDir)); err != nil {
 		return fmt.Errorf("the image's WORKDIR cannot be entered: %w", err)
 	}
 	if err := p.claimVolume(); err != nil {
 		return err
 	}
-	if err := os.Setenv("PATH", p.variable("PATH")); err != nil {
-		return err
+	if p.path = agent.FindProgram(p.Args[0], p.WorkDir, p.Env); p.path == "" {
+		return fmt.Errorf("%q is not in the image's PATH (%s): correct the command, or add the program to the image",
+			p.Args[0], agent.Variable(p.Env, "PATH"))
 	}
-	p.path = p.Args[0]
-	if !strings.Contains(p.path, "/") {
-		if p.path, err = exec.LookPath(p.path); err != nil && !errors.Is(err, exec.ErrDot) {
-			return fmt.Errorf("%q is not in the image's PATH (%s): correct the command, or add the program to the image", p.Args[0], p.variable("PATH"))
-		}
-	}
+	serveHostSocket(p.HostAddr)
 	return nil
-}
-
-func (p *process) variable(name string) string {
-	for _, variable := range slices.Backward(p.Env) {
-		if value, ok := strings.CutPrefix(variable, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }
 
 // write replaces a file. It does not follow a link, which many images have for resolv.conf.
@@ -77,7 +63,7 @@ func (p *process) write(file guest.File) error {
 	_ = os.Remove(file.Path) // the write reports what is in the way
 	err := cmp.Or(os.MkdirAll(filepath.Dir(file.Path), 0o755), os.WriteFile(file.Path, file.Data, file.Mode), os.Chmod(file.Path, file.Mode))
 	if err == nil && file.Owned {
-		err = os.Chown(file.Path, p.user.Uid, p.user.Gid)
+		err = os.Chown(file.Path, int(p.user.Uid), int(p.user.Gid))
 	}
 	return err
 }
@@ -88,31 +74,48 @@ func (p *process) claimVolume() error {
 	if p.VolumePath == "" || p.user.Uid == 0 || syscall.Stat(p.VolumePath, &info) != nil || info.Uid != 0 {
 		return nil
 	}
-	return os.Chown(p.VolumePath, p.user.Uid, p.user.Gid)
+	return os.Chown(p.VolumePath, int(p.user.Uid), int(p.user.Gid))
 }
 
+// start starts the main process. stdout and stderr lead to the machine's log, and stay open until wait has returned.
 func (p *process) start(stdout, stderr *os.File) (err error) {
-	credential := &syscall.Credential{Uid: uint32(p.user.Uid), Gid: uint32(p.user.Gid)}
-	for _, group := range p.user.Sgids {
-		credential.Groups = append(credential.Groups, uint32(group))
-	}
 	stdin, err := os.Open(os.DevNull)
 	if err != nil {
 		return err
 	}
 	defer stdin.Close()
 	for _, pipe := range []*os.File{stdout, stderr} {
-		_ = pipe.Chown(p.user.Uid, p.user.Gid) // only so that it can open /dev/stdout
+		_ = pipe.Chown(int(p.user.Uid), int(p.user.Gid)) // only so that it can open /dev/stdout
 	}
-	p.pid, err = syscall.ForkExec(p.path, p.Args, &syscall.ProcAttr{
-		Env: p.Env, Files: []uintptr{stdin.Fd(), stdout.Fd(), stderr.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: credential},
-	})
-	if err != nil {
+	if p.attachment, err = agent.NewAttachment(p.Attach, p.user, stdout, stderr); err != nil {
+		return err
+	}
+	attr := &syscall.ProcAttr{
+		Env:   p.Env,
+		Files: []uintptr{stdin.Fd(), stdout.Fd(), stderr.Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: p.user},
+	}
+	p.attachment.Apply(attr)
+	if p.pid, err = syscall.ForkExec(p.path, p.Args, attr); err != nil {
 		return explainExec(p.Args[0], p.path, err)
 	}
+	p.attachment.Started(p.pid)
 	// When memory runs out, the kernel is to kill the app before the init. The app may have exited already.
 	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("500"), 0)
 	return nil
+}
+
+// newAgent returns the agent of an app that has started.
+func (p *process) newAgent() *agent.Agent {
+	return &agent.Agent{
+		Env:        p.Env,
+		WorkDir:    p.WorkDir,
+		Isolated:   true,
+		User:       p.User,
+		VolumePath: p.VolumePath,
+		Attachment: p.attachment,
+		Start:      proctree.Start,
+	}
 }
 
 func explainExec(name, path string, err error) error {
@@ -131,16 +134,23 @@ func explainExec(name, path string, err error) error {
 }
 
 func (p *process) signal(number []byte) {
-	if len(number) == 1 {
-		p.signaller.Signal(p.pid, syscall.Signal(number[0]))
+	if len(number) != 1 {
+		return
+	}
+	p.signaller.Signal(p.pid, syscall.Signal(number[0]))
+	if syscall.Signal(number[0]) == syscall.SIGKILL {
+		p.attachment.Abandon()
 	}
 }
 
-// wait reaps orphans until the main process has exited, and whatever was signalled in its place.
-func (p *process) wait() (status syscall.WaitStatus) {
+// wait reaps orphans until the main process has exited, and whatever was signalled in its place. It
+// then kills the machine's other processes, and lets a client that is attached have all the output.
+func (p *process) wait() syscall.WaitStatus {
 	for {
-		if pid, err := syscall.Wait4(-1, &status, 0, nil); pid == p.pid || errors.Is(err, syscall.ECHILD) {
+		if pid, status, err := proctree.Reap(0); pid == p.pid || err != nil {
 			p.signaller.AwaitWrapped()
+			_ = syscall.Kill(-1, syscall.SIGKILL) // there may be no others
+			p.attachment.Finish(status)
 			return status
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/hostd/internal/drivers/guest"
 )
 
@@ -39,6 +40,12 @@ func runContainer() error {
 	if err != nil {
 		return err
 	}
+	file = os.NewFile(guest.ChannelFD, "channels")
+	channels, err := net.FileListener(file)
+	file.Close()
+	if err != nil {
+		return err
+	}
 	_, payload, err := guest.Receive(conn)
 	if err != nil {
 		return err
@@ -60,6 +67,7 @@ func runContainer() error {
 	if err := guest.Send(conn, guest.Started, nil); err != nil {
 		return err
 	}
+	go agent.Accept(channels, app.newAgent().Serve)
 	go func() {
 		for {
 			kind, payload, err := guest.Receive(conn)

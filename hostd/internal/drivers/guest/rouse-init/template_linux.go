@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/net/iface"
 )
@@ -47,7 +47,7 @@ func (v *vm) awaitIdentity() error {
 	if err != nil {
 		return err
 	}
-	v.token = nil
+	v.token.Store(nil)
 	v.tokenSum = identity.TokenSum
 	ip, gateway, err := parseAddresses(identity.IP, identity.Gateway)
 	if err := cmp.Or(err, reseed(random, identity.Seed)); err != nil {
@@ -79,33 +79,18 @@ func (v *vm) freeze() error {
 }
 
 // connectedPort returns the far port of a connection that the guest has made to another address, or zero.
-func connectedPort() int {
-	const established, listening = "01", "0A"
-	var sockets [][]string
-	serves := map[string]bool{}
-	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(path) // the kernel may have no IPv6
-		for line := range strings.Lines(string(table)) {
-			// After the line's number come the local address and port, the far ones, and the state.
-			if fields := strings.Fields(strings.ReplaceAll(line, ":", " ")); len(fields) > 5 {
-				sockets = append(sockets, fields)
-				serves[fields[2]] = serves[fields[2]] || fields[5] == listening
-			}
-		}
+func connectedPort() uint16 {
+	sockets := agent.TCPSockets()
+	serves := map[uint16]bool{}
+	for _, s := range sockets {
+		serves[s.Local.Port()] = serves[s.Local.Port()] || s.State == agent.Listening
 	}
-	for _, fields := range sockets {
-		var port int
-		if fields[5] == established && !serves[fields[2]] && !isLoopback(fields[3]) {
-			_, _ = fmt.Sscanf(fields[4], "%X", &port)
-			return port
+	for _, s := range sockets {
+		if s.State == agent.Established && !serves[s.Local.Port()] && !s.Remote.Addr().IsLoopback() {
+			return s.Remote.Port()
 		}
 	}
 	return 0
-}
-
-// isLoopback takes an address as /proc/net has it: in hex, with each 32 bits in the CPU's order.
-func isLoopback(address string) bool {
-	return strings.HasSuffix(address, "7F") || address == "00000000000000000000000001000000"
 }
 
 // becomeClone gives the app its machine's name and files, and lets it run on.

@@ -10,13 +10,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"rouse/hostd/internal/drivers/agent"
 	"rouse/hostd/internal/drivers/guest"
 )
 
@@ -26,7 +29,7 @@ import (
 // resume and the Welcome, and every page that this code touches has to be read back from disk.
 type vm struct {
 	// token is nil until a Hello has matched tokenSum.
-	token    []byte
+	token    atomic.Pointer[[]byte]
 	tokenSum string
 	app      *process
 	// frozen is set while the app is stopped for a template.
@@ -162,13 +165,30 @@ func (v *vm) acceptHello(hello []byte) bool {
 		return false
 	}
 	token := hello[:guest.TokenSize]
-	if v.token == nil {
+	if v.token.Load() == nil {
 		if sum := sha256.Sum256(token); hex.EncodeToString(sum[:]) == v.tokenSum {
-			v.token = token
+			v.token.Store(&token)
 		}
 	}
 	now := unix.NsecToTimespec(int64(binary.BigEndian.Uint64(hello[guest.TokenSize:])))
-	return subtle.ConstantTimeCompare(token, v.token) == 1 && unix.ClockSettime(unix.CLOCK_REALTIME, &now) == nil
+	return v.isToken(token) && unix.ClockSettime(unix.CLOCK_REALTIME, &now) == nil
+}
+
+func (v *vm) isToken(token []byte) bool {
+	known := v.token.Load()
+	return known != nil && subtle.ConstantTimeCompare(token, *known) == 1
+}
+
+// serveChannels serves the connections that begin with the token. Any process in the VM can reach the port.
+func (v *vm) serveChannels(listener net.Listener, serve func(net.Conn)) {
+	agent.Accept(listener, func(conn net.Conn) {
+		defer conn.Close()
+		token := make([]byte, guest.TokenSize)
+		_ = conn.SetReadDeadline(time.Now().Add(10 * time.Second)) // if this fails, so does the read
+		if _, err := io.ReadFull(conn, token); err == nil && v.isToken(token) {
+			serve(conn)
+		}
+	})
 }
 
 func (v *vm) attach(conn io.Writer) {
@@ -203,9 +223,8 @@ func (v *vm) start(payload []byte) error {
 	}
 	stdout, stdoutWriter, stdoutErr := os.Pipe()
 	stderr, stderrWriter, stderrErr := os.Pipe()
-	defer stdoutWriter.Close()
-	defer stderrWriter.Close()
-	if err := cmp.Or(stdoutErr, stderrErr); err != nil {
+	channels, listenErr := net.ListenTCP("tcp4", &net.TCPAddr{Port: guest.ChannelPort})
+	if err := cmp.Or(stdoutErr, stderrErr, listenErr); err != nil {
 		return err
 	}
 	if err := app.start(stdoutWriter, stderrWriter); err != nil {
@@ -213,12 +232,14 @@ func (v *vm) start(payload []byte) error {
 	}
 	v.app = app
 	v.send(guest.Started, nil)
+	go v.serveChannels(channels, app.newAgent().Serve)
 	var relaying sync.WaitGroup
 	relaying.Go(func() { v.relay(guest.Stdout, stdout) })
 	relaying.Go(func() { v.relay(guest.Stderr, stderr) })
 	go func() {
 		exit := guest.Exit{Status: uint32(app.wait()), OOMKills: oomKills()}
-		_ = syscall.Kill(-1, syscall.SIGKILL) // there may be no others
+		stdoutWriter.Close()
+		stderrWriter.Close()
 		relaying.Wait()
 		unix.Sync()
 		v.send(guest.Exited, guest.Encode(exit))

@@ -1,0 +1,225 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
+
+	"rouse/internal/model/channel"
+)
+
+// hangUpGrace is how long a command whose client has gone gets between SIGHUP and SIGKILL.
+const hangUpGrace = 5 * time.Second
+
+// process is a command that has started. It leads its process group.
+type process struct {
+	*stdio
+	pid    int
+	exited <-chan syscall.WaitStatus
+}
+
+func (a *Agent) exec(c *call) (channel.Exit, error) {
+	p, err := a.startCommand(&c.Request)
+	if err != nil {
+		return channel.Exit{}, err
+	}
+	defer p.close()
+	_ = c.Send(channel.Ready, nil) // if this fails, c.ctx ends
+	go p.feed(c.input)
+	p.copyOutput(c.Writer(channel.Stdout), c.Writer(channel.Stderr))
+
+	status, exited := p.follow(c)
+	if !exited {
+		status = p.hangUp()
+	}
+	stop := context.AfterFunc(c.ctx, p.close) // a process in the background may print for ever
+	defer stop()
+	p.awaitOutput()
+	return exitOf(status), nil
+}
+
+// follow passes signals and sizes on, until the command exits or the client goes.
+func (p *process) follow(c *call) (status syscall.WaitStatus, exited bool) {
+	for {
+		select {
+		case signal := <-c.signals:
+			p.signal(signal)
+		case size := <-c.sizes:
+			p.resize(size)
+		case status := <-p.exited:
+			return status, true
+		case <-c.ctx.Done():
+			return 0, false
+		}
+	}
+}
+
+func (p *process) signal(signal syscall.Signal) {
+	_ = syscall.Kill(-p.pid, signal) // the group may have ended
+}
+
+// hangUp ends a command whose client has gone. Its input stays open meanwhile, so that nothing takes half of it for the whole.
+func (p *process) hangUp() syscall.WaitStatus {
+	p.signal(syscall.SIGHUP)
+	overdue := time.AfterFunc(hangUpGrace, func() { p.signal(syscall.SIGKILL) })
+	defer overdue.Stop()
+	status := <-p.exited
+	p.signal(syscall.SIGKILL)
+	return status
+}
+
+func exitOf(status syscall.WaitStatus) channel.Exit {
+	if status.Signaled() {
+		return channel.Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+	}
+	return channel.Exit{Code: status.ExitStatus()}
+}
+
+func (a *Agent) startCommand(req *channel.Request) (*process, error) {
+	credential, home, err := a.findUser(req.User)
+	if err != nil {
+		return nil, err
+	}
+	attr := &syscall.ProcAttr{Dir: a.resolve(req.Path), Env: a.Env, Sys: &syscall.SysProcAttr{Credential: credential}}
+	if req.User != "" {
+		attr.Env = withVariables(attr.Env, []string{"HOME=" + home})
+	}
+	attr.Env = withVariables(attr.Env, req.Env)
+	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the machine has no directory %s", attr.Dir)
+	}
+	path, args, err := findCommand(req.Args, attr)
+	if err != nil {
+		return nil, err
+	}
+
+	p := &process{}
+	if p.stdio, err = newStdio(req.Terminal, credential); err != nil {
+		return nil, err
+	}
+	p.Apply(attr)
+	p.pid, p.exited, err = a.Start(path, args, attr)
+	p.closeChildEnds()
+	if err != nil {
+		p.close()
+		return nil, explainStart(args[0], path, err)
+	}
+	// When memory runs out, the kernel is to kill the command before the app. The command may have exited already.
+	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
+	return p, nil
+}
+
+// resolve returns a path that may be relative to the app's directory. It keeps a final slash.
+func (a *Agent) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return strings.TrimSuffix(a.WorkDir, "/") + "/" + path
+}
+
+// findUser returns a user of the machine, by default the app's. Where there are none, the credential is nil.
+func (a *Agent) findUser(name string) (credential *syscall.Credential, home string, err error) {
+	if !a.Isolated && name != "" {
+		return nil, "", errors.New("a machine of the process driver has only the node's own user: leave the user out")
+	}
+	if !a.Isolated {
+		return nil, "", nil
+	}
+	return FindUser(cmp.Or(name, a.User))
+}
+
+// FindUser looks up a user, written as in a Dockerfile, in the machine's own files.
+func FindUser(name string) (credential *syscall.Credential, home string, err error) {
+	if name == "root" { // which an image without /etc/passwd has too
+		name = "0"
+	}
+	found, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
+	if err != nil {
+		return nil, "", err
+	}
+	credential = &syscall.Credential{Uid: uint32(found.Uid), Gid: uint32(found.Gid)}
+	for _, group := range found.Sgids {
+		credential.Groups = append(credential.Groups, uint32(group))
+	}
+	return credential, found.Home, nil
+}
+
+func withVariables(env, overrides []string) []string {
+	env = slices.Clone(env)
+	for _, override := range overrides {
+		name, _, _ := strings.Cut(override, "=")
+		env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
+		env = append(env, override)
+	}
+	return env
+}
+
+// findCommand returns the program to run, and its arguments. Without any, that is a shell.
+func findCommand(args []string, attr *syscall.ProcAttr) (path string, _ []string, err error) {
+	if len(args) > 0 {
+		if path = FindProgram(args[0], attr.Dir, attr.Env); path == "" {
+			err = &channel.Failure{Code: channel.CodeNotFound, Message: fmt.Sprintf("%q is not in the machine's PATH", args[0])}
+		}
+		return path, args, err
+	}
+	for _, shell := range []string{"bash", "sh"} {
+		if path = FindProgram(shell, attr.Dir, attr.Env); path != "" {
+			return path, []string{shell}, nil
+		}
+	}
+	return "", nil, &channel.Failure{
+		Code:    channel.CodeNotFound,
+		Message: "the machine has neither bash nor sh: set console_command, or name a program with `rouse exec`",
+	}
+}
+
+// FindProgram resolves a command's name as a shell in dir with the environment env would. It returns "" for a name that is not in the PATH.
+func FindProgram(name, dir string, env []string) string {
+	inDir := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(dir, path)
+	}
+	if strings.Contains(name, "/") {
+		return inDir(name)
+	}
+	for _, searched := range filepath.SplitList(Variable(env, "PATH")) {
+		path := inDir(filepath.Join(searched, name))
+		if info, err := os.Stat(path); err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// Variable returns the last value that env has for a name.
+func Variable(env []string, name string) string {
+	for _, variable := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func explainStart(name, path string, err error) error {
+	if _, missing := os.Stat(path); missing != nil {
+		return &channel.Failure{Code: channel.CodeNotFound, Message: name + " does not exist in the machine"}
+	}
+	if errors.Is(err, syscall.ENOENT) {
+		err = errors.New("its interpreter or loader is not in the machine")
+	}
+	return &channel.Failure{Code: channel.CodeNotExecutable, Message: fmt.Sprintf("%s cannot be run: %v", name, err)}
+}
