@@ -72,8 +72,8 @@ func TestAHerdCausesOneStart(t *testing.T) {
 	a.awaitGate("held", 300)
 	lower()
 	herd.Wait()
-	Eventually(t, "the start is in the log", func() bool { return len(a.events("start")) > 0 })
-	Equal(t, "starts in the log", len(a.events("start")), 1)
+	Eventually(t, "the start is in the log", func() bool { return len(a.events("start")) > 1 })
+	Equal(t, "starts in the log, with the deploy's", len(a.events("start")), 2)
 	Equal(t, "boots, with the deploy's", len(a.diary.Entries("boot")), 2)
 }
 

@@ -76,6 +76,17 @@ func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 	ErrorContains(t, err, "exit status")
 	Contains(t, string(refusal), "old-host has a release of Rouse that runs no cron schedule")
 
+	// Getting in takes today's release at both ends. A one-off machine still runs, with a warning.
+	viaNew := c.nodes["new-edge"]
+	enter := func(n *node, app string) string {
+		cmd := n.Rouse(t.Context(), "exec", "--app", app, "true")
+		cmd.Path = binary(t)
+		return run(t, 125, cmd)
+	}
+	Contains(t, enter(c.nodes["old-edge"], "on-new-host"), "runs a release that cannot get into machines")
+	Contains(t, enter(viaNew, "on-old-host"), "old-host", "may run another release")
+	Contains(t, viaNew.rouse("machine", "run", "--rm", "--app", "on-old-host", "--", "echo", "by its log"), "gets no input", "by its log\n")
+
 	// A host is upgraded under traffic, and goes back, with the same machine running.
 	a := ways["new-edge"]
 	host := c.nodes["old-host"]
@@ -86,6 +97,9 @@ func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 		host.Command = command
 		Check(t, c.Start(t.Context()))
 		Equal(t, "the machine's process", a.get("/pid").body, pid)
+		if command[0] == binary(t) {
+			Contains(t, enter(viaNew, "on-old-host"), "started by an earlier release of Rouse: restart it")
+		}
 	}
 	stop()
 }

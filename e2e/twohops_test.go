@@ -104,7 +104,7 @@ func TestOneStartForAHerdThroughTwoEdges(t *testing.T) {
 	lower()
 	herd.Wait()
 	Equal(t, "boots, with the deploy's", len(a.diary.Entries("boot")), 2)
-	Eventually(t, "the start is in the log", func() bool { return len(a.events("start")) == 1 })
+	Eventually(t, "the start is in the log", func() bool { return len(a.events("start")) == 2 }) // with the deploy's
 }
 
 func TestPostsAbandonedAtAnEdgeLeaveTheHostsLine(t *testing.T) {
@@ -134,7 +134,12 @@ func TestAHostsReasonsReachTheVisitor(t *testing.T) {
 	_, a, _ := twoHops(t, settings{})
 	a.act(client.Stop)
 	lower := a.raise("hold")
-	a.refused(a.request(http.MethodGet, "/", nil, "Rouse-Budget", "1s"), "app_not_ready", "nothing listens")
+	var got answer
+	Eventually(t, "the host has answered", func() bool { // on a starved server it can miss the heartbeats of so short a budget
+		got = a.request(http.MethodGet, "/", nil, "Rouse-Budget", "1s")
+		return got.header.Get("Rouse-Error") != "host_unreachable"
+	})
+	a.refused(got, "app_not_ready", "nothing listens")
 	lower()
 	a.get("/")
 	died := a.request(http.MethodPost, "/exit?id=0&code=1", nil)

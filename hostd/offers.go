@@ -13,6 +13,7 @@ import (
 func (h *Host) Offer(order cluster.Order) cluster.Offer {
 	offer := cluster.Offer{Host: h.opts.Node.Name, Capacity: h.capacity.Total(), Cached: h.images.Has(order.Config.Image)}
 	offer.RunsCron = true
+	offer.RunsExecChecks = true
 	h.mu.RLock()
 	offer.OrdersFilled = h.ordersAccepted
 	h.mu.RUnlock()

@@ -24,31 +24,32 @@ func (c *Client) Enter(ctx context.Context, app, id string, req channel.Request)
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
-	socket, err := c.dialChannel(ctx, app, id)
+	stream, err := c.dialChannel(ctx, app, id)
 	if err != nil {
 		return nil, err
 	}
-	return channel.Begin(ctx, api.WebSocketStream(context.WithoutCancel(ctx), socket), req)
+	return channel.Begin(ctx, stream, req)
 }
 
 // MayEnter says why Enter would be refused, and does not wake the machine.
 func (c *Client) MayEnter(ctx context.Context, app, id string) error {
-	socket, err := c.dialChannel(ctx, app, id)
+	stream, err := c.dialChannel(ctx, app, id)
 	if err != nil {
 		return err
 	}
-	return socket.CloseNow()
+	return stream.Close()
 }
 
-func (c *Client) dialChannel(ctx context.Context, app, id string) (*websocket.Conn, error) {
+func (c *Client) dialChannel(ctx context.Context, app, id string) (io.ReadWriteCloser, error) {
+	conn := &batcher{transport: c.http.Transport}
 	socket, resp, err := websocket.Dial(ctx, c.url+machinePath(app, id)+"/channel", &websocket.DialOptions{ //nolint:bodyclose // Dial has closed it
-		HTTPClient: c.http,
+		HTTPClient: &http.Client{Transport: conn},
 		HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}},
 	})
 	if err != nil {
 		return nil, c.explainNoChannel(resp, err)
 	}
-	return socket, nil
+	return batchedStream{api.WebSocketStream(context.WithoutCancel(ctx), socket), conn}, nil
 }
 
 func (c *Client) explainNoChannel(resp *http.Response, err error) error {
@@ -77,7 +78,7 @@ type Copy struct {
 
 // CopyIn copies Local to Remote, as cp would.
 func (c *Client) CopyIn(ctx context.Context, cp Copy) error {
-	if err := tarcopy.Check(cp.Local); err != nil {
+	if err := tarcopy.CheckSource(cp.Local); err != nil {
 		return err
 	}
 	call, err := c.Enter(ctx, cp.App, cp.Machine, channel.Request{Action: channel.Upload, Path: cp.Remote, Name: filepath.Base(cp.Local), User: cp.User})

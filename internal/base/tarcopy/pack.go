@@ -26,8 +26,8 @@ type packer struct {
 	warnings io.Writer
 }
 
-// Check says why Pack would refuse source at once.
-func Check(source string) error {
+// CheckSource says why Pack would refuse source at once.
+func CheckSource(source string) error {
 	info, err := os.Stat(source)
 	if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is neither a file nor a directory", source)

@@ -46,8 +46,9 @@ type Offer struct {
 	Serving      int  `json:"serving"`
 	NoRoomToWake int  `json:"stranded"`
 	NameTaken    bool `json:"name_taken,omitempty"`
-	// RunsCron is set by every host that can run a cron schedule, which one of release 1.0.0 cannot.
-	RunsCron bool `json:"runs_cron,omitempty"`
+	// RunsCron and RunsExecChecks are set by every host but one of release 1.0.0.
+	RunsCron       bool `json:"runs_cron,omitempty"`
+	RunsExecChecks bool `json:"runs_exec_checks,omitempty"`
 	// OrdersFilled counts the orders that the host has filled since it started.
 	OrdersFilled uint64 `json:"taken"`
 }

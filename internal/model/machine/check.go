@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -86,6 +87,15 @@ func (c Check) Validate() error {
 		}
 	}
 	return checkRange("a check's port", c.Port, 65535)
+}
+
+// HasExecCheck reports whether any of the machine's checks runs a command.
+func (c *Config) HasExecCheck() bool {
+	checks := slices.Collect(maps.Values(c.Checks))
+	for _, service := range c.Services {
+		checks = append(checks, service.Checks...)
+	}
+	return slices.ContainsFunc(checks, func(check Check) bool { return check.Type == CheckExec })
 }
 
 func (c *Config) validateChecks() error {

@@ -29,7 +29,7 @@ func (a *Agent) upload(c *call) error {
 
 func (a *Agent) download(c *call) error {
 	source := a.resolve(c.Path)
-	if err := tarcopy.Check(source); err != nil {
+	if err := tarcopy.CheckSource(source); err != nil {
 		return fmt.Errorf("in the machine, %w", err)
 	}
 	if err := c.Send(channel.Ready, nil); err != nil {

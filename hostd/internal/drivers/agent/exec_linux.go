@@ -168,13 +168,13 @@ func withVariables(env, overrides []string) []string {
 // findCommand returns the program to run, and its arguments. Without any, that is a shell.
 func findCommand(args []string, attr *syscall.ProcAttr) (path string, _ []string, err error) {
 	if len(args) > 0 {
-		if path = FindProgram(args[0], attr.Dir, attr.Env); path == "" {
+		if path = LookPath(args[0], attr.Dir, attr.Env); path == "" {
 			err = &channel.Failure{Code: channel.CodeNotFound, Message: fmt.Sprintf("%q is not in the machine's PATH", args[0])}
 		}
 		return path, args, err
 	}
 	for _, shell := range []string{"bash", "sh"} {
-		if path = FindProgram(shell, attr.Dir, attr.Env); path != "" {
+		if path = LookPath(shell, attr.Dir, attr.Env); path != "" {
 			return path, []string{shell}, nil
 		}
 	}
@@ -184,8 +184,8 @@ func findCommand(args []string, attr *syscall.ProcAttr) (path string, _ []string
 	}
 }
 
-// FindProgram resolves a command's name as a shell in dir with the environment env would. It returns "" for a name that is not in the PATH.
-func FindProgram(name, dir string, env []string) string {
+// LookPath resolves a command's name as a shell in dir with the environment env would. It returns "" for a name that is not in the PATH.
+func LookPath(name, dir string, env []string) string {
 	inDir := func(path string) string {
 		if filepath.IsAbs(path) {
 			return path
@@ -222,4 +222,21 @@ func explainStart(name, path string, err error) error {
 		err = errors.New("its interpreter or loader is not in the machine")
 	}
 	return &channel.Failure{Code: channel.CodeNotExecutable, Message: fmt.Sprintf("%s cannot be run: %v", name, err)}
+}
+
+// StartAndWait is the Agent.Start of a process that has other children, as a test does. It waits for its own child alone.
+func StartAndWait(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	pid, err := syscall.ForkExec(path, args, attr)
+	if err != nil {
+		return 0, nil, err
+	}
+	exited := make(chan syscall.WaitStatus, 1)
+	go func() {
+		var status syscall.WaitStatus
+		for err := error(syscall.EINTR); errors.Is(err, syscall.EINTR); {
+			_, err = syscall.Wait4(pid, &status, 0, nil)
+		}
+		exited <- status
+	}()
+	return pid, exited, nil
 }

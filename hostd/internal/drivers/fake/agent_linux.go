@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"syscall"
 
 	"rouse/hostd/internal/drivers/agent"
 	"rouse/internal/base/tasks"
@@ -17,7 +16,7 @@ func (i *instance) DialAgent(context.Context) (net.Conn, error) {
 		return nil, errors.New("the machine is no longer running")
 	}
 	ours, theirs := net.Pipe()
-	inside := &agent.Agent{Env: append([]string{"PATH=" + os.Getenv("PATH")}, i.env...), WorkDir: os.TempDir(), Start: startChild}
+	inside := &agent.Agent{Env: append([]string{"PATH=" + os.Getenv("PATH")}, i.env...), WorkDir: os.TempDir(), Start: agent.StartAndWait}
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
@@ -31,21 +30,4 @@ func (i *instance) DialAgent(context.Context) (net.Conn, error) {
 		}
 	}()
 	return ours, nil
-}
-
-// startChild waits for its own child alone, since the test has others.
-func startChild(path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
-	pid, err := syscall.ForkExec(path, args, attr)
-	if err != nil {
-		return 0, nil, err
-	}
-	exited := make(chan syscall.WaitStatus, 1)
-	go func() {
-		var status syscall.WaitStatus
-		for err := error(syscall.EINTR); errors.Is(err, syscall.EINTR); {
-			_, err = syscall.Wait4(pid, &status, 0, nil)
-		}
-		exited <- status
-	}()
-	return pid, exited, nil
 }

@@ -12,7 +12,7 @@ import (
 
 // spawn starts the program's main process, which is killed if the supervisor dies.
 func spawn(p Program, output *Output, attachment *agent.Attachment) (pid int, err error) {
-	path := agent.FindProgram(p.Args[0], p.WorkDir, p.Env)
+	path := agent.LookPath(p.Args[0], p.WorkDir, p.Env)
 	if path == "" {
 		return 0, fmt.Errorf("%q is not in the host's PATH: install it there, or write ./%[1]s for a file of the app", p.Args[0])
 	}
