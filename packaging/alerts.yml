@@ -46,6 +46,14 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "The disk of {{ $labels.instance }} is nearly full"}
+      - alert: RouseVolumeFilling
+        # The second term catches a volume that is over half full, and at its present rate has less than a day left.
+        expr: >-
+          rouse_volume_used_bytes / rouse_volume_size_bytes >= 0.9
+          or (rouse_volume_used_bytes / rouse_volume_size_bytes > 0.5 and predict_linear(rouse_volume_used_bytes[6h], 86400) > rouse_volume_size_bytes)
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Volume {{ $labels.volume }} of {{ $labels.app }} is {{ $value | humanizePercentage }} full"}
       - alert: RouseDescriptorsLow
         expr: process_open_fds{job="rouse"} / process_max_fds > 0.7
         for: 5m
