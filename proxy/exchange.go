@@ -49,6 +49,8 @@ type exchange struct {
 // requestState is what an exchange knows of its current request.
 type requestState struct {
 	req *message.Request
+	// badHead is set if req could not be read, and may still have the fields of an earlier request.
+	badHead bool
 	// body is req's body, or nil if all of the body came with the head.
 	body    *message.ReplayBuffer
 	arrived socket.Instant
@@ -83,7 +85,7 @@ type requestState struct {
 
 // serve handles one request. err is the error from reading the request's head.
 func (x *exchange) serve(req *message.Request, err error) {
-	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
+	x.requestState = requestState{req: req, badHead: err != nil, arrived: x.timer.LastActive()}
 	x.begin()
 	defer x.end()
 	switch {

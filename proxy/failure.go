@@ -110,7 +110,7 @@ func (x *exchange) fail(r *route, f *failure) {
 	}
 	x.proxy.countFailure(r, x.from, f)
 	if x.status == 0 && f != errClientLeft {
-		x.answer(f.reply())
+		x.answer(x.replyTo(f))
 		return
 	}
 	x.status = cmp.Or(x.status, statusClientLeft)

@@ -27,7 +27,7 @@ func (x *exchange) admit(gate *wakeup.Gate, ticket wakeup.Ticket) (wakeup.Pass, 
 
 func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass wakeup.Pass, err error) {
 	admitted := false
-	ticket.Cause = x.wakeCause()
+	ticket.Cause = x.WakeCause()
 	err = x.hold(func(ctx context.Context) (err error) {
 		pass, err = gate.Admit(ctx, ticket)
 		admitted = err == nil

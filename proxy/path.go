@@ -69,7 +69,7 @@ func (x *exchange) attempt() error {
 	if pass, ok := x.steering.tryAdmit(); ok {
 		return x.sendToMachine(pass)
 	}
-	step, err := x.steering.next()
+	step, err := x.steering.next(x)
 	x.recordWaitReason(step.From)
 	switch {
 	case err != nil:

@@ -74,10 +74,12 @@ func (x *exchange) writeLocal(resp *message.Response) {
 func (f *failure) reply() reply {
 	r := reply{status: f.status, fields: []string{"Rouse-Error", f.code}, body: f.code + ": " + f.message + "\n"}
 	if f.status == http.StatusServiceUnavailable {
-		r.fields = append(r.fields, "Retry-After", strconv.Itoa(int(max(time.Until(f.retryAt), 0)/time.Second+1)))
+		r.fields = append(r.fields, "Retry-After", strconv.Itoa(f.retrySeconds()))
 	}
 	return r
 }
+
+func (f *failure) retrySeconds() int { return int(max(time.Until(f.retryAt), 0)/time.Second + 1) }
 
 // answerWellKnown answers a readiness probe or an ACME challenge, and reports whether the request
 // was one. A challenge that is not the cluster's goes on to the app.

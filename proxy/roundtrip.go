@@ -68,7 +68,7 @@ func (x *exchange) roundTrip(up message.Upstream) (clean bool, err error) {
 		return isRefusal(err) && upload == nil, x.explainNoResponse(err, upload.stop())
 	}
 	if x.trace != nil && !x.ingress.Raw {
-		x.trace.Answered(resp.Status, *x.wakeCause(), x.arrived.Time())
+		x.trace.Answered(resp.Status, *x.WakeCause(), x.arrived.Time())
 		x.trace = nil
 	}
 	if replay := resp.Value("fly-replay"); replay != nil && !x.from.isEdge {

@@ -3,11 +3,9 @@ package proxy
 import (
 	"bytes"
 	"cmp"
-	_ "embed"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"rouse/internal/base/plaintext"
@@ -107,32 +105,8 @@ func (x *exchange) forwardIfRunning() error {
 	return errAsleep
 }
 
-// isNavigation reports whether a browser is loading a page into a tab. Browsers send Sec-Fetch-Mode
-// only to secure origins. Elsewhere, only a navigation has both of the other two fields.
-func (x *exchange) isNavigation() bool {
-	field := func(name string) string { return string(x.req.Value(name)) }
-	if string(x.req.Method) != http.MethodGet || x.req.Length != 0 || x.req.Upgrade {
-		return false
-	}
-	if mode := field("sec-fetch-mode"); mode != "" {
-		return mode == "navigate" && field("sec-purpose") == ""
-	}
-	return field("upgrade-insecure-requests") == "1" && strings.HasPrefix(field("accept"), "text/html")
-}
-
-//go:embed waiting.html
-var waitingHTML string
-
-// waitingPage needs no escaping: an app's name is a DNS label.
-func waitingPage(app string) reply {
-	return reply{
-		status: http.StatusServiceUnavailable, body: strings.ReplaceAll(waitingHTML, "{app}", app), contentType: "text/html; charset=utf-8",
-		fields: []string{"Rouse-Error", "waking", "Retry-After", "1", "Refresh", "1", "Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"},
-	}
-}
-
-// wakeCause describes the request for the trace of a wake.
-func (x *exchange) wakeCause() *machine.WakeCause {
+// WakeCause describes the request for the trace of a wake.
+func (x *exchange) WakeCause() *machine.WakeCause {
 	if x.ingress.Raw {
 		return &machine.WakeCause{Reason: fmt.Sprint("a connection came to port ", x.ingress.Port)}
 	}

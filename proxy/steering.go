@@ -64,11 +64,12 @@ func (s *steering) tryAdmit() (wakeup.Pass, bool) {
 }
 
 // next returns the search's next step, or the refusal with which the search for the current target ends.
-func (s *steering) next() (wakeup.Step, error) {
+func (s *steering) next(request wakeup.Request) (wakeup.Step, error) {
 	if s.state == beforeSearch {
 		ticket := s.ticket
 		ticket.Again = ticket.Again || s.undelivered
 		s.search = s.route.Begin(ticket, s.current)
+		s.search.SetRequest(request)
 		s.state = searching
 		s.undelivered = false
 	}

@@ -37,6 +37,10 @@ func (x *exchange) sendToMachine(pass wakeup.Pass) error {
 	x.pass = pass
 	x.endpoint = pass.Endpoint
 	x.trace = pass.Trace
+	if pass.Trace != nil && !x.ingress.Raw {
+		pass.Trace.AwaitResponse(x.arrived.Time())
+		defer pass.Trace.EndWait()
+	}
 	x.idleTimeout = x.idleTimeoutOr(backend.Silence)
 	x.recordWaitReason(pass.From)
 	x.setAttemptFields()

@@ -11,5 +11,5 @@ import (
 func TestAWakesCauseIsCutBetweenCharacters(t *testing.T) {
 	var x exchange
 	x.req = &message.Request{Target: []byte("/" + strings.Repeat("é", 200))}
-	Equal(t, "the path", x.wakeCause().Path, "/"+strings.Repeat("é", 127))
+	Equal(t, "the path", x.WakeCause().Path, "/"+strings.Repeat("é", 127))
 }

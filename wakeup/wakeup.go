@@ -120,6 +120,10 @@ type (
 	Peer = routing.Peer
 	// Route is what an edge knows of one app's machines.
 	Route = routing.Route
+	// Request describes a request for the trace of a wake.
+	Request = routing.Request
+	// TracingCluster is a Cluster that passes on why a machine is placed.
+	TracingCluster = routing.TracingCluster
 	// Search is one request's search for a machine.
 	Search = routing.Search
 	// Steer limits a search to some regions or machines.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"rouse/cmd/internal/history"
 	"rouse/internal/base/tasks"
@@ -54,7 +55,10 @@ func (s *Server) activity(r *http.Request) (api.Activity, error) {
 		if err != nil {
 			all.Unreachable = append(all.Unreachable, p.Name)
 		}
-		all.Wakes = append(all.Wakes, theirs.Wakes...)
+		for _, wake := range theirs.Wakes {
+			wake.AddPendingPhase(time.Now()) // a host of release 1.0.0 reports only the phases that have ended
+			all.Wakes = append(all.Wakes, wake)
+		}
 		all.Latencies = history.Merge(append(all.Latencies, theirs.Latencies...))
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -27,7 +28,9 @@ The times are milliseconds:
   prepare  until the host began to start the machine
   start    until its process ran
   ready    until it listened, and passed its checks
-  respond  until the head of its first response`,
+  respond  until the head of its first response
+
+A wake that is still under way is "pending", and has its times so far.`,
 		Example: "  rouse wakes shop\n  rouse wakes --limit 100 --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -59,20 +62,22 @@ func writeWakes(w io.Writer, wakes []machine.WakeTrace) {
 	phases := []string{"ROUTE", "PREPARE", "START", "READY", "RESPOND"}
 	rows := [][]string{slices.Concat([]string{"WHEN", "APP", "HOST", "FROM", "TOTAL"}, phases, []string{"RESULT", "CAUSE"})}
 	for _, wake := range wakes {
+		wake.AddPendingPhase(time.Now()) // a node of release 1.0.0 reports only the phases that have ended
 		times := slices.Repeat([]string{"-"}, len(phases))
-		total := 0.0
 		for _, phase := range wake.Phases {
 			if i := slices.Index(phases, strings.ToUpper(phase.Name)); i >= 0 {
 				times[i] = fmt.Sprintf("%.1f", phase.MS)
 			}
-			total += phase.MS
 		}
 		result := cmp.Or(wake.Error, "-")
+		if wake.Pending {
+			result = "pending"
+		}
 		cause := wake.Cause
 		if wake.Status != 0 {
 			result = strconv.Itoa(wake.Status)
 		}
-		rows = append(rows, slices.Concat([]string{ago(wake.At), wake.App, wake.Host, wake.From, fmt.Sprintf("%.1f ms", total)}, times,
+		rows = append(rows, slices.Concat([]string{ago(wake.At), wake.App, wake.Host, wake.From, fmt.Sprintf("%.1f ms", wake.MS())}, times,
 			[]string{result, strings.Join(strings.Fields(cause.Reason+" "+cause.Method+" "+cause.Path+" "+cause.UserAgent), " ")}))
 	}
 	plaintext.WriteTable(w, rows)

@@ -40,6 +40,9 @@ func (f *Fleet) takeHere(_ context.Context, order cluster.Order) (string, error)
 	if err != nil && !errors.Is(err, machine.ErrLaunch) { // a failed launch shows in the machine's state and events
 		return "", err
 	}
+	if order.Cause != nil {
+		f.Gates.SetPlacementCause(status.ID, *order.Cause)
+	}
 	return status.ID, nil
 }
 
@@ -74,14 +77,23 @@ type growRequest struct {
 	App    string `json:"app"`
 	Region string `json:"region"`
 	Known  int    `json:"known"`
+	// Cause is missing from an edge of release 1.0.0.
+	Cause *machine.WakeCause `json:"cause,omitempty"`
 }
 
 // Grow implements wakeup.Cluster.
 func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
+	return f.GrowFor(ctx, app, region, known, nil)
+}
+
+var _ wakeup.TracingCluster = (*Fleet)(nil)
+
+// GrowFor implements wakeup.TracingCluster.
+func (f *Fleet) GrowFor(ctx context.Context, app, region string, known int, cause *machine.WakeCause) error {
 	err := machine.Errorf(machine.ErrNoRoom, "no host in %s answers", region)
 	for _, broker := range f.brokers(app, region) {
 		var hosts []string
-		hosts, err = call(ctx, f, broker.Name, callGrow, f.growHere, growRequest{app, region, known})
+		hosts, err = call(ctx, f, broker.Name, callGrow, f.growHere, growRequest{app, region, known, cause})
 		if !errors.Is(err, machine.ErrUnreachable) {
 			f.Refresh(ctx, hosts...)
 			break
@@ -91,7 +103,7 @@ func (f *Fleet) Grow(ctx context.Context, app, region string, known int) error {
 }
 
 func (f *Fleet) growHere(ctx context.Context, g growRequest) ([]string, error) {
-	return f.Market.Grow(ctx, g.App, g.Region, g.Known)
+	return f.Market.GrowFor(ctx, g.App, g.Region, g.Known, g.Cause)
 }
 
 // brokers returns a region's live hosts in the order in which they are asked to place the app.

@@ -17,6 +17,8 @@ type Order struct {
 	OnDemand bool            `json:"on_demand,omitempty"`
 	Cordoned bool            `json:"cordoned,omitempty"`
 	Secrets  machine.Secrets `json:"secrets,omitempty"`
+	// Cause, if set, is what needed an on-demand machine, for the trace of its first wake.
+	Cause *machine.WakeCause `json:"cause,omitempty"`
 	// Lease, if set, is held from the machine's first moment.
 	Lease *machine.LeaseRequest `json:"lease,omitempty"`
 	// ExcludeHosts lists the hosts that may not take the order, such as those of a standby's primaries.

@@ -28,9 +28,44 @@ type WakeTrace struct {
 	// At is when the request reached its edge, and Phases follow one another from then.
 	At     time.Time `json:"at"`
 	Phases []Phase   `json:"phases"`
-	// Status is the status of the app's first response. Error says why the machine never became ready.
+	// Status is the status of the app's first response. Error says why the machine never became ready, or gave none.
 	Status int    `json:"status,omitempty"`
 	Error  string `json:"error,omitempty"`
+	// Pending is set while the wake is under way. Its last phase has then not ended, and has the time so far.
+	Pending bool `json:"pending,omitempty"`
+}
+
+// The phases of a wake, in order, each named for what it waited for.
+const (
+	PhaseRoute   = "route"   // the way from the edge to the gate's decision
+	PhasePrepare = "prepare" // an earlier operation, room on the host, or a new machine's files
+	PhaseStart   = "start"   // the driver
+	PhaseReady   = "ready"   // the app's checks
+	PhaseRespond = "respond" // the head of the app's first response
+)
+
+// MS returns the sum of the wake's phases, in milliseconds.
+func (t *WakeTrace) MS() (total float64) {
+	for _, phase := range t.Phases {
+		total += phase.MS
+	}
+	return total
+}
+
+// AddPendingPhase marks a wake as Pending if its machine is neither ready nor has failed, and adds
+// the phase that is under way. It changes no other wake, so it is safe to repeat.
+func (t *WakeTrace) AddPendingPhase(now time.Time) {
+	last := PhaseRoute
+	if len(t.Phases) > 0 {
+		last = t.Phases[len(t.Phases)-1].Name
+	}
+	next := map[string]string{PhaseRoute: PhasePrepare, PhasePrepare: PhaseStart, PhaseStart: PhaseReady}[last]
+	if next == "" || t.Error != "" || t.Pending {
+		return
+	}
+	elapsed := float64(now.Sub(t.At).Microseconds()) / 1000
+	t.Phases = append(t.Phases, Phase{Name: next, MS: max(elapsed-t.MS(), 0)})
+	t.Pending = true
 }
 
 // Phase is one part of a wake: route, prepare, start, ready or respond.

@@ -144,6 +144,7 @@ func (g *Gate) removeLocked(id string) {
 	if s := g.findLocked(id); s != nil {
 		s.closeEndpoint()
 		s.closeRestingStreams()
+		s.abandonTrace("the machine was destroyed before it was ready")
 		s.announceChange()
 		g.slots = slices.DeleteFunc(g.slots, func(other *slot) bool { return other == s })
 	}

@@ -12,15 +12,6 @@ import (
 // keptTraces is how many wakes a host remembers, for all its apps together.
 const keptTraces = 1000
 
-// The phases of a wake, each named for what it waited for.
-const (
-	phaseRoute   = "route"   // the way from the edge to this gate's decision
-	phasePrepare = "prepare" // an earlier operation, room on the host, or a new machine's files
-	phaseStart   = "start"   // the driver
-	phaseReady   = "ready"   // the app's checks
-	phaseRespond = "respond" // the head of the app's first response
-)
-
 // traceBuffer is a host's latest wakes.
 type traceBuffer struct {
 	mu     sync.Mutex // guards the rest, and each Trace; no other lock is taken under it
@@ -33,6 +24,8 @@ type Trace struct {
 	record machine.WakeTrace
 	// last is when the latest phase ended.
 	last time.Time
+	// awaitsResponse is set while the machine has the first request, and has not answered it.
+	awaitsResponse bool
 }
 
 func (ts *traceBuffer) begin(status *machine.Status, from string, cause machine.WakeCause, at time.Time) *Trace {
@@ -64,23 +57,56 @@ func (t *Trace) mark(name string, now time.Time) {
 	t.last = now
 }
 
-// Answered ends the trace with the response to the first request. A machine is placed
-// before its host has seen a request, so for a placed machine this request is the cause too.
+// unknownPlacementCause stands until the host learns what a machine was placed for.
+var unknownPlacementCause = machine.WakeCause{Reason: "requests needed a machine in its region"}
+
+// SetPlacementCause names what a machine was placed for, in the trace of its first wake.
+func (gs *Gates) SetPlacementCause(id string, cause machine.WakeCause) {
+	gs.traces.mu.Lock()
+	defer gs.traces.mu.Unlock()
+	for _, t := range gs.traces.latest {
+		if t.record.Machine == id && t.record.From == admission.FromPlaced {
+			t.record.Cause = cause
+		}
+	}
+}
+
+// AwaitResponse keeps the wake pending while the machine has its first request, until Answered or EndWait.
+func (t *Trace) AwaitResponse(arrived time.Time) {
+	t.buffer.mu.Lock()
+	defer t.buffer.mu.Unlock()
+	t.awaitsResponse = !arrived.After(t.last) // a request that came after the wake is no part of it
+}
+
+// EndWait ends the trace as failed, if the first request is over and was not answered.
+func (t *Trace) EndWait() {
+	t.buffer.mu.Lock()
+	defer t.buffer.mu.Unlock()
+	if t.awaitsResponse {
+		t.awaitsResponse = false
+		t.record.Phases = append(t.record.Phases, phase(machine.PhaseRespond, t.last, time.Now()))
+		t.record.Error = "the first request ended without a response"
+	}
+}
+
+// Answered ends the trace with the response to the first request. A node of release 1.0.0 does
+// not pass on why it places a machine, and this request then stands for the cause.
 func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Time) {
 	t.buffer.mu.Lock()
 	defer t.buffer.mu.Unlock()
 	r := &t.record
+	t.awaitsResponse = false
 	if arrived.After(t.last) {
 		return // the request came after the wake, and never waited
 	}
-	if r.From == admission.FromPlaced {
+	if r.Cause == unknownPlacementCause {
 		r.Cause = request
-		if arrived.Before(r.At) {
-			r.Phases = slices.Insert(r.Phases, 0, phase(phaseRoute, arrived, r.At))
-			r.At = arrived
-		}
 	}
-	r.Phases = append(r.Phases, phase(phaseRespond, t.last, time.Now()))
+	if r.From == admission.FromPlaced && arrived.Before(r.At) {
+		r.Phases = slices.Insert(r.Phases, 0, phase(machine.PhaseRoute, arrived, r.At))
+		r.At = arrived
+	}
+	r.Phases = append(r.Phases, phase(machine.PhaseRespond, t.last, time.Now()))
 	r.Status = status
 }
 
@@ -88,14 +114,26 @@ func (t *Trace) Answered(status int, request machine.WakeCause, arrived time.Tim
 func (gs *Gates) Traces(app string, limit int) (found []machine.WakeTrace) {
 	gs.traces.mu.Lock()
 	defer gs.traces.mu.Unlock()
+	now := time.Now()
 	for _, t := range slices.Backward(gs.traces.latest) {
-		if record := t.record; len(found) < limit && (app == "" || app == record.App) {
-			record.Phases = append([]machine.Phase{}, record.Phases...)
-			record.At = record.At.UTC()
-			found = append(found, record)
+		if len(found) < limit && (app == "" || app == t.record.App) {
+			found = append(found, t.snapshotLocked(now))
 		}
 	}
 	return found
+}
+
+// snapshotLocked returns a copy of the record, with any phase that is under way.
+func (t *Trace) snapshotLocked(now time.Time) machine.WakeTrace {
+	record := t.record
+	record.Phases = append([]machine.Phase{}, record.Phases...)
+	record.AddPendingPhase(now)
+	if t.awaitsResponse {
+		record.Phases = append(record.Phases, phase(machine.PhaseRespond, t.last, now))
+		record.Pending = true
+	}
+	record.At = record.At.UTC()
+	return record
 }
 
 // causeLocked describes the request with this Want that has waited longest.
@@ -112,8 +150,7 @@ func (g *Gate) causeLocked(want admission.Want, now time.Time) (cause machine.Wa
 func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 	status := &s.status
 	if before == "" && status.OnDemand && status.State == machine.Starting {
-		cause := machine.WakeCause{Reason: "requests needed a machine in its region"}
-		s.trace = g.gates.traces.begin(status, admission.FromPlaced, cause, status.CreatedAt)
+		s.trace = g.gates.traces.begin(status, admission.FromPlaced, unknownPlacementCause, status.CreatedAt)
 	}
 	if s.endpoint == nil {
 		s.unanswered = nil
@@ -121,18 +158,18 @@ func (g *Gate) traceLocked(s *slot, before machine.State, now time.Time) {
 	switch {
 	case s.trace == nil, status.State == before:
 	case status.State == machine.Starting:
-		s.trace.mark(phasePrepare, now)
+		s.trace.mark(machine.PhasePrepare, now)
 	case status.State == machine.Started:
-		s.trace.mark(phaseStart, now)
+		s.trace.mark(machine.PhaseStart, now)
 	case s.crashed():
-		s.trace.mark(phaseReady, now)
+		s.trace.mark(machine.PhaseReady, now)
 		s.abandonTrace("the machine " + status.LastExit.String())
 	case before == machine.Started:
-		s.trace.mark(phaseReady, now)
+		s.trace.mark(machine.PhaseReady, now)
 		s.abandonTrace("the machine was " + string(status.State) + " before it was ready")
 	}
 	if s.trace != nil && s.endpoint != nil {
-		s.trace.mark(phaseReady, now)
+		s.trace.mark(machine.PhaseReady, now)
 		s.unanswered = s.trace
 		s.trace = nil
 	}

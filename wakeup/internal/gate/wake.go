@@ -60,8 +60,9 @@ func (g *Gate) wakeSlotLocked(s *slot, cause machine.WakeCause, arrived, now tim
 	s.wokenAt = now
 	id := s.status.ID
 	g.gates.tasks.Go(func() { g.callWake(s, id) })
+	s.abandonTrace("the machine did not start, and was woken again")
 	s.trace = g.gates.traces.begin(&s.status, string(cmp.Or(s.sleptAs, machine.Stopped)), cause, arrived)
-	s.trace.mark(phaseRoute, now)
+	s.trace.mark(machine.PhaseRoute, now)
 }
 
 // cancelSuspendLocked has a machine that is writing its snapshot run on, which is

@@ -28,17 +28,23 @@ func (m *Market) OrderFor(app string) (cluster.Order, []string) {
 // broker places one machine at a time, and counts machines from the hosts' offers and not
 // from gossip. So when many edges lack the same machine, one is placed.
 func (m *Market) Grow(ctx context.Context, app, region string, known int) ([]string, error) {
+	return m.GrowFor(ctx, app, region, known, nil)
+}
+
+// GrowFor is Grow with the cause that the new machine's host is told, which may be nil.
+func (m *Market) GrowFor(ctx context.Context, app, region string, known int, cause *machine.WakeCause) ([]string, error) {
 	hosts, err, _ := m.placing.Do(app+"/"+region, func() (any, error) {
 		// Other callers share this placement, so the first caller's leaving must not end it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), PlacementTimeout)
 		defer cancel()
-		return m.grow(ctx, app, region, known)
+		return m.grow(ctx, app, region, known, cause)
 	})
 	return hosts.([]string), err
 }
 
-func (m *Market) grow(ctx context.Context, app, region string, known int) (hosts []string, err error) {
+func (m *Market) grow(ctx context.Context, app, region string, known int, cause *machine.WakeCause) (hosts []string, err error) {
 	order, allowed := m.OrderFor(app)
+	order.Cause = cause
 	if !slices.Contains(allowed, region) {
 		return nil, machine.Errorf(machine.ErrPrecondition, "requests may not place %s in %s", app, region)
 	}

@@ -36,24 +36,26 @@ func (r *Route) WakeFor(caller string) {
 	}
 	// Nothing would repeat this wake, so backgroundWakeInterval must not drop it.
 	chosen := search.current
-	r.router.tasks.Go(func() { r.wakeOrPlace(chosen, "it wakes with "+caller) })
+	reason := "it wakes with " + caller
+	r.router.tasks.Go(func() { r.wakeOrPlace(chosen, reason, described{&machine.WakeCause{Reason: reason}}) })
 }
 
 // wakeInBackground has a host wake a machine, or a region place one, while requests are
 // served elsewhere. It does not wait.
-func (r *Route) wakeInBackground(c candidate, reason string) {
+func (r *Route) wakeInBackground(c candidate, reason string, request Request) {
 	t := c.target
 	if t == nil {
-		r.requestPlacement(c.region, c.knownMachines)
+		r.requestPlacement(c.region, c.knownMachines, request)
 		return
 	}
 	if !t.wakingInBackground.CompareAndSwap(false, true) {
 		return
 	}
+	cause := describe(request)
 	r.router.tasks.Go(func() {
 		defer t.wakingInBackground.Store(false)
 		interval := time.After(backgroundWakeInterval)
-		r.wakeOrPlace(c, reason)
+		r.wakeOrPlace(c, reason, cause)
 		select {
 		case <-interval:
 		case <-r.router.ctx.Done():
@@ -62,9 +64,9 @@ func (r *Route) wakeInBackground(c candidate, reason string) {
 }
 
 // wakeOrPlace carries out a background wake. If the host has no room, it asks for a new machine in the region.
-func (r *Route) wakeOrPlace(c candidate, reason string) {
+func (r *Route) wakeOrPlace(c candidate, reason string, request described) {
 	if c.target == nil {
-		r.requestPlacement(c.region, c.knownMachines)
+		r.requestPlacement(c.region, c.knownMachines, request)
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.router.ctx, gate.WakeTimeout)
@@ -76,7 +78,7 @@ func (r *Route) wakeOrPlace(c candidate, reason string) {
 	c.target.correct(refusal.Standing, time.Now())
 	for _, s := range r.plan.Load().sites {
 		if s.region == c.region && refusal.Standing.Has(admission.NoRoomToWake) {
-			r.requestPlacement(c.region, s.machines)
+			r.requestPlacement(c.region, s.machines, request)
 		}
 	}
 }

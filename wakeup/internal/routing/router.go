@@ -33,6 +33,13 @@ type Cluster interface {
 	Grow(ctx context.Context, app, region string, known int) error
 }
 
+// TracingCluster is a Cluster that passes on why a machine is placed, for the trace of its first wake.
+type TracingCluster interface {
+	Cluster
+	// GrowFor is Grow with a cause, which may be nil.
+	GrowFor(ctx context.Context, app, region string, known int, cause *machine.WakeCause) error
+}
+
 // RouterOptions configures a Router.
 type RouterOptions struct {
 	// Name and Region are this node's.

@@ -24,6 +24,8 @@ type Search struct {
 	route  *Route
 	ticket admission.Ticket
 	steer  Steer
+	// request is nil unless SetRequest was called.
+	request Request
 
 	// answers and placedIn are what this round has tried.
 	answers  []gateAnswer
@@ -77,6 +79,9 @@ func (r *Route) Begin(ticket admission.Ticket, steer Steer) Search {
 	return Search{route: r, ticket: ticket, steer: steer}
 }
 
+// SetRequest names the request that the search is for, in case it has a machine placed.
+func (s *Search) SetRequest(request Request) { s.request = request }
+
 // Next returns the next step, or the refusal that ends the search.
 func (s *Search) Next() (Step, error) {
 	p := s.route.plan.Load()
@@ -88,7 +93,7 @@ func (s *Search) Next() (Step, error) {
 	candidates := s.candidates(few[:0], p, now)
 	chosen := choose(candidates, left, p.limits.Patience.Std()-waited)
 	if chosen.backgroundWake != nil && !s.steer.Pinned() {
-		s.route.wakeInBackground(*chosen.backgroundWake, "requests were being served farther away")
+		s.route.wakeInBackground(*chosen.backgroundWake, "requests were being served farther away", s.request)
 	}
 	s.step = Step{Ticket: s.ticket, From: s.waitedFor}
 	if chosen.to == nil {
@@ -178,7 +183,7 @@ func (s *Search) Wait(ctx context.Context) error {
 	var awaited *placement
 	var placed <-chan struct{}
 	if s.current.region != nil {
-		awaited = r.requestPlacement(s.current.region, s.current.knownMachines)
+		awaited = r.requestPlacement(s.current.region, s.current.knownMachines, s.request)
 		placed = awaited.done
 		s.placedIn = append(s.placedIn, s.current.region)
 	}
