@@ -3,7 +3,6 @@ package apiserver
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/url"
 	"slices"
 	"strconv"
@@ -17,38 +16,49 @@ import (
 	"rouse/internal/model/machine"
 )
 
-const (
-	// mergeInterval is how long followed lines are gathered, to be sorted together.
-	mergeInterval = 200 * time.Millisecond
-	maxGathered   = 4096
-	// reconnectDelay is the pause before a host whose stream broke is asked again.
-	reconnectDelay = time.Second
-)
-
 // mergeLogs is a logSource for all of an app's hosts.
 func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
 	if query.Follow {
 		return s.followLogs(ctx, query, emit)
 	}
+	lines, _ := s.readBacklog(ctx, query)
+	return emit(lines)
+}
+
+// readBacklog returns the newest lines of all hosts together, and then a note for each host that
+// did not answer. It also returns how far it has read each host.
+func (s *Server) readBacklog(ctx context.Context, query hostd.LogQuery) ([]machine.LogLine, map[string]*logPosition) {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	query.Follow = false
+	wanted := query.Lines
+	query.Lines = max(wanted, 1) // a host's position needs its latest line, even if no line is wanted
+	hosts := s.logHosts(query)
+	positions := map[string]*logPosition{}
+	for _, host := range hosts {
+		positions[host] = newLogPosition(catchUpLines) // which stands if the host has no line yet
+	}
 	var mu sync.Mutex
 	var lines, gaps []machine.LogLine
-	hosts := s.logHosts(query)
 	errs := tasks.Each(hosts, func(host string) error {
 		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
+			positions[host].advance(line)
 			mu.Lock()
 			defer mu.Unlock()
 			lines = append(lines, line)
-			if len(lines) > 2*query.Lines {
-				lines = newest(lines, query.Lines)
+			if len(lines) > 2*wanted {
+				lines = newest(lines, wanted)
 			}
 		})
 	})
 	for i, err := range errs {
 		if err != nil {
 			gaps = append(gaps, gapNote(hosts[i], err))
+			positions[hosts[i]].gapReported = true
+			positions[hosts[i]].firstLines = wanted
 		}
 	}
-	return emit(append(newest(lines, query.Lines), gaps...))
+	return append(newest(lines, wanted), gaps...), positions
 }
 
 func newest(lines []machine.LogLine, count int) []machine.LogLine {
@@ -68,73 +78,6 @@ func (s *Server) logHosts(query hostd.LogQuery) []string {
 	return hostsOf(slices.DeleteFunc(s.Fleet.Machines(query.App), func(m cluster.Listing) bool {
 		return query.Machine != "" && m.ID != query.Machine
 	}))
-}
-
-// followLogs streams from the app's hosts, and from any host that gains a machine of the app meanwhile.
-func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
-	var following sync.WaitGroup
-	defer following.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	arrivals := make(chan machine.LogLine)
-	followed := map[string]bool{}
-	for ctx.Err() == nil {
-		for _, host := range s.logHosts(query) {
-			if followed[host] {
-				continue
-			}
-			followed[host] = true
-			hostQuery := query
-			following.Go(func() { s.followHost(ctx, host, hostQuery, arrivals) })
-		}
-		lines := gather(ctx, arrivals)
-		if emit(newest(lines, len(lines))) != nil {
-			return io.ErrClosedPipe
-		}
-		query.Lines = defaultLogLines // a host that joins later has a new machine, whose first lines are wanted
-	}
-	return nil
-}
-
-func gather(ctx context.Context, arrivals <-chan machine.LogLine) (lines []machine.LogLine) {
-	for due := time.After(mergeInterval); len(lines) < maxGathered; {
-		select {
-		case line := <-arrivals:
-			lines = append(lines, line)
-		case <-due:
-			return lines
-		case <-ctx.Done():
-			return lines
-		}
-	}
-	return lines
-}
-
-// followHost reconnects until ctx ends. It reports each gap in a host's lines once.
-func (s *Server) followHost(ctx context.Context, host string, query hostd.LogQuery, arrivals chan<- machine.LogLine) {
-	gapReported := false
-	send := func(line machine.LogLine) {
-		select {
-		case arrivals <- line:
-		case <-ctx.Done():
-		}
-	}
-	for {
-		err := s.readLogs(ctx, host, query, func(line machine.LogLine) {
-			gapReported = false
-			send(line)
-		})
-		if err != nil && !gapReported && ctx.Err() == nil {
-			gapReported = true
-			send(gapNote(host, err))
-		}
-		query.Lines = 0 // earlier lines have been sent
-		select {
-		case <-time.After(reconnectDelay):
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery, each func(machine.LogLine)) error {
