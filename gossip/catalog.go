@@ -108,6 +108,9 @@ func (c *Cluster) ReleasedImages() (images []string) {
 // Domains returns every domain, sorted by host name.
 func (c *Cluster) Domains() []cluster.Domain { return c.catalog.Domains() }
 
+// DomainsOf returns an app's domains, or with no name those of no app, sorted by host name.
+func (c *Cluster) DomainsOf(app string) []cluster.Domain { return c.catalog.DomainsOf(app) }
+
 // Domain returns the domain with a host name.
 func (c *Cluster) Domain(hostname string) (cluster.Domain, bool) { return c.catalog.Domain(hostname) }
 

@@ -44,6 +44,9 @@ func (c *Cluster) Machines(app string) []cluster.Listing { return c.directory.Ma
 // AllMachines returns every machine, in no particular order.
 func (c *Cluster) AllMachines() []cluster.Listing { return c.directory.AllMachines() }
 
+// HostTotals returns the sums over a host's machines.
+func (c *Cluster) HostTotals(host string) cluster.HostTotals { return c.directory.HostTotals(host) }
+
 // Machine returns the machine with the given id.
 func (c *Cluster) Machine(id string) (cluster.Listing, bool) {
 	return c.directory.Machine(directory.Ref{Name: id})

@@ -11,30 +11,23 @@ import (
 )
 
 func (s *Server) listHosts(*http.Request) ([]api.Host, error) {
-	byHost := map[string][]cluster.Listing{}
-	for _, m := range s.Fleet.AllMachines() {
-		byHost[m.Host] = append(byHost[m.Host], m)
-	}
 	var hosts []api.Host
 	for _, p := range s.Fleet.Peers() {
+		totals := s.Fleet.HostTotals(p.Name)
 		host := api.Host{
 			Node:     p.Node,
 			Status:   api.HostUnreachable,
 			Cordoned: p.Cordoned,
 			NoTunnel: p.Alive && p.NoTunnel,
-			Machines: len(byHost[p.Name]),
+			Machines: totals.Machines,
+			Running:  totals.Running,
+			Used:     totals.Used,
 		}
 		if p.Alive {
 			host.Status = api.HostOK
 		}
 		if p.Alive && p.RoundTrip != cluster.Unmeasured {
 			host.RoundTrip = new(machine.Duration(p.RoundTrip))
-		}
-		for _, m := range byHost[p.Name] {
-			host.Used = host.Used.Plus(m.Config.Guest.Reserves(m.State, m.FreedMB))
-			if m.State == machine.Started {
-				host.Running++
-			}
 		}
 		hosts = append(hosts, host)
 	}

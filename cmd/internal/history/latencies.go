@@ -4,6 +4,7 @@ package history
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -22,14 +23,11 @@ const (
 
 // Latencies is safe for concurrent use. The zero value is ready.
 type Latencies struct {
-	mu      sync.Mutex // guards the rest
-	totals  map[string][machine.Buckets]uint64
-	samples []sample // oldest first
-}
-
-type sample struct {
-	app string
-	machine.Latencies
+	mu     sync.Mutex // guards the rest
+	totals map[string][machine.Buckets]uint64
+	// byApp has each app's samples, and order the app of every sample. Both are oldest first.
+	byApp map[string][]machine.Latencies
+	order []string
 }
 
 // Follow samples histograms whose only label is an app, until ctx ends. It samples at whole
@@ -73,6 +71,9 @@ func read(histograms prometheus.Collector) map[string][machine.Buckets]uint64 {
 func (l *Latencies) take(totals map[string][machine.Buckets]uint64, at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.byApp == nil {
+		l.byApp = map[string][]machine.Latencies{}
+	}
 	for app, counts := range totals {
 		before := l.totals[app]
 		if counts == before {
@@ -84,24 +85,37 @@ func (l *Latencies) take(totals map[string][machine.Buckets]uint64, at time.Time
 				added[i] -= before[i]
 			}
 		}
-		l.samples = append(l.samples, sample{app, machine.Latencies{At: at, Counts: added}})
+		l.byApp[app] = append(l.byApp[app], machine.Latencies{At: at, Counts: added})
+		l.order = append(l.order, app)
 	}
-	old, _ := slices.BinarySearchFunc(l.samples, at.Add(-keptFor), func(s sample, t time.Time) int { return s.At.Compare(t) })
 	l.totals = totals
-	l.samples = l.samples[max(old, len(l.samples)-maxSamples):]
+	l.dropOldLocked(at.Add(-keptFor))
+}
+
+// dropOldLocked drops the samples from before a time, and the oldest beyond maxSamples.
+func (l *Latencies) dropOldLocked(before time.Time) {
+	for len(l.order) > 0 {
+		app := l.order[0]
+		samples := l.byApp[app]
+		if len(l.order) <= maxSamples && !samples[0].At.Before(before) {
+			return
+		}
+		l.order = l.order[1:]
+		l.byApp[app] = slices.Delete(samples, 0, 1)
+		if len(samples) == 1 {
+			delete(l.byApp, app)
+		}
+	}
 }
 
 // Of returns an app's latencies, or with no name those of all, oldest first.
 func (l *Latencies) Of(app string) []machine.Latencies {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var found []machine.Latencies
-	for _, s := range l.samples {
-		if app == "" || s.app == app {
-			found = append(found, s.Latencies)
-		}
+	if app != "" {
+		return Merge(slices.Clone(l.byApp[app]))
 	}
-	return Merge(found)
+	return Merge(slices.Concat(slices.Collect(maps.Values(l.byApp))...))
 }
 
 // Merge sorts samples, and returns the sum for each moment.

@@ -69,6 +69,7 @@ type Catalog struct {
 	secrets      appRecords[machine.Secret]
 	releases     appRecords[cluster.Release]
 	domains      map[string]*cluster.Domain
+	hostnames    map[string][]string // of the domains, by app, sorted
 	issuances    map[string]*cluster.Issuance
 	certificates map[string]*cluster.Certificate
 	acme         map[string]*[]byte
@@ -86,6 +87,7 @@ func New(opts Options) *Catalog {
 		secrets:        appRecords[machine.Secret]{},
 		releases:       appRecords[cluster.Release]{},
 		domains:        map[string]*cluster.Domain{},
+		hostnames:      map[string][]string{},
 		issuances:      map[string]*cluster.Issuance{},
 		certificates:   map[string]*cluster.Certificate{},
 		acme:           map[string]*[]byte{},

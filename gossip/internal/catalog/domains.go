@@ -15,11 +15,42 @@ import (
 // overwriting another edge's certificate.
 
 func (c *Catalog) decodeDomainLocked(hostname string, value []byte) error {
+	c.unindexDomainLocked(hostname)
+	defer c.indexDomainLocked(hostname)
 	return record.DecodeInto(c.domains, hostname, value, func(domain *cluster.Domain) error {
 		domain.Hostname = hostname
 		_, err := cluster.ParseHostname(hostname)
 		return err
 	})
+}
+
+func (c *Catalog) indexDomainLocked(hostname string) {
+	if domain := c.domains[hostname]; domain != nil {
+		at, _ := slices.BinarySearch(c.hostnames[domain.App], hostname)
+		c.hostnames[domain.App] = slices.Insert(c.hostnames[domain.App], at, hostname)
+	}
+}
+
+func (c *Catalog) unindexDomainLocked(hostname string) {
+	domain := c.domains[hostname]
+	if domain == nil {
+		return
+	}
+	c.hostnames[domain.App] = slices.DeleteFunc(c.hostnames[domain.App], func(other string) bool { return other == hostname })
+	if len(c.hostnames[domain.App]) == 0 {
+		delete(c.hostnames, domain.App)
+	}
+}
+
+// DomainsOf returns an app's domains, or with no name those of no app, sorted by host name.
+func (c *Catalog) DomainsOf(app string) (domains []cluster.Domain) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, hostname := range c.hostnames[app] {
+		domain, _ := c.domainLocked(hostname)
+		domains = append(domains, domain)
+	}
+	return domains
 }
 
 // Domains returns every domain, sorted by host name.

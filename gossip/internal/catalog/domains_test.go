@@ -20,11 +20,13 @@ func TestADomainKeepsItsCertificateUntilItIsDeleted(t *testing.T) {
 	Check(t, c.PutDomain(t.Context(), cluster.Domain{Hostname: hostname, App: "blog"}))
 	domain, _ := c.Domain(hostname)
 	Equal(t, "the app", domain.App, "blog")
+	Equal(t, "the domains of its old app and its new", fmt.Sprint(len(c.DomainsOf("shop")), len(c.DomainsOf("blog"))), "0 1")
 	Equal(t, "the last error", domain.Issuance.Error, "rate limited")
 	Equal(t, "the issuer", domain.Certificate().Issuer, "CA")
 
 	Check(t, c.DeleteDomain(t.Context(), hostname))
 	Equal(t, "domains", len(c.Domains()), 0)
+	Equal(t, "the domains of its app", len(c.DomainsOf("blog")), 0)
 	Equal(t, "records", len(store.records), 0)
 }
 

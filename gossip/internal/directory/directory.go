@@ -43,7 +43,8 @@ type Directory struct {
 
 	machines      map[Ref]machineRecords
 	machinesByApp map[string]map[Ref]bool
-	hostOf        map[string]string // by machine id
+	hostOf        map[string]string             // by machine id
+	totals        map[string]cluster.HostTotals // by host
 	// tombstones holds the machines with auto_destroy that were recently destroyed, by id.
 	tombstones  map[string]cluster.Listing
 	retirements map[string]*Retirement // by machine version
@@ -67,6 +68,7 @@ func New(logger *slog.Logger) *Directory {
 		machines:      map[Ref]machineRecords{},
 		machinesByApp: map[string]map[Ref]bool{},
 		hostOf:        map[string]string{},
+		totals:        map[string]cluster.HostTotals{},
 		tombstones:    map[string]cluster.Listing{},
 		retirements:   map[string]*Retirement{},
 		releases:      map[string]appReleases{},

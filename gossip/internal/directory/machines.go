@@ -111,6 +111,7 @@ func (d *Directory) putMachineRecordLocked(kind string, ref Ref, value []byte) (
 	case KindLoad:
 		m.load, err = record.Decode[cluster.Load](value, nil)
 	}
+	d.recountLocked(ref.Host, d.machines[ref], m)
 	d.removeMachineLocked(ref)
 	d.addMachineLocked(ref, m)
 	return err

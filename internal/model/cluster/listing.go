@@ -24,6 +24,12 @@ type Listing struct {
 	HeardAt time.Time
 }
 
+// HostTotals is the sums over a host's listings. Running counts the machines that are started.
+type HostTotals struct {
+	Machines, Running int
+	Used              machine.Resources
+}
+
 // Load is how busy a running machine has been, as its gate counted.
 type Load struct {
 	// Measured is set once the machine has run for a whole Wake.Idle. Peak is then the most
