@@ -53,12 +53,18 @@ func newTab(t *testing.T, flags ...string) *tab {
 		answers.Close()
 	})
 	b := &tab{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
-	target := decode[struct{ TargetID string }](t, b.call("Target.createTarget", `{"url":"about:blank"}`))
-	b.session = decode[struct{ SessionID string }](t, b.call("Target.attachToTarget", fmt.Sprintf(`{"targetId":%q,"flatten":true}`, target.TargetID))).SessionID
+	b.openWindow()
+	return b
+}
+
+// openWindow opens another window, to which all further calls go. The earlier ones stay open, and visible.
+func (b *tab) openWindow() {
+	b.session = ""
+	target := decode[struct{ TargetID string }](b.t, b.call("Target.createTarget", `{"url":"about:blank","newWindow":true}`))
+	b.session = decode[struct{ SessionID string }](b.t, b.call("Target.attachToTarget", fmt.Sprintf(`{"targetId":%q,"flatten":true}`, target.TargetID))).SessionID
 	for _, domain := range []string{"Network", "Runtime", "Log"} {
 		b.call(domain+".enable", "{}")
 	}
-	return b
 }
 
 // call takes and returns JSON.
@@ -107,18 +113,26 @@ func (b *tab) awaitText(selector string, parts ...string) {
 	}
 }
 
-// look sets the window's width and the colour scheme, and saves a picture of the page if
-// ROUSE_TEST_PICTURES names a directory.
+// resize sets the window's width. A phone shrinks a page that does not say that it fits.
+func (b *tab) resize(width int, phone bool) {
+	b.call("Emulation.setDeviceMetricsOverride", fmt.Sprintf(`{"width":%d,"height":800,"deviceScaleFactor":1,"mobile":%t}`, width, phone))
+}
+
+// look sets the window's width and the colour scheme, and takes a picture.
 func (b *tab) look(width int, scheme string) {
-	resize := func(height string) {
-		b.call("Emulation.setDeviceMetricsOverride", fmt.Sprintf(`{"width":%d,"height":%s,"deviceScaleFactor":1,"mobile":false}`, width, height))
-	}
-	resize("800")
+	b.resize(width, false)
 	b.call("Emulation.setEmulatedMedia", fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
-	if dir := os.Getenv("ROUSE_TEST_PICTURES"); dir != "" {
-		time.Sleep(1500 * time.Millisecond) // the plots are drawn anew each second
-		resize(b.eval("document.documentElement.scrollHeight"))
-		picture := decode[struct{ Data []byte }](b.t, b.call("Page.captureScreenshot", "{}"))
-		Check(b.t, os.WriteFile(filepath.Join(dir, fmt.Sprint(scheme, width, ".png")), picture.Data, 0o644))
+	b.picture(fmt.Sprint(scheme, width))
+}
+
+// picture saves a picture of the whole page, if ROUSE_TEST_PICTURES names a directory.
+func (b *tab) picture(name string) {
+	dir := os.Getenv("ROUSE_TEST_PICTURES")
+	if dir == "" {
+		return
 	}
+	time.Sleep(1500 * time.Millisecond) // the plots are drawn anew each second
+	clip := b.eval("JSON.stringify({x: 0, y: 0, width: innerWidth, height: document.documentElement.scrollHeight, scale: 1})")
+	picture := decode[struct{ Data []byte }](b.t, b.call("Page.captureScreenshot", `{"captureBeyondViewport":true,"clip":`+clip+"}"))
+	Check(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture.Data, 0o644))
 }

@@ -193,7 +193,7 @@ func (c *contract) images(dir string) {
 
 func (c *contract) cluster(gone *node) {
 	for _, path := range []string{
-		"/healthz", "/readyz", "/metrics", "/v1/openapi.json", "/v1/apps?org_slug=personal", "A", "A/machines", "A/why", "A/logs", "/v1/overview", "/v1/activity", "/v1/hosts", "/v1/backup",
+		"/healthz", "/readyz", "/metrics", "/v1/openapi.json", "/v1/apps?org_slug=personal", "A", "A/machines", "A/why", "A/logs", "/v1/overview", "/v1/status", "/v1/activity", "/v1/hosts", "/v1/backup",
 	} {
 		c.want(200, "GET "+path, "")
 	}

@@ -47,6 +47,7 @@ func TestNodesOfTheFirstReleaseWorkBesideNewOnesInEitherRole(t *testing.T) {
 	c.add("new-host ams --roles host")
 	c.add("new-edge ams --roles edge")
 	Check(t, c.Start(t.Context()))
+	wantStatusAcrossReleases(t, c.nodes["new-edge"], c.nodes["old-host"])
 	body, sum := randomBody(3 << 20)
 	ways := map[string]*app{}
 	for edge, host := range map[string]string{"old-edge": "new-host", "new-edge": "old-host"} {
@@ -153,4 +154,27 @@ func TestAClusterOfTheFirstReleaseIsUpgradedNodeByNodeWithNothingLost(t *testing
 	Equal(t, "a visitor of the private app", private.request(http.MethodGet, "/", nil).status, http.StatusNotFound)
 	first.rouse("deploy", a.dir)
 	first.rouse("rollback", "--app", "web")
+}
+
+// wantStatusAcrossReleases checks that a new edge, and today's command at an old host, know what fails on that host.
+func wantStatusAcrossReleases(t *testing.T, edge, old *node) {
+	a := edge.deploy("deaf", settings{wake: on(old.Name) + "budget = '100ms'"})
+	defer edge.rouse("apps", "destroy", "deaf", "--yes")
+	a.act(client.Stop)
+	a.raise("hold")
+	a.request(http.MethodGet, "/", nil)
+
+	token := strings.TrimPrefix(strings.TrimSpace(edge.rouse("dashboard")), edge.API+"/dashboard/#token=")
+	for path, want := range map[string]string{
+		"/v1/status":          "on old-host: nothing listens",
+		"/v1/status?app=deaf": "on old-host: nothing listens",
+		"/v1/activity":        `"pending":true`,
+	} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, edge.API+path, nil)
+		Check(t, err)
+		req.Header.Set("Authorization", "Bearer "+token)
+		Eventually(t, path+" has "+want, func() bool { return strings.Contains(read(http.DefaultClient.Do(req)).body, want) })
+	}
+	status := command(t, []string{"ROUSE_API=" + old.API, "ROUSE_TOKEN=" + token}, "status")
+	Contains(t, run(t, 0, status), "PROBLEM", "on old-host: nothing listens", "(0 of 1 awake, 1 failing)")
 }

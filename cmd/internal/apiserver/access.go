@@ -49,6 +49,7 @@ var accessByRoute = map[string]access{
 	"GET /v1/certificates":     forAll,
 	"GET /v1/overview":         forAll,
 	"GET " + api.ActivityPath:  forAll,
+	"GET " + api.StatusPath:    forAll,
 
 	"GET /metrics":      forClusterReaders,
 	"GET /metrics/apps": forClusterReaders,

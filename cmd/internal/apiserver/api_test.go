@@ -204,6 +204,7 @@ func TestEachScopeReachesOnlyItsRoutes(t *testing.T) {
 		"GET /v1/apps/shop/machines":          "401 200 200 200",
 		"GET /v1/apps/other/machines":         "401 403 200 403",
 		"GET /v1/overview?app=other":          "401 403 200 403",
+		"GET /v1/status?app=other":            "401 403 200 403",
 		"GET /metrics":                        "401 403 200 403",
 		"DELETE /v1/apps/shop/secrets/UNSET":  "401 403 403 200",
 		"DELETE /v1/apps/other/secrets/UNSET": "401 403 403 403",

@@ -56,7 +56,7 @@ func (s *Server) showCertificate(d cluster.Domain, tlsEdge bool) api.Certificate
 	case d.Failures() > 0 && (issuance.Certificate == nil || !shown.Ready || issuance.TriedAt.After(c.RenewAt())):
 		problems = append(problems, "the last order failed: "+issuance.Error)
 	case c == nil && tlsEdge:
-		problems = append(problems, "its certificate is being ordered")
+		problems = append(problems, api.CertificateBeingOrdered)
 	}
 	shown.Problem = strings.Join(problems, "; ")
 	return shown

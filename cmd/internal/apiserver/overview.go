@@ -9,7 +9,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// maxShown caps an overview's apps, and its machines.
+// maxShown caps the apps of an overview or a status, and their machines.
 const maxShown = 2000
 
 func (s *Server) overview(r *http.Request) (api.Overview, error) {
@@ -18,10 +18,7 @@ func (s *Server) overview(r *http.Request) (api.Overview, error) {
 		return api.Overview{}, err
 	}
 	o := api.Overview{Node: s.Fleet.Self, Now: time.Now().UTC(), Apps: []api.AppSummary{}, Machines: []api.MachineSummary{}}
-	for _, app := range s.Fleet.Apps() {
-		if !covers(tokenOf(r), app.Name) {
-			continue
-		}
+	for _, app := range s.appsInOverview(r, chosen) {
 		if len(o.Apps) >= maxShown && app.Name != chosen {
 			o.Omitted++
 			continue
@@ -34,6 +31,14 @@ func (s *Server) overview(r *http.Request) (api.Overview, error) {
 	}
 	o.Hosts, err = s.listHosts(r)
 	return o, err
+}
+
+// appsInOverview looks up only the chosen app if the token may see no other, or the query wants no other.
+func (s *Server) appsInOverview(r *http.Request, chosen string) []cluster.App {
+	if tokenOf(r).App != "" || chosen != "" && queryBool(r, "only") {
+		return []cluster.App{{Name: chosen}}
+	}
+	return s.Fleet.Apps()
 }
 
 func addMachines(o *api.Overview, machines []cluster.Listing) {
@@ -57,17 +62,13 @@ func addMachines(o *api.Overview, machines []cluster.Listing) {
 }
 
 func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time) api.AppSummary {
-	summary := api.AppSummary{Name: app}
+	summary := api.AppSummary{Name: app, URL: s.publicURL(app, machines)}
+	summary.AsleepSeconds, summary.LifeSeconds = sleepTimes(machines, now)
 	for _, m := range machines {
 		if m.Config.IsStandby() {
 			summary.Standbys++
 			continue
 		}
-		if m.Config.Service() != nil && m.Config.Wake.IsPublic() {
-			summary.URL = s.AppURL(app)
-		}
-		life := max(now.Sub(m.CreatedAt), 0)
-		asleep := m.Slept.Std()
 		_, unreachable := s.Fleet.Reach(m.Host)
 		switch {
 		case m.Unhealthy || unreachable != nil:
@@ -75,12 +76,25 @@ func (s *Server) summarize(app string, machines []cluster.Listing, now time.Time
 		case m.State == machine.Started:
 			summary.Running++
 		}
-		if m.State.Asleep() {
-			asleep += max(now.Sub(m.Since), 0)
-		}
 		summary.Machines++
-		summary.LifeSeconds += life.Seconds()
-		summary.AsleepSeconds += min(asleep, life).Seconds()
 	}
 	return summary
+}
+
+// sleepTimes sums how long the machines that are not standbys have slept, and have existed.
+// A machine that is down after a crash is not asleep.
+func sleepTimes(machines []cluster.Listing, now time.Time) (asleepSeconds, lifeSeconds float64) {
+	for _, m := range machines {
+		if m.Config.IsStandby() {
+			continue
+		}
+		life := max(now.Sub(m.CreatedAt), 0)
+		asleep := m.Slept.Std()
+		if m.State.Asleep() && m.State != machine.Failed {
+			asleep += max(now.Sub(m.Since), 0)
+		}
+		lifeSeconds += life.Seconds()
+		asleepSeconds += min(asleep, life).Seconds()
+	}
+	return asleepSeconds, lifeSeconds
 }

@@ -136,7 +136,10 @@ func (s *Server) clusterRoutes() []route {
 		streamRoute("GET /metrics", "text/plain", s.Metrics, "Read the node's metrics"),
 		streamRoute("GET /metrics/apps", "text/plain", http.HandlerFunc(s.scrapeHere), "Read the apps' own metrics, from this host's machines that are awake"),
 		streamRoute("GET /v1/openapi.json", "application/json", http.HandlerFunc(serveOpenAPI), "Get the OpenAPI document"),
-		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app"),
+		jsonRoute(s, "GET /v1/overview", ok, s.overview, "Get hosts, apps and machines as the view has them").with("app only").
+			notes("`app` limits the machines to one app's, and with `only=true` the apps too."),
+		jsonRoute(s, "GET "+api.StatusPath, ok, s.status, "Get what `rouse status` says of an app, or of all").with("app").
+			notes("Apps with `problems` come first. Its texts are for people, and may change."),
 		jsonRoute(s, "GET "+api.ActivityPath, ok, s.activity, "Get the latest wakes and latencies of all nodes").with("app limit"),
 		jsonRoute(s, "POST /v1/sql", ok, s.query, "Query the view").takes(reflect.TypeFor[api.Query]()),
 		streamRoute("GET /v1/backup", "application/octet-stream", http.HandlerFunc(s.sendBackup), "Copy this node's journal and the cluster's records"),

@@ -100,6 +100,7 @@ func (s *Server) PeerHandler() http.Handler {
 	mux.HandleFunc("GET "+machinePath+"/channel", s.serveChannelHere)
 	mux.HandleFunc("GET "+appPath+"/metrics", s.scrapeHere)
 	mux.HandleFunc("GET "+appPath+"/logs", s.streamLogsHere)
+	mux.Handle("GET "+api.StatusPath, answer(s, http.StatusOK, s.reportHere))
 	mux.Handle("GET "+api.ActivityPath, answer(s, http.StatusOK, s.activityHere))
 	mux.Handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))
 	mux.Handle("GET "+appPath+"/machines", answer(s, http.StatusOK, s.listMachinesHere))

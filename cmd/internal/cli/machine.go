@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"rouse/cmd/internal/health"
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
@@ -100,7 +101,7 @@ func machineStatusCommand() *cobra.Command {
 			}
 			return show(cmd, m.Machine, func(w io.Writer) {
 				rows := [][]string{
-					{"Machine", m.ID}, {"App", m.app}, {"State", string(m.State)}, {"Health", health(m.Machine)},
+					{"Machine", m.ID}, {"App", m.app}, {"State", string(m.State)}, {"Health", health.OfMachine(m.app, m.Machine, time.Now()).Health},
 					{"Host", m.Host + " in " + m.Region}, {"Driver", string(m.Driver)}, {"Version", m.Version}, {"Image", m.Config.Image},
 					{"Command", cmp.Or(strings.Join(m.Config.Init.Command(), " "), "the image's")},
 				}

@@ -6,22 +6,24 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"rouse/cmd/internal/health"
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
-	"rouse/internal/model/machine"
 )
 
 // appStatus is an app with its machines.
 type appStatus struct {
 	api.App
+	api.AppHealth
 	Machines     []api.Machine     `json:"machines"`
 	Certificates []api.Certificate `json:"certificates,omitempty"`
+	// judged has the verdict on each of Machines.
+	judged []api.MachineStatus
 }
 
 func statusCommand() *cobra.Command {
@@ -35,21 +37,7 @@ func statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, statuses, func(w io.Writer) {
-				if len(statuses) == 0 {
-					fmt.Fprintln(w, "There are no apps. Deploy one with `rouse deploy`.")
-				}
-				for i, status := range statuses {
-					if i > 0 {
-						fmt.Fprintln(w)
-					}
-					fmt.Fprintf(w, "%s  %s\n", status.Name, addressesOf(status.App))
-					writeMachines(w, []appStatus{status}, false)
-					if len(status.Certificates) > 0 {
-						writeCertificates(w, status.Certificates)
-					}
-				}
-			})
+			return show(cmd, statuses, func(w io.Writer) { writeStatuses(w, statuses) })
 		}),
 	}
 	addAppFlag(cmd)
@@ -88,29 +76,87 @@ func fetchStatuses(ctx context.Context, c *client.Client, name string) (statuses
 	for i, app := range apps {
 		statuses[i].App = app
 		statuses[i].Certificates = slices.Concat(byApp[app.Name], byApp[""])
-		if statuses[i].Machines, err = c.Machines(ctx, app.Name); err != nil {
+		statuses[i].Machines, err = c.Machines(ctx, app.Name)
+		if err != nil {
 			return nil, err
 		}
+		statuses[i].judge(time.Now())
 	}
 	return statuses, nil
 }
 
-func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
-	first := 1
-	if withApp {
-		first = 0
+// judge needs nothing of the node but the app's machines and certificates, so it works with every release.
+func (s *appStatus) judge(now time.Time) {
+	for _, m := range s.Machines {
+		s.judged = append(s.judged, health.OfMachine(s.Name, m, now))
 	}
-	rows := [][]string{[]string{"APP", "MACHINE", "PROCESS", "RELEASE", "REGION", "HOST", "STATE", "FOR", "HEALTH"}[first:]}
+	s.AppHealth = health.OfApp(s.judged, s.Certificates)
+}
+
+func writeStatuses(w io.Writer, statuses []appStatus) {
+	if len(statuses) == 0 {
+		fmt.Fprintln(w, "There are no apps. Deploy one with `rouse deploy`.")
+	}
+	writeProblems(w, statuses)
+	for i, status := range statuses {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		fmt.Fprintf(w, "%s  %s  (%s)\n", status.Name, addressesOf(status.App), status.Summary)
+		writeMachines(w, []appStatus{status}, false)
+		if len(status.Certificates) > 0 {
+			writeCertificates(w, status.Certificates)
+		}
+	}
+}
+
+// writeProblems lists a problem that several apps share, such as a wildcard certificate's, only once.
+func writeProblems(w io.Writer, statuses []appStatus) {
+	var rows [][]string
+	rowOf := map[string]int{}
 	for _, status := range statuses {
-		for _, m := range status.Machines {
-			release := "-"
-			if version := m.Config.Release(); version > 0 {
-				release = fmt.Sprint("v", version)
+		for _, problem := range status.Problems {
+			if row, listed := rowOf[problem]; listed {
+				rows[row][0] = "(all)"
+				continue
 			}
-			rows = append(rows, []string{
-				status.Name, m.ID, cmp.Or(m.Config.Group(), "("+m.Name+")"), release, m.Region, m.Host,
-				string(m.State), time.Since(m.UpdatedAt).Round(time.Second).String(), health(m),
-			}[first:])
+			rowOf[problem] = len(rows)
+			rows = append(rows, []string{status.Name, problem})
+		}
+	}
+	if len(rows) > 0 {
+		plaintext.WriteTable(w, slices.Insert(rows, 0, []string{"APP", "PROBLEM"}))
+		fmt.Fprintln(w)
+	}
+}
+
+// writeMachines has the columns for usage only if some host has reported any.
+func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
+	withUsage := slices.ContainsFunc(statuses, func(status appStatus) bool {
+		return slices.ContainsFunc(status.judged, func(m api.MachineStatus) bool { return m.Usage != nil })
+	})
+	var rows [][]string
+	addRow := func(app string, cells []string, usage *api.UsageText, health string) {
+		if withApp {
+			cells = slices.Insert(cells, 0, app)
+		}
+		if withUsage {
+			cells = append(cells, usage.Memory, usage.CPU, usage.Restarts, usage.Volume)
+		}
+		rows = append(rows, append(cells, health))
+	}
+	usageHeadings := &api.UsageText{Memory: "MEMORY", CPU: "CPU", Restarts: "RESTARTS", Volume: "VOLUME"}
+	noUsage := &api.UsageText{Memory: "-", CPU: "-", Restarts: "-", Volume: "-"}
+	addRow("APP", []string{"MACHINE", "PROCESS", "RELEASE", "REGION", "HOST", "STATE", "FOR"}, usageHeadings, "HEALTH")
+	for _, status := range statuses {
+		for _, m := range status.judged {
+			release := "-"
+			if m.Release > 0 {
+				release = fmt.Sprint("v", m.Release)
+			}
+			age := time.Since(m.Since).Round(time.Second).String()
+			cells := []string{m.ID, cmp.Or(m.Process, "("+m.Name+")"), release, m.Region, m.Host, string(m.State), age}
+			addRow(status.Name, cells, cmp.Or(m.Usage, noUsage), m.Health)
 		}
 	}
 	if len(rows) == 1 {
@@ -118,50 +164,4 @@ func writeMachines(w io.Writer, statuses []appStatus, withApp bool) {
 		return
 	}
 	plaintext.WriteTable(w, rows)
-}
-
-// health says in a few words whether a machine will answer, and if not, why.
-func health(m api.Machine) string {
-	service := m.Config.Service()
-	switch {
-	case m.Retired:
-		return "retired: it goes when its host hears of that"
-	case m.HostStatus != api.HostOK:
-		return "unknown: its host cannot be reached"
-	case m.Config.IsWarmStandby() && m.State == machine.Suspended:
-		return "warm standby for " + strings.Join(m.Config.Standbys, ", ")
-	case m.Config.IsStandby() && m.State.Asleep():
-		return "standby for " + strings.Join(m.Config.Standbys, ", ")
-	case m.State.ShuttingDown() && m.InFlight.Requests > 0:
-		return "draining: it is waiting for " + m.InFlight.String()
-	case m.Config.IsWarmStandby() && m.InFlight == machine.InFlight{} && machine.FailingCheck(m.Checks) != nil:
-		return "warm standby for " + strings.Join(m.Config.Standbys, ", ") + ", booting"
-	case m.Config.IsStandby():
-		return "standby, in place of " + strings.Join(m.Config.Standbys, ", ")
-	case m.State == machine.Failed || m.State == machine.Restarting:
-		if m.LastExit != nil {
-			return m.LastExit.String()
-		}
-	case m.Config.Schedule != "" && m.State.Asleep():
-		return "next run at " + m.Config.Schedule.Next(m.CreatedAt, time.Now()).Local().Format(time.DateTime)
-	case m.Cordoned:
-		return "cordoned: it takes no requests"
-	case service == nil && m.State.Asleep() && m.LastExit != nil:
-		return m.LastExit.String()
-	case service == nil && len(m.Checks) == 0, service == nil && m.State.Asleep():
-	case m.State.Asleep() && service.Autostarts():
-		return "sleeping: a request wakes it"
-	case m.State.Asleep():
-		return "off: auto_start_machines is false"
-	case m.State == machine.Started:
-		failing := machine.FailingCheck(m.Checks)
-		withinBudget := time.Since(m.UpdatedAt) < m.Config.Wake.WithDefaults().Budget.Std()
-		if failing != nil && failing.Status == machine.CheckWarning && withinBudget {
-			return failing.Output
-		} else if failing != nil {
-			return failing.WithAdvice()
-		}
-		return "ready"
-	}
-	return "-"
 }

@@ -13,31 +13,39 @@ interface Host {
   capacity?: Resources;
 }
 
+interface Counts { total: number; awake: number; starting: number; failing: number; unknown: number; standbys: number; on_duty: number }
+
 interface App {
   name: string;
   url?: string;
-  machines: number;
-  running: number;
-  ailing: number;
-  standbys: number;
+  addresses: string[];
+  summary: string;
+  counts: Counts;
+  problems: string[];
+  machines: Machine[];
   asleep_seconds: number;
   life_seconds: number;
 }
 
+interface Usage { memory: string; cpu: string; restarts: string; volume: string }
+
 interface Machine {
   id: string;
   name: string;
-  app: string;
+  process?: string;
+  release?: number;
   host: string;
   state: string;
-  ailing: boolean;
-  standby: boolean;
-  cordoned: boolean;
-  on_demand: boolean;
-  release?: string;
+  cordoned?: boolean;
+  on_demand?: boolean;
+  standby_for?: string[];
+  verdict: "awake" | "starting" | "asleep" | "standby" | "failing" | "unknown" | "leaving";
+  health: string;
+  usage?: Usage;
+  volume_problem?: string;
 }
 
-interface Overview { node: string; now: string; hosts: Host[]; apps: App[]; machines: Machine[]; omitted: number }
+interface Status { node: string; now: string; app?: string; apps: App[]; omitted: number }
 
 interface Wake {
   app: string;
@@ -49,6 +57,7 @@ interface Wake {
   phases: { name: string; ms: number }[];
   status?: number;
   error?: string;
+  pending?: boolean;
 }
 
 interface Activity {
@@ -63,3 +72,6 @@ interface LogLine { time: string; machine: string; stream: string; text: string 
 
 /** A series' kind is its CSS class. Its points are a time and a duration, both in milliseconds. */
 interface Series { kind: string; points: [number, number][] }
+
+/** What the page has heard for one choice of app. Each of troubles is empty while its requests succeed. */
+interface View { notice: string; hosts?: Host[]; status?: Status; activity: Activity; troubles: { hosts: string; status: string } }

@@ -22,3 +22,6 @@ type Certificate struct {
 	Issuer    string    `json:"issuer,omitempty"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
+
+// CertificateBeingOrdered is the one Certificate.Problem that needs nobody's attention.
+const CertificateBeingOrdered = "its certificate is being ordered"

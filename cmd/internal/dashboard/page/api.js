@@ -22,50 +22,60 @@ export class Refusal extends Error {
 }
 
 /**
- * @param {string} path
- * @param {AbortSignal} signal
+ * @template T
+ * @param {(signal: AbortSignal) => Promise<T>} wait
  */
-async function open(path, signal) {
-  const response = await fetch("../v1/" + path, { signal, cache: "no-store", headers: { Authorization: "Bearer " + token.get() } });
-  if (response.ok) return response;
-  /** @type {{error?: string}} */
-  const body = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, body.error ?? response.statusText);
-}
-
-/** @param {string} path */
-async function get(path) {
+async function withTimeout(wait) {
   const timeout = new AbortController();
   const timer = setTimeout(() => timeout.abort(), answerTimeout);
   try {
-    return await (await open(path, timeout.signal)).json();
+    return await wait(timeout.signal);
   } finally {
     clearTimeout(timer);
   }
 }
 
-/** @type {(app: string) => Promise<Overview>} */
-export const getOverview = (app) => get("overview?app=" + encodeURIComponent(app));
+/** @param {string} path */
+function getText(path) {
+  return withTimeout(async (signal) => {
+    const response = await fetch("../v1/" + path, { signal, cache: "no-store", headers: { Authorization: "Bearer " + token.get() } });
+    if (response.ok) return response.text();
+    /** @type {{error?: string}} */
+    const body = await response.json().catch(() => ({}));
+    throw new Refusal(response.status, body.error ?? response.statusText);
+  });
+}
+
+/** @param {string} path */
+const get = async (path) => JSON.parse(await getText(path));
+
+/**
+ * Makes one request of a kind at a time, among all tabs. These requests wait for other nodes, and would
+ * otherwise use up the browser's connections while one is silent. Only secure origins have locks.
+ * @template T
+ * @param {string} kind
+ * @param {() => Promise<T>} request
+ * @returns {Promise<T>}
+ */
+export async function inTurn(kind, request) {
+  if (!navigator.locks) return request();
+  return withTimeout((signal) => navigator.locks.request("rouse-" + kind, { signal }, request));
+}
+
+/** @type {() => Promise<Host[]>} */
+export const getHosts = () => get("hosts");
+
+/** @type {(app: string) => Promise<Status>} */
+export const getStatus = (app) => get("status?app=" + encodeURIComponent(app));
+
+/** @type {() => Promise<string[]>} */
+export const getAppNames = async () => (await get("overview")).apps.map((/** @type {{name: string}} */ app) => app.name);
 
 /** @type {(app: string) => Promise<Activity>} */
 export const getActivity = (app) => get("activity?limit=200&app=" + encodeURIComponent(app));
 
-/**
- * Yields batches of lines, beginning with an empty one once the stream is open.
- * @param {string} app
- * @param {number} earlier
- * @param {AbortSignal} signal
- * @returns {AsyncGenerator<LogLine[]>}
- */
-export async function* followLogs(app, earlier, signal) {
-  const { body } = await open(`apps/${encodeURIComponent(app)}/logs?follow=true&lines=${earlier}`, signal);
-  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-  yield [];
-  for (let rest = ""; reader; ) {
-    const { value, done } = await reader.read();
-    if (done) return;
-    const lines = (rest + value).split("\n");
-    rest = lines.pop() ?? "";
-    yield lines.map((line) => JSON.parse(line));
-  }
+/** @type {(app: string, count: number) => Promise<LogLine[]>} */
+export async function getLogs(app, count) {
+  const text = await getText(`apps/${encodeURIComponent(app)}/logs?lines=${count}`);
+  return text.split("\n").filter(Boolean).map((line) => JSON.parse(line));
 }

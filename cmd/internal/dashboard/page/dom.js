@@ -64,10 +64,12 @@ export function byID(id) {
  */
 export function show(parent, children) {
   const old = [...parent.children];
-  children.forEach((child, i) => {
+  const wanted = children.map((child) => {
     const same = old.findIndex((candidate) => candidate.isEqualNode(child));
-    const kept = same < 0 ? child : old.splice(same, 1)[0];
-    if (parent.children[i] !== kept) parent.insertBefore(kept, parent.children[i] ?? null);
+    return same < 0 ? child : old.splice(same, 1)[0];
   });
-  for (const gone of old) gone.remove();
+  for (const gone of old) gone.remove(); // first, so that those that stay need not move
+  wanted.forEach((child, i) => {
+    if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null);
+  });
 }

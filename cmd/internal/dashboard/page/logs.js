@@ -1,52 +1,56 @@
-import { followLogs } from "./api.js";
-import { byID, el } from "./dom.js";
+// Logs are polled, not streamed. A browser opens at most six connections to one node for all its
+// tabs together, and a stream would keep one of those for as long as its tab is open.
+
+import { getLogs } from "./api.js";
+import { byID, el, show } from "./dom.js";
 import { clock } from "./format.js";
 
 const keptLines = 500;
-const retryDelay = 2000;
+/** A poll asks for this many lines, and for all only if these do not reach back to those that it has. */
+const polledLines = 50;
 const pane = byID("logs");
 
-let shown = "";
-let following = new AbortController();
+let shownApp = "";
+/** @type {LogLine[]} oldest first */
+let lines = [];
 
-/** @param {string} app the one whose logs to follow, or none */
+/** @param {string} app the one whose logs to show, or none */
 export function showLogsOf(app) {
-  if (app === shown) return;
-  following.abort();
-  [shown, following] = [app, new AbortController()];
+  if (app === shownApp) return;
+  shownApp = app;
+  lines = [];
   pane.replaceChildren();
   byID("logs-of").textContent = app;
-  if (app) follow(app, following.signal);
+}
+
+/** Fetches the shown app's newest lines, which the node has put in order. */
+export async function refreshLogs() {
+  const app = shownApp;
+  if (!app) return;
+  const fresh = (await extend(app, lines)) ?? (await getLogs(app, keptLines));
+  if (app !== shownApp) return;
+  lines = fresh.slice(-keptLines);
+  const atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 30;
+  show(pane, lines.map(row));
+  if (atEnd) pane.scrollTop = pane.scrollHeight;
 }
 
 /**
+ * Returns the known lines with the newest after them, or nothing if some might be missing in between.
  * @param {string} app
- * @param {AbortSignal} signal
+ * @param {LogLine[]} known
  */
-async function follow(app, signal) {
-  while (!signal.aborted) {
-    try {
-      let fresh = true;
-      for await (const lines of followLogs(app, keptLines, signal)) {
-        if (signal.aborted) return;
-        if (fresh) pane.replaceChildren(); // a new stream repeats the earlier lines
-        fresh = false;
-        append(lines);
-      }
-    } catch {
-      // The header already says that the node does not answer.
-    }
-    await new Promise((resolve) => setTimeout(resolve, retryDelay));
-  }
+async function extend(app, known) {
+  const hostWasMissing = known.some((line) => !line.machine);
+  if (known.length < polledLines || hostWasMissing) return;
+  const newest = await getLogs(app, polledLines);
+  const first = newest[0];
+  const overlap = known.findIndex(({ time, machine, text }) => time === first?.time && machine === first.machine && text === first.text);
+  if (overlap >= 0) return [...known.slice(0, overlap), ...newest];
 }
 
-/** @param {LogLine[]} lines */
-function append(lines) {
-  const atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 30;
-  for (const { time, machine, stream, text } of lines.slice(-keptLines)) {
-    const plain = text.replace(/\x1b\[[0-9;]*m/g, "");
-    pane.append(el(stream === "rouse" ? "div.faint" : "div", el("span.faint", `${clock(time)} ${machine.slice(0, 6)} `), plain));
-  }
-  while (pane.children.length > keptLines) pane.children[0].remove();
-  if (atEnd) pane.scrollTop = pane.scrollHeight;
+/** @param {LogLine} line */
+function row({ time, machine, stream, text }) {
+  const plain = text.replace(/\x1b\[[0-9;]*m/g, "");
+  return el(stream === "rouse" ? "div.faint" : "div", el("span.faint", `${clock(time)} ${machine.slice(0, 6)} `), plain);
 }

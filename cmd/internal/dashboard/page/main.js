@@ -1,44 +1,75 @@
-import { getActivity, getOverview, Refusal, token } from "./api.js";
+import { getActivity, getAppNames, getHosts, getStatus, inTurn, Refusal, token } from "./api.js";
+import { addresses, appList, machineList, problems } from "./apps.js";
 import { byID, el, set, show } from "./dom.js";
-import { showLogsOf } from "./logs.js";
+import { appLink } from "./format.js";
+import { refreshLogs, showLogsOf } from "./logs.js";
 import { latencySeries, plot, wakeSeries } from "./plot.js";
 import { regions } from "./regions.js";
-import { figures, sleepers } from "./summary.js";
+import { figures } from "./summary.js";
 import { wakes } from "./wakes.js";
 
 const refreshEvery = 1000;
+/** After this long without the list of hosts, which a node gives at once, the page no longer says "Live". */
+const silenceLimit = 2500;
+const noAnswer = "The node does not answer";
 const picker = /** @type {HTMLSelectElement} */ (byID("app"));
 const fragment = () => new URLSearchParams(location.hash.slice(1));
 const chosenApp = () => fragment().get("app") ?? "";
 
-/** @type {Activity} */
-const noActivity = { wakes: [], latencies: [], first_bucket_ms: 1, interval_ms: 0, silent: [] };
-let activity = noActivity;
-let askingAround = false;
-/** Each change of app or token begins a new round, and answers to an older one are dropped. */
-let round = 0;
+/**
+ * Each change of app or token begins a new view, and answers for an older one are dropped.
+ * @param {string} notice
+ * @returns {View}
+ */
+const newView = (notice) => ({
+  notice,
+  activity: { wakes: [], latencies: [], first_bucket_ms: 1, interval_ms: 0, silent: [] },
+  troubles: { hosts: "", status: "" },
+});
+let view = newView("");
+/** @type {string[]} the picker's choices, which the view of one app does not ask for */
+let appNames = [];
 
-/** @param {Overview} overview */
-function draw(overview) {
-  const [app, now] = [chosenApp(), Date.parse(overview.now)];
-  const apps = overview.apps.filter(({ name }) => !app || name === app);
-  show(picker, ["", ...overview.apps.map(({ name }) => name)].map((name) => set(el("option", name || "All apps"), { value: name })));
-  picker.value = app;
-  show(byID("figures"), figures(apps, activity, now));
-  show(byID("regions"), regions(overview));
+function draw() {
+  const { status, hosts, activity, troubles } = view;
+  const trouble = troubles.hosts || troubles.status;
+  if (trouble) return report("down", trouble);
+  if (!status || !hosts) return;
+  admit(true);
+  report("live", "Live from " + status.node);
+  drawPicker();
+  drawApps(status);
+  const now = Date.parse(status.now);
+  show(byID("figures"), figures(status.apps, activity, now));
+  show(byID("regions"), regions(hosts, status.apps));
   show(byID("wakes"), wakes(activity.wakes));
-  show(byID("apps"), sleepers(apps));
   const width = byID("latency").clientWidth;
   show(byID("latency"), plot(latencySeries(activity), { now, width, joinWithin: 1.5 * activity.interval_ms, label: "Request latency", empty: "No requests in the last 15 minutes." }));
-  show(byID("wake-times"), plot(wakeSeries(activity), { now, width, joinWithin: 0, label: "Wake time", empty: "No wakes in the last 15 minutes." }));
-  showLogsOf(apps[0]?.name ?? "");
+  show(byID("wake-times"), plot(wakeSeries(activity), { now, width, joinWithin: 0, label: "Wake time", empty: "No wake has finished in the last 15 minutes." }));
 
   const notice = byID("notice");
   notice.textContent = [
+    view.notice,
     activity.silent.length && `Wakes and latencies leave out ${activity.silent.join(", ")}, which did not answer.`,
-    overview.omitted && `${overview.omitted} more apps and machines are not shown: choose an app.`,
+    status.omitted && `${status.omitted} more apps and machines are not shown: choose an app.`,
   ].filter(Boolean).join(" ");
   notice.hidden = !notice.textContent;
+}
+
+function drawPicker() {
+  const names = new Set(["", chosenApp(), ...appNames].sort());
+  show(picker, [...names].map((name) => set(el("option", name || "All apps"), { value: name })));
+  picker.value = chosenApp();
+}
+
+/** @param {Status} status */
+function drawApps({ app, apps }) {
+  show(byID("problems"), problems(apps));
+  byID("failing").hidden = byID("problems").children.length === 0;
+  byID("chosen").hidden = !app;
+  show(byID("addresses"), app ? addresses(apps[0]) : []);
+  show(byID("machines"), app ? machineList(apps[0]) : []);
+  show(byID("apps"), appList(apps));
 }
 
 /**
@@ -59,7 +90,8 @@ function admit(inside) {
 
 /** @param {string} reason */
 function signOut(reason) {
-  round++;
+  view = newView("");
+  appNames = [];
   token.forget();
   showLogsOf("");
   byID("refusal").textContent = reason;
@@ -68,57 +100,115 @@ function signOut(reason) {
 }
 
 /**
- * Activity comes from every node, so a slow one must not hold the rest of the page up.
- * @param {number} own
+ * Returns what the header should say of a failed request.
+ * @param {View} own
+ * @param {unknown} error
  */
-async function askAround(own) {
-  if (askingAround) return;
-  askingAround = true;
-  const fresh = await getActivity(chosenApp()).catch(() => activity);
-  if (own === round) activity = fresh;
-  askingAround = false;
+function explain(own, error) {
+  if (!(error instanceof Refusal)) return noAnswer;
+  if (own !== view) return "";
+  if (error.status === 401) signOut(error.message);
+  else if (chosenApp() && (error.status === 403 || error.status === 404)) leaveApp(error);
+  return error.message;
 }
 
-/** @param {number} own */
-async function refresh(own) {
+/**
+ * Replaces the history's entry for an app that cannot be shown. With a new entry, Back would return to the app for ever.
+ * @param {Refusal} refusal
+ */
+function leaveApp(refusal) {
+  const notice = refusal.status === 404 ? `There is no app named ${chosenApp()}.` : refusal.message;
+  history.replaceState(null, "", location.pathname);
+  begin(notice);
+}
+
+/** @param {View} own */
+async function refreshHosts(own) {
+  const silence = setTimeout(() => {
+    own.troubles.hosts = noAnswer;
+    draw();
+  }, silenceLimit);
   try {
-    const asked = askAround(own);
-    const overview = await getOverview(chosenApp());
-    await Promise.race([asked, new Promise((resolve) => setTimeout(resolve, refreshEvery / 2))]);
-    if (own !== round) return;
-    admit(true);
-    draw(overview);
-    report("live", "Live from " + overview.node);
+    own.hosts = await getHosts();
+    own.troubles.hosts = "";
   } catch (error) {
-    if (own !== round) return;
-    if (!(error instanceof Refusal)) report("down", "The node does not answer");
-    else if (error.status === 401) signOut(error.message);
-    else if (chosenApp() && error.status < 500) location.hash = "";
-    else report("down", error.message);
+    own.troubles.hosts = explain(own, error);
+  } finally {
+    clearTimeout(silence);
   }
 }
 
-async function begin() {
+/** @param {View} own */
+async function refreshStatus(own) {
+  const app = chosenApp();
+  try {
+    own.status = await inTurn("status", () => getStatus(app));
+    own.troubles.status = "";
+  } catch (error) {
+    own.troubles.status = explain(own, error);
+    return;
+  }
+  if (own !== view) return;
+  const names = own.status.apps.map(({ name }) => name);
+  if (!app) appNames = names;
+  showLogsOf(own.status.app ?? names.sort()[0] ?? ""); // by name, so that the logs stay when an app begins to fail
+}
+
+/** @param {View} own */
+async function refreshActivity(own) {
+  const app = chosenApp();
+  own.activity = await inTurn("activity", () => getActivity(app));
+}
+
+/**
+ * Repeats a refresh for as long as its view lasts. Each has a loop of its own, so that one that
+ * waits for a slow host does not hold up the rest of the page.
+ * @param {View} own
+ * @param {(own: View) => Promise<void>} refresh
+ */
+async function poll(own, refresh) {
+  while (own === view) {
+    if (!document.hidden) {
+      await refresh(own).catch(() => {}); // the header already says that the node does not answer
+      draw();
+    }
+    await new Promise((resolve) => setTimeout(resolve, refreshEvery));
+  }
+}
+
+/** @param {string} notice */
+async function begin(notice) {
   const given = fragment().get("token");
   if (given) {
     token.set(given);
     history.replaceState(null, "", location.pathname); // out of the address bar
   }
   if (!token.get()) return signOut("");
-  activity = noActivity;
-  for (const own = ++round; own === round; await new Promise((resolve) => setTimeout(resolve, refreshEvery))) {
-    if (!document.hidden) await refresh(own);
-  }
+  const own = newView(notice);
+  view = own;
+  if (chosenApp()) showLogsOf(chosenApp());
+  await refreshHosts(own); // alone, so that a wrong token is refused once
+  draw();
+  for (const refresh of [refreshHosts, refreshStatus, refreshActivity, () => inTurn("logs", refreshLogs)]) poll(own, refresh);
 }
 
-picker.addEventListener("change", () => (location.hash = picker.value && "app=" + encodeURIComponent(picker.value)));
+/** The view of one app asks for the names of the others only when its user reaches for them. */
+async function refreshAppNames() {
+  if (!chosenApp()) return;
+  appNames = await getAppNames().catch(() => appNames);
+  drawPicker();
+}
+
+picker.addEventListener("pointerenter", refreshAppNames);
+picker.addEventListener("focus", refreshAppNames);
+picker.addEventListener("change", () => (location.hash = picker.value && appLink(picker.value)));
 byID("leave").addEventListener("click", () => signOut(""));
 byID("door").addEventListener("submit", (event) => {
   event.preventDefault();
   const field = /** @type {HTMLInputElement} */ (byID("token"));
   token.set(field.value);
   field.value = "";
-  begin();
+  begin("");
 });
-addEventListener("hashchange", begin);
-begin();
+addEventListener("hashchange", () => begin(""));
+begin("");

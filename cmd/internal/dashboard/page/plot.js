@@ -1,5 +1,5 @@
 import { el, svg } from "./dom.js";
-import { clock, duration, lengthOf, sum } from "./format.js";
+import { clock, duration, lengthOf, succeeded, sum } from "./format.js";
 
 const minute = 60_000;
 const height = 190;
@@ -28,7 +28,7 @@ export const latencySeries = ({ latencies, first_bucket_ms }) =>
 export const wakeSeries = ({ wakes }) =>
   ["stopped", "placed", "suspended"].map((from) => ({
     kind: "from-" + from,
-    points: wakes.filter((wake) => wake.from === from && !wake.error).map((wake) => [Date.parse(wake.at), lengthOf(wake)]),
+    points: wakes.filter((wake) => wake.from === from && succeeded(wake)).map((wake) => [Date.parse(wake.at), lengthOf(wake)]),
   }));
 
 /**

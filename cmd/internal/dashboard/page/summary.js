@@ -1,9 +1,6 @@
-import { bar, el, set } from "./dom.js";
-import { counted, duration, lengthOf, percent, sum } from "./format.js";
+import { el } from "./dom.js";
+import { counted, duration, lengthOf, percent, shareAsleep, succeeded, sum } from "./format.js";
 import { quantile } from "./plot.js";
-
-/** @param {App[]} apps */
-const shareAsleep = (apps) => sum(apps.map((app) => app.asleep_seconds)) / (sum(apps.map((app) => app.life_seconds)) || 1);
 
 /**
  * @param {string} title
@@ -18,26 +15,16 @@ const figure = (title, value, note) => el("div.card.figure", el("span.faint", ti
  * @param {number} now
  */
 export function figures(apps, { wakes, latencies, first_bucket_ms }, now) {
-  const total = (/** @type {"machines" | "running" | "ailing" | "standbys"} */ what) => sum(apps.map((app) => app[what]));
-  const times = wakes.filter((wake) => !wake.error).map(lengthOf).sort((a, b) => a - b);
+  const total = (/** @type {keyof Counts} */ what) => sum(apps.map((app) => app.counts[what]));
+  const times = wakes.filter(succeeded).map(lengthOf).sort((a, b) => a - b);
   const recent = latencies.filter(({ at }) => Date.parse(at) > now - 60_000);
   const counts = recent[0]?.counts.map((_, i) => sum(recent.map((sample) => sample.counts[i]))) ?? [];
-  const failing = total("ailing") ? `, ${total("ailing")} failing` : "";
+  const note = (/** @type {keyof Counts} */ what, /** @type {string} */ words) => total(what) && `${total(what)} ${words}`;
+  const notes = [note("failing", "failing"), note("unknown", "unreachable"), note("starting", "starting"), note("on_duty", "by failover"), counted(total("standbys"), "standby")];
   return [
-    figure("Machines awake", `${total("running")} of ${total("machines")}`, counted(total("standbys"), "standby") + failing),
-    figure("Time asleep", total("machines") ? percent(shareAsleep(apps)) : "–", "in " + counted(apps.length, "app")),
+    figure("Machines awake", `${total("awake")} of ${total("total")}`, notes.filter(Boolean).join(", ")),
+    figure("Time asleep", total("total") ? percent(shareAsleep(apps)) : "–", "in " + counted(apps.length, "app")),
     figure("Median wake", times.length ? duration(times[times.length >> 1]) : "–", "of the last " + counted(times.length, "wake")),
     figure("Median request", sum(counts) ? duration(quantile(counts, 0.5, first_bucket_ms)) : "–", `of ${sum(counts).toLocaleString()} in the last minute`),
   ];
-}
-
-/** @param {App[]} apps */
-export function sleepers(apps) {
-  if (apps.length === 0) return [el("p.empty", "There are no apps. Deploy one with ", el("code", "rouse deploy"), ".")];
-  return apps.map((app) => {
-    const share = shareAsleep([app]);
-    const state = `${app.running} of ${app.machines} awake` + (app.ailing ? `, ${app.ailing} failing` : "");
-    const row = el("a.app", el("b", app.name), el("span.faint", state), el("span.track", bar("asleep", 0, share)), el("strong", percent(share)));
-    return set(row, { href: "#app=" + encodeURIComponent(app.name) });
-  });
 }

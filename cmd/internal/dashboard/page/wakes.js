@@ -33,8 +33,9 @@ function cause({ cause, app, host, from, at }) {
 function waterfall(wake) {
   const whole = lengthOf(wake) || 1;
   let begun = 0;
-  return el("div.waterfall", ...wake.phases.map(({ name, ms }) => {
-    const track = el("span.lane", bar(name, begun / whole, ms / whole));
+  return el("div.waterfall", ...wake.phases.map(({ name, ms }, i) => {
+    const underWay = wake.pending && i === wake.phases.length - 1;
+    const track = el(underWay ? "span.lane.pending" : "span.lane", bar(name, begun / whole, ms / whole));
     begun += ms;
     return set(el("div.phase", el("span", name), track, el("span", duration(ms))), { title: meanings[name] ?? name });
   }));
@@ -42,6 +43,7 @@ function waterfall(wake) {
 
 /** @param {Wake} wake */
 function outcome(wake) {
+  if (wake.pending) return el("div.outcome", el("strong.faint", duration(lengthOf(wake))), el("span.tag.warn", "still waking"));
   const failed = wake.error || (wake.status ?? 0) >= 500;
   const result = wake.error ?? wake.status?.toString();
   return el("div.outcome", el("strong", duration(lengthOf(wake))), result && el(failed ? "span.tag.bad" : "span.tag", result));

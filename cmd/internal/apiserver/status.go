@@ -1,0 +1,92 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"rouse/cmd/internal/health"
+	"rouse/internal/model/api"
+	"rouse/internal/model/cluster"
+)
+
+// status answers for the chosen app, at a cost that does not depend on other apps, or else for all.
+func (s *Server) status(r *http.Request) (api.Status, error) {
+	app, err := s.chosenApp(r)
+	if err != nil {
+		return api.Status{}, err
+	}
+	status := api.Status{Node: s.Fleet.Self, App: app}
+	if app == "" {
+		status.Apps = s.statusOfAll(r.Context())
+	} else {
+		machines := s.judgeMachinesOf(r.Context(), app)
+		status.Apps = []api.AppStatus{s.statusOfApp(app, machines, s.certificatesOf(""))}
+	}
+	status.Now = time.Now().UTC()
+	trimStatus(&status)
+	return status, nil
+}
+
+// statusOfAll returns every app, those with problems first. It asks each host once.
+func (s *Server) statusOfAll(ctx context.Context) []api.AppStatus {
+	reports := s.askHostsForReports(ctx)
+	now := time.Now()
+	sharedCertificates := s.certificatesOf("")
+	apps := []api.AppStatus{}
+	for _, app := range s.Fleet.Apps() {
+		machines := []api.MachineStatus{}
+		for _, m := range s.Fleet.Machines(app.Name) {
+			machines = append(machines, reports[m.Host].statusOf(m, now))
+		}
+		apps = append(apps, s.statusOfApp(app.Name, machines, sharedCertificates))
+	}
+	slices.SortStableFunc(apps, func(a, b api.AppStatus) int { return cmp.Compare(min(len(b.Problems), 1), min(len(a.Problems), 1)) })
+	return apps
+}
+
+func (s *Server) statusOfApp(app string, machines []api.MachineStatus, sharedCertificates []api.Certificate) api.AppStatus {
+	listings := s.Fleet.Machines(app)
+	status := api.AppStatus{
+		Name:      app,
+		URL:       s.publicURL(app, listings),
+		Addresses: s.addressesOf(api.App{Name: app, URL: s.AppURL(app)}),
+		AppHealth: health.OfApp(machines, append(s.certificatesOf(app), sharedCertificates...)),
+		Machines:  machines,
+	}
+	status.AsleepSeconds, status.LifeSeconds = sleepTimes(listings, time.Now())
+	return status
+}
+
+// publicURL returns where an app answers visitors' HTTP requests, or "" if it does not.
+func (s *Server) publicURL(app string, machines []cluster.Listing) string {
+	url := s.AppURL(app)
+	if slices.ContainsFunc(machines, func(m cluster.Listing) bool { return slices.Contains(m.Config.Addresses(app, url), url) }) {
+		return url
+	}
+	return ""
+}
+
+// certificatesOf returns the certificates of an app's own host names, or with no name those that serve all apps.
+func (s *Server) certificatesOf(app string) (certificates []api.Certificate) {
+	for _, domain := range s.Fleet.DomainsOf(app) {
+		certificates = append(certificates, s.showCertificate(domain, s.hasTLSEdge()))
+	}
+	return certificates
+}
+
+// trimStatus keeps the first maxShown apps, and as many machines.
+func trimStatus(status *api.Status) {
+	status.Omitted = max(len(status.Apps)-maxShown, 0)
+	status.Apps = status.Apps[:len(status.Apps)-status.Omitted]
+	room := maxShown
+	for i := range status.Apps {
+		app := &status.Apps[i]
+		shown := min(len(app.Machines), room)
+		room -= shown
+		status.Omitted += len(app.Machines) - shown
+		app.Machines = app.Machines[:shown]
+	}
+}

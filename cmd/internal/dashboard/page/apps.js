@@ -1,0 +1,56 @@
+// The words about apps and machines come from the node, which has them from the code of `rouse status`.
+
+import { bar, el, set } from "./dom.js";
+import { appLink, percent, shareAsleep, withCode } from "./format.js";
+import { markOf } from "./regions.js";
+
+/**
+ * A problem that several apps share, such as a wildcard certificate's, is listed only once.
+ * @param {App[]} apps
+ */
+export function problems(apps) {
+  /** @type {Map<string, string>} */
+  const appOf = new Map();
+  for (const app of apps) {
+    for (const problem of app.problems) appOf.set(problem, appOf.has(problem) ? "" : app.name);
+  }
+  return [...appOf].map(([problem, app]) => el("li", set(el("a", app || "All apps"), { href: appLink(app) }), el("span", ...withCode(problem))));
+}
+
+/** @param {App[]} apps */
+export function appList(apps) {
+  if (apps.length === 0) return [el("p.empty", "There are no apps. Deploy one with ", el("code", "rouse deploy"), ".")];
+  return apps.map((app) => {
+    const share = shareAsleep([app]);
+    const summary = el(app.problems.length ? "span.bad" : "span.faint", app.summary);
+    const sleep = app.counts.failing ? [] : [el("span.track", bar("asleep", 0, share)), el("span.faint", percent(share) + " asleep")];
+    return set(el("a.app", el("b", app.name), summary, ...sleep), { href: appLink(app.name) });
+  });
+}
+
+/**
+ * Only an app's public HTTP address is a link: a browser can open neither a raw port nor a private name.
+ * @param {App} app
+ */
+export const addresses = (app) =>
+  app.addresses.map((address) => (address === app.url ? set(el("a", address), { href: address, target: "_blank" }) : el("code", address)));
+
+/** @param {App} app */
+export function machineList(app) {
+  if (app.machines.length === 0) return [el("p.empty", "There are no machines.")];
+  return app.machines.map((m) => {
+    const facts = [m.process ?? m.name, m.release && "v" + m.release, m.host, m.state].filter(Boolean).join(" · ");
+    const identity = el("div", el("div.name", markOf(m), el("code", m.id)), el("div.faint", facts));
+    const health = el(m.verdict === "failing" || m.verdict === "unknown" ? "div.bad" : "div", ...withCode(m.health));
+    return el("article.machine", identity, health, m.usage && usage(m.usage, Boolean(m.volume_problem)));
+  });
+}
+
+/**
+ * @param {Usage} usage
+ * @param {boolean} volumeFilling
+ */
+function usage({ memory, cpu, restarts, volume }, volumeFilling) {
+  const item = (/** @type {string} */ name, /** @type {string} */ value, bad = false) => el("div", el("dt.faint", name), el(bad ? "dd.bad" : "dd", value));
+  return el("dl.usage", item("Memory", memory), item("CPU", cpu), item("Restarts", restarts), item("Volume", volume, volumeFilling));
+}
