@@ -24,11 +24,12 @@ func TestVisitorsPagesInABrowser(t *testing.T) {
 		n := newNode(t)
 		b := newTab(t)
 		b.resize(375, true)
-		for _, test := range []struct{ name, budget, path, shown string }{
+		boots := []struct{ name, budget, path, shown string }{
 			{"fragment", "1m", "/env#/inbox", "Starting fragment"},
-			{"late", "200ms", "/env", "app_not_ready"},
 			{"both", "200ms", "/env#/inbox", "app_not_ready"},
-		} {
+			{"late", "200ms", "/env", "app_not_ready"},
+		}
+		for _, test := range boots[:Repetitions(2, 3)] {
 			a := n.deploy(test.name, settings{wake: "waiting_page = '50ms'\nbudget = '" + test.budget + "'"})
 			a.act(client.Stop)
 			lower := a.raise("hold")
