@@ -23,6 +23,8 @@ import (
 	"rouse/hostd/internal/health"
 	"rouse/hostd/internal/images"
 	"rouse/hostd/internal/journal"
+	"rouse/hostd/internal/logarchive"
+	"rouse/hostd/internal/logship"
 	"rouse/hostd/internal/volumes"
 	"rouse/internal/base/durable"
 	"rouse/internal/base/shed"
@@ -68,6 +70,9 @@ type Options struct {
 	SharedLogins []string
 	// Sockets, if set, lets a successor take over the listeners for machines.
 	Sockets *sockets.Set
+	// LogKeeping may be nil. Lines are shipped only if LogSink is set.
+	LogKeeping LogKeeping
+	LogSink    LogSink
 	// Fetcher may be nil.
 	Fetcher Fetcher
 	// DieWithParent makes machines end when the daemon does, for nodes that are thrown away.
@@ -98,6 +103,11 @@ type Host struct {
 	health   health.Watcher
 	metrics  *metrics
 	openedAt time.Time
+
+	logArchive *logarchive.Archive
+	shipper    *logship.Shipper
+	// logPruneDue gets a token when the archive may have logs to remove.
+	logPruneDue chan struct{}
 	// blockedPorts is the latest that SetBlockedPorts was given, and firewallDue gets a token with each call.
 	blockedPorts atomic.Pointer[[]netip.AddrPort]
 	firewallDue  chan struct{}
@@ -136,6 +146,7 @@ func Open(opts Options) (*Host, error) {
 		closeErr := h.Close()
 		return nil, errors.Join(err, closeErr)
 	}
+	h.openLogs()
 	h.metrics = newMetrics(h, opts.Metrics)
 	return h, nil
 }

@@ -19,6 +19,10 @@ func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
 		Name: "rouse_host_log_bytes",
 		Help: "Size of the host's journal.",
 	}, func() float64 { return float64(h.journal.Bytes()) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "rouse_logs_kept_bytes",
+		Help: "Size of the logs of destroyed machines.",
+	}, func() float64 { return float64(h.logArchive.Bytes()) })
 	return &metrics{
 		operations: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "rouse_host_operations_total",

@@ -13,6 +13,7 @@ import (
 // operations. An operation on a machine waits for that machine's recovery.
 func (h *Host) Recover() {
 	h.volumes.Recover()
+	h.startLogs()
 	h.every(imageCollectionInterval, h.tidyDisk)
 	if h.drivers.firewall != nil {
 		h.tasks.Go(h.maintainFirewall)

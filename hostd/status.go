@@ -28,6 +28,7 @@ func (m *machineActor) publish() {
 		m.stopChecks = nil
 	}
 	m.syncReservation()
+	m.host.shipper.Notice(m.spec.App, m.spec.ID, !m.State.Asleep() && m.State != machine.Destroyed)
 
 	m.mu.Lock()
 	m.copyToStatusLocked()

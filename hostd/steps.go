@@ -238,6 +238,7 @@ func (m *machineActor) removeFiles() error {
 		return err
 	}
 	m.host.images.MarkUsed(m.spec.Config.Image) // the cache's retention counts from now
+	m.archiveLogs()
 	if err := driver.RemoveTree(m.host.machineDir(m.spec.ID)); err != nil {
 		return err
 	}

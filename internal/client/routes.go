@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -134,19 +135,12 @@ func (c *Client) Events(ctx context.Context, app, id string) ([]machine.Event, e
 }
 
 // LogQuery selects an app's output.
-type LogQuery struct {
-	Machine string
-	Lines   int
-	Follow  bool
-}
+type LogQuery = api.LogQuery
 
-// Logs calls each with the lines that the query selects.
+// Logs calls each with the lines that the query selects, and with any notes, which have no machine.
 func (c *Client) Logs(ctx context.Context, app string, q LogQuery, each func(machine.LogLine)) error {
-	query := url.Values{"machine": {q.Machine}, "lines": {strconv.Itoa(q.Lines)}, "follow": {strconv.FormatBool(q.Follow)}}
-	stream, err := c.open(ctx, http.MethodGet, appPath(app)+"/logs?"+query.Encode(), nil)
-	if err != nil {
-		return err
+	open := func(values url.Values) (io.ReadCloser, error) {
+		return c.open(ctx, http.MethodGet, appPath(app)+"/logs?"+values.Encode(), nil)
 	}
-	defer stream.Close()
-	return api.ReadLogLines(stream, each)
+	return api.LogReader{Open: open, Node: "the API's node", NoteMore: true}.Read(q, each)
 }

@@ -6,14 +6,12 @@ import (
 	"io"
 	"net/url"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"rouse/hostd"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
-	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
 
@@ -37,6 +35,10 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 		return s.readLogs(ctx, host, query, func(line machine.LogLine) {
 			mu.Lock()
 			defer mu.Unlock()
+			if isLogNote(line) {
+				gaps = append(gaps, line)
+				return
+			}
 			lines = append(lines, line)
 			if len(lines) > 2*query.Lines {
 				lines = newest(lines, query.Lines)
@@ -64,10 +66,21 @@ func gapNote(host string, err error) machine.LogLine {
 	}
 }
 
+// logHosts returns the hosts that have machines of the app, or have kept logs of its destroyed ones.
 func (s *Server) logHosts(query hostd.LogQuery) []string {
-	return hostsOf(slices.DeleteFunc(s.Fleet.Machines(query.App), func(m cluster.Listing) bool {
-		return query.Machine != "" && m.ID != query.Machine
-	}))
+	if query.Machine == "" {
+		hosts := slices.Concat(hostsOf(s.Fleet.Machines(query.App)), s.Fleet.LogKeepers(query.App))
+		slices.Sort(hosts)
+		return slices.Compact(hosts)
+	}
+	if m, found := s.Fleet.Machine(query.Machine); found {
+		return []string{m.Host}
+	}
+	// A host that answers has the machine's logs, as checkLogsExist has found, so the others leave no gap.
+	return slices.DeleteFunc(s.Fleet.LogKeepers(query.App), func(host string) bool {
+		_, err := s.Fleet.Reach(host)
+		return err != nil
+	})
 }
 
 // followLogs streams from the app's hosts, and from any host that gains a machine of the app meanwhile.
@@ -138,6 +151,11 @@ func (s *Server) followHost(ctx context.Context, host string, query hostd.LogQue
 }
 
 func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery, each func(machine.LogLine)) error {
+	if !query.Follow {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, logSearchTimeout)
+		defer cancel()
+	}
 	if host == s.Fleet.Self {
 		return s.Fleet.Host.Logs(ctx, query, func(lines []machine.LogLine) error {
 			for _, line := range lines {
@@ -146,22 +164,20 @@ func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery
 			return nil
 		})
 	}
-	values := url.Values{"machine": {query.Machine}, "lines": {strconv.Itoa(query.Lines)}, "follow": {strconv.FormatBool(query.Follow)}}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	to, err := s.Fleet.Reach(host)
 	if err != nil {
 		return err
 	}
-	// Only the wait for the stream to begin has a deadline.
-	opening, stopTimer := s.Fleet.QuickCall(ctx, host)
-	defer stopTimer()
-	liftDeadline := context.AfterFunc(opening, cancel)
-	stream, err := s.Fleet.Control.Open(ctx, to, get("/v1/apps/"+query.App+"/logs?"+values.Encode()))
-	liftDeadline()
-	if err != nil {
-		return err
+	open := func(values url.Values) (io.ReadCloser, error) {
+		values.Set("app_id", query.AppID)
+		// Of a followed stream, only the wait for it to begin has a deadline.
+		opening, stopTimer := s.Fleet.QuickCall(ctx, host)
+		defer stopTimer()
+		liftDeadline := context.AfterFunc(opening, cancel)
+		defer liftDeadline()
+		return s.Fleet.Control.Open(ctx, to, get("/v1/apps/"+query.App+"/logs?"+values.Encode()))
 	}
-	defer stream.Close()
-	return api.ReadLogLines(stream, each)
+	return api.LogReader{Open: open, Node: "host " + host}.Read(withoutApp(query), each)
 }

@@ -65,9 +65,12 @@ func (s *Server) appRoutes() []route {
 		jsonRoute(s, "GET "+a+"/why", ok, s.why, "Explain where the next request and the next machine would go").with("from").
 			notes("`from` is the name or region of the edge to ask."),
 		streamRoute("GET "+a+"/logs", "application/x-ndjson", http.HandlerFunc(s.streamLogs), "Read the output of all machines, merged").
-			with("machine lines follow").
+			with("machine lines follow since grep stream probe").
 			notes("Each line is a JSON object with `time`, `machine`, `stream` and `text`. " +
-				"A line without `machine` reports a host whose lines are missing. `lines` defaults to 100."),
+				"A line without `machine` is a note, such as of a host whose lines are missing. " +
+				"`since` is a duration or a time, `grep` a regular expression, and `stream` a list with commas. " +
+				"`lines` counts matches, and defaults to 100, or to 10,000 with `since`. " +
+				"With `probe`, the answer is one note from a node that applies these filters, which 1.0.0 does not."),
 	}
 }
 

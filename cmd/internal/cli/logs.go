@@ -4,11 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
+	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
 )
 
@@ -16,11 +19,28 @@ const timeLayout = "2006-01-02 15:04:05.000"
 
 func logsCommand() *cobra.Command {
 	var query client.LogQuery
+	var since, grep string
+	var streams []string
 	cmd := &cobra.Command{
-		Use:     "logs [APP]",
-		Short:   "Show what an app's machines have printed",
-		Example: "  rouse logs hello -f",
-		Args:    cobra.MaximumNArgs(1),
+		Use:   "logs [APP]",
+		Short: "Show what an app's machines have printed",
+		Long: `Show what an app's machines have printed, merged from all hosts.
+
+That includes destroyed machines, such as release commands, for up to 7 days.`,
+		Example: `  rouse logs hello -f
+  rouse logs hello --since 2h --grep '(?i)error|panic'
+  rouse logs hello --stream stderr -n 20`,
+		Args: cobra.MaximumNArgs(1),
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			query.Filter, err = machine.ParseLogFilter(since, grep, strings.Join(streams, ","), time.Now())
+			if err != nil {
+				return usagef("--%v", err)
+			}
+			if since != "" && !cmd.Flags().Changed("lines") {
+				query.Lines = api.MaxLogLines
+			}
+			return nil
+		},
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			app, err := requiredApp(cmd, args)
 			if err != nil {
@@ -46,7 +66,10 @@ func logsCommand() *cobra.Command {
 	addAppFlag(cmd)
 	addJSONFlag(cmd)
 	cmd.Flags().BoolVarP(&query.Follow, "follow", "f", false, "keep printing new lines")
-	cmd.Flags().IntVarP(&query.Lines, "lines", "n", 100, "how many earlier lines to begin with, up to 10000")
-	cmd.Flags().StringVarP(&query.Machine, "machine", "m", "", "only the machine with this id")
+	cmd.Flags().IntVarP(&query.Lines, "lines", "n", 100, "how many earlier lines to begin with, up to 10000, which is the default with --since")
+	cmd.Flags().StringVarP(&query.Machine, "machine", "m", "", "only the machine with this id, even if it has been destroyed")
+	cmd.Flags().StringVar(&since, "since", "", "only lines from this long ago, such as 15m or 2d, or from this time, such as 14:30 or 2026-03-01T14:30:00Z")
+	cmd.Flags().StringVar(&grep, "grep", "", "only lines whose text matches this regular expression; (?i) ignores case")
+	cmd.Flags().StringSliceVar(&streams, "stream", nil, "only lines of these streams: "+strings.Join(machine.LogStreams, ", "))
 	return cmd
 }

@@ -43,6 +43,7 @@ func (f *Fleet) Serve() {
 	callCatchUp.Serve(f.Control, f.catchUpHere)
 	callProbe.Serve(f.Control, f.probeHere)
 	callGrow.Serve(f.Control, f.growHere)
+	callHasLogs.Serve(f.Control, f.hasLogsHere)
 	callHasBlob.Serve(f.Control, f.hasBlobHere)
 	callBlob.Serve(f.Control, f.sendBlob)
 	callRemoveUploads.Serve(f.Control, f.removeUploadsHere)

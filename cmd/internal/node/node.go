@@ -196,6 +196,7 @@ func (n *Node) openParts() (err error) {
 		IsApp:         func(name string) bool { return f.Router.Route(name) != nil },
 		Gate:          publishingGates{f.Gates, n},
 		Fetcher:       f,
+		LogKeeping:    f,
 		Unseal:        f.Unseal,
 		KeptImages:    f.ReleasedImages,
 		Logger:        c.Logger,

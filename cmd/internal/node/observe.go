@@ -37,6 +37,9 @@ type observer struct {
 func (o observer) SetMachines(app string, machines []cluster.Listing) {
 	o.node.watcher.SetMachines(app, machines) // first, since a request that the router sends may ask for a failover
 	o.Router.SetMachines(app, machines)
+	if len(machines) == 0 { // the app may have been deleted
+		o.node.fleet.Host.PruneLogsSoon()
+	}
 }
 
 func (o observer) SetDomain(domain cluster.Domain) { o.node.proxy.SetDomain(domain) }

@@ -51,6 +51,7 @@ type Directory struct {
 
 	volumes      map[Ref]*machine.Volume
 	volumesByApp map[string]map[Ref]bool
+	keptLogs     map[string]map[Ref]bool // by app id
 
 	// problems holds the error of each record that cannot be read.
 	problems map[Ref]string
@@ -72,6 +73,7 @@ func New(logger *slog.Logger) *Directory {
 		releases:      map[string]appReleases{},
 		volumes:       map[Ref]*machine.Volume{},
 		volumesByApp:  map[string]map[Ref]bool{},
+		keptLogs:      map[string]map[Ref]bool{},
 		problems:      map[Ref]string{},
 		changes:       NoChanges(),
 	}
@@ -114,6 +116,8 @@ func (d *Directory) putOwnedLocked(kind string, ref Ref, value []byte) error {
 		return d.putNodeLocked(ref.Host, value)
 	case KindVolume:
 		return d.putVolumeLocked(ref, value)
+	case KindKeptLogs:
+		return d.putKeptLogsLocked(ref, value)
 	case KindSpec, KindCondition, KindLoad:
 		return d.putMachineRecordLocked(kind, ref, value)
 	}

@@ -16,6 +16,7 @@ const (
 	KindCondition = "state"
 	KindLoad      = "load"
 	KindVolume    = "volume"
+	KindKeptLogs  = "logs"
 )
 
 // The kinds of shared record, which any node may write.

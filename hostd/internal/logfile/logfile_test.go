@@ -2,11 +2,14 @@ package logfile
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 func readAll(t *testing.T, r *Reader) (texts []string) {
@@ -41,13 +44,17 @@ func TestRotationBoundsTheFilesAndAFollowerMissesNothing(t *testing.T) {
 		}
 		written += 100
 	}
-	Equal(t, "segments", fmt.Sprint(segments(dir)), "[3 4 5]")
+	Equal(t, "segments", fmt.Sprint(segments(os.DirFS(dir))), "[3 4 5]")
 
-	tail := NewReader(dir)
-	Check(t, tail.seekTail(500, time.Time{})) // more than a segment holds
-	lines := readAll(t, tail)
+	Equal(t, "lines that the follower lost", follower.Lost, 0)
+	late := NewReader(dir)
+	kept := len(readAll(t, late))
+	Equal(t, "lines that a late reader lost", late.Lost, int64(written-kept))
+
+	lines, err := NewReader(dir).Tail(t.Context(), 500, machine.LogFilter{}) // more than a segment holds
+	Check(t, err)
 	Equal(t, "lines in the tail", len(lines), 500)
-	Equal(t, "its first", lines[0], fmt.Sprint(written-500, " ", padding))
+	Equal(t, "its first", lines[0].Text, fmt.Sprint(written-500, " ", padding))
 }
 
 func TestAwkwardOutput(t *testing.T) {
@@ -71,4 +78,31 @@ func TestALongLineIsSplitBetweenCharacters(t *testing.T) {
 		Equal(t, "the first line is whole", lines[0] == start, true)
 		Equal(t, "the second line", lines[1], "😀 end")
 	}
+}
+
+func TestTailCountsMatchesAndNextGoesOnAfterTheLastLine(t *testing.T) {
+	dir := t.TempDir()
+	WriteFiles(t, dir, map[string]string{
+		segmentName(1): "1 10000000000 stdout error 1\n1 20000000000 stderr error 2\n",
+		segmentName(2): "1 after 2\n1 30000000000 stdout error 3\ndamaged\n1 40000000000 stdout fine\n1 50000000000 stdout unfini",
+	})
+	tail := func(r *Reader, n int, filter machine.LogFilter) (texts []string) {
+		lines, err := r.Tail(t.Context(), n, filter)
+		Check(t, err)
+		for _, line := range lines {
+			texts = append(texts, line.Text)
+		}
+		return texts
+	}
+	errorLines := machine.LogFilter{Grep: regexp.MustCompile("^error")}
+	Same(t, "by stream", tail(NewReader(dir), 9, machine.LogFilter{Streams: "stderr,console"}), []string{"error 2"})
+	Same(t, "by time", tail(NewReader(dir), 9, machine.LogFilter{Since: time.Unix(30, 0)}), []string{"error 3", "fine"})
+	Same(t, "none", tail(NewReader(dir), 0, errorLines), nil)
+	follower := NewReader(dir)
+	Same(t, "by text", tail(follower, 2, errorLines), []string{"error 2", "error 3"})
+
+	w := NewWriter(dir)
+	defer w.Close()
+	w.write([]byte("shed\n"))
+	Same(t, "what follows", readAll(t, follower), []string{"unfinished"})
 }

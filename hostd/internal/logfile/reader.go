@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,137 +16,101 @@ import (
 // readBytes bounds what one call of Next reads.
 const readBytes = 256 << 10
 
-// Reader returns each line once and in order, across rotations. It keeps no
-// file open between calls.
+// Dir opens a log's directory where it is now. What it returns stays valid if the directory then moves.
+type Dir func() (*os.Root, error)
+
+// Position is a place between two lines. The zero value is before the first line ever written.
+type Position struct {
+	Segment int
+	Offset  int64
+	// Line is how many lines were written before the place. It has no meaning after a Tail.
+	Line int64
+}
+
+// Reader returns each line once and in order, across rotations and moves of the directory. It
+// keeps no file open between calls.
 type Reader struct {
-	dir     string
-	segment int
-	offset  int64
+	Dir Dir
+	// At is where Next goes on.
+	At Position
+	// Lost counts the lines that rotations removed before Next came to them.
+	Lost int64
+	// AtEnd is set if the latest Next read all that there was.
+	AtEnd bool
 }
 
-// NewReader returns a Reader at the oldest line in dir.
-func NewReader(dir string) *Reader { return &Reader{dir: dir} }
-
-// Tail returns the last n lines, and perhaps some that were written meanwhile. It neither reads nor
-// returns what is older than since. Next goes on after the lines.
-func (r *Reader) Tail(n int, since time.Time) (lines []machine.LogLine, err error) {
-	if err := r.seekTail(n, since); err != nil {
-		return nil, err
-	}
-	for {
-		more, err := r.Next()
-		lines = append(lines, more...)
-		if err != nil || len(more) == 0 || len(lines) >= n {
-			return lines, err
-		}
-	}
-}
-
-// seekTail moves to the first line that Tail returns.
-func (r *Reader) seekTail(n int, since time.Time) error {
-	wanted := func(line []byte) bool {
-		n--
-		if n < 0 || since.IsZero() {
-			return n >= 0
-		}
-		parsed, ok := parseLine(string(line))
-		return !ok || !parsed.Time.Before(since)
-	}
-	for _, number := range slices.Backward(segments(r.dir)) {
-		offset, err := scanBackward(segmentPath(r.dir, number), wanted)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // the segment was removed by a rotation, as were all older ones
-		}
-		if err != nil {
-			return err
-		}
-		r.segment = number
-		r.offset = offset
-		if offset > 0 {
-			break
-		}
-	}
-	return nil
-}
-
-// scanBackward calls wanted with a file's whole lines, last first. It returns the offset after the first line that is not wanted.
-func scanBackward(path string, wanted func(line []byte) bool) (offset int64, err error) {
-	const blockBytes = 2 * maxText // more than any line
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	if offset, err = file.Seek(0, io.SeekEnd); err != nil {
-		return 0, err
-	}
-	for buffer := make([]byte, blockBytes); offset > 0; {
-		start := max(offset-blockBytes, 0)
-		block := buffer[:offset-start]
-		if _, err := file.ReadAt(block, start); err != nil {
-			return 0, err
-		}
-		end := bytes.LastIndexByte(block, '\n') + 1
-		for end > 0 {
-			begin := bytes.LastIndexByte(block[:end-1], '\n') + 1
-			if begin == 0 && start > 0 && end < len(block) { // the line begins in an earlier block
-				break
-			}
-			if !wanted(block[begin:end]) {
-				return start + int64(end), nil
-			}
-			end = begin
-		}
-		offset = start + int64(end)
-	}
-	return 0, nil
+// NewReader returns a Reader at the oldest line in a directory that does not move.
+func NewReader(dir string) *Reader {
+	return &Reader{Dir: func() (*os.Root, error) { return os.OpenRoot(dir) }}
 }
 
 // Next returns some of the lines not yet read, and none only at the end of the log.
 func (r *Reader) Next() ([]machine.LogLine, error) {
+	r.AtEnd = true
+	dir, err := r.Dir()
+	if err != nil {
+		return nil, ignoreMissing(err) // a machine that never ran has no directory
+	}
+	defer dir.Close()
 	// The list is taken first: a segment that has a successor is complete.
-	for _, number := range segments(r.dir) {
-		if number < r.segment {
+	numbers := segments(dir.FS())
+	for i, number := range numbers {
+		if number < r.At.Segment {
 			continue
 		}
-		if number > r.segment {
-			r.segment = number
-			r.offset = 0
-		}
-		if lines, err := r.readSegment(); len(lines) > 0 || err != nil {
+		lines, more, err := r.readSegment(dir, number)
+		if len(lines) > 0 || err != nil {
+			r.AtEnd = !more && i == len(numbers)-1
 			return lines, err
 		}
 	}
 	return nil, nil
 }
 
-func (r *Reader) readSegment() (lines []machine.LogLine, err error) {
-	file, err := os.Open(segmentPath(r.dir, r.segment))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+// enter moves to the start of a later segment.
+func (r *Reader) enter(file *os.File, number int) {
+	before, known := linesBefore(file)
+	if !known { // each segment that was skipped had at least a line
+		before = r.At.Line + int64(number-r.At.Segment-1)
 	}
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.NewSectionReader(file, r.offset, readBytes))
-	if err != nil {
-		return nil, err
-	}
-	whole := data[:bytes.LastIndexByte(data, '\n')+1]
-	if len(whole) == 0 && len(data) == readBytes {
-		whole = data // no line is this long: skip what a power cut left
-	}
-	r.offset += int64(len(whole))
-	for line := range strings.Lines(string(whole)) {
-		if parsed, ok := parseLine(line); ok {
-			lines = append(lines, parsed)
-		}
-	}
-	return lines, nil
+	r.Lost += max(before-r.At.Line, 0)
+	r.At = Position{Segment: number, Line: before}
 }
 
-// parseLine reports false for a line that is damaged, or of another version of the format.
+// readSegment returns no lines only at the segment's end. more is false if it has read to that end.
+func (r *Reader) readSegment(dir *os.Root, number int) (lines []machine.LogLine, more bool, err error) {
+	file, err := dir.Open(segmentName(number))
+	if err != nil {
+		return nil, false, ignoreMissing(err)
+	}
+	defer file.Close()
+	if number > r.At.Segment {
+		r.enter(file, number)
+	}
+	for {
+		data, err := io.ReadAll(io.NewSectionReader(file, r.At.Offset, readBytes))
+		if err != nil {
+			return nil, false, err
+		}
+		more = len(data) == readBytes
+		whole := data[:bytes.LastIndexByte(data, '\n')+1]
+		if len(whole) == 0 && more {
+			whole = data // no line is this long: skip what a power cut left
+		}
+		for text := range strings.Lines(string(whole)) {
+			if line, ok := parseLine(text); ok {
+				lines = append(lines, line)
+			}
+		}
+		r.At.Offset += int64(len(whole))
+		r.At.Line += int64(len(lines))
+		if len(lines) > 0 || !more {
+			return lines, more, nil
+		}
+	}
+}
+
+// parseLine reports false for a header, and for a line that is damaged or of another version of the format.
 func parseLine(line string) (machine.LogLine, bool) {
 	fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4)
 	if len(fields) < 4 || fields[0] != lineVersion {
@@ -155,4 +118,11 @@ func parseLine(line string) (machine.LogLine, bool) {
 	}
 	nanos, err := strconv.ParseInt(fields[1], 10, 64)
 	return machine.LogLine{Time: time.Unix(0, nanos).UTC(), Stream: fields[2], Text: fields[3]}, err == nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

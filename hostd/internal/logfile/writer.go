@@ -9,8 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -37,6 +36,8 @@ type Writer struct {
 	mu   sync.Mutex // guards the rest
 	file *os.File
 	size int64
+	// header goes before the first line of the open segment.
+	header []byte
 }
 
 // NewWriter returns a Writer that opens dir at its first line.
@@ -108,6 +109,9 @@ func (w *Writer) write(lines []byte) {
 			return
 		}
 	}
+	if w.size == 0 {
+		lines = slices.Concat(w.header, lines)
+	}
 	if _, err := w.file.Write(lines); err != nil {
 		_ = w.file.Truncate(w.size) // otherwise a partial line would be joined to the next line
 		return
@@ -130,7 +134,7 @@ func (w *Writer) openLocked() error {
 	if err := os.MkdirAll(w.dir, 0o700); err != nil {
 		return err
 	}
-	numbers := segments(w.dir)
+	numbers := segments(os.DirFS(w.dir))
 	current := 1
 	w.size = 0
 	if len(numbers) > 0 {
@@ -141,6 +145,9 @@ func (w *Writer) openLocked() error {
 			current++
 		}
 	}
+	if w.size == 0 {
+		w.header = headerAfter(segmentPath(w.dir, current-1))
+	}
 	for _, n := range numbers {
 		if n <= current-keptSegments {
 			_ = os.Remove(segmentPath(w.dir, n)) // tried again at the next rotation
@@ -149,19 +156,4 @@ func (w *Writer) openLocked() error {
 	var err error
 	w.file, err = os.OpenFile(segmentPath(w.dir, current), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	return err
-}
-
-func segmentPath(dir string, number int) string {
-	return filepath.Join(dir, fmt.Sprintf("%012d.log", number))
-}
-
-// segments returns the numbers of the segments in dir, oldest first.
-func segments(dir string) (numbers []int) {
-	entries, _ := os.ReadDir(dir) // a machine that never ran has no directory
-	for _, entry := range entries {
-		if n, err := strconv.Atoi(strings.TrimSuffix(entry.Name(), ".log")); err == nil {
-			numbers = append(numbers, n)
-		}
-	}
-	return numbers
 }

@@ -15,6 +15,19 @@ func Pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// WithGrace returns a context that ends a grace period after ctx does, or when it is cancelled.
+func WithGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		Pause(longer, grace)
+		cancel()
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}
+
 // Signal leaves a token for whoever waits, unless there is one already.
 func Signal(due chan<- struct{}) {
 	select {

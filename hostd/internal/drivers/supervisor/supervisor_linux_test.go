@@ -88,7 +88,7 @@ func (f *fixture) awaitPID(file string) (pid int) {
 }
 
 func (f *fixture) log() string {
-	lines, err := logfile.NewReader(filepath.Join(f.dir, "logs")).Tail(100, time.Time{})
+	lines, err := logfile.NewReader(filepath.Join(f.dir, "logs")).Tail(context.Background(), 100, machine.LogFilter{})
 	Check(f.t, err)
 	var text strings.Builder
 	for _, line := range lines {
