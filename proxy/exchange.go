@@ -79,6 +79,12 @@ type requestState struct {
 	waitedFor string
 	// status is that of the final response, once that has begun.
 	status int
+	// held is set once the request has waited at a gate, here or on another host, or for a placement.
+	held bool
+	// access is the request's entry for the access log, or nil if there is no such log.
+	access *Access
+	// wakeReported is set once the request's wake has been reported as a span.
+	wakeReported bool
 }
 
 // serve handles one request. err is the error from reading the request's head.
@@ -86,6 +92,7 @@ func (x *exchange) serve(req *message.Request, err error) {
 	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
 	x.begin()
 	defer x.end()
+	x.beginAccess(err)
 	switch {
 	case err != nil:
 		x.fail(nil, badHead(err))
@@ -116,6 +123,7 @@ func (x *exchange) begin() {
 }
 
 func (x *exchange) end() {
+	x.endAccess()
 	x.from.activity.end(x)
 	if x.body != nil {
 		x.body.Free()

@@ -109,6 +109,7 @@ func (x *exchange) fail(r *route, f *failure) {
 		x.reportShed(shed.SlowUpload)
 	}
 	x.proxy.countFailure(r, x.from, f)
+	x.noteFailure(f)
 	if x.status == 0 && f != errClientLeft {
 		x.answer(f.reply())
 		return

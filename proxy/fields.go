@@ -128,6 +128,7 @@ func (x *exchange) prepareResponse(resp *message.Response) {
 		resp.Add("Rouse-Source", x.endpoint.Machine+" "+x.endpoint.Region)
 	}
 	x.addServerTiming(resp)
+	x.noteResponse(resp)
 	x.status = resp.Status
 	x.responding.Store(true)
 }

@@ -36,6 +36,7 @@ func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass
 	if admitted && err != nil {
 		pass.Release()
 	}
+	x.reportFailedWake(err)
 	return pass, err
 }
 
@@ -43,6 +44,7 @@ func (x *exchange) admitAfterHold(gate *wakeup.Gate, ticket wakeup.Ticket) (pass
 func (x *exchange) hold(wait func(context.Context) error) error {
 	ctx, end := context.WithCancelCause(x.proxy.ctx)
 	defer end(nil)
+	x.held = true
 	x.setHoldCancel(end)
 	defer x.setHoldCancel(nil)
 	if x.from.isEdge {

@@ -74,6 +74,11 @@ type Options struct {
 	Witnesses func(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 	Locate    func(name string) (peer.Target, bool)
 
+	// OnAccess, if set, is told of each request that has come to this node as its edge, when the request
+	// has ended. OnWakeSpan, if set, is told of waits for this node's machines to wake. Neither may block.
+	OnAccess   func(Access)
+	OnWakeSpan func(WakeSpan)
+
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }

@@ -45,6 +45,7 @@ func (d *downstream) serveRaw(r *route) {
 	}
 	x.begin()
 	defer x.end()
+	x.beginAccess(nil)
 	d.activity.setApp(x, r.name)
 	x.finish(r, x.dispatchOrAnswer(wakeup.Ticket{Arrived: x.arrived.Time(), Budget: wakeup.NoBudget}, nil))
 }

@@ -63,6 +63,7 @@ func (x *exchange) answer(r reply) {
 }
 
 func (x *exchange) writeLocal(resp *message.Response) {
+	x.noteResponse(resp)
 	x.status = resp.Status
 	x.responding.Store(true)
 	x.timer.Start(x.proxy.opts.SilenceTimeout)

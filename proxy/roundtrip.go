@@ -130,7 +130,7 @@ func (x *exchange) writeResponse(resp *message.Response) error {
 	if x.endpoint != nil && isEventStream(resp) {
 		defer x.pass.OpenStream().Close()
 	}
-	err := message.Copy(x.out, resp.Body, forwarded.PassesToClient)
+	err := message.Copy(x.bodyWriter(), resp.Body, forwarded.PassesToClient)
 	if isWriteError(err) {
 		return socket.ErrHungUp
 	}

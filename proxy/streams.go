@@ -55,7 +55,9 @@ func (x *exchange) Serve(req *message.Request, err error) {
 		x.serve(req, err)
 		return
 	}
-	x.requestState = requestState{req: req}
+	x.requestState = requestState{req: req, arrived: x.timer.LastActive()}
+	x.beginAccess(err)
+	defer x.endAccess()
 	x.cutCause.Store(nil)
 	x.reportShed(shed.Stream)
 	if x.from.isEdge {

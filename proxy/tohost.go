@@ -118,6 +118,7 @@ func (x *exchange) readHostResponse(up message.Upstream, upload *upload) (*messa
 			return nil, refusal
 		}
 		held = string(word) == link.Held
+		x.held = x.held || held
 		if !held && x.body != nil {
 			x.body.Record(x.replayLimit())
 		}

@@ -77,6 +77,7 @@ func (x *exchange) beginToMachine(to *wakeup.Backend) {
 	x.timer.Start(x.idleTimeout)
 	if x.waitedFor != "" {
 		x.waited = x.timer.LastActive().Sub(x.arrived)
+		x.reportWake()
 	}
 	if x.edgeKeepsBody {
 		x.tellEdge(link.Admitted)

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"rouse/cmd/internal/node"
+	"rouse/cmd/internal/telemetry"
 	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
 )
@@ -51,6 +53,8 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 			if err := errors.Join(cluster.applyTo(&config), sandbox.applyTo(&config.Sandboxes), edge.applyTo(cmd.Flags(), &config.Edge)); err != nil {
 				return err
 			}
+			config.Telemetry.LogsHeaders = os.Getenv(telemetry.LogsHeadersVariable)
+			config.Telemetry.TracesHeaders = os.Getenv(telemetry.TracesHeadersVariable)
 			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
 				return err
 			}
@@ -83,6 +87,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&config.APICert, "api-cert", "", "a PEM file with which the API serves TLS; it is read again when it changes")
 	flags.StringVar(&config.APIKey, "api-key", "", "a PEM file with its private key")
 	edge.add(flags, &config.Edge)
+	addTelemetryFlags(flags, &config.Telemetry)
 	flags.StringVar(&config.Domain, "domain", config.Domain, "apps answer at APP.DOMAIN")
 	flags.DurationVar(&config.HeadTimeout, "head-timeout", config.HeadTimeout, "how long a client may take to send a request's head")
 	flags.IntVar(&config.MaxConnections, "max-connections", 0, "the most clients at once (default: three eighths of the limit on open files)")
@@ -96,6 +101,16 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	return cmd
+}
+
+func addTelemetryFlags(flags *pflag.FlagSet, c *telemetry.Config) {
+	flags.StringVar(&c.AccessLog, "access-log", "", "a file that gets a line of JSON for each request to this edge, or - for standard output")
+	flags.StringVar(&c.LogsURL, "ship-logs", "", "where to send this host's machines' output: an http:// or https:// URL for OTLP, or syslog+udp://, syslog+tcp:// or syslog+tls://HOST:PORT; "+
+		telemetry.LogsHeadersVariable+" has any credentials")
+	flags.StringVar(&c.TracesURL, "ship-traces", "", "an http:// or https:// URL to which this host's wakes are sent as OTLP spans; "+telemetry.TracesHeadersVariable+" has any credentials")
+	flags.StringVar(&c.CAFile, "ship-ca-file", "", "a PEM file to trust for those receivers, in place of the system's authorities")
+	flags.StringVar(&c.CertFile, "ship-cert", "", "a PEM file with a client certificate for those receivers")
+	flags.StringVar(&c.KeyFile, "ship-key", "", "a PEM file with its private key")
 }
 
 // clusterFlags are the flags for a cluster that have to be parsed.

@@ -56,7 +56,7 @@ func (c *Config) describe() (cluster.Node, error) {
 	if c.Advertise.IsValid() {
 		self.Addr = c.Advertise
 	}
-	return self, errors.Join(c.validate(), c.validateRoles(), driversErr, c.validateSandboxes(), c.Edge.validate(self.Edge), c.validateCluster(self))
+	return self, errors.Join(c.validate(), c.validateRoles(), driversErr, c.validateSandboxes(), c.Edge.validate(self.Edge), c.validateCluster(self), c.Telemetry.Validate())
 }
 
 func (c *Config) validateRoles() error {

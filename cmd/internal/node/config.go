@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"rouse/cmd/internal/telemetry"
 	"rouse/hostd"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
@@ -28,6 +29,7 @@ type Config struct {
 	// APICert and APIKey are PEM files. If they are set, the API serves TLS.
 	APICert, APIKey string
 	Edge
+	Telemetry      telemetry.Config
 	HeadTimeout    time.Duration
 	SilenceTimeout time.Duration
 	// MaxConnections and APIMaxConnections are zero to follow the limit on open files.

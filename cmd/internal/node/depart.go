@@ -179,6 +179,7 @@ func (d *departure) connect(ctx context.Context) (net.Conn, error) {
 // carry serves the open connections until they have ended, or ctx has. If the successor goes first,
 // they get only a moment more, since whatever started the node has to see it end.
 func (d *departure) carry(ctx context.Context) {
+	defer d.telemetry.Close()
 	if d.successor == nil {
 		d.settle(nil)
 	}

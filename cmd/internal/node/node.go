@@ -16,6 +16,7 @@ import (
 	"rouse/cmd/internal/apiserver"
 	"rouse/cmd/internal/fleet"
 	"rouse/cmd/internal/handover"
+	"rouse/cmd/internal/telemetry"
 	"rouse/gossip"
 	"rouse/hostd"
 	"rouse/internal/base/sockets"
@@ -38,6 +39,8 @@ type Node struct {
 	fleet    fleet.Fleet
 	watcher  *standby.Watcher
 	proxy    *proxy.Proxy
+	// telemetry outlives the other parts, since the proxy does in an upgrade.
+	telemetry *telemetry.Outputs
 
 	// visitors and secureVisitors are an edge's HTTP and HTTPS listeners.
 	visitors, secureVisitors net.Listener
@@ -141,6 +144,10 @@ func (n *Node) openCluster() (err error) {
 func (n *Node) openParts() (err error) {
 	c := n.config
 	f := &n.fleet
+	n.telemetry, err = telemetry.Open(c.Telemetry, n.self, c.Logger, n.registry)
+	if err != nil {
+		return err
+	}
 	n.proxy = proxy.New(proxy.Options{
 		Domain:            c.Domain,
 		Region:            c.Region,
@@ -156,6 +163,8 @@ func (n *Node) openParts() (err error) {
 		Bind:              f.Bind,
 		Key:               c.Key,
 		Witnesses:         f.AskWitnesses,
+		OnAccess:          n.telemetry.OnAccess,
+		OnWakeSpan:        n.telemetry.OnWakeSpan,
 		Locate:            f.Locate,
 		Logger:            c.Logger,
 		Metrics:           n.registry,
@@ -196,6 +205,7 @@ func (n *Node) openParts() (err error) {
 		IsApp:         func(name string) bool { return f.Router.Route(name) != nil },
 		Gate:          publishingGates{f.Gates, n},
 		Fetcher:       f,
+		LogSink:       n.telemetry.LogSink,
 		LogKeeping:    f,
 		Unseal:        f.Unseal,
 		KeptImages:    f.ReleasedImages,

@@ -76,6 +76,9 @@ func (n *Node) release() error {
 		}
 	}
 	n.stopHeartbeats()
+	if n.telemetry != nil {
+		defer n.telemetry.Close()
+	}
 	return n.closeParts(n.fleet.Host.Close, n.fleet.Close)
 }
 

@@ -45,6 +45,9 @@ type Info struct {
 	port   uint16
 }
 
+// Client returns the address of the request's client.
+func (i Info) Client() netip.Addr { return i.client }
+
 // Resolve works out the client's address and scheme, believing the fields of a trusted proxy. The
 // client is the last address in the chain that is not a trusted proxy's, since the client could have
 // forged whatever comes before that.
