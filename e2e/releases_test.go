@@ -23,6 +23,8 @@ const firstRelease = "6549087d915e13aced4c192232a7534a1716cd1c"
 var buildEnvironment = os.Environ()
 
 // buildRelease builds rouse from a commit in the checkout's history.
+//
+//nolint:unparam // there has been only one release
 func buildRelease(t *testing.T, commit string) string {
 	source, err := exec.CommandContext(t.Context(), FindProgram(t, "git"), "-C", "..", "archive", commit).Output()
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"rouse/hostd/internal/logfile"
 	"rouse/hostd/internal/sys/proctree"
