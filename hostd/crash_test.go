@@ -148,6 +148,7 @@ func testCrash(t *testing.T, c crashCase, point string) {
 		if !errors.Is(err, machine.ErrNotFound) || len(f.files(id)) > 0 {
 			t.Errorf("got %v and files %v, want no machine and no files", err, f.files(id))
 		}
+		Equal(t, "its output is kept", len(f.output(id)) > 0, c.boots > 0)
 	} else {
 		Check(t, err)
 		Equal(t, "state", status.State, c.want)

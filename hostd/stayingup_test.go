@@ -59,7 +59,7 @@ func TestMachinesSleepAndWakeOnAFullDisk(t *testing.T) {
 	t.Cleanup(func() {
 		filler.Close()
 		Check(t, os.Remove(filler.Name()))
-		Check(t, f.Destroy(context.Background(), id, true))
+		_ = f.Destroy(context.Background(), id, true) // the test has, unless it failed
 		f.close()
 	})
 	fill := func() {
@@ -81,6 +81,9 @@ func TestMachinesSleepAndWakeOnAFullDisk(t *testing.T) {
 		Check(t, f.Wake(t.Context(), id))
 	}
 	Equal(t, "the app's answer", f.pid(id) > 0, true)
+	fill()
+	Check(t, f.Destroy(t.Context(), id, true))
+	Equal(t, "its output is kept", len(f.output(id)) > 0, true)
 }
 
 // flakyFirewall fails its first change, once the test lets it go on.

@@ -3,6 +3,7 @@ package proxy
 import (
 	"encoding/hex"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -176,4 +177,19 @@ func TestWhichTraceparentsAreValid(t *testing.T) {
 		_, valid := parseTraceParent([]message.Field{message.NewField("Traceparent", value)})
 		Equal(t, value, valid, want)
 	}
+}
+
+func TestARawConnectionIsLoggedWhenItEnds(t *testing.T) {
+	accesses := make(chan Access, 1)
+	f := newFixture(t, func(opts *Options) { opts.OnAccess = func(a Access) { accesses <- a } })
+	config := machine.Config{Services: []machine.Service{{Protocol: "tcp", Ports: []machine.Port{{Port: 5432}}}}}
+	f.configure(config)
+	f.proxy.SetConfig("app", &config)
+	front := listenOnLoopback(t)
+	f.proxy.serve(front, fixed(&listener{port: 5432, raw: true, onlyApp: "app"}))
+	visitor := f.newSide(net.Dial("tcp", front.Addr().String())).send("ping")
+	f.accept().expect("ping").conn.Close()
+	visitor.conn.Close()
+	got := next(t, accesses)
+	Equal(t, "the entry", fmt.Sprintln(got.Protocol, got.Port, got.App, got.Status, got.Path == ""), "tcp 5432 app 0 true\n")
 }
