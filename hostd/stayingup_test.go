@@ -54,6 +54,7 @@ func TestMachinesSleepAndWakeOnAFullDisk(t *testing.T) {
 	f.open()
 	f.image = f.upload(nil)
 	id := f.launch(f.config(nil))
+	Eventually(t, "the log has a line", func() bool { return len(f.output(id)) > 0 })
 	filler, err := os.Create(filepath.Join(disk, "filler"))
 	Check(t, err)
 	t.Cleanup(func() {

@@ -28,7 +28,7 @@ func logsCommand() *cobra.Command {
 
 That includes destroyed machines, such as release commands, for up to 7 days.`,
 		Example: `  rouse logs hello -f
-  rouse logs hello --since 2h --grep '(?i)error'
+  rouse logs hello --since 2h --grep 'status=5..'
   rouse logs hello --stream stderr -n 20`,
 		Args: cobra.MaximumNArgs(1),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
