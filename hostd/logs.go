@@ -74,9 +74,9 @@ type machineLog struct {
 // further machine only what is newer than those, so the cost is not that of a full tail for each.
 func (c *logCursor) tail(ctx context.Context) (newest []machine.LogLine, err error) {
 	wanted := c.query.Lines
-	filter := c.query.Filter
+	var horizon time.Time
 	for _, log := range c.selectLogs() {
-		lines, err := log.Tail(ctx, wanted, filter)
+		lines, err := log.Tail(ctx, wanted, c.query.Filter, horizon)
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +84,7 @@ func (c *logCursor) tail(ctx context.Context) (newest []machine.LogLine, err err
 		newest = appendSorted(newest, log.id, lines)
 		if len(newest) >= wanted && wanted > 0 {
 			newest = newest[len(newest)-wanted:]
-			filter.Since = newest[0].Time
+			horizon = newest[0].Time
 		}
 	}
 	return newest, nil

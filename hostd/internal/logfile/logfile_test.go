@@ -51,7 +51,7 @@ func TestRotationBoundsTheFilesAndAFollowerMissesNothing(t *testing.T) {
 	kept := len(readAll(t, late))
 	Equal(t, "lines that a late reader lost", late.Lost, int64(written-kept))
 
-	lines, err := NewReader(dir).Tail(t.Context(), 500, machine.LogFilter{}) // more than a segment holds
+	lines, err := NewReader(dir).Tail(t.Context(), 500, machine.LogFilter{}, time.Time{}) // more than a segment holds
 	Check(t, err)
 	Equal(t, "lines in the tail", len(lines), 500)
 	Equal(t, "its first", lines[0].Text, fmt.Sprint(written-500, " ", padding))
@@ -87,7 +87,7 @@ func TestTailCountsMatchesAndNextGoesOnAfterTheLastLine(t *testing.T) {
 		segmentName(2): "1 after 2\n1 30000000000 stdout error 3\ndamaged\n1 40000000000 stdout fine\n1 50000000000 stdout unfini",
 	})
 	tail := func(r *Reader, n int, filter machine.LogFilter) (texts []string) {
-		lines, err := r.Tail(t.Context(), n, filter)
+		lines, err := r.Tail(t.Context(), n, filter, time.Time{})
 		Check(t, err)
 		for _, line := range lines {
 			texts = append(texts, line.Text)

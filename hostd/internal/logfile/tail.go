@@ -16,21 +16,24 @@ import (
 const maxDisorder = time.Second
 
 // Tail returns the last n lines that match a filter, and reads no further back than it has to.
-// Next goes on after the last line that the log had, whether or not that matched.
-func (r *Reader) Tail(ctx context.Context, n int, filter machine.LogFilter) (lines []machine.LogLine, err error) {
+// It also stops at the first line that is older than horizon, which may be zero. Next goes on after
+// the last line that the log had, whether or not that matched.
+func (r *Reader) Tail(ctx context.Context, n int, filter machine.LogFilter, horizon time.Time) (lines []machine.LogLine, err error) {
 	dir, err := r.Dir()
 	if err != nil {
 		return nil, ignoreMissing(err)
 	}
 	defer dir.Close()
-	horizon := filter.Since.Add(-maxDisorder)
+	if oldest := filter.Since.Add(-maxDisorder); oldest.After(horizon) {
+		horizon = oldest
+	}
 	searching := true
 	visit := func(text []byte) bool {
 		line, ok := parseLine(string(text))
-		if ok && len(lines) < n && filter.Matches(line) {
+		tooOld := ok && line.Time.Before(horizon)
+		if ok && !tooOld && len(lines) < n && filter.Matches(line) {
 			lines = append(lines, line)
 		}
-		tooOld := ok && line.Time.Before(horizon)
 		searching = len(lines) < n && !tooOld && ctx.Err() == nil
 		return searching
 	}

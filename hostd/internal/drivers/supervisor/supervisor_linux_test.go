@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"rouse/hostd/internal/logfile"
 	"rouse/hostd/internal/sys/proctree"
@@ -87,7 +88,7 @@ func (f *fixture) awaitPID(file string) (pid int) {
 }
 
 func (f *fixture) log() string {
-	lines, err := logfile.NewReader(filepath.Join(f.dir, "logs")).Tail(context.Background(), 100, machine.LogFilter{})
+	lines, err := logfile.NewReader(filepath.Join(f.dir, "logs")).Tail(context.Background(), 100, machine.LogFilter{}, time.Time{})
 	Check(f.t, err)
 	var text strings.Builder
 	for _, line := range lines {
