@@ -97,10 +97,10 @@ func BenchmarkCopy(b *testing.B) {
 	small := writeNoise(b, dir+"/small", 64<<20)
 	large := writeNoise(b, dir+"/large", 1<<30)
 	target := filepath.Join(dir, "copy")
-	timed := func(copy func()) float64 {
+	timed := func(act func()) float64 {
 		syscall.Sync()
 		began := time.Now()
-		copy()
+		act()
 		took := time.Since(began)
 		Check(b, os.Remove(target))
 		return took.Seconds()

@@ -138,7 +138,7 @@ func (h *Host) Signal(ctx context.Context, id string, signal machine.Signal) err
 	})
 }
 
-// Destroy removes a machine with its files, logs and events. A started machine is destroyed
+// Destroy removes a machine with its files and events, and archives its logs. A started machine is destroyed
 // only with force.
 func (h *Host) Destroy(ctx context.Context, id string, force bool) error {
 	return h.command(ctx, id, func(m *machineActor) error {

@@ -57,17 +57,16 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func machineDesc(name, help string, more ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, append([]string{"app", "machine"}, more...), nil)
-}
-
 var (
-	memoryDesc      = machineDesc("rouse_machine_memory_bytes", "Memory that a machine uses, without cached files that can be dropped.")
-	memoryLimitDesc = machineDesc("rouse_machine_memory_limit_bytes", "Memory that a machine's config gives it.")
-	cpuDesc         = machineDesc("rouse_machine_cpu_seconds_total", "Processor time of a machine's current run.")
-	restartsDesc    = machineDesc("rouse_machine_restarts_total", "Runs that were restarted because they crashed or hung.")
-	volumeUsedDesc  = machineDesc("rouse_volume_used_bytes", "Space that is used on a machine's volume.", "volume")
-	volumeSizeDesc  = machineDesc("rouse_volume_size_bytes", "Space that the files on a machine's volume can take.", "volume")
+	machineLabels = []string{"app", "machine"}
+	volumeLabels  = []string{"app", "machine", "volume"}
+
+	memoryDesc      = prometheus.NewDesc("rouse_machine_memory_bytes", "Memory that a machine uses, without cached files.", machineLabels, nil)
+	memoryLimitDesc = prometheus.NewDesc("rouse_machine_memory_limit_bytes", "Memory that a machine's config gives it.", machineLabels, nil)
+	cpuDesc         = prometheus.NewDesc("rouse_machine_cpu_seconds_total", "Processor time of a machine's current run.", machineLabels, nil)
+	restartsDesc    = prometheus.NewDesc("rouse_machine_restarts_total", "Runs that were restarted after a crash or a hang.", machineLabels, nil)
+	volumeUsedDesc  = prometheus.NewDesc("rouse_volume_used_bytes", "Space that is used on a machine's volume.", volumeLabels, nil)
+	volumeSizeDesc  = prometheus.NewDesc("rouse_volume_size_bytes", "Space that the files on a machine's volume can take.", volumeLabels, nil)
 )
 
 // usageCollector reports what was last measured. A sleeping machine has series only for its volume

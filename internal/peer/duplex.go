@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 
@@ -22,7 +23,7 @@ func (c *Control) OpenDuplex(ctx context.Context, to Target, call Request) (io.R
 	receiving, err := send(ctx, conn, to, call, body)
 	stream := &duplex{receiving, sending, conn}
 	if err != nil {
-		stream.Close()
+		_ = stream.Close()
 		return nil, err
 	}
 	return stream, nil
@@ -35,9 +36,9 @@ type duplex struct {
 }
 
 func (d *duplex) Close() error {
-	err := d.conn.Close()
-	d.PipeWriter.Close()
-	return err
+	connErr := d.conn.Close() // first, so that the callee does not take the pipe's end for a whole body
+	pipeErr := d.PipeWriter.Close()
+	return errors.Join(connErr, pipeErr)
 }
 
 // AcceptDuplex answers OpenDuplex. The stream lasts until the handler returns. Its Close only ends a read.

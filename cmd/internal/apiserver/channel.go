@@ -132,8 +132,8 @@ func (s *Server) serveRequest(r *http.Request, req channel.Request, client *chan
 	if err != nil {
 		return err
 	}
-	defer inside.Close()
-	stop := context.AfterFunc(r.Context(), func() { inside.Close() })
+	defer func() { _ = inside.Close() }()
+	stop := context.AfterFunc(r.Context(), func() { _ = inside.Close() })
 	defer stop()
 	agent := channel.NewConn(inside)
 	if err := agent.Send(channel.Open, channel.Encode(inside.Request)); err != nil {

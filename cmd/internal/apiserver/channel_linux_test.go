@@ -33,14 +33,14 @@ func hold(t *testing.T, c *client.Client, id string) (end func() error, ended <-
 	call, err := c.Enter(t.Context(), "shop", id, command("cat"))
 	Check(t, err)
 	input, keyboard := io.Pipe()
-	t.Cleanup(func() { keyboard.Close() })
+	t.Cleanup(func() { _ = keyboard.Close() })
 	result := make(chan error, 1)
 	go func() {
 		_, err := call.Run(t.Context(), channel.Streams{In: input, Out: io.Discard, Err: io.Discard})
 		result <- err
 	}()
 	return func() error {
-		keyboard.Close()
+		_ = keyboard.Close()
 		return <-result
 	}, result
 }

@@ -34,7 +34,7 @@ func (s *Server) execInMachine(r *http.Request, _ machine.Status) (api.ExecResul
 	if err != nil {
 		return api.ExecResult{}, err
 	}
-	defer inside.Close()
+	defer func() { _ = inside.Close() }()
 
 	timeout := time.Duration(cmp.Or(req.Timeout, defaultExecSeconds)) * time.Second
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)

@@ -3,6 +3,7 @@ package apiserver
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/url"
 	"slices"
 	"sync"
@@ -26,7 +27,11 @@ func (s *Server) mergeLogs(ctx context.Context, query hostd.LogQuery, emit func(
 // readBacklog returns the newest lines of all hosts together, and then a note for each host that
 // did not answer. It also returns how far it has read each host.
 func (s *Server) readBacklog(ctx context.Context, query hostd.LogQuery) ([]machine.LogLine, map[string]*logPosition) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	timeout := transferTimeout
+	if !query.Filter.IsZero() {
+		timeout = logSearchTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	query.Follow = false
 	wanted := query.Lines
@@ -94,11 +99,6 @@ func (s *Server) logHosts(query hostd.LogQuery) []string {
 }
 
 func (s *Server) readLogs(ctx context.Context, host string, query hostd.LogQuery, each func(machine.LogLine)) error {
-	if !query.Follow {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, logSearchTimeout)
-		defer cancel()
-	}
 	if host == s.Fleet.Self {
 		return s.Fleet.Host.Logs(ctx, query, func(lines []machine.LogLine) error {
 			for _, line := range lines {

@@ -16,7 +16,7 @@ import (
 
 const (
 	defaultLogLines = 100
-	// logSearchTimeout bounds the reading of a host's lines from the past.
+	// logSearchTimeout bounds a search of the hosts' lines from the past.
 	logSearchTimeout = 2 * time.Minute
 )
 

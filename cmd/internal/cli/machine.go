@@ -213,7 +213,7 @@ func machineDestroyCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:     "destroy ID...",
-		Short:   "Remove machines with their files and logs",
+		Short:   "Remove machines with their files; their logs are kept for a week",
 		Example: "  rouse machine destroy 3d8d9015b12e89 --force",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: onMachines(func(ctx context.Context, cmd *cobra.Command, m target) error {

@@ -136,7 +136,7 @@ func (f *runFlags) runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
 	}
 	exit, err := o.Run(cmd.Context(), deploy.JobIO{
 		Attach: func(ctx context.Context, call *channel.Call) error {
-			_, err := f.stdio.run(ctx, cmd, call)
+			_, err := f.run(ctx, cmd, call)
 			return err
 		},
 		Line: func(line machine.LogLine) {

@@ -66,9 +66,10 @@ func (p *packer) add(file, name string, info fs.FileInfo) (err error) {
 			return err
 		}
 		return p.archive.WriteHeader(header)
+	default:
+		fmt.Fprintf(p.warnings, "warning: %q is not a file, a directory or a link, and was left out\n", file)
+		return nil
 	}
-	fmt.Fprintf(p.warnings, "warning: %q is not a file, a directory or a link, and was left out\n", file)
-	return nil
 }
 
 // addFile copies as much as the file had when it was listed, so that a growing log can be copied.

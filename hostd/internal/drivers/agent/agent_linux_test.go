@@ -150,7 +150,7 @@ func TestAJobsOutputWaitsForItsClientAndIsLoggedWhileItIsText(t *testing.T) {
 	typed, keyboard := io.Pipe()
 	var output bytes.Buffer
 	screen := writerFunc(func(p []byte) (int, error) {
-		keyboard.Close()
+		_ = keyboard.Close()
 		return output.Write(p)
 	})
 	_, err = call.Run(t.Context(), channel.Streams{In: typed, Out: screen})

@@ -168,13 +168,14 @@ func withVariables(env, overrides []string) []string {
 // findCommand returns the program to run, and its arguments. Without any, that is a shell.
 func findCommand(args []string, attr *syscall.ProcAttr) (path string, _ []string, err error) {
 	if len(args) > 0 {
-		if path = LookPath(args[0], attr.Dir, attr.Env); path == "" {
+		path = LookPath(args[0], attr.Dir, attr.Env)
+		if path == "" {
 			err = &channel.Failure{Code: channel.CodeNotFound, Message: fmt.Sprintf("%q is not in the machine's PATH", args[0])}
 		}
 		return path, args, err
 	}
 	for _, shell := range []string{"bash", "sh"} {
-		if path = LookPath(shell, attr.Dir, attr.Env); path != "" {
+		if path := LookPath(shell, attr.Dir, attr.Env); path != "" {
 			return path, []string{shell}, nil
 		}
 	}

@@ -19,9 +19,9 @@ func (a *Agent) measure() channel.Usage {
 	usage := channel.Usage{MemoryBytes: proctree.Amount("/proc/meminfo", "MemTotal") - proctree.Amount("/proc/meminfo", "MemAvailable")}
 
 	stat, _ := os.ReadFile("/proc/stat")
-	var user, nice, system, idle, waiting, interrupts, softInterrupts time.Duration
+	var user, nice, system, idle, waiting, interrupts, softInterrupts float64
 	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
-	usage.CPUSeconds = ((user + nice + system + interrupts + softInterrupts) * proctree.Tick).Seconds()
+	usage.CPUSeconds = (user + nice + system + interrupts + softInterrupts) * proctree.Tick.Seconds()
 
 	var volume syscall.Statfs_t
 	if a.VolumePath != "" && syscall.Statfs(a.VolumePath, &volume) == nil {

@@ -92,7 +92,7 @@ func (c *container) listenForChannels() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }() // the file is a copy of it
 	return listener.File()
 }
 

@@ -29,10 +29,10 @@ const (
 	ControlPort = 1
 	// ContainerFD is the descriptor of the socket that a container's init inherits.
 	ContainerFD = 3
-	// ChannelPort is where a VM's init takes channels, each after the token. A container's init
-	// inherits a listener for them, as ChannelFD.
+	// ChannelPort is where a VM's init takes channels, each after the token.
 	ChannelPort = 2
-	ChannelFD   = 4
+	// ChannelFD is the descriptor of the listener for channels that a container's init inherits.
+	ChannelFD = 4
 	// HostSocket is where Fly's clients expect a machine's own API.
 	HostSocket = "/.fly/api"
 	// Listening is the line that a VM's init prints on the console once it listens.

@@ -27,7 +27,8 @@ func runTool(name, arg string) int {
 	case "cat": // and then exits with the code in arg
 		_, err = io.Copy(os.Stdout, os.Stdin)
 		fmt.Fprint(os.Stderr, "copied")
-		if code, _ := strconv.Atoi(arg); err == nil {
+		if err == nil {
+			code, _ := strconv.Atoi(arg)
 			return code
 		}
 	case "save": // writes the file only if the input ends

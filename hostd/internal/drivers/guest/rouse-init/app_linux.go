@@ -50,7 +50,8 @@ func (p *process) prepare() (err error) {
 	if err := p.claimVolume(); err != nil {
 		return err
 	}
-	if p.path = agent.LookPath(p.Args[0], p.WorkDir, p.Env); p.path == "" {
+	p.path = agent.LookPath(p.Args[0], p.WorkDir, p.Env)
+	if p.path == "" {
 		return fmt.Errorf("%q is not in the image's PATH (%s): correct the command, or add the program to the image",
 			p.Args[0], agent.Variable(p.Env, "PATH"))
 	}
