@@ -3,6 +3,9 @@ package hostd
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -64,9 +67,19 @@ func (h *Host) Wait(ctx context.Context, id string, reached func(machine.Status)
 // Events returns up to limit of a machine's events, newest first.
 func (h *Host) Events(id string, limit int) ([]machine.Event, error) {
 	if t, found := h.findTombstone(id); found {
-		return t.events[:min(limit, len(t.events))], nil
+		return withIDs(id, slices.Clone(t.events[:min(limit, len(t.events))])), nil
 	}
-	return eventStream.Newest(h.journal, id, limit)
+	events, err := eventStream.Newest(h.journal, id, limit)
+	return withIDs(id, events), err
+}
+
+// withIDs gives events the ids that Fly's clients require. Only equal events of one millisecond share one.
+func withIDs(machineID string, events []machine.Event) []machine.Event {
+	for i, e := range events {
+		sum := sha256.Sum256(fmt.Appendln(nil, machineID, e.Timestamp, e.Type, e.Status, e.User, e.Detail))
+		events[i].ID = base32.StdEncoding.EncodeToString(sum[:])[:26]
+	}
+	return events
 }
 
 // Versions returns a machine's current version and its latest few before that, newest first.

@@ -91,9 +91,10 @@ func TestOneProcessIsACommandAndVersionsAreListed(t *testing.T) {
 	path := "/v1/apps/shop/machines/" + m.ID
 	updated := send(t, n, n.Token, "POST "+path,
 		`{"config": {"image": "a", "init": {"exec": ["old"]}, "env": {"A": "1"}, "processes": [{"cmd": ["new"], "env": {"B": "2"}}]}}`)
-	Contains(t, updated, `"env":{"A":"1","B":"2"},"init":{"cmd":["new"]},"guest":{"cpu_kind":"shared","cpus":1,"memory_mb":256}`, `"events":[{"type":"start"`)
+	Contains(t, updated, `"env":{"A":"1","B":"2"},"init":{"cmd":["new"]},"guest":{"cpu_kind":"shared","cpus":1,"memory_mb":256}`, `"events":[{"id":"`)
 	now, err := n.Client.Machine(t.Context(), "shop", m.ID)
 	Check(t, err)
 	Equal(t, "version", now.FlyVersion, now.Version)
+	Equal(t, "the latest events", now.Events[1].Type+" "+now.Events[0].Type, "update start")
 	Contains(t, send(t, n, n.Token, "GET "+path+"/versions", ""), `[{"version":"`+now.Version, `},{"version":"`+m.Version+`","user_config":{"image":"shop:1@`)
 }

@@ -20,6 +20,8 @@ const (
 
 // Event is one entry in a machine's history.
 type Event struct {
+	// ID is not stored: the host works it out from the event.
+	ID string `json:"id,omitempty"`
 	// Type is launch, start, suspend, stop, restart, update, extend, exit or destroy, or
 	// for a client that got into the machine, exec, cp or proxy.
 	Type   string `json:"type"`
