@@ -91,7 +91,7 @@ func TestTheMachinesAPI(t *testing.T) {
 	step("POST", path+"/restart?timeout=1&signal=SIGTERM", "", 200)
 	step("POST", path+"/stop", `{"signal":"SIGNOPE"}`, 400, "SIGTERM")
 	step("POST", path+"/stop", `{"id":"x","signal":"SIGKILL","timeout":"0s"}`, 200, `{"ok":true}`)
-	step("GET", path+"/events?limit=2", "", 200, `[{"type":"stop","status":"stopped","source":"user"`, `"exit_code":137,"signal":9,"requested_stop":true`)
+	step("GET", path+"/events?limit=2", "", 200, `"type":"stop","status":"stopped","source":"user"`, `"exit_code":137,"signal":9,"requested_stop":true`)
 	step("POST", path, `{"name":"two",`+config+"}}", 400, "neither can change")
 	step("POST", path, `{"current_version":"old",`+config+"}}", 412)
 	Equal(t, "the update kept the version", strings.Contains(step("POST", path, "{"+config+"}}", 200, `"state":"started"`), m.Version), false)

@@ -208,7 +208,10 @@ func (s subject) showsUsage() {
 	if s.driver != machine.Process {
 		s.ask("fill", "/var/data/ballast", "20")
 	}
-	Eventually(s.t, "it has been measured", func() bool { return s.machine().Usage.MemoryBytes > 1<<20 })
+	Eventually(s.t, "it has been measured", func() bool {
+		usage := s.machine().Usage
+		return usage.MemoryBytes > 1<<20 && usage.CPUSeconds > 0
+	})
 	if s.driver == machine.Process {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -39,6 +40,20 @@ func TestAOneOffMachinePassesOnItsOutputAndCode(t *testing.T) {
 	ErrorContains(t, endless.Wait(), "exit status 130")
 	Equal(t, "machines", len(a.machines()), 1)
 
+	underNohup := a.Rouse(t.Context(), job("--", "cat")...)
+	writeOnly, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	Check(t, err)
+	defer writeOnly.Close()
+	underNohup.Stdin = writeOnly
+	run(t, 0, underNohup)
+
+	unread := a.Rouse(t.Context(), job("--", "yes")...)
+	pipe, err := unread.StdoutPipe()
+	Check(t, errors.Join(err, unread.Start()))
+	Check(t, pipe.Close())
+	ErrorContains(t, unread.Wait(), "exit status 125")
+	Equal(t, "machines after a closed pipe", len(a.machines()), 1)
+
 	a.rouse(job("--detach", "--", "sh", "-c", "echo job ran >> $DIARY")...)
 	Eventually(t, "its host has destroyed it", func() bool { return len(a.diary.Entries("job")) == 1 && len(a.machines()) == 1 })
 }
@@ -54,4 +69,22 @@ func TestAScheduledMachineRunsAgainAndDeploysLeaveItAlone(t *testing.T) {
 	ticks := a.diary.Entries("tick")
 	Equal(t, "its version", ticks[len(ticks)-1], ticks[0])
 	Equal(t, "a schedule's source is in its history", strings.Contains(a.rouse("machine", "status", a.machines()[1].ID), "schedule"), true)
+}
+
+func TestAOneOffMachineOutlastsItsClientsTerminalAndItsNodesUpgrade(t *testing.T) {
+	a := newNode(t).deploy("migrating", settings{})
+	lower := a.raise("hold")
+	var clients []*running
+	for range 2 {
+		clients = append(clients, start(t, a.Rouse(t.Context(), "machine", "run", "--rm", "--app", a.name, "--",
+			"sh", "-c", "echo begun; while [ -e $HOLD_FILE ]; do sleep 0.05; done; echo migration done >> $DIARY")))
+		clients[len(clients)-1].await("begun")
+	}
+	Check(t, clients[0].Process.Signal(syscall.SIGHUP))
+	ErrorContains(t, clients[0].Wait(), "hangup")
+	Check(t, a.Upgrade())
+	ErrorContains(t, clients[1].Wait(), "exit status 125")
+	clients[1].await("the machine was not destroyed")
+	lower()
+	Eventually(t, "both have ended and gone", func() bool { return len(a.diary.Entries("migration")) == 2 && len(a.machines()) == 1 })
 }

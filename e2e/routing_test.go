@@ -190,7 +190,7 @@ func TestTheMinimumHoldsAcrossHosts(t *testing.T) {
 	time.Sleep(time.Second)
 	Equal(t, "running", countState(a.machines(), machine.Started), 2)
 	for _, m := range a.machines()[:2] {
-		Equal(t, "the events of a machine that is kept", len(m.Events), 1)
+		Equal(t, "the events of a machine that is kept, with its launch and its start", len(m.Events), 2)
 	}
 }
 

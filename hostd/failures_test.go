@@ -111,5 +111,5 @@ func TestFailedCommitFailsTheOperation(t *testing.T) {
 		Check(t, f.Start(t.Context(), id))
 		f.awaitReady(id)
 	}
-	Equal(t, "history", f.history(id), "launch"+strings.Repeat(" exit stop start", 3))
+	Equal(t, "history", f.history(id), "launch start"+strings.Repeat(" exit stop start", 3))
 }

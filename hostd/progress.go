@@ -44,6 +44,8 @@ type progress struct {
 	// Restarts and VolumeUsage are as in machine.Usage.
 	Restarts    int                 `json:"restarts,omitempty"`
 	VolumeUsage machine.VolumeUsage `json:"volume_usage,omitzero"`
+	// IdleSince stands for Since in a schedule after an update, so that a run which fell due meanwhile is not skipped.
+	IdleSince time.Time `json:"idle_since,omitzero"`
 	// PrewarmDue is as in machine.Status.
 	PrewarmDue time.Time `json:"prewarm_due,omitzero"`
 	// ResumeAtStart is set for a machine that was suspended only because its server shut down.

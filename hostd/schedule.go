@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"time"
 
 	"rouse/internal/model/machine"
@@ -33,7 +34,7 @@ func (m *machineActor) nextScheduledTask() (task scheduledTask, found bool) {
 		// The destroy waits for the lease to end, since the lease's owner may want the logs.
 		task = scheduledTask{m.currentStatus().LeasedUntil, (*machineActor).autoDestroy}
 	case config.Schedule != "":
-		task = scheduledTask{config.Schedule.Next(m.spec.CreatedAt, m.Since), (*machineActor).startOnSchedule}
+		task = scheduledTask{config.Schedule.Next(m.spec.CreatedAt, cmp.Or(m.IdleSince, m.Since)), (*machineActor).startOnSchedule}
 		if task.at.IsZero() { // a schedule that this release cannot read must not count as due
 			return task, false
 		}

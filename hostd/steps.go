@@ -66,6 +66,7 @@ func (m *machineActor) launch() error {
 		return launchErr
 	}
 	m.Run++
+	m.IdleSince = time.Time{}
 	m.PrewarmDue = time.Time{}
 	m.ResumeAtStart = false
 	m.RunSince = time.Now().UTC()
@@ -94,6 +95,7 @@ func (m *machineActor) launchInstance() (driver.Instance, error) {
 func (m *machineActor) resume() error {
 	err := m.withTimeout(launchTimeout, m.instance.Resume)
 	if err == nil && !m.exited() {
+		m.IdleSince = time.Time{}
 		m.ResumeAtStart = false
 		return m.setState(machine.Started)
 	}

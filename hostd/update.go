@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -49,6 +50,11 @@ func (m *machineActor) runUpdate(u machine.Update) error {
 		return err
 	}
 	m.host.images.MarkUsed(m.spec.Config.Image) // a rollback may need the image when no machine uses it any more
+	if schedule := next.Config.Schedule; schedule != "" && schedule == m.spec.Config.Schedule && m.State.Asleep() {
+		m.IdleSince = cmp.Or(m.IdleSince, m.Since)
+	} else {
+		m.IdleSince = time.Time{}
+	}
 	return m.runOperation(intent{Operation: opUpdate, Source: machine.SourceUser, Next: next, Launch: u.Launch})
 }
 

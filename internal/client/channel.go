@@ -18,6 +18,9 @@ import (
 	"rouse/internal/model/channel"
 )
 
+// ErrNoWebSockets is the kind of error for a channel that a proxy in front of the API has made a plain request of.
+var ErrNoWebSockets = errors.New("does not pass WebSockets on")
+
 // Enter opens a channel into a machine, which is woken, and returns when the machine's agent is ready.
 // ctx bounds only that wait. The caller then calls Run.
 func (c *Client) Enter(ctx context.Context, app, id string, req channel.Request) (*channel.Call, error) {
@@ -57,7 +60,7 @@ func (c *Client) explainNoChannel(resp *http.Response, err error) error {
 		return c.explainNoAnswer(err)
 	}
 	if resp.StatusCode == http.StatusUpgradeRequired {
-		return fmt.Errorf("something in front of %s does not pass WebSockets on", c.url)
+		return fmt.Errorf("something in front of %s %w", c.url, ErrNoWebSockets)
 	}
 	err = c.readRefusal(resp)
 	if HasStatus(err, http.StatusNotFound) && strings.Contains(err.Error(), "the API has no route") {

@@ -38,6 +38,10 @@ func (s *Server) listMachines(r *http.Request) ([]api.Machine, error) {
 			theirs = lastHeard(r, listings, host)
 			err = nil
 		}
+		for i := range theirs { // for a host of release 1.0.0
+			theirs[i].Config.Guest = theirs[i].Config.Guest.WithDefaults()
+			theirs[i].FlyVersion = theirs[i].Version
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		machines = append(machines, theirs...)

@@ -2,12 +2,14 @@ package apiserver
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"sync"
 	"time"
 
 	"rouse/hostd"
 	"rouse/internal/base/tasks"
+	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
 )
 
@@ -18,8 +20,10 @@ const (
 	// reconnectDelay is the pause before a host whose stream broke is asked again.
 	reconnectDelay = time.Second
 	// catchUpLines is how far back a host's stream begins, to cover what was written while none was open.
-	catchUpLines = 1000
+	catchUpLines = api.MaxLogLines
 )
+
+var errTooFarBehind = fmt.Errorf("its stream has gone on at a later line, and reaches back only %d", catchUpLines)
 
 // followLogs begins with the newest lines of all the app's hosts together. It then streams from those
 // hosts, and from any host that gains a machine of the app meanwhile.
@@ -45,7 +49,7 @@ func (s *Server) followLogs(ctx context.Context, query hostd.LogQuery, emit func
 			followed[host] = true
 			position := positions[host]
 			if position == nil { // the host has a new machine, whose first lines are wanted
-				position = newLogPosition(defaultLogLines)
+				position = newLogPosition(catchUpLines)
 			}
 			following.Go(func() { s.followHost(ctx, host, query, position, arrivals) })
 		}
@@ -98,6 +102,9 @@ func (s *Server) followHost(ctx context.Context, host string, query hostd.LogQue
 		query.Lines = position.reopen()
 		err := s.readLogs(ctx, host, query, func(line machine.LogLine) {
 			position.gapReported = false
+			if position.missesLinesBefore(line) {
+				send(gapNote(host, errTooFarBehind))
+			}
 			if position.advance(line) {
 				send(line)
 			}

@@ -60,3 +60,19 @@ func TestANewStreamRepeatsNoLineAndLosesNone(t *testing.T) {
 		Equal(t, name, wordsOf(fresh), test.want)
 	}
 }
+
+func TestAStreamThatDoesNotReachBackIsAGap(t *testing.T) {
+	for stream, gaps := range map[string]int{"a1 a2 a5": 0, "b2 a5": 0, "a5 a6": 1} {
+		position := newLogPosition(1)
+		position.advance(linesOf("a2")[0])
+		position.reopen()
+		found := 0
+		for _, line := range linesOf(stream) {
+			if position.missesLinesBefore(line) {
+				found++
+			}
+			position.advance(line)
+		}
+		Equal(t, "gaps in "+stream, found, gaps)
+	}
+}

@@ -17,6 +17,8 @@ type logPosition struct {
 	// read has each machine's latest line, and toSkip those that the current stream has yet to pass.
 	read, toSkip map[string]logMark
 	reopened     bool
+	// atFirstLine is set from a reopening until the stream's first line.
+	atFirstLine bool
 	// gapReported is set from the note that the host's lines are missing until its next line.
 	gapReported bool
 }
@@ -38,7 +40,22 @@ func (p *logPosition) reopen() (lines int) {
 	}
 	p.toSkip = maps.Clone(p.read)
 	p.reopened = true
+	p.atFirstLine = true
 	return catchUpLines
+}
+
+// missesLinesBefore reports whether a stream begins with a line that is newer than all that were read.
+func (p *logPosition) missesLinesBefore(line machine.LogLine) bool {
+	if !p.atFirstLine || isLogNote(line) {
+		return false
+	}
+	p.atFirstLine = false
+	for _, mark := range p.read {
+		if !line.Time.After(mark.time) {
+			return false
+		}
+	}
+	return true
 }
 
 // advance takes the stream's next line, and reports whether the line is new.

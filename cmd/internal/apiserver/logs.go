@@ -36,7 +36,22 @@ func (s *Server) streamLogs(w http.ResponseWriter, r *http.Request) {
 	if s.Fleet.Control == nil {
 		source = s.Fleet.Host.Logs
 	}
-	s.writeLogs(w, r, query, notingMore(source))
+	s.writeLogs(w, r, query, s.whileAppLasts(notingMore(source)))
+}
+
+// whileAppLasts returns a source that ends with its app, and so never shows a later app of the same name.
+func (s *Server) whileAppLasts(source logSource) logSource {
+	return func(ctx context.Context, query hostd.LogQuery, emit func([]machine.LogLine) error) error {
+		ctx, end := context.WithCancel(ctx)
+		defer end()
+		return source(ctx, query, func(lines []machine.LogLine) error {
+			if id, _ := s.Fleet.AppID(query.App); query.AppID != "" && id != query.AppID {
+				end()
+				return nil
+			}
+			return emit(lines)
+		})
+	}
 }
 
 // streamLogsHere answers another node, which asks for one line more than it will show.

@@ -110,7 +110,7 @@ func (f *execFlags) runIn(cmd *cobra.Command, c *client.Client, app string, _ []
 	if err != nil {
 		return err
 	}
-	f.passesInterrupts = true
+	f.passesEndings = true
 	exit, err := f.stdio.run(context.WithoutCancel(cmd.Context()), cmd, call)
 	if err == nil && exit.Code != 0 {
 		return commandExit(exit.Code)

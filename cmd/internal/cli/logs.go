@@ -58,7 +58,7 @@ That includes destroyed machines, such as release commands, for up to 7 days.`,
 			case cmd.Context().Err() != nil:
 				return nil // Ctrl-C is how following ends
 			case err == nil && query.Follow:
-				return errors.New("the node has shut down")
+				return errors.New("the node has shut down, the app was destroyed, or the token has ended")
 			}
 			return err
 		}),

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -128,7 +130,11 @@ func (f *runFlags) config(cmd *cobra.Command, args []string) (config machine.Con
 
 // runToItsEnd runs a one-off machine, and passes its output on unchanged, as a local program's would be.
 func (f *runFlags) runToItsEnd(cmd *cobra.Command, o *deploy.OneOff) error {
-	o.Config.Init.Attach = &channel.Attachment{}
+	o.Config.Init.Attach = &channel.Attachment{PrivateOutput: !showsOutput(cmd)} // output that is redirected may be a dump
+	// A closed pipe must be an error, and not the end of this process, so that the machine is destroyed.
+	closedPipe := make(chan os.Signal, 1)
+	signal.Notify(closedPipe, syscall.SIGPIPE)
+	defer signal.Stop(closedPipe)
 	if f.terminal {
 		size, name := newTerminal(cmd)
 		o.Config.Init.Attach.Terminal = size

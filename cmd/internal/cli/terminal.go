@@ -66,15 +66,15 @@ type stdio struct {
 	terminal bool
 	// noInput gives the command an empty input, and leaves this process's unread.
 	noInput bool
-	// passesInterrupts is set if SIGINT and SIGTERM go to the command, as the other signals always do.
-	passesInterrupts bool
+	// passesEndings is set if SIGINT, SIGTERM and SIGHUP go to the command, as the other signals always do.
+	passesEndings bool
 }
 
 // run returns when the command has ended.
 func (s stdio) run(ctx context.Context, cmd *cobra.Command, call *channel.Call) (channel.Exit, error) {
 	streams := channel.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 	fd, typed := terminalOf(cmd.InOrStdin())
-	if s.noInput || typed && !isForeground(fd) { // a read would stop a job in the background
+	if s.noInput || !canRead(cmd.InOrStdin()) {
 		streams.In = nil
 	} else if typed && s.terminal {
 		if cooked, err := term.MakeRaw(fd); err == nil {
@@ -98,16 +98,24 @@ func (s stdio) run(ctx context.Context, cmd *cobra.Command, call *channel.Call) 
 	return exit, err
 }
 
-func isForeground(terminal int) bool {
-	group, err := unix.IoctlGetInt(terminal, unix.TIOCGPGRP)
-	return err != nil || group == syscall.Getpgrp()
+// canRead reports false for the write-only input that nohup gives, and for the terminal of a job in
+// the background, which a read would stop.
+func canRead(input io.Reader) bool {
+	file, isFile := input.(*os.File)
+	if !isFile {
+		return true
+	}
+	flags, _ := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
+	foreground, notTerminal := unix.IoctlGetInt(int(file.Fd()), unix.TIOCGPGRP)
+	return flags&unix.O_ACCMODE != unix.O_WRONLY && (notTerminal != nil || foreground == syscall.Getpgrp())
 }
 
 // signals leaves out those that this process ignores, as it does SIGHUP under nohup.
 func (s stdio) signals() []os.Signal {
 	signals := []os.Signal{syscall.SIGWINCH}
 	for passed := range linuxSignals {
-		if !signal.Ignored(passed) && (s.passesInterrupts || !isInterrupt(passed)) {
+		ends := isInterrupt(passed) || passed == syscall.SIGHUP
+		if !signal.Ignored(passed) && (s.passesEndings || !ends) {
 			signals = append(signals, passed)
 		}
 	}

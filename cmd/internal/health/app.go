@@ -30,6 +30,9 @@ func OfApp(machines []api.MachineStatus, certificates []api.Certificate) api.App
 		}
 	}
 	health.Summary = summary(health.Counts)
+	if health.Counts == (api.MachineCounts{}) && slices.ContainsFunc(machines, func(m api.MachineStatus) bool { return m.Job }) {
+		health.Summary = "no job is running"
+	}
 	return health
 }
 
@@ -62,7 +65,7 @@ func count(counts *api.MachineCounts, m api.MachineStatus) {
 	standby := len(m.StandbyFor) > 0
 	running := slices.Contains([]api.Verdict{api.VerdictAwake, api.VerdictStarting}, m.Verdict)
 	switch {
-	case m.Verdict == api.VerdictLeaving:
+	case m.Verdict == api.VerdictLeaving, m.Job && m.Verdict == api.VerdictAsleep:
 		return
 	case standby && !running: // a standby's own trouble is among the problems
 		counts.Standbys++

@@ -117,3 +117,20 @@ func TestAVolumeIsAProblemFromTheFillingShareOn(t *testing.T) {
 	Equal(t, "just below", problemAt(total*machine.VolumeFilling-1), "")
 	Equal(t, "at the share", problemAt(total*machine.VolumeFilling), "volume vol_1 is 90% full: run `rouse volumes extend vol_1 --app shop --size 4`")
 }
+
+func TestAJobBetweenRunsIsNotCountedAndAOneOffsFailureAgesOut(t *testing.T) {
+	oneOff := func(m *api.Machine) { m.Config.Restart.Policy = machine.RestartNo }
+	lastWeek := func(m *api.Machine) { m.UpdatedAt = now.AddDate(0, 0, -7) }
+	awake := web("web", machine.Started)
+	for want, machines := range map[string][]api.Machine{
+		"no job is running":       {web("job", machine.Stopped, worker, oneOff, exit(0, 0))},
+		"1 of 2 awake, 1 failing": {awake, web("job", machine.Stopped, worker, oneOff, exit(3, 0))},
+		"1 of 1 awake":            {awake, web("job", machine.Stopped, worker, oneOff, exit(3, 0), lastWeek)},
+	} {
+		var judged []api.MachineStatus
+		for _, m := range machines {
+			judged = append(judged, OfMachine("shop", m, now))
+		}
+		Equal(t, "the summary", OfApp(judged, nil).Summary, want)
+	}
+}

@@ -14,6 +14,9 @@ import (
 // nothing stands where there is nothing to say.
 const nothing = "-"
 
+// oneOffFailureShown is how long a one-off machine's failure is a problem. No later run will clear it.
+const oneOffFailureShown = 24 * time.Hour
+
 // OfMachine judges one of an app's machines.
 func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 	verdict, text := judge(m, now)
@@ -28,6 +31,7 @@ func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 		Since:         m.UpdatedAt,
 		Cordoned:      m.Cordoned,
 		OnDemand:      m.OnDemand,
+		Job:           isJob(&m.Config),
 		StandbyFor:    m.Config.Standbys,
 		Verdict:       verdict,
 		Health:        text,
@@ -93,16 +97,23 @@ func judgeRun(m api.Machine, now time.Time) (api.Verdict, string) {
 	case state == machine.Failed, state == machine.Restarting:
 		return api.VerdictFailing, lastExitText(m)
 	case state.Asleep():
-		return judgeAsleep(m)
+		return judgeAsleep(m, now)
 	case state == machine.Started:
 		return judgeStarted(m, now)
 	}
 	return judgeBoot(m, nothing, now)
 }
 
-func judgeAsleep(m api.Machine) (api.Verdict, string) {
+// isJob reports whether a machine is a one-off or a scheduled one, which is not meant to stay awake.
+func isJob(config *machine.Config) bool {
+	return config.Service() == nil && config.Group() == "" && (config.Schedule != "" || config.Restart.Policy == machine.RestartNo)
+}
+
+func judgeAsleep(m api.Machine, now time.Time) (api.Verdict, string) {
 	service := m.Config.Service()
 	switch {
+	case isJob(&m.Config) && m.Config.Schedule == "" && now.Sub(m.UpdatedAt) > oneOffFailureShown:
+		return api.VerdictAsleep, lastExitText(m)
 	case service == nil && m.State == machine.Stopped && crashed(m.LastExit):
 		return api.VerdictFailing, lastExitText(m)
 	case service == nil:

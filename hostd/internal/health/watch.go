@@ -26,6 +26,8 @@ const (
 	// tried again every retryPause.
 	bootPhaseLimit = 2 * time.Minute
 	retryPause     = 250 * time.Millisecond
+	// commandRetryPause stands for retryPause in an exec check, each run of which may start an interpreter.
+	commandRetryPause = 5 * time.Second
 
 	// Once the app answers a check with a failure, each probe costs it work and a line of its log.
 	// The pause is then the time since the first such answer, divided by answeredPauseDivisor,
@@ -57,7 +59,7 @@ func (w *Watcher) Watch(ctx context.Context, target Target, check Check, last ma
 	}
 	for {
 		pause := check.Interval.Std()
-		if retry := max(retryPause, p.answeredPause()); !p.passing() && (pause == 0 || pause > retry) {
+		if retry := p.retryPause(); !p.passing() && (pause == 0 || pause > retry) {
 			pause = retry
 		}
 		if pause == 0 {
@@ -101,14 +103,28 @@ type prober struct {
 	report func(machine.CheckResult)
 	// failingSince is when the app began to answer with failures. It is zero if the last probe passed or reached no app.
 	failingSince time.Time
+	// took is how long the last probe took.
+	took time.Duration
 }
 
-// answeredPause returns the least pause before the next probe.
+// retryPause returns the pause after a failure that is not in a boot.
+func (p *prober) retryPause() time.Duration {
+	if p.check.Type == machine.CheckExec {
+		return commandRetryPause
+	}
+	return max(retryPause, p.answeredPause())
+}
+
+// answeredPause returns the least pause before the next probe. A command rests for at least as long as it ran.
 func (p *prober) answeredPause() time.Duration {
 	if p.failingSince.IsZero() {
 		return 0
 	}
-	return min(max(time.Since(p.failingSince)/answeredPauseDivisor, minAnsweredPause), maxAnsweredPause)
+	pause := min(max(time.Since(p.failingSince)/answeredPauseDivisor, minAnsweredPause), maxAnsweredPause)
+	if p.check.Type == machine.CheckExec {
+		return max(pause, p.took)
+	}
+	return pause
 }
 
 func (p *prober) passing() bool { return p.last.Status == machine.CheckPassing }
@@ -118,7 +134,9 @@ func (p *prober) passing() bool { return p.last.Status == machine.CheckPassing }
 func (p *prober) run(ctx context.Context) {
 	status := machine.CheckPassing
 	output := "ok"
+	began := time.Now()
 	err := probe(ctx, p.target, p.check)
+	p.took = time.Since(began)
 	unreached, isDialError := errors.AsType[dialError](err)
 	if err == nil || isDialError {
 		p.failingSince = time.Time{}

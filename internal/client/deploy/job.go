@@ -29,6 +29,9 @@ const (
 
 var errOutputCut = errors.New("part of the machine's output was lost: have a job write large results somewhere itself")
 
+// errJobLeft is the kind of error after which a job is not destroyed, since it may be half way through a migration.
+var errJobLeft = errors.New("the machine was not destroyed, and its host does that when the job ends")
+
 // JobIO is where a job's streams go.
 type JobIO struct {
 	// Attach copies the streams of a job whose config has init.attach, until the job ends.
@@ -49,12 +52,15 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, streams Job
 	}
 	var exit *machine.Exit
 	if job.Config.Init.Attach != nil {
-		exit, err = c.attendJob(ctx, job, streams.Attach)
+		exit, err = c.attendJob(ctx, job, streams)
 	} else {
 		if req.Config.Init.Attach != nil {
 			c.say("warning: a node of an earlier release runs this job: it gets no input or terminal, and its output is passed on as lines of text")
 		}
 		exit, err = c.followJob(ctx, job, streams.Line)
+	}
+	if ctx.Err() == nil && errors.Is(err, errJobLeft) {
+		return nil, err
 	}
 	if errors.Is(ctx.Err(), context.Canceled) && req.Name == releaseCommandName {
 		c.say("The release command runs on, on machine %s: the next deploy waits for it", job.ID)
@@ -64,16 +70,27 @@ func (c *change) runJob(ctx context.Context, req api.MachineRequest, streams Job
 }
 
 // attendJob attaches to a job, and returns its exit.
-func (c *change) attendJob(ctx context.Context, job api.Machine, attach func(context.Context, *channel.Call) error) (*machine.Exit, error) {
+func (c *change) attendJob(ctx context.Context, job api.Machine, streams JobIO) (*machine.Exit, error) {
 	if job.LastExit != nil { // it could not be started
 		return job.LastExit, nil
 	}
 	call, err := c.Client.Enter(ctx, c.app, job.ID, channel.Request{Action: channel.Attach})
+	if errors.Is(err, client.ErrNoWebSockets) {
+		c.say("warning: %v: the job gets no input, and after a minute the lines of its log are shown, which lack any output that is redirected", err)
+		exit, err := c.followJob(ctx, job, streams.Line)
+		if err == nil && job.Config.Init.Attach.PrivateOutput {
+			err = errOutputCut
+		}
+		return exit, err
+	}
 	if err == nil {
-		err = attach(ctx, call)
+		err = streams.Attach(ctx, call)
+		if _, fromHost := errors.AsType[*channel.Failure](err); err != nil && !fromHost && !errors.Is(err, channel.ErrBroken) {
+			return nil, err // this side's input or output has failed
+		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w\n%w: see `rouse logs %s --machine %s`", err, errJobLeft, c.app, job.ID)
 	}
 	return c.awaitExit(ctx, job)
 }

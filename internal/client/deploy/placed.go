@@ -51,6 +51,8 @@ func (c *change) touched(m api.Machine) bool {
 
 // sameVersion reports whether two machines have the same config and secrets, apart from their standbys lists.
 func sameVersion(a, b api.Machine) bool {
+	a.Config.Guest = a.Config.Guest.WithDefaults() // a host of release 1.0.0 does not fill it in
+	b.Config.Guest = b.Config.Guest.WithDefaults()
 	first, _ := json.Marshal(withoutTrial(a.Config.WithoutStandbys()))
 	second, _ := json.Marshal(withoutTrial(b.Config.WithoutStandbys()))
 	return string(first) == string(second) && a.SecretsDigest == b.SecretsDigest

@@ -173,7 +173,8 @@ func (r *reader) expose(words []string) error {
 		if err != nil {
 			return fmt.Errorf("%q is not a port", expanded)
 		}
-		if !strings.EqualFold(protocol, "udp") {
+		tlsBesidePlain := port == 443 && r.current.Port != 0 // the edge ends TLS, and speaks plain HTTP to the app
+		if !strings.EqualFold(protocol, "udp") && !tlsBesidePlain {
 			r.current.Port = int(port)
 			break
 		}

@@ -54,6 +54,7 @@ func TestInstructionsAreReadAsDockerReadsThem(t *testing.T) {
 		"SHELL [\"bash\", \"-ec\"]\nHEALTHCHECK CMD true":                                                                    `0 "" [] ["bash" "-ec" "true"] 30s 30s 0s`,
 		`VOLUME ["/my data", "/b"]`:                                         `0 "" ["/my data" "/b"]`,
 		"ARG P=3000\nENV A=/srv B=\"x\"\nENV C $A/$B\nVOLUME $C\nEXPOSE $P": `3000 "" ["/srv/x"]`,
+		"VOLUME /v\nEXPOSE 80\nEXPOSE 443":                                  `80 "" ["/v"]`,
 		"VOLUME ${DIR:-/data}\nEXPOSE 53/udp 8000-8005 9000":                `8000 "" ["/data"]`,
 		"RUN <<END\nVOLUME /no\nEND\n# VOLUME /no\nONBUILD VOLUME /no":      `0 "" []`,
 	} {

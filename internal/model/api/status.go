@@ -83,6 +83,8 @@ type MachineStatus struct {
 	Since    time.Time     `json:"since"`
 	Cordoned bool          `json:"cordoned,omitempty"`
 	OnDemand bool          `json:"on_demand,omitempty"`
+	// Job marks a one-off or a scheduled machine, which counts in its app's summary only while it runs or fails.
+	Job bool `json:"job,omitempty"`
 	// StandbyFor has the ids of a standby's primaries.
 	StandbyFor []string `json:"standby_for,omitempty"`
 	Verdict    Verdict  `json:"verdict"`

@@ -76,6 +76,8 @@ type Size struct {
 // the client gets its output.
 type Attachment struct {
 	Terminal *Size `json:"terminal,omitempty"`
+	// PrivateOutput keeps the standard output out of the machine's log, as a terminal's always is.
+	PrivateOutput bool `json:"private_output,omitempty"`
 }
 
 // Exit is how a command ended.

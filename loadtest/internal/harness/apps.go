@@ -217,9 +217,9 @@ func (h *Harness) StopWithSlowBoot(ctx context.Context, app App, boot time.Durat
 	return err
 }
 
-// CountStarts counts the starts among a machine's latest events.
+// CountStarts counts the starts among a machine's latest events, other than those of the test's own set-up.
 func (h *Harness) CountStarts(ctx context.Context, app, id string) (int, error) {
 	events, err := h.Client.Events(ctx, app, id)
-	starts := slices.DeleteFunc(events, func(e machine.Event) bool { return e.Type != "start" })
+	starts := slices.DeleteFunc(events, func(e machine.Event) bool { return e.Type != "start" || e.Source == machine.SourceUser })
 	return len(starts), err
 }

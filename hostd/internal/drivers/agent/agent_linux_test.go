@@ -4,15 +4,17 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
-	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/channel"
@@ -58,17 +60,47 @@ func TestACommandEndsThoughAProcessInTheBackgroundHasItsOutput(t *testing.T) {
 		Run(t.Context(), channel.Streams{Out: &output, Err: &output})
 	WriteFiles(t, a.WorkDir, map[string]string{"done": ""})
 	Check(t, err)
-	Equal(t, "the output", output.String(), "begun\n")
+	Equal(t, "the output", output.String(), "begun\nrouse: the command has left a process that has its output open: what that prints from now on is lost\n")
 	Equal(t, "the exit", exit, channel.Exit{Code: 143, Signal: 15})
 }
 
 func TestInputThatFailsNeverLooksComplete(t *testing.T) {
 	a := newAgent(t)
+	// One reader is in another process group and has a trap, and one is in a session of its own.
+	WriteFiles(t, a.WorkDir, map[string]string{"restore": `#!/bin/sh
+		trap 'sleep 0.2; touch tidied; exit' HUP
+		echo $$ > $1; cat > part && touch whole`})
+	call := begin(t, a, shell("exec 3<&0; setsid ./restore escaped <&3 & timeout 600 ./restore grouped; true"))
+	Eventually(t, "both read", func() bool { return exists(a, "escaped") && exists(a, "grouped") })
 	input := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errors.New("the disk failed")))
-	_, err := begin(t, a, shell("cat > part && touch whole")).Run(t.Context(), channel.Streams{In: input, Out: io.Discard, Err: io.Discard})
+	_, err := call.Run(t.Context(), channel.Streams{In: input, Out: io.Discard, Err: io.Discard})
 	ErrorContains(t, err, "the disk failed")
-	Eventually(t, "the command has gone", func() bool { return len(ProcessesUsing(filepath.Dir(a.WorkDir))) == 0 })
-	Equal(t, "the command took it for the whole", exists(a, "whole"), false)
+	Eventually(t, "the trap has had its time", func() bool { return exists(a, "tidied") })
+
+	t.Cleanup(func() { // before the check for processes that are left
+		text, _ := os.ReadFile(a.resolve("escaped"))
+		pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+		Check(t, err)
+		Check(t, syscall.Kill(-pid, syscall.SIGKILL))
+	})
+	time.Sleep(200 * time.Millisecond) // so that the channel ends, and a reader that sees the input end can act on it
+	Equal(t, "a reader took it for the whole", exists(a, "whole"), false)
+}
+
+func TestInputThatEndsInMidLineEndsOnATerminal(t *testing.T) {
+	req := shell("cat")
+	req.Terminal = &channel.Size{Rows: 24, Columns: 80}
+	exit, err := begin(t, newAgent(t), req).Run(t.Context(), channel.Streams{In: strings.NewReader("abc"), Out: io.Discard})
+	Check(t, err)
+	Equal(t, "the exit", exit, channel.Exit{})
+}
+
+func TestTheKernelsUsageIsRead(t *testing.T) {
+	a := newAgent(t)
+	a.VolumePath = a.WorkDir
+	if usage := a.measure(); usage.CPUSeconds <= 0 || usage.MemoryBytes <= 0 || usage.VolumeTotalBytes <= 0 {
+		t.Errorf("got %+v, want no figure to be zero", usage)
+	}
 }
 
 func TestAClientThatIgnoresTheWindowIsCutOff(t *testing.T) {
@@ -121,10 +153,10 @@ type job struct {
 	status   syscall.WaitStatus
 }
 
-func startJob(t *testing.T, script string) *job {
+func startJob(t *testing.T, spec channel.Attachment, script string) *job {
 	j := &job{Agent: newAgent(t)}
 	var err error
-	j.Attachment, err = NewAttachment(&channel.Attachment{}, nil, &j.log, io.Discard)
+	j.Attachment, err = NewAttachment(&spec, nil, &j.log, io.Discard)
 	Check(t, err)
 	attr := &syscall.ProcAttr{Dir: j.WorkDir, Env: j.Env, Sys: &syscall.SysProcAttr{}}
 	j.Attachment.Apply(attr)
@@ -140,29 +172,24 @@ func startJob(t *testing.T, script string) *job {
 
 var attach = channel.Request{Action: channel.Attach}
 
-func TestAJobsOutputWaitsForItsClientAndIsLoggedWhileItIsText(t *testing.T) {
-	j := startJob(t, `echo text; touch printed; read line; printf 'a\0b'`)
-	Eventually(t, "it has printed", func() bool { return exists(j.Agent, "printed") })
-	call := begin(t, j.Agent, attach)
-	_, err := channel.Begin(t.Context(), dial(t, j.Agent), attach)
-	ErrorContains(t, err, "not waiting for a client")
+func TestAJobsOutputWaitsForItsOneClientAndIsLoggedUnlessPrivate(t *testing.T) {
+	for private, log := range map[bool]string{false: "result\n", true: ""} {
+		t.Run(fmt.Sprint("private ", private), func(t *testing.T) {
+			j := startJob(t, channel.Attachment{PrivateOutput: private}, "echo result; touch printed")
+			Eventually(t, "it has printed", func() bool { return exists(j.Agent, "printed") })
+			call := begin(t, j.Agent, attach)
+			_, err := channel.Begin(t.Context(), dial(t, j.Agent), attach)
+			ErrorContains(t, err, "not waiting for a client")
 
-	typed, keyboard := io.Pipe()
-	var output bytes.Buffer
-	screen := writerFunc(func(p []byte) (int, error) {
-		_ = keyboard.Close()
-		return output.Write(p)
-	})
-	_, err = call.Run(t.Context(), channel.Streams{In: typed, Out: screen})
-	Check(t, err)
-	j.finished.Wait()
-	Equal(t, "the output", output.String(), "text\na\x00b")
-	Equal(t, "the log", j.log.String(), "text\n\n[the rest is binary or over 256 KiB, and is not logged]\n")
+			var output bytes.Buffer
+			_, err = call.Run(t.Context(), channel.Streams{Out: &output})
+			Check(t, err)
+			j.finished.Wait()
+			Equal(t, "the output", output.String(), "result\n")
+			Equal(t, "the log", j.log.String(), log)
+		})
+	}
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func TestAJobThatLosesItsClientRunsOnUnlessItsInputIsCutShort(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -174,7 +201,7 @@ func TestAJobThatLosesItsClientRunsOnUnlessItsInputIsCutShort(t *testing.T) {
 		"half":        {[]channel.Kind{channel.Input}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j := startJob(t, `echo "got $(cat)"`)
+			j := startJob(t, channel.Attachment{}, `echo "got $(cat)"`)
 			conn := dial(t, j.Agent)
 			_, err := channel.Begin(context.Background(), conn, attach)
 			Check(t, err)
@@ -190,7 +217,7 @@ func TestAJobThatLosesItsClientRunsOnUnlessItsInputIsCutShort(t *testing.T) {
 }
 
 func TestAKilledJobWaitsForNoClient(t *testing.T) {
-	j := startJob(t, "echo alone")
+	j := startJob(t, channel.Attachment{}, "echo alone")
 	j.Attachment.Abandon()
 	j.finished.Wait()
 	Equal(t, "the log", j.log.String(), "alone\n")

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"bytes"
-	"fmt"
 	"io"
 	"sync"
 	"syscall"
@@ -11,12 +9,8 @@ import (
 	"rouse/internal/model/channel"
 )
 
-const (
-	// attachTimeout is how long the main process's output waits for a client.
-	attachTimeout = time.Minute
-	// maxLogged is how much of each stream is copied to the machine's log while a client gets it.
-	maxLogged = 256 << 10
-)
+// attachTimeout is how long the main process's output waits for a client.
+const attachTimeout = time.Minute
 
 // Attachment gives the standard streams of a machine's main process to one client. The process
 // starts as usual, and its output waits for the client. Without a client it runs to its end with
@@ -26,6 +20,7 @@ const (
 type Attachment struct {
 	process
 	logOut, logErr io.Writer
+	privateOutput  bool
 	status         chan syscall.WaitStatus
 	claims         chan *call
 	// unclaimable is closed when no client can claim the process any more.
@@ -46,14 +41,15 @@ func NewAttachment(spec *channel.Attachment, owner *syscall.Credential, logOut, 
 	}
 	status := make(chan syscall.WaitStatus, 1)
 	return &Attachment{
-		process:     process{stdio: streams, exited: status},
-		logOut:      logOut,
-		logErr:      logErr,
-		status:      status,
-		claims:      make(chan *call),
-		unclaimable: make(chan struct{}),
-		abandoned:   make(chan struct{}),
-		finished:    make(chan struct{}),
+		process:       process{stdio: streams, exited: status},
+		logOut:        logOut,
+		logErr:        logErr,
+		privateOutput: spec.PrivateOutput,
+		status:        status,
+		claims:        make(chan *call),
+		unclaimable:   make(chan struct{}),
+		abandoned:     make(chan struct{}),
+		finished:      make(chan struct{}),
 	}, nil
 }
 
@@ -112,7 +108,7 @@ func (a *Attachment) run() {
 	}
 	close(a.unclaimable)
 	if c == nil {
-		a.copyOutput(a.outputTo(io.Discard, a.logOut), a.outputTo(io.Discard, a.logErr))
+		a.copyOutputTo(io.Discard, io.Discard)
 		a.runAlone(false)
 		a.awaitOutput()
 		return
@@ -131,7 +127,7 @@ func (a *Attachment) serve(c *call) {
 	_ = c.Send(channel.Ready, nil) // if this fails, c.ctx ends
 	var feeding sync.WaitGroup
 	feeding.Go(func() { a.feed(c.input) })
-	a.copyOutput(a.outputTo(c.Writer(channel.Stdout), a.logOut), a.outputTo(c.Writer(channel.Stderr), a.logErr))
+	a.copyOutputTo(c.Writer(channel.Stdout), c.Writer(channel.Stderr))
 	status, exited := a.follow(c)
 	if !exited {
 		cutShort := c.input.cutShort()
@@ -153,33 +149,24 @@ func (a *Attachment) runAlone(inputCutShort bool) syscall.WaitStatus {
 	return <-a.exited
 }
 
-func (a *Attachment) outputTo(client, log io.Writer) io.Writer {
+// copyOutputTo gives the output to a client, and what is not private to the machine's log too.
+func (a *Attachment) copyOutputTo(out, errOut io.Writer) {
 	if a.isTerminal() { // what is typed at a prompt is not for everybody who may read logs
-		return client
+		a.copyOutput(out, nil)
+		return
 	}
-	return &loggedOutput{client: client, log: log}
+	if !a.privateOutput {
+		out = tee{a.logOut, out}
+	}
+	a.copyOutput(out, tee{a.logErr, errOut})
 }
 
-// loggedOutput gives a stream to the client, and copies it to the log for as long as it is a
-// little text. Anything else is a result, such as a dump, which the log would mangle and expose.
-type loggedOutput struct {
-	client, log io.Writer
-	// delivered counts what the client has got.
-	delivered int
-	stopped   bool
-}
+// tee is io.MultiWriter, but for going on with one writer when the other has failed.
+type tee [2]io.Writer
 
-func (o *loggedOutput) Write(p []byte) (int, error) {
-	if _, err := o.client.Write(p); err == nil && o.client != io.Discard {
-		o.delivered += len(p)
-	}
-	switch {
-	case o.stopped:
-	case o.delivered > maxLogged || bytes.IndexByte(p, 0) >= 0:
-		o.stopped = true
-		fmt.Fprintf(o.log, "\n[the rest is binary or over %d KiB, and is not logged]\n", maxLogged>>10)
-	default:
-		_, _ = o.log.Write(p) // a log may lose lines
+func (t tee) Write(p []byte) (int, error) {
+	for _, w := range t {
+		_, _ = w.Write(p) // a log may lose lines, and a client that has gone needs none
 	}
 	return len(p), nil
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
+	"rouse/hostd/internal/sys/proctree"
 	"rouse/internal/model/channel"
 )
 
@@ -43,10 +43,27 @@ func (a *Agent) exec(c *call) (channel.Exit, error) {
 	if !exited {
 		status = p.hangUp()
 	}
-	stop := context.AfterFunc(c.ctx, p.close) // a process in the background may print for ever
-	defer stop()
-	p.awaitOutput()
+	p.finishOutput(c)
 	return exitOf(status), nil
+}
+
+// finishOutput follows the command's exit. A process in the background may print for ever, so signals still reach it.
+func (p *process) finishOutput(c *call) {
+	whole := make(chan bool, 1)
+	go func() { whole <- p.awaitOutput() }()
+	for {
+		select {
+		case signal := <-c.signals:
+			p.signal(signal)
+		case <-c.ctx.Done():
+			return
+		case ended := <-whole:
+			if !ended && !p.isTerminal() {
+				fmt.Fprintln(c.Writer(channel.Stderr), "rouse: the command has left a process that has its output open: what that prints from now on is lost")
+			}
+			return
+		}
+	}
 }
 
 // follow passes signals and sizes on, until the command exits or the client goes.
@@ -69,14 +86,25 @@ func (p *process) signal(signal syscall.Signal) {
 	_ = syscall.Kill(-p.pid, signal) // the group may have ended
 }
 
-// hangUp ends a command whose client has gone. Its input stays open meanwhile, so that nothing takes half of it for the whole.
+// hangUp ends a command whose client has gone, with all that it has started. On a terminal, jobs that
+// a shell has put in the background are left, as they are at the end of a login.
 func (p *process) hangUp() syscall.WaitStatus {
-	p.signal(syscall.SIGHUP)
-	overdue := time.AfterFunc(hangUpGrace, func() { p.signal(syscall.SIGKILL) })
-	defer overdue.Stop()
-	status := <-p.exited
-	p.signal(syscall.SIGKILL)
-	return status
+	signalAll := func(signal syscall.Signal) (found bool) {
+		members := proctree.InSession(p.pid)
+		for _, pid := range members {
+			if group, _ := syscall.Getpgid(pid); group == p.pid || !p.isTerminal() {
+				found = syscall.Kill(pid, signal) == nil || found
+			}
+		}
+		return found
+	}
+	const onlyCheck = 0
+	deadline := time.Now().Add(hangUpGrace)
+	for found := signalAll(syscall.SIGHUP); found && time.Now().Before(deadline); found = signalAll(onlyCheck) {
+		time.Sleep(50 * time.Millisecond)
+	}
+	signalAll(syscall.SIGKILL)
+	return <-p.exited
 }
 
 func exitOf(status syscall.WaitStatus) channel.Exit {

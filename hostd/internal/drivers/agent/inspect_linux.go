@@ -20,7 +20,7 @@ func (a *Agent) measure() channel.Usage {
 
 	stat, _ := os.ReadFile("/proc/stat")
 	var user, nice, system, idle, waiting, interrupts, softInterrupts float64
-	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
+	_, _ = fmt.Sscanf(string(stat), "cpu %f %f %f %f %f %f %f", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
 	usage.CPUSeconds = (user + nice + system + interrupts + softInterrupts) * proctree.Tick.Seconds()
 
 	var volume syscall.Statfs_t

@@ -32,8 +32,8 @@ type stdio struct {
 	// These are the agent's ends. With a terminal, in and out are its master, and errOut is nil.
 	in, out, errOut *os.File
 
-	exited  atomic.Bool
-	copiers sync.WaitGroup
+	exited, leftOpen atomic.Bool
+	copiers          sync.WaitGroup
 }
 
 // newStdio gives the streams to owner, if that is set, so that the command can open /dev/stdout.
@@ -111,9 +111,27 @@ func (s *stdio) closeChildEnds() {
 
 // feed copies the client's input to the command. The command sees the end only of input that is complete.
 func (s *stdio) feed(in io.Reader) {
-	if _, err := io.Copy(s.in, in); err == nil {
-		s.endInput()
+	typed := &lastByte{Writer: s.in, last: '\n'}
+	if _, err := io.Copy(typed, in); err != nil {
+		return
 	}
+	if s.isTerminal() && typed.last != '\n' {
+		s.endInput() // in mid-line, the first Ctrl-D only sends the line
+	}
+	s.endInput()
+}
+
+// lastByte remembers what was written last.
+type lastByte struct {
+	io.Writer
+	last byte
+}
+
+func (w *lastByte) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		w.last = p[len(p)-1]
+	}
+	return w.Writer.Write(p)
 }
 
 func (s *stdio) endInput() {
@@ -150,33 +168,47 @@ func (r outputReader) Read(p []byte) (int, error) {
 		_ = r.file.SetReadDeadline(time.Now().Add(outputGrace)) // if this fails, so does the read
 	}
 	n, err := r.file.Read(p)
-	if err != nil && !hasUnread(r.file, err) {
-		return n, io.EOF
+	timedOut := errors.Is(err, os.ErrDeadlineExceeded)
+	if err == nil || timedOut && polls(r.file, unix.POLLIN) { // a read also times out if this process was stalled
+		return n, nil
 	}
-	return n, nil
+	if timedOut {
+		r.leftOpen.Store(true)
+	}
+	return n, io.EOF
 }
 
-// hasUnread reports whether a read timed out only because this process was stalled.
-func hasUnread(file *os.File, err error) bool {
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return false
-	}
+// polls reports whether a file has any of the events, has lost its other end, or is closed.
+func polls(file *os.File, events int16) bool {
 	raw, err := file.SyscallConn()
-	return err == nil && fdpoll.Socket(raw, unix.POLLIN)
+	return err != nil || fdpoll.Socket(raw, events)
 }
 
-// awaitOutput follows the command's exit, and returns when all its output has been copied.
-func (s *stdio) awaitOutput() {
+// awaitOutput follows the command's exit, and returns when its output has been copied. It reports
+// false if the output has only gone silent.
+func (s *stdio) awaitOutput() (ended bool) {
 	s.exited.Store(true)
 	for _, file := range []*os.File{s.out, s.errOut} {
 		_ = file.SetReadDeadline(time.Now().Add(outputGrace)) // a terminal has no errOut
 	}
 	s.copiers.Wait()
+	return !s.leftOpen.Load()
 }
 
+// close keeps a pipe of input open for as long as any process can read it, in the background. Such
+// a process has outlasted the command, and would take the pipe's end for the end of a whole input.
 func (s *stdio) close() {
 	s.closeChildEnds()
-	for _, file := range []*os.File{s.in, s.out, s.errOut} {
-		file.Close()
+	s.out.Close()
+	s.errOut.Close()
+	if polls(s.in, 0) {
+		s.in.Close()
+		return
 	}
+	go func() {
+		defer s.in.Close()
+		for !polls(s.in, 0) {
+			time.Sleep(time.Second)
+		}
+	}()
 }

@@ -80,6 +80,16 @@ func hasVariable(pid int, variable string) bool {
 	return variable != "" && slices.Contains(strings.Split(string(environment), "\x00"), variable)
 }
 
+// InSession returns the live processes of the session that leader began, wherever they are in the tree.
+func InSession(leader int) (pids []int) {
+	for _, p := range scan() {
+		if p.session == leader && p.state != 'Z' {
+			pids = append(pids, p.pid)
+		}
+	}
+	return pids
+}
+
 // Descendants returns the descendants of root, parents first.
 func Descendants(root int) []int { return descendantsBy(childFinder(), root) }
 
