@@ -47,7 +47,7 @@ bench: build
 	bin/rouse loadtest sleepers
 	$(GO) test ./hostd -run '^$$' -bench Placements -benchtime 5000x
 	$(GO) test ./e2e -run '^$$' -bench Routing -benchtime 1x
-	$(GO) test ./e2e -run '^$$' -bench 'Keystroke|Copy' -benchtime 3x
+	$(GO) test ./e2e -run '^$$' -bench 'Keystroke|Copy' -benchtime 5x
 
 dist: build
 	packaging/build bin/rouse dist

@@ -91,7 +91,8 @@ func timeEcho(b *testing.B, stream io.ReadWriter) time.Duration {
 	return time.Since(began)
 }
 
-// BenchmarkCopy compares `rouse cp` with a plain copy from a file to a file over TCP, which has sendfile and splice.
+// BenchmarkCopy compares `rouse cp` with two copies from a file to a file over TCP: a plain one that reads
+// and writes 256 KiB at a time, and one by sendfile and splice, whose bytes never leave the kernel.
 func BenchmarkCopy(b *testing.B) {
 	dir := b.TempDir()
 	small := writeNoise(b, dir+"/small", 64<<20)
@@ -120,14 +121,17 @@ func BenchmarkCopy(b *testing.B) {
 		timed(cp(":"+small, target))
 		smallKB := peakKB + peakOfNodes("self")
 
-		var plain, in, out []float64
+		var plain, spliced, in, out []float64
 		for b.Loop() {
-			plain = append(plain, timed(func() { copyOverTCP(b, large, target) }))
+			plain = append(plain, timed(func() { copyOverTCP(b, large, target, readAndWrite) }))
+			spliced = append(spliced, timed(func() { copyOverTCP(b, large, target, io.Copy) }))
 			in = append(in, timed(cp(large, ":"+target)))
 			out = append(out, timed(cp(":"+large, target)))
 		}
 		median := func(seconds []float64) float64 { return slices.Sorted(slices.Values(seconds))[len(seconds)/2] }
 		b.ReportMetric(1024/median(plain), "plain-MiB/s")
+		b.ReportMetric(median(spliced)/median(in), "in/spliced")
+		b.ReportMetric(median(spliced)/median(out), "out/spliced")
 		b.ReportMetric(median(plain)/median(in), "in/plain")
 		b.ReportMetric(median(plain)/median(out), "out/plain")
 		b.ReportMetric(float64(peakKB+peakOfNodes("self"))/float64(smallKB), "memory-1GiB/64MiB")
@@ -158,16 +162,20 @@ func writeNoise(b *testing.B, path string, size int64) string {
 	return path
 }
 
-func copyOverTCP(b *testing.B, source, dest string) {
+func readAndWrite(to io.Writer, from io.Reader) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 256<<10))
+}
+
+func copyOverTCP(b *testing.B, source, dest string, move func(io.Writer, io.Reader) (int64, error)) {
 	from, openErr := os.Open(source)
 	to, createErr := os.Create(dest)
 	Check(b, errors.Join(openErr, createErr))
 	sender, receiver := loopbackPair(b)
 	sent := make(chan error)
 	go func() {
-		_, err := io.Copy(sender, from)
+		_, err := move(sender, from)
 		sent <- errors.Join(err, sender.Close(), from.Close())
 	}()
-	_, err := io.Copy(to, receiver)
+	_, err := move(to, receiver)
 	Check(b, errors.Join(err, <-sent, to.Close(), receiver.Close()))
 }

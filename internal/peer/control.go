@@ -26,8 +26,9 @@ const (
 	calleeField = "Rouse-Node"
 )
 
-// keepAlive pings a connection that has been idle, and closes it if no answer comes.
-var keepAlive = http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxConcurrentStreams: 1000}
+// keepAlive pings a connection that has been idle, and closes it if no answer comes. Its frames are
+// large enough for those of a channel.
+var keepAlive = http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxConcurrentStreams: 1000, MaxReadFrameSize: 1 << 20}
 
 // Target is a node to call. Without a Name, whichever node is at Addr answers.
 type Target struct {

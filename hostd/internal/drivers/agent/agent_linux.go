@@ -50,6 +50,13 @@ func Accept(listener net.Listener, serve func(net.Conn)) {
 	}
 }
 
+// Widen lets a Unix socket hold a few frames. By default it holds less than one, and its ends take turns.
+func Widen(conn net.Conn) {
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(2 * channel.MaxPayload) // the kernel may allow less
+	}
+}
+
 // call is the agent's end of one channel.
 type call struct {
 	*channel.Conn
@@ -66,6 +73,7 @@ type call struct {
 // Serve serves one channel, and closes stream.
 func (a *Agent) Serve(stream net.Conn) {
 	defer stream.Close()
+	Widen(stream)
 	conn := channel.NewConn(stream)
 	_ = stream.SetReadDeadline(time.Now().Add(requestTimeout)) // if this fails, so does the read
 	req, err := conn.ReceiveRequest()

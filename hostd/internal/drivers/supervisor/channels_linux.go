@@ -56,6 +56,7 @@ func (h *Handle) DialAgent(ctx context.Context) (net.Conn, error) {
 		}
 		conn, err := dialIn(ctx, h.dir, channelSocket)
 		if err == nil {
+			agent.Widen(conn)
 			return conn, nil
 		}
 		select {
