@@ -62,6 +62,7 @@ const serverInit = `#!/bin/busybox sh
 export PATH=/tools:/bin HOME=/root
 busybox mount -t proc proc /proc; busybox --install -s /bin
 mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t cgroup2 cgroup /sys/fs/cgroup
+mkdir /dev/pts; mount -t devpts pts /dev/pts
 modprobe -a kvm_amd tun loop overlay
 mkswap /dev/vdb >/dev/null; swapon /dev/vdb
 echo +memory +cpu +pids >/sys/fs/cgroup/cgroup.subtree_control

@@ -90,24 +90,22 @@ func (s *Server) Handler() http.Handler {
 // Busy reports whether a request that may change something is under way.
 func (s *Server) Busy() bool { return s.changes.Load() > 0 }
 
-// PeerHandler returns the routes for other nodes, which have proved the cluster
+// ServePeers passes to handle the routes for other nodes, which have proved the cluster
 // key. They answer for this node's machines alone, and pass nothing on.
-func (s *Server) PeerHandler() http.Handler {
-	mux := http.NewServeMux()
+func (s *Server) ServePeers(handle func(pattern string, handler http.Handler)) {
 	for _, r := range s.machineRoutes() {
-		mux.Handle(r.pattern, r.handler)
+		handle(r.pattern, r.handler)
 	}
-	mux.HandleFunc("GET "+machinePath+"/channel", s.serveChannelHere)
-	mux.HandleFunc("GET "+appPath+"/metrics", s.scrapeHere)
-	mux.HandleFunc("GET "+appPath+"/logs", s.streamLogsHere)
-	mux.Handle("GET "+api.StatusPath, answer(s, http.StatusOK, s.reportHere))
-	mux.Handle("GET "+api.ActivityPath, answer(s, http.StatusOK, s.activityHere))
-	mux.Handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))
-	mux.Handle("GET "+appPath+"/machines", answer(s, http.StatusOK, s.listMachinesHere))
-	mux.Handle("DELETE "+appPath+"/machines", answer(s, http.StatusOK, func(r *http.Request) (int, error) {
+	handle("GET "+machinePath+"/channel", http.HandlerFunc(s.serveChannelHere))
+	handle("GET "+appPath+"/metrics", http.HandlerFunc(s.scrapeHere))
+	handle("GET "+appPath+"/logs", http.HandlerFunc(s.streamLogsHere))
+	handle("GET "+api.StatusPath, answer(s, http.StatusOK, s.reportHere))
+	handle("GET "+api.ActivityPath, answer(s, http.StatusOK, s.activityHere))
+	handle("GET "+appPath+"/why", answer(s, http.StatusOK, s.whyHere))
+	handle("GET "+appPath+"/machines", answer(s, http.StatusOK, s.listMachinesHere))
+	handle("DELETE "+appPath+"/machines", answer(s, http.StatusOK, func(r *http.Request) (int, error) {
 		return s.destroyMachinesHere(r.Context(), r.PathValue("app"))
 	}))
-	return mux
 }
 
 func (s *Server) ready(*http.Request) (api.OK, error) {

@@ -49,6 +49,31 @@ func TestAVolumesUseAndTheRestartsOutlastASleepAndTheNode(t *testing.T) {
 	Contains(t, send(t, n, n.Token, "GET /metrics", ""), fmt.Sprintf("rouse_volume_used_bytes%s,volume=%q} 95", labels, volume.ID))
 }
 
+// The view has no volume's use, so only the host's report can show it.
+func TestEveryNodeLeadsAllAppsWithAFillingVolume(t *testing.T) {
+	t.Parallel()
+	FindProgram(t, "mke2fs")
+	c := nodetest.Start(t, 2, func(*machine.Spec) hostdtest.Behavior {
+		return hostdtest.Behavior{Usage: machine.Usage{Volume: machine.VolumeUsage{UsedBytes: 95, TotalBytes: 100}}}
+	})
+	first := c.Nodes[0]
+	launchApp(t, first, "able", machine.Config{})
+	_, err := first.Client.CreateApp(t.Context(), "shop")
+	Check(t, err)
+	volume, err := first.Client.CreateVolume(t.Context(), "shop", api.VolumeRequest{Name: "data", SizeGB: 1})
+	Check(t, err)
+	req := webMachine("db")
+	req.Config.Mounts = []machine.Mount{{Volume: volume.ID, Path: "/data"}}
+	_, err = first.Client.CreateMachine(t.Context(), "shop", req)
+	Check(t, err)
+	for _, n := range c.Nodes {
+		Eventually(t, n.Name+" leads with the volume", func() bool {
+			apps := getJSON[api.Status](t, c, n, "/v1/status").Apps
+			return len(apps) == 2 && strings.Contains(fmt.Sprint(apps[0].Problems), volume.ID+" is 95% full")
+		})
+	}
+}
+
 func TestAnAppsMetricsComeFromAllItsHostsWithTheirLabels(t *testing.T) {
 	t.Parallel()
 	c := nodetest.Start(t, 2, func(spec *machine.Spec) hostdtest.Behavior {

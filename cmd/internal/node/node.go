@@ -230,8 +230,7 @@ func (n *Node) serve(ctx context.Context) error {
 	if f.Control != nil {
 		network = &gossip.Network{Bind: c.Bind, Key: c.Key, Control: f.Control, Seeds: c.Join, Founder: c.isFirst()}
 		f.Serve()
-		f.Control.Handle("/v1/apps/", n.routes.PeerHandler())
-		f.Control.Handle(api.ActivityPath, n.routes.PeerHandler())
+		n.routes.ServePeers(f.Control.Handle)
 		n.proxy.ServeEdges(n.edges)
 		n.beating.Go(func() { c.Key.AnswerHeartbeats(n.beats, c.Name) })
 	}
