@@ -8,10 +8,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
+	"rouse/internal/client"
 	"rouse/internal/client/appconfig"
 	"rouse/internal/client/imagebuild"
 	"rouse/internal/model/api"
@@ -80,6 +82,8 @@ func (d *Deploy) Run(ctx context.Context) (app api.App, err error) {
 	switch {
 	case ended.Status == cluster.ReleaseSuperseded:
 		err = errors.Join(fmt.Errorf("%w: its release has superseded this one, as `rouse releases` shows", ErrBusy), err)
+	case client.HasStatus(err, http.StatusConflict) && !errors.Is(err, ErrBusy): // two first deploys had no machine to lease
+		err = fmt.Errorf("%w: %w", ErrBusy, err)
 	case failed != nil && err == nil:
 		err = fmt.Errorf("the new version serves, but its release is not marked complete: %w", failed)
 	}
