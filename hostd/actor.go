@@ -48,6 +48,7 @@ type machineActor struct {
 	taskRetryAt      time.Time          // delays the scheduled task after a failure
 	previousState    machine.State      // the state before the current one, if this daemon saw it
 	prewarming       bool               // as in machine.Status
+	handOver         func()             // what a move does once the machine has stopped; lost in a crash
 
 	// leasesMu orders the changes to leases. The two flags are written with both opLock and
 	// leasesMu, and may be read with either.
@@ -60,6 +61,8 @@ type machineActor struct {
 	leases  leases        // replaced whole, with both leasesMu and mu
 	changed chan struct{} // closed and replaced when status changes
 	usage   machine.Usage
+	// extendNotBefore keeps a volume that is nearly full from being extended again.
+	extendNotBefore time.Time
 	// running is the instance, for those who do not have the opLock.
 	running driver.Instance
 	// runExited is the Exited channel of the latest run.
@@ -97,6 +100,8 @@ func (m *machineActor) forDriver(spec *machine.Spec) driver.Machine {
 		Dir:    h.machineDir(spec.ID),
 		Volume: volumes.File(h.volumes.Dir(), spec.Config.Mount().Volume),
 		Unseal: h.opts.Unseal,
+
+		OpenVolume: func() (bool, func(), error) { return h.volumes.Open(spec.Config.Mount().Volume) },
 	}
 }
 

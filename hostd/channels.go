@@ -196,6 +196,17 @@ func (c *Channel) Close() error {
 
 // Processes lists the processes of a started machine. It neither wakes the machine nor keeps it awake.
 func (h *Host) Processes(ctx context.Context, id string) ([]channel.Process, error) {
+	ctx, cancel := context.WithTimeout(ctx, driverTimeout)
+	defer cancel()
+	conn, err := h.dialStarted(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return channel.Query[[]channel.Process](ctx, conn, channel.ListProcesses)
+}
+
+// dialStarted reaches the agent of a machine that is started.
+func (h *Host) dialStarted(ctx context.Context, id string) (net.Conn, error) {
 	m, err := h.find(id)
 	if err != nil {
 		return nil, err
@@ -207,11 +218,5 @@ func (h *Host) Processes(ctx context.Context, id string) ([]channel.Process, err
 	if state != machine.Started || instance == nil {
 		return nil, machine.Errorf(machine.ErrPrecondition, "machine %s is %s: only a started machine has processes to list", id, state)
 	}
-	ctx, cancel := context.WithTimeout(ctx, driverTimeout)
-	defer cancel()
-	conn, err := instance.DialAgent(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return channel.Query[[]channel.Process](ctx, conn, channel.ListProcesses)
+	return instance.DialAgent(ctx)
 }

@@ -19,12 +19,14 @@ import (
 	"rouse/hostd/internal/net/network"
 	"rouse/hostd/internal/sys/cgroup"
 	"rouse/hostd/internal/sys/prereq"
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/model/machine"
 )
 
 // Main must come first in a program that opens a Host. The host starts its
-// machines' supervisors from the same binary, and in a supervisor Main never returns.
+// machines' supervisors and its volumes' servers from the same binary, and in those Main never returns.
 func Main() {
+	volumeserver.Main()
 	supervisor.Main(supervisor.Kinds{container.Kind: container.NewWorkload, microvm.Kind: microvm.NewWorkload})
 }
 

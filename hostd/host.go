@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 
 	"rouse/hostd/internal/capacity"
 	"rouse/hostd/internal/health"
@@ -25,6 +26,7 @@ import (
 	"rouse/hostd/internal/journal"
 	"rouse/hostd/internal/logarchive"
 	"rouse/hostd/internal/logship"
+	"rouse/hostd/internal/snapshots"
 	"rouse/hostd/internal/volumes"
 	"rouse/internal/base/durable"
 	"rouse/internal/base/shed"
@@ -63,13 +65,15 @@ type Options struct {
 	Unseal func(label string, sealed []byte) ([]byte, error)
 	// KeptImages, if set, names images to keep even though no machine uses them.
 	KeptImages func() []string
-	// AppDiskMB, if set, is the most that one app's images and volumes may take.
+	// AppDiskMB, if set, is the most that one app's images, volumes and snapshots may take.
 	AppDiskMB int
 	// SharedLogins has the repositories, with all beneath them, that a token for one app may pull
 	// with the node's own registry logins. "*" stands for all.
 	SharedLogins []string
 	// Sockets, if set, lets a successor take over the listeners for machines.
 	Sockets *sockets.Set
+	// Bucket, if it has a URL, is where this host's snapshots go.
+	Bucket Bucket
 	// LogKeeping may be nil. Lines are shipped only if LogSink is set.
 	LogKeeping LogKeeping
 	LogSink    LogSink
@@ -103,6 +107,12 @@ type Host struct {
 	health   health.Watcher
 	metrics  *metrics
 	openedAt time.Time
+
+	keptSnapshots *snapshots.Directory
+	// bucket may be nil.
+	bucket *snapshots.Repository
+	// arrivals has the moves that are ending on this host, by volume.
+	arrivals singleflight.Group
 
 	logArchive *logarchive.Archive
 	shipper    *logship.Shipper
@@ -172,6 +182,9 @@ func newHost(opts Options) *Host {
 func (h *Host) openImagesAndDrivers() (err error) {
 	h.images, err = images.Open(filepath.Join(h.opts.Dir, "images"), h.imagesInUse)
 	if err != nil {
+		return err
+	}
+	if err := h.openSnapshots(); err != nil {
 		return err
 	}
 	reporter := shed.NewReporter(h.opts.Metrics, h.opts.Logger)

@@ -1,6 +1,8 @@
 package hostd
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -13,7 +15,7 @@ type metrics struct {
 }
 
 func newMetrics(h *Host, registry prometheus.Registerer) *metrics {
-	registry.MustRegister(stateCollector{h}, usageCollector{h})
+	registry.MustRegister(stateCollector{h}, usageCollector{h}, snapshotCollector{h})
 	factory := promauto.With(registry)
 	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "rouse_host_log_bytes",
@@ -97,6 +99,42 @@ func (c usageCollector) Collect(out chan<- prometheus.Metric) {
 		if usage.Volume.TotalBytes > 0 {
 			report(volumeUsedDesc, prometheus.GaugeValue, float64(usage.Volume.UsedBytes), status.Config.Mount().Volume)
 			report(volumeSizeDesc, prometheus.GaugeValue, float64(usage.Volume.TotalBytes), status.Config.Mount().Volume)
+		}
+	}
+}
+
+var (
+	snapshotLabels = []string{"app", "volume"}
+
+	lastSnapshotDesc     = prometheus.NewDesc("rouse_volume_last_snapshot_timestamp_seconds", "When a volume's newest snapshot was taken.", snapshotLabels, nil)
+	snapshotsOverdueDesc = prometheus.NewDesc("rouse_volume_snapshot_overdue", "1 if a volume's scheduled snapshots are failing or late.", snapshotLabels, nil)
+	moveOpenDesc         = prometheus.NewDesc("rouse_volume_move_open", "1 while a volume waits to hear whether its copy has taken over.", snapshotLabels, nil)
+)
+
+// snapshotCollector has no series for a volume that has neither snapshots nor a move.
+type snapshotCollector struct{ host *Host }
+
+func (snapshotCollector) Describe(descs chan<- *prometheus.Desc) {
+	descs <- lastSnapshotDesc
+	descs <- snapshotsOverdueDesc
+	descs <- moveOpenDesc
+}
+
+func (c snapshotCollector) Collect(out chan<- prometheus.Metric) {
+	for _, v := range c.host.Volumes() {
+		report := func(desc *prometheus.Desc, value float64) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, v.App, v.ID)
+		}
+		if v.Snapshots.LastID != "" {
+			report(lastSnapshotDesc, float64(v.Snapshots.LastAt.Unix()))
+		}
+		if v.SnapshotProblem(time.Now()) != "" {
+			report(snapshotsOverdueDesc, 1)
+		} else if v.IsScheduled() {
+			report(snapshotsOverdueDesc, 0)
+		}
+		if v.MoveProblem() != "" {
+			report(moveOpenDesc, 1)
 		}
 	}
 }

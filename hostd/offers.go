@@ -79,6 +79,9 @@ func (h *Host) rejectionOf(config *machine.Config) string {
 	if _, found := h.volumes.Get(config.Mount().Volume); len(config.Mounts) > 0 && !found {
 		return "does not have the volume " + config.Mount().Volume
 	}
+	if entry, _ := h.volumes.Get(config.Mount().Volume); entry.MoveProblem() != "" {
+		return "says that " + entry.MoveProblem()
+	}
 	if missing := node.MissingLabels(config.Wake.HostLabels); len(missing) > 0 {
 		return "lacks the label " + strings.Join(missing, " and ")
 	}

@@ -19,6 +19,8 @@ const (
 	opUpdate  operationName = "update"
 	opDestroy operationName = "destroy"
 	opExtend  operationName = "extend"
+	opRemount operationName = "remount"
+	opMove    operationName = "move"
 	opExit    operationName = "exit"
 )
 
@@ -85,6 +87,19 @@ func (name operationName) definition() (op operation, known bool) {
 			drain(machine.Replacing), signal, reap,
 			{"grow", nil, machine.Replacing, (*machineActor).growVolume},
 			launch,
+		}}
+	case opRemount:
+		op = operation{stateWithoutRun: machine.Stopped, steps: []step{
+			drain(machine.Replacing), signal, reap,
+			{"unmount", nil, machine.Replacing, (*machineActor).unmountVolume},
+			launch,
+		}}
+	case opMove:
+		op = operation{stateWithoutRun: machine.Stopped, steps: []step{
+			drain(machine.Replacing), signal, reap,
+			{"hand-over", nil, machine.Replacing, (*machineActor).handOverVolume},
+			{"remove", hasMoved, machine.Destroying, (*machineActor).removeMoved},
+			{"launch", needsRunAfterMove, machine.Starting, (*machineActor).launch},
 		}}
 	case opDestroy:
 		op = operation{stateWithoutRun: machine.Destroyed, steps: []step{

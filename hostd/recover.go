@@ -15,6 +15,7 @@ func (h *Host) Recover() {
 	h.volumes.Recover()
 	h.startLogs()
 	h.every(imageCollectionInterval, h.tidyDisk)
+	h.every(imageCollectionInterval, h.volumes.DestroyAbandonedCopies)
 	if h.drivers.firewall != nil {
 		h.tasks.Go(h.maintainFirewall)
 	}

@@ -37,6 +37,9 @@ func (m *machineActor) prepare(spec *machine.Spec) error {
 // prepareFirstVersion leaves no machine behind if it fails.
 func (m *machineActor) prepareFirstVersion() error {
 	err := m.prepare(m.spec)
+	if err == nil {
+		err = m.applySnapshotPolicy(m.spec)
+	}
 	if err == nil || m.host.isClosing() {
 		return err
 	}
@@ -51,6 +54,9 @@ func (m *machineActor) prepareFirstVersion() error {
 // prepareNextVersion leaves the machine as it was if it fails.
 func (m *machineActor) prepareNextVersion() error {
 	err := m.prepare(m.Intent.Next)
+	if err == nil {
+		err = m.applySnapshotPolicy(m.Intent.Next)
+	}
 	if err == nil || m.host.isClosing() {
 		return err
 	}
@@ -220,10 +226,12 @@ func (m *machineActor) prune() error {
 	return nil
 }
 
+// unmountVolume is for a machine with no run. A container that was created ahead of its run has the volume mounted.
+func (m *machineActor) unmountVolume() error { return m.driver().Forget(m.forDriver(m.spec)) }
+
 // growVolume only logs a failure to grow, so that the machine starts again with the old size.
 func (m *machineActor) growVolume() error {
-	// A container that was created ahead of its run has the volume mounted.
-	if err := m.driver().Forget(m.forDriver(m.spec)); err != nil {
+	if err := m.unmountVolume(); err != nil {
 		return err
 	}
 	err := m.host.volumes.Grow(m.spec.Config.Mount().Volume, m.Intent.VolumeGB)

@@ -84,6 +84,7 @@ func (m *machineActor) setUsage(measured machine.Usage) {
 	m.usage.CPUs = measured.CPUs
 	if measured.Volume.TotalBytes > 0 {
 		m.usage.Volume = measured.Volume
+		m.extendIfFillingLocked()
 	}
 }
 

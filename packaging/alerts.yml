@@ -54,6 +54,16 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations: {summary: "Volume {{ $labels.volume }} of {{ $labels.app }} is {{ $value | humanizePercentage }} full"}
+      - alert: RouseSnapshotsFailing
+        expr: rouse_volume_snapshot_overdue > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "The scheduled snapshots of volume {{ $labels.volume }} of {{ $labels.app }} are failing or late"}
+      - alert: RouseMoveLeftOpen
+        expr: rouse_volume_move_open > 0
+        for: 7m
+        labels: {severity: page}
+        annotations: {summary: "Volume {{ $labels.volume }} of {{ $labels.app }} is not used until the destination of its move answers"}
       - alert: RouseDescriptorsLow
         expr: process_open_fds{job="rouse"} / process_max_fds > 0.7
         for: 5m

@@ -18,6 +18,7 @@ var kinds = map[string]error{
 	"invalid":      machine.ErrInvalid,
 	"name_taken":   machine.ErrNameTaken,
 	"precondition": machine.ErrPrecondition,
+	"leased":       machine.ErrLeased,
 	"no_room":      machine.ErrNoRoom,
 	"outbid":       machine.ErrOutbid,
 }

@@ -33,7 +33,7 @@ const (
 	forAnyone
 	// forOwners routes are about the app in their path.
 	forOwners
-	// forChangers routes lead into a machine of that app. No read token may use them, whatever their method.
+	// forChangers routes lead into a machine of that app, or to its data. No read token may use them, whatever their method.
 	forChangers
 )
 
@@ -62,6 +62,10 @@ var accessByRoute = map[string]access{
 	"GET /v1/blobs/{digest}": forDeployers,
 
 	"DELETE " + appPath: forAdmins,
+	importRoute:         forAdmins,
+
+	"GET " + appPath + "/volumes/{id}/export":   forChangers,
+	"GET " + appPath + "/snapshots/{id}/export": forChangers,
 
 	"GET " + machinePath + "/channel": forChangers,
 	"GET " + machinePath + "/ps":      forChangers,

@@ -99,6 +99,9 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 	shown.HostStatus = api.HostOK
 	shown.LastExit = status.LastExit
 	shown.Usage = new(s.Fleet.Host.Usage(status.ID))
+	if v, _, found := s.Fleet.Host.Volume(status.Config.Mount().Volume); found {
+		shown.Volume = &v
+	}
 	shown.InFlight = s.Fleet.Gates.InFlight(status.App, status.ID)
 	shown.Checks = append(shown.Checks, status.Checks...)
 	shown.Events = append(shown.Events, events...)

@@ -43,7 +43,7 @@ func jsonRoute[T any](s *Server, pattern string, status int, handle func(*http.R
 }
 
 func (r route) uploads() bool {
-	return r.pattern == "POST /v1/bundles" || r.pattern == "PUT /v1/blobs/{digest}"
+	return r.pattern == "POST /v1/bundles" || r.pattern == "PUT /v1/blobs/{digest}" || r.pattern == importRoute
 }
 
 func streamRoute(pattern, media string, handle http.Handler, summary string) route {

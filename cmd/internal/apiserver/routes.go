@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 
 	_ "embed"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 const (
 	appPath     = "/v1/apps/{app}"
 	machinePath = appPath + "/machines/{id}"
+	importRoute = "POST " + appPath + "/volumes/import"
 )
 
 // openAPI is written by this package's tests, from the routes below.
@@ -22,7 +24,7 @@ const (
 var openAPI []byte
 
 func (s *Server) routes() []route {
-	return slices.Concat(s.appRoutes(), s.machineRoutes(), s.clusterRoutes())
+	return slices.Concat(s.appRoutes(), s.volumeRoutes(), s.machineRoutes(), s.clusterRoutes())
 }
 
 func (s *Server) appRoutes() []route {
@@ -50,14 +52,6 @@ func (s *Server) appRoutes() []route {
 		streamRoute("GET "+a+"/metrics", "text/plain", http.HandlerFunc(s.scrapeApp), "Read the app's own metrics, from its machines that are awake").
 			notes("Each sample gains the labels `app`, `machine` and `region`."),
 
-		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
-		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()).
-			notes("`size_gb` defaults to 3. Its host must suit a machine with the given `compute` and `wake`."),
-		jsonRoute(s, "GET "+a+"/volumes/{id}", ok, s.getVolume, "Get a volume"),
-		jsonRoute(s, "PUT "+a+"/volumes/{id}", ok, s.getVolume, "Accept settings for snapshots, which have no effect"),
-		jsonRoute(s, "PUT "+a+"/volumes/{id}/extend", ok, s.extendVolume, "Extend a volume").takes(reflect.TypeFor[api.ExtendRequest]()).
-			notes("Restarts its machine if that is running and not leased."),
-		jsonRoute(s, "DELETE "+a+"/volumes/{id}", ok, s.destroyVolume, "Destroy a volume").notes("412 while a machine has it."),
 
 		jsonRoute(s, "GET "+a+"/secrets", ok, s.listSecrets, "List secrets, without their values"),
 		jsonRoute(s, "POST "+a+"/secrets", ok, s.setSecrets, "Set secrets, and delete those that are null").
@@ -81,6 +75,34 @@ func (s *Server) appRoutes() []route {
 				"`since` is a duration or a time, `grep` a regular expression, and `stream` a list with commas. " +
 				"`lines` counts matches, and defaults to 100, or to 10,000 with `since`. " +
 				"With `probe`, the answer is one note from a node that applies these filters, which 1.0.0 does not."),
+	}
+}
+
+func (s *Server) volumeRoutes() []route {
+	const a, v, ok = appPath, appPath + "/volumes/{id}", http.StatusOK
+	const file = "application/octet-stream"
+	return []route{
+		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
+		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()).
+			notes("`size_gb` defaults to 3. Its host must suit a machine with the given `compute` and `wake`. " +
+				"With `snapshot_id` or `source_volume_id` it returns once it has that data, and has that name and size by default."),
+		jsonRoute(s, "GET "+v, ok, s.getVolume, "Get a volume"),
+		jsonRoute(s, "PUT "+v, ok, s.updateVolume, "Change when a volume's snapshots are taken, and how long they stay").
+			takes(reflect.TypeFor[machine.SnapshotPolicy]()),
+		jsonRoute(s, "PUT "+v+"/extend", ok, s.extendVolume, "Extend a volume").takes(reflect.TypeFor[api.ExtendRequest]()).
+			notes("Restarts its machine if that is running and not leased."),
+		jsonRoute(s, "DELETE "+v, ok, s.destroyVolume, "Destroy a volume").notes("412 while a machine has it. Its snapshots stay."),
+		jsonRoute(s, "POST "+v+"/move", ok, s.moveVolume, "Move a volume and its machine to another host").takes(reflect.TypeFor[api.MoveRequest]()).
+			notes("Both get new ids."),
+		jsonRoute(s, "DELETE "+v+"/move", ok, s.abandonMove, "Use a volume again whose move was left open"),
+		streamRoute("GET "+v+"/export", file, http.HandlerFunc(s.exportVolume), "Read a volume as a file").notes("Not for a read token."),
+		jsonRoute(s, importRoute, ok, s.importVolume, "Create a volume from an exported file").with("name region size_gb").withPatientBody().
+			notes("Only for an admin's token."),
+		jsonRoute(s, "GET "+v+"/snapshots", ok, s.listSnapshotsOfVolume, "List a volume's snapshots, oldest first"),
+		jsonRoute(s, "POST "+v+"/snapshots", ok, s.takeSnapshot, "Take a snapshot").notes("Returns once it is stored."),
+		jsonRoute(s, "GET "+a+"/snapshots", ok, s.listSnapshots, "List the snapshots of all volumes, also of those that are gone"),
+		streamRoute("GET "+a+"/snapshots/{id}/export", file, http.HandlerFunc(s.exportSnapshot), "Read a snapshot as a file").notes("Not for a read token."),
+		jsonRoute(s, "DELETE "+a+"/snapshots/{id}", ok, s.destroySnapshot, "Destroy a snapshot"),
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 const defaultVolumeGB = 3
 
 func (s *Server) showVolume(v machine.Volume) api.Volume {
+	v.SnapshotPolicy = v.WithDefaults()
 	shown := api.Volume{Volume: v, Zone: v.Host, HostStatus: api.HostOK}
 	if _, err := s.Fleet.Reach(v.Host); err != nil {
 		shown.HostStatus = api.HostUnreachable
@@ -61,21 +62,78 @@ func (s *Server) createVolume(r *http.Request) (api.Volume, error) {
 		return api.Volume{}, err
 	}
 	if req.SnapshotID != "" || req.SourceVolumeID != "" {
-		return api.Volume{}, machine.Errorf(machine.ErrInvalid, "snapshot_id and source_volume_id are not supported: a new volume is empty")
+		return s.copyVolume(r, req)
 	}
-	v := machine.Volume{
-		App:    app,
-		Name:   req.Name,
-		Region: cmp.Or(req.Region, s.nearestRegion()),
-		SizeGB: cmp.Or(req.SizeGB, defaultVolumeGB),
-	}
-	config := machine.Config{Guest: req.Compute, Wake: req.Wake}
-	if err := cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), config.Validate()); err != nil {
+	v, config, err := s.readVolumeRequest(app, req, machine.Volume{SizeGB: defaultVolumeGB})
+	if err != nil {
 		return api.Volume{}, err
 	}
 	ctx, cancel := detached(r, createTimeout)
 	defer cancel()
 	v, err = s.Fleet.CreateVolume(ctx, v, config)
+	return s.showVolume(v), err
+}
+
+// readVolumeRequest returns the volume to create, and what its host has to suit. defaults has what the request may leave out.
+func (s *Server) readVolumeRequest(app string, req api.VolumeRequest, defaults machine.Volume) (machine.Volume, machine.Config, error) {
+	v := machine.Volume{
+		App:            app,
+		Name:           cmp.Or(req.Name, defaults.Name),
+		Region:         cmp.Or(req.Region, defaults.Region, s.nearestRegion()),
+		SizeGB:         cmp.Or(req.SizeGB, defaults.SizeGB),
+		SnapshotPolicy: req.SnapshotPolicy,
+	}
+	config := machine.Config{Guest: req.Compute, Wake: req.Wake}
+	return v, config, cmp.Or(machine.CheckVolume(v.Name, v.SizeGB), v.Validate(), config.Validate())
+}
+
+func (s *Server) updateVolume(r *http.Request) (api.Volume, error) {
+	ctx, cancel := detached(r, opLockTimeout)
+	defer cancel()
+	change, err := readJSON[machine.SnapshotPolicy](r)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err != nil {
+		return api.Volume{}, err
+	}
+	if host, _ := s.Fleet.Peer(v.Host); !host.CopiesVolumes { // release 1.0.0 accepts any policy, and has none
+		return s.showVolume(v), nil
+	}
+	v.SnapshotPolicy = change
+	v, err = s.Fleet.SetSnapshotPolicy(ctx, v)
+	return s.showVolume(v), err
+}
+
+func (s *Server) moveVolume(r *http.Request) (api.Moved, error) {
+	ctx, cancel := detached(r, machine.CopyTimeout)
+	defer cancel()
+	req, err := readJSON[api.MoveRequest](r)
+	if err != nil {
+		return api.Moved{}, err
+	}
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err != nil {
+		return api.Moved{}, err
+	}
+	moved, err := s.Fleet.MoveVolume(ctx, v, req.Host, nonceOf(r))
+	if err != nil {
+		return api.Moved{}, err
+	}
+	if listed, err := s.awaitVolume(ctx, v.App, moved.Volume.ID); err == nil {
+		moved.Volume = listed
+	}
+	return api.Moved{Volume: s.showVolume(moved.Volume), CopiedBytes: moved.Copied, Pause: moved.Pause}, nil
+}
+
+func (s *Server) abandonMove(r *http.Request) (api.Volume, error) {
+	ctx, cancel := detached(r, opLockTimeout)
+	defer cancel()
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err == nil {
+		v, err = s.Fleet.AbandonMove(ctx, v)
+	}
 	return s.showVolume(v), err
 }
 

@@ -60,7 +60,7 @@ func hostChangeCommands() []*cobra.Command {
 				return "takes new machines", e.RestoreStandbys(ctx)
 			}),
 		hostCommand("drain", "Cordon a host, and move its machines and standbys away",
-			"Each machine gets a successor in its region, and is destroyed once that is ready and\nits own requests have finished. What it wrote to its files does not move, and a\nmachine with a volume stays.",
+			"Each machine gets a successor in its region, and is destroyed once that is ready and\nits own requests have finished. A volume moves with its machine, as by \"rouse volumes\nmove\". What a machine wrote elsewhere does not move.",
 			func(ctx context.Context, e *deploy.Evacuation, host api.Host) (string, error) {
 				if host.Status != api.HostOK {
 					return "", fmt.Errorf("%s cannot be reached: if it is gone for good, run `rouse hosts remove %[1]s`", e.Host)

@@ -16,6 +16,7 @@ import (
 
 	"rouse/cmd/internal/node"
 	"rouse/cmd/internal/telemetry"
+	"rouse/hostd"
 	"rouse/internal/base/tasks"
 	"rouse/internal/peer"
 )
@@ -94,7 +95,8 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.IntVar(&config.APIMaxConnections, "api-max-connections", 0, "the most connections to the API (default: a sixteenth of the limit on open files, from 128 to 4096)")
 	flags.IntVar(&config.APIRate, "api-rate", config.APIRate, "the requests a second for each token but an admin's; 0 for no limit")
 	flags.IntVar(&config.MaxAppMachines, "max-app-machines", config.MaxAppMachines, "the most machines that a deploy token may give its app; 0 for no limit")
-	flags.IntVar(&config.AppDiskMB, "app-disk-mb", 0, "the most that one app's images and volumes may take here (default: images may take as much as they leave free)")
+	flags.IntVar(&config.AppDiskMB, "app-disk-mb", 0, "the most that one app's images, volumes and snapshots may take here (default: images may take as much as they leave free)")
+	flags.StringVar(&config.Bucket.URL, "bucket", "", "an S3 bucket for volumes' snapshots, as https://HOST/BUCKET; ROUSE_BUCKET_KEY encrypts them, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY log in")
 	flags.StringSliceVar(&config.SharedLogins, "share-logins", nil, "a repository, such as ghcr.io/team, that tokens for one app may pull with the node's own logins, or * (repeatable)")
 	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")
 	flags.DurationVar(&shutdownTimeout, "shutdown-timeout", 30*time.Second, "how long requests get to finish at a shutdown or an upgrade")
@@ -141,6 +143,7 @@ func (f *clusterFlags) applyTo(config *node.Config) error {
 		}
 		config.Labels[key] = value
 	}
+	config.Bucket = hostd.BucketAt(config.Bucket.URL, os.Getenv)
 	if text := os.Getenv(peer.KeyVariable); text != "" {
 		key, err := peer.ParseKey(text)
 		config.Key = key

@@ -104,6 +104,11 @@ func writeStatuses(w io.Writer, statuses []appStatus) {
 		}
 		fmt.Fprintf(w, "%s  %s  (%s)\n", status.Name, addressesOf(status.App), status.Summary)
 		writeMachines(w, []appStatus{status}, false)
+		for i, m := range status.judged {
+			if m.Snapshot != "" {
+				fmt.Fprintf(w, "Last snapshot of volume %s: %s\n", status.Machines[i].Volume.ID, m.Snapshot)
+			}
+		}
 		if len(status.Certificates) > 0 {
 			writeCertificates(w, status.Certificates)
 		}

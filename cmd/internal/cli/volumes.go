@@ -3,11 +3,15 @@ package cli
 import (
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"rouse/cmd/internal/health"
 	"rouse/internal/base/plaintext"
 	"rouse/internal/client"
 	"rouse/internal/model/api"
@@ -16,12 +20,13 @@ import (
 
 func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "volumes", Aliases: []string{"volume"}, Short: "List, create, extend and destroy an app's volumes",
-		Long: `List, create, extend and destroy an app's volumes. A volume is a disk of a fixed size on one
-host, with no copy elsewhere. "rouse deploy" creates those that [mounts] needs.`,
+		Use: "volumes", Aliases: []string{"volume"}, Short: "Manage an app's volumes and their snapshots",
+		Long: `Manage an app's volumes and their snapshots. A volume is a disk on one host, and only its
+snapshots outlive that host. "rouse deploy" creates the volumes that [mounts] needs.`,
 	}
 	addAppFlag(cmd)
-	return group(cmd, volumesListCommand(), volumesCreateCommand(), volumesExtendCommand(), volumesDestroyCommand())
+	return group(cmd, volumesListCommand(), volumesCreateCommand(), volumesExtendCommand(), volumesDestroyCommand(),
+		snapshotCommand(), snapshotsCommand(), volumesRestoreCommand(), forkCommand(), exportCommand(), importCommand(), moveCommand())
 }
 
 func volumesListCommand() *cobra.Command {
@@ -37,7 +42,7 @@ func volumesListCommand() *cobra.Command {
 				return err
 			}
 			return show(cmd, volumes, func(w io.Writer) {
-				rows := [][]string{{"ID", "NAME", "STATE", "SIZE", "REGION", "HOST", "MACHINE"}}
+				rows := [][]string{{"ID", "NAME", "STATE", "SIZE", "REGION", "HOST", "MACHINE", "LAST SNAPSHOT"}}
 				for _, v := range volumes {
 					host := v.Host
 					user := "-"
@@ -47,7 +52,7 @@ func volumesListCommand() *cobra.Command {
 					if v.Machine != nil {
 						user = *v.Machine
 					}
-					rows = append(rows, []string{v.ID, v.Name, string(v.State), fmt.Sprint(v.SizeGB, " GB"), v.Region, host, user})
+					rows = append(rows, []string{v.ID, v.Name, string(v.State), fmt.Sprint(v.SizeGB, " GB"), v.Region, host, user, health.LastSnapshot(v.Volume, time.Now())})
 				}
 				plaintext.WriteTable(w, rows)
 			})
@@ -76,15 +81,90 @@ func volumesCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, v, func(w io.Writer) {
-				fmt.Fprintf(w, "Created volume %s (%s, %d GB) on %s in %s\n", v.ID, v.Name, v.SizeGB, v.Host, v.Region)
-			})
+			return show(cmd, v, func(w io.Writer) { writeCreated(w, v) })
 		}),
 	}
 	cmd.Flags().IntVarP(&req.SizeGB, "size", "s", 1, "the size in GB")
 	cmd.Flags().StringVarP(&req.Region, "region", "r", "", "the region (default: that of the node that answers)")
 	addJSONFlag(cmd)
 	return cmd
+}
+
+func writeCreated(w io.Writer, v api.Volume) {
+	fmt.Fprintf(w, "Created volume %s (%s, %d GB) on %s in %s\n", v.ID, v.Name, v.SizeGB, v.Host, v.Region)
+}
+
+func moveCommand() *cobra.Command {
+	var host string
+	var abandon bool
+	cmd := &cobra.Command{
+		Use:   "move [ID]",
+		Short: "Move a volume and its machine to another host",
+		Long: `Move a volume and its machine to another host, where both get new ids. The volume is copied
+while the machine runs, and requests are held only for the last changes and one restart. The
+old volume is destroyed once the new machine is ready, and is used again if that fails.
+The move goes on if this command is interrupted.` + firstReadNote,
+		Example: "  rouse volumes move vol_3d8d9015b12e89 --host ams-2",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
+			v, err := chosenVolume(cmd, c, app, args)
+			if err != nil {
+				return err
+			}
+			if abandon {
+				if err = c.AbandonMove(cmd.Context(), app, v.ID); err == nil {
+					fmt.Fprintf(cmd.OutOrStdout(), "Volume %s stays on %s\n", v.ID, v.Host)
+				}
+				return err
+			}
+			announceRead(cmd, v)
+			moved, err := c.MoveVolume(cmd.Context(), app, v.ID, host)
+			if err != nil {
+				return err
+			}
+			return show(cmd, moved, func(w io.Writer) { fmt.Fprintln(w, moved.Describe(v.ID)) })
+		}),
+	}
+	cmd.Flags().StringVar(&host, "host", "", "the host to move to (default: the best other one in the volume's region)")
+	cmd.Flags().BoolVar(&abandon, "abandon", false, "use the volume again, after a move whose destination was lost")
+	cmd.MarkFlagsMutuallyExclusive("host", "abandon")
+	addJSONFlag(cmd)
+	return cmd
+}
+
+// chosenVolume returns the volume with the id or the name in args, or without args the app's only volume.
+func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []string) (api.Volume, error) {
+	volumes, err := c.Volumes(cmd.Context(), app)
+	if err != nil {
+		return api.Volume{}, err
+	}
+	if len(args) > 0 {
+		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.ID != args[0] && v.Name != args[0] })
+	}
+	switch {
+	case len(volumes) == 1:
+		return volumes[0], nil
+	case len(volumes) > 1:
+		return api.Volume{}, usagef("%s has %d such volumes: give the id of one, as `rouse volumes list` shows it", app, len(volumes))
+	}
+	missing := &api.Error{HTTPStatus: http.StatusNotFound, Message: app + " has no volume"}
+	if len(args) > 0 {
+		missing.Message += " " + strconv.Quote(args[0])
+	}
+	return api.Volume{}, missing
+}
+
+const firstReadNote = `
+
+A volume that has no snapshots is not tracked, so its machine is first restarted once.`
+
+// announceRead says what is about to take a while.
+func announceRead(cmd *cobra.Command, v api.Volume) {
+	note := ""
+	if v.Machine != nil && !v.IsScheduled() && v.Snapshots.LastID == "" {
+		note = fmt.Sprintf(". It has no snapshots, so machine %s may be restarted first", *v.Machine)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "Copying volume %s (%s, %d GB)%s\n", v.ID, v.Name, v.SizeGB, note)
 }
 
 func volumesExtendCommand() *cobra.Command {

@@ -43,6 +43,8 @@ interface Machine {
   health: string;
   usage?: Usage;
   volume_problem?: string;
+  snapshot?: string;
+  snapshot_problem?: string;
 }
 
 interface Status { node: string; now: string; app?: string; apps: App[]; omitted: number }

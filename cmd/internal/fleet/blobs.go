@@ -83,8 +83,8 @@ func (f *Fleet) sendBlob(_ context.Context, digest string, w io.Writer) error {
 	return err
 }
 
-// RemoveUploadsOf has every live node free what a deleted app's tokens uploaded. A node that fails
-// to, or does not know the call, collects those files later.
+// RemoveUploadsOf has every live node free what a deleted app's tokens uploaded, and its snapshots there. A node
+// that fails to, or does not know the call, collects the uploads later, and shows the snapshots only to admins.
 func (f *Fleet) RemoveUploadsOf(ctx context.Context, app string) {
 	tasks.Each(f.Nearest(func(cluster.Member) bool { return true }), func(node cluster.Member) error {
 		ctx, cancel := f.QuickCall(ctx, node.Name)
@@ -102,5 +102,5 @@ type appOnNode struct {
 
 func (f *Fleet) removeUploadsHere(ctx context.Context, deleted appOnNode) (struct{}, error) {
 	f.Refresh(ctx, deleted.Node) // the app's releases keep their images until this node has heard that they are gone
-	return struct{}{}, f.Host.RemoveUploadsOf(deleted.App)
+	return struct{}{}, errors.Join(f.Host.RemoveUploadsOf(deleted.App), f.Host.RemoveSnapshotsOf(deleted.App))
 }

@@ -5,8 +5,12 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"io"
+	"log/slog"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"rouse/gossip"
@@ -32,7 +36,14 @@ type Fleet struct {
 	Control *peer.Control
 	Key     *peer.Key
 	// Bind is where the node's ports begin, in the mesh if it has one.
-	Bind netip.AddrPort
+	Bind   netip.AddrPort
+	Logger *slog.Logger
+
+	upkeep *tasks.Group
+	// busyVolumes has each of this host's volumes that a snapshot, an expiry or a move is working on.
+	busyVolumes sync.Map
+	// uploads has the files that are being imported through this node, by ticket.
+	uploads sync.Map
 }
 
 // Serve registers the handlers of the calls that other nodes make.
@@ -50,6 +61,10 @@ func (f *Fleet) Serve() {
 	callCreateVolume.Serve(f.Control, f.createVolumeHere)
 	callExtendVolume.Serve(f.Control, f.extendVolumeHere)
 	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)
+	callSetSnapshotPolicy.Serve(f.Control, f.setSnapshotPolicyHere)
+	f.serveCopies()
+	f.serveSnapshots()
+	f.serveMoves()
 }
 
 // Reach returns another node's address, or an error if the node is known to be down.
@@ -114,4 +129,26 @@ func call[Arg, Result any](
 		return result, err
 	}
 	return method.Call(ctx, f.Control, to, arg)
+}
+
+// stream is call for a result that is bytes, which it writes to w.
+func stream[Arg any](
+	ctx context.Context, f *Fleet, name string, method peer.Stream[Arg], here func(context.Context, Arg, io.Writer) error, arg Arg, w io.Writer,
+) error {
+	if name == f.Self {
+		return here(ctx, arg, w)
+	}
+	to, err := f.Reach(name)
+	if err != nil {
+		return err
+	}
+	result, err := method.Open(ctx, f.Control, to, arg)
+	if err != nil {
+		return err
+	}
+	defer result.Close()
+	if _, err := io.CopyBuffer(w, result, make([]byte, 256<<10)); err != nil {
+		return fmt.Errorf("the data from node %s stopped: %w", name, err)
+	}
+	return nil
 }

@@ -16,11 +16,23 @@ const (
 	callCreateVolume  = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/create-volume")
 	callExtendVolume  = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/extend-volume")
 	callDestroyVolume = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/destroy-volume")
+
+	callSetSnapshotPolicy = peer.Method[machine.Volume, machine.Volume]("/v1/fleet/set-snapshot-policy")
 )
 
-// CreateVolume puts a volume on a host in its region that could run a machine with the
-// config. It prefers hosts with few of the app's volumes of that name.
+// CreateVolume makes an empty volume, on a host in its region that could run a machine with the config.
 func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machine.Config) (machine.Volume, error) {
+	anyHost := func(string) string { return "" }
+	return f.placeVolume(ctx, v, config, anyHost, func(host string) (machine.Volume, error) {
+		return call(ctx, f, host, callCreateVolume, f.createVolumeHere, v)
+	})
+}
+
+// placeVolume calls create for the hosts that could take a volume, until one has room. It prefers hosts
+// with few of the app's volumes of that name, and passes over those to which objection has any.
+func (f *Fleet) placeVolume(
+	ctx context.Context, v machine.Volume, config machine.Config, objection func(host string) string, create func(host string) (machine.Volume, error),
+) (machine.Volume, error) {
 	namesakes := map[string]int{}
 	for _, other := range f.Volumes(v.App) {
 		if other.Name == v.Name {
@@ -31,11 +43,11 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 	slices.SortStableFunc(bids, func(a, b cluster.Bid) int { return cmp.Compare(namesakes[a.Host], namesakes[b.Host]) })
 	var lacks []string
 	for _, bid := range bids {
-		if bid.Rejection != "" {
-			lacks = append(lacks, bid.Host+" "+bid.Rejection)
+		if rejection := cmp.Or(objection(bid.Host), bid.Rejection); rejection != "" {
+			lacks = append(lacks, bid.Host+" "+rejection)
 			continue
 		}
-		created, err := call(ctx, f, bid.Host, callCreateVolume, f.createVolumeHere, v)
+		created, err := create(bid.Host)
 		if !errors.Is(err, machine.ErrNoRoom) && !errors.Is(err, machine.ErrUnreachable) {
 			f.Refresh(ctx, bid.Host)
 			return created, err
@@ -46,7 +58,39 @@ func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machi
 }
 
 func (f *Fleet) createVolumeHere(_ context.Context, v machine.Volume) (machine.Volume, error) {
-	return f.Host.CreateVolume(v.App, v.Name, v.SizeGB)
+	created, err := f.Host.CreateVolume(v.App, v.Name, v.SizeGB)
+	if err != nil {
+		return created, err
+	}
+	return f.Host.SetSnapshotPolicy(created.ID, v.SnapshotPolicy)
+}
+
+// SetSnapshotPolicy has a volume's host make the change to its policy that v has.
+func (f *Fleet) SetSnapshotPolicy(ctx context.Context, v machine.Volume) (machine.Volume, error) {
+	defer f.Refresh(ctx, v.Host)
+	return call(ctx, f, v.Host, callSetSnapshotPolicy, f.setSnapshotPolicyHere, v)
+}
+
+func (f *Fleet) setSnapshotPolicyHere(_ context.Context, v machine.Volume) (machine.Volume, error) {
+	return f.Host.SetSnapshotPolicy(v.ID, v.SnapshotPolicy)
+}
+
+// volumeHere returns one of an app's volumes on this host as it is now, and the id of its machine if it has one.
+func (f *Fleet) volumeHere(app, id string) (_ machine.Volume, machineID string, _ error) {
+	v, machineID, found := f.Host.Volume(id)
+	if !found || v.App != app {
+		return v, "", machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
+	}
+	return v, machineID, nil
+}
+
+// workOnVolume keeps other snapshots, expiries and moves off one of this host's volumes until done.
+// That makes this host the only one to change the volume's snapshots.
+func (f *Fleet) workOnVolume(id, work string) (done func(), err error) {
+	if other, busy := f.busyVolumes.LoadOrStore(id, work); busy {
+		return nil, machine.Errorf(machine.ErrPrecondition, "volume %s is busy with %s: try again when that has ended", id, other)
+	}
+	return func() { f.busyVolumes.Delete(id) }, nil
 }
 
 // DestroyVolume has a volume's host destroy it.

@@ -24,6 +24,11 @@ func OfApp(machines []api.MachineStatus, certificates []api.Certificate) api.App
 			health.Problems = append(health.Problems, m.VolumeProblem)
 		}
 	}
+	for _, m := range machines {
+		if m.SnapshotProblem != "" {
+			health.Problems = append(health.Problems, m.SnapshotProblem)
+		}
+	}
 	for _, c := range certificates {
 		if c.Problem != "" && c.Problem != api.CertificateBeingOrdered {
 			health.Problems = append(health.Problems, c.Hostname+": "+c.Problem)

@@ -20,7 +20,7 @@ const oneOffFailureShown = 24 * time.Hour
 // OfMachine judges one of an app's machines.
 func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 	verdict, text := judge(m, now)
-	return api.MachineStatus{
+	status := api.MachineStatus{
 		ID:            m.ID,
 		Name:          m.Name,
 		Process:       m.Config.Group(),
@@ -38,6 +38,11 @@ func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 		Usage:         usageText(m),
 		VolumeProblem: volumeProblem(app, m),
 	}
+	if m.Volume != nil {
+		status.Snapshot = LastSnapshot(*m.Volume, now)
+		status.SnapshotProblem = m.Volume.SnapshotProblem(now)
+	}
+	return status
 }
 
 // judge says whether a machine will answer, and if not, why. A failure is never hidden by the machine's role.
@@ -47,6 +52,8 @@ func judge(m api.Machine, now time.Time) (api.Verdict, string) {
 		return api.VerdictLeaving, "retired: it goes when its host hears of that"
 	case m.HostStatus != api.HostOK:
 		return api.VerdictUnknown, "unknown: its host cannot be reached"
+	case m.Volume != nil && m.Volume.MoveProblem() != "" && !m.State.ShuttingDown() && m.State != machine.Destroying:
+		return api.VerdictFailing, m.Volume.MoveProblem()
 	}
 	verdict, text := judgeRun(m, now)
 	switch {

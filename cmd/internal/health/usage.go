@@ -3,6 +3,7 @@ package health
 import (
 	"fmt"
 	"strconv"
+	"time"
 
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
@@ -52,4 +53,20 @@ func size(bytes int64) string {
 		return fmt.Sprintf("%.1f GB", float64(bytes)/gigabyte)
 	}
 	return fmt.Sprintf("%d MB", (bytes+megabyte-1)/megabyte)
+}
+
+// LastSnapshot says when a volume's newest snapshot was taken, and where it is.
+func LastSnapshot(v machine.Volume, now time.Time) string {
+	last := v.Snapshots
+	switch {
+	case last.LastID == "" && v.IsScheduled():
+		return "none yet"
+	case last.LastID == "":
+		return "none"
+	}
+	place := machine.DescribePlace(last.LastPlace)
+	if last.LastPlace == v.Host {
+		place = "on its own host"
+	}
+	return fmt.Sprintf("%s ago, %s", max(now.Sub(last.LastAt), 0).Round(time.Second), place)
 }

@@ -44,6 +44,9 @@ func (c *Config) describe() (cluster.Node, error) {
 		Arch:      runtime.GOARCH,
 		Labels:    c.Labels,
 		Addr:      c.Bind,
+
+		CopiesVolumes: true,
+		HasBucket:     c.Bucket.URL != "",
 	}
 	drivers, driversErr := ParseDrivers(c.Drivers)
 	if self.Host {

@@ -41,6 +41,7 @@ type Config struct {
 
 	Roles, Drivers []string
 	Sandboxes      hostd.Sandboxes
+	Bucket         hostd.Bucket
 	// SuspendVMs says when Shutdown suspends the VMs that run: "auto", "always" or "never".
 	SuspendVMs string
 	// MemoryMB and CPUs are what a host's machines may take.

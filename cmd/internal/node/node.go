@@ -117,6 +117,7 @@ func (n *Node) openCluster() (err error) {
 	n.fleet.Self = c.Name
 	n.fleet.Key = c.Key
 	n.fleet.Bind = c.Bind
+	n.fleet.Logger = c.Logger
 	sealKey, err := c.sealKey()
 	if err != nil {
 		return err
@@ -199,6 +200,7 @@ func (n *Node) openParts() (err error) {
 		Sandboxes:     n.sandboxes(),
 		DieWithParent: c.DieWithNode,
 		AppDiskMB:     c.AppDiskMB,
+		Bucket:        c.Bucket,
 		SharedLogins:  c.SharedLogins,
 		Sockets:       n.sockets,
 		FakeDriver:    c.FakeDriver,
@@ -252,6 +254,7 @@ func (n *Node) serve(ctx context.Context) error {
 		return n.retire()
 	}
 	n.watcher.Start()
+	f.StartUpkeep()
 	for _, listener := range f.Host.PrivateListeners() {
 		n.proxy.ServePrivate(listener, f.Host)
 	}

@@ -99,6 +99,7 @@ func (n *Node) closeParts(closeHost, closeCluster func() error) (err error) {
 	if f.Host != nil {
 		err = closeHost() // it ends the calls that the gates and the router wait for
 		n.watcher.Close()
+		f.StopUpkeep()
 	}
 	if f.Gates != nil {
 		f.Gates.Close()

@@ -63,6 +63,14 @@ func (s *Store) MakeRoomForVolume(app string, bytes int64) error {
 	return s.makeRoom(app, bytes, s.checkVolumeRoom)
 }
 
+// MakeRoomForChunk is MakeRoomForVolume for one of a snapshot's many files, and is quick if there is room.
+func (s *Store) MakeRoomForChunk(app string, bytes int64) error {
+	if s.checkVolumeRoom(app, bytes) == nil {
+		return nil
+	}
+	return s.MakeRoomForVolume(app, bytes)
+}
+
 // makeRoom also gives up the app's own unused images, if that lets the bytes pass the check.
 func (s *Store) makeRoom(app string, bytes int64, check func(app string, more int64) error) error {
 	err := s.Collect(bytes)

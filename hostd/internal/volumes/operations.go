@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/base/durable"
 	"rouse/internal/model/machine"
 )
@@ -16,13 +17,25 @@ const fileTimeout = 15 * time.Minute
 
 // Create makes an empty volume, or refuses with machine.ErrNoRoom.
 func (m *Manager) Create(app, name string, sizeGB int) (machine.Volume, error) {
-	if err := machine.CheckVolume(name, sizeGB); err != nil {
-		return machine.Volume{}, err
-	}
 	if !m.opts.Tasks.Enter() {
 		return machine.Volume{}, m.opts.ErrClosing
 	}
 	defer m.opts.Tasks.Leave()
+	v, err := m.add(app, name, sizeGB, false)
+	if err != nil {
+		return v, err
+	}
+	defer m.clearBusy(v.ID)
+	err = m.finishCreate(v)
+	v.State = machine.Created
+	return v, err
+}
+
+// add records a new volume, which is busy, and has no file yet.
+func (m *Manager) add(app, name string, sizeGB int, copying bool) (machine.Volume, error) {
+	if err := machine.CheckVolume(name, sizeGB); err != nil {
+		return machine.Volume{}, err
+	}
 	v := machine.Volume{
 		ID:        machine.VolumePrefix + machine.NewID(),
 		Name:      name,
@@ -32,17 +45,12 @@ func (m *Manager) Create(app, name string, sizeGB int) (machine.Volume, error) {
 		SizeGB:    sizeGB,
 		State:     machine.Creating,
 		CreatedAt: time.Now().UTC(),
+		Copying:   copying,
 	}
 	if err := m.opts.MakeRoom(v.App, gigabytes(sizeGB)); err != nil {
 		return v, err
 	}
-	if err := m.record(v); err != nil {
-		return v, err
-	}
-	defer m.clearBusy(v.ID)
-	err := m.finishCreate(v)
-	v.State = machine.Created
-	return v, err
+	return v, m.record(v)
 }
 
 // finishCreate formats a busy volume. If the format fails, nothing is left of the volume.
@@ -74,6 +82,7 @@ func (m *Manager) Destroy(app, id string) (machine.Volume, error) {
 	if entry.MachineID != "" {
 		return v, machine.Errorf(machine.ErrPrecondition, "volume %s is in use: destroy machine %s first", id, entry.MachineID)
 	}
+	m.endHolds(id, "destroyed")
 	v.State = machine.Destroying
 	if err := m.record(v); err != nil {
 		return v, err
@@ -108,6 +117,9 @@ func (m *Manager) Extend(app, id string, sizeGB int, growAttached func(machineID
 	if err := machine.CheckVolume(v.Name, sizeGB); err != nil || sizeGB == v.SizeGB {
 		return v, err
 	}
+	if err := checkUsable(v); err != nil {
+		return v, err
+	}
 	if sizeGB < v.SizeGB {
 		return v, machine.Errorf(machine.ErrInvalid, "volume %s has %d GB, and cannot shrink", id, v.SizeGB)
 	}
@@ -133,10 +145,26 @@ func (m *Manager) Grow(id string, sizeGB int) error {
 	entry, _ := m.Get(id)
 	v := entry.Volume
 	v.SizeGB = sizeGB
+	m.endHolds(id, "extended") // its server has the file's lock
 	if err := m.runStep("grow", v, m.grow); err != nil {
 		return err
 	}
-	return m.record(v)
+	_, err := m.edit(id, func(v *machine.Volume) error {
+		v.SizeGB = sizeGB
+		return nil
+	})
+	return err
+}
+
+// checkUsable refuses a volume that is not complete, or whose copy may have taken its place.
+func checkUsable(v machine.Volume) error {
+	if v.State != machine.Created {
+		return machine.Errorf(machine.ErrPrecondition, "volume %s is %s", v.ID, v.State)
+	}
+	if problem := v.MoveProblem(); problem != "" {
+		return machine.Errorf(machine.ErrPrecondition, "%s", problem)
+	}
+	return nil
 }
 
 func (m *Manager) runStep(name string, v machine.Volume, do func(machine.Volume) error) error {
@@ -166,10 +194,10 @@ func (m *Manager) grow(v machine.Volume) error {
 	return m.growFile(ctx, File(m.opts.Dir, v.ID), gigabytes(v.SizeGB))
 }
 
-// erase also removes the temporary files of a format that was cut short.
+// erase also removes the files of the volume's server, and those of a format or a copy that was cut short.
 func (m *Manager) erase(v machine.Volume) error {
 	var errs []error
-	for _, suffix := range []string{"", ".new", ".tree"} {
+	for _, suffix := range []string{"", newSuffix, ".tree", volumeserver.ChangesSuffix, volumeserver.SocketSuffix} {
 		errs = append(errs, os.RemoveAll(File(m.opts.Dir, v.ID)+suffix))
 	}
 	errs = append(errs, durable.Mkdir(m.opts.Dir))

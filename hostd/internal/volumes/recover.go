@@ -16,7 +16,7 @@ func (m *Manager) Load(j *journal.Journal, id string) (machine.Volume, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.entries[id] = &Entry{Volume: v, Busy: v.State != machine.Created}
+	m.entries[id] = newEntry(v, v.State != machine.Created)
 	return v, nil
 }
 
@@ -33,7 +33,7 @@ func (m *Manager) Recover() {
 func (m *Manager) finishRecovered(v machine.Volume) {
 	defer m.clearBusy(v.ID)
 	finish := m.finishDestroy
-	if v.State == machine.Creating {
+	if v.State == machine.Creating && !v.Copying { // nobody is left to finish a copy
 		finish = m.finishCreate
 	}
 	if err := finish(v); err != nil {
@@ -49,6 +49,7 @@ func CancelIntent(j *journal.Journal, id string) (journal.Change, error) {
 		return nil, err
 	}
 	v.State = machine.Created
+	v.Copying = false
 	return stream.Append(id, v), nil
 }
 

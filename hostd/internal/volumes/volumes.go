@@ -5,7 +5,8 @@
 //
 // Creating and destroying are intents. Each is committed before the file is touched, so
 // Recover can finish what a crash cut short. A volume has one operation at a time, and a second
-// is refused.
+// is refused. A volume that has snapshots, or is being read, is used through its server (tracking.go).
+// A new one is formatted, or else gets the data of another (copying.go).
 package volumes
 
 import (
@@ -13,10 +14,13 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
+	"time"
 
 	"rouse/hostd/internal/journal"
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
@@ -41,6 +45,8 @@ type Options struct {
 	MakeRoom func(app string, bytes int64) error
 	// Observe is told of each change once the journal has it.
 	Observe func(machine.Volume)
+	// StartServer is volumeserver.Start, unless the host's machines are fakes.
+	StartServer func(path string) (*volumeserver.Conn, error)
 	// Fault is called on both sides of each step, so that a test can fail the step or crash.
 	Fault  func(point string) error
 	Logger *slog.Logger
@@ -53,6 +59,13 @@ type Entry struct {
 	MachineID string
 	// Busy is set while an operation is under way.
 	Busy bool
+	// leaving is set during the last part of a move.
+	leaving bool
+	use     *use
+}
+
+func newEntry(v machine.Volume, busy bool) *Entry {
+	return &Entry{Volume: v, Busy: busy, use: &use{holds: map[*hold]struct{}{}, idleSince: time.Now()}}
 }
 
 // Manager is safe for concurrent use.
@@ -60,6 +73,9 @@ type Manager struct {
 	opts Options
 	// formatFile and growFile are replaced in tests.
 	formatFile, growFile func(ctx context.Context, path string, bytes int64) error
+
+	// recording orders the changes to the journal, so that none is made from a volume's stale state.
+	recording sync.Mutex
 
 	mu      sync.RWMutex // guards entries and what they point to
 	entries map[string]*Entry
@@ -109,7 +125,7 @@ func (m *Manager) Attach(app, id, machineID string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	entry := m.entries[id]
-	if entry == nil || entry.App != app || entry.State != machine.Created || entry.Busy {
+	if entry == nil || entry.App != app || entry.State != machine.Created || entry.Busy || entry.leaving {
 		return machine.Errorf(machine.ErrInvalid, "%s has no volume %q on host %s", app, id, m.opts.Host)
 	}
 	if entry.MachineID != "" {
@@ -132,15 +148,52 @@ func (m *Manager) Detach(id string) {
 func (m *Manager) markBusy(app, id string) (Entry, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	entry := m.entries[id]
-	if entry == nil || entry.App != app {
-		return Entry{}, machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
-	}
-	if entry.Busy {
-		return Entry{}, machine.Errorf(machine.ErrPrecondition, "volume %s is busy with another operation", id)
+	entry, err := m.findIdleLocked(app, id)
+	if err != nil {
+		return Entry{}, err
 	}
 	entry.Busy = true
 	return *entry, nil
+}
+
+// findIdleLocked returns one of an app's volumes that has no operation under way.
+func (m *Manager) findIdleLocked(app, id string) (*Entry, error) {
+	entry := m.entries[id]
+	if entry == nil || entry.App != app {
+		return nil, errNotFound(id)
+	}
+	if entry.Busy || entry.leaving {
+		return nil, machine.Errorf(machine.ErrPrecondition, "volume %s is busy with another operation", id)
+	}
+	return entry, nil
+}
+
+func errNotFound(id string) error {
+	return machine.Errorf(machine.ErrNotFound, "volume not found: %q", id)
+}
+
+// Edit commits a change to a volume, and returns the result. If change fails, nothing happens.
+func (m *Manager) Edit(id string, change func(*machine.Volume) error) (machine.Volume, error) {
+	if !m.opts.Tasks.Enter() {
+		return machine.Volume{}, m.opts.ErrClosing
+	}
+	defer m.opts.Tasks.Leave()
+	return m.edit(id, change)
+}
+
+// edit is Edit for an operation that has begun, and may outlast the beginning of the host's close.
+func (m *Manager) edit(id string, change func(*machine.Volume) error) (machine.Volume, error) {
+	m.recording.Lock()
+	defer m.recording.Unlock()
+	entry, found := m.Get(id)
+	if !found {
+		return machine.Volume{}, errNotFound(id)
+	}
+	v := entry.Volume
+	if err := change(&v); err != nil || reflect.DeepEqual(v, entry.Volume) {
+		return entry.Volume, err
+	}
+	return v, m.recordLocked(v)
 }
 
 func (m *Manager) clearBusy(id string) {
@@ -153,6 +206,12 @@ func (m *Manager) clearBusy(id string) {
 
 // record commits a volume's state, and only then shows it. A new volume appears as busy.
 func (m *Manager) record(v machine.Volume) error {
+	m.recording.Lock()
+	defer m.recording.Unlock()
+	return m.recordLocked(v)
+}
+
+func (m *Manager) recordLocked(v machine.Volume) error {
 	change := stream.Append(v.ID, v)
 	if v.State == machine.Destroyed {
 		change = journal.Forget(v.ID)
@@ -165,7 +224,7 @@ func (m *Manager) record(v machine.Volume) error {
 	case v.State == machine.Destroyed:
 		delete(m.entries, v.ID)
 	case entry == nil:
-		m.entries[v.ID] = &Entry{Volume: v, Busy: true}
+		m.entries[v.ID] = newEntry(v, true)
 	default:
 		entry.Volume = v
 	}

@@ -18,8 +18,8 @@ func (r *reader) readMounts() {
 		source := v.Get("source")
 		destination := v.Get("destination")
 		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
-		v.IgnoreIfOn("volumes have no snapshots", "snapshot_retention", "scheduled_snapshots")
-		v.Ignore("a volume grows only by `rouse volumes extend`", "auto_extend_size_threshold", "auto_extend_size_increment", "auto_extend_size_limit")
+		mount.SnapshotPolicy = readSnapshotPolicy(v)
+		readGrowth(v, &mount)
 		v.IgnoreIfOn("a volume is a file on its host, whose disk may be encrypted", "encrypted")
 		if mount.Name == "" || mount.Path == "" {
 			checkWhole(errors.New(`it needs both a source and a destination, such as source = "data" and destination = "/data"`))
@@ -33,6 +33,51 @@ func (r *reader) readMounts() {
 				v.Fail("process group %s has a mount already, and a machine can have one", config.Group())
 			}
 		}
+	}
+}
+
+// readSnapshotPolicy schedules snapshots if the mount has any of their keys, unless one says not to.
+// Release 1.0.0 ignored Fly's keys here and in readGrowth, so a mistake in those only warns.
+func readSnapshotPolicy(mount value) (policy machine.SnapshotPolicy) {
+	retention := mount.Get("snapshot_retention")
+	interval := mount.Get("snapshot_interval")
+	scheduled := mount.Get("scheduled_snapshots")
+	if !retention.Set() && !interval.Set() && !scheduled.Set() {
+		return policy
+	}
+	mount.Tolerate("the default is used", func() { policy.RetentionDays = retention.Int(1, machine.MaxRetentionDays) })
+	if !mount.Tolerate("snapshots are taken", func() { policy.Scheduled = scheduled.OptionalBool() }) || policy.Scheduled == nil {
+		policy.Scheduled = new(true)
+	}
+	checkInterval := interval.Checker()
+	policy.Interval = readDuration(interval)
+	if err := policy.Validate(); err != nil {
+		checkInterval(err)
+		return machine.SnapshotPolicy{}
+	}
+	return policy.WithDefaults()
+}
+
+func readGrowth(mount value, into *machine.Mount) {
+	threshold := mount.Get("auto_extend_size_threshold")
+	increment := mount.Get("auto_extend_size_increment")
+	limit := mount.Get("auto_extend_size_limit")
+	if !threshold.Set() && !increment.Set() && !limit.Set() {
+		return
+	}
+	grown := *into
+	valid := mount.Tolerate("the volume does not grow by itself", func() {
+		if !threshold.Set() || !increment.Set() {
+			mount.Fail("to grow, a volume needs both auto_extend_size_threshold and auto_extend_size_increment")
+		}
+		grown.ExtendThresholdPercent = threshold.Int(50, 99)
+		grown.AddSizeGB = readGigabytes(increment)
+		if limit.Set() {
+			grown.SizeGBLimit = readGigabytes(limit)
+		}
+	})
+	if valid {
+		*into = grown
 	}
 }
 

@@ -118,6 +118,7 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 	}
 	if err == nil {
 		err = errors.Join(c.cleanUp(ctx, app, plans, existing), c.updateFollowers(ctx, release))
+		c.warnOfIgnoredMounts(ctx, app.Groups)
 		if c.Detach {
 			return cluster.ReleaseUnchecked, err
 		}

@@ -75,12 +75,12 @@ func (c *change) evacuate(ctx context.Context, host string) error {
 		moved = true
 	}
 	if !moved {
-		return c.refuseVolumes(ctx, host)
+		return c.moveVolumes(ctx, host)
 	}
-	return errors.Join(c.keepStandbys(ctx), c.refuseVolumes(ctx, host))
+	return errors.Join(c.keepStandbys(ctx), c.moveVolumes(ctx, host))
 }
 
-// canLeave is false for a machine that stays with its volume on a live host, and for one that
+// canLeave is false for a machine that goes with its volume from a live host, and for one that
 // is already retired on a lost host.
 func canLeave(m api.Machine) bool {
 	if m.HostStatus == api.HostOK {

@@ -90,7 +90,7 @@ func (c *change) create(ctx context.Context, req api.MachineRequest, existing []
 			return created, err
 		}
 	}
-	req.Config = &api.RequestConfig{Config: withVolume(config, volume)}
+	req.Config = &api.RequestConfig{Config: config.WithVolume(volume)}
 	req.Name = freeName(cmp.Or(config.Group(), "app"), slices.Concat(existing, c.created))
 	created, err = c.place(ctx, req)
 	if isNew && hasCode(err, api.CodeNoRoom) { // the volume is empty, and would tie every later try to its host

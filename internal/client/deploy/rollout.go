@@ -23,7 +23,7 @@ func (c *change) rollOut(ctx context.Context, rollout cluster.Rollout, plans []g
 	}
 	for _, p := range plans {
 		err := inBatches(ctx, rollout, p.updates, func(old api.Machine) error {
-			return c.updateCovered(ctx, rollout, old, request(withVolume(p.Config, old.Config.Mount().Volume)))
+			return c.updateCovered(ctx, rollout, old, request(p.Config.WithVolume(old.Config.Mount().Volume)))
 		})
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,16 +11,6 @@ import (
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 )
-
-// withVolume returns a config with its mount, if it has one, on the given volume.
-func withVolume(config machine.Config, id string) machine.Config {
-	if len(config.Mounts) > 0 {
-		mount := config.Mount()
-		mount.Volume = id
-		config.Mounts = []machine.Mount{mount}
-	}
-	return config
-}
 
 // provideVolume returns the oldest free volume in the region that has the mount's name, or else
 // a new volume. It fails if a volume that may hold the app's data is out of reach.
@@ -104,15 +95,37 @@ func (c *change) canBecome(m api.Machine, config machine.Config) bool {
 	})
 }
 
-// refuseVolumes returns an error if the app has a volume on a live host, since no drain can move a volume.
-func (c *change) refuseVolumes(ctx context.Context, host string) error {
+// moveVolumes moves the app's volumes off a live host, each with its machine.
+func (c *change) moveVolumes(ctx context.Context, host string) error {
 	volumes, err := c.Client.Volumes(ctx, c.app)
 	for _, v := range volumes {
-		if v.Host == host && v.HostStatus == api.HostOK {
-			return fmt.Errorf("volume %s keeps its data, and any machine that has it, on %s: copy the data, then destroy both", v.ID, host)
+		if v.Host != host || v.HostStatus != api.HostOK {
+			continue
 		}
+		c.say("Copying volume %s (%s) of %s", v.ID, v.Name, c.app)
+		moved, failed := c.Client.MoveVolume(ctx, c.app, v.ID, "")
+		if failed == nil {
+			c.say("%s", moved.Describe(v.ID))
+		}
+		err = errors.Join(err, failed)
 	}
 	return err
+}
+
+// warnOfIgnoredMounts is for a node of release 1.0.0, which drops what it does not know of a mount without a word.
+func (c *change) warnOfIgnoredMounts(ctx context.Context, groups []cluster.Group) {
+	asks := func(m machine.Mount) bool { return m.IsScheduled() || m.AddSizeGB > 0 }
+	for _, group := range groups {
+		if !asks(group.Config.Mount()) {
+			continue
+		}
+		machines, _ := c.Client.Machines(ctx, c.app) // the deploy has succeeded in any case
+		for _, m := range machines {
+			if groupOf(m) == group.Name && !m.Retired && !asks(m.Config.Mount()) {
+				c.say("Warning: volume %s gets no snapshots and does not grow: upgrade Rouse on %s and on the node at ROUSE_API, and deploy again", m.Config.Mount().Volume, m.Host)
+			}
+		}
+	}
 }
 
 func (c *change) mentionVolume(unwanted api.Machine) {

@@ -94,6 +94,10 @@ type MachineStatus struct {
 	Usage *UsageText `json:"usage,omitempty"`
 	// VolumeProblem is set if the machine's volume is nearly full, and has the remedy.
 	VolumeProblem string `json:"volume_problem,omitempty"`
+	// Snapshot says when and where the last snapshot of the machine's volume was taken, if it has a volume.
+	Snapshot string `json:"snapshot,omitempty"`
+	// SnapshotProblem is set if that volume's scheduled snapshots are failing or late.
+	SnapshotProblem string `json:"snapshot_problem,omitempty"`
 }
 
 // UsageText is a machine.Usage as people read it. What does not apply is "-".

@@ -81,6 +81,8 @@ type Machine struct {
 	InFlight machine.InFlight `json:"in_flight,omitzero"`
 	// Usage is missing if the machine's host does not answer, or does not measure it.
 	Usage *machine.Usage `json:"usage,omitempty"`
+	// Volume is the machine's volume, if it has one and its host answers.
+	Volume *machine.Volume `json:"volume,omitempty"`
 	// SecretsDigest equals that of the app's secrets if the machine has the latest.
 	SecretsDigest string `json:"secrets_digest,omitempty"`
 	// LastExit is how this version's previous run ended.

@@ -1,6 +1,11 @@
 package api
 
-import "rouse/internal/model/machine"
+import (
+	"fmt"
+	"time"
+
+	"rouse/internal/model/machine"
+)
 
 // Volume is a volume as the API shows it.
 type Volume struct {
@@ -21,9 +26,24 @@ type VolumeRequest struct {
 	// Compute and Wake describe the machine that is to mount the volume. The volume's host must suit them.
 	Compute machine.Guest `json:"compute,omitzero"`
 	Wake    machine.Wake  `json:"wake,omitzero"`
-	// SnapshotID and SourceVolumeID are refused: an empty volume in their place would look like lost data.
+	// With SnapshotID or SourceVolumeID, the volume has that one's data, and by default its name and size.
 	SnapshotID     string `json:"snapshot_id,omitempty"`
 	SourceVolumeID string `json:"source_volume_id,omitempty"`
+	machine.SnapshotPolicy
+}
+
+// MoveRequest moves a volume and its machine.
+type MoveRequest struct {
+	// Host may be empty, for the best other host in the volume's region.
+	Host string `json:"host,omitempty"`
+}
+
+// Moved answers a MoveRequest. The volume and its machine have new ids.
+type Moved struct {
+	Volume      Volume `json:"volume"`
+	CopiedBytes int64  `json:"copied_bytes"`
+	// Pause is how long requests were held, with the app's own stop and boot.
+	Pause machine.Duration `json:"pause"`
 }
 
 // ExtendRequest has a volume's new size.
@@ -35,4 +55,13 @@ type ExtendRequest struct {
 type Extended struct {
 	Volume       Volume `json:"volume"`
 	NeedsRestart bool   `json:"needs_restart"`
+}
+
+// Describe says in a line what has become of the volume with the given id.
+func (m Moved) Describe(oldID string) string {
+	text := fmt.Sprintf("Volume %s is now %s on %s (%d MB copied)", oldID, m.Volume.ID, m.Volume.Host, m.CopiedBytes>>20)
+	if m.Volume.Machine == nil {
+		return text
+	}
+	return fmt.Sprintf("%s, with machine %s. Requests were held for %s", text, *m.Volume.Machine, m.Pause.Std().Round(10*time.Millisecond))
 }

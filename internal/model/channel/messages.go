@@ -24,6 +24,8 @@ const (
 	// ListProcesses gives a JSON array of Process as its output, and Measure a Usage.
 	ListProcesses Action = "ps"
 	Measure       Action = "measure"
+	// Flush is Measure, after the machine has written out what it has cached for its volume.
+	Flush Action = "flush"
 )
 
 // Request opens a channel.
@@ -50,7 +52,7 @@ type Request struct {
 func (r *Request) Validate() error {
 	texts := slices.Concat(r.Args, r.Env, []string{r.User, r.Path, r.Name})
 	switch {
-	case !slices.Contains([]Action{Exec, Attach, Upload, Download, Connect, ListProcesses, Measure}, r.Action):
+	case !slices.Contains([]Action{Exec, Attach, Upload, Download, Connect, ListProcesses, Measure, Flush}, r.Action):
 		return fmt.Errorf("the action %.40q is unknown", r.Action)
 	case slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "\x00") }):
 		return errors.New("the request holds a NUL")

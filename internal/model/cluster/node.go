@@ -38,6 +38,10 @@ type Node struct {
 	HTTP     string             `json:"http,omitempty"`
 	HTTPS    string             `json:"https,omitempty"`
 	TCPPorts machine.PortRanges `json:"tcp_ports,omitempty"`
+	// CopiesVolumes is set by every node but one of release 1.0.0: it can take and keep snapshots, and
+	// receive a volume. HasBucket is set if it has a bucket for snapshots.
+	CopiesVolumes bool `json:"copies_volumes,omitempty"`
+	HasBucket     bool `json:"has_bucket,omitempty"`
 	// StartedAt is by the node's own clock.
 	StartedAt time.Time `json:"started_at,omitzero"`
 	// Leaving is set by a node that shuts down, and is expected back.

@@ -13,7 +13,7 @@ import (
 //	       restarting ──┘                └→ (exit) → restarting, stopped or failed
 //
 // An update passes through replacing and a destroy through destroying. Both may
-// begin in any settled state, or between restarts.
+// begin in any settled state, or between restarts. A move passes through one and then the other.
 type State string
 
 // The states of a machine.
@@ -44,7 +44,7 @@ var transitions = map[State][]State{
 	Stopped:    {Starting, Replacing, Destroying},
 	Restarting: {Starting, Stopped, Replacing, Destroying},
 	Failed:     {Starting, Replacing, Destroying},
-	Replacing:  {Starting, Stopped},
+	Replacing:  {Starting, Stopped, Destroying},
 	Destroying: {Destroyed},
 }
 

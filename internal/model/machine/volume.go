@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -15,6 +16,9 @@ const VolumePrefix = "vol_"
 // MaxVolumeGB is the largest file that ext4 holds, rounded down.
 const MaxVolumeGB = 16_000
 
+// CopyTimeout bounds a snapshot, a move and any other copy of a volume.
+const CopyTimeout = 24 * time.Hour
+
 // Volume is a file system of a fixed size on one host. At most one machine has it.
 type Volume struct {
 	ID     string `json:"id"`
@@ -26,6 +30,39 @@ type Volume struct {
 	// State is Creating, Created, Destroying or Destroyed.
 	State     State     `json:"state"`
 	CreatedAt time.Time `json:"created_at"`
+
+	SnapshotPolicy
+	Snapshots SnapshotHistory `json:"snapshots,omitzero"`
+	// Series is set for a volume that has moved: see SeriesID.
+	Series string `json:"series,omitempty"`
+	// Copying is set while a volume that is being created gets the data of another, or of a snapshot.
+	Copying bool `json:"copying,omitempty"`
+	// OnTrial is set while the copy in a move has all the data, and may yet be given up.
+	OnTrial bool `json:"on_trial,omitempty"`
+	// MovingTo is set from the moment at which a move's copy may take over. No machine starts with this volume then.
+	MovingTo Departure `json:"moving_to,omitzero"`
+}
+
+// SeriesID returns the id under which the volume's snapshots are kept: the one that it had before any move.
+func (v *Volume) SeriesID() string { return cmp.Or(v.Series, v.ID) }
+
+// Departure names the copy that is to take a volume's place, and says how.
+type Departure struct {
+	Host   string `json:"host"`
+	Volume string `json:"volume"`
+	// Launch is set if the machine is to run there, and Prove if the move holds only once it is ready.
+	Launch bool `json:"launch,omitempty"`
+	Prove  bool `json:"prove,omitempty"`
+	// Accepted is set once the copy has taken over.
+	Accepted bool `json:"accepted,omitempty"`
+}
+
+// MoveProblem is empty unless the volume waits to hear whether its copy has taken over.
+func (v *Volume) MoveProblem() string {
+	if v.MovingTo.Host == "" {
+		return ""
+	}
+	return fmt.Sprintf("volume %s may have moved to %s, and is not used until that host says: see docs/guides/volumes.md", v.ID, v.MovingTo.Host)
 }
 
 var volumeNamePattern = boundedPattern{regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]*$`), 63}
@@ -49,6 +86,31 @@ type Mount struct {
 	Path   string `json:"path"`
 	// SizeGB is the size of the volumes that deploys create for the mount.
 	SizeGB int `json:"size_gb,omitempty"`
+	// SnapshotPolicy is a change that the volume gets with each version of the machine.
+	SnapshotPolicy
+	// The volume grows by AddSizeGB whenever it is ExtendThresholdPercent full, up to SizeGBLimit if that is set.
+	ExtendThresholdPercent int `json:"extend_threshold_percent,omitempty"`
+	AddSizeGB              int `json:"add_size_gb,omitempty"`
+	SizeGBLimit            int `json:"size_gb_limit,omitempty"`
+}
+
+// GrownSizeGB returns the size that a volume is to have, given its present size and use.
+func (m Mount) GrownSizeGB(sizeGB int, usage VolumeUsage) int {
+	if m.ExtendThresholdPercent <= 0 || m.AddSizeGB <= 0 || 100*usage.Share() < float64(m.ExtendThresholdPercent) {
+		return sizeGB
+	}
+	limit := min(cmp.Or(m.SizeGBLimit, MaxVolumeGB), MaxVolumeGB)
+	return max(sizeGB, min(sizeGB+min(m.AddSizeGB, MaxVolumeGB), limit))
+}
+
+// WithVolume returns the config with its mount, if it has one, on the given volume.
+func (c Config) WithVolume(id string) Config {
+	if len(c.Mounts) > 0 {
+		mount := c.Mount()
+		mount.Volume = id
+		c.Mounts = []Mount{mount}
+	}
+	return c
 }
 
 // Mount returns the machine's mount, or the zero Mount.
@@ -77,5 +139,5 @@ func (c *Config) validateMounts() error {
 	case top == "" || top == "proc" || top == "sys" || top == "dev" || path.Clean(at) == "/etc":
 		return fmt.Errorf("a volume cannot be mounted at %q, which the machine needs: choose a path such as /data", at)
 	}
-	return nil
+	return c.Mount().Validate()
 }

@@ -42,15 +42,16 @@ export function machineList(app) {
     const facts = [m.process ?? m.name, m.release && "v" + m.release, m.host, m.state].filter(Boolean).join(" · ");
     const identity = el("div", el("div.name", markOf(m), el("code", m.id)), el("div.faint", facts));
     const health = el(m.verdict === "failing" || m.verdict === "unknown" ? "div.bad" : "div", ...withCode(m.health));
-    return el("article.machine", identity, health, m.usage && usage(m.usage, Boolean(m.volume_problem)));
+    return el("article.machine", identity, health, m.usage && usage(m.usage, m));
   });
 }
 
 /**
  * @param {Usage} usage
- * @param {boolean} volumeFilling
+ * @param {Machine} m
  */
-function usage({ memory, cpu, restarts, volume }, volumeFilling) {
+function usage({ memory, cpu, restarts, volume }, m) {
   const item = (/** @type {string} */ name, /** @type {string} */ value, bad = false) => el("div", el("dt.faint", name), el(bad ? "dd.bad" : "dd", value));
-  return el("dl.usage", item("Memory", memory), item("CPU", cpu), item("Restarts", restarts), item("Volume", volume, volumeFilling));
+  const snapshot = m.snapshot ? [item("Last snapshot", m.snapshot, Boolean(m.snapshot_problem))] : [];
+  return el("dl.usage", item("Memory", memory), item("CPU", cpu), item("Restarts", restarts), item("Volume", volume, Boolean(m.volume_problem)), ...snapshot);
 }

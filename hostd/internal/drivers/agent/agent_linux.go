@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"rouse/internal/base/durable"
 	"rouse/internal/model/channel"
 )
 
@@ -118,6 +119,11 @@ func (a *Agent) carryOut(c *call) (channel.Exit, error) {
 		return channel.Exit{}, a.connect(c)
 	case channel.ListProcesses:
 		return channel.Exit{}, c.answer(channel.Encode(listProcesses()))
+	case channel.Flush:
+		if err := durable.SyncAll(a.VolumePath); err != nil {
+			return channel.Exit{}, err
+		}
+		fallthrough
 	case channel.Measure:
 		return channel.Exit{}, c.answer(channel.Encode(a.measure()))
 	default:

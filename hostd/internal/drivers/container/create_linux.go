@@ -37,14 +37,10 @@ func (c *container) create(inherited ...*os.File) (pid int, err error) {
 }
 
 func (c *container) createOnThisThread(inherited []*os.File) (pid int, err error) {
-	// Unshare also gives the thread its own umask and working directory.
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+	if err := sandbox.UnshareMounts(); err != nil {
 		return 0, err
 	}
 	unix.Umask(0o022) // for the directories that runc creates in the image
-	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
-		return 0, err
-	}
 	// All paths from here on are relative, because overlayfs would split the operator's path at a
 	// comma or a colon.
 	if err := os.Chdir(sandbox.RunDir(c.Dir)); err != nil {
@@ -93,7 +89,17 @@ func (c *container) mountVolume() (string, error) {
 	if c.Volume == "" {
 		return "", nil
 	}
-	if err := ext4.Mount(c.Volume, "volume"); err != nil {
+	disk := c.Volume
+	if c.Tracked {
+		disk = "tracked"
+		if err := os.WriteFile(disk, nil, 0o600); err != nil {
+			return "", err
+		}
+		if err := c.volumeServer.Mount(disk); err != nil {
+			return "", err
+		}
+	}
+	if err := ext4.Mount(disk, "volume"); err != nil {
 		return "", err
 	}
 	dataDir := filepath.Join("volume", guest.VolumeData)

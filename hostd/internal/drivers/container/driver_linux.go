@@ -83,7 +83,7 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 }
 
 // program returns what a supervisor needs in order to run the machine.
-func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (supervisor.Program, error) {
+func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64, tracked bool) (supervisor.Program, error) {
 	app, err := d.App(m)
 	if err != nil {
 		return supervisor.Program{}, err
@@ -101,6 +101,7 @@ func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (sup
 		ImageTree:  imageTree,
 		Scratch:    sandbox.ScratchPath(m),
 		Volume:     m.Volume,
+		Tracked:    tracked,
 		LimitsSwap: d.Cgroups.LimitsSwap(),
 		Resources:  d.KernelResources(m),
 		App:        app,
@@ -112,7 +113,12 @@ func (d *Driver) program(ctx context.Context, m driver.Machine, run uint64) (sup
 func (d *Driver) Expect(m driver.Machine, run uint64, since time.Time) { d.pool.add(m, run, since) }
 
 func (d *Driver) precreate(ctx context.Context, m driver.Machine, run uint64) (precreated, error) {
-	program, err := d.program(ctx, m, run)
+	tracked, release, err := m.OpenVolume()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	program, err := d.program(ctx, m, run, tracked)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +133,12 @@ func (d *Driver) Launch(ctx context.Context, m driver.Machine, run uint64) (driv
 			return d.newInstance(m, run, handle), nil
 		}
 	}
-	program, err := d.program(ctx, m, run)
+	tracked, release, err := m.OpenVolume()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	program, err := d.program(ctx, m, run, tracked)
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return nil, err
 	}

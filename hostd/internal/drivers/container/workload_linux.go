@@ -12,6 +12,8 @@ import (
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/hostd/internal/sys/unixsocket"
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/model/machine"
 )
 
@@ -31,9 +33,11 @@ type runSpec struct {
 	ImageTree string `json:"Tree"`
 	// Scratch and Volume are the paths of ext4 files. Volume may be empty.
 	Scratch, Volume string
-	LimitsSwap      bool
-	Resources       sandbox.KernelResources `json:"Holdings"`
-	App             guest.App
+	// Tracked is set if Volume has to be mounted through its server.
+	Tracked    bool
+	LimitsSwap bool
+	Resources  sandbox.KernelResources `json:"Holdings"`
+	App        guest.App
 }
 
 // container is the supervisor.Workload of one container.
@@ -44,6 +48,8 @@ type container struct {
 	output       *supervisor.Output
 	init         *os.Process
 	initConn     net.Conn
+	// volumeServer is nil unless the volume is tracked.
+	volumeServer *volumeserver.Conn
 }
 
 // NewWorkload is the constructor for Kind in supervisor.Kinds.
@@ -63,13 +69,18 @@ func (c *container) Prepare() (err error) {
 	if c.output, err = supervisor.NewOutput(); err != nil {
 		return err
 	}
+	if c.Tracked {
+		if c.volumeServer, err = volumeserver.Dial(c.Volume); err != nil {
+			return err
+		}
+	}
 	channels, err := c.listenForChannels()
 	if err != nil {
 		return err
 	}
 	defer channels.Close()
 	var initEnd *os.File
-	if c.initConn, initEnd, err = supervisor.SocketPair(); err != nil {
+	if c.initConn, initEnd, err = unixsocket.Pair(); err != nil {
 		return err
 	}
 	pid, err := c.create(initEnd, channels)
@@ -79,6 +90,9 @@ func (c *container) Prepare() (err error) {
 	}
 	if c.init, err = os.FindProcess(pid); err != nil {
 		return err
+	}
+	if c.Tracked {
+		go sandbox.EndWithVolumeServer(c.volumeServer, c.Logs, c.Kill)
 	}
 	if err := c.Resources.Endpoint.AddVeth(pid); err != nil {
 		return err

@@ -46,6 +46,10 @@ type Machine struct {
 	Dir string
 	// Volume is the path of the ext4 file to mount as the machine's volume, or empty for none.
 	Volume string
+	// OpenVolume must precede each launch, resume or other mount of Volume. If the volume is tracked, the
+	// run has to mount it through package volumeserver, and the server runs at least until release.
+	// OpenVolume may be called from any goroutine, and for a machine without a volume.
+	OpenVolume func() (tracked bool, release func(), err error)
 	// Unseal decrypts a secret. Drivers use it through Environment and Files. A driver must
 	// not write a secret to disk, except as one of the files that Files returns.
 	Unseal func(label string, sealed []byte) ([]byte, error)

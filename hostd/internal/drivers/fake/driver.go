@@ -115,7 +115,12 @@ func (d *Driver) Launch(_ context.Context, m driver.Machine, number uint64) (dri
 	if err != nil {
 		return nil, err
 	}
+	_, releaseVolume, err := m.OpenVolume()
+	if err != nil {
+		return nil, err
+	}
 	run := newInstance(m, number, d.behaviorOf(m.Spec))
+	run.releaseVolume = releaseVolume
 	err = run.start(m.ID, env)
 
 	d.mu.Lock()

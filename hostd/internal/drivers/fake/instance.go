@@ -23,6 +23,9 @@ var killed = machine.Exit{Code: 128 + int(syscall.SIGKILL), Signal: int(syscall.
 
 // instance is one run, and implements driver.Instance.
 type instance struct {
+	// releaseVolume ends the run's use of its volume's server.
+	releaseVolume func()
+
 	number   uint64
 	behavior Behavior
 	log      *logfile.Writer
@@ -44,6 +47,8 @@ func newInstance(m driver.Machine, number uint64, behavior Behavior) *instance {
 		log:      logfile.NewWriter(m.LogDir()),
 		addr:     refusingAddr,
 		exited:   make(chan struct{}),
+
+		releaseVolume: func() {},
 	}
 }
 
@@ -138,6 +143,7 @@ func (i *instance) end(exit machine.Exit) bool {
 	i.exit.ExitedAt = time.Now().UTC()
 	i.log.Note(i.exit.String())
 	i.log.Close()
+	i.releaseVolume()
 	close(i.exited)
 	return true
 }

@@ -98,6 +98,11 @@ func (d *Driver) Prepare(ctx context.Context, m driver.Machine) error {
 
 // launch starts a supervisor that boots the VM, or with resume restores it from its snapshot.
 func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resume bool) (*supervisor.Handle, error) {
+	tracked, release, err := m.OpenVolume()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	p := runSpec{
 		Setup:     d.setup,
 		ID:        m.ID,
@@ -106,6 +111,7 @@ func (d *Driver) launch(ctx context.Context, m driver.Machine, run uint64, resum
 		Resources: d.KernelResources(m),
 		Scratch:   sandbox.ScratchPath(m),
 		Volume:    m.Volume,
+		Tracked:   tracked,
 	}
 	var appErr, imageErr error
 	if !resume {

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"rouse/hostd/internal/drivers/supervisor"
 	"rouse/hostd/internal/net/iface"
+	"rouse/hostd/internal/sys/unixsocket"
 )
 
 // qemu is the VMM QEMU. It keeps the guest's memory in a shared file, so a snapshot adds only
@@ -70,7 +70,7 @@ func (q *qemu) arguments() []string {
 
 // start runs QEMU as the machine's own user, with no network but its tap.
 func (q *qemu) start(ctx context.Context, more ...string) error {
-	conn, theirs, err := supervisor.SocketPair()
+	conn, theirs, err := unixsocket.Pair()
 	if err != nil {
 		return err
 	}

@@ -5,13 +5,13 @@ import (
 	"syscall"
 	"testing"
 
-	"rouse/hostd/internal/drivers/supervisor"
+	"rouse/hostd/internal/sys/unixsocket"
 	. "rouse/internal/lab/testenv"
 )
 
 // scriptedMonitor returns a client whose monitor has already sent the given lines, and then nothing.
 func scriptedMonitor(t *testing.T, lines ...string) *qmpClient {
-	conn, monitor, err := supervisor.SocketPair()
+	conn, monitor, err := unixsocket.Pair()
 	Check(t, err)
 	t.Cleanup(func() {
 		conn.Close()

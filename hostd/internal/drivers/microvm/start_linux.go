@@ -152,6 +152,7 @@ func (v *vm) makeKernelTemplate(ctx context.Context, t template) error {
 		return err
 	}
 	p := v.process
+	p.volumeServer = nil
 	for _, name := range p.disks {
 		if err := p.addPlaceholder(name, placeholderBytes[name]); err != nil {
 			return err

@@ -11,11 +11,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 
 	"rouse/hostd/internal/drivers/guest"
+	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/net/network"
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/base/plaintext"
 	"rouse/internal/model/machine"
 )
@@ -65,6 +68,8 @@ type vmmProcess struct {
 	disks     []string
 	variables string
 
+	// volumeServer, if set, serves the file that the VMM is to find in place of volumeFile.
+	volumeServer *volumeserver.Conn
 	// clone is set if the guest is restored from a template.
 	clone bool
 	// devicesOnly is set if QEMU's stateFile is not a whole migration stream: see qemu.saveDevices.
@@ -167,7 +172,7 @@ func (p *vmmProcess) spawn(cmd *exec.Cmd) error {
 	cmd.Stderr = writer
 	cmd.Env = []string{}
 	if p.input, err = cmd.StdinPipe(); err == nil {
-		err = cmd.Start()
+		err = p.startProcess(cmd)
 	}
 	if err != nil {
 		console.Close()
@@ -182,6 +187,41 @@ func (p *vmmProcess) spawn(cmd *exec.Cmd) error {
 		_ = cmd.Wait()         // the guest's init has the status that matters
 	}()
 	return nil
+}
+
+// startProcess starts a VMM. One with a tracked volume gets a mount namespace, which has the volume.
+func (p *vmmProcess) startProcess(cmd *exec.Cmd) error {
+	if p.volumeServer == nil {
+		return cmd.Start()
+	}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so that the thread and its namespace end with this goroutine
+		err := p.mountVolume()
+		if err == nil {
+			cmd.Dir = "" // a directory that was opened outside the namespace lacks the mount
+			err = cmd.Start()
+		}
+		started <- err
+		if err == nil {
+			<-p.exited // Pdeathsig would kill the VMM at the end of this thread
+		}
+	}()
+	return <-started
+}
+
+// mountVolume moves the calling thread into a new mount namespace, and into the VMM's directory.
+func (p *vmmProcess) mountVolume() error {
+	if err := sandbox.UnshareMounts(); err != nil {
+		return err
+	}
+	if err := os.Chdir(p.dir); err != nil {
+		return err
+	}
+	if info, err := os.Lstat(volumeFile); err != nil || !info.Mode().IsRegular() {
+		return cmp.Or(err, errors.New("the VMM has replaced its volume's file"))
+	}
+	return p.volumeServer.Mount(volumeFile)
 }
 
 func (p *vmmProcess) readConsole(console *os.File) {

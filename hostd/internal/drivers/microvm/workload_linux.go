@@ -20,6 +20,7 @@ import (
 	"rouse/hostd/internal/drivers/sandbox"
 	"rouse/hostd/internal/drivers/supervisor"
 	"rouse/hostd/internal/sys/filelock"
+	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/base/durable"
 	"rouse/internal/model/machine"
 )
@@ -44,6 +45,8 @@ type runSpec struct {
 	Resources              sandbox.KernelResources `json:"Holdings"`
 	App                    guest.App
 	Templates              templateSpec
+	// Tracked is set if Volume has to be mounted through its server.
+	Tracked bool
 }
 
 // vm is the supervisor's side of a run, from a boot or a resume to its exit or suspend.
@@ -54,6 +57,8 @@ type vm struct {
 	// disks has the paths of the guest's disks, and locks those that it writes, by their names for the VMM.
 	disks map[string]string
 	locks map[string]*os.File
+	// volumeServer is nil unless the volume is tracked. The server then has the volume's lock.
+	volumeServer *volumeserver.Conn
 	// announce notes the run's start in the log, and begins to copy the app's output there.
 	announce func()
 	process  *vmmProcess
@@ -92,7 +97,11 @@ func (v *vm) Prepare() (err error) {
 		if path == "" {
 			continue
 		}
-		lock, err := filelock.Open(path, 0)
+		open := func() (*os.File, error) { return filelock.Open(path, 0) }
+		if name == volumeFile && v.Tracked {
+			open = v.openTrackedVolume
+		}
+		lock, err := open()
 		if err != nil {
 			return err
 		}
@@ -100,6 +109,14 @@ func (v *vm) Prepare() (err error) {
 		v.disks[name] = path
 	}
 	return v.Resources.Endpoint.EnsureTap(v.uid())
+}
+
+// openTrackedVolume returns the volume's file, without its lock, for syncDisks.
+func (v *vm) openTrackedVolume() (_ *os.File, err error) {
+	if v.volumeServer, err = volumeserver.Dial(v.Volume); err != nil {
+		return nil, err
+	}
+	return os.Open(v.Volume)
 }
 
 func random(size int) []byte {
@@ -123,6 +140,9 @@ func (v *vm) Wait() supervisor.Outcome {
 	}
 	defer v.output.Flush()
 	v.ServeChannels(v.relayChannel)
+	if v.Tracked {
+		go sandbox.EndWithVolumeServer(v.volumeServer, v.Logs, v.process.kill)
+	}
 	// The VMM joins its cgroup only now, since that can take longer than a restore.
 	if err := v.Resources.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {
 		v.Logs.Note("could not set its share of the CPUs: " + err.Error())
@@ -230,6 +250,7 @@ func (v *vm) uid() int {
 func (v *vm) newProcess() {
 	v.process = newVMMProcess(v.Setup, sandbox.RunDir(v.Dir), v.ID, v.Size, v.uid())
 	v.process.endpoint = &v.Resources.Endpoint
+	v.process.volumeServer = v.volumeServer
 	v.process.disks = slices.Sorted(maps.Keys(v.disks))
 }
 

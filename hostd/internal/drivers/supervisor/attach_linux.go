@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rouse/hostd/internal/sys/filelock"
+	"rouse/hostd/internal/sys/unixsocket"
 	"rouse/internal/model/machine"
 )
 
@@ -62,7 +63,7 @@ func Attach(ctx context.Context, dir string, run uint64) (*Handle, error) {
 
 // dial connects to the supervisor that listens in dir.
 func dial(ctx context.Context, dir string) (*Handle, error) {
-	conn, err := dialIn(ctx, dir, socketFile)
+	conn, err := unixsocket.Dial(filepath.Join(dir, socketFile))
 	if err != nil {
 		return nil, err
 	}

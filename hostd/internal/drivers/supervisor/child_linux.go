@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"rouse/hostd/internal/sys/proctree"
+	"rouse/hostd/internal/sys/unixsocket"
 )
 
 // child is a supervisor that this node has started, until a Handle takes the supervisor over.
@@ -19,7 +20,7 @@ type child struct {
 
 // startChild runs the executable at path as a supervisor, which then waits for its first command.
 func startChild(path string) (*child, error) {
-	conn, childEnd, err := SocketPair()
+	conn, childEnd, err := unixsocket.Pair()
 	if err != nil {
 		return nil, err
 	}

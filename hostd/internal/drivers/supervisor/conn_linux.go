@@ -3,9 +3,7 @@ package supervisor
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,35 +62,4 @@ func (c *controlConn) receiveReport(ctx context.Context) (message report, err er
 		err = ctx.Err()
 	}
 	return message, err
-}
-
-// SocketPair returns a Unix connection, and its other end as a file for a child process to inherit.
-func SocketPair() (parentEnd net.Conn, childEnd *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	childEnd = os.NewFile(uintptr(fds[1]), "socket")
-	if parentEnd, err = connFromFD(fds[0]); err != nil {
-		childEnd.Close()
-	}
-	return parentEnd, childEnd, err
-}
-
-// connFromFD returns a connection on a close-on-exec copy of fd, and closes fd.
-func connFromFD(fd int) (net.Conn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	return net.FileConn(file)
-}
-
-// withSocketPath calls use with a path to the named socket in dir. The path goes through
-// /proc/self/fd, so it fits in a socket address however long dir is, and is valid only during the call.
-func withSocketPath(dir, name string, use func(path string) error) error {
-	opened, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer opened.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), name))
 }

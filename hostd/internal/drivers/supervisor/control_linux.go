@@ -4,18 +4,20 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"rouse/hostd/internal/drivers/agent"
+	"rouse/hostd/internal/sys/unixsocket"
 	"rouse/internal/model/machine"
 )
 
 // listen opens control.sock, through which a restarted node reaches the supervisor.
 func (r *run) listen() error {
-	listener, err := listenIn(r.Dir, socketFile)
+	listener, err := unixsocket.Listen(filepath.Join(r.Dir, socketFile))
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rouse/hostd/internal/logfile"
+	"rouse/hostd/internal/sys/unixsocket"
 )
 
 const (
@@ -43,7 +44,7 @@ func supervise(kinds Kinds) error {
 	// Handling these signals also keeps the app from inheriting them as ignored.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	conn, err := connFromFD(nodeFD)
+	conn, err := unixsocket.FromFD(nodeFD)
 	if err != nil {
 		return err
 	}
