@@ -81,6 +81,7 @@ var (
 	}
 	everySandbox = []check{
 		{"its volume survives stop, extension, update and kill -9", longOnVMs(subject.keepsVolume)},
+		{"its volume has snapshots, whatever is killed meanwhile", longOnVMs(subject.takesSnapshots)},
 		{"its volume survives the restore of a lost log", longOnVMs(subject.isRestored)},
 		{"it is killed at its memory limit", longOnVMs(subject.runsOutOfMemory)},
 		{"it reaches the world, and not its neighbours", longOnVMs(subject.isFenced)},

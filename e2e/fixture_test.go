@@ -68,6 +68,12 @@ func newNode(t *testing.T, flags ...string) *node {
 func newNodeWith(t *testing.T, command []string, flags ...string) *node {
 	t.Helper()
 	t.Parallel()
+	return startNode(t, command, flags...)
+}
+
+// startNode is newNodeWith for a test that has several nodes, in no cluster.
+func startNode(t *testing.T, command []string, flags ...string) *node {
+	t.Helper()
 	n := wrapNode(t, &localnode.Node{Command: command, Dir: TempDir(t), Flags: flags})
 	Check(t, n.Start())
 	t.Cleanup(func() {

@@ -108,7 +108,7 @@ func emulate(t *testing.T, command string) string {
 	for name, path := range map[string]string{"e2e": self, "rouse": plainRouse(), "raced/rouse": racedRouse(), "probe": probe(), "plain": plainApp()} {
 		install(t, root, "tools/"+name, path)
 	}
-	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "e2fsck", "resize2fs", "nft"} {
+	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "debugfs", "e2fsck", "resize2fs", "nft"} {
 		install(t, root, "tools/"+name, FindProgram(t, name))
 	}
 	if distro := os.Getenv("ROUSE_TEST_DISTRO"); distro != "" {

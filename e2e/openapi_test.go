@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -76,7 +77,8 @@ func (c *contract) use(created string) { c.values["id"] = decode[struct{ ID stri
 
 func TestEveryOperationAnswersAsDocumented(t *testing.T) {
 	withDriver(t, machine.Container, func(flags []string) {
-		cluster := newCluster(t, "edge ams --roles edge", "host ams --roles host --driver process "+strings.Join(flags, " "), "gone ams --roles edge")
+		cluster := newCluster(t, "edge ams --roles edge", "host ams --roles host --driver process "+strings.Join(flags, " "), "gone ams --roles edge",
+			"spare ams --roles host --cpus 1 "+strings.Join(flags, " "))
 		a := cluster.nodes["edge"].newProbe("demo", machine.Process, "")
 		c := newContract(a.node)
 		c.values["app"] = a.name
@@ -93,7 +95,7 @@ func TestEveryOperationAnswersAsDocumented(t *testing.T) {
 		a.rouse("machine", "suspend", a.machine().ID)
 		a.get("/")
 		c.cluster(cluster.nodes["gone"])
-		cluster.Nodes = cluster.Nodes[:2]
+		cluster.Nodes = slices.Delete(cluster.Nodes, 2, 3)
 		c.want(202, "DELETE A", "")
 		for path, item := range c.document.Paths.Map() {
 			for method, operation := range item.Operations() {
@@ -170,7 +172,24 @@ func (c *contract) volumes() {
 	c.want(200, "PUT A/volumes/{id}/extend", `{"size_gb":2}`)
 	c.want(400, "PUT A/volumes/{id}/extend", `{"size_gb":1}`)
 	c.want(200, "GET A/volumes/{id}", "", `"size_gb":2`)
+	c.snapshots()
+	c.want(200, "DELETE A/volumes/{id}/move", "")
+	c.values["id"] = decode[api.Moved](c.t, c.want(200, "POST A/volumes/{id}/move", "")).Volume.ID
 	c.want(200, "DELETE A/volumes/{id}", "", c.values["id"])
+}
+
+func (c *contract) snapshots() {
+	volume := c.values["id"]
+	defer func() { c.values["id"] = volume }()
+	taken := c.want(200, "POST A/volumes/{id}/snapshots", "", `"status":"created"`)
+	c.want(200, "GET A/volumes/{id}/snapshots", "", `"volume_size":2147483648`)
+	c.want(200, "POST A/volumes/import?name=imported", c.want(200, "GET A/volumes/{id}/export", ""), `"size_gb":2`)
+	c.want(400, "POST A/volumes/import?name=imported", "a dump", "not a file from")
+	c.use(taken)
+	c.want(200, "GET A/snapshots", "", c.values["id"])
+	c.want(200, "GET A/snapshots/{id}/export", "")
+	c.want(200, "DELETE A/snapshots/{id}", "")
+	c.want(404, "DELETE A/snapshots/{id}", "")
 }
 
 func (c *contract) releases(config string) {
@@ -209,7 +228,7 @@ func (c *contract) cluster(gone *node) {
 	c.want(200, "POST /v1/hosts/{name}/cordon", "")
 	c.want(200, "POST /v1/hosts/{name}/uncordon", "")
 	gone.Kill()
-	c.awaitSQL("SELECT count(*) FROM hosts WHERE alive", "2")
+	c.awaitSQL("SELECT count(*) FROM hosts WHERE alive", "3")
 	c.values["name"] = gone.Name
 	c.want(200, "DELETE /v1/hosts/{name}", "")
 }

@@ -54,8 +54,6 @@ func TestAVolumePinsItsMachine(t *testing.T) {
 		Contains(t, a.call(http.MethodPost, "/v1/apps/db/machines", fmt.Sprintf(
 			`{"config":{"image":%q,"init":{"cmd":["./probe"]},"mounts":[{"volume":%q,"path":"/d"}]}}`, m.Config.Image, volume.ID)).body, "in use by machine "+m.ID)
 		Contains(t, a.call(http.MethodPost, "/v1/apps/db/machines/"+m.ID, fmt.Sprintf(`{"config":{"image":%q}}`, m.Config.Image)).body, "cannot gain, lose or change")
-		Contains(t, a.fails("hosts", "drain", m.Host), "volume "+volume.ID+" keeps its data")
-		a.rouse("hosts", "uncordon", m.Host)
 
 		config, err := os.ReadFile(filepath.Join(a.dir, "rouse.toml"))
 		Check(t, err)

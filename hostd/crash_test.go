@@ -63,7 +63,7 @@ func crashingDaemonMain() {
 			_, err = h.Update(ctx, plan.ID, machine.Update{Config: plan.Config, Launch: true})
 		case opDestroy:
 			err = h.Destroy(ctx, plan.ID, true)
-		case opExit, opExtend:
+		case opExit, opExtend, opRemount, opMove:
 		}
 	}
 	fmt.Println("the daemon never reached the point:", err)

@@ -137,7 +137,7 @@ func (f *Fleet) abandonMoveHere(ctx context.Context, v machine.Volume) (machine.
 	}
 	to := v.MovingTo
 	if to.Host == "" {
-		return v, machine.Errorf(machine.ErrPrecondition, "volume %s has no move that is left open", v.ID)
+		return v, nil
 	}
 	successor := slices.IndexFunc(f.Volumes(v.App), func(other machine.Volume) bool {
 		return other.ID == to.Volume || other.ID != v.ID && other.SeriesID() == v.SeriesID()

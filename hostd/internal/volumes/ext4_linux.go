@@ -5,6 +5,7 @@ import (
 
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/sys/ext4"
+	"rouse/hostd/internal/sys/filelock"
 )
 
 func formatExt4(ctx context.Context, path string, bytes int64) error {
@@ -14,4 +15,11 @@ func formatExt4(ctx context.Context, path string, bytes int64) error {
 
 func growExt4(ctx context.Context, path string, bytes int64) error {
 	return ext4.Grow(ctx, path, bytes)
+}
+
+// awaitUnused waits a while for the lock of a volume's file, if there is one.
+func awaitUnused(path string) {
+	if file, err := filelock.Open(path, 0); err == nil {
+		filelock.Unlock(file)
+	}
 }

@@ -196,6 +196,7 @@ func (m *Manager) grow(v machine.Volume) error {
 
 // erase also removes the files of the volume's server, and those of a format or a copy that was cut short.
 func (m *Manager) erase(v machine.Volume) error {
+	awaitUnused(File(m.opts.Dir, v.ID)) // a server writes its map of changes as it ends
 	var errs []error
 	for _, suffix := range []string{"", newSuffix, ".tree", volumeserver.ChangesSuffix, volumeserver.SocketSuffix} {
 		errs = append(errs, os.RemoveAll(File(m.opts.Dir, v.ID)+suffix))
