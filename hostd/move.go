@@ -15,7 +15,8 @@ package hostd
 //
 // There are never two writers: the source commits its departure before the destination may start
 // anything, and starts nothing itself until it has heard a no. The destination says no only once
-// it has destroyed the copy, and lets no request reach the new machine before it has committed a yes.
+// it has destroyed the copy, and lets no request reach the new machine before it has committed a yes. An owner
+// who uncordons that machine, or gives the copy another, says yes in its place.
 
 import (
 	"cmp"
@@ -158,29 +159,57 @@ func (h *Host) takeOver(a Arrival) (Verdict, error) {
 	if !found {
 		return Verdict{}, machine.Errorf(machine.ErrNotFound, "host %s does not have the copy %s", h.opts.Node.Name, id)
 	}
-	if entry.State == machine.Destroying && (entry.Copying || entry.OnTrial) {
-		return Verdict{Refusal: "its copy was given up"}, nil
-	}
 	if entry.Copying || entry.OnTrial {
-		if failure := h.tryCopy(a); failure != nil {
-			return h.refuse(entry.App, id, failure)
+		failure := errGivenUp
+		if !entry.GivenUp && entry.State != machine.Destroying {
+			failure = h.tryCopy(a)
 		}
-		_, err := h.volumes.Edit(id, func(v *machine.Volume) error {
-			v.OnTrial = false
-			return nil
-		})
+		v, err := h.decide(id, failure == nil)
 		if err != nil {
 			return Verdict{}, err
 		}
+		if v.GivenUp {
+			return h.refuse(v.App, id, cmp.Or(failure, errGivenUp))
+		}
 	}
 	entry, _ = h.volumes.Get(id)
-	if entry.MachineID == "" || a.Order == nil || a.Order.Cordoned {
+	if entry.MachineID == "" || a.Source.MovingTo.Cordoned {
 		return Verdict{MachineID: entry.MachineID}, nil
 	}
 	if err := h.Cordon(h.ctx, entry.MachineID, false); err != nil && !errors.Is(err, machine.ErrNotFound) {
 		return Verdict{}, err
 	}
 	return Verdict{MachineID: entry.MachineID}, nil
+}
+
+var errGivenUp = machine.Errorf(machine.ErrPrecondition, "the volume is the copy of a move that has failed")
+
+// decide commits a yes or a no for a copy, unless it has had one, and returns the volume as it then is.
+func (h *Host) decide(id string, yes bool) (machine.Volume, error) {
+	return h.volumes.Edit(id, func(v *machine.Volume) error {
+		switch {
+		case v.GivenUp, !v.Copying && !v.OnTrial:
+		case yes:
+			v.OnTrial = false
+		case h.isClosing(): // that is no fault of the copy's
+			return errClosing
+		default:
+			v.GivenUp = true
+		}
+		return nil
+	})
+}
+
+// keepCopy ends a volume's trial with a yes, if it is on one. It precedes anything that lets requests write to the volume.
+func (h *Host) keepCopy(app, id string) error {
+	if entry, _ := h.volumes.Get(id); !entry.OnTrial || entry.App != app {
+		return nil
+	}
+	v, err := h.decide(id, true)
+	if v.GivenUp {
+		return errGivenUp
+	}
+	return err
 }
 
 // tryCopy makes the copy a volume, and gives it its machine, which is cordoned.
@@ -199,15 +228,12 @@ func (h *Host) tryCopy(a Arrival) error {
 			return err
 		}
 	}
-	if a.Order == nil {
-		return nil
-	}
-	if entry.MachineID == "" {
+	if entry.MachineID == "" && a.Order != nil {
 		order := *a.Order
 		order.Config = order.Config.WithVolume(to.Volume)
 		order.Launch = to.Launch
 		order.Cordoned = true
-		created, err := h.Create(order)
+		created, err := h.create(order)
 		if err != nil {
 			return err
 		}
@@ -235,11 +261,9 @@ func (h *Host) awaitProof(id string) error {
 	return cmp.Or(err, fmt.Errorf("its new machine %s is %s", id, status.State))
 }
 
-// refuse destroys a copy that is on trial, with its machine.
+// refuse destroys a copy that is given up, with its machine.
 func (h *Host) refuse(app, id string, cause error) (Verdict, error) {
-	if h.isClosing() {
-		return Verdict{}, errClosing
-	}
+	h.opts.Logger.Warn("the copy in a move is given up", "app", app, "volume", id, "cause", cause)
 	if entry, _ := h.volumes.Get(id); entry.MachineID != "" {
 		_ = h.Destroy(h.ctx, entry.MachineID, true) // if the machine stays, the volume cannot be destroyed
 	}

@@ -11,7 +11,14 @@ import (
 // Create fills an order: it reserves what the machine needs, or refuses with
 // ErrNoRoom or ErrOutbid. If only the launch fails, it returns the machine and
 // ErrLaunch.
-func (h *Host) Create(order cluster.Order) (status machine.Status, err error) {
+func (h *Host) Create(order cluster.Order) (machine.Status, error) {
+	if err := h.keepCopy(order.App, order.Config.Mount().Volume); err != nil {
+		return machine.Status{}, err
+	}
+	return h.create(order)
+}
+
+func (h *Host) create(order cluster.Order) (status machine.Status, err error) {
 	spec := h.specFor(&order)
 	if err := machine.CheckName("machine name", spec.Name); err != nil {
 		return machine.Status{}, err

@@ -84,6 +84,11 @@ func (m *machineActor) previousSecrets() (machine.Secrets, error) {
 
 // Cordon keeps requests from a machine, or with false lets them come again.
 func (h *Host) Cordon(ctx context.Context, id string, cordoned bool) error {
+	if status, err := h.Get(id); err == nil && !cordoned {
+		if err := h.keepCopy(status.App, status.Config.Mount().Volume); err != nil {
+			return err
+		}
+	}
 	return h.editSpec(ctx, id, func(spec *machine.Spec) { spec.Cordoned = cordoned })
 }
 

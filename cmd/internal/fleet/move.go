@@ -211,13 +211,15 @@ func (m *move) handOver(ctx context.Context, before *machine.Status) error {
 }
 
 // departureTo has the copy proved by a boot if the machine served, or would for a request. Any other
-// machine may be broken already, or must not run unasked.
+// machine may be broken already, or must not run unasked. One without a service would begin its
+// work at once, and a failed trial would lose that.
 func departureTo(copied machine.Volume, before *machine.Status) machine.Departure {
 	to := machine.Departure{Host: copied.Host, Volume: copied.ID}
 	if before != nil {
 		service := before.Config.Service()
-		sleeps := before.State.Asleep() && before.State != machine.Failed && service != nil && service.Autostarts() && !before.Cordoned
-		to.Prove = before.Ready() || sleeps
+		sleeps := before.State.Asleep() && before.State != machine.Failed && !before.Cordoned
+		to.Prove = service != nil && (before.Ready() || sleeps && service.Autostarts())
+		to.Cordoned = before.Cordoned
 		to.Launch = to.Prove || !before.State.Asleep()
 	}
 	return to

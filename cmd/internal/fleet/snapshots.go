@@ -209,7 +209,7 @@ func (f *Fleet) DestroySnapshot(ctx context.Context, s machine.Snapshot) error {
 			return err
 		}
 	}
-	_, err := f.deleteSnapshots(ctx, s.Place, hostd.SnapshotDeletion{App: s.App, Series: s.Series, ID: s.ID})
+	_, err := f.deleteSnapshots(ctx, s.Place, hostd.SnapshotDeletion{App: s.App, Series: s.Series, ID: s.ID, Shared: s.Place == machine.PlaceBucket})
 	return err
 }
 

@@ -117,17 +117,20 @@ func (f *Fleet) takeScheduled(ctx context.Context, v machine.Volume, clock *snap
 }
 
 // expireSnapshots deletes the snapshots that are older than the volume's retention. The newest always
-// stays, and so do all while that one cannot be found.
+// stays, and so do all while that one cannot be found. If there is none, only what a failed one has left goes.
 func (f *Fleet) expireSnapshots(ctx context.Context, v machine.Volume, now time.Time) (err error) {
 	last := v.Snapshots
-	if last.LastID == "" || isMoving(v) {
+	if isMoving(v) {
 		return nil
 	}
-	there, err := call(ctx, f, f.nodeOf(last.LastPlace), callListSnapshots, f.listSnapshotsHere, listRequest{v.App, v.SeriesID(), last.LastPlace})
-	if !slices.ContainsFunc(there, func(s machine.Snapshot) bool { return s.ID == last.LastID && s.Error == "" }) {
-		return err
+	deletion := hostd.SnapshotDeletion{App: v.App, Series: v.SeriesID(), Keep: last.LastID}
+	if last.LastID != "" {
+		there, err := call(ctx, f, f.nodeOf(last.LastPlace), callListSnapshots, f.listSnapshotsHere, listRequest{v.App, v.SeriesID(), last.LastPlace})
+		if !slices.ContainsFunc(there, func(s machine.Snapshot) bool { return s.ID == last.LastID && s.Error == "" }) {
+			return err
+		}
+		deletion.Before = now.Add(-v.Retention())
 	}
-	deletion := hostd.SnapshotDeletion{App: v.App, Series: v.SeriesID(), Before: now.Add(-v.Retention()), Keep: last.LastID}
 	var emptied []string
 	for _, place := range last.Places {
 		if _, known := f.Peer(f.nodeOf(place)); !known {

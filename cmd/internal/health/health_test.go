@@ -134,3 +134,28 @@ func TestAJobBetweenRunsIsNotCountedAndAOneOffsFailureAgesOut(t *testing.T) {
 		Equal(t, "the summary", OfApp(judged, nil).Summary, want)
 	}
 }
+
+func TestAVolumesSnapshotsAndMoveAreShown(t *testing.T) {
+	scheduled := machine.SnapshotPolicy{Scheduled: new(true), Interval: machine.Duration(time.Hour)}
+	last := func(ago time.Duration, place string) machine.SnapshotHistory {
+		return machine.SnapshotHistory{LastID: "vs_1", LastAt: now.Add(-ago), LastPlace: place}
+	}
+	for _, c := range []struct {
+		volume            machine.Volume
+		snapshot, problem string
+	}{
+		{machine.Volume{}, "none", ""},
+		{machine.Volume{Host: "a", Snapshots: last(99*time.Hour, "a")}, "99h0m0s ago, on its own host", ""},
+		{machine.Volume{SnapshotPolicy: scheduled, Snapshots: last(3*time.Hour, "b")}, "3h0m0s ago, on b", ""},
+		{machine.Volume{SnapshotPolicy: scheduled, Snapshots: last(4*time.Hour, machine.PlaceBucket)}, "4h0m0s ago, in the bucket", "no snapshot for 4h"},
+		{machine.Volume{SnapshotPolicy: scheduled, Snapshots: machine.SnapshotHistory{Error: "a full disk"}}, "none yet", "has failed: a full disk"},
+		{machine.Volume{MovingTo: machine.Departure{Host: "b"}}, "none", "may have moved to b"},
+		{machine.Volume{OnTrial: true}, "none", "rouse machine uncordon a"},
+	} {
+		judged := OfMachine("shop", web("a", machine.Stopped, func(m *api.Machine) { m.Volume = &c.volume }), now)
+		problems := strings.Join(OfApp([]api.MachineStatus{judged}, nil).Problems, "")
+		Equal(t, "the last snapshot", judged.Snapshot, c.snapshot)
+		Equal(t, "there is a problem", problems != "", c.problem != "")
+		Contains(t, problems, c.problem)
+	}
+}

@@ -17,6 +17,9 @@ const nothing = "-"
 // oneOffFailureShown is how long a one-off machine's failure is a problem. No later run will clear it.
 const oneOffFailureShown = 24 * time.Hour
 
+// trialShown is how long the new machine in a move may be on trial before that is a problem. Its host decides sooner.
+const trialShown = 6 * time.Minute
+
 // OfMachine judges one of an app's machines.
 func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 	verdict, text := judge(m, now)
@@ -54,6 +57,8 @@ func judge(m api.Machine, now time.Time) (api.Verdict, string) {
 		return api.VerdictUnknown, "unknown: its host cannot be reached"
 	case m.Volume != nil && m.Volume.MoveProblem() != "" && !m.State.ShuttingDown() && m.State != machine.Destroying:
 		return api.VerdictFailing, m.Volume.MoveProblem()
+	case m.Volume != nil && m.Volume.OnTrial && now.Sub(m.CreatedAt) > trialShown:
+		return api.VerdictFailing, "its volume's move is not confirmed: if the old host is lost, run `rouse machine uncordon " + m.ID + "`"
 	}
 	verdict, text := judgeRun(m, now)
 	switch {

@@ -365,3 +365,59 @@ func TestAMoveWhoseDestinationIsLostWaitsForItsOwner(t *testing.T) {
 	Eventually(t, "the move is abandoned", func() bool { return source.Client.AbandonMove(t.Context(), "db", s.volume.ID) == nil })
 	Eventually(t, "the old machine answers", func() bool { return s.edge.Visit(t, "db", "/") == old.ID })
 }
+
+func TestACopyThatItsOwnerHasPutToUseIsNeverGivenUp(t *testing.T) {
+	s := startStore(t, 2)
+	s.launch(machine.Mount{})
+	onTrial, awaitMove := s.beginTrial()
+	source := s.Named(s.volume.Host)
+	destination := s.Named(onTrial.Host)
+	source.Stop()
+	destination.Stop()
+	_ = awaitMove()
+	s.copyUnready.Store(false)
+	destination.Start()
+	for _, action := range []client.Action{client.Uncordon, client.Stop} {
+		Check(t, destination.Client.Act(t.Context(), "db", *onTrial.Machine, action))
+	}
+	source.Start()
+	s.wantData(s.awaitOnly("is the copy", func(v api.Volume) bool { return v.ID == onTrial.ID && !v.OnTrial }))
+}
+
+func TestSnapshotsExpireButForTheNewest(t *testing.T) {
+	s := startStore(t, 2)
+	var taken []machine.Snapshot
+	for range 3 {
+		taken = append(taken, s.snapshot())
+	}
+	// A manifest's name has its time. The first and the newest become six days old, and the second four.
+	dir := filepath.Join(s.Named(taken[0].Place).Config.Dir, "snapshots", "db", "snapshots")
+	for i, days := range []int{6, 4, 6} {
+		name := func(at time.Time) string {
+			return filepath.Join(dir, fmt.Sprint(taken[i].Series, ".", at.UnixNano(), ".", taken[i].ID))
+		}
+		Check(t, os.Rename(name(taken[i].CreatedAt), name(time.Now().AddDate(0, 0, -days))))
+	}
+	host := s.Named(s.volume.Host)
+	host.Stop() // a host expires snapshots soon after its start, and then hourly
+	host.Start()
+	var left []machine.Snapshot
+	Eventually(t, "one has expired", func() bool {
+		left, _ = s.edge.Client.Snapshots(t.Context(), "db", "")
+		return len(left) == 2
+	})
+	Same(t, "those that are left", left, taken[1:])
+}
+
+func TestAWorkerRunsAgainAfterItsMove(t *testing.T) {
+	s := startStore(t, 2)
+	config := machine.Config{Image: "db:1", Mounts: []machine.Mount{{Volume: s.volume.ID, Path: "/data"}}}
+	_, err := s.edge.Client.CreateMachine(t.Context(), "db", api.MachineRequest{Config: &api.RequestConfig{Config: config}})
+	Check(t, err)
+	moved, err := s.edge.Client.MoveVolume(t.Context(), "db", s.volume.ID, "")
+	Check(t, err)
+	m, err := s.edge.Client.Machine(t.Context(), "db", *moved.Volume.Machine)
+	Check(t, err)
+	Equal(t, "the new machine", fmt.Sprint(m.State, m.Cordoned), fmt.Sprint(machine.Started, false))
+	s.wantData(moved.Volume)
+}

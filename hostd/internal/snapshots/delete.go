@@ -18,6 +18,8 @@ type Deletion struct {
 	ID     string    `json:"id,omitempty"`
 	Before time.Time `json:"before,omitzero"`
 	Keep   string    `json:"keep,omitempty"`
+	// Shared is set if another cluster may be adding to the series. Chunks then go only with the last snapshot.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Delete removes snapshots, with the chunks that no other has, and returns how many the series has left.
@@ -35,7 +37,11 @@ func (r *Repository) Delete(ctx context.Context, d Deletion) (left int, err erro
 	if err := cmp.Or(tasks.Each(chosen, func(of ref) error { return r.store.remove(ctx, of.name()) })...); err != nil {
 		return len(refs), r.explain(err)
 	}
-	return len(refs) - len(chosen), r.explain(r.collect(ctx, d.App, d.Series))
+	left = len(refs) - len(chosen)
+	if d.Shared && left > 0 {
+		return left, nil
+	}
+	return left, r.explain(r.collect(ctx, d.App, d.Series))
 }
 
 // collect removes the chunks that none of a series' snapshots has. If it cannot read one of them, it removes nothing.

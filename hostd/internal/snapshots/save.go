@@ -77,7 +77,14 @@ func (r *Repository) saveOnto(ctx context.Context, base manifest, about machine.
 		return about, err
 	}
 	name := ref{m.App, m.Series, m.ID, m.CreatedAt}.name()
-	return m.Snapshot, r.store.put(ctx, name, r.codec.encode(name, data))
+	if err := r.store.put(ctx, name, r.codec.encode(name, data)); err != nil || base.ID == "" {
+		return m.Snapshot, err
+	}
+	// Another cluster may have deleted the base meanwhile, with the chunks that this snapshot shares.
+	if _, err := r.loadManifest(ctx, ref{base.App, base.Series, base.ID, base.CreatedAt}); errors.Is(err, errMissing) {
+		return about, cmp.Or(r.store.remove(ctx, name), err)
+	}
+	return m.Snapshot, nil
 }
 
 // savePages stores a delta's chunks, and returns the hashes of the pages that they make of the base's.

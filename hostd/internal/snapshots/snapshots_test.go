@@ -189,6 +189,41 @@ func TestDamageIsNamedAndNeitherSpreadsNorCostsGoodChunks(t *testing.T) {
 	f.want(third, "0:b ")
 }
 
+func TestAnotherClustersDeletionsCostANewSnapshotNoChunk(t *testing.T) {
+	for _, earlier := range []int{1, 2} {
+		f := newFixture(t)
+		other := OpenDirectory(f.root, "keeper", nil)
+		f.write(0, "a")
+		var newest machine.Snapshot
+		for range earlier {
+			newest = f.save()
+		}
+		f.write(1, "b")
+		f.write(2000, "c")
+		deleted := false
+		saved, err := f.Save(t.Context(), machine.Snapshot{App: "shop", Series: series}, func(ctx context.Context, since delta.Mark, w io.Writer) error {
+			return f.source(ctx, since, writerFunc(func(p []byte) (int, error) {
+				if len(f.sent) > 0 && bytes.HasPrefix(p, []byte{endRecord}) && !deleted {
+					Eventually(t, "the new chunks are stored", func() bool { return f.chunkFiles() == 5 })
+					deleted = true
+					_, err := other.Delete(ctx, Deletion{App: "shop", Series: series, ID: newest.ID, Shared: true})
+					Check(t, err)
+				}
+				return w.Write(p)
+			}))
+		})
+		Check(t, err)
+		f.want(saved, "0:a 1:b 2000:c ")
+	}
+}
+
+// endRecord is the first byte of a delta's last record.
+const endRecord = 4
+
+type writerFunc func([]byte) (int, error)
+
+func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
+
 func TestSealedObjectsShowNothingAndOpenOnlyWithTheirKeyAndName(t *testing.T) {
 	sealing, err := newSealingCodec("one key")
 	Check(t, err)

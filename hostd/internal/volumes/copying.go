@@ -145,10 +145,15 @@ func (m *Manager) Digest(ctx context.Context, id string) (string, error) {
 		return "", errNotFound(id)
 	}
 	path := File(m.opts.Dir, id)
-	if entry.Copying {
-		path += newSuffix
+	if !entry.Copying {
+		return volumeserver.Digest(path, ctx.Err)
 	}
-	return volumeserver.Digest(path, ctx.Err)
+	ctx, _, release, err := m.hold(ctx, entry.App, id) // or a large copy would count as abandoned
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	return volumeserver.Digest(path+newSuffix, ctx.Err)
 }
 
 // DestroyAbandonedCopies destroys the copies that nobody has gone on with.

@@ -98,7 +98,7 @@ func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.M
 	case old.Config.AutoDestroy:
 		return fmt.Errorf("machine %s is a one-off job, which must not run twice: wait for its end, or destroy it", old.ID)
 	case len(old.Config.Mounts) > 0:
-		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one", old.ID, c.app)
+		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one, unless you first run `rouse volumes restore`", old.ID, c.app)
 	case old.Config.IsStandby():
 		successor, err = c.copyStandby(ctx, old, machines)
 	default:

@@ -39,6 +39,8 @@ type Volume struct {
 	Copying bool `json:"copying,omitempty"`
 	// OnTrial is set while the copy in a move has all the data, and may yet be given up.
 	OnTrial bool `json:"on_trial,omitempty"`
+	// GivenUp is set for such a copy once it is certain to be destroyed.
+	GivenUp bool `json:"given_up,omitempty"`
 	// MovingTo is set from the moment at which a move's copy may take over. No machine starts with this volume then.
 	MovingTo Departure `json:"moving_to,omitzero"`
 }
@@ -53,6 +55,8 @@ type Departure struct {
 	// Launch is set if the machine is to run there, and Prove if the move holds only once it is ready.
 	Launch bool `json:"launch,omitempty"`
 	Prove  bool `json:"prove,omitempty"`
+	// Cordoned is set if the machine was, and so stays.
+	Cordoned bool `json:"cordoned,omitempty"`
 	// Accepted is set once the copy has taken over.
 	Accepted bool `json:"accepted,omitempty"`
 }
