@@ -176,11 +176,7 @@ func TestAnEmptyClusterRestoresWhatAnotherLeftInTheBucket(t *testing.T) {
 		Eventually(t, "the scheduled snapshot is taken", func() bool { return strings.Contains(a.rouse("status", "db"), "ago, in the bucket") })
 		const text = "text that only the owner may read"
 		a.ask("write", "/var/data/a", text)
-		var last machine.Snapshot
-		Eventually(t, "the volume is free for another", func() bool {
-			last, _ = a.Client.TakeSnapshot(t.Context(), "db", a.volumes()[0].ID)
-			return last.ID != ""
-		})
+		last := a.snapshot()
 		a.rouse("apps", "destroy", "db", "--yes")
 		Equal(t, "grep's exit code for the text in the server's files", fmt.Sprint(exec.Command("grep", "-rq", text, stored).Run()), "exit status 1")
 

@@ -52,7 +52,6 @@ func (s *Server) appRoutes() []route {
 		streamRoute("GET "+a+"/metrics", "text/plain", http.HandlerFunc(s.scrapeApp), "Read the app's own metrics, from its machines that are awake").
 			notes("Each sample gains the labels `app`, `machine` and `region`."),
 
-
 		jsonRoute(s, "GET "+a+"/secrets", ok, s.listSecrets, "List secrets, without their values"),
 		jsonRoute(s, "POST "+a+"/secrets", ok, s.setSecrets, "Set secrets, and delete those that are null").
 			takes(reflect.TypeFor[api.SecretsRequest]()).

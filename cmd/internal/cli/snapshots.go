@@ -61,6 +61,7 @@ func snapshotsCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list [VOLUME]", Aliases: []string{"ls"}, Short: cmd.Short, Example: "  rouse volumes snapshots list", Args: cmd.Args, RunE: cmd.RunE}
 	create := snapshotCommand()
 	create.Use = "create [ID]"
+	create.Example = "  rouse volumes snapshots create vol_3d8d9015b12e89"
 	addJSONFlag(cmd)
 	addJSONFlag(list)
 	cmd.AddCommand(list, create, snapshotsDestroyCommand())

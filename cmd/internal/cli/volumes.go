@@ -132,7 +132,8 @@ The move goes on if this command is interrupted.` + firstReadNote,
 	return cmd
 }
 
-// chosenVolume returns the volume with the id or the name in args, or without args the app's only volume.
+// chosenVolume returns the volume with the id or the name in args, or without args the app's only volume
+// that has a machine, or else its only one.
 func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []string) (api.Volume, error) {
 	volumes, err := c.Volumes(cmd.Context(), app)
 	if err != nil {
@@ -140,12 +141,14 @@ func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []strin
 	}
 	if len(args) > 0 {
 		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.ID != args[0] && v.Name != args[0] })
+	} else if slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Machine != nil }) {
+		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Machine == nil })
 	}
 	switch {
 	case len(volumes) == 1:
 		return volumes[0], nil
 	case len(volumes) > 1:
-		return api.Volume{}, usagef("%s has %d such volumes: give the id of one, as `rouse volumes list` shows it", app, len(volumes))
+		return api.Volume{}, usagef("%s has %d volumes to choose from: give the id of one, as `rouse volumes list` shows it", app, len(volumes))
 	}
 	missing := &api.Error{HTTPStatus: http.StatusNotFound, Message: app + " has no volume"}
 	if len(args) > 0 {

@@ -88,7 +88,7 @@ type move struct {
 func (f *Fleet) moveHere(ctx context.Context, r moveRequest) (Moved, error) {
 	ctx, cancel := context.WithTimeout(machine.WithNonce(context.WithoutCancel(ctx), r.Nonce), machine.CopyTimeout)
 	defer cancel()
-	done, err := f.workOnVolume(r.Volume.ID, "a move")
+	done, err := f.awaitVolume(ctx, r.Volume.ID, "a move")
 	if err != nil {
 		return Moved{}, err
 	}

@@ -88,7 +88,7 @@ func (f *Fleet) TakeSnapshot(ctx context.Context, v machine.Volume) (machine.Sna
 }
 
 func (f *Fleet) takeSnapshotHere(ctx context.Context, v machine.Volume) (machine.Snapshot, error) {
-	done, err := f.workOnVolume(v.ID, "a snapshot")
+	done, err := f.awaitVolume(ctx, v.ID, "a snapshot")
 	if err != nil {
 		return machine.Snapshot{}, err
 	}
@@ -215,7 +215,7 @@ func (f *Fleet) DestroySnapshot(ctx context.Context, s machine.Snapshot) error {
 
 func (f *Fleet) destroySnapshotHere(ctx context.Context, r volumeSnapshot) (none struct{}, _ error) {
 	s := r.Snapshot
-	done, err := f.workOnVolume(r.Volume.ID, "the deletion of a snapshot")
+	done, err := f.awaitVolume(ctx, r.Volume.ID, "the deletion of a snapshot")
 	if err != nil {
 		return none, err
 	}

@@ -127,7 +127,7 @@ func (f *Fleet) AbandonMove(ctx context.Context, v machine.Volume) (machine.Volu
 
 // abandonMoveHere refuses while the cluster has the copy, which may be serving.
 func (f *Fleet) abandonMoveHere(ctx context.Context, v machine.Volume) (machine.Volume, error) {
-	done, err := f.workOnVolume(v.ID, "the end of a move")
+	done, err := f.awaitVolume(ctx, v.ID, "the end of a move")
 	if err != nil {
 		return v, err
 	}

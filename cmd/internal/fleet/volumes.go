@@ -6,7 +6,9 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
+	"rouse/internal/base/tasks"
 	"rouse/internal/model/cluster"
 	"rouse/internal/model/machine"
 	"rouse/internal/peer"
@@ -114,4 +116,16 @@ func (f *Fleet) ExtendVolume(ctx context.Context, v machine.Volume) (machine.Vol
 
 func (f *Fleet) extendVolumeHere(ctx context.Context, v machine.Volume) (machine.Volume, error) {
 	return f.Host.ExtendVolume(ctx, v.App, v.ID, v.SizeGB)
+}
+
+// awaitVolume is workOnVolume for a client, who waits a while for other work, such as a scheduled snapshot.
+func (f *Fleet) awaitVolume(ctx context.Context, id, work string) (done func(), err error) {
+	const patience, poll = 2 * time.Minute, 20 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		if done, err = f.workOnVolume(id, work); err == nil || !tasks.Pause(ctx, poll) {
+			return done, err
+		}
+	}
 }

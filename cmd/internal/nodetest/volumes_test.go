@@ -250,7 +250,7 @@ func TestAFillingVolumeGrowsUpToItsLimit(t *testing.T) {
 	s.wantData(s.awaitOnly("has 2 GB", func(v api.Volume) bool { return v.SizeGB == 2 }))
 	Equal(t, "who answers", s.edge.Visit(t, "db", "/"), m.ID)
 	Eventually(t, "a snapshot has the new size", func() bool {
-		taken, _ := s.edge.Client.TakeSnapshot(t.Context(), "db", s.volume.ID) // a scheduled one may be under way
+		taken, _ := s.edge.Client.TakeSnapshot(t.Context(), "db", s.volume.ID) // the extension may be ending
 		return taken.SizeGB() == 2
 	})
 }

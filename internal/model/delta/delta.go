@@ -215,7 +215,7 @@ func (s Source) Read(ctx context.Context, since Mark, use func(*Reader) error) e
 	from, to := io.Pipe()
 	var writing sync.WaitGroup
 	defer writing.Wait()
-	defer from.Close()
+	defer func() { _ = from.Close() }() // it cannot fail
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { to.CloseWithError(context.Cause(ctx)) })()
 	writing.Go(func() { to.CloseWithError(s(ctx, since, to)) })
