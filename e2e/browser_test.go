@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,8 +54,19 @@ func newTab(t *testing.T, flags ...string) *tab {
 		answers.Close()
 	})
 	b := &tab{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
+	t.Cleanup(b.logFailures)
 	b.openWindow()
 	return b
+}
+
+// logFailures shows a test that has failed what went wrong in the browser.
+func (b *tab) logFailures() {
+	for _, event := range b.events {
+		name, _, _ := strings.Cut(event, " ")
+		if b.t.Failed() && slices.Contains([]string{"Network.loadingFailed", "Runtime.exceptionThrown", "Log.entryAdded"}, name) {
+			b.t.Log(event)
+		}
+	}
 }
 
 // openWindow opens another window, to which all further calls go. The earlier ones stay open, and visible.
@@ -106,9 +118,16 @@ func (b *tab) eval(expression string) string {
 // awaitText waits until an element is shown, and has the parts.
 func (b *tab) awaitText(selector string, parts ...string) {
 	b.t.Helper()
+	var shown string
+	defer func() {
+		if b.t.Failed() {
+			b.t.Logf("%s showed %.2000q", selector, shown)
+		}
+	}()
 	for _, part := range parts {
 		Eventually(b.t, selector+" shows "+part, func() bool {
-			return strings.Contains(b.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText)", selector)), part)
+			shown = b.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText)", selector))
+			return strings.Contains(shown, part)
 		})
 	}
 }

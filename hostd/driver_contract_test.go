@@ -146,7 +146,8 @@ func newContract(t *testing.T, d driver.Driver, image string, app contractApp) *
 		Version: machine.NewVersion(),
 		Config:  machine.Config{Image: image, Init: machine.Init{Cmd: app.command}, Env: app.env},
 	}
-	c := &contract{t: t, driver: d, machine: driver.Machine{Spec: spec, Dir: filepath.Join(TempDir(t), spec.ID)}}
+	noVolume := func() (bool, func(), error) { return false, func() {}, nil }
+	c := &contract{t: t, driver: d, machine: driver.Machine{Spec: spec, Dir: filepath.Join(TempDir(t), spec.ID), OpenVolume: noVolume}}
 	Check(t, d.Prepare(t.Context(), c.machine))
 	return c
 }
