@@ -74,9 +74,9 @@ func (b *tab) openWindow() {
 	b.session = ""
 	target := decode[struct{ TargetID string }](b.t, b.call("Target.createTarget", `{"url":"about:blank","newWindow":true}`))
 	b.session = decode[struct{ SessionID string }](b.t, b.call("Target.attachToTarget", fmt.Sprintf(`{"targetId":%q,"flatten":true}`, target.TargetID))).SessionID
-	for _, domain := range []string{"Network", "Runtime", "Log"} {
-		b.call(domain+".enable", "{}")
-	}
+	b.call("Network.enable", `{"maxPostDataSize":1024}`) // an event with a large upload in it takes many seconds to decode
+	b.call("Runtime.enable", "{}")
+	b.call("Log.enable", "{}")
 }
 
 // call takes and returns JSON.
