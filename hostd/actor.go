@@ -48,6 +48,7 @@ type machineActor struct {
 	taskRetryAt      time.Time          // delays the scheduled task after a failure
 	previousState    machine.State      // the state before the current one, if this daemon saw it
 	prewarming       bool               // as in machine.Status
+	volumeAtRest     bool               // a mirrored volume has been told that the machine is asleep
 	handOver         func()             // what a move does once the machine has stopped; lost in a crash
 
 	// leasesMu orders the changes to leases. The two flags are written with both opLock and

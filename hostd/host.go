@@ -7,6 +7,7 @@
 package hostd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,6 +75,8 @@ type Options struct {
 	Sockets *sockets.Set
 	// Bucket, if it has a URL, is where this host's snapshots go.
 	Bucket Bucket
+	// RebuildAfter, if set, is how long a node may be down before a mirrored volume replaces it.
+	RebuildAfter time.Duration
 	// LogKeeping may be nil. Lines are shipped only if LogSink is set.
 	LogKeeping LogKeeping
 	LogSink    LogSink
@@ -102,6 +105,7 @@ type Host struct {
 	journal  *journal.Journal
 	images   *images.Store
 	volumes  *volumes.Manager
+	mirrors  *Mirrors
 	capacity *capacity.Pool
 	drivers  drivers
 	health   health.Watcher
@@ -184,7 +188,7 @@ func (h *Host) openImagesAndDrivers() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := h.openSnapshots(); err != nil {
+	if err := cmp.Or(h.openSnapshots(), h.openMirrors()); err != nil {
 		return err
 	}
 	reporter := shed.NewReporter(h.opts.Metrics, h.opts.Logger)

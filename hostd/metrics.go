@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -111,19 +112,43 @@ var (
 	moveOpenDesc         = prometheus.NewDesc("rouse_volume_move_open", "1 while a volume waits to hear whether its copy has taken over.", snapshotLabels, nil)
 )
 
-// snapshotCollector has no series for a volume that has neither snapshots nor a move.
+var (
+	copiesDesc      = prometheus.NewDesc("rouse_volume_copies_in_sync", "Copies of a mirrored volume that have every acknowledged write.", snapshotLabels, nil)
+	lagDesc         = prometheus.NewDesc("rouse_volume_mirror_lag_seconds", "How long a volume's mirror has been out of sync.", snapshotLabels, nil)
+	lagBytesDesc    = prometheus.NewDesc("rouse_volume_mirror_lag_bytes", "The most that a volume's mirror lacks.", snapshotLabels, nil)
+	copyProblemDesc = prometheus.NewDesc("rouse_volume_copy_problem", "1 while a copy of a mirrored volume is damaged, or cannot do its part.", snapshotLabels, nil)
+)
+
+// snapshotCollector has no series for a volume that has no snapshots, mirror or move.
 type snapshotCollector struct{ host *Host }
 
 func (snapshotCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- lastSnapshotDesc
 	descs <- snapshotsOverdueDesc
 	descs <- moveOpenDesc
+	descs <- copiesDesc
+	descs <- lagDesc
+	descs <- lagBytesDesc
+	descs <- copyProblemDesc
 }
 
 func (c snapshotCollector) Collect(out chan<- prometheus.Metric) {
 	for _, v := range c.host.Volumes() {
 		report := func(desc *prometheus.Desc, value float64) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, v.App, v.ID)
+		}
+		if v.Mirroring.Problem != "" || v.Mirroring.Damage != "" {
+			report(copyProblemDesc, 1)
+		}
+		if v.IsSecondary() {
+			continue
+		}
+		if m := v.Mirroring; v.IsMirrored() && m.InSync {
+			report(copiesDesc, 2)
+		} else if v.IsMirrored() {
+			report(copiesDesc, 1)
+			report(lagDesc, time.Since(cmp.Or(m.BehindSince, time.Now())).Seconds())
+			report(lagBytesDesc, float64(m.BehindMB<<20))
 		}
 		if v.Snapshots.LastID != "" {
 			report(lastSnapshotDesc, float64(v.Snapshots.LastAt.Unix()))

@@ -38,19 +38,24 @@ const TrialTimeout = 5 * time.Minute
 // ExpectVolume makes a copy for a move, and unpacks the image of the machine that is to have it. config may be nil.
 func (h *Host) ExpectVolume(v machine.Volume, config *machine.Config) (machine.Volume, error) {
 	if config != nil {
-		unmounted := *config
-		unmounted.Mounts = nil
-		if err := h.checkConfig(&unmounted); err != nil {
-			return v, err
-		}
-		if _, able := h.opts.Node.DriverFor(config); !able {
-			return v, h.errNoRoom("has no driver for a machine with a volume")
-		}
-		if err := h.stageImage(v.App, config); err != nil {
+		if err := h.expectMachine(v.App, config); err != nil {
 			return v, err
 		}
 	}
 	return h.volumes.BeginCopy(v.App, v.Name, v.SizeGB)
+}
+
+// expectMachine fails unless the host could run a config once it has the volume, and unpacks the image.
+func (h *Host) expectMachine(app string, config *machine.Config) error {
+	unmounted := *config
+	unmounted.Mounts = nil
+	if err := h.checkConfig(&unmounted); err != nil {
+		return err
+	}
+	if _, able := h.opts.Node.DriverFor(config); !able {
+		return h.errNoRoom("has no driver for a machine with a volume")
+	}
+	return h.stageImage(app, config)
 }
 
 // UpdateCopy brings a move's copy up to date, and returns how many bytes have changed.
@@ -69,8 +74,8 @@ func (h *Host) DigestVolume(ctx context.Context, id string) (string, error) {
 }
 
 // HandOverVolume stops a volume's machine, if it has one, and calls handOver with the machine's status
-// from before. Requests are held meanwhile. Afterwards the machine is destroyed if the volume's departure
-// is accepted, stays stopped if that is open, and otherwise runs again if it did.
+// from before. Requests are held meanwhile. Afterwards the machine is destroyed if another copy has
+// taken over, stays stopped if the volume's departure is open, and otherwise runs again if it did.
 func (h *Host) HandOverVolume(ctx context.Context, app, id string, handOver func(before *machine.Status)) error {
 	entry, done, err := h.volumes.Leave(app, id)
 	if err != nil {
@@ -108,7 +113,10 @@ func (m *machineActor) departure() machine.Departure {
 	return entry.MovingTo
 }
 
-func hasMoved(m *machineActor) bool          { return m.departure().Accepted }
+func hasMoved(m *machineActor) bool {
+	return m.departure().Accepted || m.host.mirrors.CheckPrimary(m.spec.Config.Mount().Volume) != nil
+}
+
 func needsRunAfterMove(m *machineActor) bool { return needsRun(m) && m.departure().Host == "" }
 
 func (m *machineActor) removeMoved() error {

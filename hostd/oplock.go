@@ -109,9 +109,11 @@ func (m *machineActor) releaseOpLock() {
 	m.setLeaseFlag(&m.goingToSleep, false)
 
 	stopped := m.State == machine.Stopped || m.State == machine.Created
-	if stopped && !m.hasIntent() && !m.needsAdoption && !m.Restored {
+	mirrored := m.host.mirrors.Has(m.spec.Config.Mount().Volume) // nothing may mount it ahead of confirmVolume
+	if stopped && !m.hasIntent() && !m.needsAdoption && !m.Restored && !mirrored {
 		m.driver().Expect(m.forDriver(m.spec), m.Run+1, m.Since)
 	}
+	m.restVolume()
 	if !m.PrewarmDue.IsZero() {
 		tasks.Signal(m.host.prewarmRequested)
 	}

@@ -26,6 +26,9 @@ func (h *Host) create(order cluster.Order) (status machine.Status, err error) {
 	if err := h.checkConfig(&spec.Config); err != nil {
 		return machine.Status{}, err
 	}
+	if err := h.checkRole(&spec.Config); err != nil {
+		return machine.Status{}, err
+	}
 	m := h.newActor(spec, progress{State: machine.Creating, Since: spec.CreatedAt})
 	if err := m.assignDriver(spec); err != nil {
 		return machine.Status{}, err

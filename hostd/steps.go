@@ -1,6 +1,7 @@
 package hostd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (m *machineActor) prepare(spec *machine.Spec) error {
 func (m *machineActor) prepareFirstVersion() error {
 	err := m.prepare(m.spec)
 	if err == nil {
-		err = m.applySnapshotPolicy(m.spec)
+		err = cmp.Or(m.applySnapshotPolicy(m.spec), m.applyCopies(m.spec))
 	}
 	if err == nil || m.host.isClosing() {
 		return err
@@ -77,7 +78,8 @@ func (m *machineActor) launch() error {
 	m.ResumeAtStart = false
 	m.RunSince = time.Now().UTC()
 	if launchErr != nil {
-		if err := m.applyExit(machine.Exit{Code: -1, Error: launchErr.Error(), ExitedAt: m.RunSince}); err != nil {
+		_, interrupted := errors.AsType[errVolumeWaits](launchErr)
+		if err := m.applyExit(machine.Exit{Code: -1, Error: launchErr.Error(), ExitedAt: m.RunSince, Interrupted: interrupted}); err != nil {
 			return err
 		}
 		return abort(machine.Errorf(machine.ErrLaunch, "machine %s could not start: %w", m.spec.ID, launchErr))
@@ -92,6 +94,9 @@ func (m *machineActor) launchInstance() (driver.Instance, error) {
 	if err := m.restoreFiles(); err != nil {
 		return nil, err
 	}
+	if err := m.confirmVolume(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(m.host.ctx, launchTimeout)
 	defer cancel()
 	return m.driver().Launch(ctx, m.forDriver(m.spec), m.Run+1)
@@ -99,7 +104,10 @@ func (m *machineActor) launchInstance() (driver.Instance, error) {
 
 // resume continues a suspended run. If that fails it kills the run, so that the launch step boots a new one.
 func (m *machineActor) resume() error {
-	err := m.withTimeout(launchTimeout, m.instance.Resume)
+	err := m.confirmVolume()
+	if err == nil {
+		err = m.withTimeout(launchTimeout, m.instance.Resume)
+	}
 	if err == nil && !m.exited() {
 		m.IdleSince = time.Time{}
 		m.ResumeAtStart = false
@@ -206,6 +214,9 @@ func (m *machineActor) awaitExit(ctx context.Context) error {
 // switchVersion makes the intent's spec the current one, and clears the old version's failures.
 func (m *machineActor) switchVersion() error {
 	if err := m.driver().Forget(m.forDriver(m.spec)); err != nil {
+		return err
+	}
+	if err := m.applyCopies(m.Intent.Next); err != nil {
 		return err
 	}
 	m.spec = m.Intent.Next

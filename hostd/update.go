@@ -15,7 +15,7 @@ func (h *Host) Update(ctx context.Context, id string, u machine.Update) (status 
 		return machine.Status{}, machine.Errorf(machine.ErrInvalid,
 			"a machine cannot gain, lose or change its volume: create another in place of %s", id)
 	}
-	if err := h.checkConfig(&u.Config); err != nil {
+	if err := cmp.Or(h.checkConfig(&u.Config), h.checkRole(&u.Config)); err != nil {
 		return machine.Status{}, err
 	}
 	// The image comes before the opLock, so that the machine can sleep, wake and restart meanwhile.

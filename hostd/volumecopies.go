@@ -28,6 +28,9 @@ func (h *Host) TrackVolume(ctx context.Context, app, id string, act func(context
 		nonce, _ := machine.NonceIn(ctx)
 		return m.withOpLock(ctx, func() error { return m.runRemount(nonce) })
 	}
+	if err := h.mirrors.Confirm(ctx, id, false); err != nil { // a copy that has been deposed would give old data
+		return err
+	}
 	return h.volumes.Track(ctx, app, id, remount, act)
 }
 

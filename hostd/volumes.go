@@ -17,9 +17,9 @@ func (h *Host) CreateVolume(app, name string, sizeGB int) (machine.Volume, error
 	return h.volumes.Create(app, name, sizeGB)
 }
 
-// DestroyVolume deletes a volume that no machine has, with all its data.
+// DestroyVolume deletes a volume that no machine has, with all its data and its mirror.
 func (h *Host) DestroyVolume(app, id string) (machine.Volume, error) {
-	return h.volumes.Destroy(app, id)
+	return h.mirrors.Destroy(app, id)
 }
 
 // ExtendVolume makes a volume larger. The volume must be unmounted for that, so its machine is
@@ -106,7 +106,7 @@ func (h *Host) SetSnapshotPolicy(id string, change machine.SnapshotPolicy) (mach
 }
 
 func (m *machineActor) applySnapshotPolicy(spec *machine.Spec) (err error) {
-	if mount := spec.Config.Mount(); mount.Volume != "" {
+	if mount := spec.Config.Mount(); mount.Volume != "" && !spec.Config.IsStandby() {
 		_, err = m.host.SetSnapshotPolicy(mount.Volume, mount.SnapshotPolicy)
 	}
 	return err
@@ -136,9 +136,13 @@ func (h *Host) newVolumeManager() *volumes.Manager {
 		ErrClosing:  errClosing,
 		Commit:      h.commit,
 		MakeRoom:    func(app string, bytes int64) error { return h.images.MakeRoomForVolume(app, bytes) }, // the images are opened later
-		Observe:     func(v machine.Volume) { h.opts.Gate.ObserveVolume(v) },
-		Fault:       h.fault,
-		Logger:      h.opts.Logger,
+		Observe: func(v machine.Volume) {
+			h.opts.Gate.ObserveVolume(v)
+			h.mirrors.Observe(v)
+		},
+		Mirrors: mirrorHost{h},
+		Fault:   h.fault,
+		Logger:  h.opts.Logger,
 	})
 }
 

@@ -59,6 +59,16 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "The scheduled snapshots of volume {{ $labels.volume }} of {{ $labels.app }} are failing or late"}
+      - alert: RouseMirrorBehind
+        expr: rouse_volume_copies_in_sync < 2
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Volume {{ $labels.volume }} of {{ $labels.app }} has only one good copy"}
+      - alert: RouseVolumeCopyStuck
+        expr: rouse_volume_copy_problem > 0
+        for: 7m
+        labels: {severity: page}
+        annotations: {summary: "A copy of mirrored volume {{ $labels.volume }} of {{ $labels.app }} is damaged, or cannot do its part"}
       - alert: RouseMoveLeftOpen
         expr: rouse_volume_move_open > 0
         for: 7m

@@ -35,6 +35,10 @@ func (d *downstream) serveEdge(conn net.Conn) {
 	case version == peer.SerialLink:
 		d.phase.Add(1)
 		d.serveHTTP1()
+	case version == peer.VolumeLink:
+		if p.opts.OnVolumeLink != nil {
+			p.opts.OnVolumeLink(conn)
+		}
 	default:
 		ctx, cancel := context.WithTimeout(p.accepting, p.opts.HeadTimeout)
 		defer cancel()

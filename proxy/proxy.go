@@ -73,7 +73,9 @@ type Options struct {
 	// a node's address.
 	Witnesses func(ctx context.Context, host string) (cluster.Reachability, peer.Target)
 	Locate    func(name string) (peer.Target, bool)
-
+	// OnVolumeLink, if set, gets each connection that another host opens for a volume's mirror. The
+	// proxy closes its own descriptor of the socket afterwards.
+	OnVolumeLink func(net.Conn)
 	// OnAccess, if set, is told of each request that has come to this node as its edge, when the request
 	// has ended. OnWakeSpan, if set, is told of waits for this node's machines to wake. Neither may block.
 	OnAccess   func(Access)

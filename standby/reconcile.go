@@ -41,6 +41,9 @@ func (w *Watcher) reconcileLocked(app string, requested bool) {
 			continue
 		}
 		switch {
+		case m.Config.IsMirrorStandby():
+			w.reconcileMirrorLocked(m, machines, requested)
+		case m.Deposed: // the keeper of its volume destroys it, which goes by the register and not by gossip
 		case m.Superseded(machines, w.alive):
 			w.retireLocked(m, machines)
 		case m.Config.IsStandby():
@@ -75,6 +78,30 @@ func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.L
 	case !p.promoted:
 		w.putBackLocked(m, p)
 	}
+}
+
+// reconcileMirrorLocked has a mirror take over whenever its primary's host is lost, even if the app
+// sleeps, since only a primary gets itself a new mirror. The standby stays excluded until then.
+func (w *Watcher) reconcileMirrorLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
+	state := w.stateLocked(m)
+	primaries := w.primariesLocked(m, machines)
+	for i := range primaries {
+		primaries[i].mustRun = true
+	}
+	if w.opts.Mirrors == nil || len(primaries) == 0 || !shouldPromote(primaries, requested) {
+		state.refusal = ""
+		return
+	}
+	w.startTaskLocked(m, state, func(ctx context.Context) error {
+		err := w.opts.Mirrors.TakeOver(ctx, m.Config.Mount().Volume)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if err == nil || err.Error() == state.refusal {
+			return nil
+		}
+		state.refusal = err.Error()
+		return err
+	})
 }
 
 // putBackLocked returns a standby that is not promoted to its place: stopped, or if it is warm, suspended.

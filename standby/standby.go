@@ -1,7 +1,8 @@
 // Package standby decides when a host's standbys are promoted and demoted, and ends machines
 // that were retired while the host was unreachable. The decision is a pure function, in
 // decide.go. Failover favours availability: while a host is cut off, its machine and the standby
-// may both run. Once the host is back, only one remains running.
+// may both run. Once the host is back, only one remains running. A standby with a volume is the
+// exception: the volume's register decides, and the machine that it replaces never runs again.
 package standby
 
 import (
@@ -54,6 +55,12 @@ type Warmer interface {
 	Rewarm(ctx context.Context, id string) error
 }
 
+// Mirrors has the volumes of the standbys that have one.
+type Mirrors interface {
+	// TakeOver makes a volume's mirror its primary, and the standby a machine like any other, for good.
+	TakeOver(ctx context.Context, volumeID string) error
+}
+
 // Options configures a Watcher.
 type Options struct {
 	// Name is this host's name.
@@ -63,7 +70,9 @@ type Options struct {
 	Gates   Gates
 	// Warmer may be nil, and then a warm standby is stopped like any other.
 	Warmer Warmer
-	Logger *slog.Logger
+	// Mirrors may be nil, and then no standby with a volume is ever promoted.
+	Mirrors Mirrors
+	Logger  *slog.Logger
 }
 
 // Watcher manages one host's standbys and retired machines. It is safe for concurrent use.
@@ -90,6 +99,8 @@ type machineState struct {
 	served bool
 	// retiredAt is when the watcher first found the machine retired.
 	retiredAt time.Duration
+	// refusal is why the standby's mirror last failed to take over, so that the log has that once.
+	refusal string
 	// cancel, if set, cancels the operation that is under way.
 	cancel context.CancelFunc
 }
@@ -189,7 +200,7 @@ func (w *Watcher) tick() {
 	w.mu.Lock()
 	for app, machines := range w.apps {
 		hosts = append(hosts, w.hostsToProbeLocked(app, func(p *machineState, primary cluster.Listing) bool {
-			return p.promoted || !w.alive(primary.Host) && w.mustRun(primary, machines)
+			return p.promoted || !w.alive(primary.Host) && (len(primary.Config.Mounts) > 0 || w.mustRun(primary, machines))
 		})...)
 	}
 	w.mu.Unlock()

@@ -41,6 +41,11 @@ func (c *Client) MoveVolume(ctx context.Context, app, id, host string) (api.Move
 	return post[api.Moved](ctx, c.forCopy(), volumePath(app, id)+"/move", api.MoveRequest{Host: host})
 }
 
+// PromoteVolume makes a copy of a mirrored volume the primary.
+func (c *Client) PromoteVolume(ctx context.Context, app, id string, force bool) (api.Volume, error) {
+	return post[api.Volume](ctx, c, volumePath(app, id)+"/promote?force="+strconv.FormatBool(force), struct{}{})
+}
+
 // AbandonMove lets a volume be used again whose move was left open.
 func (c *Client) AbandonMove(ctx context.Context, app, id string) error {
 	return c.do(ctx, http.MethodDelete, volumePath(app, id)+"/move")

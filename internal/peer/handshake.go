@@ -27,6 +27,8 @@ type LinkVersion byte
 const (
 	SerialLink      LinkVersion = 1
 	MultiplexedLink LinkVersion = 2
+	// VolumeLink carries no requests, but a volume's writes from one host to its mirror's.
+	VolumeLink LinkVersion = 3
 )
 
 // ErrWrongKey means that a peer did not prove the cluster key.
@@ -90,7 +92,7 @@ func (k *Key) Welcome(conn io.ReadWriter, host string) (LinkVersion, error) {
 
 func readGreeting(r io.Reader) (g greeting, err error) {
 	_, err = io.ReadFull(r, g[:])
-	if version := LinkVersion(g[0]); err == nil && version != SerialLink && version != MultiplexedLink {
+	if version := LinkVersion(g[0]); err == nil && (version < SerialLink || version > VolumeLink) {
 		err = errVersion
 	}
 	return g, err

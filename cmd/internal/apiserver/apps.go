@@ -22,7 +22,7 @@ func (s *Server) showApp(app cluster.App) api.App {
 		Name:         app.Name,
 		Status:       "pending",
 		MachineCount: len(s.Fleet.Machines(app.Name)),
-		VolumeCount:  len(s.Fleet.Volumes(app.Name)),
+		VolumeCount:  len(machine.WithoutMirrors(s.Fleet.Volumes(app.Name))),
 		CreatedAt:    app.CreatedAt.UnixMilli(),
 		URL:          s.AppURL(app.Name),
 		Network:      "default",

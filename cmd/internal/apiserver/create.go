@@ -87,6 +87,10 @@ func (s *Server) complete(r *http.Request, app string, config *machine.Config, i
 	if err := s.checkPorts(app, config); err != nil {
 		return err
 	}
+	if config.IsMirrorStandby() {
+		return machine.Errorf(machine.ErrInvalid,
+			"a standby cannot have a volume, since it would not have its primary's data. With copies = 2 in [mounts], the mirror's host keeps one that follows the primary")
+	}
 	if len(config.Mounts) > 0 {
 		volume, err := s.awaitVolume(ctx, app, config.Mount().Volume)
 		if err != nil {

@@ -94,6 +94,7 @@ func (s *Server) showMachine(status machine.Status) (api.Machine, error) {
 	shown := showListing(cluster.Listing{Spec: status.Spec, Host: status.Host, Condition: status.Condition()})
 	if listing, ok := s.Fleet.Machine(status.ID); ok {
 		shown.Retired = listing.Retired && listing.Version == status.Version
+		shown.Deposed = shown.Retired && listing.Deposed
 	}
 	events, err := s.Fleet.Host.Events(status.ID, inlineEvents)
 	shown.HostStatus = api.HostOK
@@ -124,6 +125,7 @@ func showListing(m cluster.Listing) api.Machine {
 		HostStatus:    api.HostUnreachable,
 		OnDemand:      m.OnDemand,
 		Retired:       m.Retired,
+		Deposed:       m.Deposed,
 		Cordoned:      m.Cordoned,
 		ImageRef:      imageRefOf(m.Config.Image),
 		Driver:        m.Driver,

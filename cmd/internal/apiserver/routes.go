@@ -81,7 +81,7 @@ func (s *Server) volumeRoutes() []route {
 	const a, v, ok = appPath, appPath + "/volumes/{id}", http.StatusOK
 	const file = "application/octet-stream"
 	return []route{
-		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes"),
+		jsonRoute(s, "GET "+a+"/volumes", ok, s.listVolumes, "List volumes").notes("A mirror is only in its primary's `mirroring`."),
 		jsonRoute(s, "POST "+a+"/volumes", ok, s.createVolume, "Create a volume").takes(reflect.TypeFor[api.VolumeRequest]()).
 			notes("`size_gb` defaults to 3. Its host must suit a machine with the given `compute` and `wake`. " +
 				"With `snapshot_id` or `source_volume_id` it returns once it has that data, and has that name and size by default."),
@@ -92,7 +92,9 @@ func (s *Server) volumeRoutes() []route {
 			notes("Restarts its machine if that is running and not leased."),
 		jsonRoute(s, "DELETE "+v, ok, s.destroyVolume, "Destroy a volume").notes("412 while a machine has it. Its snapshots stay."),
 		jsonRoute(s, "POST "+v+"/move", ok, s.moveVolume, "Move a volume and its machine to another host").takes(reflect.TypeFor[api.MoveRequest]()).
-			notes("Both get new ids."),
+			notes("Both get new ids. A primary changes places with its mirror, and a mirror is rebuilt."),
+		jsonRoute(s, "POST "+v+"/promote", ok, s.promoteVolume, "Make one copy of a mirrored volume the primary").with("force").
+			notes("412 without a majority, or if the copy is not in sync. With `force` neither is needed."),
 		jsonRoute(s, "DELETE "+v+"/move", ok, s.abandonMove, "Use a volume again whose move was left open"),
 		streamRoute("GET "+v+"/export", file, http.HandlerFunc(s.exportVolume), "Read a volume as a file").notes("Not for a read token."),
 		jsonRoute(s, importRoute, ok, s.importVolume, "Create a volume from an exported file").with("name region size_gb").withPatientBody().

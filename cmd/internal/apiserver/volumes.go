@@ -32,7 +32,7 @@ func (s *Server) showVolume(v machine.Volume) api.Volume {
 func (s *Server) listVolumes(r *http.Request) ([]api.Volume, error) {
 	app, err := s.Fleet.App(r.PathValue("app"))
 	volumes := []api.Volume{}
-	for _, v := range s.Fleet.Volumes(app.Name) {
+	for _, v := range machine.WithoutMirrors(s.Fleet.Volumes(app.Name)) {
 		volumes = append(volumes, s.showVolume(v))
 	}
 	return volumes, err
@@ -127,6 +127,16 @@ func (s *Server) moveVolume(r *http.Request) (api.Moved, error) {
 	return api.Moved{Volume: s.showVolume(moved.Volume), CopiedBytes: moved.Copied, Pause: moved.Pause}, nil
 }
 
+func (s *Server) promoteVolume(r *http.Request) (api.Volume, error) {
+	ctx, cancel := detached(r, opLockTimeout)
+	defer cancel()
+	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
+	if err == nil {
+		v, err = s.Fleet.PromoteVolume(ctx, v, queryBool(r, "force"))
+	}
+	return s.showVolume(v), err
+}
+
 func (s *Server) abandonMove(r *http.Request) (api.Volume, error) {
 	ctx, cancel := detached(r, opLockTimeout)
 	defer cancel()
@@ -174,11 +184,16 @@ func (s *Server) reachVolumesOf(app string) error {
 	return nil
 }
 
+// destroyVolumesOf begins with the primaries, which would rebuild a mirror that went first.
 func (s *Server) destroyVolumesOf(ctx context.Context, app string) error {
-	return errors.Join(tasks.Each(s.Fleet.Volumes(app), func(v machine.Volume) error {
+	destroy := func(v machine.Volume) error {
 		if _, err := s.Fleet.DestroyVolume(ctx, v); !errors.Is(err, machine.ErrNotFound) {
 			return err
 		}
 		return nil
-	})...)
+	}
+	if err := errors.Join(tasks.Each(machine.WithoutMirrors(s.Fleet.Volumes(app)), destroy)...); err != nil {
+		return err
+	}
+	return errors.Join(tasks.Each(s.Fleet.Volumes(app), destroy)...)
 }

@@ -96,6 +96,7 @@ ROUSE_NODE_HEAD_TIMEOUT) and a key in the TOML file named by --config
 	flags.IntVar(&config.APIRate, "api-rate", config.APIRate, "the requests a second for each token but an admin's; 0 for no limit")
 	flags.IntVar(&config.MaxAppMachines, "max-app-machines", config.MaxAppMachines, "the most machines that a deploy token may give its app; 0 for no limit")
 	flags.IntVar(&config.AppDiskMB, "app-disk-mb", 0, "the most that one app's images, volumes and snapshots may take here (default: images may take as much as they leave free)")
+	flags.DurationVar(&config.RebuildAfter, "rebuild-after", config.RebuildAfter, "how long another node may be down before this host's mirrored volumes replace its copies and its witnesses")
 	flags.StringVar(&config.Bucket.URL, "bucket", "", "an S3 bucket for volumes' snapshots, as https://HOST/BUCKET; ROUSE_BUCKET_KEY encrypts them, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY log in")
 	flags.StringSliceVar(&config.SharedLogins, "share-logins", nil, "a repository, such as ghcr.io/team, that tokens for one app may pull with the node's own logins, or * (repeatable)")
 	flags.DurationVar(&config.SilenceTimeout, "silence-timeout", config.SilenceTimeout, "how long a connection may carry no byte")

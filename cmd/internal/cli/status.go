@@ -105,6 +105,9 @@ func writeStatuses(w io.Writer, statuses []appStatus) {
 		fmt.Fprintf(w, "%s  %s  (%s)\n", status.Name, addressesOf(status.App), status.Summary)
 		writeMachines(w, []appStatus{status}, false)
 		for i, m := range status.judged {
+			if m.Mirror != "" {
+				fmt.Fprintf(w, "Mirror of volume %s: %s\n", status.Machines[i].Volume.ID, m.Mirror)
+			}
 			if m.Snapshot != "" {
 				fmt.Fprintf(w, "Last snapshot of volume %s: %s\n", status.Machines[i].Volume.ID, m.Snapshot)
 			}

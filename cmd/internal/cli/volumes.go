@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,11 +23,11 @@ func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "volumes", Aliases: []string{"volume"}, Short: "Manage an app's volumes and their snapshots",
 		Long: `Manage an app's volumes and their snapshots. A volume is a disk on one host, and only its
-snapshots outlive that host. "rouse deploy" creates the volumes that [mounts] needs.`,
+mirror and its snapshots outlive that host. "rouse deploy" creates the volumes that [mounts] needs.`,
 	}
 	addAppFlag(cmd)
 	return group(cmd, volumesListCommand(), volumesCreateCommand(), volumesExtendCommand(), volumesDestroyCommand(),
-		snapshotCommand(), snapshotsCommand(), volumesRestoreCommand(), forkCommand(), exportCommand(), importCommand(), moveCommand())
+		snapshotCommand(), snapshotsCommand(), volumesRestoreCommand(), forkCommand(), exportCommand(), importCommand(), moveCommand(), promoteCommand())
 }
 
 func volumesListCommand() *cobra.Command {
@@ -42,7 +43,7 @@ func volumesListCommand() *cobra.Command {
 				return err
 			}
 			return show(cmd, volumes, func(w io.Writer) {
-				rows := [][]string{{"ID", "NAME", "STATE", "SIZE", "REGION", "HOST", "MACHINE", "LAST SNAPSHOT"}}
+				rows := [][]string{{"ID", "NAME", "STATE", "SIZE", "REGION", "HOST", "MACHINE", "LAST SNAPSHOT", "MIRROR"}}
 				for _, v := range volumes {
 					host := v.Host
 					user := "-"
@@ -52,7 +53,9 @@ func volumesListCommand() *cobra.Command {
 					if v.Machine != nil {
 						user = *v.Machine
 					}
-					rows = append(rows, []string{v.ID, v.Name, string(v.State), fmt.Sprint(v.SizeGB, " GB"), v.Region, host, user, health.LastSnapshot(v.Volume, time.Now())})
+					snapshot := health.LastSnapshot(v.Volume, time.Now())
+					mirror := cmp.Or(health.Mirror(v.Volume, time.Now()), "-")
+					rows = append(rows, []string{v.ID, v.Name, string(v.State), fmt.Sprint(v.SizeGB, " GB"), v.Region, host, user, snapshot, mirror})
 				}
 				plaintext.WriteTable(w, rows)
 			})
@@ -103,7 +106,9 @@ func moveCommand() *cobra.Command {
 		Long: `Move a volume and its machine to another host, where both get new ids. The volume is copied
 while the machine runs, and requests are held only for the last changes and one restart. The
 old volume is destroyed once the new machine is ready, and is used again if that fails.
-The move goes on if this command is interrupted.` + firstReadNote,
+The move goes on if this command is interrupted.
+
+A mirrored volume changes places with its mirror. Give the mirror's id to move that instead.` + firstReadNote,
 		Example: "  rouse volumes move vol_3d8d9015b12e89 --host ams-2",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
@@ -117,8 +122,14 @@ The move goes on if this command is interrupted.` + firstReadNote,
 				}
 				return err
 			}
-			announceRead(cmd, v)
-			moved, err := c.MoveVolume(cmd.Context(), app, v.ID, host)
+			id := v.ID
+			if slices.Contains(args, v.Mirroring.Mirror.ID) {
+				id = args[0]
+			}
+			if !v.IsMirrored() {
+				announceRead(cmd, v)
+			}
+			moved, err := c.MoveVolume(cmd.Context(), app, id, host)
 			if err != nil {
 				return err
 			}
@@ -132,7 +143,32 @@ The move goes on if this command is interrupted.` + firstReadNote,
 	return cmd
 }
 
-// chosenVolume returns the volume with the id or the name in args, or without args the app's only volume
+func promoteCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "promote ID",
+		Short: "Make one copy of a mirrored volume the primary, when the other's host is down",
+		Long: `Make one copy of a mirrored volume the primary, when the other's host is down. With a witness
+that happens by itself. Without one, or if the copy is not in sync, it takes --force.
+
+With --force you vouch that the other copy's machine does not run. Whatever that copy has
+and this one lacks is overwritten when its host returns.`,
+		Example: "  rouse volumes promote vol_3d8d9015b12e89 --force",
+		Args:    cobra.ExactArgs(1),
+		RunE: withApp(func(cmd *cobra.Command, c *client.Client, app string, args []string) error {
+			v, err := c.PromoteVolume(cmd.Context(), app, args[0], force)
+			if err != nil {
+				return err
+			}
+			return show(cmd, v, func(w io.Writer) { fmt.Fprintf(w, "Volume %s on %s is the primary\n", v.ID, v.Host) })
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "do it without a majority, and even if the copy lacks the latest writes")
+	addJSONFlag(cmd)
+	return cmd
+}
+
+// chosenVolume returns the volume with the id, the mirror or the name in args, or without args the app's only volume
 // that has a machine, or else its only one.
 func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []string) (api.Volume, error) {
 	volumes, err := c.Volumes(cmd.Context(), app)
@@ -140,7 +176,9 @@ func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []strin
 		return api.Volume{}, err
 	}
 	if len(args) > 0 {
-		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.ID != args[0] && v.Name != args[0] })
+		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool {
+			return args[0] == "" || !slices.Contains([]string{v.ID, v.Name, v.Mirroring.Mirror.ID}, args[0])
+		})
 	} else if slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Machine != nil }) {
 		volumes = slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Machine == nil })
 	}
@@ -159,12 +197,12 @@ func chosenVolume(cmd *cobra.Command, c *client.Client, app string, args []strin
 
 const firstReadNote = `
 
-A volume that has no snapshots is not tracked, so its machine is first restarted once.`
+A volume that has no snapshots and no mirror is not tracked, so its machine is first restarted once.`
 
 // announceRead says what is about to take a while.
 func announceRead(cmd *cobra.Command, v api.Volume) {
 	note := ""
-	if v.Machine != nil && !v.IsScheduled() && v.Snapshots.LastID == "" {
+	if v.Machine != nil && !v.IsMirrored() && !v.IsScheduled() && v.Snapshots.LastID == "" {
 		note = fmt.Sprintf(". It has no snapshots, so machine %s may be restarted first", *v.Machine)
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Copying volume %s (%s, %d GB)%s\n", v.ID, v.Name, v.SizeGB, note)

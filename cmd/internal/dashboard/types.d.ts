@@ -45,6 +45,8 @@ interface Machine {
   volume_problem?: string;
   snapshot?: string;
   snapshot_problem?: string;
+  mirror?: string;
+  mirror_problem?: string;
 }
 
 interface Status { node: string; now: string; app?: string; apps: App[]; omitted: number }

@@ -116,7 +116,7 @@ type copyRequest struct {
 
 // CopyVolume is CreateVolume for a volume that has the data at an origin.
 func (f *Fleet) CopyVolume(ctx context.Context, v machine.Volume, config machine.Config, from Origin) (machine.Volume, error) {
-	return f.placeVolume(ctx, v, config, f.objectToOldRelease, func(host string) (machine.Volume, error) {
+	return f.PlaceVolume(ctx, v, config, f.objectToOldRelease, func(host string) (machine.Volume, error) {
 		return call(ctx, f, host, callCopyVolume, f.copyVolumeHere, copyRequest{v, from})
 	})
 }

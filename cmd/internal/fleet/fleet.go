@@ -62,6 +62,7 @@ func (f *Fleet) Serve() {
 	callExtendVolume.Serve(f.Control, f.extendVolumeHere)
 	callDestroyVolume.Serve(f.Control, f.destroyVolumeHere)
 	callSetSnapshotPolicy.Serve(f.Control, f.setSnapshotPolicyHere)
+	callPromote.Serve(f.Control, f.promoteHere)
 	f.serveCopies()
 	f.serveSnapshots()
 	f.serveMoves()

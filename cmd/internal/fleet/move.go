@@ -52,8 +52,10 @@ func (f *Fleet) serveMoves() {
 
 type moveRequest struct {
 	Volume machine.Volume `json:"volume"`
-	To     string         `json:"to,omitempty"`
-	Nonce  string         `json:"nonce,omitempty"`
+	// Copy is the one to move: Volume itself, or its mirror.
+	Copy  string `json:"copy"`
+	To    string `json:"to,omitempty"`
+	Nonce string `json:"nonce,omitempty"`
 }
 
 // Moved is the outcome of a move.
@@ -66,12 +68,14 @@ type Moved struct {
 }
 
 // MoveVolume moves a volume and its machine to the named host, or with "" to the best other one in
-// its region. Both get new ids. nonce is that of the machine's lease, if it has one.
-func (f *Fleet) MoveVolume(ctx context.Context, v machine.Volume, to, nonce string) (Moved, error) {
+// its region. Both get new ids. nonce is that of the machine's lease, if it has one. Of a mirrored
+// volume either copy can move, and the result has the primary.
+func (f *Fleet) MoveVolume(ctx context.Context, moving machine.Volume, to, nonce string) (Moved, error) {
+	v := f.primaryOf(moving)
 	if err := f.checkCopies(v); err != nil {
 		return Moved{}, err
 	}
-	moved, err := call(ctx, f, v.Host, callMove, f.moveHere, moveRequest{v, to, nonce})
+	moved, err := call(ctx, f, v.Host, callMove, f.moveHere, moveRequest{v, moving.ID, to, nonce})
 	f.Refresh(ctx, v.Host, cmp.Or(moved.Volume.Host, v.Host))
 	return moved, err
 }
@@ -93,6 +97,9 @@ func (f *Fleet) moveHere(ctx context.Context, r moveRequest) (Moved, error) {
 		return Moved{}, err
 	}
 	defer done()
+	if v, _, err := f.volumeHere(r.Volume.App, r.Volume.ID); err == nil && f.Host.Mirrors().Has(v.ID) {
+		return f.moveCopy(ctx, v, r)
+	}
 	m := &move{Fleet: f}
 	if err := m.begin(ctx, r); err != nil {
 		return Moved{}, err
@@ -143,7 +150,7 @@ func (m *move) begin(ctx context.Context, r moveRequest) (err error) {
 		}
 		return m.objectToOldRelease(host)
 	}
-	m.to, err = m.placeVolume(ctx, expect.Volume, needs, objection, func(host string) (machine.Volume, error) {
+	m.to, err = m.PlaceVolume(ctx, expect.Volume, needs, objection, func(host string) (machine.Volume, error) {
 		return call(ctx, m.Fleet, host, callExpectVolume, m.expectVolumeHere, expect)
 	})
 	return err

@@ -202,7 +202,7 @@ func (f *Fleet) listSnapshotsHere(ctx context.Context, r listRequest) ([]machine
 
 // DestroySnapshot deletes a snapshot. While its volume exists, that is for the volume's host to do.
 func (f *Fleet) DestroySnapshot(ctx context.Context, s machine.Snapshot) error {
-	for _, v := range f.Volumes(s.App) {
+	for _, v := range machine.WithoutMirrors(f.Volumes(s.App)) {
 		if v.SeriesID() == s.Series {
 			defer f.Refresh(ctx, v.Host)
 			_, err := call(ctx, f, v.Host, callDestroySnapshot, f.destroySnapshotHere, volumeSnapshot{v, s})

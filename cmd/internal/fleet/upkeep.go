@@ -54,7 +54,7 @@ type snapshotClock struct{ retryAt, expiryAt time.Time }
 func (f *Fleet) tendSnapshots(ctx context.Context, earlier map[string]*snapshotClock) map[string]*snapshotClock {
 	clocks := map[string]*snapshotClock{}
 	for _, v := range f.Host.Volumes() {
-		if !v.IsScheduled() && len(v.Snapshots.Places) == 0 || v.State != machine.Created || isMoving(v) {
+		if !v.IsScheduled() && len(v.Snapshots.Places) == 0 || v.State != machine.Created || isMoving(v) || v.IsSecondary() {
 			continue
 		}
 		clock := cmp.Or(earlier[v.ID], &snapshotClock{})
@@ -122,6 +122,9 @@ func (f *Fleet) expireSnapshots(ctx context.Context, v machine.Volume, now time.
 	last := v.Snapshots
 	if isMoving(v) {
 		return nil
+	}
+	if err := f.Host.Mirrors().Confirm(ctx, v.ID, false); err != nil { // a successor may be taking snapshots
+		return err
 	}
 	deletion := hostd.SnapshotDeletion{App: v.App, Series: v.SeriesID(), Keep: last.LastID}
 	if last.LastID != "" {

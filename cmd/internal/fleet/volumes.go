@@ -25,14 +25,14 @@ const (
 // CreateVolume makes an empty volume, on a host in its region that could run a machine with the config.
 func (f *Fleet) CreateVolume(ctx context.Context, v machine.Volume, config machine.Config) (machine.Volume, error) {
 	anyHost := func(string) string { return "" }
-	return f.placeVolume(ctx, v, config, anyHost, func(host string) (machine.Volume, error) {
+	return f.PlaceVolume(ctx, v, config, anyHost, func(host string) (machine.Volume, error) {
 		return call(ctx, f, host, callCreateVolume, f.createVolumeHere, v)
 	})
 }
 
-// placeVolume calls create for the hosts that could take a volume, until one has room. It prefers hosts
+// PlaceVolume calls create for the hosts that could take a volume, until one has room. It prefers hosts
 // with few of the app's volumes of that name, and passes over those to which objection has any.
-func (f *Fleet) placeVolume(
+func (f *Fleet) PlaceVolume(
 	ctx context.Context, v machine.Volume, config machine.Config, objection func(host string) string, create func(host string) (machine.Volume, error),
 ) (machine.Volume, error) {
 	namesakes := map[string]int{}

@@ -25,8 +25,10 @@ func OfApp(machines []api.MachineStatus, certificates []api.Certificate) api.App
 		}
 	}
 	for _, m := range machines {
-		if m.SnapshotProblem != "" {
-			health.Problems = append(health.Problems, m.SnapshotProblem)
+		for _, problem := range []string{m.MirrorProblem, m.SnapshotProblem} {
+			if problem != "" {
+				health.Problems = append(health.Problems, problem)
+			}
 		}
 	}
 	for _, c := range certificates {

@@ -42,6 +42,10 @@ func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 		VolumeProblem: volumeProblem(app, m),
 	}
 	if m.Volume != nil {
+		status.MirrorProblem = mirrorProblem(*m.Volume, now)
+	}
+	if m.Volume != nil && !m.Volume.IsSecondary() {
+		status.Mirror = Mirror(*m.Volume, now)
 		status.Snapshot = LastSnapshot(*m.Volume, now)
 		status.SnapshotProblem = m.Volume.SnapshotProblem(now)
 	}
@@ -51,6 +55,8 @@ func OfMachine(app string, m api.Machine, now time.Time) api.MachineStatus {
 // judge says whether a machine will answer, and if not, why. A failure is never hidden by the machine's role.
 func judge(m api.Machine, now time.Time) (api.Verdict, string) {
 	switch {
+	case m.Deposed:
+		return api.VerdictLeaving, "replaced: its volume's mirror has taken over"
 	case m.Retired:
 		return api.VerdictLeaving, "retired: it goes when its host hears of that"
 	case m.HostStatus != api.HostOK:

@@ -69,6 +69,9 @@ func (c *Config) validateRoles() error {
 	if c.MemoryMB < 1 || c.CPUs < 1 || c.CPUs > 1<<20 {
 		return errors.New("--memory-mb and --cpus must be 1 or more, and --cpus at most 1048576")
 	}
+	if c.RebuildAfter < 0 {
+		return errors.New("--rebuild-after cannot be negative")
+	}
 	if err := machine.CheckLabels(c.Labels); err != nil {
 		return fmt.Errorf("--label: %w", err)
 	}

@@ -42,6 +42,8 @@ type Config struct {
 	Roles, Drivers []string
 	Sandboxes      hostd.Sandboxes
 	Bucket         hostd.Bucket
+	// RebuildAfter is as in hostd.Options.
+	RebuildAfter time.Duration
 	// SuspendVMs says when Shutdown suspends the VMs that run: "auto", "always" or "never".
 	SuspendVMs string
 	// MemoryMB and CPUs are what a host's machines may take.
@@ -76,6 +78,7 @@ func DefaultConfig() Config {
 		Drivers:        []string{string(machine.Process)},
 		Sandboxes:      hostd.Sandboxes{Accel: "auto"},
 		SuspendVMs:     "auto",
+		RebuildAfter:   hostd.DefaultRebuildAfter,
 		HTTP:           ":8080",
 		API:            DefaultAPI,
 		Domain:         "localhost",

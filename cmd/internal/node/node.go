@@ -167,6 +167,7 @@ func (n *Node) openParts() (err error) {
 		OnAccess:          n.telemetry.OnAccess,
 		OnWakeSpan:        n.telemetry.OnWakeSpan,
 		Locate:            f.Locate,
+		OnVolumeLink:      func(conn net.Conn) { f.Host.Mirrors().AcceptLink(conn) },
 		Logger:            c.Logger,
 		Metrics:           n.registry,
 	})
@@ -201,6 +202,7 @@ func (n *Node) openParts() (err error) {
 		DieWithParent: c.DieWithNode,
 		AppDiskMB:     c.AppDiskMB,
 		Bucket:        c.Bucket,
+		RebuildAfter:  c.RebuildAfter,
 		SharedLogins:  c.SharedLogins,
 		Sockets:       n.sockets,
 		FakeDriver:    c.FakeDriver,
@@ -218,7 +220,7 @@ func (n *Node) openParts() (err error) {
 		return err
 	}
 	f.Gates.SetHost(f.Host)
-	n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Warmer: f.Host, Logger: c.Logger})
+	n.watcher = standby.New(standby.Options{Name: c.Name, Cluster: f, Host: f.Host, Gates: f.Gates, Warmer: f.Host, Mirrors: f.Host.Mirrors(), Logger: c.Logger})
 	return nil
 }
 
@@ -253,6 +255,7 @@ func (n *Node) serve(ctx context.Context) error {
 	if f.Removed() {
 		return n.retire()
 	}
+	f.Host.Mirrors().Start(hostd.MirrorNetwork{Cluster: f, Control: f.Control, Key: c.Key, Bind: f.Bind})
 	n.watcher.Start()
 	f.StartUpkeep()
 	for _, listener := range f.Host.PrivateListeners() {

@@ -76,7 +76,15 @@ func (d *Directory) listingLocked(ref Ref) (cluster.Listing, bool) {
 		return cluster.Listing{}, false
 	}
 	listing := cluster.Listing{Spec: m.spec, Host: ref.Host, Condition: *m.condition, HeardAt: m.heardAt}
-	listing.Retired = d.retirements[m.spec.Version] != nil || d.outdatedLocked(m.spec) || d.supersededLocked(m.spec)
+	listing.Retired = d.retirements[m.spec.Version] != nil
+	if v := d.volumes[Ref{ref.Host, m.spec.Config.Mount().Volume}]; v != nil && v.IsMirrored() {
+		// Its volume's register alone says which machine serves, whatever their releases.
+		primary := machine.LatestRoles(v, d.volumesLocked(v.App)).Primary.ID
+		listing.Deposed = primary != "" && primary != v.ID && !m.spec.Config.IsStandby()
+		listing.Retired = listing.Retired || listing.Deposed
+	} else if !m.spec.Config.IsMirrorStandby() {
+		listing.Retired = listing.Retired || d.outdatedLocked(m.spec) || d.supersededLocked(m.spec)
+	}
 	listing.OtherRelease = d.releases[m.spec.App].isOther(m.spec)
 	if m.load != nil {
 		listing.Load = *m.load

@@ -9,9 +9,13 @@ import (
 )
 
 // Volumes returns an app's volumes, oldest first.
-func (d *Directory) Volumes(app string) (volumes []machine.Volume) {
+func (d *Directory) Volumes(app string) []machine.Volume {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
+	return d.volumesLocked(app)
+}
+
+func (d *Directory) volumesLocked(app string) (volumes []machine.Volume) {
 	for ref := range d.volumesByApp[app] {
 		if !d.removedLocked(ref.Host) {
 			volumes = append(volumes, *d.volumes[ref])
@@ -24,7 +28,9 @@ func (d *Directory) Volumes(app string) (volumes []machine.Volume) {
 }
 
 func (d *Directory) putVolumeLocked(ref Ref, value []byte) error {
+	var before machine.Roles
 	if old := d.volumes[ref]; old != nil {
+		before = old.Mirroring.Roles
 		delete(d.volumes, ref)
 		removeRef(d.volumesByApp, old.App, ref)
 	}
@@ -36,5 +42,10 @@ func (d *Directory) putVolumeLocked(ref Ref, value []byte) error {
 	volume.Host = ref.Host
 	d.volumes[ref] = volume
 	addRef(d.volumesByApp, volume.App, ref)
+	if volume.Mirroring.Roles != before { // a machine may have been deposed
+		for machineRef := range d.machinesByApp[volume.App] {
+			d.machineChangedLocked(machineRef, volume.App)
+		}
+	}
 	return nil
 }

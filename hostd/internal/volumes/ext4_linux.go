@@ -17,9 +17,11 @@ func growExt4(ctx context.Context, path string, bytes int64) error {
 	return ext4.Grow(ctx, path, bytes)
 }
 
-// awaitUnused waits a while for the lock of a volume's file, if there is one.
-func awaitUnused(path string) {
-	if file, err := filelock.Open(path, 0); err == nil {
+// awaitUnused waits a while for the lock of a volume's file.
+func awaitUnused(path string) error {
+	file, err := filelock.Open(path, 0)
+	if err == nil {
 		filelock.Unlock(file)
 	}
+	return err
 }

@@ -13,4 +13,4 @@ func formatExt4(context.Context, string, int64) error { return errNotLinux }
 
 func growExt4(context.Context, string, int64) error { return errNotLinux }
 
-func awaitUnused(string) {}
+func awaitUnused(string) error { return nil }

@@ -69,6 +69,11 @@ func (m *Manager) finishCreate(v machine.Volume) error {
 
 // Destroy deletes a volume that no machine has, with all its data.
 func (m *Manager) Destroy(app, id string) (machine.Volume, error) {
+	return m.DestroyAfter(app, id, func() {})
+}
+
+// DestroyAfter is Destroy, and calls release once nothing can keep the volume from being erased.
+func (m *Manager) DestroyAfter(app, id string, release func()) (machine.Volume, error) {
 	if !m.opts.Tasks.Enter() {
 		return machine.Volume{}, m.opts.ErrClosing
 	}
@@ -87,6 +92,7 @@ func (m *Manager) Destroy(app, id string) (machine.Volume, error) {
 	if err := m.record(v); err != nil {
 		return v, err
 	}
+	release()
 	err = m.finishDestroy(v)
 	v.State = machine.Destroyed
 	return v, err
@@ -146,7 +152,7 @@ func (m *Manager) Grow(id string, sizeGB int) error {
 	v := entry.Volume
 	v.SizeGB = sizeGB
 	m.endHolds(id, "extended") // its server has the file's lock
-	if err := m.runStep("grow", v, m.grow); err != nil {
+	if err := m.opts.Mirrors.Offline(id, func() error { return m.runStep("grow", v, m.grow) }); err != nil {
 		return err
 	}
 	_, err := m.edit(id, func(v *machine.Volume) error {
@@ -160,6 +166,9 @@ func (m *Manager) Grow(id string, sizeGB int) error {
 func checkUsable(v machine.Volume) error {
 	if v.State != machine.Created {
 		return machine.Errorf(machine.ErrPrecondition, "volume %s is %s", v.ID, v.State)
+	}
+	if v.IsSecondary() {
+		return machine.ErrSecondary(v.ID, v.Mirroring.Roles)
 	}
 	if problem := v.MoveProblem(); problem != "" {
 		return machine.Errorf(machine.ErrPrecondition, "%s", problem)
@@ -196,9 +205,9 @@ func (m *Manager) grow(v machine.Volume) error {
 
 // erase also removes the files of the volume's server, and those of a format or a copy that was cut short.
 func (m *Manager) erase(v machine.Volume) error {
-	awaitUnused(File(m.opts.Dir, v.ID)) // a server writes its map of changes as it ends
+	_ = awaitUnused(File(m.opts.Dir, v.ID)) // a server writes its map of changes as it ends; the file may be missing
 	var errs []error
-	for _, suffix := range []string{"", newSuffix, ".tree", volumeserver.ChangesSuffix, volumeserver.SocketSuffix} {
+	for _, suffix := range []string{"", newSuffix, ".tree", volumeserver.ChangesSuffix, volumeserver.SocketSuffix, volumeserver.RegionsSuffix} {
 		errs = append(errs, os.RemoveAll(File(m.opts.Dir, v.ID)+suffix))
 	}
 	errs = append(errs, durable.Mkdir(m.opts.Dir))

@@ -129,7 +129,7 @@ func (m *Manager) Read(ctx context.Context, id string, request volumeserver.Read
 	return volumeserver.Read(ctx, File(m.opts.Dir, id), request, w)
 }
 
-// Open implements driver.Machine.OpenVolume. A volume with no snapshots and no reader is not tracked,
+// Open implements driver.Machine.OpenVolume. A volume with no snapshots, mirror or reader is not tracked,
 // and costs its machine nothing.
 func (m *Manager) Open(id string) (tracked bool, release func(), err error) {
 	m.mu.RLock()
@@ -139,6 +139,7 @@ func (m *Manager) Open(id string) (tracked bool, release func(), err error) {
 		tracked = len(entry.use.holds) > 0 || entry.IsScheduled() || entry.Snapshots.LastID != ""
 	}
 	m.mu.RUnlock()
+	tracked = tracked || m.opts.Mirrors.Has(id)
 	if problem := entry.MoveProblem(); problem != "" {
 		return false, nil, errors.New(problem)
 	}

@@ -6,7 +6,7 @@
 // Creating and destroying are intents. Each is committed before the file is touched, so
 // Recover can finish what a crash cut short. A volume has one operation at a time, and a second
 // is refused. A volume that has snapshots, or is being read, is used through its server (tracking.go).
-// A new one is formatted, or else gets the data of another (copying.go).
+// A new one is formatted, or else gets the data of another (copying.go), or is a mirror (mirror.go).
 package volumes
 
 import (
@@ -47,6 +47,7 @@ type Options struct {
 	Observe func(machine.Volume)
 	// StartServer is volumeserver.Start, unless the host's machines are fakes.
 	StartServer func(path string) (*volumeserver.Conn, error)
+	Mirrors     Mirrors
 	// Fault is called on both sides of each step, so that a test can fail the step or crash.
 	Fault  func(point string) error
 	Logger *slog.Logger

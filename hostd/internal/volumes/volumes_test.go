@@ -51,6 +51,7 @@ func (f *fixture) restart() {
 		MakeRoom:   func(string, int64) error { return nil },
 		Observe:    func(v machine.Volume) { f.observed = append(f.observed, string(v.State)) },
 		Fault:      func(point string) error { return f.fault(point) },
+		Mirrors:    noMirrors{},
 		Logger:     slog.New(slog.DiscardHandler),
 	})
 	f.formatFile = writeSize
@@ -199,3 +200,9 @@ func TestAFailedFormatLeavesNothing(t *testing.T) {
 	Equal(t, "files", f.files(), "")
 	Equal(t, "volumes", len(f.List()), 0)
 }
+
+type noMirrors struct{}
+
+func (noMirrors) Has(string) bool { return false }
+
+func (noMirrors) Offline(_ string, change func() error) error { return change() }

@@ -53,8 +53,12 @@ func (d *disk) close() {
 	}
 }
 
+func (d *disk) holds(offset int64, length int) bool {
+	return offset >= 0 && offset <= d.bytes-int64(length)
+}
+
 func (d *disk) writeAt(data []byte, offset int64) error {
-	if offset < 0 || offset > d.bytes-int64(len(data)) {
+	if !d.holds(offset, len(data)) {
 		return syscall.ENOSPC
 	}
 	if len(data) == 0 {
@@ -91,9 +95,16 @@ func (d *disk) sync() error {
 	d.syncing.Lock()
 	defer d.syncing.Unlock()
 	if d.syncErr == nil {
-		d.syncErr = syscall.Fdatasync(int(d.file.Fd()))
+		d.syncErr = syncData(d.file)
 	}
 	return d.syncErr
+}
+
+func syncData(file *os.File) error {
+	if err := syscall.Fdatasync(int(file.Fd())); err != nil {
+		return &os.PathError{Op: "sync", Path: file.Name(), Err: err}
+	}
+	return nil
 }
 
 func readChunk(file *os.File, index int, chunk []byte) error {

@@ -2,20 +2,24 @@
 // the volume as one FUSE file, and so sees every write. It knows which chunks have changed since
 // a mark, and can read the volume as it was at one moment while the machine goes on writing.
 //
-//	supervisor ──mount──► ┌───────────────┐
-//	                      │ volume server │ ──► volumes/ID.ext4
-//	node ──hold, read───► └───────────────┘
+// The server of a mirrored volume also sends each write to the server of the other copy.
+//
+//	supervisor ──mount──────► ┌───────────────┐ ──► volumes/ID.ext4
+//	                          │ volume server │
+//	node ──read, role, link─► └───────────────┘ ◄─link─► the other copy's server
 //
 // A server has the lock of the volume's file, outlives the node, and ends with its last client.
+// A mirror's counts its link as one.
 // It never touches the mount that it serves, since it would wait for itself.
 package volumeserver
 
 import "rouse/internal/model/delta"
 
-// A server keeps two files beside the volume's, whose name they extend.
+// A server keeps these files beside the volume's, whose name they extend.
 const (
 	SocketSuffix  = ".sock"
 	ChangesSuffix = ".changes"
+	RegionsSuffix = ".regions"
 )
 
 // ReadRequest asks for a volume's data as it is now.

@@ -1,6 +1,7 @@
 package volumeserver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -18,17 +19,18 @@ const maxTransfer = 1 << 20
 // reads, writes and syncs. Whoever can reach the mount may use it.
 type fuseFile struct {
 	fuse.RawFileSystem
-	disk *disk
+	replica *replica
 }
 
 // newFUSEServer takes over the descriptor of /dev/fuse with which a client has mounted the volume.
-func newFUSEServer(d *disk, device int) (*fuse.Server, error) {
+func newFUSEServer(r *replica, device int) (*fuse.Server, error) {
 	options := &fuse.MountOptions{MaxWrite: maxTransfer, MaxBackground: 64, DisableSplice: true, Logger: log.New(io.Discard, "", 0)}
-	return fuse.NewServer(fuseFile{fuse.NewDefaultRawFileSystem(), d}, fmt.Sprint("/dev/fd/", device), options)
+	return fuse.NewServer(fuseFile{fuse.NewDefaultRawFileSystem(), r}, fmt.Sprint("/dev/fd/", device), options)
 }
 
 func (f fuseFile) GetAttr(_ <-chan struct{}, _ *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	out.Attr = fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: syscall.S_IFREG | 0o666, Nlink: 1, Size: uint64(f.disk.bytes), Blocks: uint64(f.disk.bytes) / 512}
+	size := uint64(f.replica.disk.bytes)
+	out.Attr = fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: syscall.S_IFREG | 0o666, Nlink: 1, Size: size, Blocks: size / 512}
 	out.SetTimeout(24 * time.Hour)
 	return fuse.OK
 }
@@ -42,21 +44,24 @@ func (fuseFile) Open(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOut) fuse.
 }
 
 func (f fuseFile) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
-	n, err := f.disk.file.ReadAt(buffer[:in.Size], int64(in.Offset))
-	if err != nil && !errors.Is(err, io.EOF) {
+	n, err := f.replica.readAt(buffer[:in.Size], int64(in.Offset))
+	if err != nil {
 		return nil, fuse.EIO
 	}
 	return fuse.ReadResultData(buffer[:n]), fuse.OK
 }
 
 func (f fuseFile) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	if err := f.disk.writeAt(data, int64(in.Offset)); err != nil {
+	if err := f.replica.writeAt(data, int64(in.Offset)); err != nil {
 		return 0, statusOf(err)
 	}
 	return uint32(len(data)), fuse.OK
 }
 
-func (f fuseFile) Fsync(<-chan struct{}, *fuse.FsyncIn) fuse.Status { return statusOf(f.disk.sync()) }
+// Fsync waits for a mirror no longer than cutOffBeats.
+func (f fuseFile) Fsync(<-chan struct{}, *fuse.FsyncIn) fuse.Status {
+	return statusOf(f.replica.flush(context.Background()))
+}
 
 // statusOf never returns ENOSYS, after which the kernel would let every sync succeed unasked.
 func statusOf(err error) fuse.Status {

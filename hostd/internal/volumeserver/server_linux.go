@@ -1,6 +1,9 @@
 package volumeserver
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +44,7 @@ func Main() {
 
 type server struct {
 	disk     *disk
+	replica  *replica
 	listener *net.UnixListener
 	// mounted holds a token while the volume is mounted.
 	mounted chan struct{}
@@ -55,13 +59,14 @@ func serve(path string, first *net.UnixConn) {
 	defer first.Close()
 	d, err := openDisk(path)
 	if err != nil {
-		answer(first, err)
+		answer(first, State{}, err)
 		return
 	}
 	defer d.close()
-	s := &server{disk: d, mounted: make(chan struct{}, 1), clients: 1}
+	s := &server{disk: d, replica: newReplica(d), mounted: make(chan struct{}, 1), clients: 1}
+	defer s.replica.close()
 	if s.listener, err = unixsocket.Listen(path + SocketSuffix); err != nil {
-		answer(first, err)
+		s.answer(first, err)
 		return
 	}
 	defer os.Remove(path + SocketSuffix)
@@ -102,33 +107,126 @@ func (s *server) leave(conn net.Conn) {
 
 func (s *server) serveClient(conn *net.UnixConn) {
 	defer s.leave(conn)
-	r, descriptor, err := receive(conn)
-	switch {
-	case err != nil:
-		syscall.Close(descriptor)
-		answer(conn, err)
-	case r.Verb == verbHold:
-		answer(conn, nil)
-		_, _ = io.Copy(io.Discard, conn)
-	case r.Verb == verbMount:
-		s.serveMount(conn, descriptor)
-	case r.Verb == verbRead:
+	r, descriptors, err := receive(conn)
+	if err != nil {
+		for _, descriptor := range descriptors {
+			syscall.Close(descriptor)
+		}
+		s.answer(conn, err)
+		return
+	}
+	switch r.Verb {
+	case verbHold:
+		s.serveHold(conn)
+	case verbMount:
+		s.serveMount(conn, descriptors[0])
+	case verbRead:
 		s.serveRead(conn, r.Read)
+	case verbAssume:
+		s.answer(conn, s.replica.assume(r.Role))
+	case verbLead:
+		s.answer(conn, s.lead(r.Role.Epoch, descriptors))
+	case verbFollow, verbGrant:
+		s.serveAsMirror(conn, r, descriptors[0])
+	case verbUnlink:
+		s.replica.unlink()
+		s.answer(conn, nil)
+	case verbWake:
+		ctx, cancel := context.WithTimeout(context.Background(), r.Timeout)
+		defer cancel()
+		s.answer(conn, s.replica.wake(ctx, r.ForMachine))
+	case verbRest:
+		s.replica.rest()
+		s.answer(conn, nil)
+	case verbDrain:
+		s.answer(conn, s.drain())
 	default:
-		answer(conn, fmt.Errorf("the volume's server cannot %q: restart its machine", r.Verb))
+		s.answer(conn, fmt.Errorf("the volume's server cannot %q: restart its machine", r.Verb))
+	}
+}
+
+func (s *server) answer(conn net.Conn, err error) { answer(conn, s.replica.current(), err) }
+
+// serveHold sends the state whenever it changes, until the client leaves. One that reads slowly gets only the latest.
+func (s *server) serveHold(conn net.Conn) {
+	s.answer(conn, nil)
+	left := make(chan struct{})
+	s.serving.Go(func() {
+		defer close(left)
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	for states := json.NewEncoder(conn); ; {
+		state, changed := s.replica.watch()
+		_ = states.Encode(state) // it fails only if the client has left
+		select {
+		case <-changed:
+		case <-left:
+			return
+		}
+	}
+}
+
+func (s *server) drain() error {
+	if err := s.lockMount(); err != nil {
+		return err
+	}
+	defer s.unlockMount()
+	defer s.replica.rest()
+	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
+	defer cancel()
+	return s.replica.flush(ctx)
+}
+
+func (s *server) lead(epoch uint64, descriptors []int) error {
+	data, dataErr := newFrameConn(descriptors[0])
+	beats, beatsErr := newFrameConn(descriptors[1])
+	err := cmp.Or(dataErr, beatsErr)
+	if err == nil {
+		err = s.replica.lead(epoch, data, beats)
+	}
+	for _, conn := range []*frameConn{data, beats} {
+		if err != nil && conn != nil {
+			conn.Close()
+		}
+	}
+	return err
+}
+
+// serveAsMirror returns when one of a link's connections has ended, whatever becomes of the client.
+func (s *server) serveAsMirror(client net.Conn, r request, descriptor int) {
+	conn, err := newFrameConn(descriptor)
+	if err != nil {
+		s.answer(client, err)
+		return
+	}
+	defer conn.Close()
+	if r.Verb == verbFollow {
+		s.answer(client, nil)
+		s.replica.follow(r.Role.Epoch, conn)
+		return
+	}
+	err = s.replica.beginGranting(r.Role.Epoch, conn)
+	s.answer(client, err)
+	if err == nil {
+		s.replica.grant(conn)
 	}
 }
 
 // serveMount returns when the kernel has dropped the mount, whatever becomes of the client.
 func (s *server) serveMount(conn net.Conn, device int) {
-	if err := s.lockMount(); err != nil {
+	err := s.lockMount()
+	if err == nil {
+		defer s.unlockMount()
+		defer s.replica.endMount()
+		err = s.replica.beginMount()
+	}
+	if err != nil {
 		syscall.Close(device)
-		answer(conn, err)
+		s.answer(conn, err)
 		return
 	}
-	defer s.unlockMount()
-	files, err := newFUSEServer(s.disk, device)
-	answer(conn, err)
+	files, err := newFUSEServer(s.replica, device)
+	s.answer(conn, err)
 	if err == nil {
 		files.Serve()
 	}
@@ -149,13 +247,13 @@ func (s *server) unlockMount() { <-s.mounted }
 func (s *server) serveRead(conn net.Conn, r ReadRequest) {
 	if r.Last {
 		if err := s.lockMount(); err != nil {
-			answer(conn, err)
+			s.answer(conn, err)
 			return
 		}
 		s.unlockMount()
 	}
 	c, err := s.disk.newCut(r)
-	answer(conn, err)
+	s.answer(conn, err)
 	if err == nil {
 		defer c.close()
 		_ = c.writeTo(conn) // it fails only if the client has left

@@ -38,14 +38,14 @@ func open(t *testing.T, path string) *disk {
 	return d
 }
 
-// replica is a volume that is made of deltas alone.
-type replica struct {
+// rebuilt is a volume that is made of deltas alone.
+type rebuilt struct {
 	data []byte
 	last delta.Header
 }
 
 // update applies a cut's delta, and returns the indexes of its chunks.
-func (r *replica) update(t *testing.T, c *cut) (indexes []int) {
+func (r *rebuilt) update(t *testing.T, c *cut) (indexes []int) {
 	t.Helper()
 	defer c.close()
 	source := delta.Source(func(_ context.Context, _ delta.Mark, w io.Writer) error { return c.writeTo(w) })
@@ -64,7 +64,7 @@ func (r *replica) update(t *testing.T, c *cut) (indexes []int) {
 	return indexes
 }
 
-func (r *replica) cut(t *testing.T, d *disk) *cut {
+func (r *rebuilt) cut(t *testing.T, d *disk) *cut {
 	c, err := d.newCut(ReadRequest{Since: r.last.Mark})
 	Check(t, err)
 	return c
@@ -74,7 +74,7 @@ func TestADeltaHasTheChunksThatChangedAsTheyWereAtTheCut(t *testing.T) {
 	path := newVolume(t)
 	d := open(t, path)
 	defer d.close()
-	var r replica
+	var r rebuilt
 	Check(t, d.writeAt([]byte("old"), 2*delta.ChunkSize-1))
 	Same(t, "the first delta", r.update(t, r.cut(t, d)), []int{1, 2})
 
@@ -112,7 +112,7 @@ func TestEveryCutAmidWritesIsOneMoment(t *testing.T) {
 			written.Store(n)
 		}
 	})
-	var replicas [2]replica
+	var replicas [2]rebuilt
 	for round := range Repetitions(12, 200) {
 		acknowledged := written.Load()
 		cuts := []*cut{replicas[0].cut(t, d), replicas[1].cut(t, d)}
@@ -149,7 +149,7 @@ func TestChangesAreKnownOnlyAcrossACleanEnd(t *testing.T) {
 		}, true},
 		"a crash after a cut": {func(t *testing.T, path string) {
 			d := open(t, path)
-			new(replica).cut(t, d).close()
+			new(rebuilt).cut(t, d).close()
 			crash(d)
 		}, true},
 		"a write without a server": {func(t *testing.T, path string) { Check(t, os.Chtimes(path, time.Time{}, time.Now().Add(time.Second))) }, true},
@@ -158,7 +158,7 @@ func TestChangesAreKnownOnlyAcrossACleanEnd(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := newVolume(t)
 			d := open(t, path)
-			var r replica
+			var r rebuilt
 			r.update(t, r.cut(t, d))
 			Check(t, d.writeAt([]byte("kept"), 3*delta.ChunkSize))
 			d.close()
@@ -184,7 +184,7 @@ func TestACutThatCannotKeepAChunkFailsAndTheWriteDoesNot(t *testing.T) {
 	d := open(t, path)
 	defer d.close()
 	Check(t, d.writeAt([]byte("old"), 0))
-	c := new(replica).cut(t, d)
+	c := new(rebuilt).cut(t, d)
 	defer c.close()
 	Check(t, os.RemoveAll(filepath.Dir(path))) // where the spill file would be
 	Check(t, d.writeAt([]byte("new"), 0))

@@ -88,6 +88,8 @@ func (e *explanation) program(c *machine.Config) {
 		e.say("  Standby", "one that is booted and suspended, if there is another host")
 	} else if c.WantsStandby() {
 		e.say("  Standby", "one, if there is another host")
+	} else if c.Mount().Copies > 1 && c.CanFailOver() {
+		e.say("  Standby", "one, with the volume's mirror, if the region has another host")
 	}
 	if c.Wake.Template {
 		e.say("  Template", "as a VM, it starts from a snapshot of the ready app")

@@ -19,6 +19,11 @@ func (r *reader) readMounts() {
 		destination := v.Get("destination")
 		mount := machine.Mount{Name: source.Text(), Path: destination.Text(), SizeGB: readGigabytes(v.Get("initial_size"))}
 		mount.SnapshotPolicy = readSnapshotPolicy(v)
+		copies := v.Get("copies")
+		checkCopies := copies.Checker()
+		if copies.Set() {
+			mount.Copies = copies.Int(1, machine.MaxCopies)
+		}
 		readGrowth(v, &mount)
 		v.IgnoreIfOn("a volume is a file on its host, whose disk may be encrypted", "encrypted")
 		if mount.Name == "" || mount.Path == "" {
@@ -29,6 +34,9 @@ func (r *reader) readMounts() {
 		destination.Check((&machine.Config{Mounts: []machine.Mount{mount}}).Validate())
 		for _, config := range r.groupsOf(v, r.defaultGroup()) {
 			config.Mounts = append(config.Mounts, mount)
+			if mount.Copies > 1 && config.Wake.Standby != nil && !*config.Wake.Standby {
+				checkCopies(errors.New("a mirror comes with a standby, which never runs beside its primary: remove standby = false from [wake]"))
+			}
 			if len(config.Mounts) > 1 {
 				v.Fail("process group %s has a mount already, and a machine can have one", config.Group())
 			}

@@ -119,6 +119,9 @@ func (c *change) release(ctx context.Context, app *appconfig.App, release cluste
 	if err == nil {
 		err = errors.Join(c.cleanUp(ctx, app, plans, existing), c.updateFollowers(ctx, release))
 		c.warnOfIgnoredMounts(ctx, app.Groups)
+		if slices.ContainsFunc(app.Groups, func(g cluster.Group) bool { return len(g.Config.Mounts) > 0 }) {
+			c.reportMirrors(ctx)
+		}
 		if c.Detach {
 			return cluster.ReleaseUnchecked, err
 		}

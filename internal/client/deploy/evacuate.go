@@ -57,7 +57,7 @@ func (e *Evacuation) eachApp(ctx context.Context, failure string, act func(*chan
 func (c *change) evacuate(ctx context.Context, host string) error {
 	moved := false
 	for {
-		machines, err := c.Client.Machines(ctx, c.app)
+		machines, err := c.machines(ctx)
 		if slices.ContainsFunc(machines, func(m api.Machine) bool { return m.Host == host || m.Config.Metadata[metadataReplaces] != "" }) {
 			machines, err = c.takeOver(ctx)
 			moved = moved || c.resolvedTrials
@@ -97,6 +97,8 @@ func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.M
 	// It needs no successor.
 	case old.Config.AutoDestroy:
 		return fmt.Errorf("machine %s is a one-off job, which must not run twice: wait for its end, or destroy it", old.ID)
+	case old.Config.Mount().Copies > 1:
+		c.say("Machine %s of %s has a mirror, which has not taken over: see `rouse status`", old.ID, c.app)
 	case len(old.Config.Mounts) > 0:
 		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one, unless you first run `rouse volumes restore`", old.ID, c.app)
 	case old.Config.IsStandby():

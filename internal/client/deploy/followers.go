@@ -57,7 +57,7 @@ func following(config, app machine.Config) (machine.Config, error) {
 
 // updateFollowers gives a release that has passed to the app's followers. It starts none, and cuts no run short.
 func (c *change) updateFollowers(ctx context.Context, release cluster.Release) error {
-	machines, err := c.Client.Machines(context.WithoutCancel(ctx), c.app)
+	machines, err := c.machines(context.WithoutCancel(ctx))
 	if err != nil {
 		return err
 	}

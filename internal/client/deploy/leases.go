@@ -26,7 +26,7 @@ const (
 // of two concurrent deploys, one gets all the leases.
 func (c *change) leaseMachines(ctx context.Context) ([]api.Machine, error) {
 	for {
-		machines, err := c.Client.Machines(ctx, c.app)
+		machines, err := c.machines(ctx)
 		free := slices.DeleteFunc(slices.Clone(machines), func(m api.Machine) bool {
 			return groupOf(m) == "" || m.HostStatus != api.HostOK || m.Retired || c.isLeased(m.ID)
 		})

@@ -80,7 +80,7 @@ func (o *OneOff) request(ctx context.Context, c *change) (req api.MachineRequest
 
 // defaultMachine returns a machine of the newest release, from the group "app" or else the first group by name.
 func (c *change) defaultMachine(ctx context.Context) (api.Machine, error) {
-	machines, err := c.Client.Machines(ctx, c.app)
+	machines, err := c.machines(ctx)
 	machines = slices.DeleteFunc(machines, func(m api.Machine) bool { return groupOf(m) == "" || m.Retired || m.Cordoned })
 	if err != nil || len(machines) == 0 {
 		return api.Machine{}, cmp.Or(err, fmt.Errorf("%s has no deployed machine to take an image from: name an image, or run `rouse deploy`", c.app))

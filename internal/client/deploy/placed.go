@@ -14,7 +14,7 @@ import (
 // alignPlaced gives the new version to the machines that requests placed, including any placed
 // during this change. A machine that the new config does not allow where it is, is destroyed.
 func (c *change) alignPlaced(ctx context.Context, rollout cluster.Rollout) error {
-	machines, err := c.Client.Machines(ctx, c.app)
+	machines, err := c.machines(ctx)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func machinesOf(machines []api.Machine, group string) (r groupMachines) {
 func isOwned(m api.Machine) bool { return !m.OnDemand && !m.Config.IsStandby() }
 
 func (c *change) keepStandbys(ctx context.Context) error {
-	machines, err := c.Client.Machines(ctx, c.app)
+	machines, err := c.machines(ctx)
 	kept := map[string]bool{}
 	for i := 0; i < len(machines) && err == nil; i++ {
 		if group := groupOf(machines[i]); !kept[group] {
@@ -51,7 +51,7 @@ func (c *change) keepStandbys(ctx context.Context) error {
 // keepStandby leaves a group with exactly one standby, or none if its config wants none. The
 // standby has the config of the owner's machines, and watches those in the primary region.
 func (c *change) keepStandby(ctx context.Context, group string) error {
-	machines, err := c.Client.Machines(ctx, c.app)
+	machines, err := c.machines(ctx)
 	if err != nil || group == "" { // no deploy made a machine that is in no group
 		return err
 	}

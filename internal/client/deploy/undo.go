@@ -62,7 +62,7 @@ func (c *change) restore(ctx context.Context, old api.Machine, paced bool) error
 
 // destroyPlacedSince destroys the machines that requests placed with this change's config.
 func (c *change) destroyPlacedSince(ctx context.Context, existing []api.Machine) error {
-	machines, err := c.Client.Machines(ctx, c.app)
+	machines, err := c.machines(ctx)
 	for _, m := range machines {
 		if m.OnDemand && !slices.ContainsFunc(existing, func(old api.Machine) bool { return old.ID == m.ID || sameVersion(old, m) }) {
 			c.say("Destroying machine %s, which a request placed meanwhile", m.ID)

@@ -23,6 +23,8 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 	named := slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Name != mount.Name || v.State != machine.Created })
 	i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) })
 	switch {
+	case i >= 0 && named[i].IsSecondary():
+		return "", false, fmt.Errorf("volume %s (%s) is a mirror whose primary is gone: see `rouse volumes promote --help`", named[i].ID, mount.Name)
 	case i >= 0 && named[i].HostStatus != api.HostOK:
 		return "", false, errVolumeUnreachable(named[i].ID, named[i].Host)
 	case i >= 0:
@@ -95,37 +97,52 @@ func (c *change) canBecome(m api.Machine, config machine.Config) bool {
 	})
 }
 
-// moveVolumes moves the app's volumes off a live host, each with its machine.
+// moveVolumes moves the app's volumes off a live host, each with its machine. A primary first changes
+// places with its mirror, and then moves as that.
 func (c *change) moveVolumes(ctx context.Context, host string) error {
 	volumes, err := c.Client.Volumes(ctx, c.app)
 	for _, v := range volumes {
-		if v.Host != host || v.HostStatus != api.HostOK {
-			continue
+		var failed error
+		if v.Host == host && v.HostStatus == api.HostOK {
+			v, failed = c.moveVolume(ctx, v.ID, v.Name)
 		}
-		c.say("Copying volume %s (%s) of %s", v.ID, v.Name, c.app)
-		moved, failed := c.Client.MoveVolume(ctx, c.app, v.ID, "")
-		if failed == nil {
-			c.say("%s", moved.Describe(v.ID))
+		if mirror := v.Mirroring.Mirror; failed == nil && mirror.Node == host && c.isUp(ctx, host) {
+			_, failed = c.moveVolume(ctx, mirror.ID, "the mirror of "+v.Name)
 		}
 		err = errors.Join(err, failed)
 	}
 	return err
 }
 
+// moveVolume returns the volume as it is afterwards, or for a mirror its primary.
+func (c *change) moveVolume(ctx context.Context, id, name string) (api.Volume, error) {
+	c.say("Moving volume %s (%s) of %s", id, name, c.app)
+	moved, err := c.Client.MoveVolume(ctx, c.app, id, "")
+	if err == nil {
+		c.say("%s", moved.Describe(id))
+	}
+	return moved.Volume, err
+}
+
 // warnOfIgnoredMounts is for a node of release 1.0.0, which drops what it does not know of a mount without a word.
 func (c *change) warnOfIgnoredMounts(ctx context.Context, groups []cluster.Group) {
-	asks := func(m machine.Mount) bool { return m.IsScheduled() || m.AddSizeGB > 0 }
+	asks := func(m machine.Mount) bool { return m.IsScheduled() || m.AddSizeGB > 0 || m.Copies > 1 }
 	for _, group := range groups {
 		if !asks(group.Config.Mount()) {
 			continue
 		}
-		machines, _ := c.Client.Machines(ctx, c.app) // the deploy has succeeded in any case
+		machines, _ := c.machines(ctx) // the deploy has succeeded in any case
 		for _, m := range machines {
 			if groupOf(m) == group.Name && !m.Retired && !asks(m.Config.Mount()) {
-				c.say("Warning: volume %s gets no snapshots and does not grow: upgrade Rouse on %s and on the node at ROUSE_API, and deploy again", m.Config.Mount().Volume, m.Host)
+				c.say("Warning: volume %s gets no mirror and no snapshots, and does not grow: upgrade Rouse on %s and on the node at ROUSE_API, and deploy again", m.Config.Mount().Volume, m.Host)
 			}
 		}
 	}
+}
+
+func (c *change) isUp(ctx context.Context, name string) bool {
+	hosts, err := c.Client.Hosts(ctx)
+	return err != nil || slices.ContainsFunc(hosts, func(h api.Host) bool { return h.Name == name && h.Status == api.HostOK })
 }
 
 func (c *change) mentionVolume(unwanted api.Machine) {

@@ -98,6 +98,9 @@ type MachineStatus struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// SnapshotProblem is set if that volume's scheduled snapshots are failing or late.
 	SnapshotProblem string `json:"snapshot_problem,omitempty"`
+	// Mirror says where that volume's mirror is, and how far behind. MirrorProblem is set if a copy needs attention.
+	Mirror        string `json:"mirror,omitempty"`
+	MirrorProblem string `json:"mirror_problem,omitempty"`
 }
 
 // UsageText is a machine.Usage as people read it. What does not apply is "-".

@@ -64,7 +64,9 @@ type Machine struct {
 	// OnDemand marks a machine that a request placed.
 	OnDemand bool `json:"on_demand,omitempty"`
 	// Retired marks a machine that was replaced while its host was unreachable.
-	Retired  bool `json:"retired,omitempty"`
+	Retired bool `json:"retired,omitempty"`
+	// Deposed marks a retired machine whose volume's mirror has taken over.
+	Deposed  bool `json:"deposed,omitempty"`
 	Cordoned bool `json:"cordoned"`
 	// Nonce is set in the answer to a request that took a lease.
 	Nonce    string   `json:"nonce,omitempty"`

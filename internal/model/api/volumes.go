@@ -59,7 +59,13 @@ type Extended struct {
 
 // Describe says in a line what has become of the volume with the given id.
 func (m Moved) Describe(oldID string) string {
-	text := fmt.Sprintf("Volume %s is now %s on %s (%d MB copied)", oldID, m.Volume.ID, m.Volume.Host, m.CopiedBytes>>20)
+	text := fmt.Sprintf("Volume %s is now %s on %s", oldID, m.Volume.ID, m.Volume.Host)
+	switch mirror := m.Volume.Mirroring.Mirror; {
+	case mirror.ID != "" && m.Pause == 0:
+		return fmt.Sprintf("The mirror of volume %s is now %s on %s", m.Volume.ID, mirror.ID, mirror.Node)
+	case mirror.ID == "":
+		text += fmt.Sprintf(" (%d MB copied)", m.CopiedBytes>>20)
+	}
 	if m.Volume.Machine == nil {
 		return text
 	}

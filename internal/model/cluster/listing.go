@@ -18,6 +18,8 @@ type Listing struct {
 	// Retired is set if this version was replaced while its host was unreachable, a deploy has missed it,
 	// or its release is superseded.
 	Retired bool
+	// Deposed is set, with Retired, if another copy of the machine's volume has taken over.
+	Deposed bool
 	// OtherRelease is set if the machine has one of its app's releases, but not the one in the app's record.
 	OtherRelease bool
 	// HeardAt is when this node last got a change to the spec or the condition.

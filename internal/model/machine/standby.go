@@ -5,7 +5,7 @@ package machine
 func (c *Config) IsStandby() bool { return len(c.Standbys) > 0 }
 
 // WantsStandby reports whether deploys keep a standby for the machine. One with a
-// volume gets none, since a standby would not have its data.
+// volume gets one only from the host of the volume's mirror.
 func (c *Config) WantsStandby() bool {
 	return len(c.Mounts) == 0 && (c.Wake.Standby == nil || *c.Wake.Standby)
 }
@@ -21,8 +21,9 @@ func (c *Config) Group() string { return c.Metadata[MetadataProcessGroup] }
 
 // IsWarmStandby reports whether the machine is a standby that waits suspended, and not stopped.
 // Only a machine that takes requests can be, since any other would do its work as it boots.
+// One with a volume cannot, since no machine may use a mirror.
 func (c *Config) IsWarmStandby() bool {
-	return c.IsStandby() && c.Wake.WarmStandby && c.Service() != nil
+	return c.IsStandby() && c.Wake.WarmStandby && c.Service() != nil && len(c.Mounts) == 0
 }
 
 // PromisesOneCopy reports whether neither a failover nor a rolling deploy may run a second copy of the machine.

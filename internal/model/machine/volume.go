@@ -33,7 +33,10 @@ type Volume struct {
 
 	SnapshotPolicy
 	Snapshots SnapshotHistory `json:"snapshots,omitzero"`
-	// Series is set for a volume that has moved: see SeriesID.
+	// Copies is how many the volume is to have, or zero for one.
+	Copies    int       `json:"copies,omitempty"`
+	Mirroring Mirroring `json:"mirroring,omitzero"`
+	// Series is set for a volume that has moved, or began as a mirror: see SeriesID.
 	Series string `json:"series,omitempty"`
 	// Copying is set while a volume that is being created gets the data of another, or of a snapshot.
 	Copying bool `json:"copying,omitempty"`
@@ -45,7 +48,7 @@ type Volume struct {
 	MovingTo Departure `json:"moving_to,omitzero"`
 }
 
-// SeriesID returns the id under which the volume's snapshots are kept: the one that it had before any move.
+// SeriesID returns the id under which the volume's snapshots are kept: the one that its first copy had.
 func (v *Volume) SeriesID() string { return cmp.Or(v.Series, v.ID) }
 
 // Departure names the copy that is to take a volume's place, and says how.
@@ -90,8 +93,9 @@ type Mount struct {
 	Path   string `json:"path"`
 	// SizeGB is the size of the volumes that deploys create for the mount.
 	SizeGB int `json:"size_gb,omitempty"`
-	// SnapshotPolicy is a change that the volume gets with each version of the machine.
+	// SnapshotPolicy and Copies are changes that the volume gets with each version of the machine.
 	SnapshotPolicy
+	Copies int `json:"copies,omitempty"`
 	// The volume grows by AddSizeGB whenever it is ExtendThresholdPercent full, up to SizeGBLimit if that is set.
 	ExtendThresholdPercent int `json:"extend_threshold_percent,omitempty"`
 	AddSizeGB              int `json:"add_size_gb,omitempty"`
@@ -136,12 +140,10 @@ func (c *Config) validateMounts() error {
 		return fmt.Errorf("the machine has %d mounts: it can have one", len(c.Mounts))
 	case c.Wake.Template:
 		return errors.New("a machine with a volume cannot start from a template, which would hold another volume's data: remove template from [wake]")
-	case c.IsStandby():
-		return errors.New("a standby cannot have a volume, since it would not have its primary's data")
 	case !path.IsAbs(at) || strings.Contains(at, "\x00"):
 		return fmt.Errorf("a volume cannot be mounted at %q: give an absolute path, such as /data", at)
 	case top == "" || top == "proc" || top == "sys" || top == "dev" || path.Clean(at) == "/etc":
 		return fmt.Errorf("a volume cannot be mounted at %q, which the machine needs: choose a path such as /data", at)
 	}
-	return c.Mount().Validate()
+	return cmp.Or(c.Mount().Validate(), CheckCopies(c.Mount().Copies))
 }

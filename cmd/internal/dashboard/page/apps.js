@@ -53,5 +53,6 @@ export function machineList(app) {
 function usage({ memory, cpu, restarts, volume }, m) {
   const item = (/** @type {string} */ name, /** @type {string} */ value, bad = false) => el("div", el("dt.faint", name), el(bad ? "dd.bad" : "dd", value));
   const snapshot = m.snapshot ? [item("Last snapshot", m.snapshot, Boolean(m.snapshot_problem))] : [];
-  return el("dl.usage", item("Memory", memory), item("CPU", cpu), item("Restarts", restarts), item("Volume", volume, Boolean(m.volume_problem)), ...snapshot);
+  const mirror = m.mirror ? [item("Mirror", m.mirror, Boolean(m.mirror_problem))] : [];
+  return el("dl.usage", item("Memory", memory), item("CPU", cpu), item("Restarts", restarts), item("Volume", volume, Boolean(m.volume_problem)), ...mirror, ...snapshot);
 }

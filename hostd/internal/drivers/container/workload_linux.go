@@ -1,11 +1,13 @@
 package container
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -50,6 +52,9 @@ type container struct {
 	initConn     net.Conn
 	// volumeServer is nil unless the volume is tracked.
 	volumeServer *volumeserver.Conn
+
+	freezing sync.Mutex // guards killed, after which nothing freezes the container
+	killed   bool
 }
 
 // NewWorkload is the constructor for Kind in supervisor.Kinds.
@@ -92,7 +97,7 @@ func (c *container) Prepare() (err error) {
 		return err
 	}
 	if c.Tracked {
-		go sandbox.EndWithVolumeServer(c.volumeServer, c.Logs, c.Kill)
+		go sandbox.ObeyVolumeServer(c.volumeServer, c.Logs, c.freeze, c.thaw, c.Kill)
 	}
 	if err := c.Resources.Endpoint.AddVeth(pid); err != nil {
 		return err
@@ -156,17 +161,35 @@ func (c *container) killAndReapInit() machine.Exit {
 	return supervisor.ExitOf(state.Sys().(syscall.WaitStatus))
 }
 
+// freeze does not wait for processes that are stuck in I/O, which are frozen as they come out.
+func (c *container) freeze() {
+	c.freezing.Lock()
+	defer c.freezing.Unlock()
+	if c.killed {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	defer cancel()
+	_ = c.Resources.Cgroup.Freeze(ctx)
+}
+
+// thaw ignores errors, which mean that the container has ended.
+func (c *container) thaw() { _ = c.Resources.Cgroup.Thaw() }
+
 // Signal ignores errors, which mean that the container has ended.
 func (c *container) Signal(signal syscall.Signal) {
-	_ = c.Resources.Cgroup.Thaw()
+	c.thaw()
 	_ = c.initConn.SetWriteDeadline(time.Now().Add(time.Second))
 	_ = guest.Send(c.initConn, guest.Signal, []byte{byte(signal)})
 }
 
 // Kill ignores errors, which mean that the container has ended.
 func (c *container) Kill() {
+	c.freezing.Lock()
+	defer c.freezing.Unlock()
+	c.killed = true
 	_ = c.init.Kill()
-	_ = c.Resources.Cgroup.Thaw() // on cgroup v1, a frozen process does not die
+	c.thaw() // on cgroup v1, a frozen process does not die
 }
 
 func (c *container) Close() {

@@ -141,7 +141,10 @@ func (v *vm) Wait() supervisor.Outcome {
 	defer v.output.Flush()
 	v.ServeChannels(v.relayChannel)
 	if v.Tracked {
-		go sandbox.EndWithVolumeServer(v.volumeServer, v.Logs, v.process.kill)
+		send := func(signal syscall.Signal) func() {
+			return func() { _ = v.process.osProcess.Signal(signal) } // it fails only if the VMM has ended
+		}
+		go sandbox.ObeyVolumeServer(v.volumeServer, v.Logs, send(syscall.SIGSTOP), send(syscall.SIGCONT), v.process.kill)
 	}
 	// The VMM joins its cgroup only now, since that can take longer than a restore.
 	if err := v.Resources.Cgroup.AddWithCPUWeight(v.process.osProcess.Pid, v.Size); err != nil && v.reported.Load() == nil {

@@ -16,10 +16,25 @@ func UnshareMounts() error {
 	return unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, "")
 }
 
-// EndWithVolumeServer kills a run if its volume's server dies, since every read and write would
-// fail from then on. It returns only then, and otherwise ends with the supervisor.
-func EndWithVolumeServer(server *volumeserver.Conn, logs *logfile.Writer, kill func()) {
-	server.AwaitEnd()
+// ObeyVolumeServer freezes a run while its volume's mirror may have taken over. It kills the run if the
+// server cuts it off or dies, since every read and write would fail from then on. It needs no node, and ends with the supervisor.
+func ObeyVolumeServer(server *volumeserver.Conn, logs *logfile.Writer, freeze, thaw, kill func()) {
+	var last volumeserver.State
+	server.Watch(func(state volumeserver.State) {
+		switch {
+		case state.CutOff != "" && last.CutOff == "":
+			logs.Note("is killed, since " + state.CutOff)
+			kill()
+		case state.CutOff != "":
+		case state.Paused && !last.Paused:
+			freeze()
+			logs.Note("is frozen until its volume's mirror answers, or is voted out")
+		case !state.Paused && last.Paused && state.Active: // otherwise it has been suspended meanwhile
+			thaw()
+			logs.Note("runs again")
+		}
+		last = state
+	})
 	logs.Note("the process that serves its volume has died")
 	kill()
 }

@@ -1,0 +1,232 @@
+package mirrors
+
+// This file is the loop that gives a primary its mirror and its witness, and ends a copy that has been replaced.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"rouse/hostd/internal/register"
+	"rouse/internal/model/machine"
+)
+
+const (
+	// Only memory is read at each tendInterval, unless something is amiss. A failure is tried again after tendRetry.
+	tendInterval = time.Second
+	tendRetry    = 3 * time.Second
+	// partnerTimeout bounds a call that may have to fetch an image.
+	partnerTimeout = 20 * time.Minute
+	// unnamedFor is how long a new copy waits for the roles to name it.
+	unnamedFor = 10 * time.Minute
+)
+
+// tendClock is what the loop remembers between its turns.
+type tendClock struct {
+	retryAt     time.Time
+	failedIn    uint64
+	witnessTold witnessCheck
+}
+
+func (c *volumeCopy) tend() {
+	ticker := time.NewTicker(tendInterval)
+	defer ticker.Stop()
+	for {
+		if network := c.network.Load(); network != nil {
+			_ = c.tending.with(c.ctx, func() error { return c.turn(network) }) // the problem is published
+		}
+		select {
+		case <-ticker.C:
+		case <-c.tendDue:
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *volumeCopy) turn(network *Network) error {
+	v := c.entry().Volume
+	learnErr := c.learn(machine.LatestRoles(&v, network.Volumes(c.app)))
+	roles := c.roles()
+	if roles.Epoch == 0 || roles.Epoch == c.failedIn && time.Now().Before(c.retryAt) || c.ctx.Err() != nil {
+		return nil
+	}
+	err := c.arranging.with(c.ctx, func() error { return c.fitMachine(network) })
+	if roles.Primary == c.self {
+		err = cmp.Or(err, c.tendPrimary(network, roles))
+	} else {
+		err = cmp.Or(err, c.tendSecondary(network, roles))
+	}
+	if err = cmp.Or(learnErr, err); err != nil {
+		c.retryAt = time.Now().Add(tendRetry)
+		c.failedIn = roles.Epoch
+	}
+	c.setProblem(&c.tendProblem, err)
+	return cmp.Or(c.publish(), err)
+}
+
+func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
+	v := c.entry()
+	switch {
+	case v.Mirroring.Damage != "" || roles.InSync && c.serverState().Failure != "":
+		_, err := c.askMirrorToTakeOver(roles, nil)
+		return err
+	case v.Copies <= 1 && roles.Mirror.ID != "":
+		return c.propose(roles, machine.Roles{Primary: c.self}, "a volume no longer has a mirror")
+	case v.Copies <= 1:
+		return nil
+	case roles.Mirror.ID == "" || c.isLost(network, roles.Mirror):
+		return c.replaceMirror(network, roles, func(string) string { return "" })
+	}
+	witnessErr := c.keepWitness(network, roles)
+	return cmp.Or(c.keepMirrorFollowing(network), witnessErr)
+}
+
+// replaceMirror makes a copy on a host to which objection has none, and names it the mirror. The old
+// mirror, if it still exists, stays until the new one is in sync.
+func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, objection func(host string) string) error {
+	ctx, cancel := context.WithTimeout(c.ctx, partnerTimeout)
+	defer cancel()
+	request := c.followRequest()
+	var needs machine.Config
+	if request.Standby != nil {
+		needs = machine.Config{Guest: request.Standby.Config.Guest, Wake: request.Standby.Config.Wake}
+	}
+	notHere := func(host string) string {
+		if host == c.Node {
+			return "has the primary"
+		}
+		return objection(host)
+	}
+	created, err := network.PlaceVolume(ctx, request.Primary, needs, notHere, func(host string) (machine.Volume, error) {
+		return call(ctx, c.Keeper, host, callCreateMirror, request)
+	})
+	if err != nil {
+		return fmt.Errorf("it gets no new mirror: %w", err)
+	}
+	wanted := roles
+	wanted.Mirror = machine.Voter{Node: created.Host, ID: created.ID}
+	wanted.InSync = false
+	if roles.Witness.ID == "" || roles.Witness.Node == created.Host {
+		wanted.Witness = c.enrolWitness(c.witnessCandidates(network, created.Host))
+	}
+	if err := c.propose(roles, wanted, "a volume has a new mirror"); err != nil {
+		if c.roles().Epoch > roles.Epoch && c.roles().Mirror != wanted.Mirror {
+			_, _ = network.DestroyVolume(ctx, created) // its host destroys one that stays unnamed
+		}
+		return err
+	}
+	return nil
+}
+
+func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error {
+	if roles.Mirror != c.self {
+		return c.endIfReplaced(roles)
+	}
+	node, _ := network.Peer(roles.Primary.Node)
+	switch {
+	case c.damage() != "", node.Alive && !roles.InSync:
+		return nil
+	case !roles.InSync:
+		return c.errNotInSync(roles)
+	case !node.Alive && roles.Witness.ID == "":
+		return c.errNoMajority(roles, errors.New("the volume has no witness"))
+	}
+	listed := slices.ContainsFunc(network.Volumes(c.app), func(v machine.Volume) bool { return v.ID == roles.Primary.ID })
+	if node.Alive && !listed { // it may have come back with an empty disk
+		ctx, cancel := context.WithTimeout(c.ctx, voteTimeout)
+		defer cancel()
+		_, _ = c.ask(ctx, roles.Primary, register.Request{Known: roles})
+	}
+	if !c.isLost(network, roles.Primary) {
+		return nil
+	}
+	_, err := c.takeOver(c.ctx, nil)
+	return err
+}
+
+// isReplaced reports whether the copy is not, and will never be, one of the volume's.
+func (c *volumeCopy) isReplaced(roles machine.Roles) bool {
+	record, _ := c.votes.Get(c.self.ID)
+	named := roles.Primary == c.self || roles.Mirror == c.self
+	return !named && (roles.Epoch > record.EnrolledIn || time.Since(record.EnrolledAt) > unnamedFor)
+}
+
+// endIfReplaced destroys a copy that has been replaced, once its data cannot be anybody's last resort.
+func (c *volumeCopy) endIfReplaced(roles machine.Roles) error {
+	useless := c.damage() != "" || c.serverState().Torn
+	if !c.isReplaced(roles) || !useless && !roles.InSync && roles.Mirror.ID != "" {
+		return nil
+	}
+	c.log.Info("a copy of a volume has been replaced, and is destroyed")
+	_, err := c.destroyTending(c.ctx)
+	return err
+}
+
+// Destroy deletes a volume that no machine has, and first its mirror. A mirror goes with its standby, and is then rebuilt.
+func (k *Keeper) Destroy(app, id string) (destroyed machine.Volume, err error) {
+	c := k.find(id)
+	if c == nil || c.app != app {
+		if destroyed, err = k.Volumes.Destroy(app, id); err == nil {
+			err = k.votes.Remove(id)
+		}
+		return destroyed, err
+	}
+	ctx, cancel := context.WithTimeout(k.Tasks.Context(), time.Minute)
+	defer cancel()
+	err = c.tending.with(ctx, func() (err error) {
+		destroyed, err = c.destroyTending(ctx)
+		return err
+	})
+	return destroyed, err
+}
+
+func (c *volumeCopy) destroyTending(ctx context.Context) (destroyed machine.Volume, err error) {
+	err = c.arranging.with(ctx, func() error {
+		if err := c.makeUnused(ctx); err != nil {
+			return err
+		}
+		return c.guarding.with(ctx, func() (err error) {
+			destroyed, err = c.Volumes.DestroyAfter(c.app, c.self.ID, c.abandonGuarded)
+			return err
+		})
+	})
+	return destroyed, err
+}
+
+// makeUnused destroys a primary's mirror, which would otherwise take over, or a mirror's standby.
+func (c *volumeCopy) makeUnused(ctx context.Context) error {
+	roles := c.roles()
+	m := c.machine()
+	switch {
+	case roles.Primary != c.self && m != nil:
+		return c.Machines.DestroyDrained(ctx, m.ID)
+	case roles.Primary != c.self, roles.Mirror.ID == "", m != nil: // the last is refused
+		return nil
+	}
+	network := c.network.Load()
+	if network == nil {
+		return errNoNetwork
+	}
+	if _, known := network.Peer(roles.Mirror.Node); !known {
+		return nil
+	}
+	_, err := network.DestroyVolume(ctx, machine.Volume{App: c.app, ID: roles.Mirror.ID, Host: roles.Mirror.Node})
+	if err != nil && !errors.Is(err, machine.ErrNotFound) {
+		return fmt.Errorf("the volume's mirror on %s has to go first: %w", roles.Mirror.Node, err)
+	}
+	return nil
+}
+
+// abandonGuarded ends the keeping of a copy that is certain to be erased.
+func (c *volumeCopy) abandonGuarded() {
+	c.unlinkGuarded()
+	c.Keeper.mu.Lock()
+	delete(c.copies, c.self.ID)
+	c.Keeper.mu.Unlock()
+	c.end()
+	_ = c.votes.Remove(c.self.ID) // dismissWitnesses tries again
+}
