@@ -43,5 +43,6 @@ func (o Options) chaosOptions() chaos.Options {
 		Budget:       o.Budget,
 		Kinds:        o.Kinds,
 		OtherRelease: o.OtherRelease,
+		Databases:    o.Databases,
 	}
 }

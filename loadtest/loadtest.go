@@ -44,7 +44,7 @@ func Scenarios() []Scenario {
 	return []Scenario{
 		warmScenario, coldScenario, herdScenario, churnScenario, regionsScenario,
 		slowScenario, placementScenario, failoverScenario, deployScenario, soakScenario, chaosScenario,
-		raceScenario, stampedeScenario, sleepersScenario, gossipScenario, stormScenario, neighboursScenario,
+		raceScenario, stampedeScenario, sleepersScenario, gossipScenario, stormScenario, neighboursScenario, volumesScenario,
 	}
 }
 
@@ -55,7 +55,7 @@ func Scenarios() []Scenario {
 func (s Scenario) MustBeZero(thresholds []report.Threshold) []string {
 	keys := []string{
 		"corrupted", "duplicated", "overdue", "overcommitted", "lost_changes", "orphans", "diverged", "unserved",
-		"not_found", "busy_at_rest", "upgrade_errors",
+		"not_found", "busy_at_rest", "upgrade_errors", "lost_commits", "two_writers", "stale_reads", "unlike_copies",
 	}
 	hasThreshold := func(key string) bool {
 		return slices.ContainsFunc(thresholds, func(t report.Threshold) bool { return t.IsOn(key) })

@@ -42,13 +42,17 @@ type Options struct {
 	// Kinds names the kinds of fault. OtherRelease, if set, is another rouse binary for some of the nodes.
 	Kinds        []string
 	OtherRelease string
+	// Databases, if set, is how many databases on mirrored volumes the scenario chaos runs in place of its apps.
+	Databases int
+	// Gigabytes is the size of a large volume.
+	Gigabytes int
 	// Budget is the longest that the apps' requests may be held.
 	Budget time.Duration
 	// Megabytes is the size of a large body.
 	Megabytes int
 	// Strategy is how apps are deployed again.
 	Strategy string
-	// Courses names the benchmark cases that the scenario race runs, or the abusers of the scenario neighbours.
+	// Courses names the benchmark cases that the scenario race or volumes runs, or the abusers of the scenario neighbours.
 	Courses []string
 	// IdleConnections is how many connections the case h2-idle opens, to measure their memory.
 	IdleConnections int
@@ -104,6 +108,7 @@ func (s Scenario) Check(o Options) error {
 		checkRange("boot", o.Boot, d.Boot, 0, time.Minute),
 		checkRange("round-trip", o.RoundTrip, d.RoundTrip, 0, time.Second),
 		checkRange("megabytes", o.Megabytes, d.Megabytes, 1, 100_000),
+		checkRange("gigabytes", o.Gigabytes, d.Gigabytes, 1, 1000),
 		checkRange("faults", o.Faults, d.Faults, 1, 100_000),
 		checkRange("budget", o.Budget, d.Budget, 10*time.Millisecond, 25*time.Second),
 		checkDriver(o.Driver),

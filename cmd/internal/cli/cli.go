@@ -16,6 +16,7 @@ import (
 
 	"rouse/internal/base/version"
 	"rouse/internal/lab/example"
+	"rouse/internal/lab/ledger"
 	"rouse/internal/peer"
 )
 
@@ -24,6 +25,10 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	if len(args) == 1 && args[0] == example.Command {
 		// The example app runs before any signal is caught, since it relies on their default actions.
 		fmt.Fprintln(stderr, example.Serve())
+		return exitFailure
+	}
+	if len(args) == 1 && args[0] == ledger.Command {
+		fmt.Fprintln(stderr, ledger.Serve())
 		return exitFailure
 	}
 	root := newRoot(stdout, stderr)

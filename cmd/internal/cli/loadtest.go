@@ -81,6 +81,7 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 // coursesUsage has the help of --courses, by scenario.
 var coursesUsage = map[string]string{
 	"race":       "what to race in; mesh and h2-mesh, which need root, are others",
+	"volumes":    "what to measure",
 	"neighbours": "the abusers to run beside the quiet app",
 }
 
@@ -98,6 +99,7 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	number(&o.Hosts, "hosts", "the number of hosts that it starts")
 	number(&o.Loss, "loss", "the percentage of packets between nodes that are dropped")
 	number(&o.Megabytes, "megabytes", "the size of the large body")
+	number(&o.Gigabytes, "gigabytes", "the size of the large volume")
 	number(&o.IdleConnections, "idle-connections", "how many connections are held open, to weigh them")
 	number(&o.Faults, "faults", "the number of faults")
 	number(&o.Seed, "seed", "decides which faults come, where and for how long")
@@ -106,13 +108,14 @@ func addScenarioFlags(flags *pflag.FlagSet, s loadtest.Scenario, o *loadtest.Opt
 	duration(&o.Timeout, "timeout", "after how long a request counts as lost")
 	duration(&o.Idle, "idle", "the apps' quiet time before sleep")
 	duration(&o.Boot, "boot", "how long the app takes to listen")
-	duration(&o.RoundTrip, "round-trip", "the simulated distance to the far edge or client")
+	duration(&o.RoundTrip, "round-trip", "the simulated distance to the far edge, client or mirror")
 	flagIfSet(flags.StringVar)(&o.Strategy, "strategy", "rolling, bluegreen, canary or immediate")
 	if o.Courses != nil {
 		flags.StringSliceVar(&o.Courses, "courses", o.Courses, coursesUsage[s.Name])
 	}
 	if o.Kinds != nil {
 		flags.StringSliceVar(&o.Kinds, "kinds", o.Kinds, "the kinds of fault")
+		flags.IntVar(&o.Databases, "databases", 0, "run this many databases on mirrored volumes in place of the apps, and check their commits; it needs root")
 		flags.StringVar(&o.OtherRelease, "other-release", "", "another rouse binary, for a cluster of mixed releases")
 	}
 	if s.Remote {

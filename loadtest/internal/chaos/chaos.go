@@ -3,7 +3,7 @@
 // A run goes in rounds. In each round, faults come amid traffic, deploys and other changes. Then
 // every fault is undone, and the cluster's state is compared with the changes that it acknowledged.
 // The run ends after the first round with a violation. The faults are listed in kinds.go. The checks
-// are in checks.go and history.go, and do no I/O.
+// are in checks.go, history.go and commits.go, and do no I/O.
 // Package loadgen makes the check for duplicated POSTs.
 //
 // A run uses fixed ports and mounts disks, so it needs network and mount namespaces of its own.
@@ -44,6 +44,8 @@ type Options struct {
 	Kinds []string
 	// OtherRelease, if set, is another rouse binary, with which every second node starts.
 	OtherRelease string
+	// Databases, if set, is how many ledgers on mirrored volumes run in place of the apps.
+	Databases int
 }
 
 // experiment is the state of one run.
@@ -51,9 +53,10 @@ type experiment struct {
 	*harness.Harness
 	Options
 	// random makes the schedule of faults. Only the goroutine of Run uses it.
-	random *rand.Rand
-	nodes  []*node // edges first
-	apps   []harness.App
+	random    *rand.Rand
+	nodes     []*node // edges first
+	apps      []harness.App
+	databases []*database
 	// hostCapacity is how many machines each host has room for.
 	hostCapacity int
 	changes      *changeGenerator
@@ -82,6 +85,10 @@ type experiment struct {
 func Run(ctx context.Context, h *harness.Harness, o Options) (err error) {
 	h.Summarizef("%d faults from seed %d among %d edges and %d hosts, under %d requests a second and deploys",
 		o.Faults, o.Seed, edgeCount, o.Hosts, h.Rate)
+	if o.Databases > 0 {
+		h.Summarizef("%d faults from seed %d among %d hosts, under commits to %d databases on mirrored volumes", o.Faults, o.Seed, o.Hosts, o.Databases)
+		h.Driver = string(machine.Container)
+	}
 	e := &experiment{
 		Harness: h,
 		Options: o,
@@ -95,7 +102,11 @@ func Run(ctx context.Context, h *harness.Harness, o Options) (err error) {
 	if err := e.setUp(ctx); err != nil {
 		return err
 	}
-	err = h.WithTraffic(ctx, func(traffic *harness.Traffic) error { return e.runRounds(ctx, traffic) })
+	if o.Databases > 0 {
+		err = e.runDatabaseRounds(ctx)
+	} else {
+		err = h.WithTraffic(ctx, func(traffic *harness.Traffic) error { return e.runRounds(ctx, traffic) })
+	}
 	e.addFigures()
 	failed := err != nil && ctx.Err() == nil
 	if failed || e.violations.found() {
@@ -110,6 +121,9 @@ func (e *experiment) setUp(ctx context.Context) (err error) {
 	}
 	if err := e.startNodes(ctx); err != nil {
 		return err
+	}
+	if e.Databases > 0 {
+		return e.setUpDatabases(ctx)
 	}
 	for i := range e.Apps {
 		config := e.AppConfig()
@@ -170,10 +184,7 @@ func (e *experiment) runRound(ctx context.Context, traffic *harness.Traffic, fau
 			}
 		})
 	}
-	e.faultLog.Reset()
-	for _, n := range e.nodes {
-		n.earlierLogs.Reset()
-	}
+	e.forgetLogs()
 	for faults > 0 && ctx.Err() == nil {
 		injected, err := e.injectAndUndo(ctx, traffic, faults)
 		if err != nil {
@@ -184,6 +195,13 @@ func (e *experiment) runRound(ctx context.Context, traffic *harness.Traffic, fau
 	return ctx.Err()
 }
 
+func (e *experiment) forgetLogs() {
+	e.faultLog.Reset()
+	for _, n := range e.nodes {
+		n.earlierLogs.Reset()
+	}
+}
+
 func (e *experiment) addFigures() {
 	r := e.Report
 	total := 0
@@ -192,6 +210,11 @@ func (e *experiment) addFigures() {
 		total += e.injected[kind.key]
 	}
 	r.Add("faults", "faults in all", float64(total), report.Count)
+	if e.Databases > 0 {
+		e.addDatabaseFigures()
+		e.violations.addTo(r, databaseChecks)
+		return
+	}
 	r.Add("lone_upgrades", "live upgrades with no other fault", float64(e.loneUpgrades), report.Count)
 	if e.mostIdleCPU > 0 { // a run that ended in its first round has not measured it
 		r.Add("idle_cpu", "most of a core that a node used at rest", 100*e.mostIdleCPU, report.Percent)
@@ -200,7 +223,7 @@ func (e *experiment) addFigures() {
 	if stalls := e.stalls.Load(); stalls > 0 {
 		r.Warnf("the tool itself stalled %d times, and those count as pauses: give it more cores", stalls)
 	}
-	e.violations.addTo(r)
+	e.violations.addTo(r, appChecks)
 }
 
 // saveLogs writes the last round's faults and the nodes' logs to a file that outlasts the run.

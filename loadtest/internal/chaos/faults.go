@@ -39,7 +39,7 @@ func (e *experiment) injectAndUndo(ctx context.Context, traffic *harness.Traffic
 	other := spared[len(spared)-1]
 	for injected < count && err == nil {
 		kind := e.kinds[e.random.IntN(len(e.kinds))]
-		at := slices.IndexFunc(spared, func(n *node) bool { return kind.fits == nil || kind.fits(n) })
+		at := slices.IndexFunc(spared, func(n *node) bool { return (kind.fits == nil || kind.fits(n)) && (e.Databases == 0 || n.isHost()) })
 		if at < 0 || kind.alone && injected > 0 {
 			break
 		}
@@ -67,7 +67,9 @@ func (e *experiment) injectAndUndo(ctx context.Context, traffic *harness.Traffic
 
 // announce puts a fault on the report's timeline, and into the log that a failed run saves.
 func (e *experiment) announce(traffic *harness.Traffic, at *node, name string, duration time.Duration) {
-	traffic.Markf("%s: %s", at.Name, name)
+	if traffic != nil { // a run with databases has no timeline
+		traffic.Markf("%s: %s", at.Name, name)
+	}
 	fmt.Fprintf(&e.faultLog, "%s %s: %s, for %s\n", time.Now().Format(time.RFC3339Nano), at.Name, name, duration)
 }
 

@@ -21,7 +21,12 @@ type faultKind struct {
 	alone bool
 	// cutsPower is set for a fault that needs disks whose power can be cut.
 	cutsPower bool
+	// onlyVolumes is set for a fault that needs Options.Databases.
+	onlyVolumes bool
 }
+
+// alsoForVolumes has the keys of the other faults that a run with databases has.
+var alsoForVolumes = []string{"kill", "restart", "pause", "isolation", "cut", "full", "server", "cluster", "power", "blackout", upgradeKey}
 
 // The keys of the kinds that also change how a run is set up or checked.
 const (
@@ -62,6 +67,10 @@ var faultKinds = []faultKind{
 	{key: "streams", name: "a crowd of held HTTP/2 streams", inject: crowdOf(abuse.HeldStreams), fits: (*node).isEdgeOfThisRelease},
 	{key: "flood", name: "a flood of one app", inject: abuseBy(abuse.Flood(floodConnections)), fits: (*node).isEdgeOfThisRelease},
 	{key: "api", name: "a flood of the API", inject: abuseBy(abuse.APIFlood(floodConnections)), fits: (*node).runsThisRelease},
+
+	{key: "volume_servers", name: "kill -9 of a host's volume servers", inject: fault.killVolumeServers, onlyVolumes: true},
+	{key: "stall", name: "SIGSTOP of a node and its volume servers", inject: fault.stallHost, onlyVolumes: true},
+	{key: "move", name: "a move of a host's primaries", inject: fault.moveVolumes, onlyVolumes: true},
 }
 
 // Kinds returns the key of every kind of fault.
@@ -79,6 +88,9 @@ func (o Options) Validate() error {
 			return fmt.Errorf("--kinds has %q: use some of %s", key, strings.Join(Kinds(), ", "))
 		}
 	}
+	if o.Databases != 0 {
+		return o.validateDatabases()
+	}
 	if o.OtherRelease == "" {
 		return nil
 	}
@@ -88,18 +100,35 @@ func (o Options) Validate() error {
 	return nil
 }
 
+func (o Options) validateDatabases() error {
+	const maxDatabases = 20
+	switch {
+	case o.Databases < 0 || o.Databases > maxDatabases:
+		return fmt.Errorf("--databases is %d: it must be from 0 to %d", o.Databases, maxDatabases)
+	case o.Hosts < 3 || o.OtherRelease != "":
+		return errors.New("--databases needs three or more hosts, all of this release")
+	}
+	if err := server.CanCutPower(); err != nil {
+		return fmt.Errorf("--databases cannot be used: %w", err)
+	}
+	return nil
+}
+
 // chooseKinds keeps the kinds that were asked for and are possible here.
 func (e *experiment) chooseKinds() error {
 	e.kinds = slices.DeleteFunc(slices.Clone(faultKinds), func(kind faultKind) bool {
 		unwanted := len(e.Kinds) > 0 && !slices.Contains(e.Kinds, kind.key)
-		return unwanted || kind.key == switchKey && e.OtherRelease == ""
+		if e.Databases > 0 {
+			return unwanted || !kind.onlyVolumes && !slices.Contains(alsoForVolumes, kind.key)
+		}
+		return unwanted || kind.onlyVolumes || kind.key == switchKey && e.OtherRelease == ""
 	})
 	if err := server.CanCutPower(); err != nil && e.cutsPower() {
 		e.Report.Warnf("power cuts are left out: %v", err)
 		e.kinds = slices.DeleteFunc(e.kinds, func(kind faultKind) bool { return kind.cutsPower })
 	}
 	if len(e.kinds) == 0 {
-		return errors.New("no fault in --kinds is possible: power cuts need root, and switch needs --other-release")
+		return errors.New("no fault in --kinds is possible: power cuts need root, switch needs --other-release, and only some go with --databases")
 	}
 	return nil
 }

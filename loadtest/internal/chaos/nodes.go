@@ -66,9 +66,12 @@ func (e *experiment) startNodes(ctx context.Context) error {
 			return err
 		}
 	}
-	memoryMB := strconv.Itoa(e.hostCapacity * machine.Guest{}.Memory())
 	for i := range e.Hosts {
-		if err := e.addNode(ctx, fmt.Sprint("host-", i+1), "--roles", "host", "--memory-mb", memoryMB); err != nil {
+		flags := []string{"--roles", "host", "--memory-mb", strconv.Itoa(e.hostCapacity * machine.Guest{}.Memory())}
+		if e.Databases > 0 {
+			flags = []string{"--roles", "host", "--subnet", fmt.Sprintf("10.200.%d.0/24", i)}
+		}
+		if err := e.addNode(ctx, fmt.Sprint("host-", i+1), flags...); err != nil {
 			return err
 		}
 	}
@@ -100,7 +103,10 @@ func (e *experiment) addNode(ctx context.Context, name string, flags ...string) 
 	if err := n.installRelease(e.binaries, startsWithOther); err != nil {
 		return err
 	}
-	if e.cutsPower() {
+	if e.Databases > 0 {
+		n.DiskBytes = int64(2*e.Databases)<<30 + spareDiskBytes
+	}
+	if e.cutsPower() || e.Databases > 0 {
 		err = n.MountExt4(ctx)
 	} else {
 		err = n.Mount()

@@ -2,12 +2,18 @@ package chaos
 
 import (
 	"errors"
+	"syscall"
 
 	"rouse/internal/base/tasks"
 )
 
+// cutPower also silences a host with databases. Its closed sockets would otherwise tell the other copies at once.
 func (f fault) cutPower() (undo func() error, err error) {
-	return f.node.restorePower, f.node.cutPower()
+	if f.experiment.Databases == 0 {
+		return f.node.restorePower, f.node.cutPower()
+	}
+	heal := f.cutFrom(f.experiment.nodes...)
+	return func() error { return errors.Join(heal(), f.node.restorePower()) }, f.node.cutPower()
 }
 
 func (f fault) cutAllPower() (undo func() error, err error) {
@@ -18,6 +24,7 @@ func (f fault) cutAllPower() (undo func() error, err error) {
 
 func (n *node) cutPower() error {
 	pauseErr := n.Pause()
+	n.SignalVolumeServers(syscall.SIGSTOP)
 	var syncErr error
 	if !n.runsThisRelease() { // release 1.0.0 does not sync the removal of a machine's files
 		syncErr = n.Sync()

@@ -21,12 +21,27 @@ const (
 	notFound      check = "not_found"
 	busyAtRest    check = "busy_at_rest"
 	upgradeErrors check = "upgrade_errors"
+
+	lostCommits  check = "lost_commits"
+	twoWriters   check = "two_writers"
+	staleReads   check = "stale_reads"
+	unlikeCopies check = "unlike_copies"
 )
 
-var checkLabels = []struct {
+type labelledCheck struct {
 	check check
 	label string
-}{
+}
+
+var databaseChecks = []labelledCheck{
+	{lostCommits, "acknowledged commits that were lost"},
+	{twoWriters, "pairs of runs that wrote at once"},
+	{staleReads, "reads that missed an acknowledged commit"},
+	{unlikeCopies, "mirrors that were in sync, and differed"},
+	{unserved, "databases that did not get back to two copies"},
+}
+
+var appChecks = []labelledCheck{
 	{overdue, "requests held past their budget"},
 	{overcommitted, "times that a host ran more than it has room for"},
 	{lostChanges, "acknowledged changes that were lost"},
@@ -82,10 +97,10 @@ func (l *violationLog) found() bool {
 }
 
 // addTo adds a figure for each check, and the messages as warnings.
-func (l *violationLog) addTo(r *report.Report) {
+func (l *violationLog) addTo(r *report.Report, checks []labelledCheck) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, c := range checkLabels {
+	for _, c := range checks {
 		r.Add(string(c.check), c.label, float64(l.counts[c.check]), report.Count)
 	}
 	r.Warnings = append(r.Warnings, l.messages...)

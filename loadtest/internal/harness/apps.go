@@ -122,7 +122,9 @@ func (h *Harness) Release(ctx context.Context, name string, config machine.Confi
 			return App{}, err
 		}
 	}
-	config.Init.Cmd = h.command
+	if config.Init.Cmd == nil {
+		config.Init.Cmd = h.command
+	}
 	d.App = &appconfig.App{
 		Name:    name,
 		Rollout: cluster.Rollout{Strategy: strategy},

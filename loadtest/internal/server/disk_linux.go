@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,13 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const diskBytes = 96 << 20
+const smallDiskBytes = 96 << 20
+
+func (s Server) diskBytes() int64 { return cmp.Or(s.DiskBytes, smallDiskBytes) }
 
 // Mount gives the directory a small disk of its own, which can be filled.
 func (s Server) Mount() error {
 	err := os.Mkdir(s.Dir, 0o700)
 	if err == nil {
-		err = unix.Mount("tmpfs", s.Dir, "tmpfs", 0, fmt.Sprintf("size=%d,mode=700", diskBytes))
+		err = unix.Mount("tmpfs", s.Dir, "tmpfs", 0, fmt.Sprintf("size=%d,mode=700", smallDiskBytes))
 	}
 	if err != nil {
 		return fmt.Errorf("mount a small disk for a node: %w", err)
@@ -39,7 +42,7 @@ func (s Server) Fill() (free func() error, err error) {
 	}
 	var size int64
 	for step := int64(64 << 20); step >= 4096; step /= 2 {
-		for size < diskBytes && unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
+		for size < s.diskBytes() && unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
 			size += step
 		}
 	}

@@ -57,7 +57,7 @@ func (s Server) MountExt4(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()
-	format := exec.CommandContext(ctx, mkfs, "-q", "-b", "4096", "-m", "0", s.imagePath(), fmt.Sprint(diskBytes>>20, "M"))
+	format := exec.CommandContext(ctx, mkfs, "-q", "-b", "4096", "-m", "0", "-E", "lazy_itable_init=0,lazy_journal_init=1", s.imagePath(), fmt.Sprint(s.diskBytes()>>20, "M"))
 	if output, err := format.CombinedOutput(); err != nil {
 		return fmt.Errorf("make a small disk for a node: %w: %s", err, output)
 	}

@@ -15,7 +15,11 @@ import (
 )
 
 // Server is the files in one node's directory, and the processes that work there.
-type Server struct{ Dir string }
+type Server struct {
+	Dir string
+	// DiskBytes, if set, is the size of the disk of MountExt4.
+	DiskBytes int64
+}
 
 func (s Server) machinesDir() string { return filepath.Join(s.Dir, "machines") }
 
@@ -89,8 +93,10 @@ func isSupervisor(pid int) bool {
 	return string(name) == "rouse-supervisor\x00"
 }
 
-// KillMachines kills every machine's process and supervisor, and the supervisors that have no process at the moment.
+// KillMachines kills every machine's process and supervisor, the supervisors that have no process at the moment,
+// and the volumes' servers.
 func (s Server) KillMachines() {
+	s.SignalVolumeServers(syscall.SIGKILL)
 	for _, process := range s.Processes() {
 		process.KillWithSupervisor()
 	}
