@@ -27,6 +27,8 @@ const (
 	clientPause = 15 * time.Millisecond
 	// requestLimit is short, so that some requests are always on their way to a new primary.
 	requestLimit = 5 * time.Second
+	// edgeDistance makes the third host the nearest witness, and so puts that where the faults are.
+	edgeDistance = 6 * time.Millisecond
 	// recoveryLimit is how long the next fault waits for the databases to recover, when it does.
 	recoveryLimit = 10 * time.Second
 )
@@ -39,11 +41,16 @@ type database struct {
 	takeovers int
 }
 
+func (e *experiment) moveEdgesAway() {
+	for _, edge := range e.nodes[:edgeCount] {
+		for _, host := range e.hosts() {
+			e.Cluster.Network.SetRoundTrip(edge.Site, host.Site, edgeDistance)
+		}
+	}
+}
+
 func (e *experiment) setUpDatabases(ctx context.Context) error {
 	engines, err := e.AddPostgres()
-	for _, edge := range e.nodes[:edgeCount] { // so that the witnesses are on hosts, where the faults are
-		err = errors.Join(err, e.Client.Cordon(ctx, edge.Name, true))
-	}
 	for i := 0; i < e.Databases && err == nil; i++ {
 		d := &database{}
 		d.Ledger, err = e.DeployLedger(ctx, engines[i%len(engines)], machine.Mount{Copies: 2})

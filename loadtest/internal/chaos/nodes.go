@@ -75,6 +75,9 @@ func (e *experiment) startNodes(ctx context.Context) error {
 			return err
 		}
 	}
+	if e.Databases > 0 {
+		e.moveEdgesAway()
+	}
 	if err := e.StartNodes(ctx); err != nil {
 		return err
 	}
