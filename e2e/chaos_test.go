@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,20 +70,23 @@ func TestChaosFindsEachKindOfBug(t *testing.T) {
 	LongOnly(t)
 	Root(t)
 	for _, bug := range plantedBugs {
-		t.Run(bug.key, func(t *testing.T) {
-			dir := t.TempDir()
-			broken := filepath.Join(dir, "rouse")
-			run(t, 0, exec.Command("go", "build", "-overlay", bug.overlay(t), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
+		t.Run(bug.key, func(t *testing.T) { bug.wantFound(t, "--faults 50 --kinds "+crashKinds) })
+	}
+}
 
-			cmd := exec.CommandContext(t.Context(), broken, strings.Fields("loadtest chaos --json --faults 50 --kinds "+crashKinds+" "+bug.flags)...)
-			cmd.Env = append(os.Environ(), "TMPDIR="+dir)
-			output, _ := cmd.Output()
-			result := decode[report.Report](t, string(output))
-			t.Logf("%g after %g faults", result.Value(bug.key), result.Value("faults"))
-			if result.Value(bug.key) == 0 || cmd.ProcessState.Success() {
-				t.Errorf("the bug was not found: %q", result.Warnings)
-			}
-		})
+// wantFound runs the chaos load test, with flags and then the bug's own, on a binary that has the bug.
+func (bug plantedBug) wantFound(t *testing.T, flags string) {
+	dir := TempDir(t)
+	broken := filepath.Join(dir, "rouse")
+	run(t, 0, exec.Command("go", "build", "-overlay", bug.overlay(t), "-ldflags=-s", "-o", broken, "../cmd/rouse"))
+
+	cmd := exec.CommandContext(t.Context(), broken, strings.Fields("loadtest chaos --json "+flags+" "+bug.flags)...)
+	cmd.Env = append(os.Environ(), "TMPDIR="+dir)
+	output, _ := cmd.Output()
+	result := decode[report.Report](t, string(output))
+	t.Logf("%g after %g faults: %q", result.Value(bug.key), result.Value("faults"), result.Warnings)
+	if result.Value(bug.key) == 0 || cmd.ProcessState.Success() {
+		t.Error("the bug was not found")
 	}
 }
 
@@ -118,7 +122,7 @@ func (bug plantedBug) overlay(t *testing.T) string {
 
 // This keeps the planted bugs in step with the source between runs of the long test.
 func TestEachPlantedBugStillFitsTheSource(t *testing.T) {
-	for _, bug := range plantedBugs {
+	for _, bug := range slices.Concat(plantedBugs, plantedVolumeBugs) {
 		bug.overlay(t)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"time"
 
 	"rouse/hostd/internal/mirrors"
 	"rouse/internal/model/machine"
@@ -49,7 +50,7 @@ func (h mirrorHost) Expect(app string, config *machine.Config) error {
 	return h.expectMachine(app, config)
 }
 
-// Promote leaves a machine that has no room to start asleep, for a request to wake.
+// Promote leaves a machine that has no room to start restarting, so that the host goes on trying.
 func (h mirrorHost) Promote(ctx context.Context, id string, start bool) error {
 	return h.command(ctx, id, func(m *machineActor) error {
 		before := m.spec
@@ -59,6 +60,10 @@ func (h mirrorHost) Promote(ctx context.Context, id string, start bool) error {
 		var err error
 		if start {
 			err = m.reserveAndLaunch(intent{Operation: opStart, Source: machine.SourceHost})
+		}
+		if errors.Is(err, machine.ErrNoRoom) {
+			m.RetryAt = time.Now().UTC().Add(longestBackOff)
+			err = cmp.Or(m.setState(machine.Starting), m.setState(machine.Restarting))
 		}
 		if m.journaledSpec != m.spec {
 			if err := m.commit(); err != nil {

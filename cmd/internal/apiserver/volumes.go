@@ -168,9 +168,22 @@ func (s *Server) destroyVolume(r *http.Request) (api.Volume, error) {
 	defer cancel()
 	v, err := s.awaitVolume(ctx, r.PathValue("app"), r.PathValue("id"))
 	if err == nil {
+		err = s.checkNotLastCopy(v)
+	}
+	if err == nil {
 		v, err = s.Fleet.DestroyVolume(ctx, v)
 	}
 	return s.showVolume(v), err
+}
+
+// checkNotLastCopy treats a mirror whose primary is out of reach as any volume that has a machine.
+func (s *Server) checkNotLastCopy(v machine.Volume) error {
+	standby := s.showVolume(v).Machine
+	if _, err := s.Fleet.Reach(v.Mirroring.Primary.Node); err == nil || !v.IsSecondary() || standby == nil {
+		return nil
+	}
+	return machine.Errorf(machine.ErrPrecondition,
+		"volume %s is a mirror, and may be the last copy: see `rouse volumes promote --help`, or to give the data up destroy machine %s first", v.ID, *standby)
 }
 
 // reachVolumesOf fails if a volume's host is down. Such a volume would outlive its app, and

@@ -38,11 +38,16 @@ type store struct {
 const markAt = 700 << 20
 
 func startStore(t *testing.T, hosts int) *store {
+	return startStoreWith(t, nodetest.Setup{Nodes: hosts + 1})
+}
+
+func startStoreWith(t *testing.T, setup nodetest.Setup) *store {
 	t.Parallel()
 	FindProgram(t, "mke2fs")
 	s := &store{t: t}
 	s.usage.Store(&machine.VolumeUsage{})
-	s.Cluster = nodetest.StartWith(t, nodetest.Setup{Nodes: hosts + 1, BehaviorOf: s.behaviorOf})
+	setup.BehaviorOf = s.behaviorOf
+	s.Cluster = nodetest.StartWith(t, setup)
 	s.edge = s.Nodes[0]
 	Check(t, s.edge.Client.Cordon(t.Context(), s.edge.Name, true))
 	_, err := s.edge.Client.CreateApp(t.Context(), "db")

@@ -64,7 +64,7 @@ type volumeCopy struct {
 	// state is the server's latest.
 	state                     volumeserver.State
 	guardProblem, tendProblem string
-	// gone is a voter whose node says that it no longer has it, or that it is damaged.
+	// gone is a voter whose node says that it no longer has it, or that it is of no use.
 	gone        machine.Voter
 	publishedAt time.Time
 }
@@ -182,6 +182,14 @@ func (c *volumeCopy) setGone(voter machine.Voter) {
 	c.gone = voter
 }
 
+func (c *volumeCopy) forgetGone(voter machine.Voter) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.gone == voter {
+		c.gone = machine.Voter{}
+	}
+}
+
 // isLost reports whether another voter is to be replaced.
 func (c *volumeCopy) isLost(network *Network, voter machine.Voter) bool {
 	down := c.isDown(network, voter.Node)
@@ -191,7 +199,16 @@ func (c *volumeCopy) isLost(network *Network, voter machine.Voter) bool {
 }
 
 // damage returns why the copy must neither serve nor be copied from, or "".
-func (c *volumeCopy) damage() string { return c.entry().Mirroring.Damage }
+// The journal may be on the disk that has failed, so the server's word counts too.
+func (c *volumeCopy) damage() string {
+	if damage := c.entry().Mirroring.Damage; damage != "" {
+		return damage
+	}
+	if roles := c.roles(); roles.Primary != c.self || roles.InSync {
+		return c.serverState().Failure
+	}
+	return ""
+}
 
 // Confirm returns nil once a volume may be used: at once if it is not mirrored, and otherwise after one
 // round trip to the mirror. With forMachine it may then be mounted, until Rest. The error is of kind

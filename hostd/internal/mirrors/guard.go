@@ -59,11 +59,21 @@ func (c *volumeCopy) stepGuarded() error {
 		return err
 	case state.Failure != "":
 		return c.handleFailureGuarded(roles, state)
-	case roles.Primary != c.self, roles.Mirror.ID == "", c.damage() != "":
+	case c.damage() != "":
+		return nil
+	case c.hasOpenProposal() && !state.Starved:
+		_, err := c.proposeGuarded(roles, roles, "a vote that was left open is finished")
+		if err == nil || roles.Primary != c.self {
+			return err
+		}
+	case roles.Primary != c.self, roles.Mirror.ID == "":
 		return nil
 	}
+	if state.FailedMirror == roles.Mirror.ID {
+		c.setGone(roles.Mirror)
+	}
 	var linkErr error
-	if !state.Linked {
+	if !state.Linked && state.FailedMirror != roles.Mirror.ID {
 		state, linkErr = c.relinkGuarded(roles, state)
 	}
 	switch {
@@ -74,6 +84,13 @@ func (c *volumeCopy) stepGuarded() error {
 		return c.explainNoMajority(err)
 	}
 	return linkErr
+}
+
+// hasOpenProposal reports whether the copy has accepted a proposal of its own that has not been chosen. Whoever
+// proposes next may have to complete that, and by then it could make a damaged copy the primary.
+func (c *volumeCopy) hasOpenProposal() bool {
+	record, _ := c.votes.Get(c.self.ID)
+	return record.AcceptedIn.Proposer == c.self.ID
 }
 
 // enrolGuarded gives a vote to a volume that is to get its first mirror. A copy that has lost its
@@ -90,7 +107,10 @@ func (c *volumeCopy) enrolGuarded() error {
 	if roles.Primary == c.self && roles.Mirror.ID == "" {
 		return c.votes.Enrol(c.self.ID, c.app, v.SeriesID(), roles)
 	}
-	const lost = "its node has lost the record of which copy is the newest"
+	lost := "its node has lost the record of which copy is the newest"
+	if roles.Primary == c.self {
+		lost += fmt.Sprintf(". If no mirror takes over, and this is the copy to keep, run `rouse volumes promote %s --app %s --force`", c.self.ID, c.app)
+	}
 	return cmp.Or(c.edit(func(m *machine.Mirroring) { m.Damage = cmp.Or(m.Damage, lost) }), errors.New(lost))
 }
 

@@ -40,6 +40,7 @@ type Machines interface {
 	Expect(app string, config *machine.Config) error
 	Create(order cluster.Order) (machine.Status, error)
 	Update(ctx context.Context, id string, u machine.Update) (machine.Status, error)
+	Cordon(ctx context.Context, id string, cordoned bool) error
 	DestroyDrained(ctx context.Context, id string) error
 	// Promote makes a standby a machine like any other, and with start also starts it, in one commit.
 	Promote(ctx context.Context, id string, start bool) error

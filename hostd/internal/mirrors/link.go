@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"net"
 	"os"
@@ -40,7 +41,7 @@ type linkReply struct {
 	// Known may be newer than the offer's roles.
 	Known machine.Roles `json:"known"`
 	Error string        `json:"error,omitempty"`
-	// Gone is set if the mirror will never be of use.
+	// Gone is set if the mirror is to be replaced.
 	Gone bool `json:"gone,omitempty"`
 }
 
@@ -81,6 +82,7 @@ func (c *volumeCopy) relinkGuarded(roles machine.Roles, state volumeserver.State
 		c.linkErr = fmt.Errorf("its mirror on %s cannot be linked: %w", roles.Mirror.Node, err)
 		return state, c.linkErr
 	}
+	c.forgetGone(roles.Mirror)
 	return linked, nil
 }
 
@@ -166,7 +168,7 @@ func (k *Keeper) AcceptLink(conn net.Conn) {
 		_, exists := k.Volumes.Get(offer.Roles.Mirror.ID)
 		reply = linkReply{Error: "the host does not have the copy", Gone: !exists}
 	} else if err := c.acceptLink(conn, offer); err != nil {
-		reply = linkReply{Known: c.roles(), Error: err.Error(), Gone: c.damage() != ""}
+		reply = linkReply{Known: c.roles(), Error: err.Error(), Gone: c.damage() != "" || errors.Is(err, machine.ErrNoRoom) || errors.Is(err, fs.ErrNotExist)}
 	}
 	_ = writeMessage(conn, reply) // the primary tries again
 }
@@ -217,8 +219,5 @@ func (c *volumeCopy) resizeGuarded(offer linkOffer) error {
 	if offer.Roles.InSync {
 		return fmt.Errorf("it has %d bytes, and the primary %d", info.Size(), offer.Bytes)
 	}
-	if err := c.stopServerGuarded(true); err != nil {
-		return err
-	}
-	return c.Volumes.Resize(c.self.ID, offer.Bytes)
+	return c.Volumes.Resize(c.self.ID, offer.Bytes, func() error { return c.stopServerGuarded(true) })
 }

@@ -32,7 +32,7 @@ func (c *volumeCopy) shown() machine.Volume {
 func (c *volumeCopy) followRequest() followRequest {
 	request := followRequest{Primary: c.shown()}
 	if m := c.machine(); m != nil && m.Config.CanFailOver() && m.State != machine.Destroying {
-		request.Standby = &cluster.Order{App: c.app, Config: m.Config, Secrets: m.Secrets}
+		request.Standby = &cluster.Order{App: c.app, Config: m.Config, Secrets: m.Secrets, Cordoned: m.Cordoned}
 		request.Standby.Config.Standbys = []string{m.ID}
 	}
 	return request
@@ -51,7 +51,7 @@ func (r followRequest) isMetBy(m *machine.Spec) bool {
 		return r.Standby == nil && m == nil
 	}
 	wanted := cluster.Order{Config: r.Standby.Config.WithVolume(m.Config.Mount().Volume), Secrets: r.Standby.Secrets}
-	return sameJSON(wanted, cluster.Order{Config: m.Config, Secrets: m.Secrets})
+	return m.Cordoned == r.Standby.Cordoned && sameJSON(wanted, cluster.Order{Config: m.Config, Secrets: m.Secrets})
 }
 
 // sameJSON compares as the journal and gossip would, to which an empty list is a missing one.
@@ -106,7 +106,7 @@ func (c *volumeCopy) tellMirror(network *Network, request followRequest) error {
 func (k *Keeper) createMirrorHere(_ context.Context, r followRequest) (machine.Volume, error) {
 	if r.Standby != nil {
 		if err := k.Machines.Expect(r.Primary.App, &r.Standby.Config); err != nil {
-			return machine.Volume{}, err
+			return machine.Volume{}, machine.Errorf(machine.ErrNoRoom, "%s", err.Error()) // so that another host is tried
 		}
 	}
 	roles := r.Primary.Mirroring.Roles
@@ -159,10 +159,12 @@ func (c *volumeCopy) follow(ctx context.Context, r followRequest) error {
 	order.Config = order.Config.WithVolume(c.self.ID)
 	if m == nil {
 		_, err = c.Machines.Create(order)
-	} else {
-		_, err = c.Machines.Update(ctx, m.ID, machine.Update{Config: order.Config, Secrets: order.Secrets})
+		return err
 	}
-	return err
+	if _, err := c.Machines.Update(ctx, m.ID, machine.Update{Config: order.Config, Secrets: order.Secrets}); err != nil {
+		return err
+	}
+	return c.Machines.Cordon(ctx, m.ID, order.Cordoned)
 }
 
 // fitMachine finishes a change of roles that the copy's machine has yet to follow.

@@ -33,7 +33,7 @@ func (c *volumeCopy) takeOver(ctx context.Context, start *bool) (machineID strin
 		if !roles.InSync || roles.Mirror != c.self {
 			return c.errNotInSync(roles)
 		}
-		if damage := cmp.Or(c.damage(), c.serverState().Failure); damage != "" {
+		if damage := c.damage(); damage != "" {
 			return machine.Errorf(machine.ErrPrecondition, "volume %s is damaged: %s", c.self.ID, damage)
 		}
 		chosen, err := c.proposeGuarded(roles, roles.Promoted(), "a volume's mirror takes over")
@@ -189,15 +189,14 @@ func (k *Keeper) Move(ctx context.Context, primaryID, movingID, to string) (move
 				return err
 			}
 		}
-		if err := c.tellMirror(network, c.followRequest()); err != nil {
+		if err := c.awaitInSync(ctx, network); err != nil {
 			return err
 		}
-		if err := c.awaitInSync(ctx); err != nil || !movesPrimary {
-			return err
+		if !movesPrimary {
+			return c.keepMirrorFollowing(network)
 		}
-		began := time.Now()
-		defer func() { moved.Pause = time.Since(began) }()
-		return c.handOver(ctx)
+		moved.Pause, err = c.handOver(ctx, network)
+		return err
 	})
 	moved.Primary = c.roles().Primary
 	return moved, cmp.Or(err, c.publish())
@@ -215,13 +214,16 @@ func objectionTo(old, chosen string) func(host string) string {
 	}
 }
 
-// awaitInSync fails if the mirror has had a problem for a while.
-func (c *volumeCopy) awaitInSync(ctx context.Context) error {
+// awaitInSync keeps the standby up to date meanwhile. It fails if the mirror has had no link for a while.
+func (c *volumeCopy) awaitInSync(ctx context.Context, network *Network) error {
 	const patience, poll = 30 * time.Second, 20 * time.Millisecond
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
 	for linkedAt := time.Now(); !c.roles().InSync; {
+		if err := c.keepMirrorFollowing(network); err != nil && c.serverState().Linked {
+			return err
+		}
 		if c.serverState().Linked {
 			linkedAt = time.Now()
 		}
@@ -233,19 +235,28 @@ func (c *volumeCopy) awaitInSync(ctx context.Context) error {
 }
 
 // handOver stops the machine, and has the mirror take over. If that does not, the machine starts again.
-func (c *volumeCopy) handOver(ctx context.Context) error {
+func (c *volumeCopy) handOver(ctx context.Context, network *Network) (pause time.Duration, err error) {
 	if m := c.machine(); m != nil && !m.Config.CanFailOver() {
-		return machine.Errorf(machine.ErrPrecondition, "machine %s is a job, and has no standby: destroy it before you move its volume", m.ID)
+		return 0, machine.Errorf(machine.ErrPrecondition, "machine %s is a job, and has no standby: destroy it before you move its volume", m.ID)
 	}
+	told := c.followRequest()
+	if err := c.tellMirror(network, told); err != nil {
+		return 0, err
+	}
+	began := time.Now()
 	var takeOverErr error
-	err := c.Machines.HandOverVolume(ctx, c.app, c.self.ID, func(before *machine.Status) {
+	err = c.Machines.HandOverVolume(ctx, c.app, c.self.ID, func(before *machine.Status) {
+		if now := c.followRequest().Standby; (now == nil) != (told.Standby == nil) || now != nil && !sameJSON(*now, *told.Standby) {
+			takeOverErr = machine.Errorf(machine.ErrPrecondition, "the volume's machine has just changed: try again")
+			return
+		}
 		if takeOverErr = volumeserver.Drain(ctx, c.path); takeOverErr == nil {
 			_, takeOverErr = c.askMirrorToTakeOver(c.roles(), new(before != nil && !before.State.Asleep()))
 			tasks.Pause(ctx, edgeGrace)
 		}
 	})
 	if c.roles().Primary != c.self {
-		return nil
+		return time.Since(began), nil
 	}
-	return cmp.Or(takeOverErr, err, errRolesChanged)
+	return 0, cmp.Or(takeOverErr, err, errRolesChanged)
 }

@@ -29,6 +29,9 @@ type tendClock struct {
 	retryAt     time.Time
 	failedIn    uint64
 	witnessTold witnessCheck
+	// unlinked is the mirror that has had no link since unlinkedAt.
+	unlinked   machine.Voter
+	unlinkedAt time.Time
 }
 
 func (c *volumeCopy) tend() {
@@ -70,19 +73,35 @@ func (c *volumeCopy) turn(network *Network) error {
 
 func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
 	v := c.entry()
+	lost := roles.Mirror.ID == "" || c.isLost(network, roles.Mirror) || c.staysUnlinked(roles)
 	switch {
-	case v.Mirroring.Damage != "" || roles.InSync && c.serverState().Failure != "":
+	case c.damage() != "" && roles.InSync:
 		_, err := c.askMirrorToTakeOver(roles, nil)
 		return err
+	case c.damage() != "":
+		return nil
 	case v.Copies <= 1 && roles.Mirror.ID != "":
 		return c.propose(roles, machine.Roles{Primary: c.self}, "a volume no longer has a mirror")
 	case v.Copies <= 1:
 		return nil
-	case roles.Mirror.ID == "" || c.isLost(network, roles.Mirror):
+	case lost && roles.InSync: // after this no majority is needed, so no copy is made in vain
+		wanted := roles
+		wanted.InSync = false
+		return c.explainNoMajority(c.propose(roles, wanted, "a volume's mirror is lost, and is voted out"))
+	case lost:
 		return c.replaceMirror(network, roles, func(string) string { return "" })
 	}
 	witnessErr := c.keepWitness(network, roles)
 	return cmp.Or(c.keepMirrorFollowing(network), witnessErr)
+}
+
+// staysUnlinked reports whether a mirror has been out of sync and out of reach for RebuildAfter, whatever its host says.
+func (c *volumeCopy) staysUnlinked(roles machine.Roles) bool {
+	if roles.InSync || c.serverState().Linked || c.unlinked != roles.Mirror {
+		c.unlinked = roles.Mirror
+		c.unlinkedAt = time.Now()
+	}
+	return time.Since(c.unlinkedAt) > max(c.RebuildAfter, time.Minute)
 }
 
 // replaceMirror makes a copy on a host to which objection has none, and names it the mirror. The old
@@ -99,6 +118,9 @@ func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, object
 		if host == c.Node {
 			return "has the primary"
 		}
+		if node, _ := network.Peer(host); !node.CopiesVolumes {
+			return "has a release of Rouse without mirrors, and needs an upgrade"
+		}
 		return objection(host)
 	}
 	created, err := network.PlaceVolume(ctx, request.Primary, needs, notHere, func(host string) (machine.Volume, error) {
@@ -114,7 +136,7 @@ func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, object
 		wanted.Witness = c.enrolWitness(c.witnessCandidates(network, created.Host))
 	}
 	if err := c.propose(roles, wanted, "a volume has a new mirror"); err != nil {
-		if c.roles().Epoch > roles.Epoch && c.roles().Mirror != wanted.Mirror {
+		if c.roles().Mirror != wanted.Mirror { // should the roles yet name it, it counts as lost
 			_, _ = network.DestroyVolume(ctx, created) // its host destroys one that stays unnamed
 		}
 		return err
@@ -144,6 +166,11 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 	if !c.isLost(network, roles.Primary) {
 		return nil
 	}
+	for _, m := range network.Machines(c.app) {
+		if m.Config.Mount().Volume == roles.Primary.ID && c.machine() == nil {
+			return fmt.Errorf("the mirror has no standby, and its takeover would end machine %s for good. For that, run `rouse volumes promote %s --app %s`", m.ID, c.self.ID, c.app)
+		}
+	}
 	_, err := c.takeOver(c.ctx, nil)
 	return err
 }
@@ -157,7 +184,8 @@ func (c *volumeCopy) isReplaced(roles machine.Roles) bool {
 
 // endIfReplaced destroys a copy that has been replaced, once its data cannot be anybody's last resort.
 func (c *volumeCopy) endIfReplaced(roles machine.Roles) error {
-	useless := c.damage() != "" || c.serverState().Torn
+	_, hasVote := c.votes.Get(c.self.ID) // one that has only lost its vote has all its data
+	useless := hasVote && c.damage() != "" || c.serverState().Torn
 	if !c.isReplaced(roles) || !useless && !roles.InSync && roles.Mirror.ID != "" {
 		return nil
 	}

@@ -31,7 +31,8 @@ func (c *volumeCopy) keepWitness(network *Network, roles machine.Roles) error {
 	if !lost && node.Alive {
 		c.tellWitness(roles, node)
 	}
-	if !lost && !node.Cordoned {
+	mirror, _ := network.Peer(roles.Mirror.Node)
+	if !lost && !node.Cordoned || roles.InSync && !mirror.Alive {
 		return nil
 	}
 	candidates := c.witnessCandidates(network, roles.Mirror.Node)

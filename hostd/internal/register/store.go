@@ -53,6 +53,11 @@ func Open(dir string, damaged func(error)) (*Store, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	if err == nil { // an earlier node may have been killed before it had synced a vote's new name
+		if err := durable.SyncDir(dir); err != nil {
+			return nil, err
+		}
+	}
 	s := &Store{dir: dir, voters: map[string]*voter{}}
 	for _, entry := range entries {
 		id, isVote := strings.CutSuffix(entry.Name(), fileSuffix)

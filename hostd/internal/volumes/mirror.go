@@ -64,8 +64,9 @@ func setSize(path string, bytes int64) error {
 	return cmp.Or(file.Truncate(bytes), file.Sync(), durable.SyncDir(filepath.Dir(path)))
 }
 
-// Resize gives a mirror that has no server another size, and leaves its file system to the primary.
-func (m *Manager) Resize(id string, bytes int64) error {
+// Resize gives a mirror another size, and leaves its file system to the primary. Once there is room it calls
+// endServer. Until then the mirror is as it was.
+func (m *Manager) Resize(id string, bytes int64, endServer func() error) error {
 	entry, _ := m.Get(id)
 	sizeGB := int((bytes + gigabytes(1) - 1) / gigabytes(1))
 	if err := machine.CheckVolume(entry.Name, sizeGB); err != nil {
@@ -75,6 +76,9 @@ func (m *Manager) Resize(id string, bytes int64) error {
 		if err := m.opts.MakeRoom(entry.App, gigabytes(sizeGB-entry.SizeGB)); err != nil {
 			return err
 		}
+	}
+	if err := endServer(); err != nil {
+		return err
 	}
 	_, err := m.Edit(id, func(v *machine.Volume) error {
 		v.SizeGB = sizeGB

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"rouse/hostd/internal/sys/filelock"
 	"rouse/internal/model/delta"
 )
@@ -98,6 +100,15 @@ func (d *disk) sync() error {
 		d.syncErr = syncData(d.file)
 	}
 	return d.syncErr
+}
+
+// dropCache makes reads show what is on the disk. After a sync that failed under an earlier server, the kernel
+// may keep pages that were never written, and a comparison would find them equal.
+func (d *disk) dropCache() error {
+	if err := d.sync(); err != nil {
+		return err
+	}
+	return unix.Fadvise(int(d.file.Fd()), 0, 0, unix.FADV_DONTNEED)
 }
 
 func syncData(file *os.File) error {

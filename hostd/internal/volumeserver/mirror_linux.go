@@ -14,6 +14,9 @@ import (
 	"rouse/internal/model/delta"
 )
 
+// maxUnsynced is how much a mirror writes before it syncs unasked, so that no flush finds a backlog.
+const maxUnsynced = 32 << 20
+
 // follower applies one link's frames, in order.
 type follower struct {
 	*replica
@@ -23,7 +26,8 @@ type follower struct {
 	// asked is the highest flush that has arrived, and flushDue gets a token with each.
 	asked    atomic.Uint64
 	flushDue chan struct{}
-	unsynced bool
+	// unsynced counts the bytes that were written since a sync was last due.
+	unsynced int
 	buffer   []byte
 }
 
@@ -35,18 +39,29 @@ func (s *State) takesLink(epoch uint64) error {
 	return nil
 }
 
-// follow returns when the link has ended.
-func (r *replica) follow(epoch uint64, conn *frameConn) {
-	_ = conn.SetReadDeadline(time.Now().Add(sendTimeout)) // if this fails, so does the read
-	begin, err := conn.receive()
-	if err != nil || begin.kind != frameBegin || conn.SetReadDeadline(time.Time{}) != nil {
-		return
+// beginFollowing ends any earlier link, and returns a follower, which the caller runs. It precedes the reply
+// on which the primary begins to send, so frames that the network has held back never follow those of a later link.
+func (r *replica) beginFollowing(epoch uint64, conn *frameConn) (*follower, error) {
+	r.assuming.Lock()
+	defer r.assuming.Unlock()
+	state := r.current()
+	if err := state.takesLink(epoch); err != nil {
+		return nil, err
 	}
+	r.endFollower()
 	f := &follower{replica: r, conn: conn, done: make(chan struct{}), flushDue: make(chan struct{}, 1)}
-	if !r.beginFollowing(epoch, f) {
+	r.update(func() { r.follower = f })
+	return f, nil
+}
+
+// run returns when the link has ended.
+func (f *follower) run() {
+	defer close(f.done)
+	_ = f.conn.SetReadDeadline(time.Now().Add(sendTimeout)) // if this fails, so does the read
+	begin, err := f.conn.receive()
+	if err != nil || begin.kind != frameBegin || f.conn.SetReadDeadline(time.Time{}) != nil {
 		return
 	}
-	defer close(f.done)
 	var flushing sync.WaitGroup
 	defer flushing.Wait()
 	defer close(f.flushDue)
@@ -55,17 +70,6 @@ func (r *replica) follow(epoch uint64, conn *frameConn) {
 	for err = f.sendRegions(begin.number == 1); err == nil; {
 		err = f.applyNext()
 	}
-}
-
-func (r *replica) beginFollowing(epoch uint64, f *follower) bool {
-	r.assuming.Lock()
-	defer r.assuming.Unlock()
-	if state := r.current(); state.takesLink(epoch) != nil {
-		return false
-	}
-	r.endFollower()
-	r.update(func() { r.follower = f })
-	return true
 }
 
 // endFollower is called with assuming held.
@@ -118,11 +122,15 @@ func (f *follower) applyNext() error {
 	case err != nil:
 		return err
 	case next.kind == frameWrite && f.disk.holds(int64(next.number), len(next.payload)):
-		f.unsynced = true
+		if f.unsynced += len(next.payload); f.unsynced > maxUnsynced {
+			f.unsynced = 0
+			tasks.Signal(f.flushDue)
+		}
 		return f.check(f.disk.writeAt(next.payload, int64(next.number)))
 	case next.kind == frameCompare && next.number < uint64(regionsIn(f.disk.bytes)):
 		return f.compare(next)
 	case next.kind == frameFlush:
+		f.unsynced = 0
 		f.asked.Store(max(f.asked.Load(), next.number))
 		tasks.Signal(f.flushDue)
 		return nil
@@ -132,8 +140,8 @@ func (f *follower) applyNext() error {
 
 // compare first syncs what the region before has brought, so that the machine's first flush has little to wait for.
 func (f *follower) compare(theirs frame) error {
-	if f.unsynced {
-		f.unsynced = false
+	if f.unsynced > 0 {
+		f.unsynced = 0
 		if err := f.check(f.disk.sync()); err != nil {
 			return err
 		}
@@ -159,16 +167,19 @@ func (f *follower) compare(theirs frame) error {
 
 // flushWhenAsked answers with one sync all the flushes that have arrived, while later writes are applied.
 func (f *follower) flushWhenAsked() {
-	settled := false
+	var answered uint64
 	for range f.flushDue {
 		number := f.asked.Load()
 		if f.check(f.disk.sync()) != nil {
 			return
 		}
-		if !settled && f.withRegions((*regionMap).settle) != nil {
+		if number == answered {
+			continue
+		}
+		if answered == 0 && f.withRegions((*regionMap).settle) != nil {
 			return
 		}
-		settled = true
+		answered = number
 		if f.conn.send(frame{kind: frameFlushed, number: number}) != nil {
 			return
 		}

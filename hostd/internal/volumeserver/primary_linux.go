@@ -18,6 +18,7 @@ const sweepInterval = 30 * time.Second
 
 // link is a primary's connections to its mirror. A link that has lost a frame is dropped for good.
 type link struct {
+	partner     string
 	data, beats *frameConn
 	// answers has the mirror's answer to a begin or a compare.
 	answers chan frame
@@ -50,7 +51,7 @@ func (r *replica) lead(epoch uint64, data, beats *frameConn) error {
 	if err := data.send(begin); err != nil {
 		return err
 	}
-	l := &link{data: data, beats: beats, answers: make(chan frame, 1)}
+	l := &link{partner: state.Partner, data: data, beats: beats, answers: make(chan frame, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 
 	r.writing.Lock() // a write is either in this map, or sent
@@ -94,6 +95,7 @@ func (r *replica) receiveAnswers(l *link) error {
 		case err != nil:
 			return err
 		case f.kind == frameFailed:
+			r.update(func() { r.state.FailedMirror = l.partner })
 			return fmt.Errorf("its disk has failed: %s", f.payload)
 		case f.kind == frameFlushed:
 			r.update(func() { l.flushed = max(l.flushed, f.number) })

@@ -80,8 +80,15 @@ func openRegions(path string, volumeBytes int64, era uint64) (*regionMap, error)
 		}
 	}
 	m.recount()
-	m.file, err = os.OpenFile(path, os.O_RDWR, 0)
-	return m, err
+	if m.file, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
+		return nil, err
+	}
+	// An earlier server may have been killed between a mark and its sync.
+	if err := errors.Join(syncData(m.file), durable.SyncDir(filepath.Dir(path))); err != nil {
+		m.file.Close()
+		return nil, err
+	}
+	return m, nil
 }
 
 func (m *regionMap) recount() { m.count = len(m.dirty) - bytes.Count(m.dirty, []byte{0}) }

@@ -230,7 +230,7 @@ func (r *replica) assume(role Role) error {
 			r.cutOffLocked("another copy of its volume has taken over")
 			r.state.Active = false
 		}
-		if role.Duty == Mirror && old.Duty == "" { // an earlier process may have granted a lease
+		if old.Duty == "" && (role.Duty == Mirror || role.Duty == Alone) { // an earlier process may have granted a lease
 			r.grantedUntil = r.startedAt.Add(leaseTime + leaseMargin)
 		}
 		r.state.Role = role
@@ -244,6 +244,11 @@ func (r *replica) assume(role Role) error {
 func (r *replica) arrangeRegions(role Role) error {
 	path := r.disk.file.Name()
 	needsMap := role.Duty != Single || HasRegions(path)
+	if needsMap && r.regions == nil {
+		if err := r.fail(r.disk.dropCache()); err != nil {
+			return err
+		}
+	}
 	if needsMap && (r.regions == nil || r.regions.Era != role.Era) {
 		opened, err := openRegions(path+RegionsSuffix, r.disk.bytes, role.Era)
 		if err != nil {

@@ -201,8 +201,11 @@ func (s *server) serveAsMirror(client net.Conn, r request, descriptor int) {
 	}
 	defer conn.Close()
 	if r.Verb == verbFollow {
-		s.answer(client, nil)
-		s.replica.follow(r.Role.Epoch, conn)
+		f, err := s.replica.beginFollowing(r.Role.Epoch, conn)
+		s.answer(client, err)
+		if err == nil {
+			f.run()
+		}
 		return
 	}
 	err = s.replica.beginGranting(r.Role.Epoch, conn)

@@ -47,6 +47,8 @@ type State struct {
 	BehindBytes int64 `json:"behind_bytes,omitempty"`
 	// LinkError is why the last link ended.
 	LinkError string `json:"link_error,omitempty"`
+	// FailedMirror is the id of the last mirror to say that its disk has failed.
+	FailedMirror string `json:"failed_mirror,omitempty"`
 	// Starved is set while a paired primary needs its mirror, and that does not answer.
 	Starved bool `json:"starved,omitempty"`
 	// Paused is set while the machine must not run, since the mirror may have taken over.

@@ -37,3 +37,15 @@ func TestAMountsSnapshotsAndGrowth(t *testing.T) {
 		ErrorContains(t, err, want)
 	}
 }
+
+func TestAMountsCopies(t *testing.T) {
+	for keys, want := range map[string]int{"": 0, "copies = 1": 1, "copies = 2": 2, "copies = '2'": 2} {
+		app, err := load(t, withMount+keys)
+		Check(t, err)
+		Equal(t, keys, app.Groups[0].Config.Mount().Copies, want)
+	}
+	for keys, want := range map[string]string{"copies = 3": "from 1 to 2", "copies = 0": "from 1 to 2", "copies = 2\n[wake]\nstandby = false": "remove standby = false"} {
+		_, err := load(t, withMount+keys)
+		ErrorContains(t, err, "copies", want)
+	}
+}

@@ -97,10 +97,8 @@ func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.M
 	// It needs no successor.
 	case old.Config.AutoDestroy:
 		return fmt.Errorf("machine %s is a one-off job, which must not run twice: wait for its end, or destroy it", old.ID)
-	case old.Config.Mount().Copies > 1:
-		c.say("Machine %s of %s has a mirror, which has not taken over: see `rouse status`", old.ID, c.app)
 	case len(old.Config.Mounts) > 0:
-		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one, unless you first run `rouse volumes restore`", old.ID, c.app)
+		err = c.mentionLostVolume(ctx, old)
 	case old.Config.IsStandby():
 		successor, err = c.copyStandby(ctx, old, machines)
 	default:
@@ -114,6 +112,18 @@ func (c *change) moveAway(ctx context.Context, old api.Machine, machines []api.M
 		return err
 	}
 	return c.endTrial(ctx, successor)
+}
+
+func (c *change) mentionLostVolume(ctx context.Context, old api.Machine) error {
+	volumes, err := c.Client.Volumes(ctx, c.app)
+	switch mirror := mirrorOf(old.Config.Mount().Volume, volumes); {
+	case err != nil:
+	case mirror.ID != "":
+		c.say("Machine %s of %s has a mirror that has not taken over: see `rouse volumes promote %s --app %[2]s`", old.ID, c.app, mirror.ID)
+	default:
+		c.say("Machine %s of %s goes with its volume, and has no successor: the next deploy gives the app an empty one, unless you first run `rouse volumes restore`", old.ID, c.app)
+	}
+	return err
 }
 
 // copyStandby makes a standby like old on another host. Finding no room is an error only if old is promoted.

@@ -2,11 +2,13 @@ package deploy
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
 )
 
 // mirrorPatience is how long a deploy waits for mirrors. A large one goes on catching up afterwards.
@@ -16,6 +18,35 @@ const mirrorPatience = 30 * time.Second
 func (c *change) machines(ctx context.Context) ([]api.Machine, error) {
 	machines, err := c.Client.Machines(ctx, c.app)
 	return slices.DeleteFunc(machines, func(m api.Machine) bool { return m.Config.IsMirrorStandby() || m.Deposed }), err
+}
+
+// mirrorOf returns the mirror of one of an app's volumes, or the zero Voter.
+func mirrorOf(id string, volumes []api.Volume) machine.Voter {
+	if i := slices.IndexFunc(volumes, func(v api.Volume) bool { return v.ID == id }); i >= 0 {
+		return volumes[i].Mirroring.Mirror
+	}
+	return machine.Voter{}
+}
+
+// checkNoTakeoverIsDue fails if one of the volumes has the app's data, and no machine that a deploy would see. The
+// deploy would put an empty volume beside it.
+func (c *change) checkNoTakeoverIsDue(ctx context.Context, volumes []api.Volume) error {
+	for _, v := range volumes {
+		if v.IsSecondary() {
+			return fmt.Errorf("volume %s (%s) is a mirror whose primary is gone: first run `rouse volumes promote %[1]s --app %[3]s`", v.ID, v.Name, c.app)
+		}
+		if !v.IsMirrored() || v.Machine == nil {
+			continue
+		}
+		machines, err := c.machines(ctx)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(machines, func(m api.Machine) bool { return m.ID == *v.Machine }) {
+			return fmt.Errorf("the copies of volume %s (%s) are changing places: try again", v.ID, v.Name)
+		}
+	}
+	return nil
 }
 
 // reportMirrors says what each mirrored volume would survive, once its mirror is in sync and has the new version.

@@ -21,12 +21,13 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 		return "", false, err
 	}
 	named := slices.DeleteFunc(volumes, func(v api.Volume) bool { return v.Name != mount.Name || v.State != machine.Created })
+	if err := c.checkNoTakeoverIsDue(ctx, named); err != nil {
+		return "", false, err
+	}
 	i := slices.IndexFunc(named, func(v api.Volume) bool { return v.Machine == nil && (region == "" || v.Region == region) })
 	switch {
-	case i >= 0 && named[i].IsSecondary():
-		return "", false, fmt.Errorf("volume %s (%s) is a mirror whose primary is gone: see `rouse volumes promote --help`", named[i].ID, mount.Name)
 	case i >= 0 && named[i].HostStatus != api.HostOK:
-		return "", false, errVolumeUnreachable(named[i].ID, named[i].Host)
+		return "", false, c.errVolumeUnreachable(named[i].ID, named[i].Host, named)
 	case i >= 0:
 		c.say("Using volume %s (%s) on %s", named[i].ID, mount.Name, named[i].Host)
 		return named[i].ID, false, nil
@@ -47,7 +48,10 @@ func (c *change) provideVolume(ctx context.Context, config machine.Config, regio
 	return created.ID, true, err
 }
 
-func errVolumeUnreachable(id, host string) error {
+func (c *change) errVolumeUnreachable(id, host string, volumes []api.Volume) error {
+	if mirror := mirrorOf(id, volumes); mirror.ID != "" {
+		return fmt.Errorf("volume %s is on %s, which cannot be reached, and its mirror has not taken over: see `rouse volumes promote %s --app %s`", id, host, mirror.ID, c.app)
+	}
 	return fmt.Errorf("volume %s is on %s, which cannot be reached: wait for it, or give its data up with `rouse hosts remove %[2]s`", id, host)
 }
 
@@ -64,7 +68,7 @@ func (c *change) checkVolumes(ctx context.Context, groups []cluster.Group, exist
 			continue
 		}
 		if m.HostStatus != api.HostOK {
-			return errVolumeUnreachable(mount.Volume, m.Host)
+			return c.errVolumeUnreachable(mount.Volume, m.Host, volumes)
 		}
 		keeps := groupOf(m) == "" // no deploy changes a machine that is in no group
 		newOwner := ""            // a group that is to mount a volume of this name, and has none

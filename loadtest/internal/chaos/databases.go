@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -215,6 +216,29 @@ func (f fault) stallHost() (undo func() error, err error) {
 		f.node.SignalVolumeServers(syscall.SIGCONT)
 		return resume()
 	}, err
+}
+
+// isolateCopiesInTurn leaves a database only a mirror that has missed commits, and so must not take over.
+func (f fault) isolateCopiesInTurn() (undo func() error, err error) {
+	const timeAlone = 1500 * time.Millisecond
+	e := f.experiment
+	ctx, cancel := context.WithTimeout(context.Background(), recoveryLimit)
+	defer cancel()
+	v, listErr := e.databases[e.random.IntN(len(e.databases))].Volume(ctx)
+	if listErr != nil { // the last fault has left it amid a takeover
+		return f.isolateNode()
+	}
+	isolate := func(name string) (heal func() error) {
+		f.node = e.nodes[slices.IndexFunc(e.nodes, func(n *node) bool { return n.Name == name })]
+		return f.cutFrom(e.nodes...)
+	}
+	healMirror := isolate(v.Mirroring.Mirror.Node)
+	time.Sleep(timeAlone)
+	healPrimary := isolate(v.Host)
+	err = healMirror()
+	e.Cluster.Network.Cut(f.node.Site, e.NodeNamed(v.Mirroring.Mirror.Node).Site)
+	time.Sleep(timeAlone)
+	return healPrimary, err
 }
 
 // moveVolumes asks for each primary on the node to change places with its mirror, which another fault may cut short.

@@ -17,7 +17,7 @@ type faultKind struct {
 	inject    func(fault) (undo func() error, err error)
 	// fits, if set, says which nodes can have the fault.
 	fits func(*node) bool
-	// alone is set for a fault that hits every node.
+	// alone is set for a fault that hits more than one node.
 	alone bool
 	// cutsPower is set for a fault that needs disks whose power can be cut.
 	cutsPower bool
@@ -70,6 +70,7 @@ var faultKinds = []faultKind{
 
 	{key: "volume_servers", name: "kill -9 of a host's volume servers", inject: fault.killVolumeServers, onlyVolumes: true},
 	{key: "stall", name: "SIGSTOP of a node and its volume servers", inject: fault.stallHost, onlyVolumes: true},
+	{key: "in_turn", name: "a mirror cut off, and then its primary instead", inject: fault.isolateCopiesInTurn, onlyVolumes: true, alone: true},
 	{key: "move", name: "a move of a host's primaries", inject: fault.moveVolumes, onlyVolumes: true},
 }
 

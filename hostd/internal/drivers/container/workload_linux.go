@@ -53,8 +53,9 @@ type container struct {
 	// volumeServer is nil unless the volume is tracked.
 	volumeServer *volumeserver.Conn
 
-	freezing sync.Mutex // guards killed, after which nothing freezes the container
-	killed   bool
+	freezing sync.Mutex // guards the rest
+	// fenced is set from freeze until thaw. Once killed is set, nothing freezes the container.
+	fenced, killed bool
 }
 
 // NewWorkload is the constructor for Kind in supervisor.Kinds.
@@ -168,17 +169,28 @@ func (c *container) freeze() {
 	if c.killed {
 		return
 	}
+	c.fenced = true
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
 	defer cancel()
 	_ = c.Resources.Cgroup.Freeze(ctx)
 }
 
 // thaw ignores errors, which mean that the container has ended.
-func (c *container) thaw() { _ = c.Resources.Cgroup.Thaw() }
+func (c *container) thaw() {
+	c.freezing.Lock()
+	defer c.freezing.Unlock()
+	c.fenced = false
+	_ = c.Resources.Cgroup.Thaw()
+}
 
 // Signal ignores errors, which mean that the container has ended.
+// One that its volume has frozen gets the signal when it is thawed.
 func (c *container) Signal(signal syscall.Signal) {
-	c.thaw()
+	c.freezing.Lock()
+	if !c.fenced {
+		_ = c.Resources.Cgroup.Thaw()
+	}
+	c.freezing.Unlock()
 	_ = c.initConn.SetWriteDeadline(time.Now().Add(time.Second))
 	_ = guest.Send(c.initConn, guest.Signal, []byte{byte(signal)})
 }
@@ -189,7 +201,7 @@ func (c *container) Kill() {
 	defer c.freezing.Unlock()
 	c.killed = true
 	_ = c.init.Kill()
-	c.thaw() // on cgroup v1, a frozen process does not die
+	_ = c.Resources.Cgroup.Thaw() // on cgroup v1, a frozen process does not die
 }
 
 func (c *container) Close() {

@@ -19,21 +19,23 @@ func UnshareMounts() error {
 // ObeyVolumeServer freezes a run while its volume's mirror may have taken over. It kills the run if the
 // server cuts it off or dies, since every read and write would fail from then on. It needs no node, and ends with the supervisor.
 func ObeyVolumeServer(server *volumeserver.Conn, logs *logfile.Writer, freeze, thaw, kill func()) {
-	var last volumeserver.State
+	var frozen, killed bool
 	server.Watch(func(state volumeserver.State) {
 		switch {
-		case state.CutOff != "" && last.CutOff == "":
+		case killed:
+		case state.CutOff != "":
+			killed = true
 			logs.Note("is killed, since " + state.CutOff)
 			kill()
-		case state.CutOff != "":
-		case state.Paused && !last.Paused:
+		case state.Paused && !frozen:
+			frozen = true
 			freeze()
 			logs.Note("is frozen until its volume's mirror answers, or is voted out")
-		case !state.Paused && last.Paused && state.Active: // otherwise it has been suspended meanwhile
+		case !state.Paused && frozen && state.Active: // one that was suspended meanwhile stays frozen until its wake
+			frozen = false
 			thaw()
 			logs.Note("runs again")
 		}
-		last = state
 	})
 	logs.Note("the process that serves its volume has died")
 	kill()

@@ -19,6 +19,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"rouse/internal/base/durable"
 )
 
 var count, ticks atomic.Int64
@@ -102,6 +104,8 @@ func act(what, a, b string) (string, error) {
 		return string(content), err
 	case "/write":
 		return "written", os.WriteFile(a, []byte(b), 0o600)
+	case "/commit": // is /write, and returns once that is on disk
+		return "committed", durable.WriteFile(a, []byte(b))
 	case "/fill":
 		return "written", os.WriteFile(a, []byte(strings.Repeat("x", number<<20)), 0o600)
 	case "/size":

@@ -1,0 +1,113 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"rouse/internal/client"
+	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/api"
+	"rouse/internal/model/machine"
+)
+
+// awaitMirror returns the app's volume once its mirror is in sync, and has a standby.
+func (a *app) awaitMirror() (v api.Volume) {
+	a.t.Helper()
+	Eventually(a.t, "the mirror is in sync", func() bool {
+		v = a.volumes()[0]
+		return v.Mirroring.InSync && v.Machine != nil && slices.ContainsFunc(a.machines(), func(m api.Machine) bool {
+			return m.HostStatus == api.HostOK && m.State.Asleep() && slices.Contains(m.Config.Standbys, *v.Machine)
+		})
+	})
+	return v
+}
+
+func TestAContainersDataOutlivesItsHost(t *testing.T) {
+	withDriver(t, machine.Container, func(flags []string) { outliveHost(t, machine.Container, flags) })
+}
+
+func TestAVMsDataOutlivesItsHost(t *testing.T) {
+	LongOnly(t)
+	withDriver(t, machine.QEMU, func(flags []string) { outliveHost(t, machine.QEMU, flags) })
+}
+
+func outliveHost(t *testing.T, driver machine.Driver, flags []string) {
+	host := " ams --roles host " + strings.Join(flags, " ")
+	c := newCluster(t, "edge ams --roles edge", "one"+host, "two"+host)
+	a := c.nodes["edge"].newProbe("db", driver, withVolume)
+	a.mustDeploy(nil)
+	a.ask("commit", "/var/data/0", "before the mirror")
+	a.configureProbe(driver, "./probe", withVolume+"copies = 2")
+	a.mustDeploy(nil)
+	first := a.awaitMirror()
+	Contains(t, a.rouse("status", "--app", "db"), "Mirror of volume "+first.ID, "in sync, witnessed by edge")
+	Equal(t, "the copies in the metrics", c.nodes[first.Host].metric(fmt.Sprintf(`rouse_volume_copies_in_sync{app="db",volume=%q}`, first.ID)), 2)
+
+	// The machine keeps its memory through a sleep, and through an upgrade of either node.
+	born := a.ask("born")
+	Check(t, a.Client.Act(t.Context(), "db", *first.Machine, client.Suspend))
+	for i, name := range []string{"one", "two"} {
+		Check(t, c.nodes[name].Upgrade())
+		a.ask("commit", fmt.Sprint("/var/data/", i+1), "after an upgrade")
+	}
+	Equal(t, "the run", a.ask("born"), born)
+	first = a.awaitMirror()
+
+	heal := c.isolate(first.Host)
+	Equal(t, "what the standby has", a.ask("read", "/var/data/0")+", "+a.ask("read", "/var/data/2"), "before the mirror, after an upgrade")
+	a.ask("commit", "/var/data/3", "alone")
+	old := c.nodes[first.Host]
+	Eventually(t, "the old machine is frozen", func() bool {
+		logs, _ := old.Rouse(t.Context(), "logs", "--app", "db", "--machine", *first.Machine).CombinedOutput()
+		return strings.Contains(string(logs), "is frozen until")
+	})
+	heal()
+	second := a.awaitMirror()
+	Equal(t, "the primary and its mirror", second.ID+" "+second.Mirroring.Mirror.ID, first.Mirroring.Mirror.ID+" "+first.ID)
+
+	Contains(t, a.rouse("volumes", "move", "--app", "db"), "is now "+first.ID)
+	Equal(t, "what the first host has", a.ask("read", "/var/data/3"), "alone")
+	a.awaitMirror()
+	a.rouse("apps", "destroy", "db", "--yes")
+	Eventually(t, "no volume's server is left", func() bool { return len(volumeServers(c.Dir)) == 0 })
+}
+
+func needDatabases(t *testing.T) {
+	LongOnly(t)
+	driverFlags(t, machine.Container)
+	findPostgres(t)
+}
+
+func TestDatabasesLoseNoCommitInChaos(t *testing.T) {
+	needDatabases(t)
+	loadtest(t, nil, "chaos --databases 2 --faults 25 --seed 2", "faults=25", "commits>100", "takeovers>0", "lost_commits=0", "two_writers=0")
+}
+
+func TestTheLoadTestOfVolumesRunsEachCourse(t *testing.T) {
+	needDatabases(t)
+	loadtest(t, nil, "volumes --rounds 1 --megabytes 16 --gigabytes 1 --round-trip 100ms",
+		"postgres_commit_ratio>0", "read_rate>0", "sqlite_failover>=500ms", "snapshot_ratio>0", "mirrored_move_pause>0", "wake_round_trips>0.5")
+}
+
+var plantedVolumeBugs = []plantedBug{
+	// A flush returns without a sync.
+	{"lost_commits", "hostd/internal/volumeserver/disk_linux.go", "d.syncErr = syncData(d.file)", "d.syncErr = nil", "--kinds blackout --faults 2"},
+	// A mirror takes over without a vote.
+	{
+		"lost_commits", "hostd/internal/mirrors/takeover.go", `c.proposeGuarded(roles, roles.Promoted(), "a volume's mirror takes over")`,
+		"roles.Forced(c.self), c.forceGuarded(roles)", "--kinds in_turn --faults 4",
+	},
+	// A mirror catches up only where both copies have written.
+	{"unlike_copies", "hostd/internal/volumeserver/primary_linux.go", "dirty[region] != 0 || theirs[region] != 0", "dirty[region] != 0 && theirs[region] != 0", "--kinds in_turn --faults 3"},
+}
+
+func TestChaosFindsEachKindOfBugInMirrors(t *testing.T) {
+	needDatabases(t)
+	for i, bug := range plantedVolumeBugs {
+		t.Run(fmt.Sprint(i), func(t *testing.T) { bug.wantFound(t, "--databases 1") })
+	}
+}
