@@ -12,6 +12,8 @@ import (
 	"rouse/internal/model/delta"
 )
 
+const largeWrite = 256 << 10
+
 // disk is a volume's file, with the map of its changes. It is safe for concurrent use.
 type disk struct {
 	file  *os.File
@@ -72,6 +74,10 @@ func (d *disk) writeAt(data []byte, offset int64) error {
 		return err
 	}
 	_, err := d.file.WriteAt(data, offset)
+	if err == nil && len(data) >= largeWrite {
+		// The disk works while more arrives, and leaves less for the next sync. That reports any error.
+		_ = unix.SyncFileRange(int(d.file.Fd()), offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
+	}
 	return err
 }
 
