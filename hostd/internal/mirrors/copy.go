@@ -82,6 +82,7 @@ func (k *Keeper) startCopy(v machine.Volume) *volumeCopy {
 		arranging: make(lock, 1),
 		guarding:  make(lock, 1),
 	}
+	c.wasNamed = c.isNamedIn(c.roles())
 	c.ctx, c.end = context.WithCancel(k.Tasks.Context())
 	k.Tasks.Go(c.guard)
 	k.Tasks.Go(c.tend)
@@ -112,6 +113,10 @@ func (c *volumeCopy) roles() machine.Roles {
 		return record.Known
 	}
 	return c.entry().Mirroring.Roles
+}
+
+func (c *volumeCopy) isNamedIn(roles machine.Roles) bool {
+	return roles.Primary == c.self || roles.Mirror == c.self
 }
 
 func (c *volumeCopy) checkPrimary() error {
@@ -157,9 +162,16 @@ func (c *volumeCopy) proposeGuarded(from, wanted machine.Roles, why string) (mac
 	return chosen, nil
 }
 
-// propose has a primary change the roles that it knows. It fails if other roles were chosen first.
-func (c *volumeCopy) propose(from, wanted machine.Roles, why string) error {
+// propose has a primary change its roles. It fails if the copies are no longer those in seen. The mirror may have
+// got in or out of sync meanwhile.
+func (c *volumeCopy) propose(seen machine.Roles, why string, change func(*machine.Roles)) error {
 	return c.guarding.with(c.ctx, func() error {
+		from := c.roles()
+		if from.Primary != seen.Primary || from.Mirror != seen.Mirror {
+			return errRolesChanged
+		}
+		wanted := from
+		change(&wanted)
 		chosen, err := c.proposeGuarded(from, wanted, why)
 		if wanted.Epoch = from.Epoch + 1; err == nil && chosen != wanted {
 			return errRolesChanged

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"rouse/hostd/internal/register"
 	"rouse/hostd/internal/volumeserver"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
@@ -60,6 +61,9 @@ func (c *volumeCopy) stepGuarded() error {
 	case state.Failure != "":
 		return c.handleFailureGuarded(roles, state)
 	case c.damage() != "":
+		return nil
+	case state.PrimarySilent && roles.InSync && c.network.Load() != nil:
+		c.Tasks.Go(func() { c.network.Load().Failover(c.ctx, c.app) })
 		return nil
 	case c.hasOpenProposal() && !state.Starved:
 		_, err := c.proposeGuarded(roles, roles, "a vote that was left open is finished")
@@ -236,8 +240,8 @@ func (c *volumeCopy) voteOutGuarded(roles machine.Roles, why string) (machine.Ro
 }
 
 func (c *volumeCopy) explainNoMajority(err error) error {
-	if err == nil {
-		return nil
+	if !errors.Is(err, register.ErrNoMajority) {
+		return err
 	}
 	return fmt.Errorf("writes wait, since %w. If the mirror's host is down, run `rouse volumes promote %s --app %s --force`", err, c.self.ID, c.app)
 }
@@ -245,7 +249,7 @@ func (c *volumeCopy) explainNoMajority(err error) error {
 // setProblem logs a problem when it begins.
 func (c *volumeCopy) setProblem(problem *string, err error) {
 	text := ""
-	if err != nil && c.ctx.Err() == nil && !errors.Is(err, errRolesChanged) {
+	if err != nil && c.ctx.Err() == nil && !errors.Is(err, errRolesChanged) && !errors.Is(err, errNoNetwork) {
 		text = fmt.Sprintf("%.400s", err)
 	}
 	c.mu.Lock()

@@ -177,6 +177,9 @@ func (c *volumeCopy) acceptLink(conn net.Conn, offer linkOffer) error {
 	if err := c.learn(offer.Roles); err != nil {
 		return err
 	}
+	if err := c.checkFollows(offer.Roles); err != nil { // or two copies that each offer a link would wait for each other
+		return err
+	}
 	ctx, cancel := context.WithTimeout(c.ctx, linkTime)
 	defer cancel()
 	return c.guarding.with(ctx, func() error {

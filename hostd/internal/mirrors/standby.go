@@ -149,7 +149,7 @@ func (c *volumeCopy) follow(ctx context.Context, r followRequest) error {
 	})
 	m := c.machine()
 	if err == nil && m != nil && (r.Standby == nil || !m.Config.IsStandby()) {
-		err = c.Machines.DestroyDrained(ctx, m.ID)
+		err = c.destroyMachine(ctx, m.ID)
 		m = nil
 	}
 	if err != nil || r.Standby == nil || m != nil && r.isMetBy(m.Spec) {
@@ -178,9 +178,15 @@ func (c *volumeCopy) fitMachine(network *Network) error {
 		return c.promoteMachine(network, m, nil)
 	case roles.Primary != c.self && (!m.Config.IsStandby() || c.isReplaced(roles)):
 		c.log.Info("a machine's copy of its volume is not the primary, so it is destroyed", "machine", m.ID)
-		if err := c.Machines.DestroyDrained(c.ctx, m.ID); !errors.Is(err, machine.ErrNotFound) {
-			return err
-		}
+		return c.destroyMachine(c.ctx, m.ID)
+	}
+	return nil
+}
+
+// destroyMachine also succeeds if a move or the owner has just destroyed the machine.
+func (c *volumeCopy) destroyMachine(ctx context.Context, id string) error {
+	if err := c.Machines.DestroyDrained(ctx, id); !errors.Is(err, machine.ErrNotFound) {
+		return err
 	}
 	return nil
 }

@@ -21,11 +21,12 @@ const (
 	// partnerTimeout bounds a call that may have to fetch an image.
 	partnerTimeout = 20 * time.Minute
 	// unnamedFor is how long a new copy waits for the roles to name it.
-	unnamedFor = 10 * time.Minute
+	unnamedFor = time.Minute
 )
 
 // tendClock is what the loop remembers between its turns.
 type tendClock struct {
+	wasNamed    bool
 	retryAt     time.Time
 	failedIn    uint64
 	witnessTold witnessCheck
@@ -54,6 +55,7 @@ func (c *volumeCopy) turn(network *Network) error {
 	v := c.entry().Volume
 	learnErr := c.learn(machine.LatestRoles(&v, network.Volumes(c.app)))
 	roles := c.roles()
+	c.wasNamed = c.wasNamed || c.isNamedIn(roles)
 	if roles.Epoch == 0 || roles.Epoch == c.failedIn && time.Now().Before(c.retryAt) || c.ctx.Err() != nil {
 		return nil
 	}
@@ -81,13 +83,11 @@ func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
 	case c.damage() != "":
 		return nil
 	case v.Copies <= 1 && roles.Mirror.ID != "":
-		return c.propose(roles, machine.Roles{Primary: c.self}, "a volume no longer has a mirror")
+		return c.propose(roles, "a volume no longer has a mirror", func(r *machine.Roles) { *r = machine.Roles{Primary: c.self} })
 	case v.Copies <= 1:
 		return nil
 	case lost && roles.InSync: // after this no majority is needed, so no copy is made in vain
-		wanted := roles
-		wanted.InSync = false
-		return c.explainNoMajority(c.propose(roles, wanted, "a volume's mirror is lost, and is voted out"))
+		return c.explainNoMajority(c.propose(roles, "a volume's mirror is lost, and is voted out", func(r *machine.Roles) { r.InSync = false }))
 	case lost:
 		return c.replaceMirror(network, roles, func(string) string { return "" })
 	}
@@ -129,19 +129,15 @@ func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, object
 	if err != nil {
 		return fmt.Errorf("it gets no new mirror: %w", err)
 	}
-	wanted := roles
-	wanted.Mirror = machine.Voter{Node: created.Host, ID: created.ID}
-	wanted.InSync = false
+	wanted := machine.Roles{Primary: c.self, Mirror: machine.Voter{Node: created.Host, ID: created.ID}, Witness: roles.Witness}
 	if roles.Witness.ID == "" || roles.Witness.Node == created.Host {
 		wanted.Witness = c.enrolWitness(c.witnessCandidates(network, created.Host))
 	}
-	if err := c.propose(roles, wanted, "a volume has a new mirror"); err != nil {
-		if c.roles().Mirror != wanted.Mirror { // should the roles yet name it, it counts as lost
-			_, _ = network.DestroyVolume(ctx, created) // its host destroys one that stays unnamed
-		}
-		return err
+	err = c.propose(roles, "a volume has a new mirror", func(r *machine.Roles) { *r = wanted })
+	if err != nil && c.roles().Mirror != wanted.Mirror { // should the roles yet name it, it counts as lost
+		_, _ = network.DestroyVolume(ctx, created) // its host destroys one that stays unnamed
 	}
-	return nil
+	return err
 }
 
 func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error {
@@ -178,8 +174,7 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 // isReplaced reports whether the copy is not, and will never be, one of the volume's.
 func (c *volumeCopy) isReplaced(roles machine.Roles) bool {
 	record, _ := c.votes.Get(c.self.ID)
-	named := roles.Primary == c.self || roles.Mirror == c.self
-	return !named && (roles.Epoch > record.EnrolledIn || time.Since(record.EnrolledAt) > unnamedFor)
+	return !c.isNamedIn(roles) && (c.wasNamed || time.Since(record.EnrolledAt) > unnamedFor)
 }
 
 // endIfReplaced destroys a copy that has been replaced, once its data cannot be anybody's last resort.
@@ -231,7 +226,7 @@ func (c *volumeCopy) makeUnused(ctx context.Context) error {
 	m := c.machine()
 	switch {
 	case roles.Primary != c.self && m != nil:
-		return c.Machines.DestroyDrained(ctx, m.ID)
+		return c.destroyMachine(ctx, m.ID)
 	case roles.Primary != c.self, roles.Mirror.ID == "", m != nil: // the last is refused
 		return nil
 	}

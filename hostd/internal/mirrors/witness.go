@@ -39,12 +39,11 @@ func (c *volumeCopy) keepWitness(network *Network, roles machine.Roles) error {
 	if !lost {
 		candidates = slices.DeleteFunc(candidates, func(other cluster.Member) bool { return other.Cordoned })
 	}
-	wanted := roles
-	wanted.Witness = c.enrolWitness(candidates)
-	if wanted == roles || wanted.Witness.ID == "" && node.Name != "" { // one that is only down may return
+	next := c.enrolWitness(candidates)
+	if next == roles.Witness || next.ID == "" && node.Name != "" { // one that is only down may return
 		return nil
 	}
-	return c.propose(roles, wanted, "a volume's witness has changed")
+	return c.propose(roles, "a volume's witness has changed", func(r *machine.Roles) { r.Witness = next })
 }
 
 // tellWitness finds out whether the witness still has its vote, after anything that might have changed that.

@@ -27,8 +27,6 @@ type Record struct {
 	// Series names the volume, as machine.Volume.SeriesID does.
 	Series     string    `json:"series"`
 	EnrolledAt time.Time `json:"enrolled_at"`
-	// EnrolledIn is the epoch that the voter first knew.
-	EnrolledIn uint64 `json:"enrolled_in"`
 	Vote
 }
 
@@ -96,7 +94,7 @@ func (s *Store) write(id string, record Record) error {
 
 // Enrol makes a voter. No roles that are yet to be replaced may name id.
 func (s *Store) Enrol(id, app, series string, known machine.Roles) error {
-	record := Record{Version: fileVersion, App: app, Series: series, EnrolledAt: time.Now().UTC(), EnrolledIn: known.Epoch, Vote: Vote{Known: known}}
+	record := Record{Version: fileVersion, App: app, Series: series, EnrolledAt: time.Now().UTC(), Vote: Vote{Known: known}}
 	if err := durable.Mkdir(s.dir); err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ import (
 //	flush(number)                         ───►   only once it is paired, and has compared all
 //	                                      ◄───   flushed(number), or failed, with the cause
 //
-//	beat(when it was sent)                ◄──►   the echo grants a lease
+//	beat(when it was sent)                ◄──►   the echo grants a lease; a payload says that more will follow
 //	release                               ───►   the machine is asleep
 type frameKind byte
 

@@ -47,9 +47,13 @@ func (r *replica) beat() (needed bool) {
 	if needed && l != nil {
 		l.unanswered = true
 	}
+	f := frame{kind: frameBeat, number: uint64(time.Since(r.startedAt))}
+	if r.state.Active {
+		f.payload = []byte{1}
+	}
 	r.mu.Unlock()
 	if needed && l != nil {
-		_ = l.beats.send(frame{kind: frameBeat, number: uint64(time.Since(r.startedAt))}) // receiveEchoes meets the failure too
+		_ = l.beats.send(f) // receiveEchoes meets the failure too
 	}
 	return needed
 }
@@ -153,23 +157,35 @@ func (r *replica) replaceGrantingLocked(next *frameConn) {
 		r.granting.Close()
 	}
 	r.granting = next
+	r.state.PrimarySilent = false
 }
 
 // grant echoes beats until the connection ends. It touches no disk.
 func (r *replica) grant(conn *frameConn) {
+	silence := time.AfterFunc(time.Hour, func() {
+		r.update(func() { r.state.PrimarySilent = r.state.PrimarySilent || r.granting == conn })
+	})
+	silence.Stop()
 	for {
 		f, err := conn.receive()
 		if err != nil {
 			return
 		}
-		r.mu.Lock()
-		current := r.granting == conn
-		if current && f.kind == frameBeat {
-			r.grantedUntil = time.Now().Add(leaseTime + leaseMargin)
-		} else if current {
+		var current bool
+		r.update(func() {
+			if current = r.granting == conn; !current {
+				return
+			}
+			r.state.PrimarySilent = false
 			r.grantedUntil = time.Time{}
-		}
-		r.mu.Unlock()
+			silence.Stop()
+			if f.kind == frameBeat {
+				r.grantedUntil = time.Now().Add(leaseTime + leaseMargin)
+			}
+			if f.kind == frameBeat && len(f.payload) > 0 {
+				silence.Reset(starvedBeats * beatInterval)
+			}
+		})
 		if !current || f.kind == frameBeat && conn.send(f) != nil {
 			return
 		}

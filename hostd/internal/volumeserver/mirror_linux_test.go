@@ -203,6 +203,15 @@ func TestASuccessorThatRestartsStillWaitsOutTheLease(t *testing.T) {
 	Equal(t, "the old primary has a lease", primary.hasLeaseLocked(), false)
 }
 
+func TestAMirrorNoticesThatAnAwakePrimaryHasGone(t *testing.T) {
+	primary, mirror := newPair(t)
+	primary.beat()
+	primary.restart()
+	mirror.await("finds its primary silent", func(s State) bool { return s.PrimarySilent })
+	mirror.become(Alone, 2, primary)
+	Equal(t, "it does so as the primary", mirror.current().PrimarySilent, false)
+}
+
 func TestAVolumeAtRestNeedsNoBeatAndItsWakeDoes(t *testing.T) {
 	primary, mirror := newPair(t)
 	primary.endMount()

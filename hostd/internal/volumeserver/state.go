@@ -51,6 +51,8 @@ type State struct {
 	FailedMirror string `json:"failed_mirror,omitempty"`
 	// Starved is set while a paired primary needs its mirror, and that does not answer.
 	Starved bool `json:"starved,omitempty"`
+	// PrimarySilent is set on a mirror whose primary's beats have stopped, although its machine was awake.
+	PrimarySilent bool `json:"primary_silent,omitempty"`
 	// Paused is set while the machine must not run, since the mirror may have taken over.
 	Paused bool `json:"paused,omitempty"`
 	// CutOff, if set, is why every read and write fails until the volume is unmounted.
