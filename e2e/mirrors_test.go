@@ -9,9 +9,11 @@ import (
 	"testing"
 
 	"rouse/internal/client"
+	"rouse/internal/lab/netns"
 	. "rouse/internal/lab/testenv"
 	"rouse/internal/model/api"
 	"rouse/internal/model/machine"
+	"rouse/internal/peer"
 )
 
 // awaitMirror returns the app's volume once its mirror is in sync, and has a standby.
@@ -27,17 +29,40 @@ func (a *app) awaitMirror() (v api.Volume) {
 }
 
 func TestAContainersDataOutlivesItsHost(t *testing.T) {
-	withDriver(t, machine.Container, func(flags []string) { outliveHost(t, machine.Container, flags) })
+	withDriver(t, machine.Container, func(flags []string) {
+		c := newCluster(t, twoHostsAndAnEdge(flags, "")...)
+		outliveHost(t, c, machine.Container, func(host string) func() { return c.isolate(host) })
+	})
+}
+
+func TestAMirrorWorksThroughTheMesh(t *testing.T) {
+	LongOnly(t)
+	flags := driverFlags(t, machine.Container)
+	withMesh(t, func() {
+		c := newKernelCluster(t, twoHostsAndAnEdge(flags, " --mesh wireguard")...)
+		outliveHost(t, c, machine.Container, func(host string) func() {
+			bind := c.nodes[host].Site.Bind
+			tunnels := fmt.Sprint("udp sport ", peer.MeshPort.Of(bind).Port()) // WireGuard does not send from the node's address
+			Check(t, netns.Drop(fmt.Sprint("ip saddr ", bind.Addr()), fmt.Sprint("ip daddr ", bind.Addr()), tunnels))
+			return func() { c.drop() }
+		})
+	})
 }
 
 func TestAVMsDataOutlivesItsHost(t *testing.T) {
 	LongOnly(t)
-	withDriver(t, machine.QEMU, func(flags []string) { outliveHost(t, machine.QEMU, flags) })
+	withDriver(t, machine.QEMU, func(flags []string) {
+		c := newCluster(t, twoHostsAndAnEdge(flags, "")...)
+		outliveHost(t, c, machine.QEMU, func(host string) func() { return c.isolate(host) })
+	})
 }
 
-func outliveHost(t *testing.T, driver machine.Driver, flags []string) {
-	host := " ams --roles host " + strings.Join(flags, " ")
-	c := newCluster(t, "edge ams --roles edge", "one"+host, "two"+host)
+func twoHostsAndAnEdge(hostFlags []string, forAll string) []string {
+	host := " ams --roles host " + strings.Join(hostFlags, " ") + forAll
+	return []string{"edge ams --roles edge" + forAll, "one" + host, "two" + host}
+}
+
+func outliveHost(t *testing.T, c *testCluster, driver machine.Driver, isolate func(host string) (heal func())) {
 	a := c.nodes["edge"].newProbe("db", driver, withVolume)
 	a.mustDeploy(nil)
 	a.ask("commit", "/var/data/0", "before the mirror")
@@ -57,7 +82,7 @@ func outliveHost(t *testing.T, driver machine.Driver, flags []string) {
 	Equal(t, "the run", a.ask("born"), born)
 	first = a.awaitMirror()
 
-	heal := c.isolate(first.Host)
+	heal := isolate(first.Host)
 	Equal(t, "what the standby has", a.ask("read", "/var/data/0")+", "+a.ask("read", "/var/data/2"), "before the mirror, after an upgrade")
 	a.ask("commit", "/var/data/3", "alone")
 	old := c.nodes[first.Host]

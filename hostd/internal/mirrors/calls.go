@@ -15,7 +15,7 @@ const (
 	callEnrolWitness = peer.Method[machine.Volume, string]("/v1/mirrors/enrol-witness")
 	callCreateMirror = peer.Method[followRequest, machine.Volume]("/v1/mirrors/create")
 	callFollow       = peer.Method[followRequest, bool]("/v1/mirrors/follow")
-	callTakeOver     = peer.Method[takeOverRequest, string]("/v1/mirrors/take-over")
+	callTakeOver     = peer.Method[takeOverRequest, bool]("/v1/mirrors/take-over")
 )
 
 func (k *Keeper) serve(control *peer.Control) {

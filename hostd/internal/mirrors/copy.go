@@ -156,7 +156,8 @@ func (c *volumeCopy) proposeGuarded(from, wanted machine.Roles, why string) (mac
 		return from, err
 	}
 	c.nudge()
-	if wanted.Epoch = chosen.Epoch; chosen == wanted {
+	wanted.Epoch = chosen.Epoch
+	if chosen == wanted {
 		c.log.Info(why, "epoch", chosen.Epoch, "primary", chosen.Primary.Node, "mirror", chosen.Mirror.Node, "witness", chosen.Witness.Node)
 	}
 	return chosen, nil
@@ -173,7 +174,8 @@ func (c *volumeCopy) propose(seen machine.Roles, why string, change func(*machin
 		wanted := from
 		change(&wanted)
 		chosen, err := c.proposeGuarded(from, wanted, why)
-		if wanted.Epoch = from.Epoch + 1; err == nil && chosen != wanted {
+		wanted.Epoch = from.Epoch + 1
+		if err == nil && chosen != wanted {
 			return errRolesChanged
 		}
 		return err

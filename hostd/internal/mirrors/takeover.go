@@ -21,14 +21,14 @@ const edgeGrace = 100 * time.Millisecond
 // TakeOver makes a mirror that is in sync the primary, if a majority agrees, and promotes its standby. It is safe to repeat.
 func (k *Keeper) TakeOver(ctx context.Context, id string) error {
 	c, err := k.copyHere(id, machine.Roles{})
-	if err == nil {
-		_, err = c.takeOver(ctx, nil)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.takeOver(ctx, nil)
 }
 
-// takeOver returns the id of the copy's machine, if it has one. start is as in promoteMachine.
-func (c *volumeCopy) takeOver(ctx context.Context, start *bool) (machineID string, err error) {
+// takeOver passes start on to promoteMachine.
+func (c *volumeCopy) takeOver(ctx context.Context, start *bool) error {
 	return c.becomePrimary(ctx, start, func(roles machine.Roles) error {
 		if !roles.InSync || roles.Mirror != c.self {
 			return c.errNotInSync(roles)
@@ -61,26 +61,21 @@ func (c *volumeCopy) errNotInSync(roles machine.Roles) error {
 
 // becomePrimary calls win, with guarding held, until the copy is the primary. The server then drops its link,
 // which is the fence, and only after that can the machine start.
-func (c *volumeCopy) becomePrimary(ctx context.Context, start *bool, win func(machine.Roles) error) (machineID string, err error) {
+func (c *volumeCopy) becomePrimary(ctx context.Context, start *bool, win func(machine.Roles) error) error {
 	network := c.network.Load()
 	if network == nil {
-		return "", errNoNetwork
+		return errNoNetwork
 	}
-	err = c.arranging.with(ctx, func() error {
+	return c.arranging.with(ctx, func() error {
 		if err := c.guarding.with(ctx, func() error { return c.winGuarded(win) }); err != nil {
 			return err
 		}
-		m := c.machine()
 		_ = c.publish() // the guard tries again
-		if m == nil {
-			return nil
-		}
-		if machineID = m.ID; m.Config.IsStandby() {
+		if m := c.machine(); m != nil && m.Config.IsStandby() {
 			return c.promoteMachine(network, m, start)
 		}
 		return nil
 	})
-	return machineID, err
 }
 
 func (c *volumeCopy) winGuarded(win func(machine.Roles) error) error {
@@ -113,7 +108,7 @@ func (k *Keeper) Force(ctx context.Context, id string) error {
 		err = c.guarding.with(ctx, func() error { return c.forceGuarded(c.roles()) })
 	}
 	if err == nil {
-		_, err = c.becomePrimary(ctx, nil, c.forceGuarded)
+		err = c.becomePrimary(ctx, nil, c.forceGuarded)
 	}
 	return err
 }
@@ -126,7 +121,8 @@ func (c *volumeCopy) forceGuarded(roles machine.Roles) error {
 	}
 	// Nothing that the copy has promised matters in a new era, so this also gives it back a vote that it has lost.
 	_, err := c.votes.Answer(c.self.ID, register.Request{Known: forced})
-	if v := c.entry(); errors.Is(err, machine.ErrNotFound) {
+	if errors.Is(err, machine.ErrNotFound) {
+		v := c.entry()
 		err = c.votes.Enrol(v.ID, v.App, v.SeriesID(), forced)
 	}
 	if err != nil {
@@ -141,26 +137,26 @@ type takeOverRequest struct {
 	Start *bool         `json:"start,omitempty"`
 }
 
-func (c *volumeCopy) askMirrorToTakeOver(roles machine.Roles, start *bool) (machineID string, err error) {
+func (c *volumeCopy) askMirrorToTakeOver(roles machine.Roles, start *bool) error {
 	ctx, cancel := context.WithTimeout(c.ctx, partnerTimeout)
 	defer cancel()
-	machineID, err = call(ctx, c.Keeper, roles.Mirror.Node, callTakeOver, takeOverRequest{roles, start})
+	_, err := call(ctx, c.Keeper, roles.Mirror.Node, callTakeOver, takeOverRequest{roles, start})
 	if vote, failed := c.ask(ctx, roles.Mirror, register.Request{Known: roles}); failed == nil {
 		err = cmp.Or(err, c.learn(vote.Known))
 	}
-	return machineID, err
+	return err
 }
 
-func (k *Keeper) takeOverHere(_ context.Context, r takeOverRequest) (string, error) {
+func (k *Keeper) takeOverHere(_ context.Context, r takeOverRequest) (bool, error) {
 	c, err := k.copyHere(r.Roles.Mirror.ID, r.Roles)
 	if err != nil {
-		return "", err
+		return false, err
 	}
-	machineID, err := c.takeOver(c.ctx, r.Start)
+	err = c.takeOver(c.ctx, r.Start)
 	telling, cancel := context.WithTimeout(c.ctx, edgeGrace)
 	defer cancel()
 	k.network.Load().TellEdges(telling)
-	return machineID, err
+	return err == nil, err
 }
 
 // Moved is the outcome of a move: the primary afterwards, and how long requests were held.
@@ -251,7 +247,7 @@ func (c *volumeCopy) handOver(ctx context.Context, network *Network) (pause time
 			return
 		}
 		if takeOverErr = volumeserver.Drain(ctx, c.path); takeOverErr == nil {
-			_, takeOverErr = c.askMirrorToTakeOver(c.roles(), new(before != nil && !before.State.Asleep()))
+			takeOverErr = c.askMirrorToTakeOver(c.roles(), new(before != nil && !before.State.Asleep()))
 			tasks.Pause(ctx, edgeGrace)
 		}
 	})

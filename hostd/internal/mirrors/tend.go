@@ -78,8 +78,7 @@ func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
 	lost := roles.Mirror.ID == "" || c.isLost(network, roles.Mirror) || c.staysUnlinked(roles)
 	switch {
 	case c.damage() != "" && roles.InSync:
-		_, err := c.askMirrorToTakeOver(roles, nil)
-		return err
+		return c.askMirrorToTakeOver(roles, nil)
 	case c.damage() != "":
 		return nil
 	case v.Copies <= 1 && roles.Mirror.ID != "":
@@ -167,8 +166,7 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 			return fmt.Errorf("the mirror has no standby, and its takeover would end machine %s for good. For that, run `rouse volumes promote %s --app %s`", m.ID, c.self.ID, c.app)
 		}
 	}
-	_, err := c.takeOver(c.ctx, nil)
-	return err
+	return c.takeOver(c.ctx, nil)
 }
 
 // isReplaced reports whether the copy is not, and will never be, one of the volume's.

@@ -152,7 +152,8 @@ func (s *Store) Answer(id string, request Request) (Vote, error) {
 	}
 	defer v.writing.Unlock()
 	record := v.record
-	if record.Vote = record.After(request); record.Vote == v.record.Vote {
+	record.Vote = record.After(request)
+	if record.Vote == v.record.Vote {
 		return record.Vote, nil
 	}
 	if err := s.write(id, record); err != nil {

@@ -173,7 +173,8 @@ func (r *replica) grant(conn *frameConn) {
 		}
 		var current bool
 		r.update(func() {
-			if current = r.granting == conn; !current {
+			current = r.granting == conn
+			if !current {
 				return
 			}
 			r.state.PrimarySilent = false

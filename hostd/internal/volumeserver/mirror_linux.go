@@ -122,7 +122,8 @@ func (f *follower) applyNext() error {
 	case err != nil:
 		return err
 	case next.kind == frameWrite && f.disk.holds(int64(next.number), len(next.payload)):
-		if f.unsynced += len(next.payload); f.unsynced > maxUnsynced {
+		f.unsynced += len(next.payload)
+		if f.unsynced > maxUnsynced {
 			f.unsynced = 0
 			tasks.Signal(f.flushDue)
 		}

@@ -71,12 +71,11 @@ func (r *replica) close() {
 }
 
 // update makes a change, and tells whoever waits.
-func (r *replica) update(change func()) State {
+func (r *replica) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
 	r.refreshLocked()
-	return r.state
 }
 
 func (r *replica) refreshLocked() {

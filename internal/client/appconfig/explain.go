@@ -84,11 +84,12 @@ func (e *explanation) program(c *machine.Config) {
 	}
 	stop := c.Stop.Or(machine.Stop{})
 	e.say("  Stops", "on %s, or is killed after %s", stop.Signal, stop.Timeout)
-	if c.WantsStandby() && c.Wake.WarmStandby && c.Service() != nil {
+	switch {
+	case c.WantsStandby() && c.Wake.WarmStandby && c.Service() != nil:
 		e.say("  Standby", "one that is booted and suspended, if there is another host")
-	} else if c.WantsStandby() {
+	case c.WantsStandby():
 		e.say("  Standby", "one, if there is another host")
-	} else if c.Mount().Copies > 1 && c.CanFailOver() {
+	case c.Mount().Copies > 1 && c.CanFailOver():
 		e.say("  Standby", "one, with the volume's mirror, if the region has another host")
 	}
 	if c.Wake.Template {

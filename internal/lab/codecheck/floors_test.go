@@ -23,7 +23,7 @@ var mayReach = map[string][]string{
 
 	"proxy":    append([]string{"wakeup"}, serverGround...),
 	"wakeup":   {"internal/model", "internal/base"},
-	"hostd":    {"internal/model", "internal/base"},
+	"hostd":    serverGround,
 	"gossip":   serverGround,
 	"standby":  serverGround,
 	"loadtest": ground,

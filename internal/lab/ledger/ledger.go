@@ -40,8 +40,7 @@ type query func(statement string) ([]string, error)
 
 // server answers each request with the id of its run, a space, and the result.
 type server struct {
-	run      string
-	bootTime time.Duration
+	run string
 
 	mu    sync.Mutex // guards query, so that no read sees a commit that has not returned
 	query query
@@ -66,11 +65,10 @@ func Serve() (err error) {
 	if err != nil {
 		return err
 	}
-	s.bootTime = time.Since(began)
 	routes := http.NewServeMux()
 	for pattern, answer := range map[string]func(n int) (string, error){
-		"GET /ping":     func(int) (string, error) { return "", nil },
-		"GET /boot":     func(int) (string, error) { return s.bootTime.String(), nil },
+		"GET /ping":     always(""),
+		"GET /boot":     always(time.Since(began).String()),
 		"GET /last":     func(int) (string, error) { return s.ask("select coalesce(max(position), 0) from ledger") },
 		"GET /entries":  func(int) (string, error) { return s.ask("select position || ':' || id from ledger order by position") },
 		"POST /append":  s.append,
@@ -102,12 +100,12 @@ func (s *server) handler(answer func(n int) (string, error)) http.HandlerFunc {
 // ask ends the process after an error, as a database does after a failed sync, so that the next run recovers.
 func (s *server) ask(statement string) (string, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	rows, err := s.query(statement)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "the database has failed:", err)
 		os.Exit(1)
 	}
+	s.mu.Unlock()
 	return strings.Join(rows, " "), nil
 }
 
@@ -122,6 +120,10 @@ func (s *server) commit(count int) (err error) {
 		_, err = s.append(0)
 	}
 	return err
+}
+
+func always(result string) func(int) (string, error) {
+	return func(int) (string, error) { return result, nil }
 }
 
 func timed(work func(n int) error) func(int) (string, error) {

@@ -20,7 +20,7 @@ func openSQLite() (query, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer rows.Close()
+		defer func() { _ = rows.Close() }() // Err has any error
 		for rows.Next() {
 			var value string
 			if err := rows.Scan(&value); err != nil {

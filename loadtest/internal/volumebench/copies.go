@@ -80,7 +80,7 @@ func (b *bench) timeMove(ctx context.Context, l harness.Ledger) (time.Duration, 
 	var longest time.Duration
 	var commitErr error
 	var committing sync.WaitGroup
-	committing.Go(func() { longest, commitErr = commitUntil(ctx, l, moving) })
+	committing.Go(func() { longest, commitErr = commitUntil(ctx, moving, l) })
 	_, err = b.Client.MoveVolume(ctx, l.Name, v.ID, "")
 	moved()
 	committing.Wait()
@@ -89,7 +89,7 @@ func (b *bench) timeMove(ctx context.Context, l harness.Ledger) (time.Duration, 
 }
 
 // commitUntil commits at a steady pace until done ends, and returns the longest that a commit took.
-func commitUntil(ctx context.Context, l harness.Ledger, done context.Context) (longest time.Duration, _ error) {
+func commitUntil(ctx, done context.Context, l harness.Ledger) (longest time.Duration, _ error) {
 	for last := 0; tasks.Pause(done, 10*time.Millisecond); {
 		began := time.Now()
 		_, position, err := l.Append(ctx, 0)

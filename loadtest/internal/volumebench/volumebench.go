@@ -66,7 +66,8 @@ func Run(ctx context.Context, h *harness.Harness, o Options) (err error) {
 		for _, l := range b.deployed {
 			err = errors.Join(err, h.Client.DeleteApp(ctx, l.Name))
 		}
-		if b.deployed = nil; err != nil {
+		b.deployed = nil
+		if err != nil {
 			return fmt.Errorf("course %s: %w", course.name, err)
 		}
 	}
