@@ -42,7 +42,7 @@ func (w *Watcher) reconcileLocked(app string, requested bool) {
 		}
 		switch {
 		case m.Config.IsMirrorStandby():
-			w.reconcileMirrorLocked(m, machines, requested)
+			w.reconcileMirrorLocked(m, w.primariesLocked(m, machines), requested)
 		case m.Deposed: // the keeper of its volume destroys it, which goes by the register and not by gossip
 		case m.Superseded(machines, w.alive):
 			w.retireLocked(m, machines)
@@ -82,9 +82,8 @@ func (w *Watcher) reconcileStandbyLocked(m cluster.Listing, machines []cluster.L
 
 // reconcileMirrorLocked has a mirror take over whenever its primary's host is lost, even if the app
 // sleeps, since only a primary gets itself a new mirror. The standby stays excluded until then.
-func (w *Watcher) reconcileMirrorLocked(m cluster.Listing, machines []cluster.Listing, requested bool) {
+func (w *Watcher) reconcileMirrorLocked(m cluster.Listing, primaries []primary, requested bool) {
 	state := w.stateLocked(m)
-	primaries := w.primariesLocked(m, machines)
 	for i := range primaries {
 		primaries[i].mustRun = true
 	}

@@ -182,6 +182,27 @@ func (w *Watcher) Failover(ctx context.Context, app string) {
 	}
 }
 
+// Suspect is called when a mirror on this host has stopped hearing from its primary. It does not wait for
+// gossip, and has the mirror take over if a witness cannot reach the primary's host either.
+func (w *Watcher) Suspect(app string) {
+	w.mu.Lock()
+	hosts := w.hostsToProbeLocked(app, func(_ *machineState, primary cluster.Listing) bool { return len(primary.Config.Mounts) > 0 })
+	w.mu.Unlock()
+	w.probeAll(hosts, allWitnesses)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range w.apps[app] {
+		if m.Host != w.opts.Name || !m.Config.IsMirrorStandby() {
+			continue
+		}
+		primaries := w.primariesLocked(m, w.apps[app])
+		for i := range primaries {
+			primaries[i].host.alive = false
+		}
+		w.reconcileMirrorLocked(m, primaries, false)
+	}
+}
+
 // resumeWarmStandbys resumes an app's warm standbys while their primaries' hosts are still being
 // probed. They get no request unless they are promoted, and are otherwise suspended again.
 func (w *Watcher) resumeWarmStandbys(app string) {

@@ -28,10 +28,12 @@ type world struct {
 	mu       sync.Mutex // guards the rest
 	machines []cluster.Listing
 	lost     bool // whether "there" is down
-	excluded map[string]bool
-	failures int           // how many more calls to the host fail
-	requests chan struct{} // while it is open, every machine has a request in flight
-	calls    []string
+	// While silent is set "there" answers no probe, though gossip has it as alive. While noWitness is, nobody else answers either.
+	silent, noWitness bool
+	excluded          map[string]bool
+	failures          int           // how many more calls to the host fail
+	requests          chan struct{} // while it is open, every machine has a request in flight
+	calls             []string
 }
 
 // inWorld runs a test with the given machines of the app "shop".
@@ -39,7 +41,7 @@ func inWorld(t *testing.T, machines []cluster.Listing, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, machines: machines, excluded: map[string]bool{}, requests: make(chan struct{})}
 		close(w.requests)
-		w.watcher = standby.New(standby.Options{Name: "here", Cluster: w, Host: w, Gates: w, Warmer: w, Logger: slog.New(slog.DiscardHandler)})
+		w.watcher = standby.New(standby.Options{Name: "here", Cluster: w, Host: w, Gates: w, Warmer: w, Mirrors: w, Logger: slog.New(slog.DiscardHandler)})
 		defer w.watcher.Close()
 		w.watcher.SetMachines("shop", slices.Clone(machines))
 		w.watcher.Start()
@@ -94,14 +96,26 @@ func (w *world) Peer(name string) (m cluster.Member, known bool) {
 func (w *world) Peers() []cluster.Member { return make([]cluster.Member, 3) }
 
 func (w *world) Probe(_ context.Context, host string) cluster.Reachability {
-	if m, _ := w.Peer(host); m.Alive {
+	var silent bool
+	w.change(func() { silent = w.silent })
+	if m, _ := w.Peer(host); m.Alive && !silent {
 		return cluster.Reached
 	}
 	return cluster.TimedOut
 }
 
 func (w *world) AskWitnesses(ctx context.Context, host string) (cluster.Reachability, peer.Target) {
+	var noWitness bool
+	w.change(func() { noWitness = w.noWitness })
+	if noWitness {
+		return cluster.NotTried, peer.Target{}
+	}
 	return w.Probe(ctx, host), peer.Target{Name: "witness"}
+}
+
+func (w *world) TakeOver(_ context.Context, volumeID string) error {
+	w.change(func() { w.calls = append(w.calls, "take over "+volumeID) })
+	return nil
 }
 
 func (w *world) Bench(_, id string, excluded bool) { w.change(func() { w.excluded[id] = excluded }) }
@@ -254,4 +268,24 @@ func TestWhatBecomesOfARetiredMachine(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASilentPrimarysMirrorTakesOverOnlyIfAWitnessAgrees(t *testing.T) {
+	machines := pair()
+	for _, m := range machines {
+		m.Config.Mounts = []machine.Mount{{Volume: "vol_" + m.Host}}
+	}
+	inWorld(t, machines, func(w *world) {
+		w.watcher.Suspect("shop")
+		w.expect(time.Second, "")
+		w.change(func() {
+			w.silent = true
+			w.noWitness = true
+		})
+		w.watcher.Suspect("shop")
+		w.expect(time.Second, "")
+		w.change(func() { w.noWitness = false })
+		w.watcher.Suspect("shop")
+		w.expect(time.Second, "take over vol_here")
+	})
 }

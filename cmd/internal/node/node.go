@@ -255,7 +255,7 @@ func (n *Node) serve(ctx context.Context) error {
 	if f.Removed() {
 		return n.retire()
 	}
-	f.Host.Mirrors().Start(hostd.MirrorNetwork{Cluster: f, Control: f.Control, Key: c.Key, Bind: f.Bind, Failover: n.watcher.Failover})
+	f.Host.Mirrors().Start(hostd.MirrorNetwork{Cluster: f, Control: f.Control, Key: c.Key, Bind: f.Bind, OnSilence: n.watcher.Suspect})
 	n.watcher.Start()
 	f.StartUpkeep()
 	for _, listener := range f.Host.PrivateListeners() {

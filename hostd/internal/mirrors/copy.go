@@ -107,6 +107,12 @@ func (c *volumeCopy) machine() *machine.Status {
 	return nil
 }
 
+// hasJob reports whether the copy has a machine that gets no standby.
+func (c *volumeCopy) hasJob() bool {
+	m := c.machine()
+	return m != nil && !m.Config.CanFailOver()
+}
+
 // roles returns the newest that the copy knows. One that has lost its vote has only those in the journal.
 func (c *volumeCopy) roles() machine.Roles {
 	if record, found := c.votes.Get(c.self.ID); found {

@@ -56,14 +56,14 @@ func (c *volumeCopy) stepGuarded() error {
 	roles := c.roles()
 	state, err := c.assumeGuarded(c.roleIn(roles))
 	switch {
-	case err != nil:
-		return err
 	case state.Failure != "":
 		return c.handleFailureGuarded(roles, state)
+	case err != nil:
+		return err
 	case c.damage() != "":
 		return nil
 	case state.PrimarySilent && roles.InSync && c.network.Load() != nil:
-		c.Tasks.Go(func() { c.network.Load().Failover(c.ctx, c.app) })
+		c.Tasks.Go(func() { c.network.Load().OnSilence(c.app) })
 		return nil
 	case c.hasOpenProposal() && !state.Starved:
 		_, err := c.proposeGuarded(roles, roles, "a vote that was left open is finished")

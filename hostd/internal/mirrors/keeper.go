@@ -70,8 +70,8 @@ type Network struct {
 	Control *peer.Control
 	Key     *peer.Key
 	Bind    netip.AddrPort
-	// Failover probes the hosts of an app's primaries, and has the mirrors of those that are lost take over.
-	Failover func(ctx context.Context, app string)
+	// OnSilence is told of an app whose primary's beats have stopped. It may have the mirror take over.
+	OnSilence func(app string)
 }
 
 // Options is what a Keeper needs of its host. Every field is required.

@@ -181,7 +181,7 @@ func (k *Keeper) Move(ctx context.Context, primaryID, movingID, to string) (move
 		}
 		mirror, _ := network.Peer(roles.Mirror.Node)
 		if !movesPrimary || !mirror.Alive || to != "" && to != mirror.Name || to == "" && mirror.Cordoned {
-			if err := c.replaceMirror(network, roles, objectionTo(roles.Mirror.Node, to)); err != nil {
+			if err := c.replaceMirror(network, roles, objectionTo(roles.Mirror.Node, to), func() bool { return false }); err != nil {
 				return err
 			}
 		}
@@ -232,8 +232,8 @@ func (c *volumeCopy) awaitInSync(ctx context.Context, network *Network) error {
 
 // handOver stops the machine, and has the mirror take over. If that does not, the machine starts again.
 func (c *volumeCopy) handOver(ctx context.Context, network *Network) (pause time.Duration, err error) {
-	if m := c.machine(); m != nil && !m.Config.CanFailOver() {
-		return 0, machine.Errorf(machine.ErrPrecondition, "machine %s is a job, and has no standby: destroy it before you move its volume", m.ID)
+	if c.hasJob() {
+		return 0, machine.Errorf(machine.ErrPrecondition, "machine %s is a job, and has no standby: destroy it before you move its volume", c.entry().MachineID)
 	}
 	told := c.followRequest()
 	if err := c.tellMirror(network, told); err != nil {

@@ -30,9 +30,9 @@ type tendClock struct {
 	retryAt     time.Time
 	failedIn    uint64
 	witnessTold witnessCheck
-	// unlinked is the mirror that has had no link since unlinkedAt.
-	unlinked   machine.Voter
+	// unlinkedAt is when the mirror began to be out of reach through no fault of the primary's, in epoch unlinkedIn.
 	unlinkedAt time.Time
+	unlinkedIn uint64
 }
 
 func (c *volumeCopy) tend() {
@@ -75,8 +75,11 @@ func (c *volumeCopy) turn(network *Network) error {
 
 func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
 	v := c.entry()
-	lost := roles.Mirror.ID == "" || c.isLost(network, roles.Mirror) || c.staysUnlinked(roles)
+	unlinked := c.staysUnlinked(network, roles)
+	lost := roles.Mirror.ID == "" || c.isLost(network, roles.Mirror) || unlinked
 	switch {
+	case c.damage() != "" && roles.InSync && c.hasJob():
+		return fmt.Errorf("its machine is a job, which a takeover would end for good. For that, run `rouse volumes promote %s --app %s`", roles.Mirror.ID, c.app)
 	case c.damage() != "" && roles.InSync:
 		return c.askMirrorToTakeOver(roles, nil)
 	case c.damage() != "":
@@ -88,24 +91,27 @@ func (c *volumeCopy) tendPrimary(network *Network, roles machine.Roles) error {
 	case lost && roles.InSync: // after this no majority is needed, so no copy is made in vain
 		return c.explainNoMajority(c.propose(roles, "a volume's mirror is lost, and is voted out", func(r *machine.Roles) { r.InSync = false }))
 	case lost:
-		return c.replaceMirror(network, roles, func(string) string { return "" })
+		isBack := func() bool { return c.serverState().Linked || c.roles().InSync }
+		return c.replaceMirror(network, roles, func(string) string { return "" }, isBack)
 	}
 	witnessErr := c.keepWitness(network, roles)
 	return cmp.Or(c.keepMirrorFollowing(network), witnessErr)
 }
 
-// staysUnlinked reports whether a mirror has been out of sync and out of reach for RebuildAfter, whatever its host says.
-func (c *volumeCopy) staysUnlinked(roles machine.Roles) bool {
-	if roles.InSync || c.serverState().Linked || c.unlinked != roles.Mirror {
-		c.unlinked = roles.Mirror
+// staysUnlinked reports whether a mirror has been out of sync and out of reach for RebuildAfter, although its host is up.
+func (c *volumeCopy) staysUnlinked(network *Network, roles machine.Roles) bool {
+	state := c.serverState()
+	host, _ := network.Peer(roles.Mirror.Node)
+	if roles.InSync || state.Linked || state.Failure != "" || !host.Alive || c.unlinkedIn != roles.Epoch {
+		c.unlinkedIn = roles.Epoch
 		c.unlinkedAt = time.Now()
 	}
 	return time.Since(c.unlinkedAt) > max(c.RebuildAfter, time.Minute)
 }
 
 // replaceMirror makes a copy on a host to which objection has none, and names it the mirror. The old
-// mirror, if it still exists, stays until the new one is in sync.
-func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, objection func(host string) string) error {
+// mirror, if it still exists, stays until the new one is in sync. It stays the mirror if by then it isBack.
+func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, objection func(host string) string, isBack func() bool) error {
 	ctx, cancel := context.WithTimeout(c.ctx, partnerTimeout)
 	defer cancel()
 	request := c.followRequest()
@@ -127,6 +133,10 @@ func (c *volumeCopy) replaceMirror(network *Network, roles machine.Roles, object
 	})
 	if err != nil {
 		return fmt.Errorf("it gets no new mirror: %w", err)
+	}
+	if isBack() {
+		_, err := network.DestroyVolume(ctx, created)
+		return err
 	}
 	wanted := machine.Roles{Primary: c.self, Mirror: machine.Voter{Node: created.Host, ID: created.ID}, Witness: roles.Witness}
 	if roles.Witness.ID == "" || roles.Witness.Node == created.Host {

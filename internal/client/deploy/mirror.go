@@ -73,7 +73,8 @@ func (c *change) reportMirrors(ctx context.Context) {
 // isCovered reports whether a standby with the machine's version could take over.
 func isCovered(m api.Machine, all []api.Machine) bool {
 	hasStandby := slices.ContainsFunc(all, func(standby api.Machine) bool {
-		return slices.Contains(standby.Config.Standbys, m.ID) && standby.State.Asleep() && standby.Config.Release() == m.Config.Release()
+		alike := standby.Config.Release() == m.Config.Release() && standby.Cordoned == m.Cordoned
+		return slices.Contains(standby.Config.Standbys, m.ID) && standby.State.Asleep() && alike
 	})
 	return m.Volume.Mirroring.InSync && (hasStandby || !m.Config.CanFailOver())
 }
