@@ -89,7 +89,7 @@ func TestEveryOperationAnswersAsDocumented(t *testing.T) {
 		config := fmt.Sprintf(`"config":{"image":%q,"init":{"exec":["./probe"]},"services":[{"protocol":"tcp","internal_port":8080,"autostop":"suspend",`+
 			`"force_instance_key":null,"ports":[{"port":80,"handlers":["http"]}],"checks":[{"type":"tcp","interval":15000000000}]}]}`, a.machine().Config.Image)
 		c.machines(config)
-		c.volumes()
+		c.volumes(a.machine().Config.Image)
 		c.releases(config)
 		c.images(a.dir)
 		a.rouse("machine", "suspend", a.machine().ID)
@@ -165,7 +165,7 @@ func (c *contract) machines(config string) {
 	c.want(404, "GET M", "", "machine not found")
 }
 
-func (c *contract) volumes() {
+func (c *contract) volumes(image string) {
 	c.want(200, "GET A/volumes", "", "[]")
 	c.use(c.want(200, "POST A/volumes", `{"name":"data","region":"ams","size_gb":1,"encrypted":null,"compute":null,"snapshot_id":null}`, `"attached_machine_id":null`))
 	c.want(200, "PUT A/volumes/{id}", `{"snapshot_retention":5}`)
@@ -175,7 +175,15 @@ func (c *contract) volumes() {
 	c.snapshots()
 	c.want(200, "DELETE A/volumes/{id}/move", "")
 	c.values["id"] = decode[api.Moved](c.t, c.want(200, "POST A/volumes/{id}/move", "")).Volume.ID
-	c.want(200, "DELETE A/volumes/{id}", "", c.values["id"])
+	c.want(412, "POST A/volumes/{id}/promote", "", "has no mirror")
+	volume := c.values["id"]
+	mirrored := fmt.Sprintf(`{"skip_launch":true,"config":{"image":%q,"init":{"exec":["./probe"]},"mounts":[{"volume":%q,"path":"/data","copies":2}]}}`, image, volume)
+	created := c.want(200, "POST A/machines", mirrored)
+	c.want(200, "POST A/volumes/{id}/promote?force=true", "", `"mirroring":`)
+	c.use(created)
+	c.want(200, "DELETE M", "")
+	c.values["id"] = volume
+	c.want(200, "DELETE A/volumes/{id}", "", volume)
 }
 
 func (c *contract) snapshots() {

@@ -143,6 +143,7 @@ func TestAMirrorTakesOverAndTheOldPrimaryReturnsAsItsMirror(t *testing.T) {
 }
 
 func TestALostMirrorIsRebuiltAndItsHostDropsTheOldCopy(t *testing.T) {
+	LongOnly(t)
 	s := startMirrored(t, 3, time.Millisecond)
 	s.deploy("db:1", "copies = 2")
 	before := s.awaitCovered()
@@ -155,6 +156,7 @@ func TestALostMirrorIsRebuiltAndItsHostDropsTheOldCopy(t *testing.T) {
 }
 
 func TestAPrimaryThatHasLostItsVoteHandsOverAndIsReplaced(t *testing.T) {
+	LongOnly(t)
 	s := startMirrored(t, 2, time.Hour)
 	s.deploy("db:1", "copies = 2")
 	first := s.awaitCovered()
@@ -169,6 +171,7 @@ func TestAPrimaryThatHasLostItsVoteHandsOverAndIsReplaced(t *testing.T) {
 }
 
 func TestWithoutAMajorityNothingRunsUntilTheOwnerPromotes(t *testing.T) {
+	LongOnly(t)
 	s := startMirrored(t, 2, time.Hour)
 	s.deploy("db:1", "copies = 2")
 	first := s.awaitCovered()

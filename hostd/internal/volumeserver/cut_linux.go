@@ -91,7 +91,7 @@ func (c *cut) spillLocked(index int) (err error) {
 			return err
 		}
 	}
-	if err := readChunk(c.disk.file, index, c.buffer); err != nil {
+	if err := readChunk(c.disk.chunks, index, c.buffer); err != nil {
 		return err
 	}
 	if delta.IsZeros(c.buffer) {
@@ -131,7 +131,7 @@ func (c *cut) writeTo(w io.Writer) error {
 // no server makes one, so they were holes at the cut too.
 func (c *cut) following(index int) int {
 	if c.changed == nil {
-		return firstWithData(c.disk.file, index)
+		return firstWithData(c.disk.chunks, index)
 	}
 	for index < len(c.changed) && !c.changed[index] {
 		index++
@@ -142,7 +142,7 @@ func (c *cut) following(index int) int {
 // read takes no lock while it reads the volume, so that no write waits for it. A write preserves
 // a chunk first, so what was read counts only if the chunk is not preserved afterwards.
 func (c *cut) read(index int, buffer []byte) ([]byte, error) {
-	readErr := readChunk(c.disk.file, index, buffer)
+	readErr := readChunk(c.disk.chunks, index, buffer)
 	c.disk.mu.Lock()
 	slot, overwritten := c.spilled[index]
 	c.next = index + 1
@@ -168,7 +168,7 @@ func firstWithData(file *os.File, index int) int {
 
 // Digest returns a hash of a volume's file that nothing is writing to. It reads no hole, and ends early once stopped returns an error.
 func Digest(path string, stopped func() error) (string, error) {
-	file, err := os.Open(path)
+	file, err := openForChunks(path)
 	if err != nil {
 		return "", err
 	}

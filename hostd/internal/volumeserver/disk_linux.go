@@ -16,8 +16,10 @@ const largeWrite = 256 << 10
 
 // disk is a volume's file, with the map of its changes. It is safe for concurrent use.
 type disk struct {
-	file  *os.File
-	bytes int64
+	file *os.File
+	// chunks is the same file, as openForChunks returns it.
+	chunks *os.File
+	bytes  int64
 	// writing is shared by the writes under way, and a cut is made while there is none.
 	writing sync.RWMutex
 	// syncing guards syncErr.
@@ -39,16 +41,31 @@ func openDisk(path string) (*disk, error) {
 	if err == nil && (info.Size() == 0 || info.Size()%delta.ChunkSize != 0) {
 		err = fmt.Errorf("%s has %d bytes, which is not the size of a volume", path, info.Size())
 	}
+	var chunks *os.File
+	if err == nil {
+		chunks, err = openForChunks(path)
+	}
 	if err != nil {
 		filelock.Unlock(file)
 		return nil, err
 	}
-	return &disk{file: file, bytes: info.Size(), changes: loadChanges(path+ChangesSuffix, info), cuts: map[*cut]struct{}{}}, nil
+	return &disk{file: file, chunks: chunks, bytes: info.Size(), changes: loadChanges(path+ChangesSuffix, info), cuts: map[*cut]struct{}{}}, nil
+}
+
+// openForChunks opens a volume's file without readahead. Pages that were read ahead into a hole would count as
+// data, whose reading would read further ahead, until all of an empty volume had been read.
+func openForChunks(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if err == nil {
+		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM) // it only saves time
+	}
+	return file, err
 }
 
 // close saves the map of changes. If that fails, the next delta is a whole one.
 func (d *disk) close() {
 	defer filelock.Unlock(d.file)
+	defer d.chunks.Close()
 	if d.sync() != nil {
 		return
 	}

@@ -138,11 +138,11 @@ func (d *disk) hashRegion(region int, buffer []byte) (hashes []byte, err error) 
 	withData := -1
 	for index := region * chunksPerRegion; index < end; index++ {
 		if withData < index {
-			withData = firstWithData(d.file, index)
+			withData = firstWithData(d.chunks, index)
 		}
 		hash := hashOfZeros()
 		if withData == index {
-			if err := readChunk(d.file, index, buffer); err != nil {
+			if err := readChunk(d.chunks, index, buffer); err != nil {
 				return nil, err
 			}
 			hash = xxhash.Sum64(buffer)

@@ -191,7 +191,7 @@ func (r *replica) sendRegion(l *link, region int, buffer []byte) error {
 func (r *replica) sendChunk(l *link, index int, buffer []byte) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
-	if err := readChunk(r.disk.file, index, buffer); err != nil {
+	if err := readChunk(r.disk.chunks, index, buffer); err != nil {
 		return r.fail(err)
 	}
 	return l.data.send(frame{frameWrite, uint64(index) * delta.ChunkSize, buffer})
