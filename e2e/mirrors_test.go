@@ -101,6 +101,27 @@ func outliveHost(t *testing.T, c *testCluster, driver machine.Driver, isolate fu
 	Eventually(t, "no volume's server is left", func() bool { return len(volumeServers(c.Dir)) == 0 })
 }
 
+func TestAnEdgeOfTheFirstReleaseFollowsAMirrorsTakeover(t *testing.T) {
+	LongOnly(t)
+	withDriver(t, machine.Container, func(flags []string) {
+		c := newCluster(t)
+		for _, line := range twoHostsAndAnEdge(flags, "") {
+			c.add(line)
+		}
+		old := c.add("old ams --roles edge")
+		old.Command = []string{buildRelease(t, firstRelease)}
+		Check(t, c.Start(t.Context()))
+		a := c.nodes["edge"].newProbe("db", machine.Container, withVolume+"copies = 2")
+		a.mustDeploy(nil)
+		first := a.awaitMirror()
+		Equal(t, "the witness", first.Mirroring.Witness.Node, "edge")
+		throughOld := a.via(old)
+		throughOld.ask("commit", "/var/data/a", "kept")
+		defer c.isolate(first.Host)()
+		Equal(t, "what the standby has", throughOld.ask("read", "/var/data/a"), "kept")
+	})
+}
+
 func needDatabases(t *testing.T) {
 	LongOnly(t)
 	driverFlags(t, machine.Container)
