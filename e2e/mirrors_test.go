@@ -157,3 +157,23 @@ func TestChaosFindsEachKindOfBugInMirrors(t *testing.T) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) { bug.wantFound(t, "--databases 1") })
 	}
 }
+
+func TestTheDashboardShowsAMirrorAndItsLoss(t *testing.T) {
+	LongOnly(t)
+	FindProgram(t, "chromium")
+	withDriver(t, machine.Container, func(flags []string) {
+		c := newCluster(t, twoHostsAndAnEdge(flags, "")...)
+		a := c.nodes["edge"].newProbe("db", machine.Container, withVolume+"copies = 2")
+		a.mustDeploy(nil)
+		mirror := a.awaitMirror().Mirroring.Mirror
+		b := newTab(t)
+		b.open(strings.TrimSpace(a.rouse("dashboard")))
+		b.awaitText("#apps", "db")
+		b.eval(`location.hash = "app=db"`)
+		b.awaitText(".machine", mirror.ID, "in sync, witnessed by edge")
+		defer c.isolate(mirror.Node)()
+		b.awaitText(".machine .bad", "out of sync for")
+		b.awaitText("body", "its mirror on "+mirror.Node+" cannot be linked")
+		b.look(1280, "light")
+	})
+}
