@@ -105,15 +105,15 @@ func (s *side) mount() {
 	Check(s.t, s.beginMount())
 }
 
-func (s *side) content() []byte {
-	data, err := os.ReadFile(s.path)
+func (s *side) digest() string {
+	digest, err := Digest(s.path, s.t.Context().Err)
 	Check(s.t, err)
-	return data
+	return digest
 }
 
 func wantAlike(t *testing.T, when string, a, b *side) {
 	t.Helper()
-	Equal(t, "the copies are alike "+when, bytes.Equal(a.content(), b.content()), true)
+	Equal(t, "one copy beside the other, "+when, a.digest(), b.digest())
 }
 
 func newPair(t *testing.T) (primary, mirror *side) {
@@ -161,7 +161,7 @@ func TestAPairedFlushWaitsForTheMirrorOrForALaterEpoch(t *testing.T) {
 func TestAPromotedMirrorTakesNothingFromItsOldPrimary(t *testing.T) {
 	primary, mirror := newPair(t)
 	mirror.become(Alone, 2, primary)
-	before := mirror.content()
+	before := mirror.digest()
 	primary.linkTo(mirror, 1, true)
 	Check(t, primary.writeAt([]byte("too late"), 0))
 	flushed := primary.flushInBackground()
@@ -174,7 +174,7 @@ func TestAPromotedMirrorTakesNothingFromItsOldPrimary(t *testing.T) {
 	primary.become(Mirror, 2, mirror)
 	ErrorContains(t, <-flushed, "has taken over")
 	ErrorContains(t, primary.writeAt([]byte("x"), 0), "has taken over")
-	Equal(t, "the new primary is as it was", bytes.Equal(mirror.content(), before), true)
+	Equal(t, "the new primary", mirror.digest(), before)
 	primary.endMount()
 	mirror.join(primary, 2)
 	wantAlike(t, "once the old primary is the mirror", primary, mirror)
@@ -205,7 +205,12 @@ func TestASuccessorThatRestartsStillWaitsOutTheLease(t *testing.T) {
 
 func TestAMirrorNoticesThatAnAwakePrimaryHasGone(t *testing.T) {
 	primary, mirror := newPair(t)
-	primary.beat()
+	awakeAt := time.Now()
+	Eventually(t, "the mirror has had a beat from the machine that is awake", func() bool {
+		primary.mu.Lock()
+		defer primary.mu.Unlock()
+		return primary.leaseUntil.After(awakeAt.Add(leaseTime))
+	})
 	primary.restart()
 	mirror.await("finds its primary silent", func(s State) bool { return s.PrimarySilent })
 	mirror.become(Alone, 2, primary)
@@ -253,7 +258,7 @@ func TestAFailedDiskSendsAndTakesNothingMore(t *testing.T) {
 		ErrorContains(t, primary.flush(t.Context()), "disk has failed")
 		data, beats := socketPair(t)
 		ErrorContains(t, primary.lead(1, data, beats), "no mirror to send to")
-		Equal(t, "the mirror has the write that failed", bytes.Contains(mirror.content(), []byte("fails")), false)
+		wantAlike(t, "after the write that failed", primary, mirror)
 	})
 	t.Run("the mirror's", func(t *testing.T) {
 		primary, mirror := newPair(t)
