@@ -90,8 +90,10 @@ func (p *linkPool) open(req *message.Request, constraints upstream.Constraints, 
 		p.startDial(upgradeCheck)
 		return p.openSerial(constraints, limit)
 	}
-	if err := p.await(p.startDial(0), limit); err != nil {
-		return nil, err
+	if d := p.dialIfNoLink(); d != nil {
+		if err := p.await(d, limit); err != nil {
+			return nil, err
+		}
 	}
 	if stream := p.openStream(false, constraints); stream != nil {
 		return stream, nil
@@ -155,14 +157,28 @@ func (p *linkPool) replenish() {
 		p.startDial(upgradeCheck)
 		p.keepSerialSpares()
 	default:
-		p.startDial(0)
+		p.dialIfNoLink()
 	}
+}
+
+// dialIfNoLink is startDial, unless a dial has added a link since the caller looked. It then returns nil.
+func (p *linkPool) dialIfNoLink() *dial {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if slices.ContainsFunc(*p.links.Load(), (*multiplexedLink).Usable) {
+		return nil
+	}
+	return p.startDialLocked(0)
 }
 
 // startDial returns the dial that is under way, or has begun within pause, or else a new one.
 func (p *linkPool) startDial(pause time.Duration) *dial {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.startDialLocked(pause)
+}
+
+func (p *linkPool) startDialLocked(pause time.Duration) *dial {
 	if last := p.last; last != nil && (!tasks.Over(last.done) || time.Since(last.began) < pause) {
 		return last
 	}
