@@ -161,7 +161,7 @@ func (p *linkPool) replenish() {
 	}
 }
 
-// dialIfNoLink is startDial, unless a dial has added a link since the caller looked. It then returns nil.
+// dialIfNoLink returns the dial to wait for, or nil if one has added a link since the caller looked.
 func (p *linkPool) dialIfNoLink() *dial {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -171,13 +171,14 @@ func (p *linkPool) dialIfNoLink() *dial {
 	return p.startDialLocked(0)
 }
 
-// startDial returns the dial that is under way, or has begun within pause, or else a new one.
-func (p *linkPool) startDial(pause time.Duration) *dial {
+// startDial begins a dial, unless one is under way or has begun within pause.
+func (p *linkPool) startDial(pause time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.startDialLocked(pause)
+	p.startDialLocked(pause)
 }
 
+// startDialLocked returns the dial that it has begun, or found.
 func (p *linkPool) startDialLocked(pause time.Duration) *dial {
 	if last := p.last; last != nil && (!tasks.Over(last.done) || time.Since(last.began) < pause) {
 		return last
