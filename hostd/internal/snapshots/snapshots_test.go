@@ -204,7 +204,11 @@ func TestAnotherClustersDeletionsCostANewSnapshotNoChunk(t *testing.T) {
 		saved, err := f.Save(t.Context(), machine.Snapshot{App: "shop", Series: series}, func(ctx context.Context, since delta.Mark, w io.Writer) error {
 			return f.source(ctx, since, writerFunc(func(p []byte) (int, error) {
 				if len(f.sent) > 0 && bytes.HasPrefix(p, []byte{endRecord}) && !deleted {
-					Eventually(t, "the new chunks are stored", func() bool { return f.chunkFiles() == 5 })
+					Eventually(t, "the new chunks are stored", func() bool {
+						begun := f.chunkFiles()
+						unfinished, _ := filepath.Glob(filepath.Join(f.root, "shop", "chunks", series, ".*"))
+						return begun == 5 && len(unfinished) == 0
+					})
 					deleted = true
 					_, err := other.Delete(ctx, Deletion{App: "shop", Series: series, ID: newest.ID, Shared: true})
 					Check(t, err)
