@@ -18,7 +18,7 @@ type Endpoint struct {
 
 	config   *machine.Config
 	backends []Backend // one for each service
-	// addr is that of the main port, and bootedAt when the run first became ready.
+	// addr is that of the main port, and bootedAt is the slot's.
 	addr     string
 	bootedAt time.Time
 	// stackBackends has a *Backend for each port that the machine's stack has connected to.
@@ -78,8 +78,8 @@ func (e *Endpoint) BackendLike(other *machine.Service, raw bool) *Backend {
 	return nil
 }
 
-// MayStillOpenPorts reports whether the machine has booted within its budget. A service of a stack
-// declares no ports, so it may count as ready before it listens.
+// MayStillOpenPorts reports whether the machine has run for less than its budget since it booted. A service
+// of a stack declares no ports, so it may count as ready, and even be suspended, before it listens.
 func (e *Endpoint) MayStillOpenPorts() bool {
 	return time.Since(e.bootedAt) < e.config.Wake.WithDefaults().Budget.Std()
 }

@@ -71,10 +71,11 @@ type slot struct {
 	avoidUntil time.Time
 	dialError  error
 
-	sleptAs  machine.State // stopped or suspended: how the machine last slept
-	wokenAt  time.Time     // set from the gate's wake call until readiness
-	readyAt  time.Time     // when endpoint was made
-	bootedAt time.Time     // when the run first became ready
+	sleptAs     machine.State // stopped or suspended: how the machine last slept
+	wokenAt     time.Time     // set from the gate's wake call until readiness
+	readyAt     time.Time     // when endpoint was made
+	bootedAt    time.Time     // when the run first became ready, plus the time that it has been suspended
+	suspendedAt time.Time     // when the machine was last seen suspended
 	// trace follows the wake under way. Once the machine is ready the trace moves to
 	// unanswered, until the first request takes it.
 	trace, unanswered *Trace
@@ -98,9 +99,7 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	if status.State != before.State || status.Booted != before.Booted {
 		s.restartIdleTime(before.State, now)
 	}
-	if status.Booted && (!before.Booted || status.LastExit != before.LastExit) {
-		s.bootedAt = now
-	}
+	s.followBoot(&before, now)
 	s.unused = status.Prewarming && (s.unused || !before.Prewarming)
 	if status.Channels != before.Channels { // a channel is a use of the machine, as a request is
 		s.idleSince = now
@@ -131,6 +130,19 @@ func (s *slot) update(status machine.Status, now time.Time) (wake Wake, woke boo
 	wake = Wake{App: status.App, Machine: status.ID, From: s.sleptAs, Took: now.Sub(s.wokenAt)}
 	s.wokenAt = time.Time{}
 	return wake, true
+}
+
+// followBoot keeps bootedAt. Time in suspension does not count, since an app opens no port in it.
+func (s *slot) followBoot(before *machine.Status, now time.Time) {
+	if before.State == machine.Suspended {
+		s.bootedAt = s.bootedAt.Add(now.Sub(s.suspendedAt))
+	}
+	if s.status.State == machine.Suspended {
+		s.suspendedAt = now
+	}
+	if s.status.Booted && (!before.Booted || s.status.LastExit != before.LastExit) {
+		s.bootedAt = now
+	}
 }
 
 // restartIdleTime follows a change of state. In a stack only a start by the owner counts, since

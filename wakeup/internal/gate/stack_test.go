@@ -171,3 +171,16 @@ func TestTheStackDoesNotWakeWhatHasRunToItsEnd(t *testing.T) {
 		h.wantAfter(2*bootTime, machine.Started)
 	})
 }
+
+func TestOnlyTheTimeThatAServiceRunsCountsAgainstItsPorts(t *testing.T) {
+	withStack(t, true, func(h *stackHost) {
+		budget := h.status("a").Config.Wake.WithDefaults().Budget.Std()
+		pause(2 * budget)
+		h.setWeb(machine.Started, inUse)
+		pass := h.connectFromStack()
+		defer pass.Release()
+		Equal(h.t, "may open ports after a long suspension", pass.Endpoint.MayStillOpenPorts(), true)
+		pause(budget)
+		Equal(h.t, "may open ports after running for the budget", pass.Endpoint.MayStillOpenPorts(), false)
+	})
+}
