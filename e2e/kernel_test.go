@@ -35,7 +35,8 @@ func withoutFlag(flags []string, name string) []string {
 
 func TestDoctorsGuestTriesItsDiskAndItsNetwork(t *testing.T) {
 	LongOnly(t)
-	withEachVMM(t, func(t *testing.T, driver machine.Driver, flags []string) {
+	withEachVMM(t, func(t *testing.T, driver machine.Driver, _ []string) {
+		flags := driverFlags(t, driver)
 		doctor := func(exitCode int, kernel string) string {
 			return run(t, exitCode, exec.Command(binary(t), slices.Concat([]string{"doctor"}, withoutFlag(flags, "--accel"), []string{"--kernel", kernel})...))
 		}

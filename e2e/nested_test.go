@@ -46,8 +46,8 @@ func withEachVMM(t *testing.T, test func(t *testing.T, driver machine.Driver, fl
 // withFirecracker runs a test here if KVM works, and otherwise in an emulated server.
 func withFirecracker(t *testing.T, test func(flags []string)) {
 	findFirecracker(t)
-	flags := driverFlags(t, machine.Firecracker)
-	if os.Getenv(EmulatedVariable) != "" || netns.Confined() || kvmWorks(t, flags) {
+	flags := nodeFlags(t, machine.Firecracker)
+	if os.Getenv(EmulatedVariable) != "" || netns.Confined() || kvmWorks(t) {
 		inNamespace(t, func() { test(flags) })
 	} else {
 		inEmulatedServer(t, t.Name())
@@ -60,7 +60,8 @@ var kvmTrial struct {
 }
 
 // kvmWorks asks `rouse doctor`, only once, since a boot that hangs takes it seconds.
-func kvmWorks(t *testing.T, flags []string) bool {
+func kvmWorks(t *testing.T) bool {
+	flags := driverFlags(t, machine.Firecracker)
 	kvmTrial.Do(func() {
 		kvmTrial.passed = exec.Command(binary(t), append([]string{"doctor"}, flags...)...).Run() == nil
 	})

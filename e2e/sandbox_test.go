@@ -19,7 +19,7 @@ import (
 	"rouse/internal/model/machine"
 )
 
-// driverFlags returns those of a node with the driver, or skips the test. A node with
+// driverFlags returns those that a node and `rouse doctor` take for the driver, or skips the test. A node with
 // any but process changes its firewall, so it has to run inNamespace.
 func driverFlags(t *testing.T, driver machine.Driver) []string {
 	t.Helper()
@@ -42,12 +42,22 @@ func driverFlags(t *testing.T, driver machine.Driver) []string {
 		FindProgram(t, "qemu-system-x86_64")
 		flags = append(flags, "--accel", "tcg")
 	}
-	return append(flags, "--kernel", GuestKernel(t), "--cpus", "16") // room for the probes' whole cores
+	return append(flags, "--kernel", GuestKernel(t))
+}
+
+// nodeFlags adds to driverFlags the room for VMs that each reserve a whole core: see configureProbe.
+func nodeFlags(t *testing.T, driver machine.Driver) []string {
+	t.Helper()
+	flags := driverFlags(t, driver)
+	if driver.IsVM() {
+		return append(flags, "--cpus", "16")
+	}
+	return flags
 }
 
 // withDriver runs a test in a namespace, with the flags for its nodes.
 func withDriver(t *testing.T, driver machine.Driver, test func(flags []string)) {
-	flags := driverFlags(t, driver)
+	flags := nodeFlags(t, driver)
 	inNamespace(t, func() { test(flags) })
 }
 
