@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,7 +53,14 @@ func TestAPowerCutDropsOnlyWhatWasNotSynced(t *testing.T) {
 		WriteFiles(t, s.Dir, map[string]string{"unsynced": "lost"})
 		Equal(t, "the unsynced file before the cut", read("unsynced"), "lost")
 
+		stray := exec.CommandContext(t.Context(), FindProgram(t, "sleep"), "600")
+		file, err := os.Open(filepath.Join(s.Dir, "synced"))
+		Check(t, err)
+		stray.Stdin = file
+		Check(t, errors.Join(stray.Start(), file.Close()))
+
 		Check(t, s.CutPower(func() {}))
+		ErrorContains(t, stray.Wait(), "killed")
 		Check(t, s.RestorePower())
 		Equal(t, "the synced file", read("synced"), "kept")
 		Equal(t, "the unsynced file", read("unsynced"), "")
