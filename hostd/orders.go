@@ -49,17 +49,18 @@ func (h *Host) specFor(order *cluster.Order) *machine.Spec {
 	id := machine.NewID()
 	now := time.Now().UTC()
 	return &machine.Spec{
-		ID:        id,
-		Name:      cmp.Or(order.Name, id),
-		App:       order.App,
-		Version:   machine.NewVersion(),
-		OnDemand:  order.OnDemand,
-		Region:    h.opts.Node.Region,
-		Config:    order.Config,
-		Cordoned:  order.Cordoned,
-		Secrets:   order.Secrets,
-		CreatedAt: now,
-		UpdatedAt: now,
+		ID:          id,
+		Name:        cmp.Or(order.Name, id),
+		App:         order.App,
+		Version:     machine.NewVersion(),
+		OnDemand:    order.OnDemand,
+		Region:      h.opts.Node.Region,
+		Config:      order.Config,
+		Cordoned:    order.Cordoned,
+		Secrets:     order.Secrets,
+		CreatedAt:   now,
+		UpdatedAt:   now,
+		AppLifetime: order.AppLifetime,
 	}
 }
 

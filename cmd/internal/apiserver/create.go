@@ -18,17 +18,19 @@ func (s *Server) createMachine(r *http.Request) (api.Machine, error) {
 	if err := s.awaitApp(r.Context(), app); err != nil {
 		return api.Machine{}, err
 	}
+	lifetime := s.Fleet.LifetimeOf(app) // now, since the app may be gone when a host takes the order
 	req, _, err := readMachineRequest(r)
 	if err := cmp.Or(err, s.checkMachineCount(r, app)); err != nil {
 		return api.Machine{}, err
 	}
 	order := cluster.Order{
-		App:      app,
-		Name:     req.Name,
-		Config:   req.Config.Config,
-		Launch:   launches(&req),
-		Cordoned: req.SkipServiceRegistration,
-		Lease:    requestedLease(r, &req),
+		App:         app,
+		Name:        req.Name,
+		Config:      req.Config.Config,
+		Launch:      launches(&req),
+		Cordoned:    req.SkipServiceRegistration,
+		Lease:       requestedLease(r, &req),
+		AppLifetime: lifetime,
 	}
 	if order.Secrets, err = s.secretsFor(r.Context(), app, &req); err != nil {
 		return api.Machine{}, err

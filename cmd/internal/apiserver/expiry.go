@@ -48,7 +48,12 @@ func (s *Server) expire(ctx context.Context, life fleet.Life) error {
 	if due, err := s.Fleet.ConfirmDue(ctx, life); !due {
 		return err
 	}
+	// An app without a record has the id of a machine, and is gone as soon as its machines are.
+	_, lacksRecord := s.Fleet.Machine(life.AppID)
 	err := s.destroyApp(ctx, life.App, func() error {
+		if _, err := s.Fleet.App(life.App); err != nil && lacksRecord {
+			return ctx.Err()
+		}
 		if !s.Fleet.IsDue(life) {
 			return machine.Errorf(machine.ErrPrecondition, "%s was deployed or destroyed meanwhile", life.App)
 		}

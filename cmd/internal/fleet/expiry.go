@@ -77,6 +77,13 @@ func (f *Fleet) ExpiryOf(app cluster.App) (_ cluster.Expiry, expires bool) {
 	return cluster.ExpiryOf(app, f.Releases(app.Name))
 }
 
+// LifetimeOf returns zero for an app that does not expire, or does not exist.
+func (f *Fleet) LifetimeOf(name string) machine.Duration {
+	app, _ := f.App(name)
+	expiry, _ := f.ExpiryOf(app)
+	return expiry.Lifetime
+}
+
 // TimeLives starts the timers of new lives, and returns the lives that are over and that this node is to end.
 // Every node has to call it regularly, since each is asked before an app goes.
 func (f *Fleet) TimeLives() (due []Life) {

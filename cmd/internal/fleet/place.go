@@ -38,6 +38,7 @@ func (f *Fleet) offerHere(_ context.Context, order cluster.Order) (cluster.Offer
 
 // Take implements wakeup.Hosts. It sets no deadline, since each step on the host has its own.
 func (f *Fleet) Take(ctx context.Context, host string, order cluster.Order) (string, error) {
+	order.AppLifetime = cmp.Or(order.AppLifetime, f.LifetimeOf(order.App))
 	return call(ctx, f, host, callTake, f.takeHere, order)
 }
 

@@ -1,8 +1,12 @@
 package nodetest_test
 
 import (
+	"bufio"
 	"context"
+	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -79,17 +83,57 @@ func TestOnlyAnAppWhoseLifetimeIsOverExpires(t *testing.T) {
 	Equal(t, "the machines that are left", len(machines), 0)
 }
 
-// delayCounter counts the warnings that an app cannot expire yet.
-type delayCounter struct {
+func TestAnAppThatALateMachineBringsBackExpiresAgain(t *testing.T) {
+	t.Parallel()
+	var ends atomic.Int32
+	n := nodetest.StartWith(t, nodetest.Setup{Nodes: 1, Configure: func(config *node.Config) {
+		config.Logger = slog.New(logCounter{slog.DiscardHandler, "and it is destroyed", &ends})
+	}}).Nodes[0]
+	_, err := n.Client.EnsureAppFor(t.Context(), "late", 3*time.Second)
+	Check(t, err)
+
+	// The node asks for the body only once it has found the app.
+	conn, err := net.Dial("tcp", strings.TrimPrefix(n.APIURL(), "http://"))
+	Check(t, err)
+	defer conn.Close()
+	Check(t, conn.SetDeadline(time.Now().Add(Patience)))
+	answers := bufio.NewReader(conn)
+	send := func(text string, status int) {
+		_, err := io.WriteString(conn, text)
+		Check(t, err)
+		resp, err := http.ReadResponse(answers, nil)
+		Check(t, err)
+		defer resp.Body.Close()
+		Equal(t, "the status", resp.StatusCode, status)
+	}
+	const body = `{"config": {"image": "shop:1"}}`
+	const head = "POST /v1/apps/late/machines HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+	send(fmt.Sprintf(head, n.Token, len(body)), http.StatusContinue)
+	Check(t, n.Client.DeleteApp(t.Context(), "late"))
+	send(body, http.StatusOK)
+	Check(t, n.Client.SetSecrets(t.Context(), "late", map[string]*string{"KEY": new("of the preview")}))
+
+	awaitExpiry(t, n, "late")
+	Eventually(t, "its end is logged", func() bool { return ends.Load() == 1 })
+	_, err = n.Client.EnsureAppFor(t.Context(), "late", 0)
+	Check(t, err)
+	secrets, err := n.Client.Secrets(t.Context(), "late")
+	Check(t, err)
+	Equal(t, "the secrets of a later app of that name", len(secrets.Secrets), 0)
+}
+
+// logCounter counts the messages that contain a text.
+type logCounter struct {
 	slog.Handler
+	text  string
 	count *atomic.Int32
 }
 
-func (delayCounter) Enabled(context.Context, slog.Level) bool { return true }
+func (logCounter) Enabled(context.Context, slog.Level) bool { return true }
 
-func (d delayCounter) Handle(_ context.Context, r slog.Record) error {
-	if strings.Contains(r.Message, "cannot be destroyed yet") {
-		d.count.Add(1)
+func (c logCounter) Handle(_ context.Context, r slog.Record) error {
+	if strings.Contains(r.Message, c.text) {
+		c.count.Add(1)
 	}
 	return nil
 }
@@ -99,7 +143,7 @@ func TestANodeThatIsCutOffExpiresNothingByItsStaleRecords(t *testing.T) {
 	var delays atomic.Int32
 	c := nodetest.StartWith(t, nodetest.Setup{Nodes: 3, Relayed: true, Configure: func(config *node.Config) {
 		if config.Name == "node-3" {
-			config.Logger = slog.New(delayCounter{slog.DiscardHandler, &delays})
+			config.Logger = slog.New(logCounter{slog.DiscardHandler, "cannot be destroyed yet", &delays})
 		}
 	}})
 	n := c.Nodes[0]

@@ -9,7 +9,8 @@ import (
 )
 
 // App returns an app. An app that has machines exists even without a record, so that neither
-// a lost record nor a race with a deletion can hide machines that run.
+// a lost record nor a race with a deletion can hide machines that run. It then expires only if
+// all of them were ordered for an app that does.
 func (d *Directory) App(name string) (cluster.App, bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -20,10 +21,16 @@ func (d *Directory) appLocked(name string) (cluster.App, bool) {
 	if app := d.apps[name]; app != nil {
 		return *app, true
 	}
-	if listings := d.listingsLocked(name); len(listings) > 0 {
-		return cluster.App{ID: listings[0].ID, Name: name, CreatedAt: listings[0].CreatedAt}, true
+	listings := d.listingsLocked(name)
+	if len(listings) == 0 {
+		return cluster.App{}, false
 	}
-	return cluster.App{}, false
+	oldest := listings[0]
+	app := cluster.App{ID: oldest.ID, Name: name, CreatedAt: oldest.CreatedAt}
+	if !slices.ContainsFunc(listings, func(m cluster.Listing) bool { return m.AppLifetime == 0 }) {
+		app.Lifetime = oldest.AppLifetime
+	}
+	return app, true
 }
 
 // Apps returns every app, sorted by name.

@@ -17,6 +17,8 @@ type Order struct {
 	OnDemand bool            `json:"on_demand,omitempty"`
 	Cordoned bool            `json:"cordoned,omitempty"`
 	Secrets  machine.Secrets `json:"secrets,omitempty"`
+	// AppLifetime becomes the machine's.
+	AppLifetime machine.Duration `json:"app_lifetime,omitempty"`
 	// Cause, if set, is what needed an on-demand machine, for the trace of its first wake.
 	Cause *machine.WakeCause `json:"cause,omitempty"`
 	// Lease, if set, is held from the machine's first moment.

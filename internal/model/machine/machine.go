@@ -30,6 +30,9 @@ type Spec struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Secrets holds the app's secrets as they were when this version was made.
 	Secrets Secrets `json:"secrets,omitempty"`
+	// AppLifetime is set if the app was to expire when the machine was ordered. An order that is filled
+	// after the app has gone brings the app back, and this makes it expire again.
+	AppLifetime Duration `json:"app_lifetime,omitempty"`
 }
 
 // Version is a config that a machine has, or has had.
