@@ -50,7 +50,7 @@ func scenarioCommand(s loadtest.Scenario) *cobra.Command {
 		Example: "  rouse loadtest " + s.Name + " --html report.html",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if out.rawPath != "" {
-				options.Raw = io.Discard // until the options have passed, so that a mistake costs no file
+				options.Raw = io.Discard // for Check, until runScenario opens the file
 			}
 			if err := errors.Join(out.parse(), adaptToOwnApp(cmd, s, &options), s.Check(options)); err != nil {
 				return withCode(exitUsage, err)
@@ -181,7 +181,7 @@ func flagIfSet[T int | time.Duration | string](add func(*T, string, T, string)) 
 
 // runScenario runs a scenario and prints its report, even if the run did not finish.
 func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Options, out reportFlags) (err error) {
-	var page, raw *os.File
+	var page *os.File
 	if out.pagePath != "" { // first, so that no long run is lost to a wrong path
 		if page, err = os.OpenFile(out.pagePath, os.O_WRONLY|os.O_CREATE, 0o644); err != nil {
 			return err
@@ -189,10 +189,11 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 		defer func() { err = errors.Join(err, page.Close()) }()
 	}
 	if out.rawPath != "" {
-		if raw, err = os.Create(out.rawPath); err != nil {
+		raw := &rawFile{}
+		if raw.file, err = os.OpenFile(out.rawPath, os.O_WRONLY|os.O_CREATE, 0o644); err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, raw.Close()) }()
+		defer func() { err = errors.Join(err, raw.file.Close()) }()
 		options.Raw = raw
 	}
 	result, err := s.Run(cmd.Context(), options)
@@ -218,6 +219,22 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 		return withCode(exitMissed, fmt.Errorf("missed: %s", strings.Join(missed, ", ")))
 	}
 	return err
+}
+
+// rawFile keeps its old content until the first write, so a run that ends before its load costs no earlier output.
+type rawFile struct {
+	file    *os.File
+	emptied bool
+}
+
+func (r *rawFile) Write(line []byte) (int, error) {
+	if !r.emptied {
+		r.emptied = true
+		if err := r.file.Truncate(0); err != nil && !errors.Is(err, syscall.EINVAL) { // a pipe has no content
+			return 0, err
+		}
+	}
+	return r.file.Write(line)
 }
 
 // outlastTerminal lets a load test clean up when its terminal, or the reader of its output, has gone.
