@@ -99,26 +99,25 @@ func TestEachLoadTestMeasuresWhatItNames(t *testing.T) {
 	}
 }
 
-func TestTheColdLoadTestMeasuresEachDriversFloor(t *testing.T) {
-	for _, driver := range []machine.Driver{machine.Container, machine.QEMU} {
-		t.Run(string(driver), func(t *testing.T) {
-			if driver.IsVM() {
-				LongOnly(t)
-			}
-			t.Parallel()
-			line := "cold --rounds 1 --driver " + string(driver)
-			for _, flag := range driverFlags(t, driver)[2:] {
-				line += " --node-flag=" + flag
-			}
-			f := figuresOf(t, loadtest(t, nil, line))
-			f.haveSamples(1, "floor stopped suspended running")
-			compared := "stopped"
-			if driver.IsVM() {
-				compared = "suspended"
-			}
-			f.agree("floor_ratio", f.p50(compared)/f.p50("floor"))
-		})
+func TestTheColdLoadTestMeasuresAContainersFloor(t *testing.T) {
+	t.Parallel()
+	checkColdLoadTest(t, machine.Container, "stopped")
+}
+
+func TestTheColdLoadTestMeasuresAVMsFloor(t *testing.T) {
+	LongOnly(t)
+	withEachVMM(t, func(t *testing.T, driver machine.Driver, _ []string) { checkColdLoadTest(t, driver, "suspended") })
+}
+
+// checkColdLoadTest runs one round, whose floor has to be compared with the wake from the given state.
+func checkColdLoadTest(t *testing.T, driver machine.Driver, compared string) {
+	line := "cold --rounds 1 --driver " + string(driver)
+	for _, flag := range withoutFlag(driverFlags(t, driver), "--driver") {
+		line += " --node-flag=" + flag
 	}
+	f := figuresOf(t, loadtest(t, nil, line))
+	f.haveSamples(1, "floor stopped suspended running")
+	f.agree("floor_ratio", f.p50(compared)/f.p50("floor"))
 }
 
 func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {

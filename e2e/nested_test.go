@@ -22,10 +22,12 @@ import (
 	"rouse/internal/model/machine"
 )
 
+var firecrackerPrograms = []string{"firecracker", "jailer"}
+
 // findFirecracker skips the test even under ROUSE_TEST_STRICT, since no package has it.
 func findFirecracker(t *testing.T) {
 	t.Helper()
-	for _, name := range []string{"firecracker", "jailer"} {
+	for _, name := range firecrackerPrograms {
 		if _, err := exec.LookPath(name); err != nil {
 			t.Skip(name, "is not in PATH")
 		}
@@ -68,17 +70,16 @@ func kvmWorks(t *testing.T) bool {
 	return kvmTrial.passed
 }
 
-// The emulated server also has cgroup v2 and swap, which this one may lack. It takes
-// minutes, so it runs only beside Firecracker's test.
+// The emulated server also has cgroup v2 and swap, which this one may lack.
 func TestContainerConformsOnCgroupV2WithSwap(t *testing.T) {
-	findFirecracker(t)
+	t.Parallel()
 	driverFlags(t, machine.Container)
 	inEmulatedServer(t, "TestContainerConforms")
 }
 
 // Its kernel has WireGuard too, which this one may lack.
 func TestTheMeshOnTheKernelsWireGuard(t *testing.T) {
-	findFirecracker(t)
+	t.Parallel()
 	Root(t)
 	Contains(t, inEmulatedServer(t, "TestTheClusterKeyIsRotatedUnderTrafficThroughTheMesh"), "WireGuard is in use: true")
 }
@@ -140,8 +141,13 @@ func emulate(t *testing.T, command string) string {
 	for name, path := range map[string]string{"e2e": self, "rouse": plainRouse(), "raced/rouse": racedRouse(), "probe": probe(), "plain": plainApp()} {
 		install(t, root, "tools/"+name, path)
 	}
-	for _, name := range []string{"firecracker", "jailer", "runc", "mke2fs", "debugfs", "e2fsck", "resize2fs", "nft", "dpkg-deb", "tar"} {
+	for _, name := range []string{"runc", "mke2fs", "debugfs", "e2fsck", "resize2fs", "nft", "dpkg-deb", "tar"} {
 		install(t, root, "tools/"+name, FindProgram(t, name))
+	}
+	for _, name := range firecrackerPrograms {
+		if path, err := exec.LookPath(name); err == nil { // the tests that need it have looked for it
+			install(t, root, "tools/"+name, path)
+		}
 	}
 	if distro := os.Getenv("ROUSE_TEST_DISTRO"); distro != "" {
 		// A layer is compressed in any registry, and here nodes hash and encrypt only some MB a second.
