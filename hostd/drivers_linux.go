@@ -139,7 +139,7 @@ func (h *Host) openSandboxes(shared *sandbox.Host) (err error) {
 	if err := shared.Cgroups.Claim(); err != nil {
 		return err
 	}
-	shared.Launcher = supervisor.NewLauncher(h.opts.DieWithParent, nil, shared.Cgroups.Adopt)
+	shared.Launcher = supervisor.NewLauncher(h.opts.DieWithParent, nil, shared.Cgroups.MoveIn)
 	h.drivers.closeLauncher = shared.Launcher.Close
 	if err := os.MkdirAll(shared.Dir, 0o700); err != nil {
 		return err

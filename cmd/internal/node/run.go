@@ -55,7 +55,7 @@ func Run(ctx context.Context, config Config, shutdownTimeout time.Duration) erro
 	for {
 		select {
 		case <-ctx.Done():
-			config.Logger.Info("node is shutting down; machines keep running")
+			config.Logger.Info("node is shutting down")
 			return d.stop()
 		case <-d.removed:
 			err := d.retire()

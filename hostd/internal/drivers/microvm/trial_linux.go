@@ -8,12 +8,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/vishvananda/netns"
 
 	"rouse/hostd/internal/drivers/guest"
 	"rouse/hostd/internal/net/network"
@@ -99,28 +96,11 @@ func (s vmmConfig) try(ctx context.Context, dir string, timeout time.Duration, s
 	dir = filepath.Join(dir, "trial")
 	_ = os.RemoveAll(dir) // if this fails, the boot reports what is in the way
 	defer func() { _ = os.RemoveAll(dir) }()
-	nsErr := inNewNetwork(func() { result, err = s.bootTrial(ctx, dir, timeout, suspend) })
-	return result, errors.Join(nsErr, err)
-}
-
-// inNewNetwork calls f on a thread that is in a new network namespace.
-func inNewNetwork(f func()) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so that nothing else runs on a thread that could not go back
-		own, err := netns.Get()
-		if err != nil {
-			done <- err
-			return
-		}
-		defer func() { _ = own.Close() }()
-		if err = syscall.Unshare(syscall.CLONE_NEWNET); err == nil {
-			f()
-			err = netns.Set(own) // this may be the main thread, which never ends
-		}
-		done <- err
-	}()
-	return <-done
+	err = network.InNewNamespace(func() (err error) {
+		result, err = s.bootTrial(ctx, dir, timeout, suspend)
+		return err
+	})
+	return result, err
 }
 
 func (s vmmConfig) bootTrial(ctx context.Context, dir string, timeout time.Duration, suspend bool) (result trialResult, err error) {

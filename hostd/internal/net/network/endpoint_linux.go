@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -30,6 +31,9 @@ type Endpoint struct {
 func NewEndpoint(id string, ip netip.Prefix) Endpoint {
 	return Endpoint{Name: "r" + id, IP: ip.Addr(), Gateway: ip.Masked().Addr().Next()}
 }
+
+// machineInterface matches the name that NewEndpoint gives for a machine's id.
+var machineInterface = regexp.MustCompile(`^r[0-9a-f]{14}$`)
 
 // interfaceGroup marks all of one node's interfaces, so that its firewall needs no rule for each.
 func interfaceGroup(gateway netip.Addr) uint32 {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -43,8 +42,6 @@ func allInterfaces() (names []string) {
 	}
 	return names
 }
-
-var machineInterface = regexp.MustCompile(`^r[0-9a-f]{14}$`)
 
 // serverInterfaces leaves out machines' interfaces, of which there may be too many to read every second.
 func serverInterfaces() []string {

@@ -46,6 +46,11 @@ func inNamespace(enter, work func() error) error {
 	return <-result
 }
 
+// InNewNamespace runs work in a network namespace that has only a loopback, and ends with its last user.
+func InNewNamespace(work func() error) error {
+	return inNamespace(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, work)
+}
+
 // do runs work in the namespace. A socket that work opens stays there.
 func (n *namespace) do(work func() error) error {
 	return inNamespace(func() error { return netns.Set(n.handle) }, work)
@@ -54,7 +59,7 @@ func (n *namespace) do(work func() error) error {
 // newNamespace makes a namespace behind an interface in a group. The server forwards what arrives on that interface.
 func newNamespace(e Endpoint, group uint32) (*namespace, error) {
 	n := &namespace{Endpoint: e}
-	err := inNamespace(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
+	err := InNewNamespace(func() (err error) {
 		n.handle, err = netns.Get()
 		return err
 	})

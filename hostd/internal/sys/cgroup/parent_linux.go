@@ -106,6 +106,9 @@ func mountedAt(mounts, controller, path string) (string, bool) {
 // V2 reports whether the controllers are in the unified hierarchy.
 func (t *Parent) V2() bool { return t.dirs["memory"] == "" && t.dirs[unified] != "" }
 
+// isScope reports whether the parent is a scope that systemd makes for machines, and not the daemon's own group.
+func (t *Parent) isScope() bool { return t.path == scopePath }
+
 // Claim lets the daemon make limited groups for machines, until Release. On v2 it moves the processes of the
 // parent one level down, where the same limits hold for them.
 func (t *Parent) Claim() error {
@@ -118,7 +121,7 @@ func (t *Parent) claimLocked() (err error) {
 	if !t.V2() {
 		return nil
 	}
-	if t.path == scopePath {
+	if t.isScope() {
 		if err := t.claimScope(); err != nil {
 			return err
 		}
@@ -152,10 +155,10 @@ func (t *Parent) releaseLocked() {
 	}
 }
 
-// Adopt moves one of the daemon's children into the scope, if machines have one. Whatever ends the scope then
+// MoveIn moves one of the daemon's children into the scope, if machines have one. Whatever ends the scope then
 // signals that process too. A scope that has been stopped is made again.
-func (t *Parent) Adopt(pid int) error {
-	if t.path != scopePath {
+func (t *Parent) MoveIn(pid int) error {
+	if !t.isScope() {
 		return nil
 	}
 	t.mu.Lock()
