@@ -118,6 +118,25 @@ func TestCrashOnBothSidesOfEveryStep(t *testing.T) {
 	}
 }
 
+func TestALaunchThatACrashInterruptsHasItsRoomBeforeItsAdoption(t *testing.T) {
+	for operation, point := range map[operationName]string{opWake: "after wake/launch", opStart: "before start/launch"} {
+		t.Run(point, func(t *testing.T) {
+			f := newFixture(t)
+			f.machineIn(machine.Stopped)
+			id := f.machineIn(machine.Stopped)
+			f.close()
+			runCrashingDaemon(t, crashPlan{Dir: f.dir, Operation: operation, ID: id, Point: point})
+
+			var err error
+			f.Host, err = Open(testOptions(f.dir, nil))
+			Check(t, err)
+			used, _ := f.capacity.Usage()
+			f.Recover()
+			Equal(t, "what is reserved", used, machine.Guest{}.Needs())
+		})
+	}
+}
+
 func testCrash(t *testing.T, c crashCase, point string) {
 	f := newFixture(t)
 	plan := crashPlan{Dir: f.dir, Operation: c.operation, Config: f.config(map[string]string{"VERSION": "new"}), Point: point}

@@ -52,11 +52,15 @@ var testNode = cluster.Node{
 	Labels:   map[string]string{"disk": "ssd"},
 }
 
-func openHost(dir string, fault func(string) error) (*Host, error) {
-	h, err := Open(Options{
+func testOptions(dir string, fault func(string) error) Options {
+	return Options{
 		Dir: dir, Node: testNode, Gate: idleGate{},
 		Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(), fault: fault,
-	})
+	}
+}
+
+func openHost(dir string, fault func(string) error) (*Host, error) {
+	h, err := Open(testOptions(dir, fault))
 	if err == nil {
 		h.Recover()
 	}

@@ -160,6 +160,7 @@ func Open(opts Options) (*Host, error) {
 		closeErr := h.Close()
 		return nil, errors.Join(err, closeErr)
 	}
+	h.reserveForLaunches()
 	h.openLogs()
 	h.metrics = newMetrics(h, opts.Metrics)
 	return h, nil

@@ -53,6 +53,27 @@ func (h *Host) Recover() {
 	})
 }
 
+// reserveForLaunches counts the launches that the earlier daemon had begun, with or without a commit. It comes
+// before any operation, since a wake could otherwise take the room of a machine that is yet to be adopted.
+func (h *Host) reserveForLaunches() {
+	for _, m := range h.actors() {
+		launching := m.Intent.Launch
+		if !launching && !hasRun(m) {
+			launching, _ = m.driver().Launched(m.forDriver(m.spec), m.Run+1) // adopt asks again, and reports an error
+		}
+		if launching {
+			m.restoreReservation()
+		}
+	}
+}
+
+// restoreReservation sets aside the room that the earlier daemon had reserved for a launch.
+func (m *machineActor) restoreReservation() {
+	launching := cmp.Or(m.Intent.Next, m.spec)
+	m.reservation.SetFloor(launching.Config.Guest.Needs())
+	m.syncReservation()
+}
+
 // adopt takes over what an earlier daemon left of the machine, including a wake
 // that the daemon had no time to commit.
 func (m *machineActor) adopt(ctx context.Context) error {
@@ -63,10 +84,8 @@ func (m *machineActor) adopt(ctx context.Context) error {
 	if awake && m.State.Asleep() && !m.hasIntent() {
 		m.Intent = wakeIntent
 	}
-	if m.Intent.Launch { // the earlier daemon had reserved room for this launch
-		launching := cmp.Or(m.Intent.Next, m.spec)
-		m.reservation.SetFloor(launching.Config.Guest.Needs())
-		m.syncReservation()
+	if m.Intent.Launch {
+		m.restoreReservation()
 	}
 	m.needsAdoption = false
 	m.stalledTries = 0
