@@ -77,9 +77,10 @@ func (s Server) MountExt4(ctx context.Context) error {
 }
 
 // CutPower makes the disk of MountExt4 drop what has not been synced. It then calls killNode, kills
-// the machines and all else that uses the disk, and unmounts it. The caller pauses the node first, so
+// the machines and their supervisors, removes their cgroups, and unmounts the disk. The caller pauses the node first, so
 // that the node never acts on the errors of a dead disk.
 func (s Server) CutPower(killNode func()) error {
+	machines := s.MachineDirs()
 	err := s.onDisk(func(fd int) error { return unix.IoctlSetPointerInt(fd, shutdownRequest, noLogFlush) })
 	killNode()
 	if err != nil {
@@ -89,8 +90,10 @@ func (s Server) CutPower(killNode func()) error {
 	deadline := time.Now().Add(diskTimeout)
 	for {
 		s.KillMachines()
-		s.killUsersOfDisk()
-		err := unix.Unmount(s.Dir, 0)
+		err := removeCgroups(machines)
+		if err == nil {
+			err = unix.Unmount(s.Dir, 0)
+		}
 		if err == nil {
 			return nil
 		}
@@ -98,15 +101,6 @@ func (s Server) CutPower(killNode func()) error {
 			return fmt.Errorf("unmount a disk without power: %w", err)
 		}
 		time.Sleep(10 * time.Millisecond)
-	}
-}
-
-// killUsersOfDisk kills what a node has started and KillMachines cannot know, such as runc's init halfway through a boot.
-func (s Server) killUsersOfDisk() {
-	for _, pid := range allPIDs() {
-		if pid != os.Getpid() && s.hasFileOpen(pid) {
-			Process{PID: pid}.Kill()
-		}
 	}
 }
 

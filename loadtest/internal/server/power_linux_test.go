@@ -5,12 +5,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"rouse/internal/base/durable"
 	"rouse/internal/lab/netns"
 	. "rouse/internal/lab/testenv"
+	"rouse/internal/model/machine"
 )
 
 // withOwnMounts runs the test again in a mount namespace, which takes the test's mounts with it.
@@ -53,20 +55,39 @@ func TestAPowerCutDropsOnlyWhatWasNotSynced(t *testing.T) {
 		WriteFiles(t, s.Dir, map[string]string{"unsynced": "lost"})
 		Equal(t, "the unsynced file before the cut", read("unsynced"), "lost")
 
-		stray := exec.CommandContext(t.Context(), FindProgram(t, "sleep"), "600")
-		file, err := os.Open(filepath.Join(s.Dir, "synced"))
-		Check(t, err)
-		stray.Stdin = file
-		Check(t, errors.Join(stray.Start(), file.Close()))
-
 		Check(t, s.CutPower(func() {}))
-		ErrorContains(t, stray.Wait(), "killed")
 		Check(t, s.RestorePower())
 		Equal(t, "the synced file", read("synced"), "kept")
 		Equal(t, "the unsynced file", read("unsynced"), "")
 
 		Check(t, s.Unmount())
 		Eventually(t, "no loop device is left", func() bool { return loopDevicesOf(s.imagePath()) == 0 })
+	})
+}
+
+func TestAPowerCutEndsWhatIsInAMachinesCgroup(t *testing.T) {
+	withOwnMounts(t, func() {
+		s := Server{Dir: filepath.Join(t.TempDir(), "state")}
+		Check(t, s.MountExt4(t.Context()))
+		id := machine.NewID()
+		Check(t, os.MkdirAll(filepath.Join(s.machinesDir(), id), 0o700))
+		hierarchy := cgroupRoot
+		if _, err := os.Stat(cgroupRoot + "/pids/cgroup.procs"); err == nil { // cgroup v1
+			hierarchy += "/pids"
+		}
+		group := filepath.Join(hierarchy, cgroupPrefix+id)
+		Check(t, os.Mkdir(group, 0o755))
+		defer func() { _ = removeCgroup(group) }() // for a test that fails
+
+		stray := exec.CommandContext(t.Context(), FindProgram(t, "sleep"), "600")
+		stray.Dir = s.Dir
+		Check(t, stray.Start())
+		Check(t, os.WriteFile(filepath.Join(group, "cgroup.procs"), []byte(strconv.Itoa(stray.Process.Pid)), 0))
+
+		Check(t, s.CutPower(func() {}))
+		ErrorContains(t, stray.Wait(), "killed")
+		_, err := os.Stat(group)
+		Equal(t, "the cgroup is gone", errors.Is(err, os.ErrNotExist), true)
 	})
 }
 
