@@ -87,3 +87,13 @@ func TestMeasuringAnAppsWakesLeavesItAsItWas(t *testing.T) {
 	visits.Wait()
 	Equal(t, "the state beside other traffic", machineNow().State, machine.Started)
 }
+
+func TestMeasuringWakesTimesAWarmStandbysAnswerForASlowBoot(t *testing.T) {
+	LongOnly(t)
+	n := newCluster(t, "a ams", "b ams").nodes["a"]
+	n.deploy("shop", settings{env: "BIND_DELAY = '1500ms'", standby: true, service: suspends, wake: "idle = '1h'\nstandby = 'warm'\n"})
+	env := []string{"ROUSE_API=" + n.API, "ROUSE_TOKEN=" + n.Token}
+	result := loadtest(t, env, "cold --rounds 2 --app shop --target http://"+n.HTTP)
+	figuresOf(t, result).haveSamples(2, "running suspended stopped")
+	Contains(t, result, "the warm standby of shop answered 2 of the requests")
+}

@@ -40,6 +40,8 @@ type wakes struct {
 	*plan
 	machines *machines
 	sent     int
+	// covered counts the requests to the stopped app that its warm standby has answered.
+	covered int
 }
 
 // MeasureWakes times requests to the spec's app while it runs, and after putting it into each of
@@ -72,6 +74,9 @@ func (w *wakes) runRounds(ctx context.Context, rounds int, states []string) erro
 		if err := w.sampleRunning(ctx, target); err != nil {
 			return err
 		}
+		if err := w.machines.awaitStandbyAsleep(ctx); err != nil { // it answers for an app that was stopped
+			return err
+		}
 		for _, state := range slices.Clone(states) {
 			err := w.sampleWake(ctx, target, state)
 			if errors.Is(err, errCannotSleep) {
@@ -84,6 +89,9 @@ func (w *wakes) runRounds(ctx context.Context, rounds int, states []string) erro
 	}
 	if len(states) == 0 {
 		return fmt.Errorf("%s could not be put to sleep", w.App)
+	}
+	if w.covered > 0 {
+		w.Report.Warnf("the warm standby of %s answered %d of the requests to a stopped machine, which so waited for no boot", w.App, w.covered)
 	}
 	for _, state := range states {
 		for _, percentile := range []float64{50, 99} {
@@ -143,6 +151,15 @@ func (w *wakes) tryWake(ctx context.Context, target *loadgen.Target, state strin
 	if a.WaitedFor == state || a.WaitedFor == "" && w.machines.wakeOnHello && target.URL.Scheme == "https" {
 		w.record(state, a)
 		return nil
+	}
+	covered, err := w.machines.isStandbyAwake(ctx)
+	if err != nil {
+		return err
+	}
+	if covered && state == string(machine.Stopped) {
+		w.record(state, a)
+		w.covered++
+		return w.machines.awaitStandbyAsleep(ctx)
 	}
 	if state == string(machine.Suspended) && a.WaitedFor == string(machine.Stopped) {
 		return fmt.Errorf("%w: it was stopped instead, as by a very short idle or stop_after, or for its room", errCannotSleep)
