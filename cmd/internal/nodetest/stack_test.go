@@ -114,7 +114,7 @@ func TestADeployOfAStackRestartsOnlyWhatHasChanged(t *testing.T) {
 
 	future := time.Now().Add(time.Hour)
 	Check(t, os.Chtimes(filepath.Join(s.dir, "init.sql"), future, future))
-	progress := s.mustDeploy("WEB", "web:2", "services:", "services:\n  extra: {image: extra, healthcheck: {test: [CMD, ok]}}")
+	progress := s.mustDeploy("WEB", "web:2", "services:", "services:\n  extra: {image: extra, healthcheck: {test: [CMD, 'true']}}")
 	Contains(t, progress, "db      | Machine "+database.ID+" is unchanged", "web     | Updating machine")
 	Equal(t, "the database's version", s.machine("db").Version, database.Version)
 	Equal(t, "it admits the new service", s.machine("db").Config.Stack.Admits("shop-extra"), true)

@@ -92,6 +92,8 @@ func TestScalingDownKeepsTheMostValuableMachines(t *testing.T) {
 
 func TestWhenAMachineCountsAsReady(t *testing.T) {
 	web := machine.Config{Services: []machine.Service{{}}}
+	portless := machine.Config{Services: []machine.Service{{Portless: true}}}
+	database := machine.Config{Services: []machine.Service{{Portless: true, Checks: []machine.Check{{Type: "tcp"}}}}}
 	passing := []machine.CheckResult{{Status: machine.CheckPassing}}
 	failing := []machine.CheckResult{{Status: machine.CheckCritical, Output: "refused"}}
 	for name, c := range map[string]struct {
@@ -108,9 +110,12 @@ func TestWhenAMachineCountsAsReady(t *testing.T) {
 		"crashed between polls": {
 			api.Machine{Config: web, State: machine.Started, Checks: passing, LastExit: &machine.Exit{Code: 1}}, 0, "failed: exited with code 1",
 		},
-		"a new worker":        {api.Machine{State: machine.Started}, 0, "waiting: it has only just started"},
-		"a steady worker":     {api.Machine{State: machine.Started}, steadyAfter, "ready"},
-		"a worker that ended": {api.Machine{State: machine.Stopped, LastExit: &machine.Exit{}}, 0, "ready"},
+		"a new service with no port": {api.Machine{Config: portless, State: machine.Started}, 0, "waiting: it has only just started"},
+		"one whose check fails":      {api.Machine{Config: database, State: machine.Started, Checks: failing}, steadyAfter, "waiting: refused"},
+		"one whose check passes":     {api.Machine{Config: database, State: machine.Started, Checks: passing}, 0, "ready"},
+		"a new worker":               {api.Machine{State: machine.Started}, 0, "waiting: it has only just started"},
+		"a steady worker":            {api.Machine{State: machine.Started}, steadyAfter, "ready"},
+		"a worker that ended":        {api.Machine{State: machine.Stopped, LastExit: &machine.Exit{}}, 0, "ready"},
 	} {
 		waitingFor, failure := progressOf(c.machine, c.elapsed)
 		got := "ready"

@@ -94,7 +94,8 @@ func progressOf(m api.Machine, elapsed time.Duration) (waitingFor string, failur
 		return "it is " + string(m.State), nil
 	}
 	takesNoVisitors := m.Config.Service() == nil || m.Config.IsPortless()
-	if takesNoVisitors && (len(m.Config.Checks) == 0 || m.State != machine.Started) {
+	hasChecks := len(m.Config.Checks) > 0 || m.Config.IsPortless() && len(m.Config.Service().Checks) > 0
+	if takesNoVisitors && (!hasChecks || m.State != machine.Started) {
 		if m.State == machine.Started && elapsed < steadyAfter {
 			return justStarted, nil
 		}
