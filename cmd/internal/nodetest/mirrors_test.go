@@ -197,6 +197,18 @@ func TestWithoutAMajorityNothingRunsUntilTheOwnerPromotes(t *testing.T) {
 	s.awaitOnly("has a new witness", func(v api.Volume) bool { return v.Mirroring.Witness != first.Mirroring.Witness })
 }
 
+func TestTheStatusSaysAtOnceHowToPromoteTheOnlyNodeThatIsLeft(t *testing.T) {
+	LongOnly(t)
+	s := startMirrored(t, 2, time.Hour)
+	s.deploy("db:1", "copies = 2")
+	v := s.awaitCovered()
+	mirror := mirrorOf(v)
+	s.edge.Stop() // the witness
+	s.Named(v.Host).Stop()
+	s.edge = s.Named(mirror.Host)
+	s.awaitProblem("is down too. If " + v.Host + " is down, run `rouse volumes promote " + mirror.ID)
+}
+
 func TestADrainTakesBothCopiesOffAHostInTurn(t *testing.T) {
 	s := startMirrored(t, 3, time.Hour)
 	s.deploy("db:1", "copies = 2")
