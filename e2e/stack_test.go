@@ -24,7 +24,7 @@ import (
 // one on another network.
 const stackFile = `
 name: shop
-x-rouse: {wake: {idle: 1s, standby: false, isolation: %[2]s}, mounts: {initial_size: 1gb}}
+x-rouse: {wake: {idle: 1s, standby: false, isolation: %[2]s}, vm: {cpu_kind: %[3]s}, mounts: {initial_size: 1gb}}
 services:
   web:
     image: &image %[1]s
@@ -84,8 +84,12 @@ func deployStack(t *testing.T, isolation machine.Isolation, flags []string) (web
 	login = loggedIn(t, registry)
 	image := registry.Push("probe:1", testimage.Image(t, v1.Config{Cmd: []string{"probe"}, Env: []string{"PATH=/opt"}},
 		testimage.Layer(t, testimage.File("opt/probe", string(program)), testimage.File("data/seed", "from the image"))))
+	cpuKind := "shared"
+	if isolation == machine.IsolateVM { // as in configureProbe
+		cpuKind = "performance"
+	}
 	web = &app{node: n, name: "shop-web", dir: t.TempDir()}
-	WriteFiles(t, web.dir, map[string]string{"compose.yaml": fmt.Sprintf(stackFile, image, isolation), "key": "hush", "site/index.html": "hello"})
+	WriteFiles(t, web.dir, map[string]string{"compose.yaml": fmt.Sprintf(stackFile, image, isolation, cpuKind), "key": "hush", "site/index.html": "hello"})
 	Contains(t, web.mustDeploy(login), "Deployed the stack shop at http://shop-web.localhost")
 	return web, login
 }
