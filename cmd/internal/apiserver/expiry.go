@@ -22,6 +22,9 @@ func (s *Server) lifetimeOfRelease(name string, asked machine.Duration) (machine
 	if !expires && asked != 0 {
 		return 0, machine.Errorf(machine.ErrPrecondition, "%s has no lifetime, and only a new app can be given one", name)
 	}
+	if _, hasRecord := s.Fleet.AppID(name); !hasRecord && len(s.Fleet.Releases(name)) == 0 {
+		return asked, nil // a late machine has brought the app back, and to whoever deploys, it is a new one
+	}
 	return cmp.Or(asked, expiry.Lifetime), nil
 }
 
@@ -48,11 +51,10 @@ func (s *Server) expire(ctx context.Context, life fleet.Life) error {
 	if due, err := s.Fleet.ConfirmDue(ctx, life); !due {
 		return err
 	}
-	// An app without a record has the id of a machine, and is gone as soon as its machines are.
-	_, lacksRecord := s.Fleet.Machine(life.AppID)
+	_, hasRecord := s.Fleet.AppID(life.App)
 	err := s.destroyApp(ctx, life.App, func() error {
-		if _, err := s.Fleet.App(life.App); err != nil && lacksRecord {
-			return ctx.Err()
+		if _, err := s.Fleet.App(life.App); err != nil && !hasRecord {
+			return ctx.Err() // such an app is gone as soon as its machines are
 		}
 		if !s.Fleet.IsDue(life) {
 			return machine.Errorf(machine.ErrPrecondition, "%s was deployed or destroyed meanwhile", life.App)

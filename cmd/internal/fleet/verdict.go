@@ -45,7 +45,7 @@ func (f *Fleet) askForVerdict(ctx context.Context, v machine.Volume) (hostd.Verd
 	}
 	arrival := hostd.Arrival{Source: v}
 	if m, err := f.Host.Get(machineID); err == nil {
-		arrival.Order = &cluster.Order{App: m.App, Name: m.Name, Config: m.Config, Secrets: m.Secrets}
+		arrival.Order = &cluster.Order{App: m.App, AppLifetime: m.AppLifetime, Name: m.Name, Config: m.Config, Secrets: m.Secrets}
 	}
 	ctx, cancel := context.WithTimeout(ctx, verdictTimeout)
 	defer cancel()

@@ -83,13 +83,9 @@ func TestOnlyAnAppWhoseLifetimeIsOverExpires(t *testing.T) {
 	Equal(t, "the machines that are left", len(machines), 0)
 }
 
-func TestAnAppThatALateMachineBringsBackExpiresAgain(t *testing.T) {
-	t.Parallel()
-	var ends atomic.Int32
-	n := nodetest.StartWith(t, nodetest.Setup{Nodes: 1, Configure: func(config *node.Config) {
-		config.Logger = slog.New(logCounter{slog.DiscardHandler, "and it is destroyed", &ends})
-	}}).Nodes[0]
-	_, err := n.Client.EnsureAppFor(t.Context(), "late", 3*time.Second)
+// bringBack makes an app with a lifetime, and destroys it while a machine for it is being created.
+func bringBack(t *testing.T, n *nodetest.Node, app string) {
+	_, err := n.Client.EnsureAppFor(t.Context(), app, 5*time.Second)
 	Check(t, err)
 
 	// The node asks for the body only once it has found the app.
@@ -107,15 +103,27 @@ func TestAnAppThatALateMachineBringsBackExpiresAgain(t *testing.T) {
 		Equal(t, "the status", resp.StatusCode, status)
 	}
 	const body = `{"config": {"image": "shop:1"}}`
-	const head = "POST /v1/apps/late/machines HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
-	send(fmt.Sprintf(head, n.Token, len(body)), http.StatusContinue)
-	Check(t, n.Client.DeleteApp(t.Context(), "late"))
+	const head = "POST /v1/apps/%s/machines HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+	send(fmt.Sprintf(head, app, n.Token, len(body)), http.StatusContinue)
+	Check(t, n.Client.DeleteApp(t.Context(), app))
 	send(body, http.StatusOK)
+}
+
+func TestAnAppThatALateMachineBringsBackExpiresAgainUnlessItIsDeployedToLast(t *testing.T) {
+	t.Parallel()
+	var ends atomic.Int32
+	n := nodetest.StartWith(t, nodetest.Setup{Nodes: 1, Configure: func(config *node.Config) {
+		config.Logger = slog.New(logCounter{slog.DiscardHandler, "and it is destroyed", &ends})
+	}}).Nodes[0]
+	bringBack(t, n, "redeployed")
+	Check(t, renew(t, n.Client, "redeployed", 0))
+	bringBack(t, n, "late")
 	Check(t, n.Client.SetSecrets(t.Context(), "late", map[string]*string{"KEY": new("of the preview")}))
 
 	awaitExpiry(t, n, "late")
 	Eventually(t, "its end is logged", func() bool { return ends.Load() == 1 })
-	_, err = n.Client.EnsureAppFor(t.Context(), "late", 0)
+	Equal(t, "the apps that are left", appNames(t, n), "redeployed")
+	_, err := n.Client.EnsureAppFor(t.Context(), "late", 0)
 	Check(t, err)
 	secrets, err := n.Client.Secrets(t.Context(), "late")
 	Check(t, err)

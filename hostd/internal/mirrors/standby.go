@@ -32,7 +32,7 @@ func (c *volumeCopy) shown() machine.Volume {
 func (c *volumeCopy) followRequest() followRequest {
 	request := followRequest{Primary: c.shown()}
 	if m := c.machine(); m != nil && !m.Config.RunsOnce() && m.State != machine.Destroying {
-		request.Standby = &cluster.Order{App: c.app, Config: m.Config, Secrets: m.Secrets, Cordoned: m.Cordoned}
+		request.Standby = &cluster.Order{App: c.app, AppLifetime: m.AppLifetime, Config: m.Config, Secrets: m.Secrets, Cordoned: m.Cordoned}
 		request.Standby.Config.Standbys = []string{m.ID}
 	}
 	return request

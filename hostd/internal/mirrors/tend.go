@@ -154,7 +154,6 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 		return c.endIfReplaced(roles)
 	}
 	node, _ := network.Peer(roles.Primary.Node)
-	witness, _ := network.Peer(roles.Witness.Node)
 	switch {
 	case c.damage() != "", node.Alive && !roles.InSync:
 		return nil
@@ -162,8 +161,6 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 		return c.errNotInSync(roles)
 	case !node.Alive && roles.Witness.ID == "":
 		return c.errNoMajority(roles, errors.New("the volume has no witness"))
-	case !node.Alive && !witness.Alive:
-		return c.errNoMajority(roles, fmt.Errorf("its witness %s is down too", roles.Witness.Node))
 	}
 	listed := slices.ContainsFunc(network.Volumes(c.app), func(v machine.Volume) bool { return v.ID == roles.Primary.ID })
 	if node.Alive && !listed { // it may have come back with an empty disk
@@ -171,7 +168,11 @@ func (c *volumeCopy) tendSecondary(network *Network, roles machine.Roles) error 
 		defer cancel()
 		_, _ = c.ask(ctx, roles.Primary, register.Request{Known: roles})
 	}
-	if !c.isLost(network, roles.Primary) {
+	lost := c.isLost(network, roles.Primary) // first, since it times the primary's absence
+	if witness, _ := network.Peer(roles.Witness.Node); !node.Alive && !witness.Alive {
+		return c.errNoMajority(roles, fmt.Errorf("its witness %s is down too", roles.Witness.Node))
+	}
+	if !lost {
 		return nil
 	}
 	for _, m := range network.Machines(c.app) {

@@ -218,7 +218,7 @@ func (s *Service) setServices(config *machine.Config, checks []machine.Check, de
 		}
 	default:
 		service := machine.Service{Protocol: "tcp", Portless: true, Autostop: s.autostop, Checks: checks}
-		if port := s.databasePort(declared); port != 0 && len(checks) == 0 {
+		if port := s.databasePort(declared); port != 0 && len(checks) == 0 && !s.Programs[0].setsCheck {
 			service.InternalPort = port
 			service.Checks = []machine.Check{{Type: "tcp", Protocol: string(machine.DatabaseAt(port))}}
 		}

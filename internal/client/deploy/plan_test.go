@@ -112,10 +112,14 @@ func TestWhenAMachineCountsAsReady(t *testing.T) {
 		},
 		"a new service with no port": {api.Machine{Config: portless, State: machine.Started}, 0, "waiting: it has only just started"},
 		"one whose check fails":      {api.Machine{Config: database, State: machine.Started, Checks: failing}, steadyAfter, "waiting: refused"},
-		"one whose check passes":     {api.Machine{Config: database, State: machine.Started, Checks: passing}, 0, "ready"},
-		"a new worker":               {api.Machine{State: machine.Started}, 0, "waiting: it has only just started"},
-		"a steady worker":            {api.Machine{State: machine.Started}, steadyAfter, "ready"},
-		"a worker that ended":        {api.Machine{State: machine.Stopped, LastExit: &machine.Exit{}}, 0, "ready"},
+		"one whose check passes":     {api.Machine{Config: database, State: machine.Started, Checks: passing}, steadyAfter, "ready"},
+		"one that slept after that":  {api.Machine{Config: database, State: machine.Suspended, Checks: passing}, 0, "ready"},
+		"one that never passed": {
+			api.Machine{Config: database, State: machine.Stopped, Checks: failing}, 0, "failed: was stopped before it was ready: refused",
+		},
+		"a new worker":        {api.Machine{State: machine.Started}, 0, "waiting: it has only just started"},
+		"a steady worker":     {api.Machine{State: machine.Started}, steadyAfter, "ready"},
+		"a worker that ended": {api.Machine{State: machine.Stopped, LastExit: &machine.Exit{}}, 0, "ready"},
 	} {
 		waitingFor, failure := progressOf(c.machine, c.elapsed)
 		got := "ready"

@@ -21,7 +21,8 @@ func (s *Stack) lifetimeAmong(ctx context.Context, apps []api.App) (time.Duratio
 			if app.Lifetime == 0 {
 				return 0, nil
 			}
-			if s.hasApp(app.Name) { // any app can claim to be of the stack
+			// Any app can claim to be of the stack, and one with no release may be only a late machine.
+			if s.hasApp(app.Name) && app.Release != 0 {
 				longest = max(longest, app.Lifetime.Std())
 			}
 		}

@@ -95,7 +95,7 @@ func progressOf(m api.Machine, elapsed time.Duration) (waitingFor string, failur
 	}
 	takesNoVisitors := m.Config.Service() == nil || m.Config.IsPortless()
 	hasChecks := len(m.Config.Checks) > 0 || m.Config.IsPortless() && len(m.Config.Service().Checks) > 0
-	if takesNoVisitors && (!hasChecks || m.State != machine.Started) {
+	if takesNoVisitors && (!hasChecks || m.Config.Service() == nil && m.State != machine.Started) {
 		if m.State == machine.Started && elapsed < steadyAfter {
 			return justStarted, nil
 		}
@@ -109,7 +109,7 @@ func progressOf(m api.Machine, elapsed time.Duration) (waitingFor string, failur
 	if len(m.Checks) == 0 {
 		return "it is " + string(m.State), nil
 	}
-	if m.Config.Service() == nil && elapsed < steadyAfter {
+	if takesNoVisitors && m.State == machine.Started && elapsed < steadyAfter {
 		return justStarted, nil
 	}
 	return "", nil

@@ -17,7 +17,10 @@ func (m *Market) OrderFor(app string) (cluster.Order, []string) {
 		return cluster.Order{}, nil
 	}
 	template := TemplateOf(machines)
-	order := cluster.Order{App: app, Config: template.Config.WithoutStandbys(), Secrets: template.Secrets, Launch: true, OnDemand: true}
+	order := cluster.Order{
+		App: app, AppLifetime: template.AppLifetime, Config: template.Config.WithoutStandbys(), Secrets: template.Secrets,
+		Launch: true, OnDemand: true,
+	}
 	return order, AllowedRegions(machines)
 }
 
