@@ -179,6 +179,26 @@ func TestAnEdgeThatAloneHasLostAHostRelaysToIt(t *testing.T) {
 	})
 }
 
+func TestARequestLeftOnADetourGoesOnWhenTheWitnessFallsSilent(t *testing.T) {
+	LongOnly(t)
+	inNamespace(t, func() {
+		c := newKernelCluster(t, edgeAndTwoHosts...)
+		a := c.nodes["edge"].deploy("relayed", settings{standby: true})
+		primary, standby := c.pair(a)
+		a.get("/")
+		c.drop([2]string{primary.Host, "edge"})
+		a.get("/")
+		_, finish := a.occupy(1)
+		c.drop()
+		time.Sleep(time.Second) // nothing shows that the edge goes directly again
+
+		c.drop([2]string{standby.Host, "edge"}, [2]string{"edge", standby.Host})
+		Eventually(t, "the GET is sent again", func() bool { return len(a.diary.Entries("waiting")) == 2 })
+		Eventually(t, "a probe has found it, and no ping", func() bool { return a.logged("an earlier way to a host has fallen silent") })
+		finish()
+	})
+}
+
 func TestAHostReturnsFromAPartitionAfterAnUpdate(t *testing.T) {
 	inNamespace(t, func() {
 		c := newKernelCluster(t, edgeAndTwoHosts...)

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -134,6 +135,18 @@ func (h *Host) track(link *http2.Client, on *linkPool) {
 	defer h.mu.Unlock()
 	maps.DeleteFunc(h.multiplexed, func(old *http2.Client, _ *linkPool) bool { return old.Closed() })
 	h.multiplexed[link] = on
+}
+
+// hasLinks reports whether a pool has a link that may have requests on it.
+func (h *Host) hasLinks(on *linkPool) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for link, pool := range h.multiplexed {
+		if pool == on && !link.Closed() {
+			return true
+		}
+	}
+	return slices.Contains(slices.Collect(maps.Values(h.serial)), on)
 }
 
 // failRequests ends the requests on some pools' links as if the host had left: all, or only those that may be sent again.

@@ -39,7 +39,11 @@ func (m *monitor) handleLoss() {
 	}
 	cancel()
 	searching.Wait()
+	last := m.pool.Load()
 	m.reroute(nil, false)
+	if last.via != nil {
+		m.opts.Owner.Go(func() { m.watchOldDetour(last) })
+	}
 	select {
 	case <-m.dialFailed: // from before the host's return
 	default:
@@ -84,6 +88,18 @@ func (m *monitor) searchDetour(ctx context.Context) {
 			pause = recheckInterval
 		} else {
 			pause = min(2*pause, 4*time.Second)
+		}
+	}
+}
+
+// watchOldDetour returns when a detour that takes no more requests has ended its last. The host's
+// heartbeats come directly again, so only a link's ping would show that the witness has fallen silent, and late.
+func (m *monitor) watchOldDetour(detour *linkPool) {
+	for tasks.Pause(m.node, keepInterval) && m.hasLinks(detour) {
+		if m.probe(m.node, detour.via) == cluster.TimedOut {
+			m.opts.Logger.Warn("an earlier way to a host has fallen silent", "host", m.peer.Name, "via", detour.via.Name)
+			m.failRequests(true, func(p *linkPool) bool { return p == detour })
+			return
 		}
 	}
 }
