@@ -112,10 +112,13 @@ func (d *downstream) serveHTTP1() {
 	for wait := firstWait; ; wait = laterWait {
 		x.timer.SetLimit(wait)
 		idle := d.phase.Load()
-		if idle == closedPhase || http1.AwaitRequest(d.conn, wait) != nil {
+		if idle != closedPhase && http1.AwaitRequest(d.conn, wait) != nil {
 			return
 		}
-		if !d.phase.CompareAndSwap(idle, idle+1) { // a shutdown has closed the connection meanwhile
+		if idle == closedPhase || !d.phase.CompareAndSwap(idle, idle+1) { // a shutdown is closing the connection
+			if d.isEdge { // this goroutine's close could come before the shutdown has written its own refusal
+				d.conn.CloseAfter(link.ShutdownRefusal())
+			}
 			return
 		}
 		x.serve(server.ReadRequest(opts.HeadTimeout))

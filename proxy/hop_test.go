@@ -198,3 +198,19 @@ func TestAShutdownRefusesWhatCrossesItsClose(t *testing.T) {
 	Equal(t, "the shutdown is clean", f.shutdown(t.Context()), true)
 	Contains(t, link.head(), "refused code=host_unreachable")
 }
+
+func TestARequestThatComesBeforeAShutdownHasWrittenItsRefusalIsRefused(t *testing.T) {
+	const request = "GET / HTTP/1.1\nHost: x\nRouse-Hop: gone 0 0 1 1 0 80\n\n"
+	f := newFixture(t, asHost)
+	links := listenOnLoopback(t)
+	f.proxy.ServeEdges(links)
+	link := f.newSide(net.Dial("tcp", links.Addr().String()))
+	Check(t, clusterKey.Greet(link.conn, "host", peer.SerialLink))
+	Contains(t, link.send(request).head(), "refused code=no_machine")
+	d := f.proxy.allDownstreams()[0]
+	Eventually(t, "the idle link is marked as closed", func() bool {
+		phase := d.phase.Load()
+		return phase%2 == 0 && d.phase.CompareAndSwap(phase, closedPhase)
+	})
+	Contains(t, link.send(request).head(), "refused code=host_unreachable")
+}

@@ -76,7 +76,7 @@ func (c *Conn) SetWatch(watch Watch) { c.watch = watch }
 // Close closes the socket. Any goroutine may call it.
 func (c *Conn) Close() { _ = c.socket.Close() }
 
-// CloseAfter sends a few last bytes in clear, and closes. Nothing else may be writing.
+// CloseAfter sends a few last bytes in clear, and closes. Nothing else may be writing, but for another CloseAfter.
 func (c *Conn) CloseAfter(last []byte) {
 	if c.socket.SetWriteDeadline(time.Now().Add(100*time.Millisecond)) == nil {
 		_, _ = c.socket.Write(last)
