@@ -190,7 +190,7 @@ func runScenario(cmd *cobra.Command, s loadtest.Scenario, options loadtest.Optio
 	}
 	if out.rawPath != "" {
 		raw := &rawFile{}
-		if raw.file, err = os.OpenFile(out.rawPath, os.O_WRONLY|os.O_CREATE, 0o644); err != nil {
+		if raw.file, err = os.OpenFile(out.rawPath, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, raw.file.Close()) }()

@@ -17,7 +17,7 @@ type Order struct {
 	OnDemand bool            `json:"on_demand,omitempty"`
 	Cordoned bool            `json:"cordoned,omitempty"`
 	Secrets  machine.Secrets `json:"secrets,omitempty"`
-	// AppLifetime becomes the machine's.
+	// AppLifetime is set if the app expires. The host stores it as machine.Spec.AppLifetime.
 	AppLifetime machine.Duration `json:"app_lifetime,omitempty"`
 	// Cause, if set, is what needed an on-demand machine, for the trace of its first wake.
 	Cause *machine.WakeCause `json:"cause,omitempty"`

@@ -83,10 +83,15 @@ func checkUnused(m api.Machine) error {
 	return nil
 }
 
-func (ms *machines) list(ctx context.Context) ([]api.Machine, error) {
+// listAll includes the standbys and workers, which list leaves out.
+func (ms *machines) listAll(ctx context.Context) ([]api.Machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	all, err := ms.Client.Machines(ctx, ms.app)
+	return ms.Client.Machines(ctx, ms.app)
+}
+
+func (ms *machines) list(ctx context.Context) ([]api.Machine, error) {
+	all, err := ms.listAll(ctx)
 	return slices.DeleteFunc(all, func(m api.Machine) bool { return m.Config.Service() == nil || m.Config.IsStandby() || m.Retired }), err
 }
 

@@ -15,9 +15,7 @@ const demotionTimeout = 2 * time.Minute
 
 // isStandbyAwake reports whether a warm standby runs, as it does while it answers for a machine that boots.
 func (ms *machines) isStandbyAwake(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	all, err := ms.Client.Machines(ctx, ms.app)
+	all, err := ms.listAll(ctx)
 	return slices.ContainsFunc(all, func(m api.Machine) bool { return m.Config.IsWarmStandby() && !m.State.Asleep() }), err
 }
 

@@ -40,8 +40,8 @@ type wakes struct {
 	*plan
 	machines *machines
 	sent     int
-	// covered counts the requests to the stopped app that its warm standby has answered.
-	covered int
+	// standbyAnswers counts the requests to the stopped app that its warm standby has answered.
+	standbyAnswers int
 }
 
 // MeasureWakes times requests to the spec's app while it runs, and after putting it into each of
@@ -74,7 +74,7 @@ func (w *wakes) runRounds(ctx context.Context, rounds int, states []string) erro
 		if err := w.sampleRunning(ctx, target); err != nil {
 			return err
 		}
-		if err := w.machines.awaitStandbyAsleep(ctx); err != nil { // it answers for an app that was stopped
+		if err := w.machines.awaitStandbyAsleep(ctx); err != nil { // that sample has woken it, if the app was stopped
 			return err
 		}
 		for _, state := range slices.Clone(states) {
@@ -90,8 +90,8 @@ func (w *wakes) runRounds(ctx context.Context, rounds int, states []string) erro
 	if len(states) == 0 {
 		return fmt.Errorf("%s could not be put to sleep", w.App)
 	}
-	if w.covered > 0 {
-		w.Report.Warnf("the warm standby of %s answered %d of the requests to a stopped machine, which so waited for no boot", w.App, w.covered)
+	if w.standbyAnswers > 0 {
+		w.Report.Warnf("the warm standby of %s answered %d of the requests to a stopped machine, which so waited for no boot", w.App, w.standbyAnswers)
 	}
 	for _, state := range states {
 		for _, percentile := range []float64{50, 99} {
@@ -152,13 +152,13 @@ func (w *wakes) tryWake(ctx context.Context, target *loadgen.Target, state strin
 		w.record(state, a)
 		return nil
 	}
-	covered, err := w.machines.isStandbyAwake(ctx)
+	standbyAwake, err := w.machines.isStandbyAwake(ctx)
 	if err != nil {
 		return err
 	}
-	if covered && state == string(machine.Stopped) {
+	if standbyAwake && state == string(machine.Stopped) {
 		w.record(state, a)
-		w.covered++
+		w.standbyAnswers++
 		return w.machines.awaitStandbyAsleep(ctx)
 	}
 	if state == string(machine.Suspended) && a.WaitedFor == string(machine.Stopped) {

@@ -18,7 +18,7 @@ type Endpoint struct {
 
 	config   *machine.Config
 	backends []Backend // one for each service
-	// addr is that of the main port, and bootedAt is the slot's.
+	// addr is that of the main port, and bootedAt when the run first became ready, plus its time in suspension.
 	addr     string
 	bootedAt time.Time
 	// stackBackends has a *Backend for each port that the machine's stack has connected to.
