@@ -35,6 +35,9 @@ func (d *Directory) CompletedRetirements(host string) (versions []string) {
 //
 // Such a machine is outdated only if all the regular machines of its process group have the
 // latest complete release. So a fresh copy of a regular machine is never outdated.
+//
+// For an on-demand machine a later release counts too, or a deploy that is cut short would keep it
+// serving for good. A standby waits for that deploy's end, since it would take the unproven config.
 func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 	if isRegular(spec) {
 		return false
@@ -53,7 +56,7 @@ func (d *Directory) outdatedLocked(spec *machine.Spec) bool {
 		if d.retirements[other.Version] != nil || d.removedLocked(ref.Host) {
 			continue
 		}
-		if other.Config.Release() != latest {
+		if other.Config.Release() < latest || other.Config.Release() > latest && !spec.OnDemand {
 			return false
 		}
 		groupHasLatest = true
