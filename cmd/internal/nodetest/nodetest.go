@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -81,9 +83,10 @@ func StartWith(t *testing.T, setup Setup) *Cluster {
 	config.MemoryMB = 4096
 	config.Key = peer.NewKey()
 	config.FakeDriver = c.Driver
-	config.Logger = slog.New(slog.DiscardHandler)
+	logger := loggerShownOnFailure(t)
 	for i := range setup.Nodes {
 		n := &Node{Name: fmt.Sprint("node-", i+1), Config: config, t: t, cluster: c}
+		n.Config.Logger = logger.With("node", n.Name)
 		n.place()
 		if setup.Configure != nil {
 			setup.Configure(&n.Config)
@@ -95,6 +98,21 @@ func StartWith(t *testing.T, setup Setup) *Cluster {
 	}
 	c.AwaitHosts()
 	return c
+}
+
+// loggerShownOnFailure returns a logger whose lines are printed if the test fails, since they alone
+// can explain a failure that does not repeat. It writes to a file, which a node may do at any time.
+func loggerShownOnFailure(t *testing.T) *slog.Logger {
+	file, err := os.Create(filepath.Join(t.TempDir(), "nodes.log"))
+	testenv.Check(t, err)
+	t.Cleanup(func() {
+		testenv.Check(t, file.Close())
+		if t.Failed() {
+			lines, _ := os.ReadFile(file.Name())
+			t.Logf("the nodes' log:\n%s", lines)
+		}
+	})
+	return slog.New(slog.NewTextHandler(file, nil))
 }
 
 // place gives the node its name, its directory and its address.
