@@ -72,14 +72,16 @@ func (m *monitor) probe(ctx context.Context, via *peer.Target) cluster.Reachabil
 // and less often while none does.
 func (m *monitor) searchDetour(ctx context.Context) {
 	for pause := recheckInterval; ctx.Err() == nil; tasks.Pause(ctx, pause) {
-		if old := m.pool.Load().via; old != nil {
-			reach := m.probe(ctx, old)
+		if old := m.pool.Load(); old.via != nil {
+			reach := m.probe(ctx, old.via)
 			if reach == cluster.Reached || reach == cluster.NotTried || ctx.Err() != nil {
 				continue
 			}
 			m.reroute(nil, true)
 			if reach == cluster.TimedOut {
 				m.failRequests(true, func(p *linkPool) bool { return p.via != nil })
+			} else {
+				m.opts.Owner.Go(func() { m.watchOldDetour(old) })
 			}
 		}
 		if reach, witness := m.opts.Witnesses(ctx, m.peer.Name); reach == cluster.Reached && ctx.Err() == nil {
@@ -92,13 +94,19 @@ func (m *monitor) searchDetour(ctx context.Context) {
 	}
 }
 
-// watchOldDetour returns when a detour that takes no more requests has ended its last. The host's
-// heartbeats come directly again, so only a link's ping would show that the witness has fallen silent, and late.
+// watchOldDetour returns when a detour that takes no more requests has ended its last. Only a link's ping would
+// otherwise show that the witness has fallen silent, and late. As with a host, requests that cannot be repeated wait out a pause.
 func (m *monitor) watchOldDetour(detour *linkPool) {
+	lastAlive := time.Now()
 	for tasks.Pause(m.node, keepInterval) && m.hasLinks(detour) {
-		if m.probe(m.node, detour.via) == cluster.TimedOut {
-			m.opts.Logger.Warn("an earlier way to a host has fallen silent", "host", m.peer.Name, "via", detour.via.Name)
-			m.failRequests(true, func(p *linkPool) bool { return p == detour })
+		if m.probe(m.node, detour.via) != cluster.TimedOut {
+			lastAlive = time.Now()
+			continue
+		}
+		m.opts.Logger.Warn("an earlier way to a host has fallen silent", "host", m.peer.Name, "via", detour.via.Name)
+		giveUp := time.Since(lastAlive) >= giveUpAfter
+		m.failRequests(giveUp, func(p *linkPool) bool { return p == detour })
+		if giveUp {
 			return
 		}
 	}
