@@ -97,7 +97,7 @@ func (m *machineActor) reconcile() {
 // releaseOpLock ends what lasts only for one operation, sets the timer for the next call of
 // reconcile, and unlocks.
 func (m *machineActor) releaseOpLock() {
-	if !m.hasIntent() { // an unfinished operation may yet launch
+	if !m.hasIntent() && !m.needsAdoption { // an unfinished operation may yet launch, and an earlier daemon may have
 		m.reservation.SetFloor(machine.Resources{})
 	}
 	m.syncReservation()
