@@ -113,7 +113,7 @@ func TestAnAppThatALateMachineBringsBackExpiresAgainUnlessItIsDeployedToLast(t *
 	t.Parallel()
 	var ends atomic.Int32
 	n := nodetest.StartWith(t, nodetest.Setup{Nodes: 1, Configure: func(config *node.Config) {
-		config.Logger = slog.New(logCounter{slog.DiscardHandler, "and it is destroyed", &ends})
+		config.Logger = slog.New(logCounter{config.Logger.Handler(), "and it is destroyed", &ends})
 	}}).Nodes[0]
 	bringBack(t, n, "redeployed")
 	Check(t, renew(t, n.Client, "redeployed", 0))
@@ -137,13 +137,11 @@ type logCounter struct {
 	count *atomic.Int32
 }
 
-func (logCounter) Enabled(context.Context, slog.Level) bool { return true }
-
-func (c logCounter) Handle(_ context.Context, r slog.Record) error {
+func (c logCounter) Handle(ctx context.Context, r slog.Record) error {
 	if strings.Contains(r.Message, c.text) {
 		c.count.Add(1)
 	}
-	return nil
+	return c.Handler.Handle(ctx, r)
 }
 
 func TestANodeThatIsCutOffExpiresNothingByItsStaleRecords(t *testing.T) {
@@ -151,7 +149,7 @@ func TestANodeThatIsCutOffExpiresNothingByItsStaleRecords(t *testing.T) {
 	var delays atomic.Int32
 	c := nodetest.StartWith(t, nodetest.Setup{Nodes: 3, Relayed: true, Configure: func(config *node.Config) {
 		if config.Name == "node-3" {
-			config.Logger = slog.New(logCounter{slog.DiscardHandler, "cannot be destroyed yet", &delays})
+			config.Logger = slog.New(logCounter{config.Logger.Handler(), "cannot be destroyed yet", &delays})
 		}
 	}})
 	n := c.Nodes[0]

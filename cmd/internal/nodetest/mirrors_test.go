@@ -221,6 +221,9 @@ func TestADrainTakesBothCopiesOffAHostInTurn(t *testing.T) {
 	v := s.awaitCovered()
 	Equal(t, "who answers", s.edge.Visit(t, "db", "/"), *v.Machine)
 
+	// While the machine runs, a stall of this process would rightly make the mirror take over.
+	Check(t, s.edge.Client.Act(t.Context(), "db", *v.Machine, client.Stop))
+	v = s.awaitCovered()
 	_, err := s.edge.Client.MoveVolume(t.Context(), "db", v.Mirroring.Mirror.ID, "")
 	ErrorContains(t, err, "gets no new mirror", "has the primary", "has the mirror now")
 	Check(t, s.edge.Client.DestroyMachine(t.Context(), "db", *v.Machine, true))
