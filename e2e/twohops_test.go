@@ -97,8 +97,9 @@ func TestOneStartForAHerdThroughTwoEdges(t *testing.T) {
 	edges := []*app{a, a.via(second)}
 	lower := a.raise("hold")
 	var herd sync.WaitGroup
+	// The herd's own load can make the host miss heartbeats. POSTs wait that out, where GETs would go looking for another host.
 	for i := range 300 {
-		herd.Go(func() { edges[i%2].get("/") })
+		herd.Go(func() { a.ok(edges[i%2].post(i)) })
 	}
 	near.awaitGate("held", 300)
 	lower()
