@@ -234,6 +234,7 @@ func TestAHostReturnsFromAPartitionAfterAnUpdate(t *testing.T) {
 }
 
 func TestAWorkerFailsOverUnaskedButNotFromAHostThatIsCutOff(t *testing.T) {
+	LongOnly(t)
 	inNamespace(t, func() {
 		c := newKernelCluster(t, edgeAndTwoHosts...)
 		a := c.nodes["edge"].deploy("worker", settings{standby: true, worker: true})

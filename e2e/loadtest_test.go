@@ -121,6 +121,7 @@ func checkColdLoadTest(t *testing.T, driver machine.Driver, compared string) {
 }
 
 func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
+	LongOnly(t)
 	t.Parallel()
 	FindProgram(t, "nginx")
 	peers := []string{"nginx"}

@@ -100,6 +100,7 @@ func (c *testCluster) awaitMachines(n *testNode, app string, count int) {
 }
 
 func TestStateBeyondMemberlistsLimitsArrives(t *testing.T) {
+	LongOnly(t)
 	c := newTestCluster(t)
 	big := c.start("big", func(n *Cluster) {
 		for i := range 45 {
