@@ -120,6 +120,13 @@ func checkColdLoadTest(t *testing.T, driver machine.Driver, compared string) {
 	f.agree("floor_ratio", f.p50(compared)/f.p50("floor"))
 }
 
+// Only a herd of thousands comes near the share of its limit at which a node sheds.
+func TestALargeHerdIsHeldWhole(t *testing.T) {
+	LongOnly(t)
+	t.Parallel()
+	loadtest(t, nil, "herd --requests 6000", "requests=6000", "errors=0", "starts=1")
+}
+
 func TestTheRaceHasEachContenderOnEachCourse(t *testing.T) {
 	LongOnly(t)
 	t.Parallel()

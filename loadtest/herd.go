@@ -30,7 +30,9 @@ const herdHardLimit = 256
 
 func runHerd(ctx context.Context, h *harness.Harness, o Options) error {
 	h.Summarizef("%d requests at once, each on its own connection, to a stopped app that takes %s to boot", o.Requests, o.Boot)
-	if err := h.StartCluster(ctx, 1, "--max-connections", strconv.Itoa(o.Requests+herdHardLimit)); err != nil {
+	// A node sheds held requests before it is full, so the herd may take only seven eighths of its limit.
+	limit := (o.Requests + herdHardLimit) * 8 / 7
+	if err := h.StartCluster(ctx, 1, "--max-connections", strconv.Itoa(limit)); err != nil {
 		return err
 	}
 	config := h.AppConfig()
