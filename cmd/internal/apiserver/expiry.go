@@ -3,14 +3,11 @@ package apiserver
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"rouse/cmd/internal/fleet"
 	"rouse/internal/base/tasks"
 	"rouse/internal/model/machine"
 )
-
-const expiryInterval = time.Second
 
 // lifetimeOfRelease returns the lifetime that a new release of an app begins: the one asked for, or else the app's last.
 func (s *Server) lifetimeOfRelease(name string, asked machine.Duration) (machine.Duration, error) {
@@ -30,11 +27,13 @@ func (s *Server) lifetimeOfRelease(name string, asked machine.Duration) (machine
 
 // ExpireApps destroys the apps whose lifetimes are over, until ctx ends.
 func (s *Server) ExpireApps(ctx context.Context) {
-	s.Fleet.TimeLives()
+	_, pause := s.Fleet.TimeLives()
 	reported := map[fleet.Life]bool{}
-	for tasks.Pause(ctx, expiryInterval) {
+	for tasks.Pause(ctx, pause) {
+		var due []fleet.Life
+		due, pause = s.Fleet.TimeLives()
 		failed := map[fleet.Life]bool{}
-		for _, life := range s.Fleet.TimeLives() {
+		for _, life := range due {
 			err := s.expire(ctx, life)
 			failed[life] = err != nil
 			if err != nil && !reported[life] && ctx.Err() == nil {

@@ -17,8 +17,6 @@ import (
 
 const (
 	everyInterval = 500 * time.Millisecond
-	// everyIntervalPerApp keeps the search cheap in a cluster with thousands of apps.
-	everyIntervalPerApp = time.Millisecond
 	// everyDelay is how long a step has to be due before it is taken. Gossip settles meanwhile, and an
 	// app whose machines were destroyed for its deletion has gone.
 	everyDelay = 2 * time.Second
@@ -50,7 +48,7 @@ func (f *Fleet) keepEveryMachines(ctx context.Context) {
 	var earlier map[everyStep]*dueStep
 	for pause := everyInterval; tasks.Pause(ctx, pause); {
 		apps, all := f.appsWithEvery()
-		pause = max(everyInterval, time.Duration(all)*everyIntervalPerApp)
+		pause = pauseAfterSearch(everyInterval, all)
 		due := map[everyStep]*dueStep{}
 		for _, app := range apps {
 			for _, step := range f.everyViewOf(app).steps() {

@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	livesInterval = time.Second
 	// startGrace is how long a node that has just started distrusts its clock, unless the lifetime is shorter.
 	startGrace = 10 * time.Minute
 	// deployGrace is how far past its expiry a deploy under way keeps an app. A killed deploy never ends.
@@ -85,10 +86,11 @@ func (f *Fleet) LifetimeOf(name string) machine.Duration {
 }
 
 // TimeLives starts the timers of new lives, and returns the lives that are over and that this node is to end.
-// Every node has to call it regularly, since each is asked before an app goes.
-func (f *Fleet) TimeLives() (due []Life) {
+// Every node has to call it again after the pause, since each is asked before an app goes.
+func (f *Fleet) TimeLives() (due []Life, pause time.Duration) {
 	lives := map[Life]time.Duration{}
-	for _, app := range f.Apps() {
+	apps := f.Apps()
+	for _, app := range apps {
 		if expiry, expires := f.ExpiryOf(app); expires {
 			lives[Life{app.Name, app.ID, expiry.Renewal}] = expiry.Lifetime.Std()
 		}
@@ -102,7 +104,7 @@ func (f *Fleet) TimeLives() (due []Life) {
 			due = append(due, life)
 		}
 	}
-	return due
+	return due, pauseAfterSearch(livesInterval, len(apps))
 }
 
 // IsDue reports whether, as far as this node knows, a life is still its app's and is over by both of the node's clocks.

@@ -23,6 +23,11 @@ const (
 	expiryInterval = time.Hour
 )
 
+// pauseAfterSearch lengthens the interval of a search through all apps, so that a node with thousands of them stays idle.
+func pauseAfterSearch(interval time.Duration, apps int) time.Duration {
+	return max(interval, time.Duration(apps)*time.Millisecond)
+}
+
 // StartUpkeep begins the host's work on its volumes, and on the apps that every host runs. The view should be as complete as it can be.
 func (f *Fleet) StartUpkeep() {
 	var ctx context.Context
