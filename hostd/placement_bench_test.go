@@ -31,6 +31,8 @@ func (idleRun) Addr() string                                     { return "" }
 func (idleRun) Exited() <-chan struct{}                          { return nil }
 func (idleRun) Release()                                         {}
 
+func (idleRun) Usage(context.Context) (machine.Usage, error) { return machine.Usage{}, nil }
+
 func (idleDriver) Launch(context.Context, driver.Machine, uint64) (driver.Instance, error) {
 	return idleRun{}, nil
 }
