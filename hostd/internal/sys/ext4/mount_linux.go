@@ -19,6 +19,10 @@ func Mount(path, target string) error {
 		return err
 	}
 	defer file.Close()
+	// On older kernels, such as 6.1, a loop device takes the size that the kernel has cached. For a file on FUSE that is zero until a stat.
+	if _, err := file.Stat(); err != nil {
+		return err
+	}
 	device, err := attachLoop(file)
 	if err != nil {
 		return fmt.Errorf("attach %s to a loop device: %w", path, err)
