@@ -4,7 +4,7 @@ GOLANGCI_LINT ?= golangci-lint
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
 # With Firecracker in PATH and no working KVM, `make test-long` takes far longer: see CONTRIBUTING.md.
-TESTTIMEOUT ?= 45m
+TESTTIMEOUT ?= 90m
 # SQLite compiles three times as fast as with -O2, and no request waits for it.
 export CGO_CFLAGS ?= -O1
 # With another CPU in GOARCH, build also writes bin/rouse-GOARCH, and dist packs that. All else is built for this machine.
