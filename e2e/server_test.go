@@ -91,6 +91,7 @@ func liveOnServer(t *testing.T, kind serverKind, closeFirewall func(*debianServe
 			{"start a node by hand", s.startByHand},
 			{"begin again with the first release", s.beginWithFirstRelease},
 			{"upgrade", s.upgrade},
+			{"take a snapshot", s.takeSnapshot},
 			{"reboot", s.rebootInOrder},
 			{"cut the power", s.losePower},
 		} {
@@ -387,6 +388,16 @@ func (s *servedSite) upgrade() {
 		s.run("systemctl daemon-reload; systemctl restart rouse")
 		s.awaitNode()
 	})
+}
+
+// takeSnapshot leaves the web app's volume tracked. Its server has to outlast the node, and to return after the later boots.
+func (s *servedSite) takeSnapshot() {
+	s.web.snapshot()
+	s.wantSameProcess(func() {
+		s.run("systemctl restart rouse")
+		s.awaitNode()
+	})
+	Equal(s.t, "a write after the restart", s.web.ask("commit", "/var/data/tracked", "tracked"), "committed")
 }
 
 func (s *servedSite) rebootInOrder() {
