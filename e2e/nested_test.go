@@ -77,6 +77,13 @@ func TestContainerConformsOnCgroupV2WithSwap(t *testing.T) {
 	inEmulatedServer(t, "TestContainerConforms")
 }
 
+// Its kernel may also be older than this one's, and a mirror depends on the kernel's FUSE and loop devices.
+func TestAContainersMirrorOnTheEmulatedServersKernel(t *testing.T) {
+	t.Parallel()
+	driverFlags(t, machine.Container)
+	inEmulatedServer(t, "TestAContainersDataOutlivesItsHost")
+}
+
 // Its kernel has WireGuard too, which this one may lack.
 func TestTheMeshOnTheKernelsWireGuard(t *testing.T) {
 	t.Parallel()
