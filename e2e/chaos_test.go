@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"rouse/internal/lab/netns"
 	"rouse/internal/lab/report"
 	. "rouse/internal/lab/testenv"
 )
@@ -18,9 +19,16 @@ import (
 // The budget is long, so that no slow machine makes a request overdue.
 func TestAShortBadDayBreaksNoPromise(t *testing.T) {
 	detectRaces(t)
-	inNamespace(t, func() { // which also shows whether there can be one
-		loadtest(t, nil, "chaos --faults 16 --seed 5 --apps 3 --rate 30 --budget 20s", "faults=16", "acknowledged>0", "deploys>0", "orphans=0")
-	})
+	t.Parallel()
+	FindProgram(t, "nft")
+	// Chaos makes its own namespaces, of the network and of mounts.
+	trial := exec.Command("true")
+	netns.Confine(trial)
+	netns.ConfineMounts(trial)
+	if err := trial.Run(); err != nil {
+		Skip(t, "namespaces need root, or user namespaces: "+err.Error())
+	}
+	loadtest(t, nil, "chaos --faults 16 --seed 5 --apps 3 --rate 30 --budget 20s", "faults=16", "acknowledged>0", "deploys>0", "orphans=0")
 }
 
 // chaosOf runs a short chaos of some kinds of fault, each of which has to come at least once.
