@@ -56,9 +56,10 @@ func exists(a *Agent, name string) bool {
 func TestACommandEndsThoughAProcessInTheBackgroundHasItsOutput(t *testing.T) {
 	a := newAgent(t)
 	var output bytes.Buffer
-	exit, err := begin(t, a, shell("(until [ -e done ]; do sleep 0.05; done) & echo begun; kill -TERM $$")).
+	exit, err := begin(t, a, shell("(until [ -e done ]; do sleep 0.05; done; rm done) & echo begun; kill -TERM $$")).
 		Run(t.Context(), channel.Streams{Out: &output, Err: &output})
 	WriteFiles(t, a.WorkDir, map[string]string{"done": ""})
+	Eventually(t, "the process in the background has seen the file", func() bool { return !exists(a, "done") })
 	Check(t, err)
 	Equal(t, "the output", output.String(), "begun\nrouse: the command has left a process that has its output open: what that prints from now on is lost\n")
 	Equal(t, "the exit", exit, channel.Exit{Code: 143, Signal: 15})
