@@ -77,14 +77,14 @@ func TestContainerConformsOnCgroupV2WithSwap(t *testing.T) {
 	inEmulatedServer(t, "TestContainerConforms")
 }
 
-// Its kernel may also be older than this one's, and a mirror depends on the kernel's FUSE and loop devices.
+// A mirror depends on the kernel's FUSE and loop devices, and the emulated server's kernel may be older than this server's.
 func TestAContainersMirrorOnTheEmulatedServersKernel(t *testing.T) {
 	t.Parallel()
 	driverFlags(t, machine.Container)
 	inEmulatedServer(t, "TestAContainersDataOutlivesItsHost")
 }
 
-// Its kernel has WireGuard too, which this one may lack.
+// The emulated server's kernel has WireGuard, which this server's may lack.
 func TestTheMeshOnTheKernelsWireGuard(t *testing.T) {
 	t.Parallel()
 	Root(t)

@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	// livesInterval is the shortest pause between two searches for apps whose lifetimes are over.
 	livesInterval = time.Second
 	// startGrace is how long a node that has just started distrusts its clock, unless the lifetime is shorter.
 	startGrace = 10 * time.Minute
@@ -86,7 +87,7 @@ func (f *Fleet) LifetimeOf(name string) machine.Duration {
 }
 
 // TimeLives starts the timers of new lives, and returns the lives that are over and that this node is to end.
-// Every node has to call it again after the pause, since each is asked before an app goes.
+// Every node has to call it again after the pause that it returns, since each is asked before an app goes.
 func (f *Fleet) TimeLives() (due []Life, pause time.Duration) {
 	lives := map[Life]time.Duration{}
 	apps := f.Apps()
